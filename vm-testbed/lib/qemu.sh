@@ -1,0 +1,81 @@
+# shellcheck shell=bash disable=SC2034 # Variables set here are read by the other files.
+# The QEMU command line, built up in the array QEMU. Call kernel_select first.
+
+readonly KERNEL_OPTIONS=(
+	# A dead guest exits at once, because QEMU is told not to reboot.
+	panic=-1
+	loglevel=5 printk.time=1 printk.devkmsg=on
+	# Nothing here protects a throwaway guest, and all of it is slow to emulate.
+	mitigations=off nokaslr audit=0 cryptomgr.notests init_on_alloc=0
+)
+
+kvm_usable() {
+	is_native "$1" && [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
+}
+
+# qemu_need ARCH
+qemu_need() {
+	need setpriv util-linux
+	case $1 in
+	amd64) need qemu-system-x86_64 qemu-system-x86 ;;
+	arm64) need qemu-system-aarch64 qemu-system-arm ;;
+	esac
+}
+
+# qemu_command GUEST_FOLDER ARCH CPUS MEGABYTES
+# A guest with no network device. It writes the files console, stdout, stderr and status in its
+# folder. Files, unlike pipes, never make QEMU hold back output that powering off would then lose.
+qemu_command() {
+	local folder=$1 arch=$2 cpus=$3 megabytes=$4 cpu options port
+
+	case $arch in
+	amd64)
+		QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off')
+		cpu=max,la57=off
+		# A busy host upsets the kernel's checks of its timers.
+		options='console=ttyS0 no_timer_check tsc=reliable'
+		;;
+	arm64)
+		QEMU=(qemu-system-aarch64 -machine 'virt,gic-version=3')
+		# BlueField-2's core. "max" adds pointer authentication, which is very slow to emulate.
+		cpu=cortex-a72
+		options=console=ttyAMA0
+		;;
+	esac
+	if kvm_usable "$arch"; then
+		QEMU+=(-accel kvm -cpu host)
+	else
+		QEMU+=(-accel 'tcg,thread=multi' -cpu "$cpu")
+	fi
+
+	QEMU+=(
+		-nodefaults -no-user-config -no-reboot -display none -nic none
+		-smp "$cpus" -m "$megabytes"
+		-kernel "$KERNEL_IMAGE" -initrd "$folder/initramfs"
+		-append "$options ${KERNEL_OPTIONS[*]}"
+		-chardev "file,id=console,path=${folder//,/,,}/console" -serial chardev:console
+		# The export crosses the host's mounts, whose inode numbers would collide without remap.
+		-fsdev 'local,id=host,path=/,security_model=none,readonly=on,multidevs=remap'
+		-device 'virtio-9p-pci,fsdev=host,mount_tag=host'
+		# Without ioeventfd, output is in its file by the time the guest's write returns.
+		-device 'virtio-serial-pci,ioeventfd=off,max_ports=8'
+	)
+	for port in stdout stderr status; do
+		qemu_add_port "$port" "file,path=${folder//,/,,}/$port"
+	done
+}
+
+# qemu_add_port NAME CHARDEV
+# Adds a byte stream that the guest sees as /dev/virtio-ports/NAME. There is room for seven.
+qemu_add_port() {
+	QEMU+=(-chardev "$2,id=$1" -device "virtserialport,chardev=$1,name=$1")
+}
+
+# qemu_start GUEST_FOLDER
+# Starts QEMU in the background, on the caller's stdin and stdout, and sets QEMU_PID.
+qemu_start() {
+	touch "$1"/{console,stdout,stderr,status}
+	# The guest must not outlive this script, even if the script is killed outright.
+	setpriv --pdeathsig KILL "${QEMU[@]}" <&0 2>"$1/qemu.log" &
+	QEMU_PID=$!
+}
