@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Everything that the programs count. Each list gives a field name and its meaning. */
+#ifndef WEIR_COUNTERS_H
+#define WEIR_COUNTERS_H
+
+#include <linux/types.h>
+
+#define WEIR_DROP_REASONS(X)                                                      \
+	X(malformed, "sent to the aggregation port, but no valid Weir packet")    \
+	X(wire_version, "from a worker with another wire format version")         \
+	X(bad_check, "damaged on the way: its integrity check failed")            \
+	X(bad_token, "from no current member of a job")                           \
+	X(wrong_source, "a member's token from another address or port")          \
+	X(bad_slot, "for a slot that the job does not have")                      \
+	X(stale_round, "for a round that is neither open nor the last completed") \
+	X(duplicate, "a contribution that was already added")                     \
+	X(round_mismatch, "its length or lanes differ from the other ranks'")     \
+	X(fragment, "an IP fragment: Weir does not reassemble")                   \
+	X(truncated, "its IP or UDP length does not fit the frame")               \
+	X(short_request, "a request too short to hold its type and id")           \
+	X(no_queue, "a request to a service with no queue in use")                \
+	X(table_full, "a request to a queue with too many unanswered")            \
+	X(short_reply, "a reply too short to hold its id")                        \
+	X(unknown_reply, "a reply to no remembered request")                      \
+	X(no_egress, "its way out is through no attached interface")              \
+	X(handoff_lost, "its route was overwritten before it could leave")        \
+	X(internal, "a map lookup or a helper failed")
+
+#define WEIR_EVENTS(X)                                             \
+	X(passed, "not Weir's, and left to the kernel")            \
+	X(joins, "handed to the controller")                       \
+	X(contributions, "added to a slot")                        \
+	X(results, "rounds completed and sent to all ranks")       \
+	X(retries, "results sent again to one rank")               \
+	X(signals, "polls, probes, heartbeats, leaves and aborts") \
+	X(requests, "sent to a queue")                             \
+	X(replies, "sent to a client")
+
+#define WEIR_COUNTER_FIELD(name, meaning) __u64 name;
+
+struct weir_drops {
+	WEIR_DROP_REASONS(WEIR_COUNTER_FIELD)
+};
+
+struct weir_events {
+	WEIR_EVENTS(WEIR_COUNTER_FIELD)
+};
+
+struct weir_counters {
+	struct weir_events packets;
+	struct weir_drops drops;
+};
+
+struct weir_job_counters {
+	__u64 calls;
+	__u64 contributions;
+	__u64 bytes; /* of payload added */
+	__u64 results;
+	__u64 retries;
+};
+
+#endif

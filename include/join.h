@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* The exchange by which the controller admits a worker. docs/wire-format.md describes it. */
+#ifndef WEIR_JOIN_H
+#define WEIR_JOIN_H
+
+#include "wire.h"
+
+#define WEIR_KEY_LEN	32
+#define WEIR_COOKIE_LEN 16
+#define WEIR_MAC_LEN	16
+
+/* A joining worker repeats itself this often, which also shows that it is alive. */
+#define WEIR_JOIN_INTERVAL_MS 50
+/* A member is heard from at least this often. */
+#define WEIR_HEARTBEAT_MS 500
+
+enum weir_answer {
+	/* Unsigned, since the worker has not proved the key. */
+	WEIR_ANSWER_CHALLENGE = 1,
+	WEIR_ANSWER_BAD_VERSION = 2,
+	WEIR_ANSWER_NO_JOB = 3,
+	WEIR_ANSWER_BAD_KEY = 4,
+	WEIR_ANSWER_PING = 5, /* needs no reply: a host whose worker has died sends an ICMP error */
+	/* Signed. */
+	WEIR_ANSWER_ADMITTED = 16,
+	WEIR_ANSWER_RUNNING = 17,
+	WEIR_ANSWER_BUSY = 18,	       /* an earlier run's ranks, in present, still hold the job */
+	WEIR_ANSWER_RANK_TAKEN = 19,   /* by another live worker */
+	WEIR_ANSWER_OTHER_SIZE = 20,   /* size is what the ranks in present gave */
+	WEIR_ANSWER_TOO_LARGE = 21,    /* size is the job's limit */
+	WEIR_ANSWER_NO_PATH = 22,      /* the way back is through no attached interface */
+	WEIR_ANSWER_OTHER_FAMILY = 23, /* IPv4 among IPv6 ranks, or the reverse */
+};
+
+/* One layout serves both directions, so an answer is never larger than its request. */
+struct weir_join {
+	struct weir_prefix prefix;
+	__u8 answer;
+	__u8 reserved[3];
+	__u64 nonce; /* names one attempt by one worker */
+	char job_name[WEIR_NAME_LEN];
+	__u8 cookie[WEIR_COOKIE_LEN];
+	__u32 rank;
+	__u32 size;
+	__u32 roster;  /* changes with the membership; a worker echoes the last that it saw */
+	__u16 payload; /* the most that passes; 0 until probed. When running, the job's */
+	__u16 window;  /* the most data slots that the worker can take. When running, the job's */
+
+	/* In answers only. */
+	__u64 token; /* both tokens are masked with a pad made from the key */
+	__u64 result_token;
+	__u64 present;
+	__u32 epoch;
+	__u32 lease_ms;
+	__u16 job;
+	__u16 burst; /* the most packets to send at once */
+	__u32 reserved2;
+
+	__u8 mac[WEIR_MAC_LEN];
+};
+
+_Static_assert(sizeof(struct weir_join) == 168, "the layout has no padding");
+
+#endif

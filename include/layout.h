@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The layout of the pinned maps: docs/state.md lists them. Each value has one writer, the control
+ * code or the programs, unless it holds a lock. Numbers are in host order, so that dumps read well.
+ */
+#ifndef WEIR_LAYOUT_H
+#define WEIR_LAYOUT_H
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+
+#include "counters.h"
+#include "endpoint.h"
+#include "wire.h"
+
+/* Raise this with any change below: reusing a pinned map compares only its sizes. */
+#define WEIR_LAYOUT_VERSION 1
+
+#define WEIR_MAX_PORTS	   256
+#define WEIR_MAX_LISTENERS 1024
+#define WEIR_MAX_JOBS	   64
+#define WEIR_MAX_SLOTS	   4096
+#define WEIR_MAX_SERVICES  64
+#define WEIR_MAX_QUEUES	   1024
+#define WEIR_MAX_GROUPS	   16
+#define WEIR_MAX_TYPES	   256
+
+struct weir_config {
+	__u32 layout_version; /* first, in every version */
+	__u32 relay;	      /* some port cannot take XDP frames, so TC sends everything */
+	__u64 netns_cookie;   /* where the ports are */
+};
+
+/* All that it takes to address a packet from the box to a peer. */
+struct weir_path {
+	struct weir_endpoint local;
+	struct weir_endpoint peer;
+	__u8 next_hop_mac[6];
+	__u8 local_mac[6];
+	__u16 vlan; /* 0: untagged */
+	__u16 reserved;
+	__u32 ifindex; /* 0: unresolved */
+} __attribute__((aligned(4)));
+
+/* An attached interface. */
+struct weir_port {
+	char name[16];
+	__u32 prog_id;
+	__u32 needs_relay;
+	__u32 owns_qdisc; /* the relay's clsact qdisc is ours to remove */
+};
+
+enum weir_listener_kind {
+	WEIR_LISTENER_AGGREGATION,
+	WEIR_LISTENER_SERVICE,
+};
+
+/* What an address and port of the box is for. */
+struct weir_listener {
+	enum weir_listener_kind kind;
+	__u32 service;
+};
+
+/* Aggregation */
+
+enum weir_job_state {
+	WEIR_JOB_UNUSED,
+	WEIR_JOB_IDLE,
+	WEIR_JOB_JOINING,
+	WEIR_JOB_RUNNING,
+};
+
+struct weir_job {
+	char name[WEIR_NAME_LEN];
+	enum weir_job_state state;
+	__u32 max_ranks;
+	__u32 first_slot;
+	__u32 slots;
+	__u32 lease_ms;
+
+	/* One run of the job, from its first join to its last close. */
+	__u32 epoch;
+	__u32 size;
+	__u32 roster;
+	__u32 payload;
+	__u32 window;
+	__u32 burst;
+	__u32 reserved;
+	__u64 result_token;
+	__u64 members;
+	__u32 rank_ifindex[WEIR_MAX_RANKS]; /* of the ranks that results are sent to */
+};
+
+struct weir_job_key {
+	__u8 digest[32];
+};
+
+/* At job * WEIR_MAX_RANKS + rank, like the member's presence. */
+struct weir_member {
+	__u64 token; /* 0: nobody */
+	__u64 nonce;
+	__u64 joined_ns; /* when the controller last heard from it */
+	__u32 epoch;
+	__u32 roster;
+	__u16 payload;
+	__u16 window;
+	__u32 dead;
+	struct weir_path path;
+};
+
+/* What a member told the XDP program. The tokens say which member, so nothing needs clearing. */
+struct weir_presence {
+	__u64 heard_ns;
+	__u64 left_token;
+	__u64 aborted_token;
+};
+
+struct weir_buffer {
+	__u16 length;
+	__u8 lanes;
+	__u8 flags;
+	__u32 first_rank;
+	__u64 meta[WEIR_META_WORDS];
+	__u64 words[WEIR_MAX_PAYLOAD / 8];
+};
+
+/* Round seq gathers in buffers[seq & 1], while the other holds the result of round seq - 1. */
+struct weir_slot {
+	struct bpf_spin_lock lock;
+	__u32 epoch;
+	__u32 seq;
+	__u32 has_result; /* false until the epoch's first round completes */
+	__u64 contributors;
+	__u64 arrived;
+	struct weir_buffer buffers[2];
+};
+
+/* Scheduling */
+
+enum weir_protocol {
+	WEIR_PROTOCOL_NONE, /* the entry is unused */
+	WEIR_PROTOCOL_MEMCACHED,
+	WEIR_PROTOCOL_RAW,
+};
+
+enum weir_policy {
+	WEIR_POLICY_AUTO,
+	WEIR_POLICY_HASH,
+};
+
+#define WEIR_MAX_FIELD_END 1024
+#define WEIR_MAX_FIELD_LEN 8
+
+/* A big-endian number in a UDP payload. */
+struct weir_field {
+	__u16 offset;
+	__u16 length;
+};
+
+struct weir_service {
+	char name[WEIR_NAME_LEN];
+	enum weir_protocol protocol;
+	enum weir_policy policy;
+	struct weir_endpoint listen;
+	struct weir_field type_at;
+	struct weir_field id_at;
+	struct weir_field reply_id_at;
+	__u32 replicated;
+	__u32 plan; /* which of its two plans is in force */
+};
+
+#define WEIR_GROUP_NAME_LEN 32
+#define WEIR_DEFAULT_GROUP  0
+
+struct weir_group {
+	char name[WEIR_GROUP_NAME_LEN];
+	__u16 first; /* its queues, in the plan's order[] */
+	__u16 count;
+};
+
+/*
+ * A raw type of more than one byte is its own index below WEIR_FIRST_WIDE_TYPE. A larger value has
+ * an index only while a group names it, and otherwise counts as WEIR_OTHER_TYPE.
+ */
+#define WEIR_FIRST_WIDE_TYPE 192
+#define WEIR_OTHER_TYPE	     255
+#define WEIR_MAX_WIDE_TYPES  (WEIR_OTHER_TYPE - WEIR_FIRST_WIDE_TYPE)
+
+/* At service * 2 + plan: the control code fills the idle one, then switches. */
+struct weir_plan {
+	__u64 wide_types[WEIR_MAX_WIDE_TYPES]; /* 0: free */
+	__u8 type_group[WEIR_MAX_TYPES];
+	__u8 queue_group[WEIR_MAX_QUEUES];
+	struct weir_group groups[WEIR_MAX_GROUPS];
+	__u32 count;
+	__u16 order[WEIR_MAX_QUEUES]; /* the queues in use, group by group */
+};
+
+enum weir_queue_state {
+	WEIR_QUEUE_UNUSED,
+	WEIR_QUEUE_ACTIVE,
+	WEIR_QUEUE_DRAINED,
+};
+
+struct weir_queue {
+	enum weir_queue_state state;
+	__u32 service;
+	__u32 server; /* the same for queues that share one server's data */
+	struct weir_path path;
+};
+
+struct weir_queue_key {
+	struct weir_endpoint peer;
+	__u32 service;
+};
+
+/* Its lock also guards the queue's request table. */
+struct weir_load {
+	struct bpf_spin_lock lock;
+	__u32 next_ticket;
+	__u64 replies;
+	__u64 requests[WEIR_MAX_TYPES];
+};
+
+/*
+ * A forwarded request gets a ticket. Its low bits replace the request's id, and the next six pick
+ * the source port from the service's share of a range that Linux does not hand out to sockets.
+ */
+#define WEIR_TICKET_PORT_BITS  6
+#define WEIR_FIRST_TICKET_PORT (65536 - (WEIR_MAX_SERVICES << WEIR_TICKET_PORT_BITS))
+
+#define WEIR_TABLE_SIZE 4096
+/* How long an entry is safe from reuse: while it waits for a reply, and after one. */
+#define WEIR_REPLY_TIMEOUT_NS 2000000000ULL
+#define WEIR_LINGER_NS	      2000000ULL
+
+enum weir_request_state {
+	WEIR_REQUEST_FREE,
+	WEIR_REQUEST_WAITING,
+	WEIR_REQUEST_SETTLED, /* answered, or expecting no answer */
+};
+
+struct weir_request {
+	__u64 keep_until_ns;
+	__u64 client_id;
+	__u32 ticket;
+	enum weir_request_state state;
+	struct weir_path client;
+};
+
+struct weir_request_table {
+	struct weir_request requests[WEIR_TABLE_SIZE];
+};
+
+/* Per CPU. */
+struct weir_turns {
+	__u32 next[WEIR_MAX_GROUPS];
+};
+
+#endif

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The aggregation packets that workers and the XDP program exchange. docs/wire-format.md describes
+ * them. Every field is little-endian.
+ */
+#ifndef WEIR_WIRE_H
+#define WEIR_WIRE_H
+
+#include <linux/types.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Weir needs a little-endian machine"
+#endif
+
+#define WEIR_PORT	  9347
+#define WEIR_MAGIC	  0x5257 /* "WR" */
+#define WEIR_WIRE_VERSION 1
+
+#define WEIR_MAX_RANKS 64
+#define WEIR_NAME_LEN  64 /* with the closing NUL */
+
+/* A packet is a whole number of lines: the header, then the payload. */
+#define WEIR_LINE 64
+/* A job's payload size is a multiple of the step. The largest fits one XDP buffer. */
+#define WEIR_PAYLOAD_STEP 128
+#define WEIR_MIN_PAYLOAD  1024
+#define WEIR_MAX_PAYLOAD  3328
+
+/* Every call opens in this slot, whatever its arguments. */
+#define WEIR_OPENING_SLOT 0
+
+enum weir_kind {
+	/* From a worker. */
+	WEIR_KIND_OPEN = 1,
+	WEIR_KIND_DATA = 2,
+	WEIR_KIND_POLL = 3,
+	WEIR_KIND_PROBE = 4,
+	WEIR_KIND_HEARTBEAT = 5,
+	WEIR_KIND_LEAVE = 6,
+	WEIR_KIND_ABORT = 7,
+	/* From the XDP program. */
+	WEIR_KIND_RESULT = 64,
+	WEIR_KIND_STATUS = 65,
+	WEIR_KIND_ECHO = 66,
+	/* Between a worker and the controller: see join.h. */
+	WEIR_KIND_JOIN = 128,
+	WEIR_KIND_ANSWER = 129,
+};
+
+/* How payloads combine. */
+enum weir_lanes {
+	WEIR_LANES_ADD32 = 0,
+	WEIR_LANES_ADD64 = 1,
+	WEIR_LANES_MAX8 = 2,
+	WEIR_LANES_COUNT
+};
+
+#define WEIR_FLAG_CONFLICT 0x01 /* result: the ranks described different calls */
+#define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so send it again for its result */
+#define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
+
+/* What all ranks must agree on. The box only compares it. */
+struct weir_call {
+	__u64 count;
+	__u8 type;
+	__u8 op;
+	__u8 collective; /* 0: allreduce */
+	__u8 reserved[4];
+	__u8 rank; /* in a conflict, who described it so; otherwise 0 */
+};
+
+/* Masks of ranks. */
+struct weir_status {
+	__u64 missing; /* yet to contribute to the polled round */
+	__u64 left;
+	__u64 aborted;
+	__u64 dead;
+};
+
+/* The box keeps each byte's maximum. */
+struct weir_scales {
+	__u8 nonfinite;
+	__u8 exps[31];
+};
+
+#define WEIR_META_WORDS 4
+
+union weir_meta {
+	struct weir_call calls[2]; /* open: the first; a conflict: two that differ */
+	struct weir_scales scales; /* data and its result: for the slot's next chunk */
+	struct weir_status status;
+	__u64 words[WEIR_META_WORDS];
+};
+
+/* The start of every packet, in every version. */
+struct weir_prefix {
+	__u16 magic;
+	__u8 version;
+	__u8 kind;
+};
+
+struct weir_hdr {
+	struct weir_prefix prefix;
+	__u32 check;
+	__u64 token; /* the member's; in a result, the job's */
+	__u32 epoch;
+	__u32 seq;
+	__u16 job;
+	__u16 slot;
+	__u8 rank;
+	__u8 lanes;
+	__u8 flags;
+	__u8 tag; /* echoed in a status or an echo */
+	union weir_meta meta;
+};
+
+_Static_assert(sizeof(struct weir_hdr) == WEIR_LINE, "the header is one line");
+
+/* Packets start at any address. */
+typedef __u64 __attribute__((may_alias, aligned(1))) weir_word;
+
+#define WEIR_LINE_WORDS (WEIR_LINE / 8)
+#define WEIR_CHECK_SEED 0x5765697220763031ULL
+
+/*
+ * Takes one line into the integrity check. A plain sum misses two flips of the same bit in
+ * different words. The running sum of sums catches those in the low bits, and the shifted XOR those
+ * in the high bits, where sums overflow.
+ */
+static inline __attribute__((always_inline)) __u64 weir_check_line(__u64 state,
+								   const weir_word *line)
+{
+	__u64 sum = 0, sums = 0, skew = 0;
+
+#pragma GCC unroll 8
+	for (int i = 0; i < WEIR_LINE_WORDS; i++) {
+		__u64 word = line[i];
+
+		sum += word;
+		sums += sum;
+		skew ^= word >> i;
+		/* Keeps the compiler from loading all words first: BPF has too few registers. */
+		__asm__("" : "+r"(sum), "+r"(sums), "+r"(skew));
+	}
+	sum *= 0x2c1b3c6d;
+	skew *= 0x297a2d39;
+	state = (state + (sum ^ sum >> 32) + (skew ^ skew >> 29) + sums) * 0x5bd1e995;
+	return state ^ state >> 31;
+}
+
+static inline __attribute__((always_inline)) __u32 weir_check_finish(__u64 state)
+{
+	return (state * 0x9e3779b97f4a7c15ULL) >> 32;
+}
+
+#endif
