@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The maps that say who is in which job. */
+#ifndef WEIR_BPF_JOBS_H
+#define WEIR_BPF_JOBS_H
+
+#include "base.h"
+
+MAP(weir_jobs, ARRAY, __u32, struct weir_job, WEIR_MAX_JOBS);
+MAP(weir_job_keys, ARRAY, __u32, struct weir_job_key, WEIR_MAX_JOBS);
+MAP(weir_job_counts, PERCPU_ARRAY, __u32, struct weir_job_counters, WEIR_MAX_JOBS);
+MAP(weir_members, ARRAY, __u32, struct weir_member, WEIR_MAX_JOBS *WEIR_MAX_RANKS);
+MAP(weir_presence, ARRAY, __u32, struct weir_presence, WEIR_MAX_JOBS *WEIR_MAX_RANKS);
+
+static __always_inline __u32 member_index(__u32 job, __u32 rank)
+{
+	return job * WEIR_MAX_RANKS + rank;
+}
+
+#endif

@@ -1,0 +1,267 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Finding the type of a memcached request, in the text, meta or binary protocol. */
+#ifndef WEIR_BPF_MEMCACHED_H
+#define WEIR_BPF_MEMCACHED_H
+
+#include "frame.h"
+#include "memcached_types.h"
+
+/* Set beside the type where the server answers only a hit or an error, or nothing at all. */
+#define TYPE_QUIET 0x100
+
+#define BINARY_MAGIC 0x80
+/* A command line is a key of up to 250 bytes and a few numbers. */
+#define MAX_LINE 384
+/* Keys are counted in the first buffer, up to this many bytes. */
+#define MAX_KEY_BYTES 2048
+
+#define EACH_BYTE 0x0101010101010101ULL
+#define LOW_SEVEN (0x7f * EACH_BYTE)
+
+/* Text as it reads when loaded as a little-endian number. */
+#define TEXT2(a, b)	  ((a) | (b) << 8)
+#define TEXT4(a, b, c, d) (TEXT2(a, b) | TEXT2(c, d) << 16)
+
+struct binary_header {
+	__u8 magic;
+	__u8 opcode;
+	__u8 unused[6];
+	__be32 body_length;
+	__u8 rest[12];
+};
+
+/* The request after its frame header, as offsets into the packet. */
+struct span {
+	__u32 start, end;
+};
+
+static __always_inline int size_class(__u32 size, __u32 m, __u32 l, __u32 xl)
+{
+	return size >= xl ? 3 : size >= l ? 2 : size >= m;
+}
+
+static __always_inline int get_type(__u32 keys)
+{
+	return MEMCACHED_TYPE(MEMCACHED_GET, size_class(keys, MEMCACHED_KEYS_M, MEMCACHED_KEYS_L,
+							MEMCACHED_KEYS_XL));
+}
+
+static __always_inline int sized_type(enum memcached_command command, struct span span)
+{
+	return MEMCACHED_TYPE(command, size_class(span.end - span.start, MEMCACHED_BYTES_M,
+						  MEMCACHED_BYTES_L, MEMCACHED_BYTES_XL));
+}
+
+/* 1 in each byte of word that equals c. */
+static __always_inline __u64 bytes_equal(__u64 word, char c)
+{
+	word ^= c * EACH_BYTE;
+	return ~(((word & LOW_SEVEN) + LOW_SEVEN) | word | LOW_SEVEN) >> 7;
+}
+
+/* Each key of a get follows a space. Also right for several gets in one datagram. */
+__global int count_spaces(struct xdp_md *ctx, __u32 start, __u32 end)
+{
+	struct bytes bytes = BYTES(ctx);
+	__u32 length = end - start;
+	__u64 spaces = 0;
+	weir_word *word;
+
+	/* Words are aligned with the end, so the first overlaps the frame header. */
+	word = bytes_at(bytes, start + length % 8 - 8, sizeof(*word));
+	if (!word)
+		return 0;
+	if (length % 8)
+		spaces = (bytes_equal(*word, ' ') >> (64 - length % 8 * 8)) * EACH_BYTE >> 56;
+#pragma clang loop unroll(disable)
+	for (__u32 i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
+		word++;
+		barrier_var(word);
+		if ((void *)(word + 1) > bytes.end)
+			break;
+		spaces += bytes_equal(*word, ' ') * EACH_BYTE >> 56;
+	}
+	return (int)spaces;
+}
+
+/* Whether the first line ends in "noreply" or, for a meta command, has the flag q. */
+__global int text_is_quiet(struct xdp_md *ctx, __u32 start, __u32 end, bool meta)
+{
+	const __u64 noreply = TEXT4(' ', 'n', 'o', 'r') | (__u64)TEXT4('e', 'p', 'l', 'y') << 32;
+	struct bytes bytes = BYTES(ctx);
+	__u8 *at = bytes_at(bytes, start, 1);
+	__u64 recent = 0; /* the last eight bytes, the newest on top */
+
+	if (!at)
+		return false;
+#pragma clang loop unroll(disable)
+	for (__u32 i = 0; i < MAX_LINE && i < end - start; i++, at++) {
+		barrier_var(at);
+		if ((void *)(at + 1) > bytes.end)
+			break;
+		/* After "mg " comes the key, which may be q too. */
+		if (*at <= ' ' && recent >> 48 == TEXT2(' ', 'q') && i > 4 && meta)
+			return true;
+		if (*at == '\r' || *at == '\n')
+			return recent == noreply;
+		recent = recent >> 8 | (__u64)*at << 56;
+	}
+	return false;
+}
+
+static __always_inline enum memcached_command text_command(__u32 first_four)
+{
+	switch (first_four) {
+	case TEXT4('g', 'e', 't', ' '):
+	case TEXT4('g', 'e', 't', 's'):
+	case TEXT4('g', 'a', 't', ' '):
+	case TEXT4('g', 'a', 't', 's'):
+		return MEMCACHED_GET;
+	case TEXT4('s', 'e', 't', ' '):
+	case TEXT4('a', 'd', 'd', ' '):
+	case TEXT4('c', 'a', 's', ' '):
+	case TEXT4('r', 'e', 'p', 'l'):
+		return MEMCACHED_SET;
+	case TEXT4('a', 'p', 'p', 'e'):
+	case TEXT4('p', 'r', 'e', 'p'):
+		return MEMCACHED_APPEND;
+	case TEXT4('d', 'e', 'l', 'e'):
+		return MEMCACHED_DELETE;
+	case TEXT4('i', 'n', 'c', 'r'):
+	case TEXT4('d', 'e', 'c', 'r'):
+		return MEMCACHED_INCR;
+	case TEXT4('t', 'o', 'u', 'c'):
+		return MEMCACHED_TOUCH;
+	case TEXT4('s', 't', 'a', 't'):
+		return MEMCACHED_STATS;
+	case TEXT4('f', 'l', 'u', 's'):
+		return MEMCACHED_FLUSH;
+	default:
+		return MEMCACHED_OTHER;
+	}
+}
+
+static __always_inline int meta_type(__u8 letter, struct span span)
+{
+	switch (letter) {
+	case 'g':
+		return get_type(1);
+	case 's':
+		return sized_type(MEMCACHED_SET, span);
+	case 'd':
+		return sized_type(MEMCACHED_DELETE, span);
+	case 'a':
+		return sized_type(MEMCACHED_INCR, span);
+	default:
+		return sized_type(MEMCACHED_OTHER, span);
+	}
+}
+
+static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struct span span)
+{
+	bool meta = (first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0);
+	enum memcached_command command = text_command(first_four);
+	int type;
+
+	/* The first argument of gat and gats is a time. */
+	if (command == MEMCACHED_GET)
+		return get_type(count_spaces(ctx, span.start, span.end) -
+				((__u8)(first_four >> 8) == 'a' && span.end - span.start > 5));
+	type = meta ? meta_type(first_four >> 8, span) : sized_type(command, span);
+	return text_is_quiet(ctx, span.start, span.end, meta) ? type | TYPE_QUIET : type;
+}
+
+#define OPCODE(n) (1ULL << (n))
+
+#define BINARY_GETS                                                                                \
+	(OPCODE(0x00) | OPCODE(0x09) | OPCODE(0x0c) | OPCODE(0x0d) | OPCODE(0x1d) | OPCODE(0x1e) | \
+	 OPCODE(0x23) | OPCODE(0x24))
+#define BINARY_SETS \
+	(OPCODE(0x01) | OPCODE(0x02) | OPCODE(0x03) | OPCODE(0x11) | OPCODE(0x12) | OPCODE(0x13))
+#define BINARY_APPENDS (OPCODE(0x0e) | OPCODE(0x0f) | OPCODE(0x19) | OPCODE(0x1a))
+#define BINARY_DELETES (OPCODE(0x04) | OPCODE(0x14))
+#define BINARY_INCRS   (OPCODE(0x05) | OPCODE(0x06) | OPCODE(0x15) | OPCODE(0x16))
+#define BINARY_TOUCHES OPCODE(0x1c)
+#define BINARY_STATS   OPCODE(0x10)
+#define BINARY_FLUSHES (OPCODE(0x08) | OPCODE(0x18))
+#define BINARY_QUIET \
+	(OPCODE(0x09) | OPCODE(0x0d) | (OPCODE(0x1b) - OPCODE(0x11)) | OPCODE(0x1e) | OPCODE(0x24))
+
+static __always_inline __u64 opcode_in(__u64 set, __u8 opcode)
+{
+	/* Without a branch, which the verifier would follow for every request of a batch. */
+	return set >> (opcode & 63) & ((__u64)opcode - 64) >> 63;
+}
+
+static __always_inline enum memcached_command binary_command(__u8 opcode)
+{
+	if (opcode_in(BINARY_GETS, opcode))
+		return MEMCACHED_GET;
+	if (opcode_in(BINARY_SETS, opcode))
+		return MEMCACHED_SET;
+	if (opcode_in(BINARY_APPENDS, opcode))
+		return MEMCACHED_APPEND;
+	if (opcode_in(BINARY_DELETES, opcode))
+		return MEMCACHED_DELETE;
+	if (opcode_in(BINARY_INCRS, opcode))
+		return MEMCACHED_INCR;
+	if (opcode_in(BINARY_TOUCHES, opcode))
+		return MEMCACHED_TOUCH;
+	if (opcode_in(BINARY_STATS, opcode))
+		return MEMCACHED_STATS;
+	return opcode_in(BINARY_FLUSHES, opcode) ? MEMCACHED_FLUSH : MEMCACHED_OTHER;
+}
+
+/* A binary multi-get is a run of quiet gets, closed by a request that is always answered. */
+struct batch {
+	__u32 next;
+	__u32 gets;
+	__u32 answered;
+};
+
+/* Takes the next request into batch, and returns whether there was one. */
+__global int batch_step(struct xdp_md *ctx, struct batch *batch, __u32 end)
+{
+	const struct binary_header *header;
+
+	if (!batch || batch->next + sizeof(*header) > end)
+		return false;
+	header = bytes_at(BYTES(ctx), batch->next, sizeof(*header));
+	if (!header)
+		return false;
+	batch->gets += opcode_in(BINARY_GETS, header->opcode);
+	batch->answered |= opcode_in(BINARY_QUIET, header->opcode) ^ 1;
+	batch->next += sizeof(*header) + (__u16)bpf_ntohl(header->body_length);
+	return true;
+}
+
+static __always_inline int binary_type(struct xdp_md *ctx, __u8 opcode, struct span span)
+{
+	enum memcached_command command = binary_command(opcode);
+	struct batch batch = { .next = span.start };
+	int type;
+
+	for (int i = 0; i < MEMCACHED_KEYS_XL && batch_step(ctx, &batch, span.end); i++)
+		;
+	type = command == MEMCACHED_GET ? get_type(batch.gets) : sized_type(command, span);
+	return batch.answered || batch.next < span.end ? type : type | TYPE_QUIET;
+}
+
+/* The request's type, perhaps with TYPE_QUIET, or -1 if it lacks the frame header. */
+__global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
+{
+	const __u32 *first_four;
+	struct span span;
+
+	if (!frame || frame->shape.payload_len < MEMCACHED_FRAME_LEN)
+		return -1;
+	span = (struct span){ payload_offset(frame) + MEMCACHED_FRAME_LEN, frame->ip_end };
+	first_four = bytes_at(BYTES(ctx), span.start, sizeof(*first_four));
+	if (!first_four || span.end - span.start < sizeof(*first_four))
+		return sized_type(MEMCACHED_OTHER, span);
+	if ((__u8)*first_four == BINARY_MAGIC)
+		return binary_type(ctx, *first_four >> 8, span);
+	return text_type(ctx, *first_four, span);
+}
+
+#endif

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The TC program that sends frames when XDP cannot: in generic mode, where the copies of a
+ * broadcast share their bytes, and towards a veth whose peer does not take XDP frames.
+ */
+#ifndef WEIR_BPF_RELAY_H
+#define WEIR_BPF_RELAY_H
+
+#include <linux/pkt_cls.h>
+
+#include "forward.h"
+#include "jobs.h"
+
+#define RELAY_DROP(reason) ((void)DROP(reason), TC_ACT_SHOT)
+
+/*
+ * A packet from a virtual device may still be marked as needing its checksum finished, and the
+ * next device would then do so on top of ours. No helper tells, but this one leaves just such a
+ * packet alone.
+ */
+static __always_inline bool checksum_is_deferred(struct __sk_buff *skb, __u32 offset)
+{
+	__u16 before, after;
+
+	return !bpf_skb_load_bytes(skb, offset, &before, sizeof(before)) &&
+	       !bpf_l4_csum_replace(skb, offset, 0, 1, sizeof(before)) &&
+	       !bpf_skb_load_bytes(skb, offset, &after, sizeof(after)) && before == after;
+}
+
+/* Returns 0, or -1 if the packet could not be changed. */
+__global int relay_address(struct __sk_buff *skb, const struct shape *shape,
+			   const struct weir_path *path)
+{
+	__u32 check_at;
+	bool deferred;
+	__u16 seed;
+
+	if (!shape || !path)
+		return -1;
+	check_at = shape->udp + offsetof(struct udphdr, check);
+	if (bpf_skb_vlan_pop(skb) || bpf_skb_pull_data(skb, shape->udp + sizeof(struct udphdr)))
+		return -1;
+	deferred = checksum_is_deferred(skb, check_at);
+	if (!frame_write(BYTES(skb), shape, path))
+		return -1;
+	seed = pseudo_header_sum(shape, path);
+	if (deferred && bpf_skb_store_bytes(skb, check_at, &seed, sizeof(seed), 0))
+		return -1;
+	if (path->vlan && bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), path->vlan))
+		return -1;
+	return 0;
+}
+
+static __always_inline int relay_to_ranks(struct __sk_buff *skb, const struct shape *shape,
+					  __u32 job_index)
+{
+	const struct weir_job *job = lookup(&weir_jobs, job_index);
+
+	if (!job)
+		return RELAY_DROP(internal);
+	for (__u32 rank = 0; rank < WEIR_MAX_RANKS && rank < job->size; rank++) {
+		const struct weir_member *member;
+
+		member = lookup(&weir_members, member_index(job_index, rank));
+		if (!member || relay_address(skb, shape, &member->path))
+			return RELAY_DROP(internal);
+		if (bpf_clone_redirect(skb, member->path.ifindex, 0) < 0)
+			(void)DROP(no_egress);
+	}
+	return TC_ACT_STOLEN;
+}
+
+SEC("tc")
+int weir_relay(struct __sk_buff *skb)
+{
+	const struct mark *mark = find_mark(BYTES(skb));
+	struct weir_handoff *found, handoff;
+
+	if (!mark)
+		return TC_ACT_UNSPEC;
+	found = find_handoff(mark);
+	if (!found)
+		return RELAY_DROP(handoff_lost);
+	handoff = *found;
+
+	/* The stack has moved any VLAN tag out of the frame. */
+	handoff.shape.udp -= handoff.shape.ip - ETH_HLEN;
+	handoff.shape.ip = ETH_HLEN;
+	if (handoff.job != NO_JOB)
+		return relay_to_ranks(skb, &handoff.shape, handoff.job);
+	if (!handoff.path.ifindex)
+		return RELAY_DROP(no_egress);
+	if (relay_address(skb, &handoff.shape, &handoff.path))
+		return RELAY_DROP(internal);
+	return (int)bpf_redirect(handoff.path.ifindex, 0);
+}
+
+#endif

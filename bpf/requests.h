@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A queue's table of forwarded requests, which leads each reply back to its client. */
+#ifndef WEIR_BPF_REQUESTS_H
+#define WEIR_BPF_REQUESTS_H
+
+#include "base.h"
+
+/* How many entries in use a request may step over before the table counts as full. */
+#define MAX_PROBES 16
+
+struct request_table_map {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__type(key, __u32);
+	__type(value, struct weir_request_table);
+	__uint(max_entries, 1);
+};
+
+MAP(weir_loads, ARRAY, __u32, struct weir_load, WEIR_MAX_QUEUES);
+/* Tables are large, so each is made with its queue. 6.1 allows no lock inside an inner map. */
+MAP_OF_MAPS(weir_requests, struct request_table_map, WEIR_MAX_QUEUES);
+
+/* Without a use like this, clang leaves the table's fields out of the BTF. */
+__global int table_size(const struct weir_request_table *table)
+{
+	return sizeof(*table);
+}
+
+static __always_inline struct weir_request_table *table_of(__u32 queue)
+{
+	void *map = lookup(&weir_requests, queue);
+
+	return map ? lookup(map, 0) : NULL;
+}
+
+static __always_inline struct weir_request *entry_for(struct weir_request_table *table,
+						      __u32 ticket)
+{
+	return &table->requests[ticket % WEIR_TABLE_SIZE];
+}
+
+/* Files the request under a new ticket, which it writes there. Returns false if there is no room.
+ */
+__global int remember_request(__u32 queue, __u32 type, __u32 ticket_mask,
+			      struct weir_request *request)
+{
+	struct weir_request_table *table = table_of(queue);
+	struct weir_load *load = lookup(&weir_loads, queue);
+	__u64 now = bpf_ktime_get_ns();
+	bool filed = false;
+
+	if (!table || !load || !request)
+		return false;
+	request->keep_until_ns =
+		now +
+		(request->state == WEIR_REQUEST_WAITING ? WEIR_REPLY_TIMEOUT_NS : WEIR_LINGER_NS);
+	bpf_spin_lock(&load->lock);
+	for (int i = 0; i < MAX_PROBES && !filed; i++) {
+		struct weir_request *entry = entry_for(table, load->next_ticket + i);
+
+		if (entry->keep_until_ns > now)
+			continue;
+		request->ticket = (load->next_ticket + i) & ticket_mask;
+		*entry = *request;
+		load->next_ticket += i + 1;
+		load->requests[type % WEIR_MAX_TYPES]++;
+		filed = true;
+	}
+	bpf_spin_unlock(&load->lock);
+	return filed;
+}
+
+/* Copies out the request that holds ticket and notes its reply. Returns whether there is one. */
+__global int recall_request(__u32 queue, __u32 ticket, struct weir_request *request)
+{
+	struct weir_request_table *table = table_of(queue);
+	struct weir_load *load = lookup(&weir_loads, queue);
+	__u64 now = bpf_ktime_get_ns();
+	struct weir_request *entry;
+	bool found;
+
+	if (!table || !load || !request)
+		return false;
+	entry = entry_for(table, ticket);
+	bpf_spin_lock(&load->lock);
+	found = entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket;
+	if (found) {
+		entry->state = WEIR_REQUEST_SETTLED;
+		entry->keep_until_ns = now + WEIR_LINGER_NS;
+		load->replies++;
+		*request = *entry;
+	}
+	bpf_spin_unlock(&load->lock);
+	return found;
+}
+
+#endif

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/* The XDP entry point: where each packet goes. */
+#include "aggregate.h"
+#include "fanout.h"
+#include "relay.h"
+#include "schedule.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+SEC("xdp.frags")
+int weir_xdp(struct xdp_md *ctx)
+{
+	struct weir_listener *listener;
+	struct frame frame = {};
+	__u32 *queue;
+
+	if (!frame_parse(ctx, &frame))
+		return pass();
+
+	queue = replying_queue(&frame);
+	listener = bpf_map_lookup_elem(&weir_listeners, &frame.back.local);
+	if (!queue && !listener)
+		return pass();
+
+	if (frame.fragment)
+		return DROP(fragment);
+	if (!frame_is_whole(ctx, &frame))
+		return DROP(truncated);
+
+	if (queue)
+		return return_reply(ctx, &frame, *queue);
+	if (listener->kind == WEIR_LISTENER_SERVICE)
+		return schedule_request(ctx, &frame, listener->service);
+	return aggregate(ctx, &frame);
+}
