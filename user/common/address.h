@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* Addresses as text, as sockets take them, and as Weir keeps them. */
+#ifndef WEIR_COMMON_ADDRESS_H
+#define WEIR_COMMON_ADDRESS_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <sys/socket.h>
+
+#include "endpoint.h"
+
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+struct address_text {
+	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+/*
+ * Reads HOST:PORT or [IPV6]:PORT. The port may be left out if default_port is not 0, and may be a
+ * range PORT-PORT if last_port is not NULL.
+ */
+int endpoint_parse(const char *text, unsigned int default_port, struct weir_endpoint *endpoint,
+		   unsigned int *last_port);
+struct address_text endpoint_text(const struct weir_endpoint *endpoint);
+struct address_text addr_text(const struct weir_addr *addr);
+
+bool addr_equal(const struct weir_addr *a, const struct weir_addr *b);
+bool endpoint_equal(const struct weir_endpoint *a, const struct weir_endpoint *b);
+
+/* AF_INET or AF_INET6. */
+int addr_family(const struct weir_addr *addr);
+/* The address in its family's own form, of 4 or 16 bytes. */
+const void *addr_bytes(const struct weir_addr *addr, size_t *length);
+struct weir_addr addr_from_bytes(int family, const void *bytes);
+
+struct weir_endpoint endpoint_from_socket(const struct sockaddr *address);
+/* Returns the length to pass along with address. */
+socklen_t endpoint_to_socket(const struct weir_endpoint *endpoint, union socket_address *address);
+
+#endif

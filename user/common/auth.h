@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Job keys, and the signatures that prove them. */
+#ifndef WEIR_COMMON_AUTH_H
+#define WEIR_COMMON_AUTH_H
+
+#include <stdbool.h>
+
+#include "join.h"
+
+#define KEY_TEXT_MAX 4096
+
+struct key {
+	__u8 digest[WEIR_KEY_LEN];
+};
+
+/* Call before anything else here, or libsodium's random numbers. */
+int auth_init(void);
+
+/* A key is any text. White space around it, and a byte order mark, are not part of it. */
+int key_from_text(const char *text, struct key *key);
+int key_from_file(const char *path, struct key *key);
+
+void join_sign(struct weir_join *message, const struct key *key);
+bool join_is_signed(const struct weir_join *message, const struct key *key);
+/* Hides an answer's tokens from those without the key. Doing it again brings them back. */
+void join_mask_tokens(struct weir_join *message, const struct key *key);
+
+#endif

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+#include "common/number.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+
+#include "common/util.h"
+
+struct unit {
+	const char *name;
+	uint64_t factor;
+};
+
+/* Returns what follows the number, or NULL. */
+static const char *leading_number(const char *text, uint64_t *value)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)*text))
+		return NULL;
+	errno = 0;
+	*value = strtoull(text, &end, strncasecmp(text, "0x", 2) != 0 ? 10 : 16);
+	return errno ? NULL : end;
+}
+
+bool parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *value)
+{
+	const char *rest = leading_number(text, value);
+
+	return rest && !*rest && *value >= min && *value <= max;
+}
+
+static bool parse_with_unit(const char *text, const struct unit *units, uint64_t *value)
+{
+	const char *rest = leading_number(text, value);
+
+	if (!rest)
+		return false;
+	rest += strspn(rest, " ");
+	for (; units->name; units++)
+		if (!strcasecmp(rest, units->name))
+			return !__builtin_mul_overflow(*value, units->factor, value);
+	return false;
+}
+
+bool parse_size(const char *text, uint64_t *bytes)
+{
+	static const struct unit units[] = {
+		{ "", 1 },	    { "B", 1 },	       { "K", 1 << 10 },   { "KB", 1 << 10 },
+		{ "KiB", 1 << 10 }, { "M", 1 << 20 },  { "MB", 1 << 20 },  { "MiB", 1 << 20 },
+		{ "G", 1 << 30 },   { "GB", 1 << 30 }, { "GiB", 1 << 30 }, { 0 },
+	};
+
+	return parse_with_unit(text, units, bytes);
+}
+
+bool parse_duration(const char *text, uint64_t *ns)
+{
+	static const struct unit units[] = {
+		{ "ns", 1 },
+		{ "us", NS_PER_US },
+		{ "ms", NS_PER_MS },
+		{ "s", NS_PER_S },
+		{ "min", 60 * NS_PER_S },
+		{ "h", 3600 * NS_PER_S },
+		{ 0 },
+	};
+
+	return parse_with_unit(text, units, ns);
+}

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* Sets of ranks, as masks. */
+#ifndef WEIR_COMMON_RANKS_H
+#define WEIR_COMMON_RANKS_H
+
+#include <stdint.h>
+
+#include "wire.h"
+
+#define RANK_BIT(rank) (1ULL << (rank))
+
+#define for_each_rank(rank, mask)                                      \
+	for (unsigned int rank = 0; (rank) < WEIR_MAX_RANKS; (rank)++) \
+		if (RANK_BIT(rank) & (mask))
+
+/* size is from 1 to WEIR_MAX_RANKS. */
+static inline uint64_t all_ranks(unsigned int size)
+{
+	return ~0ULL >> (WEIR_MAX_RANKS - size) % WEIR_MAX_RANKS;
+}
+
+struct ranks_text {
+	char text[WEIR_MAX_RANKS * sizeof("rank 63, ")];
+};
+
+/* "rank 2, rank 5", so that a search of the logs for one rank finds it. */
+struct ranks_text ranks_text(uint64_t mask);
+
+#endif

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+#include "lib/link.h"
+
+#include <netinet/udp.h>
+#include <poll.h>
+
+#include "common/error.h"
+#include "common/util.h"
+#include "wire.h"
+
+#define SOCKET_BUFFER_BYTES (4 << 20)
+#define RECEIVE_BUFFERS	    32
+#define RECEIVE_BYTES	    65536
+/* The kernel's limits on one segmented send. */
+#define MAX_SEGMENTS	  64
+#define MAX_SEGMENT_BYTES 65000
+/* A queue that stays full this long is not draining, and the rest of the batch is lost. */
+#define SEND_WAIT_MS 20
+
+#define IPV4_UDP_HEADERS 28
+#define IPV6_UDP_HEADERS 48
+
+union control {
+	char bytes[CMSG_SPACE(sizeof(int))];
+	size_t alignment;
+};
+
+static void set_option(int fd, int level, int name, int value)
+{
+	/* Each one only makes the link faster, so a kernel that refuses is no failure. */
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+int link_open(struct link *link, const struct weir_endpoint *box)
+{
+	int family = addr_family(&box->addr);
+	union socket_address address;
+	socklen_t length = endpoint_to_socket(box, &address);
+	scoped_fd fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0)
+		return fail_errno("cannot open a UDP socket");
+	if (connect(fd, &address.any, length))
+		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
+	set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES);
+	set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES);
+	set_option(fd, SOL_UDP, UDP_GRO, 1);
+	/* XDP cannot reassemble, so never fragment. Probes find the size that passes. */
+	if (family == AF_INET) {
+		set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+	} else {
+		set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+		set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+	}
+
+	*link = (struct link){ .fd = -1, .box = *box, .burst = 1 };
+	link->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
+	if (!link->buffers)
+		return fail(ENOMEM, "out of memory");
+	link->fd = take_fd(&fd);
+	return 0;
+}
+
+void link_close(struct link *link)
+{
+	close_fd(&link->fd);
+	free(link->buffers);
+}
+
+static int get_option(int fd, int level, int name)
+{
+	socklen_t length = sizeof(int);
+	int value = 0;
+
+	getsockopt(fd, level, name, &value, &length);
+	return value;
+}
+
+unsigned int link_max_payload(const struct link *link)
+{
+	int room = addr_family(&link->box.addr) == AF_INET ?
+			   get_option(link->fd, IPPROTO_IP, IP_MTU) - IPV4_UDP_HEADERS :
+			   get_option(link->fd, IPPROTO_IPV6, IPV6_MTU) - IPV6_UDP_HEADERS;
+
+	room = MAX(room - (int)sizeof(struct weir_hdr), 0);
+	return MIN(room - room % WEIR_PAYLOAD_STEP, WEIR_MAX_PAYLOAD);
+}
+
+unsigned int link_capacity(const struct link *link, unsigned int payload)
+{
+	/* The kernel charges a packet for its driver's whole buffer, and a little more. */
+	unsigned int charge = payload < 1536 ? 3072 : 4608;
+
+	return MAX(get_option(link->fd, SOL_SOCKET, SO_RCVBUF) / charge, 1);
+}
+
+/* How many packets can go as one: all of a size, but the last may be shorter. */
+static size_t run_length(const struct link *link, const struct iovec *packets, size_t count)
+{
+	size_t size = packets[0].iov_len, length = 1;
+
+	count = MIN(MIN(count, link->burst), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
+	while (length < count && packets[length - 1].iov_len == size &&
+	       packets[length].iov_len <= size)
+		length++;
+	return length;
+}
+
+static void ask_for_segments(struct msghdr *message, union control *control, uint16_t size)
+{
+	struct cmsghdr *header;
+
+	*control = (union control){ 0 };
+	message->msg_control = control;
+	message->msg_controllen = CMSG_SPACE(sizeof(size));
+	header = CMSG_FIRSTHDR(message);
+	header->cmsg_level = SOL_UDP;
+	header->cmsg_type = UDP_SEGMENT;
+	header->cmsg_len = CMSG_LEN(sizeof(size));
+	memcpy(CMSG_DATA(header), &size, sizeof(size));
+}
+
+static void send_messages(struct link *link, struct mmsghdr *messages, size_t count)
+{
+	struct pollfd writable = { link->fd, POLLOUT, 0 };
+	bool retried = false;
+
+	for (size_t done = 0; done < count;) {
+		int sent = sendmmsg(link->fd, messages + done, count - done, 0);
+
+		if (sent > 0) {
+			done += sent;
+			retried = false;
+		} else if (errno == EAGAIN) {
+			if (!poll(&writable, 1, SEND_WAIT_MS))
+				return;
+		} else {
+			/* The error may be left from an earlier packet's ICMP, so try once more. */
+			link->last_errno = errno;
+			done += retried;
+			retried = !retried;
+		}
+	}
+}
+
+void link_send(struct link *link, const struct iovec *packets, size_t count)
+{
+	struct mmsghdr messages[LINK_BATCH];
+	union control controls[LINK_BATCH];
+	size_t used = 0;
+
+	for (size_t first = 0, length; first < count; first += length, used++) {
+		struct msghdr *message = &messages[used].msg_hdr;
+
+		length = run_length(link, packets + first, count - first);
+		*message = (struct msghdr){ .msg_iov = (struct iovec *)packets + first,
+					    .msg_iovlen = length };
+		if (length > 1)
+			ask_for_segments(message, &controls[used], packets[first].iov_len);
+	}
+	send_messages(link, messages, used);
+}
+
+void link_send_one(const struct link *link, const void *packet, size_t length)
+{
+	if (send(link->fd, packet, length, 0) < 0)
+		send(link->fd, packet, length, 0); /* as in send_messages() */
+}
+
+static size_t segment_size(struct mmsghdr *message)
+{
+	struct cmsghdr *header = CMSG_FIRSTHDR(&message->msg_hdr);
+	int size;
+
+	if (!header || header->cmsg_level != SOL_UDP || header->cmsg_type != UDP_GRO)
+		return message->msg_len;
+	memcpy(&size, CMSG_DATA(header), sizeof(size));
+	/* No packet of ours has such a size, and the pieces would not be aligned. */
+	return size > 0 && size % sizeof(__u64) == 0 ? (size_t)size : message->msg_len;
+}
+
+bool link_receive(struct link *link, link_receiver *receiver, void *context)
+{
+	struct mmsghdr messages[RECEIVE_BUFFERS];
+	union control controls[RECEIVE_BUFFERS];
+	struct iovec buffers[RECEIVE_BUFFERS];
+	int count;
+
+	for (size_t i = 0; i < RECEIVE_BUFFERS; i++) {
+		buffers[i] = (struct iovec){ link->buffers + i * RECEIVE_BYTES, RECEIVE_BYTES };
+		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &buffers[i],
+						       .msg_iovlen = 1,
+						       .msg_control = &controls[i],
+						       .msg_controllen = sizeof(controls[i]) };
+	}
+	count = recvmmsg(link->fd, messages, RECEIVE_BUFFERS, 0, NULL);
+	if (count < 0 && errno != EAGAIN)
+		link->last_errno = errno;
+	for (int i = 0; i < count; i++) {
+		size_t total = messages[i].msg_len, size = segment_size(&messages[i]);
+
+		for (size_t at = 0; at < total; at += size)
+			receiver(context, buffers[i].iov_base + at, MIN(size, total - at));
+	}
+	return count > 0;
+}
+
+void link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns)
+{
+	struct pollfd fds[] = { { link->fd, POLLIN, 0 }, { wake_fd, POLLIN, 0 } };
+	uint64_t now = now_ns();
+	struct timespec span = to_timespec(deadline_ns - now);
+
+	if (deadline_ns > now)
+		ppoll(fds, ARRAY_SIZE(fds), &span, NULL);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* A worker's UDP socket to the box, with segmentation offload and GRO. */
+#ifndef WEIR_LIB_LINK_H
+#define WEIR_LIB_LINK_H
+
+#include <stdint.h>
+#include <sys/uio.h>
+
+#include "common/address.h"
+
+/* The most packets that link_send() takes at once. */
+#define LINK_BATCH 128
+
+typedef void link_receiver(void *context, void *packet, size_t length);
+
+struct link {
+	int fd;
+	struct weir_endpoint box;
+	unsigned int burst; /* the most packets to pass down as one */
+	void *buffers;
+	int last_errno; /* the network's latest complaint, kept to explain a silence */
+};
+
+int link_open(struct link *link, const struct weir_endpoint *box);
+void link_close(struct link *link);
+
+/* The largest payload that the route allows. The path may allow less. */
+unsigned int link_max_payload(const struct link *link);
+/* How many packets of that payload size can wait in the socket. */
+unsigned int link_capacity(const struct link *link, unsigned int payload);
+
+/* What cannot be sent is lost, as it might be anywhere on the way. */
+void link_send(struct link *link, const struct iovec *packets, size_t count);
+/* For any thread, and for signal handlers. */
+void link_send_one(const struct link *link, const void *packet, size_t length);
+
+/* Passes on the packets that have arrived, and says whether there were any. */
+bool link_receive(struct link *link, link_receiver *receiver, void *context);
+/* Waits until a packet arrives, wake_fd (which may be -1) is readable, or the deadline passes. */
+void link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns);
+
+#endif

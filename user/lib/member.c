@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: MIT
+#include "lib/member.h"
+
+#include <sodium.h>
+
+#include "common/error.h"
+#include "common/ranks.h"
+#include "common/util.h"
+#include "lib/probe.h"
+
+/* With nothing left to do but wait, the controller needs to hear less often. */
+#define IDLE_INTERVAL_MS (4 * WEIR_JOIN_INTERVAL_MS)
+/* Long enough for the controller to find out that a rival has died. */
+#define RIVAL_PATIENCE_NS (5 * NS_PER_S)
+#define UNANSWERED_PROBES 100
+
+#define LEAVE_TRIES	    6
+#define FIRST_LEAVE_WAIT_NS (5 * NS_PER_MS)
+
+struct attempt {
+	struct link *link;
+	const struct options *options;
+	struct session *session;
+	struct weir_join request;
+	struct weir_join answer; /* the latest; its answer is 0 before the first */
+	uint64_t answer_since_ns;
+	struct probe probe;
+	uint64_t send_at_ns;
+};
+
+static bool is_admitted(const struct attempt *attempt)
+{
+	return attempt->answer.answer == WEIR_ANSWER_ADMITTED;
+}
+
+static void send_request(struct attempt *attempt, uint64_t now)
+{
+	struct weir_join *request = &attempt->request;
+	struct iovec packet = { request, sizeof(*request) };
+	bool probed;
+
+	if (is_admitted(attempt))
+		probe_step(&attempt->probe, attempt->link, attempt->session);
+	probed = attempt->probe.phase == PROBE_DONE;
+	if (probed) {
+		request->payload = attempt->probe.payload;
+		request->window = MIN(link_capacity(attempt->link, request->payload), UINT16_MAX);
+	}
+	join_sign(request, &attempt->options->key);
+	link_send(attempt->link, &packet, 1);
+	attempt->send_at_ns = now + (probed ? IDLE_INTERVAL_MS : WEIR_JOIN_INTERVAL_MS) * NS_PER_MS;
+}
+
+static void take_grant(struct attempt *attempt, struct weir_join *answer)
+{
+	bool probed = attempt->probe.phase == PROBE_DONE;
+
+	join_mask_tokens(answer, &attempt->options->key);
+	*attempt->session = (struct session){
+		.token = answer->token,
+		.result_token = answer->result_token,
+		.epoch = answer->epoch,
+		.job = answer->job,
+		.rank = attempt->options->rank,
+		.size = attempt->options->size,
+		.payload = answer->payload,
+		.window = answer->window,
+		.burst = answer->burst,
+		.lease_ms = answer->lease_ms,
+	};
+	if (!is_admitted(attempt) || (probed && answer->roster != attempt->request.roster))
+		attempt->send_at_ns = 0;
+	attempt->request.roster = answer->roster;
+}
+
+static void take_answer(struct attempt *attempt, struct weir_join *answer)
+{
+	if (answer->nonce != attempt->request.nonce || answer->answer == WEIR_ANSWER_PING ||
+	    attempt->answer.answer == WEIR_ANSWER_RUNNING)
+		return;
+	if (answer->answer >= WEIR_ANSWER_ADMITTED &&
+	    !join_is_signed(answer, &attempt->options->key))
+		return;
+
+	if (answer->answer == WEIR_ANSWER_CHALLENGE) {
+		if (memcmp(attempt->request.cookie, answer->cookie, WEIR_COOKIE_LEN) != 0)
+			attempt->send_at_ns = 0;
+		memcpy(attempt->request.cookie, answer->cookie, WEIR_COOKIE_LEN);
+	} else if (answer->answer == WEIR_ANSWER_ADMITTED ||
+		   answer->answer == WEIR_ANSWER_RUNNING) {
+		take_grant(attempt, answer);
+	}
+	if (answer->answer != attempt->answer.answer)
+		attempt->answer_since_ns = now_ns();
+	attempt->answer = *answer;
+}
+
+static void receive(void *context, void *packet, size_t length)
+{
+	const struct weir_prefix *prefix = packet;
+	struct attempt *attempt = context;
+
+	if (length == sizeof(struct weir_join) && prefix->magic == WEIR_MAGIC &&
+	    prefix->kind == WEIR_KIND_ANSWER)
+		take_answer(attempt, packet);
+	else if (is_admitted(attempt) && packet_accept(packet, length, attempt->session) &&
+		 prefix->kind == WEIR_KIND_ECHO && probe_take_echo(&attempt->probe, packet, length))
+		attempt->send_at_ns = 0;
+}
+
+/* Fails with why the join has not succeeded so far. */
+static int explain(const struct attempt *attempt)
+{
+	const struct options *options = attempt->options;
+	const struct weir_join *answer = &attempt->answer;
+	uint64_t absent = all_ranks(options->size) & ~answer->present & ~RANK_BIT(options->rank);
+
+	switch (answer->answer) {
+	case WEIR_ANSWER_BAD_VERSION:
+		return fail(EPROTO, "it speaks wire format %u, and this libweir %u",
+			    answer->prefix.version, WEIR_WIRE_VERSION);
+	case WEIR_ANSWER_NO_JOB:
+		return fail(ENOENT, "it has no such job; add one there with 'weir job add'");
+	case WEIR_ANSWER_BAD_KEY:
+		return fail(EACCES, "the key is wrong");
+	case WEIR_ANSWER_TOO_LARGE:
+		return fail(EINVAL, "size %u is above the job's limit of %u ranks", options->size,
+			    answer->size);
+	case WEIR_ANSWER_NO_PATH:
+		return fail(
+			ENETUNREACH,
+			"its route to this host is through no attached interface; see 'weir status' there");
+	case WEIR_ANSWER_OTHER_FAMILY:
+		return fail(EAFNOSUPPORT, "%s joined over the other IP version; all must use one",
+			    ranks_text(answer->present).text);
+	case WEIR_ANSWER_OTHER_SIZE:
+		return fail(EINVAL, "this rank gave size %u, but %s gave size %u", options->size,
+			    ranks_text(answer->present).text, answer->size);
+	case WEIR_ANSWER_RANK_TAKEN:
+		return fail(EBUSY, "another worker has already joined as rank %u", options->rank);
+	case WEIR_ANSWER_BUSY:
+		return fail(EBUSY, "it is already running, held open by %s",
+			    ranks_text(answer->present).text);
+	case WEIR_ANSWER_ADMITTED:
+		if (!attempt->probe.payload)
+			return fail(
+				ETIMEDOUT,
+				"its controller answers, but its XDP program does not; check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and, behind a veth, that its peer has GRO on");
+		if (absent)
+			return fail(ETIMEDOUT, "still waiting after %u ms for %s",
+				    options->join_timeout_ms, ranks_text(absent).text);
+		return fail(ETIMEDOUT, "after %u ms all ranks have joined, but not all are ready",
+			    options->join_timeout_ms);
+	case WEIR_ANSWER_CHALLENGE:
+		return fail(ETIMEDOUT, "it stopped answering after its challenge");
+	default:
+		return fail(ETIMEDOUT, "no answer in %u ms%s%s; is 'weir serve' running there?",
+			    options->join_timeout_ms, attempt->link->last_errno ? ": " : "",
+			    attempt->link->last_errno ? strerror(attempt->link->last_errno) : "");
+	}
+}
+
+static bool is_hopeless(const struct attempt *attempt)
+{
+	switch (attempt->answer.answer) {
+	case 0:
+	case WEIR_ANSWER_CHALLENGE:
+	case WEIR_ANSWER_BUSY:
+		return false;
+	case WEIR_ANSWER_ADMITTED:
+		return !attempt->probe.payload && attempt->probe.rounds > UNANSWERED_PROBES;
+	case WEIR_ANSWER_RANK_TAKEN:
+	case WEIR_ANSWER_OTHER_SIZE:
+	case WEIR_ANSWER_OTHER_FAMILY:
+		return now_ns() - attempt->answer_since_ns > RIVAL_PATIENCE_NS;
+	default:
+		return true;
+	}
+}
+
+static int run(struct attempt *attempt)
+{
+	uint64_t deadline = now_ns() + attempt->options->join_timeout_ms * NS_PER_MS;
+
+	if (attempt->probe.limit < WEIR_MIN_PAYLOAD)
+		return fail(EMSGSIZE, "the route's MTU is too small; 1200 is enough");
+	for (;;) {
+		uint64_t now = now_ns();
+
+		if (attempt->answer.answer == WEIR_ANSWER_RUNNING)
+			return 0;
+		if (now >= deadline || is_hopeless(attempt))
+			return explain(attempt);
+		if (now >= attempt->send_at_ns)
+			send_request(attempt, now);
+		link_wait(attempt->link, -1, MIN(attempt->send_at_ns, deadline));
+		link_receive(attempt->link, receive, attempt);
+	}
+}
+
+int member_join(struct link *link, const struct options *options, struct session *session)
+{
+	struct attempt attempt = {
+		.link = link,
+		.options = options,
+		.session = session,
+		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
+			     .rank = options->rank,
+			     .size = options->size },
+	};
+	int err;
+
+	*session = (struct session){ 0 };
+	randombytes_buf(&attempt.request.nonce, sizeof(attempt.request.nonce));
+	memcpy(attempt.request.job_name, options->job, sizeof(options->job));
+	probe_init(&attempt.probe, link);
+
+	err = run(&attempt);
+	if (err) {
+		if (session->token)
+			member_leave(link, session);
+		return fail(-err, "cannot join job '%s' at %s as rank %u: %s", options->job,
+			    endpoint_text(&options->box).text, options->rank, last_error());
+	}
+	link->burst = attempt.probe.segments ? session->burst : 1;
+	return 0;
+}
+
+struct farewell {
+	const struct session *session;
+	bool heard;
+};
+
+static void receive_farewell(void *context, void *packet, size_t length)
+{
+	struct farewell *farewell = context;
+	struct weir_hdr *hdr = packet;
+
+	if (length == sizeof(*hdr) && packet_accept(hdr, length, farewell->session))
+		farewell->heard |=
+			hdr->prefix.kind == WEIR_KIND_ECHO || (hdr->flags & WEIR_FLAG_UNKNOWN);
+}
+
+void member_leave(struct link *link, const struct session *session)
+{
+	struct farewell farewell = { session, false };
+	struct weir_hdr leave;
+
+	packet_init(&leave, session, WEIR_KIND_LEAVE);
+	packet_seal(&leave, sizeof(leave));
+	for (int try = 0; try < LEAVE_TRIES && !farewell.heard; try++) {
+		uint64_t deadline = now_ns() + (FIRST_LEAVE_WAIT_NS << try);
+
+		link_send_one(link, &leave, sizeof(leave));
+		while (!farewell.heard && now_ns() < deadline) {
+			link_wait(link, -1, deadline);
+			link_receive(link, receive_farewell, &farewell);
+		}
+	}
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: MIT
+#include "lib/options.h"
+
+#include <limits.h>
+
+#include "common/error.h"
+#include "common/number.h"
+#include "common/util.h"
+
+#define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
+#define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
+
+/* The struct of the first release. */
+#define SMALLEST_OPTS (offsetof(struct weir_comm_opts, join_timeout_ms) + sizeof(unsigned int))
+#define LARGEST_OPTS  4096
+
+static const struct launcher {
+	const char *rank, *size;
+} launchers[] = {
+	{ "RANK", "WORLD_SIZE" },
+	{ "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE" },
+	{ "SLURM_PROCID", "SLURM_NTASKS" },
+};
+
+/* An empty variable counts as unset. */
+static const char *variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+/* The caller may have been built against an older or a newer header. */
+static int copy_opts(struct weir_comm_opts *opts, const struct weir_comm_opts *given)
+{
+	if (given->sz < SMALLEST_OPTS || given->sz > LARGEST_OPTS)
+		return fail(EINVAL, "opts.sz is %zu; set it to sizeof(struct weir_comm_opts)",
+			    given->sz);
+	for (size_t i = sizeof(*opts); i < given->sz; i++)
+		if (((const char *)given)[i])
+			return fail(EINVAL, "opts sets a field that this libweir is too old for");
+	memcpy(opts, given, MIN(given->sz, sizeof(*opts)));
+	return 0;
+}
+
+static int read_number(const char *name, int *value)
+{
+	uint64_t number;
+
+	if (!parse_number(variable(name), 0, INT_MAX, &number))
+		return fail(EINVAL, "%s is '%s', which is not a number", name, variable(name));
+	*value = (int)number;
+	return 0;
+}
+
+static int ask_launcher(struct weir_comm_opts *opts)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(launchers); i++)
+		if (variable(launchers[i].rank) && variable(launchers[i].size))
+			return read_number(launchers[i].rank, &opts->rank) ?:
+				       read_number(launchers[i].size, &opts->size);
+	return fail(
+		EINVAL,
+		"no rank and size: set them in opts, set RANK and WORLD_SIZE, or start under torchrun, mpirun or srun");
+}
+
+static int resolve_rank(struct options *options, struct weir_comm_opts *opts)
+{
+	int err = opts->size ? 0 : ask_launcher(opts);
+
+	if (err)
+		return err;
+	if (opts->size < 1 || opts->size > WEIR_MAX_RANKS)
+		return fail(EINVAL, "a size of %d is not possible: a job has 1 to %d ranks",
+			    opts->size, WEIR_MAX_RANKS);
+	if (opts->rank < 0 || opts->rank >= opts->size)
+		return fail(EINVAL, "rank %d is not possible: with size %d, ranks go from 0 to %d",
+			    opts->rank, opts->size, opts->size - 1);
+	options->rank = opts->rank;
+	options->size = opts->size;
+	return 0;
+}
+
+static int resolve_job(struct options *options, const char *job)
+{
+	if (!job || !*job)
+		return fail(EINVAL, "no job name: set opts.job or WEIR_JOB");
+	if (strlen(job) >= sizeof(options->job))
+		return fail(EINVAL, "the job name '%s' is longer than %zu bytes", job,
+			    sizeof(options->job) - 1);
+	memcpy(options->job, job, strlen(job) + 1);
+	return 0;
+}
+
+static int resolve_key(struct options *options, const char *key)
+{
+	if (!key && variable("WEIR_KEY_FILE"))
+		return key_from_file(variable("WEIR_KEY_FILE"), &options->key);
+	key = key ?: variable("WEIR_KEY");
+	if (!key)
+		return fail(EINVAL, "no key: set opts.key, WEIR_KEY_FILE or WEIR_KEY");
+	return key_from_text(key, &options->key);
+}
+
+static int resolve_box(struct options *options, const char *addr)
+{
+	if (!addr)
+		return fail(EINVAL, "no middlebox address: set opts.addr or WEIR_ADDR");
+	if (strchr(addr, ','))
+		return fail(ENOTSUP, "'%s' names several middleboxes, and this libweir uses one",
+			    addr);
+	return endpoint_parse(addr, WEIR_PORT, &options->box, NULL);
+}
+
+int options_resolve(struct options *options, const struct weir_comm_opts *given)
+{
+	struct weir_comm_opts opts = { 0 };
+	int err = given ? copy_opts(&opts, given) : 0;
+
+	*options = (struct options){
+		.timeout_ms = opts.timeout_ms ?: DEFAULT_TIMEOUT_MS,
+		.join_timeout_ms = opts.join_timeout_ms ?: DEFAULT_JOIN_TIMEOUT_MS,
+	};
+	err = err ?: auth_init();
+	err = err ?: resolve_box(options, opts.addr ?: variable("WEIR_ADDR"));
+	err = err ?: resolve_job(options, opts.job ?: variable("WEIR_JOB"));
+	err = err ?: resolve_key(options, opts.key);
+	return err ?: resolve_rank(options, &opts);
+}

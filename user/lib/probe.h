@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Finding, at join, the largest payload that makes it to the XDP program and back, and whether a
+ * segmented send arrives there as separate packets.
+ */
+#ifndef WEIR_LIB_PROBE_H
+#define WEIR_LIB_PROBE_H
+
+#include "lib/link.h"
+#include "lib/packet.h"
+
+enum probe_phase {
+	PROBE_SIZE,
+	PROBE_SEGMENTS,
+	PROBE_DONE,
+};
+
+struct probe {
+	enum probe_phase phase;
+	unsigned int rounds; /* in this phase */
+	unsigned int rounds_since_echo;
+	unsigned int limit;
+	unsigned int payload; /* the largest that came back */
+	bool segments;
+};
+
+void probe_init(struct probe *probe, const struct link *link);
+/* Sends the next round of probes, or gives up on the phase. */
+void probe_step(struct probe *probe, struct link *link, const struct session *session);
+/* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
+bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
+
+#endif

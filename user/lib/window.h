@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A worker's side of the slots: one round in flight in each, repeated until its result comes. It
+ * knows nothing of sockets or clocks, so that a test can be its network.
+ *
+ * A late result usually means a late peer, and sending the payload again would waste the link. So
+ * the window first asks with a short poll, and sends again only what the box says it lacks or has
+ * answered.
+ */
+#ifndef WEIR_LIB_WINDOW_H
+#define WEIR_LIB_WINDOW_H
+
+#include <stdint.h>
+#include <sys/uio.h>
+
+#include "lib/packet.h"
+
+struct window_slot {
+	struct weir_hdr *packet;
+	struct weir_hdr poll;
+	size_t length; /* of the packet; 0 between rounds */
+	__u32 seq;
+	__u8 tag; /* changes with each send, so that only the latest poll's answer counts */
+	bool packet_queued, poll_queued;
+	bool polled;	/* in this round, so its result says nothing of the round trip */
+	uint64_t order; /* of its last send among all of the window's */
+	uint64_t sent_ns;
+	uint64_t missing; /* by the last status */
+};
+
+struct window {
+	struct session session;
+	struct window_slot *slots;
+	unsigned int count;
+	void *packets;
+
+	/* Slots with something to send, oldest first. */
+	unsigned int *outbox;
+	unsigned int outbox_first, outbox_count;
+
+	uint64_t sends;
+	uint64_t newest_answered; /* the highest order whose result has come */
+	uint64_t srtt_ns, rttvar_ns;
+	uint64_t timeout_ns;
+	uint64_t progress_ns; /* the last result, or the call's start */
+	uint64_t heard_ns;    /* the last packet from the box */
+	uint64_t poll_at_ns;
+	unsigned int backoff;
+
+	struct weir_status gone; /* ranks that the rounds in flight cannot do without */
+	bool forgotten;		 /* the box no longer knows this member */
+};
+
+int window_init(struct window *window, const struct session *session, unsigned int timeout_ms);
+void window_free(struct window *window);
+
+/* Starts the wait for progress anew. */
+void window_start_call(struct window *window, uint64_t now);
+
+/* The packet for the slot's next round: fill in its meta and payload, then submit it. */
+struct weir_hdr *window_prepare(struct window *window, unsigned int slot, enum weir_lanes lanes);
+void window_submit(struct window *window, unsigned int slot, size_t payload_length);
+
+/* Hands out up to max packets to send. They are valid until the next window_receive(). */
+size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);
+
+/* Takes in any packet. Returns true if it is a result that ends its slot's round. */
+bool window_receive(struct window *window, struct weir_hdr *packet, size_t length, uint64_t now);
+
+/* Queues polls that are due. Fails if the call cannot go on. */
+int window_tick(struct window *window, uint64_t now);
+/* When to tick again if nothing arrives. */
+uint64_t window_deadline(const struct window *window);
+
+#endif
