@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: MIT
+/* weir attach and weir detach */
+#include <stdio.h>
+
+#include "cli/command.h"
+#include "cli/describe.h"
+#include "control/jobs.h"
+#include "control/ports.h"
+
+#define MODE_OFFLOAD (HOOK_GENERIC + 1)
+
+static const char *const mode_names[] = {
+	[HOOK_NONE] = "auto",
+	[HOOK_NATIVE] = "native",
+	[HOOK_GENERIC] = "generic",
+	[MODE_OFFLOAD] = "offload",
+};
+
+static void describe_interface(const struct state *state, const struct port_status *status,
+			       json_object *row)
+{
+	const struct iface *iface = &status->iface;
+	const struct hook *hook = &status->hook;
+	const char *absent = state_check_namespace(state) ? "other-namespace" :
+			     iface->index		  ? "detached" :
+							    "gone";
+
+	put_text(row, "name", iface->index ? iface->name : status->port.name);
+	put_text(row, "mode", hook->prog_id ? mode_names[hook->mode] : absent);
+	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
+	put_text(row, "sends_by", state->settings.relay ? "tc" : "xdp");
+	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
+	put_number(row, "mtu", iface->mtu);
+	put_number(row, "prog_id", hook->prog_id);
+	put_number(row, "other_programs", hook->other_programs);
+}
+
+int describe_interfaces(const struct state *state, json_object *list)
+{
+	struct port_status ports[WEIR_MAX_PORTS];
+	int count = ports_list(state, ports);
+
+	for (int i = 0; i < count; i++)
+		describe_interface(state, &ports[i], list_object(list));
+	return MIN(count, 0);
+}
+
+static void take_note(void *result, const char *note)
+{
+	put_note(result, note);
+}
+
+static int attach(const struct args *args, json_object *result)
+{
+	unsigned int mode = HOOK_NONE;
+	int err = arg_choice(args, "mode", mode_names, ARRAY_SIZE(mode_names), &mode);
+
+	if (err)
+		return err;
+	if (mode == MODE_OFFLOAD)
+		return fail(
+			EOPNOTSUPP,
+			"cannot attach to %s: this weir has no program for offload; use --mode native",
+			args->words[0]);
+
+	scoped_state state;
+
+	err = state_open(&state, STATE_CREATE);
+	err = err ?: ports_attach(&state, args->words, args->count, mode, take_note, result);
+	return err ?: describe_interfaces(&state, put_list(result, "interfaces"));
+}
+
+static bool is_configured(const struct state *state)
+{
+	struct weir_service services[WEIR_MAX_SERVICES];
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	bool any = jobs_read(state, jobs) || services_read(state, services);
+
+	for (int i = 0; i < WEIR_MAX_JOBS && !any; i++)
+		any = jobs[i].state != WEIR_JOB_UNUSED;
+	for (int i = 0; i < WEIR_MAX_SERVICES && !any; i++)
+		any = services[i].protocol != WEIR_PROTOCOL_NONE;
+	return any;
+}
+
+static int detach(const struct args *args, json_object *result)
+{
+	bool all = arg_text(args, "all");
+	json_object *left;
+	int err;
+
+	if (all == (args->count > 0))
+		return fail_usage("give either interfaces or --all");
+
+	scoped_state state;
+
+	err = state_open(&state, all ? STATE_REMOVE : STATE_WRITE);
+	left = put_list(result, "interfaces");
+	if (!err && !all) {
+		err = ports_detach(&state, args->words, args->count) ?:
+			      describe_interfaces(&state, left);
+		if (err || json_object_array_length(left))
+			return err;
+		if (is_configured(&state)) {
+			put_note(
+				result,
+				"the jobs and services are kept for the next attach; 'weir detach --all' removes them");
+			return 0;
+		}
+	}
+	return err ?: ports_detach_all(&state);
+}
+
+const struct command attach_commands[] = {
+	{
+		.name = "attach",
+		.usage = "IFACE... [--mode auto|native|generic|offload]",
+		.summary = "Put Weir's XDP program on interfaces",
+		.details =
+			"Name every interface that workers, clients or servers are reached through. If one\n"
+			"fails, none is changed. An interface that is attached already is left as it is.",
+		.min_words = 1,
+		.max_words = -1,
+		.options = { { "mode", "MODE", "auto (the default) tries native, then generic",
+			       0 } },
+		.run = attach,
+	},
+	{
+		.name = "detach",
+		.usage = "IFACE... | --all",
+		.summary = "Take the program off interfaces",
+		.details =
+			"Jobs and services outlast their interfaces, until --all removes them too.",
+		.max_words = -1,
+		.options = { { "all", NULL, "detach everywhere, and remove all pinned state", 0 } },
+		.run = detach,
+	},
+	{ 0 },
+};

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MIT
+/* weir backend */
+#include "cli/command.h"
+#include "cli/describe.h"
+#include "common/address.h"
+#include "control/backends.h"
+#include "control/map.h"
+#include "control/queues.h"
+#include "plan/types.h"
+
+static const char *state_name(const struct weir_queue *queue, int outstanding)
+{
+	if (queue->state == WEIR_QUEUE_DRAINED)
+		return outstanding ? "draining" : "drained";
+	return queue->path.ifindex ? "active" : "unresolved";
+}
+
+static int describe_queue(const struct service *service, unsigned int index, json_object *row)
+{
+	const struct weir_queue *queue = &service->queues[index];
+	int outstanding = queue_outstanding(service->state, index);
+	struct weir_load load;
+	int err =
+		outstanding < 0 ? outstanding : map_get_locked(service->state->loads, index, &load);
+	json_object *types;
+
+	if (err)
+		return err;
+	put_text(row, "queue", endpoint_text(&queue->path.peer).text);
+	put_text(row, "state", state_name(queue, outstanding));
+	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
+	put_number(row, "requests", load_requests(&load));
+	put_number(row, "replies", load.replies);
+	put_number(row, "outstanding", outstanding);
+	types = put_object(row, "types");
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++) {
+		struct type_text name = type_text(&service->config, &service->plan, type);
+
+		/* Several indexes may go by the name "other". */
+		if (load.requests[type])
+			put_number(types, name.text,
+				   load.requests[type] +
+					   json_object_get_uint64(
+						   json_object_object_get(types, name.text)));
+	}
+	return 0;
+}
+
+int describe_queues(const struct service *service, json_object *list, bool name_service)
+{
+	int err = 0;
+
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
+		json_object *row;
+
+		if (!service_owns(service, i))
+			continue;
+		row = list_object(list);
+		if (name_service)
+			put_text(row, "service", service->config.name);
+		err = describe_queue(service, i, row);
+	}
+	return err;
+}
+
+static int change(const struct args *args, json_object *result,
+		  int (*action)(struct service *service, const struct backend *backend))
+{
+	struct backend backend;
+	struct service service;
+	int err = as_usage(backend_parse(args->words[1], &backend));
+
+	if (err)
+		return err;
+
+	scoped_state state;
+
+	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+	err = err ?: action(&service, &backend);
+	if (err < 0)
+		return err;
+	if (err)
+		put_note(result, last_error());
+	return describe_queues(&service, put_list(result, "backends"), true);
+}
+
+static int add(const struct args *args, json_object *result)
+{
+	return change(args, result, backend_add);
+}
+
+static int drain(const struct args *args, json_object *result)
+{
+	return change(args, result, backend_drain);
+}
+
+static int del(const struct args *args, json_object *result)
+{
+	return change(args, result, backend_delete);
+}
+
+static int list(const struct args *args, json_object *result)
+{
+	scoped_state state;
+
+	return state_open(&state, STATE_READ) ?:
+		       describe_each_service(&state, args->count ? args->words[0] : NULL,
+					     describe_queues, put_list(result, "backends"));
+}
+
+#define NAMES_A_BACKEND .usage = "SERVICE ADDR:PORT[-PORT]", .min_words = 2, .max_words = 2
+
+const struct command backend_commands[] = {
+	{
+		.name = "backend add",
+		NAMES_A_BACKEND,
+		.summary = "Add one server, with a queue for each port",
+		.details =
+			"A range that overlaps a server's queues adds to that server, and puts any that\n"
+			"were drained back into use.",
+		.run = add,
+	},
+	{
+		.name = "backend list",
+		.usage = "[SERVICE]",
+		.summary = "List the queues, and the types that each has served",
+		.max_words = 1,
+		.run = list,
+	},
+	{
+		.name = "backend drain",
+		NAMES_A_BACKEND,
+		.summary = "Send queues no new requests, and still return their replies",
+		.run = drain,
+	},
+	{
+		.name = "backend del",
+		NAMES_A_BACKEND,
+		.summary = "Drain queues, wait for their replies, and delete them",
+		.run = del,
+	},
+	{ 0 },
+};

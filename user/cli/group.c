@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+/* weir group */
+#include "cli/command.h"
+#include "cli/describe.h"
+#include "common/address.h"
+#include "control/groups.h"
+#include "plan/types.h"
+
+static void describe_group(const struct service *service, unsigned int index, json_object *row)
+{
+	const struct weir_plan *plan = &service->plan;
+	const struct weir_group *group = &plan->groups[index];
+	json_object *types, *queues;
+
+	put_text(row, "name", group->name);
+	types = put_list(row, "types");
+	if (index == WEIR_DEFAULT_GROUP)
+		list_text(types, "*");
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES && index != WEIR_DEFAULT_GROUP; type++)
+		if (plan->type_group[type] == index)
+			list_text(types, type_text(&service->config, plan, type).text);
+	/* Those that its requests really go to, which may be borrowed. */
+	queues = put_list(row, "queues");
+	for (unsigned int i = group->first; i < group->first + group->count; i++)
+		list_text(queues, endpoint_text(&service->queues[plan->order[i]].path.peer).text);
+}
+
+int describe_groups(const struct service *service, json_object *list, bool name_service)
+{
+	for (unsigned int i = 0; i < WEIR_MAX_GROUPS; i++) {
+		json_object *row;
+
+		if (!service->plan.groups[i].name[0])
+			continue;
+		row = list_object(list);
+		if (name_service)
+			put_text(row, "service", service->config.name);
+		describe_group(service, i, row);
+	}
+	return 0;
+}
+
+static int add(const struct args *args, json_object *result)
+{
+	int err = arg_required(args, "types") ?: arg_required(args, "queues");
+	struct service service;
+
+	if (err)
+		return err;
+
+	scoped_state state;
+
+	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+	err = err   ?:
+		      as_usage(group_add(&service, args->words[1], arg_text(args, "types"),
+					 arg_text(args, "queues")));
+	if (err)
+		return err;
+	if (service.config.policy == WEIR_POLICY_HASH)
+		put_note(result, "the policy hash ignores groups");
+	return describe_groups(&service, put_list(result, "groups"), true);
+}
+
+static int list(const struct args *args, json_object *result)
+{
+	scoped_state state;
+
+	return state_open(&state, STATE_READ) ?:
+		       describe_each_service(&state, args->count ? args->words[0] : NULL,
+					     describe_groups, put_list(result, "groups"));
+}
+
+static int del(const struct args *args, json_object *result)
+{
+	struct service service;
+	scoped_state state;
+	int err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+
+	err = err ?: group_delete(&service, args->words[1]);
+	return err ?: describe_groups(&service, put_list(result, "groups"), true);
+}
+
+const struct command group_commands[] = {
+	{
+		.name = "group add",
+		.usage = "SERVICE GROUP --types TYPE,... --queues ADDR:PORT[-PORT],...",
+		.summary = "Reserve queues for some request types",
+		.details = "All other types share the queues that are in no group, or all queues if there are\n"
+			   "none such. A raw type is a number. A memcached type is a command, such as get or\n"
+			   "set, and perhaps a size: get:s is one key, get:m 2 or more, get:l 8 and get:xl 64.",
+		.min_words = 2,
+		.max_words = 2,
+		.options = {
+			{ "types", "TYPE,...", "the types that the group serves", 0 },
+			{ "queues", "ADDR:PORT[-PORT],...", "the queues that serve them", 0 },
+		},
+		.run = add,
+	},
+	{
+		.name = "group list",
+		.usage = "[SERVICE]",
+		.summary = "List the groups",
+		.max_words = 1,
+		.run = list,
+	},
+	{
+		.name = "group del",
+		.usage = "SERVICE GROUP",
+		.summary = "Give a group's types and queues back to the default group",
+		.min_words = 2,
+		.max_words = 2,
+		.run = del,
+	},
+	{ 0 },
+};

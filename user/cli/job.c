@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+/* weir job */
+#include <sodium.h>
+
+#include "cli/command.h"
+#include "cli/describe.h"
+#include "common/address.h"
+#include "common/ranks.h"
+#include "control/jobs.h"
+#include "control/map.h"
+#include "control/names.h"
+#include "control/run.h"
+
+#define NEW_KEY_BYTES 24
+#define MAX_LEASE_MS  (24 * 3600 * 1000)
+
+static const char *const state_names[] = {
+	[WEIR_JOB_IDLE] = "idle",
+	[WEIR_JOB_JOINING] = "joining",
+	[WEIR_JOB_RUNNING] = "running",
+};
+
+static int describe_job(const struct state *state, __u32 index, json_object *row)
+{
+	struct weir_job_counters counts;
+	struct run run;
+	int err = run_load(&run, state, index);
+	json_object *absent;
+	uint64_t live;
+
+	err = err ?: map_sum_cpus(state->job_counts, index, &counts, sizeof(counts));
+	if (err)
+		return err;
+	live = run_live_ranks(&run);
+	put_text(row, "name", run.job.name);
+	/* The controller may be stopped, or yet to notice that the last rank has left. */
+	put_text(row, "state", state_names[live ? run.job.state : WEIR_JOB_IDLE]);
+	put_number(row, "ranks", run.job.max_ranks);
+	put_number(row, "size", live ? run.job.size : 0);
+	absent = put_list(row, "absent");
+	for_each_rank(rank, live ? all_ranks(run.job.size) & ~live : 0)
+		json_object_array_add(absent, json_object_new_uint64(rank));
+	put_number(row, "slots", run.job.slots);
+	put_number(row, "payload", live ? run.job.payload : 0);
+	put_number(row, "calls", counts.calls);
+	put_number(row, "bytes", counts.bytes);
+	put_number(row, "results", counts.results);
+	put_number(row, "retries", counts.retries);
+	return 0;
+}
+
+int describe_jobs(const struct state *state, json_object *list)
+{
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
+		if (jobs[i].state != WEIR_JOB_UNUSED)
+			err = describe_job(state, i, list_object(list));
+	return err;
+}
+
+static int parse_job(const struct args *args, struct weir_job *job)
+{
+	uint64_t lease_ns = JOB_DEFAULT_LEASE_MS * NS_PER_MS;
+	int err = as_usage(name_copy(job->name, sizeof(job->name), args->words[0], "job"));
+
+	job->slots = JOB_DEFAULT_SLOTS;
+	err = err ?: arg_required(args, "ranks");
+	err = err ?: arg_number(args, "ranks", 1, WEIR_MAX_RANKS, &job->max_ranks);
+	err = err ?: arg_number(args, "slots", JOB_MIN_SLOTS, WEIR_MAX_SLOTS, &job->slots);
+	err = err ?: arg_duration(args, "lease", &lease_ns);
+	if (!err &&
+	    (lease_ns < JOB_MIN_LEASE_MS * NS_PER_MS || lease_ns > MAX_LEASE_MS * NS_PER_MS))
+		return fail_usage("--lease takes a time from 1s to 24h");
+	job->lease_ms = lease_ns / NS_PER_MS;
+	return err;
+}
+
+/* A key that is made here is shown this once: only its digest is kept. */
+static int obtain_key(const struct args *args, struct key *key, json_object *result)
+{
+	const char *text = arg_text(args, "key"), *file = arg_text(args, "key-file");
+	char made[2 * NEW_KEY_BYTES + 1];
+	__u8 bytes[NEW_KEY_BYTES];
+
+	if (text && file)
+		return fail_usage("give --key or --key-file, not both");
+	if (file)
+		return key_from_file(file, key);
+	if (text)
+		return as_usage(key_from_text(text, key));
+	randombytes_buf(bytes, sizeof(bytes));
+	put_text(result, "key", sodium_bin2hex(made, sizeof(made), bytes, sizeof(bytes)));
+	return key_from_text(made, key);
+}
+
+static int add(const struct args *args, json_object *result)
+{
+	struct weir_job job = { 0 };
+	int err = parse_job(args, &job);
+	struct key key;
+
+	put_text(result, "name", job.name);
+	put_number(result, "ranks", job.max_ranks);
+	put_number(result, "slots", job.slots);
+	err = err ?: auth_init();
+	err = err ?: obtain_key(args, &key, result);
+	if (err)
+		return err;
+
+	scoped_state state;
+
+	err = state_open(&state, STATE_WRITE) ?: job_add(&state, &job, &key);
+	if (err < 0)
+		return err;
+	if (!state_has_controller(&state))
+		put_note(result, "workers can join once 'weir serve' is running");
+	return 0;
+}
+
+static int list(const struct args *args, json_object *result)
+{
+	scoped_state state;
+
+	(void)args;
+	return state_open(&state, STATE_READ) ?: describe_jobs(&state, put_list(result, "jobs"));
+}
+
+static int del(const struct args *args, json_object *result)
+{
+	scoped_state state;
+	int err = state_open(&state, STATE_WRITE) ?: auth_init();
+
+	put_text(result, "deleted", args->words[0]);
+	return err ?: job_delete(&state, args->words[0]);
+}
+
+const struct command job_commands[] = {
+	{
+		.name = "job add",
+		.usage = "JOB --ranks N [--key-file FILE | --key KEY]",
+		.summary = "Reserve slots for an allreduce job",
+		.details = "Workers need the job's name and key. Given no key, this makes one and prints it\n"
+			   "once. The job can be opened any number of times, with up to N ranks.",
+		.min_words = 1,
+		.max_words = 1,
+		.options = {
+			{ "ranks", "N", "the most ranks, up to 64", 0 },
+			{ "key-file", "FILE", "read the key from a file", 0 },
+			{ "key", "KEY", "the key itself, which other users can see in 'ps'", 0 },
+			{ "slots", "N", "one more than the packets in flight (default 128)", 0 },
+			{ "lease", "TIME", "a rank this silent is dead (default 60s)", 0 },
+		},
+		.run = add,
+	},
+	{ .name = "job list", .usage = "", .summary = "List the jobs", .run = list },
+	{
+		.name = "job del",
+		.usage = "JOB",
+		.summary = "Delete a job, failing its ranks' calls",
+		.min_words = 1,
+		.max_words = 1,
+		.run = del,
+	},
+	{ 0 },
+};

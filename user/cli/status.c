@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: MIT
+/* weir status */
+#include "cli/command.h"
+#include "cli/describe.h"
+#include "control/map.h"
+
+#define PUT_EVENT(name, meaning) put_number(packets, #name, counters.packets.name);
+#define PUT_DROP(name, meaning)	 put_number(drops, #name, counters.drops.name);
+#define EXPLAIN(name, meaning)	 "\n  " #name ": " meaning
+
+static int describe_counters(const struct state *state, json_object *result)
+{
+	json_object *packets = put_object(result, "packets"), *drops = put_object(result, "drops");
+	struct weir_counters counters;
+	int err = map_sum_cpus(state->counters, 0, &counters, sizeof(counters));
+
+	if (err)
+		return err;
+	WEIR_EVENTS(PUT_EVENT)
+	WEIR_DROP_REASONS(PUT_DROP)
+	return 0;
+}
+
+static int describe_whole_service(const struct service *service, json_object *list,
+				  bool name_service)
+{
+	json_object *object = list_object(list);
+
+	(void)name_service;
+	describe_service(service, object);
+	return describe_groups(service, put_list(object, "groups"), false) ?:
+		       describe_queues(service, put_list(object, "queues"), false);
+}
+
+static int status(const struct args *args, json_object *result)
+{
+	scoped_state state;
+	int err = state_open(&state, STATE_READ);
+
+	(void)args;
+	if (err)
+		return err;
+	put_text(result, "pin_dir", state.dir);
+	put_number(result, "layout_version", state.settings.layout_version);
+	put_text(result, "controller", state_has_controller(&state) ? "running" : "stopped");
+	err = describe_interfaces(&state, put_list(result, "interfaces"));
+	err = err ?: describe_jobs(&state, put_list(result, "jobs"));
+	err = err   ?:
+		      describe_each_service(&state, NULL, describe_whole_service,
+					    put_list(result, "services"));
+	return err ?: describe_counters(&state, result);
+}
+
+const struct command status_commands[] = {
+	{
+		.name = "status",
+		.usage = "[--json]",
+		.summary = "Show interfaces, jobs, services and counters",
+		.details = "Packets:" WEIR_EVENTS(EXPLAIN) "\n\nDrops:" WEIR_DROP_REASONS(EXPLAIN),
+		.run = status,
+	},
+	{ 0 },
+};

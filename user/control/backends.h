@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Adding, draining and deleting a server's queues. */
+#ifndef WEIR_CONTROL_BACKENDS_H
+#define WEIR_CONTROL_BACKENDS_H
+
+#include "control/services.h"
+
+struct backend {
+	struct weir_endpoint first;
+	unsigned int last_port;
+};
+
+int backend_parse(const char *text, struct backend *backend);
+/* Marks the backend's queues in chosen, of WEIR_MAX_QUEUES entries. Fails if any port is none. */
+int backend_select(const struct service *service, const struct backend *backend, bool *chosen);
+
+/*
+ * Queues that exist already are put back into use. Returns 1, with last_error() saying why, if the
+ * server does not answer yet; the controller then takes it into use when it does.
+ */
+int backend_add(struct service *service, const struct backend *backend);
+int backend_drain(struct service *service, const struct backend *backend);
+/* Drains first, and waits for the replies that are still to come. */
+int backend_delete(struct service *service, const struct backend *backend);
+
+#endif

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: MIT
+#include "control/controller.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+
+#include "common/ranks.h"
+#include "control/admit.h"
+#include "control/door.h"
+#include "control/egress.h"
+#include "control/jobs.h"
+#include "control/listeners.h"
+#include "control/map.h"
+#include "control/queues.h"
+#include "control/route.h"
+
+#define LEASE_CHECK_NS (250 * NS_PER_MS)
+#define PATH_CHECK_NS  NS_PER_S
+/* Commands wait for the lock, so a flood of joins must not hold it for long. */
+#define REQUESTS_PER_TURN 64
+
+enum {
+	DOOR_IPV4,
+	DOOR_IPV6,
+	SIGNALS,
+	WATCHED
+};
+
+/* What was last logged about a job. */
+struct job_news {
+	enum weir_job_state state;
+	__u32 epoch;
+	uint64_t dead;
+};
+
+struct controller {
+	struct state *state;
+	unsigned int port;
+	struct pollfd watched[WATCHED];
+	struct admitter admitter;
+	uint64_t check_leases_at, check_paths_at;
+	struct queue_watch queues;
+
+	controller_logger *logger;
+	void *context;
+	struct job_news news[WEIR_MAX_JOBS];
+	char last_failure[ERROR_LEN];
+};
+
+static __attribute__((format(printf, 2, 3))) void say(const struct controller *controller,
+						      const char *format, ...)
+{
+	char sentence[ERROR_LEN];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(sentence, sizeof(sentence), format, args);
+	va_end(args);
+	controller->logger(controller->context, sentence);
+}
+
+/* One failure must not stop the rest of the work, nor fill the log by repeating. */
+static void tolerate(struct controller *controller, int err)
+{
+	if (!err || !strcmp(controller->last_failure, last_error()))
+		return;
+	memcpy(controller->last_failure, last_error(), ERROR_LEN);
+	say(controller, "%s", controller->last_failure);
+}
+
+static void send_answer(void *context, const struct weir_join *message,
+			const struct weir_path *path)
+{
+	const struct controller *controller = context;
+	int door = addr_family(&path->peer.addr) == AF_INET ? DOOR_IPV4 : DOOR_IPV6;
+
+	door_send(controller->watched[door].fd, message, sizeof(*message), path);
+}
+
+static void serve_door(struct controller *controller, int door)
+{
+	struct weir_join message;
+	struct weir_path path;
+	ssize_t length;
+
+	for (int i = 0; i < REQUESTS_PER_TURN &&
+			(length = door_receive_bounce(door, &message, sizeof(message))) >= 0;
+	     i++)
+		tolerate(controller, admit_bounce(&controller->admitter, &message, length));
+	for (int i = 0; i < REQUESTS_PER_TURN &&
+			(length = door_receive(door, &message, sizeof(message), &path)) >= 0;
+	     i++) {
+		path.local.port = controller->port;
+		tolerate(controller, admit_request(&controller->admitter, &message, length, &path));
+	}
+}
+
+static void report_job(struct controller *controller, const struct run *run)
+{
+	struct job_news now = { run->job.state, run->job.epoch, 0 };
+	struct job_news *before = &controller->news[run->index];
+	const struct weir_job *job = &run->job;
+
+	if (before->epoch != now.epoch) {
+		if (before->state == WEIR_JOB_RUNNING)
+			say(controller, "job %s: ended", job->name);
+		*before = (struct job_news){ 0 };
+	}
+	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
+		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u",
+		    job->name, job->size, job->payload, job->window);
+	for_each_rank(rank, job->members)
+		now.dead |= run->members[rank].dead ? RANK_BIT(rank) : 0;
+	if (now.dead & ~before->dead)
+		say(controller, "job %s: %s died or lost its connection", job->name,
+		    ranks_text(now.dead & ~before->dead).text);
+	*before = now;
+}
+
+/* A path that cannot be resolved just now is kept: the old one may well still work. */
+static int refresh_members(struct run *run)
+{
+	int err = 0;
+
+	for_each_rank(rank, run->job.members) {
+		struct weir_path path = run->members[rank].path;
+
+		if (!err && !route_resolve(run->state, &path) &&
+		    memcmp(&path, &run->members[rank].path, sizeof(path)) != 0)
+			err = run_set_path(run, rank, &path);
+	}
+	return err;
+}
+
+static int check_job(struct controller *controller, __u32 index, bool paths_too)
+{
+	struct run run;
+	int err = run_load(&run, controller->state, index);
+
+	if (err)
+		return err;
+	report_job(controller, &run);
+	err = run_expire(&run, now_ns());
+	if (err)
+		return err;
+	admit_ping_silent(&controller->admitter, &run, now_ns());
+	return paths_too ? refresh_members(&run) : 0;
+}
+
+static void keep_house(struct controller *controller, uint64_t now)
+{
+	bool paths_too = now >= controller->check_paths_at;
+	struct state *state = controller->state;
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+
+	tolerate(controller, err);
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
+		if (jobs[i].state == WEIR_JOB_UNUSED)
+			controller->news[i] = (struct job_news){ 0 };
+		else if (jobs[i].members || controller->news[i].state == WEIR_JOB_RUNNING)
+			tolerate(controller, check_job(controller, i, paths_too));
+	}
+	controller->check_leases_at = now + LEASE_CHECK_NS;
+	if (!paths_too)
+		return;
+	tolerate(controller, egress_sync(state));
+	tolerate(controller, listeners_sync_aggregation(state, controller->port));
+	tolerate(controller, queues_refresh(state, &controller->queues));
+	controller->check_paths_at = now + PATH_CHECK_NS;
+}
+
+static int serve(struct controller *controller)
+{
+	keep_house(controller, now_ns());
+	say(controller, "ready: admitting workers on UDP port %u", controller->port);
+	for (;;) {
+		uint64_t now = now_ns();
+		struct timespec wait = to_timespec(MAX(controller->check_leases_at, now) - now);
+		int err;
+
+		state_unlock(controller->state);
+		if (ppoll(controller->watched, WATCHED, &wait, NULL) < 0 && errno != EINTR)
+			return fail_errno("cannot wait for workers");
+		if (controller->watched[SIGNALS].revents)
+			return 0;
+		err = state_lock(controller->state);
+		if (err == -ENOENT) {
+			say(controller, "stopping: Weir was detached");
+			return 0;
+		}
+		if (err)
+			return err;
+		for (int door = DOOR_IPV4; door <= DOOR_IPV6; door++)
+			if (controller->watched[door].revents)
+				serve_door(controller, controller->watched[door].fd);
+		if (now_ns() >= controller->check_leases_at)
+			keep_house(controller, now_ns());
+	}
+}
+
+static int catch_signals(void)
+{
+	sigset_t signals;
+	int fd;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	return fd >= 0 ? fd : fail_errno("cannot catch signals");
+}
+
+static int open_descriptors(struct controller *controller)
+{
+	for (int i = 0; i < WATCHED; i++) {
+		int fd = i == SIGNALS ?
+				 catch_signals() :
+				 door_open(i == DOOR_IPV4 ? AF_INET : AF_INET6, controller->port);
+
+		if (fd < 0 && !(i == DOOR_IPV6 && fd == -EAFNOSUPPORT))
+			return fd;
+		controller->watched[i].fd = fd;
+	}
+	return 0;
+}
+
+int controller_run(struct state *state, unsigned int port, controller_logger *logger, void *context)
+{
+	struct controller controller = {
+		.state = state,
+		.port = port,
+		.watched = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 }, { -1, POLLIN, 0 } },
+		.admitter = { .state = state, .send = send_answer, .context = &controller },
+		.logger = logger,
+		.context = context,
+	};
+	scoped_fd claim = state_claim_controller(state);
+	int err = MIN(claim, 0);
+
+	err = err ?: state_check_namespace(state);
+	err = err ?: auth_init();
+	err = err ?: open_descriptors(&controller);
+	if (!err) {
+		randombytes_buf(&controller.admitter.secret, sizeof(controller.admitter.secret));
+		err = serve(&controller);
+	}
+	for (int i = 0; i < WATCHED; i++)
+		close_fd(&controller.watched[i].fd);
+	return err;
+}

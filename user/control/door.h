@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The controller's UDP socket for one IP version. It answers from the address that was asked. */
+#ifndef WEIR_CONTROL_DOOR_H
+#define WEIR_CONTROL_DOOR_H
+
+#include <sys/types.h>
+
+#include "layout.h"
+
+/* Returns the socket, or -EAFNOSUPPORT if the host lacks that version. */
+int door_open(int family, unsigned int port);
+/* Returns the datagram's length and sets both ends of path but the local port; or -1 if none. */
+ssize_t door_receive(int door, void *buffer, size_t size, struct weir_path *path);
+/* Returns what ICMP quoted of a datagram sent to a closed port, 0 for other errors, -1 if none. */
+ssize_t door_receive_bounce(int door, void *buffer, size_t size);
+void door_send(int door, const void *message, size_t length, const struct weir_path *path);
+
+#endif

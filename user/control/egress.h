@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Keeping the ways out in step with the attached interfaces. */
+#ifndef WEIR_CONTROL_EGRESS_H
+#define WEIR_CONTROL_EGRESS_H
+
+#include "control/state.h"
+
+/* Gives each port, and each member of a bond that is one, its entry in the egress devmap. */
+int egress_sync(const struct state *state);
+
+/* Points an entry of a devmap at an interface, through the program that finishes frames. */
+int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifindex);
+
+/* Turns the TC relay on for all ports if any needs it, and otherwise off. */
+int relay_sync(struct state *state);
+/* Takes the relay off one interface. */
+void relay_remove(__u32 ifindex, struct weir_port *port);
+
+#endif

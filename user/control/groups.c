@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MIT
+#include "control/groups.h"
+
+#include <stdio.h>
+
+#include "common/address.h"
+#include "control/backends.h"
+#include "control/names.h"
+#include "plan/arrange.h"
+#include "plan/types.h"
+
+typedef int item_parser(struct service *service, const char *item, bool *chosen);
+
+static int parse_type(struct service *service, const char *item, bool *chosen)
+{
+	return types_parse(&service->config, &service->plan, item, chosen);
+}
+
+static int parse_queues(struct service *service, const char *item, bool *chosen)
+{
+	struct backend backend;
+
+	return backend_parse(item, &backend) ?: backend_select(service, &backend, chosen);
+}
+
+static int parse_list(struct service *service, const char *list, item_parser *parse, bool *chosen)
+{
+	char *copy = strdup(list), *rest = NULL;
+	const char *item = copy ? strtok_r(copy, ", ", &rest) : NULL;
+	int err = item ? 0 : fail(EINVAL, "a group needs at least one type and one queue");
+
+	for (; item && !err; item = strtok_r(NULL, ", ", &rest))
+		err = parse(service, item, chosen);
+	free(copy);
+	return err;
+}
+
+/* Returns the group's index, or -1. The empty name finds a free one. */
+static int find_group(const struct weir_plan *plan, const char *name)
+{
+	for (int i = 0; i < WEIR_MAX_GROUPS; i++)
+		if (!strcmp(plan->groups[i].name, name))
+			return i;
+	return -1;
+}
+
+static int already_grouped(const struct weir_plan *plan, const char *what, unsigned int group)
+{
+	return fail(EEXIST, "%s is already in the group '%s'; delete that group first", what,
+		    plan->groups[group].name);
+}
+
+static int assign(struct service *service, int group, const bool *types, const bool *queues)
+{
+	struct weir_plan *plan = &service->plan;
+
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		if (types[i] && plan->type_group[i] != WEIR_DEFAULT_GROUP)
+			return already_grouped(plan, type_text(&service->config, plan, i).text,
+					       plan->type_group[i]);
+		if (types[i])
+			plan->type_group[i] = group;
+	}
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
+		if (queues[i] && plan->queue_group[i] != WEIR_DEFAULT_GROUP)
+			return already_grouped(plan,
+					       endpoint_text(&service->queues[i].path.peer).text,
+					       plan->queue_group[i]);
+		if (queues[i])
+			plan->queue_group[i] = group;
+	}
+	return 0;
+}
+
+int group_add(struct service *service, const char *name, const char *types, const char *queues)
+{
+	bool chosen_types[WEIR_MAX_TYPES] = { false }, chosen_queues[WEIR_MAX_QUEUES] = { false };
+	struct weir_plan *plan = &service->plan;
+	int group = find_group(plan, ""), err;
+
+	if (*name && find_group(plan, name) >= 0)
+		return fail(EEXIST, "'%s' already has a group '%s'", service->config.name, name);
+	if (group < 0)
+		return fail(ENOSPC, "'%s' already has %d groups, which is the most",
+			    service->config.name, WEIR_MAX_GROUPS);
+	err = name_copy(plan->groups[group].name, WEIR_GROUP_NAME_LEN, name, "group");
+	err = err ?: parse_list(service, types, parse_type, chosen_types);
+	err = err ?: parse_list(service, queues, parse_queues, chosen_queues);
+	err = err ?: assign(service, group, chosen_types, chosen_queues);
+	return err ?: service_publish(service);
+}
+
+int group_delete(struct service *service, const char *name)
+{
+	int group = *name ? find_group(&service->plan, name) : -1;
+
+	if (group < 0)
+		return fail(ENOENT, "'%s' has no group '%s'; 'weir group list' shows them",
+			    service->config.name, name);
+	if (group == WEIR_DEFAULT_GROUP)
+		return fail(EINVAL,
+			    "the default group holds what no other does, and cannot be deleted");
+	plan_dissolve(&service->plan, group);
+	return service_publish(service);
+}

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* Putting the XDP program on one interface, and taking it off, through libxdp. */
+#ifndef WEIR_CONTROL_HOOK_H
+#define WEIR_CONTROL_HOOK_H
+
+#include "control/iface.h"
+#include "control/state.h"
+
+enum hook_mode {
+	HOOK_NONE, /* when attaching: native if possible, else generic */
+	HOOK_NATIVE,
+	HOOK_GENERIC,
+};
+
+/* What is really on an interface. */
+struct hook {
+	enum hook_mode mode; /* of whatever is attached */
+	__u32 prog_id;	     /* of this instance's program; 0 if it is not there */
+	bool dispatcher;
+	bool other_instance; /* a Weir program that uses other state */
+	int other_programs;
+	char other_name[32];
+};
+
+void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook);
+/* mode is not HOOK_NONE. */
+int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode);
+/* Succeeds if the program is not there. */
+int hook_detach(const struct state *state, __u32 ifindex);
+/* Removes what libxdp still has pinned for an interface that no longer exists. */
+void hook_forget(const struct state *state, __u32 ifindex);
+/* Removes libxdp's own folder, if nothing is left in it. */
+void hook_tidy(const struct state *state);
+
+#endif

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT
+#include "control/iface.h"
+
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+#include "common/error.h"
+#include "common/util.h"
+#include "control/netlink.h"
+#include "control/netns.h"
+
+static const struct nlattr *link_attr(const struct nlmsghdr *message, int type)
+{
+	return netlink_attr(message, sizeof(struct ifinfomsg), type);
+}
+
+static void read_link(const struct nlmsghdr *message, void *context)
+{
+	const struct ifinfomsg *link = mnl_nlmsg_get_payload(message);
+	const struct nlattr *info = link_attr(message, IFLA_LINKINFO), *attr;
+	struct iface *iface = context;
+
+	*iface = (struct iface){
+		.index = link->ifi_index,
+		.ethernet = link->ifi_type == ARPHRD_ETHER,
+		.running = link->ifi_flags & IFF_RUNNING,
+		.mtu = netlink_u32(link_attr(message, IFLA_MTU), 0),
+		.master = netlink_u32(link_attr(message, IFLA_MASTER), 0),
+		.lower = netlink_u32(link_attr(message, IFLA_LINK), 0),
+		.lower_netns = (int)netlink_u32(link_attr(message, IFLA_LINK_NETNSID), -1),
+	};
+	attr = link_attr(message, IFLA_IFNAME);
+	if (attr)
+		snprintf(iface->name, sizeof(iface->name), "%s", mnl_attr_get_str(attr));
+	attr = link_attr(message, IFLA_ADDRESS);
+	if (attr && mnl_attr_get_payload_len(attr) == sizeof(iface->mac))
+		memcpy(iface->mac, mnl_attr_get_payload(attr), sizeof(iface->mac));
+	attr = netlink_nested(link_attr(message, IFLA_XDP), IFLA_XDP_ATTACHED);
+	iface->has_xdp = attr && mnl_attr_get_u8(attr) == XDP_ATTACHED_DRV;
+	attr = netlink_nested(info, IFLA_INFO_KIND);
+	if (attr)
+		snprintf(iface->kind, sizeof(iface->kind), "%s", mnl_attr_get_str(attr));
+	attr = netlink_nested(netlink_nested(info, IFLA_INFO_DATA), IFLA_VLAN_ID);
+	if (attr && iface_is(iface, "vlan"))
+		iface->vlan = mnl_attr_get_u16(attr);
+}
+
+static struct ifinfomsg *start_request(struct netlink_request *request, int flags)
+{
+	struct ifinfomsg *link = netlink_start(request, RTM_GETLINK, flags, sizeof(*link));
+
+	mnl_attr_put_u32(&request->header, IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+	return link;
+}
+
+int iface_by_index(__u32 index, struct iface *iface)
+{
+	struct netlink_request request;
+	int err;
+
+	*iface = (struct iface){ 0 };
+	start_request(&request, 0)->ifi_index = (int)index;
+	err = netlink_ask(&request, read_link, iface);
+	return err ? fail(-err, "cannot inspect interface %u: %s", index, strerror(-err)) : 0;
+}
+
+int iface_by_name(const char *name, struct iface *iface)
+{
+	__u32 index = if_nametoindex(name);
+
+	if (!index)
+		return fail(ENODEV, "there is no interface %s; 'ip link' lists them", name);
+	return iface_by_index(index, iface);
+}
+
+struct visitor {
+	void (*visit)(const struct iface *iface, void *context);
+	void *context;
+};
+
+static void visit_link(const struct nlmsghdr *message, void *context)
+{
+	const struct visitor *visitor = context;
+	struct iface iface;
+
+	read_link(message, &iface);
+	visitor->visit(&iface, visitor->context);
+}
+
+int iface_each(void (*visit)(const struct iface *iface, void *context), void *context)
+{
+	struct visitor visitor = { visit, context };
+	struct netlink_request request;
+	int err;
+
+	start_request(&request, NLM_F_DUMP);
+	err = netlink_ask(&request, visit_link, &visitor);
+	return err ? fail(-err, "cannot list the interfaces: %s", strerror(-err)) : 0;
+}
+
+bool iface_is(const struct iface *iface, const char *kind)
+{
+	return !strcmp(iface->kind, kind);
+}
+
+static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallback)
+{
+	scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ethtool_value value = { .cmd = command };
+	struct ifreq request = { .ifr_data = (void *)&value };
+
+	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
+	return fd < 0 || ioctl(fd, SIOCETHTOOL, &request) ? fallback : value.data;
+}
+
+/* Asks a question about a veth's peer, wherever it is. False if it cannot be found. */
+static bool ask_peer(const struct iface *iface, bool (*question)(void *index))
+{
+	__u32 index = iface->lower;
+
+	if (iface->lower_netns >= 0) {
+		scoped_fd netns = netns_open_id(iface->lower_netns);
+
+		return netns >= 0 && netns_call(netns, question, &index);
+	}
+	return question(&index);
+}
+
+static bool is_deaf(void *index)
+{
+	struct iface peer;
+
+	return !iface_by_index(*(__u32 *)index, &peer) && !peer.has_xdp &&
+	       !ethtool_value(&peer, ETHTOOL_GGRO, true);
+}
+
+bool iface_peer_is_deaf(const struct iface *iface)
+{
+	return iface_is(iface, "veth") && ask_peer(iface, is_deaf);
+}
+
+static bool sends_tags_aside(void *index)
+{
+	struct iface peer;
+
+	return !iface_by_index(*(__u32 *)index, &peer) &&
+	       (ethtool_value(&peer, ETHTOOL_GFLAGS, 0) & ETH_FLAG_TXVLAN);
+}
+
+struct vlan_search {
+	__u32 lower;
+	bool found;
+};
+
+static void look_for_vlan(const struct iface *iface, void *context)
+{
+	struct vlan_search *search = context;
+
+	search->found |= iface->vlan && iface->lower == search->lower;
+}
+
+bool iface_hides_vlan_tags(const struct iface *iface)
+{
+	struct vlan_search search = { iface->index, false };
+
+	if (iface_each(look_for_vlan, &search) || !search.found)
+		return false;
+	if (iface_is(iface, "veth"))
+		return ask_peer(iface, sends_tags_aside);
+	return ethtool_value(iface, ETHTOOL_GFLAGS, 0) & ETH_FLAG_RXVLAN;
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT
+#include "control/map.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+int map_describe(int map, struct bpf_map_info *info)
+{
+	__u32 length = sizeof(*info);
+
+	memset(info, 0, sizeof(*info));
+	return bpf_obj_get_info_by_fd(map, info, &length) ? fail_errno("cannot inspect a map") : 0;
+}
+
+/* Passes on libbpf's result, with a sentence if it is a failure. */
+static int checked(int result, int map, const char *action)
+{
+	struct bpf_map_info info;
+
+	if (result >= 0)
+		return 0;
+	map_describe(map, &info);
+	return fail(-result, "cannot %s the map %s: %s", action, info.name,
+		    result == -E2BIG ? "it is full" : strerror(-result));
+}
+
+int map_lookup(int map, const void *key, void *value)
+{
+	return checked(bpf_map_lookup_elem(map, key, value), map, "read");
+}
+
+int map_update(int map, const void *key, const void *value)
+{
+	return checked(bpf_map_update_elem(map, key, value, BPF_ANY), map, "write");
+}
+
+int map_delete(int map, const void *key)
+{
+	int result = bpf_map_delete_elem(map, key);
+
+	return result == -ENOENT ? 0 : checked(result, map, "delete from");
+}
+
+int map_get(int map, __u32 index, void *value)
+{
+	return map_lookup(map, &index, value);
+}
+
+int map_set(int map, __u32 index, const void *value)
+{
+	return map_update(map, &index, value);
+}
+
+int map_unset(int map, __u32 index)
+{
+	return map_delete(map, &index);
+}
+
+int map_get_locked(int map, __u32 index, void *value)
+{
+	return checked(bpf_map_lookup_elem_flags(map, &index, value, BPF_F_LOCK), map, "read");
+}
+
+int map_set_locked(int map, __u32 index, const void *value)
+{
+	return checked(bpf_map_update_elem(map, &index, value, BPF_F_LOCK), map, "write");
+}
+
+int map_get_range(int map, __u32 first, __u32 count, void *values)
+{
+	__u32 before = first - 1, last, *keys = calloc(count, sizeof(*keys));
+	int result;
+
+	if (!keys)
+		return fail(ENOMEM, "out of memory");
+	result = bpf_map_lookup_batch(map, first ? &before : NULL, &last, keys, values, &count,
+				      NULL);
+	free(keys);
+	/* That is how a batch says that it has reached the end. */
+	return result == -ENOENT ? 0 : checked(result, map, "read");
+}
+
+int map_keys(int map, void *keys, size_t key_size, size_t max)
+{
+	size_t count = 0;
+
+	while (count < max &&
+	       !bpf_map_get_next_key(map, count ? keys + (count - 1) * key_size : NULL,
+				     keys + count * key_size))
+		count++;
+	return (int)count;
+}
+
+/* Returns a zeroed value for each possible CPU. */
+static __u64 *alloc_cpus(size_t size, int *cpus)
+{
+	*cpus = libbpf_num_possible_cpus();
+	return *cpus > 0 ? calloc(*cpus, size) : NULL;
+}
+
+int map_sum_cpus(int map, __u32 index, void *total, size_t size)
+{
+	size_t words = size / sizeof(__u64);
+	int cpus, err;
+	__u64 *values = alloc_cpus(size, &cpus);
+
+	if (!values)
+		return fail(ENOMEM, "cannot count the CPUs, or out of memory");
+	err = map_get(map, index, values);
+	for (size_t i = words; i < cpus * words; i++)
+		values[i % words] += values[i];
+	memcpy(total, values, size);
+	free(values);
+	return err;
+}
+
+int map_zero_cpus(int map, __u32 index, size_t size)
+{
+	int cpus, err;
+	__u64 *values = alloc_cpus(size, &cpus);
+
+	if (!values)
+		return fail(ENOMEM, "cannot count the CPUs, or out of memory");
+	err = map_set(map, index, values);
+	free(values);
+	return err;
+}
+
+int map_open_inner(int outer, __u32 index)
+{
+	__u32 id;
+	int err = map_get(outer, index, &id), fd;
+
+	if (err)
+		return err;
+	fd = bpf_map_get_fd_by_id(id);
+	return fd >= 0 ? fd : checked(fd, outer, "open what is in");
+}
+
+int map_add_devmap(int outer, __u32 index, enum bpf_map_type type, const char *name, __u32 size)
+{
+	scoped_fd fd = bpf_map_create(type, name, sizeof(__u32), sizeof(struct bpf_devmap_val),
+				      size, NULL);
+
+	return fd < 0 ? fail_errno("cannot make the map %s", name) : map_set(outer, index, &fd);
+}

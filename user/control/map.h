@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* BPF map access with errors that name the map. The index forms are for maps keyed by a __u32. */
+#ifndef WEIR_CONTROL_MAP_H
+#define WEIR_CONTROL_MAP_H
+
+#include <linux/bpf.h>
+#include <stddef.h>
+
+int map_describe(int map, struct bpf_map_info *info);
+
+/* Fails with -ENOENT if there is no such key. */
+int map_lookup(int map, const void *key, void *value);
+int map_update(int map, const void *key, const void *value);
+/* A key that is absent is no failure. */
+int map_delete(int map, const void *key);
+
+int map_get(int map, __u32 index, void *value);
+int map_set(int map, __u32 index, const void *value);
+int map_unset(int map, __u32 index);
+/* For a value with a spin lock, which these take. */
+int map_get_locked(int map, __u32 index, void *value);
+int map_set_locked(int map, __u32 index, const void *value);
+/* Reads count values of an array, from first on. */
+int map_get_range(int map, __u32 first, __u32 count, void *values);
+
+/* Lists up to max keys, and returns how many there are. */
+int map_keys(int map, void *keys, size_t key_size, size_t max);
+
+/* For per-CPU values made of __u64 counters. */
+int map_sum_cpus(int map, __u32 index, void *total, size_t size);
+int map_zero_cpus(int map, __u32 index, size_t size);
+
+/* Returns a descriptor for the map that a map of maps holds at index. */
+int map_open_inner(int outer, __u32 index);
+/* Makes a devmap whose entries can name a program, and puts it into outer. */
+int map_add_devmap(int outer, __u32 index, enum bpf_map_type type, const char *name, __u32 size);
+
+#endif

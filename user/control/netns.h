@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Finding network namespaces. */
+#ifndef WEIR_CONTROL_NETNS_H
+#define WEIR_CONTROL_NETNS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Names the caller's namespace, and is never reused. */
+uint64_t netns_cookie(void);
+/* Whether the namespace with that cookie can still be found. */
+bool netns_exists(uint64_t cookie);
+/* Opens the namespace that the caller's knows by id, or returns -1. */
+int netns_open_id(int id);
+/* Calls work inside the namespace. Returns its result, or false if there is no way in. */
+bool netns_call(int netns, bool (*work)(void *context), void *context);
+
+#endif

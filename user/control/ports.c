@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: MIT
+#include "control/ports.h"
+
+#include <stdio.h>
+
+#include "control/egress.h"
+#include "control/map.h"
+#include "control/netns.h"
+#include "control/programs.h"
+
+struct attachment {
+	struct iface iface;
+	bool begun;		  /* by this command, so a failure undoes it */
+	char fallback[ERROR_LEN]; /* why it is not native */
+};
+
+static int compare_indexes(const void *a, const void *b)
+{
+	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
+}
+
+static int list_indexes(const struct state *state, __u32 *indexes)
+{
+	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
+
+	qsort(indexes, count, sizeof(*indexes), compare_indexes);
+	return count;
+}
+
+int ports_list(const struct state *state, struct port_status *ports)
+{
+	bool visible = !state_check_namespace(state);
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_indexes(state, indexes);
+
+	for (int i = 0; i < count; i++) {
+		int err;
+
+		ports[i] = (struct port_status){ 0 };
+		err = map_get(state->ports, indexes[i], &ports[i].port);
+		if (err)
+			return err;
+		if (visible && !iface_by_index(indexes[i], &ports[i].iface))
+			hook_inspect(state, indexes[i], &ports[i].hook);
+	}
+	return count;
+}
+
+static int remove_port(const struct state *state, __u32 ifindex)
+{
+	struct weir_port port = { 0 };
+	struct iface iface;
+	int err;
+
+	map_get(state->ports, ifindex, &port);
+	if (state_check_namespace(state) || iface_by_index(ifindex, &iface)) {
+		hook_forget(state, ifindex);
+	} else {
+		err = hook_detach(state, ifindex);
+		if (err)
+			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
+		relay_remove(ifindex, &port);
+	}
+	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);
+}
+
+static int sync_ports(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_indexes(state, indexes), err = 0;
+	struct iface iface;
+
+	for (int i = 0; i < count && !err; i++)
+		if (iface_by_index(indexes[i], &iface) == -ENODEV)
+			err = remove_port(state, indexes[i]);
+	err = err ?: egress_sync(state);
+	return err ?: relay_sync(state);
+}
+
+static const char *mode_name(enum hook_mode mode)
+{
+	return mode == HOOK_GENERIC ? "generic" : "native";
+}
+
+static int check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode)
+{
+	if (hook->other_instance)
+		return fail(
+			EBUSY,
+			"a Weir with other state is there; detach it with its own WEIR_PIN_DIR, or run 'ip link set %s %s off'",
+			iface->name, hook->mode == HOOK_GENERIC ? "xdpgeneric" : "xdp");
+	if (hook->other_programs && !hook->dispatcher)
+		return fail(
+			EBUSY,
+			"the XDP program '%s' has it to itself; remove that, or load it through libxdp so that the two can share",
+			hook->other_name);
+	if (hook->mode && mode && hook->mode != mode)
+		return fail(
+			EBUSY,
+			"%s is already there in %s mode; detach that first, or leave out --mode",
+			hook->prog_id ? "Weir" : "another XDP program", mode_name(hook->mode));
+	return 0;
+}
+
+static int attach_hook(const struct state *state, struct attachment *attachment,
+		       enum hook_mode mode)
+{
+	int err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE);
+
+	if (err != -EOPNOTSUPP || mode)
+		return err;
+	snprintf(attachment->fallback, sizeof(attachment->fallback), "%.*s",
+		 (int)(strrchr(last_error(), ';') - last_error()), last_error());
+	return hook_attach(state, &attachment->iface, HOOK_GENERIC);
+}
+
+static int attach_one(const struct state *state, struct attachment *attachment, enum hook_mode mode)
+{
+	const struct iface *iface = &attachment->iface;
+	struct weir_port port = { 0 };
+	struct hook hook;
+	int err;
+
+	hook_inspect(state, iface->index, &hook);
+	err = check_hook(iface, &hook, mode);
+	if (err)
+		return err;
+	map_get(state->ports, iface->index, &port);
+	memcpy(port.name, iface->name, sizeof(port.name));
+	if (!hook.prog_id) {
+		/* The record comes first, so that a detach finds whatever a killed attach left. */
+		attachment->begun = true;
+		err = map_set(state->ports, iface->index, &port);
+		if (err == -E2BIG)
+			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
+		err = err ?: attach_hook(state, attachment, mode ?: hook.mode);
+		if (err)
+			return err;
+		hook_inspect(state, iface->index, &hook);
+	}
+	port.needs_relay = hook.mode == HOOK_GENERIC || iface_peer_is_deaf(iface);
+	return map_set(state->ports, iface->index, &port);
+}
+
+static int find_attachable(const char *name, struct iface *iface)
+{
+	struct iface master;
+	int err = iface_by_name(name, iface);
+
+	if (err)
+		return err;
+	if (!iface->ethernet)
+		return fail(EINVAL, "cannot attach to %s: it is not an Ethernet interface", name);
+	if (iface->master && !iface_by_index(iface->master, &master) && iface_is(&master, "bond"))
+		return fail(EINVAL, "cannot attach to %s: it is part of a bond; attach to %s", name,
+			    master.name);
+	return 0;
+}
+
+static void give_notes(const struct attachment *attachment, ports_noter *noter, void *context)
+{
+	const struct iface *iface = &attachment->iface;
+	char note[2 * ERROR_LEN];
+
+	if (attachment->fallback[0]) {
+		snprintf(note, sizeof(note), "%s is in generic mode, which is slower: %s",
+			 iface->name, attachment->fallback);
+		noter(context, note);
+	}
+	if (iface_peer_is_deaf(iface)) {
+		snprintf(
+			note, sizeof(note),
+			"the peer of %s has GRO off and takes no XDP frames, so Weir sends through TC, which is slower; run 'ethtool -K PEER gro on' and attach again",
+			iface->name);
+		noter(context, note);
+	}
+	if (iface_hides_vlan_tags(iface)) {
+		snprintf(
+			note, sizeof(note),
+			"VLAN offload hides the tags on %s from XDP, so replies to a service's clients would leave untagged; run 'ethtool -K %s'",
+			iface->name,
+			iface_is(iface, "veth") ? "PEER txvlan off" : "IFACE rxvlan off");
+		noter(context, note);
+	}
+}
+
+static void undo_attach(struct state *state, const struct attachment *attachments, int count,
+			bool made_state)
+{
+	char reason[ERROR_LEN];
+
+	memcpy(reason, last_error(), sizeof(reason));
+	for (int i = 0; i < count; i++)
+		if (attachments[i].begun)
+			remove_port(state, attachments[i].iface.index);
+	if (made_state) {
+		hook_tidy(state);
+		state_remove(state);
+	} else {
+		sync_ports(state);
+	}
+	set_error("%s", reason);
+}
+
+static int attach_all(struct state *state, struct attachment *attachments, int count,
+		      enum hook_mode mode)
+{
+	bool making = !state->present;
+	int err = making ? programs_create_state(state) : 0;
+
+	for (int i = 0; i < count && !err; i++) {
+		err = attach_one(state, &attachments[i], mode);
+		if (err)
+			set_error("cannot attach to %s: %s", attachments[i].iface.name,
+				  last_error());
+	}
+	err = err ?: sync_ports(state);
+	if (err)
+		undo_attach(state, attachments, count, making);
+	return err;
+}
+
+int ports_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
+		 ports_noter *noter, void *context)
+{
+	struct attachment *attachments = calloc(count, sizeof(*attachments));
+	int err = state->present ? state_check_namespace(state) : 0;
+
+	if (!attachments)
+		return fail(ENOMEM, "out of memory");
+	for (int i = 0; i < count && !err; i++)
+		err = find_attachable(names[i], &attachments[i].iface);
+	err = err ?: attach_all(state, attachments, count, mode);
+	for (int i = 0; i < count && !err; i++)
+		give_notes(&attachments[i], noter, context);
+	free(attachments);
+	return err;
+}
+
+/* By its name now or, if it no longer exists, by its name when it was attached. */
+static int find_port(const struct state *state, const char *name, __u32 *ifindex)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_indexes(state, indexes);
+	struct weir_port port;
+	struct iface iface;
+
+	*ifindex = if_nametoindex(name);
+	if (!map_get(state->ports, *ifindex, &port))
+		return 0;
+	for (int i = 0; i < count; i++) {
+		*ifindex = indexes[i];
+		if (!map_get(state->ports, *ifindex, &port) && !strcmp(port.name, name) &&
+		    iface_by_index(*ifindex, &iface))
+			return 0;
+	}
+	return fail(ENOENT, "Weir is not attached to %s; 'weir status' lists where it is", name);
+}
+
+int ports_detach(struct state *state, const char *const *names, int count)
+{
+	int err = state_check_namespace(state);
+	__u32 ifindex;
+
+	for (int i = 0; i < count && !err; i++)
+		err = find_port(state, names[i], &ifindex);
+	for (int i = 0; i < count && !err; i++)
+		if (!find_port(state, names[i], &ifindex))
+			err = remove_port(state, ifindex);
+	return err ?: sync_ports(state);
+}
+
+struct sweep {
+	const struct state *state;
+	int err;
+};
+
+static void detach_if_ours(const struct iface *iface, void *context)
+{
+	struct sweep *sweep = context;
+	struct hook hook;
+
+	hook_inspect(sweep->state, iface->index, &hook);
+	if (hook.prog_id && !sweep->err)
+		sweep->err = remove_port(sweep->state, iface->index);
+}
+
+int ports_detach_all(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_indexes(state, indexes), err = 0;
+	struct sweep sweep = { state, 0 };
+
+	/* If the namespace is gone, so are its interfaces, and only the pins are left. */
+	if (state->config_id && state_check_namespace(state) &&
+	    netns_exists(state->settings.netns_cookie))
+		return state_check_namespace(state);
+	for (int i = 0; i < count && !err; i++)
+		err = remove_port(state, indexes[i]);
+	/* Without the list of ports, look everywhere. */
+	if (!err && state->config_id && state->ports < 0 && !state_check_namespace(state))
+		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;
+	if (err)
+		return err;
+	if (state->dir_fd >= 0)
+		hook_tidy(state);
+	return state_remove(state);
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* Attaching to interfaces and detaching from them: all that were named, or none. */
+#ifndef WEIR_CONTROL_PORTS_H
+#define WEIR_CONTROL_PORTS_H
+
+#include "control/hook.h"
+
+struct port_status {
+	struct weir_port port;
+	struct iface iface; /* its index is 0 if it no longer exists */
+	struct hook hook;
+};
+
+/* Told what the user should know about an attach that succeeded. */
+typedef void ports_noter(void *context, const char *note);
+
+/* Makes the state if it is absent. */
+int ports_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
+		 ports_noter *noter, void *context);
+int ports_detach(struct state *state, const char *const *names, int count);
+/* Also removes the state. */
+int ports_detach_all(struct state *state);
+
+/* Fills up to WEIR_MAX_PORTS entries, by interface index, and returns how many. */
+int ports_list(const struct state *state, struct port_status *ports);
+
+#endif

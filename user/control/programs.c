@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT
+#include "control/programs.h"
+
+#include <bpf/bpf.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <xdp/libxdp.h>
+
+#include "control/map.h"
+#include "control/netns.h"
+#include "weir.skel.h"
+
+#define KERNEL_SAYS "Kernel error message: "
+
+static char complaint[256];
+
+static int take_log(enum libbpf_print_level level, const char *format, va_list args)
+{
+	char line[sizeof(complaint)];
+	const char *said;
+	va_list copy;
+
+	va_copy(copy, args);
+	if (getenv("WEIR_DEBUG"))
+		vfprintf(stderr, format, copy);
+	va_end(copy);
+	if (level == LIBBPF_DEBUG)
+		return 0;
+	vsnprintf(line, sizeof(line), format, args);
+	said = strstr(line, KERNEL_SAYS);
+	if (said)
+		said += strlen(KERNEL_SAYS);
+	else if (strstr(line, "BEGIN PROG LOAD LOG"))
+		said = "the kernel refused the program; Weir needs Linux 6.1 or later, and WEIR_DEBUG=1 shows why";
+	else if (strstr(line, "xdp-dispatcher.o"))
+		said = "libxdp cannot find its xdp-dispatcher.o; reinstall libxdp";
+	if (said)
+		snprintf(complaint, sizeof(complaint), "%.*s", (int)strcspn(said, "\n"), said);
+	return 0;
+}
+
+static int take_libxdp_log(enum libxdp_print_level level, const char *format, va_list args)
+{
+	return take_log(level == LIBXDP_DEBUG ? LIBBPF_DEBUG : LIBBPF_WARN, format, args);
+}
+
+void programs_capture_log(void)
+{
+	complaint[0] = '\0';
+	libbpf_set_print(take_log);
+	libxdp_set_print(take_libxdp_log);
+}
+
+const char *programs_complaint(int err)
+{
+	if (err == -EPERM && !complaint[0])
+		return "not permitted; run weir as root, outside any user namespace";
+	return complaint[0] ? complaint : strerror(-err);
+}
+
+static struct weir_bpf *open_object(bool xdp)
+{
+	struct weir_bpf *object;
+
+	programs_capture_log();
+	object = weir_bpf__open();
+	if (!object) {
+		set_errno_error("cannot open the built-in BPF programs");
+		return NULL;
+	}
+	bpf_program__set_autoload(object->progs.weir_xdp, xdp);
+	bpf_program__set_autoload(object->progs.weir_finish, !xdp);
+	bpf_program__set_autoload(object->progs.weir_relay, !xdp);
+	return object;
+}
+
+struct weir_bpf *programs_open_xdp(const struct state *state)
+{
+	struct weir_bpf *object = open_object(true);
+	struct bpf_map *map;
+
+	if (!object)
+		return NULL;
+	bpf_object__for_each_map(map, object->obj) {
+		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
+		scoped_fd fd = bpf_obj_get(path.text);
+
+		if (fd < 0 || bpf_map__reuse_fd(map, fd)) {
+			set_errno_error("cannot use %s", path.text);
+			weir_bpf__destroy(object);
+			return NULL;
+		}
+	}
+	return object;
+}
+
+static int pin(const struct state *state, const char *folder, const char *name, int fd)
+{
+	struct pin_path path = state_path(state, folder, name);
+
+	mkdirat(state->dir_fd, folder, 0700);
+	return bpf_obj_pin(fd, path.text) ? fail_errno("cannot pin %s", path.text) : 0;
+}
+
+static int build_state(const struct state *state, struct weir_bpf *object)
+{
+	const struct weir_config config = { WEIR_LAYOUT_VERSION, false, netns_cookie() };
+	struct bpf_map *map;
+	int err = weir_bpf__load(object);
+
+	if (err)
+		return fail(-err, "cannot load the BPF programs: %s", programs_complaint(err));
+	err = map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	err = err   ?:
+		      map_add_devmap(bpf_map__fd(object->maps.weir_egress), 0,
+				     BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
+	err = err ?: pin(state, "progs", "weir_finish", bpf_program__fd(object->progs.weir_finish));
+	err = err ?: pin(state, "progs", "weir_relay", bpf_program__fd(object->progs.weir_relay));
+	bpf_object__for_each_map(map, object->obj)
+		err = err ?: pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
+	return err;
+}
+
+int programs_create_state(struct state *state)
+{
+	struct weir_bpf *object = open_object(false);
+	int err = object ? state_remove(state) : -EIO;
+
+	err = err ?: build_state(state, object);
+	weir_bpf__destroy(object);
+	return err ?: state_publish(state);
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Loading the BPF programs that are built into the binary. */
+#ifndef WEIR_CONTROL_PROGRAMS_H
+#define WEIR_CONTROL_PROGRAMS_H
+
+#include "control/state.h"
+
+struct weir_bpf;
+
+/* Makes and pins the maps and the second-stage programs. The state must be absent. */
+int programs_create_state(struct state *state);
+
+/*
+ * Opens the object so that loading it gives just the XDP program, on the state's maps. It is left
+ * unloaded because libxdp must load it itself. Returns NULL on failure.
+ */
+struct weir_bpf *programs_open_xdp(const struct state *state);
+
+/* Starts keeping what libbpf and libxdp complain of. With WEIR_DEBUG set, they print it all too. */
+void programs_capture_log(void);
+/* The most telling complaint since then, or else err's text. */
+const char *programs_complaint(int err);
+
+#endif

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+#include "control/queues.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <sodium.h>
+
+#include "common/auth.h"
+#include "control/map.h"
+#include "control/route.h"
+
+/* The table gets the BTF of the other maps, so that bpftool names its fields too. */
+static int create_table(const struct state *state)
+{
+	LIBBPF_OPTS(bpf_map_create_opts, opts);
+	struct bpf_map_info info;
+	int err = map_describe(state->loads, &info), fd;
+	scoped_fd btf_fd = err ? err : bpf_btf_get_fd_by_id(info.btf_id);
+	struct btf *btf = btf_fd < 0 ? NULL : btf__load_from_kernel_by_id(info.btf_id);
+
+	if (!btf)
+		return fail_errno("cannot read the maps' BTF");
+	opts.btf_fd = btf_fd;
+	opts.btf_key_type_id = info.btf_key_type_id;
+	opts.btf_value_type_id = btf__find_by_name_kind(btf, "weir_request_table", BTF_KIND_STRUCT);
+	btf__free(btf);
+	fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, "weir_table", sizeof(__u32),
+			    sizeof(struct weir_request_table), 1, &opts);
+	return fd >= 0 ? fd : fail_errno("cannot make a request table");
+}
+
+static struct weir_queue_key key_of(const struct weir_queue *queue)
+{
+	return (struct weir_queue_key){ queue->path.peer, queue->service };
+}
+
+int queue_save(const struct service *service, unsigned int index)
+{
+	return map_set(service->state->queues, index, &service->queues[index]);
+}
+
+int queue_create(struct service *service, unsigned int index, const struct weir_queue *queue)
+{
+	const struct state *state = service->state;
+	const struct weir_queue_key key = key_of(queue);
+	scoped_fd table = create_table(state);
+	struct weir_load load = { 0 };
+	int err = table < 0 ? table : auth_init();
+
+	if (err)
+		return err;
+	/* So that late replies to an earlier queue at this address match nothing. */
+	load.next_ticket = randombytes_random();
+	service->queues[index] = *queue;
+	service->plan.queue_group[index] = WEIR_DEFAULT_GROUP;
+	err = map_set(state->requests, index, &table);
+	err = err ?: map_set_locked(state->loads, index, &load);
+	err = err ?: queue_save(service, index);
+	return err ?: map_update(state->queue_ids, &key, &index);
+}
+
+int queue_destroy(struct service *service, unsigned int index)
+{
+	const struct weir_queue_key key = key_of(&service->queues[index]);
+	int err = map_delete(service->state->queue_ids, &key);
+
+	service->queues[index] = (struct weir_queue){ 0 };
+	err = err ?: queue_save(service, index);
+	return err ?: map_unset(service->state->requests, index);
+}
+
+int queue_outstanding(const struct state *state, unsigned int index)
+{
+	scoped_fd map = map_open_inner(state->requests, index);
+	struct weir_request_table *table = malloc(sizeof(*table));
+	int err = map < 0 ? map : table ? map_get(map, 0, table) : fail(ENOMEM, "out of memory");
+	uint64_t now = now_ns();
+	int count = 0;
+
+	for (size_t i = 0; i < WEIR_TABLE_SIZE && !err; i++)
+		count += table->requests[i].state == WEIR_REQUEST_WAITING &&
+			 table->requests[i].keep_until_ns > now;
+	free(table);
+	return err ?: count;
+}
+
+__u64 load_requests(const struct weir_load *load)
+{
+	__u64 total = 0;
+
+	for (size_t type = 0; type < WEIR_MAX_TYPES; type++)
+		total += load->requests[type];
+	return total;
+}
+
+/* A server whose MAC address has changed gets nothing, so it has no reason to announce itself. */
+static void doubt_if_silent(const struct service *service, unsigned int index,
+			    struct queue_watch *watch)
+{
+	struct weir_load load;
+
+	if (map_get_locked(service->state->loads, index, &load))
+		return;
+	if (load_requests(&load) != watch->requests[index] && load.replies == watch->replies[index])
+		route_doubt(&service->queues[index].path);
+	watch->requests[index] = load_requests(&load);
+	watch->replies[index] = load.replies;
+}
+
+static int refresh_service(struct service *service, struct queue_watch *watch)
+{
+	struct weir_path resolved = { 0 }; /* a server's queues come in a row, and share it */
+	bool usable = false, changed = false;
+	int err = 0;
+
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
+		struct weir_path *path = &service->queues[i].path;
+
+		if (!service_owns(service, i))
+			continue;
+		doubt_if_silent(service, i, watch);
+		if (!addr_equal(&resolved.peer.addr, &path->peer.addr)) {
+			resolved = (struct weir_path){ .peer = path->peer };
+			usable = !route_resolve(service->state, &resolved);
+		}
+		resolved.peer = path->peer;
+		if (!usable || !memcmp(path, &resolved, sizeof(resolved)))
+			continue;
+		*path = resolved;
+		changed = true;
+		err = queue_save(service, i);
+	}
+	return err || !changed ? err : service_publish(service);
+}
+
+int queues_refresh(const struct state *state, struct queue_watch *watch)
+{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs);
+	struct service service;
+
+	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++)
+		if (configs[i].protocol)
+			err = service_load(&service, state, i) ?: refresh_service(&service, watch);
+	return err;
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* One queue's entries in the maps. */
+#ifndef WEIR_CONTROL_QUEUES_H
+#define WEIR_CONTROL_QUEUES_H
+
+#include "control/services.h"
+
+/* Makes an unused queue the service's. It gets requests once the service is published. */
+int queue_create(struct service *service, unsigned int index, const struct weir_queue *queue);
+int queue_save(const struct service *service, unsigned int index);
+int queue_destroy(struct service *service, unsigned int index);
+
+/* The requests that are waiting for a reply and have not timed out. */
+int queue_outstanding(const struct state *state, unsigned int index);
+__u64 load_requests(const struct weir_load *load);
+
+/* What queues_refresh() saw last time. */
+struct queue_watch {
+	__u64 requests[WEIR_MAX_QUEUES];
+	__u64 replies[WEIR_MAX_QUEUES];
+};
+
+/* Brings every queue's path up to date. */
+int queues_refresh(const struct state *state, struct queue_watch *watch);
+
+#endif

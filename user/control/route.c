@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: MIT
+#include "control/route.h"
+
+#include <linux/if_ether.h>
+
+#include "control/iface.h"
+#include "control/map.h"
+#include "control/netlink.h"
+
+#define NUD_CHECKED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
+#define NUD_USABLE  (NUD_CHECKED | NUD_STALE)
+/* A VLAN on a bridge of bonds is three. */
+#define MAX_STACKED_IFACES 4
+
+struct route {
+	unsigned int type;
+	__u32 ifindex;
+	struct weir_addr next_hop, source;
+};
+
+struct neighbour {
+	unsigned int state;
+	__u8 mac[ETH_ALEN];
+};
+
+static const struct weir_addr no_addr;
+
+static void put_addr(struct netlink_request *request, int type, const struct weir_addr *addr)
+{
+	size_t length;
+	const void *bytes = addr_bytes(addr, &length);
+
+	mnl_attr_put(&request->header, type, length, bytes);
+}
+
+static void read_route(const struct nlmsghdr *message, void *context)
+{
+	const struct rtmsg *header = mnl_nlmsg_get_payload(message);
+	struct route *route = context;
+	const struct nlattr *attr;
+
+	route->type = header->rtm_type;
+	mnl_attr_for_each(attr, message, sizeof(*header)) {
+		const void *value = mnl_attr_get_payload(attr);
+		const struct rtvia *via = value;
+		int type = mnl_attr_get_type(attr);
+
+		if (type == RTA_OIF)
+			route->ifindex = mnl_attr_get_u32(attr);
+		else if (type == RTA_GATEWAY)
+			route->next_hop = addr_from_bytes(header->rtm_family, value);
+		else if (type == RTA_VIA)
+			route->next_hop = addr_from_bytes(via->rtvia_family, via->rtvia_addr);
+		else if (type == RTA_PREFSRC)
+			route->source = addr_from_bytes(header->rtm_family, value);
+	}
+}
+
+static int find_route(const struct weir_addr *to, const struct weir_addr *from, struct route *route)
+{
+	struct netlink_request request;
+	struct rtmsg *header = netlink_start(&request, RTM_GETROUTE, 0, sizeof(*header));
+
+	header->rtm_family = addr_family(to);
+	header->rtm_dst_len = header->rtm_family == AF_INET ? 32 : 128;
+	put_addr(&request, RTA_DST, to);
+	if (!addr_equal(from, &no_addr)) {
+		header->rtm_src_len = header->rtm_dst_len;
+		put_addr(&request, RTA_SRC, from);
+	}
+	*route = (struct route){ .next_hop = *to };
+	return netlink_ask(&request, read_route, route);
+}
+
+bool route_is_local(const struct weir_addr *addr)
+{
+	struct route route;
+
+	return !find_route(addr, &no_addr, &route) && route.type == RTN_LOCAL;
+}
+
+static bool read_mac(const struct nlmsghdr *message, __u8 *mac)
+{
+	const struct nlattr *attr = netlink_attr(message, sizeof(struct ndmsg), NDA_LLADDR);
+
+	if (!attr || mnl_attr_get_payload_len(attr) != ETH_ALEN)
+		return false;
+	memcpy(mac, mnl_attr_get_payload(attr), ETH_ALEN);
+	return true;
+}
+
+static void read_neighbour(const struct nlmsghdr *message, void *context)
+{
+	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
+	struct neighbour *neighbour = context;
+
+	if (read_mac(message, neighbour->mac))
+		neighbour->state = header->ndm_state;
+}
+
+static struct ndmsg *start_neighbour_request(struct netlink_request *request, int type, int flags,
+					     const struct route *route)
+{
+	struct ndmsg *header = netlink_start(request, type, flags, sizeof(*header));
+
+	header->ndm_family = addr_family(&route->next_hop);
+	header->ndm_ifindex = (int)route->ifindex;
+	put_addr(request, NDA_DST, &route->next_hop);
+	return header;
+}
+
+static struct neighbour find_neighbour(const struct route *route)
+{
+	struct neighbour neighbour = { 0 };
+	struct netlink_request request;
+
+	start_neighbour_request(&request, RTM_GETNEIGH, 0, route);
+	netlink_ask(&request, read_neighbour, &neighbour);
+	return neighbour;
+}
+
+/* The kernel never sees XDP's traffic, so it must be told that the neighbour is in use. */
+static void use_neighbour(const struct route *route)
+{
+	struct netlink_request request;
+
+	start_neighbour_request(&request, RTM_NEWNEIGH, NLM_F_CREATE, route)->ndm_flags = NTF_USE;
+	netlink_ask(&request, NULL, NULL);
+}
+
+void route_doubt(const struct weir_path *path)
+{
+	struct netlink_request request;
+	struct route route;
+
+	if (find_route(&path->peer.addr, &path->local.addr, &route) ||
+	    !(find_neighbour(&route).state & (NUD_REACHABLE | NUD_STALE | NUD_DELAY)))
+		return;
+	start_neighbour_request(&request, RTM_NEWNEIGH, NLM_F_REPLACE, &route)->ndm_state =
+		NUD_PROBE;
+	netlink_ask(&request, NULL, NULL);
+}
+
+struct bridge_search {
+	__u32 bridge;
+	const __u8 *mac;
+	__u32 port;
+};
+
+static void read_bridge_entry(const struct nlmsghdr *message, void *context)
+{
+	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
+	struct bridge_search *search = context;
+	__u8 mac[ETH_ALEN];
+
+	if (netlink_u32(netlink_attr(message, sizeof(*header), NDA_MASTER), 0) == search->bridge &&
+	    read_mac(message, mac) && !memcmp(mac, search->mac, ETH_ALEN))
+		search->port = header->ndm_ifindex;
+}
+
+/* Returns 0 if the bridge has not learnt where the address is. */
+static __u32 find_bridge_port(__u32 bridge, const __u8 *mac)
+{
+	struct bridge_search search = { bridge, mac, 0 };
+	struct netlink_request request;
+	struct ndmsg *header = netlink_start(&request, RTM_GETNEIGH, NLM_F_DUMP, sizeof(*header));
+
+	header->ndm_family = AF_BRIDGE;
+	netlink_ask(&request, read_bridge_entry, &search);
+	return search.port;
+}
+
+static int unanswered(const struct route *route)
+{
+	return fail(EAGAIN, "%s does not answer %s", addr_text(&route->next_hop).text,
+		    addr_family(&route->next_hop) == AF_INET ? "ARP" : "neighbour solicitations");
+}
+
+/* Goes down from the route's interface to the attached one that carries its frames. */
+static int find_port(const struct state *state, const struct route *route, struct weir_path *path)
+{
+	__u32 ifindex = route->ifindex;
+	struct weir_port port;
+	struct iface iface;
+
+	for (int depth = 0; depth < MAX_STACKED_IFACES; depth++) {
+		int err = iface_by_index(ifindex, &iface);
+
+		if (err)
+			return err;
+		if (!depth)
+			memcpy(path->local_mac, iface.mac, ETH_ALEN);
+		if (!map_get(state->ports, ifindex, &port)) {
+			path->ifindex = ifindex;
+			return 0;
+		}
+		if (iface_is(&iface, "bridge")) {
+			ifindex = find_bridge_port(ifindex, path->next_hop_mac);
+			if (!ifindex)
+				return unanswered(route);
+		} else if (iface.vlan && !path->vlan && iface.lower_netns < 0) {
+			path->vlan = iface.vlan;
+			ifindex = iface.lower;
+		} else {
+			break;
+		}
+	}
+	return fail(ENETUNREACH, "the way to %s is through %s, where Weir is not attached",
+		    addr_text(&path->peer.addr).text, iface.name);
+}
+
+int route_resolve(const struct state *state, struct weir_path *path)
+{
+	struct weir_path found = { .local = path->local, .peer = path->peer };
+	struct address_text peer = addr_text(&path->peer.addr);
+	struct neighbour neighbour;
+	struct route route;
+	int err = find_route(&path->peer.addr, &path->local.addr, &route);
+
+	if (err)
+		return fail(ENETUNREACH, "there is no route to %s: %s", peer.text, strerror(-err));
+	if (route.type == RTN_LOCAL)
+		return fail(
+			ENETUNREACH,
+			"%s is this host's own address, and XDP does not see what its host sends; reach it through a veth",
+			peer.text);
+	if (route.type != RTN_UNICAST)
+		return fail(ENETUNREACH, "%s is not the address of one host", peer.text);
+	if (addr_equal(&found.local.addr, &no_addr))
+		found.local.addr = route.source;
+
+	neighbour = find_neighbour(&route);
+	memcpy(found.next_hop_mac, neighbour.mac, ETH_ALEN);
+	err = find_port(state, &route, &found);
+	if (err && err != -EAGAIN)
+		return err;
+	if (!(neighbour.state & NUD_CHECKED))
+		use_neighbour(&route);
+	else if (err)
+		route_doubt(&found); /* its answer teaches the bridge */
+	if (err || !(neighbour.state & NUD_USABLE) || addr_equal(&found.local.addr, &no_addr))
+		return unanswered(&route);
+	*path = found;
+	return 0;
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+#include "control/services.h"
+
+#include "control/listeners.h"
+#include "control/map.h"
+#include "control/queues.h"
+#include "control/route.h"
+#include "plan/arrange.h"
+
+int services_read(const struct state *state, struct weir_service *configs)
+{
+	return map_get_range(state->services, 0, WEIR_MAX_SERVICES, configs);
+}
+
+static __u32 plan_index(const struct service *service)
+{
+	return 2 * service->index + service->config.plan;
+}
+
+int service_load(struct service *service, const struct state *state, __u32 index)
+{
+	int err = map_get(state->services, index, &service->config);
+
+	service->state = state;
+	service->index = index;
+	err = err ?: map_get(state->plans, plan_index(service), &service->plan);
+	return err ?: map_get_range(state->queues, 0, WEIR_MAX_QUEUES, service->queues);
+}
+
+int service_find(struct service *service, const struct state *state, const char *name)
+{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs);
+
+	if (err)
+		return err;
+	for (__u32 i = 0; i < WEIR_MAX_SERVICES; i++)
+		if (configs[i].protocol && !strcmp(configs[i].name, name))
+			return service_load(service, state, i);
+	return fail(ENOENT, "there is no service '%s'; 'weir service list' shows them", name);
+}
+
+int service_publish(struct service *service)
+{
+	bool in_use[WEIR_MAX_QUEUES];
+
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
+		const struct weir_queue *queue = &service->queues[i];
+
+		in_use[i] = service_owns(service, i) && queue->state == WEIR_QUEUE_ACTIVE &&
+			    queue->path.ifindex;
+		if (!service_owns(service, i))
+			service->plan.queue_group[i] = WEIR_DEFAULT_GROUP;
+	}
+	plan_arrange(&service->plan, in_use);
+	service->config.plan ^= 1;
+	return map_set(service->state->plans, plan_index(service), &service->plan) ?:
+		       map_set(service->state->services, service->index, &service->config);
+}
+
+static int check_listen(const struct state *state, const struct weir_endpoint *listen)
+{
+	int err = state_check_namespace(state);
+	size_t length;
+	const void *bytes = addr_bytes(&listen->addr, &length);
+
+	if (err)
+		return err;
+	if (!memcmp(bytes, &in6addr_any, length) || !route_is_local(&listen->addr))
+		return fail(
+			EADDRNOTAVAIL,
+			"%s is not an address of this host; pick one from 'ip address', or add it there",
+			addr_text(&listen->addr).text);
+	return listeners_check_free(state, listen);
+}
+
+static int clear_entry(const struct service *service)
+{
+	static const struct weir_service none;
+
+	return map_set(service->state->services, service->index, &none);
+}
+
+int service_add(struct service *service, const struct state *state,
+		const struct weir_service *wanted)
+{
+	struct weir_listener listener = { .kind = WEIR_LISTENER_SERVICE };
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs);
+
+	if (err)
+		return err;
+	if (!service_find(service, state, wanted->name))
+		return fail(EEXIST, "the service '%s' already exists", wanted->name);
+	while (listener.service < WEIR_MAX_SERVICES && configs[listener.service].protocol)
+		listener.service++;
+	if (listener.service == WEIR_MAX_SERVICES)
+		return fail(ENOSPC, "there are already %d services, which is the most; delete one",
+			    WEIR_MAX_SERVICES);
+	err = check_listen(state, &wanted->listen);
+	err = err ?: service_load(service, state, listener.service);
+	if (err)
+		return err;
+
+	service->config = *wanted;
+	service->plan = (struct weir_plan){ .groups[WEIR_DEFAULT_GROUP].name = "default" };
+	err = service_publish(service);
+	err = err ?: map_update(state->listeners, &wanted->listen, &listener);
+	if (err)
+		clear_entry(service);
+	return err;
+}
+
+int service_delete(struct service *service)
+{
+	int err = map_delete(service->state->listeners, &service->config.listen);
+
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
+		if (service_owns(service, i))
+			err = queue_destroy(service, i);
+	return err ?: clear_entry(service);
+}

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/* Services: adding and deleting them, and putting a changed plan into force. */
+#ifndef WEIR_CONTROL_SERVICES_H
+#define WEIR_CONTROL_SERVICES_H
+
+#include "control/state.h"
+
+/* A working copy of all that the maps hold about one service. */
+struct service {
+	const struct state *state;
+	__u32 index;
+	struct weir_service config;
+	struct weir_plan plan;
+	struct weir_queue queues[WEIR_MAX_QUEUES]; /* every service's */
+};
+
+/* Reads all WEIR_MAX_SERVICES entries, used or not. */
+int services_read(const struct state *state, struct weir_service *configs);
+int service_load(struct service *service, const struct state *state, __u32 index);
+int service_find(struct service *service, const struct state *state, const char *name);
+
+static inline bool service_owns(const struct service *service, unsigned int queue)
+{
+	return service->queues[queue].state != WEIR_QUEUE_UNUSED &&
+	       service->queues[queue].service == service->index;
+}
+
+/* Puts the config, and a plan over the queues that can be used, into force in one step. */
+int service_publish(struct service *service);
+
+int service_add(struct service *service, const struct state *state,
+		const struct weir_service *wanted);
+int service_delete(struct service *service);
+
+#endif

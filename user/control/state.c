@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MIT
+#include "control/state.h"
+
+#include <bpf/bpf.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "control/map.h"
+#include "control/netns.h"
+
+struct pin_path state_path(const struct state *state, const char *folder, const char *name)
+{
+	struct pin_path path;
+
+	snprintf(path.text, sizeof(path.text), "%s/%s%s%s", state->dir, folder, name ? "/" : "",
+		 name ?: "");
+	return path;
+}
+
+static bool is_bpffs(const char *path)
+{
+	struct statfs fs;
+
+	return !statfs(path, &fs) && (unsigned int)fs.f_type == BPF_FS_MAGIC;
+}
+
+static int not_attached(const struct state *state)
+{
+	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
+		    state->dir);
+}
+
+static int no_permission(const struct state *state)
+{
+	return fail(EPERM, "no permission to use the state in %s; run weir as root", state->dir);
+}
+
+static int make_dir(struct state *state)
+{
+	char parent[PATH_MAX];
+
+	snprintf(parent, sizeof(parent), "%s", state->dir);
+	if (!is_bpffs(state->dir) && !is_bpffs(dirname(parent))) {
+		if (errno == EACCES)
+			return no_permission(state);
+		return fail(
+			ENOENT,
+			"cannot keep state in %s: %s is not on a BPF file system; run 'mount -t bpf bpf /sys/fs/bpf', or point WEIR_PIN_DIR into one ('ip netns exec' hides any under /sys)",
+			state->dir, dirname(strcpy(parent, state->dir))); /* NOLINT: it fit above */
+	}
+	if (!mkdir(state->dir, 0700))
+		state->made_dir = true;
+	else if (errno == EACCES || errno == EPERM)
+		return no_permission(state);
+	else if (errno != EEXIST)
+		return fail_errno("cannot make %s", state->dir);
+	return 0;
+}
+
+static int take_lock(int fd, int operation)
+{
+	while (flock(fd, operation))
+		if (errno != EINTR)
+			return fail_errno("cannot lock the state");
+	return 0;
+}
+
+static bool is_removed(int fd)
+{
+	struct stat info;
+
+	return fstat(fd, &info) || !info.st_nlink;
+}
+
+/* Leaves dir_fd at -1 if there is no folder. */
+static int lock_dir(struct state *state, enum state_access access)
+{
+	for (;;) {
+		int err = access == STATE_CREATE ? make_dir(state) : 0;
+
+		if (err)
+			return err;
+		state->dir_fd = open(state->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		if (state->dir_fd < 0 && errno == ENOENT && access == STATE_CREATE)
+			continue;
+		if (state->dir_fd < 0 && errno == ENOENT)
+			return 0;
+		if (state->dir_fd < 0)
+			return errno == EACCES ? no_permission(state) :
+						 fail_errno("cannot open %s", state->dir);
+		/* Whatever else has a maps/ folder is not ours to read, let alone to remove. */
+		if (!is_bpffs(state->dir)) {
+			close(take_fd(&state->dir_fd));
+			return 0;
+		}
+		err = take_lock(state->dir_fd, access == STATE_READ ? LOCK_SH : LOCK_EX);
+		/* The last holder may have removed the folder. */
+		if (err || !is_removed(state->dir_fd))
+			return err;
+		close(take_fd(&state->dir_fd));
+	}
+}
+
+static int open_pin(const struct state *state, const char *folder, const char *name, int *fd)
+{
+	*fd = bpf_obj_get(state_path(state, folder, name).text);
+	if (*fd == -EACCES || *fd == -EPERM)
+		return no_permission(state);
+	if (*fd < 0)
+		return fail(ENOENT,
+			    "the state in %s has lost %s; run 'weir detach --all' and attach again",
+			    state->dir, name);
+	return 0;
+}
+
+static int read_settings(struct state *state)
+{
+	struct bpf_map_info info;
+	__u32 *value;
+	int err = open_pin(state, "maps", "weir_config", &state->config);
+
+	err = err ?: map_describe(state->config, &info);
+	if (err)
+		return err;
+	state->config_id = info.id;
+	value = calloc(1, info.value_size + sizeof(state->settings));
+	if (!value)
+		return fail(ENOMEM, "out of memory");
+	err = map_get(state->config, 0, value);
+	memcpy(&state->settings, value, sizeof(state->settings));
+	free(value);
+	if (!err && state->settings.layout_version != WEIR_LAYOUT_VERSION)
+		return fail(
+			EPROTO,
+			"the state in %s has layout version %u, and this weir knows version %u; use the weir that made it",
+			state->dir, state->settings.layout_version, WEIR_LAYOUT_VERSION);
+	return err;
+}
+
+#define OPEN_MAP(name)               \
+	if (!err && state->name < 0) \
+		err = open_pin(state, "maps", "weir_" #name, &state->name);
+#define FORGET_MAP(name) state->name = -1;
+#define CLOSE_MAP(name)	 close_fd(&state->name);
+
+static int open_pins(struct state *state)
+{
+	int err = read_settings(state);
+
+	STATE_MAPS(OPEN_MAP)
+	err = err ?: open_pin(state, "progs", "weir_finish", &state->finish_prog);
+	err = err ?: open_pin(state, "progs", "weir_relay", &state->relay_prog);
+	state->present = !err;
+	return err;
+}
+
+static bool has_maps(const struct state *state)
+{
+	return state->dir_fd >= 0 && !faccessat(state->dir_fd, "maps", F_OK, 0);
+}
+
+int state_open(struct state *state, enum state_access access)
+{
+	const char *dir = getenv("WEIR_PIN_DIR");
+	int err;
+
+	*state = (struct state){ .dir = dir && *dir ? dir : STATE_DEFAULT_DIR,
+				 .dir_fd = -1,
+				 .finish_prog = -1,
+				 .relay_prog = -1 };
+	STATE_MAPS(FORGET_MAP)
+	err = lock_dir(state, access);
+	if (err)
+		return err;
+	if (!has_maps(state))
+		return access == STATE_CREATE || access == STATE_REMOVE ? 0 : not_attached(state);
+	err = open_pins(state);
+	/* What has lost a pin can still be taken apart. */
+	return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
+}
+
+void state_close(struct state *state)
+{
+	if (state->made_dir && !state->present)
+		rmdir(state->dir);
+	STATE_MAPS(CLOSE_MAP)
+	close_fd(&state->finish_prog);
+	close_fd(&state->relay_prog);
+	close_fd(&state->dir_fd);
+}
+
+void state_unlock(struct state *state)
+{
+	flock(state->dir_fd, LOCK_UN);
+}
+
+int state_lock(struct state *state)
+{
+	struct bpf_map_info info;
+	int err = take_lock(state->dir_fd, LOCK_EX);
+	scoped_fd config = bpf_obj_get(state_path(state, "maps", "weir_config").text);
+
+	if (!err && (config < 0 || map_describe(config, &info) || info.id != state->config_id))
+		return not_attached(state);
+	return err ?: map_get(state->config, 0, &state->settings);
+}
+
+int state_publish(struct state *state)
+{
+	if (renameat(state->dir_fd, "staging", state->dir_fd, "maps"))
+		return fail_errno("cannot publish the state in %s", state->dir);
+	return open_pins(state);
+}
+
+/* Removes only Weir's pins, since the folder may be shared. */
+static int remove_folder(const struct state *state, const char *name)
+{
+	DIR *folder = opendir(state_path(state, name, NULL).text);
+	const struct dirent *entry;
+	int err = 0;
+
+	if (!folder)
+		return errno == ENOENT ? 0 : fail_errno("cannot open %s/%s", state->dir, name);
+	while (!err && (entry = readdir(folder)))
+		if (!strncmp(entry->d_name, "weir_", strlen("weir_")) &&
+		    unlinkat(dirfd(folder), entry->d_name, 0))
+			err = fail_errno("cannot remove %s/%s/%s", state->dir, name, entry->d_name);
+	closedir(folder);
+	if (!err && unlinkat(state->dir_fd, name, AT_REMOVEDIR))
+		err = fail_errno("cannot remove %s/%s", state->dir, name);
+	return err;
+}
+
+int state_remove(struct state *state)
+{
+	int err;
+
+	if (state->dir_fd < 0)
+		return 0;
+	err = remove_folder(state, "staging");
+	if (!err && has_maps(state) && renameat(state->dir_fd, "maps", state->dir_fd, "staging"))
+		err = fail_errno("cannot withdraw the state in %s", state->dir);
+	err = err ?: remove_folder(state, "staging");
+	err = err ?: remove_folder(state, "progs");
+	state->present = false;
+	/* So that closing removes it, unless it is a mount point or holds something else. */
+	state->made_dir = true;
+	return err;
+}
+
+int state_check_namespace(const struct state *state)
+{
+	if (state->settings.netns_cookie == netns_cookie())
+		return 0;
+	return fail(
+		EXDEV,
+		"the state in %s belongs to another network namespace; run weir there, or set another WEIR_PIN_DIR",
+		state->dir);
+}
+
+static int try_controller_lock(const struct state *state, int operation)
+{
+	scoped_fd fd = openat(state->dir_fd, "progs", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 || flock(fd, operation | LOCK_NB) ? -errno : take_fd(&fd);
+}
+
+int state_claim_controller(const struct state *state)
+{
+	int fd = try_controller_lock(state, LOCK_EX);
+
+	return fd >= 0 ? fd : fail(EBUSY, "'weir serve' is already running for %s", state->dir);
+}
+
+bool state_has_controller(const struct state *state)
+{
+	scoped_fd fd = try_controller_lock(state, LOCK_SH);
+
+	return fd == -EWOULDBLOCK;
+}

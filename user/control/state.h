@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The pinned state, and the lock that makes each change to it whole. It lives under WEIR_PIN_DIR:
+ * maps/ holds the maps, and progs/ the two programs that finish what the XDP program starts.
+ */
+#ifndef WEIR_CONTROL_STATE_H
+#define WEIR_CONTROL_STATE_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/error.h"
+#include "common/util.h"
+#include "layout.h"
+
+#define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
+
+/* The maps that the control code uses, without their weir_ prefix. */
+#define STATE_MAPS(X)                                                                            \
+	X(config)                                                                                \
+	X(counters) X(listeners) X(ports) X(egress) X(cursors) X(jobs) X(job_keys) X(job_counts) \
+		X(members) X(presence) X(slots) X(fanouts) X(services) X(plans) X(queues)        \
+			X(queue_ids) X(loads) X(requests)
+
+#define STATE_MAP_FIELD(name) int name;
+
+struct state {
+	const char *dir;
+	int dir_fd; /* holds the lock */
+	bool made_dir;
+	bool present; /* the descriptors below are open */
+	struct weir_config settings;
+	unsigned int config_id; /* tells this instance's programs from another's */
+	int finish_prog, relay_prog;
+	STATE_MAPS(STATE_MAP_FIELD)
+};
+
+enum state_access {
+	STATE_READ,
+	STATE_WRITE,
+	STATE_CREATE, /* write, making the folder if need be; the state may be absent */
+	STATE_REMOVE, /* write; the state may be absent, or of another version */
+};
+
+/* Opens and locks the state. Close it whether or not this succeeds. */
+int state_open(struct state *state, enum state_access access);
+void state_close(struct state *state);
+
+#define scoped_state __attribute__((cleanup(state_close))) struct state
+
+/* For a process that stays: lets others in between its own changes. */
+void state_unlock(struct state *state);
+/* Fails with -ENOENT if the state was removed meanwhile. */
+int state_lock(struct state *state);
+
+struct pin_path {
+	char text[PATH_MAX];
+};
+
+struct pin_path state_path(const struct state *state, const char *folder, const char *name);
+/* Makes what was pinned under progs/ and staging/ the state, in one step, and opens it. */
+int state_publish(struct state *state);
+/* Unpins everything, also what an interrupted command left. */
+int state_remove(struct state *state);
+
+/* Fails unless the caller is in the network namespace of the attached interfaces. */
+int state_check_namespace(const struct state *state);
+
+/* Marks the controller as running for as long as the returned descriptor is open. */
+int state_claim_controller(const struct state *state);
+bool state_has_controller(const struct state *state);
+
+#endif

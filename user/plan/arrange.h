@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* Laying out a plan's queues so that the XDP program can pick from a group in one step. */
+#ifndef WEIR_PLAN_ARRANGE_H
+#define WEIR_PLAN_ARRANGE_H
+
+#include <stdbool.h>
+
+#include "layout.h"
+
+/*
+ * Fills in order[], count and each group's range from queue_group[]. in_use has WEIR_MAX_QUEUES
+ * entries. No type is left unserved: a group with no queue in use borrows the default group's, and
+ * the default group then everyone's.
+ */
+void plan_arrange(struct weir_plan *plan, const bool *in_use);
+
+/* Gives a group's types and queues back to the default group. */
+void plan_dissolve(struct weir_plan *plan, unsigned int group);
+
+#endif

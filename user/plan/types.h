@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* Request types by name. */
+#ifndef WEIR_PLAN_TYPES_H
+#define WEIR_PLAN_TYPES_H
+
+#include <stdbool.h>
+
+#include "layout.h"
+
+struct type_text {
+	char text[24];
+};
+
+struct type_text type_text(const struct weir_service *service, const struct weir_plan *plan,
+			   unsigned int type);
+
+/*
+ * Marks in chosen, of WEIR_MAX_TYPES entries, the types that text names. A large raw value that has
+ * no index gets one in plan.
+ */
+int types_parse(const struct weir_service *service, struct weir_plan *plan, const char *text,
+		bool *chosen);
+
+#endif
