@@ -1,0 +1,127 @@
+# The build rules. The Makefile runs these once the packages are there.
+
+CLANG ?= clang
+BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool)
+PKG_CONFIG ?= pkg-config
+OBJCOPY ?= objcopy
+CFLAGS ?= -O2 -g
+WERROR ?= -Werror
+
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
+USER_FLAGS := -std=gnu11 -D_GNU_SOURCE -Iinclude -Iuser -Itests -isystem $(BUILD)/generated
+# Results must have the same bits everywhere, so no multiply may be fused with an add.
+CODE_FLAGS := -fPIC -pthread -ffp-contract=off -fno-math-errno
+ifdef SANITIZE
+CODE_FLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
+# The BPF target has no <asm/types.h> of its own, and any little-endian host's will do.
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -fno-strict-aliasing -Iinclude \
+	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || cc -print-multiarch)
+
+LIB_LIBS := $(shell $(PKG_CONFIG) --libs libsodium)
+CLI_LIBS := $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl json-c) $(LIB_LIBS)
+TEST_LIBS = $(shell $(PKG_CONFIG) --libs cmocka) $(CLI_LIBS) -lm
+
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+
+LIB_OBJECTS := $(call objects,user/common user/lib)
+CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,user/plan user/control user/bench)
+SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
+EXAMPLES := $(patsubst user/examples/%/,$(BUILD)/weir-%,$(wildcard user/examples/*/))
+TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c)) \
+	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/tools/*.bpf.c))
+
+ifndef V
+MAKEFLAGS += --silent
+SAY = echo "  $(1)	$@"
+endif
+START = mkdir -p $(@D); $(SAY)
+LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
+
+.PHONY: all tests lint format lint-format lint-scripts
+.SECONDARY:
+.DELETE_ON_ERROR:
+.SECONDEXPANSION:
+
+all: $(BUILD)/weir $(BUILD)/libweir.so $(BUILD)/libweir.a $(EXAMPLES)
+tests: $(TESTS)
+
+$(BUILD)/%.bpf.o: %.bpf.c
+	$(call START,BPF)
+	$(CLANG) $(BPF_FLAGS) -Wall -Wextra -Wshadow $(WERROR) -MMD -MP -c $< -o $@
+
+# Linking drops the DWARF, and keeps the BTF.
+$(BUILD)/generated/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(call START,SKEL)
+	$(BPFTOOL) gen object $(@D)/$*.o $<
+	$(BPFTOOL) gen skeleton $(@D)/$*.o name $*_bpf > $@
+
+# -MD, since -MMD would leave out the skeletons, which count as system headers.
+$(BUILD)/objects/%.o: %.c | $(SKELETONS)
+	$(call START,CC)
+	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(CODE_FLAGS) $(WARNINGS) -MD -MP -c $< -o $@
+
+$(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
+
+$(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
+	$(call START,LINK)
+	$(LINK) $^ $(CLI_LIBS) -lm
+
+$(BUILD)/libweir.so.1: $(LIB_OBJECTS) user/lib/libweir.map
+	$(call START,LINK)
+	$(LINK) -shared -Wl,-soname,$(@F),--version-script=user/lib/libweir.map \
+		$(LIB_OBJECTS) $(LIB_LIBS)
+
+$(BUILD)/libweir.so: $(BUILD)/libweir.so.1
+	ln -sf $(<F) $@
+
+# One object that shows only weir_*, so that no inner name can clash with a program's. It takes in
+# libsodium's archive where there is one, and then needs no other library.
+SODIUM_ARCHIVE = $(wildcard $(shell $(CC) $(CFLAGS) -print-file-name=libsodium.a))
+$(BUILD)/libweir.a: $(LIB_OBJECTS)
+	$(call START,AR)
+	$(CC) -r -nostdlib -o $(BUILD)/objects/libweir.o $^ $(SODIUM_ARCHIVE)
+	$(OBJCOPY) --wildcard --keep-global-symbol='weir_*' $(BUILD)/objects/libweir.o
+	rm -f $@
+	$(AR) rcs $@ $(BUILD)/objects/libweir.o
+
+$(BUILD)/weir-%: $$(call objects,user/examples/$$*) $(BUILD)/libweir.so
+	$(call START,LINK)
+	$(LINK) $(filter %.o,$^) -L$(BUILD) -Wl,-rpath,'$$ORIGIN',--as-needed -lweir -lz -lm
+
+# Tools use the library as its users do. Tests reach inside.
+$(BUILD)/tests/tools/%_tool: $(BUILD)/objects/tests/tools/%_tool.o \
+		$(BUILD)/objects/tests/support/vectors.o $(BUILD)/libweir.a
+	$(call START,LINK)
+	$(LINK) $^ -Wl,--as-needed $(LIB_LIBS) -lm
+
+$(BUILD)/tests/%_test: $(BUILD)/objects/tests/%_test.o $(call objects,tests/support) $(CORE_OBJECTS)
+	$(call START,LINK)
+	$(LINK) $^ $(TEST_LIBS)
+
+SOURCE_DIRS := bpf include user tests scripts vm-testbed .ci
+C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]')
+SCRIPTS = $(shell grep -rlE '^\#!/.*sh$$|^\# shellcheck shell=' $(SOURCE_DIRS))
+PYTHON_FILES = $(shell find $(SOURCE_DIRS) -name '*.py')
+TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
+
+lint: lint-format lint-scripts $(patsubst %,$(BUILD)/linted/%,$(filter %.c,$(C_FILES)))
+
+lint-format:
+	clang-format --dry-run -Werror $(C_FILES)
+
+lint-scripts:
+	shellcheck -x $(SCRIPTS)
+	/usr/bin/python3 -m flake8 $(PYTHON_FILES)
+	$(if $(TYPED_FILES),/usr/bin/python3 -m mypy --strict --cache-dir=$(BUILD)/mypy $(TYPED_FILES))
+
+$(BUILD)/linted/%.c: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(SKELETONS)
+	$(call START,TIDY)
+	clang-tidy --quiet $< -- $(if $(findstring .bpf.,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
+		> $@.log 2>&1 || { cat $@.log; exit 1; }
+	touch $@
+
+format:
+	clang-format -i $(C_FILES)
+
+-include $(shell find $(BUILD)/objects $(BUILD)/bpf $(BUILD)/tests -name '*.d' 2>/dev/null)
