@@ -1,0 +1,30 @@
+import pytest
+
+from testbed import Testbed, isolate_mounts
+
+
+def pytest_configure():
+    isolate_mounts()
+
+
+@pytest.fixture
+def make_bed():
+    beds = []
+
+    def make(**options):
+        beds.append(Testbed(**options))
+        return beds[-1]
+
+    yield make
+    for one in beds:
+        one.close()
+
+
+@pytest.fixture
+def bed(make_bed):
+    return make_bed()
+
+
+@pytest.fixture(params=["port_per_host", "one_armed"])
+def wiring(request):
+    return getattr(Testbed, request.param)

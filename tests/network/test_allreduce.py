@@ -1,0 +1,178 @@
+"""Allreduce through the real XDP path, when nothing goes wrong."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from testbed import BUILD, WEIR, WORKER, Worker, agreed, wait_until
+
+VARIED = ["i32:sum:0", "i32:sum:1", "f32:sum:1", "f32:avg:16:2", "i32:avg:353", "f32:sum:352:1",
+          "f32:avg:100003:2", "i32:sum:100001", "f32:sum:150000:1:2"]
+
+
+@pytest.mark.guest
+def test_sums_in_the_kernel(bed, wiring):
+    wiring(bed, 4).attach().serve().add_job(4)
+    bed.allreduce(4, *VARIED)
+    status = bed.ask("status")
+    assert status["jobs"][0]["calls"] == len(VARIED) + 1
+    assert status["interfaces"][0]["sends_by"] == "xdp"
+    # Results reached every rank by fan-out, not by its asking again.
+    assert status["packets"]["retries"] < status["packets"]["results"] / 4
+    assert set(bed.drops()) <= {"duplicate", "stale_round"}
+    bed.stop_controller()
+
+
+def test_bits_depend_on_neither_wiring_nor_packet_size(make_bed):
+    results = []
+    for mtu, payload, wiring in [(1280, 1152, "one_armed"), (1500, 1408, "port_per_host"),
+                                 (3498, 3328, "one_armed")]:
+        bed = getattr(make_bed(mtu=mtu), wiring)(3).attach().serve().add_job(3)
+        workers = bed.workers(3, "read", *VARIED)
+        assert workers[0].next() == workers[1].next() == workers[2].next() == "ok 0"
+        assert bed.ask("job", "list")["jobs"][0]["payload"] == payload
+        for worker in workers:
+            worker.go()
+        results.append(agreed(workers))
+    assert results[0] == results[1] == results[2]
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 64])
+def test_several_ranks_on_a_host(bed, size):
+    bed.one_armed(3).attach().serve().add_job(64)
+    bed.allreduce(size, "f32:sum:4", "f32:avg:30000:2", "i32:sum:60000")
+
+
+def test_ranks_share_some_ports_and_not_others(bed):
+    bed.port_per_host(3).attach().serve().add_job(5)
+    bed.allreduce(5, "f32:sum:200000")
+    packets = bed.ask("status")["packets"]
+    assert packets["retries"] < packets["results"] / 4
+
+
+def test_ranks_join_in_any_order_and_again_with_another_size(bed):
+    bed.one_armed(2).attach().serve().add_job(4)
+    late = []
+    for rank in [3, 1, 0]:
+        late.append(bed.worker(rank, 4, "i32:sum:5000", "reopen", "f32:sum:5000"))
+        wait_until(lambda: rank not in (job := bed.ask("job", "list")["jobs"][0])["absent"]
+                   and job["state"] == "joining", f"rank {rank}")
+    agreed(late + [bed.worker(2, 4, "i32:sum:5000", "reopen", "f32:sum:5000")])
+    assert bed.ask("job", "list")["jobs"][0]["state"] == "idle"
+    bed.allreduce(2, "f32:avg:5000")
+
+
+@pytest.mark.guest
+def test_jobs_run_side_by_side(bed, wiring):
+    wiring(bed, 2).attach().serve()
+    steps = {"a": "f32:sum:100000:1:4", "b": "i32:sum:70000:0:4", "c": "f32:avg:9:0:100"}
+    for name in steps:
+        bed.add_job(3, "--slots", 2 if name == "b" else 64, name=name)
+    for workers in [bed.workers(3, step, WEIR_JOB=name) for name, step in steps.items()]:
+        agreed(workers)
+    assert [job["calls"] for job in bed.ask("job", "list")["jobs"]] == [4, 4, 100]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_all_cpus_add_into_the_same_slots(bed):
+    cpus = sorted(os.sched_getaffinity(0))[:4]
+    bed.port_per_host(4).attach().serve().add_job(4, "--slots", 8)
+    workers = []
+    for rank in range(4):
+        host, env = bed.worker_env(rank, 4)
+        workers.append(Worker(host.start("taskset", "-c", cpus[rank % len(cpus)], WORKER,
+                                         "i32:sum:300000:0:8", "f32:sum:300000:1:8", **env)))
+    agreed(workers)
+    dump = bed.box.run("bpftool", "-j", "map", "dump", "pinned",
+                       bed.pin_dir / "maps/weir_counters").stdout
+    added = [cpu["value"]["packets"]["contributions"]
+             for cpu in json.loads(dump)[0]["formatted"]["values"]]
+    assert all(added[cpu] > sum(added) / 10 for cpu in cpus)
+
+
+def test_a_job_runs_and_closes_without_the_controller(bed):
+    bed.port_per_host(2).attach().serve().add_job(2)
+    workers = bed.workers(2, "read", "f32:sum:200000")
+    assert [worker.next() for worker in workers] == ["ok 0"] * 2
+    bed.stop_controller()
+    passed = bed.ask("status")["packets"]["passed"]
+    for worker in workers:
+        worker.go()
+    agreed(workers)
+    # Of over a thousand packets, only the odd ARP request went up the stack.
+    assert bed.ask("status")["packets"]["passed"] - passed < 50
+    bed.serve().allreduce(2, "i32:sum:9")
+
+
+def test_workers_need_no_privileges(bed, tmp_path_factory):
+    bed.one_armed(1).attach().serve().add_job(2)
+    with open(WORKER, "rb") as program:
+        # By descriptor, since that user may not be able to reach the checkout.
+        path = f"/proc/self/fd/{os.memfd_create('worker', 0)}"
+        with open(path, "wb") as copy:
+            shutil.copyfileobj(program, copy)
+    workers = []
+    for rank in range(2):
+        host, env = bed.worker_env(rank, 2, ASAN_OPTIONS="detect_leaks=0")
+        script = f"exec setpriv --reuid=65534 --regid=65534 --clear-groups /proc/self/fd/9 " \
+                 f"f32:sum:50000 9</proc/{os.getpid()}/fd/{path.split('/')[-1]}"
+        workers.append(Worker(host.start("sh", "-c", script, **env)))
+    agreed(workers)
+
+
+@pytest.mark.parametrize("launcher", [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+                                      ("SLURM_PROCID", "SLURM_NTASKS")])
+def test_rank_and_key_come_from_the_environment(bed, tmp_path, launcher):
+    bed.one_armed(1).attach().serve("--port", 7000)
+    key = bed.ask("job", "add", "job", "--ranks", 2)["key"]
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbf" + key.encode() + b"\r\n")
+    agreed([bed.worker(0, 2, "i32:sum:400", RANK="", WORLD_SIZE="", WEIR_KEY="",
+                       WEIR_ADDR=bed.endpoint(bed.hosts[0].box_addr, 7000),
+                       WEIR_KEY_FILE=tmp_path / "key", **dict(zip(launcher, (rank, 2))))
+            for rank in range(2)])
+    assert key not in bed.weir("status").stdout
+
+
+def test_gro_merges_results(bed):
+    bed.port_per_host(2).attach().serve().add_job(2)
+    bed.allreduce(2, "f32:sum:1000000")
+    lines = bed.hosts[0].run("cat", "/proc/net/snmp").stdout.splitlines()
+    names, values = [line.split() for line in lines if line.startswith("Ip:")]
+    counts = dict(zip(names, values))
+    packets = bed.ask("status")["packets"]["results"]
+    assert int(counts["InReceives"]) < packets / 2
+    assert int(counts["OutRequests"]) < packets / 2
+
+
+@pytest.mark.skipif(not os.environ.get("WEIR_HUGE"), reason="takes minutes: make test-huge")
+def test_count_beyond_32_bits(make_bed):
+    bed = make_bed(mtu=3498).port_per_host(2).attach().serve().add_job(2)
+    count = 2**32 + 12345
+    for worker in bed.workers(2, f"huge:{count}"):
+        assert worker.process.wait(timeout=1800) == 0, worker.process.stdout.read()
+    assert bed.ask("job", "list")["jobs"][0]["bytes"] >= 2 * 4 * count
+
+
+def test_bench_prints_a_sweep(bed):
+    bed.port_per_host(2).attach().serve().add_job(2)
+    ranks = []
+    for rank in range(2):
+        host, env = bed.worker_env(rank, 2)
+        ranks.append(host.start(WEIR, "bench", "allreduce", "-b", 8, "-e", "512K", "-f", 256,
+                                "-n", 2, "--op", "avg", "--json", **env))
+    result = json.loads(ranks[0].communicate()[0])
+    assert [(row["bytes"], row["wrong"]) for row in result["sizes"]] == \
+        [(8, 0), (2048, 0), (524288, 0)]
+
+
+def test_the_example_trains_identical_replicas(bed):
+    bed.one_armed(2).attach().serve().add_job(4)
+    ranks = []
+    for rank in range(4):
+        host, env = bed.worker_env(rank, 4)
+        ranks.append(host.start(BUILD / "weir-train", "--steps", 20, **env))
+    outputs = [rank.communicate()[0] for rank in ranks]
+    assert len({output.splitlines()[-1] for output in outputs}) == 1
+    assert float(outputs[0].split("test accuracy:")[1].split("%")[0]) > 60

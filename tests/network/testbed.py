@@ -1,0 +1,264 @@
+"""Hosts in network namespaces, wired to a box that runs the real weir. Nothing has a route out."""
+
+import contextlib
+import ctypes
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("WEIR_BUILD", "build")
+WEIR = str(BUILD / "weir")
+WORKER = str(BUILD / "tests/tools/worker_tool")
+IN_GUEST = bool(os.environ.get("WEIR_GUEST"))
+# Seconds after which anything counts as hung.
+PATIENCE = 240 if IN_GUEST else 60
+KEY = "open sesame"
+
+CLONE_NEWNS = 0x20000
+CLONE_NEWNET = 0x40000000
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result):
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def isolate_mounts():
+    """Keeps the tests' BPF file systems from the machine's, and ends them with this process."""
+    checked(libc.unshare(CLONE_NEWNS))
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def read_line(process):
+    """The next line of a process's output. Reads no further, so select stays truthful."""
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([process.stdout], [], [], PATIENCE)[0], "no output in time"
+        byte = os.read(process.stdout.fileno(), 1)
+        assert byte, f"the process ended early, after {line!r}"
+        line += byte
+    return line.decode().rstrip()
+
+
+class Host:
+    """A network namespace, which lives as long as the process that holds it."""
+
+    def __init__(self, bed, name):
+        self.bed, self.name = bed, name
+        self.holder = bed.start(["unshare", "--net", "sh", "-c", "echo; exec cat"])
+        read_line(self.holder)
+        self.netns = f"/proc/{self.holder.pid}/ns/net"
+        self.addr = self.box_addr = None
+        self.sysctl("ipv6/conf/default/accept_dad", 0)
+        self.ip("link set lo up")
+
+    @contextlib.contextmanager
+    def entered(self):
+        with open("/proc/thread-self/ns/net") as home, open(self.netns) as there:
+            checked(libc.setns(there.fileno(), CLONE_NEWNET))
+            try:
+                yield
+            finally:
+                checked(libc.setns(home.fileno(), CLONE_NEWNET))
+
+    def start(self, *command, **env):
+        with self.entered():
+            return self.bed.start(command, **env)
+
+    def run(self, *command, status=0, text=None, **env):
+        process = self.start(*command, **env)
+        out, err = process.communicate(text, timeout=PATIENCE)
+        assert status is None or process.returncode == status, f"{command}: {out}{err}"
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def ip(self, *lines):
+        self.run("ip", "-batch", "-", text="\n".join(lines) + "\n")
+
+    def add_addr(self, addr, device):
+        self.ip(f"addr add {addr}/{64 if ':' in addr else 24} dev {device}")
+
+    def nft(self, rules):
+        self.run("nft", "-f", "-", text=rules + "\n")
+
+    def sysctl(self, name, value):
+        with self.entered():
+            Path("/proc/sys/net", name).write_text(str(value))
+
+    def udp(self, port=0):
+        with self.entered():
+            sock = socket.socket(self.bed.family, socket.SOCK_DGRAM)
+        self.bed.stack.callback(sock.close)
+        sock.bind(("", port))
+        sock.settimeout(PATIENCE)
+        return sock
+
+
+class Worker:
+    """A running worker_tool."""
+
+    def __init__(self, process):
+        self.process = process
+
+    def next(self):
+        return read_line(self.process)
+
+    def go(self):
+        self.process.stdin.write("\n")
+        self.process.stdin.flush()
+
+    def finish(self, status=0):
+        out, err = self.process.communicate(timeout=PATIENCE)
+        assert self.process.returncode == status and not err, out + err
+        return out.splitlines()
+
+
+class Testbed:
+    __test__ = False
+
+    def __init__(self, ipv6=False, mtu=1500):
+        self.family = socket.AF_INET6 if ipv6 else socket.AF_INET
+        self.mtu = mtu
+        self.stack = contextlib.ExitStack()
+        self.bpffs = self.stack.enter_context(tempfile.TemporaryDirectory())
+        subprocess.run(["mount", "-t", "bpf", "bpf", self.bpffs], check=True)
+        self.stack.callback(subprocess.run, ["umount", self.bpffs], check=True)
+        self.pin_dir = Path(self.bpffs, "weir")
+        self.env = {key: value for key, value in os.environ.items() if key[:5] != "WEIR_"}
+        self.env.update(WEIR_PIN_DIR=str(self.pin_dir), LIBXDP_BPFFS=self.bpffs)
+        self.env["PATH"] += ":/usr/sbin:/sbin"
+        self.box = Host(self, "box")
+        self.hosts, self.ports = [], []
+        self.controller = None
+
+    def close(self):
+        self.stack.close()
+
+    def start(self, command, **env):
+        pipe = subprocess.PIPE
+        env = {**self.env, **{key: str(value) for key, value in env.items()}}
+        process = subprocess.Popen([str(word) for word in command], text=True, env=env,
+                                   stdin=pipe, stdout=pipe, stderr=pipe)
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
+
+    def address(self, net, host):
+        return f"fd57:{net}::{host}" if self.family == socket.AF_INET6 else f"198.18.{net}.{host}"
+
+    def endpoint(self, addr, port):
+        return f"[{addr}]:{port}" if self.family == socket.AF_INET6 else f"{addr}:{port}"
+
+    def cable(self, host, device, peer, peer_device):
+        host.ip(f"link add {device} mtu {self.mtu} up type veth "
+                f"peer name {peer_device} mtu {self.mtu} netns {peer.holder.pid}")
+        peer.ip(f"link set {peer_device} up")
+
+    def plug_box(self, peer, peer_device, gro=True):
+        port = f"port{len(self.ports)}"
+        self.cable(self.box, port, peer, peer_device)
+        if gro:
+            peer.run("ethtool", "-K", peer_device, "gro", "on")
+        self.ports.append(port)
+        return port
+
+    def new_host(self, addr, box_addr):
+        host = Host(self, f"host{len(self.hosts)}")
+        host.addr, host.box_addr = addr, box_addr
+        self.hosts.append(host)
+        return host
+
+    def port_per_host(self, count, gro=True):
+        """Each host has its own subnet, and no route to any other."""
+        for net in range(1, count + 1):
+            host = self.new_host(self.address(net, 1), self.address(net, 254))
+            self.box.add_addr(host.box_addr, self.plug_box(host, "eth0", gro))
+            host.add_addr(host.addr, "eth0")
+        return self
+
+    def new_switch(self):
+        self.switch = Host(self, "switch")
+        self.switch.ip(f"link add br0 mtu {self.mtu} up type bridge")
+
+    def plug_switch(self, host):
+        self.cable(host, "eth0", self.switch, host.name)
+        self.switch.ip(f"link set {host.name} master br0")
+
+    def one_armed(self, count, gro=True):
+        self.new_switch()
+        self.box.add_addr(self.address(0, 254), self.plug_box(self.switch, "box", gro))
+        self.switch.ip("link set box master br0")
+        for number in range(1, count + 1):
+            host = self.new_host(self.address(0, number), self.address(0, 254))
+            self.plug_switch(host)
+            host.add_addr(host.addr, "eth0")
+        return self
+
+    def weir(self, *words, status=0):
+        return self.box.run(WEIR, *words, status=status)
+
+    def ask(self, *words):
+        return json.loads(self.weir(*words, "--json").stdout)
+
+    def refusal(self, *words, status=1):
+        return self.weir(*words, status=status).stderr
+
+    def drops(self):
+        return {name: count for name, count in self.ask("status")["drops"].items() if count}
+
+    def attach(self, *words):
+        self.weir("attach", *self.ports, *words)
+        return self
+
+    def serve(self, *words):
+        self.controller = self.box.start(WEIR, "serve", *words)
+        while "ready" not in read_line(self.controller):
+            pass
+        return self
+
+    def stop_controller(self):
+        self.controller.send_signal(signal.SIGTERM)
+        _, err = self.controller.communicate(timeout=PATIENCE)
+        assert self.controller.returncode == 0 and not err, err
+
+    def add_job(self, ranks, *words, name="job"):
+        self.weir("job", "add", name, "--ranks", ranks, "--key", KEY, *words)
+        return self
+
+    def worker_env(self, rank, size, **env):
+        host = self.hosts[rank % len(self.hosts)]
+        return host, {"WEIR_ADDR": self.endpoint(host.box_addr, 9347), "WEIR_JOB": "job",
+                      "WEIR_KEY": KEY, "RANK": rank, "WORLD_SIZE": size,
+                      "TIMEOUT_MS": PATIENCE * 500, "JOIN_TIMEOUT_MS": PATIENCE * 500, **env}
+
+    def worker(self, rank, size, *steps, **env):
+        host, env = self.worker_env(rank, size, **env)
+        return Worker(host.start(WORKER, *steps, **env))
+
+    def workers(self, size, *steps, **env):
+        return [self.worker(rank, size, *steps, **env) for rank in range(size)]
+
+    def allreduce(self, size, *steps, **env):
+        return agreed(self.workers(size, *steps, **env))
+
+
+def agreed(workers):
+    """Waits for workers that must all succeed with the same bits, and returns their hashes."""
+    outputs = [worker.finish() for worker in workers]
+    assert all(output == outputs[0] for output in outputs)
+    return outputs[0]

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The real XDP program on real state, in namespaces of the test's own, fed through
+ * BPF_PROG_TEST_RUN. Frames seem to arrive on the loopback interface. Needs root.
+ */
+#ifndef WEIR_TESTS_SUPPORT_BOX_H
+#define WEIR_TESTS_SUPPORT_BOX_H
+
+#include "common/address.h"
+#include "control/run.h"
+#include "lib/packet.h"
+#include "support/frames.h"
+
+#define BOX_IFINDEX 1
+
+struct box {
+	struct state state;
+	struct weir_bpf *object;
+	int program;
+};
+
+/* cmocka group fixtures. *state is the struct box. */
+int box_setup(void **state);
+int box_teardown(void **state);
+
+/* Runs the program on the frame, which it may change, and returns the verdict. */
+int box_run(const struct box *box, struct test_frame *frame);
+struct weir_counters box_counters(const struct box *box);
+
+/* The path from port local_port of the box to the given host, which is from 1 to 250. */
+struct weir_path box_path(int family, unsigned int host, unsigned int local_port);
+
+struct job_shape {
+	const char *name;
+	int family;
+	unsigned int size, payload, window;
+	__u32 first_seq;
+};
+
+/* Adds the job if it is new, and starts a fresh run of it. Rank r is at box_path() of host r + 1.
+ */
+void box_start_job(const struct box *box, const struct job_shape *shape, struct run *run);
+struct session box_session(const struct run *run, unsigned int rank);
+
+#endif

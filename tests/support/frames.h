@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* Building and taking apart UDP frames, independently of the BPF programs' own code. */
+#ifndef WEIR_TESTS_SUPPORT_FRAMES_H
+#define WEIR_TESTS_SUPPORT_FRAMES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "layout.h"
+
+#define FRAME_MAX 9216
+
+enum checksum_kind {
+	CHECKSUM_VALID,
+	CHECKSUM_ABSENT,
+	CHECKSUM_DEFERRED, /* only the pseudo-header's sum, as a veth leaves it */
+	CHECKSUM_WRONG,
+};
+
+struct test_frame {
+	__u8 bytes[FRAME_MAX];
+	size_t length;
+};
+
+struct frame_style {
+	enum checksum_kind checksum;
+	/* Bytes of IPv4 options or of an IPv6 destination options header: a multiple of 8. */
+	unsigned int options;
+	bool first_fragment;
+};
+
+/* What a frame that the box sent holds. */
+struct frame_view {
+	struct weir_path path; /* local is the source; ifindex is not set */
+	enum checksum_kind checksum;
+	bool ip_header_valid;
+	const __u8 *payload;
+	size_t length;
+};
+
+/* A frame that comes to the box, from path->peer. style may be NULL. */
+void frame_build(struct test_frame *frame, const struct weir_path *path, const void *payload,
+		 size_t length, const struct frame_style *style);
+/* Returns false if the frame is not whole UDP. */
+bool frame_view(const struct test_frame *frame, struct frame_view *view);
+
+#endif

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A rank for the network tests. It joins the job that the environment names, runs the steps in its
+ * arguments, checks every result, and prints a line for each step: "ok [HASH]" or "error CODE
+ * TEXT".
+ *
+ *   TYPE:OP:COUNT[:PATTERN[:TIMES]]   allreduce, alternately out of place and in place
+ *   huge:COUNT                        an int32 sum over aliased memory
+ *   sleep:MS  abort-in:MS  reopen  read (waits for a line on stdin)  peak (prints KiB of memory)
+ *
+ * TIMEOUT_MS and JOIN_TIMEOUT_MS set the options.
+ */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "common/util.h"
+#include "support/vectors.h"
+
+#define MAX_FIELDS  5
+#define ALIAS_BYTES (63UL << 20) /* not a power of two, so that a wrapped index shows */
+
+static struct weir_comm *comm;
+static pthread_t aborter;
+static bool aborting;
+
+static unsigned long number(const char *text, unsigned long fallback)
+{
+	return text ? strtoul(text, NULL, 10) : fallback;
+}
+
+static int open_comm(void)
+{
+	const struct weir_comm_opts opts = {
+		.sz = sizeof(opts),
+		.timeout_ms = number(getenv("TIMEOUT_MS"), 30000),
+		.join_timeout_ms = number(getenv("JOIN_TIMEOUT_MS"), 60000),
+	};
+
+	return weir_comm_open(&comm, &opts);
+}
+
+static void die(const char *why)
+{
+	printf("wrong: %s\n", why);
+	exit(3);
+}
+
+static int reduce(char **fields, uint64_t seed, uint64_t *hash)
+{
+	struct vectors vectors = {
+		.seed = seed,
+		.type = strcmp(fields[0], "f32") != 0 ? WEIR_I32 : WEIR_F32,
+		.op = fields[1] && !strcmp(fields[1], "avg") ? WEIR_AVG : WEIR_SUM,
+		.count = number(fields[2], 0),
+		.pattern = number(fields[3], PATTERN_GRADIENT),
+		.size = weir_comm_size(comm),
+	};
+	uint32_t *in = calloc(vectors.count + 1, 4), *spare = calloc(vectors.count + 1, 4);
+	int err = 0;
+
+	for (unsigned long i = 0; i < number(fields[4], 1) && !err; i++) {
+		uint32_t *out = (seed + i) % 2 ? in : spare;
+
+		vectors_fill(&vectors, weir_comm_rank(comm), in);
+		err = weir_allreduce(comm, in, out, vectors.count, vectors.type, vectors.op);
+		/* Repeats must give the same bits, and the ranks' hashes are compared outside. */
+		if (!err && !i && !weir_comm_rank(comm) && !vectors_check(&vectors, out))
+			die("a value is outside its bound");
+		if (!err && i && *hash != vectors_hash(out, vectors.count))
+			die("a repeat gave other bits");
+		*hash = vectors_hash(out, vectors.count);
+	}
+	free(in);
+	free(spare);
+	return err;
+}
+
+/* Real memory for the last stretch, and one stretch mapped again and again before it. */
+static int32_t *map_aliased(size_t bytes)
+{
+	char *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	scoped_fd fd = memfd_create("alias", 0);
+
+	if (base == MAP_FAILED || fd < 0 || ftruncate(fd, ALIAS_BYTES))
+		die("cannot map memory");
+	for (size_t at = 0; at + 2 * ALIAS_BYTES <= bytes; at += ALIAS_BYTES)
+		if (mmap(base + at, ALIAS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
+			 0) == MAP_FAILED)
+			die("cannot alias memory");
+	return (int32_t *)base;
+}
+
+static int reduce_huge(size_t count)
+{
+	const size_t stretch = ALIAS_BYTES / 4, tail = (count / stretch - 1) * stretch;
+	int32_t *in = map_aliased(count * 4), *out = map_aliased(count * 4);
+	int err;
+
+	for (size_t i = 0; i < count; i = i + 1 == stretch ? tail : i + 1)
+		in[i] = (int32_t)(i % 1000003);
+	err = weir_allreduce(comm, in, out, count, WEIR_I32, WEIR_SUM);
+	for (size_t i = 0; i < count && !err; i = i + 1 == stretch ? tail : i + 1)
+		if (out[i] != in[i] * weir_comm_size(comm))
+			die("a sum is wrong");
+	return err;
+}
+
+static void *abort_later(void *ms)
+{
+	sleep_ms((uintptr_t)ms);
+	weir_comm_abort(comm);
+	return NULL;
+}
+
+static int run_step(char *step, uint64_t seed, uint64_t *output)
+{
+	char *fields[MAX_FIELDS], line[16];
+	struct rusage usage;
+
+	for (int i = 0; i < MAX_FIELDS; i++)
+		fields[i] = strsep(&step, ":");
+	if (!strcmp(fields[0], "sleep")) {
+		sleep_ms(number(fields[1], 0));
+	} else if (!strcmp(fields[0], "read")) {
+		if (!fgets(line, sizeof(line), stdin))
+			die("no line to read");
+	} else if (!strcmp(fields[0], "peak")) {
+		getrusage(RUSAGE_SELF, &usage);
+		*output = usage.ru_maxrss;
+	} else if (!strcmp(fields[0], "abort-in")) {
+		aborting =
+			!pthread_create(&aborter, NULL, abort_later, (void *)number(fields[1], 0));
+	} else if (!strcmp(fields[0], "reopen")) {
+		weir_comm_close(comm);
+		return open_comm();
+	} else if (!strcmp(fields[0], "huge")) {
+		return reduce_huge(number(fields[1], 0));
+	} else {
+		return reduce(fields, seed, output);
+	}
+	return 0;
+}
+
+static bool report(int err, uint64_t output)
+{
+	if (err)
+		printf("error %d %s\n", -err, weir_last_error());
+	else
+		printf("ok %llu\n", (unsigned long long)output);
+	fflush(stdout);
+	return !err;
+}
+
+int main(int argc, char **argv)
+{
+	bool fine = report(open_comm(), 0);
+	uint64_t calls = 0;
+
+	for (int i = 1; i < argc && comm; i++) {
+		uint64_t output = 0;
+		int err;
+
+		calls += !strncmp(argv[i] + 1, "32:", 3);
+		err = run_step(argv[i], calls, &output);
+		fine &= report(err, output);
+	}
+	if (aborting)
+		pthread_join(aborter, NULL);
+	weir_comm_close(comm);
+	return !fine;
+}
