@@ -53,8 +53,7 @@ struct weir_join {
 	__u32 epoch;
 	__u32 lease_ms;
 	__u16 job;
-	__u16 burst; /* the most packets to send at once */
-	__u32 reserved2;
+	__u8 reserved2[6];
 
 	__u8 mac[WEIR_MAC_LEN];
 };

@@ -84,8 +84,6 @@ struct weir_job {
 	__u32 roster;
 	__u32 payload;
 	__u32 window;
-	__u32 burst;
-	__u32 reserved;
 	__u64 result_token;
 	__u64 members;
 	__u32 rank_ifindex[WEIR_MAX_RANKS]; /* of the ranks that results are sent to */

@@ -1,10 +1,15 @@
 import pytest
 
-from testbed import Testbed, isolate_mounts
+from testbed import IN_GUEST, Testbed, isolate_mounts
 
 
 def pytest_configure():
     isolate_mounts()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("guest_only") and not IN_GUEST:
+        pytest.skip("runs in the guests")
 
 
 @pytest.fixture

@@ -2,11 +2,10 @@
 
 import json
 import os
-import shutil
 
 import pytest
 
-from testbed import BUILD, WEIR, WORKER, Worker, agreed, wait_until
+from testbed import BUILD, WEIR, agreed, wait_until
 
 VARIED = ["i32:sum:0", "i32:sum:1", "f32:sum:1", "f32:avg:16:2", "i32:avg:353", "f32:sum:352:1",
           "f32:avg:100003:2", "i32:sum:100001", "f32:sum:150000:1:2"]
@@ -79,16 +78,8 @@ def test_jobs_run_side_by_side(bed, wiring):
 def test_all_cpus_add_into_the_same_slots(bed):
     cpus = sorted(os.sched_getaffinity(0))[:4]
     bed.port_per_host(4).attach().serve().add_job(4, "--slots", 8)
-    workers = []
-    for rank in range(4):
-        host, env = bed.worker_env(rank, 4)
-        workers.append(Worker(host.start("taskset", "-c", cpus[rank % len(cpus)], WORKER,
-                                         "i32:sum:300000:0:8", "f32:sum:300000:1:8", **env)))
-    agreed(workers)
-    dump = bed.box.run("bpftool", "-j", "map", "dump", "pinned",
-                       bed.pin_dir / "maps/weir_counters").stdout
-    added = [cpu["value"]["packets"]["contributions"]
-             for cpu in json.loads(dump)[0]["formatted"]["values"]]
+    bed.allreduce(4, "i32:sum:300000:0:8", "f32:sum:300000:1:8", PIN_TO_RANK=1)
+    added = bed.contributions_by_cpu()
     assert all(added[cpu] > sum(added) / 10 for cpu in cpus)
 
 
@@ -106,20 +97,9 @@ def test_a_job_runs_and_closes_without_the_controller(bed):
     bed.serve().allreduce(2, "i32:sum:9")
 
 
-def test_workers_need_no_privileges(bed, tmp_path_factory):
+def test_workers_need_no_privileges(bed):
     bed.one_armed(1).attach().serve().add_job(2)
-    with open(WORKER, "rb") as program:
-        # By descriptor, since that user may not be able to reach the checkout.
-        path = f"/proc/self/fd/{os.memfd_create('worker', 0)}"
-        with open(path, "wb") as copy:
-            shutil.copyfileobj(program, copy)
-    workers = []
-    for rank in range(2):
-        host, env = bed.worker_env(rank, 2, ASAN_OPTIONS="detect_leaks=0")
-        script = f"exec setpriv --reuid=65534 --regid=65534 --clear-groups /proc/self/fd/9 " \
-                 f"f32:sum:50000 9</proc/{os.getpid()}/fd/{path.split('/')[-1]}"
-        workers.append(Worker(host.start("sh", "-c", script, **env)))
-    agreed(workers)
+    bed.allreduce(2, "f32:sum:50000", AS_NOBODY=1, ASAN_OPTIONS="detect_leaks=0")
 
 
 @pytest.mark.parametrize("launcher", [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),

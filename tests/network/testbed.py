@@ -104,6 +104,7 @@ class Host:
         with self.entered():
             sock = socket.socket(self.bed.family, socket.SOCK_DGRAM)
         self.bed.stack.callback(sock.close)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(port))
         sock.bind(("", port))
         sock.settimeout(PATIENCE)
         return sock
@@ -144,7 +145,7 @@ class Testbed:
         self.env["PATH"] += ":/usr/sbin:/sbin"
         self.box = Host(self, "box")
         self.hosts, self.ports = [], []
-        self.controller = None
+        self.controller, self.logged = None, ""
 
     def close(self):
         self.stack.close()
@@ -230,6 +231,18 @@ class Testbed:
         while "ready" not in read_line(self.controller):
             pass
         return self
+
+    def log(self):
+        """All that the controller has printed since it was ready."""
+        while select.select([self.controller.stdout], [], [], 0)[0]:
+            self.logged += read_line(self.controller) + "\n"
+        return self.logged
+
+    def contributions_by_cpu(self):
+        dump = self.box.run("bpftool", "-j", "map", "dump", "pinned",
+                            self.pin_dir / "maps/weir_counters").stdout
+        return [cpu["value"]["packets"]["contributions"]
+                for cpu in json.loads(dump)[0]["formatted"]["values"]]
 
     def stop_controller(self):
         self.controller.send_signal(signal.SIGTERM)

@@ -8,17 +8,22 @@
  *   huge:COUNT                        an int32 sum over aliased memory
  *   sleep:MS  abort-in:MS  reopen  read (waits for a line on stdin)  peak (prints KiB of memory)
  *
- * TIMEOUT_MS and JOIN_TIMEOUT_MS set the options.
+ * TIMEOUT_MS and JOIN_TIMEOUT_MS set the options. AS_NOBODY drops all privileges, PIN_TO_RANK gives
+ * the ranks a CPU each in turn, and IP_OPTIONS puts options on every packet.
  */
+#include <netinet/in.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "common/util.h"
 #include "support/vectors.h"
 
+#define NOBODY	    65534
 #define MAX_FIELDS  5
 #define ALIAS_BYTES (63UL << 20) /* not a power of two, so that a wrapped index shows */
 
@@ -155,10 +160,41 @@ static bool report(int err, uint64_t output)
 	return !err;
 }
 
+/* Takes the place of libc's, to reach libweir's socket before it sends anything. */
+int socket(int domain, int type, int protocol)
+{
+	static const uint8_t no_operations[8] = { 1, 1, 1, 1, 1, 1, 1, 1 };
+	int fd = (int)syscall(SYS_socket, domain, type, protocol);
+
+	if (getenv("IP_OPTIONS") && domain == AF_INET &&
+	    setsockopt(fd, IPPROTO_IP, IP_OPTIONS, no_operations, sizeof(no_operations)))
+		die("cannot set IP options");
+	return fd;
+}
+
+static void pin_to_rank(void)
+{
+	cpu_set_t cpus;
+	long skip;
+
+	sched_getaffinity(0, sizeof(cpus), &cpus);
+	skip = (long)number(getenv("RANK"), 0) % CPU_COUNT(&cpus);
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &cpus) && skip--)
+			CPU_CLR(cpu, &cpus);
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 int main(int argc, char **argv)
 {
-	bool fine = report(open_comm(), 0);
 	uint64_t calls = 0;
+	bool fine;
+
+	if (getenv("PIN_TO_RANK"))
+		pin_to_rank();
+	if (getenv("AS_NOBODY") && (setgid(NOBODY) || setuid(NOBODY)))
+		die("cannot drop privileges");
+	fine = report(open_comm(), 0);
 
 	for (int i = 1; i < argc && comm; i++) {
 		uint64_t output = 0;

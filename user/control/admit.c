@@ -65,7 +65,6 @@ static void send_grant(const struct visit *visit, unsigned int rank)
 	answer.epoch = job->epoch;
 	answer.lease_ms = job->lease_ms;
 	answer.job = visit->run.index;
-	answer.burst = job->burst;
 	join_mask_tokens(&answer, &visit->key);
 	join_sign(&answer, &visit->key);
 	visit->admitter->send(visit->admitter->context, &answer, &member->path);

@@ -12,6 +12,9 @@
 #include "control/netlink.h"
 #include "control/netns.h"
 
+#define VETH_RING_FRAMES  256
+#define USUAL_RING_FRAMES 1024
+
 static const struct nlattr *link_attr(const struct nlmsghdr *message, int type)
 {
 	return netlink_attr(message, sizeof(struct ifinfomsg), type);
@@ -106,14 +109,29 @@ bool iface_is(const struct iface *iface, const char *kind)
 	return !strcmp(iface->kind, kind);
 }
 
-static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallback)
+static bool ask_ethtool(const struct iface *iface, void *command)
 {
 	scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ethtool_value value = { .cmd = command };
-	struct ifreq request = { .ifr_data = (void *)&value };
+	struct ifreq request = { .ifr_data = command };
 
 	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
-	return fd < 0 || ioctl(fd, SIOCETHTOOL, &request) ? fallback : value.data;
+	return fd >= 0 && !ioctl(fd, SIOCETHTOOL, &request);
+}
+
+static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallback)
+{
+	struct ethtool_value value = { .cmd = command };
+
+	return ask_ethtool(iface, &value) ? value.data : fallback;
+}
+
+unsigned int iface_ring_frames(const struct iface *iface)
+{
+	struct ethtool_ringparam rings = { .cmd = ETHTOOL_GRINGPARAM };
+
+	if (ask_ethtool(iface, &rings) && rings.tx_pending)
+		return rings.tx_pending;
+	return iface_is(iface, "veth") ? VETH_RING_FRAMES : USUAL_RING_FRAMES;
 }
 
 /* Asks a question about a veth's peer, wherever it is. False if it cannot be found. */

@@ -27,6 +27,9 @@ int iface_by_name(const char *name, struct iface *iface);
 int iface_each(void (*visit)(const struct iface *iface, void *context), void *context);
 bool iface_is(const struct iface *iface, const char *kind);
 
+/* How many frames XDP can queue on it. */
+unsigned int iface_ring_frames(const struct iface *iface);
+
 /* Whether it is a veth whose peer is known to discard the frames that XDP sends. */
 bool iface_peer_is_deaf(const struct iface *iface);
 /* Whether it carries VLANs whose tags are taken off before XDP sees them. */

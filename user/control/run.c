@@ -5,18 +5,12 @@
 
 #include "common/ranks.h"
 #include "control/egress.h"
+#include "control/iface.h"
 #include "control/map.h"
 #include "join.h"
 
 /* A joining worker speaks several times a second. */
 #define JOINING_LEASE_NS (3 * NS_PER_S)
-
-/*
- * A veth's ring holds 256 frames, and each completing packet becomes one for every rank behind the
- * interface. Half of the ring is for one burst, since two CPUs may be sending.
- */
-#define FRAMES_PER_BURST 128
-#define MAX_BURST	 64
 
 int run_load(struct run *run, const struct state *state, __u32 index)
 {
@@ -127,18 +121,20 @@ static int fill_fanout(struct run *run)
 	return err;
 }
 
-static unsigned int most_ranks_on_a_port(const struct weir_job *job)
+/*
+ * Each completed round becomes a frame for every rank behind a port, and XDP drops what does not
+ * fit the port's ring. So the whole window of all those ranks must fit.
+ */
+static unsigned int window_for_port(const struct weir_job *job, __u32 ifindex)
 {
-	unsigned int most = 1;
+	unsigned int sharing = 0;
+	struct iface iface;
 
-	for_each_rank(rank, job->members) {
-		unsigned int sharing = 0;
-
-		for_each_rank(other, job->members)
-			sharing += job->rank_ifindex[other] == job->rank_ifindex[rank];
-		most = MAX(most, sharing);
-	}
-	return most;
+	if (iface_by_index(ifindex, &iface))
+		return job->window;
+	for_each_rank(rank, job->members)
+		sharing += job->rank_ifindex[rank] == ifindex;
+	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1), 1);
 }
 
 int run_start(struct run *run)
@@ -149,10 +145,11 @@ int run_start(struct run *run)
 	job->payload = WEIR_MAX_PAYLOAD;
 	job->window = job->slots - 1;
 	for_each_rank(rank, job->members) {
+		unsigned int fits = window_for_port(job, job->rank_ifindex[rank]);
+
 		job->payload = MIN(job->payload, run->members[rank].payload);
-		job->window = MIN(job->window, run->members[rank].window);
+		job->window = MIN(job->window, MIN(run->members[rank].window, fits));
 	}
-	job->burst = MIN(FRAMES_PER_BURST / most_ranks_on_a_port(job), MAX_BURST);
 	job->state = WEIR_JOB_RUNNING;
 	err = err ?: open_slots(run);
 	return err ?: save_job(run);

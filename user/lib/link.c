@@ -53,7 +53,7 @@ int link_open(struct link *link, const struct weir_endpoint *box)
 		set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
 	}
 
-	*link = (struct link){ .fd = -1, .box = *box, .burst = 1 };
+	*link = (struct link){ .fd = -1, .box = *box };
 	link->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
 	if (!link->buffers)
 		return fail(ENOMEM, "out of memory");
@@ -99,7 +99,7 @@ static size_t run_length(const struct link *link, const struct iovec *packets, s
 {
 	size_t size = packets[0].iov_len, length = 1;
 
-	count = MIN(MIN(count, link->burst), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
+	count = link->segments ? MIN(count, MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size)) : 1;
 	while (length < count && packets[length - 1].iov_len == size &&
 	       packets[length].iov_len <= size)
 		length++;

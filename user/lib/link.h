@@ -16,7 +16,7 @@ typedef void link_receiver(void *context, void *packet, size_t length);
 struct link {
 	int fd;
 	struct weir_endpoint box;
-	unsigned int burst; /* the most packets to pass down as one */
+	bool segments; /* several packets may be passed down as one */
 	void *buffers;
 	int last_errno; /* the network's latest complaint, kept to explain a silence */
 };

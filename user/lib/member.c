@@ -65,7 +65,6 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 		.size = attempt->options->size,
 		.payload = answer->payload,
 		.window = answer->window,
-		.burst = answer->burst,
 		.lease_ms = answer->lease_ms,
 	};
 	if (!is_admitted(attempt) || (probed && answer->roster != attempt->request.roster))
@@ -222,7 +221,7 @@ int member_join(struct link *link, const struct options *options, struct session
 		return fail(-err, "cannot join job '%s' at %s as rank %u: %s", options->job,
 			    endpoint_text(&options->box).text, options->rank, last_error());
 	}
-	link->burst = attempt.probe.segments ? session->burst : 1;
+	link->segments = attempt.probe.segments;
 	return 0;
 }
 

@@ -20,7 +20,6 @@ struct session {
 	unsigned int size;
 	unsigned int payload;
 	unsigned int window; /* data slots, which follow the opening slot */
-	unsigned int burst;
 	unsigned int lease_ms;
 };
 

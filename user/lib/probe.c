@@ -35,7 +35,7 @@ static void send_probes(const struct probe *probe, struct link *link, const stru
 	packet_init(&packet.hdr, session, WEIR_KIND_PROBE);
 	packet.hdr.tag = probe->phase;
 	packet_seal(&packet.hdr, length);
-	link->burst = copies;
+	link->segments = copies > 1;
 	link_send(link, packets, copies);
 }
 

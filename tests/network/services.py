@@ -1,0 +1,110 @@
+"""Servers and clients for the sharding tests."""
+
+import select
+import socket
+import struct
+
+from testbed import PATIENCE, wait_until
+
+MEMCACHED_PORTS = range(11211, 11215)
+
+
+def frame(request_id, body):
+    return struct.pack("!HHHH", request_id, 0, 1, 0) + body
+
+
+def binary(opcode, key=b"", extras=b"", value=b""):
+    return struct.pack("!BBHBBHIIQ", 0x80, opcode, len(key), len(extras), 0, 0,
+                       len(extras + key + value), 0, 0) + extras + key + value
+
+
+def ports_of(bed, host, ports):
+    return f"{bed.endpoint(host.addr, ports[0])}-{ports[-1]}"
+
+
+class Client:
+    """Its socket is connected, so it hears only from the service's own address."""
+
+    def __init__(self, host, port, addr=None):
+        self.sock = host.udp()
+        self.sock.connect((addr or host.box_addr, port))
+        self.next_id = 0
+
+    def ask(self, body, end=b"\r\n", request_id=None):
+        """Sends a memcached request, and joins the reply's datagrams until one has that end."""
+        self.next_id = request_id if request_id is not None else (self.next_id + 1) % 65536
+        self.sock.send(frame(self.next_id, body))
+        return self.reply(end)
+
+    def reply(self, end):
+        self.datagrams, body = 0, b""
+        while not self.datagrams or not body.endswith(end):
+            datagram = self.sock.recv(65536)
+            assert struct.unpack("!H", datagram[:2]) == (self.next_id,)
+            body += datagram[8:]
+            self.datagrams += 1
+        return body
+
+
+def start_memcached(bed, server, client, ports=MEMCACHED_PORTS):
+    """An unmodified memcached, a thread for each port, behind the service 'cache'."""
+    listen = ",".join(bed.endpoint(server.addr, port) for port in ports)
+    server.start("memcached", "-u", "nobody", "-t", len(ports), "-U", ports[0], "-l", listen)
+    wait_until(lambda: f":{ports[-1]} " in server.run("ss", "-Hlun").stdout, "memcached")
+    bed.weir("service", "add", "cache", "--listen", bed.endpoint(client.box_addr, 11211),
+             "--protocol", "memcached")
+    bed.weir("backend", "add", "cache", ports_of(bed, server, ports))
+    return Client(client, 11211)
+
+
+class Raw:
+    """The service 'raw', with a byte of type and four of id, and queues that the test answers."""
+
+    PORT = 5000
+
+    def __init__(self, bed, server, client, queues=2, add_backend=True):
+        self.bed = bed
+        self.ports = range(6000, 6000 + queues)
+        self.queues = [server.udp(port) for port in self.ports]
+        bed.weir("service", "add", "raw", "--listen", bed.endpoint(client.box_addr, self.PORT),
+                 "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
+        self.backend = ports_of(bed, server, self.ports)
+        if add_backend:
+            bed.weir("backend", "add", "raw", self.backend)
+        self.sock = Client(client, self.PORT).sock
+        self.sent = 0
+
+    def send(self, kind=0, body=b"hello"):
+        self.sent += 1
+        request = struct.pack("!BI", kind, self.sent) + body
+        self.sock.send(request)
+        return request
+
+    def take(self, timeout=PATIENCE):
+        """The next request to reach a queue: its index, the datagram and its sender."""
+        ready = select.select(self.queues, [], [], timeout)[0]
+        if not ready:
+            raise socket.timeout("no request arrived")
+        return (self.queues.index(ready[0]), *ready[0].recvfrom(65536))
+
+    def echo(self, kind=0, body=b"hello", timeout=PATIENCE):
+        """One whole exchange. Returns the index of the queue that served it."""
+        request = self.send(kind, body)
+        index, datagram, sender = self.take(timeout)
+        self.queues[index].sendto(datagram, sender)
+        self.sock.settimeout(timeout)
+        assert self.sock.recv(65536) == request
+        return index
+
+    def works(self):
+        """Tries an exchange while the network may be changing, and clears up after it."""
+        for sock in [self.sock, *self.queues]:
+            while select.select([sock], [], [], 0)[0]:
+                try:
+                    sock.recv(65536)
+                except OSError:
+                    pass
+        try:
+            return self.echo(timeout=0.3) >= 0
+        except (OSError, AssertionError):
+            return False

@@ -1,0 +1,126 @@
+"""What needs the dispatcher, netem, VLANs or bonding, which the guests' kernels all have."""
+
+import json
+import os
+
+import pytest
+
+from services import Raw
+from test_networks import both_jobs
+from testbed import BUILD
+
+pytestmark = [pytest.mark.guest, pytest.mark.guest_only]
+
+
+def load_other(bed, priority):
+    bed.box.run("xdp-loader", "load", "--prio", priority, "port0",
+                BUILD / "tests/tools/counter.bpf.o")
+
+
+def other_count(bed):
+    dump = bed.box.run("bpftool", "map", "dump", "name", "other_counter").stdout
+    maps = json.loads(dump)
+    return (maps[-1]["elements"] if "elements" in maps[-1] else maps)[0]["value"]
+
+
+@pytest.mark.parametrize("weir_first", [True, False])
+def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
+    bed.one_armed(2)
+    # Whichever is loaded first also runs first.
+    if weir_first:
+        load_other(bed.attach(), 90)
+    else:
+        load_other(bed, 10)
+        bed.attach()
+    interface, = bed.ask("status")["interfaces"]
+    assert (interface["hook"], interface["other_programs"]) == ("dispatcher", 1)
+    both_jobs(bed)
+    added = bed.ask("status")["packets"]["contributions"]
+    assert (other_count(bed) < added) == weir_first
+
+    bed.weir("detach", "--all")
+    listing = bed.box.run("xdp-loader", "status", "port0").stdout
+    assert "count_packets" in listing and "weir" not in listing
+    before = other_count(bed)
+    bed.hosts[0].run("ping", "-c", 3, "-i", 0.01, bed.hosts[0].box_addr)
+    assert other_count(bed) >= before + 3
+
+
+def test_netem_with_four_cpus_contending(bed):
+    assert len(os.sched_getaffinity(0)) >= 4
+    steps = ["f32:sum:40000:2", "i32:sum:40000", "f32:avg:5:0:10"]
+    bed.one_armed(4)
+    # A queue for each CPU, so that they really do meet in the slots.
+    for host, device in [(bed.box, "port0"), (bed.switch, "box")]:
+        host.run("ethtool", "-L", device, "rx", 4, "tx", 4)
+    bed.attach().serve().add_job(4, "--slots", 16)
+    clean = bed.allreduce(4, *steps)
+    for host in bed.hosts:
+        for side, device in [(host, "eth0"), (bed.switch, host.name)]:
+            side.run("ethtool", "-K", device, "tx-udp-segmentation", "off")
+            side.run("tc", "qdisc", "add", "dev", device, "root", "netem", "delay", "3ms", "2ms",
+                     "reorder", "25%", "duplicate", "15%", "loss", "3%")
+    assert bed.allreduce(4, *steps, PIN_TO_RANK=1) == clean
+    assert bed.drops()["duplicate"]
+    assert all(bed.contributions_by_cpu()[:4])
+
+
+def test_netem_never_crosses_replies(bed):
+    server, client = bed.one_armed(2).attach().hosts
+    raw = Raw(bed, server, client)
+    for host in bed.hosts:
+        host.run("tc", "qdisc", "add", "dev", "eth0", "root", "netem", "delay", "3ms", "2ms",
+                 "reorder", "25%", "duplicate", "15%")
+    waiting = {raw.send(body=b"%d" % i) for i in range(60)}
+    asked, echoed = set(waiting), set()
+    while len(echoed) < len(asked):
+        index, datagram, sender = raw.take()
+        raw.queues[index].sendto(datagram, sender)
+        echoed.add(datagram[5:])
+    while waiting:
+        reply = raw.sock.recv(99)
+        assert reply in asked
+        waiting.discard(reply)
+
+
+@pytest.mark.parametrize("mode", ["native", "generic"])
+def test_vlans_and_untagged_hosts_on_one_port(bed, mode):
+    bed.one_armed(3)
+    for vlan, host in [(10, bed.hosts[0]), (20, bed.hosts[1])]:
+        host.addr, host.box_addr = bed.address(vlan, 1), bed.address(vlan, 254)
+        for side, device, addr in [(host, "eth0", host.addr), (bed.box, "port0", host.box_addr)]:
+            side.ip(f"link add link {device} name v{vlan} up type vlan id {vlan}")
+            side.add_addr(addr, f"v{vlan}")
+    assert "txvlan off" in bed.ask("attach", "port0", "--mode", mode)["notes"][0]
+    bed.switch.run("ethtool", "-K", "box", "txvlan", "off")
+    assert "notes" not in bed.ask("attach", "port0")
+
+    both_jobs(bed)
+    for server, client in [(2, 0), (1, 0)]:
+        bed.weir("service", "del", "raw")
+        Raw(bed, bed.hosts[server], bed.hosts[client]).echo()
+
+
+@pytest.mark.parametrize("bond_mode", ["active-backup", "balance-xor xmit_hash_policy layer3+4"])
+def test_a_bond(bed, bond_mode):
+    bed.new_switch()
+    for side in [bed.box, bed.switch]:
+        side.ip(f"link add bond0 type bond miimon 100 mode {bond_mode}")
+    for number in range(2):
+        port = bed.plug_box(bed.switch, f"leg{number}")
+        for side, device in [(bed.box, port), (bed.switch, f"leg{number}")]:
+            side.ip(f"link set {device} down", f"link set {device} master bond0")
+    bed.switch.ip("link set bond0 up master br0")
+    bed.box.ip("link set bond0 up")
+    bed.box.add_addr(bed.address(0, 254), "bond0")
+    for number in range(1, 3):
+        host = bed.new_host(bed.address(0, number), bed.address(0, 254))
+        bed.plug_switch(host)
+        host.add_addr(host.addr, "eth0")
+
+    assert "attach to bond0" in bed.refusal("attach", "port0")
+    assert bed.ask("attach", "bond0")["interfaces"][0]["mode"] == "native"
+    raw = both_jobs(bed)
+    bed.box.ip("link set port0 down")
+    bed.allreduce(2, "f32:sum:50000")
+    raw.echo()
