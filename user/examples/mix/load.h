@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* Sending requests on a schedule, whatever becomes of the earlier ones. Errors end the program. */
+#ifndef MIX_LOAD_H
+#define MIX_LOAD_H
+
+#include <netdb.h>
+
+#include "cache.h"
+
+#define NS_PER_S 1000000000ULL
+
+/* Enough clients that a hash spreads them fairly evenly over a few queues. */
+#define SOCKETS 32
+/* So few that no socket uses an id twice. */
+#define MAX_REQUESTS 2000000
+#define UNANSWERED   UINT64_MAX
+
+struct request {
+	uint64_t due_ns;     /* since the start */
+	uint64_t latency_ns; /* from then until the reply was whole, or UNANSWERED */
+	struct get get;
+};
+
+struct target {
+	const char *name;
+	const struct addrinfo *address;
+};
+
+void load_store_values(const struct target *target);
+/* Takes the requests in the order that they are due, and returns how many it had time to send. */
+size_t load_run(const struct target *target, struct request *requests, size_t count);
+
+#endif
