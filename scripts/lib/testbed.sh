@@ -1,0 +1,143 @@
+# shellcheck shell=bash disable=SC2154 # locate sets the addresses, and wire_hosts the ports.
+# shellcheck source-path=SCRIPTDIR
+# Bringing a testbed up and down. All that it has is in one folder, $state, or in its namespaces.
+
+# shellcheck source=jobs.sh
+. "$CHECKOUT/scripts/lib/jobs.sh"
+# shellcheck source=hosts.sh
+. "$CHECKOUT/scripts/lib/hosts.sh"
+# shellcheck source=wiring.sh
+. "$CHECKOUT/scripts/lib/wiring.sh"
+
+readonly STATE_PREFIX=/run/weir-testbed.
+readonly JOB=train SERVICE=cache CACHE_PORT=11211
+readonly START_SECONDS=60
+
+# The settings.
+name=default
+workers=4
+wiring=bridge
+rate=
+mtu=1500
+threads=2
+
+# Set while this script would have to take the testbed down.
+owned=
+
+testbed_select() {
+	name=$1
+	state=$STATE_PREFIX$name
+}
+
+testbed_load() {
+	[[ -d $state ]] || die "testbed '$name' is not up; start it with: $0 up --name $name"
+	[[ -e $state/settings ]] ||
+		die "testbed '$name' is not ready; if its start was killed, run: $0 down --name $name"
+	# shellcheck source=/dev/null
+	. "$state/settings"
+}
+
+# Where clients send their memcached requests.
+cache_addr() {
+	locate client
+	echo "$box_addr:$CACHE_PORT"
+}
+
+# queue_range FIRST LAST
+# Those of memcached's threads, counted from 0, as weir takes them.
+queue_range() {
+	locate server
+	printf '%s:%d' "$host_addr" $((CACHE_PORT + $1))
+	(($1 == $2)) || printf -- -%d $((CACHE_PORT + $2))
+	echo
+}
+
+# start_daemon HOST READY_CHECK COMMAND...
+start_daemon() {
+	local host=$1 is_ready=$2 log=$state/$3.log start=$SECONDS pid
+	shift 2
+
+	enter "$host" setsid "$@" </dev/null &>"$log" &
+	pid=$!
+	until "$is_ready"; do
+		if ! kill -0 "$pid" 2>/dev/null || ((SECONDS - start > START_SECONDS)); then
+			cat "$log" >&2
+			die "'$*' did not start on the $host; see its messages above"
+		fi
+		sleep 0.05
+	done
+}
+
+controller_is_ready() {
+	grep -qs ready "$state/weir.log"
+}
+
+memcached_is_ready() {
+	[[ $(on server ss -Hlun) == *":$((CACHE_PORT + threads - 1)) "* ]]
+}
+
+start_box() {
+	mount -t bpf -o mode=700 bpf "$state/bpf"
+	on box weir attach "${box_ports[@]}" >/dev/null
+	start_daemon box controller_is_ready weir serve
+	(umask 077 && head -c 24 /dev/urandom | base64 >"$state/key")
+	on box weir job add "$JOB" --ranks "$workers" --key-file "$state/key" >/dev/null
+}
+
+start_cache() {
+	local listen='' thread
+
+	locate server
+	for ((thread = 0; thread < threads; thread++)); do
+		listen+=${listen:+,}$host_addr:$((CACHE_PORT + thread))
+	done
+	# Given a list of addresses, memcached serves each UDP port from a thread of its own.
+	start_daemon server memcached_is_ready \
+		memcached -u nobody -t "$threads" -U "$CACHE_PORT" -l "$listen"
+	on box weir service add "$SERVICE" --listen "$(cache_addr)" --protocol memcached >/dev/null
+	on box weir backend add "$SERVICE" "$(queue_range 0 $((threads - 1)))" >/dev/null
+}
+
+# The testbed goes down again when the script ends, unless testbed_keep is called.
+testbed_up() {
+	need ip tc ss ethtool nsenter unshare setsid mount memcached
+	need_built weir
+	[[ ! -e $state ]] ||
+		die "testbed '$name' is up already; take it down, or choose another --name"
+
+	on_exit testbed_release
+	owned=yes
+	mkdir "$state" || {
+		owned=
+		die "cannot make $state for the testbed; see the message above"
+	}
+	mkdir "$state/hosts" "$state/bpf"
+	wire_hosts
+	start_box
+	start_cache
+	printf '%s=%q\n' workers "$workers" wiring "$wiring" rate "$rate" mtu "$mtu" \
+		threads "$threads" >"$state/settings"
+}
+
+testbed_keep() {
+	trap - EXIT
+}
+
+testbed_release() {
+	[[ -z $owned ]] || testbed_down
+}
+
+# Copes with a testbed that is half made. The interfaces, programs and maps go with the mounts.
+testbed_down() {
+	local point
+
+	rm -f "$state/settings"
+	end_processes_inside
+	for point in "$state"/hosts/* "$state/bpf"; do
+		if mountpoint -q "$point"; then
+			umount --lazy "$point"
+		fi
+	done
+	rm -rf --one-file-system "$state"
+	owned=
+}
