@@ -6,7 +6,7 @@ shopt -s inherit_errexit
 
 TESTBED=$(realpath -- "${BASH_SOURCE[0]%/*}/..")
 readonly TESTBED
-readonly EXIT_USAGE=2 EXIT_GUEST_FAILED=125
+readonly EXIT_USAGE=2 EXIT_GUEST_FAILED=125 EXIT_BROKEN_PIPE=141
 
 # An ordinary user's PATH leaves out depmod and modprobe, and root in a guest needs the rest.
 PATH+=:/usr/local/sbin:/usr/sbin:/sbin
@@ -23,6 +23,13 @@ die() {
 usage_error() {
 	say "$*; see $0 --help"
 	exit "$EXIT_USAGE"
+}
+
+# check_number OPTION VALUE MINIMUM MAXIMUM
+check_number() {
+	if [[ ! $2 =~ ^(0|[1-9][0-9]{0,8})$ ]] || (($2 < $3 || $2 > $4)); then
+		usage_error "$1 takes a whole number from $3 to $4, not '$2'"
+	fi
 }
 
 # need TOOL PACKAGE

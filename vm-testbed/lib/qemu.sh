@@ -58,7 +58,7 @@ qemu_command() {
 		-fsdev 'local,id=host,path=/,security_model=none,readonly=on,multidevs=remap'
 		-device 'virtio-9p-pci,fsdev=host,mount_tag=host'
 		# Without ioeventfd, output is in its file by the time the guest's write returns.
-		-device 'virtio-serial-pci,ioeventfd=off,max_ports=8'
+		-device 'virtio-serial-pci,ioeventfd=off,max_ports=9'
 	)
 	for port in stdout stderr status; do
 		qemu_add_port "$port" "file,path=${folder//,/,,}/$port"
@@ -66,7 +66,7 @@ qemu_command() {
 }
 
 # qemu_add_port NAME CHARDEV
-# Adds a byte stream that the guest sees as /dev/virtio-ports/NAME. There is room for seven.
+# Adds a byte stream that the guest sees as /dev/virtio-ports/NAME. There is room for eight.
 qemu_add_port() {
 	QEMU+=(-chardev "$2,id=$1" -device "virtserialport,chardev=$1,name=$1")
 }

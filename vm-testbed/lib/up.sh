@@ -1,0 +1,138 @@
+# shellcheck shell=bash
+# Starting a rack. Needs every other library here but demo.sh.
+
+readonly UP_SECONDS=300 UP_SECONDS_PER_WORKER=30
+
+# Sets BUILD to the folder that holds weir.
+up_check_host() {
+	BUILD=$(cd "$TESTBED/.." && realpath -m -- "${WEIR_BUILD:-build}")
+	[[ -x $BUILD/weir ]] || die "cannot find $BUILD/weir; run make, or point WEIR_BUILD at a build"
+	qemu_need "$1"
+	# The guests run the host's programs.
+	need bpftool bpftool
+	need ethtool ethtool
+	need ip iproute2
+	need memcached memcached
+	need script bsdutils
+}
+
+# Makes the rack's folder, which is also the lock against a second "up".
+up_claim() {
+	if [[ -f $RACK/process ]] && ! process_alive "$RACK"; then
+		rack_remove
+	fi
+	[[ ! -e $RACK ]] ||
+		die "a rack is up already; end it with '$(hint down)', or name another with --name"
+	mkdir -m 700 -- "$RACK" || die "cannot make $RACK; point TMPDIR at a folder of yours"
+	trap up_abandon EXIT
+}
+
+up_abandon() {
+	trap '' INT TERM HUP
+	rack_remove
+}
+
+# up_prepare_guest GUEST ARCH CPUS MEGABYTES KEY
+up_prepare_guest() (
+	local guest=$1 folder=$RACK/$1
+
+	# These would describe some other Weir than the rack's.
+	# shellcheck disable=SC2046 # Names have no spaces.
+	unset $(compgen -e WEIR_)
+	export WEIR_BUILD=$BUILD
+	PATH=$BUILD:$TESTBED/guest/bin:$PATH
+
+	mkdir "$folder"
+	initramfs_build "$folder" "$guest" "$TESTBED/guest/provision" "$guest" \
+		"$(guest_address "$guest")" "$(guest_address box)" "$(guest_address server)" \
+		$((${#GUESTS[@]} - 2)) "$5"
+	qemu_command "$folder" "$2" "$3" "$4"
+	remote_add_devices "$folder"
+	network_add_nic "$guest" "$3"
+	printf '%s\0' "${QEMU[@]}" >"$folder/command"
+)
+
+up_start_keeper() {
+	local wrapper=()
+
+	[[ $NETDEV != tap ]] || wrapper=("${PRIVATE_NETWORK[@]}")
+	setsid "${wrapper[@]}" "$TESTBED/lib/keeper" "$RACK" "$NETDEV" $$ \
+		</dev/null &>"$RACK/keeper.log" &
+	process_record $! "$RACK"
+	disown
+}
+
+up_show_guest() {
+	guest_show_console "$RACK/$1"
+	if [[ -s $RACK/$1/stderr ]]; then
+		say "what $1 said while it was set up:"
+		tail -n 20 "$RACK/$1/stderr" >&2
+	fi
+}
+
+up_wait() {
+	local limit=$((UP_SECONDS + UP_SECONDS_PER_WORKER * (${#GUESTS[@]} - 2)))
+	local start=$SECONDS guest late
+
+	while true; do
+		late=
+		for guest in "${GUESTS[@]}"; do
+			if [[ -f $RACK/$guest/process ]] && ! process_alive "$RACK/$guest"; then
+				up_show_guest "$guest"
+				die "$guest failed to start; see the messages above, and check --kernel and --memory"
+			fi
+			# The last one is to blame, since the box waits for the server.
+			remote_ready "$RACK/$guest" || late=$guest
+		done
+		[[ $late ]] || return 0
+		if ! process_alive "$RACK"; then
+			cat "$RACK/keeper.log" >&2 || true
+			die "the rack stopped while it was starting; see any messages above"
+		fi
+		if ((SECONDS - start > limit)); then
+			guest_booted "$RACK/box" || late=box
+			up_show_guest "$late"
+			die "$late was not ready in $limit seconds; check that the host is not overloaded"
+		fi
+		sleep 0.2
+	done
+}
+
+# rack_start KERNEL WORKERS CPUS MEGABYTES NETDEV
+# The rack ends with this script, unless rack_detach follows.
+rack_start() {
+	local arch rank guest key cpus speed=emulated
+
+	arch=$(debian_arch "$HOSTTYPE")
+	up_check_host "$arch"
+	kernel_select "$1" "$arch"
+	userland_select "$arch"
+	up_claim
+	network_select "$5"
+
+	GUESTS=(box)
+	for ((rank = 0; rank < $2; rank++)); do
+		GUESTS+=("worker$rank")
+	done
+	GUESTS+=(server)
+	key=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+	for guest in "${GUESTS[@]}"; do
+		cpus=1
+		[[ $guest != box ]] || cpus=$3
+		up_prepare_guest "$guest" "$arch" "$cpus" "$4" "$key"
+	done
+	if kvm_usable "$arch"; then
+		speed=KVM
+	fi
+	echo "kernel $1, $speed, netdev $NETDEV" >"$RACK/summary"
+	printf '%s\n' "${GUESTS[@]}" >"$RACK/guests"
+
+	say "booting ${GUESTS[*]} ($(<"$RACK/summary"))"
+	up_start_keeper
+	up_wait
+}
+
+rack_detach() {
+	touch "$RACK/detached"
+	trap - EXIT
+}
