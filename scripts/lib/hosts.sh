@@ -13,6 +13,7 @@ worker_names() {
 
 # locate HOST
 # Sets host_addr, and box_addr to the address at which that host reaches the box.
+# shellcheck disable=SC2034 # The other files read host_addr.
 locate() {
 	local number
 
@@ -40,7 +41,7 @@ add_host() {
 # enter HOST COMMAND...
 # Replaces this shell with the command, on that host and with its variables.
 enter() {
-	local host=$1 host_addr box_addr
+	local host=$1
 	shift
 
 	locate "$host"
@@ -100,7 +101,7 @@ end_processes_inside() {
 	local start=$SECONDS signal=TERM pids
 
 	while mapfile -t pids < <(processes_inside) && ((${#pids[@]})); do
-		((SECONDS - start < 3)) || signal=KILL
+		((SECONDS - start < 2)) || signal=KILL
 		((SECONDS - start < 30)) ||
 			die "cannot end process ${pids[*]} in testbed '$name'; once it has gone," \
 				"run: $CHECKOUT/scripts/testbed down --name $name"

@@ -84,6 +84,33 @@ start_box() {
 	on box weir job add "$JOB" --ranks "$workers" --key-file "$state/key" >/dev/null
 }
 
+# nth_cpu N
+# Counts from 0, round and round the CPUs that this script may use.
+nth_cpu() {
+	local allowed range cpu cpus=()
+
+	allowed=$(sed -n 's/^Cpus_allowed_list://p' /proc/self/status)
+	for range in ${allowed//,/ }; do
+		for ((cpu = ${range%-*}; cpu <= ${range#*-}; cpu++)); do
+			cpus+=("$cpu")
+		done
+	done
+	echo "${cpus[$1 % ${#cpus[@]}]}"
+}
+
+# pin_threads MEMCACHED_PID
+# A queue stands for a core. Left alone, Linux would often wake two threads on the same one.
+pin_threads() {
+	local task thread=0
+
+	for task in $(cd "/proc/$1/task" && printf '%s\n' * | sort -n); do
+		if [[ $(<"/proc/$1/task/$task/comm") == mc-worker ]]; then
+			taskset -pc "$(nth_cpu "$thread")" "$task" >/dev/null
+			thread=$((thread + 1))
+		fi
+	done
+}
+
 start_cache() {
 	local listen='' thread
 
@@ -94,13 +121,14 @@ start_cache() {
 	# Given a list of addresses, memcached serves each UDP port from a thread of its own.
 	start_daemon server memcached_is_ready \
 		memcached -u nobody -t "$threads" -U "$CACHE_PORT" -l "$listen"
+	pin_threads $!
 	on box weir service add "$SERVICE" --listen "$(cache_addr)" --protocol memcached >/dev/null
 	on box weir backend add "$SERVICE" "$(queue_range 0 $((threads - 1)))" >/dev/null
 }
 
 # The testbed goes down again when the script ends, unless testbed_keep is called.
 testbed_up() {
-	need ip tc ss ethtool nsenter unshare setsid mount memcached
+	need ip tc ss ethtool nsenter unshare setsid taskset mount memcached
 	need_built weir
 	[[ ! -e $state ]] ||
 		die "testbed '$name' is up already; take it down, or choose another --name"
