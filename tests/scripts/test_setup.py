@@ -1,0 +1,143 @@
+"""scripts/deps and scripts/privileged, among stand-ins: nothing is installed, and no guest boots.
+
+They run from a copy that an ordinary user can read, with a PATH of their own.
+"""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from shell import PATIENCE, SCRIPTS, stand_in
+
+TOOLS = "bash cat dirname env grep realpath true".split()
+AS_NOBODY = shutil.which("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"
+PACKAGES = """
+# A comment.
+build  present   cat
+build  absent    no-such-command
+demo   unwanted  no-such-command
+"""
+# Like the real one, it passes on only the variables that it is asked to.
+SUDO = """
+echo "sudo $*" >>"$LOG"
+kept=()
+if [[ $1 == --preserve-env=* ]]; then
+    IFS=, read -ra names <<<"${1#*=}"
+    for name in "${names[@]}"; do kept+=("$name=${!name}"); done
+    shift 2
+fi
+exec env -i PATH="$PATH" LOG="$LOG" "${kept[@]}" "$@"
+"""
+
+
+class Machine:
+    def __init__(self, root):
+        self.root, self.bin, self.log = root, root / "bin", root / "log"
+        shutil.copytree(SCRIPTS, root / "scripts")
+        (root / "scripts/packages").write_text(PACKAGES)
+        (root / "vm-testbed").mkdir()
+        stand_in(root / "vm-testbed", "run", 'echo "guest $*"')
+        self.bin.mkdir()
+        for tool in TOOLS:
+            (self.bin / tool).symlink_to(shutil.which(tool))
+        self.log.touch()
+        subprocess.run(["chmod", "-R", "a+rX", root], check=True, timeout=PATIENCE)
+        self.log.chmod(0o666)
+
+        for tool in "unshare", "mount", "ip", "systemctl":
+            self.stand_in(tool, "")
+        self.stand_in("uname", "echo 6.1.0-1-amd64")
+        self.stand_in("bpftool", "echo eBPF program_type xdp is available")
+        self.stand_in("sudo", SUDO)
+        self.stand_in("apt-get", 'echo "apt-get $*" >>"$LOG"')
+        self.stand_in("dpkg-query", "[[ ${*: -1} == present ]] && printf installed")
+
+    def stand_in(self, name, body):
+        (self.bin / name).unlink(missing_ok=True)
+        stand_in(self.bin, name, body)
+
+    def run(self, script, *words, root=False, distribution="debian", status=0, **env):
+        release = self.root / "os-release"
+        release.write_text(f"ID={distribution}\n")
+        release.chmod(0o644)
+        env = {"PATH": self.bin, "LOG": self.log, **env}
+        result = subprocess.run(
+            ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/os-release && exec "$@"',
+             release, *(() if root else AS_NOBODY), "env", "-i",
+             *(f"{name}={value}" for name, value in env.items()),
+             self.root / "scripts" / script, *words],
+            cwd=self.root, text=True, capture_output=True, timeout=PATIENCE)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result
+
+
+@pytest.fixture
+def machine():
+    # pytest's own temporary folders are closed to other users.
+    with tempfile.TemporaryDirectory(dir="/tmp") as root:
+        yield Machine(Path(root))
+
+
+def test_deps_names_packages_on_another_distribution(machine):
+    err = machine.run("deps", "build", distribution="fedora", status=1).stderr
+    assert err.splitlines()[1:] == ["  absent"] and not machine.log.read_text()
+
+
+@pytest.mark.parametrize("root", [False, True], ids=["user", "root"])
+def test_deps_installs_on_debian(machine, root):
+    out = machine.run("deps", "build", root=root).stdout
+    assert out.endswith(": absent\n") and ("through sudo" in out) != root
+    log = machine.log.read_text().splitlines()
+    assert sum(line.startswith("sudo") for line in log) == (0 if root else 2)
+    assert " install " in log[-1] and log[-1].endswith("recommends absent")
+
+
+def test_deps_says_what_to_run_if_sudo_is_declined(machine):
+    machine.stand_in("sudo", "exit 1")
+    assert "apt-get install absent" in machine.run("deps", "build", status=1).stderr
+
+
+def test_deps_is_silent_when_nothing_is_missing(machine):
+    machine.stand_in("dpkg-query", "printf installed")
+    assert not machine.run("deps", "build", "demo").stdout and not machine.log.read_text()
+
+
+def test_root_runs_directly(machine):
+    assert machine.run("privileged", "--where", root=True).stdout == "direct\n"
+    assert not machine.run("privileged", "bash", "-c", "exit 7", root=True, status=7).stderr
+
+
+def test_a_user_goes_through_sudo(machine):
+    assert machine.run("privileged", "--where").stdout == "sudo\n"
+    result = machine.run("privileged", "bash", "-c", 'echo "$WEIR_KEY"', WEIR_KEY="open sesame")
+    assert result.stdout == "open sesame\n" and "uses sudo" in result.stderr
+    assert "sesame" not in machine.log.read_text()
+
+
+@pytest.mark.parametrize("root", [False, True], ids=["user", "root"])
+@pytest.mark.parametrize("tool, body, reason", [
+    ("uname", "echo 5.15.0", "older than 6.1"),
+    ("unshare", "exit 1", "network namespaces"),
+    ("bpftool", "echo eBPF program_type xdp is NOT available", "XDP programs"),
+], ids=["kernel", "namespaces", "bpf"])
+def test_a_guest_makes_up_for_the_machine(machine, root, tool, body, reason):
+    machine.stand_in(tool, body)
+    result = machine.run("privileged", "echo", "hello", root=root)
+    assert result.stdout == "guest -- echo hello\n" and reason in result.stderr
+
+
+def test_a_guest_makes_up_for_sudo(machine):
+    machine.stand_in("sudo", "exit 1")
+    result = machine.run("privileged", "--where")
+    assert result.stdout == "guest\n" and "declined" in result.stderr
+    (machine.bin / "sudo").unlink()
+    assert "no sudo" in machine.run("privileged", "true").stderr
+
+
+def test_a_guest_can_be_forced_but_never_nests(machine):
+    assert machine.run("privileged", "--where", root=True, WEIR_USE_GUEST=1).stdout == "guest\n"
+    assert machine.run("privileged", "--where", root=True, WEIR_USE_GUEST=1,
+                       WEIR_GUEST=1).stdout == "direct\n"

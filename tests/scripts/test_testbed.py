@@ -1,0 +1,103 @@
+"""scripts/testbed, and weir-mix on it."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from shell import PATIENCE, SCRIPTS, read_until
+
+TESTBED = SCRIPTS / "testbed"
+
+
+@pytest.mark.parametrize("wiring, ports", [("bridge", 1), ("ports", 4)])
+def test_up_run_down(shell, wiring, ports):
+    links = shell.run("ip", "-brief", "link").stdout
+    hints = shell.testbed("up", "--workers", "2", "--wiring", wiring, "--rate", "1gbit",
+                          "--mtu", "3000").stdout
+    assert shell.run("ip", "-brief", "link").stdout == links
+    assert "worker1" in shell.testbed("status").stdout
+    status = json.loads(shell.testbed("run", "box", "weir", "status", "--json").stdout)
+    assert [port["mtu"] for port in status["interfaces"]] == [3000] * ports
+
+    out = shell.testbed("run", "workers", "sh", "-c",
+                        "echo $RANK/$WORLD_SIZE; tc qdisc; ip route").stdout
+    assert "worker0: 0/2" in out and "worker1: 1/2" in out
+    assert out.count("rate 1Gbit") == 2 and "default" not in out
+    shell.testbed("run", "workers", "weir", "bench", "allreduce", "-e", "64K", "-n", "1")
+
+    mix = re.search(r"run (client weir-mix \S+)", hints)[1].split()
+    out = shell.testbed("run", *mix, "--rate", "100", "--seconds", "1").stdout
+    rows = [line.split() for line in out.splitlines()[1:]]
+    assert [row[0] for row in rows] == ["cheap", "costly"] and all(int(row[3]) for row in rows)
+
+    shell.testbed("run", "client", "sh", "-c", "exit 42", status=42)
+    assert shell.testbed("shell", "worker1", text="echo $RANK\n").stdout == "1\n"
+    shell.testbed("down")
+    shell.assert_nothing_left()
+
+
+def test_testbeds_keep_apart(shell):
+    other = f"{shell.name}-2"
+    shell.testbeds.append(other)
+    shell.testbed("up", "--workers", "1")
+    shell.testbed("up", "--workers", "1", "--name", other)
+    assert "up already" in shell.testbed("up", status=1).stderr
+    assert "no host 'worker1'" in shell.testbed("run", "worker1", "true", status=2).stderr
+    assert "inside" in shell.testbed("run", "box", TESTBED, "down", status=1).stderr
+
+    outside = shell.start("sleep", "1000")
+    stubborn = shell.start(TESTBED, "run", "--name", other, "client", "sh", "-c",
+                           "trap '' TERM; echo ready; exec sleep 1000")
+    read_until(stubborn.stdout.fileno(), "ready")
+    shell.testbed("down", "--name", other)
+    assert stubborn.wait(timeout=PATIENCE) == -signal.SIGKILL and outside.poll() is None
+    assert "controller: running" in shell.testbed("run", "box", "weir", "status").stdout
+
+
+def test_failed_up(shell):
+    shell.stand_in("memcached", "echo out of order; exit 1")
+    assert "out of order" in shell.testbed("up", status=1).stderr
+    shell.assert_nothing_left()
+
+
+def test_interrupted_up(shell):
+    # Ctrl-C, at the moment when the first hosts exist and the rest do not.
+    shell.stand_in("ethtool", "kill -INT 0")
+    shell.testbed("up", status=128 + signal.SIGINT)
+    shell.assert_nothing_left()
+
+
+@pytest.mark.parametrize("words", [
+    [], ["sideways"], ["up", "--workers", "65"], ["up", "--wiring", "ring"], ["up", "--rate", "5"],
+    ["up", "--mtu"], ["up", "--name", "a/b"], ["up", "extra"], ["down", "--workers", "2"],
+    ["run", "box"],
+], ids=" ".join)
+def test_bad_usage(shell, words):
+    assert "--help" in shell.testbed(*words, status=2).stderr
+    shell.assert_nothing_left()
+
+
+# Answers on a client host's own loopback: it stores nothing, and every get has the wrong value.
+LIAR = r"""
+import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 7000))
+print("ready", flush=True)
+while True:
+    request, client = server.recvfrom(2000)
+    verb, key = request[8:].split()[:2]
+    wrong = b"VALUE %s 0 64\r\n%s\r\nEND\r\n" % (key, b"x" * 64)
+    server.sendto(request[:8] + (b"STORED\r\n" if verb == b"set" else wrong), client)
+"""
+
+
+def test_mix_checks_its_target(shell):
+    shell.testbed("up", "--workers", "1")
+    mix = "run", "client", "weir-mix"
+    assert "ADDR:PORT" in shell.testbed(*mix, status=2).stderr
+    assert "nothing listens" in shell.testbed(*mix, "127.0.0.1:7000", status=1).stderr
+    liar = shell.start(TESTBED, "run", "client", "/usr/bin/python3", "-c", LIAR)
+    read_until(liar.stdout.fileno(), "ready")
+    assert "other than its values" in shell.testbed(*mix, "127.0.0.1:7000", status=1).stderr
