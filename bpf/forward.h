@@ -9,6 +9,7 @@
 #define WEIR_BPF_FORWARD_H
 
 #include "frame.h"
+#include "instance.h"
 
 /* Well above the 64 frames that a driver handles before it flushes them. */
 #define HANDOFFS 256

@@ -12,16 +12,15 @@
 
 #include "base.h"
 
-#define VLAN_LEN	    4
-#define VLAN_ID_MASK	    0x0fff
-#define IPV4_DONT_FRAGMENT  0x4000
-#define IPV4_MORE	    0x2000
-#define IPV4_OFFSET_MASK    0x1fff
-#define IPV4_MAX_WORDS	    15
-#define IPV6_MORE	    0x0001
-#define IPV6_OFFSET_MASK    0xfff8
-#define IPV6_MAX_EXTENSIONS 3
-#define HOP_LIMIT	    64
+#define VLAN_LEN	   4
+#define VLAN_ID_MASK	   0x0fff
+#define IPV4_DONT_FRAGMENT 0x4000
+#define IPV4_MORE	   0x2000
+#define IPV4_OFFSET_MASK   0x1fff
+#define IPV4_MAX_WORDS	   15
+#define IPV6_MORE	   0x0001
+#define IPV6_OFFSET_MASK   0xfff8
+#define HOP_LIMIT	   64
 
 struct vlan_tag {
 	__be16 tci;
@@ -92,43 +91,46 @@ static __always_inline bool parse_ipv4(struct bytes bytes, struct frame *frame)
 	return true;
 }
 
+/* Steps over an extension header at shape.udp, if next is one, and returns what is there then. */
+static __always_inline __u8 skip_extension(struct bytes bytes, struct frame *frame, __u8 next)
+{
+	struct ipv6_extension *extension;
+
+	if (next != IPPROTO_FRAGMENT && next != IPPROTO_HOPOPTS && next != IPPROTO_DSTOPTS)
+		return next;
+	extension = bytes_at(bytes, frame->shape.udp, sizeof(*extension));
+	if (!extension)
+		return IPPROTO_NONE;
+	if (next != IPPROTO_FRAGMENT) {
+		frame->shape.udp += 8 + extension->length * 8;
+		return extension->next;
+	}
+	frame->fragment = extension->fragment & bpf_htons(IPV6_MORE);
+	frame->shape.udp += 8;
+	return extension->fragment & bpf_htons(IPV6_OFFSET_MASK) ? IPPROTO_NONE : extension->next;
+}
+
 static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 {
 	struct ipv6hdr *ip = bytes_at(bytes, frame->shape.ip, sizeof(*ip));
-	__u32 offset = frame->shape.ip + sizeof(*ip);
 	__u8 next;
 
 	/* A mapped address is not valid on the wire, and would pass for an IPv4 listener. */
 	if (!ip || ip->version != 6 || !ip->daddr.in6_u.u6_addr32[0])
 		return false;
 	frame->shape.ipv6 = true;
-	frame->ip_end = offset + bpf_ntohs(ip->payload_len);
+	frame->shape.udp = frame->shape.ip + sizeof(*ip);
+	frame->ip_end = frame->shape.udp + bpf_ntohs(ip->payload_len);
 	__builtin_memcpy(&frame->back.peer.addr, &ip->saddr, sizeof(ip->saddr));
 	__builtin_memcpy(&frame->back.local.addr, &ip->daddr, sizeof(ip->daddr));
 
-	next = ip->nexthdr;
-	for (int i = 0; i < IPV6_MAX_EXTENSIONS && next != IPPROTO_UDP; i++) {
-		struct ipv6_extension *extension = bytes_at(bytes, offset, sizeof(*extension));
-
-		if (!extension)
-			return false;
-		if (next == IPPROTO_FRAGMENT) {
-			if (extension->fragment & bpf_htons(IPV6_OFFSET_MASK))
-				return false;
-			frame->fragment = extension->fragment & bpf_htons(IPV6_MORE);
-			offset += 8;
-		} else if (next == IPPROTO_HOPOPTS || next == IPPROTO_DSTOPTS) {
-			offset += 8 + extension->length * 8;
-		} else {
-			return false;
-		}
-		next = extension->next;
-	}
-	frame->shape.udp = offset;
-	return next == IPPROTO_UDP;
+	/* Up to three, and not in a loop, so that a NIC gets straight code. */
+	next = skip_extension(bytes, frame, ip->nexthdr);
+	next = skip_extension(bytes, frame, next);
+	return skip_extension(bytes, frame, next) == IPPROTO_UDP;
 }
 
-/* Fills a zeroed frame, and says whether it is UDP. */
+/* Fills a zeroed frame, but for its interface, and says whether it is UDP. */
 static __always_inline bool frame_parse(struct xdp_md *ctx, struct frame *frame)
 {
 	struct bytes bytes = BYTES(ctx);
@@ -160,7 +162,6 @@ static __always_inline bool frame_parse(struct xdp_md *ctx, struct frame *frame)
 	frame->udp_check = udp->check;
 	__builtin_memcpy(frame->back.next_hop_mac, eth->h_source, ETH_ALEN);
 	__builtin_memcpy(frame->back.local_mac, eth->h_dest, ETH_ALEN);
-	frame->back.ifindex = ctx->ingress_ifindex;
 	return true;
 }
 

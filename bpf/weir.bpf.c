@@ -27,6 +27,7 @@ int weir_xdp(struct xdp_md *ctx)
 	if (!frame_is_whole(ctx, &frame))
 		return DROP(truncated);
 
+	frame.back.ifindex = ctx->ingress_ifindex;
 	if (queue)
 		return return_reply(ctx, &frame, *queue);
 	if (listener->kind == WEIR_LISTENER_SERVICE)

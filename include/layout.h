@@ -45,7 +45,7 @@ struct weir_path {
 /* An attached interface. */
 struct weir_port {
 	char name[16];
-	__u32 prog_id;
+	__u32 offload_prog_id; /* 0 unless the port is offloaded */
 	__u32 needs_relay;
 	__u32 owns_qdisc; /* the relay's clsact qdisc is ours to remove */
 };
@@ -203,7 +203,9 @@ enum weir_queue_state {
 struct weir_queue {
 	enum weir_queue_state state;
 	__u32 service;
-	__u32 server; /* the same for queues that share one server's data */
+	__u32 receive_queue; /* path.peer.port is a queue of an offloaded NIC, and the rest is unset
+			      */
+	__u32 server;	     /* the same for queues that share one server's data */
 	struct weir_path path;
 };
 

@@ -82,6 +82,15 @@ def test_a_failed_attach_changes_nothing(bed, already):
         assert snapshot(bed) == before
 
 
+@pytest.mark.guest
+def test_offload_is_refused_without_a_card_and_for_jobs(bed):
+    before = snapshot(bed.port_per_host(2))
+    assert "nfp driver" in bed.refusal("attach", "port0", "--mode", "offload")
+    assert snapshot(bed) == before
+    bed.attach().add_job(2).weir("detach", *bed.ports)
+    assert "cannot aggregate" in bed.refusal("attach", "port0", "--mode", "offload")
+
+
 def test_auto_falls_back_to_generic_and_says_why(bed):
     bed.box.ip("link add br0 type bridge")
     result = bed.ask("attach", "br0")
@@ -207,6 +216,7 @@ BAD_COMMANDS = [
     (1, "only 1022 are free", "backend add raw 198.18.1.1:1-2000"),
     (1, "no route", "backend add raw 198.19.0.1:1"),
     (1, "own address", "backend add raw 198.18.1.254:1"),
+    (1, "both servers and receive queues", "backend add raw rx:0-3"),
     (1, "IP version", "backend add raw [fd57::1]:1"),
     (1, "198.18.1.1:6002 is no queue", "backend del raw 198.18.1.1:6000-6002"),
     (2, "numbers up to 255", "group add raw g --types 1,256 --queues 198.18.1.1:6000"),

@@ -7,15 +7,6 @@
 #include "control/jobs.h"
 #include "control/ports.h"
 
-#define MODE_OFFLOAD (HOOK_GENERIC + 1)
-
-static const char *const mode_names[] = {
-	[HOOK_NONE] = "auto",
-	[HOOK_NATIVE] = "native",
-	[HOOK_GENERIC] = "generic",
-	[MODE_OFFLOAD] = "offload",
-};
-
 static void describe_interface(const struct state *state, const struct port_status *status,
 			       json_object *row)
 {
@@ -26,7 +17,7 @@ static void describe_interface(const struct state *state, const struct port_stat
 							    "gone";
 
 	put_text(row, "name", iface->index ? iface->name : status->port.name);
-	put_text(row, "mode", hook->prog_id ? mode_names[hook->mode] : absent);
+	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
 	put_text(row, "sends_by", state->settings.relay ? "tc" : "xdp");
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
@@ -53,15 +44,10 @@ static void take_note(void *result, const char *note)
 static int attach(const struct args *args, json_object *result)
 {
 	unsigned int mode = HOOK_NONE;
-	int err = arg_choice(args, "mode", mode_names, ARRAY_SIZE(mode_names), &mode);
+	int err = arg_choice(args, "mode", hook_mode_names, HOOK_MODES, &mode);
 
 	if (err)
 		return err;
-	if (mode == MODE_OFFLOAD)
-		return fail(
-			EOPNOTSUPP,
-			"cannot attach to %s: this weir has no program for offload; use --mode native",
-			args->words[0]);
 
 	scoped_state state;
 
@@ -73,11 +59,8 @@ static int attach(const struct args *args, json_object *result)
 static bool is_configured(const struct state *state)
 {
 	struct weir_service services[WEIR_MAX_SERVICES];
-	struct weir_job jobs[WEIR_MAX_JOBS];
-	bool any = jobs_read(state, jobs) || services_read(state, services);
+	bool any = jobs_exist(state) || services_read(state, services);
 
-	for (int i = 0; i < WEIR_MAX_JOBS && !any; i++)
-		any = jobs[i].state != WEIR_JOB_UNUSED;
 	for (int i = 0; i < WEIR_MAX_SERVICES && !any; i++)
 		any = services[i].protocol != WEIR_PROTOCOL_NONE;
 	return any;
@@ -118,7 +101,8 @@ const struct command attach_commands[] = {
 		.summary = "Put Weir's XDP program on interfaces",
 		.details =
 			"Name every interface that workers, clients or servers are reached through. If one\n"
-			"fails, none is changed. An interface that is attached already is left as it is.",
+			"fails, none is changed. An interface that is attached already is left as it is.\n"
+			"In offload mode the NIC itself sorts requests into its receive queues.",
 		.min_words = 1,
 		.max_words = -1,
 		.options = { { "mode", "MODE", "auto (the default) tries native, then generic",

@@ -12,7 +12,7 @@ static const char *state_name(const struct weir_queue *queue, int outstanding)
 {
 	if (queue->state == WEIR_QUEUE_DRAINED)
 		return outstanding ? "draining" : "drained";
-	return queue->path.ifindex ? "active" : "unresolved";
+	return queue->path.ifindex || queue->receive_queue ? "active" : "unresolved";
 }
 
 static int describe_queue(const struct service *service, unsigned int index, json_object *row)
@@ -26,7 +26,7 @@ static int describe_queue(const struct service *service, unsigned int index, jso
 
 	if (err)
 		return err;
-	put_text(row, "queue", endpoint_text(&queue->path.peer).text);
+	put_text(row, "queue", queue_text(queue).text);
 	put_text(row, "state", state_name(queue, outstanding));
 	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
 	put_number(row, "requests", load_requests(&load));
@@ -117,7 +117,7 @@ const struct command backend_commands[] = {
 		.summary = "Add one server, with a queue for each port",
 		.details =
 			"A range that overlaps a server's queues adds to that server, and puts any that\n"
-			"were drained back into use.",
+			"were drained back into use. On an offloaded NIC, rx:FIRST[-LAST] names receive queues.",
 		.run = add,
 	},
 	{

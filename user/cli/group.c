@@ -2,8 +2,8 @@
 /* weir group */
 #include "cli/command.h"
 #include "cli/describe.h"
-#include "common/address.h"
 #include "control/groups.h"
+#include "control/queues.h"
 #include "plan/types.h"
 
 static void describe_group(const struct service *service, unsigned int index, json_object *row)
@@ -22,7 +22,7 @@ static void describe_group(const struct service *service, unsigned int index, js
 	/* Those that its requests really go to, which may be borrowed. */
 	queues = put_list(row, "queues");
 	for (unsigned int i = group->first; i < group->first + group->count; i++)
-		list_text(queues, endpoint_text(&service->queues[plan->order[i]].path.peer).text);
+		list_text(queues, queue_text(&service->queues[plan->order[i]]).text);
 }
 
 int describe_groups(const struct service *service, json_object *list, bool name_service)

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "control/backends.h"
 
+#include <stdio.h>
+
+#include "common/number.h"
+#include "control/offload.h"
 #include "control/queues.h"
 #include "control/route.h"
 
@@ -9,8 +13,33 @@
 /* Time for the rest of a reply of several datagrams. */
 #define SETTLE_MS 20
 
+static bool parse_range(const char *text, uint64_t min, uint64_t max, uint64_t *first,
+			uint64_t *last)
+{
+	const char *dash = strchr(text, '-');
+	char start[24];
+
+	if (snprintf(start, sizeof(start), "%.*s", (int)strcspn(text, "-"), text) >=
+	    (int)sizeof(start))
+		return false;
+	return parse_number(start, min, max, first) &&
+	       parse_number(dash ? dash + 1 : text, *first, max, last);
+}
+
 int backend_parse(const char *text, struct backend *backend)
 {
+	uint64_t first, last;
+
+	*backend = (struct backend){ 0 };
+	if (!strncmp(text, RECEIVE_QUEUE_PREFIX, strlen(RECEIVE_QUEUE_PREFIX))) {
+		if (!parse_range(text + strlen(RECEIVE_QUEUE_PREFIX), 0, WEIR_HW_MAX_QUEUES - 1,
+				 &first, &last))
+			return fail(EINVAL,
+				    "'%s' is no range of receive queues: they go from 0 to %d",
+				    text, WEIR_HW_MAX_QUEUES - 1);
+		*backend = (struct backend){ { .port = first }, last, true };
+		return 0;
+	}
 	return endpoint_parse(text, 0, &backend->first, &backend->last_port);
 }
 
@@ -37,7 +66,11 @@ int backend_select(const struct service *service, const struct backend *backend,
 			return fail(
 				ENOENT,
 				"%s is no queue of the service '%s'; 'weir backend list' shows them",
-				endpoint_text(&peer).text, service->config.name);
+				queue_text(&(struct weir_queue){ .receive_queue =
+									 backend->receive_queues,
+								 .path.peer = peer })
+					.text,
+				service->config.name);
 		chosen[index] = true;
 	}
 	return 0;
@@ -62,6 +95,9 @@ static int choose_server(const struct service *service, const struct backend *ba
 		room += queue->state == WEIR_QUEUE_UNUSED;
 		if (!service_owns(service, i))
 			continue;
+		if (queue->receive_queue != backend->receive_queues)
+			return fail(EINVAL, "'%s' cannot have both servers and receive queues",
+				    service->config.name);
 		other = queue;
 		highest = MAX(highest, queue->server);
 		if (covers(backend, &queue->path.peer)) {
@@ -74,7 +110,7 @@ static int choose_server(const struct service *service, const struct backend *ba
 			    WEIR_MAX_QUEUES, room);
 	if (server >= 0)
 		return server;
-	if (other && service->config.protocol == WEIR_PROTOCOL_MEMCACHED &&
+	if (other && !other->receive_queue && service->config.protocol == WEIR_PROTOCOL_MEMCACHED &&
 	    !service->config.replicated)
 		return fail(
 			EEXIST,
@@ -140,6 +176,7 @@ int backend_add(struct service *service, const struct backend *backend)
 {
 	struct weir_queue queue = { .state = WEIR_QUEUE_DRAINED,
 				    .service = service->index,
+				    .receive_queue = backend->receive_queues,
 				    .path.peer = backend->first };
 	bool chosen[WEIR_MAX_QUEUES] = { false };
 	int err = state_check_namespace(service->state), server, unresolved;
@@ -147,7 +184,8 @@ int backend_add(struct service *service, const struct backend *backend)
 
 	if (err)
 		return err;
-	if (addr_family(&backend->first.addr) != addr_family(&service->config.listen.addr))
+	if (!backend->receive_queues &&
+	    addr_family(&backend->first.addr) != addr_family(&service->config.listen.addr))
 		return fail(EAFNOSUPPORT,
 			    "'%s' listens on %s, and its servers must use that IP version",
 			    service->config.name, endpoint_text(&service->config.listen).text);
@@ -155,7 +193,9 @@ int backend_add(struct service *service, const struct backend *backend)
 	if (server < 0)
 		return server;
 	queue.server = server;
-	unresolved = resolve_patiently(service->state, &queue.path);
+	unresolved = backend->receive_queues ?
+			     offload_check_queue(service->state, backend->last_port) :
+			     resolve_patiently(service->state, &queue.path);
 	if (unresolved && unresolved != -EAGAIN)
 		return unresolved;
 	memcpy(why, last_error(), sizeof(why));

@@ -8,6 +8,8 @@
 struct backend {
 	struct weir_endpoint first;
 	unsigned int last_port;
+	bool receive_queues; /* the ports number an offloaded NIC's queues, and there is no address
+			      */
 };
 
 int backend_parse(const char *text, struct backend *backend);

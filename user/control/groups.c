@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "common/address.h"
 #include "control/backends.h"
 #include "control/names.h"
+#include "control/queues.h"
 #include "plan/arrange.h"
 #include "plan/types.h"
 
@@ -63,8 +63,7 @@ static int assign(struct service *service, int group, const bool *types, const b
 	}
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
 		if (queues[i] && plan->queue_group[i] != WEIR_DEFAULT_GROUP)
-			return already_grouped(plan,
-					       endpoint_text(&service->queues[i].path.peer).text,
+			return already_grouped(plan, queue_text(&service->queues[i]).text,
 					       plan->queue_group[i]);
 		if (queues[i])
 			plan->queue_group[i] = group;

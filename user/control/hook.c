@@ -10,12 +10,20 @@
 #include <sys/vfs.h>
 #include <xdp/libxdp.h>
 
+#include "control/map.h"
+#include "control/offload.h"
 #include "control/programs.h"
 #include "weir.skel.h"
 
 #define PROGRAM_NAME "weir_xdp"
 #define USUAL_BPFFS  "/sys/fs/bpf"
-#define MAX_MAPS     64
+
+const char *const hook_mode_names[HOOK_MODES] = {
+	[HOOK_NONE] = "auto",
+	[HOOK_NATIVE] = "native",
+	[HOOK_GENERIC] = "generic",
+	[HOOK_OFFLOAD] = "offload",
+};
 
 /* Where libxdp pins its dispatchers. If the usual place is missing, that is beside our state. */
 static const char *prepare_libxdp(const struct state *state)
@@ -39,15 +47,10 @@ static const char *prepare_libxdp(const struct state *state)
 
 static bool uses_state(const struct state *state, const struct xdp_program *program)
 {
-	__u32 ids[MAX_MAPS] = { 0 }, length = sizeof(struct bpf_prog_info);
-	struct bpf_prog_info info = { .nr_map_ids = MAX_MAPS, .map_ids = (uintptr_t)ids };
+	scoped_fd config = map_open_of_program(xdp_program__id(program), "weir_config");
+	struct bpf_map_info info;
 
-	if (bpf_obj_get_info_by_fd(xdp_program__fd(program), &info, &length))
-		return false;
-	for (size_t i = 0; i < MAX_MAPS; i++)
-		if (ids[i] && ids[i] == state->config_id)
-			return true;
-	return false;
+	return config >= 0 && !map_describe(config, &info) && info.id == state->config_id;
 }
 
 static void note_program(const struct state *state, const struct xdp_program *program,
@@ -69,7 +72,11 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 	struct xdp_program *program = NULL;
 	struct xdp_multiprog *all;
 
-	*hook = (struct hook){ 0 };
+	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
+	if (hook->prog_id) {
+		hook->mode = HOOK_OFFLOAD;
+		return;
+	}
 	prepare_libxdp(state);
 	all = xdp_multiprog__get_from_ifindex((int)ifindex);
 	if (libxdp_get_error(all) || !all)
@@ -134,6 +141,8 @@ int hook_detach(const struct state *state, __u32 ifindex)
 	hook_inspect(state, ifindex, &hook);
 	if (!hook.prog_id)
 		return 0;
+	if (hook.mode == HOOK_OFFLOAD)
+		return offload_detach(ifindex);
 	program = xdp_program__from_id(hook.prog_id);
 	err = (int)libxdp_get_error(program);
 	if (!err) {

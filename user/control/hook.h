@@ -10,7 +10,11 @@ enum hook_mode {
 	HOOK_NONE, /* when attaching: native if possible, else generic */
 	HOOK_NATIVE,
 	HOOK_GENERIC,
+	HOOK_OFFLOAD,
+	HOOK_MODES
 };
+
+extern const char *const hook_mode_names[HOOK_MODES];
 
 /* What is really on an interface. */
 struct hook {
@@ -23,7 +27,7 @@ struct hook {
 };
 
 void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook);
-/* mode is not HOOK_NONE. */
+/* mode is native or generic. */
 int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode);
 /* Succeeds if the program is not there. */
 int hook_detach(const struct state *state, __u32 ifindex);

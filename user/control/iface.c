@@ -125,6 +125,13 @@ static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallb
 	return ask_ethtool(iface, &value) ? value.data : fallback;
 }
 
+unsigned int iface_receive_queues(const struct iface *iface)
+{
+	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
+
+	return ask_ethtool(iface, &channels) ? channels.rx_count + channels.combined_count : 0;
+}
+
 unsigned int iface_ring_frames(const struct iface *iface)
 {
 	struct ethtool_ringparam rings = { .cmd = ETHTOOL_GRINGPARAM };

@@ -27,6 +27,8 @@ int iface_by_name(const char *name, struct iface *iface);
 int iface_each(void (*visit)(const struct iface *iface, void *context), void *context);
 bool iface_is(const struct iface *iface, const char *kind);
 
+/* How many receive queues are in use, or 0 if its driver does not say. */
+unsigned int iface_receive_queues(const struct iface *iface);
 /* How many frames XDP can queue on it. */
 unsigned int iface_ring_frames(const struct iface *iface);
 

@@ -2,11 +2,22 @@
 #include "control/jobs.h"
 
 #include "control/map.h"
+#include "control/offload.h"
 #include "control/run.h"
 
 int jobs_read(const struct state *state, struct weir_job *jobs)
 {
 	return map_get_range(state->jobs, 0, WEIR_MAX_JOBS, jobs);
+}
+
+bool jobs_exist(const struct state *state)
+{
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	bool any = jobs_read(state, jobs);
+
+	for (int i = 0; i < WEIR_MAX_JOBS && !any; i++)
+		any = jobs[i].state != WEIR_JOB_UNUSED;
+	return any;
 }
 
 int job_find(const struct state *state, const char *name)
@@ -47,7 +58,7 @@ int job_add(const struct state *state, const struct weir_job *wanted, const stru
 {
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	struct run run = { .state = state, .job = *wanted };
-	int err = jobs_read(state, jobs), first;
+	int err = offload_check_jobs(state) ?: jobs_read(state, jobs), first;
 
 	if (err)
 		return err;

@@ -13,6 +13,7 @@
 
 /* Reads all WEIR_MAX_JOBS entries, used or not. */
 int jobs_read(const struct state *state, struct weir_job *jobs);
+bool jobs_exist(const struct state *state);
 /* Returns the job's index. */
 int job_find(const struct state *state, const char *name);
 

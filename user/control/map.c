@@ -7,6 +7,8 @@
 #include "common/error.h"
 #include "common/util.h"
 
+#define MAX_PROGRAM_MAPS 64
+
 int map_describe(int map, struct bpf_map_info *info)
 {
 	__u32 length = sizeof(*info);
@@ -127,6 +129,24 @@ int map_zero_cpus(int map, __u32 index, size_t size)
 	err = map_set(map, index, values);
 	free(values);
 	return err;
+}
+
+int map_open_of_program(__u32 prog_id, const char *name)
+{
+	__u32 ids[MAX_PROGRAM_MAPS], length = sizeof(struct bpf_prog_info);
+	struct bpf_prog_info about = { .nr_map_ids = MAX_PROGRAM_MAPS, .map_ids = (uintptr_t)ids };
+	scoped_fd program = bpf_prog_get_fd_by_id(prog_id);
+
+	if (program < 0 || bpf_obj_get_info_by_fd(program, &about, &length))
+		return fail_errno("cannot inspect the program %u", prog_id);
+	for (__u32 i = 0; i < MIN(about.nr_map_ids, MAX_PROGRAM_MAPS); i++) {
+		scoped_fd map = bpf_map_get_fd_by_id(ids[i]);
+		struct bpf_map_info info;
+
+		if (map >= 0 && !map_describe(map, &info) && !strcmp(info.name, name))
+			return take_fd(&map);
+	}
+	return fail(ENOENT, "the program %u has no map %s", prog_id, name);
 }
 
 int map_open_inner(int outer, __u32 index)

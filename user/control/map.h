@@ -30,6 +30,8 @@ int map_keys(int map, void *keys, size_t key_size, size_t max);
 int map_sum_cpus(int map, __u32 index, void *total, size_t size);
 int map_zero_cpus(int map, __u32 index, size_t size);
 
+/* Returns a descriptor for the map of that name among those that a program uses. */
+int map_open_of_program(__u32 prog_id, const char *name);
 /* Returns a descriptor for the map that a map of maps holds at index. */
 int map_open_inner(int outer, __u32 index);
 /* Makes a devmap whose entries can name a program, and puts it into outer. */

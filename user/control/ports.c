@@ -6,6 +6,7 @@
 #include "control/egress.h"
 #include "control/map.h"
 #include "control/netns.h"
+#include "control/offload.h"
 #include "control/programs.h"
 
 struct attachment {
@@ -74,12 +75,8 @@ static int sync_ports(struct state *state)
 		if (iface_by_index(indexes[i], &iface) == -ENODEV)
 			err = remove_port(state, indexes[i]);
 	err = err ?: egress_sync(state);
-	return err ?: relay_sync(state);
-}
-
-static const char *mode_name(enum hook_mode mode)
-{
-	return mode == HOOK_GENERIC ? "generic" : "native";
+	err = err ?: relay_sync(state);
+	return err ?: offload_sync(state);
 }
 
 static int check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode)
@@ -98,15 +95,19 @@ static int check_hook(const struct iface *iface, const struct hook *hook, enum h
 		return fail(
 			EBUSY,
 			"%s is already there in %s mode; detach that first, or leave out --mode",
-			hook->prog_id ? "Weir" : "another XDP program", mode_name(hook->mode));
+			hook->prog_id ? "Weir" : "another XDP program",
+			hook_mode_names[hook->mode]);
 	return 0;
 }
 
 static int attach_hook(const struct state *state, struct attachment *attachment,
 		       enum hook_mode mode)
 {
-	int err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE);
+	int err;
 
+	if (mode == HOOK_OFFLOAD)
+		return offload_attach(state, &attachment->iface);
+	err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE);
 	if (err != -EOPNOTSUPP || mode)
 		return err;
 	snprintf(attachment->fallback, sizeof(attachment->fallback), "%.*s",
@@ -138,6 +139,7 @@ static int attach_one(const struct state *state, struct attachment *attachment, 
 			return err;
 		hook_inspect(state, iface->index, &hook);
 	}
+	port.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
 	port.needs_relay = hook.mode == HOOK_GENERIC || iface_peer_is_deaf(iface);
 	return map_set(state->ports, iface->index, &port);
 }

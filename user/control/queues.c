@@ -4,10 +4,21 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <sodium.h>
+#include <stdio.h>
 
 #include "common/auth.h"
 #include "control/map.h"
 #include "control/route.h"
+
+struct address_text queue_text(const struct weir_queue *queue)
+{
+	struct address_text out = endpoint_text(&queue->path.peer);
+
+	if (queue->receive_queue)
+		snprintf(out.text, sizeof(out.text), RECEIVE_QUEUE_PREFIX "%u",
+			 queue->path.peer.port);
+	return out;
+}
 
 /* The table gets the BTF of the other maps, so that bpftool names its fields too. */
 static int create_table(const struct state *state)
@@ -116,7 +127,7 @@ static int refresh_service(struct service *service, struct queue_watch *watch)
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
 		struct weir_path *path = &service->queues[i].path;
 
-		if (!service_owns(service, i))
+		if (!service_owns(service, i) || service->queues[i].receive_queue)
 			continue;
 		doubt_if_silent(service, i, watch);
 		if (!addr_equal(&resolved.peer.addr, &path->peer.addr)) {

@@ -3,7 +3,13 @@
 #ifndef WEIR_CONTROL_QUEUES_H
 #define WEIR_CONTROL_QUEUES_H
 
+#include "common/address.h"
 #include "control/services.h"
+
+/* Stands for the address in the name of an offloaded NIC's receive queue. */
+#define RECEIVE_QUEUE_PREFIX "rx:"
+
+struct address_text queue_text(const struct weir_queue *queue);
 
 /* Makes an unused queue the service's. It gets requests once the service is published. */
 int queue_create(struct service *service, unsigned int index, const struct weir_queue *queue);

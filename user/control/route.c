@@ -191,6 +191,11 @@ static int find_port(const struct state *state, const struct route *route, struc
 		if (!depth)
 			memcpy(path->local_mac, iface.mac, ETH_ALEN);
 		if (!map_get(state->ports, ifindex, &port)) {
+			if (port.offload_prog_id)
+				return fail(
+					ENETUNREACH,
+					"the way to %s is through %s, which is offloaded and cannot forward; name its receive queues, as rx:0-7",
+					addr_text(&path->peer.addr).text, iface.name);
 			path->ifindex = ifindex;
 			return 0;
 		}

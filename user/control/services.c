@@ -3,6 +3,7 @@
 
 #include "control/listeners.h"
 #include "control/map.h"
+#include "control/offload.h"
 #include "control/queues.h"
 #include "control/route.h"
 #include "plan/arrange.h"
@@ -43,19 +44,21 @@ int service_find(struct service *service, const struct state *state, const char 
 int service_publish(struct service *service)
 {
 	bool in_use[WEIR_MAX_QUEUES];
+	int err;
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
 		const struct weir_queue *queue = &service->queues[i];
 
 		in_use[i] = service_owns(service, i) && queue->state == WEIR_QUEUE_ACTIVE &&
-			    queue->path.ifindex;
+			    (queue->path.ifindex || queue->receive_queue);
 		if (!service_owns(service, i))
 			service->plan.queue_group[i] = WEIR_DEFAULT_GROUP;
 	}
 	plan_arrange(&service->plan, in_use);
 	service->config.plan ^= 1;
-	return map_set(service->state->plans, plan_index(service), &service->plan) ?:
-		       map_set(service->state->services, service->index, &service->config);
+	err = map_set(service->state->plans, plan_index(service), &service->plan);
+	err = err ?: map_set(service->state->services, service->index, &service->config);
+	return err ?: offload_sync(service->state);
 }
 
 static int check_listen(const struct state *state, const struct weir_endpoint *listen)
@@ -78,7 +81,8 @@ static int clear_entry(const struct service *service)
 {
 	static const struct weir_service none;
 
-	return map_set(service->state->services, service->index, &none);
+	return map_set(service->state->services, service->index, &none) ?:
+		       offload_sync(service->state);
 }
 
 int service_add(struct service *service, const struct state *state,

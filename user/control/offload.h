@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* NICs that run the offload program, and keeping their maps in step with the services. */
+#ifndef WEIR_CONTROL_OFFLOAD_H
+#define WEIR_CONTROL_OFFLOAD_H
+
+#include "control/iface.h"
+#include "control/state.h"
+#include "offload_layout.h"
+
+/* The port's record must exist. */
+int offload_attach(const struct state *state, const struct iface *iface);
+int offload_detach(__u32 ifindex);
+/* The id of this instance's program on the NIC, or 0. */
+__u32 offload_program(const struct state *state, __u32 ifindex);
+
+/* Fails if every port is offloaded, so that none could aggregate. */
+int offload_check_jobs(const struct state *state);
+/* Fails unless there are offloaded ports, and each has that receive queue. */
+int offload_check_queue(const struct state *state, unsigned int queue);
+
+/* Gives every offloaded port the services whose queues are receive queues. */
+int offload_sync(const struct state *state);
+
+#endif
