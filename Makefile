@@ -1,6 +1,7 @@
 # make          build/weir, build/libweir.so, build/libweir.a and the examples
 # make demo     both jobs, on a testbed of network namespaces
 # make test     every test; make test-quick leaves out the guests and the sanitizers
+# make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
 # make bench    allreduce on shaped links
 #
@@ -8,7 +9,7 @@
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-huge lint format bench clean
+.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench clean
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -28,12 +29,30 @@ test:
 	@scripts/deps build demo test guest
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host sanitized guests
+	@WEIR_BUILD=$(BUILD) tests/run host sanitized scripts guests
 
 test-quick:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) tests/run host
+
+test-huge:
+	@scripts/deps build demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	@WEIR_BUILD=$(BUILD) tests/run huge
+
+arm64:
+	@scripts/deps build arm64
+	@+root=$$(vm-testbed/sysroot arm64) && \
+		PKG_CONFIG_SYSROOT_DIR=$$root \
+		PKG_CONFIG_LIBDIR=$$root/usr/lib/aarch64-linux-gnu/pkgconfig \
+		$(BUILD_ONLY) BUILD=$(BUILD)/arm64 CC="aarch64-linux-gnu-gcc --sysroot=$$root" \
+		AR=aarch64-linux-gnu-ar OBJCOPY=aarch64-linux-gnu-objcopy all tests
+
+test-arm64: arm64
+	@scripts/deps demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	@WEIR_BUILD=$(BUILD) tests/run arm64
 
 bench:
 	@scripts/deps build demo

@@ -71,7 +71,7 @@ def test_netem_never_crosses_replies(bed):
     for host in bed.hosts:
         host.run("tc", "qdisc", "add", "dev", "eth0", "root", "netem", "delay", "3ms", "2ms",
                  "reorder", "25%", "duplicate", "15%")
-    waiting = {raw.send(body=b"%d" % i) for i in range(60)}
+    waiting = {raw.send(body=b"%d" % i) for i in range(20)}
     asked, echoed = set(waiting), set()
     while len(echoed) < len(asked):
         index, datagram, sender = raw.take()

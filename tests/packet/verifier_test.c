@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT
+/* Prints how much work each program gives this kernel's verifier, and keeps it far from the limit.
+ */
+#include <bpf/bpf.h>
+#include <sys/utsname.h>
+
+#include "support/box.h"
+#include "support/test.h"
+
+#define VERIFIER_LIMIT 1000000
+
+static void programs_leave_the_verifier_room(void **state)
+{
+	const struct box *box = *state;
+	const int programs[] = { box->program, box->state.finish_prog, box->state.relay_prog };
+	struct utsname system;
+
+	uname(&system);
+	for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
+		struct bpf_prog_info info = { 0 };
+		__u32 length = sizeof(info);
+
+		assert_int_equal(bpf_obj_get_info_by_fd(programs[i], &info, &length), 0);
+		print_message("%s on %s: %u instructions verified\n", info.name, system.release,
+			      info.verified_insns);
+		assert_in_range(info.verified_insns, 1, VERIFIER_LIMIT / 4);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { cmocka_unit_test(programs_leave_the_verifier_room) };
+
+	return cmocka_run_group_tests(tests, box_setup, box_teardown);
+}
