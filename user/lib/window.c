@@ -9,6 +9,8 @@
 #define FIRST_RETRY_NS	 (5 * NS_PER_MS)
 #define SLOWEST_RETRY_NS (100 * NS_PER_MS)
 #define MAX_BACKOFF	 10
+/* A stall is usually a slow peer, so it starts with few polls, and they double as it lasts. */
+#define FIRST_POLLS 2
 /* A result may overtake this many earlier ones before they are suspect. */
 #define REORDERING 3
 
@@ -150,7 +152,10 @@ static void take_status(struct window *window, struct window_slot *slot,
 	/* It answers a poll from before the packet was last sent. */
 	if (packet->tag != slot->tag)
 		return;
-	sample_round_trip(window, now - slot->sent_ns);
+	/* A result also waits for the other ranks, so a status is only a lower bound on its time.
+	 */
+	if (now - slot->sent_ns > window->srtt_ns)
+		sample_round_trip(window, now - slot->sent_ns);
 	slot->missing = status->missing & ~self;
 	if (!(packet->flags & WEIR_FLAG_READY)) {
 		window->gone.aborted |= status->aborted;
@@ -158,7 +163,8 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->gone.dead |= status->dead & slot->missing;
 	}
 	if ((packet->flags & WEIR_FLAG_READY) || (status->missing & self)) {
-		/* The path works, so this is loss and not a slow peer: no reason to back off. */
+		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
+		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->backoff = 0;
 		arm_timer(window, now);
 		enqueue(window, slot, false);
@@ -259,18 +265,31 @@ static bool is_overtaken(const struct window *window, const struct window_slot *
 	       now - slot->sent_ns > window->srtt_ns + window->srtt_ns / 4;
 }
 
+static bool is_waiting(const struct window_slot *slot)
+{
+	return slot->length && !slot->packet_queued && !slot->poll_queued;
+}
+
+static void poll_in_turn(struct window *window, unsigned int polls)
+{
+	for (unsigned int i = 0; i < window->count && polls; i++) {
+		struct window_slot *slot = &window->slots[window->next_poll];
+
+		window->next_poll = (window->next_poll + 1) % window->count;
+		if (is_waiting(slot)) {
+			enqueue(window, slot, true);
+			polls--;
+		}
+	}
+}
+
 int window_tick(struct window *window, uint64_t now)
 {
-	bool stalled = now >= window->poll_at_ns;
-
-	for (unsigned int i = 0; i < window->count; i++) {
-		struct window_slot *slot = &window->slots[i];
-
-		if (slot->length && !slot->packet_queued &&
-		    (stalled || is_overtaken(window, slot, now)))
-			enqueue(window, slot, true);
-	}
-	if (stalled) {
+	for (unsigned int i = 0; i < window->count; i++)
+		if (is_waiting(&window->slots[i]) && is_overtaken(window, &window->slots[i], now))
+			enqueue(window, &window->slots[i], true);
+	if (now >= window->poll_at_ns) {
+		poll_in_turn(window, FIRST_POLLS << window->backoff);
 		window->backoff = MIN(window->backoff + 1, MAX_BACKOFF);
 		arm_timer(window, now);
 	}

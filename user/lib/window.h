@@ -39,13 +39,14 @@ struct window {
 	unsigned int outbox_first, outbox_count;
 
 	uint64_t sends;
-	uint64_t newest_answered; /* the highest order whose result has come */
+	uint64_t newest_answered; /* the highest order that was answered */
 	uint64_t srtt_ns, rttvar_ns;
 	uint64_t timeout_ns;
 	uint64_t progress_ns; /* the last result, or the call's start */
 	uint64_t heard_ns;    /* the last packet from the box */
 	uint64_t poll_at_ns;
 	unsigned int backoff;
+	unsigned int next_poll; /* where a stall's polls go on from */
 
 	struct weir_status gone; /* ranks that the rounds in flight cannot do without */
 	bool forgotten;		 /* the box no longer knows this member */
@@ -57,9 +58,9 @@ void window_free(struct window *window);
 /* Starts the wait for progress anew. */
 void window_start_call(struct window *window, uint64_t now);
 
-/* The packet for the slot's next round: fill in its meta and payload, then submit it. */
-struct weir_hdr *window_prepare(struct window *window, unsigned int slot, enum weir_lanes lanes);
-void window_submit(struct window *window, unsigned int slot, size_t payload_length);
+/* The packet for a slot's next round: fill in its meta and payload, then submit it. */
+struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes);
+void window_submit(struct window *window, unsigned int index, size_t payload_length);
 
 /* Hands out up to max packets to send. They are valid until the next window_receive(). */
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);
