@@ -121,7 +121,8 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 	prepare_libxdp(state);
 	opts.obj = object->obj;
 	program = xdp_program__create(&opts);
-	err = program ? 0 : -errno;
+	/* libxdp does not learn this from the section's name, and its dispatcher needs it. */
+	err = program ? xdp_program__set_xdp_frags_support(program, true) : -errno;
 	err = err   ?:
 		      xdp_program__attach(program, (int)iface->index,
 					  mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
