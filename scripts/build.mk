@@ -54,7 +54,9 @@ $(BUILD)/%.bpf.o: %.bpf.c
 $(BUILD)/generated/%.skel.h: $(BUILD)/bpf/%.bpf.o
 	$(call START,SKEL)
 	$(BPFTOOL) gen object $(@D)/$*.o $<
-	$(BPFTOOL) gen skeleton $(@D)/$*.o name $*_bpf > $@
+	echo '/* NOLINTBEGIN */' > $@
+	$(BPFTOOL) gen skeleton $(@D)/$*.o name $*_bpf >> $@
+	echo '/* NOLINTEND */' >> $@
 
 # -MD, since -MMD would leave out the skeletons, which count as system headers.
 $(BUILD)/objects/%.o: %.c | $(SKELETONS)

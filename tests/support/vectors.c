@@ -54,8 +54,9 @@ static bool check_integer(const struct vectors *vectors, size_t index, uint32_t 
 
 	for (unsigned int rank = 0; rank < vectors->size; rank++)
 		sum += bits_at(vectors, rank, index);
-	return (int32_t)result ==
-	       (int32_t)sum / (vectors->op == WEIR_AVG ? (int32_t)vectors->size : 1);
+	if (vectors->op == WEIR_AVG && vectors->size > 1)
+		return (int32_t)result == (int32_t)sum / (int32_t)vectors->size;
+	return result == sum;
 }
 
 static double largest_finite(const struct vectors *vectors, size_t first, size_t count)

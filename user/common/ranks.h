@@ -9,9 +9,11 @@
 
 #define RANK_BIT(rank) (1ULL << (rank))
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): rank is declared here */
 #define for_each_rank(rank, mask)                                      \
 	for (unsigned int rank = 0; (rank) < WEIR_MAX_RANKS; (rank)++) \
 		if (RANK_BIT(rank) & (mask))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* size is from 1 to WEIR_MAX_RANKS. */
 static inline uint64_t all_ranks(unsigned int size)

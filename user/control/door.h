@@ -13,6 +13,6 @@ int door_open(int family, unsigned int port);
 ssize_t door_receive(int door, void *buffer, size_t size, struct weir_path *path);
 /* Returns what ICMP quoted of a datagram sent to a closed port, 0 for other errors, -1 if none. */
 ssize_t door_receive_bounce(int door, void *buffer, size_t size);
-void door_send(int door, const void *message, size_t length, const struct weir_path *path);
+void door_send(int door, const void *bytes, size_t length, const struct weir_path *path);
 
 #endif

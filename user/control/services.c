@@ -20,10 +20,10 @@ static __u32 plan_index(const struct service *service)
 
 int service_load(struct service *service, const struct state *state, __u32 index)
 {
-	int err = map_get(state->services, index, &service->config);
+	int err;
 
-	service->state = state;
-	service->index = index;
+	*service = (struct service){ .state = state, .index = index };
+	err = map_get(state->services, index, &service->config);
 	err = err ?: map_get(state->plans, plan_index(service), &service->plan);
 	return err ?: map_get_range(state->queues, 0, WEIR_MAX_QUEUES, service->queues);
 }
