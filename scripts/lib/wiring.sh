@@ -27,6 +27,10 @@ add_switch() {
 	locate box
 	plug_box eth0 switch box
 	configure switch "link add br0 mtu $mtu up type bridge" "link set dev box master br0 up"
+	# Where br_netfilter is loaded, it would take every frame through iptables, as no switch does.
+	# shellcheck disable=SC2016 # The inner shell expands it.
+	on switch sh -c 'for knob in /proc/sys/net/bridge/bridge-nf-call-*; do
+		[ ! -e "$knob" ] || echo 0 >"$knob"; done'
 }
 
 add_end_host() {
