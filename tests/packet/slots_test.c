@@ -1,0 +1,410 @@
+// SPDX-License-Identifier: MIT
+/* The slot engine: what a round adds up to, and which packets it lets in. */
+#include "common/ranks.h"
+#include "control/map.h"
+#include "support/rounds.h"
+
+#define LENGTH 256
+
+static struct team team;
+
+/* One value at a time, where the box does a word's worth at once. */
+static void combine(__u8 *total, const __u8 *more, size_t length, enum weir_lanes lanes)
+{
+	size_t width = lanes == WEIR_LANES_ADD64 ? 8 : lanes == WEIR_LANES_ADD32 ? 4 : 1;
+
+	for (size_t at = 0; at < length; at += width) {
+		uint64_t a = 0, b = 0;
+
+		memcpy(&a, total + at, width);
+		memcpy(&b, more + at, width);
+		a = lanes == WEIR_LANES_MAX8 ? MAX(a, b) : a + b;
+		memcpy(total + at, &a, width);
+	}
+}
+
+static void add_packet(struct packet *total, const struct packet *more)
+{
+	combine(total->payload, more->payload, more->length, more->hdr.lanes);
+	combine((__u8 *)&total->hdr.meta, (const __u8 *)&more->hdr.meta, sizeof(more->hdr.meta),
+		WEIR_LANES_MAX8);
+}
+
+static void expect_holds(const struct packet *result, const struct packet *total)
+{
+	expect(!result->hdr.flags);
+	expect(!memcmp(result->payload, total->payload, result->length));
+	expect(!memcmp(result->hdr.meta.words, total->hdr.meta.words, sizeof(total->hdr.meta)));
+}
+
+/* Plays one round with all ranks, starting from a different one each round. */
+static struct packet play_round(const struct team *job, __u32 seq, size_t length,
+				enum weir_lanes lanes)
+{
+	unsigned int size = job->run.job.size;
+	struct packet total = { 0 }, result;
+
+	for (unsigned int i = 0;; i++) {
+		struct packet packet = team_data(job, (seq % size + i) % size, seq, length);
+
+		packet.hdr.lanes = lanes;
+		fill_bytes(&packet.hdr.meta, sizeof(packet.hdr.meta), seq + 1000ULL * i);
+		add_packet(&total, &packet);
+		if (i == size - 1) {
+			result = expect_result(job, packet);
+			break;
+		}
+		expect_added(job, packet);
+	}
+	expect_holds(&result, &total);
+	return result;
+}
+
+static struct packet play(__u32 seq)
+{
+	begin_row("round %u", seq);
+	return play_round(&team, seq, LENGTH, WEIR_LANES_ADD32);
+}
+
+static void every_lane_kind_at_every_size(void **state)
+{
+	__u32 seq = 0;
+
+	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	for (int lanes = 0; lanes < WEIR_LANES_COUNT; lanes++) {
+		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
+			begin_row("lanes %d, %zu bytes", lanes, length);
+			play_round(&team, seq++, length, lanes);
+		}
+	}
+}
+
+static void expect_pair(struct packet first, struct packet second)
+{
+	struct packet total = first, result;
+
+	add_packet(&total, &second);
+	expect_added(&team, first);
+	result = expect_result(&team, second);
+	expect_holds(&result, &total);
+}
+
+static void carries_stay_in_their_lane(void **state)
+{
+	static const __u32 edges[] = { 0, 1, INT32_MAX, 1U << 31, UINT32_MAX };
+	const size_t count = ARRAY_SIZE(edges);
+	__u32 seq = 0;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	for (int lanes = WEIR_LANES_ADD32; lanes <= WEIR_LANES_ADD64; lanes++) {
+		for (size_t pair = 0; pair < count * count; pair++, seq++) {
+			struct packet a = team_data(&team, 0, seq, LENGTH);
+			struct packet b = team_data(&team, 1, seq, LENGTH);
+
+			begin_row("lanes %d, pair %zu", lanes, pair);
+			a.hdr.lanes = b.hdr.lanes = lanes;
+			for (size_t i = 0; i < count * count; i++) {
+				const __u32 x[] = { edges[pair / count], edges[pair % count] };
+				const __u32 y[] = { edges[i / count], edges[i % count] };
+
+				memcpy(a.payload + i * sizeof(x), x, sizeof(x));
+				memcpy(b.payload + i * sizeof(y), y, sizeof(y));
+			}
+			expect_pair(a, b);
+		}
+	}
+}
+
+static void the_maximum_of_every_two_bytes(void **state)
+{
+	const size_t length = 2048;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	for (__u32 seq = 0; seq < 65536 / length; seq++) {
+		struct packet a = team_data(&team, 0, seq, length);
+		struct packet b = team_data(&team, 1, seq, length);
+
+		begin_row("round %u", seq);
+		a.hdr.lanes = b.hdr.lanes = WEIR_LANES_MAX8;
+		for (size_t i = 0; i < length; i++) {
+			a.payload[i] = (seq * length + i) >> 8;
+			b.payload[i] = i;
+		}
+		expect_pair(a, b);
+	}
+}
+
+/* Only the integrity check decides, and a result always has a whole UDP checksum. */
+static void a_retry_gets_the_result_whatever_its_udp_checksum(void **state)
+{
+	const int families[] = { AF_INET, AF_INET6 };
+
+	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
+		__u32 seq = 0;
+
+		team_start(&team, *state, (struct job_shape){ .family = families[f], .size = 2 });
+		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE, seq++) {
+			const struct frame_style style = { .checksum = seq % (CHECKSUM_WRONG + 1) };
+			struct packet retry = team_data(&team, seq % 2, seq, length), result;
+			struct test_frame frame;
+			struct frame_view view;
+
+			begin_row("family %d, %zu bytes", families[f], length);
+			result = play_round(&team, seq, length, WEIR_LANES_ADD32);
+			packet_frame(&frame, &retry, &style);
+			expect_run(team.box, &frame, XDP_TX, EVENT(retries));
+			view = expect_addressed(&frame, &retry.path, CHECKSUM_VALID);
+			expect_payload(&view, &result, WEIR_LINE + length);
+		}
+	}
+}
+
+static void a_duplicate_is_added_once(void **state)
+{
+	struct packet first, other;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	begin_row("duplicates");
+	first = other = team_data(&team, 0, 0, LENGTH);
+	other.payload[0]++;
+	expect_added(&team, first);
+	expect_dropped(&team, first, REASON(duplicate));
+	expect_dropped(&team, other, REASON(duplicate));
+
+	other = team_data(&team, 1, 0, LENGTH);
+	add_packet(&first, &other);
+	other = expect_result(&team, other);
+	expect_holds(&other, &first);
+}
+
+static void a_result_lasts_until_the_next_round_completes(void **state)
+{
+	struct packet result, again;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	result = play(0);
+	expect_added(&team, team_data(&team, 0, 1, LENGTH));
+	again = expect_answer(&team, team_data(&team, 1, 0, LENGTH), WEIR_KIND_RESULT,
+			      EVENT(retries));
+	expect_holds(&again, &result);
+	expect_result(&team, team_data(&team, 1, 1, LENGTH));
+	expect_dropped(&team, team_data(&team, 1, 0, LENGTH), REASON(stale_round));
+}
+
+static void only_the_open_round_takes_packets(void **state)
+{
+	const __u32 starts[] = { 0, INT32_MAX - 1, UINT32_MAX - 1 };
+	const __u32 distances[] = { 1, 2, 256, 65536, 1U << 31, -65536U, -3U, -2U };
+
+	for (size_t s = 0; s < ARRAY_SIZE(starts); s++) {
+		team_start(&team, *state, (struct job_shape){ .size = 2, .first_seq = starts[s] });
+		begin_row("before the first round, %u", starts[s]);
+		expect_dropped(&team, team_data(&team, 0, starts[s] - 1, LENGTH),
+			       REASON(stale_round));
+		for (__u32 seq = starts[s]; seq != starts[s] + 4; seq++) {
+			struct packet result, again;
+
+			for (size_t d = 0; d < ARRAY_SIZE(distances); d++) {
+				begin_row("round %u while %u is open", seq + distances[d], seq);
+				expect_dropped(&team, team_data(&team, 0, seq + distances[d], 0),
+					       REASON(stale_round));
+			}
+			result = play(seq);
+			again = expect_answer(&team, team_data(&team, 0, seq, LENGTH),
+					      WEIR_KIND_RESULT, EVENT(retries));
+			expect_holds(&again, &result);
+		}
+	}
+}
+
+static void a_new_run_forgets_the_old(void **state)
+{
+	struct packet old;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	old = team_data(&team, 1, 0, LENGTH);
+	expect_added(&team, old);
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	begin_row("an old run's packet");
+	expect_dropped(&team, old, REASON(bad_token));
+	old.hdr.epoch = team.run.job.epoch;
+	expect_dropped(&team, old, REASON(bad_token));
+	play(0);
+}
+
+static void a_slot_that_this_run_has_not_opened_is_stale(void **state)
+{
+	struct packet packet;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	team_start(&team, *state, (struct job_shape){ .size = 2, .window = TEAM_WINDOW - 1 });
+	begin_row("beyond the window");
+	packet = team_data(&team, 0, 0, LENGTH);
+	packet.hdr.slot = TEAM_WINDOW;
+	expect_dropped(&team, packet, REASON(stale_round));
+}
+
+static void data_must_match_its_round(void **state)
+{
+	struct packet wider;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	begin_row("mismatches");
+	wider = team_data(&team, 1, 0, LENGTH);
+	wider.hdr.lanes = WEIR_LANES_ADD64;
+	expect_added(&team, team_data(&team, 0, 0, LENGTH));
+	expect_dropped(&team, wider, REASON(round_mismatch));
+	expect_dropped(&team, team_data(&team, 1, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
+	expect_dropped(&team, team_data(&team, 1, 0, LENGTH - WEIR_LINE), REASON(round_mismatch));
+	expect_result(&team, team_data(&team, 1, 0, LENGTH));
+	/* A longer retry would read what an earlier round left in the buffer. */
+	expect_dropped(&team, team_data(&team, 0, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
+}
+
+static struct packet opening(unsigned int rank, __u32 seq, struct weir_call call, size_t length)
+{
+	struct packet packet = team_data(&team, rank, seq, length);
+
+	packet.hdr.prefix.kind = WEIR_KIND_OPEN;
+	packet.hdr.slot = WEIR_OPENING_SLOT;
+	packet.hdr.meta.calls[0] = call;
+	return packet;
+}
+
+static void expect_conflict(struct packet result, struct weir_call first, struct weir_call second)
+{
+	first.rank = 2;
+	second.rank = 1;
+	expect(result.hdr.flags == WEIR_FLAG_CONFLICT);
+	expect(!memcmp(&result.hdr.meta.calls[0], &first, sizeof(first)));
+	expect(!memcmp(&result.hdr.meta.calls[1], &second, sizeof(second)));
+}
+
+static void ranks_that_disagree_all_learn_of_it(void **state)
+{
+	static const struct {
+		const char *name;
+		struct weir_call call;
+		size_t length;
+		enum weir_lanes lanes;
+	} rows[] = {
+		{ "count", .call = { .count = 6 }, LENGTH },
+		{ "count, above 2^32", .call = { .count = 5 + (1ULL << 32) }, LENGTH },
+		{ "type", .call = { .count = 5, .type = 1 }, LENGTH },
+		{ "operation", .call = { .count = 5, .op = 1 }, LENGTH },
+		{ "collective", .call = { .count = 5, .collective = 1 }, LENGTH },
+		{ "length", .call = { .count = 5 }, 0 },
+		{ "lanes", .call = { .count = 5 }, LENGTH, WEIR_LANES_MAX8 },
+	};
+	const struct weir_call usual = { .count = 5 }, third = { .count = 77 };
+	__u32 seq = 0;
+
+	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++, seq++) {
+		struct packet odd = opening(1, seq, rows[i].call, rows[i].length);
+
+		begin_row("another %s", rows[i].name);
+		odd.hdr.lanes = rows[i].lanes;
+		expect_added(&team, opening(2, seq, usual, LENGTH));
+		expect_added(&team, odd);
+		expect_conflict(expect_result(&team, opening(0, seq, third, WEIR_LINE)), usual,
+				rows[i].call);
+		expect_conflict(expect_answer(&team, odd, WEIR_KIND_RESULT, EVENT(retries)), usual,
+				rows[i].call);
+	}
+
+	begin_row("agreement after conflicts");
+	for (__u32 end = seq + 2; seq < end; seq++) {
+		struct packet total = { 0 }, packet;
+
+		for (unsigned int rank = 0; rank < 3; rank++) {
+			packet = opening(rank, seq, usual, LENGTH);
+			add_packet(&total, &packet);
+			if (rank < 2)
+				expect_added(&team, packet);
+		}
+		packet = expect_result(&team, packet);
+		expect_holds(&packet, &total);
+	}
+}
+
+static void jobs_and_slots_are_apart(void **state)
+{
+	static struct team other;
+	struct packet mine, theirs;
+	uint64_t slots;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	team_start(&other, *state, (struct job_shape){ .name = "other", .size = 2 });
+	begin_row("two jobs");
+	mine = team_data(&team, 0, 0, LENGTH);
+	mine.hdr.slot = DATA_SLOT + 1;
+	expect_added(&team, mine);
+	slots = team_slots(&team);
+	play_round(&other, 0, LENGTH, WEIR_LANES_ADD32);
+
+	theirs = team_data(&other, 1, 0, LENGTH);
+	theirs.hdr.job = team.run.index;
+	theirs.hdr.epoch = team.run.job.epoch;
+	expect_dropped(&other, theirs, REASON(bad_token));
+	expect(team_slots(&team) == slots);
+
+	play(0);
+	expect_dropped(&team, mine, REASON(duplicate));
+}
+
+static void jobs_of_one_rank_and_of_the_most(void **state)
+{
+	const unsigned int sizes[] = { 1, 32, 33, WEIR_MAX_RANKS };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		team_start(&team, *state, (struct job_shape){ .size = sizes[i] });
+		play(0);
+		play(1);
+	}
+	expect_added(&team, team_data(&team, 63, 2, LENGTH));
+	expect_added(&team, team_data(&team, 31, 2, LENGTH));
+	expect_dropped(&team, team_data(&team, 63, 2, LENGTH), REASON(duplicate));
+}
+
+static void a_job_counts_its_own_work(void **state)
+{
+	const struct weir_job_counters wanted = {
+		.calls = 1, .contributions = 4, .bytes = 2 * LENGTH, .results = 2, .retries = 1
+	};
+	const struct weir_call call = { 0 };
+	struct weir_job_counters counts;
+
+	team_start(&team, *state, (struct job_shape){ .name = "counted", .size = 2 });
+	play(0);
+	expect_answer(&team, team_data(&team, 0, 0, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	expect_added(&team, opening(0, 0, call, 0));
+	expect_dropped(&team, opening(0, 0, call, 0), REASON(duplicate));
+	expect_result(&team, opening(1, 0, call, 0));
+	assert_ok(
+		map_sum_cpus(team.box->state.job_counts, team.run.index, &counts, sizeof(counts)));
+	assert_memory_equal(&counts, &wanted, sizeof(wanted));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(every_lane_kind_at_every_size),
+		cmocka_unit_test(carries_stay_in_their_lane),
+		cmocka_unit_test(the_maximum_of_every_two_bytes),
+		cmocka_unit_test(a_retry_gets_the_result_whatever_its_udp_checksum),
+		cmocka_unit_test(a_duplicate_is_added_once),
+		cmocka_unit_test(a_result_lasts_until_the_next_round_completes),
+		cmocka_unit_test(only_the_open_round_takes_packets),
+		cmocka_unit_test(a_new_run_forgets_the_old),
+		cmocka_unit_test(a_slot_that_this_run_has_not_opened_is_stale),
+		cmocka_unit_test(data_must_match_its_round),
+		cmocka_unit_test(ranks_that_disagree_all_learn_of_it),
+		cmocka_unit_test(jobs_and_slots_are_apart),
+		cmocka_unit_test(jobs_of_one_rank_and_of_the_most),
+		cmocka_unit_test(a_job_counts_its_own_work),
+	};
+
+	return cmocka_run_group_tests(tests, box_setup, box_teardown);
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT
+#include "support/rounds.h"
+
+#include "control/map.h"
+#include "support/vectors.h"
+
+void team_start(struct team *team, const struct box *box, struct job_shape shape)
+{
+	shape.name = shape.name ?: "team";
+	shape.payload = shape.payload ?: WEIR_MAX_PAYLOAD;
+	shape.window = shape.window ?: TEAM_WINDOW;
+	team->box = box;
+	box_start_job(box, &shape, &team->run);
+}
+
+struct packet team_packet(const struct team *team, unsigned int rank, enum weir_kind kind)
+{
+	struct session session = box_session(&team->run, rank);
+	struct packet packet = { .path = team->run.members[rank].path };
+
+	packet_init(&packet.hdr, &session, kind);
+	packet.hdr.slot = kind == WEIR_KIND_OPEN ? WEIR_OPENING_SLOT : DATA_SLOT;
+	return packet;
+}
+
+struct packet team_data(const struct team *team, unsigned int rank, __u32 seq, size_t length)
+{
+	struct packet packet = team_packet(team, rank, WEIR_KIND_DATA);
+
+	packet.hdr.seq = seq;
+	packet.length = length;
+	fill_bytes(packet.payload, length, (uint64_t)seq * WEIR_MAX_RANKS + rank);
+	return packet;
+}
+
+void packet_frame(struct test_frame *frame, struct packet *packet, const struct frame_style *style)
+{
+	size_t length = sizeof(packet->hdr) + packet->length;
+
+	packet_seal(&packet->hdr, length);
+	frame_build(frame, &packet->path, packet, length, style);
+}
+
+struct packet packet_in(const struct test_frame *frame, size_t length)
+{
+	struct packet packet = { .length = length };
+	size_t whole = sizeof(packet.hdr) + length;
+	__u32 claimed;
+
+	memcpy(&packet, frame->bytes + frame->length - whole, whole);
+	claimed = packet.hdr.check;
+	packet_seal(&packet.hdr, whole);
+	expect(packet.hdr.check == claimed);
+	return packet;
+}
+
+static struct packet exchange(const struct team *team, struct packet *packet, enum weir_kind kind,
+			      int verdict, uint64_t moved)
+{
+	__u64 token = kind == WEIR_KIND_RESULT ? team->run.job.result_token : packet->hdr.token;
+	struct test_frame frame;
+	struct packet back;
+
+	packet_frame(&frame, packet, NULL);
+	expect_run(team->box, &frame, verdict, moved);
+	if (verdict == XDP_TX)
+		expect_addressed(&frame, &packet->path, CHECKSUM_VALID);
+	back = packet_in(&frame, packet->length);
+	expect(back.hdr.prefix.kind == kind && back.hdr.token == token);
+	expect(back.hdr.epoch == packet->hdr.epoch && back.hdr.job == packet->hdr.job);
+	expect(back.hdr.slot == packet->hdr.slot && back.hdr.seq == packet->hdr.seq);
+	return back;
+}
+
+void expect_added(const struct team *team, struct packet packet)
+{
+	struct test_frame frame;
+
+	packet_frame(&frame, &packet, NULL);
+	expect_run(team->box, &frame, XDP_DROP, EVENT(contributions));
+}
+
+struct packet expect_result(const struct team *team, struct packet packet)
+{
+	return exchange(team, &packet, WEIR_KIND_RESULT, XDP_REDIRECT,
+			EVENT(contributions) | EVENT(results));
+}
+
+struct packet expect_answer(const struct team *team, struct packet packet, enum weir_kind kind,
+			    uint64_t moved)
+{
+	uint64_t slots = team_slots(team);
+	struct packet back = exchange(team, &packet, kind, XDP_TX, moved);
+
+	expect(team_slots(team) == slots);
+	return back;
+}
+
+void expect_dropped(const struct team *team, struct packet packet, uint64_t moved)
+{
+	uint64_t slots = team_slots(team);
+	struct test_frame frame;
+
+	packet_frame(&frame, &packet, NULL);
+	expect_run(team->box, &frame, XDP_DROP, moved);
+	expect(team_slots(team) == slots);
+}
+
+uint64_t team_slots(const struct team *team)
+{
+	const struct weir_job *job = &team->run.job;
+	union {
+		struct weir_slot slot;
+		uint32_t words[sizeof(struct weir_slot) / sizeof(uint32_t)];
+	} copy;
+	uint64_t digest = 0;
+
+	for (__u32 i = 0; i <= job->window + 1; i++) {
+		assert_ok(map_get_locked(team->box->state.slots, job->first_slot + i, &copy));
+		digest = vectors_mix(digest) ^ vectors_hash(copy.words, ARRAY_SIZE(copy.words));
+	}
+	return digest;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* A service on the box, whose clients and servers a test plays by hand. */
+#ifndef WEIR_TESTS_SUPPORT_SHOP_H
+#define WEIR_TESTS_SUPPORT_SHOP_H
+
+#include "control/services.h"
+#include "support/expect.h"
+
+#define SHOP_PORT	 11211
+#define SHOP_SERVER_HOST 200
+/* Queue q is this port plus q of the server, which is 198.18.0.200 or fd57::c8. */
+#define SHOP_QUEUE_PORT 7000
+
+struct shop {
+	const struct box *box;
+	struct service service;
+	int family;
+};
+
+/* A request as its server gets it. */
+struct order {
+	unsigned int queue;
+	struct weir_path path; /* that the reply comes along */
+	uint64_t id;
+};
+
+/* cmocka group fixtures, around the box's. *state is the struct shop. */
+int shop_setup(void **state);
+int shop_teardown(void **state);
+
+/* A raw service whose replies carry the id where its requests do. */
+struct weir_service raw_service(struct weir_field type_at, struct weir_field id_at);
+struct weir_service memcached_service(void);
+
+/* Replaces the shop's service with a new one, which has queues 0 to queues - 1. */
+void shop_open(struct shop *shop, struct weir_service config, int family, unsigned int queues);
+struct weir_path shop_client(const struct shop *shop, unsigned int host);
+
+uint64_t field_get(const void *payload, struct weir_field field);
+void field_put(void *payload, struct weir_field field, uint64_t value);
+
+/*
+ * Sends a request, which must reach a queue with only its id changed, and a reply, which must reach
+ * the client likewise. style may be NULL.
+ */
+struct order expect_forwarded(const struct shop *shop, const struct weir_path *client,
+			      const void *payload, size_t length, const struct frame_style *style);
+void expect_returned(const struct shop *shop, const struct order *order,
+		     const struct weir_path *client, const void *payload, size_t length,
+		     const struct frame_style *style);
+void expect_refused(const struct shop *shop, const struct weir_path *from, const void *payload,
+		    size_t length, uint64_t reason);
+
+struct weir_load shop_load(const struct shop *shop, unsigned int queue);
+/* The entries of a queue's table. They are valid until the next call. */
+struct weir_request *shop_read_table(const struct shop *shop, unsigned int queue);
+/* Stands in for the clock: makes the entries in a state last until the given time. */
+void shop_keep_until(const struct shop *shop, unsigned int queue, enum weir_request_state state,
+		     uint64_t until_ns);
+
+#endif
