@@ -5,8 +5,11 @@
 
 #include "base.h"
 
-/* How many entries in use a request may step over before the table counts as full. */
-#define MAX_PROBES 16
+/*
+ * Requests are lost in bursts, and each burst holds a run of entries until it times out. So the
+ * search for a free entry doubles its distance at each step, up to half the table.
+ */
+#define FARTHEST_PROBE (WEIR_TABLE_SIZE / 2)
 
 struct request_table_map {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -38,15 +41,32 @@ static __always_inline struct weir_request *entry_for(struct weir_request_table 
 	return &table->requests[ticket % WEIR_TABLE_SIZE];
 }
 
-/* Files the request under a new ticket, which it writes there. Returns false if there is no room.
- */
+/* Finds a free entry and moves next_ticket past it. Returns NULL if it finds none. */
+static __always_inline struct weir_request *claim_entry(struct weir_request_table *table,
+							struct weir_load *load, __u64 now)
+{
+#pragma unroll
+	for (__u32 distance = 0; distance <= FARTHEST_PROBE; distance = 2 * distance ?: 1) {
+		struct weir_request *entry = entry_for(table, load->next_ticket + distance);
+
+		if (entry->keep_until_ns <= now) {
+			load->next_ticket += distance + 1;
+			return entry;
+		}
+	}
+	/* An odd step, so that later searches come to every entry. */
+	load->next_ticket += FARTHEST_PROBE + 1;
+	return NULL;
+}
+
+/* Files the request under a new ticket, which it writes there. Returns false if it cannot. */
 __global int remember_request(__u32 queue, __u32 type, __u32 ticket_mask,
 			      struct weir_request *request)
 {
 	struct weir_request_table *table = table_of(queue);
 	struct weir_load *load = lookup(&weir_loads, queue);
 	__u64 now = bpf_ktime_get_ns();
-	bool filed = false;
+	struct weir_request *entry;
 
 	if (!table || !load || !request)
 		return false;
@@ -54,19 +74,18 @@ __global int remember_request(__u32 queue, __u32 type, __u32 ticket_mask,
 		now +
 		(request->state == WEIR_REQUEST_WAITING ? WEIR_REPLY_TIMEOUT_NS : WEIR_LINGER_NS);
 	bpf_spin_lock(&load->lock);
-	for (int i = 0; i < MAX_PROBES && !filed; i++) {
-		struct weir_request *entry = entry_for(table, load->next_ticket + i);
-
-		if (entry->keep_until_ns > now)
-			continue;
-		request->ticket = (load->next_ticket + i) & ticket_mask;
+	entry = claim_entry(table, load, now);
+	if (entry) {
+		/* An entry counts its own laps, so that its last ticket is the last to recur. */
+		request->ticket = entry->state == WEIR_REQUEST_FREE ?
+					  load->next_ticket - 1 :
+					  entry->ticket + WEIR_TABLE_SIZE;
+		request->ticket &= ticket_mask;
 		*entry = *request;
-		load->next_ticket += i + 1;
 		load->requests[type % WEIR_MAX_TYPES]++;
-		filed = true;
 	}
 	bpf_spin_unlock(&load->lock);
-	return filed;
+	return entry != NULL;
 }
 
 /* Copies out the request that holds ticket and notes its reply. Returns whether there is one. */
