@@ -59,38 +59,58 @@ static __always_inline __u64 bytes_equal(__u64 word, char c)
 	return ~(((word & LOW_SEVEN) + LOW_SEVEN) | word | LOW_SEVEN) >> 7;
 }
 
-/* Each key of a get follows a space. Also right for several gets in one datagram. */
-__global int count_spaces(struct xdp_md *ctx, __u32 start, __u32 end)
+/* Counts the words that start in these eight bytes. *carry is 1 just after a separator. */
+static __always_inline __u64 word_starts(__u64 text, char separator, __u64 *carry)
+{
+	__u64 separators = bytes_equal(text, separator);
+	__u64 blanks = bytes_equal(text, ' ') | bytes_equal(text, '\r') | bytes_equal(text, '\n');
+	__u64 starts = (separators << 8 | *carry) & ~blanks;
+
+	*carry = separators >> 56;
+	return starts * EACH_BYTE >> 56;
+}
+
+/* How many words follow a separator: after a space come keys, and after a newline commands. */
+__global int count_words(struct xdp_md *ctx, __u32 start, __u32 end, char separator)
 {
 	struct bytes bytes = BYTES(ctx);
 	__u32 length = end - start;
-	__u64 spaces = 0;
-	weir_word *word;
+	__u64 count, carry = 0;
+	weir_word *text;
 
-	/* Words are aligned with the end, so the first overlaps the frame header. */
-	word = bytes_at(bytes, start + length % 8 - 8, sizeof(*word));
-	if (!word)
+	/* Loads are aligned with the end, so the first overlaps the frame header. */
+	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
+	if (!text)
 		return 0;
-	if (length % 8)
-		spaces = (bytes_equal(*word, ' ') >> (64 - length % 8 * 8)) * EACH_BYTE >> 56;
+	count = word_starts(*text & ~(~0ULL >> length % 8 * 8), separator, &carry);
 #pragma clang loop unroll(disable)
 	for (__u32 i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
-		word++;
-		barrier_var(word);
-		if ((void *)(word + 1) > bytes.end)
+		text++;
+		barrier_var(text);
+		if ((void *)(text + 1) > bytes.end)
 			break;
-		spaces += bytes_equal(*word, ' ') * EACH_BYTE >> 56;
+		count += word_starts(*text, separator, &carry);
 	}
-	return (int)spaces;
+	return (int)count;
 }
 
-/* Whether the first line ends in "noreply" or, for a meta command, has the flag q. */
-__global int text_is_quiet(struct xdp_md *ctx, __u32 start, __u32 end, bool meta)
+/* All ones, or 0 for a blank. Without a branch, which the verifier would follow for each byte. */
+static __always_inline __u64 visible_mask(__u64 byte)
+{
+	__s64 margin = ' ' - byte;
+
+	barrier_var(margin);
+	return margin >> 63;
+}
+
+/* Whether the first line's last word is noreply. */
+__global int has_noreply(struct xdp_md *ctx, __u32 start, __u32 end)
 {
 	const __u64 noreply = TEXT4(' ', 'n', 'o', 'r') | (__u64)TEXT4('e', 'p', 'l', 'y') << 32;
 	struct bytes bytes = BYTES(ctx);
 	__u8 *at = bytes_at(bytes, start, 1);
-	__u64 recent = 0; /* the last eight bytes, the newest on top */
+	__u64 recent = 0;  /* the last eight bytes, the newest on top */
+	__u64 trimmed = 0; /* the same, as of the last visible one */
 
 	if (!at)
 		return false;
@@ -99,12 +119,36 @@ __global int text_is_quiet(struct xdp_md *ctx, __u32 start, __u32 end, bool meta
 		barrier_var(at);
 		if ((void *)(at + 1) > bytes.end)
 			break;
-		/* After "mg " comes the key, which may be q too. */
-		if (*at <= ' ' && recent >> 48 == TEXT2(' ', 'q') && i > 4 && meta)
-			return true;
-		if (*at == '\r' || *at == '\n')
-			return recent == noreply;
 		recent = recent >> 8 | (__u64)*at << 56;
+		trimmed ^= (trimmed ^ recent) & visible_mask(*at);
+		if (*at == '\n')
+			return trimmed == noreply;
+	}
+	return false;
+}
+
+/* Whether the first line, a meta command, has the flag q. */
+__global int has_quiet_flag(struct xdp_md *ctx, __u32 start, __u32 end)
+{
+	struct bytes bytes = BYTES(ctx);
+	__u64 recent = 0; /* the last two bytes, the newest on top */
+	__u8 *at;
+
+	/* From the key on, which may be q too. */
+	start += sizeof("mg ") - 1;
+	at = bytes_at(bytes, start, 1);
+	if (!at)
+		return false;
+#pragma clang loop unroll(disable)
+	for (__u32 i = 0; i < MAX_LINE && i < end - start; i++, at++) {
+		barrier_var(at);
+		if ((void *)(at + 1) > bytes.end)
+			break;
+		if ((recent | visible_mask(*at)) == TEXT2(' ', 'q'))
+			return true;
+		if (*at == '\n')
+			break;
+		recent = recent >> 8 | *at << 8;
 	}
 	return false;
 }
@@ -141,6 +185,17 @@ static __always_inline enum memcached_command text_command(__u32 first_four)
 	}
 }
 
+/* A meta multi-get is a run of quiet gets, closed by mn, which is always answered. */
+static __always_inline bool ends_in_mn(struct xdp_md *ctx, struct span span)
+{
+	const __u64 mn = '\n' | (__u64)TEXT4('m', 'n', '\r', '\n') << 8;
+	__u64 last = 0;
+
+	/* This copies, so it can read jumbo frames. */
+	bpf_xdp_load_bytes(ctx, span.end - sizeof(last), &last, sizeof(last));
+	return last >> 24 == mn;
+}
+
 static __always_inline int meta_type(__u8 letter, struct span span)
 {
 	switch (letter) {
@@ -157,18 +212,31 @@ static __always_inline int meta_type(__u8 letter, struct span span)
 	}
 }
 
+static __always_inline int meta_batch_type(struct xdp_md *ctx, __u8 letter, struct span span)
+{
+	bool closed = ends_in_mn(ctx, span);
+	int type = meta_type(letter, span);
+
+	if (letter == 'g')
+		type = get_type(1 + count_words(ctx, span.start, span.end, '\n') - closed);
+	return !closed && has_quiet_flag(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
+}
+
 static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struct span span)
 {
-	bool meta = (first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0);
 	enum memcached_command command = text_command(first_four);
-	int type;
+	__u8 second = first_four >> 8;
+	int type, words;
 
-	/* The first argument of gat and gats is a time. */
-	if (command == MEMCACHED_GET)
-		return get_type(count_spaces(ctx, span.start, span.end) -
-				((__u8)(first_four >> 8) == 'a' && span.end - span.start > 5));
-	type = meta ? meta_type(first_four >> 8, span) : sized_type(command, span);
-	return text_is_quiet(ctx, span.start, span.end, meta) ? type | TYPE_QUIET : type;
+	if ((first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0))
+		return meta_batch_type(ctx, second, span);
+	if (command == MEMCACHED_GET) {
+		words = count_words(ctx, span.start, span.end, ' ');
+		/* The first argument of gat and gats is a time. */
+		return get_type(words - (words && second == 'a'));
+	}
+	type = sized_type(command, span);
+	return has_noreply(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
 }
 
 #define OPCODE(n) (1ULL << (n))
