@@ -9,7 +9,7 @@
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench clean
+.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -19,6 +19,10 @@ BUILD_ONLY = $(MAKE) --no-print-directory -f scripts/build.mk \
 all:
 	@scripts/deps build
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+
+$(BUILD)/%: FORCE
+	@scripts/deps build
+	@+$(BUILD_ONLY) BUILD=$(BUILD) $@
 
 demo:
 	@scripts/deps build demo

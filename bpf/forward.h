@@ -71,7 +71,8 @@ static __always_inline bool hand_off(struct xdp_md *ctx, const struct shape *sha
 		return false;
 	stamp = ++ring->last_stamp;
 	handoff = &ring->handoffs[stamp % HANDOFFS];
-	handoff->stamp = stamp;
+	/* A full barrier, so that a reader on another CPU sees this before any of the rest. */
+	__sync_lock_test_and_set(&handoff->stamp, stamp);
 	handoff->cookie = bpf_get_prandom_u32();
 	handoff->job = job;
 	handoff->shape = *shape;
@@ -108,6 +109,13 @@ static __always_inline int tag_growth(const struct shape *shape, const struct we
 	return (path->vlan ? ETH_HLEN + VLAN_LEN : ETH_HLEN) - shape->ip;
 }
 
+static __always_inline bool exceeds_mtu(void *ctx, const struct shape *shape, __u32 ifindex)
+{
+	__u32 length = shape->udp - shape->ip + sizeof(struct udphdr) + shape->payload_len;
+
+	return bpf_check_mtu(ctx, ifindex, &length, 0, 0) == BPF_MTU_CHK_RET_FRAG_NEEDED;
+}
+
 /* Sends the frame along path, and returns the XDP verdict. */
 __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct weir_path *path)
 {
@@ -117,6 +125,8 @@ __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct
 		return DROP(internal);
 	if (relaying())
 		return hand_off(ctx, &frame->shape, NO_JOB, path) ? XDP_PASS : DROP(internal);
+	if (exceeds_mtu(ctx, &frame->shape, path->ifindex))
+		return DROP(too_big);
 
 	if (tag_growth(&frame->shape, path)) {
 		if (!hand_off(ctx, &frame->shape, NO_JOB, path))

@@ -69,6 +69,13 @@ static __always_inline bool same_addr(const struct weir_addr *a, const struct we
 	return x[3] == y[3] && x[2] == y[2] && x[1] == y[1] && x[0] == y[0];
 }
 
+/* memcpy() would go a byte at a time. */
+static __always_inline void copy_mac(__u8 *to, const __u8 *from)
+{
+	for (int i = 0; i < ETH_ALEN / 2; i++)
+		((__u16 *)to)[i] = ((const __u16 *)from)[i];
+}
+
 static __always_inline void map_ipv4(struct weir_addr *addr, __be32 ipv4)
 {
 	addr_words(addr)[2] = bpf_htonl(0xffff);
@@ -160,8 +167,8 @@ static __always_inline bool frame_parse(struct xdp_md *ctx, struct frame *frame)
 	frame->back.local.port = bpf_ntohs(udp->dest);
 	frame->shape.payload_len = bpf_ntohs(udp->len) - sizeof(*udp);
 	frame->udp_check = udp->check;
-	__builtin_memcpy(frame->back.next_hop_mac, eth->h_source, ETH_ALEN);
-	__builtin_memcpy(frame->back.local_mac, eth->h_dest, ETH_ALEN);
+	copy_mac(frame->back.next_hop_mac, eth->h_source);
+	copy_mac(frame->back.local_mac, eth->h_dest);
 	return true;
 }
 
@@ -214,8 +221,8 @@ static __always_inline bool write_ethernet(struct bytes bytes, const struct shap
 
 	if (!eth)
 		return false;
-	__builtin_memcpy(eth->h_dest, path->next_hop_mac, ETH_ALEN);
-	__builtin_memcpy(eth->h_source, path->local_mac, ETH_ALEN);
+	copy_mac(eth->h_dest, path->next_hop_mac);
+	copy_mac(eth->h_source, path->local_mac);
 	if (shape->ip == sizeof(*eth)) {
 		eth->h_proto = proto;
 		return true;

@@ -196,6 +196,17 @@ static __always_inline bool ends_in_mn(struct xdp_md *ctx, struct span span)
 	return last >> 24 == mn;
 }
 
+static __always_inline bool is_meta(__u32 first_four)
+{
+	return (first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0);
+}
+
+/* The first argument of gat and gats is a time. */
+static __always_inline __u32 keys_among(__u32 words, __u32 first_four)
+{
+	return words - ((__u8)(first_four >> 8) == 'a' && words);
+}
+
 static __always_inline int meta_type(__u8 letter, struct span span)
 {
 	switch (letter) {
@@ -225,16 +236,13 @@ static __always_inline int meta_batch_type(struct xdp_md *ctx, __u8 letter, stru
 static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struct span span)
 {
 	enum memcached_command command = text_command(first_four);
-	__u8 second = first_four >> 8;
-	int type, words;
+	int type;
 
-	if ((first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0))
-		return meta_batch_type(ctx, second, span);
-	if (command == MEMCACHED_GET) {
-		words = count_words(ctx, span.start, span.end, ' ');
-		/* The first argument of gat and gats is a time. */
-		return get_type(words - (words && second == 'a'));
-	}
+	if (is_meta(first_four))
+		return meta_batch_type(ctx, first_four >> 8, span);
+	if (command == MEMCACHED_GET)
+		return get_type(
+			keys_among(count_words(ctx, span.start, span.end, ' '), first_four));
 	type = sized_type(command, span);
 	return has_noreply(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
 }

@@ -13,36 +13,30 @@ MAP(weir_hw_listen, HASH, struct weir_endpoint, struct weir_hw_service, WEIR_MAX
 MAP(weir_hw_types, HASH, struct weir_hw_type, struct weir_hw_group, WEIR_HW_MAX_TYPES);
 MAP(weir_hw_cells, ARRAY, __u32, __u32, WEIR_HW_CELLS);
 
-static __always_inline bool is_meta(__u32 first_four)
-{
-	return (first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0);
-}
-
-/* The first argument of gat and gats is a time. */
-static __always_inline __u32 keys_among(__u32 spaces, __u32 first_four)
-{
-	return spaces - ((__u8)(first_four >> 8) == 'a' && spaces);
-}
-
 /* Keys are counted in this many bytes, which hold the longest one, and estimated beyond. */
 #define SAMPLE_BYTES 256
 
-static __always_inline __u32 estimate_keys(const __u32 *words, const void *end, __u16 length)
+static __always_inline __u32 estimate_keys(struct bytes bytes, const __u32 *words, struct span span)
 {
+	const char *before_newline = bytes_at(bytes, span.end - 3, 1);
+	__u16 length = span.end - span.start;
 	__u32 spaces = 0; /* a count in each byte */
 
 #pragma unroll
 	for (int i = 0; i < SAMPLE_BYTES / 4; i++) {
 		__u32 word;
 
-		if ((void *)(words + i + 1) > end)
+		if ((void *)(words + i + 1) > bytes.end)
 			break;
 		word = words[i] ^ 0x20202020;
 		spaces += ~(((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word | 0x7f7f7f7f) >> 7;
 	}
 	spaces = (spaces + (spaces >> 8)) & 0x00ff00ff;
 	spaces = (spaces + (spaces >> 16)) & 0xffff;
-	return length > SAMPLE_BYTES ? spaces * length / SAMPLE_BYTES : spaces;
+	if (length > SAMPLE_BYTES)
+		return spaces * length / SAMPLE_BYTES;
+	/* Some clients put a space after the last key too. */
+	return spaces - (spaces && before_newline && *before_newline == ' ');
 }
 
 /* Takes all requests of a batch to be as long as the first. */
@@ -74,8 +68,8 @@ static __always_inline __u32 memcached_estimate(struct bytes bytes, const struct
 	} else {
 		command = text_command(*first_four);
 		if (command == MEMCACHED_GET)
-			return get_type(keys_among(estimate_keys(first_four, bytes.end, length),
-						   *first_four));
+			return get_type(
+				keys_among(estimate_keys(bytes, first_four, span), *first_four));
 	}
 	return sized_type(command, span);
 }

@@ -82,6 +82,13 @@ int weir_relay(struct __sk_buff *skb)
 	if (!found)
 		return RELAY_DROP(handoff_lost);
 	handoff = *found;
+	/* Under RPS the CPU that wrote it may have come round to it again meanwhile. */
+	barrier();
+	if (__sync_fetch_and_or(&found->stamp, 0) != mark->stamp)
+		return RELAY_DROP(handoff_lost);
+	/* Only the batch's first id was replaced, and the others would pass for tickets. */
+	if (skb->gso_size)
+		return RELAY_DROP(unsplit);
 
 	/* The stack has moved any VLAN tag out of the frame. */
 	handoff.shape.udp -= handoff.shape.ip - ETH_HLEN;
@@ -90,6 +97,8 @@ int weir_relay(struct __sk_buff *skb)
 		return relay_to_ranks(skb, &handoff.shape, handoff.job);
 	if (!handoff.path.ifindex)
 		return RELAY_DROP(no_egress);
+	if (exceeds_mtu(skb, &handoff.shape, handoff.path.ifindex))
+		return RELAY_DROP(too_big);
 	if (relay_address(skb, &handoff.shape, &handoff.path))
 		return RELAY_DROP(internal);
 	return (int)bpf_redirect(handoff.path.ifindex, 0);

@@ -7,9 +7,9 @@
 
 /*
  * Requests are lost in bursts, and each burst holds a run of entries until it times out. So the
- * search for a free entry doubles its distance at each step, up to half the table.
+ * search for a free entry doubles its distance up to this stride, and then goes all the way round.
  */
-#define FARTHEST_PROBE (WEIR_TABLE_SIZE / 2)
+#define PROBE_STRIDE 256
 
 struct request_table_map {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -45,8 +45,8 @@ static __always_inline struct weir_request *entry_for(struct weir_request_table 
 static __always_inline struct weir_request *claim_entry(struct weir_request_table *table,
 							struct weir_load *load, __u64 now)
 {
-#pragma unroll
-	for (__u32 distance = 0; distance <= FARTHEST_PROBE; distance = 2 * distance ?: 1) {
+	for (__u32 distance = 0; distance < WEIR_TABLE_SIZE;
+	     distance += distance < PROBE_STRIDE ? distance ?: 1 : PROBE_STRIDE) {
 		struct weir_request *entry = entry_for(table, load->next_ticket + distance);
 
 		if (entry->keep_until_ns <= now) {
@@ -54,8 +54,8 @@ static __always_inline struct weir_request *claim_entry(struct weir_request_tabl
 			return entry;
 		}
 	}
-	/* An odd step, so that later searches come to every entry. */
-	load->next_ticket += FARTHEST_PROBE + 1;
+	/* So that later searches come to every entry. */
+	load->next_ticket++;
 	return NULL;
 }
 

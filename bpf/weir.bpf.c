@@ -19,7 +19,7 @@ int weir_xdp(struct xdp_md *ctx)
 
 	queue = replying_queue(&frame);
 	listener = bpf_map_lookup_elem(&weir_listeners, &frame.back.local);
-	if (!queue && !listener)
+	if (!queue && (!listener || listener->kind == WEIR_LISTENER_PASSIVE))
 		return pass();
 
 	if (frame.fragment)

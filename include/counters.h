@@ -23,6 +23,8 @@
 	X(short_reply, "a reply too short to hold its id")                        \
 	X(unknown_reply, "a reply to no remembered request")                      \
 	X(no_egress, "its way out is through no attached interface")              \
+	X(too_big, "larger than the MTU of its way out")                          \
+	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")  \
 	X(handoff_lost, "its route was overwritten before it could leave")        \
 	X(internal, "a map lookup or a helper failed")
 
@@ -34,7 +36,7 @@
 	X(retries, "results sent again to one rank")               \
 	X(signals, "polls, probes, heartbeats, leaves and aborts") \
 	X(requests, "sent to a queue")                             \
-	X(replies, "sent to a client")
+	X(replies, "sent to a client; an answer may take several")
 
 #define WEIR_COUNTER_FIELD(name, meaning) __u64 name;
 

@@ -30,6 +30,8 @@ enum weir_answer {
 	WEIR_ANSWER_TOO_LARGE = 21,    /* size is the job's limit */
 	WEIR_ANSWER_NO_PATH = 22,      /* the way back is through no attached interface */
 	WEIR_ANSWER_OTHER_FAMILY = 23, /* IPv4 among IPv6 ranks, or the reverse */
+	WEIR_ANSWER_UNRESOLVED =
+		24, /* the next hop's MAC address or bridge port is not known yet */
 };
 
 /* One layout serves both directions, so an answer is never larger than its request. */

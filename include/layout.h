@@ -53,6 +53,7 @@ struct weir_port {
 enum weir_listener_kind {
 	WEIR_LISTENER_AGGREGATION,
 	WEIR_LISTENER_SERVICE,
+	WEIR_LISTENER_PASSIVE, /* a service that is offloaded, or whose address is elsewhere */
 };
 
 /* What an address and port of the box is for. */
@@ -164,7 +165,8 @@ struct weir_service {
 	struct weir_field id_at;
 	struct weir_field reply_id_at;
 	__u32 replicated;
-	__u32 plan; /* which of its two plans is in force */
+	__u32 address_absent; /* the listen address has left this host */
+	__u32 plan;	      /* which of its two plans is in force */
 };
 
 #define WEIR_GROUP_NAME_LEN 32

@@ -59,12 +59,17 @@ enum weir_lanes {
 #define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so send it again for its result */
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
 
+#define WEIR_COLLECTIVE_ALLREDUCE 0
+/* A call that its own rank refused. It still takes its turn, or later calls would pair up wrongly.
+ */
+#define WEIR_COLLECTIVE_INVALID 255
+
 /* What all ranks must agree on. The box only compares it. */
 struct weir_call {
 	__u64 count;
 	__u8 type;
 	__u8 op;
-	__u8 collective; /* 0: allreduce */
+	__u8 collective;
 	__u8 reserved[4];
 	__u8 rank; /* in a conflict, who described it so; otherwise 0 */
 };
@@ -116,8 +121,11 @@ struct weir_hdr {
 
 _Static_assert(sizeof(struct weir_hdr) == WEIR_LINE, "the header is one line");
 
-/* Packets start at any address. */
-typedef __u64 __attribute__((may_alias, aligned(1))) weir_word;
+/*
+ * In XDP a packet's words are not aligned, which x86-64 and arm64 allow. Saying so here would make
+ * clang read them a byte at a time.
+ */
+typedef __u64 __attribute__((may_alias)) weir_word;
 
 #define WEIR_LINE_WORDS (WEIR_LINE / 8)
 #define WEIR_CHECK_SEED 0x5765697220763031ULL

@@ -45,9 +45,9 @@ int weir_comm_size(const struct weir_comm *comm);
  * Reduces count elements over all ranks, and gives every rank the same bits. in == out is allowed;
  * any other overlap is not.
  *
- * After -EINVAL (a bad argument, or ranks that disagree on the call) out is untouched and the
- * communicator still works. After any other failure out may be partly written, and all later calls
- * fail too: close the communicator and open it again.
+ * A bad argument on any rank, or ranks that disagree on the call, give every rank -EINVAL. Then out
+ * is untouched and the communicator still works. After any other failure out may be partly written,
+ * and all later calls fail too: close the communicator and open it again.
  */
 int weir_allreduce(struct weir_comm *comm, const void *in, void *out, size_t count,
 		   enum weir_type type, enum weir_op op);

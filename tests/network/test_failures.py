@@ -136,6 +136,27 @@ def test_ranks_that_disagree_all_hear_so_and_go_on(rack, other, what):
     assert outputs[0] == outputs[1] == outputs[2] and outputs[0][2].startswith("ok")
 
 
+@pytest.mark.parametrize("bad_ranks", [{1}, {0, 1, 2}])
+def test_a_bad_argument_fails_that_call_on_every_rank(rack, bad_ranks):
+    outputs = [worker.finish(1) for worker in [
+        rack.worker(rank, 3, *["f32:bad:9000" if rank in bad_ranks else "f32:sum:9000"] * 2,
+                    "f32:sum:9000") for rank in range(3)]]
+    for rank, output in enumerate(outputs):
+        for line in output[1:3]:
+            error(line, errno.EINVAL, "not an operation" if rank in bad_ranks else "rank 1 made")
+        assert output[3] == outputs[0][3] and output[3].startswith("ok")
+
+
+def test_a_forked_child_neither_hides_a_death_nor_ends_the_job(rack):
+    workers = joined(rack.workers(2, "fork", "i32:sum:999", "read", "i32:sum:999"))
+    for worker in workers:
+        assert worker.next() == "ok 0" and worker.next().startswith("ok")
+    workers[1].process.kill()
+    workers[0].go()
+    assert workers[0].next() == "ok 0"
+    error(workers[0].next(), errno.ECONNRESET, "rank 1 died")
+
+
 def test_deleting_a_job_fails_its_calls(rack):
     waiting, _ = joined([rack.worker(0, 2, "i32:sum:1"), rack.worker(1, 2, "read")])
     rack.weir("job", "del", "job")

@@ -177,6 +177,33 @@ def test_other_traffic_passes(bed):
     assert not bed.drops()
 
 
+def test_the_controller_takes_no_other_port_and_gives_up_its_last(bed):
+    server, client = bed.port_per_host(2).attach().serve("--port", 7000).add_job(1).hosts
+    worker = bed.worker(0, 1, "read", "i32:sum:9", WEIR_ADDR=f"{server.box_addr}:7000")
+    assert worker.next() == "ok 0"
+    bed.stop_controller()
+    Raw(bed, server, client)
+    assert "'raw' already listens" in bed.refusal("serve", "--port", Raw.PORT)
+
+    sock = bed.serve().box.udp(7000)
+    client.udp().sendto(b"mine", (client.box_addr, 7000))
+    assert sock.recv(9) == b"mine"
+    worker.go()
+    worker.finish()
+
+
+def test_notes_say_what_is_amiss(bed):
+    server, client = bed.port_per_host(2).attach().hosts
+    Raw(bed, server, client)
+    bed.box.udp(53)
+    assert "uses that UDP port" in bed.ask("service", "add", "clash", "--protocol", "memcached",
+                                           "--listen", f"{client.box_addr}:53")["notes"][0]
+    client.run("ethtool", "-K", "eth0", "gro", "off")
+    assert "port1 has GRO off" in bed.ask("status")["notes"][0]
+    bed.weir("detach", "port0")
+    assert bed.ask("backend", "list")["backends"][0]["state"] == "unreachable"
+
+
 BAD_COMMANDS = [
     (2, "no command", ""),
     (2, "unknown command 'job frob'", "job frob"),
@@ -200,6 +227,7 @@ BAD_COMMANDS = [
     (1, "already exists", "job add job --ranks 2"),
     (1, "no job 'new'", "job del new"),
     (2, "HOST:PORT", "service add new --listen 198.18.1.254 --protocol memcached"),
+    (2, "never sees", "service add new --listen 127.0.0.1:5 --protocol memcached"),
     (2, "no IPv4 address", "service add new --listen 198.18.1:5 --protocol memcached"),
     (1, "not an address of this host", "service add new --listen 0.0.0.0:5 --protocol memcached"),
     (1, "not an address of this", "service add new --listen 198.18.1.9:5 --protocol memcached"),

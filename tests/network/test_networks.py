@@ -10,6 +10,7 @@ from services import Raw, start_memcached
 from testbed import Host, agreed, wait_until
 
 STEPS = ["f32:sum:3", "f32:avg:70000:2", "i32:sum:50000"]
+UDP_SEGMENT = 103
 
 
 def both_jobs(bed, server=None, client=None, payload=None):
@@ -168,6 +169,62 @@ def test_an_unresolved_server_is_taken_into_use_when_it_answers(bed):
     wait_until(lambda: bed.drops() == {"no_queue": 1}, "the drop")
     server.ip("link set eth0 arp on")
     wait_until(raw.works, "the server")
+
+
+def test_adding_a_server_again_resolves_it_again(bed):
+    server, client = bed.one_armed(2).attach().hosts
+    raw = Raw(bed, server, client, add_backend=False)
+    server.ip("link set eth0 arp off")
+    bed.weir("backend", "add", "raw", raw.backend)
+    server.ip("link set eth0 arp on")
+    wait_until(lambda: "notes" not in bed.ask("backend", "add", "raw", raw.backend), "ARP")
+    raw.echo()
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("mode", ["native", "generic"])
+def test_what_exceeds_the_next_mtu_is_counted(make_bed, mode):
+    bed = make_bed(mtu=3000).port_per_host(2).attach("--mode", mode)
+    raw = Raw(bed, *bed.hosts)
+    bed.box.ip("link set port0 mtu 1500")
+    raw.send(body=bytes(1468))
+    raw.echo(body=bytes(1467))
+    wait_until(lambda: bed.drops() == {"too_big": 1}, "the drop")
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("mode", ["native", "generic"])
+def test_a_segmented_send_is_split_or_counted(bed, mode):
+    raw = Raw(bed, *bed.port_per_host(2).attach("--mode", mode).hosts)
+    raw.sock.sendmsg([b"\0one!\0two!"], [(socket.SOL_UDP, UDP_SEGMENT, b"\5\0")])
+    if mode == "native":
+        for index, datagram, sender in [raw.take(), raw.take()]:
+            raw.queues[index].sendto(datagram, sender)
+        assert {raw.sock.recv(99), raw.sock.recv(99)} == {b"\0one!", b"\0two!"}
+    else:
+        wait_until(lambda: bed.drops() == {"unsplit": 1}, "the drop")
+    raw.echo()
+
+
+def test_a_lost_relay_filter_is_reported_and_put_back(bed):
+    raw = Raw(bed, *bed.one_armed(2).attach("--mode", "generic").hosts)
+    bed.box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
+    assert "filter is gone" in bed.ask("status")["notes"][0]
+    assert "notes" not in bed.serve().ask("status")
+    raw.echo()
+
+
+def test_a_service_follows_its_address(bed):
+    server, client = bed.one_armed(2).attach().serve().hosts
+    client.box_addr = "198.18.0.99"
+    bed.box.ip("addr add 198.18.0.99/32 dev port0")
+    raw = Raw(bed, server, client)
+    raw.echo()
+    for change, address in [("del", "absent"), ("add", "present")]:
+        bed.box.ip(f"addr {change} 198.18.0.99/32 dev port0")
+        wait_until(lambda: bed.ask("status")["services"][0]["address"] == address, address)
+        assert change == "add" or not raw.works()
+    wait_until(raw.works, "the service")
 
 
 @contextlib.contextmanager

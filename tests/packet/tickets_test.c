@@ -267,7 +267,7 @@ static void an_entry_in_use_is_stepped_over(void **state)
 /* As when a server's socket overflows: what it lost holds a run of entries until it expires. */
 static void a_burst_of_lost_requests_blocks_no_others(void **state)
 {
-	const unsigned int bursts[] = { 16, 17, 300, WEIR_TABLE_SIZE / 2 };
+	const unsigned int bursts[] = { 16, 17, 300, 2049, 3800 };
 	unsigned int lost = 0;
 
 	open_with_ids(*state, 2, 1);

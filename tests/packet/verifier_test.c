@@ -6,6 +6,7 @@
 
 #include "support/box.h"
 #include "support/test.h"
+#include "weir.skel.h"
 
 #define VERIFIER_LIMIT 1000000
 
@@ -27,9 +28,27 @@ static void programs_leave_the_verifier_room(void **state)
 	}
 }
 
+/* A loop that reads packets a byte at a time is three times slower, and nothing else would fail. */
+static void payloads_are_read_in_whole_words(void **state)
+{
+	const struct box *box = *state;
+	const struct bpf_program *program = box->object->progs.weir_xdp;
+	const struct bpf_insn *insns = bpf_program__insns(program);
+	size_t run = 0;
+
+	for (size_t i = 0; i < bpf_program__insn_cnt(program); i++) {
+		if (BPF_CLASS(insns[i].code) == BPF_LDX)
+			run = BPF_SIZE(insns[i].code) == BPF_B ? run + 1 : 0;
+		assert_in_range(run, 0, sizeof(__u64) - 1);
+	}
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(programs_leave_the_verifier_room) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(programs_leave_the_verifier_room),
+		cmocka_unit_test(payloads_are_read_in_whole_words),
+	};
 
 	return cmocka_run_group_tests(tests, box_setup, box_teardown);
 }

@@ -7,11 +7,14 @@
  *   TYPE:OP:COUNT[:PATTERN[:TIMES]]   allreduce, alternately out of place and in place
  *   huge:COUNT                        an int32 sum over aliased memory
  *   sleep:MS  abort-in:MS  reopen  read (waits for a line on stdin)  peak (prints KiB of memory)
+ *   fork                              a child that closes the communicator, and one that idles
  *
  * TIMEOUT_MS and JOIN_TIMEOUT_MS set the options. AS_NOBODY drops all privileges, PIN_TO_RANK gives
  * the ranks a CPU each in turn, and IP_OPTIONS puts options on every packet.
  */
+#include <errno.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -19,10 +22,13 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "common/util.h"
 #include "support/vectors.h"
 
+#define NO_OP	    99
+#define CHILD_MS    120000
 #define NOBODY	    65534
 #define MAX_FIELDS  5
 #define ALIAS_BYTES (63UL << 20) /* not a power of two, so that a wrapped index shows */
@@ -58,7 +64,9 @@ static int reduce(char **fields, uint64_t seed, uint64_t *hash)
 	struct vectors vectors = {
 		.seed = seed,
 		.type = strcmp(fields[0], "f32") != 0 ? WEIR_I32 : WEIR_F32,
-		.op = fields[1] && !strcmp(fields[1], "avg") ? WEIR_AVG : WEIR_SUM,
+		.op = !strcmp(fields[1] ?: "", "avg") ? WEIR_AVG :
+		      !strcmp(fields[1] ?: "", "sum") ? WEIR_SUM :
+							NO_OP,
 		.count = number(fields[2], 0),
 		.pattern = number(fields[3], PATTERN_GRADIENT),
 		.size = weir_comm_size(comm),
@@ -121,6 +129,24 @@ static void *abort_later(void *ms)
 	return NULL;
 }
 
+static void fork_children(void)
+{
+	struct pollfd input = { STDIN_FILENO, 0, 0 };
+	int status = 1;
+
+	if (!fork()) {
+		status = weir_allreduce(comm, NULL, NULL, 0, WEIR_I32, WEIR_SUM) != -ENOTCONN;
+		weir_comm_abort(comm);
+		weir_comm_close(comm);
+		_exit(status);
+	}
+	if (wait(&status) < 0 || status)
+		die("a child could use the communicator");
+	/* This one outlives its parent, until the test closes their input. */
+	if (!fork())
+		_exit(poll(&input, 1, CHILD_MS) < 0);
+}
+
 static int run_step(char *step, uint64_t seed, uint64_t *output)
 {
 	char *fields[MAX_FIELDS], line[16];
@@ -133,6 +159,8 @@ static int run_step(char *step, uint64_t seed, uint64_t *output)
 	} else if (!strcmp(fields[0], "read")) {
 		if (!fgets(line, sizeof(line), stdin))
 			die("no line to read");
+	} else if (!strcmp(fields[0], "fork")) {
+		fork_children();
 	} else if (!strcmp(fields[0], "peak")) {
 		getrusage(RUSAGE_SELF, &usage);
 		*output = usage.ru_maxrss;

@@ -130,6 +130,19 @@ static void the_timer_follows_the_round_trip(void **state)
 	}
 }
 
+static void a_long_pause_is_no_round_trip(void **state)
+{
+	struct weir_hdr sent = start(600000);
+
+	(void)state;
+	for (int round = 0; round < 50; round++) {
+		now += 30 * NS_PER_S;
+		assert_true(give_result(sent, PAYLOAD));
+		sent = send_round(1);
+	}
+	assert_in_range(wait_ns(), NS_PER_MS, NS_PER_S);
+}
+
 static void waiting_for_peers_is_no_round_trip(void **state)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS);
@@ -330,6 +343,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(polls_back_off_to_a_limit),
 		cmocka_unit_test(the_timer_follows_the_round_trip),
+		cmocka_unit_test(a_long_pause_is_no_round_trip),
 		cmocka_unit_test(waiting_for_peers_is_no_round_trip),
 		cmocka_unit_test(a_payload_is_sent_again_only_if_the_box_asks),
 		cmocka_unit_test(an_overtaken_round_is_polled_before_the_timer),

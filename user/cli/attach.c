@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* weir attach and weir detach */
-#include <stdio.h>
-
 #include "cli/command.h"
 #include "cli/describe.h"
+#include "control/egress.h"
 #include "control/jobs.h"
 #include "control/ports.h"
 
@@ -26,19 +25,47 @@ static void describe_interface(const struct state *state, const struct port_stat
 	put_number(row, "other_programs", hook->other_programs);
 }
 
-int describe_interfaces(const struct state *state, json_object *list)
+static void advise(const struct state *state, const struct port_status *port, json_object *result)
 {
+	const struct iface *iface = &port->iface;
+
+	if (port->hook.mode == HOOK_NATIVE && iface_peer_is_deaf(iface))
+		put_note(
+			result,
+			"the peer of %s has GRO off and takes no XDP frames, so %s; run 'ethtool -K PEER gro on' and attach again",
+			iface->name,
+			state->settings.relay ? "Weir sends through TC, which is slower" :
+						"all that Weir sends there is lost");
+	if (iface_hides_vlan_tags(iface))
+		put_note(
+			result,
+			"VLAN offload hides the tags on %s from XDP, so replies to a service's clients would leave untagged; run 'ethtool -K %s'",
+			iface->name,
+			iface_is(iface, "veth") ? "PEER txvlan off" : "IFACE rxvlan off");
+	if (relay_is_missing(state, iface->index))
+		put_note(
+			result,
+			"Weir's TC filter is gone from %s, so what arrives there is lost; attach again, or run 'weir serve'",
+			iface->name);
+}
+
+int describe_interfaces(const struct state *state, json_object *result)
+{
+	json_object *list = put_list(result, "interfaces");
 	struct port_status ports[WEIR_MAX_PORTS];
 	int count = ports_list(state, ports);
 
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		describe_interface(state, &ports[i], list_object(list));
+		if (ports[i].hook.prog_id && ports[i].hook.mode != HOOK_OFFLOAD)
+			advise(state, &ports[i], result);
+	}
 	return MIN(count, 0);
 }
 
 static void take_note(void *result, const char *note)
 {
-	put_note(result, note);
+	put_note(result, "%s", note);
 }
 
 static int attach(const struct args *args, json_object *result)
@@ -53,7 +80,7 @@ static int attach(const struct args *args, json_object *result)
 
 	err = state_open(&state, STATE_CREATE);
 	err = err ?: ports_attach(&state, args->words, args->count, mode, take_note, result);
-	return err ?: describe_interfaces(&state, put_list(result, "interfaces"));
+	return err ?: describe_interfaces(&state, result);
 }
 
 static bool is_configured(const struct state *state)
@@ -81,7 +108,7 @@ static int detach(const struct args *args, json_object *result)
 	left = put_list(result, "interfaces");
 	if (!err && !all) {
 		err = ports_detach(&state, args->words, args->count) ?:
-			      describe_interfaces(&state, left);
+			      describe_interfaces(&state, result);
 		if (err || json_object_array_length(left))
 			return err;
 		if (is_configured(&state)) {

@@ -8,10 +8,15 @@
 #include "control/queues.h"
 #include "plan/types.h"
 
-static const char *state_name(const struct weir_queue *queue, int outstanding)
+static const char *state_name(const struct state *state, const struct weir_queue *queue,
+			      int outstanding)
 {
+	struct weir_port port;
+
 	if (queue->state == WEIR_QUEUE_DRAINED)
 		return outstanding ? "draining" : "drained";
+	if (queue->path.ifindex && map_get(state->ports, queue->path.ifindex, &port))
+		return "unreachable";
 	return queue->path.ifindex || queue->receive_queue ? "active" : "unresolved";
 }
 
@@ -27,10 +32,10 @@ static int describe_queue(const struct service *service, unsigned int index, jso
 	if (err)
 		return err;
 	put_text(row, "queue", queue_text(queue).text);
-	put_text(row, "state", state_name(queue, outstanding));
+	put_text(row, "state", state_name(service->state, queue, outstanding));
 	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
 	put_number(row, "requests", load_requests(&load));
-	put_number(row, "replies", load.replies);
+	put_number(row, "reply_packets", load.replies);
 	put_number(row, "outstanding", outstanding);
 	types = put_object(row, "types");
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++) {
@@ -80,7 +85,7 @@ static int change(const struct args *args, json_object *result,
 	if (err < 0)
 		return err;
 	if (err)
-		put_note(result, last_error());
+		put_note(result, "%s", last_error());
 	return describe_queues(&service, put_list(result, "backends"), true);
 }
 

@@ -6,7 +6,8 @@
 #include "cli/result.h"
 #include "control/services.h"
 
-int describe_interfaces(const struct state *state, json_object *list);
+/* Also notes what is amiss with them. */
+int describe_interfaces(const struct state *state, json_object *result);
 int describe_jobs(const struct state *state, json_object *list);
 int describe_queues(const struct service *service, json_object *list, bool name_service);
 int describe_groups(const struct service *service, json_object *list, bool name_service);

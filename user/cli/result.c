@@ -2,6 +2,7 @@
 #include "cli/result.h"
 
 #include <ctype.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -69,8 +70,14 @@ void list_text(json_object *list, const char *text)
 	json_object_array_add(list, json_object_new_string(text));
 }
 
-void put_note(json_object *result, const char *note)
+void put_note(json_object *result, const char *format, ...)
 {
+	char note[CELL_LEN];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(note, sizeof(note), format, args);
+	va_end(args);
 	list_text(put_list(result, NOTES), note);
 }
 

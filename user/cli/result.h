@@ -20,7 +20,7 @@ json_object *list_object(json_object *list);
 void list_text(json_object *list, const char *text);
 
 /* Something that the user should know. As text it goes to stderr. */
-void put_note(json_object *result, const char *note);
+__attribute__((format(printf, 2, 3))) void put_note(json_object *result, const char *format, ...);
 
 void result_print(json_object *result, bool json);
 

@@ -6,6 +6,7 @@
 #include "cli/describe.h"
 #include "common/address.h"
 #include "common/number.h"
+#include "control/listeners.h"
 #include "control/names.h"
 #include "memcached_types.h"
 
@@ -33,6 +34,7 @@ void describe_service(const struct service *service, json_object *object)
 
 	put_text(object, "name", config->name);
 	put_text(object, "listen", endpoint_text(&config->listen).text);
+	put_text(object, "address", config->address_absent ? "absent" : "present");
 	put_text(object, "protocol", protocol_names[config->protocol]);
 	put_text(object, "policy", policy_names[config->policy]);
 }
@@ -114,6 +116,17 @@ static int parse_policy(const struct args *args, struct weir_service *config)
 	return arg_choice(args, "policy", policy_names, ARRAY_SIZE(policy_names), &config->policy);
 }
 
+static int parse_listen(const struct args *args, struct weir_endpoint *listen)
+{
+	int err = as_usage(endpoint_parse(arg_text(args, "listen"), 0, listen, NULL));
+
+	if (!err && addr_is_loopback(&listen->addr))
+		return fail_usage(
+			"XDP never sees traffic to %s; listen on an address that clients can reach",
+			addr_text(&listen->addr).text);
+	return err;
+}
+
 static int add(const struct args *args, json_object *result)
 {
 	struct weir_service config = { .replicated = arg_text(args, "replicated") != NULL };
@@ -123,16 +136,21 @@ static int add(const struct args *args, json_object *result)
 	err = err ?: arg_required(args, "listen");
 	err = err ?: parse_protocol(args, &config);
 	err = err ?: parse_policy(args, &config);
-	err = err ?: as_usage(endpoint_parse(arg_text(args, "listen"), 0, &config.listen, NULL));
+	err = err ?: parse_listen(args, &config.listen);
 	if (err)
 		return err;
 
 	scoped_state state;
 
 	err = state_open(&state, STATE_WRITE) ?: service_add(&service, &state, &config);
-	if (!err)
-		describe_service(&service, result);
-	return err;
+	if (err)
+		return err;
+	describe_service(&service, result);
+	if (listeners_has_socket(&config.listen))
+		put_note(
+			result,
+			"a program on this host uses that UDP port, and no longer gets what arrives for it on attached interfaces");
+	return 0;
 }
 
 static int set(const struct args *args, json_object *result)

@@ -34,6 +34,12 @@ struct weir_addr addr_from_bytes(int family, const void *bytes)
 	return addr;
 }
 
+bool addr_is_loopback(const struct weir_addr *addr)
+{
+	return addr_family(addr) == AF_INET ? addr->bytes[IPV4_OFFSET] == IN_LOOPBACKNET :
+					      IN6_IS_ADDR_LOOPBACK(addr);
+}
+
 bool addr_equal(const struct weir_addr *a, const struct weir_addr *b)
 {
 	return !memcmp(a->bytes, b->bytes, sizeof(a->bytes));
@@ -112,16 +118,6 @@ static bool split_host(char *text, char **host, char **ports)
 	return **host && !(*ports && strchr(*ports, ':'));
 }
 
-static bool parse_ports(char *text, bool range_allowed, uint64_t *first, uint64_t *last)
-{
-	char *dash = range_allowed ? strchr(text, '-') : NULL;
-
-	if (dash)
-		*dash = '\0';
-	return parse_number(text, 1, UINT16_MAX, first) &&
-	       parse_number(dash ? dash + 1 : text, *first, UINT16_MAX, last);
-}
-
 static int resolve(const char *host, struct weir_addr *addr)
 {
 	struct addrinfo hints = { .ai_socktype = SOCK_DGRAM }, *found;
@@ -155,7 +151,8 @@ int endpoint_parse(const char *text, unsigned int default_port, struct weir_endp
 	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy) ||
 	    !split_host(copy, &host, &ports) || (!ports && !default_port))
 		return fail(EINVAL, "'%s' is not of the form HOST%s or [IPV6]%s", text, form, form);
-	if (ports && !parse_ports(ports, last_port, &first, &last))
+	if (ports && (!parse_range(ports, 1, UINT16_MAX, &first, &last) ||
+		      (!last_port && strchr(ports, '-'))))
 		return fail(EINVAL, "bad port in '%s': ports go from 1 to 65535%s", text,
 			    last_port ? ", and a range starts with the lower" : "");
 	endpoint->port = first;

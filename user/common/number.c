@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -68,4 +69,16 @@ bool parse_duration(const char *text, uint64_t *ns)
 	};
 
 	return parse_with_unit(text, units, ns);
+}
+
+bool parse_range(const char *text, uint64_t min, uint64_t max, uint64_t *first, uint64_t *last)
+{
+	const char *dash = strchr(text, '-');
+	char start[24];
+
+	if (snprintf(start, sizeof(start), "%.*s", (int)strcspn(text, "-"), text) >=
+	    (int)sizeof(start))
+		return false;
+	return parse_number(start, min, max, first) &&
+	       parse_number(dash ? dash + 1 : text, *first, max, last);
 }

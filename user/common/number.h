@@ -8,6 +8,8 @@
 
 /* Decimal, or hexadecimal after 0x. */
 bool parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *value);
+/* FIRST-LAST, or one number for both. */
+bool parse_range(const char *text, uint64_t min, uint64_t max, uint64_t *first, uint64_t *last);
 /* A number of bytes, with K, M or G for powers of 1024. */
 bool parse_size(const char *text, uint64_t *bytes);
 /* A number and one of ns, us, ms, s, min and h. */

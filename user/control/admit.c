@@ -126,7 +126,7 @@ static int take_newcomer(struct visit *visit)
 		return refuse(visit, why);
 	err = route_resolve(run->state, &path);
 	if (err)
-		return err == -EAGAIN ? 0 : refuse(visit, WEIR_ANSWER_NO_PATH);
+		return refuse(visit, err == -EAGAIN ? WEIR_ANSWER_UNRESOLVED : WEIR_ANSWER_NO_PATH);
 	err = listeners_add_aggregation(run->state, &path.local);
 	err = err ?: run_admit(run, request->rank, request->size, request->nonce, &path);
 	if (err)

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/backends.h"
 
-#include <stdio.h>
-
 #include "common/number.h"
 #include "control/offload.h"
 #include "control/queues.h"
@@ -12,19 +10,6 @@
 #define RESOLVE_POLL_MS	    5
 /* Time for the rest of a reply of several datagrams. */
 #define SETTLE_MS 20
-
-static bool parse_range(const char *text, uint64_t min, uint64_t max, uint64_t *first,
-			uint64_t *last)
-{
-	const char *dash = strchr(text, '-');
-	char start[24];
-
-	if (snprintf(start, sizeof(start), "%.*s", (int)strcspn(text, "-"), text) >=
-	    (int)sizeof(start))
-		return false;
-	return parse_number(start, min, max, first) &&
-	       parse_number(dash ? dash + 1 : text, *first, max, last);
-}
 
 int backend_parse(const char *text, struct backend *backend)
 {
@@ -202,6 +187,11 @@ int backend_add(struct service *service, const struct backend *backend)
 
 	err = create_missing(service, backend, &queue);
 	err = err ?: backend_select(service, backend, chosen);
+	for (int i = 0; i < WEIR_MAX_QUEUES && !unresolved; i++) {
+		queue.path.peer = service->queues[i].path.peer;
+		if (chosen[i])
+			service->queues[i].path = queue.path;
+	}
 	err = err ?: set_states(service, chosen, WEIR_QUEUE_ACTIVE);
 	if (err || !unresolved)
 		return err;

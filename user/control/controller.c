@@ -169,6 +169,7 @@ static void keep_house(struct controller *controller, uint64_t now)
 	if (!paths_too)
 		return;
 	tolerate(controller, egress_sync(state));
+	tolerate(controller, relay_repair(state));
 	tolerate(controller, listeners_sync_aggregation(state, controller->port));
 	tolerate(controller, queues_refresh(state, &controller->queues));
 	controller->check_paths_at = now + PATH_CHECK_NS;
@@ -244,6 +245,7 @@ int controller_run(struct state *state, unsigned int port, controller_logger *lo
 	int err = MIN(claim, 0);
 
 	err = err ?: state_check_namespace(state);
+	err = err ?: listeners_check_port(state, port);
 	err = err ?: auth_init();
 	err = err ?: open_descriptors(&controller);
 	if (!err) {

@@ -9,7 +9,8 @@
 #include "control/netlink.h"
 #include "control/programs.h"
 
-#define RELAY_PRIORITY 9
+/* First, since another filter could drop a marked frame, or end the search with its verdict. */
+#define RELAY_PRIORITY 1
 #define RELAY_HANDLE   WEIR_MAGIC
 
 struct index_set {
@@ -91,7 +92,8 @@ static int relay_add(const struct state *state, __u32 ifindex, struct weir_port 
 		programs_capture_log();
 		err = bpf_tc_attach(&hook, &filter);
 	}
-	if (err)
+	/* A port that no longer exists needs none. */
+	if (err && err != -ENODEV)
 		return fail(-err, "cannot put the TC relay on %s: %s", port->name,
 			    programs_complaint(err));
 	return 0;
@@ -144,7 +146,7 @@ int relay_sync(struct state *state)
 	for (int i = 0; i < ports.count; i++)
 		needed |= !map_get(state->ports, ports.indexes[i], &port) && port.needs_relay;
 
-	/* The flag is set only while every port has the filter. */
+	/* The flag goes off before the filters, and on after them. */
 	if (!needed)
 		err = set_relay(state, false);
 	programs_capture_log();
@@ -159,4 +161,26 @@ int relay_sync(struct state *state)
 		map_set(state->ports, ports.indexes[i], &port);
 	}
 	return err ?: set_relay(state, needed);
+}
+
+bool relay_is_missing(const struct state *state, __u32 ifindex)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = BPF_TC_INGRESS);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = RELAY_HANDLE, .priority = RELAY_PRIORITY);
+	struct iface iface;
+
+	programs_capture_log();
+	return state->settings.relay && bpf_tc_query(&hook, &filter) &&
+	       !iface_by_index(ifindex, &iface);
+}
+
+int relay_repair(struct state *state)
+{
+	struct index_set ports;
+
+	read_set(state->ports, &ports);
+	for (int i = 0; i < ports.count; i++)
+		if (relay_is_missing(state, ports.indexes[i]))
+			return relay_sync(state);
+	return 0;
 }

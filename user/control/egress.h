@@ -13,6 +13,9 @@ int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifi
 
 /* Turns the TC relay on for all ports if any needs it, and otherwise off. */
 int relay_sync(struct state *state);
+/* Whether the relay is on, but something has removed its filter from the interface. */
+bool relay_is_missing(const struct state *state, __u32 ifindex);
+int relay_repair(struct state *state);
 /* Takes the relay off one interface. */
 void relay_remove(__u32 ifindex, struct weir_port *port);
 

@@ -97,7 +97,7 @@ static int explain_refusal(const struct iface *iface, enum hook_mode mode, int e
 {
 	const char *cause = programs_complaint(err);
 
-	if (mode == HOOK_GENERIC || err == -EPERM || strstr(cause, "WEIR_DEBUG"))
+	if (mode == HOOK_GENERIC || !programs_driver_refused(err))
 		return fail(-err, "%s", cause);
 	if (err == -ERANGE || strcasestr(cause, "mtu"))
 		return fail(

@@ -2,10 +2,11 @@
 #include "control/listeners.h"
 
 #include <ifaddrs.h>
-#include <net/if.h>
 
+#include "common/ranks.h"
 #include "control/map.h"
 #include "control/route.h"
+#include "control/run.h"
 
 int listeners_check_free(const struct state *state, const struct weir_endpoint *endpoint)
 {
@@ -30,26 +31,70 @@ int listeners_add_aggregation(const struct state *state, const struct weir_endpo
 	return map_update(state->listeners, endpoint, &listener);
 }
 
-/* An address that has moved to another host may still be routed through this one. */
-static int drop_former(const struct state *state)
+static int list_endpoints(const struct state *state, struct weir_endpoint *endpoints)
+{
+	return map_keys(state->listeners, endpoints, sizeof(*endpoints), WEIR_MAX_LISTENERS);
+}
+
+static bool is_aggregation(const struct state *state, const struct weir_endpoint *endpoint)
+{
+	struct weir_listener listener;
+
+	return !map_lookup(state->listeners, endpoint, &listener) &&
+	       listener.kind == WEIR_LISTENER_AGGREGATION;
+}
+
+int listeners_check_port(const struct state *state, unsigned int port)
 {
 	struct weir_endpoint endpoints[WEIR_MAX_LISTENERS];
-	int count = map_keys(state->listeners, endpoints, sizeof(*endpoints), WEIR_MAX_LISTENERS);
-	struct weir_listener listener;
-	int err = 0;
+	int count = list_endpoints(state, endpoints);
 
-	for (int i = 0; i < count && !err; i++)
-		if (!map_lookup(state->listeners, &endpoints[i], &listener) &&
-		    listener.kind == WEIR_LISTENER_AGGREGATION &&
-		    !route_is_local(&endpoints[i].addr))
-			err = map_delete(state->listeners, &endpoints[i]);
+	for (int i = 0; i < count; i++)
+		if (endpoints[i].port == port && !is_aggregation(state, &endpoints[i]))
+			return listeners_check_free(state, &endpoints[i]);
+	return 0;
+}
+
+bool listeners_has_socket(const struct weir_endpoint *endpoint)
+{
+	scoped_fd fd = socket(addr_family(&endpoint->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	union socket_address address;
+	socklen_t length = endpoint_to_socket(endpoint, &address);
+
+	return fd >= 0 && bind(fd, &address.any, length) && errno == EADDRINUSE;
+}
+
+static bool has_members(const struct state *state, const struct weir_endpoint *endpoint)
+{
+	struct run run;
+
+	for (__u32 job = 0; job < WEIR_MAX_JOBS && !run_load(&run, state, job); job++)
+		for_each_rank(rank, run.job.members)
+			if (endpoint_equal(&run.members[rank].path.local, endpoint))
+				return true;
+	return false;
+}
+
+/*
+ * An address that has moved to another host may still be routed through this one. A port of an
+ * earlier controller stays until the last job that joined there has ended.
+ */
+static int drop_former(const struct state *state, unsigned int port)
+{
+	struct weir_endpoint endpoints[WEIR_MAX_LISTENERS];
+	int count = list_endpoints(state, endpoints), err = 0;
+
+	for (const struct weir_endpoint *one = endpoints; one < endpoints + count && !err; one++)
+		if (is_aggregation(state, one) && (!route_is_local(&one->addr) ||
+						   (one->port != port && !has_members(state, one))))
+			err = map_delete(state->listeners, one);
 	return err;
 }
 
 int listeners_sync_aggregation(const struct state *state, unsigned int port)
 {
 	struct ifaddrs *all;
-	int err = drop_former(state);
+	int err = drop_former(state, port);
 
 	if (err)
 		return err;

@@ -115,7 +115,7 @@ static int attach_hook(const struct state *state, struct attachment *attachment,
 	return hook_attach(state, &attachment->iface, HOOK_GENERIC);
 }
 
-static int attach_one(const struct state *state, struct attachment *attachment, enum hook_mode mode)
+static int attach_one(struct state *state, struct attachment *attachment, enum hook_mode mode)
 {
 	const struct iface *iface = &attachment->iface;
 	struct weir_port port = { 0 };
@@ -134,6 +134,7 @@ static int attach_one(const struct state *state, struct attachment *attachment, 
 		err = map_set(state->ports, iface->index, &port);
 		if (err == -E2BIG)
 			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
+		err = err ?: relay_repair(state);
 		err = err ?: attach_hook(state, attachment, mode ?: hook.mode);
 		if (err)
 			return err;
@@ -157,33 +158,6 @@ static int find_attachable(const char *name, struct iface *iface)
 		return fail(EINVAL, "cannot attach to %s: it is part of a bond; attach to %s", name,
 			    master.name);
 	return 0;
-}
-
-static void give_notes(const struct attachment *attachment, ports_noter *noter, void *context)
-{
-	const struct iface *iface = &attachment->iface;
-	char note[2 * ERROR_LEN];
-
-	if (attachment->fallback[0]) {
-		snprintf(note, sizeof(note), "%s is in generic mode, which is slower: %s",
-			 iface->name, attachment->fallback);
-		noter(context, note);
-	}
-	if (iface_peer_is_deaf(iface)) {
-		snprintf(
-			note, sizeof(note),
-			"the peer of %s has GRO off and takes no XDP frames, so Weir sends through TC, which is slower; run 'ethtool -K PEER gro on' and attach again",
-			iface->name);
-		noter(context, note);
-	}
-	if (iface_hides_vlan_tags(iface)) {
-		snprintf(
-			note, sizeof(note),
-			"VLAN offload hides the tags on %s from XDP, so replies to a service's clients would leave untagged; run 'ethtool -K %s'",
-			iface->name,
-			iface_is(iface, "veth") ? "PEER txvlan off" : "IFACE rxvlan off");
-		noter(context, note);
-	}
 }
 
 static void undo_attach(struct state *state, const struct attachment *attachments, int count,
@@ -234,7 +208,11 @@ int ports_attach(struct state *state, const char *const *names, int count, enum 
 		err = find_attachable(names[i], &attachments[i].iface);
 	err = err ?: attach_all(state, attachments, count, mode);
 	for (int i = 0; i < count && !err; i++)
-		give_notes(&attachments[i], noter, context);
+		if (attachments[i].fallback[0]) {
+			set_error("%s is in generic mode, which is slower: %s",
+				  attachments[i].iface.name, attachments[i].fallback);
+			noter(context, last_error());
+		}
 	free(attachments);
 	return err;
 }

@@ -13,6 +13,7 @@
 #define KERNEL_SAYS "Kernel error message: "
 
 static char complaint[256];
+static bool kernel_explained;
 
 static int take_log(enum libbpf_print_level level, const char *format, va_list args)
 {
@@ -34,8 +35,10 @@ static int take_log(enum libbpf_print_level level, const char *format, va_list a
 		said = "the kernel refused the program; Weir needs Linux 6.1 or later, and WEIR_DEBUG=1 shows why";
 	else if (strstr(line, "xdp-dispatcher.o"))
 		said = "libxdp cannot find its xdp-dispatcher.o; reinstall libxdp";
-	if (said)
-		snprintf(complaint, sizeof(complaint), "%.*s", (int)strcspn(said, "\n"), said);
+	if (!said)
+		return 0;
+	kernel_explained = strstr(line, KERNEL_SAYS) != NULL;
+	snprintf(complaint, sizeof(complaint), "%.*s", (int)strcspn(said, "\n"), said);
 	return 0;
 }
 
@@ -56,6 +59,13 @@ const char *programs_complaint(int err)
 	if (err == -EPERM && !complaint[0])
 		return "not permitted; run weir as root, outside any user namespace";
 	return complaint[0] ? complaint : strerror(-err);
+}
+
+bool programs_driver_refused(int err)
+{
+	if (complaint[0])
+		return kernel_explained && err != -EBUSY && err != -EEXIST;
+	return err == -EOPNOTSUPP || err == -EINVAL || err == -ERANGE || err == -ENOSPC;
 }
 
 static struct weir_bpf *open_object(bool xdp)

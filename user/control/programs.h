@@ -20,5 +20,7 @@ struct weir_bpf *programs_open_xdp(const struct state *state);
 void programs_capture_log(void);
 /* The most telling complaint since then, or else err's text. */
 const char *programs_complaint(int err);
+/* Whether an attach that failed with err was stopped by the driver, rather than before it. */
+bool programs_driver_refused(int err);
 
 #endif

@@ -121,9 +121,11 @@ static void doubt_if_silent(const struct service *service, unsigned int index,
 static int refresh_service(struct service *service, struct queue_watch *watch)
 {
 	struct weir_path resolved = { 0 }; /* a server's queues come in a row, and share it */
-	bool usable = false, changed = false;
+	bool absent = !route_is_local(&service->config.listen.addr);
+	bool usable = false, changed = absent != service->config.address_absent;
 	int err = 0;
 
+	service->config.address_absent = absent;
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
 		struct weir_path *path = &service->queues[i].path;
 

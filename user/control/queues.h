@@ -26,7 +26,7 @@ struct queue_watch {
 	__u64 replies[WEIR_MAX_QUEUES];
 };
 
-/* Brings every queue's path up to date. */
+/* Brings every queue's path up to date, and notes which services' addresses are present. */
 int queues_refresh(const struct state *state, struct queue_watch *watch);
 
 #endif

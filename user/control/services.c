@@ -41,9 +41,31 @@ int service_find(struct service *service, const struct state *state, const char 
 	return fail(ENOENT, "there is no service '%s'; 'weir service list' shows them", name);
 }
 
+static bool has_receive_queues(const struct service *service)
+{
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
+		if (service_owns(service, i) && service->queues[i].receive_queue)
+			return true;
+	return false;
+}
+
+static int put_in_force(const struct service *service, const struct weir_service *config)
+{
+	bool passive = config->address_absent || has_receive_queues(service);
+	const struct weir_listener listener = { passive ? WEIR_LISTENER_PASSIVE :
+							  WEIR_LISTENER_SERVICE,
+						service->index };
+	int err = map_set(service->state->services, service->index, config);
+
+	if (!err && config->protocol)
+		err = map_update(service->state->listeners, &config->listen, &listener);
+	return err ?: offload_sync(service->state);
+}
+
 int service_publish(struct service *service)
 {
 	bool in_use[WEIR_MAX_QUEUES];
+	struct weir_service before;
 	int err;
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
@@ -56,9 +78,14 @@ int service_publish(struct service *service)
 	}
 	plan_arrange(&service->plan, in_use);
 	service->config.plan ^= 1;
-	err = map_set(service->state->plans, plan_index(service), &service->plan);
-	err = err ?: map_set(service->state->services, service->index, &service->config);
-	return err ?: offload_sync(service->state);
+	err = map_get(service->state->services, service->index, &before);
+	err = err ?: map_set(service->state->plans, plan_index(service), &service->plan);
+	if (err)
+		return err;
+	err = put_in_force(service, &service->config);
+	if (err)
+		put_in_force(service, &before);
+	return err;
 }
 
 static int check_listen(const struct state *state, const struct weir_endpoint *listen)
@@ -77,50 +104,42 @@ static int check_listen(const struct state *state, const struct weir_endpoint *l
 	return listeners_check_free(state, listen);
 }
 
-static int clear_entry(const struct service *service)
-{
-	static const struct weir_service none;
-
-	return map_set(service->state->services, service->index, &none) ?:
-		       offload_sync(service->state);
-}
-
 int service_add(struct service *service, const struct state *state,
 		const struct weir_service *wanted)
 {
-	struct weir_listener listener = { .kind = WEIR_LISTENER_SERVICE };
 	struct weir_service configs[WEIR_MAX_SERVICES];
 	int err = services_read(state, configs);
+	__u32 index = 0;
 
 	if (err)
 		return err;
 	if (!service_find(service, state, wanted->name))
 		return fail(EEXIST, "the service '%s' already exists", wanted->name);
-	while (listener.service < WEIR_MAX_SERVICES && configs[listener.service].protocol)
-		listener.service++;
-	if (listener.service == WEIR_MAX_SERVICES)
+	while (index < WEIR_MAX_SERVICES && configs[index].protocol)
+		index++;
+	if (index == WEIR_MAX_SERVICES)
 		return fail(ENOSPC, "there are already %d services, which is the most; delete one",
 			    WEIR_MAX_SERVICES);
 	err = check_listen(state, &wanted->listen);
-	err = err ?: service_load(service, state, listener.service);
+	err = err ?: service_load(service, state, index);
 	if (err)
 		return err;
 
 	service->config = *wanted;
 	service->plan = (struct weir_plan){ .groups[WEIR_DEFAULT_GROUP].name = "default" };
 	err = service_publish(service);
-	err = err ?: map_update(state->listeners, &wanted->listen, &listener);
 	if (err)
-		clear_entry(service);
+		service_delete(service);
 	return err;
 }
 
 int service_delete(struct service *service)
 {
+	static const struct weir_service none;
 	int err = map_delete(service->state->listeners, &service->config.listen);
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (service_owns(service, i))
 			err = queue_destroy(service, i);
-	return err ?: clear_entry(service);
+	return err ?: put_in_force(service, &none);
 }

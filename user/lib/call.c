@@ -69,6 +69,9 @@ int call_explain_conflict(const struct weir_call calls[2])
 			   a->op != b->op	? "operation" :
 						  "call";
 
+	if (a->collective == WEIR_COLLECTIVE_INVALID || b->collective == WEIR_COLLECTIVE_INVALID)
+		return fail(EINVAL, "rank %u made this call with a bad argument",
+			    a->collective == WEIR_COLLECTIVE_INVALID ? a->rank : b->rank);
 	return fail(EINVAL, "the ranks disagree on the %s: %s, and %s", what, call_text(a).text,
 		    call_text(b).text);
 }

@@ -121,19 +121,31 @@ static int drive(struct weir_comm *comm)
 	return fail(ECANCELED, "rank %u aborted the job", comm->session.rank);
 }
 
+static int finish_call(struct weir_comm *comm)
+{
+	comm->failure = drive(comm);
+	if (comm->failure)
+		memcpy(comm->failure_text, last_error(), ERROR_LEN);
+	return comm->failure;
+}
+
 static int run_call(struct weir_comm *comm, const struct call *call)
 {
 	int err;
 
 	comm->now = now_ns();
+	/* The last call had a bad argument, and returned without waiting for the other ranks. */
+	if (!reduce_is_done(&comm->reduce)) {
+		window_start_call(&comm->window, comm->now);
+		if (finish_call(comm))
+			return comm->failure;
+	}
 	err = reduce_start(&comm->reduce, call, comm->now);
-	if (err)
+	if (err) {
+		send_queued(comm);
 		return err;
-	comm->failure = drive(comm);
-	if (!comm->failure)
-		return reduce_outcome(&comm->reduce);
-	memcpy(comm->failure_text, last_error(), ERROR_LEN);
-	return comm->failure;
+	}
+	return finish_call(comm) ?: reduce_outcome(&comm->reduce);
 }
 
 int weir_allreduce(struct weir_comm *comm, const void *in, void *out, size_t count,
@@ -145,6 +157,9 @@ int weir_allreduce(struct weir_comm *comm, const void *in, void *out, size_t cou
 
 	if (!comm)
 		return fail(EINVAL, "comm is NULL");
+	if (link_is_inherited(&comm->link))
+		return fail(ENOTCONN,
+			    "a communicator does not survive fork(); open one in the child");
 	if (comm->failure)
 		return fail(-comm->failure, "an earlier call failed: %s", comm->failure_text);
 	environment = codec_enter();
@@ -162,7 +177,7 @@ void weir_comm_abort(struct weir_comm *comm)
 {
 	int saved = errno;
 
-	if (!comm)
+	if (!comm || link_is_inherited(&comm->link))
 		return;
 	heartbeat_abort(&comm->heartbeat);
 	eventfd_write(comm->abort_fd, 1);
@@ -173,7 +188,8 @@ void weir_comm_close(struct weir_comm *comm)
 {
 	if (!comm)
 		return;
-	if (heartbeat_stop(&comm->heartbeat))
+	heartbeat_stop(&comm->heartbeat);
+	if (!link_is_inherited(&comm->link))
 		member_leave(&comm->link, &comm->session);
 	free_comm(comm);
 }

@@ -38,7 +38,6 @@ int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,
 	int err;
 
 	heartbeat->link = link;
-	heartbeat->owner = getpid();
 	heartbeat->interval_ms = MIN(session->lease_ms / BEATS_PER_LEASE, WEIR_HEARTBEAT_MS);
 	build(&heartbeat->alive, session, WEIR_KIND_HEARTBEAT);
 	build(&heartbeat->abort, session, WEIR_KIND_ABORT);
@@ -66,14 +65,12 @@ void heartbeat_abort(struct heartbeat *heartbeat)
 		link_send_one(heartbeat->link, &heartbeat->abort, sizeof(heartbeat->abort));
 }
 
-bool heartbeat_stop(struct heartbeat *heartbeat)
+void heartbeat_stop(struct heartbeat *heartbeat)
 {
-	bool owned = heartbeat->owner == getpid();
-
-	if (owned) {
+	/* A forked child has no thread, and the eventfd would stop its parent's. */
+	if (!link_is_inherited(heartbeat->link)) {
 		eventfd_write(heartbeat->stop_fd, 1);
 		pthread_join(heartbeat->thread, NULL);
 	}
 	close(heartbeat->stop_fd);
-	return owned;
 }

@@ -15,7 +15,6 @@ struct heartbeat {
 	atomic_bool aborted;
 	int interval_ms;
 	int stop_fd;
-	pid_t owner;
 	pthread_t thread;
 };
 
@@ -23,7 +22,6 @@ int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,
 		    const struct session *session);
 /* Tells the box of an abort, now and with every later beat. Safe in a signal handler. */
 void heartbeat_abort(struct heartbeat *heartbeat);
-/* Returns false in a forked child, which has no thread and must not speak for its parent. */
-bool heartbeat_stop(struct heartbeat *heartbeat);
+void heartbeat_stop(struct heartbeat *heartbeat);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <netinet/udp.h>
 #include <poll.h>
+#include <pthread.h>
 
 #include "common/error.h"
 #include "common/util.h"
@@ -24,6 +25,32 @@ union control {
 	char bytes[CMSG_SPACE(sizeof(int))];
 	size_t alignment;
 };
+
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct link *open_links;
+
+static void lock_open_links(void)
+{
+	pthread_mutex_lock(&open_lock);
+}
+
+static void unlock_open_links(void)
+{
+	pthread_mutex_unlock(&open_lock);
+}
+
+/* A child that kept the port open, such as a data loader, would hide its parent's death. */
+static void close_in_child(void)
+{
+	for (; open_links; open_links = open_links->next)
+		close(take_fd(&open_links->fd));
+	unlock_open_links();
+}
+
+static __attribute__((constructor)) void watch_forks(void)
+{
+	pthread_atfork(lock_open_links, unlock_open_links, close_in_child);
+}
 
 static void set_option(int fd, int level, int name, int value)
 {
@@ -58,11 +85,23 @@ int link_open(struct link *link, const struct weir_endpoint *box)
 	if (!link->buffers)
 		return fail(ENOMEM, "out of memory");
 	link->fd = take_fd(&fd);
+	lock_open_links();
+	link->next = open_links;
+	open_links = link;
+	unlock_open_links();
 	return 0;
 }
 
 void link_close(struct link *link)
 {
+	struct link **place = &open_links;
+
+	lock_open_links();
+	while (*place && *place != link)
+		place = &(*place)->next;
+	if (*place)
+		*place = link->next;
+	unlock_open_links();
 	close_fd(&link->fd);
 	free(link->buffers);
 }

@@ -14,6 +14,7 @@
 typedef void link_receiver(void *context, void *packet, size_t length);
 
 struct link {
+	struct link *next; /* among the open ones */
 	int fd;
 	struct weir_endpoint box;
 	bool segments; /* several packets may be passed down as one */
@@ -23,6 +24,12 @@ struct link {
 
 int link_open(struct link *link, const struct weir_endpoint *box);
 void link_close(struct link *link);
+
+/* Whether this is a forked child, in which the link's socket has been closed. */
+static inline bool link_is_inherited(const struct link *link)
+{
+	return link->fd < 0;
+}
 
 /* The largest payload that the route allows. The path may allow less. */
 unsigned int link_max_payload(const struct link *link);

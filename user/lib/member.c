@@ -129,6 +129,9 @@ static int explain(const struct attempt *attempt)
 		return fail(
 			ENETUNREACH,
 			"its route to this host is through no attached interface; see 'weir status' there");
+	case WEIR_ANSWER_UNRESOLVED:
+		return fail(EHOSTUNREACH,
+			    "it cannot find its next hop to this host; see 'ip neigh' there");
 	case WEIR_ANSWER_OTHER_FAMILY:
 		return fail(EAFNOSUPPORT, "%s joined over the other IP version; all must use one",
 			    ranks_text(answer->present).text);
@@ -164,6 +167,7 @@ static bool is_hopeless(const struct attempt *attempt)
 	switch (attempt->answer.answer) {
 	case 0:
 	case WEIR_ANSWER_CHALLENGE:
+	case WEIR_ANSWER_UNRESOLVED:
 	case WEIR_ANSWER_BUSY:
 		return false;
 	case WEIR_ANSWER_ADMITTED:

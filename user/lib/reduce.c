@@ -165,7 +165,7 @@ static size_t put_first_scales(const struct reduce *reduce, __u8 *payload)
 	return length;
 }
 
-static void send_opening(struct reduce *reduce)
+static void send_opening(struct reduce *reduce, struct weir_call description)
 {
 	enum opening kind = opening_kind(reduce);
 	struct weir_hdr *packet =
@@ -174,7 +174,7 @@ static void send_opening(struct reduce *reduce)
 	void *payload = packet_payload(packet);
 	size_t length = 0;
 
-	packet->meta.calls[0] = call_describe(&reduce->call);
+	packet->meta.calls[0] = description;
 	if (kind == OPENING_SCALES) {
 		length = put_first_scales(reduce, payload);
 	} else if (kind != OPENING_BARE) {
@@ -228,16 +228,15 @@ static void finish_opening(struct reduce *reduce, const struct weir_hdr *result)
 
 int reduce_start(struct reduce *reduce, const struct call *call, uint64_t now)
 {
+	const struct weir_call invalid = { .collective = WEIR_COLLECTIVE_INVALID };
 	int err = call_check(call);
 
-	if (err)
-		return err;
-	reduce->call = *call;
-	reduce->chunks = howmany(call->count, reduce->chunk_values);
+	reduce->call = err ? (struct call){ 0 } : *call;
+	reduce->chunks = howmany(reduce->call.count, reduce->chunk_values);
 	reduce->conflicted = false;
 	window_start_call(reduce->window, now);
-	send_opening(reduce);
-	return 0;
+	send_opening(reduce, err ? invalid : call_describe(call));
+	return err;
 }
 
 void reduce_receive(struct reduce *reduce, struct weir_hdr *packet, size_t length, uint64_t now)

@@ -30,7 +30,10 @@ struct reduce {
 int reduce_init(struct reduce *reduce, struct window *window);
 void reduce_free(struct reduce *reduce);
 
-/* Fails, having sent nothing, if an argument is bad. */
+/*
+ * Fails if an argument is bad. An opening that fails the other ranks' calls is then in flight, and
+ * must be seen through before the next call starts.
+ */
 int reduce_start(struct reduce *reduce, const struct call *call, uint64_t now);
 /* Takes in any packet. Call between codec_enter() and codec_leave(), as reduce_start() too. */
 void reduce_receive(struct reduce *reduce, struct weir_hdr *packet, size_t length, uint64_t now);

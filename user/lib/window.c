@@ -47,6 +47,8 @@ static void sample_round_trip(struct window *window, uint64_t sample)
 {
 	uint64_t srtt = window->srtt_ns;
 
+	/* A longer one is a pause of this process or a peer, not the path. */
+	sample = MIN(sample, NS_PER_S / 2);
 	if (!srtt) {
 		window->srtt_ns = sample;
 		window->rttvar_ns = sample / 2;
@@ -152,9 +154,9 @@ static void take_status(struct window *window, struct window_slot *slot,
 	/* It answers a poll from before the packet was last sent. */
 	if (packet->tag != slot->tag)
 		return;
-	/* A result also waits for the other ranks, so a status is only a lower bound on its time.
+	/* A data result also waits for the other ranks' packets, so a status only bounds its time.
 	 */
-	if (now - slot->sent_ns > window->srtt_ns)
+	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
 		sample_round_trip(window, now - slot->sent_ns);
 	slot->missing = status->missing & ~self;
 	if (!(packet->flags & WEIR_FLAG_READY)) {

@@ -58,7 +58,8 @@ job_script() {
 
 	# Busybox comes last, to fill the gaps in a small userland.
 	printf 'export PATH=%q\n' "$PATH:/usr/bin:/bin:/run/vm-testbed/bin"
-	for name in $(compgen -e WEIR_); do
+	# The host's BPF file systems are not the guest's.
+	for name in $(compgen -e -X WEIR_PIN_DIR WEIR_); do
 		printf 'export %s=%q\n' "$name" "${!name}"
 	done
 	echo 'export WEIR_GUEST=1 HOME=/run/root USER=root LOGNAME=root SHELL=/bin/bash LANG=C.UTF-8'
