@@ -53,8 +53,9 @@ queue_range() {
 }
 
 # start_daemon HOST READY_CHECK COMMAND...
+# Its output goes to $state/NAME.log, where NAME is $daemon_log or else the command's.
 start_daemon() {
-	local host=$1 is_ready=$2 log=$state/$3.log start=$SECONDS pid
+	local host=$1 is_ready=$2 log=$state/${daemon_log:-$3}.log start=$SECONDS pid
 	shift 2
 
 	enter "$host" setsid "$@" </dev/null &>"$log" &

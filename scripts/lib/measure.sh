@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2154 # testbed.sh sets $state.
+# Keeping a benchmark's runs, and printing their medians.
+
+# keep LABEL...
+# Adds a run's figures, a JSON array on standard input, to the row with those labels. null is infinite.
+keep() {
+	jq -c '{labels: $ARGS.positional, figures: .}' --args -- "$@" >>"$state/runs"
+}
+
+# print_rows 'HEADING...' [JQ_FILTER]
+# Prints each row's medians, in the order that the rows were first kept, and forgets them. The filter
+# may rework the list of rows, each of which has labels and figures.
+print_rows() {
+	{
+		echo "$1"
+		jq -rs '
+			def median: map(. // infinite) | sort |
+				(.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+			def shown: if isinfinite or isnan then "-"
+				elif fabs < 100 then (. * 10 | round) / 10 else round end;
+			to_entries | group_by(.value.labels) | sort_by(.[0].key) |
+			map({labels: .[0].value.labels,
+			     figures: (map(.value.figures) | transpose | map(median))}) |
+			'"${2:-.}"' | .[] | .labels + (.figures | map(shown | tostring)) | join(" ")
+		' "$state/runs"
+	} | align
+	rm "$state/runs"
+}
+
+align() {
+	awk '{
+		for (i = 1; i <= NF; i++) {
+			cell[NR, i] = $i
+			if (length($i) > width[i]) width[i] = length($i)
+		}
+		columns = NF
+	}
+	END {
+		for (row = 1; row <= NR; row++) {
+			for (i = 1; i < columns; i++) printf "%-" width[i] "s  ", cell[row, i]
+			print cell[row, columns]
+		}
+	}'
+}

@@ -1,0 +1,109 @@
+"""The RPC generator and the emulated server agree. Nothing here depends on how fast they are."""
+
+import json
+import struct
+
+import pytest
+
+from services import ports_of
+from testbed import BUILD, PATIENCE, WEIR, read_line
+
+TIMERS = str(BUILD / "weir-timers")
+PORTS = range(7000, 7004)
+HEADER = struct.Struct("!BBBBIIBBBB")
+REPLY, BOUNCE, BOUNCED, CLONE, DECLINED = 1, 2, 4, 8, 16
+LIGHT = ("--workload", "short=50us:3,long=500us:1", "--rate", 200, "--seconds", 1,
+         "--warmup", "0s", "--flows", 16)
+
+
+def start_timers(host, ports, *options):
+    process = host.start(TIMERS, *options, ports)
+    assert read_line(process) == "ready"
+    return process
+
+
+def counts(timers):
+    timers.terminate()
+    out, err = timers.communicate(timeout=PATIENCE)
+    assert timers.returncode == 0 and not err, err
+    words = out.split()
+    return dict(zip(words[::2], map(int, words[1::2])))
+
+
+def bench(host, target, *options):
+    return json.loads(host.run(WEIR, "bench", "rpc", target, *LIGHT, *options, "--json").stdout)
+
+
+def assert_agreed(result, timers):
+    short, long = result["types"]
+    assert short["sent"] > long["sent"] > 0 and not result["stray_datagrams"]
+    for row in short, long:
+        assert (row["answered"], row["lost"], row["duplicates"]) == (row["sent"], 0, 0)
+    assert counts(timers)["served"] == short["sent"] + long["sent"]
+
+
+class Caller:
+    def __init__(self, host):
+        self.sock = host.udp()
+        self.sock.connect(("127.0.0.1", PORTS[0]))
+
+    def send(self, number, ns, flags=0, tier=0, queue_tier=0):
+        header = HEADER.pack(0xe1, 1, flags, 0, number, 0, 1, tier, queue_tier, 0)
+        self.sock.send(header + struct.pack("!Q", ns))
+
+    def take(self):
+        """A datagram's id, flags, time taken and length of payload."""
+        datagram = self.sock.recv(100)
+        _, _, flags, _, number, took_ns, *_ = HEADER.unpack_from(datagram)
+        return number, flags, took_ns, len(datagram) - HEADER.size
+
+
+@pytest.mark.parametrize("target, options", [
+    ("127.0.0.1:7000", ()),
+    ("[::1]:7000", ("--no-payload",)),
+    ("127.0.0.1:7000", ("--vary", "--bursts", "4:5ms:50ms", "--shift-to", "50us:9,500us:1")),
+])
+def test_directly(bed, target, options):
+    timers = start_timers(bed.box, target)
+    result = bench(bed.box, target, *options)
+    assert_agreed(result, timers)
+    assert ("shift" in result) == ("--shift-to" in options)
+
+
+@pytest.mark.parametrize("policy", ["hash", "auto"])
+def test_through_the_box(bed, policy):
+    server, client = bed.port_per_host(2).attach().serve().hosts
+    service, backend = bed.endpoint(client.box_addr, 7000), ports_of(bed, server, PORTS)
+    timers = start_timers(server, backend)
+    bed.weir("service", "add", "rpc", "--listen", service, "--protocol", "weir", "--policy", policy)
+    bed.weir("backend", "add", "rpc", backend)
+    assert_agreed(bench(client, service), timers)
+
+
+def test_a_closed_port_is_named(bed):
+    refusal = bed.refusal("bench", "rpc", "127.0.0.1:7000", *LIGHT)
+    assert "nothing listens on UDP 127.0.0.1:7000" in refusal
+
+
+@pytest.mark.parametrize("options, took_ns", [
+    ((), 0), (("--took",), 1000), (("--took", "--slow", 1), 2000)])
+def test_the_time_in_a_reply(bed, options, took_ns):
+    start_timers(bed.box, "127.0.0.1:7000", *options)
+    caller = Caller(bed.box)
+    caller.send(1, 1000, CLONE)
+    assert caller.take() == (1, REPLY | CLONE, took_ns, 0)
+
+
+@pytest.mark.parametrize("bounces", [True, False])
+def test_a_busy_queue_bounces_and_declines(bed, bounces):
+    timers = start_timers(bed.box, "127.0.0.1:7000", *([] if bounces else ["--no-bounce"]))
+    caller = Caller(bed.box)
+    caller.send(1, 5 * 10**9, tier=20, queue_tier=20)
+    caller.send(2, 1, tier=20, queue_tier=20)
+    caller.send(3, 1, BOUNCED, tier=20, queue_tier=20)
+    caller.send(4, 1, tier=10, queue_tier=10)
+    caller.send(5, 1, CLONE, tier=10, queue_tier=10)
+    if bounces:
+        assert caller.take() == (2, BOUNCE, 0, 8)
+    assert caller.take() == (5, REPLY | CLONE | DECLINED, 0, 0)
+    assert counts(timers) == {"served": 0, "bounced": bounces, "declined": 1, "dropped": 0}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The benchmarks, a file each. bench.c lists their options. */
+#ifndef WEIR_CLI_BENCH_H
+#define WEIR_CLI_BENCH_H
+
+#include "cli/command.h"
+
+int run_bench_allreduce(const struct args *args, json_object *result);
+int run_bench_rpc(const struct args *args, json_object *result);
+
+#endif

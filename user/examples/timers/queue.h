@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+/* One emulated core behind a UDP socket, which serves its requests first come, first served. */
+#ifndef TIMERS_QUEUE_H
+#define TIMERS_QUEUE_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#include "rpc_wire.h"
+
+#define NS_PER_S    1000000000ULL
+#define QUEUE_DEPTH 2048
+#define NEVER	    UINT64_MAX
+
+union address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+struct job {
+	struct {
+		struct weir_rpc_hdr header;
+		__be64 service_ns; /* 0 if the request had no payload */
+	} request;
+	uint64_t arrived_ns;
+	union address sender;
+	uint8_t length;
+};
+
+struct behaviour {
+	bool tells_time, bounces;
+	unsigned int slowdown;
+};
+
+struct tally {
+	unsigned long long served, bounced, declined, dropped;
+};
+
+struct queue {
+	int socket;
+	struct behaviour behaviour;
+	struct tally *tally;
+	struct job *ring; /* of QUEUE_DEPTH. The first job is running */
+	unsigned int first, count;
+	uint64_t free_ns; /* when the running job ends, or when the last one did */
+	uint8_t tier;
+};
+
+static inline uint64_t clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+/* Takes one datagram from the socket, which must have SO_TIMESTAMPNS set. */
+void queue_receive(struct queue *queue);
+/* Answers the jobs that have ended by then. Returns when the next one will, or NEVER. */
+uint64_t queue_advance(struct queue *queue, uint64_t now_ns);
+
+#endif
