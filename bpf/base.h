@@ -27,12 +27,12 @@
 		__uint(max_entries, entries);              \
 	} name SEC(".maps")
 
-#define MAP_OF_MAPS(name, inner, entries)                 \
-	struct {                                          \
-		__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS); \
-		__type(key, __u32);                       \
-		__uint(max_entries, entries);             \
-		__array(values, inner);                   \
+#define MAP_OF_MAPS(name, map_type, inner, entries)              \
+	struct {                                                 \
+		__uint(type, BPF_MAP_TYPE_##map_type##_OF_MAPS); \
+		__type(key, __u32);                              \
+		__uint(max_entries, entries);                    \
+		__array(values, inner);                          \
 	} name SEC(".maps")
 /* NOLINTEND(bugprone-macro-parentheses) */
 

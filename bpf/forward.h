@@ -17,12 +17,20 @@
 #define MARK_MAGIC 0x5257
 #define NO_JOB	   0xffffffff
 
+/* How a request's second copy differs from the first. */
+struct clone {
+	__u16 wanted;
+	__u16 queue;
+	__u32 ticket;
+};
+
 struct weir_handoff {
 	__u32 stamp;
 	__u32 cookie; /* random, so that a mark cannot be forged from outside */
 	__u32 job;    /* to all its ranks; NO_JOB: along path */
 	struct shape shape;
 	struct weir_path path;
+	struct clone clone;
 };
 
 struct weir_handoff_ring {
@@ -37,6 +45,13 @@ struct mark {
 	__u32 cookie;
 };
 
+struct broadcast_devmap {
+	__uint(type, BPF_MAP_TYPE_DEVMAP);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct bpf_devmap_val));
+	__uint(max_entries, WEIR_MAX_RANKS);
+};
+
 struct egress_devmap {
 	__uint(type, BPF_MAP_TYPE_DEVMAP_HASH);
 	__uint(key_size, sizeof(__u32));
@@ -49,7 +64,7 @@ MAP(weir_handoffs, PERCPU_ARRAY, __u32, struct weir_handoff_ring, 1);
  * Nested, since a devmap that a program names directly must agree with it on frags support, and
  * under the dispatcher the XDP program loses that flag.
  */
-MAP_OF_MAPS(weir_egress, struct egress_devmap, 1);
+MAP_OF_MAPS(weir_egress, ARRAY, struct egress_devmap, 1);
 
 static __always_inline bool relaying(void)
 {
@@ -58,9 +73,9 @@ static __always_inline bool relaying(void)
 	return config && config->relay;
 }
 
-/* path is NULL for a broadcast. */
-static __always_inline bool hand_off(struct xdp_md *ctx, const struct shape *shape, __u32 job,
-				     const struct weir_path *path)
+/* path is NULL for a job's broadcast. Returns NULL on failure. */
+static __always_inline struct weir_handoff *hand_off(struct xdp_md *ctx, const struct shape *shape,
+						     __u32 job, const struct weir_path *path)
 {
 	struct weir_handoff_ring *ring = lookup(&weir_handoffs, 0);
 	struct mark *mark = bytes_at(BYTES(ctx), 0, sizeof(*mark));
@@ -68,18 +83,19 @@ static __always_inline bool hand_off(struct xdp_md *ctx, const struct shape *sha
 	__u32 stamp;
 
 	if (!ring || !mark)
-		return false;
+		return NULL;
 	stamp = ++ring->last_stamp;
 	handoff = &ring->handoffs[stamp % HANDOFFS];
 	/* A full barrier, so that a reader on another CPU sees this before any of the rest. */
 	__sync_lock_test_and_set(&handoff->stamp, stamp);
 	handoff->cookie = bpf_get_prandom_u32();
 	handoff->job = job;
+	handoff->clone.wanted = false;
 	handoff->shape = *shape;
 	if (path)
 		handoff->path = *path;
 	*mark = (struct mark){ stamp, bpf_get_smp_processor_id(), MARK_MAGIC, handoff->cookie };
-	return true;
+	return handoff;
 }
 
 static __always_inline const struct mark *find_mark(struct bytes bytes)

@@ -4,6 +4,7 @@
 #define WEIR_BPF_REQUESTS_H
 
 #include "base.h"
+#include "picking.h"
 
 /*
  * Requests are lost in bursts, and each burst holds a run of entries until it times out. So the
@@ -18,9 +19,27 @@ struct request_table_map {
 	__uint(max_entries, 1);
 };
 
+/* One request or reply on its way through. It is too large for the stack, so each CPU has one. */
+struct weir_errand {
+	struct weir_request request;
+	struct weir_path path;
+	struct weir_cost cost;
+	__u64 now;
+	__u32 service;
+	__u32 queue;
+	__u32 ticket_mask;
+	__u32 round_trip_ns;
+	/* Of a reply. */
+	__u64 took_ns;
+	__u32 unserved; /* the server handed the request back, or declined it */
+	__u32 first;
+	__u32 backlogged; /* its request was there when the one before it ended */
+};
+
+MAP(weir_errands, PERCPU_ARRAY, __u32, struct weir_errand, 1);
 MAP(weir_loads, ARRAY, __u32, struct weir_load, WEIR_MAX_QUEUES);
 /* Tables are large, so each is made with its queue. 6.1 allows no lock inside an inner map. */
-MAP_OF_MAPS(weir_requests, struct request_table_map, WEIR_MAX_QUEUES);
+MAP_OF_MAPS(weir_requests, ARRAY, struct request_table_map, WEIR_MAX_QUEUES);
 
 /* Without a use like this, clang leaves the table's fields out of the BTF. */
 __global int table_size(const struct weir_request_table *table)
@@ -59,57 +78,112 @@ static __always_inline struct weir_request *claim_entry(struct weir_request_tabl
 	return NULL;
 }
 
-/* Files the request under a new ticket, which it writes there. Returns false if it cannot. */
-__global int remember_request(__u32 queue, __u32 type, __u32 ticket_mask,
-			      struct weir_request *request)
+static __always_inline void file_request(struct weir_errand *errand, struct weir_request *entry,
+					 struct weir_load *load, struct weir_outlook *outlook)
 {
-	struct weir_request_table *table = table_of(queue);
-	struct weir_load *load = lookup(&weir_loads, queue);
-	__u64 now = bpf_ktime_get_ns();
-	struct weir_request *entry;
+	struct weir_request *request = &errand->request;
+	bool waiting = request->state == WEIR_REQUEST_WAITING;
 
-	if (!table || !load || !request)
+	/* An entry counts its own laps, so that its last ticket is the last to recur. */
+	request->ticket = entry->state == WEIR_REQUEST_FREE ? load->next_ticket - 1 :
+							      entry->ticket + WEIR_TABLE_SIZE;
+	request->ticket &= errand->ticket_mask;
+	request->sent_ns = errand->now;
+	request->keep_until_ns = errand->now + (waiting ? WEIR_REPLY_TIMEOUT_NS : WEIR_LINGER_NS);
+	request->alone = !outlook->outstanding;
+	if (waiting)
+		weir_note_request(outlook, &load->ledger, errand->cost, errand->round_trip_ns,
+				  errand->now);
+	request->through = load->ledger.sent;
+	*entry = *request;
+	load->requests[request->type]++;
+}
+
+/* Files the errand's request with its queue, under a new ticket. Returns false if it cannot. */
+__global int remember_request(struct weir_errand *errand)
+{
+	struct weir_board *board = lookup(&weir_board, 0);
+	struct weir_request_table *table;
+	struct weir_request *entry;
+	struct weir_load *load;
+
+	if (!errand)
 		return false;
-	request->keep_until_ns =
-		now +
-		(request->state == WEIR_REQUEST_WAITING ? WEIR_REPLY_TIMEOUT_NS : WEIR_LINGER_NS);
+	table = table_of(errand->queue);
+	load = lookup(&weir_loads, errand->queue);
+	if (!table || !load || !board)
+		return false;
 	bpf_spin_lock(&load->lock);
-	entry = claim_entry(table, load, now);
-	if (entry) {
-		/* An entry counts its own laps, so that its last ticket is the last to recur. */
-		request->ticket = entry->state == WEIR_REQUEST_FREE ?
-					  load->next_ticket - 1 :
-					  entry->ticket + WEIR_TABLE_SIZE;
-		request->ticket &= ticket_mask;
-		*entry = *request;
-		load->requests[type % WEIR_MAX_TYPES]++;
-	}
+	entry = claim_entry(table, load, errand->now);
+	if (entry)
+		file_request(errand, entry, load, &board->queues[errand->queue % WEIR_MAX_QUEUES]);
 	bpf_spin_unlock(&load->lock);
 	return entry != NULL;
 }
 
-/* Copies out the request that holds ticket and notes its reply. Returns whether there is one. */
-__global int recall_request(__u32 queue, __u32 ticket, struct weir_request *request)
+static __always_inline void retire_request(struct weir_errand *errand, struct weir_ledger *ledger,
+					   struct weir_outlook *outlook)
 {
-	struct weir_request_table *table = table_of(queue);
-	struct weir_load *load = lookup(&weir_loads, queue);
-	__u64 now = bpf_ktime_get_ns();
+	const struct weir_request *request = &errand->request;
+	const struct weir_reply reply = { errand->now, request->sent_ns, request->through,
+					  errand->unserved ? 0 : request->cost_ns,
+					  errand->round_trip_ns };
+
+	errand->took_ns = weir_service_ns(ledger, &reply);
+	errand->backlogged = request->sent_ns + errand->round_trip_ns < ledger->last_reply_ns;
+	weir_note_reply(outlook, ledger, &reply);
+}
+
+/* Copies the request that holds ticket into the errand, and notes its reply. False if none does. */
+__global int recall_request(struct weir_errand *errand, __u32 ticket)
+{
+	struct weir_board *board = lookup(&weir_board, 0);
+	struct weir_request_table *table;
 	struct weir_request *entry;
+	struct weir_load *load;
 	bool found;
 
-	if (!table || !load || !request)
+	if (!errand)
+		return false;
+	table = table_of(errand->queue);
+	load = lookup(&weir_loads, errand->queue);
+	if (!table || !load || !board)
 		return false;
 	entry = entry_for(table, ticket);
 	bpf_spin_lock(&load->lock);
 	found = entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket;
 	if (found) {
+		errand->first = entry->state == WEIR_REQUEST_WAITING;
+		errand->request = *entry;
+		if (errand->first)
+			retire_request(errand, &load->ledger,
+				       &board->queues[errand->queue % WEIR_MAX_QUEUES]);
 		entry->state = WEIR_REQUEST_SETTLED;
-		entry->keep_until_ns = now + WEIR_LINGER_NS;
+		entry->keep_until_ns = errand->now + WEIR_LINGER_NS;
 		load->replies++;
-		*request = *entry;
 	}
 	bpf_spin_unlock(&load->lock);
 	return found;
+}
+
+/* Whether this copy of a cloned request is the one whose reply the client gets: the first to ask.
+ */
+__global int claim_win(__u32 queue, __u32 ticket, __u32 copy)
+{
+	struct weir_request_table *table = table_of(queue);
+	struct weir_load *load = lookup(&weir_loads, queue);
+	struct weir_request *entry;
+	bool won;
+
+	if (!table || !load)
+		return false;
+	entry = entry_for(table, ticket);
+	bpf_spin_lock(&load->lock);
+	won = entry->ticket == ticket && (!entry->winner || entry->winner == copy);
+	if (won)
+		entry->winner = copy;
+	bpf_spin_unlock(&load->lock);
+	return won;
 }
 
 #endif

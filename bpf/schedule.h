@@ -1,117 +1,103 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Sending a service's requests to its queues, and their replies back to the clients. */
+/* A request to a service, and a reply from one of its queues. */
 #ifndef WEIR_BPF_SCHEDULE_H
 #define WEIR_BPF_SCHEDULE_H
 
-#include "forward.h"
+#include "dispatch.h"
+#include "dns.h"
 #include "memcached.h"
-#include "payload.h"
-#include "pick.h"
-#include "requests.h"
 
-MAP(weir_services, ARRAY, __u32, struct weir_service, WEIR_MAX_SERVICES);
-MAP(weir_plans, ARRAY, __u32, struct weir_plan, 2 * WEIR_MAX_SERVICES);
-MAP(weir_turns, PERCPU_ARRAY, __u32, struct weir_turns, WEIR_MAX_SERVICES);
-MAP(weir_queues, ARRAY, __u32, struct weir_queue, WEIR_MAX_QUEUES);
-MAP(weir_queue_ids, HASH, struct weir_queue_key, __u32, WEIR_MAX_QUEUES);
-
-#define TICKET_PORTS (1U << WEIR_TICKET_PORT_BITS)
-
-/* How many of a ticket's bits travel in the id. */
-static __always_inline __u32 id_bits(const struct weir_service *service)
-{
-	return service->id_at.length > 3 ? 32 - WEIR_TICKET_PORT_BITS : service->id_at.length * 8;
-}
-
-static __always_inline __u32 low_bits(__u32 count)
-{
-	return (1ULL << (count & 63)) - 1;
-}
-
-static __always_inline const struct weir_plan *plan_of(const struct weir_service *service,
-						       __u32 index)
-{
-	return lookup(&weir_plans, 2 * index + service->plan);
-}
-
-/* The request's type, perhaps with TYPE_QUIET, or -1 if it is too short. */
+/* The request's type, perhaps with TYPE_QUIET, or -1 if it has none. */
 __global int request_type(struct xdp_md *ctx, const struct frame *frame, __u32 index)
 {
 	const struct weir_service *service = lookup(&weir_services, index);
+	const struct weir_rpc_hdr *hdr;
 	const struct weir_plan *plan;
 	__u64 value;
 
 	if (!frame || !service)
 		return -1;
-	if (service->protocol == WEIR_PROTOCOL_MEMCACHED)
+	switch (service->protocol) {
+	case WEIR_PROTOCOL_MEMCACHED:
 		return memcached_type(ctx, frame);
-	plan = plan_of(service, index);
-	if (!plan || !read_field(ctx, frame, service->type_at, &value))
-		return -1;
-	return (int)weir_raw_type(plan, value, service->type_at.length);
-}
-
-static __always_inline __u32 flow_hash(const struct weir_endpoint *client)
-{
-	__u64 hash = client->port;
-
-	for (int i = 0; i < 4; i++) {
-		hash = (hash + addr_words(&client->addr)[i]) * 0x9e3779b97f4a7c15ULL;
-		hash ^= hash >> 32;
+	case WEIR_PROTOCOL_DNS:
+		return dns_type(ctx, frame);
+	case WEIR_PROTOCOL_WEIR:
+		hdr = rpc_header(ctx, frame);
+		return hdr && !hdr->flags ? hdr->type : -1;
+	default:
+		plan = plan_of(service, index);
+		if (!plan || !read_field(ctx, frame, service->type_at, &value))
+			return -1;
+		return (int)weir_raw_type(plan, value, service->type_at.length);
 	}
-	return hash;
 }
 
-/* The index of the queue for a request, or -1 if the service has none in use. */
-__global int choose_queue(const struct frame *frame, __u32 index, __u32 type)
+static __always_inline void count_request(const struct weir_errand *errand)
 {
-	const struct weir_service *service = lookup(&weir_services, index);
-	struct weir_turns *turns = lookup(&weir_turns, index);
-	const struct weir_plan *plan;
+	struct weir_type_totals *totals = totals_of(errand->service, errand->request.type);
 
-	if (!frame || !service || !turns)
-		return -1;
-	plan = plan_of(service, index);
-	if (!plan || !plan->count)
-		return -1;
-	return (int)weir_pick_queue(plan, service->policy, turns, type,
-				    flow_hash(&frame->back.peer));
+	if (totals)
+		__sync_fetch_and_add(&totals->requests, 1);
+}
+
+/* Whichever part comes first is scheduled, and the others follow it. */
+static __always_inline int dispatch_part(struct xdp_md *ctx, struct frame *frame,
+					 struct weir_errand *errand,
+					 const struct weir_service *service)
+{
+	int verdict;
+
+	if (recall_parts(errand)) {
+		if (!address_request(ctx, frame, errand, service,
+				     plan_of(service, errand->service)))
+			return DROP(no_queue);
+		return forward(ctx, frame, &errand->path);
+	}
+	count_request(errand);
+	verdict = dispatch(ctx, frame, errand, service, false);
+	if (errand->request.sent_ns)
+		remember_parts(errand);
+	return verdict;
+}
+
+/* Starts the errand of a request. Returns false if it has no type or id. */
+__global int read_request(struct xdp_md *ctx, struct frame *frame, struct weir_errand *errand,
+			  const struct weir_service *service)
+{
+	int type;
+
+	if (!frame || !errand || !service)
+		return false;
+	type = request_type(ctx, frame, errand->service);
+	if (type < 0 || !read_field(ctx, frame, service->id_at, &errand->request.client_id))
+		return false;
+	errand->now = bpf_ktime_get_ns();
+	errand->request.client = frame->back;
+	errand->request.type = type;
+	errand->request.state = type & TYPE_QUIET ? WEIR_REQUEST_SETTLED : WEIR_REQUEST_WAITING;
+	find_payload_sum(ctx, frame);
+	return true;
 }
 
 __global int schedule_request(struct xdp_md *ctx, struct frame *frame, __u32 index)
 {
 	const struct weir_service *service = lookup(&weir_services, index);
-	struct weir_request request = {};
-	const struct weir_queue *queue;
-	struct weir_path path;
-	int type, chosen;
-	__u32 bits;
+	struct weir_errand *errand = lookup(&weir_errands, 0);
+	const struct weir_rpc_hdr *hdr;
 
-	if (!frame || !service)
+	if (!frame || !service || !errand)
 		return DROP(internal);
-	type = request_type(ctx, frame, index);
-	if (type < 0 || !read_field(ctx, frame, service->id_at, &request.client_id))
+	errand->service = index;
+	if (!read_request(ctx, frame, errand, service))
 		return DROP(short_request);
-	chosen = choose_queue(frame, index, type);
-	queue = lookup(&weir_queues, chosen);
-	/* The plan may have been replaced, and the queue deleted, since it was read. */
-	if (!queue || queue->state == WEIR_QUEUE_UNUSED || queue->service != index)
-		return DROP(no_queue);
 
-	bits = id_bits(service);
-	request.client = frame->back;
-	request.state = type & TYPE_QUIET ? WEIR_REQUEST_SETTLED : WEIR_REQUEST_WAITING;
-	if (!remember_request(chosen, type, low_bits(bits + WEIR_TICKET_PORT_BITS), &request))
-		return DROP(table_full);
-
-	find_payload_sum(ctx, frame);
-	if (!replace_field(ctx, frame, service->id_at, request.client_id,
-			   request.ticket & low_bits(bits)))
-		return DROP(internal);
-	path = queue->path;
-	path.local.port = WEIR_FIRST_TICKET_PORT + index * TICKET_PORTS + (request.ticket >> bits);
-	COUNT(requests);
-	return forward(ctx, frame, &path);
+	hdr = service->protocol == WEIR_PROTOCOL_WEIR ? rpc_header(ctx, frame) : NULL;
+	if (hdr && hdr->parts > 1)
+		return dispatch_part(ctx, frame, errand, service);
+	count_request(errand);
+	return dispatch(ctx, frame, errand, service,
+			hdr && service->idempotent[errand->request.type]);
 }
 
 /* The index of the queue that sent this frame to the box as a reply, or NULL. */
@@ -130,30 +116,71 @@ static __always_inline __u32 *replying_queue(const struct frame *frame)
 	return queue && same_addr(&queue->path.local.addr, &frame->back.local.addr) ? index : NULL;
 }
 
+/* Schedules anew a request that its server handed back. */
+static __always_inline int reschedule(struct xdp_md *ctx, struct frame *frame,
+				      struct weir_errand *errand,
+				      const struct weir_service *service)
+{
+	/* A duplicate of the bounce would have the request run twice. */
+	if (!errand->first)
+		return DROP(unknown_reply);
+	COUNT(bounces);
+	if (!RPC_SET(ctx, frame, flags, 1, WEIR_RPC_BOUNCED))
+		return DROP(internal);
+	return dispatch(ctx, frame, errand, service, false);
+}
+
+static __always_inline bool lost_the_race(const struct weir_errand *errand)
+{
+	const struct weir_request *request = &errand->request;
+
+	if (request->copy == WEIR_COPY_CLONE)
+		return !claim_win(request->original_queue, request->original_ticket, request->copy);
+	return request->copy && !claim_win(errand->queue, request->ticket, request->copy);
+}
+
 __global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
 {
+	struct weir_errand *errand = lookup(&weir_errands, 0);
 	const struct weir_service *service;
-	struct weir_request request = {};
-	__u32 port, bits;
+	const struct weir_rpc_hdr *hdr;
+	const struct weir_plan *plan;
+	__u32 port, flags, reported;
 	__u64 id;
 
-	if (!frame)
+	if (!frame || !errand)
 		return DROP(internal);
 	port = frame->back.local.port - WEIR_FIRST_TICKET_PORT;
-	service = lookup(&weir_services, port / TICKET_PORTS);
-	if (!service)
+	errand->service = port / TICKET_PORTS;
+	service = lookup(&weir_services, errand->service);
+	plan = service ? plan_of(service, errand->service) : NULL;
+	if (!plan)
 		return DROP(internal);
 	if (!read_field(ctx, frame, service->reply_id_at, &id))
 		return DROP(short_reply);
-	bits = id_bits(service);
-	if (id >> bits || !recall_request(queue, port % TICKET_PORTS << bits | id, &request))
-		return DROP(unknown_reply);
+	hdr = service->protocol == WEIR_PROTOCOL_WEIR ? rpc_header(ctx, frame) : NULL;
+	flags = hdr ? hdr->flags : 0;
+	reported = hdr ? bpf_ntohl(hdr->took_ns) : 0;
 
+	errand->now = bpf_ktime_get_ns();
+	errand->queue = queue;
+	errand->round_trip_ns = plan->round_trip_ns;
+	errand->unserved = flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED);
+	if (id >> id_bits(service) ||
+	    !recall_request(errand, port % TICKET_PORTS << id_bits(service) | id))
+		return DROP(unknown_reply);
+	if (errand->first && !errand->unserved)
+		measure_reply(errand, reported);
 	find_payload_sum(ctx, frame);
-	if (!replace_field(ctx, frame, service->reply_id_at, id, request.client_id))
+
+	if (flags & WEIR_RPC_BOUNCE)
+		return reschedule(ctx, frame, errand, service);
+	if (errand->unserved || lost_the_race(errand))
+		return DROP(slower_copy);
+	if (!replace_field(ctx, frame, service->reply_id_at, id, errand->request.client_id))
 		return DROP(internal);
 	COUNT(replies);
-	return forward(ctx, frame, &request.client);
+	return forward(ctx, frame, &errand->request.client);
 }
 
 #endif

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The XDP entry point: where each packet goes. */
 #include "aggregate.h"
-#include "fanout.h"
+#include "finish.h"
 #include "relay.h"
 #include "schedule.h"
 

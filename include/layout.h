@@ -140,11 +140,16 @@ enum weir_protocol {
 	WEIR_PROTOCOL_NONE, /* the entry is unused */
 	WEIR_PROTOCOL_MEMCACHED,
 	WEIR_PROTOCOL_RAW,
+	WEIR_PROTOCOL_DNS,
+	WEIR_PROTOCOL_WEIR,
 };
 
 enum weir_policy {
 	WEIR_POLICY_AUTO,
 	WEIR_POLICY_HASH,
+	WEIR_POLICY_JSQ2,
+	WEIR_POLICY_PALLAS,
+	WEIR_POLICIES
 };
 
 #define WEIR_MAX_FIELD_END 1024
@@ -165,17 +170,22 @@ struct weir_service {
 	struct weir_field id_at;
 	struct weir_field reply_id_at;
 	__u32 replicated;
-	__u32 address_absent; /* the listen address has left this host */
-	__u32 plan;	      /* which of its two plans is in force */
+	__u32 address_absent;		 /* the listen address has left this host */
+	__u32 plan;			 /* which of its two plans is in force */
+	__u32 generation;		 /* counts the changes */
+	__u8 idempotent[WEIR_MAX_TYPES]; /* the types that may be cloned */
 };
 
 #define WEIR_GROUP_NAME_LEN 32
 #define WEIR_DEFAULT_GROUP  0
 
 struct weir_group {
-	char name[WEIR_GROUP_NAME_LEN];
-	__u16 first; /* its queues, in the plan's order[] */
+	char name[WEIR_GROUP_NAME_LEN]; /* empty: unused */
+	__u16 first;			/* its queues, in the plan's order[] */
 	__u16 count;
+	__u16 spare;  /* how many after those belong to costlier groups, and may be borrowed */
+	__u8 tier;    /* the bit length of its costliest type's cost */
+	__u8 learned; /* split off the default group by the controller, not set by hand */
 };
 
 /*
@@ -186,9 +196,17 @@ struct weir_group {
 #define WEIR_OTHER_TYPE	     255
 #define WEIR_MAX_WIDE_TYPES  (WEIR_OTHER_TYPE - WEIR_FIRST_WIDE_TYPE)
 
+/* What a type is expected to take on a queue of normal pace. 0: not known yet. */
+struct weir_cost {
+	__u32 mean_ns;
+	__u32 spread_ns; /* the mean distance from that */
+};
+
 /* At service * 2 + plan: the control code fills the idle one, then switches. */
 struct weir_plan {
 	__u64 wide_types[WEIR_MAX_WIDE_TYPES]; /* 0: free */
+	struct weir_cost costs[WEIR_MAX_TYPES];
+	__u32 round_trip_ns; /* to a queue and back, with no work done */
 	__u8 type_group[WEIR_MAX_TYPES];
 	__u8 queue_group[WEIR_MAX_QUEUES];
 	struct weir_group groups[WEIR_MAX_GROUPS];
@@ -216,10 +234,41 @@ struct weir_queue_key {
 	__u32 service;
 };
 
-/* Its lock also guards the queue's request table. */
+/* What picking a queue reads of it: small, since a pick looks at many. */
+struct weir_outlook {
+	__u64 free_at_ns; /* a request sent from then on is not expected to wait */
+	__u32 doubt_ns;	  /* how much later that might turn out to be */
+	__u16 outstanding;
+	__u8 slowness; /* its extra time over a normal queue's, in sixteenths */
+	__u8 strikes;  /* how often in a row it was tried again after falling silent */
+};
+
+struct weir_board {
+	struct weir_outlook queues[WEIR_MAX_QUEUES];
+};
+
+/* Running totals over a queue's requests. Two of them, subtracted, give what lies between. */
+struct weir_totals {
+	__u32 requests;
+	__u32 work_ns;
+	__u32 doubt_ns;
+};
+
+/* What keeps a queue's outlook up to date. */
+struct weir_ledger {
+	struct weir_totals sent, done;
+	__u32 took_ns, expected_ns; /* moving averages, whose ratio is its pace */
+	__u32 last_work_ns;
+	__u32 reserved;
+	__u64 last_sent_ns;
+	__u64 last_reply_ns;
+};
+
+/* Its lock also guards the queue's request table and its outlook. */
 struct weir_load {
 	struct bpf_spin_lock lock;
 	__u32 next_ticket;
+	struct weir_ledger ledger;
 	__u64 replies;
 	__u64 requests[WEIR_MAX_TYPES];
 };
@@ -242,16 +291,57 @@ enum weir_request_state {
 	WEIR_REQUEST_SETTLED, /* answered, or expecting no answer */
 };
 
+/* Which of a cloned request's two copies. */
+enum weir_copy {
+	WEIR_COPY_NONE,
+	WEIR_COPY_ORIGINAL,
+	WEIR_COPY_CLONE,
+};
+
 struct weir_request {
 	__u64 keep_until_ns;
 	__u64 client_id;
 	__u32 ticket;
 	enum weir_request_state state;
+	__u64 sent_ns;
+	struct weir_totals through;
+	__u32 cost_ns;	       /* as expected; 0: not known */
+	__u32 original_ticket; /* of a clone: its original's entry says whose reply was first */
+	__u16 original_queue;
+	__u8 type;
+	__u8 alone; /* its queue had nothing else to do */
+	__u8 copy;
+	__u8 winner;
 	struct weir_path client;
 };
 
 struct weir_request_table {
 	struct weir_request requests[WEIR_TABLE_SIZE];
+};
+
+/* Running totals, from which the controller learns. */
+struct weir_type_totals {
+	__u64 requests;
+	__u64 samples;
+	__u64 took_ns;
+	__u64 spread_ns;
+	/* The round trip is what a lone request's latency has over a service time that is sure. */
+	__u64 lone_samples;
+	__u64 lone_latency_ns;
+	__u64 sure_samples;
+	__u64 sure_took_ns;
+};
+
+struct weir_service_totals {
+	struct weir_type_totals types[WEIR_MAX_TYPES];
+};
+
+/* Bin 4n + i starts at (4 + i) * 2^n * 256 ns. */
+#define WEIR_LATENCY_BINS 96
+
+/* At service * WEIR_MAX_TYPES + type: from a request's leaving the box to its first reply. */
+struct weir_latencies {
+	__u32 bins[WEIR_LATENCY_BINS];
 };
 
 /* Per CPU. */

@@ -6,6 +6,7 @@
 #include "control/backends.h"
 #include "control/map.h"
 #include "control/queues.h"
+#include "pick.h"
 #include "plan/types.h"
 
 static const char *state_name(const struct state *state, const struct weir_queue *queue,
@@ -20,7 +21,15 @@ static const char *state_name(const struct state *state, const struct weir_queue
 	return queue->path.ifindex || queue->receive_queue ? "active" : "unresolved";
 }
 
-static int describe_queue(const struct service *service, unsigned int index, json_object *row)
+static const char *health_name(const struct service *service, const struct weir_outlook *outlook)
+{
+	if (outlook->strikes || weir_is_silent(outlook, now_ns(), service->plan.round_trip_ns))
+		return "silent";
+	return outlook->slowness ? "slow" : "ok";
+}
+
+static int describe_queue(const struct service *service, unsigned int index,
+			  const struct weir_outlook *outlook, json_object *row)
 {
 	const struct weir_queue *queue = &service->queues[index];
 	int outstanding = queue_outstanding(service->state, index);
@@ -33,6 +42,7 @@ static int describe_queue(const struct service *service, unsigned int index, jso
 		return err;
 	put_text(row, "queue", queue_text(queue).text);
 	put_text(row, "state", state_name(service->state, queue, outstanding));
+	put_text(row, "health", health_name(service, outlook));
 	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
 	put_number(row, "requests", load_requests(&load));
 	put_number(row, "reply_packets", load.replies);
@@ -53,18 +63,13 @@ static int describe_queue(const struct service *service, unsigned int index, jso
 
 int describe_queues(const struct service *service, json_object *list, bool name_service)
 {
-	int err = 0;
+	struct weir_board board;
+	int err = map_get(service->state->board, 0, &board);
 
-	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
-		json_object *row;
-
-		if (!service_owns(service, i))
-			continue;
-		row = list_object(list);
-		if (name_service)
-			put_text(row, "service", service->config.name);
-		err = describe_queue(service, i, row);
-	}
+	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
+		if (service_owns(service, i))
+			err = describe_queue(service, i, &board.queues[i],
+					     service_row(service, list, name_service));
 	return err;
 }
 
@@ -106,11 +111,7 @@ static int del(const struct args *args, json_object *result)
 
 static int list(const struct args *args, json_object *result)
 {
-	scoped_state state;
-
-	return state_open(&state, STATE_READ) ?:
-		       describe_each_service(&state, args->count ? args->words[0] : NULL,
-					     describe_queues, put_list(result, "backends"));
+	return list_for_services(args, describe_queues, put_list(result, "backends"));
 }
 
 #define NAMES_A_BACKEND .usage = "SERVICE ADDR:PORT[-PORT]", .min_words = 2, .max_words = 2

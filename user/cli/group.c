@@ -19,6 +19,7 @@ static void describe_group(const struct service *service, unsigned int index, js
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES && index != WEIR_DEFAULT_GROUP; type++)
 		if (plan->type_group[type] == index)
 			list_text(types, type_text(&service->config, plan, type).text);
+	put_number(row, "cores", group->count);
 	/* Those that its requests really go to, which may be borrowed. */
 	queues = put_list(row, "queues");
 	for (unsigned int i = group->first; i < group->first + group->count; i++)
@@ -27,16 +28,9 @@ static void describe_group(const struct service *service, unsigned int index, js
 
 int describe_groups(const struct service *service, json_object *list, bool name_service)
 {
-	for (unsigned int i = 0; i < WEIR_MAX_GROUPS; i++) {
-		json_object *row;
-
-		if (!service->plan.groups[i].name[0])
-			continue;
-		row = list_object(list);
-		if (name_service)
-			put_text(row, "service", service->config.name);
-		describe_group(service, i, row);
-	}
+	for (unsigned int i = 0; i < WEIR_MAX_GROUPS; i++)
+		if (service->plan.groups[i].name[0])
+			describe_group(service, i, service_row(service, list, name_service));
 	return 0;
 }
 
@@ -56,18 +50,14 @@ static int add(const struct args *args, json_object *result)
 					 arg_text(args, "queues")));
 	if (err)
 		return err;
-	if (service.config.policy == WEIR_POLICY_HASH)
-		put_note(result, "the policy hash ignores groups");
+	if (service.config.policy == WEIR_POLICY_HASH || service.config.policy == WEIR_POLICY_JSQ2)
+		put_note(result, "the service's policy ignores groups");
 	return describe_groups(&service, put_list(result, "groups"), true);
 }
 
 static int list(const struct args *args, json_object *result)
 {
-	scoped_state state;
-
-	return state_open(&state, STATE_READ) ?:
-		       describe_each_service(&state, args->count ? args->words[0] : NULL,
-					     describe_groups, put_list(result, "groups"));
+	return list_for_services(args, describe_groups, put_list(result, "groups"));
 }
 
 static int del(const struct args *args, json_object *result)

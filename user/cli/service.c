@@ -6,18 +6,25 @@
 #include "cli/describe.h"
 #include "common/address.h"
 #include "common/number.h"
+#include "control/groups.h"
 #include "control/listeners.h"
 #include "control/names.h"
 #include "memcached_types.h"
+#include "plan/arrange.h"
+#include "rpc_wire.h"
 
 static const char *const protocol_names[] = {
 	[WEIR_PROTOCOL_MEMCACHED] = "memcached",
 	[WEIR_PROTOCOL_RAW] = "raw",
+	[WEIR_PROTOCOL_DNS] = "dns",
+	[WEIR_PROTOCOL_WEIR] = "weir",
 };
 
 static const char *const policy_names[] = {
 	[WEIR_POLICY_AUTO] = "auto",
 	[WEIR_POLICY_HASH] = "hash",
+	[WEIR_POLICY_JSQ2] = "jsq2",
+	[WEIR_POLICY_PALLAS] = "pallas",
 };
 
 static void put_field(json_object *object, const char *key, struct weir_field field)
@@ -53,6 +60,24 @@ int describe_each_service(const struct state *state, const char *name, service_d
 		if (configs[i].protocol)
 			err = service_load(&service, state, i) ?: describe(&service, list, true);
 	return err;
+}
+
+int list_for_services(const struct args *args, service_describer *describe, json_object *list)
+{
+	scoped_state state;
+
+	return state_open(&state, STATE_READ) ?:
+		       describe_each_service(&state, args->count ? args->words[0] : NULL, describe,
+					     list);
+}
+
+json_object *service_row(const struct service *service, json_object *list, bool name_service)
+{
+	json_object *row = list_object(list);
+
+	if (name_service)
+		put_text(row, "service", service->config.name);
+	return row;
 }
 
 static int parse_field(const struct args *args, const char *name, struct weir_field *field)
@@ -107,13 +132,36 @@ static int parse_protocol(const struct args *args, struct weir_service *config)
 		return parse_raw_fields(args, config);
 	if (arg_text(args, "type-at") || arg_text(args, "id-at") || arg_text(args, "reply-id-at"))
 		return fail_usage("--type-at, --id-at and --reply-id-at are for --protocol raw");
-	config->id_at = config->reply_id_at = (struct weir_field){ 0, MEMCACHED_ID_LEN };
+	/* DNS has its id where memcached does. */
+	config->id_at = (struct weir_field){ 0, MEMCACHED_ID_LEN };
+	if (config->protocol == WEIR_PROTOCOL_WEIR) {
+		config->type_at = (struct weir_field){ offsetof(struct weir_rpc_hdr, type), 1 };
+		config->id_at = (struct weir_field){ offsetof(struct weir_rpc_hdr, id), 4 };
+	}
+	config->reply_id_at = config->id_at;
 	return 0;
 }
 
 static int parse_policy(const struct args *args, struct weir_service *config)
 {
 	return arg_choice(args, "policy", policy_names, ARRAY_SIZE(policy_names), &config->policy);
+}
+
+static int parse_idempotent(const struct args *args, struct weir_service *config)
+{
+	const char *list = arg_text(args, "idempotent");
+	struct service unsaved = { .config = *config };
+	bool chosen[WEIR_MAX_TYPES] = { false };
+	int err;
+
+	if (!list)
+		return 0;
+	if (config->protocol != WEIR_PROTOCOL_WEIR)
+		return fail_usage(
+			"--idempotent is for --protocol weir, whose servers can decline a clone");
+	err = strcmp(list, "none") != 0 ? as_usage(types_select(&unsaved, list, chosen)) : 0;
+	memcpy(config->idempotent, chosen, sizeof(chosen));
+	return err;
 }
 
 static int parse_listen(const struct args *args, struct weir_endpoint *listen)
@@ -136,6 +184,7 @@ static int add(const struct args *args, json_object *result)
 	err = err ?: arg_required(args, "listen");
 	err = err ?: parse_protocol(args, &config);
 	err = err ?: parse_policy(args, &config);
+	err = err ?: parse_idempotent(args, &config);
 	err = err ?: parse_listen(args, &config.listen);
 	if (err)
 		return err;
@@ -155,19 +204,21 @@ static int add(const struct args *args, json_object *result)
 
 static int set(const struct args *args, json_object *result)
 {
-	struct weir_service wanted = { 0 };
-	int err = arg_required(args, "policy") ?: parse_policy(args, &wanted);
 	struct service service;
+	int err;
 
-	if (err)
-		return err;
+	if (!arg_text(args, "policy") && !arg_text(args, "idempotent"))
+		return fail_usage("give --policy or --idempotent");
 
 	scoped_state state;
 
 	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+	err = err ?: parse_policy(args, &service.config);
+	err = err ?: parse_idempotent(args, &service.config);
 	if (err)
 		return err;
-	service.config.policy = wanted.policy;
+	if (arg_text(args, "policy"))
+		plan_unlearn(&service.plan);
 	describe_service(&service, result);
 	return service_publish(&service);
 }
@@ -188,12 +239,7 @@ static int describe_row(const struct service *service, json_object *list, bool n
 
 static int list(const struct args *args, json_object *result)
 {
-	scoped_state state;
-
-	(void)args;
-	return state_open(&state, STATE_READ) ?:
-						describe_each_service(&state, NULL, describe_row,
-								      put_list(result, "services"));
+	return list_for_services(args, describe_row, put_list(result, "services"));
 }
 
 static int del(const struct args *args, json_object *result)
@@ -206,15 +252,20 @@ static int del(const struct args *args, json_object *result)
 	return err ?: service_delete(&service);
 }
 
-#define POLICY_OPTION                                                                 \
-	{                                                                             \
-		"policy", "POLICY", "auto (the default): by type; hash: by client", 0 \
+#define POLICY_OPTION                                                             \
+	{                                                                         \
+		"policy", "POLICY", "auto (the default), pallas, jsq2 or hash", 0 \
+	}
+
+#define IDEMPOTENT_OPTION                                                                         \
+	{                                                                                         \
+		"idempotent", "TYPE,...", "weir: types that may be cloned in a burst, or none", 0 \
 	}
 
 const struct command service_commands[] = {
 	{
 		.name = "service add",
-		.usage = "SERVICE --listen ADDR:PORT --protocol memcached|raw [--policy POLICY]",
+		.usage = "SERVICE --listen ADDR:PORT --protocol weir|memcached|dns|raw [--policy POLICY]",
 		.summary = "Take over a UDP port of this host for a service",
 		.details = "For raw, --type-at and --id-at say where two big-endian numbers are in a request's\n"
 			   "payload. The server must copy the id into its replies.",
@@ -222,8 +273,9 @@ const struct command service_commands[] = {
 		.max_words = 1,
 		.options = {
 			{ "listen", "ADDR:PORT", "where clients send: any address of this host", 0 },
-			{ "protocol", "PROTOCOL", "memcached or raw", 0 },
+			{ "protocol", "PROTOCOL", "weir, memcached, dns or raw", 0 },
 			POLICY_OPTION,
+			IDEMPOTENT_OPTION,
 			{ "type-at", "OFFSET:LEN", "raw: the request's type", 0 },
 			{ "id-at", "OFFSET:LEN", "raw: the request's id", 0 },
 			{ "reply-id-at", "OFFSET:LEN", "raw: the id in a reply, if it is elsewhere", 0 },
@@ -233,11 +285,11 @@ const struct command service_commands[] = {
 	},
 	{
 		.name = "service set",
-		.usage = "SERVICE --policy POLICY",
+		.usage = "SERVICE [--policy POLICY] [--idempotent TYPE,...]",
 		.summary = "Change a running service's policy",
 		.min_words = 1,
 		.max_words = 1,
-		.options = { POLICY_OPTION },
+		.options = { POLICY_OPTION, IDEMPOTENT_OPTION },
 		.run = set,
 	},
 	{ .name = "service list", .usage = "", .summary = "List the services", .run = list },

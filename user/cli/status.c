@@ -28,7 +28,9 @@ static int describe_whole_service(const struct service *service, json_object *li
 
 	(void)name_service;
 	describe_service(service, object);
-	return describe_groups(service, put_list(object, "groups"), false) ?:
+	put_real(object, "round_trip_us", service->plan.round_trip_ns / 1e3, 1);
+	return describe_types(service, put_list(object, "types"), false)	   ?:
+		       describe_groups(service, put_list(object, "groups"), false) ?:
 		       describe_queues(service, put_list(object, "queues"), false);
 }
 

@@ -13,6 +13,7 @@
 #include "control/door.h"
 #include "control/egress.h"
 #include "control/jobs.h"
+#include "control/learned.h"
 #include "control/listeners.h"
 #include "control/map.h"
 #include "control/queues.h"
@@ -44,6 +45,8 @@ struct controller {
 	struct admitter admitter;
 	uint64_t check_leases_at, check_paths_at;
 	struct queue_watch queues;
+	struct adapter adapter;
+	uint64_t adapt_at;
 
 	controller_logger *logger;
 	void *context;
@@ -175,13 +178,21 @@ static void keep_house(struct controller *controller, uint64_t now)
 	controller->check_paths_at = now + PATH_CHECK_NS;
 }
 
+static void adapt(struct controller *controller)
+{
+	tolerate(controller, adapter_run(&controller->adapter, controller->state));
+	controller->adapt_at =
+		now_ns() + (controller->adapter.any ? ADAPT_INTERVAL_NS : LEASE_CHECK_NS);
+}
+
 static int serve(struct controller *controller)
 {
 	keep_house(controller, now_ns());
 	say(controller, "ready: admitting workers on UDP port %u", controller->port);
 	for (;;) {
 		uint64_t now = now_ns();
-		struct timespec wait = to_timespec(MAX(controller->check_leases_at, now) - now);
+		struct timespec wait = to_timespec(
+			MAX(MIN(controller->check_leases_at, controller->adapt_at), now) - now);
 		int err;
 
 		state_unlock(controller->state);
@@ -199,6 +210,8 @@ static int serve(struct controller *controller)
 		for (int door = DOOR_IPV4; door <= DOOR_IPV6; door++)
 			if (controller->watched[door].revents)
 				serve_door(controller, controller->watched[door].fd);
+		if (now_ns() >= controller->adapt_at)
+			adapt(controller);
 		if (now_ns() >= controller->check_leases_at)
 			keep_house(controller, now_ns());
 	}
@@ -254,5 +267,6 @@ int controller_run(struct state *state, unsigned int port, controller_logger *lo
 	}
 	for (int i = 0; i < WATCHED; i++)
 		close_fd(&controller.watched[i].fd);
+	adapter_free(&controller.adapter);
 	return err;
 }

@@ -52,6 +52,22 @@ int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifi
 	return map_set(devmap, key, &value);
 }
 
+int egress_add_twins(const struct state *state, __u32 ifindex)
+{
+	struct weir_port port;
+	scoped_fd devmap = -1;
+	__u32 id;
+
+	if (!map_get(state->twins, ifindex, &id) || map_get(state->ports, ifindex, &port))
+		return 0;
+	devmap = map_create_devmap(BPF_MAP_TYPE_DEVMAP, "weir_twin_dev", 2);
+	if (devmap < 0)
+		return devmap;
+	return egress_set_entry(state, devmap, 0, ifindex)	   ?:
+		       egress_set_entry(state, devmap, 1, ifindex) ?:
+		       map_set(state->twins, ifindex, &devmap);
+}
+
 int egress_sync(const struct state *state)
 {
 	scoped_fd devmap = map_open_inner(state->egress, 0);
@@ -67,7 +83,8 @@ int egress_sync(const struct state *state)
 	err = iface_each(collect_exit, &exits);
 	for (int i = 0; i < known.count && !err; i++)
 		if (!set_has(&exits.wanted, known.indexes[i]))
-			err = map_unset(devmap, known.indexes[i]) ?:
+			err = map_unset(devmap, known.indexes[i])		?:
+				      map_unset(state->twins, known.indexes[i]) ?:
 				      map_unset(state->cursors, known.indexes[i]);
 	for (int i = 0; i < exits.wanted.count && !err; i++) {
 		__u32 index = exits.wanted.indexes[i];

@@ -27,7 +27,7 @@ static int parse_list(struct service *service, const char *list, item_parser *pa
 {
 	char *copy = strdup(list), *rest = NULL;
 	const char *item = copy ? strtok_r(copy, ", ", &rest) : NULL;
-	int err = item ? 0 : fail(EINVAL, "a group needs at least one type and one queue");
+	int err = item ? 0 : fail(EINVAL, "a list of types or queues is empty");
 
 	for (; item && !err; item = strtok_r(NULL, ", ", &rest))
 		err = parse(service, item, chosen);
@@ -71,19 +71,27 @@ static int assign(struct service *service, int group, const bool *types, const b
 	return 0;
 }
 
+int types_select(struct service *service, const char *list, bool *chosen)
+{
+	return parse_list(service, list, parse_type, chosen);
+}
+
 int group_add(struct service *service, const char *name, const char *types, const char *queues)
 {
 	bool chosen_types[WEIR_MAX_TYPES] = { false }, chosen_queues[WEIR_MAX_QUEUES] = { false };
 	struct weir_plan *plan = &service->plan;
-	int group = find_group(plan, ""), err;
+	int group, err;
 
+	/* The controller divides what is left anew. */
+	plan_unlearn(plan);
+	group = find_group(plan, "");
 	if (*name && find_group(plan, name) >= 0)
 		return fail(EEXIST, "'%s' already has a group '%s'", service->config.name, name);
 	if (group < 0)
 		return fail(ENOSPC, "'%s' already has %d groups, which is the most",
 			    service->config.name, WEIR_MAX_GROUPS);
 	err = name_copy(plan->groups[group].name, WEIR_GROUP_NAME_LEN, name, "group");
-	err = err ?: parse_list(service, types, parse_type, chosen_types);
+	err = err ?: types_select(service, types, chosen_types);
 	err = err ?: parse_list(service, queues, parse_queues, chosen_queues);
 	err = err ?: assign(service, group, chosen_types, chosen_queues);
 	return err ?: service_publish(service);
@@ -99,6 +107,10 @@ int group_delete(struct service *service, const char *name)
 	if (group == WEIR_DEFAULT_GROUP)
 		return fail(EINVAL,
 			    "the default group holds what no other does, and cannot be deleted");
+	if (service->plan.groups[group].learned)
+		return fail(EINVAL, "'%s' is learned; add a group to take its types out of it",
+			    name);
+	plan_unlearn(&service->plan);
 	plan_dissolve(&service->plan, group);
 	return service_publish(service);
 }

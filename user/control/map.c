@@ -160,10 +160,17 @@ int map_open_inner(int outer, __u32 index)
 	return fd >= 0 ? fd : checked(fd, outer, "open what is in");
 }
 
+int map_create_devmap(enum bpf_map_type type, const char *name, __u32 size)
+{
+	int fd = bpf_map_create(type, name, sizeof(__u32), sizeof(struct bpf_devmap_val), size,
+				NULL);
+
+	return fd >= 0 ? fd : fail_errno("cannot make the map %s", name);
+}
+
 int map_add_devmap(int outer, __u32 index, enum bpf_map_type type, const char *name, __u32 size)
 {
-	scoped_fd fd = bpf_map_create(type, name, sizeof(__u32), sizeof(struct bpf_devmap_val),
-				      size, NULL);
+	scoped_fd fd = map_create_devmap(type, name, size);
 
-	return fd < 0 ? fail_errno("cannot make the map %s", name) : map_set(outer, index, &fd);
+	return fd < 0 ? fd : map_set(outer, index, &fd);
 }

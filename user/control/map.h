@@ -34,7 +34,9 @@ int map_zero_cpus(int map, __u32 index, size_t size);
 int map_open_of_program(__u32 prog_id, const char *name);
 /* Returns a descriptor for the map that a map of maps holds at index. */
 int map_open_inner(int outer, __u32 index);
-/* Makes a devmap whose entries can name a program, and puts it into outer. */
+/* Returns a new devmap whose entries can name a program. */
+int map_create_devmap(enum bpf_map_type type, const char *name, __u32 size);
+/* Makes one, and puts it into outer. */
 int map_add_devmap(int outer, __u32 index, enum bpf_map_type type, const char *name, __u32 size);
 
 #endif

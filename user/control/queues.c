@@ -5,6 +5,7 @@
 #include <bpf/btf.h>
 #include <sodium.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "common/auth.h"
 #include "control/map.h"
@@ -50,6 +51,18 @@ int queue_save(const struct service *service, unsigned int index)
 	return map_set(service->state->queues, index, &service->queues[index]);
 }
 
+static int clear_outlook(const struct state *state, unsigned int index)
+{
+	struct weir_board *board =
+		mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED, state->board, 0);
+
+	if (board == MAP_FAILED)
+		return fail_errno("cannot map weir_board");
+	board->queues[index] = (struct weir_outlook){ 0 };
+	munmap(board, sizeof(*board));
+	return 0;
+}
+
 int queue_create(struct service *service, unsigned int index, const struct weir_queue *queue)
 {
 	const struct state *state = service->state;
@@ -66,6 +79,7 @@ int queue_create(struct service *service, unsigned int index, const struct weir_
 	service->plan.queue_group[index] = WEIR_DEFAULT_GROUP;
 	err = map_set(state->requests, index, &table);
 	err = err ?: map_set_locked(state->loads, index, &load);
+	err = err ?: clear_outlook(state, index);
 	err = err ?: queue_save(service, index);
 	return err ?: map_update(state->queue_ids, &key, &index);
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "control/services.h"
 
+#include "control/egress.h"
+#include "control/learned.h"
 #include "control/listeners.h"
 #include "control/map.h"
 #include "control/offload.h"
@@ -49,6 +51,22 @@ static bool has_receive_queues(const struct service *service)
 	return false;
 }
 
+static int prepare_cloning(const struct service *service)
+{
+	int err = 0;
+
+	if (!memchr(service->config.idempotent, true, sizeof(service->config.idempotent)))
+		return 0;
+	for (unsigned int i = 0, last = 0; i < service->plan.count && !err; i++) {
+		__u32 ifindex = service->queues[service->plan.order[i]].path.ifindex;
+
+		if (ifindex != last)
+			err = egress_add_twins(service->state, ifindex);
+		last = ifindex;
+	}
+	return err;
+}
+
 static int put_in_force(const struct service *service, const struct weir_service *config)
 {
 	bool passive = config->address_absent || has_receive_queues(service);
@@ -78,7 +96,9 @@ int service_publish(struct service *service)
 	}
 	plan_arrange(&service->plan, in_use);
 	service->config.plan ^= 1;
+	service->config.generation++;
 	err = map_get(service->state->services, service->index, &before);
+	err = err ?: prepare_cloning(service);
 	err = err ?: map_set(service->state->plans, plan_index(service), &service->plan);
 	if (err)
 		return err;
@@ -127,7 +147,7 @@ int service_add(struct service *service, const struct state *state,
 
 	service->config = *wanted;
 	service->plan = (struct weir_plan){ .groups[WEIR_DEFAULT_GROUP].name = "default" };
-	err = service_publish(service);
+	err = service_clear_measures(service) ?: service_publish(service);
 	if (err)
 		service_delete(service);
 	return err;

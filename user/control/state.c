@@ -195,7 +195,7 @@ void state_close(struct state *state)
 	close_fd(&state->dir_fd);
 }
 
-void state_unlock(struct state *state)
+void state_unlock(const struct state *state)
 {
 	flock(state->dir_fd, LOCK_UN);
 }

@@ -17,14 +17,16 @@
 #define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
 
 /* The maps that the control code uses, without their weir_ prefix. */
-#define STATE_MAPS(X)                                                                           \
-	X(config)                                                                               \
-	X(counters)                                                                             \
-	X(listeners)                                                                            \
-	X(ports)                                                                                \
-	X(egress)                                                                               \
-	X(cursors) X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) X(fanouts) \
-		X(services) X(plans) X(queues) X(queue_ids) X(loads) X(requests)
+#define STATE_MAPS(X)                                                                            \
+	X(config)                                                                                \
+	X(counters)                                                                              \
+	X(listeners)                                                                             \
+	X(ports)                                                                                 \
+	X(egress)                                                                                \
+	X(cursors)                                                                               \
+	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) X(fanouts) X(services) \
+		X(plans) X(queues) X(queue_ids) X(loads) X(requests) X(board) X(totals)          \
+			X(latencies) X(twins)
 
 #define STATE_MAP_FIELD(name) int name;
 
@@ -53,7 +55,7 @@ void state_close(struct state *state);
 #define scoped_state __attribute__((cleanup(state_close))) struct state
 
 /* For a process that stays: lets others in between its own changes. */
-void state_unlock(struct state *state);
+void state_unlock(const struct state *state);
 /* Fails with -ENOENT if the state was removed meanwhile. */
 int state_lock(struct state *state);
 

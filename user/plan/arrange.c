@@ -3,27 +3,53 @@
 
 #include <string.h>
 
+#include "common/util.h"
+
+static void place_group(struct weir_plan *plan, unsigned int index, const bool *in_use)
+{
+	struct weir_group *group = &plan->groups[index];
+
+	group->first = plan->count;
+	for (unsigned int queue = 0; queue < WEIR_MAX_QUEUES; queue++)
+		if (in_use[queue] && plan->queue_group[queue] == index)
+			plan->order[plan->count++] = queue;
+	group->count = plan->count - group->first;
+	group->spare = group->tier = 0;
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
+		if (plan->type_group[type] == index && plan->costs[type].mean_ns)
+			group->tier =
+				MAX(group->tier, 32 - __builtin_clz(plan->costs[type].mean_ns));
+}
+
 void plan_arrange(struct weir_plan *plan, const bool *in_use)
 {
 	struct weir_group *fallback = &plan->groups[WEIR_DEFAULT_GROUP];
+	unsigned int pooled;
 
 	plan->count = 0;
 	memset(plan->order, 0, sizeof(plan->order));
-	for (unsigned int group = 0; group < WEIR_MAX_GROUPS; group++) {
-		plan->groups[group].first = plan->count;
-		for (unsigned int queue = 0; queue < WEIR_MAX_QUEUES; queue++)
-			if (in_use[queue] && plan->queue_group[queue] == group)
-				plan->order[plan->count++] = queue;
-		plan->groups[group].count = plan->count - plan->groups[group].first;
-	}
+	/* Learned groups are numbered by cost, and the default one is the costliest. */
+	for (unsigned int group = 1; group < WEIR_MAX_GROUPS; group++)
+		if (plan->groups[group].learned)
+			place_group(plan, group, in_use);
+	place_group(plan, WEIR_DEFAULT_GROUP, in_use);
+	pooled = plan->count;
+	for (unsigned int group = 1; group < WEIR_MAX_GROUPS; group++)
+		if (!plan->groups[group].learned)
+			place_group(plan, group, in_use);
 
-	if (!fallback->count)
-		fallback->count = plan->count;
-	for (unsigned int group = 0; group < WEIR_MAX_GROUPS; group++) {
-		if (plan->groups[group].count)
-			continue;
-		plan->groups[group].first = fallback->first;
-		plan->groups[group].count = fallback->count;
+	if (!fallback->count) {
+		fallback->first = 0;
+		fallback->count = pooled ?: plan->count;
+	}
+	for (struct weir_group *group = plan->groups; group < plan->groups + WEIR_MAX_GROUPS;
+	     group++) {
+		if (!group->count) {
+			group->first = fallback->first;
+			group->count = fallback->count;
+		} else if (group->learned) {
+			group->spare = pooled - group->first - group->count;
+		}
 	}
 }
 
@@ -40,4 +66,11 @@ void plan_dissolve(struct weir_plan *plan, unsigned int group)
 		if (plan->queue_group[queue] == group)
 			plan->queue_group[queue] = WEIR_DEFAULT_GROUP;
 	plan->groups[group] = (struct weir_group){ 0 };
+}
+
+void plan_unlearn(struct weir_plan *plan)
+{
+	for (unsigned int group = 0; group < WEIR_MAX_GROUPS; group++)
+		if (plan->groups[group].learned)
+			plan_dissolve(plan, group);
 }

@@ -16,5 +16,7 @@ void plan_arrange(struct weir_plan *plan, const bool *in_use);
 
 /* Gives a group's types and queues back to the default group. */
 void plan_dissolve(struct weir_plan *plan, unsigned int group);
+/* Dissolves the learned groups. */
+void plan_unlearn(struct weir_plan *plan);
 
 #endif

@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Sending a request whose type and client are known to a queue. */
+#ifndef WEIR_BPF_DISPATCH_H
+#define WEIR_BPF_DISPATCH_H
+
+#include "clones.h"
+#include "measure.h"
+
+static __always_inline __u32 flow_hash(const struct weir_endpoint *client)
+{
+	__u64 hash = client->port;
+
+	for (int i = 0; i < 4; i++) {
+		hash = (hash + addr_words(&client->addr)[i]) * 0x9e3779b97f4a7c15ULL;
+		hash ^= hash >> 32;
+	}
+	return hash;
+}
+
+/* NULL unless it is the service's: a plan may be replaced, and a queue deleted, after it is read.
+ */
+static __always_inline const struct weir_queue *queue_of(__u32 service, __u32 index)
+{
+	const struct weir_queue *queue = lookup(&weir_queues, index);
+
+	return queue && queue->state != WEIR_QUEUE_UNUSED && queue->service == service ? queue :
+											 NULL;
+}
+
+/* Picks the errand's queue, or with clone one for its second copy. Returns it, or -1. */
+__global int pick_for(const struct weir_errand *errand, const struct weir_plan *plan, __u32 policy,
+		      bool clone)
+{
+	struct weir_turns *turns = errand ? lookup(&weir_turns, errand->service) : NULL;
+	struct weir_pick pick;
+
+	if (!turns || !plan)
+		return -1;
+	pick = (struct weir_pick){ .now = errand->now, .type = errand->request.type };
+	pick.random = bpf_get_prandom_u32();
+	if (policy == WEIR_POLICY_HASH)
+		pick.flow_hash = flow_hash(&errand->request.client.peer);
+	if (!clone)
+		pick.turn = turns->next[weir_group_of(plan, pick.type)]++;
+	return choose_queue(plan, &pick, policy, clone);
+}
+
+/* Tells a weir server what it needs to know for bouncing. */
+static __always_inline bool stamp_tiers(struct xdp_md *ctx, struct frame *frame,
+					const struct weir_errand *errand,
+					const struct weir_service *service,
+					const struct weir_plan *plan)
+{
+	__u32 group = plan->queue_group[errand->queue % WEIR_MAX_QUEUES] % WEIR_MAX_GROUPS;
+	bool grouped = service->policy == WEIR_POLICY_AUTO || service->policy == WEIR_POLICY_PALLAS;
+
+	return RPC_SET(ctx, frame, tier, 2,
+		       weir_bit_length(errand->request.cost_ns) << 8 |
+			       (grouped ? plan->groups[group].tier : 0));
+}
+
+/* Makes the frame a request to the errand's queue, under its request's ticket, but for addresses.
+ */
+__global int address_request(struct xdp_md *ctx, struct frame *frame, struct weir_errand *errand,
+			     const struct weir_service *service, const struct weir_plan *plan)
+{
+	const struct weir_queue *queue = errand ? queue_of(errand->service, errand->queue) : NULL;
+	__u64 old;
+
+	if (!frame || !queue || !service || !plan)
+		return false;
+	ticket_path(&errand->path, service, queue, errand->request.ticket);
+	if (service->protocol == WEIR_PROTOCOL_WEIR &&
+	    !stamp_tiers(ctx, frame, errand, service, plan))
+		return false;
+	COUNT(requests);
+	return read_field(ctx, frame, service->id_at, &old) &&
+	       replace_field(ctx, frame, service->id_at, old,
+			     ticket_id(service, errand->request.ticket));
+}
+
+/* Files the clone of a request that is filed and addressed, and sends both. */
+static __always_inline int send_with_clone(struct xdp_md *ctx, struct frame *frame,
+					   struct weir_errand *errand, __u32 second)
+{
+	errand->request.original_queue = errand->queue;
+	errand->request.original_ticket = errand->request.ticket;
+	errand->request.copy = WEIR_COPY_CLONE;
+	errand->queue = second;
+	/* If the original were bounced, its entry could go while the two still race. */
+	if (!RPC_SET(ctx, frame, flags, 1, WEIR_RPC_BOUNCED) || !remember_request(errand))
+		return forward(ctx, frame, &errand->path);
+	return forward_twice(ctx, frame, &errand->path, second, errand->request.ticket);
+}
+
+/* Fills in what the plan expects of the errand's request. */
+static __always_inline void price(struct weir_errand *errand, const struct weir_service *service,
+				  const struct weir_plan *plan)
+{
+	errand->cost = weir_cost_of(plan, errand->request.type);
+	errand->request.cost_ns = plan->costs[errand->request.type].mean_ns;
+	errand->request.copy = errand->request.winner = WEIR_COPY_NONE;
+	errand->round_trip_ns = plan->round_trip_ns;
+	errand->ticket_mask = low_bits(id_bits(service) + WEIR_TICKET_PORT_BITS);
+}
+
+/* Returns the XDP verdict. The request's sent_ns is 0 unless it was filed. */
+__global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_errand *errand,
+		      const struct weir_service *service, bool may_clone)
+{
+	const struct weir_queue *queue, *other = NULL;
+	const struct weir_plan *plan;
+	__u32 second = 0;
+
+	plan = errand && service ? plan_of(service, errand->service) : NULL;
+	if (!frame || !plan)
+		return DROP(internal);
+	price(errand, service, plan);
+	errand->request.sent_ns = 0;
+	errand->queue = pick_for(errand, plan, service->policy, false);
+	queue = queue_of(errand->service, errand->queue);
+	if (!queue)
+		return DROP(no_queue);
+
+	if (may_clone && is_busy(errand->queue)) {
+		second = pick_for(errand, plan, service->policy, true);
+		other = queue_of(errand->service, second);
+	}
+	if (other && can_clone_between(queue, other))
+		errand->request.copy = WEIR_COPY_ORIGINAL;
+	if (!remember_request(errand))
+		return DROP(table_full);
+	if (!address_request(ctx, frame, errand, service, plan))
+		return DROP(internal);
+	if (errand->request.copy)
+		return send_with_clone(ctx, frame, errand, second);
+	return forward(ctx, frame, &errand->path);
+}
+
+#endif

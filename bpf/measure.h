@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What replies say of each type, summed up for the controller and for status. */
+#ifndef WEIR_BPF_MEASURE_H
+#define WEIR_BPF_MEASURE_H
+
+#include "requests.h"
+
+MAP(weir_totals, ARRAY, __u32, struct weir_service_totals, WEIR_MAX_SERVICES);
+MAP(weir_latencies, ARRAY, __u32, struct weir_latencies, WEIR_MAX_SERVICES *WEIR_MAX_TYPES);
+
+/* One stall must not pass for a type's cost. A cost that has really risen gets there in steps. */
+#define OUTLIER_FACTOR 8
+
+static __always_inline struct weir_type_totals *totals_of(__u32 service, __u8 type)
+{
+	struct weir_service_totals *totals = lookup(&weir_totals, service);
+
+	if (!totals)
+		return NULL;
+	barrier_var(totals);
+	return &totals->types[type];
+}
+
+static __always_inline void count_latency(const struct weir_errand *errand, __u64 ns)
+{
+	struct weir_latencies *latencies =
+		lookup(&weir_latencies, errand->service * WEIR_MAX_TYPES + errand->request.type);
+	__u32 units = weir_least(weir_excess(ns >> 8, 4) + 4, 0xffffffff);
+	__u32 octave = weir_bit_length(units) - 3;
+	__u64 bin = 4 * octave + (units >> octave) - 4;
+
+	barrier_var(bin);
+	if (bin >= WEIR_LATENCY_BINS)
+		bin = WEIR_LATENCY_BINS - 1;
+	if (latencies)
+		__sync_fetch_and_add(&latencies->bins[bin], 1);
+}
+
+/* Takes a request's first reply. reported_ns is the server's own figure, or 0. */
+__global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
+{
+	struct weir_type_totals *totals;
+	__u64 latency, took, limit, cost;
+
+	totals = errand ? totals_of(errand->service, errand->request.type) : NULL;
+	if (!totals)
+		return 0;
+	latency = weir_excess(errand->now, errand->request.sent_ns);
+	count_latency(errand, latency);
+
+	cost = errand->request.cost_ns;
+	limit = cost ? OUTLIER_FACTOR * cost : WEIR_REPLY_TIMEOUT_NS;
+	took = weir_least(reported_ns ?: errand->took_ns, limit);
+	__sync_fetch_and_add(&totals->samples, 1);
+	__sync_fetch_and_add(&totals->took_ns, took);
+	if (cost)
+		__sync_fetch_and_add(&totals->spread_ns,
+				     weir_excess(took, cost) + weir_excess(cost, took));
+	if (errand->request.alone) {
+		__sync_fetch_and_add(&totals->lone_samples, 1);
+		__sync_fetch_and_add(&totals->lone_latency_ns,
+				     weir_least(latency, limit + 2ULL * errand->round_trip_ns));
+	}
+	if (reported_ns || errand->backlogged) {
+		__sync_fetch_and_add(&totals->sure_samples, 1);
+		__sync_fetch_and_add(&totals->sure_took_ns, took);
+	}
+	return 0;
+}
+
+#endif

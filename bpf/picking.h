@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The XDP program's side of pick.h. */
+#ifndef WEIR_BPF_PICKING_H
+#define WEIR_BPF_PICKING_H
+
+#include "base.h"
+#include "pick.h"
+
+/* Mappable, so that the control code can clear one queue's outlook while others are in use. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__type(key, __u32);
+	__type(value, struct weir_board);
+	__uint(max_entries, 1);
+} weir_board SEC(".maps");
+
+MAP(weir_turns, PERCPU_ARRAY, __u32, struct weir_turns, WEIR_MAX_SERVICES);
+
+/* The queue for a request, or with clone for its second copy; or -1. */
+__global int choose_queue(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy,
+			  bool clone)
+{
+	const struct weir_board *board = lookup(&weir_board, 0);
+
+	if (!plan || !pick || !board || !plan->count)
+		return -1;
+	if (clone)
+		return weir_pick_clone(plan, board, policy, pick);
+	return (int)weir_pick_queue(plan, board, policy, pick);
+}
+
+static __always_inline bool is_busy(__u32 queue)
+{
+	const struct weir_board *board = lookup(&weir_board, 0);
+
+	return board && board->queues[queue % WEIR_MAX_QUEUES].outstanding;
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The maps that describe services and their queues, and how a ticket travels. */
+#ifndef WEIR_BPF_SERVICES_H
+#define WEIR_BPF_SERVICES_H
+
+#include "base.h"
+
+MAP(weir_services, ARRAY, __u32, struct weir_service, WEIR_MAX_SERVICES);
+MAP(weir_plans, ARRAY, __u32, struct weir_plan, 2 * WEIR_MAX_SERVICES);
+MAP(weir_queues, ARRAY, __u32, struct weir_queue, WEIR_MAX_QUEUES);
+MAP(weir_queue_ids, HASH, struct weir_queue_key, __u32, WEIR_MAX_QUEUES);
+
+#define TICKET_PORTS (1U << WEIR_TICKET_PORT_BITS)
+
+static __always_inline const struct weir_plan *plan_of(const struct weir_service *service,
+						       __u32 index)
+{
+	return lookup(&weir_plans, 2 * index + service->plan);
+}
+
+/* How many of a ticket's bits travel in the id. */
+static __always_inline __u32 id_bits(const struct weir_service *service)
+{
+	return service->id_at.length > 3 ? 32 - WEIR_TICKET_PORT_BITS : service->id_at.length * 8;
+}
+
+static __always_inline __u32 low_bits(__u32 count)
+{
+	return (1ULL << (count & 63)) - 1;
+}
+
+static __always_inline __u32 ticket_id(const struct weir_service *service, __u32 ticket)
+{
+	return ticket & low_bits(id_bits(service));
+}
+
+static __always_inline void ticket_path(struct weir_path *path, const struct weir_service *service,
+					const struct weir_queue *queue, __u32 ticket)
+{
+	*path = queue->path;
+	path->local.port = WEIR_FIRST_TICKET_PORT + queue->service * TICKET_PORTS +
+			   (ticket >> id_bits(service));
+}
+
+#endif

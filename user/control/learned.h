@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* What the box has measured of a service, and the controller's use of it. */
+#ifndef WEIR_CONTROL_LEARNED_H
+#define WEIR_CONTROL_LEARNED_H
+
+#include "control/services.h"
+#include "plan/regroup.h"
+
+/* How often the controller looks. */
+#define ADAPT_INTERVAL_NS (10 * NS_PER_MS)
+
+struct adapter {
+	struct adapted *services[WEIR_MAX_SERVICES];
+	bool any; /* service exists */
+};
+
+/* Learns from each service's latest replies, and changes its plan if that is worth it. */
+int adapter_run(struct adapter *adapter, const struct state *state);
+void adapter_free(struct adapter *adapter);
+
+/* Forgets what was measured at a service's index. */
+int service_clear_measures(const struct service *service);
+/* Watches the service for a second. Fails if it has no learned type with requests. */
+int service_workload(const struct service *service, struct workload *workload,
+		     double *requests_per_s);
+/* The latency that the given fraction of a type's recent requests were within; NaN if none. */
+double latencies_percentile_ns(const struct weir_latencies *latencies, double fraction);
+
+#endif

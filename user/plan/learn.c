@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+#include "plan/learn.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "common/util.h"
+
+/* A mean rests on about this many of the latest samples. */
+#define SAMPLE_MEMORY	      64
+#define FEWEST_SAMPLES	      3
+#define FEWEST_FOR_ROUND_TRIP 16
+/* Rates rest on about this many requests, and on a time within these bounds. */
+#define REQUEST_MEMORY	  200
+#define SHORTEST_MEMORY_S 0.025
+#define LONGEST_MEMORY_S  10.0
+#define LEAST_COST_NS	  100
+/* A plan is not rewritten for less. */
+#define NOTABLE 0.06
+
+void learner_init(struct learner *learner, const struct weir_service_totals *totals,
+		  const struct weir_plan *plan, uint64_t now)
+{
+	memset(learner, 0, sizeof(*learner));
+	learner->seen = *totals;
+	learner->seen_ns = now;
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		learner->types[i].mean_ns = plan->costs[i].mean_ns;
+		learner->types[i].spread_ns = plan->costs[i].spread_ns;
+		learner->types[i].samples = plan->costs[i].mean_ns ? FEWEST_SAMPLES : 0;
+	}
+}
+
+static double blend(double mean, double weight, uint64_t sum, uint64_t count)
+{
+	return count ? (mean * weight + (double)sum) / (weight + (double)count) : mean;
+}
+
+static void take_samples(double *mean, double *weight, uint64_t sum, uint64_t count)
+{
+	*mean = blend(*mean, *weight, sum, count);
+	*weight = fmin(*weight + (double)count, SAMPLE_MEMORY);
+}
+
+static void update_type(struct estimate *type, const struct weir_type_totals *before,
+			const struct weir_type_totals *after)
+{
+	uint64_t samples = after->samples - before->samples;
+
+	type->spread_ns = blend(type->spread_ns, type->samples,
+				after->spread_ns - before->spread_ns, samples);
+	take_samples(&type->mean_ns, &type->samples, after->took_ns - before->took_ns, samples);
+	take_samples(&type->lone_ns, &type->lone_samples,
+		     after->lone_latency_ns - before->lone_latency_ns,
+		     after->lone_samples - before->lone_samples);
+	take_samples(&type->sure_ns, &type->sure_samples,
+		     after->sure_took_ns - before->sure_took_ns,
+		     after->sure_samples - before->sure_samples);
+}
+
+void learner_update(struct learner *learner, const struct weir_service_totals *totals, uint64_t now)
+{
+	double elapsed = (double)(now - learner->seen_ns) / NS_PER_S, rate = 0;
+	double weight = learner->rate_weight;
+
+	if (elapsed <= 0)
+		return;
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		const struct weir_type_totals *before = &learner->seen.types[i],
+					      *after = &totals->types[i];
+		struct estimate *type = &learner->types[i];
+
+		update_type(type, before, after);
+		type->rate = (type->rate * weight + (double)(after->requests - before->requests)) /
+			     (weight + elapsed);
+		rate += type->rate;
+	}
+	learner->rate_weight =
+		fmin(weight + elapsed,
+		     fmax(fmin(REQUEST_MEMORY / rate, LONGEST_MEMORY_S), SHORTEST_MEMORY_S));
+	learner->seen = *totals;
+	learner->seen_ns = now;
+}
+
+static bool reprice(__u32 *value, double estimate, double scale)
+{
+	if (fabs(estimate - *value) <= NOTABLE * scale)
+		return false;
+	*value = (__u32)fmin(estimate, INT32_MAX);
+	return true;
+}
+
+/* The cheapest type shows it most clearly. Until a queue has had a backlog, it counts as cost. */
+static bool price_round_trip(const struct learner *learner, struct weir_plan *plan)
+{
+	const struct estimate *best = NULL;
+
+	for (const struct estimate *type = learner->types; type < learner->types + WEIR_MAX_TYPES;
+	     type++)
+		if (type->rate > 1 &&
+		    fmin(type->lone_samples, type->sure_samples) >= FEWEST_FOR_ROUND_TRIP &&
+		    (!best || type->sure_ns < best->sure_ns))
+			best = type;
+	return best &&
+	       reprice(&plan->round_trip_ns, fmax(best->lone_ns - best->sure_ns, 0), best->lone_ns);
+}
+
+bool learner_price(const struct learner *learner, struct weir_plan *plan)
+{
+	bool changed = price_round_trip(learner, plan);
+
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		const struct estimate *type = &learner->types[i];
+		double mean = fmax(type->mean_ns, LEAST_COST_NS);
+
+		if (type->samples < FEWEST_SAMPLES)
+			continue;
+		changed |= reprice(&plan->costs[i].mean_ns, mean, mean);
+		changed |= reprice(&plan->costs[i].spread_ns, fmin(type->spread_ns, mean), mean);
+	}
+	return changed;
+}
+
+double learner_workload(const struct learner *learner, const bool *wanted,
+			struct workload *workload, unsigned int *indexes)
+{
+	double rate = 0;
+
+	workload->count = 0;
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		const struct estimate *type = &learner->types[i];
+		double mean = fmax(type->mean_ns, LEAST_COST_NS);
+		unsigned int at = workload->count;
+
+		if (!wanted[i] || type->samples < FEWEST_SAMPLES || type->rate < 1e-6)
+			continue;
+		for (workload->count++; at && workload->types[at - 1].mean_ns > mean; at--) {
+			workload->types[at] = workload->types[at - 1];
+			indexes[at] = indexes[at - 1];
+		}
+		indexes[at] = i;
+		workload->types[at] = (struct workload_type){
+			.mean_ns = mean,
+			.share = type->rate,
+			.variation = workload_variation(
+				(struct weir_cost){ (__u32)mean, (__u32)type->spread_ns }),
+		};
+		rate += type->rate;
+	}
+	for (unsigned int i = 0; i < workload->count; i++)
+		workload->types[i].share /= rate;
+	return rate;
+}

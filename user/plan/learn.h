@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* Learning a service's mix, costs and round trip from the totals that the XDP program keeps. */
+#ifndef WEIR_PLAN_LEARN_H
+#define WEIR_PLAN_LEARN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "plan/workload.h"
+
+struct estimate {
+	double rate; /* a second */
+	double mean_ns, spread_ns;
+	double samples; /* that the mean rests on, up to a limit */
+	double lone_ns, lone_samples;
+	double sure_ns, sure_samples;
+};
+
+struct learner {
+	struct weir_service_totals seen;
+	uint64_t seen_ns;
+	double rate_weight; /* the time that the rates rest on, in seconds */
+	struct estimate types[WEIR_MAX_TYPES];
+};
+
+/* Starts from what a plan already holds. */
+void learner_init(struct learner *learner, const struct weir_service_totals *totals,
+		  const struct weir_plan *plan, uint64_t now);
+void learner_update(struct learner *learner, const struct weir_service_totals *totals,
+		    uint64_t now);
+
+/* Writes the costs and the round trip into plan, where they differ enough. Says whether any did. */
+bool learner_price(const struct learner *learner, struct weir_plan *plan);
+
+/*
+ * The types with a known cost that are arriving, among those marked in wanted. A type's name is
+ * left empty, and indexes gets its index. Returns their requests a second.
+ */
+double learner_workload(const struct learner *learner, const bool *wanted,
+			struct workload *workload, unsigned int *indexes);
+
+#endif

@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: MIT
+#include "plan/regroup.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "common/util.h"
+
+/* The grouping is judged again once this share of the work has moved between types. */
+#define SHIFT	   0.08
+#define LOAD_SHIFT 0.2
+#define SOONEST_NS (30 * NS_PER_MS)
+#define LATEST_NS  (2 * NS_PER_S)
+/* A new grouping must score this much better than the one in force, so that none flaps. */
+#define CLEAR_GAIN 0.85
+/* At light load every grouping does well, so plan for when it is not. */
+#define LEAST_LOAD	0.6
+#define MOST_LOAD	0.9
+#define MOST_GROUP_LOAD 0.97
+#define REQUESTS	5000
+
+/* The default group and those split off it. */
+struct pool {
+	unsigned int groups[MAX_LEARNED_GROUPS]; /* that it may use, the costliest first */
+	unsigned int group_count;
+	unsigned int queues[WEIR_MAX_QUEUES];
+	unsigned int queue_count;
+};
+
+static bool is_pooled(const struct weir_plan *plan, unsigned int group)
+{
+	return group == WEIR_DEFAULT_GROUP || plan->groups[group].learned;
+}
+
+static void find_pool(const struct weir_plan *plan, struct pool *pool)
+{
+	*pool = (struct pool){ .groups = { WEIR_DEFAULT_GROUP }, .group_count = 1 };
+	for (unsigned int group = WEIR_MAX_GROUPS - 1;
+	     group && pool->group_count < MAX_LEARNED_GROUPS; group--)
+		if (plan->groups[group].learned || !plan->groups[group].name[0])
+			pool->groups[pool->group_count++] = group;
+	for (unsigned int i = 0; i < plan->count; i++)
+		if (is_pooled(plan, plan->queue_group[plan->order[i]]))
+			pool->queues[pool->queue_count++] = plan->order[i];
+}
+
+/* A queue stays where it is while its group has room. */
+static void move_queues(struct weir_plan *plan, const struct pool *pool, unsigned int *room)
+{
+	bool homeless[WEIR_MAX_QUEUES];
+	unsigned int group = 0;
+
+	for (unsigned int i = 0; i < pool->queue_count; i++) {
+		unsigned int *own = &room[plan->queue_group[pool->queues[i]]];
+
+		homeless[i] = !*own;
+		*own -= !homeless[i];
+	}
+	for (unsigned int i = 0; i < pool->queue_count; i++) {
+		if (!homeless[i])
+			continue;
+		while (group < WEIR_MAX_GROUPS - 1 && !room[group])
+			group++;
+		room[group]--;
+		plan->queue_group[pool->queues[i]] = group;
+	}
+}
+
+void regroup_apply(struct weir_plan *plan, const struct grouping *grouping,
+		   const unsigned int *indexes)
+{
+	unsigned int room[WEIR_MAX_GROUPS] = { 0 };
+	struct pool pool;
+
+	find_pool(plan, &pool);
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
+		if (is_pooled(plan, plan->type_group[type]))
+			plan->type_group[type] = WEIR_DEFAULT_GROUP;
+	for (unsigned int i = 1; i < pool.group_count; i++)
+		plan->groups[pool.groups[i]] = (struct weir_group){ 0 };
+
+	for (unsigned int rank = 0; rank < grouping->count; rank++) {
+		unsigned int group = pool.groups[grouping->count - 1 - rank];
+
+		room[group] = grouping->cores[rank];
+		for (unsigned int i = 0; i < grouping->types[rank]; i++)
+			plan->type_group[*indexes++] = group;
+		if (group == WEIR_DEFAULT_GROUP)
+			continue;
+		/* No name that a user gives has a colon. */
+		snprintf(plan->groups[group].name, WEIR_GROUP_NAME_LEN, "learned:%u", rank + 1);
+		plan->groups[group].learned = true;
+	}
+	move_queues(plan, &pool, room);
+	/* A drained queue may be left in a group that is gone. */
+	for (unsigned int queue = 0; queue < WEIR_MAX_QUEUES; queue++)
+		if (!plan->groups[plan->queue_group[queue]].name[0])
+			plan->queue_group[queue] = WEIR_DEFAULT_GROUP;
+}
+
+/* Returns false if the plan's groups are not runs of the workload's types, each with a core. */
+static bool read_grouping(const struct weir_plan *plan, const struct pool *pool,
+			  const struct workload *workload, const unsigned int *indexes,
+			  struct grouping *grouping)
+{
+	unsigned int type = 0;
+
+	*grouping = (struct grouping){ 0 };
+	for (unsigned int i = pool->group_count; i--;) {
+		unsigned int group = pool->groups[i], rank = grouping->count;
+
+		if (!is_pooled(plan, group))
+			continue;
+		for (; type < workload->count && plan->type_group[indexes[type]] == group; type++)
+			grouping->types[rank]++;
+		for (unsigned int queue = 0; queue < pool->queue_count; queue++)
+			grouping->cores[rank] += plan->queue_group[pool->queues[queue]] == group;
+		if (!grouping->cores[grouping->count++])
+			return false;
+	}
+	return type == workload->count;
+}
+
+/* A short simulation can miss that a group's backlog grows without end. */
+static bool starves_a_group(const struct grouping *grouping, const struct scenario *scenario,
+			    double rate)
+{
+	const struct workload_type *type = scenario->workload->types + scenario->workload->count;
+	double work = 0, cores = 0;
+
+	/* Under auto a group may also use the cores of those that cost more. */
+	for (unsigned int rank = grouping->count; rank-- && grouping->count > 1;) {
+		if (scenario->policy != WEIR_POLICY_AUTO)
+			work = cores = 0;
+		cores += grouping->cores[rank];
+		for (unsigned int i = 0; i < grouping->types[rank]; i++) {
+			type--;
+			work += rate * type->share * type->mean_ns / NS_PER_S;
+		}
+		/* When the whole service is overloaded, a group is owed only its share. */
+		if (work / cores >
+		    fmax(MOST_GROUP_LOAD, 1.25 * rate * workload_mean_ns(scenario->workload) /
+						  NS_PER_S / scenario->rack.servers))
+			return true;
+	}
+	return false;
+}
+
+static bool is_due(struct regrouper *regrouper, const struct workload *workload,
+		   const unsigned int *indexes, double load, uint64_t now)
+{
+	double work[WEIR_MAX_TYPES] = { 0 }, mean = workload_mean_ns(workload), moved = 0;
+	uint64_t age = now - regrouper->judged_ns;
+
+	for (unsigned int i = 0; i < workload->count; i++)
+		work[indexes[i]] = workload->types[i].share * workload->types[i].mean_ns / mean;
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
+		moved += fabs(work[i] - regrouper->work[i]) / 2;
+	if (age < SOONEST_NS ||
+	    (age < LATEST_NS && moved < SHIFT && fabs(load - regrouper->load) < LOAD_SHIFT))
+		return false;
+	memcpy(regrouper->work, work, sizeof(work));
+	regrouper->load = load;
+	regrouper->judged_ns = now;
+	return true;
+}
+
+int regroup(struct regrouper *regrouper, const struct learner *learner, enum weir_policy policy,
+	    struct weir_plan *plan, uint64_t now)
+{
+	struct scenario scenario = { .policy = policy, .requests = REQUESTS, .seed = 1 };
+	struct outcome outcome = { .score = INFINITY };
+	unsigned int indexes[WEIR_MAX_TYPES];
+	struct grouping current, best;
+	bool wanted[WEIR_MAX_TYPES];
+	struct workload workload;
+	struct pool pool;
+	double rate, score;
+	int err;
+
+	find_pool(plan, &pool);
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
+		wanted[type] = is_pooled(plan, plan->type_group[type]);
+	rate = learner_workload(learner, wanted, &workload, indexes);
+	if (!workload.count || !pool.queue_count)
+		return 0;
+	scenario.workload = &workload;
+	scenario.rack = (struct rack){ pool.queue_count, 1, plan->round_trip_ns / 2, 0 };
+	scenario.requests = MAX(REQUESTS, 40 * pool.queue_count);
+	scenario.load = rate * workload_mean_ns(&workload) / NS_PER_S / pool.queue_count;
+	scenario.load = fmin(fmax(scenario.load, LEAST_LOAD), MOST_LOAD);
+	if (!is_due(regrouper, &workload, indexes, scenario.load, now))
+		return 0;
+
+	err = grouping_choose(&scenario, pool.group_count, &best, &score);
+	if (!err && starves_a_group(&best, &scenario, rate))
+		err = grouping_choose(&scenario, 1, &best, &score);
+	if (!err && read_grouping(plan, &pool, &workload, indexes, &current) &&
+	    !starves_a_group(&current, &scenario, rate))
+		err = simulate(&scenario, &current, &outcome);
+	if (err || score > outcome.score * CLEAR_GAIN)
+		return err;
+	regroup_apply(plan, &best, indexes);
+	return 1;
+}
