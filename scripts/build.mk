@@ -19,8 +19,8 @@ BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -fno-strict-aliasing -Iinclude \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || cc -print-multiarch)
 
 LIB_LIBS := $(shell $(PKG_CONFIG) --libs libsodium)
-CLI_LIBS := $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl json-c) $(LIB_LIBS)
-TEST_LIBS = $(shell $(PKG_CONFIG) --libs cmocka) $(CLI_LIBS) -lm
+CLI_LIBS := $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl json-c) $(LIB_LIBS) -lm
+TEST_LIBS = $(shell $(PKG_CONFIG) --libs cmocka) $(CLI_LIBS)
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
@@ -28,6 +28,10 @@ LIB_OBJECTS := $(call objects,user/common user/lib)
 CORE_OBJECTS := $(LIB_OBJECTS) $(call objects,user/plan user/control user/bench)
 SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
 EXAMPLES := $(patsubst user/examples/%/,$(BUILD)/weir-%,$(wildcard user/examples/*/))
+ROCKSDB_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs rocksdb)
+ifeq ($(strip $(ROCKSDB_LIBS)),)
+EXAMPLES := $(filter-out %/weir-rocksdb,$(EXAMPLES))
+endif
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c)) \
 	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/tools/*.bpf.c))
 
@@ -67,7 +71,7 @@ $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
 
 $(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
 	$(call START,LINK)
-	$(LINK) $^ $(CLI_LIBS) -lm
+	$(LINK) $^ $(CLI_LIBS)
 
 $(BUILD)/libweir.so.1: $(LIB_OBJECTS) user/lib/libweir.map
 	$(call START,LINK)
@@ -89,7 +93,10 @@ $(BUILD)/libweir.a: $(LIB_OBJECTS)
 
 $(BUILD)/weir-%: $$(call objects,user/examples/$$*) $(BUILD)/libweir.so
 	$(call START,LINK)
-	$(LINK) $(filter %.o,$^) -L$(BUILD) -Wl,-rpath,'$$ORIGIN',--as-needed -lweir -lz -lm
+	$(LINK) $(filter %.o,$^) -L$(BUILD) -Wl,-rpath,'$$ORIGIN',--as-needed -lweir -lz -lm \
+		$(EXAMPLE_LIBS)
+
+$(BUILD)/weir-rocksdb: EXAMPLE_LIBS := $(ROCKSDB_LIBS)
 
 # Tools use the library as its users do. Tests reach inside.
 $(BUILD)/tests/tools/%_tool: $(BUILD)/objects/tests/tools/%_tool.o \
