@@ -67,7 +67,7 @@ def test_directly(bed, target, options):
     timers = start_timers(bed.box, target)
     result = bench(bed.box, target, *options)
     assert_agreed(result, timers)
-    assert ("shift" in result) == ("--shift-to" in options)
+    assert ("recovery_ms" in result) == ("--shift-to" in options)
 
 
 @pytest.mark.parametrize("policy", ["hash", "auto"])

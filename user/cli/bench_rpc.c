@@ -171,14 +171,12 @@ static int describe_shift(const struct rpc_schedule *schedule, const struct rpc_
 {
 	struct rpc_shift_score score;
 	int err = rpc_score_shift(schedule, trial, &score);
-	json_object *shift;
 
 	if (err)
 		return err;
-	shift = put_object(result, "shift");
-	put_us(shift, "before_p99_us", score.before_p99_ns);
-	put_us(shift, "settled_p99_us", score.settled_p99_ns);
-	put_real(shift, "recovery_ms", score.recovery_ns / NS_PER_MS, 0);
+	put_us(result, "before_p99_us", score.before_p99_ns);
+	put_us(result, "settled_p99_us", score.settled_p99_ns);
+	put_real(result, "recovery_ms", score.recovery_ns / NS_PER_MS, 0);
 	for (int i = 0; i < RPC_WINDOWS; i++) {
 		json_object *row = list_object(put_list(result, "windows"));
 

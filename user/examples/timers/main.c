@@ -15,9 +15,10 @@
 
 #include "queue.h"
 
-#define EXIT_USAGE 2
-#define MAX_QUEUES 1024
-#define BATCH	   32
+#define EXIT_USAGE    2
+#define MAX_QUEUES    1024
+#define RECEIVE_BYTES (1 << 20)
+#define BATCH	      32
 /* A signal that comes just before the wait is noticed after this long. */
 #define LONGEST_WAIT_NS (NS_PER_S / 10)
 
@@ -135,13 +136,17 @@ static struct options parse_options(int argc, char **argv)
 static int listen_on(union address address, long port)
 {
 	int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK, 0);
-	const int on = 1;
+	const int on = 1, bytes = RECEIVE_BYTES;
 
 	/* Both families keep the port in the same place. */
 	address.v4.sin_port = htons(port);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on)) ||
 	    bind(fd, &address.any, sizeof(address)))
 		err(EXIT_FAILURE, "cannot listen on UDP port %ld", port);
+	/* Requests pile up while this thread is off its CPU. Only root may pass the system's limit.
+	 */
+	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &bytes, sizeof(bytes)))
+		setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &bytes, sizeof(bytes));
 	return fd;
 }
 
