@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/number.h"
 #include "common/util.h"
+#include "dns_types.h"
 #include "memcached_types.h"
 #include "pick.h"
 
@@ -14,6 +15,35 @@
 
 static const char *const command_names[] = { MEMCACHED_COMMANDS(COMMAND_NAME) };
 static const char *const class_names[MEMCACHED_CLASSES] = { "s", "m", "l", "xl" };
+
+static const char *const dns_names[DNS_FIRST_MOVED + DNS_MOVED_COUNT] = {
+	[1] = "A",	[2] = "NS",	     [5] = "CNAME",    [6] = "SOA",
+	[10] = "NULL",	[12] = "PTR",	     [13] = "HINFO",   [15] = "MX",
+	[16] = "TXT",	[17] = "RP",	     [18] = "AFSDB",   [24] = "SIG",
+	[25] = "KEY",	[28] = "AAAA",	     [29] = "LOC",     [33] = "SRV",
+	[35] = "NAPTR", [36] = "KX",	     [37] = "CERT",    [39] = "DNAME",
+	[42] = "APL",	[43] = "DS",	     [44] = "SSHFP",   [45] = "IPSECKEY",
+	[46] = "RRSIG", [47] = "NSEC",	     [48] = "DNSKEY",  [49] = "DHCID",
+	[50] = "NSEC3", [51] = "NSEC3PARAM", [52] = "TLSA",    [53] = "SMIMEA",
+	[55] = "HIP",	[59] = "CDS",	     [60] = "CDNSKEY", [61] = "OPENPGPKEY",
+	[62] = "CSYNC", [63] = "ZONEMD",     [64] = "SVCB",    [65] = "HTTPS",
+	[99] = "SPF",	[108] = "EUI48",     [109] = "EUI64",  [249] = "TKEY",
+	[250] = "TSIG", [251] = "IXFR",	     [252] = "AXFR",   [255] = "ANY",
+	[256] = "URI",	[257] = "CAA",
+};
+
+static struct type_text dns_text(unsigned int type)
+{
+	struct type_text out;
+
+	if (type - DNS_MOVED_TO < DNS_MOVED_COUNT)
+		type += DNS_FIRST_MOVED - DNS_MOVED_TO;
+	if (dns_names[type])
+		snprintf(out.text, sizeof(out.text), "%s", dns_names[type]);
+	else
+		snprintf(out.text, sizeof(out.text), "TYPE%u", type);
+	return out;
+}
 
 struct type_text type_text(const struct weir_service *service, const struct weir_plan *plan,
 			   unsigned int type)
@@ -25,6 +55,9 @@ struct type_text type_text(const struct weir_service *service, const struct weir
 			snprintf(out.text, sizeof(out.text), "%s:%s",
 				 command_names[type / MEMCACHED_CLASSES],
 				 class_names[type % MEMCACHED_CLASSES]);
+	} else if (service->protocol == WEIR_PROTOCOL_DNS) {
+		if (type < WEIR_OTHER_TYPE)
+			out = dns_text(type);
 	} else if (service->type_at.length == 1 || type < WEIR_FIRST_WIDE_TYPE) {
 		snprintf(out.text, sizeof(out.text), "%u", type);
 	} else if (type != WEIR_OTHER_TYPE && plan->wide_types[type - WEIR_FIRST_WIDE_TYPE]) {
@@ -48,6 +81,30 @@ static int parse_memcached(const struct weir_service *service, const char *text,
 			EINVAL,
 			"'%s' is no memcached type: name a command (%s), and perhaps a size after it (:s :m :l :xl)",
 			text, &MEMCACHED_COMMANDS(COMMAND_LISTED)[1]);
+	return 0;
+}
+
+static int parse_dns(const struct weir_service *service, const char *text, bool *chosen)
+{
+	const size_t prefix = strlen("TYPE");
+	uint64_t value;
+
+	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++) {
+		if (!strcasecmp(text, type_text(service, NULL, type).text)) {
+			chosen[type] = true;
+			return 0;
+		}
+	}
+	if (strncasecmp(text, "TYPE", prefix) != 0 ||
+	    !parse_number(text + prefix, 0, UINT16_MAX, &value))
+		return fail(EINVAL,
+			    "'%s' is no DNS type: give a name such as AAAA, or a number as TYPE28",
+			    text);
+	if (dns_type_index(value) == WEIR_OTHER_TYPE)
+		return fail(EINVAL,
+			    "%s is not told apart from other rare types: name them all as 'other'",
+			    text);
+	chosen[dns_type_index(value)] = true;
 	return 0;
 }
 
@@ -80,5 +137,7 @@ int types_parse(const struct weir_service *service, struct weir_plan *plan, cons
 {
 	if (service->protocol == WEIR_PROTOCOL_MEMCACHED)
 		return parse_memcached(service, text, chosen);
+	if (service->protocol == WEIR_PROTOCOL_DNS)
+		return parse_dns(service, text, chosen);
 	return parse_raw(service, plan, text, chosen);
 }

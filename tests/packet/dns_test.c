@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MIT
+/* The type of a DNS query. */
+#include <sys/socket.h>
+
+#include "common/util.h"
+#include "plan/types.h"
+#include "support/shop.h"
+
+#define HEADER_LEN 12
+#define TYPE_AAAA  28
+
+static const struct weir_field id_at = { 0, 2 }, flags_at = { 2, 2 }, questions_at = { 4, 2 };
+
+static struct query {
+	__u8 bytes[FRAME_MAX];
+	size_t length;
+} query;
+
+static void open_shop(struct shop *shop, int family)
+{
+	struct weir_service config = raw_service((struct weir_field){ 0 }, id_at);
+
+	config.protocol = WEIR_PROTOCOL_DNS;
+	shop_open(shop, config, family, 1);
+}
+
+/* The name has that many labels, all of one length. */
+static void ask(unsigned int labels, unsigned int length, unsigned int type)
+{
+	query = (struct query){ .length = HEADER_LEN };
+	field_put(query.bytes, id_at, 0xbeef);
+	field_put(query.bytes, questions_at, 1);
+	for (; labels; labels--, query.length += 1 + length) {
+		query.bytes[query.length] = length;
+		memset(query.bytes + query.length + 1, 'a', length);
+	}
+	field_put(query.bytes + query.length, (struct weir_field){ 1, 4 }, type << 16 | 1);
+	query.length += 5;
+}
+
+static struct order expect_type(const struct shop *shop, const char *name)
+{
+	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_load before = shop_load(shop, 0);
+	struct order order = expect_forwarded(shop, &client, query.bytes, query.length, NULL);
+	const struct weir_load after = shop_load(shop, 0);
+	struct type_text got = { "none" };
+
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
+		if (after.requests[i] != before.requests[i])
+			got = type_text(&shop->service.config, NULL, i);
+	if (strcmp(got.text, name) != 0)
+		fail_msg("%s: the type is %s, not %s", row_name(), got.text, name);
+	return order;
+}
+
+static void expect_no_query(const struct shop *shop, size_t length)
+{
+	const struct weir_path client = shop_client(shop, 1);
+
+	expect_refused(shop, &client, query.bytes, length, REASON(short_request));
+}
+
+static void query_types(void **state)
+{
+	static const struct {
+		unsigned int type;
+		const char *name;
+	} rows[] = {
+		{ 0, "TYPE0" },	    { 1, "A" },		{ 15, "MX" },	  { 28, "AAAA" },
+		{ 65, "HTTPS" },    { 239, "TYPE239" }, { 240, "other" }, { 248, "other" },
+		{ 249, "TKEY" },    { 254, "TYPE254" }, { 255, "ANY" },	  { 257, "CAA" },
+		{ 263, "TYPE263" }, { 264, "other" },	{ 513, "other" }, { 65535, "other" },
+	};
+
+	open_shop(*state, AF_INET);
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		begin_row("type %u", rows[i].type);
+		ask(2, 7, rows[i].type);
+		expect_type(*state, rows[i].name);
+	}
+}
+
+static void names_of_any_shape(void **state)
+{
+	static const struct {
+		unsigned int labels, length;
+		const char *name;
+	} rows[] = {
+		{ 0, 0, "AAAA" },    { 3, 63, "AAAA" },	 { 127, 1, "AAAA" },
+		{ 128, 1, "other" }, { 1, 64, "other" }, { 1, 0xc0, "other" },
+	};
+
+	open_shop(*state, AF_INET6);
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		begin_row("%u labels of %u", rows[i].labels, rows[i].length);
+		ask(rows[i].labels, rows[i].length, TYPE_AAAA);
+		expect_type(*state, rows[i].name);
+	}
+}
+
+static void a_query_may_have_no_question(void **state)
+{
+	open_shop(*state, AF_INET);
+	begin_row("a header alone");
+	query = (struct query){ .length = HEADER_LEN };
+	expect_type(*state, "other");
+}
+
+/* These frames are padded with zeros, which must not pass for the end of a name. */
+static void a_query_cut_short_is_dropped(void **state)
+{
+	open_shop(*state, AF_INET);
+	ask(2, 1, TYPE_AAAA);
+	for (size_t length = 0; length < query.length; length++) {
+		begin_row("%zu bytes", length);
+		expect_no_query(*state, length);
+	}
+}
+
+static void only_a_server_may_respond(void **state)
+{
+	struct weir_path client;
+	struct order order;
+
+	open_shop(*state, AF_INET);
+	client = shop_client(*state, 1);
+	begin_row("a response");
+	ask(2, 7, TYPE_AAAA);
+	order = expect_type(*state, "AAAA");
+	field_put(query.bytes, flags_at, 0x8400);
+	expect_returned(*state, &order, &client, query.bytes, query.length, NULL);
+	expect_no_query(*state, query.length);
+}
+
+static void types_by_name(void **state)
+{
+	const struct weir_service service = { .protocol = WEIR_PROTOCOL_DNS };
+	bool chosen[WEIR_MAX_TYPES] = { false }, again[WEIR_MAX_TYPES] = { false };
+
+	(void)state;
+	assert_ok(types_parse(&service, NULL, "aaaa", chosen) ?:
+			  types_parse(&service, NULL, "Caa", chosen));
+	assert_ok(types_parse(&service, NULL, "type28", again) ?:
+			  types_parse(&service, NULL, "TYPE257", again));
+	assert_true(chosen[TYPE_AAAA]);
+	assert_memory_equal(chosen, again, sizeof(chosen));
+	assert_ok(types_parse(&service, NULL, "other", chosen));
+	assert_true(chosen[WEIR_OTHER_TYPE]);
+	assert_fails(types_parse(&service, NULL, "AAA", chosen), EINVAL, "no DNS type");
+	assert_fails(types_parse(&service, NULL, "TYPE65536", chosen), EINVAL, "no DNS type");
+	assert_fails(types_parse(&service, NULL, "TYPE240", chosen), EINVAL, "'other'");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(query_types),
+		cmocka_unit_test(names_of_any_shape),
+		cmocka_unit_test(a_query_may_have_no_question),
+		cmocka_unit_test(a_query_cut_short_is_dropped),
+		cmocka_unit_test(only_a_server_may_respond),
+		cmocka_unit_test(types_by_name),
+	};
+
+	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+}
