@@ -3,13 +3,13 @@
 # make test     every test; make test-quick leaves out the guests and the sanitizers
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
-# make bench    allreduce on shaped links
+# make bench    allreduce on shaped links; make bench-rpc is for scheduling
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench clean FORCE
+.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench bench-rpc clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -62,6 +62,11 @@ bench:
 	@scripts/deps build demo
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all
 	@WEIR_BUILD=$(BUILD) scripts/bench
+
+bench-rpc:
+	@scripts/deps build demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	@WEIR_BUILD=$(BUILD) scripts/bench-rpc
 
 lint format:
 	@scripts/deps build test lint

@@ -209,7 +209,18 @@ WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struc
 	return search.queue;
 }
 
-/* The place that a policy with no regard for work or health names, among count from first on. */
+/* What a queue that is due a retry holds is about to be written off. */
+WEIR_INLINE __u32 weir_length_at(const struct weir_plan *plan, const struct weir_board *board,
+				 __u32 place, __u64 now)
+{
+	const struct weir_outlook *queue = &board->queues[weir_queue_at(plan, place)];
+
+	return weir_is_due_a_retry(queue, weir_overdue_ns(queue, now, plan->round_trip_ns)) ?
+		       0 :
+		       queue->outstanding;
+}
+
+/* The place in the plan's order that hash, pallas or jsq2 names. */
 WEIR_INLINE __u32 weir_pick_place(const struct weir_plan *plan, const struct weir_board *board,
 				  enum weir_policy policy, const struct weir_pick *pick)
 {
@@ -223,8 +234,8 @@ WEIR_INLINE __u32 weir_pick_place(const struct weir_plan *plan, const struct wei
 	/* Two that differ. */
 	a = (pick->random & 0xffff) * plan->count >> 16;
 	b = (a + 1 + ((pick->random >> 16) * (plan->count - 1) >> 16)) % plan->count;
-	return board->queues[weir_queue_at(plan, b)].outstanding <
-			       board->queues[weir_queue_at(plan, a)].outstanding ?
+	return weir_length_at(plan, board, b, pick->now) <
+			       weir_length_at(plan, board, a, pick->now) ?
 		       b :
 		       a;
 }
@@ -326,7 +337,7 @@ WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *
 	took = weir_least(took, 8ULL * expected);
 	ledger->took_ns += ((__s64)took - ledger->took_ns) >> 6;
 	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
-	/* Less than a quarter slower is within the noise of the averages. */
+	/* Less than a third slower is within the noise of the averages. */
 	took = 16ULL * ledger->took_ns / (ledger->expected_ns | 1);
 	queue->slowness = took < 22 ? 0 : took - 16;
 }

@@ -29,9 +29,13 @@ static void open_raw(struct shop *shop, unsigned int type_length, enum weir_poli
 static struct order ask(const struct shop *shop, const struct weir_path *client, uint64_t type)
 {
 	__u8 payload[LENGTH] = { 0 };
+	struct order order;
 
 	field_put(payload, shop->service.config.type_at, type);
-	return expect_forwarded(shop, client, payload, sizeof(payload), NULL);
+	order = expect_forwarded(shop, client, payload, sizeof(payload), NULL);
+	/* So that all queues are idle again, and only the turn decides. */
+	expect_returned(shop, &order, client, payload, sizeof(payload), NULL);
+	return order;
 }
 
 /* Each lap of requests visits each of the queues once. */

@@ -32,17 +32,28 @@ static unsigned int mark_group(const struct weir_plan *plan, const bool *in_use,
 	return count;
 }
 
+/* With every queue idle. */
+static __u32 pick(const struct weir_plan *plan, enum weir_policy policy, __u32 type, __u32 turn,
+		  __u32 flow_hash)
+{
+	static const struct weir_board board;
+
+	return weir_pick_queue(
+		plan, &board, policy,
+		&(struct weir_pick){ .type = type, .flow_hash = flow_hash, .turn = turn });
+}
+
 static void check_group(const struct weir_plan *plan, const bool *in_use, int group)
 {
 	bool due[WEIR_MAX_QUEUES];
-	struct weir_turns turns = { 0 };
+	__u32 turn = 0;
 	unsigned int count = mark_group(plan, in_use, group, due);
 
 	count = count ?: mark_group(plan, in_use, WEIR_DEFAULT_GROUP, due);
 	count = count ?: mark_group(plan, in_use, -1, due);
 	assert_int_equal(plan->groups[group].count, count);
 	while (count--) {
-		__u32 queue = weir_pick_queue(plan, WEIR_POLICY_AUTO, &turns, group, 0);
+		__u32 queue = pick(plan, WEIR_POLICY_AUTO, group, turn++, 0);
 
 		assert_true(due[queue]);
 		due[queue] = false;
@@ -74,15 +85,13 @@ static void every_type_is_served_by_the_right_queues(void **state)
 static void hashes_cover_the_queues_in_use(void **state)
 {
 	const bool in_use[WEIR_MAX_QUEUES] = { [3] = true, [WEIR_MAX_QUEUES - 1] = true };
-	struct weir_turns turns = { 0 };
 	struct weir_plan plan = { 0 };
 
 	(void)state;
 	plan_arrange(&plan, in_use);
-	assert_int_equal(weir_pick_queue(&plan, WEIR_POLICY_HASH, &turns, 0, 0), 3);
-	assert_int_equal(weir_pick_queue(&plan, WEIR_POLICY_HASH, &turns, 0, INT32_MAX), 3);
-	assert_int_equal(weir_pick_queue(&plan, WEIR_POLICY_HASH, &turns, 0, UINT32_MAX),
-			 WEIR_MAX_QUEUES - 1);
+	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, 0), 3);
+	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, INT32_MAX), 3);
+	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, UINT32_MAX), WEIR_MAX_QUEUES - 1);
 }
 
 static void dissolving_touches_one_group(void **state)
@@ -97,7 +106,7 @@ static void dissolving_touches_one_group(void **state)
 	plan.wide_types[0] = 1000;
 	plan.type_group[1] = plan.type_group[WEIR_FIRST_WIDE_TYPE] = 1;
 	plan.type_group[WEIR_OTHER_TYPE] = plan.queue_group[WEIR_MAX_QUEUES - 1] = 1;
-	plan.groups[1] = (struct weir_group){ "gone", 1, 1 };
+	plan.groups[1] = (struct weir_group){ .name = "gone", .first = 1, .count = 1 };
 	plan_dissolve(&plan, 1);
 	assert_memory_equal(&plan, &kept, offsetof(struct weir_plan, order));
 }

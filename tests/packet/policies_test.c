@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+/* What each policy does with what it knows of the queues. */
+#include <sys/mman.h>
+
+#include "control/learned.h"
+#include "control/map.h"
+#include "pick.h"
+#include "support/shop.h"
+
+#define QUEUES	  4
+#define LENGTH	  8
+#define SHORT	  1
+#define LONG	  2
+#define UNGROUPED 77
+#define TRIES	  64
+
+#define QUEUE(n) (1U << (n))
+#define ALL	 (QUEUE(QUEUES) - 1)
+
+/* Long enough that the test's own pace, even under emulation, counts for nothing. */
+#define SHORT_NS (20 * NS_PER_MS)
+#define LONG_NS	 (2 * NS_PER_S)
+
+static struct weir_board *board;
+
+static void open_with(struct shop *shop, enum weir_policy policy)
+{
+	struct weir_service config =
+		raw_service((struct weir_field){ 2, 1 }, (struct weir_field){ 0, 2 });
+
+	config.policy = policy;
+	shop_open(shop, config, AF_INET, QUEUES);
+	shop->service.plan.costs[SHORT] = (struct weir_cost){ SHORT_NS, NS_PER_S };
+	shop->service.plan.costs[UNGROUPED] = shop->service.plan.costs[LONG] =
+		(struct weir_cost){ LONG_NS, NS_PER_S };
+	assert_ok(service_publish(&shop->service));
+	board = board ?:
+			mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED,
+			     shop->box->state.board, 0);
+	assert_ptr_not_equal(board, MAP_FAILED);
+	begin_row("policy %d", policy);
+}
+
+/* Queues 0 and 1 for the short type, and the others for the long one. */
+static void split(struct shop *shop)
+{
+	regroup_apply(&shop->service.plan, &(struct grouping){ 2, { 1, 1 }, { 2, 2 } },
+		      (unsigned int[]){ SHORT, LONG });
+	memset(shop->service.plan.queue_group, WEIR_DEFAULT_GROUP, QUEUES);
+	memset(shop->service.plan.queue_group, shop->service.plan.type_group[SHORT], 2);
+	assert_ok(service_publish(&shop->service));
+}
+
+static struct order ask(const struct shop *shop, __u8 type)
+{
+	const struct weir_path client = shop_client(shop, 1);
+	const __u8 payload[LENGTH] = { [2] = type };
+
+	return expect_forwarded(shop, &client, payload, LENGTH, NULL);
+}
+
+static void answer(const struct shop *shop, const struct order *order)
+{
+	const struct weir_path client = shop_client(shop, 1);
+	const __u8 payload[LENGTH] = { 0 };
+
+	expect_returned(shop, order, &client, payload, LENGTH, NULL);
+}
+
+/* The queues that get some of many requests, each answered at once. */
+static unsigned int queues_used(const struct shop *shop, __u8 type)
+{
+	unsigned int used = 0;
+
+	for (int i = 0; i < TRIES; i++) {
+		struct order order = ask(shop, type);
+
+		answer(shop, &order);
+		used |= QUEUE(order.queue);
+	}
+	return used;
+}
+
+static void auto_takes_the_least_work(void **state)
+{
+	unsigned int busy = 0, lightest;
+
+	open_with(*state, WEIR_POLICY_AUTO);
+	for (int i = 0; i < QUEUES - 1; i++)
+		busy |= QUEUE(ask(*state, LONG).queue);
+	expect(queues_used(*state, SHORT) == (ALL & ~busy));
+	lightest = ask(*state, SHORT).queue;
+	expect(ask(*state, SHORT).queue == lightest);
+}
+
+static void short_requests_borrow_idle_cores_and_long_ones_never(void **state)
+{
+	unsigned int used = 0;
+
+	open_with(*state, WEIR_POLICY_AUTO);
+	split(*state);
+	expect(queues_used(*state, SHORT) == (QUEUE(0) | QUEUE(1)));
+	for (int i = 0; i < 3; i++)
+		used |= QUEUE(ask(*state, SHORT).queue);
+	expect(__builtin_popcount(used) == 3 && (used & 3) == 3);
+
+	open_with(*state, WEIR_POLICY_AUTO);
+	split(*state);
+	for (int i = 0; i < 4; i++)
+		expect(ask(*state, i % 2 ? LONG : UNGROUPED).queue >= 2);
+	for (int i = 0; i < 4; i++)
+		expect(ask(*state, SHORT).queue < 2);
+}
+
+static void pallas_goes_round_whatever_the_work(void **state)
+{
+	open_with(*state, WEIR_POLICY_PALLAS);
+	split(*state);
+	ask(*state, LONG);
+	expect(queues_used(*state, LONG) == (QUEUE(2) | QUEUE(3)));
+}
+
+static void jsq2_never_takes_the_longest_queue(void **state)
+{
+	unsigned int busy;
+
+	open_with(*state, WEIR_POLICY_JSQ2);
+	split(*state);
+	busy = ask(*state, LONG).queue;
+	expect(queues_used(*state, SHORT) == (ALL & ~QUEUE(busy)));
+}
+
+static void a_slow_core_is_the_last_choice(void **state)
+{
+	open_with(*state, WEIR_POLICY_AUTO);
+	board->queues[1].slowness = 16;
+	expect(queues_used(*state, SHORT) == (ALL & ~QUEUE(1)));
+}
+
+static void a_reply_retires_the_requests_that_were_lost_before_it(void **state)
+{
+	struct order last;
+
+	open_with(*state, WEIR_POLICY_HASH);
+	for (int i = 0; i < 5; i++)
+		last = ask(*state, LONG);
+	expect(board->queues[last.queue].outstanding == 5);
+	answer(*state, &last);
+	expect(!board->queues[last.queue].outstanding && !board->queues[last.queue].doubt_ns);
+}
+
+static void every_policy_shuns_a_silent_queue_and_tries_it_again(void **state)
+{
+	for (enum weir_policy policy = 0; policy < WEIR_POLICIES; policy++) {
+		struct weir_outlook *outlook;
+		struct order lost, retry;
+		int tries = 0;
+
+		open_with(*state, policy);
+		lost = ask(*state, LONG);
+		outlook = &board->queues[lost.queue];
+		/* Its first retry went unanswered too. */
+		outlook->strikes = 1;
+		expect(!(queues_used(*state, SHORT) & QUEUE(lost.queue)));
+
+		outlook->free_at_ns = 0;
+		outlook->doubt_ns = 0;
+		outlook->strikes = 1;
+		while ((retry = ask(*state, SHORT)).queue != lost.queue)
+			expect(++tries < 4 * TRIES);
+		expect(outlook->strikes == 2 && outlook->outstanding == 1);
+		answer(*state, &retry);
+		expect(!outlook->strikes && !outlook->outstanding);
+	}
+}
+
+static void replies_are_measured_once(void **state)
+{
+	const struct shop *shop = *state;
+	struct weir_service_totals totals;
+	struct weir_latencies latencies;
+	struct order first, second;
+
+	open_with(*state, WEIR_POLICY_HASH);
+	first = ask(shop, LONG);
+	second = ask(shop, LONG);
+	sleep_ms(10);
+	answer(shop, &first);
+	answer(shop, &first);
+	answer(shop, &second);
+	assert_ok(map_get(shop->box->state.totals, shop->service.index, &totals));
+	assert_ok(map_get(shop->box->state.latencies, shop->service.index * WEIR_MAX_TYPES + LONG,
+			  &latencies));
+	expect(totals.types[LONG].requests == 2 && totals.types[LONG].samples == 2);
+	expect(totals.types[LONG].lone_samples == 1 && totals.types[LONG].sure_samples == 1);
+	/* The second's wait behind the first is no part of its service time. */
+	expect(totals.types[LONG].took_ns ==
+	       totals.types[LONG].lone_latency_ns + totals.types[LONG].sure_took_ns);
+	expect(latencies_percentile_ns(&latencies, 0.5) >= 8 * NS_PER_MS);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(auto_takes_the_least_work),
+		cmocka_unit_test(short_requests_borrow_idle_cores_and_long_ones_never),
+		cmocka_unit_test(pallas_goes_round_whatever_the_work),
+		cmocka_unit_test(jsq2_never_takes_the_longest_queue),
+		cmocka_unit_test(a_slow_core_is_the_last_choice),
+		cmocka_unit_test(a_reply_retires_the_requests_that_were_lost_before_it),
+		cmocka_unit_test(every_policy_shuns_a_silent_queue_and_tries_it_again),
+		cmocka_unit_test(replies_are_measured_once),
+	};
+
+	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: MIT
+/* The controller's learning and regrouping, on made-up totals and a made-up clock. */
+#include <math.h>
+
+#include "common/util.h"
+#include "pick.h"
+#include "plan/arrange.h"
+#include "plan/regroup.h"
+#include "support/test.h"
+#include "support/vectors.h"
+
+#define QUEUES	 16
+#define TICK_NS	 (10 * NS_PER_MS)
+#define SHORT	 3
+#define LONG	 1
+#define SHORT_NS 200000.0
+#define LONG_NS	 2000000.0
+
+static struct weir_service_totals totals;
+static struct regrouper regrouper;
+static bool in_use[WEIR_MAX_QUEUES];
+static struct learner learner;
+static struct weir_plan plan;
+static uint64_t now, draws;
+
+static int start(void **state)
+{
+	(void)state;
+	totals = (struct weir_service_totals){ 0 };
+	regrouper = (struct regrouper){ 0 };
+	plan = (struct weir_plan){ .groups[WEIR_DEFAULT_GROUP].name = "default" };
+	memset(in_use, true, QUEUES);
+	plan_arrange(&plan, in_use);
+	now = 10 * NS_PER_S;
+	draws = 0;
+	learner_init(&learner, &totals, &plan, now);
+	return 0;
+}
+
+static void serve(unsigned int type, double ns)
+{
+	totals.types[type].requests++;
+	totals.types[type].samples++;
+	totals.types[type].took_ns += (uint64_t)ns;
+}
+
+/* Runs at 80% load, with types drawn at random. Returns how many queues changed groups. */
+static unsigned int run(double short_share, unsigned int ticks)
+{
+	double mean = short_share * SHORT_NS + (1 - short_share) * LONG_NS;
+	unsigned int moves = 0;
+
+	while (ticks--) {
+		struct weir_plan before = plan;
+
+		for (int i = 0; i < (int)(0.8 * QUEUES * TICK_NS / mean); i++) {
+			bool cheap = (double)(vectors_mix(++draws) % 1000) < 1000 * short_share;
+
+			serve(cheap ? SHORT : LONG, cheap ? SHORT_NS : LONG_NS);
+		}
+		now += TICK_NS;
+		learner_update(&learner, &totals, now);
+		learner_price(&learner, &plan);
+		assert_in_range(regroup(&regrouper, &learner, WEIR_POLICY_AUTO, &plan, now), 0, 1);
+		plan_arrange(&plan, in_use);
+		for (int i = 0; i < QUEUES; i++)
+			moves += plan.queue_group[i] != before.queue_group[i];
+	}
+	return moves;
+}
+
+static const struct weir_group *group_of(unsigned int type)
+{
+	return &plan.groups[plan.type_group[type]];
+}
+
+static void types_get_costs_and_groups(void **state)
+{
+	(void)state;
+	run(0.5, 30);
+	assert_int_equal(plan.costs[SHORT].mean_ns, SHORT_NS);
+	assert_int_equal(plan.costs[LONG].mean_ns, LONG_NS);
+	assert_true(group_of(SHORT)->learned);
+	assert_in_range(group_of(SHORT)->count, 1, 3);
+	assert_int_equal(group_of(SHORT)->spare, group_of(LONG)->count);
+	assert_int_equal(group_of(SHORT)->tier, weir_bit_length(SHORT_NS));
+	/* A type never seen goes with the costliest. */
+	assert_ptr_equal(group_of(200), group_of(LONG));
+	assert_int_equal(group_of(LONG)->spare, 0);
+}
+
+static void a_steady_mix_moves_no_cores(void **state)
+{
+	(void)state;
+	run(0.9, 50);
+	assert_in_range(run(0.9, 500), 0, 1);
+}
+
+static void a_shift_moves_only_the_cores_that_it_must(void **state)
+{
+	unsigned int before, moves;
+
+	(void)state;
+	run(0.5, 50);
+	before = group_of(SHORT)->count;
+	moves = run(0.9, 10);
+	assert_in_range(group_of(SHORT)->count, 6, 9);
+	assert_int_equal(moves, group_of(SHORT)->count - before);
+}
+
+static void groups_set_by_hand_are_left_alone(void **state)
+{
+	(void)state;
+	plan.groups[1] = (struct weir_group){ .name = "mine" };
+	plan.type_group[9] = plan.queue_group[0] = plan.queue_group[7] = 1;
+	plan_arrange(&plan, in_use);
+	run(0.5, 30);
+	assert_true(plan.type_group[9] == 1 && plan.queue_group[0] == 1 &&
+		    plan.queue_group[7] == 1);
+	assert_int_equal(group_of(9)->count, 2);
+	assert_int_equal(group_of(SHORT)->count + group_of(SHORT)->spare, QUEUES - 2);
+}
+
+static void a_changed_cost_is_followed(void **state)
+{
+	(void)state;
+	run(0.5, 10);
+	for (int tick = 0; tick < 10; tick++) {
+		for (int i = 0; i < 50; i++)
+			serve(SHORT, 3 * SHORT_NS);
+		learner_update(&learner, &totals, now += TICK_NS);
+	}
+	assert_true(learner_price(&learner, &plan));
+	assert_in_range(plan.costs[SHORT].mean_ns, 2.9 * SHORT_NS, 3 * SHORT_NS);
+	assert_false(learner_price(&learner, &plan));
+}
+
+static void the_round_trip_is_what_a_lone_request_takes_extra(void **state)
+{
+	(void)state;
+	totals.types[SHORT] = (struct weir_type_totals){ .requests = 200,
+							 .lone_samples = 100,
+							 .lone_latency_ns = 100 * 45000ULL,
+							 .sure_samples = 100,
+							 .sure_took_ns = 100 * 15000ULL };
+	learner_update(&learner, &totals, now + TICK_NS);
+	learner_price(&learner, &plan);
+	assert_int_equal(plan.round_trip_ns, 30000);
+}
+
+static void a_queue_learns_that_it_is_slow_and_that_it_no_longer_is(void **state)
+{
+	struct weir_outlook outlook = { 0 };
+	struct weir_ledger ledger = { 0 };
+
+	(void)state;
+	for (int i = 0; i < 600; i++) {
+		struct weir_reply reply = { .sent_ns = now, .cost_ns = 1000 };
+
+		weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
+		reply.through = ledger.sent;
+		reply.now = now += i < 300 ? 2000 : 1000;
+		weir_note_reply(&outlook, &ledger, &reply);
+		if (i == 299)
+			assert_in_range(outlook.slowness, 14, 17);
+	}
+	assert_int_equal(outlook.slowness, 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(types_get_costs_and_groups, start),
+		cmocka_unit_test_setup(a_steady_mix_moves_no_cores, start),
+		cmocka_unit_test_setup(a_shift_moves_only_the_cores_that_it_must, start),
+		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
+		cmocka_unit_test_setup(a_changed_cost_is_followed, start),
+		cmocka_unit_test_setup(the_round_trip_is_what_a_lone_request_takes_extra, start),
+		cmocka_unit_test_setup(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is,
+				       start),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
