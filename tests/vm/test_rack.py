@@ -143,7 +143,7 @@ def test_memcached(rack):
     rack.run("worker0", "/usr/bin/python3", "-IS", "-c", CLIENT)
     assert rack.run("worker1", "ask-cache", "get k7") == "VALUE k7 0 4\n0007\nEND\n"
     queues = json.loads(rack.run("box", "weir", "backend", "list", "--json"))["backends"]
-    assert len(queues) == 4 and all(queue["replies"] for queue in queues)
+    assert len(queues) == 4 and all(queue["reply_packets"] for queue in queues)
 
 
 def test_xdp_runs_on_several_queues(rack):
