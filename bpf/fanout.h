@@ -31,7 +31,8 @@ static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame
 
 	if (!devmap || !hand_off(ctx, &frame->shape, job, NULL))
 		return DROP(internal);
-	return relaying() ? XDP_PASS : (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
+	return relaying(WEIR_RELAY_ALL) ? XDP_PASS :
+					  (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 
 /* The first rank from start on that is reached through ifindex, or -1. */

@@ -51,11 +51,11 @@ MAP(weir_handoffs, PERCPU_ARRAY, __u32, struct weir_handoff_ring, 1);
  */
 MAP_OF_MAPS(weir_egress, struct egress_devmap, 1);
 
-static __always_inline bool relaying(void)
+static __always_inline bool relaying(enum weir_relay_mode mode)
 {
 	const struct weir_config *config = lookup(&weir_config, 0);
 
-	return config && config->relay;
+	return config && config->relay >= mode;
 }
 
 /* path is NULL for a broadcast. */
@@ -116,14 +116,23 @@ static __always_inline bool exceeds_mtu(void *ctx, const struct shape *shape, __
 	return bpf_check_mtu(ctx, ifindex, &length, 0, 0) == BPF_MTU_CHK_RET_FRAG_NEEDED;
 }
 
+static __always_inline bool is_jumbo(struct xdp_md *ctx, const struct frame *frame)
+{
+	struct bytes bytes = BYTES(ctx);
+
+	return bytes.end - bytes.start < frame->ip_end;
+}
+
 /* Sends the frame along path, and returns the XDP verdict. */
 __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct weir_path *path)
 {
 	void *devmap = lookup(&weir_egress, 0);
+	bool straight_back;
 
 	if (!frame || !path || !devmap)
 		return DROP(internal);
-	if (relaying())
+	straight_back = path->ifindex == frame->back.ifindex && !tag_growth(&frame->shape, path);
+	if (relaying(!straight_back && is_jumbo(ctx, frame) ? WEIR_RELAY_JUMBO : WEIR_RELAY_ALL))
 		return hand_off(ctx, &frame->shape, NO_JOB, path) ? XDP_PASS : DROP(internal);
 	if (exceeds_mtu(ctx, &frame->shape, path->ifindex))
 		return DROP(too_big);
@@ -134,7 +143,7 @@ __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct
 	} else {
 		if (!frame_write(BYTES(ctx), &frame->shape, path))
 			return DROP(internal);
-		if (path->ifindex == frame->back.ifindex)
+		if (straight_back)
 			return XDP_TX;
 	}
 	if (bpf_redirect_map(devmap, path->ifindex, 0) != XDP_REDIRECT)

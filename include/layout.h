@@ -25,10 +25,18 @@
 #define WEIR_MAX_GROUPS	   16
 #define WEIR_MAX_TYPES	   256
 
+/* Which frames leave through TC instead of XDP. */
+enum weir_relay_mode {
+	WEIR_RELAY_NONE,
+	/* Those of several buffers, which Linux 6.1 and many drivers cannot redirect. */
+	WEIR_RELAY_JUMBO,
+	WEIR_RELAY_ALL, /* some port cannot take XDP frames */
+};
+
 struct weir_config {
 	__u32 layout_version; /* first, in every version */
-	__u32 relay;	      /* some port cannot take XDP frames, so TC sends everything */
-	__u64 netns_cookie;   /* where the ports are */
+	enum weir_relay_mode relay;
+	__u64 netns_cookie; /* where the ports are */
 };
 
 /* All that it takes to address a packet from the box to a peer. */
@@ -46,7 +54,7 @@ struct weir_path {
 struct weir_port {
 	char name[16];
 	__u32 offload_prog_id; /* 0 unless the port is offloaded */
-	__u32 needs_relay;
+	enum weir_relay_mode needs_relay;
 	__u32 owns_qdisc; /* the relay's clsact qdisc is ours to remove */
 };
 

@@ -18,7 +18,7 @@ WEIR = str(BUILD / "weir")
 WORKER = str(BUILD / "tests/tools/worker_tool")
 IN_GUEST = bool(os.environ.get("WEIR_GUEST"))
 # Seconds after which anything counts as hung.
-PATIENCE = 120 if IN_GUEST else 60
+PATIENCE = 90 if IN_GUEST else 60
 KEY = "open sesame"
 
 CLONE_NEWNS = 0x20000

@@ -210,7 +210,7 @@ static void set_relaying(const struct box *box, bool relay)
 {
 	struct weir_config config = box->state.settings;
 
-	config.relay = relay;
+	config.relay = relay ? WEIR_RELAY_ALL : WEIR_RELAY_NONE;
 	assert_ok(map_set(box->state.config, 0, &config));
 }
 

@@ -18,7 +18,7 @@ static void describe_interface(const struct state *state, const struct port_stat
 	put_text(row, "name", iface->index ? iface->name : status->port.name);
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
-	put_text(row, "sends_by", state->settings.relay ? "tc" : "xdp");
+	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
 	put_number(row, "mtu", iface->mtu);
 	put_number(row, "prog_id", hook->prog_id);
@@ -34,8 +34,9 @@ static void advise(const struct state *state, const struct port_status *port, js
 			result,
 			"the peer of %s has GRO off and takes no XDP frames, so %s; run 'ethtool -K PEER gro on' and attach again",
 			iface->name,
-			state->settings.relay ? "Weir sends through TC, which is slower" :
-						"all that Weir sends there is lost");
+			state->settings.relay == WEIR_RELAY_ALL ?
+				"Weir sends through TC, which is slower" :
+				"all that Weir sends there is lost");
 	if (iface_hides_vlan_tags(iface))
 		put_note(
 			result,

@@ -129,7 +129,7 @@ void relay_remove(__u32 ifindex, struct weir_port *port)
 	port->owns_qdisc = false;
 }
 
-static int set_relay(struct state *state, bool relay)
+static int set_relay(struct state *state, enum weir_relay_mode relay)
 {
 	state->settings.relay = relay;
 	return map_set(state->config, 0, &state->settings);
@@ -139,16 +139,17 @@ int relay_sync(struct state *state)
 {
 	struct weir_port port;
 	struct index_set ports;
-	bool needed = false;
+	enum weir_relay_mode needed = WEIR_RELAY_NONE;
 	int err = 0;
 
 	read_set(state->ports, &ports);
 	for (int i = 0; i < ports.count; i++)
-		needed |= !map_get(state->ports, ports.indexes[i], &port) && port.needs_relay;
+		if (!map_get(state->ports, ports.indexes[i], &port))
+			needed = MAX(needed, port.needs_relay);
 
 	/* The flag goes off before the filters, and on after them. */
 	if (!needed)
-		err = set_relay(state, false);
+		err = set_relay(state, WEIR_RELAY_NONE);
 	programs_capture_log();
 	for (int i = 0; i < ports.count && !err; i++) {
 		err = map_get(state->ports, ports.indexes[i], &port);

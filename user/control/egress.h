@@ -11,7 +11,7 @@ int egress_sync(const struct state *state);
 /* Points an entry of a devmap at an interface, through the program that finishes frames. */
 int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifindex);
 
-/* Turns the TC relay on for all ports if any needs it, and otherwise off. */
+/* Sets the TC relay, on all ports, to the most that any needs. */
 int relay_sync(struct state *state);
 /* Whether the relay is on, but something has removed its filter from the interface. */
 bool relay_is_missing(const struct state *state, __u32 ifindex);

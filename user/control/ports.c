@@ -9,6 +9,9 @@
 #include "control/offload.h"
 #include "control/programs.h"
 
+/* Every driver holds a frame of this MTU in one buffer. */
+#define ONE_BUFFER_MTU 1500
+
 struct attachment {
 	struct iface iface;
 	bool begun;		  /* by this command, so a failure undoes it */
@@ -115,6 +118,14 @@ static int attach_hook(const struct state *state, struct attachment *attachment,
 	return hook_attach(state, &attachment->iface, HOOK_GENERIC);
 }
 
+static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode mode)
+{
+	if (mode == HOOK_GENERIC || iface_peer_is_deaf(iface))
+		return WEIR_RELAY_ALL;
+	return mode == HOOK_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
+								    WEIR_RELAY_NONE;
+}
+
 static int attach_one(struct state *state, struct attachment *attachment, enum hook_mode mode)
 {
 	const struct iface *iface = &attachment->iface;
@@ -141,7 +152,7 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 		hook_inspect(state, iface->index, &hook);
 	}
 	port.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
-	port.needs_relay = hook.mode == HOOK_GENERIC || iface_peer_is_deaf(iface);
+	port.needs_relay = relay_need(iface, hook.mode);
 	return map_set(state->ports, iface->index, &port);
 }
 

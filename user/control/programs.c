@@ -114,7 +114,7 @@ static int pin(const struct state *state, const char *folder, const char *name, 
 
 static int build_state(const struct state *state, struct weir_bpf *object)
 {
-	const struct weir_config config = { WEIR_LAYOUT_VERSION, false, netns_cookie() };
+	const struct weir_config config = { WEIR_LAYOUT_VERSION, WEIR_RELAY_NONE, netns_cookie() };
 	struct bpf_map *map;
 	int err = weir_bpf__load(object);
 
