@@ -17,15 +17,13 @@
 #define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
 
 /* The maps that the control code uses, without their weir_ prefix. */
-#define STATE_MAPS(X)                                                                            \
-	X(config)                                                                                \
-	X(counters)                                                                              \
-	X(listeners)                                                                             \
-	X(ports)                                                                                 \
-	X(egress)                                                                                \
-	X(cursors)                                                                               \
-	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) X(fanouts) X(services) \
-		X(plans) X(queues) X(queue_ids) X(loads) X(requests)
+/* clang-format off */
+#define STATE_MAPS(X) \
+	X(config) X(counters) X(listeners) X(ports) X(egress) X(cursors) \
+	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) \
+	X(fanouts) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
+	X(requests)
+/* clang-format on */
 
 #define STATE_MAP_FIELD(name) int name;
 
