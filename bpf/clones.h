@@ -16,7 +16,7 @@ static __always_inline bool can_clone_between(const struct weir_queue *a,
 					      const struct weir_queue *b)
 {
 	return a->path.ifindex == b->path.ifindex && lookup(&weir_twins, a->path.ifindex) &&
-	       !relaying();
+	       !relaying(WEIR_RELAY_ALL);
 }
 
 /* Sends the frame along path, and a copy to the queue under its own ticket. Returns the verdict. */
