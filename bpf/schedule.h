@@ -97,7 +97,8 @@ __global int schedule_request(struct xdp_md *ctx, struct frame *frame, __u32 ind
 		return dispatch_part(ctx, frame, errand, service);
 	count_request(errand);
 	/* A broadcast refuses a frame of several buffers. */
-	return dispatch(ctx, frame, errand, service, hdr && service->idempotent[errand->request.type] && !is_jumbo(ctx, frame));
+	return dispatch(ctx, frame, errand, service,
+			hdr && service->idempotent[errand->request.type] && !is_jumbo(ctx, frame));
 }
 
 /* The index of the queue that sent this frame to the box as a reply, or NULL. */
