@@ -62,6 +62,12 @@ WEIR_INLINE struct weir_cost weir_cost_of(const struct weir_plan *plan, __u32 ty
 			      (struct weir_cost){ WEIR_UNKNOWN_COST_NS, WEIR_UNKNOWN_COST_NS };
 }
 
+/* Silence after a type that nobody ever answers is no reason to send it anywhere else. */
+WEIR_INLINE bool weir_gets_replies(const struct weir_plan *plan, __u32 type)
+{
+	return plan->costs[type % WEIR_MAX_TYPES].mean_ns;
+}
+
 /* These three have no branches, each of which would double the verifier's work in a loop. */
 WEIR_INLINE __u64 weir_mask_if_below(__u64 a, __u64 b)
 {
@@ -203,7 +209,7 @@ WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struc
 			  pick->random, WEIR_SPARE_CANDIDATES);
 	/* Rather behind cheaper requests than on a dead queue. */
 	search.idle_only = false;
-	if (search.penalty >= WEIR_NEVER)
+	if (search.penalty >= WEIR_NEVER && weir_gets_replies(plan, pick->type))
 		weir_search_among(plan, board, &search, 0, plan->count, pick->random,
 				  WEIR_OWN_CANDIDATES);
 	return search.queue;
@@ -247,7 +253,8 @@ WEIR_INLINE __u32 weir_pick_queue(const struct weir_plan *plan, const struct wei
 	if (policy != WEIR_POLICY_AUTO) {
 		__u32 queue = weir_queue_at(plan, weir_pick_place(plan, board, policy, pick));
 
-		if (!weir_is_down(&board->queues[queue], pick->now, plan->round_trip_ns))
+		if (!weir_is_down(&board->queues[queue], pick->now, plan->round_trip_ns) ||
+		    !weir_gets_replies(plan, pick->type))
 			return queue;
 	}
 	return weir_pick_least_work(plan, board, pick);
@@ -337,7 +344,7 @@ WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *
 	took = weir_least(took, 8ULL * expected);
 	ledger->took_ns += ((__s64)took - ledger->took_ns) >> 6;
 	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
-	/* Less than a third slower is within the noise of the averages. */
+	/* Less than three eighths slower is within the noise of the averages. */
 	took = 16ULL * ledger->took_ns / (ledger->expected_ns | 1);
 	queue->slowness = took < 22 ? 0 : took - 16;
 }

@@ -77,8 +77,10 @@ def test_reported_times_are_believed_and_stamped_on_requests(bed):
 
 @pytest.mark.parametrize("policy", ["auto", "pallas", "jsq2", "hash"])
 def test_a_dead_queue_is_left_out_and_comes_back(bed, policy):
-    raw = Raw(bed, *bed.one_armed(2).attach().hosts, queues=3)
+    raw = Raw(bed, *bed.one_armed(2).attach().serve().hosts, queues=3)
     bed.weir("service", "set", "raw", "--policy", policy)
+    wait_until(lambda: raw.echo() >= 0 and types(bed)["0"]["cost_us"], "the cost")
+    bed.stop_controller()
     dead = raw.echo()
 
     def exchange(alive):
@@ -96,7 +98,7 @@ def test_a_dead_queue_is_left_out_and_comes_back(bed, policy):
     time.sleep(0.3)
     assert [exchange(False) for _ in range(200)].count(dead) < 10
     wait_until(lambda: dead in [exchange(True) for _ in range(20)], "its return")
-    assert health() == "ok"
+    assert health() != "silent"
 
 
 @pytest.mark.guest

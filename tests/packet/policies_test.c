@@ -12,6 +12,7 @@
 #define SHORT	  1
 #define LONG	  2
 #define UNGROUPED 77
+#define ONE_WAY	  78
 #define TRIES	  64
 
 #define QUEUE(n) (1U << (n))
@@ -174,6 +175,20 @@ static void every_policy_shuns_a_silent_queue_and_tries_it_again(void **state)
 	}
 }
 
+static void only_a_type_that_gets_replies_leaves_a_silent_group(void **state)
+{
+	struct shop *shop = *state;
+
+	for (int pallas = 0; pallas < 2; pallas++) {
+		open_with(shop, pallas ? WEIR_POLICY_PALLAS : WEIR_POLICY_AUTO);
+		split(shop);
+		for (int i = 0; i < 2; i++)
+			board->queues[ask(shop, LONG).queue].strikes = 1;
+		expect(ask(shop, ONE_WAY).queue >= 2);
+		expect(ask(shop, LONG).queue < 2);
+	}
+}
+
 static void replies_are_measured_once(void **state)
 {
 	const struct shop *shop = *state;
@@ -209,6 +224,7 @@ int main(void)
 		cmocka_unit_test(a_slow_core_is_the_last_choice),
 		cmocka_unit_test(a_reply_retires_the_requests_that_were_lost_before_it),
 		cmocka_unit_test(every_policy_shuns_a_silent_queue_and_tries_it_again),
+		cmocka_unit_test(only_a_type_that_gets_replies_leaves_a_silent_group),
 		cmocka_unit_test(replies_are_measured_once),
 	};
 

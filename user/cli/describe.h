@@ -7,6 +7,8 @@
 #include "cli/result.h"
 #include "control/services.h"
 
+extern const char *const policy_names[WEIR_POLICIES];
+
 /* Also notes what is amiss with them. */
 int describe_interfaces(const struct state *state, json_object *result);
 int describe_jobs(const struct state *state, json_object *list);

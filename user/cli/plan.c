@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "cli/command.h"
+#include "cli/describe.h"
 #include "cli/result.h"
 #include "common/util.h"
 #include "control/learned.h"
@@ -16,13 +17,6 @@
 #define MAX_DELAY_NS (100 * NS_PER_MS)
 /* A score this near another counts as level with it. */
 #define LEVEL 1.05
-
-static const char *const policies[WEIR_POLICIES] = {
-	[WEIR_POLICY_AUTO] = "auto",
-	[WEIR_POLICY_HASH] = "hash",
-	[WEIR_POLICY_JSQ2] = "jsq2",
-	[WEIR_POLICY_PALLAS] = "pallas",
-};
 
 _Static_assert(CHART_CURVES == WEIR_POLICIES, "a chart has a curve for each policy");
 
@@ -147,7 +141,7 @@ static void describe_grouping(const struct scenario *scenario, const struct grou
 	for (unsigned int group = 0; group < grouping->count; group++) {
 		json_object *row = list_object(list);
 
-		put_text(row, "policy", policies[scenario->policy]);
+		put_text(row, "policy", policy_names[scenario->policy]);
 		put_number(row, "cores", grouping->cores[group]);
 		for (unsigned int i = 0; i < grouping->types[group]; i++, type++)
 			list_text(put_list(row, "types"), type->name);
@@ -159,7 +153,7 @@ static void describe_latencies(const struct scenario *scenario, const char *type
 {
 	json_object *row = list_object(list);
 
-	put_text(row, "policy", policies[scenario->policy]);
+	put_text(row, "policy", policy_names[scenario->policy]);
 	put_text(row, "type", type);
 	put_time(row, "mean_us", latencies->mean_ns);
 	put_time(row, "p50_us", latencies->p50_ns);
@@ -188,7 +182,7 @@ static int compare_policies(struct scenario scenario, json_object *result)
 					   rows);
 		describe_latencies(&scenario, "*", &outcome.all, rows);
 		score = list_object(put_list(result, "scores"));
-		put_text(score, "policy", policies[scenario.policy]);
+		put_text(score, "policy", policy_names[scenario.policy]);
 		put_real(score, "score", outcome.score, 2);
 	}
 	return 0;
@@ -203,7 +197,7 @@ static int draw(struct scenario scenario, const char *path)
 	snprintf(title, sizeof(title), "Simulated p99 latency of each type, on %u x %u cores",
 		 scenario.rack.servers, scenario.rack.cores);
 	chart.title = title;
-	memcpy(chart.curves, policies, sizeof(policies));
+	memcpy(chart.curves, policy_names, sizeof(policy_names));
 	for (unsigned int i = 0; i < chart.panel_count; i++)
 		memcpy(chart.panels[i].title, scenario.workload->types[i].name, WORKLOAD_NAME_LEN);
 	for (unsigned int run = 0; run < CHART_POINTS * WEIR_POLICIES; run++) {
@@ -236,7 +230,7 @@ static int score_cell(struct scenario scenario, json_object *row)
 
 		if (err)
 			return err;
-		put_real(row, policies[scenario.policy], outcome.score, 2);
+		put_real(row, policy_names[scenario.policy], outcome.score, 2);
 		if (scenario.policy == WEIR_POLICY_AUTO)
 			own = outcome.score;
 		else

@@ -20,7 +20,7 @@ static const char *const protocol_names[] = {
 	[WEIR_PROTOCOL_WEIR] = "weir",
 };
 
-static const char *const policy_names[] = {
+const char *const policy_names[WEIR_POLICIES] = {
 	[WEIR_POLICY_AUTO] = "auto",
 	[WEIR_POLICY_HASH] = "hash",
 	[WEIR_POLICY_JSQ2] = "jsq2",
