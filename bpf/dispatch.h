@@ -37,6 +37,7 @@ __global int pick_for(const struct weir_errand *errand, const struct weir_plan *
 	if (!turns || !plan)
 		return -1;
 	pick = (struct weir_pick){ .now = errand->now, .type = errand->request.type };
+	pick.quiet = errand->request.state != WEIR_REQUEST_WAITING;
 	pick.random = bpf_get_prandom_u32();
 	if (policy == WEIR_POLICY_HASH)
 		pick.flow_hash = flow_hash(&errand->request.client.peer);
@@ -100,6 +101,8 @@ static __always_inline void price(struct weir_errand *errand, const struct weir_
 	errand->cost = weir_cost_of(plan, errand->request.type);
 	errand->request.cost_ns = plan->costs[errand->request.type].mean_ns;
 	errand->request.copy = errand->request.winner = WEIR_COPY_NONE;
+	if (plan->one_way[errand->request.type] && service->protocol == WEIR_PROTOCOL_RAW)
+		errand->request.state = WEIR_REQUEST_SETTLED;
 	errand->round_trip_ns = plan->round_trip_ns;
 	errand->ticket_mask = low_bits(id_bits(service) + WEIR_TICKET_PORT_BITS);
 }

@@ -36,6 +36,14 @@ static __always_inline void count_latency(const struct weir_errand *errand, __u6
 		__sync_fetch_and_add(&latencies->bins[bin], 1);
 }
 
+static __always_inline void count_surprise(const struct weir_errand *errand)
+{
+	struct weir_type_totals *totals = totals_of(errand->service, errand->request.type);
+
+	if (totals)
+		__sync_fetch_and_add(&totals->surprises, 1);
+}
+
 /* Takes a request's first reply. reported_ns is the server's own figure, or 0. */
 __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 {

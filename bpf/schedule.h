@@ -172,6 +172,8 @@ __global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
 		return DROP(unknown_reply);
 	if (errand->first && !errand->unserved)
 		measure_reply(errand, reported);
+	if (plan->one_way[errand->request.type])
+		count_surprise(errand);
 	find_payload_sum(ctx, frame);
 
 	if (flags & WEIR_RPC_BOUNCE)

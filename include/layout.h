@@ -214,7 +214,8 @@ struct weir_cost {
 struct weir_plan {
 	__u64 wide_types[WEIR_MAX_WIDE_TYPES]; /* 0: free */
 	struct weir_cost costs[WEIR_MAX_TYPES];
-	__u32 round_trip_ns; /* to a queue and back, with no work done */
+	__u32 round_trip_ns;	      /* to a queue and back, with no work done */
+	__u8 one_way[WEIR_MAX_TYPES]; /* never answered so far, so not counted as outstanding */
 	__u8 type_group[WEIR_MAX_TYPES];
 	__u8 queue_group[WEIR_MAX_QUEUES];
 	struct weir_group groups[WEIR_MAX_GROUPS];
@@ -244,8 +245,9 @@ struct weir_queue_key {
 
 /* What picking a queue reads of it: small, since a pick looks at many. */
 struct weir_outlook {
-	__u64 free_at_ns; /* a request sent from then on is not expected to wait */
-	__u32 doubt_ns;	  /* how much later that might turn out to be */
+	__u64 free_at_ns;   /* a request sent from then on is not expected to wait */
+	__u64 reply_due_ns; /* its next reply should have left by then */
+	__u32 doubt_ns;	    /* how much later that might turn out to be */
 	__u16 outstanding;
 	__u8 slowness; /* its extra time over a normal queue's, in sixteenths */
 	__u8 strikes;  /* how often in a row it was tried again after falling silent */
@@ -267,7 +269,8 @@ struct weir_ledger {
 	struct weir_totals sent, done;
 	__u32 took_ns, expected_ns; /* moving averages, whose ratio is its pace */
 	__u32 last_work_ns;
-	__u32 reserved;
+	__u32 samples;	   /* in those averages, until there are enough */
+	__u64 patience_ns; /* the most that any one request since it was last idle may take */
 	__u64 last_sent_ns;
 	__u64 last_reply_ns;
 };
@@ -330,6 +333,7 @@ struct weir_request_table {
 /* Running totals, from which the controller learns. */
 struct weir_type_totals {
 	__u64 requests;
+	__u64 surprises; /* replies to a type that was taken to be one-way */
 	__u64 samples;
 	__u64 took_ns;
 	__u64 spread_ns;

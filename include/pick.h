@@ -28,6 +28,9 @@
 /* It is tried again after twice that, and then after twice as long each time, up to this many. */
 #define WEIR_MAX_STRIKES 6
 
+#define WEIR_PACE_SAMPLES 32
+#define WEIR_REMEASURE_NS 100000000ULL
+
 #define WEIR_NEVER (1ULL << 40)
 
 struct weir_pick {
@@ -35,7 +38,8 @@ struct weir_pick {
 	__u32 type;
 	__u32 flow_hash;
 	__u32 random;
-	__u32 turn; /* counts the requests of the type's group */
+	__u32 turn;  /* counts the requests of the type's group */
+	__u32 quiet; /* it expects no reply */
 };
 
 /* The index of a raw type, given its value and its length in bytes. */
@@ -92,47 +96,31 @@ WEIR_INLINE __u32 weir_queue_at(const struct weir_plan *plan, __u32 place)
 	return plan->order[place % WEIR_MAX_QUEUES] % WEIR_MAX_QUEUES;
 }
 
-WEIR_INLINE __u64 weir_overdue_ns(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
+/* How long past when a queue that holds requests should have been heard from. */
+WEIR_INLINE __u64 weir_silence_ns(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
 {
-	return weir_excess(now, queue->free_at_ns + round_trip_ns) &
+	return weir_excess(now, queue->reply_due_ns + round_trip_ns) &
 	       weir_mask_if_below(0, queue->outstanding);
-}
-
-WEIR_INLINE bool weir_is_due_a_retry(const struct weir_outlook *queue, __u64 overdue)
-{
-	return overdue > (2 * WEIR_SILENCE_NS + 8ULL * queue->doubt_ns) << (queue->strikes & 7);
 }
 
 WEIR_INLINE bool weir_is_silent(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
 {
-	return weir_overdue_ns(queue, now, round_trip_ns) >
-	       WEIR_SILENCE_NS + 4ULL * queue->doubt_ns;
+	return queue->strikes || weir_silence_ns(queue, now, round_trip_ns) > WEIR_SILENCE_NS;
 }
 
-/* Whether the queue has fallen silent, and is not yet to be tried again. */
-WEIR_INLINE bool weir_is_down(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
+WEIR_INLINE bool weir_is_due_a_retry(const struct weir_outlook *queue, __u64 now,
+				     __u32 round_trip_ns)
 {
-	return (queue->strikes || weir_is_silent(queue, now, round_trip_ns)) &&
-	       !weir_is_due_a_retry(queue, weir_overdue_ns(queue, now, round_trip_ns));
+	return weir_silence_ns(queue, now, round_trip_ns) > 2 * WEIR_SILENCE_NS
+								    << (queue->strikes & 7);
 }
 
-/* What a request would lose on this queue, beside an idle one of normal pace. */
-WEIR_INLINE __u64 weir_penalty(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns,
-			       __u32 cost_ns)
+/* Whether to keep a request away. One that expects no reply cannot test a silent queue. */
+WEIR_INLINE bool weir_is_down(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns,
+			      bool quiet)
 {
-	__u64 slow = (__u64)cost_ns * queue->slowness / 16, overdue;
-
-	if (!queue->outstanding)
-		return slow;
-	overdue = weir_overdue_ns(queue, now, round_trip_ns);
-	if (overdue > WEIR_SILENCE_NS || queue->strikes) {
-		if (weir_is_due_a_retry(queue, overdue))
-			return 0;
-		if (weir_is_down(queue, now, round_trip_ns))
-			return WEIR_NEVER + queue->outstanding;
-	}
-	/* A request that is late already may well be later still. */
-	return weir_excess(queue->free_at_ns, now) + queue->doubt_ns + overdue / 2 + slow;
+	return weir_is_silent(queue, now, round_trip_ns) &&
+	       (quiet || !weir_is_due_a_retry(queue, now, round_trip_ns));
 }
 
 /* A search among the queues at some places of a plan's order. */
@@ -143,7 +131,26 @@ struct weir_search {
 	__u32 cost_ns;
 	__u32 first, count, start, limit;
 	__u32 idle_only;
+	__u32 quiet;
 };
+
+/* What the request would lose on this queue, beside an idle one of normal pace. */
+WEIR_INLINE __u64 weir_penalty(const struct weir_outlook *queue, const struct weir_search *search,
+			       __u32 round_trip_ns)
+{
+	__u64 now = search->now, slow = (__u64)search->cost_ns * queue->slowness / 16;
+
+	/* Only a request can show that a slow queue has recovered. */
+	if (!queue->outstanding)
+		return slow & weir_mask_if_below(now, queue->free_at_ns + WEIR_REMEASURE_NS);
+	if (weir_is_silent(queue, now, round_trip_ns))
+		return weir_is_down(queue, now, round_trip_ns, search->quiet) ?
+			       WEIR_NEVER + queue->outstanding :
+			       0;
+	/* A request that is late already may well be later still. */
+	return weir_excess(queue->free_at_ns, now) + queue->doubt_ns +
+	       weir_excess(now, queue->free_at_ns + round_trip_ns) / 2 + slow;
+}
 
 /* Takes the queue at the search's step'th place if it is better. Returns whether to go on. */
 WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_board *board,
@@ -161,7 +168,7 @@ WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_b
 	outlook = &board->queues[queue];
 	if (search->idle_only && outlook->outstanding)
 		return true;
-	penalty = weir_penalty(outlook, search->now, plan->round_trip_ns, search->cost_ns);
+	penalty = weir_penalty(outlook, search, plan->round_trip_ns);
 	if (penalty < search->penalty) {
 		search->penalty = penalty;
 		search->queue = queue;
@@ -194,12 +201,25 @@ WEIR_INLINE void weir_search_among(const struct weir_plan *plan, const struct we
 		weir_search_queues(plan, board, search);
 }
 
+/* How many queues, from the start of the order, a type may use when its own are all down. */
+WEIR_INLINE __u32 weir_refuge(const struct weir_plan *plan, __u32 type)
+{
+	const struct weir_group *last_pooled = &plan->groups[WEIR_DEFAULT_GROUP];
+
+	if (weir_gets_replies(plan, type))
+		return plan->count;
+	return weir_group_of(plan, type) == WEIR_DEFAULT_GROUP ?
+		       last_pooled->first + last_pooled->count :
+		       0;
+}
+
 WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struct weir_board *board,
 				       const struct weir_pick *pick)
 {
 	const struct weir_group *group = &plan->groups[weir_group_of(plan, pick->type)];
 	struct weir_search search = { .now = pick->now,
 				      .penalty = 2 * WEIR_NEVER,
+				      .quiet = pick->quiet,
 				      .cost_ns = weir_cost_of(plan, pick->type).mean_ns };
 
 	weir_search_among(plan, board, &search, group->first, group->count, pick->turn,
@@ -209,9 +229,9 @@ WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struc
 			  pick->random, WEIR_SPARE_CANDIDATES);
 	/* Rather behind cheaper requests than on a dead queue. */
 	search.idle_only = false;
-	if (search.penalty >= WEIR_NEVER && weir_gets_replies(plan, pick->type))
-		weir_search_among(plan, board, &search, 0, plan->count, pick->random,
-				  WEIR_OWN_CANDIDATES);
+	if (search.penalty >= WEIR_NEVER)
+		weir_search_among(plan, board, &search, 0, weir_refuge(plan, pick->type),
+				  pick->random, WEIR_OWN_CANDIDATES);
 	return search.queue;
 }
 
@@ -221,9 +241,7 @@ WEIR_INLINE __u32 weir_length_at(const struct weir_plan *plan, const struct weir
 {
 	const struct weir_outlook *queue = &board->queues[weir_queue_at(plan, place)];
 
-	return weir_is_due_a_retry(queue, weir_overdue_ns(queue, now, plan->round_trip_ns)) ?
-		       0 :
-		       queue->outstanding;
+	return weir_is_due_a_retry(queue, now, plan->round_trip_ns) ? 0 : queue->outstanding;
 }
 
 /* The place in the plan's order that hash, pallas or jsq2 names. */
@@ -253,7 +271,8 @@ WEIR_INLINE __u32 weir_pick_queue(const struct weir_plan *plan, const struct wei
 	if (policy != WEIR_POLICY_AUTO) {
 		__u32 queue = weir_queue_at(plan, weir_pick_place(plan, board, policy, pick));
 
-		if (!weir_is_down(&board->queues[queue], pick->now, plan->round_trip_ns) ||
+		if (!weir_is_down(&board->queues[queue], pick->now, plan->round_trip_ns,
+				  pick->quiet) ||
 		    !weir_gets_replies(plan, pick->type))
 			return queue;
 	}
@@ -302,9 +321,10 @@ WEIR_INLINE void weir_note_request(struct weir_outlook *queue, struct weir_ledge
 				   struct weir_cost cost, __u32 round_trip_ns, __u64 now)
 {
 	__u32 work = cost.mean_ns + (__u64)cost.mean_ns * queue->slowness / 16;
+	__u64 patience = work + 4ULL * cost.spread_ns;
 
 	/* What it holds is written off, and this request tests whether it is alive. */
-	if (weir_is_due_a_retry(queue, weir_overdue_ns(queue, now, round_trip_ns))) {
+	if (weir_is_due_a_retry(queue, now, round_trip_ns)) {
 		ledger->done = ledger->sent;
 		queue->strikes += queue->strikes < WEIR_MAX_STRIKES;
 	}
@@ -313,9 +333,15 @@ WEIR_INLINE void weir_note_request(struct weir_outlook *queue, struct weir_ledge
 	ledger->sent.doubt_ns += cost.spread_ns;
 	ledger->last_sent_ns = now;
 	ledger->last_work_ns = work;
-	/* While it has work, only a reply may say that it has got further: silence must show. */
-	if (ledger->sent.requests - ledger->done.requests == 1 ||
-	    now < queue->free_at_ns + round_trip_ns)
+	/* Later requests do not put off the next reply, or a dead queue under load would never
+	 * show. */
+	if (ledger->sent.requests - ledger->done.requests == 1) {
+		ledger->patience_ns = 0;
+		queue->reply_due_ns = now + patience;
+		queue->free_at_ns = now;
+	}
+	ledger->patience_ns += weir_excess(patience, ledger->patience_ns);
+	if (now < queue->free_at_ns + round_trip_ns)
 		queue->free_at_ns += weir_excess(now, queue->free_at_ns);
 	queue->free_at_ns += work;
 	weir_update_outlook(queue, ledger);
@@ -346,7 +372,8 @@ WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *
 	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
 	/* Less than three eighths slower is within the noise of the averages. */
 	took = 16ULL * ledger->took_ns / (ledger->expected_ns | 1);
-	queue->slowness = took < 22 ? 0 : took - 16;
+	ledger->samples += ledger->samples < WEIR_PACE_SAMPLES;
+	queue->slowness = took < 22 || ledger->samples < WEIR_PACE_SAMPLES ? 0 : took - 16;
 }
 
 /* Notes a request's first reply. That retires those before it too, so a lost one leaks nothing. */
@@ -361,6 +388,7 @@ WEIR_INLINE void weir_note_reply(struct weir_outlook *queue, struct weir_ledger 
 		ledger->done = reply->through;
 	ledger->last_reply_ns = reply->now;
 	queue->strikes = 0;
+	queue->reply_due_ns = reply->now + ledger->patience_ns;
 	weir_update_outlook(queue, ledger);
 	drained = reply->now - reply->round_trip_ns + (ledger->sent.work_ns - ledger->done.work_ns);
 	queue->free_at_ns = drained + (queue->outstanding ? weir_excess(last_done, drained) : 0);

@@ -2,6 +2,7 @@
 /* What each policy does with what it knows of the queues. */
 #include <sys/mman.h>
 
+#include "control/groups.h"
 #include "control/learned.h"
 #include "control/map.h"
 #include "pick.h"
@@ -134,8 +135,11 @@ static void jsq2_never_takes_the_longest_queue(void **state)
 static void a_slow_core_is_the_last_choice(void **state)
 {
 	open_with(*state, WEIR_POLICY_AUTO);
-	board->queues[1].slowness = 16;
+	board->queues[1] = (struct weir_outlook){ .slowness = 16, .free_at_ns = UINT64_MAX / 4 };
 	expect(queues_used(*state, SHORT) == (ALL & ~QUEUE(1)));
+	begin_row("idle for long");
+	board->queues[1].free_at_ns = 0;
+	expect(queues_used(*state, SHORT) == ALL);
 }
 
 static void a_reply_retires_the_requests_that_were_lost_before_it(void **state)
@@ -164,9 +168,7 @@ static void every_policy_shuns_a_silent_queue_and_tries_it_again(void **state)
 		outlook->strikes = 1;
 		expect(!(queues_used(*state, SHORT) & QUEUE(lost.queue)));
 
-		outlook->free_at_ns = 0;
-		outlook->doubt_ns = 0;
-		outlook->strikes = 1;
+		outlook->reply_due_ns = 0;
 		while ((retry = ask(*state, SHORT)).queue != lost.queue)
 			expect(++tries < 4 * TRIES);
 		expect(outlook->strikes == 2 && outlook->outstanding == 1);
@@ -181,12 +183,42 @@ static void only_a_type_that_gets_replies_leaves_a_silent_group(void **state)
 
 	for (int pallas = 0; pallas < 2; pallas++) {
 		open_with(shop, pallas ? WEIR_POLICY_PALLAS : WEIR_POLICY_AUTO);
-		split(shop);
+		assert_ok(group_add(&shop->service, "mine", "2,78", "198.18.0.200:7002-7003"));
 		for (int i = 0; i < 2; i++)
 			board->queues[ask(shop, LONG).queue].strikes = 1;
-		expect(ask(shop, ONE_WAY).queue >= 2);
 		expect(ask(shop, LONG).queue < 2);
+		expect(ask(shop, ONE_WAY).queue >= 2);
 	}
+}
+
+static void an_unlearned_type_leaves_a_dead_default_group(void **state)
+{
+	open_with(*state, WEIR_POLICY_AUTO);
+	split(*state);
+	for (int i = 0; i < 2; i++)
+		board->queues[ask(*state, LONG).queue].strikes = 1;
+	expect(ask(*state, ONE_WAY).queue < 2);
+}
+
+static void a_one_way_type_is_no_work_and_tests_no_queue(void **state)
+{
+	struct weir_service_totals totals;
+	struct shop *shop = *state;
+	struct order order;
+	unsigned int dead;
+
+	open_with(shop, WEIR_POLICY_AUTO);
+	shop->service.plan.one_way[ONE_WAY] = true;
+	assert_ok(service_publish(&shop->service));
+	dead = ask(shop, LONG).queue;
+	board->queues[dead].reply_due_ns = 0;
+	for (int i = 0; i < TRIES; i++) {
+		order = ask(shop, ONE_WAY);
+		expect(order.queue != dead && !board->queues[order.queue].outstanding);
+	}
+	answer(shop, &order);
+	assert_ok(map_get(shop->box->state.totals, shop->service.index, &totals));
+	expect(totals.types[ONE_WAY].surprises == 1);
 }
 
 static void replies_are_measured_once(void **state)
@@ -225,6 +257,8 @@ int main(void)
 		cmocka_unit_test(a_reply_retires_the_requests_that_were_lost_before_it),
 		cmocka_unit_test(every_policy_shuns_a_silent_queue_and_tries_it_again),
 		cmocka_unit_test(only_a_type_that_gets_replies_leaves_a_silent_group),
+		cmocka_unit_test(an_unlearned_type_leaves_a_dead_default_group),
+		cmocka_unit_test(a_one_way_type_is_no_work_and_tests_no_queue),
 		cmocka_unit_test(replies_are_measured_once),
 	};
 

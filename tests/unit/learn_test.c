@@ -161,10 +161,39 @@ static void a_queue_learns_that_it_is_slow_and_that_it_no_longer_is(void **state
 		reply.through = ledger.sent;
 		reply.now = now += i < 300 ? 2000 : 1000;
 		weir_note_reply(&outlook, &ledger, &reply);
+		if (i < WEIR_PACE_SAMPLES - 1)
+			assert_int_equal(outlook.slowness, 0);
 		if (i == 299)
 			assert_in_range(outlook.slowness, 14, 17);
 	}
 	assert_int_equal(outlook.slowness, 0);
+}
+
+static void more_requests_do_not_hide_a_dead_queue(void **state)
+{
+	const struct weir_cost cost = { 100000, 70000 };
+	struct weir_outlook outlook = { 0 };
+	struct weir_ledger ledger = { 0 };
+	uint64_t died = now;
+
+	(void)state;
+	for (; !weir_is_silent(&outlook, now, 10000) && now < died + NS_PER_S; now += 105000)
+		weir_note_request(&outlook, &ledger, cost, 10000, now);
+	assert_in_range(now - died, WEIR_SILENCE_NS, WEIR_SILENCE_NS + NS_PER_MS);
+}
+
+static void a_type_is_one_way_until_it_is_answered(void **state)
+{
+	(void)state;
+	totals.types[9].requests = 1000;
+	learner_update(&learner, &totals, now += TICK_NS);
+	learner_price(&learner, &plan);
+	assert_false(plan.one_way[9]);
+	run(0.5, 1);
+	assert_true(plan.one_way[9] && !plan.one_way[SHORT] && !plan.one_way[10]);
+	totals.types[9].surprises++;
+	run(0.5, 1);
+	assert_false(plan.one_way[9]);
 }
 
 int main(void)
@@ -174,6 +203,8 @@ int main(void)
 		cmocka_unit_test_setup(a_steady_mix_moves_no_cores, start),
 		cmocka_unit_test_setup(a_shift_moves_only_the_cores_that_it_must, start),
 		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
+		cmocka_unit_test_setup(more_requests_do_not_hide_a_dead_queue, start),
+		cmocka_unit_test_setup(a_type_is_one_way_until_it_is_answered, start),
 		cmocka_unit_test_setup(a_changed_cost_is_followed, start),
 		cmocka_unit_test_setup(the_round_trip_is_what_a_lone_request_takes_extra, start),
 		cmocka_unit_test_setup(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is,

@@ -23,7 +23,7 @@ static const char *state_name(const struct state *state, const struct weir_queue
 
 static const char *health_name(const struct service *service, const struct weir_outlook *outlook)
 {
-	if (outlook->strikes || weir_is_silent(outlook, now_ns(), service->plan.round_trip_ns))
+	if (weir_is_silent(outlook, now_ns(), service->plan.round_trip_ns))
 		return "silent";
 	return outlook->slowness ? "slow" : "ok";
 }

@@ -8,14 +8,17 @@
 #include "plan/types.h"
 
 /* Latency counts are halved this often, so that percentiles are of recent requests. */
-#define FADE_NS	 (10 * NS_PER_S)
-#define WATCH_MS 1000
+#define FADE_NS (10 * NS_PER_S)
+/* The search for a grouping takes at most one part in this many of the time. */
+#define SEARCH_SHARE 5
+#define WATCH_MS     1000
 
 struct adapted {
 	struct learner learner;
 	struct regrouper regrouper;
 	__u32 generation; /* of the service, when this last saw it */
 	uint64_t faded_ns;
+	uint64_t rested_ns;
 };
 
 static __u32 latencies_index(__u32 service, unsigned int type)
@@ -73,8 +76,11 @@ static int adapt(struct adapted *adapted, struct service *service, uint64_t now)
 
 	if (adapted->generation != service->config.generation)
 		adapted->regrouper.judged_ns = 0;
-	if (policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS)
+	if ((policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS) &&
+	    now >= adapted->rested_ns) {
 		err = regroup(&adapted->regrouper, &adapted->learner, policy, &service->plan, now);
+		adapted->rested_ns = now + (now_ns() - now) * SEARCH_SHARE;
+	}
 	if (err < 0)
 		return err;
 	err = err || changed ? service_publish(service) : 0;

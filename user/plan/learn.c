@@ -10,6 +10,7 @@
 #define SAMPLE_MEMORY	      64
 #define FEWEST_SAMPLES	      3
 #define FEWEST_FOR_ROUND_TRIP 16
+#define UNANSWERED_REQUESTS   64
 /* Rates rest on about this many requests, and on a time within these bounds. */
 #define REQUEST_MEMORY	  200
 #define SHORTEST_MEMORY_S 0.025
@@ -105,10 +106,29 @@ static bool price_round_trip(const struct learner *learner, struct weir_plan *pl
 	       reprice(&plan->round_trip_ns, fmax(best->lone_ns - best->sure_ns, 0), best->lone_ns);
 }
 
+/* While no type at all is answered, the servers may simply be down. */
+static bool mark_one_way(const struct weir_service_totals *totals, struct weir_plan *plan)
+{
+	bool answering = false, changed = false;
+
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
+		answering |= totals->types[i].samples > 0;
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
+		const struct weir_type_totals *type = &totals->types[i];
+		bool one_way = answering && type->requests >= UNANSWERED_REQUESTS &&
+			       !type->samples && !type->surprises;
+
+		changed |= plan->one_way[i] != one_way;
+		plan->one_way[i] = one_way;
+	}
+	return changed;
+}
+
 bool learner_price(const struct learner *learner, struct weir_plan *plan)
 {
 	bool changed = price_round_trip(learner, plan);
 
+	changed |= mark_one_way(&learner->seen, plan);
 	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
 		const struct estimate *type = &learner->types[i];
 		double mean = fmax(type->mean_ns, LEAST_COST_NS);

@@ -127,6 +127,10 @@ static bool starves_a_group(const struct grouping *grouping, const struct scenar
 			    double rate)
 {
 	const struct workload_type *type = scenario->workload->types + scenario->workload->count;
+	double load =
+		rate * workload_mean_ns(scenario->workload) / NS_PER_S / scenario->rack.servers;
+	/* When the whole service is overloaded, a group is owed only its share. */
+	double limit = load < 1 ? fmax(MOST_GROUP_LOAD, (1 + load) / 2) : 1.25 * load;
 	double work = 0, cores = 0;
 
 	/* Under auto a group may also use the cores of those that cost more. */
@@ -138,10 +142,7 @@ static bool starves_a_group(const struct grouping *grouping, const struct scenar
 			type--;
 			work += rate * type->share * type->mean_ns / NS_PER_S;
 		}
-		/* When the whole service is overloaded, a group is owed only its share. */
-		if (work / cores >
-		    fmax(MOST_GROUP_LOAD, 1.25 * rate * workload_mean_ns(scenario->workload) /
-						  NS_PER_S / scenario->rack.servers))
+		if (work / cores > limit)
 			return true;
 	}
 	return false;

@@ -186,14 +186,16 @@ static uint64_t dispatch(struct simulation *sim, unsigned int type, uint64_t wor
 	const struct scenario *scenario = sim->scenario;
 	unsigned int group = weir_group_of(&sim->plan, type);
 	uint64_t random = draw(sim), arrival = now + scenario->rack.delay_ns;
-	const struct weir_pick pick = { now, type, random >> 32, random, sim->turns[group]++ };
+	const struct weir_pick pick = {
+		now, type, random >> 32, random, sim->turns[group]++, false
+	};
 	unsigned int queue = weir_pick_queue(&sim->plan, &sim->board, scenario->policy, &pick);
 	unsigned int core = queue;
 	struct reply_event event = { .queue = queue };
 
 	if (shares_queues(scenario)) {
 		/* It is never overdue, so that only the count matters. */
-		sim->board.queues[queue].free_at_ns = UINT64_MAX / 4;
+		sim->board.queues[queue].reply_due_ns = UINT64_MAX / 4;
 		sim->board.queues[queue].outstanding++;
 		core = first_free_core(sim, queue, group, arrival);
 	} else {
