@@ -65,7 +65,7 @@ bench:
 
 bench-rpc:
 	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) scripts/bench-rpc
 
 lint format:

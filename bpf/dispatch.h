@@ -5,6 +5,8 @@
 
 #include "clones.h"
 #include "measure.h"
+#include "placements.h"
+#include "steer.h"
 
 static __always_inline __u32 flow_hash(const struct weir_endpoint *client)
 {
@@ -133,6 +135,10 @@ __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_erran
 		errand->request.copy = WEIR_COPY_ORIGINAL;
 	if (!remember_request(errand))
 		return DROP(table_full);
+	if (weir_is_local(queue->kind)) {
+		remember_placement(errand);
+		return steer(ctx, frame, queue);
+	}
 	if (!address_request(ctx, frame, errand, service, plan))
 		return DROP(internal);
 	if (errand->request.copy)

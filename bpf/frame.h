@@ -138,9 +138,8 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 }
 
 /* Fills a zeroed frame, but for its interface, and says whether it is UDP. */
-static __always_inline bool frame_parse(struct xdp_md *ctx, struct frame *frame)
+static __always_inline bool frame_parse(struct bytes bytes, struct frame *frame)
 {
-	struct bytes bytes = BYTES(ctx);
 	struct ethhdr *eth = bytes_at(bytes, 0, sizeof(*eth) + VLAN_LEN);
 	struct udphdr *udp;
 	__be16 proto;
@@ -210,6 +209,13 @@ static __always_inline __u16 headers_sum(const struct shape *shape, const struct
 {
 	return sum_fold((__u64)pseudo_header_sum(shape, path) + udp_length(shape) +
 			bpf_htons(path->local.port) + bpf_htons(path->peer.port));
+}
+
+static __always_inline __u16 udp_checksum(const struct shape *shape, const struct weir_path *path)
+{
+	__u16 check = ~sum_fold((__u64)headers_sum(shape, path) + shape->payload_sum);
+
+	return !shape->checksummed ? 0 : check ?: 0xffff;
 }
 
 static __always_inline bool write_ethernet(struct bytes bytes, const struct shape *shape,
@@ -283,13 +289,12 @@ static __always_inline bool frame_write(struct bytes bytes, const struct shape *
 					const struct weir_path *path)
 {
 	struct udphdr *udp = bytes_at(bytes, shape->udp, sizeof(*udp));
-	__u16 check = ~sum_fold((__u64)headers_sum(shape, path) + shape->payload_sum);
 
 	if (!udp)
 		return false;
 	udp->source = bpf_htons(path->local.port);
 	udp->dest = bpf_htons(path->peer.port);
-	udp->check = !shape->checksummed ? 0 : check ?: 0xffff;
+	udp->check = udp_checksum(shape, path);
 	return write_ethernet(bytes, shape, path) &&
 	       (shape->ipv6 ? write_ipv6(bytes, shape, path) : write_ipv4(bytes, shape, path));
 }

@@ -36,6 +36,14 @@ static __always_inline void count_latency(const struct weir_errand *errand, __u6
 		__sync_fetch_and_add(&latencies->bins[bin], 1);
 }
 
+static __always_inline void note_stranger(__u32 service, __u64 value)
+{
+	struct weir_service_totals *totals = lookup(&weir_totals, service);
+
+	if (totals)
+		totals->stranger = value;
+}
+
 static __always_inline void count_surprise(const struct weir_errand *errand)
 {
 	struct weir_type_totals *totals = totals_of(errand->service, errand->request.type);
@@ -74,6 +82,16 @@ __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 		__sync_fetch_and_add(&totals->sure_took_ns, took);
 	}
 	return 0;
+}
+
+/* Needs recall_request() first. */
+static __always_inline void learn_from_reply(const struct weir_errand *errand,
+					     const struct weir_plan *plan, __u32 reported_ns)
+{
+	if (errand->first && !errand->unserved)
+		measure_reply(errand, reported_ns);
+	if (plan->one_way[errand->request.type])
+		count_surprise(errand);
 }
 
 #endif

@@ -102,7 +102,7 @@ int weir_offload(struct xdp_md *ctx)
 	const __u32 *queue;
 
 	/* Fragments are left alone, so that all of a request's go to one queue. */
-	if (!frame_parse(ctx, &frame) || frame.fragment)
+	if (!frame_parse(BYTES(ctx), &frame) || frame.fragment)
 		return XDP_PASS;
 	service = bpf_map_lookup_elem(&weir_hw_listen, &frame.back.local);
 	if (!service)

@@ -64,6 +64,11 @@ static __always_inline __u64 field_length(struct weir_field field)
 	return last % WEIR_MAX_FIELD_LEN + 1;
 }
 
+static __always_inline __u64 field_value(struct weir_field field, __be64 bytes)
+{
+	return bpf_be64_to_cpu(bytes) >> (64 - 8 * field_length(field));
+}
+
 static __always_inline bool read_field(struct xdp_md *ctx, const struct frame *frame,
 				       struct weir_field field, __u64 *value)
 {
@@ -73,7 +78,7 @@ static __always_inline bool read_field(struct xdp_md *ctx, const struct frame *f
 	    bpf_xdp_load_bytes(ctx, payload_offset(frame) + field.offset, &bytes,
 			       field_length(field)))
 		return false;
-	*value = bpf_be64_to_cpu(bytes) >> (64 - 8 * field_length(field));
+	*value = field_value(field, bytes);
 	return true;
 }
 

@@ -14,6 +14,7 @@ __global int request_type(struct xdp_md *ctx, const struct frame *frame, __u32 i
 	const struct weir_rpc_hdr *hdr;
 	const struct weir_plan *plan;
 	__u64 value;
+	__u32 type;
 
 	if (!frame || !service)
 		return -1;
@@ -29,7 +30,10 @@ __global int request_type(struct xdp_md *ctx, const struct frame *frame, __u32 i
 		plan = plan_of(service, index);
 		if (!plan || !read_field(ctx, frame, service->type_at, &value))
 			return -1;
-		return (int)weir_raw_type(plan, value, service->type_at.length);
+		type = weir_raw_type(plan, value, service->type_at.length);
+		if (type == WEIR_OTHER_TYPE && service->type_at.length > 1)
+			note_stranger(index, value);
+		return (int)type;
 	}
 }
 
@@ -46,9 +50,13 @@ static __always_inline int dispatch_part(struct xdp_md *ctx, struct frame *frame
 					 struct weir_errand *errand,
 					 const struct weir_service *service)
 {
+	const struct weir_queue *queue;
 	int verdict;
 
-	if (recall_parts(errand)) {
+	if (recall_placement(errand)) {
+		queue = queue_of(errand->service, errand->queue);
+		if (queue && weir_is_local(queue->kind))
+			return steer(ctx, frame, queue);
 		if (!address_request(ctx, frame, errand, service,
 				     plan_of(service, errand->service)))
 			return DROP(no_queue);
@@ -57,7 +65,7 @@ static __always_inline int dispatch_part(struct xdp_md *ctx, struct frame *frame
 	count_request(errand);
 	verdict = dispatch(ctx, frame, errand, service, false);
 	if (errand->request.sent_ns)
-		remember_parts(errand);
+		remember_placement(errand);
 	return verdict;
 }
 
@@ -170,10 +178,7 @@ __global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
 	if (id >> id_bits(service) ||
 	    !recall_request(errand, port % TICKET_PORTS << id_bits(service) | id))
 		return DROP(unknown_reply);
-	if (errand->first && !errand->unserved)
-		measure_reply(errand, reported);
-	if (plan->one_way[errand->request.type])
-		count_surprise(errand);
+	learn_from_reply(errand, plan, reported);
 	find_payload_sum(ctx, frame);
 
 	if (flags & WEIR_RPC_BOUNCE)

@@ -4,6 +4,7 @@
 #include "finish.h"
 #include "relay.h"
 #include "schedule.h"
+#include "watch.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -14,7 +15,7 @@ int weir_xdp(struct xdp_md *ctx)
 	struct frame frame = {};
 	__u32 *queue;
 
-	if (!frame_parse(ctx, &frame))
+	if (!frame_parse(BYTES(ctx), &frame))
 		return pass();
 
 	queue = replying_queue(&frame);

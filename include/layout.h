@@ -37,6 +37,7 @@ struct weir_config {
 	__u32 layout_version; /* first, in every version */
 	enum weir_relay_mode relay;
 	__u64 netns_cookie; /* where the ports are */
+	__u32 watch;	    /* some queue is local, so the ports have the TC egress program */
 };
 
 /* All that it takes to address a packet from the box to a peer. */
@@ -55,13 +56,14 @@ struct weir_port {
 	char name[16];
 	__u32 offload_prog_id; /* 0 unless the port is offloaded */
 	enum weir_relay_mode needs_relay;
-	__u32 owns_qdisc; /* the relay's clsact qdisc is ours to remove */
+	__u32 owns_qdisc; /* the filters' clsact qdisc is ours to remove */
 };
 
 enum weir_listener_kind {
 	WEIR_LISTENER_AGGREGATION,
 	WEIR_LISTENER_SERVICE,
-	WEIR_LISTENER_PASSIVE, /* a service that is offloaded, or whose address is elsewhere */
+	WEIR_LISTENER_PASSIVE, /* offloaded, with its address elsewhere, or left to a local server
+				*/
 };
 
 /* What an address and port of the box is for. */
@@ -198,7 +200,7 @@ struct weir_group {
 
 /*
  * A raw type of more than one byte is its own index below WEIR_FIRST_WIDE_TYPE. A larger value has
- * an index only while a group names it, and otherwise counts as WEIR_OTHER_TYPE.
+ * an index once a group names it or the controller has met it, and otherwise is WEIR_OTHER_TYPE.
  */
 #define WEIR_FIRST_WIDE_TYPE 192
 #define WEIR_OTHER_TYPE	     255
@@ -229,14 +231,33 @@ enum weir_queue_state {
 	WEIR_QUEUE_DRAINED,
 };
 
+enum weir_queue_kind {
+	WEIR_QUEUE_REMOTE,
+	WEIR_QUEUE_RECEIVE,   /* of an offloaded NIC: path.peer.port numbers it */
+	WEIR_QUEUE_LOCAL,     /* a socket of this host, with a port of its own */
+	WEIR_QUEUE_REUSEPORT, /* one of this host's sockets that share a port */
+};
+
+#define weir_is_local(kind) ((kind) >= WEIR_QUEUE_LOCAL)
+#define WEIR_ANY_CPU	    0xffffffff
+
 struct weir_queue {
 	enum weir_queue_state state;
+	enum weir_queue_kind kind;
 	__u32 service;
-	__u32 receive_queue; /* path.peer.port is a queue of an offloaded NIC, and the rest is unset
-			      */
-	__u32 server;	     /* the same for queues that share one server's data */
-	struct weir_path path;
+	__u32 server;	       /* the same for queues that share one server's data */
+	__u32 cpu;	       /* of a local queue */
+	__u16 socket, sockets; /* which one it is, of how many that share its port */
+	struct weir_path path; /* only a remote queue has more than a peer */
 };
+
+/* Leads to a local queue: with WEIR_ANY_CPU, to the first at that address and port. */
+struct weir_local_key {
+	struct weir_endpoint endpoint;
+	__u32 cpu;
+};
+
+#define WEIR_MAX_LOCAL_KEYS (2 * WEIR_MAX_QUEUES)
 
 struct weir_queue_key {
 	struct weir_endpoint peer;
@@ -346,6 +367,7 @@ struct weir_type_totals {
 
 struct weir_service_totals {
 	struct weir_type_totals types[WEIR_MAX_TYPES];
+	__u64 stranger; /* the last wide raw type that had no index */
 };
 
 /* Bin 4n + i starts at (4 + i) * 2^n * 256 ns. */

@@ -32,8 +32,8 @@ ROCKSDB_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs rocksdb)
 ifeq ($(strip $(ROCKSDB_LIBS)),)
 EXAMPLES := $(filter-out %/weir-rocksdb,$(EXAMPLES))
 endif
-TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c)) \
-	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/tools/*.bpf.c))
+TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c tests/bench/*_bench.c)) \
+	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/*/*.bpf.c))
 
 ifndef V
 MAKEFLAGS += --silent
@@ -107,6 +107,10 @@ $(BUILD)/tests/tools/%_tool: $(BUILD)/objects/tests/tools/%_tool.o \
 $(BUILD)/tests/%_test: $(BUILD)/objects/tests/%_test.o $(call objects,tests/support) $(CORE_OBJECTS)
 	$(call START,LINK)
 	$(LINK) $^ $(TEST_LIBS)
+
+$(BUILD)/tests/%_bench: $(BUILD)/objects/tests/%_bench.o $(CORE_OBJECTS)
+	$(call START,LINK)
+	$(LINK) $^ $(CLI_LIBS)
 
 SOURCE_DIRS := bpf include user tests scripts vm-testbed .ci
 C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]')

@@ -119,8 +119,9 @@ def test_a_folder_outside_bpffs_is_refused_and_untouched(bed, tmp_path):
 
 def test_another_layout_version_is_refused(bed):
     config = bed.port_per_host(1).attach().pin_dir / "maps/weir_config"
+    shown = json.loads(bed.box.run("bpftool", "-j", "map", "show", "pinned", config).stdout)
     bed.box.run("bpftool", "map", "update", "pinned", config, "key", 0, 0, 0, 0,
-                "value", 99, *[0] * 15)
+                "value", 99, *[0] * (shown["bytes_value"] - 1))
     for words in [["status"], ["attach", "port0"], ["job", "list"]]:
         assert "layout version 99" in bed.refusal(*words)
 

@@ -184,3 +184,22 @@ def test_other_types_are_never_cloned(bed):
     assert rpc.answer()[0] == 2
     assert not select.select(rpc.queues, [], [], 0)[0]
     assert bed.ask("status")["packets"]["clones"] == 0
+
+
+def test_wide_raw_types_are_told_apart_without_a_group(bed):
+    server, client = bed.one_armed(2).attach().serve().hosts
+    raw = Raw(bed, server, client, add_backend=False)
+    bed.weir("service", "del", "raw")
+    bed.weir("service", "add", "raw", "--listen", f"{client.box_addr}:{raw.PORT}",
+             "--protocol", "raw", "--type-at", "5:2", "--id-at", "1:4")
+    bed.weir("backend", "add", "raw", raw.backend)
+
+    def priced(value):
+        for _ in range(5):
+            raw.echo(body=struct.pack("!H", value))
+        return types(bed).get(str(value), {}).get("cost_us")
+
+    for value in (0x0101, 0xbeef):
+        wait_until(lambda: priced(value), "the type's cost")
+    bed.weir("service", "set", "raw", "--policy", "pallas")
+    assert {"257", "48879"} <= set(types(bed))

@@ -13,7 +13,8 @@
 static void programs_leave_the_verifier_room(void **state)
 {
 	const struct box *box = *state;
-	const int programs[] = { box->program, box->state.finish_prog, box->state.relay_prog };
+	const int programs[] = { box->program, box->state.finish_prog, box->state.relay_prog,
+				 box->state.watch_prog, box->state.select_prog };
 	struct utsname system;
 
 	uname(&system);

@@ -2,7 +2,7 @@
 /* weir attach and weir detach */
 #include "cli/command.h"
 #include "cli/describe.h"
-#include "control/egress.h"
+#include "control/filters.h"
 #include "control/jobs.h"
 #include "control/ports.h"
 
@@ -43,10 +43,10 @@ static void advise(const struct state *state, const struct port_status *port, js
 			"VLAN offload hides the tags on %s from XDP, so replies to a service's clients would leave untagged; run 'ethtool -K %s'",
 			iface->name,
 			iface_is(iface, "veth") ? "PEER txvlan off" : "IFACE rxvlan off");
-	if (relay_is_missing(state, iface->index))
+	if (filter_is_missing(state, iface->index))
 		put_note(
 			result,
-			"Weir's TC filter is gone from %s, so what arrives there is lost; attach again, or run 'weir serve'",
+			"Weir's TC filter is gone from %s, so packets are lost there; attach again, or run 'weir serve'",
 			iface->name);
 }
 

@@ -18,7 +18,7 @@ static const char *state_name(const struct state *state, const struct weir_queue
 		return outstanding ? "draining" : "drained";
 	if (queue->path.ifindex && map_get(state->ports, queue->path.ifindex, &port))
 		return "unreachable";
-	return queue->path.ifindex || queue->receive_queue ? "active" : "unresolved";
+	return queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE ? "active" : "unresolved";
 }
 
 static const char *health_name(const struct service *service, const struct weir_outlook *outlook)
@@ -114,7 +114,8 @@ static int list(const struct args *args, json_object *result)
 	return list_for_services(args, describe_queues, put_list(result, "backends"));
 }
 
-#define NAMES_A_BACKEND .usage = "SERVICE ADDR:PORT[-PORT]", .min_words = 2, .max_words = 2
+#define NAMES_A_BACKEND \
+	.usage = "SERVICE ADDR:PORT[-PORT][@CPU[-CPU]]", .min_words = 2, .max_words = 2
 
 const struct command backend_commands[] = {
 	{
@@ -123,7 +124,9 @@ const struct command backend_commands[] = {
 		.summary = "Add one server, with a queue for each port",
 		.details =
 			"A range that overlaps a server's queues adds to that server, and puts any that\n"
-			"were drained back into use. On an offloaded NIC, rx:FIRST[-LAST] names receive queues.",
+			"were drained back into use. On an offloaded NIC, rx:FIRST[-LAST] names receive queues.\n"
+			"For a server on this host, @ gives each port its CPU. One port with several CPUs is\n"
+			"that many SO_REUSEPORT sockets.",
 		.run = add,
 	},
 	{

@@ -198,7 +198,7 @@ static int add(const struct args *args, json_object *result)
 	if (listeners_has_socket(&config.listen))
 		put_note(
 			result,
-			"a program on this host uses that UDP port, and no longer gets what arrives for it on attached interfaces");
+			"a program on this host uses that UDP port, and gets what arrives for it on attached interfaces only until the service has a backend");
 	return 0;
 }
 

@@ -16,7 +16,7 @@ union socket_address {
 };
 
 struct address_text {
-	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+	char text[INET6_ADDRSTRLEN + sizeof("[]:65535@65535")];
 };
 
 /*

@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: MIT
 #include "control/backends.h"
 
+#include <netdb.h>
+#include <stdio.h>
+
 #include "common/number.h"
+#include "control/listeners.h"
+#include "control/locals.h"
 #include "control/offload.h"
 #include "control/queues.h"
 #include "control/route.h"
@@ -11,54 +16,115 @@
 /* Time for the rest of a reply of several datagrams. */
 #define SETTLE_MS 20
 
-int backend_parse(const char *text, struct backend *backend)
+static int parse_receive_queues(const char *text, struct backend *backend)
 {
 	uint64_t first, last;
 
-	*backend = (struct backend){ 0 };
-	if (!strncmp(text, RECEIVE_QUEUE_PREFIX, strlen(RECEIVE_QUEUE_PREFIX))) {
-		if (!parse_range(text + strlen(RECEIVE_QUEUE_PREFIX), 0, WEIR_HW_MAX_QUEUES - 1,
-				 &first, &last))
-			return fail(EINVAL,
-				    "'%s' is no range of receive queues: they go from 0 to %d",
-				    text, WEIR_HW_MAX_QUEUES - 1);
-		*backend = (struct backend){ { .port = first }, last, true };
-		return 0;
-	}
-	return endpoint_parse(text, 0, &backend->first, &backend->last_port);
+	if (!parse_range(text + strlen(RECEIVE_QUEUE_PREFIX), 0, WEIR_HW_MAX_QUEUES - 1, &first,
+			 &last))
+		return fail(EINVAL, "'%s' is no range of receive queues: they go from 0 to %d",
+			    text, WEIR_HW_MAX_QUEUES - 1);
+	backend->first.port = first;
+	backend->last_port = last;
+	backend->receive_queues = true;
+	return 0;
 }
 
-/* Returns the queue's index, or -1. */
-static int find_queue(const struct service *service, const struct weir_addr *addr,
-		      unsigned int port)
+static bool shares_a_port(const struct backend *backend)
 {
-	const struct weir_endpoint peer = { *addr, port };
+	return backend->first.port == backend->last_port && backend->first_cpu != backend->last_cpu;
+}
 
-	for (int i = 0; i < WEIR_MAX_QUEUES; i++)
-		if (service_owns(service, i) &&
-		    endpoint_equal(&service->queues[i].path.peer, &peer))
-			return i;
-	return -1;
+static unsigned int count_queues(const struct backend *backend)
+{
+	return MAX(backend->last_port - backend->first.port,
+		   backend->last_cpu - backend->first_cpu) +
+	       1;
+}
+
+int backend_parse(const char *text, struct backend *backend)
+{
+	const char *at = strchrnul(text, '@');
+	uint64_t first, last;
+	char ports[NI_MAXHOST];
+	int err;
+
+	*backend = (struct backend){ .first_cpu = WEIR_ANY_CPU, .last_cpu = WEIR_ANY_CPU };
+	if (!strncmp(text, RECEIVE_QUEUE_PREFIX, strlen(RECEIVE_QUEUE_PREFIX)))
+		return parse_receive_queues(text, backend);
+	snprintf(ports, sizeof(ports), "%.*s", (int)(at - text), text);
+	err = endpoint_parse(ports, 0, &backend->first, &backend->last_port);
+	if (err || !*at)
+		return err;
+	if (!parse_range(at + 1, 0, UINT16_MAX, &first, &last))
+		return fail(EINVAL, "'%s' is no CPU or range of CPUs, such as @0-3", at);
+	backend->first_cpu = first;
+	backend->last_cpu = last;
+	if (!shares_a_port(backend) && last - first != backend->last_port - backend->first.port)
+		return fail(EINVAL, "'%s' needs a CPU for each port", text);
+	return 0;
+}
+
+/* The backend's nth queue, as far as its name tells. */
+static struct weir_queue nth_queue(const struct backend *backend, unsigned int n)
+{
+	struct weir_queue queue = { .cpu = backend->first_cpu, .path.peer = backend->first };
+
+	if (backend->receive_queues)
+		queue.kind = WEIR_QUEUE_RECEIVE;
+	if (backend->first_cpu != WEIR_ANY_CPU) {
+		queue.kind = WEIR_QUEUE_LOCAL;
+		queue.cpu += n;
+	}
+	if (shares_a_port(backend)) {
+		queue.kind = WEIR_QUEUE_REUSEPORT;
+		queue.socket = n;
+		queue.sockets = count_queues(backend);
+	} else {
+		queue.path.peer.port += n;
+	}
+	return queue;
+}
+
+static bool is_named(const struct weir_queue *queue, const struct weir_queue *name)
+{
+	return endpoint_equal(&queue->path.peer, &name->path.peer) &&
+	       (name->cpu == WEIR_ANY_CPU || name->cpu == queue->cpu);
+}
+
+/* Marks the service's queues of that name, and returns one's index, or -1. */
+static int mark_named(const struct service *service, const struct weir_queue *name, bool *chosen)
+{
+	int found = -1;
+
+	for (int i = 0; i < WEIR_MAX_QUEUES; i++) {
+		if (service_owns(service, i) && is_named(&service->queues[i], name)) {
+			chosen[i] = true;
+			found = i;
+		}
+	}
+	return found;
 }
 
 int backend_select(const struct service *service, const struct backend *backend, bool *chosen)
 {
-	for (struct weir_endpoint peer = backend->first; peer.port <= backend->last_port;
-	     peer.port++) {
-		int index = find_queue(service, &peer.addr, peer.port);
+	for (unsigned int n = 0; n < count_queues(backend); n++) {
+		const struct weir_queue name = nth_queue(backend, n);
 
-		if (index < 0)
+		if (mark_named(service, &name, chosen) < 0)
 			return fail(
 				ENOENT,
 				"%s is no queue of the service '%s'; 'weir backend list' shows them",
-				queue_text(&(struct weir_queue){ .receive_queue =
-									 backend->receive_queues,
-								 .path.peer = peer })
-					.text,
-				service->config.name);
-		chosen[index] = true;
+				queue_text(&name).text, service->config.name);
 	}
 	return 0;
+}
+
+static const char *kind_text(enum weir_queue_kind kind)
+{
+	if (kind == WEIR_QUEUE_RECEIVE)
+		return "receive queues";
+	return weir_is_local(kind) ? "queues on this host" : "servers";
 }
 
 static bool covers(const struct backend *backend, const struct weir_endpoint *peer)
@@ -68,9 +134,10 @@ static bool covers(const struct backend *backend, const struct weir_endpoint *pe
 }
 
 /* A range that overlaps a server's queues adds to that server. Returns its number. */
-static int choose_server(const struct service *service, const struct backend *backend)
+static int choose_server(const struct service *service, const struct backend *backend,
+			 enum weir_queue_kind kind)
 {
-	unsigned int ports = backend->last_port - backend->first.port + 1, room = 0, highest = 0;
+	unsigned int ports = count_queues(backend), room = 0, highest = 0;
 	const struct weir_queue *other = NULL;
 	int server = -1;
 
@@ -80,14 +147,15 @@ static int choose_server(const struct service *service, const struct backend *ba
 		room += queue->state == WEIR_QUEUE_UNUSED;
 		if (!service_owns(service, i))
 			continue;
-		if (queue->receive_queue != backend->receive_queues)
-			return fail(EINVAL, "'%s' cannot have both servers and receive queues",
-				    service->config.name);
+		if (strcmp(kind_text(queue->kind), kind_text(kind)) != 0)
+			return fail(EINVAL, "'%s' cannot have both %s and %s", service->config.name,
+				    kind_text(MIN(kind, queue->kind)),
+				    kind_text(MAX(kind, queue->kind)));
 		other = queue;
 		highest = MAX(highest, queue->server);
 		if (covers(backend, &queue->path.peer)) {
 			server = (int)queue->server;
-			ports--;
+			ports -= ports > 0;
 		}
 	}
 	if (ports > room)
@@ -95,8 +163,8 @@ static int choose_server(const struct service *service, const struct backend *ba
 			    WEIR_MAX_QUEUES, room);
 	if (server >= 0)
 		return server;
-	if (other && !other->receive_queue && service->config.protocol == WEIR_PROTOCOL_MEMCACHED &&
-	    !service->config.replicated)
+	if (other && kind != WEIR_QUEUE_RECEIVE &&
+	    service->config.protocol == WEIR_PROTOCOL_MEMCACHED && !service->config.replicated)
 		return fail(
 			EEXIST,
 			"'%s' already has a server, at %s, and a second memcached would return stale values; give one server's ports as one range, give each shard its own service, or add the service with --replicated",
@@ -134,68 +202,141 @@ static int destroy_chosen(struct service *service, const bool *chosen)
 	for (int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (chosen[i])
 			err = queue_destroy(service, i);
-	return err;
+	err = err ?: service_sync_locals(service);
+	return MIN(err, 0);
 }
 
+/* Marks all the backend's queues. New ones are like model. Returns as locals_sync(). */
 static int create_missing(struct service *service, const struct backend *backend,
-			  struct weir_queue *queue)
+			  const struct weir_queue *model, bool *chosen)
 {
 	bool created[WEIR_MAX_QUEUES] = { false };
 	int err = 0, index = 0;
-
-	for (unsigned int port = backend->first.port; port <= backend->last_port && !err; port++) {
-		if (find_queue(service, &backend->first.addr, port) >= 0)
-			continue;
-		while (service->queues[index].state != WEIR_QUEUE_UNUSED)
-			index++;
-		queue->path.peer.port = port;
-		created[index] = true;
-		err = queue_create(service, index, queue);
-	}
-	if (err)
-		destroy_chosen(service, created);
-	return err;
-}
-
-int backend_add(struct service *service, const struct backend *backend)
-{
-	struct weir_queue queue = { .state = WEIR_QUEUE_DRAINED,
-				    .service = service->index,
-				    .receive_queue = backend->receive_queues,
-				    .path.peer = backend->first };
-	bool chosen[WEIR_MAX_QUEUES] = { false };
-	int err = state_check_namespace(service->state), server, unresolved;
 	char why[ERROR_LEN];
 
-	if (err)
+	for (unsigned int n = 0; n < count_queues(backend) && !err; n++) {
+		struct weir_queue queue = nth_queue(backend, n);
+		const struct weir_endpoint peer = queue.path.peer;
+
+		if (mark_named(service, &queue, chosen) >= 0)
+			continue;
+		while (index < WEIR_MAX_QUEUES && service->queues[index].state != WEIR_QUEUE_UNUSED)
+			index++;
+		if (index == WEIR_MAX_QUEUES) {
+			err = fail(ENOSPC, "all %d queues are in use", WEIR_MAX_QUEUES);
+			break;
+		}
+		queue.state = WEIR_QUEUE_DRAINED;
+		queue.kind = model->kind;
+		queue.service = service->index;
+		queue.server = model->server;
+		queue.path = model->path;
+		queue.path.peer = peer;
+		chosen[index] = created[index] = true;
+		err = queue_create(service, index, &queue);
+	}
+	if (!err && weir_is_local(model->kind))
+		err = service_sync_locals(service);
+	if (err >= 0)
 		return err;
+	memcpy(why, last_error(), sizeof(why));
+	destroy_chosen(service, created);
+	return fail(-err, "%s", why);
+}
+
+/* A port's replies say nothing of their service, and its sockets are counted only once. */
+static int check_port_is_free(const struct service *service, const struct weir_queue *queue)
+{
+	const struct weir_queue *holder = NULL;
+
+	for (int i = 0; i < WEIR_MAX_QUEUES; i++) {
+		const struct weir_queue *other = &service->queues[i];
+
+		if (!weir_is_local(other->kind) ||
+		    !endpoint_equal(&other->path.peer, &queue->path.peer))
+			continue;
+		if (service_owns(service, i) && is_named(other, queue))
+			return 0;
+		holder = other;
+	}
+	if (holder)
+		return fail(EEXIST, "that port already is the queue %s; delete its queues first",
+			    queue_text(holder).text);
+	return queue->path.peer.port == service->config.listen.port ?
+		       0 :
+		       listeners_check_free(service->state, &queue->path.peer);
+}
+
+static int check_local(const struct service *service, const struct backend *backend)
+{
+	int err = 0;
+
+	if (!addr_equal(&backend->first.addr, &service->config.listen.addr))
+		return fail(
+			EINVAL,
+			"a server on this host must use the service's own address, %s, and only such a server takes @CPU",
+			addr_text(&service->config.listen.addr).text);
+	for (unsigned int n = 0; n < count_queues(backend) && !err; n++) {
+		const struct weir_queue queue = nth_queue(backend, n);
+
+		err = check_port_is_free(service, &queue);
+	}
+	return err   ?:
+		       locals_check(&backend->first, backend->first_cpu, backend->last_cpu,
+				    shares_a_port(backend));
+}
+
+/* Finds out what kind the queues are, and the way to them. -EAGAIN: the server does not answer. */
+static int examine(const struct service *service, const struct backend *backend,
+		   struct weir_queue *model)
+{
+	int server;
+
+	*model = nth_queue(backend, 0);
 	if (!backend->receive_queues &&
 	    addr_family(&backend->first.addr) != addr_family(&service->config.listen.addr))
 		return fail(EAFNOSUPPORT,
 			    "'%s' listens on %s, and its servers must use that IP version",
 			    service->config.name, endpoint_text(&service->config.listen).text);
-	server = choose_server(service, backend);
+	if (model->kind == WEIR_QUEUE_REMOTE && route_is_local(&backend->first.addr))
+		model->kind = WEIR_QUEUE_LOCAL;
+	server = choose_server(service, backend, model->kind);
 	if (server < 0)
 		return server;
-	queue.server = server;
-	unresolved = backend->receive_queues ?
-			     offload_check_queue(service->state, backend->last_port) :
-			     resolve_patiently(service->state, &queue.path);
-	if (unresolved && unresolved != -EAGAIN)
-		return unresolved;
-	memcpy(why, last_error(), sizeof(why));
+	model->server = server;
+	if (weir_is_local(model->kind))
+		return check_local(service, backend);
+	return backend->receive_queues ? offload_check_queue(service->state, backend->last_port) :
+					 resolve_patiently(service->state, &model->path);
+}
 
-	err = create_missing(service, backend, &queue);
-	err = err ?: backend_select(service, backend, chosen);
-	for (int i = 0; i < WEIR_MAX_QUEUES && !unresolved; i++) {
-		queue.path.peer = service->queues[i].path.peer;
-		if (chosen[i])
-			service->queues[i].path = queue.path;
-	}
-	err = err ?: set_states(service, chosen, WEIR_QUEUE_ACTIVE);
-	if (err || !unresolved)
+int backend_add(struct service *service, const struct backend *backend)
+{
+	bool chosen[WEIR_MAX_QUEUES] = { false };
+	char why[ERROR_LEN] = "";
+	struct weir_queue model;
+	int err = state_check_namespace(service->state) ?: examine(service, backend, &model);
+
+	if (err == -EAGAIN)
+		snprintf(why, sizeof(why),
+			 "%.400s, so its queues are not in use until 'weir serve' reaches it",
+			 last_error());
+	else if (err)
 		return err;
-	set_error("%s, so its queues are not in use until 'weir serve' reaches it", why);
+	err = create_missing(service, backend, &model, chosen);
+	if (err > 0)
+		memcpy(why, last_error(), sizeof(why));
+	else if (err)
+		return err;
+	for (int i = 0; i < WEIR_MAX_QUEUES && !why[0]; i++) {
+		model.path.peer = service->queues[i].path.peer;
+		if (chosen[i])
+			service->queues[i].path = model.path;
+	}
+	err = set_states(service, chosen, WEIR_QUEUE_ACTIVE);
+	if (err || !why[0])
+		return err;
+	set_error("%s", why);
 	return 1;
 }
 

@@ -8,8 +8,8 @@
 struct backend {
 	struct weir_endpoint first;
 	unsigned int last_port;
-	bool receive_queues; /* the ports number an offloaded NIC's queues, and there is no address
-			      */
+	unsigned int first_cpu, last_cpu; /* WEIR_ANY_CPU if none is named */
+	bool receive_queues; /* the ports number a NIC's queues, and there is no address */
 };
 
 int backend_parse(const char *text, struct backend *backend);

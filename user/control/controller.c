@@ -12,9 +12,11 @@
 #include "control/admit.h"
 #include "control/door.h"
 #include "control/egress.h"
+#include "control/filters.h"
 #include "control/jobs.h"
 #include "control/learned.h"
 #include "control/listeners.h"
+#include "control/locals.h"
 #include "control/map.h"
 #include "control/queues.h"
 #include "control/route.h"
@@ -172,7 +174,8 @@ static void keep_house(struct controller *controller, uint64_t now)
 	if (!paths_too)
 		return;
 	tolerate(controller, egress_sync(state));
-	tolerate(controller, relay_repair(state));
+	tolerate(controller, filters_repair(state));
+	tolerate(controller, locals_sync(state));
 	tolerate(controller, listeners_sync_aggregation(state, controller->port));
 	tolerate(controller, queues_refresh(state, &controller->queues));
 	controller->check_paths_at = now + PATH_CHECK_NS;

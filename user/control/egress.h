@@ -14,12 +14,4 @@ int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifi
 /* Gives a port the devmap through which requests are cloned, unless it has one. */
 int egress_add_twins(const struct state *state, __u32 ifindex);
 
-/* Sets the TC relay, on all ports, to the most that any needs. */
-int relay_sync(struct state *state);
-/* Whether the relay is on, but something has removed its filter from the interface. */
-bool relay_is_missing(const struct state *state, __u32 ifindex);
-int relay_repair(struct state *state);
-/* Takes the relay off one interface. */
-void relay_remove(__u32 ifindex, struct weir_port *port);
-
 #endif

@@ -10,11 +10,16 @@
 
 int listeners_check_free(const struct state *state, const struct weir_endpoint *endpoint)
 {
+	const struct weir_local_key local = { *endpoint, WEIR_ANY_CPU };
 	struct weir_listener listener;
 	struct weir_service service;
+	__u32 queue;
 
 	if (map_lookup(state->listeners, endpoint, &listener))
-		return 0;
+		return map_lookup(state->locals, &local, &queue) ?
+			       0 :
+			       fail(EADDRINUSE, "%s is a queue of a service",
+				    endpoint_text(endpoint).text);
 	if (listener.kind == WEIR_LISTENER_AGGREGATION ||
 	    map_get(state->services, listener.service, &service))
 		return fail(EADDRINUSE, "%s is the aggregation port", endpoint_text(endpoint).text);

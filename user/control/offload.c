@@ -145,7 +145,8 @@ __u32 offload_program(const struct state *state, __u32 ifindex)
 static bool is_steered(const struct service *service)
 {
 	return service->config.protocol && service->config.policy != WEIR_POLICY_HASH &&
-	       service->plan.count && service->queues[service->plan.order[0]].receive_queue;
+	       service->plan.count &&
+	       service->queues[service->plan.order[0]].kind == WEIR_QUEUE_RECEIVE;
 }
 
 static struct weir_hw_group hw_group(const struct service *service, unsigned int group)

@@ -4,6 +4,8 @@
 #include <stdio.h>
 
 #include "control/egress.h"
+#include "control/filters.h"
+#include "control/locals.h"
 #include "control/map.h"
 #include "control/netns.h"
 #include "control/offload.h"
@@ -63,7 +65,7 @@ static int remove_port(const struct state *state, __u32 ifindex)
 		err = hook_detach(state, ifindex);
 		if (err)
 			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
-		relay_remove(ifindex, &port);
+		filters_remove(ifindex, &port);
 	}
 	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);
 }
@@ -78,7 +80,7 @@ static int sync_ports(struct state *state)
 		if (iface_by_index(indexes[i], &iface) == -ENODEV)
 			err = remove_port(state, indexes[i]);
 	err = err ?: egress_sync(state);
-	err = err ?: relay_sync(state);
+	err = err ?: filters_sync(state);
 	return err ?: offload_sync(state);
 }
 
@@ -145,7 +147,7 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 		err = map_set(state->ports, iface->index, &port);
 		if (err == -E2BIG)
 			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
-		err = err ?: relay_repair(state);
+		err = err ?: filters_repair(state);
 		err = err ?: attach_hook(state, attachment, mode ?: hook.mode);
 		if (err)
 			return err;
@@ -293,6 +295,7 @@ int ports_detach_all(struct state *state)
 		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;
 	if (err)
 		return err;
+	locals_release(state);
 	if (state->dir_fd >= 0)
 		hook_tidy(state);
 	return state_remove(state);

@@ -70,6 +70,7 @@ bool programs_driver_refused(int err)
 
 static struct weir_bpf *open_object(bool xdp)
 {
+	struct bpf_program *program;
 	struct weir_bpf *object;
 
 	programs_capture_log();
@@ -78,9 +79,8 @@ static struct weir_bpf *open_object(bool xdp)
 		set_errno_error("cannot open the built-in BPF programs");
 		return NULL;
 	}
-	bpf_program__set_autoload(object->progs.weir_xdp, xdp);
-	bpf_program__set_autoload(object->progs.weir_finish, !xdp);
-	bpf_program__set_autoload(object->progs.weir_relay, !xdp);
+	bpf_object__for_each_program(program, object->obj)
+		bpf_program__set_autoload(program, xdp == (program == object->progs.weir_xdp));
 	return object;
 }
 
@@ -114,7 +114,9 @@ static int pin(const struct state *state, const char *folder, const char *name, 
 
 static int build_state(const struct state *state, struct weir_bpf *object)
 {
-	const struct weir_config config = { WEIR_LAYOUT_VERSION, WEIR_RELAY_NONE, netns_cookie() };
+	const struct weir_config config = { .layout_version = WEIR_LAYOUT_VERSION,
+					    .netns_cookie = netns_cookie() };
+	struct bpf_program *program;
 	struct bpf_map *map;
 	int err = weir_bpf__load(object);
 
@@ -124,8 +126,10 @@ static int build_state(const struct state *state, struct weir_bpf *object)
 	err = err   ?:
 		      map_add_devmap(bpf_map__fd(object->maps.weir_egress), 0,
 				     BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
-	err = err ?: pin(state, "progs", "weir_finish", bpf_program__fd(object->progs.weir_finish));
-	err = err ?: pin(state, "progs", "weir_relay", bpf_program__fd(object->progs.weir_relay));
+	bpf_object__for_each_program(program, object->obj)
+		if (!err && bpf_program__autoload(program))
+			err = pin(state, "progs", bpf_program__name(program),
+				  bpf_program__fd(program));
 	bpf_object__for_each_map(map, object->obj)
 		err = err ?: pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
 	return err;

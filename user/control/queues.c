@@ -14,10 +14,13 @@
 struct address_text queue_text(const struct weir_queue *queue)
 {
 	struct address_text out = endpoint_text(&queue->path.peer);
+	size_t used = strlen(out.text);
 
-	if (queue->receive_queue)
+	if (queue->kind == WEIR_QUEUE_RECEIVE)
 		snprintf(out.text, sizeof(out.text), RECEIVE_QUEUE_PREFIX "%u",
 			 queue->path.peer.port);
+	else if (weir_is_local(queue->kind) && queue->cpu != WEIR_ANY_CPU)
+		snprintf(out.text + used, sizeof(out.text) - used, "@%u", queue->cpu);
 	return out;
 }
 
@@ -81,7 +84,7 @@ int queue_create(struct service *service, unsigned int index, const struct weir_
 	err = err ?: map_set_locked(state->loads, index, &load);
 	err = err ?: clear_outlook(state, index);
 	err = err ?: queue_save(service, index);
-	return err ?: map_update(state->queue_ids, &key, &index);
+	return err || weir_is_local(queue->kind) ? err : map_update(state->queue_ids, &key, &index);
 }
 
 int queue_destroy(struct service *service, unsigned int index)
@@ -91,6 +94,7 @@ int queue_destroy(struct service *service, unsigned int index)
 
 	service->queues[index] = (struct weir_queue){ 0 };
 	err = err ?: queue_save(service, index);
+	err = err ?: map_unset(service->state->sockets, index);
 	return err ?: map_unset(service->state->requests, index);
 }
 
@@ -143,7 +147,7 @@ static int refresh_service(struct service *service, struct queue_watch *watch)
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
 		struct weir_path *path = &service->queues[i].path;
 
-		if (!service_owns(service, i) || service->queues[i].receive_queue)
+		if (!service_owns(service, i) || service->queues[i].kind != WEIR_QUEUE_REMOTE)
 			continue;
 		doubt_if_silent(service, i, watch);
 		if (!addr_equal(&resolved.peer.addr, &path->peer.addr)) {

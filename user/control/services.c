@@ -4,6 +4,7 @@
 #include "control/egress.h"
 #include "control/learned.h"
 #include "control/listeners.h"
+#include "control/locals.h"
 #include "control/map.h"
 #include "control/offload.h"
 #include "control/queues.h"
@@ -46,7 +47,7 @@ int service_find(struct service *service, const struct state *state, const char 
 static bool has_receive_queues(const struct service *service)
 {
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
-		if (service_owns(service, i) && service->queues[i].receive_queue)
+		if (service_owns(service, i) && service->queues[i].kind == WEIR_QUEUE_RECEIVE)
 			return true;
 	return false;
 }
@@ -69,7 +70,9 @@ static int prepare_cloning(const struct service *service)
 
 static int put_in_force(const struct service *service, const struct weir_service *config)
 {
-	bool passive = config->address_absent || has_receive_queues(service);
+	/* A server on this host goes on getting its requests while no queue would take them. */
+	bool passive = config->address_absent || has_receive_queues(service) ||
+		       (!service->plan.count && listeners_has_socket(&config->listen));
 	const struct weir_listener listener = { passive ? WEIR_LISTENER_PASSIVE :
 							  WEIR_LISTENER_SERVICE,
 						service->index };
@@ -90,7 +93,7 @@ int service_publish(struct service *service)
 		const struct weir_queue *queue = &service->queues[i];
 
 		in_use[i] = service_owns(service, i) && queue->state == WEIR_QUEUE_ACTIVE &&
-			    (queue->path.ifindex || queue->receive_queue);
+			    (queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE);
 		if (!service_owns(service, i))
 			service->plan.queue_group[i] = WEIR_DEFAULT_GROUP;
 	}
@@ -153,6 +156,14 @@ int service_add(struct service *service, const struct state *state,
 	return err;
 }
 
+int service_sync_locals(const struct service *service)
+{
+	/* The copy shares the descriptors, and takes the changed settings. */
+	struct state state = *service->state;
+
+	return map_get(state.config, 0, &state.settings) ?: locals_sync(&state);
+}
+
 int service_delete(struct service *service)
 {
 	static const struct weir_service none;
@@ -161,5 +172,7 @@ int service_delete(struct service *service)
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (service_owns(service, i))
 			err = queue_destroy(service, i);
-	return err ?: put_in_force(service, &none);
+	err = err ?: put_in_force(service, &none);
+	err = err ?: service_sync_locals(service);
+	return MIN(err, 0);
 }

@@ -28,6 +28,9 @@ static inline bool service_owns(const struct service *service, unsigned int queu
 /* Puts the config, and a plan over the queues that can be used, into force in one step. */
 int service_publish(struct service *service);
 
+/* For after its queues have changed: as locals_sync(). */
+int service_sync_locals(const struct service *service);
+
 int service_add(struct service *service, const struct state *state,
 		const struct weir_service *wanted);
 int service_delete(struct service *service);

@@ -149,13 +149,17 @@ static int read_settings(struct state *state)
 #define FORGET_MAP(name) state->name = -1;
 #define CLOSE_MAP(name)	 close_fd(&state->name);
 
+#define OPEN_PROGRAM(name) \
+	err = err ?: open_pin(state, "progs", "weir_" #name, &state->name##_prog);
+#define FORGET_PROGRAM(name) state->name##_prog = -1;
+#define CLOSE_PROGRAM(name)  close_fd(&state->name##_prog);
+
 static int open_pins(struct state *state)
 {
 	int err = read_settings(state);
 
 	STATE_MAPS(OPEN_MAP)
-	err = err ?: open_pin(state, "progs", "weir_finish", &state->finish_prog);
-	err = err ?: open_pin(state, "progs", "weir_relay", &state->relay_prog);
+	STATE_PROGRAMS(OPEN_PROGRAM)
 	state->present = !err;
 	return err;
 }
@@ -170,10 +174,8 @@ int state_open(struct state *state, enum state_access access)
 	const char *dir = getenv("WEIR_PIN_DIR");
 	int err;
 
-	*state = (struct state){ .dir = dir && *dir ? dir : STATE_DEFAULT_DIR,
-				 .dir_fd = -1,
-				 .finish_prog = -1,
-				 .relay_prog = -1 };
+	*state = (struct state){ .dir = dir && *dir ? dir : STATE_DEFAULT_DIR, .dir_fd = -1 };
+	STATE_PROGRAMS(FORGET_PROGRAM)
 	STATE_MAPS(FORGET_MAP)
 	err = lock_dir(state, access);
 	if (err)
@@ -190,8 +192,7 @@ void state_close(struct state *state)
 	if (state->made_dir && !state->present)
 		rmdir(state->dir);
 	STATE_MAPS(CLOSE_MAP)
-	close_fd(&state->finish_prog);
-	close_fd(&state->relay_prog);
+	STATE_PROGRAMS(CLOSE_PROGRAM)
 	close_fd(&state->dir_fd);
 }
 

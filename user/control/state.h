@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The pinned state, and the lock that makes each change to it whole. It lives under WEIR_PIN_DIR:
- * maps/ holds the maps, and progs/ the two programs that finish what the XDP program starts.
+ * maps/ holds the maps, and progs/ the programs that finish what the XDP program starts.
  */
 #ifndef WEIR_CONTROL_STATE_H
 #define WEIR_CONTROL_STATE_H
@@ -22,10 +22,14 @@
 	X(config) X(counters) X(listeners) X(ports) X(egress) X(cursors) \
 	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) \
 	X(fanouts) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
-	X(requests) X(board) X(totals) X(latencies) X(twins)
+	X(requests) X(board) X(totals) X(latencies) X(twins) \
+	X(locals) X(cpus) X(sockets)
+/* The programs other than the one at the XDP hook. */
+#define STATE_PROGRAMS(X) X(finish) X(relay) X(watch) X(select)
 /* clang-format on */
 
-#define STATE_MAP_FIELD(name) int name;
+#define STATE_MAP_FIELD(name)	  int name;
+#define STATE_PROGRAM_FIELD(name) int name##_prog;
 
 struct state {
 	const char *dir;
@@ -34,7 +38,7 @@ struct state {
 	bool present; /* the descriptors below are open */
 	struct weir_config settings;
 	unsigned int config_id; /* tells this instance's programs from another's */
-	int finish_prog, relay_prog;
+	STATE_PROGRAMS(STATE_PROGRAM_FIELD)
 	STATE_MAPS(STATE_MAP_FIELD)
 };
 

@@ -59,7 +59,8 @@ void plan_dissolve(struct weir_plan *plan, unsigned int group)
 		if (plan->type_group[type] != group)
 			continue;
 		plan->type_group[type] = WEIR_DEFAULT_GROUP;
-		if (type >= WEIR_FIRST_WIDE_TYPE && type != WEIR_OTHER_TYPE)
+		if (type >= WEIR_FIRST_WIDE_TYPE && type != WEIR_OTHER_TYPE &&
+		    !plan->costs[type].mean_ns)
 			plan->wide_types[type - WEIR_FIRST_WIDE_TYPE] = 0;
 	}
 	for (unsigned int queue = 0; queue < WEIR_MAX_QUEUES; queue++)

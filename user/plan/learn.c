@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "pick.h"
 
 /* A mean rests on about this many of the latest samples. */
 #define SAMPLE_MEMORY	      64
@@ -12,10 +13,11 @@
 #define FEWEST_FOR_ROUND_TRIP 16
 #define UNANSWERED_REQUESTS   64
 /* Rates rest on about this many requests, and on a time within these bounds. */
-#define REQUEST_MEMORY	  200
-#define SHORTEST_MEMORY_S 0.025
-#define LONGEST_MEMORY_S  10.0
-#define LEAST_COST_NS	  100
+#define REQUEST_MEMORY	   200
+#define SHORTEST_MEMORY_S  0.025
+#define LONGEST_MEMORY_S   10.0
+#define LEARNED_WIDE_TYPES 47
+#define LEAST_COST_NS	   100
 /* A plan is not rewritten for less. */
 #define NOTABLE 0.06
 
@@ -124,10 +126,25 @@ static bool mark_one_way(const struct weir_service_totals *totals, struct weir_p
 	return changed;
 }
 
+/* The most frequent are the likeliest to be met first. Some indexes are left for groups to name. */
+static bool meet_stranger(__u64 value, struct weir_plan *plan)
+{
+	if (weir_raw_type(plan, value, sizeof(value)) != WEIR_OTHER_TYPE)
+		return false;
+	for (unsigned int i = 0; i < LEARNED_WIDE_TYPES; i++) {
+		if (!plan->wide_types[i]) {
+			plan->wide_types[i] = value;
+			return true;
+		}
+	}
+	return false;
+}
+
 bool learner_price(const struct learner *learner, struct weir_plan *plan)
 {
 	bool changed = price_round_trip(learner, plan);
 
+	changed |= meet_stranger(learner->seen.stranger, plan);
 	changed |= mark_one_way(&learner->seen, plan);
 	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
 		const struct estimate *type = &learner->types[i];

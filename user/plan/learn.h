@@ -29,7 +29,7 @@ void learner_init(struct learner *learner, const struct weir_service_totals *tot
 void learner_update(struct learner *learner, const struct weir_service_totals *totals,
 		    uint64_t now);
 
-/* Writes costs, one-way types and the round trip into plan, and says whether any changed enough. */
+/* Writes new types, costs and the round trip into plan, and says whether any changed enough. */
 bool learner_price(const struct learner *learner, struct weir_plan *plan);
 
 /*

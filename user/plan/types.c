@@ -123,7 +123,7 @@ static int parse_raw(const struct weir_service *service, struct weir_plan *plan,
 			;
 		if (type == WEIR_MAX_WIDE_TYPES)
 			return fail(ENOSPC,
-				    "a service's groups can name at most %d types of %d or more",
+				    "a service can tell apart at most %d types of %d or more",
 				    WEIR_MAX_WIDE_TYPES, WEIR_FIRST_WIDE_TYPE);
 		plan->wide_types[type] = value;
 		type += WEIR_FIRST_WIDE_TYPE;

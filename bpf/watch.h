@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The TC egress program for servers on this host, whose replies XDP does not see. It learns from
+ * them, and makes them come from the service's port. It never drops one.
+ */
+#ifndef WEIR_BPF_WATCH_H
+#define WEIR_BPF_WATCH_H
+
+#include <linux/pkt_cls.h>
+
+#include "measure.h"
+#include "payload.h"
+#include "placements.h"
+#include "rpc_wire.h"
+#include "steer.h"
+
+/* The payload may be in pages, so this copies. */
+static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct frame *frame,
+					    struct weir_field field, __u64 *value)
+{
+	__be64 bytes = 0;
+
+	if (bpf_skb_load_bytes(skb, payload_offset(frame) + field.offset, &bytes,
+			       field_length(field)))
+		return false;
+	*value = field_value(field, bytes);
+	return true;
+}
+
+__global int note_local_reply(struct __sk_buff *skb, const struct frame *frame, __u32 index)
+{
+	const struct weir_field took = { offsetof(struct weir_rpc_hdr, took_ns), sizeof(__be32) };
+	const struct weir_service *service = lookup(&weir_services, index);
+	const struct weir_plan *plan = service ? plan_of(service, index) : NULL;
+	struct weir_errand *errand = lookup(&weir_errands, 0);
+	__u64 reported = 0;
+
+	if (!frame || !plan || !errand ||
+	    !read_sent_field(skb, frame, service->reply_id_at, &errand->request.client_id))
+		return 0;
+	if (service->protocol == WEIR_PROTOCOL_WEIR)
+		read_sent_field(skb, frame, took, &reported);
+	errand->now = bpf_ktime_get_ns();
+	errand->service = index;
+	errand->request.client.peer = frame->back.local;
+	errand->round_trip_ns = plan->round_trip_ns;
+	errand->unserved = false;
+	if (recall_placement(errand) && recall_request(errand, errand->request.ticket))
+		learn_from_reply(errand, plan, reported);
+	return 0;
+}
+
+static __always_inline void set_source_port(struct __sk_buff *skb, const struct frame *frame,
+					    __be16 port)
+{
+	if (!bpf_skb_store_bytes(skb, frame->shape.udp + offsetof(struct udphdr, source), &port,
+				 sizeof(port), 0))
+		bpf_l4_csum_replace(skb, frame->shape.udp + offsetof(struct udphdr, check),
+				    bpf_htons(frame->back.peer.port), port,
+				    BPF_F_MARK_MANGLED_0 | sizeof(port));
+}
+
+SEC("tc")
+int weir_watch(struct __sk_buff *skb)
+{
+	const struct weir_service *service;
+	const struct weir_queue *queue;
+	struct weir_local_key key;
+	struct frame frame = {};
+	__u32 *index;
+
+	if (!frame_parse(BYTES(skb), &frame))
+		return TC_ACT_UNSPEC;
+	key = (struct weir_local_key){ frame.back.peer, WEIR_ANY_CPU };
+	index = bpf_map_lookup_elem(&weir_locals, &key);
+	queue = index ? lookup(&weir_queues, *index) : NULL;
+	service = queue ? lookup(&weir_services, queue->service) : NULL;
+	if (!service || !weir_is_local(queue->kind))
+		return TC_ACT_UNSPEC;
+
+	COUNT(replies);
+	note_local_reply(skb, &frame, queue->service);
+	if (frame.back.peer.port != service->listen.port)
+		set_source_port(skb, &frame, bpf_htons(service->listen.port));
+	return TC_ACT_UNSPEC;
+}
+
+#endif

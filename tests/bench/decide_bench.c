@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/* Usage: decide_bench OBJECT. Times decide.bpf.c in the kernel, on boards of several sizes. */
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <err.h>
+#include <stdio.h>
+
+#include "common/util.h"
+#include "control/map.h"
+#include "plan/arrange.h"
+
+#define BOARDS	  21
+#define DECISIONS 20000
+#define CHEAP_NS  10000
+#define COSTLY_NS 100000
+#define NOW	  NS_PER_S
+
+struct trial {
+	struct weir_plan plan;
+	__u64 now;
+	__u32 policy;
+};
+
+/* Half the requests are cheap, and their group has a tenth of the queues. */
+static void make_plan(struct weir_plan *plan, unsigned int queues)
+{
+	bool in_use[WEIR_MAX_QUEUES] = { false };
+
+	*plan = (struct weir_plan){ .type_group[0] = 1, .groups[1].learned = true };
+	plan->costs[0].mean_ns = CHEAP_NS;
+	plan->costs[1].mean_ns = COSTLY_NS;
+	for (unsigned int i = 0; i < queues; i++) {
+		in_use[i] = true;
+		plan->queue_group[i] = i <= queues / 10;
+	}
+	plan_arrange(plan, in_use);
+}
+
+static void draw_board(struct weir_board *board, double busy, unsigned short *seed)
+{
+	for (size_t i = 0; i < WEIR_MAX_QUEUES; i++) {
+		__u64 free_at = NOW + 1 + (__u64)(erand48(seed) * COSTLY_NS);
+
+		board->queues[i] = (struct weir_outlook){ .free_at_ns = free_at,
+							  .reply_due_ns = free_at,
+							  .outstanding = erand48(seed) < busy };
+	}
+}
+
+static int compare(const void *a, const void *b)
+{
+	return (int)(*(const __u32 *)a - *(const __u32 *)b);
+}
+
+static __u32 median_ns(const struct bpf_object *object, const struct trial *trial, double busy)
+{
+	unsigned short seed[3] = { 1, 2, 3 };
+	struct weir_board board;
+	__u32 times[BOARDS];
+	char frame[64] = { 0 };
+
+	for (int i = 0; i < BOARDS; i++) {
+		LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = sizeof(frame),
+			    .repeat = DECISIONS);
+
+		draw_board(&board, busy, seed);
+		if (map_set(bpf_object__find_map_fd_by_name(object, "trials"), 0, trial) ||
+		    map_set(bpf_object__find_map_fd_by_name(object, "weir_board"), 0, &board) ||
+		    bpf_prog_test_run_opts(bpf_program__fd(bpf_object__next_program(object, NULL)),
+					   &run) ||
+		    run.retval != XDP_PASS)
+			errx(EXIT_FAILURE, "the program chose no queue");
+		times[i] = run.duration;
+	}
+	qsort(times, BOARDS, sizeof(*times), compare);
+	return times[BOARDS / 2];
+}
+
+int main(int argc, char **argv)
+{
+	static const unsigned int sizes[] = { 16, 80, 256, WEIR_MAX_QUEUES };
+	struct bpf_object *object = argc == 2 ? bpf_object__open(argv[1]) : NULL;
+	static struct trial trial = { .now = NOW };
+
+	if (!object || bpf_object__load(object))
+		errx(EXIT_FAILURE, "cannot load the object that the one argument names");
+	puts("QUEUES AUTO_80%_BUSY AUTO_ALL_BUSY PALLAS JSQ2 HASH");
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		static const enum weir_policy others[] = { WEIR_POLICY_PALLAS, WEIR_POLICY_JSQ2,
+							   WEIR_POLICY_HASH };
+
+		make_plan(&trial.plan, sizes[i]);
+		trial.policy = WEIR_POLICY_AUTO;
+		printf("%u %u %u", sizes[i], median_ns(object, &trial, 0.8),
+		       median_ns(object, &trial, 1));
+		for (size_t other = 0; other < ARRAY_SIZE(others); other++) {
+			trial.policy = others[other];
+			printf(" %u", median_ns(object, &trial, 0.8));
+		}
+		putchar('\n');
+	}
+	bpf_object__close(object);
+	return EXIT_SUCCESS;
+}

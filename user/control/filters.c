@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+#include "control/filters.h"
+
+#include <bpf/libbpf.h>
+#include <linux/pkt_sched.h>
+
+#include "control/iface.h"
+#include "control/map.h"
+#include "control/netlink.h"
+#include "control/programs.h"
+
+/* First, since another filter could drop a marked frame, or end the search with its verdict. */
+#define PRIORITY 1
+#define HANDLE	 WEIR_MAGIC
+
+static int list_ports(const struct state *state, __u32 *indexes)
+{
+	return map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
+}
+
+static int add_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_point side,
+		      int program)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
+		    .handle = HANDLE, .priority = PRIORITY);
+	int err = bpf_tc_hook_create(&hook);
+
+	if (!err)
+		port->owns_qdisc = true;
+	if (!err || err == -EEXIST) {
+		programs_capture_log();
+		err = bpf_tc_attach(&hook, &filter);
+	}
+	/* A port that no longer exists needs none. */
+	if (err && err != -ENODEV)
+		return fail(-err, "cannot put the TC %s on %s: %s",
+			    side == BPF_TC_INGRESS ? "relay" : "watch", port->name,
+			    programs_complaint(err));
+	return 0;
+}
+
+static void note_filter(const struct nlmsghdr *message, void *found)
+{
+	*(bool *)found |= message->nlmsg_type == RTM_NEWTFILTER;
+}
+
+static bool has_filters(__u32 ifindex, __u32 side)
+{
+	struct netlink_request request;
+	struct tcmsg *header = netlink_start(&request, RTM_GETTFILTER, NLM_F_DUMP, sizeof(*header));
+	bool found = false;
+
+	header->tcm_ifindex = (int)ifindex;
+	header->tcm_parent = TC_H_MAKE(TC_H_CLSACT, side);
+	return netlink_ask(&request, note_filter, &found) || found;
+}
+
+static void remove_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_point side)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
+
+	programs_capture_log();
+	bpf_tc_detach(&hook, &filter);
+	hook.attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS;
+	if (port->owns_qdisc && !has_filters(ifindex, TC_H_MIN_INGRESS) &&
+	    !has_filters(ifindex, TC_H_MIN_EGRESS)) {
+		bpf_tc_hook_destroy(&hook);
+		port->owns_qdisc = false;
+	}
+}
+
+void filters_remove(__u32 ifindex, struct weir_port *port)
+{
+	remove_filter(ifindex, port, BPF_TC_INGRESS);
+	remove_filter(ifindex, port, BPF_TC_EGRESS);
+}
+
+static int sync_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_point side,
+		       int program, bool wanted)
+{
+	programs_capture_log();
+	if (wanted)
+		return add_filter(ifindex, port, side, program);
+	remove_filter(ifindex, port, side);
+	return 0;
+}
+
+static int set_relay(struct state *state, enum weir_relay_mode relay)
+{
+	state->settings.relay = relay;
+	return map_set(state->config, 0, &state->settings);
+}
+
+int filters_sync(struct state *state)
+{
+	enum weir_relay_mode needed = WEIR_RELAY_NONE;
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_ports(state, indexes), err = 0;
+	struct weir_port port;
+
+	for (int i = 0; i < count; i++)
+		if (!map_get(state->ports, indexes[i], &port))
+			needed = MAX(needed, port.needs_relay);
+
+	/* The flag goes off before the filters, and on after them. */
+	if (!needed)
+		err = set_relay(state, WEIR_RELAY_NONE);
+	for (int i = 0; i < count && !err; i++) {
+		err = map_get(state->ports, indexes[i], &port);
+		if (err)
+			break;
+		err = sync_filter(indexes[i], &port, BPF_TC_INGRESS, state->relay_prog, needed);
+		err = err   ?:
+			      sync_filter(indexes[i], &port, BPF_TC_EGRESS, state->watch_prog,
+					  state->settings.watch);
+		map_set(state->ports, indexes[i], &port);
+	}
+	return err ?: set_relay(state, needed);
+}
+
+int filters_set_watch(struct state *state, bool watch)
+{
+	if (state->settings.watch == watch)
+		return 0;
+	state->settings.watch = watch;
+	return filters_sync(state);
+}
+
+static bool has_filter(__u32 ifindex, enum bpf_tc_attach_point side)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
+
+	programs_capture_log();
+	return !bpf_tc_query(&hook, &filter);
+}
+
+bool filter_is_missing(const struct state *state, __u32 ifindex)
+{
+	struct iface iface;
+
+	return ((state->settings.relay && !has_filter(ifindex, BPF_TC_INGRESS)) ||
+		(state->settings.watch && !has_filter(ifindex, BPF_TC_EGRESS))) &&
+	       !iface_by_index(ifindex, &iface);
+}
+
+int filters_repair(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_ports(state, indexes);
+
+	for (int i = 0; i < count; i++)
+		if (filter_is_missing(state, indexes[i]))
+			return filters_sync(state);
+	return 0;
+}

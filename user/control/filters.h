@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The TC programs on the attached interfaces: the relay at ingress, and the watch at egress. */
+#ifndef WEIR_CONTROL_FILTERS_H
+#define WEIR_CONTROL_FILTERS_H
+
+#include "control/state.h"
+
+/* Gives all ports the relay that any needs, and the watch if it is on; and removes the rest. */
+int filters_sync(struct state *state);
+int filters_set_watch(struct state *state, bool watch);
+
+/* Whether something has removed a filter that the interface should have. */
+bool filter_is_missing(const struct state *state, __u32 ifindex);
+int filters_repair(struct state *state);
+/* Takes both off one interface. */
+void filters_remove(__u32 ifindex, struct weir_port *port);
+
+#endif
