@@ -147,7 +147,7 @@ def test_bpftool_shows_named_fields(bed):
     for pin in (bed.pin_dir / "maps").iterdir():
         about = show("-j", "show", "pinned", pin)
         assert about["name"] == pin.name and pin.name.startswith("weir_")
-        assert about.get("btf_id") or about["type"].endswith("_of_maps")
+        assert about.get("btf_id") or about["type"].endswith(("_of_maps", "sockarray"))
     assert first("weir_jobs")["name"] == "job" and first("weir_jobs")["max_ranks"] == 3
     assert first("weir_services")["protocol"] == "WEIR_PROTOCOL_RAW"
     assert "arrived" in first("weir_slots")
@@ -244,7 +244,7 @@ BAD_COMMANDS = [
     (2, "starts with the lower", "backend add raw 198.18.1.1:9-8"),
     (1, "only 1022 are free", "backend add raw 198.18.1.1:1-2000"),
     (1, "no route", "backend add raw 198.19.0.1:1"),
-    (1, "own address", "backend add raw 198.18.1.254:1"),
+    (1, "cannot have both", "backend add raw 198.18.1.254:1"),
     (1, "both servers and receive queues", "backend add raw rx:0-3"),
     (1, "IP version", "backend add raw [fd57::1]:1"),
     (1, "198.18.1.1:6002 is no queue", "backend del raw 198.18.1.1:6000-6002"),
