@@ -3,25 +3,53 @@
  * libweir: collectives that a Weir middlebox adds up in its kernel.
  *
  * Calls return 0 or a negative errno, and weir_last_error() then says what went wrong. They need
- * no privileges. One thread at a time may use a communicator; weir_comm_abort() is the exception.
+ * no privileges.
+ *
+ * Every function may be called from any thread, on any communicator, until weir_comm_close(). All
+ * ranks must start a communicator's collectives in the same order, so threads that share one must
+ * agree on that order themselves.
  */
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
+/* Integer sums wrap. An integer average is the wrapped sum over the size, toward zero. */
 enum weir_type {
-	WEIR_I32 = 0, /* sums wrap; an average is the wrapped sum over the size, toward zero */
+	WEIR_I32 = 0,
 	WEIR_F32 = 1,
+	WEIR_I8 = 2,
+	WEIR_U8 = 3,
+	WEIR_I16 = 4,
+	WEIR_U16 = 5,
+	WEIR_U32 = 6,
+	WEIR_I64 = 7,
+	WEIR_U64 = 8,
+	WEIR_F16 = 9,
+	WEIR_BF16 = 10,
+	WEIR_F64 = 11,
 };
 
 enum weir_op {
 	WEIR_SUM = 0,
 	WEIR_AVG = 1,
+	WEIR_MIN = 2, /* of floats: NaN if any is, and -0 is less than +0 */
+	WEIR_MAX = 3,
+	WEIR_BAND = 4, /* these three are for integers */
+	WEIR_BOR = 5,
+	WEIR_BXOR = 6,
+};
+
+/* How floats are summed and averaged: see docs/precision.md. float64 always gets element. */
+enum weir_precision {
+	WEIR_PRECISION_DEFAULT = 0, /* block for float32, element for the others */
+	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale */
+	WEIR_PRECISION_ELEMENT = 2, /* no result depends on its neighbours; a quarter more bytes */
 };
 
 struct weir_comm;
@@ -38,12 +66,23 @@ struct weir_comm_opts {
 /* Joins a job, and returns once all its ranks have. With opts NULL, every default applies. */
 int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts);
 
+/*
+ * Opens a communicator whose rank i is the parent's ranks[i]. Just those ranks call this, with the
+ * same list and tag. A list may be used again; tags tell apart uses that several threads make at
+ * once. The new communicator has the parent's timeouts and precision, and may outlive it.
+ */
+int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const int *ranks, int count,
+		     uint64_t tag);
+
 int weir_comm_rank(const struct weir_comm *comm);
 int weir_comm_size(const struct weir_comm *comm);
 
+/* Applies to the calls that start afterwards. At first it is what WEIR_PRECISION names. */
+int weir_comm_set_precision(struct weir_comm *comm, enum weir_precision precision);
+
 /*
- * Reduces count elements over all ranks, and gives every rank the same bits. in == out is allowed;
- * any other overlap is not.
+ * The collectives. Every rank that gets a result gets the same bits. in and out may be the same,
+ * or placed as each call says; any other overlap is refused.
  *
  * A bad argument on any rank, or ranks that disagree on the call, give every rank -EINVAL. Then out
  * is untouched and the communicator still works. After any other failure out may be partly written,
@@ -51,6 +90,54 @@ int weir_comm_size(const struct weir_comm *comm);
  */
 int weir_allreduce(struct weir_comm *comm, const void *in, void *out, size_t count,
 		   enum weir_type type, enum weir_op op);
+/* Only the root's out is written. The others' may be NULL. */
+int weir_reduce(struct weir_comm *comm, const void *in, void *out, size_t count,
+		enum weir_type type, enum weir_op op, int root);
+/* in has count elements for each rank. In place, out is this rank's part of in. */
+int weir_reduce_scatter(struct weir_comm *comm, const void *in, void *out, size_t count,
+			enum weir_type type, enum weir_op op);
+/* out gets count elements from each rank. In place, in is this rank's part of out. */
+int weir_allgather(struct weir_comm *comm, const void *in, void *out, size_t count,
+		   enum weir_type type);
+int weir_broadcast(struct weir_comm *comm, void *buffer, size_t count, enum weir_type type,
+		   int root);
+int weir_barrier(struct weir_comm *comm);
+
+/*
+ * The same, started and left to a background thread. Any number may be in flight; they finish in
+ * order, and one that uses an earlier one's buffer waits for it. The buffers belong to the call
+ * until it has finished. Unless these fail, *work must be given to weir_wait() once.
+ */
+struct weir_work;
+
+int weir_iallreduce(struct weir_comm *comm, const void *in, void *out, size_t count,
+		    enum weir_type type, enum weir_op op, struct weir_work **work);
+int weir_ireduce(struct weir_comm *comm, const void *in, void *out, size_t count,
+		 enum weir_type type, enum weir_op op, int root, struct weir_work **work);
+int weir_ireduce_scatter(struct weir_comm *comm, const void *in, void *out, size_t count,
+			 enum weir_type type, enum weir_op op, struct weir_work **work);
+int weir_iallgather(struct weir_comm *comm, const void *in, void *out, size_t count,
+		    enum weir_type type, struct weir_work **work);
+int weir_ibroadcast(struct weir_comm *comm, void *buffer, size_t count, enum weir_type type,
+		    int root, struct weir_work **work);
+int weir_ibarrier(struct weir_comm *comm, struct weir_work **work);
+
+/* -EINPROGRESS until the call has finished, and then its result. Does not free work. */
+int weir_test(const struct weir_work *work);
+/* Waits for the call, frees work, and returns the call's result. */
+int weir_wait(struct weir_work *work);
+
+/* Totals since the communicator was opened, as of the last call that finished. */
+struct weir_stats {
+	size_t sz;		 /* sizeof(struct weir_stats); later fields go at the end */
+	uint64_t calls;		 /* that succeeded */
+	uint64_t bytes_sent;	 /* of UDP payload, with Weir's headers and all repeats */
+	uint64_t bytes_received; /* the same */
+	uint64_t retransmissions;
+	uint64_t wait_ns; /* for the last rank to make each call, plus a round trip */
+};
+
+int weir_comm_stats(struct weir_comm *comm, struct weir_stats *stats);
 
 /* This thread's last failure, as a sentence. */
 const char *weir_last_error(void);
@@ -58,7 +145,10 @@ const char *weir_last_error(void);
 /* Fails every rank's current or next call. Safe from any thread, and from a signal handler. */
 void weir_comm_abort(struct weir_comm *comm);
 
-/* Leaves the job and frees comm, which may be NULL. No call may be running on it. */
+/*
+ * Leaves the job and frees comm, which may be NULL. No thread may be in a function on it or its
+ * work. Unfinished work fails with -ECANCELED, and weir_wait() still frees it.
+ */
 void weir_comm_close(struct weir_comm *comm);
 
 #ifdef __cplusplus
