@@ -76,20 +76,52 @@ static __always_inline int drop_for(enum slot_outcome outcome)
 	return outcome == SLOT_MISMATCH ? DROP(round_mismatch) : DROP(stale_round);
 }
 
+/* Answers a packet whose round is complete. */
+static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+				   const struct weir_job *job, const struct weir_member *member,
+				   struct weir_job_counters *counts)
+{
+	__u64 receivers = weir_receivers(hdr->route);
+	enum slot_outcome outcome = slot_read(ctx, frame, job->first_slot + hdr->slot);
+
+	if (outcome == SLOT_TOO_SHORT) {
+		COUNT(signals);
+		hdr->flags = WEIR_FLAG_READY;
+		hdr->meta.status = (struct weir_status){};
+		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+	}
+	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
+		return drop_for(outcome);
+	hdr->prefix.kind = WEIR_KIND_RESULT;
+	hdr->token = job->result_token;
+	hdr->rank = 0;
+	hdr->tag = 0;
+	seal(ctx, frame);
+
+	if (outcome == SLOT_FOR_ONE) {
+		COUNT(retries);
+		counts->retries++;
+		return forward(ctx, frame, &member->path);
+	}
+	COUNT(results);
+	counts->results++;
+	counts->calls += hdr->slot == WEIR_OPENING_SLOT;
+	return fan_out(ctx, frame, hdr->job, hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
+}
+
 static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
 				      const struct weir_job *job, const struct weir_member *member)
 {
-	struct weir_job_counters *counts = lookup(&weir_job_counts, hdr->job);
-	bool opening = hdr->prefix.kind == WEIR_KIND_OPEN;
-	__u32 slot = job->first_slot + hdr->slot;
-	enum slot_outcome outcome, read;
+	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
+	const struct lanes lanes = lanes_of(hdr->lanes);
+	enum slot_outcome outcome;
 
 	if (!counts)
 		return DROP(internal);
-	if (opening != (hdr->slot == WEIR_OPENING_SLOT))
+	if ((hdr->prefix.kind == WEIR_KIND_OPEN) != (hdr->slot == WEIR_OPENING_SLOT))
 		return DROP(bad_slot);
 
-	outcome = slot_add(ctx, frame, slot);
+	outcome = slot_add(ctx, frame, job->first_slot + hdr->slot, &lanes);
 	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED) {
 		COUNT(contributions);
 		counts->contributions++;
@@ -99,25 +131,7 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 	}
 	if (outcome == SLOT_ADDED)
 		return XDP_DROP; /* used up, not lost */
-
-	read = slot_read(ctx, frame, slot);
-	if (read != SLOT_COMPLETED)
-		return drop_for(read);
-	hdr->prefix.kind = WEIR_KIND_RESULT;
-	hdr->token = job->result_token;
-	hdr->rank = 0;
-	hdr->tag = 0;
-	seal(ctx, frame);
-
-	if (outcome == SLOT_DONE_BEFORE) {
-		COUNT(retries);
-		counts->retries++;
-		return forward(ctx, frame, &member->path);
-	}
-	COUNT(results);
-	counts->results++;
-	counts->calls += opening;
-	return fan_out(ctx, frame, hdr->job);
+	return deliver(ctx, frame, hdr, job, member, counts);
 }
 
 /* A waiting worker is told that its job is gone, in no more bytes than it sent. */

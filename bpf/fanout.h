@@ -8,15 +8,41 @@
 
 #include "forward.h"
 #include "jobs.h"
+#include "lines.h"
 
 MAP_OF_MAPS(weir_fanouts, ARRAY, struct broadcast_devmap, WEIR_MAX_JOBS);
 
-static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job)
+__global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struct notice *notice)
 {
+	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
+	__u32 whole_check;
+	__u64 sum = 0;
+
+	if (!hdr || !notice)
+		return 0;
+	whole_check = hdr->check;
+	hdr->check = 0;
+	notice->check = weir_check_finish(weir_check_line(WEIR_CHECK_SEED, (weir_word *)hdr));
+	hdr->check = notice->check;
+#pragma unroll
+	for (__u32 i = 0; i < sizeof(*hdr) / sizeof(__u32); i++)
+		sum += ((__u32 *)hdr)[i];
+	notice->payload_sum = sum_fold(sum);
+	hdr->check = whole_check;
+	return 0;
+}
+
+static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job,
+				   __u64 receivers)
+{
+	struct weir_handoff *handoff = hand_off(ctx, &frame->shape, job, NULL);
 	void *devmap = lookup(&weir_fanouts, job);
 
-	if (!devmap || !hand_off(ctx, &frame->shape, job, NULL))
+	if (!devmap || !handoff)
 		return DROP(internal);
+	handoff->notice.ranks = frame->shape.payload_len > sizeof(struct weir_hdr) ? ~receivers : 0;
+	if (handoff->notice.ranks)
+		prepare_notice(ctx, frame, &handoff->notice);
 	return relaying(WEIR_RELAY_ALL) ? XDP_PASS :
 					  (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }

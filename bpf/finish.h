@@ -33,9 +33,13 @@ static __always_inline bool aim(struct xdp_md *ctx, const struct weir_handoff *h
 		return !cursor->next++ ||
 		       become_clone(ctx, frame, handoff->clone.queue, handoff->clone.ticket);
 	path = next_recipient(handoff->job, ctx->egress_ifindex, &cursor->next);
-	if (path)
-		frame->back = *path;
-	return path;
+	if (!path)
+		return false;
+	frame->back = *path;
+	if (!gets_notice(&handoff->notice, cursor->next - 1))
+		return true;
+	return !bpf_xdp_adjust_tail(ctx, (int)sizeof(struct weir_hdr) - frame->shape.payload_len) &&
+	       become_notice(BYTES(ctx), &frame->shape, &handoff->notice);
 }
 
 /*

@@ -10,6 +10,7 @@
 
 #include "frame.h"
 #include "instance.h"
+#include "notice.h"
 
 /* Well above the 64 frames that a driver handles before it flushes them. */
 #define HANDOFFS 256
@@ -31,6 +32,7 @@ struct weir_handoff {
 	struct shape shape;
 	struct weir_path path;
 	struct clone clone;
+	struct notice notice; /* of a job's result */
 };
 
 struct weir_handoff_ring {

@@ -51,22 +51,40 @@ __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 	return 0;
 }
 
-static __always_inline int relay_to_ranks(struct __sk_buff *skb, const struct shape *shape,
-					  __u32 job_index)
+/* Returns 0, or -1 if the packet could not be changed. */
+__global int relay_copies(struct __sk_buff *skb, const struct shape *shape, __u32 job_index,
+			  __u64 ranks)
 {
 	const struct weir_job *job = lookup(&weir_jobs, job_index);
 
 	if (!job)
-		return RELAY_DROP(internal);
+		return -1;
 	for (__u32 rank = 0; rank < WEIR_MAX_RANKS && rank < job->size; rank++) {
 		const struct weir_member *member;
 
+		if (!(ranks >> rank & 1))
+			continue;
 		member = lookup(&weir_members, member_index(job_index, rank));
 		if (!member || relay_address(skb, shape, &member->path))
-			return RELAY_DROP(internal);
+			return -1;
 		if (bpf_clone_redirect(skb, member->path.ifindex, 0) < 0)
 			(void)DROP(no_egress);
 	}
+	return 0;
+}
+
+static __always_inline int relay_to_ranks(struct __sk_buff *skb, struct weir_handoff *handoff)
+{
+	struct shape *shape = &handoff->shape;
+
+	if (relay_copies(skb, shape, handoff->job, ~handoff->notice.ranks))
+		return RELAY_DROP(internal);
+	if (handoff->notice.ranks &&
+	    (bpf_skb_change_tail(skb, shape->udp + sizeof(struct udphdr) + sizeof(struct weir_hdr),
+				 0) ||
+	     !become_notice(BYTES(skb), shape, &handoff->notice) ||
+	     relay_copies(skb, shape, handoff->job, handoff->notice.ranks)))
+		return RELAY_DROP(internal);
 	return TC_ACT_STOLEN;
 }
 
@@ -94,7 +112,7 @@ int weir_relay(struct __sk_buff *skb)
 	handoff.shape.udp -= handoff.shape.ip - ETH_HLEN;
 	handoff.shape.ip = ETH_HLEN;
 	if (handoff.job != NO_JOB)
-		return relay_to_ranks(skb, &handoff.shape, handoff.job);
+		return relay_to_ranks(skb, &handoff);
 	if (!handoff.path.ifindex)
 		return RELAY_DROP(no_egress);
 	if (exceeds_mtu(skb, &handoff.shape, handoff.path.ifindex))

@@ -9,6 +9,7 @@
 #ifndef WEIR_BPF_SLOT_H
 #define WEIR_BPF_SLOT_H
 
+#include "lanes.h"
 #include "lines.h"
 
 MAP(weir_slots, ARRAY, __u32, struct weir_slot, WEIR_MAX_SLOTS);
@@ -20,34 +21,31 @@ enum slot_outcome {
 	SLOT_DUPLICATE,
 	SLOT_STALE,
 	SLOT_MISMATCH,
+	/* Of reading. */
+	SLOT_FOR_ALL,	/* the packet holds the result, which has not gone out yet */
+	SLOT_FOR_ONE,	/* it holds what its sender needs */
+	SLOT_TOO_SHORT, /* to hold that */
 };
 
-/* Not a lane kind on the wire: what the first arrival does to a buffer. */
-#define LANES_COPY WEIR_LANES_COUNT
+enum combining {
+	COMBINE_COPY,
+	COMBINE_WORDS,
+	COMBINE_SUMS,
+	COMBINE_MAXIMA,
+};
 
-#define BYTE_TOPS 0x8080808080808080ULL
-
-static __always_inline __u64 combine(__u64 a, __u64 b, const int lanes)
+static __always_inline __u64 combine(__u64 a, __u64 b, const enum combining how, struct lanes lanes)
 {
-	__u64 sum = a + b, low_ge, ge;
-
-	switch (lanes) {
-	case WEIR_LANES_ADD32:
-		/* Takes back the carry from the low value into the high one. */
-		return sum - ((sum ^ a ^ b) & (1ULL << 32));
-	case WEIR_LANES_ADD64:
-		return sum;
-	case WEIR_LANES_MAX8:
-		low_ge = (a | BYTE_TOPS) - (b & ~BYTE_TOPS);
-		ge = ((a & ~b) | (~(a ^ b) & low_ge)) & BYTE_TOPS;
-		return b ^ ((a ^ b) & ((ge >> 7) * 0xff));
-	default:
-		return b;
-	}
+	if (how == COMBINE_SUMS)
+		return add_lanes(a, b, lanes.tops);
+	if (how == COMBINE_MAXIMA)
+		return max_lanes(a, b, lanes.tops, lanes.top);
+	return how == COMBINE_WORDS ? a + b : b;
 }
 
 static __always_inline void combine_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					    const void *end, const int lanes)
+					    const void *end, const enum combining how,
+					    struct lanes lanes)
 {
 	weir_word *line = (weir_word *)hdr;
 	__u64 *words = buffer->words;
@@ -56,22 +54,21 @@ static __always_inline void combine_payload(struct weir_buffer *buffer, struct w
 	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++)
-			words[w] = combine(words[w], line[w], lanes);
+			words[w] = combine(words[w], line[w], how, lanes);
 		words += WEIR_LINE_WORDS;
 	}
 }
 
-static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					const void *end, __u16 length)
+static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr)
 {
-	buffer->length = length;
+	buffer->length = sizeof(*hdr);
 	buffer->lanes = hdr->lanes;
+	buffer->route = hdr->route;
 	buffer->flags = 0;
 	buffer->first_rank = hdr->rank;
 #pragma unroll
 	for (int w = 0; w < WEIR_META_WORDS; w++)
 		buffer->meta[w] = hdr->meta.words[w];
-	combine_payload(buffer, hdr, end, LANES_COPY);
 }
 
 /* Keeps the first two descriptions that differ, for every rank to report. */
@@ -86,36 +83,44 @@ static __always_inline void note_conflict(struct weir_buffer *buffer, const stru
 	meta->calls[1].rank = hdr->rank;
 }
 
-/* Returns false if the packet does not belong with those before it. */
+/* Takes in the header. Returns false if the packet does not belong with those before it. */
 static __always_inline bool join_round(struct weir_buffer *buffer, struct weir_hdr *hdr,
-				       const void *end, __u16 length)
+				       __u16 length)
 {
-	bool alike = buffer->length == length && buffer->lanes == hdr->lanes;
+	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8);
+	bool alike = buffer->lanes == hdr->lanes && buffer->route == hdr->route &&
+		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM));
 
 	if (hdr->prefix.kind == WEIR_KIND_OPEN) {
-		if (buffer->flags & WEIR_FLAG_CONFLICT)
-			return true;
-		if (!alike || buffer->meta[0] != hdr->meta.words[0] ||
-		    buffer->meta[1] != hdr->meta.words[1]) {
+		if (!(buffer->flags & WEIR_FLAG_CONFLICT) &&
+		    (!alike || buffer->meta[0] != hdr->meta.words[0] ||
+		     buffer->meta[1] != hdr->meta.words[1]))
 			note_conflict(buffer, hdr);
-			return true;
-		}
-	} else {
-		if (!alike)
-			return false;
-#pragma unroll
-		for (int w = 0; w < WEIR_META_WORDS; w++)
-			buffer->meta[w] =
-				combine(buffer->meta[w], hdr->meta.words[w], WEIR_LANES_MAX8);
+		return true;
 	}
-
-	if (hdr->lanes == WEIR_LANES_ADD64)
-		combine_payload(buffer, hdr, end, WEIR_LANES_ADD64);
-	else if (hdr->lanes == WEIR_LANES_ADD32)
-		combine_payload(buffer, hdr, end, WEIR_LANES_ADD32);
-	else
-		combine_payload(buffer, hdr, end, WEIR_LANES_MAX8);
+	if (!alike)
+		return false;
+#pragma unroll
+	for (int w = 0; w < WEIR_META_WORDS; w++)
+		buffer->meta[w] =
+			combine(buffer->meta[w], hdr->meta.words[w], COMBINE_MAXIMA, bytes);
 	return true;
+}
+
+static __always_inline void take_values(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					const void *end, __u16 length, bool first,
+					const struct lanes *lanes)
+{
+	if (first || (hdr->route & WEIR_ROUTE_FROM)) {
+		buffer->length = length;
+		combine_payload(buffer, hdr, end, COMBINE_COPY, *lanes);
+	} else if (hdr->lanes == WEIR_LANES_ADD64) {
+		combine_payload(buffer, hdr, end, COMBINE_WORDS, *lanes);
+	} else if (lanes->maximum) {
+		combine_payload(buffer, hdr, end, COMBINE_MAXIMA, *lanes);
+	} else {
+		combine_payload(buffer, hdr, end, COMBINE_SUMS, *lanes);
+	}
 }
 
 /* The epoch is tested under the lock because the controller may be restarting the job just now. */
@@ -130,7 +135,8 @@ static __always_inline bool is_last_result(const struct weir_slot *slot, const s
 }
 
 static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, struct weir_hdr *hdr,
-						    const void *end, __u16 length)
+						    const void *end, __u16 length,
+						    const struct lanes *lanes)
 {
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	__u64 bit = 1ULL << (hdr->rank % WEIR_MAX_RANKS);
@@ -141,21 +147,25 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 		return SLOT_DUPLICATE;
 
 	if (!slot->arrived)
-		start_round(buffer, hdr, end, length);
-	else if (!join_round(buffer, hdr, end, length))
+		start_round(buffer, hdr);
+	else if (!join_round(buffer, hdr, length))
 		return SLOT_MISMATCH;
+	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
+		take_values(buffer, hdr, end, length, !slot->arrived, lanes);
 
 	slot->arrived |= bit;
 	if (slot->arrived != slot->contributors)
 		return SLOT_ADDED;
 	slot->arrived = 0;
 	slot->has_result = true;
+	buffer->undelivered = true;
 	slot->seq++;
 	return SLOT_COMPLETED;
 }
 
 /* Adds the packet to its round, at most once. Returns an enum slot_outcome. */
-__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index,
+		      const struct lanes *lanes)
 {
 	struct weir_slot *slot = lookup(&weir_slots, index);
 	const void *end = BYTES(ctx).end;
@@ -163,31 +173,52 @@ __global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index
 	struct weir_hdr *hdr;
 
 	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr)
+	if (!slot || !hdr || !lanes)
 		return SLOT_STALE;
 	bpf_spin_lock(&slot->lock);
-	outcome = add_locked(slot, hdr, end, frame->shape.payload_len);
+	outcome = add_locked(slot, hdr, end, frame->shape.payload_len, lanes);
 	bpf_spin_unlock(&slot->lock);
 	return outcome;
 }
 
-static __always_inline enum slot_outcome
-read_locked(const struct weir_slot *slot, struct weir_hdr *hdr, const void *end, __u16 length)
+/* XDP cannot grow a packet, so a result leaves only in one of its own size. */
+static __always_inline enum slot_outcome judge_carrier(const struct weir_buffer *buffer,
+						       const struct weir_hdr *hdr, __u16 length)
 {
-	const struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
+	bool receives = weir_receivers(buffer->route) >> hdr->rank % WEIR_MAX_RANKS & 1;
+
+	if (buffer->flags & WEIR_FLAG_CONFLICT)
+		return buffer->undelivered ? SLOT_FOR_ALL : SLOT_FOR_ONE;
+	if (buffer->route != hdr->route || (length != buffer->length && length != sizeof(*hdr)))
+		return SLOT_MISMATCH;
+	if (length != buffer->length)
+		return receives ? SLOT_TOO_SHORT : SLOT_FOR_ONE;
+	if (buffer->undelivered)
+		return SLOT_FOR_ALL;
+	return receives || length == sizeof(*hdr) ? SLOT_FOR_ONE : SLOT_DUPLICATE;
+}
+
+static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, struct weir_hdr *hdr,
+						     const void *end, __u16 length)
+{
+	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	weir_word *line = (weir_word *)hdr;
 	const __u64 *words = buffer->words;
+	enum slot_outcome outcome;
 
 	if (!is_last_result(slot, hdr))
 		return SLOT_STALE;
+	outcome = judge_carrier(buffer, hdr, length);
+	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
+		return outcome;
+	if (outcome == SLOT_FOR_ALL)
+		buffer->undelivered = false;
 	hdr->flags = buffer->flags;
 #pragma unroll
 	for (int w = 0; w < WEIR_META_WORDS; w++)
 		hdr->meta.words[w] = buffer->meta[w];
 	if (buffer->flags & WEIR_FLAG_CONFLICT)
-		return SLOT_COMPLETED;
-	if (buffer->length != length)
-		return SLOT_MISMATCH;
+		return outcome;
 
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
@@ -196,10 +227,10 @@ read_locked(const struct weir_slot *slot, struct weir_hdr *hdr, const void *end,
 			line[w] = words[w];
 		words += WEIR_LINE_WORDS;
 	}
-	return SLOT_COMPLETED;
+	return outcome;
 }
 
-/* Puts its round's result into the packet. Returns SLOT_COMPLETED, or why it could not. */
+/* Puts its round's result into the packet, if that can carry it. Returns an enum slot_outcome. */
 __global int slot_read(struct xdp_md *ctx, const struct frame *frame, __u32 index)
 {
 	struct weir_slot *slot = lookup(&weir_slots, index);

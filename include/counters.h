@@ -5,28 +5,28 @@
 
 #include <linux/types.h>
 
-#define WEIR_DROP_REASONS(X)                                                       \
-	X(malformed, "sent to the aggregation port, but no valid Weir packet")     \
-	X(wire_version, "from a worker with another wire format version")          \
-	X(bad_check, "damaged on the way: its integrity check failed")             \
-	X(bad_token, "from no current member of a job")                            \
-	X(wrong_source, "a member's token from another address or port")           \
-	X(bad_slot, "for a slot that the job does not have")                       \
-	X(stale_round, "for a round that is neither open nor the last completed")  \
-	X(duplicate, "a contribution that was already added")                      \
-	X(round_mismatch, "its length or lanes differ from the other ranks'")      \
-	X(fragment, "an IP fragment: Weir does not reassemble")                    \
-	X(truncated, "its IP or UDP length does not fit the frame")                \
-	X(short_request, "a request that lacks its protocol's header, type or id") \
-	X(no_queue, "a request to a service with no queue in use")                 \
-	X(table_full, "a request to a queue with too many unanswered")             \
-	X(short_reply, "a reply too short to hold its id")                         \
-	X(unknown_reply, "a reply to no remembered request")                       \
-	X(slower_copy, "the later reply to a cloned request, or a declined clone") \
-	X(no_egress, "its way out is through no attached interface")               \
-	X(too_big, "larger than the MTU of its way out")                           \
-	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")   \
-	X(handoff_lost, "its route was overwritten before it could leave")         \
+#define WEIR_DROP_REASONS(X)                                                         \
+	X(malformed, "sent to the aggregation port, but no valid Weir packet")       \
+	X(wire_version, "from a worker with another wire format version")            \
+	X(bad_check, "damaged on the way: its integrity check failed")               \
+	X(bad_token, "from no current member of a job")                              \
+	X(wrong_source, "a member's token from another address or port")             \
+	X(bad_slot, "for a slot that the job does not have")                         \
+	X(stale_round, "for a round that is neither open nor the last completed")    \
+	X(duplicate, "a contribution that was already added")                        \
+	X(round_mismatch, "its length, lanes or route differ from the other ranks'") \
+	X(fragment, "an IP fragment: Weir does not reassemble")                      \
+	X(truncated, "its IP or UDP length does not fit the frame")                  \
+	X(short_request, "a request that lacks its protocol's header, type or id")   \
+	X(no_queue, "a request to a service with no queue in use")                   \
+	X(table_full, "a request to a queue with too many unanswered")               \
+	X(short_reply, "a reply too short to hold its id")                           \
+	X(unknown_reply, "a reply to no remembered request")                         \
+	X(slower_copy, "the later reply to a cloned request, or a declined clone")   \
+	X(no_egress, "its way out is through no attached interface")                 \
+	X(too_big, "larger than the MTU of its way out")                             \
+	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")     \
+	X(handoff_lost, "its route was overwritten before it could leave")           \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                             \

@@ -31,7 +31,8 @@ enum weir_answer {
 	WEIR_ANSWER_NO_PATH = 22,      /* the way back is through no attached interface */
 	WEIR_ANSWER_OTHER_FAMILY = 23, /* IPv4 among IPv6 ranks, or the reverse */
 	WEIR_ANSWER_UNRESOLVED =
-		24, /* the next hop's MAC address or bridge port is not known yet */
+		24,		  /* the next hop's MAC address or bridge port is not known yet */
+	WEIR_ANSWER_NO_ROOM = 25, /* for another subset */
 };
 
 /* One layout serves both directions, so an answer is never larger than its request. */
@@ -42,6 +43,7 @@ struct weir_join {
 	__u64 nonce; /* names one attempt by one worker */
 	char job_name[WEIR_NAME_LEN];
 	__u8 cookie[WEIR_COOKIE_LEN];
+	__u64 subset; /* 0: the job itself; else the same for all ranks of one of its subsets */
 	__u32 rank;
 	__u32 size;
 	__u32 roster;  /* changes with the membership; a worker echoes the last that it saw */
@@ -60,6 +62,6 @@ struct weir_join {
 	__u8 mac[WEIR_MAC_LEN];
 };
 
-_Static_assert(sizeof(struct weir_join) == 168, "the layout has no padding");
+_Static_assert(sizeof(struct weir_join) == 176, "the layout has no padding");
 
 #endif

@@ -18,7 +18,7 @@
 
 #define WEIR_MAX_PORTS	   256
 #define WEIR_MAX_LISTENERS 1024
-#define WEIR_MAX_JOBS	   64
+#define WEIR_MAX_JOBS	   256 /* with their subsets */
 #define WEIR_MAX_SLOTS	   4096
 #define WEIR_MAX_SERVICES  64
 #define WEIR_MAX_QUEUES	   1024
@@ -88,6 +88,8 @@ struct weir_job {
 	__u32 first_slot;
 	__u32 slots;
 	__u32 lease_ms;
+	__u32 owner;  /* the job's own index, or that of the job whose subset it is */
+	__u64 subset; /* 0 for a job that the user added. A subset lasts for one run */
 
 	/* One run of the job, from its first join to its last close. */
 	__u32 epoch;
@@ -128,7 +130,9 @@ struct weir_buffer {
 	__u16 length;
 	__u8 lanes;
 	__u8 flags;
-	__u32 first_rank;
+	__u8 route;
+	__u8 first_rank;
+	__u16 undelivered; /* it is complete, and waits for a packet large enough to carry it */
 	__u64 meta[WEIR_META_WORDS];
 	__u64 words[WEIR_MAX_PAYLOAD / 8];
 };

@@ -47,22 +47,56 @@ enum weir_kind {
 	WEIR_KIND_ANSWER = 129,
 };
 
-/* How payloads combine. */
+/* How payloads combine: by wrapping sums, unsigned maxima, or bit by bit. */
 enum weir_lanes {
 	WEIR_LANES_ADD32 = 0,
 	WEIR_LANES_ADD64 = 1,
 	WEIR_LANES_MAX8 = 2,
+	WEIR_LANES_MAX16 = 3,
+	WEIR_LANES_MAX32 = 4,
+	WEIR_LANES_MAX64 = 5,
+	WEIR_LANES_ADD8 = 6,
+	WEIR_LANES_ADD16 = 7,
+	WEIR_LANES_OR = 8,
+	WEIR_LANES_XOR = 9,
 	WEIR_LANES_COUNT
 };
 
 #define WEIR_FLAG_CONFLICT 0x01 /* result: the ranks described different calls */
-#define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so send it again for its result */
+#define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so fetch its result */
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
 
-#define WEIR_COLLECTIVE_ALLREDUCE 0
-/* A call that its own rank refused. It still takes its turn, or later calls would pair up wrongly.
+/*
+ * Every rank sends a packet in every round, and gets one back. A route says whose carry values; the
+ * others are just a header. Its low bits are a rank.
  */
-#define WEIR_COLLECTIVE_INVALID 255
+#define WEIR_ROUTE_ALL	0x00
+#define WEIR_ROUTE_TO	0x40 /* only that rank gets values */
+#define WEIR_ROUTE_FROM 0x80 /* only that rank sends values, and only the others get them */
+
+static inline __attribute__((always_inline)) __u64 weir_senders(__u8 route)
+{
+	return route & WEIR_ROUTE_FROM ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
+}
+
+static inline __attribute__((always_inline)) __u64 weir_receivers(__u8 route)
+{
+	if (route & WEIR_ROUTE_FROM)
+		return ~weir_senders(route);
+	return route & WEIR_ROUTE_TO ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
+}
+
+enum weir_collective {
+	WEIR_COLLECTIVE_ALLREDUCE = 0,
+	WEIR_COLLECTIVE_REDUCE = 1,
+	WEIR_COLLECTIVE_REDUCE_SCATTER = 2,
+	WEIR_COLLECTIVE_ALLGATHER = 3,
+	WEIR_COLLECTIVE_BROADCAST = 4,
+	WEIR_COLLECTIVE_BARRIER = 5,
+	/* Its own rank refused it. It still takes its turn, or later calls would pair up wrongly.
+	 */
+	WEIR_COLLECTIVE_INVALID = 255,
+};
 
 /* What all ranks must agree on. The box only compares it. */
 struct weir_call {
@@ -70,7 +104,9 @@ struct weir_call {
 	__u8 type;
 	__u8 op;
 	__u8 collective;
-	__u8 reserved[4];
+	__u8 root;
+	__u8 precision;
+	__u8 reserved[2];
 	__u8 rank; /* in a conflict, who described it so; otherwise 0 */
 };
 
@@ -114,7 +150,10 @@ struct weir_hdr {
 	__u16 slot;
 	__u8 rank;
 	__u8 lanes;
-	__u8 flags;
+	union {
+		__u8 flags; /* from the box */
+		__u8 route; /* from a worker */
+	};
 	__u8 tag; /* echoed in a status or an echo */
 	union weir_meta meta;
 };

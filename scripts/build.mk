@@ -68,6 +68,7 @@ $(BUILD)/objects/%.o: %.c | $(SKELETONS)
 	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(CODE_FLAGS) $(WARNINGS) -MD -MP -c $< -o $@
 
 $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
+$(patsubst %,$(BUILD)/objects/user/lib/%.o,block element plain widen): CODE_FLAGS += -O3
 
 $(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
 	$(call START,LINK)

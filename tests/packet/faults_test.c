@@ -8,13 +8,13 @@
 #include <stdio.h>
 
 #include "common/ranks.h"
-#include "lib/reduce.h"
+#include "lib/pipeline.h"
 #include "support/box.h"
 #include "support/test.h"
 #include "support/vectors.h"
 
-#define SCHEDULES     400
-#define CALLS	      4
+#define SCHEDULES     300
+#define CALLS	      6
 #define MAX_IN_FLIGHT 32768
 #define MAX_HELD      64
 #define TIMEOUT_MS    600000
@@ -30,11 +30,11 @@ struct datagram {
 
 struct worker {
 	struct window window;
-	struct reduce reduce;
-	unsigned int calls_done;
-	bool in_call;
-	uint64_t wake;
-	uint32_t *in, *out;
+	struct pipeline pipeline;
+	unsigned int started, done;
+	uint64_t start_at, wake;
+	struct task tasks[CALLS];
+	struct buffers buffers[CALLS];
 };
 
 struct weather {
@@ -49,7 +49,7 @@ struct world {
 	struct run run;
 	struct vectors calls[CALLS];
 	bool in_place;
-	uint64_t hashes[CALLS];
+	uint64_t hashes[CALLS][WEIR_MAX_RANKS];
 	struct worker workers[WEIR_MAX_RANKS];
 	struct datagram *flying[MAX_IN_FLIGHT]; /* a heap, by due time */
 	size_t count;
@@ -125,6 +125,23 @@ static void transmit(struct world *world, unsigned int rank, bool to_box, const 
 	}
 }
 
+/* A test run has no egress program, so this cuts the copies as that would. */
+static void fan_out(struct world *world, const struct datagram *datagram, const void *result)
+{
+	const struct weir_hdr *sent = (const void *)datagram->bytes;
+	struct weir_hdr notice;
+
+	memcpy(&notice, result, sizeof(notice));
+	packet_seal(&notice, sizeof(notice));
+	for_each_rank(rank, world->run.job.members) {
+		if ((weir_receivers(sent->route) & RANK_BIT(rank)) ||
+		    (notice.flags & WEIR_FLAG_CONFLICT))
+			transmit(world, rank, false, result, datagram->length);
+		else
+			transmit(world, rank, false, &notice, sizeof(notice));
+	}
+}
+
 static void deliver_to_box(struct world *world, const struct datagram *datagram)
 {
 	static struct test_frame frame;
@@ -137,62 +154,68 @@ static void deliver_to_box(struct world *world, const struct datagram *datagram)
 	verdict = box_run(world->box, &frame);
 	if (verdict == XDP_TX && datagram->rank < world->run.job.size)
 		transmit(world, datagram->rank, false, frame.bytes + offset, datagram->length);
-	for_each_rank(rank, verdict == XDP_REDIRECT ? world->run.job.members : 0)
-		transmit(world, rank, false, frame.bytes + offset, datagram->length);
+	if (verdict == XDP_REDIRECT)
+		fan_out(world, datagram, frame.bytes + offset);
 }
 
 static void begin_call(struct world *world, struct worker *worker)
 {
-	const struct vectors *vectors = &world->calls[worker->calls_done];
-	struct call call = { .count = vectors->count, .type = vectors->type, .op = vectors->op };
+	const struct vectors *vectors = &world->calls[worker->started];
+	struct buffers *buffers = &worker->buffers[worker->started];
+	struct task *task = &worker->tasks[worker->started++];
 
-	/* No more than is needed, so that the sanitizer sees any overrun. */
-	worker->in = malloc(call.count * VALUE_BYTES ?: 1);
-	worker->out = world->in_place ? worker->in : malloc(call.count * VALUE_BYTES ?: 1);
-	vectors_fill(vectors, worker - world->workers, worker->in);
-	call.in = worker->in;
-	call.out = worker->out;
-	assert_ok(reduce_start(&worker->reduce, &call, world->now));
-	worker->in_call = true;
+	*buffers = vectors_prepare(vectors, worker - world->workers, world->in_place);
+	assert_ok(task_init(task,
+			    &(struct call){ buffers->in, buffers->out, vectors->count,
+					    vectors->type, vectors->op, vectors->collective,
+					    (int)vectors->root, vectors->precision },
+			    &worker->window.session));
+	pipeline_add(&worker->pipeline, task, world->now);
+	/* It starts the next call without waiting for this one, or else afterwards. */
+	worker->start_at = below(world, 2) ? world->now + below(world, 200000) : UINT64_MAX;
 }
 
-static void end_call(struct world *world, struct worker *worker)
+static void end_call(struct world *world, struct worker *worker, const struct task *task)
 {
-	const struct vectors *vectors = &world->calls[worker->calls_done];
-	uint64_t hash = vectors_hash(worker->out, vectors->count) | 1;
-	uint64_t *agreed = &world->hashes[worker->calls_done];
+	const struct vectors *vectors = &world->calls[worker->done];
+	struct buffers *buffers = &worker->buffers[worker->done];
+	uint64_t hash = vectors_hash(buffers->out, buffers->out_bytes) | 1;
+	unsigned int rank = worker - world->workers;
+	bool shared = buffers->out_bytes && vectors->collective != WEIR_COLLECTIVE_REDUCE &&
+		      vectors->collective != WEIR_COLLECTIVE_REDUCE_SCATTER;
+	uint64_t *agreed = &world->hashes[worker->done][shared ? 0 : rank];
 
-	assert_ok(reduce_outcome(&worker->reduce));
-	if (*agreed ? hash != *agreed : !vectors_check(vectors, worker->out))
-		fail_msg("wrong result in call %u; WEIR_SEED=%llu", worker->calls_done,
+	assert_ptr_equal(task, &worker->tasks[worker->done]);
+	assert_ok(task_outcome(task));
+	if (*agreed && buffers->out_bytes ? hash != *agreed :
+					    !vectors_check(vectors, rank, buffers))
+		fail_msg("wrong result in call %u; WEIR_SEED=%llu", worker->done,
 			 (unsigned long long)world->seed);
 	*agreed = hash;
-	if (worker->out != worker->in)
-		free(worker->out);
-	free(worker->in);
-	worker->in_call = false;
-	worker->calls_done++;
+	vectors_release(buffers);
 	/* It computes for a while, sometimes long enough for the others to poll. */
-	worker->wake = worker->calls_done == CALLS ?
-			       UINT64_MAX :
-			       world->now + below(world, below(world, 8) ? 50000 : 20 * NS_PER_MS);
+	if (++worker->done == worker->started)
+		worker->start_at =
+			world->now + below(world, below(world, 8) ? 50000 : 20 * NS_PER_MS);
 }
 
 static void step_worker(struct world *world, struct worker *worker)
 {
+	const struct task *task;
 	struct iovec packet;
 
-	if (!worker->in_call)
+	while ((task = pipeline_take(&worker->pipeline, world->now)))
+		end_call(world, worker, task);
+	if (worker->started < CALLS && world->now >= worker->start_at)
 		begin_call(world, worker);
-	if (reduce_is_done(&worker->reduce)) {
-		end_call(world, worker);
+	worker->wake = worker->started < CALLS ? worker->start_at : UINT64_MAX;
+	if (!worker->pipeline.first)
 		return;
-	}
 	if (window_tick(&worker->window, world->now))
 		fail_msg("%s; WEIR_SEED=%llu", last_error(), (unsigned long long)world->seed);
 	while (window_take(&worker->window, &packet, 1, world->now))
 		transmit(world, worker - world->workers, true, packet.iov_base, packet.iov_len);
-	worker->wake = window_deadline(&worker->window);
+	worker->wake = MIN(worker->wake, window_deadline(&worker->window));
 }
 
 static void deliver(struct world *world, struct datagram *datagram)
@@ -202,9 +225,9 @@ static void deliver(struct world *world, struct datagram *datagram)
 	world->now = datagram->due;
 	if (datagram->to_box) {
 		deliver_to_box(world, datagram);
-	} else if (datagram->rank < world->run.job.size && worker->in_call) {
-		reduce_receive(&worker->reduce, (void *)datagram->bytes, datagram->length,
-			       world->now);
+	} else if (datagram->rank < world->run.job.size && worker->pipeline.first) {
+		pipeline_receive(&worker->pipeline, (void *)datagram->bytes, datagram->length,
+				 world->now);
 		step_worker(world, worker);
 	}
 	free(datagram);
@@ -238,13 +261,13 @@ static void run_job(struct world *world, const struct job_shape *shape)
 
 		*worker = (struct worker){ .wake = world->now };
 		assert_ok(window_init(&worker->window, &session, TIMEOUT_MS));
-		assert_ok(reduce_init(&worker->reduce, &worker->window));
+		assert_ok(pipeline_init(&worker->pipeline, &worker->window));
 		for (unsigned int slot = 0; slot < worker->window.count; slot++)
 			worker->window.slots[slot].seq = shape->first_seq;
 	}
 	play(world);
 	for_each_rank(rank, world->run.job.members) {
-		reduce_free(&world->workers[rank].reduce);
+		pipeline_free(&world->workers[rank].pipeline);
 		window_free(&world->workers[rank].window);
 	}
 }
@@ -263,14 +286,14 @@ static struct job_shape draw_shape(struct world *world, unsigned int size)
 	};
 }
 
-static size_t draw_count(struct world *world, unsigned int size)
+static size_t draw_count(struct world *world, unsigned int size, size_t width)
 {
 	switch (below(world, 16)) {
 	case 0:
 		return 0;
 	case 1:
 	case 2:
-		return SMALL_CALL_BYTES / VALUE_BYTES / size + below(world, 3) - 1;
+		return SMALL_CALL_BYTES / width / size + below(world, 3) - 1;
 	case 3:
 		return below(world,
 			     400000 / size); /* more chunks than the opening has scales for */
@@ -296,10 +319,22 @@ static void run_schedule(struct world *world, uint64_t seed)
 
 		*call = (struct vectors){ .seed = seed * CALLS + i, .size = size };
 		call->pattern = below(world, PATTERN_COUNT);
-		call->type = below(world, 3) ? WEIR_F32 : WEIR_I32;
-		call->op = below(world, 2);
-		call->count = draw_count(world, size);
-		world->hashes[i] = 0;
+		call->collective = below(world, WEIR_COLLECTIVE_BARRIER);
+		call->type = below(world, 3) ? below(world, VECTOR_TYPES) : WEIR_F32;
+		call->precision = below(world, PRECISION_COUNT);
+		if (call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER)
+			call->op = below(world, 2) ?
+					   below(world, 2) :
+					   below(world, vectors_are_floats(call->type) ? WEIR_BAND :
+											 OP_COUNT);
+		if (call->collective == WEIR_COLLECTIVE_REDUCE ||
+		    call->collective == WEIR_COLLECTIVE_BROADCAST)
+			call->root = below(world, size);
+		call->count = draw_count(world, size, vectors_width(call->type));
+		if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ||
+		    call->collective == WEIR_COLLECTIVE_ALLGATHER)
+			call->count = howmany(call->count, size);
+		memset(world->hashes[i], 0, sizeof(world->hashes[i]));
 	}
 	for (int pass = 0; pass < 2; pass++) {
 		struct job_shape shape = draw_shape(world, size);

@@ -109,15 +109,12 @@ void expect_dropped(const struct team *team, struct packet packet, uint64_t move
 uint64_t team_slots(const struct team *team)
 {
 	const struct weir_job *job = &team->run.job;
-	union {
-		struct weir_slot slot;
-		uint32_t words[sizeof(struct weir_slot) / sizeof(uint32_t)];
-	} copy;
+	struct weir_slot copy;
 	uint64_t digest = 0;
 
 	for (__u32 i = 0; i <= job->window + 1; i++) {
 		assert_ok(map_get_locked(team->box->state.slots, job->first_slot + i, &copy));
-		digest = vectors_mix(digest) ^ vectors_hash(copy.words, ARRAY_SIZE(copy.words));
+		digest = vectors_mix(digest) ^ vectors_hash(&copy, sizeof(copy));
 	}
 	return digest;
 }

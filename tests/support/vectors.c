@@ -1,13 +1,25 @@
 // SPDX-License-Identifier: MIT
 #include "support/vectors.h"
 
-#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "common/util.h"
+
 #define BLOCK	    32
 #define SMALL_BYTES 1024
+#define UNWRITTEN   0xa5
+
+static const struct format {
+	int bits, fraction;
+	bool is_signed;
+} formats[VECTOR_TYPES] = {
+	[WEIR_I8] = { 8, 0, true },    [WEIR_U8] = { 8, 0, false },   [WEIR_I16] = { 16, 0, true },
+	[WEIR_U16] = { 16, 0, false }, [WEIR_I32] = { 32, 0, true },  [WEIR_U32] = { 32, 0, false },
+	[WEIR_I64] = { 64, 0, true },  [WEIR_U64] = { 64, 0, false }, [WEIR_F16] = { 16, 10, true },
+	[WEIR_BF16] = { 16, 7, true }, [WEIR_F32] = { 32, 23, true }, [WEIR_F64] = { 64, 52, true },
+};
 
 uint64_t vectors_mix(uint64_t value)
 {
@@ -16,56 +28,158 @@ uint64_t vectors_mix(uint64_t value)
 	return value ^ value >> 32;
 }
 
-static uint32_t bits_at(const struct vectors *vectors, unsigned int rank, size_t index)
+size_t vectors_width(enum weir_type type)
 {
-	static const uint32_t nonfinite[] = { 0x7f800000, 0xff800000, 0x7fc00001, 0xff800123 };
-	uint64_t random = vectors_mix(vectors->seed * 0x10001 + index * 64 + rank);
-	int exponent = 120, below = (int)(random >> 32 & 7);
+	return formats[type].bits / 8;
+}
 
-	if (vectors->type == WEIR_I32)
-		return random;
+bool vectors_are_floats(enum weir_type type)
+{
+	return formats[type].fraction;
+}
+
+static uint64_t low_bits(int count)
+{
+	return ~0ULL >> (64 - count);
+}
+
+/* The exponent of NaN and infinity. */
+static int top_exponent(const struct format *format)
+{
+	return (int)low_bits(format->bits - 1 - format->fraction);
+}
+
+static uint64_t bits_at(const struct vectors *vectors, unsigned int rank, size_t index)
+{
+	const struct format *format = &formats[vectors->type];
+	uint64_t random = vectors_mix(vectors->seed * 0x10001 + index * 64 + rank);
+	uint64_t choice = vectors_mix(random), sign = random & 1ULL << (format->bits - 1);
+	int top = top_exponent(format), exponent = top / 2 - 7;
+
+	if (!format->fraction)
+		return random & low_bits(format->bits);
 	if (vectors->pattern != PATTERN_GRADIENT)
-		exponent = (int)(vectors_mix(~vectors->seed + index / BLOCK) % 262);
+		exponent = (int)(vectors_mix(~vectors->seed + index / BLOCK) % (top + 7));
 	/* Some stretches have none, so that slots switch between the two paths. */
 	if (vectors->pattern == PATTERN_NONFINITE && index / 1000 % 3 != 1 &&
-	    (random >> 40) % (4ULL * vectors->size) == 0)
-		return nonfinite[random >> 62];
-	exponent = exponent - below < 0 ? 0 : exponent - below > 254 ? 254 : exponent - below;
-	return (random & 0x807fffff) | (uint32_t)exponent << 23;
+	    (choice >> 8) % (4ULL * vectors->size) == 0)
+		return sign | (uint64_t)top << format->fraction |
+		       (choice & 1 ? 1 + (choice >> 58) : 0);
+	exponent = MIN(MAX(exponent - (int)(choice & 7), 0), top - 1);
+	return sign | (uint64_t)exponent << format->fraction |
+	       (random & low_bits(format->fraction));
 }
 
-static double as_real(uint32_t bits)
+static long double as_real(const struct format *format, uint64_t bits)
 {
-	float value;
+	int top = top_exponent(format), exponent = (int)(bits >> format->fraction) & top;
+	uint64_t fraction = bits & low_bits(format->fraction);
+	double size = ldexp((double)(fraction | (uint64_t)(exponent > 0) << format->fraction),
+			    MAX(exponent, 1) - top / 2 - format->fraction);
 
-	memcpy(&value, &bits, sizeof(value));
-	return value;
+	if (exponent == top)
+		size = fraction ? NAN : INFINITY;
+	return bits >> (format->bits - 1) ? -size : size;
 }
 
-void vectors_fill(const struct vectors *vectors, unsigned int rank, uint32_t *values)
+static size_t segments(const struct vectors *vectors, enum weir_collective collective)
 {
-	for (size_t i = 0; i < vectors->count; i++)
-		values[i] = bits_at(vectors, rank, i);
+	return vectors->collective == collective ? vectors->size : 1;
 }
 
-static bool check_integer(const struct vectors *vectors, size_t index, uint32_t result)
+static void *allocate(size_t bytes)
 {
-	uint32_t sum = 0;
+	void *memory = malloc(bytes ?: 1);
 
-	for (unsigned int rank = 0; rank < vectors->size; rank++)
-		sum += bits_at(vectors, rank, index);
-	if (vectors->op == WEIR_AVG && vectors->size > 1)
-		return (int32_t)result == (int32_t)sum / (int32_t)vectors->size;
-	return result == sum;
+	if (!memory)
+		abort();
+	return memset(memory, UNWRITTEN, bytes);
 }
 
-static double largest_finite(const struct vectors *vectors, size_t first, size_t count)
+struct buffers vectors_prepare(const struct vectors *vectors, unsigned int rank, bool in_place)
 {
-	double largest = 0;
+	size_t width = vectors_width(vectors->type), part = vectors->count * width;
+	size_t in_bytes = part * segments(vectors, WEIR_COLLECTIVE_REDUCE_SCATTER);
+	struct buffers buffers = { .out_bytes =
+					   part * segments(vectors, WEIR_COLLECTIVE_ALLGATHER) };
 
-	for (size_t i = first; i < first + count && i < vectors->count; i++) {
+	if (in_place || vectors->collective == WEIR_COLLECTIVE_BROADCAST) {
+		buffers.owned[0] = allocate(MAX(in_bytes, buffers.out_bytes));
+		buffers.in = buffers.owned[0] + (in_bytes < buffers.out_bytes ? rank * part : 0);
+		buffers.out = buffers.owned[0] + (in_bytes > buffers.out_bytes ? rank * part : 0);
+	} else {
+		buffers.in = buffers.owned[0] = allocate(in_bytes);
+		buffers.out = buffers.owned[1] = allocate(buffers.out_bytes);
+	}
+	for (size_t i = 0; i < in_bytes / width; i++)
+		memcpy(buffers.in + i * width, &(uint64_t){ bits_at(vectors, rank, i) }, width);
+	if (vectors->collective == WEIR_COLLECTIVE_REDUCE && rank != vectors->root)
+		buffers.out_bytes = 0;
+	return buffers;
+}
+
+void vectors_release(struct buffers *buffers)
+{
+	free(buffers->owned[0]);
+	free(buffers->owned[1]);
+}
+
+static __int128 as_integer(const struct format *format, uint64_t bits)
+{
+	bits &= low_bits(format->bits);
+	return format->is_signed && bits >> (format->bits - 1) ?
+		       bits - ((__int128)1 << format->bits) :
+		       bits;
+}
+
+static bool check_integer(const struct vectors *vectors, size_t index, uint64_t result)
+{
+	const struct format *format = &formats[vectors->type];
+	__int128 exact = as_integer(format, bits_at(vectors, 0, index));
+
+	for (unsigned int rank = 1; rank < vectors->size; rank++) {
+		__int128 value = as_integer(format, bits_at(vectors, rank, index));
+		const __int128 outcomes[] = {
+			[WEIR_SUM] = exact + value,	[WEIR_AVG] = exact + value,
+			[WEIR_MIN] = MIN(exact, value), [WEIR_MAX] = MAX(exact, value),
+			[WEIR_BAND] = exact & value,	[WEIR_BOR] = exact | value,
+			[WEIR_BXOR] = exact ^ value,
+		};
+
+		exact = as_integer(format, outcomes[vectors->op]);
+	}
+	return as_integer(format, result) ==
+	       exact / (vectors->op == WEIR_AVG ? MAX(vectors->size, 1) : 1);
+}
+
+static long double real_at(const struct vectors *vectors, unsigned int rank, size_t index)
+{
+	return as_real(&formats[vectors->type], bits_at(vectors, rank, index));
+}
+
+static bool check_extreme(const struct vectors *vectors, size_t index, long double result)
+{
+	long double exact = real_at(vectors, 0, index);
+
+	for (unsigned int rank = 0; rank < vectors->size; rank++) {
+		long double value = real_at(vectors, rank, index);
+
+		if (isnan(value))
+			return isnan(result);
+		if (value == exact ? !signbit(value) == (vectors->op == WEIR_MAX) :
+				     (value > exact) == (vectors->op == WEIR_MAX))
+			exact = value;
+	}
+	return result == exact && !signbit(result) == !signbit(exact);
+}
+
+static long double largest_finite(const struct vectors *vectors, size_t first, size_t count)
+{
+	long double largest = 0;
+
+	for (size_t i = first; i < first + count; i++) {
 		for (unsigned int rank = 0; rank < vectors->size; rank++) {
-			double value = fabs(as_real(bits_at(vectors, rank, i)));
+			long double value = fabsl(real_at(vectors, rank, i));
 
 			if (isfinite(value) && value > largest)
 				largest = value;
@@ -74,45 +188,104 @@ static double largest_finite(const struct vectors *vectors, size_t first, size_t
 	return largest;
 }
 
-/* Double is exact enough: its own error is 2^24 times below the bound. */
-static bool check_float(const struct vectors *vectors, size_t index, double largest, double result)
+/* The bounds of docs/precision.md. A long double's own error is an eighth of the tightest. */
+static bool check_sum(const struct vectors *vectors, size_t index, long double largest,
+		      long double result)
 {
-	double n = vectors->size, divisor = vectors->op == WEIR_AVG ? n : 1, exact = 0, bound;
+	const struct format *format = &formats[vectors->type];
+	long double n = vectors->size, divisor = vectors->op == WEIR_AVG ? n : 1, exact = 0, bound;
+	uint64_t infinity = (uint64_t)top_exponent(format) << format->fraction;
+	/* A 16-bit result is rounded just once. */
+	long double ulps = format->bits == 16 ? 0.5L : 1;
 
 	for (unsigned int rank = 0; rank < vectors->size; rank++)
-		exact += as_real(bits_at(vectors, rank, index));
+		exact += real_at(vectors, rank, index);
 	exact /= divisor;
 	if (!isfinite(exact))
 		return isnan(exact) ? isnan(result) : result == exact;
-	bound = n * n * 0x1p-29 * largest / divisor + 0x1p-23 * fabs(exact) + 0x1p-149;
+	bound = n * n * (format->bits == 64 ? 0x1p-61L : 0x1p-29L) * largest / divisor +
+		ulps * (ldexpl(fabsl(exact), -format->fraction) + as_real(format, 1));
 	if (isinf(result))
-		return (result > 0) == (exact > 0) && fabs(exact) + bound > FLT_MAX;
-	return fabs(result - exact) <= bound;
+		return (result > 0) == (exact > 0) &&
+		       fabsl(exact) + bound > as_real(format, infinity - 1);
+	return fabsl(result - exact) <= bound;
 }
 
-bool vectors_check(const struct vectors *vectors, const uint32_t *result)
+static size_t block_of(const struct vectors *vectors)
 {
-	size_t block = vectors->count * vectors->size * sizeof(float) <= SMALL_BYTES ? 1 : BLOCK;
-	double largest = 0;
+	size_t bytes = vectors->count * vectors_width(vectors->type) * vectors->size *
+		       segments(vectors, WEIR_COLLECTIVE_REDUCE_SCATTER);
 
-	for (size_t i = 0; i < vectors->count; i++) {
-		if (vectors->type == WEIR_F32 && i % block == 0)
-			largest = largest_finite(vectors, i, block);
-		if (vectors->type == WEIR_I32 ?
-			    check_integer(vectors, i, result[i]) :
-			    check_float(vectors, i, largest, as_real(result[i])))
+	if (bytes <= SMALL_BYTES || vectors->type == WEIR_F64)
+		return 1;
+	return vectors->precision == WEIR_PRECISION_BLOCK ||
+			       (!vectors->precision && vectors->type == WEIR_F32) ?
+		       BLOCK :
+		       1;
+}
+
+/* largest is kept from one element to the next. */
+static bool check_element(const struct vectors *vectors, unsigned int rank, size_t i, uint64_t bits,
+			  long double *largest)
+{
+	size_t first =
+		vectors->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? rank * vectors->count : 0;
+	size_t block = block_of(vectors);
+
+	if (vectors->collective == WEIR_COLLECTIVE_BROADCAST)
+		return bits == bits_at(vectors, vectors->root, i);
+	if (vectors->collective == WEIR_COLLECTIVE_ALLGATHER)
+		return bits == bits_at(vectors, i / vectors->count, i % vectors->count);
+	if (!vectors_are_floats(vectors->type))
+		return check_integer(vectors, first + i, bits);
+	if (vectors->op > WEIR_AVG)
+		return check_extreme(vectors, first + i, as_real(&formats[vectors->type], bits));
+	if (i % block == 0)
+		*largest = largest_finite(vectors, first + i, MIN(block, vectors->count - i));
+	return check_sum(vectors, first + i, *largest, as_real(&formats[vectors->type], bits));
+}
+
+static bool is_untouched(const struct vectors *vectors, unsigned int rank,
+			 const struct buffers *buffers)
+{
+	struct buffers fresh = vectors_prepare(vectors, rank, buffers->in == buffers->out);
+	bool same = !memcmp(fresh.out, buffers->out, vectors->count * vectors_width(vectors->type));
+
+	vectors_release(&fresh);
+	if (!same)
+		fprintf(stderr, "rank %u gets no result, but its buffer has changed\n", rank);
+	return same;
+}
+
+bool vectors_check(const struct vectors *vectors, unsigned int rank, const struct buffers *buffers)
+{
+	size_t width = vectors_width(vectors->type);
+	long double largest = 0;
+
+	for (size_t i = 0; i < buffers->out_bytes / width; i++) {
+		uint64_t bits = 0;
+
+		memcpy(&bits, buffers->out + i * width, width);
+		if (check_element(vectors, rank, i, bits, &largest))
 			continue;
-		fprintf(stderr, "value %zu of %zu is wrong: %#x\n", i, vectors->count, result[i]);
+		fprintf(stderr,
+			"value %zu of %zu is wrong: %#llx (collective %d, type %d, op %d, precision %d)\n",
+			i, vectors->count, (unsigned long long)bits, vectors->collective,
+			vectors->type, vectors->op, vectors->precision);
 		return false;
 	}
-	return true;
+	return buffers->out_bytes || is_untouched(vectors, rank, buffers);
 }
 
-uint64_t vectors_hash(const uint32_t *values, size_t count)
+uint64_t vectors_hash(const void *bytes, size_t length)
 {
-	uint64_t hash = 0;
+	uint64_t hash = length;
 
-	for (size_t i = 0; i < count; i++)
-		hash = vectors_mix(hash + values[i]);
+	for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+		uint64_t word = 0;
+
+		memcpy(&word, bytes + at, MIN(sizeof(word), length - at));
+		hash = (hash ^ word) * 0x100000001b3ULL + (hash >> 40);
+	}
 	return hash;
 }

@@ -1,12 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* Inputs that any rank can work out for all ranks, and so check its own result against. */
-#ifndef WEIR_TESTS_SUPPORT_VECTORS_H
-#define WEIR_TESTS_SUPPORT_VECTORS_H
+/*
+ * Inputs that any rank can work out for all ranks, and so check its own result against. The
+ * reference shares no code with the library.
+ */
+#ifndef WEIR_SUPPORT_VECTORS_H
+#define WEIR_SUPPORT_VECTORS_H
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include <weir/weir.h>
+
+#include "wire.h"
+
+#define VECTOR_TYPES (WEIR_F64 + 1)
 
 enum pattern {
 	PATTERN_GRADIENT,  /* floats near zero, as in training; any bits for integers */
@@ -22,12 +29,26 @@ struct vectors {
 	enum weir_op op;
 	size_t count;
 	unsigned int size;
+	enum weir_collective collective;
+	unsigned int root;
+	enum weir_precision precision;
+};
+
+/* A rank's memory for one call: no more than is needed, so that the sanitizer sees any overrun. */
+struct buffers {
+	void *in, *out;
+	size_t out_bytes; /* 0 if the rank gets no result */
+	void *owned[2];
 };
 
 uint64_t vectors_mix(uint64_t value);
-void vectors_fill(const struct vectors *vectors, unsigned int rank, uint32_t *values);
+size_t vectors_width(enum weir_type type);
+bool vectors_are_floats(enum weir_type type);
+
+struct buffers vectors_prepare(const struct vectors *vectors, unsigned int rank, bool in_place);
+void vectors_release(struct buffers *buffers);
 /* Prints the first value that is wrong or outside the error bound, and returns false. */
-bool vectors_check(const struct vectors *vectors, const uint32_t *result);
-uint64_t vectors_hash(const uint32_t *values, size_t count);
+bool vectors_check(const struct vectors *vectors, unsigned int rank, const struct buffers *buffers);
+uint64_t vectors_hash(const void *bytes, size_t length);
 
 #endif

@@ -71,23 +71,21 @@ static int reduce(char **fields, uint64_t seed, uint64_t *hash)
 		.pattern = number(fields[3], PATTERN_GRADIENT),
 		.size = weir_comm_size(comm),
 	};
-	uint32_t *in = calloc(vectors.count + 1, 4), *spare = calloc(vectors.count + 1, 4);
-	int err = 0;
+	int rank = weir_comm_rank(comm), err = 0;
 
 	for (unsigned long i = 0; i < number(fields[4], 1) && !err; i++) {
-		uint32_t *out = (seed + i) % 2 ? in : spare;
+		struct buffers buffers = vectors_prepare(&vectors, rank, (seed + i) % 2);
 
-		vectors_fill(&vectors, weir_comm_rank(comm), in);
-		err = weir_allreduce(comm, in, out, vectors.count, vectors.type, vectors.op);
+		err = weir_allreduce(comm, buffers.in, buffers.out, vectors.count, vectors.type,
+				     vectors.op);
 		/* Repeats must give the same bits, and the ranks' hashes are compared outside. */
-		if (!err && !i && !weir_comm_rank(comm) && !vectors_check(&vectors, out))
+		if (!err && !i && !rank && !vectors_check(&vectors, rank, &buffers))
 			die("a value is outside its bound");
-		if (!err && i && *hash != vectors_hash(out, vectors.count))
+		if (!err && i && *hash != vectors_hash(buffers.out, buffers.out_bytes))
 			die("a repeat gave other bits");
-		*hash = vectors_hash(out, vectors.count);
+		*hash = vectors_hash(buffers.out, buffers.out_bytes);
+		vectors_release(&buffers);
 	}
-	free(in);
-	free(spare);
 	return err;
 }
 

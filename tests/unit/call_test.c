@@ -12,40 +12,61 @@ static void arguments_are_checked(void **state)
 		struct call call;
 		const char *complaint;
 	} rows[] = {
-		{ { values, values, 16, WEIR_F32, WEIR_AVG }, NULL },
-		{ { values, values + 8, 8, WEIR_I32, WEIR_SUM }, NULL },
-		{ { values + 8, values, 8, WEIR_I32, WEIR_SUM }, NULL },
-		{ { NULL, NULL, 0, WEIR_I32, WEIR_SUM }, NULL },
-		{ { values, values, (1ULL << 32) + 1, WEIR_I32, WEIR_SUM }, NULL },
-		{ { values, values + 7, 8, WEIR_I32, WEIR_SUM }, "overlap" },
-		{ { values + 7, values, 8, WEIR_I32, WEIR_SUM }, "overlap" },
-		{ { NULL, values, 1, WEIR_I32, WEIR_SUM }, "input buffer is NULL" },
-		{ { values, NULL, 1, WEIR_I32, WEIR_SUM }, "output buffer is NULL" },
-		{ { (char *)values + 1, values + 8, 1, WEIR_F32, WEIR_SUM },
+		{ { values, values, 16, .type = WEIR_F32, .op = WEIR_AVG }, NULL },
+		{ { values, values + 8, 8, .type = WEIR_I32, .op = WEIR_SUM }, NULL },
+		{ { values + 8, values, 8, .type = WEIR_I32, .op = WEIR_SUM }, NULL },
+		{ { NULL, NULL, 0, .type = WEIR_I32, .op = WEIR_SUM }, NULL },
+		{ { values, values, (1ULL << 32) + 1, .type = WEIR_I32, .op = WEIR_SUM }, NULL },
+		{ { values, values + 7, 8, .type = WEIR_I32, .op = WEIR_SUM }, "overlap" },
+		{ { values + 7, values, 8, .type = WEIR_I32, .op = WEIR_SUM }, "overlap" },
+		{ { NULL, values, 1, .type = WEIR_I32, .op = WEIR_SUM }, "input buffer is NULL" },
+		{ { values, NULL, 1, .type = WEIR_I32, .op = WEIR_SUM }, "output buffer is NULL" },
+		{ { (char *)values + 1, values + 8, 1, .type = WEIR_F32, .op = WEIR_SUM },
 		  "aligned for float32" },
-		{ { values, (char *)values + 34, 1, WEIR_I32, WEIR_SUM }, "aligned for int32" },
-		{ { values, values, SIZE_MAX, WEIR_I32, WEIR_SUM }, "more than memory" },
-		/* Its size in bytes wraps to 4. */
-		{ { values, values + 1, (1ULL << 62) + 1, WEIR_I32, WEIR_SUM },
+		{ { values, (char *)values + 34, 1, .type = WEIR_I32, .op = WEIR_SUM },
+		  "aligned for int32" },
+		{ { values, values, SIZE_MAX, .type = WEIR_I32, .op = WEIR_SUM },
 		  "more than memory" },
-		{ { values, values, 0, 256, WEIR_SUM }, "256 is not a type" },
-		{ { values, values, 1, -1, WEIR_SUM }, "-1 is not a type" },
-		{ { values, values, 0, WEIR_I32, 256 }, "256 is not an operation" },
+		/* Its size in bytes wraps to 4. */
+		{ { values, values + 1, (1ULL << 62) + 1, .type = WEIR_I32, .op = WEIR_SUM },
+		  "more than memory" },
+		{ { values, values, 0, .type = 256, .op = WEIR_SUM }, "256 is not a type" },
+		{ { values, values, 1, .type = -1, .op = WEIR_SUM }, "-1 is not a type" },
+		{ { values, values, 0, .type = WEIR_I32, .op = 256 }, "256 is not an operation" },
+		{ { values, values, 1, WEIR_BF16, .op = WEIR_BXOR },
+		  "xor is for integers, not for bfloat16" },
+		{ { values, NULL, 1, .collective = WEIR_COLLECTIVE_REDUCE }, NULL },
+		{ { values, NULL, 1, .collective = WEIR_COLLECTIVE_REDUCE, .root = 1 },
+		  "output buffer" },
+		{ { .collective = WEIR_COLLECTIVE_BROADCAST, .root = -1 }, "the root is -1" },
+		{ { .collective = WEIR_COLLECTIVE_BROADCAST, .root = 4 }, "from 0 to 3" },
+		{ { values, values + 2, 2, .collective = WEIR_COLLECTIVE_REDUCE_SCATTER }, NULL },
+		{ { values, values + 8, 2, .collective = WEIR_COLLECTIVE_REDUCE_SCATTER }, NULL },
+		{ { values, values, 2, .collective = WEIR_COLLECTIVE_REDUCE_SCATTER },
+		  "not this rank's part" },
+		{ { values + 2, values, 2, .collective = WEIR_COLLECTIVE_ALLGATHER }, NULL },
+		{ { values + 7, values, 2, .collective = WEIR_COLLECTIVE_ALLGATHER },
+		  "not this rank's part" },
+		{ { values, values, 1ULL << 60, .collective = WEIR_COLLECTIVE_ALLGATHER },
+		  "more than memory" },
 	};
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		const struct place place = { .rank = 1, .size = 4 };
+		struct call call = rows[i].call;
+
 		if (rows[i].complaint)
-			assert_fails(call_check(&rows[i].call), EINVAL, rows[i].complaint);
+			assert_fails(call_prepare(&call, place), EINVAL, rows[i].complaint);
 		else
-			assert_ok(call_check(&rows[i].call));
+			assert_ok(call_prepare(&call, place));
 	}
 }
 
 /* The box compares descriptions byte for byte. */
 static void a_description_holds_nothing_of_the_buffers(void **state)
 {
-	const struct call call = { values, values + 1, 1ULL << 40, WEIR_F32, WEIR_AVG };
+	const struct call call = { values, values + 1, 1ULL << 40, WEIR_F32, .op = WEIR_AVG };
 	const struct weir_call wanted = { .count = 1ULL << 40, .type = WEIR_F32, .op = WEIR_AVG };
 	const struct weir_call described = call_describe(&call);
 
@@ -64,7 +85,10 @@ static void a_conflict_names_the_lower_rank_first(void **state)
 		  "sum of 18446744073709551615 float32" },
 		{ { .count = 5, .type = WEIR_F32 }, "the type: ", "sum of 5 float32" },
 		{ { .count = 5, .op = WEIR_AVG }, "the operation: ", "avg of 5 int32" },
-		{ { .count = 5, .collective = 1 }, "the call: ", "and rank 63 asked for the sum" },
+		{ { .count = 5, .collective = 1, .root = 9 },
+		  "the collective: ",
+		  "5 int32 at root 9" },
+		{ { .count = 5, .collective = 99 }, "the collective: ", "an unknown collective" },
 		{ { .count = 5, .type = 200, .op = 200 },
 		  "the type: ",
 		  "unknown reduction of 5 of an unknown type" },

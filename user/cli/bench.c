@@ -2,29 +2,40 @@
 /* weir bench */
 #include "cli/bench.h"
 
+/* clang-format off */
+#define COLLECTIVE(collective) { \
+	.name = "bench " collective, \
+	.usage = "[-b SIZE] [-e SIZE] [-f FACTOR] [-n COUNT]", \
+	.summary = "Time " collective ", as one rank of a job", \
+	.details = "Start it on every worker; it needs no privileges. The key comes from WEIR_KEY_FILE\n" \
+		   "or WEIR_KEY. A size is that of the larger buffer, and rank 0 is the root. It prints\n" \
+		   "the table; with --json, every rank does.", \
+	.options = { \
+		{ "min-bytes", "SIZE", "the first size (default 64)", 'b' }, \
+		{ "max-bytes", "SIZE", "the last size (default 16M)", 'e' }, \
+		{ "factor", "FACTOR", "from one size to the next (default 4)", 'f' }, \
+		{ "iterations", "COUNT", "timed calls for each size (default 10)", 'n' }, \
+		{ "warmups", "COUNT", "untimed calls before them (default 1)", 'w' }, \
+		{ "type", "TYPE", "float32 (the default), bfloat16, int8 and so on", 'd' }, \
+		{ "op", "OP", "sum (the default), avg, min, max, and, or, xor", 'o' }, \
+		{ "precision", "PRECISION", "block or element (default WEIR_PRECISION)", 0 }, \
+		{ "addr", "HOST[:PORT]", "the middlebox (default WEIR_ADDR)", 0 }, \
+		{ "job", "JOB", "the job (default WEIR_JOB)", 0 }, \
+		{ "rank", "RANK", "default: from torchrun, mpirun or srun", 0 }, \
+		{ "size", "SIZE", "how many ranks there are; the same default", 0 }, \
+		{ "timeout", "TIME", "for joining, and for each call", 0 }, \
+	}, \
+	.run = run_bench_collective, \
+}
+/* clang-format on */
+
 const struct command bench_commands[] = {
-	{
-		.name = "bench allreduce",
-		.usage = "[-b SIZE] [-e SIZE] [-f FACTOR] [-n COUNT]",
-		.summary = "Time allreduce over a range of sizes, as one rank of a job",
-		.details = "Start it on every worker; it needs no privileges. The key comes from WEIR_KEY_FILE\n"
-			   "or WEIR_KEY. Rank 0 prints the table; with --json, every rank does.",
-		.options = {
-			{ "min-bytes", "SIZE", "the first size (default 64)", 'b' },
-			{ "max-bytes", "SIZE", "the last size (default 16M)", 'e' },
-			{ "factor", "FACTOR", "from one size to the next (default 4)", 'f' },
-			{ "iterations", "COUNT", "timed calls for each size (default 10)", 'n' },
-			{ "warmups", "COUNT", "untimed calls before them (default 1)", 'w' },
-			{ "type", "TYPE", "float32 (the default) or int32", 'd' },
-			{ "op", "OP", "sum (the default) or avg", 'o' },
-			{ "addr", "HOST[:PORT]", "the middlebox (default WEIR_ADDR)", 0 },
-			{ "job", "JOB", "the job (default WEIR_JOB)", 0 },
-			{ "rank", "RANK", "default: from torchrun, mpirun or srun", 0 },
-			{ "size", "SIZE", "how many ranks there are; the same default", 0 },
-			{ "timeout", "TIME", "for joining, and for each call", 0 },
-		},
-		.run = run_bench_allreduce,
-	},
+	COLLECTIVE("allreduce"),
+	COLLECTIVE("reduce"),
+	COLLECTIVE("reduce-scatter"),
+	COLLECTIVE("allgather"),
+	COLLECTIVE("broadcast"),
+	COLLECTIVE("barrier"),
 	{
 		.name = "bench rpc",
 		.usage = "ADDR:PORT --workload MIX (--rate N | --load FRACTION --cores N)",

@@ -5,7 +5,7 @@
 
 #include "cli/command.h"
 
-int run_bench_allreduce(const struct args *args, json_object *result);
+int run_bench_collective(const struct args *args, json_object *result);
 int run_bench_rpc(const struct args *args, json_object *result);
 
 #endif

@@ -20,8 +20,10 @@ static const char *const state_names[] = {
 	[WEIR_JOB_RUNNING] = "running",
 };
 
-static int describe_job(const struct state *state, __u32 index, json_object *row)
+static int describe_job(const struct state *state, const struct weir_job *jobs, __u32 index,
+			json_object *row)
 {
+	unsigned int subsets = 0;
 	struct weir_job_counters counts;
 	struct run run;
 	int err = run_load(&run, state, index);
@@ -40,6 +42,9 @@ static int describe_job(const struct state *state, __u32 index, json_object *row
 	absent = put_list(row, "absent");
 	for_each_rank(rank, live ? all_ranks(run.job.size) & ~live : 0)
 		json_object_array_add(absent, json_object_new_uint64(rank));
+	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++)
+		subsets += job_is_subset_of(&jobs[i], index);
+	put_number(row, "subsets", subsets);
 	put_number(row, "slots", run.job.slots);
 	put_number(row, "payload", live ? run.job.payload : 0);
 	put_number(row, "calls", counts.calls);
@@ -55,8 +60,8 @@ int describe_jobs(const struct state *state, json_object *list)
 	int err = jobs_read(state, jobs);
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
-		if (jobs[i].state != WEIR_JOB_UNUSED)
-			err = describe_job(state, i, list_object(list));
+		if (jobs[i].state != WEIR_JOB_UNUSED && !jobs[i].subset)
+			err = describe_job(state, jobs, i, list_object(list));
 	return err;
 }
 

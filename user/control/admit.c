@@ -202,6 +202,9 @@ int admit_request(const struct admitter *admitter, struct weir_join *request, si
 		return reply(&visit, &challenge);
 	if (!join_is_signed(request, &visit.key))
 		return refuse(&visit, WEIR_ANSWER_BAD_KEY);
+	err = request->subset ? job_open_subset(&visit.run, request->subset, &visit.key) : 0;
+	if (err)
+		return err == -ENOSPC ? refuse(&visit, WEIR_ANSWER_NO_ROOM) : err;
 	return is_member(&visit) ? hear_member(&visit) : take_newcomer(&visit);
 }
 

@@ -148,8 +148,9 @@ static int check_job(struct controller *controller, __u32 index, bool paths_too)
 
 	if (err)
 		return err;
-	report_job(controller, &run);
-	err = run_expire(&run, now_ns());
+	if (!run.job.subset)
+		report_job(controller, &run);
+	err = job_expire(&run, now_ns());
 	if (err)
 		return err;
 	admit_ping_silent(&controller->admitter, &run, now_ns());
@@ -167,7 +168,8 @@ static void keep_house(struct controller *controller, uint64_t now)
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		if (jobs[i].state == WEIR_JOB_UNUSED)
 			controller->news[i] = (struct job_news){ 0 };
-		else if (jobs[i].members || controller->news[i].state == WEIR_JOB_RUNNING)
+		else if (jobs[i].members || jobs[i].subset ||
+			 controller->news[i].state == WEIR_JOB_RUNNING)
 			tolerate(controller, check_job(controller, i, paths_too));
 	}
 	controller->check_leases_at = now + LEASE_CHECK_NS;

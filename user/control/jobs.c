@@ -3,7 +3,8 @@
 
 #include "control/map.h"
 #include "control/offload.h"
-#include "control/run.h"
+
+#define SMALL_SUBSET_SLOTS 16
 
 int jobs_read(const struct state *state, struct weir_job *jobs)
 {
@@ -28,7 +29,8 @@ int job_find(const struct state *state, const char *name)
 	if (err)
 		return err;
 	for (int i = 0; i < WEIR_MAX_JOBS; i++)
-		if (jobs[i].state != WEIR_JOB_UNUSED && !strcmp(jobs[i].name, name))
+		if (jobs[i].state != WEIR_JOB_UNUSED && !jobs[i].subset &&
+		    !strcmp(jobs[i].name, name))
 			return i;
 	return fail(ENOENT, "there is no job '%s'; 'weir job list' shows them", name);
 }
@@ -54,48 +56,124 @@ static int find_slots(const struct weir_job *jobs, __u32 count)
 		count, WEIR_MAX_SLOTS, longest);
 }
 
+/* Finds the run's job an index and slots, and makes it. Returns the index. */
+static int create(struct run *run, const struct weir_job *jobs, const struct key *key)
+{
+	const struct state *state = run->state;
+	int first, err;
+
+	for (run->index = 0; jobs[run->index].state != WEIR_JOB_UNUSED;)
+		if (++run->index == WEIR_MAX_JOBS)
+			return fail(
+				ENOSPC,
+				"there are already %d jobs and subsets, which is the most; delete one",
+				WEIR_MAX_JOBS);
+	first = find_slots(jobs, run->job.slots);
+	if (first < 0)
+		return first;
+	run->job.first_slot = first;
+	if (!run->job.subset)
+		run->job.owner = run->index;
+
+	/* None of this is in use until the job's own entry is written. */
+	err = map_add_devmap(state->fanouts, run->index, BPF_MAP_TYPE_DEVMAP, "weir_fanout",
+			     WEIR_MAX_RANKS);
+	err = err ?: map_set(state->job_keys, run->index, key->digest);
+	err = err ?: map_zero_cpus(state->job_counts, run->index, sizeof(struct weir_job_counters));
+	err = err ?: run_reset(run);
+	return err ?: (int)run->index;
+}
+
 int job_add(const struct state *state, const struct weir_job *wanted, const struct key *key)
 {
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	struct run run = { .state = state, .job = *wanted };
-	int err = offload_check_jobs(state) ?: jobs_read(state, jobs), first;
+	int err = offload_check_jobs(state) ?: jobs_read(state, jobs);
 
 	if (err)
 		return err;
 	if (job_find(state, wanted->name) >= 0)
 		return fail(EEXIST, "the job '%s' already exists; delete it first to change it",
 			    wanted->name);
-	while (run.index < WEIR_MAX_JOBS && jobs[run.index].state != WEIR_JOB_UNUSED)
-		run.index++;
-	if (run.index == WEIR_MAX_JOBS)
-		return fail(ENOSPC, "there are already %d jobs, which is the most; delete one",
-			    WEIR_MAX_JOBS);
-	first = find_slots(jobs, wanted->slots);
-	if (first < 0)
-		return first;
-	run.job.first_slot = first;
+	return create(&run, jobs, key);
+}
 
-	/* None of this is in use until the job's own entry is written. */
-	err = map_add_devmap(state->fanouts, run.index, BPF_MAP_TYPE_DEVMAP, "weir_fanout",
-			     WEIR_MAX_RANKS);
-	err = err ?: map_set(state->job_keys, run.index, key->digest);
-	err = err ?: map_zero_cpus(state->job_counts, run.index, sizeof(struct weir_job_counters));
-	err = err ?: run_reset(&run);
-	return err ?: (int)run.index;
+static int destroy(struct run *run)
+{
+	static const struct weir_job_key no_key;
+	static const struct weir_job no_job;
+	const struct state *state = run->state;
+	int err = run_reset(run);
+
+	run->job = no_job;
+	err = err ?: map_set(state->jobs, run->index, &no_job);
+	err = err ?: map_set(state->job_keys, run->index, &no_key);
+	return err ?: map_unset(state->fanouts, run->index);
+}
+
+int job_expire(struct run *run, uint64_t now)
+{
+	int err = run_expire(run, now);
+
+	return err || !run->job.subset || run->job.state != WEIR_JOB_IDLE ? err : destroy(run);
+}
+
+bool job_is_subset_of(const struct weir_job *job, __u32 owner)
+{
+	return job->state != WEIR_JOB_UNUSED && job->subset && job->owner == owner;
+}
+
+/* Subsets get less as the pool fills, and leave its last quarter to jobs. Returns 0 for no room. */
+static __u32 slots_for_subset(const struct weir_job *jobs, __u32 owner)
+{
+	__u32 used = 0, siblings = 0;
+
+	for (int i = 0; i < WEIR_MAX_JOBS; i++) {
+		used += jobs[i].state == WEIR_JOB_UNUSED ? 0 : jobs[i].slots;
+		siblings += job_is_subset_of(&jobs[i], owner);
+	}
+	if (siblings >= JOB_MAX_SUBSETS || used + SMALL_SUBSET_SLOTS > WEIR_MAX_SLOTS / 4 * 3)
+		return 0;
+	return used + jobs[owner].slots <= WEIR_MAX_SLOTS / 2 ?
+		       jobs[owner].slots :
+		       MIN(jobs[owner].slots, SMALL_SUBSET_SLOTS);
+}
+
+int job_open_subset(struct run *run, __u64 subset, const struct key *key)
+{
+	const struct state *state = run->state;
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+	__u32 owner = run->index;
+
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
+		if (job_is_subset_of(&jobs[i], owner) && jobs[i].subset == subset)
+			return run_load(run, state, i) ?: run_expire(run, now_ns());
+	/* Those that were just closed make room for this one. */
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
+		if (!job_is_subset_of(&jobs[i], owner))
+			continue;
+		err = run_load(run, state, i) ?: job_expire(run, now_ns());
+		jobs[i] = run->job;
+	}
+	if (err)
+		return err;
+	*run = (struct run){ .state = state, .job = jobs[owner] };
+	run->job.members = 0;
+	run->job.subset = subset;
+	run->job.slots = slots_for_subset(jobs, owner);
+	err = run->job.slots ? create(run, jobs, key) : -ENOSPC;
+	return err < 0 ? err : run_load(run, state, err);
 }
 
 int job_delete(const struct state *state, const char *name)
 {
-	static const struct weir_job_key no_key;
-	static const struct weir_job no_job;
-	int index = job_find(state, name), err;
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int index = job_find(state, name), err = index < 0 ? index : jobs_read(state, jobs);
 	struct run run;
 
-	if (index < 0)
-		return index;
-	err = run_load(&run, state, index);
-	err = err ?: run_reset(&run);
-	err = err ?: map_set(state->jobs, index, &no_job);
-	err = err ?: map_set(state->job_keys, index, &no_key);
-	return err ?: map_unset(state->fanouts, index);
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
+		if (job_is_subset_of(&jobs[i], index))
+			err = run_load(&run, state, i) ?: destroy(&run);
+	return err ?: run_load(&run, state, index) ?: destroy(&run);
 }

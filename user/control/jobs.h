@@ -4,9 +4,10 @@
 #define WEIR_CONTROL_JOBS_H
 
 #include "common/auth.h"
-#include "control/state.h"
+#include "control/run.h"
 
 #define JOB_DEFAULT_SLOTS    128
+#define JOB_MAX_SUBSETS	     128
 #define JOB_MIN_SLOTS	     2 /* one opens calls */
 #define JOB_DEFAULT_LEASE_MS 60000
 #define JOB_MIN_LEASE_MS     1000
@@ -20,5 +21,12 @@ int job_find(const struct state *state, const char *name);
 /* Takes the name, max_ranks, slots and lease_ms from wanted. Returns the job's index. */
 int job_add(const struct state *state, const struct weir_job *wanted, const struct key *key);
 int job_delete(const struct state *state, const char *name);
+
+/* A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. */
+bool job_is_subset_of(const struct weir_job *job, __u32 owner);
+/* Replaces a job's run with that subset's, which it makes if need be. -ENOSPC: there is no room. */
+int job_open_subset(struct run *run, __u64 subset, const struct key *key);
+/* As run_expire(), and removes a subset that nobody is left in. */
+int job_expire(struct run *run, uint64_t now);
 
 #endif

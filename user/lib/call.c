@@ -6,72 +6,192 @@
 #include "common/error.h"
 #include "common/util.h"
 
-const char *call_type_name(unsigned int type)
-{
-	static const char *const names[] = { [WEIR_I32] = "int32", [WEIR_F32] = "float32" };
+const char *const collective_names[COLLECTIVE_COUNT] = {
+	[WEIR_COLLECTIVE_ALLREDUCE] = "allreduce",
+	[WEIR_COLLECTIVE_REDUCE] = "reduce",
+	[WEIR_COLLECTIVE_REDUCE_SCATTER] = "reduce-scatter",
+	[WEIR_COLLECTIVE_ALLGATHER] = "allgather",
+	[WEIR_COLLECTIVE_BROADCAST] = "broadcast",
+	[WEIR_COLLECTIVE_BARRIER] = "barrier",
+};
 
-	return type < ARRAY_SIZE(names) ? names[type] : NULL;
+const char *call_name(const struct call *call)
+{
+	return collective_names[call->collective];
 }
 
-const char *call_op_name(unsigned int op)
-{
-	static const char *const names[] = { [WEIR_SUM] = "sum", [WEIR_AVG] = "avg" };
+struct span {
+	uintptr_t start, end;
+};
 
-	return op < ARRAY_SIZE(names) ? names[op] : NULL;
+static struct span span_of(const struct call *call, const void *buffer, unsigned int segments)
+{
+	size_t bytes = buffer ? call->count * types[call->type].bytes * segments : 0;
+
+	return (struct span){ (uintptr_t)buffer, (uintptr_t)buffer + bytes };
 }
 
-int call_check(const struct call *call)
+static struct span input_of(const struct call *call, unsigned int size)
 {
-	uintptr_t in = (uintptr_t)call->in, out = (uintptr_t)call->out;
+	return span_of(call, call->in,
+		       call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? size : 1);
+}
 
-	if (!call_type_name(call->type))
-		return fail(EINVAL, "%d is not a type", call->type);
-	if (!call_op_name(call->op))
-		return fail(EINVAL, "%d is not an operation", call->op);
-	if (!call->count)
+static struct span output_of(const struct call *call, unsigned int size)
+{
+	return span_of(call, call->out, call->collective == WEIR_COLLECTIVE_ALLGATHER ? size : 1);
+}
+
+static bool overlap(struct span a, struct span b)
+{
+	return MAX(a.start, b.start) < MIN(a.end, b.end);
+}
+
+bool calls_interfere(const struct call *a, const struct call *b, unsigned int size)
+{
+	return overlap(output_of(a, size), input_of(b, size)) ||
+	       overlap(output_of(a, size), output_of(b, size)) ||
+	       overlap(input_of(a, size), output_of(b, size));
+}
+
+static int check_overlap(const struct call *call, struct place place)
+{
+	struct span in = input_of(call, place.size), out = output_of(call, place.size);
+	size_t own = place.rank * call->count * types[call->type].bytes;
+
+	if (!overlap(in, out))
 		return 0;
-	if (!in || !out)
-		return fail(EINVAL, "the %s buffer is NULL", in ? "output" : "input");
-	if (call->count > PTRDIFF_MAX / VALUE_BYTES)
+	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
+		return out.start == in.start + own ?
+			       0 :
+			       fail(EINVAL,
+				    "the buffers overlap, and out is not this rank's part of in");
+	if (call->collective == WEIR_COLLECTIVE_ALLGATHER)
+		return in.start == out.start + own ?
+			       0 :
+			       fail(EINVAL,
+				    "the buffers overlap, and in is not this rank's part of out");
+	return in.start == out.start ? 0 :
+				       fail(EINVAL, "the buffers overlap without being the same");
+}
+
+static int prepare_buffers(struct call *call, struct place place)
+{
+	bool is_root = call->root == (int)place.rank;
+	bool reads = call->count && (call->collective != WEIR_COLLECTIVE_BROADCAST || is_root);
+	bool writes = call->count && (call->collective != WEIR_COLLECTIVE_REDUCE || is_root) &&
+		      (call->collective != WEIR_COLLECTIVE_BROADCAST || !is_root);
+	const struct type *type = &types[call->type];
+
+	if ((reads && !call->in) || (writes && !call->out))
+		return fail(EINVAL, "the %s buffer is NULL",
+			    reads && !call->in ? "input" : "output");
+	call->in = reads ? call->in : NULL;
+	call->out = writes ? call->out : NULL;
+	if (call->count > PTRDIFF_MAX / type->bytes / call_segments(call, place.size))
 		return fail(EINVAL, "a count of %zu is more than memory can hold", call->count);
-	if (in % VALUE_BYTES || out % VALUE_BYTES)
-		return fail(EINVAL, "a buffer is not aligned for %s", call_type_name(call->type));
-	if (in != out && MAX(in, out) - MIN(in, out) < call->count * VALUE_BYTES)
-		return fail(EINVAL, "the buffers overlap without being the same");
-	return 0;
+	if ((uintptr_t)call->in % type->bytes || (uintptr_t)call->out % type->bytes)
+		return fail(EINVAL, "a buffer is not aligned for %s", type->name);
+	return check_overlap(call, place);
+}
+
+/* It stays at the default just where no floats are added. */
+static enum weir_precision settled_precision(const struct call *call)
+{
+	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
+		return WEIR_PRECISION_DEFAULT;
+	if (call->type == WEIR_F64)
+		return WEIR_PRECISION_ELEMENT;
+	if (call->precision)
+		return call->precision;
+	return call->type == WEIR_F32 ? WEIR_PRECISION_BLOCK : WEIR_PRECISION_ELEMENT;
+}
+
+int call_prepare(struct call *call, struct place place)
+{
+	if ((unsigned int)call->type >= TYPE_COUNT)
+		return fail(EINVAL, "%d is not a type", call->type);
+	if ((unsigned int)call->op >= OP_COUNT)
+		return fail(EINVAL, "%d is not an operation", call->op);
+	if (call->op >= WEIR_BAND && types[call->type].fraction_bits)
+		return fail(EINVAL, "bitwise %s is for integers, not for %s", op_names[call->op],
+			    types[call->type].name);
+	if ((unsigned int)call->root >= place.size)
+		return fail(EINVAL, "the root is %d, and the ranks go from 0 to %u", call->root,
+			    place.size - 1);
+	call->precision = settled_precision(call);
+	return prepare_buffers(call, place);
 }
 
 struct weir_call call_describe(const struct call *call)
 {
-	return (struct weir_call){ .count = call->count, .type = call->type, .op = call->op };
+	return (struct weir_call){ .count = call->count,
+				   .type = call->type,
+				   .op = call->op,
+				   .collective = call->collective,
+				   .root = call->root,
+				   .precision = call->precision };
 }
 
 struct call_text {
-	char text[96];
+	char text[160];
 };
 
-static struct call_text call_text(const struct weir_call *call)
+static struct call_text call_text(const struct weir_call *call, bool with_precision)
 {
+	const char *type = call->type < TYPE_COUNT ? types[call->type].name : "of an unknown type";
+	const char *op = call->op < OP_COUNT ? op_names[call->op] : "unknown reduction";
+	char root[sizeof(" from root 255")] = "";
 	struct call_text out;
 
-	snprintf(out.text, sizeof(out.text), "rank %u asked for the %s of %llu %s", call->rank,
-		 call_op_name(call->op) ?: "unknown reduction", call->count,
-		 call_type_name(call->type) ?: "of an unknown type");
+	if (call->collective == WEIR_COLLECTIVE_REDUCE ||
+	    call->collective == WEIR_COLLECTIVE_BROADCAST)
+		snprintf(root, sizeof(root), " %s root %u",
+			 call->collective == WEIR_COLLECTIVE_REDUCE ? "at" : "from", call->root);
+	if (call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER)
+		snprintf(out.text, sizeof(out.text), "the %s%s of %llu %s%s%s",
+			 call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? "scattered " : "", op,
+			 call->count, type, root,
+			 !with_precision			 ? "" :
+			 call->precision == WEIR_PRECISION_BLOCK ? " in block precision" :
+								   " in element precision");
+	else if (call->collective < WEIR_COLLECTIVE_BARRIER)
+		snprintf(out.text, sizeof(out.text), "the %s of %llu %s%s",
+			 collective_names[call->collective], call->count, type, root);
+	else
+		snprintf(out.text, sizeof(out.text), "%s",
+			 call->collective == WEIR_COLLECTIVE_BARRIER ? "a barrier" :
+								       "an unknown collective");
 	return out;
+}
+
+static const char *difference(const struct weir_call *a, const struct weir_call *b)
+{
+	if (a->collective != b->collective)
+		return "collective";
+	if (a->count != b->count)
+		return "count";
+	if (a->type != b->type)
+		return "type";
+	if (a->op != b->op)
+		return "operation";
+	if (a->root != b->root)
+		return "root";
+	return a->precision != b->precision ? "precision" : "call";
 }
 
 int call_explain_conflict(const struct weir_call calls[2])
 {
 	const struct weir_call *a = &calls[calls[0].rank > calls[1].rank];
 	const struct weir_call *b = &calls[calls[0].rank <= calls[1].rank];
-	const char *what = a->count != b->count ? "count" :
-			   a->type != b->type	? "type" :
-			   a->op != b->op	? "operation" :
-						  "call";
+	const char *what = difference(a, b);
+	bool precision = !strcmp(what, "precision");
 
 	if (a->collective == WEIR_COLLECTIVE_INVALID || b->collective == WEIR_COLLECTIVE_INVALID)
 		return fail(EINVAL, "rank %u made this call with a bad argument",
 			    a->collective == WEIR_COLLECTIVE_INVALID ? a->rank : b->rank);
-	return fail(EINVAL, "the ranks disagree on the %s: %s, and %s", what, call_text(a).text,
-		    call_text(b).text);
+	return fail(EINVAL,
+		    "the ranks disagree on the %s: rank %u asked for %s, and rank %u asked for %s",
+		    what, a->rank, call_text(a, precision).text, b->rank,
+		    call_text(b, precision).text);
 }

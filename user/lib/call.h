@@ -3,11 +3,8 @@
 #ifndef WEIR_LIB_CALL_H
 #define WEIR_LIB_CALL_H
 
-#include <weir/weir.h>
-
+#include "lib/types.h"
 #include "wire.h"
-
-#define VALUE_BYTES 4
 
 struct call {
 	const void *in;
@@ -15,15 +12,43 @@ struct call {
 	size_t count;
 	enum weir_type type;
 	enum weir_op op;
+	enum weir_collective collective;
+	int root;
+	enum weir_precision precision;
 };
 
-int call_check(const struct call *call);
+/* A rank's place in its communicator. */
+struct place {
+	unsigned int rank, size;
+};
+
+#define COLLECTIVE_COUNT (WEIR_COLLECTIVE_BARRIER + 1)
+
+extern const char *const collective_names[COLLECTIVE_COUNT];
+
+const char *call_name(const struct call *call);
+
+/* Also clears what this rank does not use, and settles the precision. */
+int call_prepare(struct call *call, struct place place);
+/* Whether one prepared call writes memory that the other uses. */
+bool calls_interfere(const struct call *a, const struct call *b, unsigned int size);
+
 struct weir_call call_describe(const struct call *call);
 /* Fails with a sentence that says how two ranks' calls differ. */
 int call_explain_conflict(const struct weir_call calls[2]);
 
-/* NULL for a value that is none. */
-const char *call_type_name(unsigned int type);
-const char *call_op_name(unsigned int op);
+static inline bool call_reduces(const struct call *call)
+{
+	return call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER;
+}
+
+/* How many times count elements it moves. */
+static inline unsigned int call_segments(const struct call *call, unsigned int size)
+{
+	return call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ||
+			       call->collective == WEIR_COLLECTIVE_ALLGATHER ?
+		       size :
+		       1;
+}
 
 #endif

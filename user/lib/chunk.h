@@ -1,42 +1,38 @@
 /* SPDX-License-Identifier: MIT */
-/* One packet's worth of a call's values, to and from a payload. */
+/* One packet's worth of a call's values. plain.h, block.h and element.h convert it. */
 #ifndef WEIR_LIB_CHUNK_H
 #define WEIR_LIB_CHUNK_H
 
-#include "lib/call.h"
 #include "lib/codec.h"
+#include "lib/types.h"
+#include "wire.h"
+
+/* The most floats in a payload. */
+#define CHUNK_FLOATS (WEIR_MAX_PAYLOAD / sizeof(float))
 
 struct chunk {
-	const struct codec *codec;
-	const void *in;
-	void *out;
+	const void *in; /* NULL if this rank sends none of it */
+	void *out;	/* NULL if it receives none */
 	size_t count;
+	enum weir_type type;
+	enum weir_op op;
 	unsigned int ranks;
-	unsigned int divisor;
 };
 
-/* Whole blocks, padded with zeros. */
-size_t chunk_wire_bytes(const struct chunk *chunk);
+static inline unsigned int chunk_divisor(const struct chunk *chunk)
+{
+	return chunk->op == WEIR_AVG ? chunk->ranks : 1;
+}
 
-/* Returns the payload's length. */
-size_t chunk_put_integers(const struct chunk *chunk, void *payload);
-void chunk_get_integers(const struct chunk *chunk, const void *payload);
+/* Its elements from first on, and at most so many. */
+static inline struct chunk chunk_part(struct chunk chunk, size_t first, size_t most)
+{
+	size_t offset = first * types[chunk.type].bytes;
 
-void chunk_scan(const struct chunk *chunk, struct weir_scales *scales);
-void chunk_put_floats(const struct chunk *chunk, const struct weir_scales *scales, void *payload);
-/* Reads classes only if the scales say that some value is not finite. */
-void chunk_get_floats(const struct chunk *chunk, const struct weir_scales *scales,
-		      const void *payload, const __u8 *classes);
-
-/* Counts, for each element, the ranks that hold an infinity of either sign. NaN counts as both. */
-void chunk_put_classes(const struct chunk *chunk, void *payload);
-void chunk_get_classes(const struct chunk *chunk, const void *payload, __u8 *classes);
-
-/*
- * Puts the floats at the rank's own place among zeros, so that the sum is all ranks' values side by
- * side. Returns the payload's length.
- */
-size_t chunk_put_gathered(const struct chunk *chunk, unsigned int rank, void *payload);
-void chunk_get_gathered(const struct chunk *chunk, const void *payload);
+	chunk.in = chunk.in ? (const char *)chunk.in + offset : NULL;
+	chunk.out = chunk.out ? (char *)chunk.out + offset : NULL;
+	chunk.count = chunk.count - first < most ? chunk.count - first : most;
+	return chunk;
+}
 
 #endif

@@ -1,55 +1,69 @@
 // SPDX-License-Identifier: MIT
-/* The public calls: they join the protocol to the socket and the clock. */
+/* Opening and closing communicators. */
+#include "lib/comm.h"
+
 #include <sodium.h>
-#include <sys/eventfd.h>
+#include <stdio.h>
 
-#include "common/error.h"
+#include "common/ranks.h"
 #include "common/util.h"
-#include "lib/heartbeat.h"
 #include "lib/member.h"
-#include "lib/reduce.h"
+#include "lib/sized.h"
 
-struct weir_comm {
-	struct link link;
-	struct session session;
-	struct window window;
-	struct reduce reduce;
-	struct heartbeat heartbeat;
-	int abort_fd; /* wakes a waiting call */
-	uint64_t now; /* of the batch being received */
-
-	/* After a failure in mid-call the slots are out of step, for good. */
-	int failure;
-	char failure_text[ERROR_LEN];
+/* How often a list of ranks has been used with a tag. Its members count alike. */
+struct subset_use {
+	struct subset_use *next;
+	uint64_t name;
+	uint64_t times;
 };
 
 static void free_comm(struct weir_comm *comm)
 {
-	reduce_free(&comm->reduce);
-	window_free(&comm->window);
+	for (struct subset_use *use = comm->subsets, *next; use; use = next) {
+		next = use->next;
+		free(use);
+	}
 	link_close(&comm->link);
-	close_fd(&comm->abort_fd);
+	sodium_memzero(&comm->options, sizeof(comm->options));
 	free(comm);
 }
 
-static int start(struct weir_comm *comm, const struct options *options)
+static int start(struct weir_comm *comm)
 {
-	int err;
+	int err = link_open(&comm->link, &comm->options.box);
 
-	comm->link.fd = -1;
-	comm->abort_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (comm->abort_fd < 0)
-		return fail_errno("cannot make an eventfd");
-	err = link_open(&comm->link, &options->box);
-	err = err ?: member_join(&comm->link, options, &comm->session);
+	err = err ?: member_join(&comm->link, &comm->options, &comm->session);
 	if (err)
 		return err;
-
-	err = window_init(&comm->window, &comm->session, options->timeout_ms);
-	err = err ?: reduce_init(&comm->reduce, &comm->window);
+	err = progress_init(&comm->progress, &comm->link, &comm->heartbeat, &comm->session,
+			    comm->options.timeout_ms);
 	err = err ?: heartbeat_start(&comm->heartbeat, &comm->link, &comm->session);
-	if (err)
+	if (err) {
+		progress_free(&comm->progress);
 		member_leave(&comm->link, &comm->session);
+	}
+	return err;
+}
+
+/* Wipes the options. */
+static int open_with(struct weir_comm **opened, struct options *options)
+{
+	struct weir_comm *comm = calloc(1, sizeof(*comm));
+	int err;
+
+	if (comm) {
+		comm->options = *options;
+		comm->precision = options->precision;
+		comm->link.fd = -1;
+	}
+	sodium_memzero(options, sizeof(*options));
+	if (!comm)
+		return fail(ENOMEM, "out of memory");
+	err = start(comm);
+	if (err)
+		free_comm(comm);
+	else
+		*opened = comm;
 	return err;
 }
 
@@ -62,15 +76,104 @@ int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts)
 		return fail(EINVAL, "comm is NULL");
 	*comm = NULL;
 	err = options_resolve(&options, opts);
-	if (!err) {
-		*comm = calloc(1, sizeof(**comm));
-		err = *comm ? start(*comm, &options) : fail(ENOMEM, "out of memory");
+	if (err)
+		sodium_memzero(&options, sizeof(options));
+	return err ?: open_with(comm, &options);
+}
+
+int comm_check(const struct weir_comm *comm)
+{
+	if (!comm)
+		return fail(EINVAL, "comm is NULL");
+	if (link_is_inherited(&comm->link))
+		return fail(ENOTCONN,
+			    "a communicator does not survive fork(); open one in the child");
+	return 0;
+}
+
+/* Returns the caller's place in the list. */
+static int check_subset(const struct session *parent, const int *ranks, int count)
+{
+	uint64_t seen = 0;
+	int own = -1;
+
+	if (!ranks || count < 1 || count > (int)parent->size)
+		return fail(EINVAL, "a subset needs a list of 1 to %u ranks", parent->size);
+	for (int i = 0; i < count; i++) {
+		if ((unsigned int)ranks[i] >= parent->size)
+			return fail(EINVAL,
+				    "the subset names rank %d, and the ranks go from 0 to %u",
+				    ranks[i], parent->size - 1);
+		if (seen & RANK_BIT(ranks[i]))
+			return fail(EINVAL, "the subset names rank %d twice", ranks[i]);
+		seen |= RANK_BIT(ranks[i]);
+		own = ranks[i] == (int)parent->rank ? i : own;
 	}
-	sodium_memzero(&options, sizeof(options));
-	if (err && *comm) {
-		free_comm(*comm);
-		*comm = NULL;
+	return own >= 0 ? own : fail(EINVAL, "rank %u is not in the subset", parent->rank);
+}
+
+static uint64_t hash(const void *bytes, size_t length, uint64_t first, uint64_t second)
+{
+	const uint64_t key[] = { first, second };
+	uint64_t digest;
+
+	crypto_shorthash((unsigned char *)&digest, bytes, length, (const unsigned char *)key);
+	return digest;
+}
+
+/* A number that the subset's members, and no others, come to. Returns 0 if memory runs out. */
+static uint64_t name_subset(struct weir_comm *parent, const int *ranks, int count, uint64_t tag)
+{
+	uint64_t name = hash(ranks, count * sizeof(*ranks), tag, parent->options.subset), times = 0;
+	struct subset_use *use;
+
+	pthread_mutex_lock(&parent->progress.lock);
+	for (use = parent->subsets; use && use->name != name; use = use->next)
+		;
+	if (!use && (use = malloc(sizeof(*use)))) {
+		*use = (struct subset_use){ parent->subsets, name, 0 };
+		parent->subsets = use;
 	}
+	if (use)
+		times = ++use->times;
+	pthread_mutex_unlock(&parent->progress.lock);
+	return times ? hash(&name, sizeof(name), times, parent->session.epoch) | 1 : 0;
+}
+
+static void describe_subset(struct weir_comm *comm, const int *ranks, int count)
+{
+	size_t used = snprintf(comm->aside, sizeof(comm->aside), " (ranks count within the subset");
+
+	for (int i = 0; i < count; i++)
+		used += snprintf(comm->aside + used, sizeof(comm->aside) - used, " %d%c", ranks[i],
+				 i + 1 < count ? ',' : ')');
+	comm->progress.aside = comm->aside;
+}
+
+int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const int *ranks, int count,
+		     uint64_t tag)
+{
+	struct options options;
+	uint64_t subset;
+	int rank, err;
+
+	if (!comm)
+		return fail(EINVAL, "comm is NULL");
+	*comm = NULL;
+	rank = comm_check(parent) ?: check_subset(&parent->session, ranks, count);
+	if (rank < 0)
+		return rank;
+	subset = name_subset(parent, ranks, count, tag);
+	if (!subset)
+		return fail(ENOMEM, "out of memory");
+	options = parent->options;
+	options.subset = subset;
+	options.rank = rank;
+	options.size = count;
+	options.precision = parent->precision;
+	err = open_with(comm, &options);
+	if (!err)
+		describe_subset(*comm, ranks, count);
 	return err;
 }
 
@@ -84,88 +187,28 @@ int weir_comm_size(const struct weir_comm *comm)
 	return comm ? (int)comm->session.size : fail(EINVAL, "comm is NULL");
 }
 
-static void receive(void *context, void *packet, size_t length)
+int weir_comm_set_precision(struct weir_comm *comm, enum weir_precision precision)
 {
-	struct weir_comm *comm = context;
-
-	reduce_receive(&comm->reduce, packet, length, comm->now);
-}
-
-static void send_queued(struct weir_comm *comm)
-{
-	struct iovec packets[LINK_BATCH];
-	size_t count;
-
-	while ((count = window_take(&comm->window, packets, LINK_BATCH, comm->now)))
-		link_send(&comm->link, packets, count);
-}
-
-static int drive(struct weir_comm *comm)
-{
-	bool received = false;
-
-	while (!comm->heartbeat.aborted) {
-		int err;
-
-		send_queued(comm);
-		if (!received)
-			link_wait(&comm->link, comm->abort_fd, window_deadline(&comm->window));
-		comm->now = now_ns();
-		received = link_receive(&comm->link, receive, comm);
-		if (reduce_is_done(&comm->reduce))
-			return 0;
-		err = window_tick(&comm->window, comm->now);
-		if (err)
-			return err;
-	}
-	return fail(ECANCELED, "rank %u aborted the job", comm->session.rank);
-}
-
-static int finish_call(struct weir_comm *comm)
-{
-	comm->failure = drive(comm);
-	if (comm->failure)
-		memcpy(comm->failure_text, last_error(), ERROR_LEN);
-	return comm->failure;
-}
-
-static int run_call(struct weir_comm *comm, const struct call *call)
-{
-	int err;
-
-	comm->now = now_ns();
-	/* The last call had a bad argument, and returned without waiting for the other ranks. */
-	if (!reduce_is_done(&comm->reduce)) {
-		window_start_call(&comm->window, comm->now);
-		if (finish_call(comm))
-			return comm->failure;
-	}
-	err = reduce_start(&comm->reduce, call, comm->now);
-	if (err) {
-		send_queued(comm);
-		return err;
-	}
-	return finish_call(comm) ?: reduce_outcome(&comm->reduce);
-}
-
-int weir_allreduce(struct weir_comm *comm, const void *in, void *out, size_t count,
-		   enum weir_type type, enum weir_op op)
-{
-	const struct call call = { in, out, count, type, op };
-	uint64_t environment;
-	int err;
-
 	if (!comm)
 		return fail(EINVAL, "comm is NULL");
-	if (link_is_inherited(&comm->link))
-		return fail(ENOTCONN,
-			    "a communicator does not survive fork(); open one in the child");
-	if (comm->failure)
-		return fail(-comm->failure, "an earlier call failed: %s", comm->failure_text);
-	environment = codec_enter();
-	err = run_call(comm, &call);
-	codec_leave(environment);
-	return err ? fail(-err, "allreduce failed: %s", last_error()) : 0;
+	if ((unsigned int)precision >= PRECISION_COUNT)
+		return fail(EINVAL, "%d is not a precision", precision);
+	comm->precision = precision;
+	return 0;
+}
+
+int weir_comm_stats(struct weir_comm *comm, struct weir_stats *stats)
+{
+	int err = comm_check(comm) ?: sized_check(stats, sizeof(*stats), "weir_stats");
+	size_t size;
+
+	if (err)
+		return err;
+	size = stats->sz;
+	memset(stats, 0, size);
+	*stats = progress_stats(&comm->progress);
+	stats->sz = size;
+	return 0;
 }
 
 const char *weir_last_error(void)
@@ -180,7 +223,7 @@ void weir_comm_abort(struct weir_comm *comm)
 	if (!comm || link_is_inherited(&comm->link))
 		return;
 	heartbeat_abort(&comm->heartbeat);
-	eventfd_write(comm->abort_fd, 1);
+	progress_wake(&comm->progress);
 	errno = saved;
 }
 
@@ -188,6 +231,7 @@ void weir_comm_close(struct weir_comm *comm)
 {
 	if (!comm)
 		return;
+	progress_free(&comm->progress);
 	heartbeat_stop(&comm->heartbeat);
 	if (!link_is_inherited(&comm->link))
 		member_leave(&comm->link, &comm->session);

@@ -2,12 +2,12 @@
 #include "lib/heartbeat.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "common/error.h"
 #include "common/util.h"
 #include "join.h"
+#include "lib/threads.h"
 
 #define BEATS_PER_LEASE 10
 #define ABORT_COPIES	3
@@ -34,7 +34,6 @@ static void build(struct weir_hdr *hdr, const struct session *session, enum weir
 int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,
 		    const struct session *session)
 {
-	sigset_t all, before;
 	int err;
 
 	heartbeat->link = link;
@@ -45,17 +44,10 @@ int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,
 	if (heartbeat->stop_fd < 0)
 		return fail_errno("cannot make an eventfd");
 
-	/* The program's signals are not for this thread. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&heartbeat->thread, NULL, beat, heartbeat);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (err) {
+	err = thread_start(&heartbeat->thread, "weir-heartbeat", beat, heartbeat);
+	if (err)
 		close(heartbeat->stop_fd);
-		return fail(err, "cannot start the heartbeat thread: %s", strerror(err));
-	}
-	pthread_setname_np(heartbeat->thread, "weir-heartbeat");
-	return 0;
+	return err;
 }
 
 void heartbeat_abort(struct heartbeat *heartbeat)

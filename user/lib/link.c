@@ -244,7 +244,7 @@ bool link_receive(struct link *link, link_receiver *receiver, void *context)
 	return count > 0;
 }
 
-void link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns)
+bool link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns)
 {
 	struct pollfd fds[] = { { link->fd, POLLIN, 0 }, { wake_fd, POLLIN, 0 } };
 	uint64_t now = now_ns();
@@ -252,4 +252,5 @@ void link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns)
 
 	if (deadline_ns > now)
 		ppoll(fds, ARRAY_SIZE(fds), &span, NULL);
+	return fds[1].revents;
 }

@@ -43,7 +43,7 @@ void link_send_one(const struct link *link, const void *packet, size_t length);
 
 /* Passes on the packets that have arrived, and says whether there were any. */
 bool link_receive(struct link *link, link_receiver *receiver, void *context);
-/* Waits until a packet arrives, wake_fd (which may be -1) is readable, or the deadline passes. */
-void link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns);
+/* Waits for a packet, the deadline or wake_fd, which may be -1. Says whether that is readable. */
+bool link_wait(const struct link *link, int wake_fd, uint64_t deadline_ns);
 
 #endif

@@ -125,6 +125,9 @@ static int explain(const struct attempt *attempt)
 	case WEIR_ANSWER_TOO_LARGE:
 		return fail(EINVAL, "size %u is above the job's limit of %u ranks", options->size,
 			    answer->size);
+	case WEIR_ANSWER_NO_ROOM:
+		return fail(ENOSPC,
+			    "it has no room for another subset; close some, or delete a job");
 	case WEIR_ANSWER_NO_PATH:
 		return fail(
 			ENETUNREACH,
@@ -208,6 +211,7 @@ int member_join(struct link *link, const struct options *options, struct session
 		.options = options,
 		.session = session,
 		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
+			     .subset = options->subset,
 			     .rank = options->rank,
 			     .size = options->size },
 	};
@@ -222,7 +226,8 @@ int member_join(struct link *link, const struct options *options, struct session
 	if (err) {
 		if (session->token)
 			member_leave(link, session);
-		return fail(-err, "cannot join job '%s' at %s as rank %u: %s", options->job,
+		return fail(-err, "cannot join %sjob '%s' at %s as rank %u: %s",
+			    options->subset ? "a subset of " : "", options->job,
 			    endpoint_text(&options->box).text, options->rank, last_error());
 	}
 	link->segments = attempt.probe.segments;

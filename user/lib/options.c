@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/number.h"
 #include "common/util.h"
+#include "lib/types.h"
 
 #define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
 #define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
@@ -112,6 +113,16 @@ static int resolve_box(struct options *options, const char *addr)
 	return endpoint_parse(addr, WEIR_PORT, &options->box, NULL);
 }
 
+static int resolve_precision(struct options *options, const char *name)
+{
+	while (name && strcasecmp(name, precision_names[options->precision]) != 0)
+		if (++options->precision == PRECISION_COUNT)
+			return fail(EINVAL,
+				    "WEIR_PRECISION is '%s'; it takes block, element or default",
+				    name);
+	return 0;
+}
+
 int options_resolve(struct options *options, const struct weir_comm_opts *given)
 {
 	struct weir_comm_opts opts = { 0 };
@@ -125,5 +136,6 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	err = err ?: resolve_box(options, opts.addr ?: variable("WEIR_ADDR"));
 	err = err ?: resolve_job(options, opts.job ?: variable("WEIR_JOB"));
 	err = err ?: resolve_key(options, opts.key);
+	err = err ?: resolve_precision(options, variable("WEIR_PRECISION"));
 	return err ?: resolve_rank(options, &opts);
 }

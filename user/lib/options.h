@@ -12,7 +12,9 @@ struct options {
 	struct weir_endpoint box;
 	char job[WEIR_NAME_LEN];
 	struct key key;
+	uint64_t subset; /* 0: the whole job */
 	unsigned int rank, size;
+	enum weir_precision precision;
 	unsigned int timeout_ms, join_timeout_ms;
 };
 

@@ -5,7 +5,7 @@
 
 #include "common/error.h"
 #include "lib/rpc_assembly.h"
-#include "lib/rpc_opts.h"
+#include "lib/sized.h"
 
 #define DEFAULT_TIMEOUT_MS 1000
 
@@ -28,7 +28,7 @@ int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_
 	if (!client)
 		return fail(EINVAL, "client is NULL");
 	*client = NULL;
-	err = rpc_opts_check(opts, sizeof(*opts), "weir_rpc_client_opts");
+	err = sized_check_opts(opts, sizeof(*opts), "weir_rpc_client_opts");
 	if (err)
 		return err;
 	if (!opts->addr)

@@ -5,8 +5,8 @@
 #include <sys/eventfd.h>
 
 #include "common/error.h"
-#include "lib/rpc_opts.h"
 #include "lib/rpc_station.h"
+#include "lib/sized.h"
 
 #define MAX_WORKERS CPU_SETSIZE
 
@@ -223,7 +223,7 @@ int weir_rpc_server_open(struct weir_rpc_server **server, const struct weir_rpc_
 	if (!server)
 		return fail(EINVAL, "server is NULL");
 	*server = NULL;
-	err = rpc_opts_check(opts, sizeof(*opts), "weir_rpc_server_opts");
+	err = sized_check_opts(opts, sizeof(*opts), "weir_rpc_server_opts");
 	if (err)
 		return err;
 	resolved = *opts;
@@ -244,7 +244,7 @@ int weir_rpc_server_open(struct weir_rpc_server **server, const struct weir_rpc_
 
 int weir_rpc_server_stats(struct weir_rpc_server *server, struct weir_rpc_stats *stats)
 {
-	int err = rpc_opts_check_size(stats, sizeof(*stats), "weir_rpc_stats");
+	int err = sized_check(stats, sizeof(*stats), "weir_rpc_stats");
 
 	if (err)
 		return err;

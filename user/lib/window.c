@@ -101,9 +101,13 @@ struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum 
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
 {
 	struct window_slot *slot = &window->slots[index];
+	uint64_t self = RANK_BIT(window->session.rank);
+	__u8 route = slot->packet->route;
 
-	slot->length = sizeof(struct weir_hdr) + payload_length;
-	slot->polled = false;
+	slot->length = sizeof(struct weir_hdr) + (weir_senders(route) & self ? payload_length : 0);
+	slot->result_length =
+		sizeof(struct weir_hdr) + (weir_receivers(route) & self ? payload_length : 0);
+	slot->polled = slot->fetching = false;
 	slot->missing = 0;
 	packet_seal(slot->packet, slot->length);
 	enqueue(window, slot, false);
@@ -141,6 +145,17 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 	return taken;
 }
 
+/* The box cannot grow a packet, and sends back as much as it gets. */
+static void become_carrier(struct window_slot *slot)
+{
+	slot->fetching = true;
+	if (slot->length == slot->result_length)
+		return;
+	slot->length = slot->result_length;
+	memset(packet_payload(slot->packet), 0, slot->length - sizeof(struct weir_hdr));
+	packet_seal(slot->packet, slot->length);
+}
+
 static void take_status(struct window *window, struct window_slot *slot,
 			const struct weir_hdr *packet, uint64_t now)
 {
@@ -149,6 +164,12 @@ static void take_status(struct window *window, struct window_slot *slot,
 
 	if (packet->flags & WEIR_FLAG_UNKNOWN) {
 		window->forgotten = true;
+		return;
+	}
+	/* This rank's own short packet has completed the round: nothing was lost. */
+	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
+		become_carrier(slot);
+		enqueue(window, slot, false);
 		return;
 	}
 	/* It answers a poll from before the packet was last sent. */
@@ -168,7 +189,10 @@ static void take_status(struct window *window, struct window_slot *slot,
 		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->backoff = 0;
+		window->retransmissions++;
 		arm_timer(window, now);
+		if (packet->flags & WEIR_FLAG_READY)
+			become_carrier(slot);
 		enqueue(window, slot, false);
 	}
 }
@@ -176,9 +200,9 @@ static void take_status(struct window *window, struct window_slot *slot,
 static bool take_result(struct window *window, struct window_slot *slot,
 			const struct weir_hdr *packet, size_t length, uint64_t now)
 {
-	if (length != slot->length && !(packet->flags & WEIR_FLAG_CONFLICT))
+	if (length != slot->result_length && !(packet->flags & WEIR_FLAG_CONFLICT))
 		return false;
-	if (!slot->polled) {
+	if (!slot->polled && !slot->fetching) {
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		/* An opening waits for the last rank to make the call. */
 		if (packet->slot != WEIR_OPENING_SLOT)

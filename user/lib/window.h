@@ -19,8 +19,10 @@ struct window_slot {
 	struct weir_hdr *packet;
 	struct weir_hdr poll;
 	size_t length; /* of the packet; 0 between rounds */
+	size_t result_length;
 	__u32 seq;
-	__u8 tag; /* changes with each send, so that only the latest poll's answer counts */
+	bool fetching; /* the round is complete, and the packet is only a carrier for its result */
+	__u8 tag;      /* changes with each send, so that only the latest poll's answer counts */
 	bool packet_queued, poll_queued;
 	bool polled;	/* in this round, so its result says nothing of the round trip */
 	uint64_t order; /* of its last send among all of the window's */
@@ -38,7 +40,7 @@ struct window {
 	unsigned int *outbox;
 	unsigned int outbox_first, outbox_count;
 
-	uint64_t sends;
+	uint64_t sends, retransmissions;
 	uint64_t newest_answered; /* the highest order that was answered */
 	uint64_t srtt_ns, rttvar_ns;
 	uint64_t timeout_ns;
@@ -58,8 +60,9 @@ void window_free(struct window *window);
 /* Starts the wait for progress anew. */
 void window_start_call(struct window *window, uint64_t now);
 
-/* The packet for a slot's next round: fill in its meta and payload, then submit it. */
+/* The packet for a slot's next round: fill in its route, meta and payload, then submit it. */
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes);
+/* payload_length is the round's. The route says whether this rank sends that much, or gets it. */
 void window_submit(struct window *window, unsigned int index, size_t payload_length);
 
 /* Hands out up to max packets to send. They are valid until the next window_receive(). */

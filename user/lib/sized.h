@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* Size-tagged structs, whose owner may have been built against a newer header. */
-#ifndef WEIR_LIB_RPC_OPTS_H
-#define WEIR_LIB_RPC_OPTS_H
+#ifndef WEIR_LIB_SIZED_H
+#define WEIR_LIB_SIZED_H
 
 #include <stddef.h>
 
 /* tagged starts with its size, which must be at least known. name is the struct's. */
-int rpc_opts_check_size(const void *tagged, size_t known, const char *name);
+int sized_check(const void *tagged, size_t known, const char *name);
 /* The same, and every byte past known must be zero. */
-int rpc_opts_check(const void *tagged, size_t known, const char *name);
+int sized_check_opts(const void *tagged, size_t known, const char *name);
 
 #endif

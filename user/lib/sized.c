@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-#include "lib/rpc_opts.h"
+#include "lib/sized.h"
 
 #include "common/error.h"
 
 #define LARGEST_OPTS 4096
 
-int rpc_opts_check_size(const void *tagged, size_t known, const char *name)
+int sized_check(const void *tagged, size_t known, const char *name)
 {
 	const size_t *size = tagged;
 
@@ -16,9 +16,9 @@ int rpc_opts_check_size(const void *tagged, size_t known, const char *name)
 	return 0;
 }
 
-int rpc_opts_check(const void *tagged, size_t known, const char *name)
+int sized_check_opts(const void *tagged, size_t known, const char *name)
 {
-	int err = rpc_opts_check_size(tagged, known, name);
+	int err = sized_check(tagged, known, name);
 
 	if (err)
 		return err;

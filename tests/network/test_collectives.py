@@ -1,0 +1,108 @@
+"""The whole of libweir's collectives through the real XDP path. The ranks check every value."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from testbed import BUILD, ROOT, WEIR, Worker, wait_until
+
+TOOL = BUILD / "tests/tools/collectives_tool"
+COLLECTIVES = ["allreduce", "reduce", "reduce-scatter", "allgather", "broadcast", "barrier"]
+
+
+def start(bed, size, *command):
+    places = [bed.worker_env(rank, size) for rank in range(size)]
+    return [Worker(host.start(*command, **env)) for host, env in places]
+
+
+def play(bed, size, *scenes):
+    outputs = [worker.finish() for worker in start(bed, size, TOOL, *scenes)]
+    assert all([line[-2:] for line in lines] == ["ok"] * len(scenes) for lines in outputs)
+    return outputs
+
+
+def ready(bed, ranks, *words):
+    return bed.port_per_host(ranks).attach().serve().add_job(ranks, *words)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_every_collective_type_and_operation(bed, size):
+    play(ready(bed, size), size, "every_type_and_op")
+    assert set(bed.drops()) <= {"duplicate", "stale_round"}
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("ipv6, mode", [(False, "native"), (True, "native"), (True, "generic")])
+def test_values_go_only_where_they_are_needed(make_bed, ipv6, mode):
+    bed = make_bed(ipv6=ipv6)
+    bed.one_armed(3).attach("--mode", mode).serve().add_job(3)
+    moved = [[[int(share) / 100 for share in word.split("/")] for word in lines[0].split()[:-1]]
+             for lines in play(bed, 3, "traffic")]
+    # In vectors, for the root and for the others; what is above those is headers and polls.
+    needed = {"allreduce": (1, 1), "reduce": (1, 0), "reduce-scatter": (1, 1),
+              "allgather": (2, 2), "broadcast": (0, 1)}
+    for rank, row in enumerate(moved):
+        for (name, wanted), (_, received) in zip(needed.items(), row, strict=True):
+            assert int(received) == wanted[rank > 0], (name, rank, moved)
+    # At most one rank pads a packet for each round of a broadcast.
+    assert sum(row[4][0] for row in moved) < 3
+
+
+@pytest.mark.parametrize("scene", ["splitting", "overflow", "in_flight", "dependent",
+                                   "disagreement", "threads", "closing"])
+def test_scene(bed, scene):
+    play(ready(bed, 4), 4, scene)
+
+
+def test_with_loss(bed):
+    ready(bed, 4)
+    for host in bed.hosts:
+        host.nft("""table netdev lossy {
+            chain in { type filter hook ingress device eth0 priority 0
+                       udp sport 9347 numgen random mod 20 0 drop; }
+            }""")
+    play(bed, 4, "large", "in_flight", "subsets")
+    assert bed.ask("job", "list")["jobs"][0]["retries"]
+
+
+@pytest.mark.guest
+def test_subsets_come_and_go(bed):
+    play(ready(bed, 4), 4, "subsets", "subsets")
+    wait_until(lambda: [job["subsets"] for job in bed.ask("job", "list")["jobs"]] == [0],
+               "the subsets to go")
+    bed.weir("job", "add", "rest", "--ranks", 2, "--slots", 4096 - 128)
+
+
+def test_subsets_leave_room_for_jobs_and_give_theirs_back(bed):
+    ready(bed, 1, "--slots", 2900)
+    assert play(bed, 1, "exhaustion") == [["10 10 ok"]]
+
+
+def test_the_benchmark_checks_every_collective(bed):
+    ready(bed, 3)
+    for name, kind, op in zip(COLLECTIVES, ["bfloat16", "int8", "float64", "uint16", "float16",
+                                            "int32"], ["avg", "avg", "min", "sum", "sum", "xor"]):
+        workers = start(bed, 3, WEIR, "bench", name, "-b", 48, "-e", "200K", "-f", 64, "-n", 2,
+                        "-d", kind, "-o", op, "--json")
+        rows = [json.loads("".join(worker.finish()))["sizes"] for worker in workers][0]
+        assert [row["bytes"] for row in rows] == ([0] if name == "barrier" else [48, 3072, 196608])
+        assert all(row["time_us"] > 0 and not row["wrong"] for row in rows)
+
+
+@pytest.mark.skipif("sanitized" in BUILD.name, reason="the sanitizers add symbols")
+def test_the_library_exports_just_its_headers_functions_to_c_and_cxx(tmp_path):
+    headers = sorted((ROOT / "include/weir").glob("*.h"))
+    declared = {name for header in headers
+                for name in re.findall(r"^(?!typedef)\w.*\b(weir_\w+)\(", header.read_text(), re.M)}
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libweir.so"], text=True)
+    assert {line.split()[2] for line in listing.splitlines()} == {
+        "WEIR_1", *(f"{name}@@WEIR_1" for name in declared)}
+
+    source = tmp_path / "user.cc"
+    source.write_text("".join(f"#include <weir/{header.name}>\n" for header in headers)
+                      + "int main() { return weir_barrier(nullptr) >= 0; }\n")
+    subprocess.run(["c++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", source,
+                    f"-I{ROOT}/include", BUILD / "libweir.a", "-o", tmp_path / "user"], check=True)
+    subprocess.run([tmp_path / "user"], check=True)

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: MIT
+#include "bench/collective.h"
+
+#include "common/error.h"
+#include "common/util.h"
+#include "lib/widen.h"
+
+#define ROOT 0
+/* Inputs are small whole numbers, which every type holds, so that any difference is an error. */
+#define BASES 64
+
+struct bench {
+	struct weir_comm *comm;
+	const struct collective_trial *trial;
+	const struct type *type;
+	int rank, size;
+	size_t in_count, out_count;
+	char *in, *out;
+};
+
+static unsigned int base_of(size_t index)
+{
+	return (index * 2654435761U >> 8) % BASES;
+}
+
+/* Even steps make a float's average whole. */
+static int64_t number_of(const struct bench *bench, unsigned int base, int rank)
+{
+	return base + (int64_t)rank * (bench->type->fraction_bits ? 2 : 1);
+}
+
+static uint64_t bits_of(const struct bench *bench, int64_t number)
+{
+	double value = (double)number;
+	uint64_t bits = 0;
+
+	if (!bench->type->fraction_bits)
+		return number;
+	if (bench->trial->type == WEIR_F64)
+		memcpy(&bits, &value, sizeof(bits));
+	else
+		narrow(&(struct chunk){ .out = &bits, .count = 1, .type = bench->trial->type },
+		       &value);
+	return bits;
+}
+
+static int64_t combine(enum weir_op op, int64_t a, int64_t b)
+{
+	switch (op) {
+	case WEIR_MIN:
+		return MIN(a, b);
+	case WEIR_MAX:
+		return MAX(a, b);
+	case WEIR_BAND:
+		return a & b;
+	case WEIR_BOR:
+		return a | b;
+	case WEIR_BXOR:
+		return a ^ b;
+	default:
+		return a + b;
+	}
+}
+
+static int64_t reduced(const struct bench *bench, unsigned int base)
+{
+	int64_t result = number_of(bench, base, 0);
+
+	for (int rank = 1; rank < bench->size; rank++)
+		result = combine(bench->trial->op, result, number_of(bench, base, rank));
+	if (bench->type->bytes == 1)
+		result =
+			bench->type->is_signed ? (int64_t)(int8_t)result : (int64_t)(uint8_t)result;
+	return bench->trial->op == WEIR_AVG ? result / bench->size : result;
+}
+
+static void fill(const struct bench *bench)
+{
+	uint64_t bits[BASES];
+
+	for (unsigned int base = 0; base < BASES; base++)
+		bits[base] = bits_of(bench, number_of(bench, base, bench->rank));
+	for (size_t i = 0; i < bench->in_count; i++)
+		memcpy(bench->in + i * bench->type->bytes, &bits[base_of(i)], bench->type->bytes);
+}
+
+static uint64_t count_wrong(const struct bench *bench)
+{
+	const struct collective_trial *trial = bench->trial;
+	size_t first = trial->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ?
+			       bench->rank * trial->count :
+			       0;
+	const char *out = bench->out;
+	uint64_t bits[BASES], wrong = 0;
+
+	for (int from = 0; out < bench->out + bench->out_count * bench->type->bytes; from++) {
+		for (unsigned int base = 0; base < BASES; base++)
+			bits[base] =
+				bits_of(bench, trial->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER ?
+						       reduced(bench, base) :
+						       number_of(bench, base, ROOT + from));
+		for (size_t i = 0; i < trial->count; i++, out += bench->type->bytes)
+			wrong += memcmp(out, &bits[base_of(first + i)], bench->type->bytes) != 0;
+	}
+	return wrong;
+}
+
+static int call_once(const struct bench *bench)
+{
+	const struct collective_trial *trial = bench->trial;
+	struct weir_comm *comm = bench->comm;
+
+	switch (trial->collective) {
+	case WEIR_COLLECTIVE_ALLREDUCE:
+		return weir_allreduce(comm, bench->in, bench->out, trial->count, trial->type,
+				      trial->op);
+	case WEIR_COLLECTIVE_REDUCE:
+		return weir_reduce(comm, bench->in, bench->out, trial->count, trial->type,
+				   trial->op, ROOT);
+	case WEIR_COLLECTIVE_REDUCE_SCATTER:
+		return weir_reduce_scatter(comm, bench->in, bench->out, trial->count, trial->type,
+					   trial->op);
+	case WEIR_COLLECTIVE_ALLGATHER:
+		return weir_allgather(comm, bench->in, bench->out, trial->count, trial->type);
+	case WEIR_COLLECTIVE_BROADCAST:
+		return weir_broadcast(comm, bench->rank == ROOT ? bench->in : bench->out,
+				      trial->count, trial->type, ROOT);
+	default:
+		return weir_barrier(comm);
+	}
+}
+
+static int repeat(const struct bench *bench, unsigned int times)
+{
+	int err = 0;
+
+	for (unsigned int i = 0; i < times && !err; i++)
+		err = call_once(bench);
+	return err;
+}
+
+static uint64_t retransmissions(struct weir_comm *comm)
+{
+	struct weir_stats stats = { .sz = sizeof(stats) };
+
+	weir_comm_stats(comm, &stats);
+	return stats.retransmissions;
+}
+
+static int measure(const struct bench *bench, struct collective_score *score)
+{
+	struct weir_comm *comm = bench->comm;
+	uint64_t start, counts[2];
+	int err;
+
+	fill(bench);
+	err = repeat(bench, bench->trial->warmups);
+	memset(bench->out, 0xa5, bench->out_count * bench->type->bytes);
+	err = err ?: weir_barrier(comm);
+
+	counts[1] = retransmissions(comm);
+	start = now_ns();
+	err = err ?: repeat(bench, bench->trial->iterations);
+	score->seconds = (double)(now_ns() - start) / NS_PER_S / bench->trial->iterations;
+	counts[1] = retransmissions(comm) - counts[1];
+
+	/* Checking takes CPU time, which ranks on one host would take from those still timing. */
+	err = err ?: weir_allreduce(comm, &score->seconds, &score->seconds, 1, WEIR_F64, WEIR_AVG);
+	counts[0] = count_wrong(bench);
+	err = err ?: weir_allreduce(comm, counts, counts, ARRAY_SIZE(counts), WEIR_U64, WEIR_SUM);
+	score->wrong = counts[0];
+	score->retransmissions = counts[1];
+	return err;
+}
+
+int bench_collective(struct weir_comm *comm, const struct collective_trial *trial,
+		     struct collective_score *score)
+{
+	struct bench bench = { .comm = comm,
+			       .trial = trial,
+			       .type = &types[trial->type],
+			       .rank = weir_comm_rank(comm),
+			       .size = weir_comm_size(comm),
+			       .in_count = trial->count,
+			       .out_count = trial->count };
+	int err;
+
+	if (trial->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
+		bench.in_count *= bench.size;
+	if (trial->collective == WEIR_COLLECTIVE_ALLGATHER)
+		bench.out_count *= bench.size;
+	if (trial->collective ==
+	    (bench.rank == ROOT ? WEIR_COLLECTIVE_BROADCAST : WEIR_COLLECTIVE_REDUCE))
+		bench.out_count = 0;
+	bench.in = calloc(bench.in_count + 1, bench.type->bytes);
+	bench.out = calloc(bench.out_count + 1, bench.type->bytes);
+	err = bench.in && bench.out ?
+		      measure(&bench, score) :
+		      fail(ENOMEM, "no memory for two buffers of %zu values", trial->count);
+	free(bench.in);
+	free(bench.out);
+	return err;
+}

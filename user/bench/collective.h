@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Timing one size of one collective, and checking what it returns. */
+#ifndef WEIR_BENCH_COLLECTIVE_H
+#define WEIR_BENCH_COLLECTIVE_H
+
+#include "lib/call.h"
+
+struct collective_trial {
+	enum weir_collective collective;
+	size_t count; /* as the library takes it */
+	enum weir_type type;
+	enum weir_op op;
+	unsigned int warmups, iterations;
+};
+
+/* The same on every rank. */
+struct collective_score {
+	double seconds; /* of one call: the mean over calls and ranks */
+	uint64_t wrong; /* values, over all ranks, in the last call */
+	uint64_t retransmissions;
+};
+
+int bench_collective(struct weir_comm *comm, const struct collective_trial *trial,
+		     struct collective_score *score);
+
+#endif

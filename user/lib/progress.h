@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Joins the pipeline to the socket, the clock and the callers' threads. One thread at a time drives
+ * it: a caller that waits anyway, which saves a small call two wake-ups, or else a background one.
+ */
+#ifndef WEIR_LIB_PROGRESS_H
+#define WEIR_LIB_PROGRESS_H
+
+#include <stdatomic.h>
+
+#include "common/error.h"
+#include "lib/heartbeat.h"
+#include "lib/pipeline.h"
+
+struct weir_work {
+	struct task task; /* first: the pipeline hands it back */
+	struct progress *progress;
+	const char *name;
+	bool orphan; /* nobody waits for it, so it is freed when it ends */
+	atomic_int
+		result; /* -EINPROGRESS at first. Whoever sets it must not touch the work again */
+	char why[ERROR_LEN];
+};
+
+struct progress {
+	struct link *link;
+	const struct heartbeat *heartbeat;
+	const char *aside; /* ends every complaint */
+	int wake_fd;
+
+	/* The driver's. */
+	struct window window;
+	struct pipeline pipeline;
+	uint64_t now;
+	uint64_t bytes_sent, bytes_received;
+
+	pthread_mutex_t lock; /* for all below */
+	pthread_cond_t finished, wanted;
+	struct task *inbox, **inbox_end;
+	atomic_bool has_mail;
+	unsigned int unfinished;
+	bool driven, has_thread;
+	atomic_bool stopping;
+	pthread_t thread;
+	struct weir_stats stats;
+	/* After a failure in mid-call the slots are out of step, for good. */
+	int failure;
+	char failure_text[ERROR_LEN];
+};
+
+/* Free it whether or not this succeeds. */
+int progress_init(struct progress *progress, struct link *link, const struct heartbeat *heartbeat,
+		  const struct session *session, unsigned int timeout_ms);
+/* Fails all unfinished work. */
+void progress_free(struct progress *progress);
+
+/* Unless in the background, nothing need happen until progress_wait(). */
+int progress_submit(struct progress *progress, struct weir_work *work, bool background);
+void progress_wait(struct weir_work *work);
+
+struct weir_stats progress_stats(struct progress *progress);
+/* Safe in a signal handler. */
+void progress_wake(const struct progress *progress);
+
+#endif

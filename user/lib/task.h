@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One call, and how it is cut into units. A unit goes through one data slot, in one round or a few.
+ * All this follows from what the ranks agree on, so they know what every round holds.
+ */
+#ifndef WEIR_LIB_TASK_H
+#define WEIR_LIB_TASK_H
+
+#include "lib/call.h"
+#include "lib/chunk.h"
+#include "lib/packet.h"
+
+/* Floats that are this small, of all ranks together, are summed by each rank for itself. */
+#define SMALL_CALL_BYTES WEIR_MIN_PAYLOAD
+
+/* What a call's opening carries. */
+enum opening {
+	OPENING_BARE,
+	OPENING_WHOLE,	  /* all its plain values, to be combined there */
+	OPENING_GATHERED, /* every rank's floats, side by side */
+	OPENING_SCALES,	  /* of its first blocks */
+};
+
+struct task {
+	struct call call;
+	enum opening opening;
+	size_t chunk_values; /* in a round */
+	size_t unit_values;
+	size_t units;
+
+	/* The pipeline's. */
+	struct task *next;
+	uint64_t number;
+	bool opened;
+	unsigned int first_track;
+	size_t units_left;
+	bool conflicted;
+	struct weir_call conflict[2];
+};
+
+/*
+ * Fails if an argument is bad. The task is then one that fails the other ranks' calls, and must
+ * still take its turn.
+ */
+int task_init(struct task *task, const struct call *call, const struct session *session);
+/* Once it has finished: fails if the ranks disagreed on the call. */
+int task_outcome(const struct task *task);
+
+/* A segment is a rank's part of a reduce-scatter or an allgather, or else the whole vector. */
+struct chunk task_segment(const struct task *task, const struct session *session,
+			  unsigned int segment);
+struct chunk task_unit(const struct task *task, const struct session *session, size_t unit);
+/* Who sends and who receives a unit's values. */
+__u8 task_route(const struct task *task, const struct session *session, size_t unit);
+
+#endif
