@@ -19,9 +19,11 @@
 static struct weir_service_totals totals;
 static struct regrouper regrouper;
 static bool in_use[WEIR_MAX_QUEUES];
+static struct weir_board board;
 static struct learner learner;
 static struct weir_plan plan;
 static uint64_t now, draws;
+static double load;
 
 static int start(void **state)
 {
@@ -33,6 +35,8 @@ static int start(void **state)
 	plan_arrange(&plan, in_use);
 	now = 10 * NS_PER_S;
 	draws = 0;
+	load = 0.8;
+	board = (struct weir_board){ 0 };
 	learner_init(&learner, &totals, &plan, now);
 	return 0;
 }
@@ -44,7 +48,7 @@ static void serve(unsigned int type, double ns)
 	totals.types[type].took_ns += (uint64_t)ns;
 }
 
-/* Runs at 80% load, with types drawn at random. Returns how many queues changed groups. */
+/* Runs with types drawn at random. Returns how many queues changed groups. */
 static unsigned int run(double short_share, unsigned int ticks)
 {
 	double mean = short_share * SHORT_NS + (1 - short_share) * LONG_NS;
@@ -53,7 +57,7 @@ static unsigned int run(double short_share, unsigned int ticks)
 	while (ticks--) {
 		struct weir_plan before = plan;
 
-		for (int i = 0; i < (int)(0.8 * QUEUES * TICK_NS / mean); i++) {
+		for (int i = 0; i < (int)(load * QUEUES * TICK_NS / mean); i++) {
 			bool cheap = (double)(vectors_mix(++draws) % 1000) < 1000 * short_share;
 
 			serve(cheap ? SHORT : LONG, cheap ? SHORT_NS : LONG_NS);
@@ -61,7 +65,8 @@ static unsigned int run(double short_share, unsigned int ticks)
 		now += TICK_NS;
 		learner_update(&learner, &totals, now);
 		learner_price(&learner, &plan);
-		assert_in_range(regroup(&regrouper, &learner, WEIR_POLICY_AUTO, &plan, now), 0, 1);
+		assert_in_range(regroup(&regrouper, &learner, WEIR_POLICY_AUTO, &board, &plan, now),
+				0, 1);
 		plan_arrange(&plan, in_use);
 		for (int i = 0; i < QUEUES; i++)
 			moves += plan.queue_group[i] != before.queue_group[i];
@@ -106,6 +111,76 @@ static void a_shift_moves_only_the_cores_that_it_must(void **state)
 	moves = run(0.9, 10);
 	assert_in_range(group_of(SHORT)->count, 6, 9);
 	assert_int_equal(moves, group_of(SHORT)->count - before);
+}
+
+static unsigned int live_cores(unsigned int type)
+{
+	unsigned int count = 0;
+
+	for (int i = 0; i < QUEUES; i++)
+		count += plan.queue_group[i] == plan.type_group[type] && !board.queues[i].strikes;
+	return count;
+}
+
+/* Gives the first queues of the type's group that many strikes. */
+static void strike(unsigned int type, unsigned int queues, unsigned int strikes)
+{
+	for (unsigned int i = 0; i < queues; i++)
+		board.queues[plan.order[group_of(type)->first + i]].strikes = strikes;
+}
+
+static void a_group_whose_queues_died_gets_live_ones(void **state)
+{
+	(void)state;
+	load = 0.6;
+	run(0.5, 50);
+	strike(SHORT, group_of(SHORT)->count, 2);
+	run(0.5, 4);
+	assert_true(group_of(SHORT)->learned);
+	assert_in_range(live_cores(SHORT), 1, 3);
+	assert_int_equal(run(0.5, 300), 0);
+	assert_int_equal(plan.count, QUEUES);
+}
+
+static void the_living_are_divided_anew_and_the_revived_too(void **state)
+{
+	unsigned int before;
+
+	(void)state;
+	run(0.9, 50);
+	before = live_cores(LONG);
+	strike(LONG, 6, 2);
+	load = 0.5;
+	run(0.9, 10);
+	assert_in_range(live_cores(LONG), 5, 7);
+	assert_in_range(live_cores(SHORT), 3, 5);
+	board = (struct weir_board){ 0 };
+	load = 0.8;
+	run(0.9, 300);
+	assert_in_range(live_cores(LONG), before - 2, before + 2);
+	assert_true(group_of(SHORT)->learned);
+}
+
+static void stalls_and_queues_that_come_and_go_move_no_cores(void **state)
+{
+	struct weir_board dead;
+
+	(void)state;
+	load = 0.6;
+	run(0.5, 50);
+	strike(SHORT, group_of(SHORT)->count, 1);
+	assert_int_equal(run(0.5, 20), 0);
+	strike(SHORT, group_of(SHORT)->count, 2);
+	dead = board;
+	run(0.5, 20);
+	for (int i = 0; i < 10; i++) {
+		board = i % 2 ? dead : (struct weir_board){ 0 };
+		assert_int_equal(run(0.5, 30), 0);
+	}
+	/* With none alive there is nothing to divide. */
+	for (int i = 0; i < QUEUES; i++)
+		board.queues[i].strikes = 2;
+	assert_int_equal(run(0.5, 30), 0);
 }
 
 static void groups_set_by_hand_are_left_alone(void **state)
@@ -202,6 +277,9 @@ int main(void)
 		cmocka_unit_test_setup(types_get_costs_and_groups, start),
 		cmocka_unit_test_setup(a_steady_mix_moves_no_cores, start),
 		cmocka_unit_test_setup(a_shift_moves_only_the_cores_that_it_must, start),
+		cmocka_unit_test_setup(a_group_whose_queues_died_gets_live_ones, start),
+		cmocka_unit_test_setup(the_living_are_divided_anew_and_the_revived_too, start),
+		cmocka_unit_test_setup(stalls_and_queues_that_come_and_go_move_no_cores, start),
 		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
 		cmocka_unit_test_setup(more_requests_do_not_hide_a_dead_queue, start),
 		cmocka_unit_test_setup(a_type_is_one_way_until_it_is_answered, start),

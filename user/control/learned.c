@@ -78,7 +78,12 @@ static int adapt(struct adapted *adapted, struct service *service, uint64_t now)
 		adapted->regrouper.judged_ns = 0;
 	if ((policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS) &&
 	    now >= adapted->rested_ns) {
-		err = regroup(&adapted->regrouper, &adapted->learner, policy, &service->plan, now);
+		struct weir_board board;
+
+		err = map_get(service->state->board, 0, &board);
+		err = err   ?:
+			      regroup(&adapted->regrouper, &adapted->learner, policy, &board,
+				      &service->plan, now);
 		adapted->rested_ns = now + (now_ns() - now) * SEARCH_SHARE;
 	}
 	if (err < 0)

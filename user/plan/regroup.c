@@ -19,6 +19,11 @@
 #define MOST_LOAD	0.9
 #define MOST_GROUP_LOAD 0.97
 #define REQUESTS	5000
+/* One strike may be a lost reply or a stall. By the second, the queue has also failed a test. */
+#define DEAD_STRIKES 2
+/* It counts again once it has been back this long, so that one that comes and goes moves no cores.
+ */
+#define PROBATION_NS NS_PER_S
 
 /* The default group and those split off it. */
 struct pool {
@@ -45,6 +50,23 @@ static void find_pool(const struct weir_plan *plan, struct pool *pool)
 			pool->queues[pool->queue_count++] = plan->order[i];
 }
 
+/* The dead stay in some group, whose requests go on testing them. */
+static void leave_out_dead(struct regrouper *regrouper, const struct weir_board *board,
+			   struct pool *pool, uint64_t now)
+{
+	unsigned int live = 0;
+
+	for (unsigned int i = 0; i < pool->queue_count; i++) {
+		unsigned int queue = pool->queues[i];
+
+		if (board->queues[queue].strikes >= DEAD_STRIKES)
+			regrouper->dead_until_ns[queue] = now + PROBATION_NS;
+		if (now >= regrouper->dead_until_ns[queue])
+			pool->queues[live++] = queue;
+	}
+	pool->queue_count = live;
+}
+
 /* A queue stays where it is while its group has room. */
 static void move_queues(struct weir_plan *plan, const struct pool *pool, unsigned int *room)
 {
@@ -67,21 +89,19 @@ static void move_queues(struct weir_plan *plan, const struct pool *pool, unsigne
 	}
 }
 
-void regroup_apply(struct weir_plan *plan, const struct grouping *grouping,
+static void divide(struct weir_plan *plan, const struct pool *pool, const struct grouping *grouping,
 		   const unsigned int *indexes)
 {
 	unsigned int room[WEIR_MAX_GROUPS] = { 0 };
-	struct pool pool;
 
-	find_pool(plan, &pool);
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
 		if (is_pooled(plan, plan->type_group[type]))
 			plan->type_group[type] = WEIR_DEFAULT_GROUP;
-	for (unsigned int i = 1; i < pool.group_count; i++)
-		plan->groups[pool.groups[i]] = (struct weir_group){ 0 };
+	for (unsigned int i = 1; i < pool->group_count; i++)
+		plan->groups[pool->groups[i]] = (struct weir_group){ 0 };
 
 	for (unsigned int rank = 0; rank < grouping->count; rank++) {
-		unsigned int group = pool.groups[grouping->count - 1 - rank];
+		unsigned int group = pool->groups[grouping->count - 1 - rank];
 
 		room[group] = grouping->cores[rank];
 		for (unsigned int i = 0; i < grouping->types[rank]; i++)
@@ -92,11 +112,20 @@ void regroup_apply(struct weir_plan *plan, const struct grouping *grouping,
 		snprintf(plan->groups[group].name, WEIR_GROUP_NAME_LEN, "learned:%u", rank + 1);
 		plan->groups[group].learned = true;
 	}
-	move_queues(plan, &pool, room);
-	/* A drained queue may be left in a group that is gone. */
+	move_queues(plan, pool, room);
+	/* A drained or dead queue may be left in a group that is gone. */
 	for (unsigned int queue = 0; queue < WEIR_MAX_QUEUES; queue++)
 		if (!plan->groups[plan->queue_group[queue]].name[0])
 			plan->queue_group[queue] = WEIR_DEFAULT_GROUP;
+}
+
+void regroup_apply(struct weir_plan *plan, const struct grouping *grouping,
+		   const unsigned int *indexes)
+{
+	struct pool pool;
+
+	find_pool(plan, &pool);
+	divide(plan, &pool, grouping, indexes);
 }
 
 /* Returns false if the plan's groups are not runs of the workload's types, each with a core. */
@@ -149,7 +178,7 @@ static bool starves_a_group(const struct grouping *grouping, const struct scenar
 }
 
 static bool is_due(struct regrouper *regrouper, const struct workload *workload,
-		   const unsigned int *indexes, double load, uint64_t now)
+		   const unsigned int *indexes, double load, unsigned int cores, uint64_t now)
 {
 	double work[WEIR_MAX_TYPES] = { 0 }, mean = workload_mean_ns(workload), moved = 0;
 	uint64_t age = now - regrouper->judged_ns;
@@ -158,17 +187,18 @@ static bool is_due(struct regrouper *regrouper, const struct workload *workload,
 		work[indexes[i]] = workload->types[i].share * workload->types[i].mean_ns / mean;
 	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
 		moved += fabs(work[i] - regrouper->work[i]) / 2;
-	if (age < SOONEST_NS ||
-	    (age < LATEST_NS && moved < SHIFT && fabs(load - regrouper->load) < LOAD_SHIFT))
+	if (age < SOONEST_NS || (age < LATEST_NS && cores == regrouper->cores && moved < SHIFT &&
+				 fabs(load - regrouper->load) < LOAD_SHIFT))
 		return false;
 	memcpy(regrouper->work, work, sizeof(work));
 	regrouper->load = load;
+	regrouper->cores = cores;
 	regrouper->judged_ns = now;
 	return true;
 }
 
 int regroup(struct regrouper *regrouper, const struct learner *learner, enum weir_policy policy,
-	    struct weir_plan *plan, uint64_t now)
+	    const struct weir_board *board, struct weir_plan *plan, uint64_t now)
 {
 	struct scenario scenario = { .policy = policy, .requests = REQUESTS, .seed = 1 };
 	struct outcome outcome = { .score = INFINITY };
@@ -181,6 +211,7 @@ int regroup(struct regrouper *regrouper, const struct learner *learner, enum wei
 	int err;
 
 	find_pool(plan, &pool);
+	leave_out_dead(regrouper, board, &pool, now);
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
 		wanted[type] = is_pooled(plan, plan->type_group[type]);
 	rate = learner_workload(learner, wanted, &workload, indexes);
@@ -191,7 +222,7 @@ int regroup(struct regrouper *regrouper, const struct learner *learner, enum wei
 	scenario.requests = MAX(REQUESTS, 40 * pool.queue_count);
 	scenario.load = rate * workload_mean_ns(&workload) / NS_PER_S / pool.queue_count;
 	scenario.load = fmin(fmax(scenario.load, LEAST_LOAD), MOST_LOAD);
-	if (!is_due(regrouper, &workload, indexes, scenario.load, now))
+	if (!is_due(regrouper, &workload, indexes, scenario.load, pool.queue_count, now))
 		return 0;
 
 	err = grouping_choose(&scenario, pool.group_count, &best, &score);
@@ -202,6 +233,6 @@ int regroup(struct regrouper *regrouper, const struct learner *learner, enum wei
 		err = simulate(&scenario, &current, &outcome);
 	if (err || score > outcome.score * CLEAR_GAIN)
 		return err;
-	regroup_apply(plan, &best, indexes);
+	divide(plan, &pool, &best, indexes);
 	return 1;
 }
