@@ -238,3 +238,16 @@ def test_the_parts_of_a_request_stay_on_one_socket(bed):
         assert sorted(one[1] for one in taken) == parts and len({one[0] for one in taken}) == 1
         sockets.append(taken[0][0])
     assert set(sockets) == {0, 1} and not select.select(raw.queues, [], [], 0)[0]
+
+
+def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):
+    bed.one_armed(2)
+    bed.box.run("tc", "qdisc", "add", "dev", bed.ports[0], "ingress")
+    bed.attach("--mode", "generic")
+    raw = Raw(bed, *bed.hosts)
+    raw.echo()
+    bed.weir("backend", "del", "raw", raw.backend)
+    assert "clsact" in bed.refusal("backend", "add", "raw", f"{bed.hosts[1].box_addr}:6000")
+    assert not backends(bed) and "notes" not in bed.ask("status")
+    assert "weir_watch" not in bed.box.run("tc", "filter", "show", "dev", bed.ports[0],
+                                           "ingress").stdout

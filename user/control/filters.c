@@ -11,7 +11,21 @@
 
 /* First, since another filter could drop a marked frame, or end the search with its verdict. */
 #define PRIORITY 1
-#define HANDLE	 WEIR_MAGIC
+
+/* They differ because an 'ingress' qdisc, unlike clsact, takes either side to mean ingress. */
+static __u32 handle_of(enum bpf_tc_attach_point side)
+{
+	return WEIR_MAGIC + (side == BPF_TC_EGRESS);
+}
+
+static bool has_handle(__u32 ifindex, enum bpf_tc_attach_point side, __u32 handle)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle, .priority = PRIORITY);
+
+	programs_capture_log();
+	return !bpf_tc_query(&hook, &filter);
+}
 
 static int list_ports(const struct state *state, __u32 *indexes)
 {
@@ -23,7 +37,7 @@ static int add_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
-		    .handle = HANDLE, .priority = PRIORITY);
+		    .handle = handle_of(side), .priority = PRIORITY);
 	int err = bpf_tc_hook_create(&hook);
 
 	if (!err)
@@ -37,6 +51,10 @@ static int add_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_
 		return fail(-err, "cannot put the TC %s on %s: %s",
 			    side == BPF_TC_INGRESS ? "relay" : "watch", port->name,
 			    programs_complaint(err));
+	if (side == BPF_TC_EGRESS && has_handle(ifindex, BPF_TC_INGRESS, handle_of(side)))
+		return fail(EBUSY,
+			    "cannot watch replies on %s: replace its 'ingress' qdisc with 'clsact'",
+			    port->name);
 	return 0;
 }
 
@@ -59,7 +77,7 @@ static bool has_filters(__u32 ifindex, __u32 side)
 static void remove_filter(__u32 ifindex, struct weir_port *port, enum bpf_tc_attach_point side)
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_of(side), .priority = PRIORITY);
 
 	programs_capture_log();
 	bpf_tc_detach(&hook, &filter);
@@ -124,17 +142,14 @@ int filters_set_watch(struct state *state, bool watch)
 {
 	if (state->settings.watch == watch)
 		return 0;
+	/* Saved first, so that whoever undoes a failure here knows to take the filters off. */
 	state->settings.watch = watch;
-	return filters_sync(state);
+	return map_set(state->config, 0, &state->settings) ?: filters_sync(state);
 }
 
 static bool has_filter(__u32 ifindex, enum bpf_tc_attach_point side)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = HANDLE, .priority = PRIORITY);
-
-	programs_capture_log();
-	return !bpf_tc_query(&hook, &filter);
+	return has_handle(ifindex, side, handle_of(side));
 }
 
 bool filter_is_missing(const struct state *state, __u32 ifindex)
