@@ -73,12 +73,12 @@ SEC("sk_reuseport")
 int weir_select(struct sk_reuseport_md *ctx)
 {
 	struct weir_local_key key = { .cpu = bpf_get_smp_processor_id() };
-	__u32 *queue;
+	__u32 *place;
 
-	queue = read_destination(ctx, &key.endpoint) ? bpf_map_lookup_elem(&weir_locals, &key) :
+	place = read_destination(ctx, &key.endpoint) ? bpf_map_lookup_elem(&weir_locals, &key) :
 						       NULL;
-	if (queue)
-		bpf_sk_select_reuseport(ctx, &weir_sockets, queue, 0);
+	if (place)
+		bpf_sk_select_reuseport(ctx, &weir_sockets, place, 0);
 	return SK_PASS;
 }
 

@@ -64,7 +64,6 @@ SEC("tc")
 int weir_watch(struct __sk_buff *skb)
 {
 	const struct weir_service *service;
-	const struct weir_queue *queue;
 	struct weir_local_key key;
 	struct frame frame = {};
 	__u32 *index;
@@ -73,13 +72,12 @@ int weir_watch(struct __sk_buff *skb)
 		return TC_ACT_UNSPEC;
 	key = (struct weir_local_key){ frame.back.peer, WEIR_ANY_CPU };
 	index = bpf_map_lookup_elem(&weir_locals, &key);
-	queue = index ? lookup(&weir_queues, *index) : NULL;
-	service = queue ? lookup(&weir_services, queue->service) : NULL;
-	if (!service || !weir_is_local(queue->kind))
+	service = index ? lookup(&weir_services, *index) : NULL;
+	if (!service || !service->protocol)
 		return TC_ACT_UNSPEC;
 
 	COUNT(replies);
-	note_local_reply(skb, &frame, queue->service);
+	note_local_reply(skb, &frame, *index);
 	if (frame.back.peer.port != service->listen.port)
 		set_source_port(skb, &frame, bpf_htons(service->listen.port));
 	return TC_ACT_UNSPEC;

@@ -251,7 +251,7 @@ struct weir_queue {
 	struct weir_path path; /* only a remote queue has more than a peer */
 };
 
-/* Leads to a local queue: with WEIR_ANY_CPU, to the first at that address and port. */
+/* Leads to a local queue's place in weir_sockets, or with WEIR_ANY_CPU to the port's service. */
 struct weir_local_key {
 	struct weir_endpoint endpoint;
 	__u32 cpu;

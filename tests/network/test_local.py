@@ -1,5 +1,7 @@
 """Per-core queues on the server itself: the box and the server are one host."""
 
+import ctypes
+import json
 import os
 import re
 import select
@@ -10,7 +12,7 @@ import pytest
 
 from services import Client, Raw, frame
 from test_dns import A, CAA, ZONE, ask, header
-from testbed import PATIENCE, wait_until
+from testbed import PATIENCE, WEIR, wait_until
 
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 ON_CPUS = f"@{CPUS[0]}-{CPUS[-1]}"
@@ -240,6 +242,23 @@ def test_the_parts_of_a_request_stay_on_one_socket(bed):
     assert set(sockets) == {0, 1} and not select.select(raw.queues, [], [], 0)[0]
 
 
+def test_deleting_a_ports_first_socket_loses_no_reply_of_the_others(bed):
+    raw = Local(bed.port_per_host(1).attach(), shared=True)
+    # The service moves off the sockets' port, so that replies need the watch.
+    bed.weir("service", "del", "raw")
+    bed.weir("service", "add", "raw", "--listen", f"{raw.client.box_addr}:5001",
+             "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
+    raw.sock = Client(raw.client, 5001).sock
+    raw.add()
+    # This holds open the moment when 'backend del' has cleared the queue, but not yet its keys.
+    queues = str(bed.pin_dir / "maps" / "weir_queues")
+    size = json.loads(bed.box.run("bpftool", "-j", "map", "show", "pinned", queues).stdout)
+    bed.weir("backend", "drain", "raw", raw.names[0])
+    bed.box.run("bpftool", "map", "update", "pinned", queues, "key", *[0] * 4,
+                "value", *[0] * size["bytes_value"])
+    assert raw.echo(1, timeout=2) == 1
+
+
 def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):
     bed.one_armed(2)
     bed.box.run("tc", "qdisc", "add", "dev", bed.ports[0], "ingress")
@@ -251,3 +270,48 @@ def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):
     assert not backends(bed) and "notes" not in bed.ask("status")
     assert "weir_watch" not in bed.box.run("tc", "filter", "show", "dev", bed.ports[0],
                                            "ingress").stdout
+
+
+@pytest.mark.parametrize("deleted", ["raw", "second"])
+def test_two_services_share_a_server_bound_to_all_addresses(bed, deleted):
+    raw = Local(bed.port_per_host(1).attach(), shared=True, wildcard=True).add()
+    there = "198.18.99.1"
+    bed.box.ip(f"addr add {there}/32 dev {bed.ports[0]}")
+    raw.client.ip(f"route add {there} via {raw.client.box_addr}")
+    bed.weir("service", "add", "second", "--listen", f"{there}:{raw.PORT}",
+             "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
+    bed.weir("backend", "add", "second", f"{there}:{raw.PORT}{ON_CPUS}")
+    for kind, cpu in enumerate(CPUS):
+        bed.weir("group", "add", "second", f"g{kind}", "--types", kind,
+                 "--queues", f"{there}:{raw.PORT}@{cpu}")
+    sock = raw.client.udp(4000)
+
+    def second_steers():
+        taken = []
+        for number, kind in enumerate((0, 1, 1, 0)):
+            sock.sendto(struct.pack("!BI", kind, number), (there, raw.PORT))
+            taken.append(raw.take()[0])
+        return taken == [0, 1, 1, 0]
+
+    assert raw.steers() and second_steers()
+    bed.weir("service", "del", deleted)
+    assert second_steers() if deleted == "raw" else raw.steers()
+    bed.weir("detach", "--all")
+    with pytest.raises(FileNotFoundError):
+        raw.queues[0].setsockopt(socket.SOL_SOCKET, 68, 0)  # SO_DETACH_REUSEPORT_BPF
+
+
+def test_detaching_a_gone_namespace_leaves_this_ones_sockets_alone(bed):
+    raw = Local(bed.port_per_host(1).attach(), shared=True).add()
+    with raw.client.entered():
+        other = bed.stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+    other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    other.bind(("", raw.PORT))
+    program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # return 0
+    other.setsockopt(socket.SOL_SOCKET, 51,  # SO_ATTACH_REUSEPORT_CBPF
+                     struct.pack("HP", 1, ctypes.addressof(program)))
+    raw.listen(0)
+    bed.box.holder.kill()
+    bed.box.holder.wait()
+    raw.client.run(WEIR, "detach", "--all")
+    other.setsockopt(socket.SOL_SOCKET, 68, 0)  # SO_DETACH_REUSEPORT_BPF fails if it has none

@@ -38,11 +38,39 @@ int locals_check(const struct weir_endpoint *endpoint, unsigned int first_cpu,
 	return check_socket_count(endpoint, count, (int)(last_cpu - first_cpu + 1));
 }
 
-static void release_sockets(const struct weir_endpoint *endpoint)
+/* Gives 0 for a place that is empty. */
+static void read_cookies(const struct state *state, __u64 *cookies)
+{
+	for (__u32 i = 0; i < WEIR_MAX_QUEUES; i++)
+		if (bpf_map_lookup_elem(state->sockets, &i, &cookies[i]))
+			cookies[i] = 0;
+}
+
+/* Returns the socket's place in weir_sockets, or -1. */
+static int find_socket(const __u64 *cookies, int fd)
+{
+	__u64 cookie;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){ sizeof(cookie) }))
+		return -1;
+	for (int i = 0; i < WEIR_MAX_QUEUES; i++)
+		if (cookies[i] == cookie)
+			return i;
+	return -1;
+}
+
+/* Unless all is set, sockets that another service holds keep the program. */
+static void release_sockets(const struct state *state, const struct weir_endpoint *endpoint,
+			    bool all)
 {
 	int fds[WEIR_MAX_QUEUES], count = sockets_open(endpoint, fds, WEIR_MAX_QUEUES), unused = 0;
+	__u64 cookies[WEIR_MAX_QUEUES];
+	bool held = false;
 
-	if (count > 0)
+	read_cookies(state, cookies);
+	for (int i = 0; i < count && !all; i++)
+		held |= find_socket(cookies, fds[i]) >= 0;
+	if (count > 0 && !held)
 		setsockopt(fds[0], SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, &unused, sizeof(unused));
 	sockets_close(fds, count);
 }
@@ -62,7 +90,7 @@ static int find_queue(const struct weir_queue *queues, const struct weir_local_k
 	return -1;
 }
 
-static int forget_former(const struct state *state, const struct weir_queue *queues)
+static int forget_former(const struct state *state, const struct weir_queue *queues, bool all)
 {
 	struct weir_local_key keys[WEIR_MAX_LOCAL_KEYS], released = { 0 };
 	int count = map_keys(state->locals, keys, sizeof(*keys), WEIR_MAX_LOCAL_KEYS), err = 0;
@@ -74,7 +102,7 @@ static int forget_former(const struct state *state, const struct weir_queue *que
 			continue;
 		if (key->cpu != WEIR_ANY_CPU && find_queue(queues, &any) < 0 &&
 		    !endpoint_equal(&released.endpoint, &key->endpoint)) {
-			release_sockets(&key->endpoint);
+			release_sockets(state, &key->endpoint, all);
 			released = any;
 		}
 		err = map_delete(state->locals, key);
@@ -114,15 +142,28 @@ static int sync_cpus(const struct state *state, const struct weir_queue *queues)
 static int give_sockets(const struct state *state, const struct weir_queue *queues,
 			const struct weir_endpoint *endpoint, const int *fds)
 {
+	__u64 cookies[WEIR_MAX_QUEUES];
 	int err = 0;
 
 	/* A socket can be in only one place of the map. */
 	for (__u32 i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (is_at(&queues[i], endpoint))
 			err = map_unset(state->sockets, i);
-	for (__u32 i = 0; i < WEIR_MAX_QUEUES && !err; i++)
-		if (is_at(&queues[i], endpoint))
+	read_cookies(state, cookies);
+	for (int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
+		const struct weir_local_key key = { *endpoint, queues[i].cpu };
+		int place;
+
+		if (!is_at(&queues[i], endpoint))
+			continue;
+		/* One that is bound to all addresses may be another service's too. */
+		place = find_socket(cookies, fds[queues[i].socket]);
+		if (place < 0) {
+			place = i;
 			err = map_set(state->sockets, i, &(__u64){ fds[queues[i].socket] });
+		}
+		err = err ?: map_update(state->locals, &key, &place);
+	}
 	if (!err && setsockopt(fds[0], SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, &state->select_prog,
 			       sizeof(state->select_prog)))
 		err = fail_errno("cannot steer among the sockets on %s",
@@ -131,15 +172,23 @@ static int give_sockets(const struct state *state, const struct weir_queue *queu
 }
 
 /* The kernel takes a socket out of the map when it is closed. */
+static bool has_socket(const struct state *state, const struct weir_queue *queue)
+{
+	const struct weir_local_key key = { queue->path.peer, queue->cpu };
+	__u64 cookie;
+	__u32 place;
+
+	return !map_lookup(state->locals, &key, &place) && !map_get(state->sockets, place, &cookie);
+}
+
 static int adopt_sockets(const struct state *state, const struct weir_queue *queues, int first)
 {
 	const struct weir_endpoint *endpoint = &queues[first].path.peer;
 	int fds[WEIR_MAX_QUEUES], count, err;
 	bool whole = true;
-	__u64 cookie;
 
 	for (__u32 i = first; i < WEIR_MAX_QUEUES && whole; i++)
-		whole = !is_at(&queues[i], endpoint) || !map_get(state->sockets, i, &cookie);
+		whole = !is_at(&queues[i], endpoint) || has_socket(state, &queues[i]);
 	if (whole)
 		return 0;
 	count = sockets_open(endpoint, fds, WEIR_MAX_QUEUES);
@@ -162,21 +211,19 @@ int locals_sync(struct state *state)
 	char why[ERROR_LEN];
 
 	for (int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
-		struct weir_local_key key = { queues[i].path.peer, WEIR_ANY_CPU };
+		const struct weir_local_key key = { queues[i].path.peer, WEIR_ANY_CPU };
 		bool first = weir_is_local(queues[i].kind) && find_queue(queues, &key) == i;
 
 		any |= first;
-		err = first ? map_update(state->locals, &key, &i) : 0;
+		err = first ? map_update(state->locals, &key, &queues[i].service) : 0;
 		if (err || queues[i].kind != WEIR_QUEUE_REUSEPORT)
 			continue;
 		if (first && adopt_sockets(state, queues, i)) {
 			incomplete = true;
 			memcpy(why, last_error(), sizeof(why));
 		}
-		key.cpu = queues[i].cpu;
-		err = map_update(state->locals, &key, &i);
 	}
-	err = err ?: forget_former(state, queues);
+	err = err ?: forget_former(state, queues, false);
 	if (!err && (any || state->settings.watch))
 		err = sync_cpus(state, queues) ?: filters_set_watch(state, any);
 	if (!err && incomplete)
@@ -188,6 +235,7 @@ void locals_release(const struct state *state)
 {
 	static const struct weir_queue none[WEIR_MAX_QUEUES];
 
-	if (state->locals >= 0)
-		forget_former(state, none);
+	/* Once Weir's namespace is gone, the sockets in sight are somebody else's. */
+	if (state->locals >= 0 && !state_check_namespace(state))
+		forget_former(state, none, true);
 }
