@@ -193,12 +193,13 @@ WEIR_INLINE void weir_search_among(const struct weir_plan *plan, const struct we
 				   struct weir_search *search, __u32 first, __u32 count,
 				   __u32 start, __u32 most)
 {
+	if (!count || !search->penalty)
+		return;
 	search->first = first;
 	search->count = count;
-	search->start = count ? start % count : 0;
+	search->start = start % count;
 	search->limit = count < most ? count : most;
-	if (search->limit && search->penalty)
-		weir_search_queues(plan, board, search);
+	weir_search_queues(plan, board, search);
 }
 
 /* How many queues, from the start of the order, a type may use when its own are all down. */

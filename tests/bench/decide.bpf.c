@@ -16,12 +16,15 @@ SEC("xdp")
 int decide(struct xdp_md *ctx)
 {
 	struct weir_turns *turns = lookup(&weir_turns, 0);
-	struct weir_pick pick = { .random = bpf_get_prandom_u32() };
 	const struct trial *trial = lookup(&trials, 0);
+	struct weir_pick pick = {};
 
 	(void)ctx;
 	if (!trial || !turns)
 		return XDP_ABORTED;
+	if (trial->policy == WEIR_POLICIES)
+		return XDP_PASS;
+	pick.random = bpf_get_prandom_u32();
 	pick.now = trial->now;
 	pick.type = pick.random >> 31;
 	pick.flow_hash = pick.random;

@@ -49,28 +49,36 @@ static void draw_board(struct weir_board *board, double busy, unsigned short *se
 
 static int compare(const void *a, const void *b)
 {
-	return (int)(*(const __u32 *)a - *(const __u32 *)b);
+	return *(const int *)a - *(const int *)b;
 }
 
-static __u32 median_ns(const struct bpf_object *object, const struct trial *trial, double busy)
+static int run_ns(const struct bpf_object *object, struct trial *trial, __u32 policy)
+{
+	char frame[64] = { 0 };
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = sizeof(frame),
+		    .repeat = DECISIONS);
+
+	trial->policy = policy;
+	if (map_set(bpf_object__find_map_fd_by_name(object, "trials"), 0, trial) ||
+	    bpf_prog_test_run_opts(bpf_program__fd(bpf_object__next_program(object, NULL)), &run) ||
+	    run.retval != XDP_PASS)
+		errx(EXIT_FAILURE, "the program chose no queue");
+	return (int)run.duration;
+}
+
+/* Less what a run takes that decides nothing. */
+static int median_ns(const struct bpf_object *object, struct trial *trial, __u32 policy,
+		     double busy)
 {
 	unsigned short seed[3] = { 1, 2, 3 };
 	struct weir_board board;
-	__u32 times[BOARDS];
-	char frame[64] = { 0 };
+	int times[BOARDS];
 
 	for (int i = 0; i < BOARDS; i++) {
-		LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = sizeof(frame),
-			    .repeat = DECISIONS);
-
 		draw_board(&board, busy, seed);
-		if (map_set(bpf_object__find_map_fd_by_name(object, "trials"), 0, trial) ||
-		    map_set(bpf_object__find_map_fd_by_name(object, "weir_board"), 0, &board) ||
-		    bpf_prog_test_run_opts(bpf_program__fd(bpf_object__next_program(object, NULL)),
-					   &run) ||
-		    run.retval != XDP_PASS)
-			errx(EXIT_FAILURE, "the program chose no queue");
-		times[i] = run.duration;
+		if (map_set(bpf_object__find_map_fd_by_name(object, "weir_board"), 0, &board))
+			errx(EXIT_FAILURE, "cannot write the board");
+		times[i] = run_ns(object, trial, policy) - run_ns(object, trial, WEIR_POLICIES);
 	}
 	qsort(times, BOARDS, sizeof(*times), compare);
 	return times[BOARDS / 2];
@@ -86,18 +94,13 @@ int main(int argc, char **argv)
 		errx(EXIT_FAILURE, "cannot load the object that the one argument names");
 	puts("QUEUES AUTO_80%_BUSY AUTO_ALL_BUSY PALLAS JSQ2 HASH");
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		static const enum weir_policy others[] = { WEIR_POLICY_PALLAS, WEIR_POLICY_JSQ2,
-							   WEIR_POLICY_HASH };
-
 		make_plan(&trial.plan, sizes[i]);
-		trial.policy = WEIR_POLICY_AUTO;
-		printf("%u %u %u", sizes[i], median_ns(object, &trial, 0.8),
-		       median_ns(object, &trial, 1));
-		for (size_t other = 0; other < ARRAY_SIZE(others); other++) {
-			trial.policy = others[other];
-			printf(" %u", median_ns(object, &trial, 0.8));
-		}
-		putchar('\n');
+		printf("%u %d %d %d %d %d\n", sizes[i],
+		       median_ns(object, &trial, WEIR_POLICY_AUTO, 0.8),
+		       median_ns(object, &trial, WEIR_POLICY_AUTO, 1),
+		       median_ns(object, &trial, WEIR_POLICY_PALLAS, 0.8),
+		       median_ns(object, &trial, WEIR_POLICY_JSQ2, 0.8),
+		       median_ns(object, &trial, WEIR_POLICY_HASH, 0.8));
 	}
 	bpf_object__close(object);
 	return EXIT_SUCCESS;

@@ -86,7 +86,9 @@ static int change(const struct args *args, json_object *result,
 	scoped_state state;
 
 	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
-	err = err ?: action(&service, &backend);
+	if (err)
+		return err;
+	err = action(&service, &backend);
 	if (err < 0)
 		return err;
 	if (err)
