@@ -11,14 +11,25 @@ static struct team team;
 /* One value at a time, where the box does a word's worth at once. */
 static void combine(__u8 *total, const __u8 *more, size_t length, enum weir_lanes lanes)
 {
-	size_t width = lanes == WEIR_LANES_ADD64 ? 8 : lanes == WEIR_LANES_ADD32 ? 4 : 1;
+	static const struct {
+		size_t width;
+		char op;
+	} kinds[WEIR_LANES_COUNT] = {
+		[WEIR_LANES_ADD8] = { 1, '+' },	 [WEIR_LANES_ADD16] = { 2, '+' },
+		[WEIR_LANES_ADD32] = { 4, '+' }, [WEIR_LANES_ADD64] = { 8, '+' },
+		[WEIR_LANES_MAX8] = { 1, '>' },	 [WEIR_LANES_MAX16] = { 2, '>' },
+		[WEIR_LANES_MAX32] = { 4, '>' }, [WEIR_LANES_MAX64] = { 8, '>' },
+		[WEIR_LANES_OR] = { 1, '|' },	 [WEIR_LANES_XOR] = { 1, '^' },
+	};
+	size_t width = kinds[lanes].width;
+	char op = kinds[lanes].op;
 
 	for (size_t at = 0; at < length; at += width) {
 		uint64_t a = 0, b = 0;
 
 		memcpy(&a, total + at, width);
 		memcpy(&b, more + at, width);
-		a = lanes == WEIR_LANES_MAX8 ? MAX(a, b) : a + b;
+		a = op == '+' ? a + b : op == '>' ? MAX(a, b) : op == '|' ? a | b : a ^ b;
 		memcpy(total + at, &a, width);
 	}
 }
@@ -387,10 +398,61 @@ static void a_job_counts_its_own_work(void **state)
 	assert_memory_equal(&counts, &wanted, sizeof(wanted));
 }
 
+static struct packet routed(unsigned int rank, __u32 seq, __u8 route, size_t length)
+{
+	struct packet packet = team_data(&team, rank, seq, length);
+
+	packet.hdr.route = route;
+	return packet;
+}
+
+static void a_short_packet_that_completes_a_round_is_asked_for_a_long_one(void **state)
+{
+	const __u8 route = WEIR_ROUTE_FROM | 1;
+	struct packet values, last;
+	struct test_frame frame;
+
+	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	values = routed(1, 0, route, LENGTH);
+	expect_added(&team, routed(0, 0, route, 0));
+	expect_added(&team, values);
+	expect_dropped(&team, routed(2, 0, WEIR_ROUTE_FROM | 2, 0), REASON(round_mismatch));
+	last = routed(2, 0, route, 0);
+	packet_frame(&frame, &last, NULL);
+	expect_run(team.box, &frame, XDP_TX, EVENT(contributions) | EVENT(signals));
+	last = packet_in(&frame, 0);
+	expect(last.hdr.prefix.kind == WEIR_KIND_STATUS && last.hdr.flags == WEIR_FLAG_READY);
+
+	/* The root needs no values, so its header does not use up the delivery. */
+	expect_answer(&team, routed(1, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
+	last = routed(2, 0, route, LENGTH);
+	packet_frame(&frame, &last, NULL);
+	expect_run(team.box, &frame, XDP_REDIRECT, EVENT(results));
+	last = packet_in(&frame, LENGTH);
+	expect_holds(&last, &values);
+	last = expect_answer(&team, routed(0, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	expect_holds(&last, &values);
+}
+
+static void values_for_one_rank_are_repeated_to_no_other(void **state)
+{
+	const __u8 route = WEIR_ROUTE_TO | 1;
+
+	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	expect_added(&team, routed(1, 0, route, LENGTH));
+	expect_result(&team, routed(0, 0, route, LENGTH));
+	expect_dropped(&team, routed(0, 0, route, LENGTH), REASON(duplicate));
+	expect_dropped(&team, routed(0, 0, WEIR_ROUTE_ALL, LENGTH), REASON(round_mismatch));
+	expect_answer(&team, routed(0, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
+	expect_answer(&team, routed(1, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_lane_kind_at_every_size),
+		cmocka_unit_test(a_short_packet_that_completes_a_round_is_asked_for_a_long_one),
+		cmocka_unit_test(values_for_one_rank_are_repeated_to_no_other),
 		cmocka_unit_test(carries_stay_in_their_lane),
 		cmocka_unit_test(the_maximum_of_every_two_bytes),
 		cmocka_unit_test(a_retry_gets_the_result_whatever_its_udp_checksum),

@@ -35,12 +35,14 @@ static void payloads_are_read_in_whole_words(void **state)
 	const struct box *box = *state;
 	const struct bpf_program *program = box->object->progs.weir_xdp;
 	const struct bpf_insn *insns = bpf_program__insns(program);
-	size_t run = 0;
+	unsigned int places = 0; /* in a word, that a run of byte loads has read */
 
 	for (size_t i = 0; i < bpf_program__insn_cnt(program); i++) {
 		if (BPF_CLASS(insns[i].code) == BPF_LDX)
-			run = BPF_SIZE(insns[i].code) == BPF_B ? run + 1 : 0;
-		assert_in_range(run, 0, sizeof(__u64) - 1);
+			places = BPF_SIZE(insns[i].code) == BPF_B ?
+					 places | 1U << (insns[i].off & 7) :
+					 0;
+		assert_int_not_equal(places, 0xff);
 	}
 }
 
