@@ -35,6 +35,15 @@ endif
 TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c tests/bench/*_bench.c)) \
 	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/*/*.bpf.c))
 
+# A cross-build's pkg-config looks only in its sysroot, which has no MPI.
+MPI_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs ompi-c)
+MPI_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags ompi-c))
+MPI_SOURCES := user/mpi/% tests/frameworks/mpi/%
+ifneq ($(strip $(MPI_LIBS)),)
+MPI_LIBRARY := $(BUILD)/libweir-mpi.so
+TESTS += $(BUILD)/tests/frameworks/mpi/cases
+endif
+
 ifndef V
 MAKEFLAGS += --silent
 SAY = echo "  $(1)	$@"
@@ -47,7 +56,7 @@ LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
-all: $(BUILD)/weir $(BUILD)/libweir.so $(BUILD)/libweir.a $(EXAMPLES)
+all: $(BUILD)/weir $(BUILD)/libweir.so $(BUILD)/libweir.a $(MPI_LIBRARY) $(EXAMPLES)
 tests: $(TESTS)
 
 $(BUILD)/%.bpf.o: %.bpf.c
@@ -68,6 +77,8 @@ $(BUILD)/objects/%.o: %.c | $(SKELETONS)
 	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(CODE_FLAGS) $(WARNINGS) -MD -MP -c $< -o $@
 
 $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
+$(addprefix $(BUILD)/objects/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
+$(addprefix $(BUILD)/linted/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
 
 $(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
 	$(call START,LINK)
@@ -91,6 +102,12 @@ $(BUILD)/libweir.a: $(LIB_OBJECTS)
 	rm -f $@
 	$(AR) rcs $@ $(BUILD)/objects/libweir.o
 
+# It has its own hidden libweir, so that there is one file to preload and no name to clash.
+$(BUILD)/libweir-mpi.so: $(call objects,user/mpi) $(LIB_OBJECTS) user/mpi/libweir-mpi.map
+	$(call START,LINK)
+	$(LINK) -shared -Wl,--version-script=user/mpi/libweir-mpi.map,-z,defs \
+		$(filter %.o,$^) $(LIB_LIBS) $(MPI_LIBS)
+
 $(BUILD)/weir-%: $$(call objects,user/examples/$$*) $(BUILD)/libweir.so
 	$(call START,LINK)
 	$(LINK) $(filter %.o,$^) -L$(BUILD) -Wl,-rpath,'$$ORIGIN',--as-needed -lweir -lz -lm \
@@ -103,6 +120,11 @@ $(BUILD)/tests/tools/%_tool: $(BUILD)/objects/tests/tools/%_tool.o \
 		$(BUILD)/objects/tests/support/vectors.o $(BUILD)/libweir.a
 	$(call START,LINK)
 	$(LINK) $^ -Wl,--as-needed $(LIB_LIBS) -lm
+
+# An ordinary MPI program, which knows nothing of Weir.
+$(BUILD)/tests/frameworks/mpi/cases: $(call objects,tests/frameworks/mpi)
+	$(call START,LINK)
+	$(LINK) $^ $(MPI_LIBS) -lm
 
 $(BUILD)/tests/%_test: $(BUILD)/objects/tests/%_test.o $(call objects,tests/support) $(CORE_OBJECTS)
 	$(call START,LINK)

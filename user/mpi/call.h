@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* One intercepted call: which way it goes, and how it ends. */
+#ifndef WEIR_MPI_CALL_H
+#define WEIR_MPI_CALL_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <weir/weir.h>
+
+#include "mpi/summary.h"
+
+struct mpi_call {
+	enum collective collective;
+	MPI_Comm comm;
+	int rank, size; /* 0 unless the communicator is eligible */
+	struct weir_comm *weir;
+	int err;
+};
+
+/* Returns whether Weir could carry collectives on comm. */
+bool call_begin(struct mpi_call *call, enum collective collective, MPI_Comm comm);
+
+/*
+ * Returns whether the call is Weir's, and not MPI's. suitable must come out alike on every rank of
+ * a correct program, so it may depend only on arguments that MPI requires to match.
+ */
+bool call_take(struct mpi_call *call, bool suitable);
+
+/* Makes a libweir call unless an earlier step failed, and keeps MPI moving meanwhile. */
+#define call_run(call, expression)                        \
+	do {                                              \
+		if (call_hand_over(call))                 \
+			call_take_back(call, expression); \
+	} while (0)
+
+bool call_hand_over(const struct mpi_call *call);
+void call_take_back(struct mpi_call *call, int err);
+
+/* Scratch memory, for the caller to free. NULL if this or an earlier step failed. */
+void *call_alloc(struct mpi_call *call, size_t bytes);
+/* Records a failure that only this rank knows of, and keeps the others from waiting for it. */
+void call_abort(struct mpi_call *call, int err);
+
+/* Gives the call's MPI result, by way of the error handler if it failed. */
+int call_end(const struct mpi_call *call);
+
+#endif

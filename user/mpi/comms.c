@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: MIT
+#include "mpi/comms.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/queue.h>
+
+#include "common/error.h"
+#include "common/util.h"
+#include "mpi/agree.h"
+#include "mpi/progress.h"
+#include "wire.h"
+
+/*
+ * Opening costs as much as hundreds of small calls. Once a program has freed this many
+ * communicators before their PROBATION_CALLS, later ones must last that long to be opened.
+ */
+#define SHORT_LIVES	8
+#define PROBATION_CALLS 100
+
+/* An attribute of a communicator, from its first collective on. */
+struct binding {
+	LIST_ENTRY(binding) link;
+	struct weir_comm *weir; /* NULL: MPI has its calls */
+	uint64_t calls;
+	uint64_t open_at; /* the number of the call that opens it */
+	int64_t tag;
+	bool warned; /* one of its ranks has heard a warning */
+};
+
+static struct {
+	struct weir_comm *world;
+	bool must_use_weir;
+	int keyval;
+	pthread_mutex_t lock; /* of bindings */
+	LIST_HEAD(, binding) bindings;
+	atomic_uint tags, short_lives;
+	atomic_bool warned, unreachable;
+} comms = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static int unbind(MPI_Comm comm, int keyval, void *value, void *unused)
+{
+	struct binding *binding = value;
+
+	(void)comm, (void)keyval, (void)unused;
+	pthread_mutex_lock(&comms.lock);
+	LIST_REMOVE(binding, link);
+	pthread_mutex_unlock(&comms.lock);
+	if (binding->weir && binding->calls < PROBATION_CALLS)
+		comms.short_lives++;
+	weir_comm_close(binding->weir);
+	free(binding);
+	return MPI_SUCCESS;
+}
+
+void comms_start(struct weir_comm *world, bool must_use_weir)
+{
+	PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, unbind, &comms.keyval, NULL);
+	comms.world = world;
+	comms.must_use_weir = must_use_weir;
+}
+
+void comms_stop(void)
+{
+	struct binding *binding;
+
+	if (!comms.world)
+		return;
+	/* MPI may yet delete these attributes, so the bindings themselves stay. */
+	for (binding = LIST_FIRST(&comms.bindings); binding; binding = LIST_NEXT(binding, link)) {
+		weir_comm_close(binding->weir);
+		binding->weir = NULL;
+	}
+	PMPI_Comm_free_keyval(&comms.keyval);
+	weir_comm_close(comms.world);
+	comms.world = NULL;
+}
+
+bool comms_eligible(MPI_Comm comm)
+{
+	int is_inter, size;
+
+	if (!comms.world || !comm || comm == MPI_COMM_NULL)
+		return false;
+	PMPI_Comm_test_inter(comm, &is_inter);
+	PMPI_Comm_size(comm, &size);
+	return !is_inter && size > 1;
+}
+
+/*
+ * Lists comm's ranks in MPI_COMM_WORLD, and returns their number. Returns 0 if it spans several
+ * worlds, and then does so on every rank, since each sees some stranger.
+ */
+static int list_ranks(MPI_Comm comm, int ranks[WEIR_MAX_RANKS])
+{
+	int own[WEIR_MAX_RANKS], size;
+	MPI_Group group, world;
+
+	PMPI_Comm_size(comm, &size);
+	if (size > WEIR_MAX_RANKS)
+		return 0;
+	for (int i = 0; i < size; i++)
+		own[i] = i;
+	PMPI_Comm_group(comm, &group);
+	PMPI_Comm_group(MPI_COMM_WORLD, &world);
+	PMPI_Group_translate_ranks(group, size, own, world, ranks);
+	PMPI_Group_free(&group);
+	PMPI_Group_free(&world);
+	for (int i = 0; i < size; i++)
+		if (ranks[i] == MPI_UNDEFINED)
+			return 0;
+	return size;
+}
+
+/* Ranks have different pasts, so they pool what they know before any acts on it. */
+static void plan(MPI_Comm comm, struct binding *binding)
+{
+	enum {
+		TAG,
+		WARNED,
+		UNREACHABLE,
+		WASTEFUL,
+		VOTES
+	};
+	int64_t votes[VOTES] = {
+		/* No rank proposes a tag twice, or one of another's. */
+		[TAG] = (int64_t)++comms.tags * WEIR_MAX_RANKS + weir_comm_rank(comms.world),
+		[WARNED] = comms.warned,
+		[UNREACHABLE] = comms.unreachable,
+		[WASTEFUL] = comms.short_lives >= SHORT_LIVES,
+	};
+
+	agree_on_largest(comm, votes, VOTES);
+	binding->tag = votes[TAG];
+	binding->warned = votes[WARNED];
+	if (comms.must_use_weir || !votes[UNREACHABLE])
+		binding->open_at =
+			votes[WASTEFUL] && !comms.must_use_weir ? PROBATION_CALLS + 1 : 1;
+}
+
+static struct binding *bind_new(MPI_Comm comm)
+{
+	struct binding *binding = calloc(1, sizeof(*binding));
+	int ranks[WEIR_MAX_RANKS];
+
+	if (!binding)
+		return NULL;
+	/* Strangers may not even have this library, and so could not take part in a vote. */
+	if (list_ranks(comm, ranks))
+		plan(comm, binding);
+	pthread_mutex_lock(&comms.lock);
+	LIST_INSERT_HEAD(&comms.bindings, binding, link);
+	pthread_mutex_unlock(&comms.lock);
+	PMPI_Comm_set_attr(comm, comms.keyval, binding);
+	return binding;
+}
+
+static int open_subset(MPI_Comm comm, struct binding *binding)
+{
+	int ranks[WEIR_MAX_RANKS], size = list_ranks(comm, ranks), err;
+
+	/* The join's timeout is short, so it must not start before the last rank is here. */
+	PMPI_Barrier(comm);
+	progress_hand_over();
+	err = weir_comm_subset(&binding->weir, comms.world, ranks, size, binding->tag);
+	progress_take_back();
+	err = agree_on_outcome(comm, err);
+	if (err) {
+		weir_comm_close(binding->weir);
+		binding->weir = NULL;
+	}
+	return err;
+}
+
+static int fall_back(MPI_Comm comm, struct binding *binding, int err)
+{
+	int rank, size;
+
+	PMPI_Comm_rank(comm, &rank);
+	PMPI_Comm_size(comm, &size);
+	if (comms.must_use_weir) {
+		binding->open_at++;
+		return fail(-err, "cannot open a communicator of %d ranks: %s", size, last_error());
+	}
+	/* Room may come free, but a timeout would be paid again for every new communicator. */
+	if (err == -ETIMEDOUT)
+		comms.unreachable = true;
+	if (!atomic_exchange(&comms.warned, true) && !binding->warned && rank == 0)
+		fprintf(stderr, "weir: warning: leaving a communicator of %d ranks to MPI: %s\n",
+			size, last_error());
+	return 0;
+}
+
+int comms_find(MPI_Comm comm, struct weir_comm **weir)
+{
+	struct binding *binding;
+	int found, err = 0;
+
+	if (comm == MPI_COMM_WORLD) {
+		*weir = comms.world;
+		return 0;
+	}
+	PMPI_Comm_get_attr(comm, comms.keyval, &binding, &found);
+	if (!found)
+		binding = bind_new(comm);
+	if (!binding)
+		return fail(ENOMEM, "out of memory");
+	if (++binding->calls == binding->open_at)
+		err = open_subset(comm, binding);
+	*weir = binding->weir;
+	return err ? fall_back(comm, binding, err) : 0;
+}

@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The Weir communicator behind each of MPI's. */
+#ifndef WEIR_MPI_COMMS_H
+#define WEIR_MPI_COMMS_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <weir/weir.h>
+
+/* Takes over world, the communicator behind MPI_COMM_WORLD. Until then, nothing is found. */
+void comms_start(struct weir_comm *world, bool must_use_weir);
+/* Closes them all. */
+void comms_stop(void);
+
+/* Whether comm is an intra-communicator of several ranks, and Weir is in use. Asks no other rank.
+ */
+bool comms_eligible(MPI_Comm comm);
+
+/*
+ * Gives every rank of an eligible comm the same answer: a communicator, or NULL to use MPI, or a
+ * failure. It may open one, so all ranks must call it for the same collectives.
+ */
+int comms_find(MPI_Comm comm, struct weir_comm **weir);
+
+#endif

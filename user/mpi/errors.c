@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MIT
+#include "mpi/errors.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "common/error.h"
+
+/* MPI never frees a code, so a failure that repeats gets the same one. */
+static struct {
+	pthread_mutex_t lock;
+	char text[MPI_MAX_ERROR_STRING];
+	int code;
+} latest = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static int code_for(const char *sentence)
+{
+	char text[MPI_MAX_ERROR_STRING];
+	int code;
+
+	snprintf(text, sizeof(text), "weir: %s", sentence);
+	pthread_mutex_lock(&latest.lock);
+	if (strcmp(text, latest.text) != 0) {
+		memcpy(latest.text, text, sizeof(text));
+		if (PMPI_Add_error_code(MPI_ERR_OTHER, &latest.code) ||
+		    PMPI_Add_error_string(latest.code, text))
+			latest.code = MPI_ERR_OTHER;
+	}
+	code = latest.code;
+	pthread_mutex_unlock(&latest.lock);
+	return code;
+}
+
+static bool errors_are_fatal(MPI_Comm comm)
+{
+	MPI_Errhandler handler;
+	bool fatal;
+
+	PMPI_Comm_get_errhandler(comm, &handler);
+	fatal = handler == MPI_ERRORS_ARE_FATAL;
+	PMPI_Errhandler_free(&handler);
+	return fatal;
+}
+
+int errors_raise(MPI_Comm comm)
+{
+	int code = code_for(last_error());
+
+	/* Open MPI's own report has room for less, and can be lost as the job ends. */
+	if (errors_are_fatal(comm))
+		fprintf(stderr, "weir: %s\n", last_error());
+	PMPI_Comm_call_errhandler(comm, code);
+	return code;
+}

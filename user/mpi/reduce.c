@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT
+/* The collectives that combine values. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "mpi/call.h"
+#include "mpi/types.h"
+
+/* The buffers that libweir gets: the program's own if it can use them, and otherwise copies. */
+struct buffers {
+	const void *in;
+	void *out;
+	void *in_copy, *out_copy;
+	void *result; /* where the program wants it */
+	size_t result_bytes;
+};
+
+/* MPI takes buffers at any address, and libweir does not. */
+static bool is_aligned(const void *buffer, const struct reduction *reduction)
+{
+	return !((uintptr_t)buffer & (reduction->width - 1));
+}
+
+/* result is NULL on a rank that gets none. The input has so many parts of the result's size. */
+static struct buffers stage(struct mpi_call *call, const struct reduction *reduction,
+			    const void *input, void *result, size_t parts)
+{
+	size_t bytes = reduction->count * reduction->width;
+	struct buffers buffers = { .in = input == MPI_IN_PLACE ? result : input,
+				   .out = result,
+				   .result = result,
+				   .result_bytes = bytes };
+
+	if (!is_aligned(buffers.in, reduction)) {
+		buffers.in_copy = call_alloc(call, parts * bytes);
+		if (buffers.in_copy)
+			buffers.in = memcpy(buffers.in_copy, buffers.in, parts * bytes);
+	}
+	/* In place, MPI scatters to the start of the input, and libweir to the rank's own part. */
+	if (!is_aligned(result, reduction) || (parts > 1 && call->rank && buffers.in == result))
+		buffers.out = buffers.out_copy = call_alloc(call, bytes);
+	return buffers;
+}
+
+static int finish(const struct mpi_call *call, const struct buffers *buffers)
+{
+	if (buffers->out_copy && !call->err)
+		memcpy(buffers->result, buffers->out_copy, buffers->result_bytes);
+	free(buffers->in_copy);
+	free(buffers->out_copy);
+	return call_end(call);
+}
+
+int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+		  MPI_Comm comm)
+{
+	struct reduction what = { 0 };
+	struct buffers buffers;
+	struct mpi_call call;
+	bool suitable = call_begin(&call, ALLREDUCE, comm) && recvbuf != MPI_IN_PLACE &&
+			types_reduction(count, datatype, op, &what);
+
+	if (!call_take(&call, suitable))
+		return PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+	buffers = stage(&call, &what, sendbuf, recvbuf, 1);
+	call_run(&call, weir_allreduce(call.weir, buffers.in, buffers.out, what.count, what.type,
+				       what.op));
+	return finish(&call, &buffers);
+}
+
+int MPI_Reduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+	       int root, MPI_Comm comm)
+{
+	struct reduction what = { 0 };
+	struct buffers buffers;
+	struct mpi_call call;
+	bool suitable = call_begin(&call, REDUCE, comm) && root >= 0 && root < call.size &&
+			(call.rank == root ? recvbuf : sendbuf) != MPI_IN_PLACE &&
+			types_reduction(count, datatype, op, &what);
+
+	if (!call_take(&call, suitable))
+		return PMPI_Reduce(sendbuf, recvbuf, count, datatype, op, root, comm);
+	buffers = stage(&call, &what, sendbuf, call.rank == root ? recvbuf : NULL, 1);
+	call_run(&call, weir_reduce(call.weir, buffers.in, buffers.out, what.count, what.type,
+				    what.op, root));
+	return finish(&call, &buffers);
+}
+
+static int reduce_scatter(struct mpi_call *call, const struct reduction *what, const void *sendbuf,
+			  void *recvbuf)
+{
+	struct buffers buffers = stage(call, what, sendbuf, recvbuf, call->size);
+
+	call_run(call, weir_reduce_scatter(call->weir, buffers.in, buffers.out, what->count,
+					   what->type, what->op));
+	return finish(call, &buffers);
+}
+
+int MPI_Reduce_scatter_block(const void *sendbuf, void *recvbuf, int recvcount,
+			     MPI_Datatype datatype, MPI_Op op, MPI_Comm comm)
+{
+	struct reduction what = { 0 };
+	struct mpi_call call;
+	bool suitable = call_begin(&call, REDUCE_SCATTER_BLOCK, comm) && recvbuf != MPI_IN_PLACE &&
+			types_reduction(recvcount, datatype, op, &what);
+
+	if (!call_take(&call, suitable))
+		return PMPI_Reduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, op, comm);
+	return reduce_scatter(&call, &what, sendbuf, recvbuf);
+}
+
+static bool all_equal(const int *counts, int size)
+{
+	for (int i = 1; i < size; i++)
+		if (counts[i] != counts[0])
+			return false;
+	return true;
+}
+
+int MPI_Reduce_scatter(const void *sendbuf, void *recvbuf, const int recvcounts[],
+		       MPI_Datatype datatype, MPI_Op op, MPI_Comm comm)
+{
+	struct reduction what = { 0 };
+	struct mpi_call call;
+	bool suitable = call_begin(&call, REDUCE_SCATTER, comm) && recvbuf != MPI_IN_PLACE &&
+			recvcounts && all_equal(recvcounts, call.size) &&
+			types_reduction(recvcounts[0], datatype, op, &what);
+
+	if (!call_take(&call, suitable))
+		return PMPI_Reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op, comm);
+	return reduce_scatter(&call, &what, sendbuf, recvbuf);
+}

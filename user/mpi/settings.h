@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* What the environment asks for. */
+#ifndef WEIR_MPI_SETTINGS_H
+#define WEIR_MPI_SETTINGS_H
+
+#include <stdbool.h>
+
+struct settings {
+	bool must_use_weir; /* an error, instead of falling back */
+	bool summary;
+	unsigned int timeout_ms, join_timeout_ms;
+};
+
+/* Fails if this rank has no chance of joining. It sets the flags even then. */
+int settings_read(struct settings *settings);
+
+#endif
