@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * An ordinary MPI program, for preloading into. It calls MPI_* for what is under test and PMPI_*
+ * for the reference, and says who should have carried each call.
+ */
+#ifndef WEIR_TESTS_MPI_CASES_H
+#define WEIR_TESTS_MPI_CASES_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
+
+enum collective {
+	ALLREDUCE,
+	REDUCE,
+	REDUCE_SCATTER_BLOCK,
+	REDUCE_SCATTER,
+	ALLGATHER,
+	BCAST,
+	BARRIER,
+	COLLECTIVES,
+};
+
+enum carrier {
+	BY_WEIR,
+	BY_MPI
+};
+
+/* Counts one call of this rank. The totals are printed at the end. */
+void expect(enum collective collective, enum carrier carrier);
+
+#define check(condition, ...)                                     \
+	do {                                                      \
+		if (!(condition))                                 \
+			give_up(__FILE__, __LINE__, __VA_ARGS__); \
+	} while (0)
+
+__attribute__((noreturn, format(printf, 3, 4))) void give_up(const char *file, int line,
+							     const char *format, ...);
+
+int rank_in(MPI_Comm comm);
+int size_of(MPI_Comm comm);
+/* The same bits for the same seed, and unrelated ones for any other. */
+uint64_t scramble(uint64_t seed);
+/* Bytes that depend on the seed. The caller frees them. */
+void *new_noise(size_t bytes, uint64_t seed);
+/* Tries each kind of collective once. */
+void exercise(MPI_Comm comm, enum carrier carrier);
+/* One allreduce, of values that depend on the salt. */
+void check_sum(MPI_Comm comm, int salt, enum carrier carrier);
+/* Prints "ready", and waits for a line: the test changes the box meanwhile. */
+void pause_for_test(void);
+
+void case_reductions(void);
+void case_rounding(void);
+void case_other_reductions(void);
+void case_layouts(void);
+void case_bad_arguments(void);
+void case_communicators(void);
+void case_inter_communicators(void);
+void case_short_lives(void);
+void case_no_more_subsets(void);
+void case_pending_sends(void);
+void case_threads(void);
+void case_mismatch(void);
+void case_fatal_mismatch(void);
+void case_refused_subset(void);
+void case_lost_job(void);
+void case_late_rank(void);
+
+#endif

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+/* Weir's failures reach the communicator's error handler. Each rank prints what it was told. */
+#include "frameworks/mpi/cases.h"
+
+#define WORLD MPI_COMM_WORLD
+
+static struct {
+	MPI_Comm comm;
+	int code;
+} handled;
+
+static void remember(MPI_Comm *comm, int *code, ...)
+{
+	handled.comm = *comm;
+	handled.code = *code;
+}
+
+static void catch_errors(MPI_Comm comm)
+{
+	MPI_Errhandler handler;
+
+	MPI_Comm_create_errhandler(remember, &handler);
+	MPI_Comm_set_errhandler(comm, handler);
+	MPI_Errhandler_free(&handler);
+}
+
+static void report(MPI_Comm comm, int code)
+{
+	char text[MPI_MAX_ERROR_STRING];
+	int class, length;
+
+	check(code != MPI_SUCCESS, "a call did not fail");
+	check(handled.comm == comm && handled.code == code, "the handler was not called");
+	handled.code = MPI_SUCCESS;
+	MPI_Error_class(code, &class);
+	check(class == MPI_ERR_OTHER, "an error's class is %d", class);
+	MPI_Error_string(code, text, &length);
+	printf("error %s\n", text);
+}
+
+static int mismatch(MPI_Comm comm)
+{
+	int values[2] = { 0 };
+
+	return MPI_Allreduce(MPI_IN_PLACE, values, rank_in(comm) ? 1 : 2, MPI_INT, MPI_SUM, comm);
+}
+
+void case_mismatch(void)
+{
+	MPI_Comm copy;
+
+	MPI_Comm_dup(WORLD, &copy);
+	catch_errors(copy);
+	report(copy, mismatch(copy));
+	expect(ALLREDUCE, BY_WEIR);
+	exercise(copy, BY_WEIR);
+	MPI_Comm_free(&copy);
+}
+
+void case_fatal_mismatch(void)
+{
+	mismatch(WORLD);
+	check(false, "the program outlived a fatal error");
+}
+
+void case_refused_subset(void)
+{
+	MPI_Comm copy;
+
+	MPI_Comm_dup(WORLD, &copy);
+	catch_errors(copy);
+	pause_for_test();
+	report(copy, MPI_Barrier(copy));
+	report(copy, MPI_Barrier(copy));
+	exercise(WORLD, BY_WEIR);
+}
+
+void case_lost_job(void)
+{
+	catch_errors(WORLD);
+	pause_for_test();
+	for (int i = 0; i < 2; i++) {
+		report(WORLD, MPI_Barrier(WORLD));
+		expect(BARRIER, BY_WEIR);
+	}
+}
+
+/* The last rank never comes. */
+void case_late_rank(void)
+{
+	catch_errors(WORLD);
+	if (rank_in(WORLD) < size_of(WORLD) - 1) {
+		report(WORLD, MPI_Barrier(WORLD));
+		expect(BARRIER, BY_WEIR);
+	}
+	PMPI_Barrier(WORLD);
+}

@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+/* Broadcast and allgather, where each rank lays the same ints out in its own way. */
+#include "frameworks/mpi/cases.h"
+
+#define WORLD MPI_COMM_WORLD
+
+enum shape {
+	PLAIN,
+	NESTED,
+	STRIDED,
+	SWAPPED,
+	NESTED_SWAPPED,
+	PADDED,
+	SHIFTED,
+	SHAPES
+};
+
+struct layout {
+	MPI_Datatype type;
+	int count;
+};
+
+/* A layout of an even number of ints, which spans at most four times their size. */
+static struct layout new_layout(enum shape shape, int ints)
+{
+	struct layout layout = { .count = ints / 2 };
+	MPI_Datatype inner;
+
+	switch (shape) {
+	case PLAIN:
+		return (struct layout){ MPI_INT, ints };
+	case NESTED:
+		MPI_Type_contiguous(2, MPI_INT, &inner);
+		MPI_Type_dup(inner, &layout.type);
+		MPI_Type_free(&inner);
+		break;
+	case STRIDED:
+		MPI_Type_vector(ints, 1, 3, MPI_INT, &layout.type);
+		layout.count = 1;
+		break;
+	case SWAPPED:
+		MPI_Type_create_indexed_block(2, 1, (int[]){ 1, 0 }, MPI_INT, &layout.type);
+		break;
+	case NESTED_SWAPPED:
+		MPI_Type_create_indexed_block(2, 1, (int[]){ 1, 0 }, MPI_INT, &inner);
+		MPI_Type_contiguous(ints / 2, inner, &layout.type);
+		MPI_Type_free(&inner);
+		layout.count = 1;
+		break;
+	case PADDED:
+		MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &layout.type);
+		layout.count = ints;
+		break;
+	default:
+		MPI_Type_create_indexed_block(1, 2, (int[]){ 1 }, MPI_INT, &layout.type);
+	}
+	MPI_Type_commit(&layout.type);
+	return layout;
+}
+
+static void free_layout(struct layout *layout)
+{
+	if (layout->type != MPI_INT)
+		MPI_Type_free(&layout->type);
+}
+
+/* Whole buffers are compared, so a write into a gap shows too. Odd ranks' are unaligned. */
+static void compare(struct layout sent, struct layout received, size_t bytes, int root)
+{
+	int rank = rank_in(WORLD), skew = rank % 2;
+	char *in = new_noise(bytes, 100 + rank);
+	char *got = new_noise(bytes, rank), *wanted = new_noise(bytes, rank);
+
+	MPI_Bcast(got + skew, received.count, received.type, root, WORLD);
+	PMPI_Bcast(wanted + skew, received.count, received.type, root, WORLD);
+	expect(BCAST, BY_WEIR);
+	check(!memcmp(got, wanted, bytes), "a broadcast from %d is wrong", root);
+
+	MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, got + skew, received.count, received.type,
+		      WORLD);
+	PMPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, wanted + skew, received.count,
+		       received.type, WORLD);
+	expect(ALLGATHER, BY_WEIR);
+	check(!memcmp(got, wanted, bytes), "an allgather in place is wrong");
+
+	MPI_Allgather(in + skew, sent.count, sent.type, got, received.count, received.type, WORLD);
+	PMPI_Allgather(in + skew, sent.count, sent.type, wanted, received.count, received.type,
+		       WORLD);
+	expect(ALLGATHER, BY_WEIR);
+	check(!memcmp(got, wanted, bytes), "an allgather is wrong");
+	free(in);
+	free(got);
+	free(wanted);
+}
+
+static void try_shapes(int ints)
+{
+	int rank = rank_in(WORLD), size = size_of(WORLD);
+
+	for (int i = 0; i < SHAPES * SHAPES; i++) {
+		struct layout sent = new_layout((i / SHAPES + rank) % SHAPES, ints);
+		struct layout received = new_layout((i + 2 * rank) % SHAPES, ints);
+
+		compare(sent, received, 4 * sizeof(int) * ints * size, i % size);
+		free_layout(&sent);
+		free_layout(&received);
+	}
+}
+
+/* Some of these have gaps, though they are not derived. */
+static void try_named_types(void)
+{
+	const MPI_Datatype named[] = { MPI_CHAR, MPI_DOUBLE, MPI_DOUBLE_INT, MPI_SHORT_INT };
+
+	for (size_t i = 0; i < ARRAY_SIZE(named); i++) {
+		const struct layout layout = { named[i], 1001 };
+
+		compare(layout, layout, 32 * layout.count * size_of(WORLD), 0);
+	}
+}
+
+/* The root sends packed data, and the others receive at absolute addresses. */
+static void try_addresses(void)
+{
+	int values[] = { 11, 22 }, packed[2], position = 0;
+	MPI_Aint addresses[2];
+	MPI_Datatype absolute;
+
+	MPI_Get_address(&values[1], &addresses[0]);
+	MPI_Get_address(&values[0], &addresses[1]);
+	MPI_Type_create_hindexed_block(2, 1, addresses, MPI_INT, &absolute);
+	MPI_Type_commit(&absolute);
+	MPI_Pack(values, 2, MPI_INT, packed, sizeof(packed), &position, WORLD);
+	if (rank_in(WORLD) == 0) {
+		MPI_Bcast(packed, position, MPI_PACKED, 0, WORLD);
+	} else {
+		MPI_Bcast(MPI_BOTTOM, 1, absolute, 0, WORLD);
+		check(values[0] == 22 && values[1] == 11, "a broadcast to MPI_BOTTOM is wrong");
+	}
+	expect(BCAST, BY_WEIR);
+	MPI_Type_free(&absolute);
+}
+
+void case_layouts(void)
+{
+	try_shapes(2);
+	try_shapes(2002);
+	try_named_types();
+	try_addresses();
+}

@@ -1,0 +1,207 @@
+"""Unchanged MPI programs under a real mpirun, with libweir-mpi.so preloaded and a real box."""
+
+import collections
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from testbed import BUILD, KEY, PATIENCE, read_line
+
+HERE = Path(__file__).resolve().parent / "mpi"
+LIBRARY = BUILD / "libweir-mpi.so"
+CASES = BUILD / "tests/frameworks/mpi/cases"
+OPTIONS = {
+    "plm_rsh_agent": HERE / "agent",
+    "plm_rsh_no_tree_spawn": 1,
+    # Shared memory would move a pending send without its sender's help.
+    "pml": "ob1",
+    "btl": "tcp,self",
+    # The hosts are one machine, whose few cores no rank may keep to itself.
+    "mpi_yield_when_idle": 1,
+    "hwloc_base_binding_policy": "none",
+    "rtc": "^hwloc",
+    # Open MPI's vector code saturates 8- and 16-bit sums, where its plain code wraps them.
+    "op": "^avx",
+    # Otherwise a failed job takes seconds to end.
+    "odls_base_sigkill_timeout": 0,
+}
+
+pytestmark = pytest.mark.skipif(not LIBRARY.exists() or not shutil.which("mpirun"),
+                                reason="needs Open MPI")
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
+
+
+def preload():
+    """In a sanitized build, ASan's runtime has to come first."""
+    return ":".join(re.findall(r"=> (\S*libasan\S*)", output_of("ldd", LIBRARY)) + [str(LIBRARY)])
+
+
+def totals(pattern, text):
+    """Calls by collective and carrier, added up over all lines that match."""
+    calls = collections.Counter()
+    for name, by_weir, by_mpi in re.findall(pattern + r" (MPI_\w+) +(\d+) +(\d+)$", text, re.M):
+        calls.update({(name, "weir"): int(by_weir), (name, "mpi"): int(by_mpi)})
+    return +calls
+
+
+class Run:
+    """One mpirun. `only` gives one rank variables of its own, as (rank, "NAME=VALUE")."""
+
+    def __init__(self, bed, *command, ranks=None, only=None, **env):
+        self.bed, self.ranks = bed, ranks or len(bed.hosts)
+        env = {"LD_PRELOAD": preload(), "WEIR_ADDR": bed.hosts[0].box_addr, "WEIR_JOB": "job",
+               "WEIR_KEY": KEY, "WEIR_MPI_SUMMARY": 1, "ASAN_OPTIONS": "detect_leaks=0", **env}
+        slots = -(-self.ranks // len(bed.hosts))
+        words = ["mpirun", "--allow-run-as-root", "-n", self.ranks,
+                 "--host", ",".join(f"{host.addr}:{slots}" for host in bed.hosts)]
+        for name, value in OPTIONS.items():
+            words += ["--mca", name, value]
+        for name, value in env.items():
+            words += ["-x", f"{name}={value}"]
+        if only:
+            words += ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" != "$0" ] || export "$1"; '
+                      'shift; exec "$@"', *only]
+        self.process = bed.hosts[0].start(
+            *words, *command, TMPDIR=bed.stack.enter_context(tempfile.TemporaryDirectory()),
+            MPI_HOSTS=" ".join(f"{host.addr}={host.netns}" for host in bed.hosts))
+        bed.stack.callback(self.end)
+
+    def end(self):
+        """Unlike a kill, this lets mpirun take its ranks along."""
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+
+    def paused(self):
+        assert read_line(self.process) == "ready"
+        return self
+
+    def finish(self, succeeds=True):
+        out, self.log = self.process.communicate("\n", timeout=PATIENCE)
+        assert (self.process.returncode == 0) == succeeds, out + self.log
+        self.expected, self.summary = totals("^expected", out), totals("^weir:", self.log)
+        self.errors = re.findall("^error (.*)", out, re.M)
+        self.warnings = re.findall("^weir: warning: (.*)", self.log, re.M)
+        return self
+
+    def carried(self, warnings=0):
+        """Each call went the way that the program said it should, and the box did the work."""
+        self.finish()
+        assert self.expected and self.summary == self.expected, self.log
+        assert len(self.warnings) == warnings, self.log
+        by_weir = sum(count for (_, carrier), count in self.summary.items() if carrier == "weir")
+        assert self.errors or sum(self.bed.contributions_by_cpu()) >= by_weir
+        return self
+
+    def fell_back(self):
+        """MPI had every call. Returns the one warning."""
+        self.finish()
+        assert self.expected, self.log
+        assert self.summary == {(name, "mpi"): count for (name, _), count in self.expected.items()}
+        assert len(self.warnings) == 1, self.log
+        return self.warnings[0]
+
+    def all_failed(self, pattern, times=1):
+        assert len(self.errors) == times * self.ranks, self.errors
+        assert all(re.match(f"weir: .*{pattern}", error) for error in self.errors), self.errors
+
+
+def cluster(bed, hosts=3, ranks=4):
+    return bed.one_armed(hosts).attach().serve().add_job(ranks)
+
+
+def test_exports_only_mpi_names():
+    names = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", LIBRARY).split()
+    assert "MPI_Allreduce" in names and all(name.startswith("MPI_") for name in names)
+
+
+def test_every_reduction_matches_mpi(bed):
+    Run(cluster(bed), CASES, "reductions", "rounding", WEIR_PRECISION="block").carried()
+
+
+def test_ranks_may_differ_in_datatypes_and_mpi_keeps_the_rest(bed):
+    Run(cluster(bed), CASES, "layouts", "other_reductions", "bad_arguments", "finalizer").carried()
+
+
+def test_sub_communicators(bed):
+    Run(cluster(bed, hosts=2), CASES, "communicators", "inter_communicators", ranks=4).carried()
+
+
+def test_short_lived_communicators_stop_being_opened(bed):
+    Run(cluster(bed), CASES, "short_lives").carried()
+
+
+def test_pending_messages_move_during_a_collective(bed):
+    Run(cluster(bed), CASES, "pending_sends").carried()
+
+
+def test_threads_use_communicators_at_once(bed):
+    Run(cluster(bed), CASES, "threads").carried()
+
+
+def test_mpi4py(bed):
+    pytest.importorskip("numpy")
+    pytest.importorskip("mpi4py")
+    run = Run(cluster(bed, hosts=2), "/usr/bin/python3", "-m", "mpi4py", HERE / "with_mpi4py.py",
+              ranks=4)
+    run.carried().all_failed("disagree on the operation")
+
+
+@pytest.mark.parametrize("setting, cause", [
+    ("WEIR_ADDR=", "WEIR_ADDR is not set"),
+    ("WEIR_MPI_TIMEOUT=soon", "WEIR_MPI_TIMEOUT is 'soon'"),
+    ("WEIR_KEY=wrong", "the key is wrong"),
+])
+def test_one_misconfigured_rank_makes_all_fall_back(bed, setting, cause):
+    run = Run(cluster(bed, hosts=2), CASES, "basics", only=(1, setting),
+              WEIR_MPI_JOIN_TIMEOUT="1s" if "KEY" in setting else "1h")
+    assert re.search(f"rank 1: .*{cause}", run.fell_back())
+
+
+def test_one_rank_that_cannot_reach_the_box_makes_all_fall_back(bed):
+    cluster(bed, hosts=2).hosts[1].ip(f"neigh add {bed.hosts[1].box_addr} dev eth0 "
+                                      "lladdr 02:00:00:00:00:01")
+    assert "cannot join" in Run(bed, CASES, "basics", WEIR_MPI_JOIN_TIMEOUT="500ms").fell_back()
+
+
+def test_more_ranks_than_the_job_takes_fall_back(bed):
+    assert "limit of 2 ranks" in Run(cluster(bed, ranks=2), CASES, "basics").fell_back()
+
+
+def test_one_rank_can_ask_for_an_error_instead(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "basics", only=(1, "WEIR_FALLBACK=0"),
+              WEIR_JOB="other").finish(succeeds=False)
+    assert len(re.findall("weir: cannot start: .*no such job", run.log)) == 1
+    assert not run.expected and not run.warnings
+
+
+def test_communicators_that_cannot_be_opened_fall_back(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "no_more_subsets", WEIR_MPI_JOIN_TIMEOUT="2s").paused()
+    bed.stop_controller()
+    assert "a communicator of 2 ranks" in run.carried(warnings=1).warnings[0]
+
+
+def test_a_mismatch_goes_to_the_error_handler(bed):
+    Run(cluster(bed), CASES, "mismatch").carried().all_failed("disagree on the count")
+
+
+def test_the_default_handler_ends_the_job_with_the_reason(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "fatal_mismatch").finish(succeeds=False)
+    assert re.search("weir: .*disagree on the count", run.log) and "outlived" not in run.log
+
+
+def test_a_deleted_job_goes_to_the_error_handler(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "lost_job").paused()
+    bed.weir("job", "del", "job")
+    run.carried().all_failed("deleted", times=2)
+
+
+def test_a_timeout_names_the_missing_rank(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "late_rank", WEIR_MPI_TIMEOUT="500ms").carried()
+    assert len(run.errors) == 1 and "rank 1" in run.errors[0]
