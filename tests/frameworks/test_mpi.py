@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed import BUILD, KEY, PATIENCE, read_line
+from testbed import BUILD, KEY, PATIENCE, Testbed, read_line
 
 HERE = Path(__file__).resolve().parent / "mpi"
 LIBRARY = BUILD / "libweir-mpi.so"
@@ -181,10 +181,22 @@ def test_one_rank_can_ask_for_an_error_instead(bed):
     assert not run.expected and not run.warnings
 
 
-def test_communicators_that_cannot_be_opened_fall_back(bed):
+def fill_the_box(bed):
+    bed.add_job(2, "--slots", 3500, name="filler")
+
+
+@pytest.mark.parametrize("hinder, cause", [(fill_the_box, "no room"),
+                                           (Testbed.stop_controller, "weir serve")])
+def test_communicators_that_cannot_be_opened_fall_back(bed, hinder, cause):
     run = Run(cluster(bed, hosts=2), CASES, "no_more_subsets", WEIR_MPI_JOIN_TIMEOUT="2s").paused()
-    bed.stop_controller()
-    assert "a communicator of 2 ranks" in run.carried(warnings=1).warnings[0]
+    hinder(bed)
+    assert re.search(f"a communicator of 2 ranks.*{cause}", run.carried(warnings=1).warnings[0])
+
+
+def test_communicators_that_cannot_be_opened_can_fail_instead(bed):
+    run = Run(cluster(bed, hosts=2), CASES, "refused_subset", WEIR_FALLBACK=0).paused()
+    fill_the_box(bed)
+    run.carried().all_failed("no room", times=2)
 
 
 def test_a_mismatch_goes_to_the_error_handler(bed):
