@@ -121,7 +121,7 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 	if ((hdr->prefix.kind == WEIR_KIND_OPEN) != (hdr->slot == WEIR_OPENING_SLOT))
 		return DROP(bad_slot);
 
-	outcome = slot_add(ctx, frame, job->first_slot + hdr->slot, &lanes);
+	outcome = slot_add(ctx, frame, job->first_slot + hdr->slot, lanes.tops, lanes.top);
 	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED) {
 		COUNT(contributions);
 		counts->contributions++;

@@ -5,10 +5,11 @@
 
 #include "base.h"
 
+#define SUMMED (-1)
+
 struct lanes {
 	__u64 tops; /* each lane's highest bit */
-	__u32 top;  /* that bit's place in its lane */
-	bool maximum;
+	int top;    /* that bit's place in its lane, for a maximum; or SUMMED */
 };
 
 static __always_inline struct lanes lanes_of(enum weir_lanes kind)
@@ -16,18 +17,18 @@ static __always_inline struct lanes lanes_of(enum weir_lanes kind)
 	switch (kind) {
 	case WEIR_LANES_XOR:
 	case WEIR_LANES_OR:
-		return (struct lanes){ ~0ULL, 0, kind == WEIR_LANES_OR };
+		return (struct lanes){ ~0ULL, kind == WEIR_LANES_OR ? 0 : SUMMED };
 	case WEIR_LANES_ADD8:
 	case WEIR_LANES_MAX8:
-		return (struct lanes){ 0x8080808080808080, 7, kind == WEIR_LANES_MAX8 };
+		return (struct lanes){ 0x8080808080808080, kind == WEIR_LANES_MAX8 ? 7 : SUMMED };
 	case WEIR_LANES_ADD16:
 	case WEIR_LANES_MAX16:
-		return (struct lanes){ 0x8000800080008000, 15, kind == WEIR_LANES_MAX16 };
+		return (struct lanes){ 0x8000800080008000, kind == WEIR_LANES_MAX16 ? 15 : SUMMED };
 	case WEIR_LANES_ADD32:
 	case WEIR_LANES_MAX32:
-		return (struct lanes){ 0x8000000080000000, 31, kind == WEIR_LANES_MAX32 };
+		return (struct lanes){ 0x8000000080000000, kind == WEIR_LANES_MAX32 ? 31 : SUMMED };
 	default:
-		return (struct lanes){ 0x8000000000000000, 63, kind == WEIR_LANES_MAX64 };
+		return (struct lanes){ 0x8000000000000000, kind == WEIR_LANES_MAX64 ? 63 : SUMMED };
 	}
 }
 

@@ -109,17 +109,17 @@ static __always_inline bool join_round(struct weir_buffer *buffer, struct weir_h
 
 static __always_inline void take_values(struct weir_buffer *buffer, struct weir_hdr *hdr,
 					const void *end, __u16 length, bool first,
-					const struct lanes *lanes)
+					struct lanes lanes)
 {
 	if (first || (hdr->route & WEIR_ROUTE_FROM)) {
 		buffer->length = length;
-		combine_payload(buffer, hdr, end, COMBINE_COPY, *lanes);
+		combine_payload(buffer, hdr, end, COMBINE_COPY, lanes);
 	} else if (hdr->lanes == WEIR_LANES_ADD64) {
-		combine_payload(buffer, hdr, end, COMBINE_WORDS, *lanes);
-	} else if (lanes->maximum) {
-		combine_payload(buffer, hdr, end, COMBINE_MAXIMA, *lanes);
+		combine_payload(buffer, hdr, end, COMBINE_WORDS, lanes);
+	} else if (lanes.top != SUMMED) {
+		combine_payload(buffer, hdr, end, COMBINE_MAXIMA, lanes);
 	} else {
-		combine_payload(buffer, hdr, end, COMBINE_SUMS, *lanes);
+		combine_payload(buffer, hdr, end, COMBINE_SUMS, lanes);
 	}
 }
 
@@ -136,7 +136,7 @@ static __always_inline bool is_last_result(const struct weir_slot *slot, const s
 
 static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, struct weir_hdr *hdr,
 						    const void *end, __u16 length,
-						    const struct lanes *lanes)
+						    struct lanes lanes)
 {
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	__u64 bit = 1ULL << (hdr->rank % WEIR_MAX_RANKS);
@@ -163,17 +163,21 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 	return SLOT_COMPLETED;
 }
 
-/* Adds the packet to its round, at most once. Returns an enum slot_outcome. */
-__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index,
-		      const struct lanes *lanes)
+/*
+ * Adds the packet to its round, at most once, and returns an enum slot_outcome. The caller looks
+ * up the lanes, so that the verifier follows each loop once and not for every kind.
+ */
+__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index, __u64 tops,
+		      int top)
 {
+	const struct lanes lanes = { tops, top };
 	struct weir_slot *slot = lookup(&weir_slots, index);
 	const void *end = BYTES(ctx).end;
 	enum slot_outcome outcome;
 	struct weir_hdr *hdr;
 
 	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr || !lanes)
+	if (!slot || !hdr)
 		return SLOT_STALE;
 	bpf_spin_lock(&slot->lock);
 	outcome = add_locked(slot, hdr, end, frame->shape.payload_len, lanes);
