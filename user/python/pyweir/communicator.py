@@ -1,0 +1,212 @@
+"""The collectives, on NumPy arrays."""
+
+import operator
+import weakref
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .handle import Handle, Memory, Op, Precision, Reduction, Stats
+from .pipeline import GRACE_SECONDS, Call, Pipeline, Start
+
+Array = NDArray[Any]
+Result = TypeVar("Result", covariant=True)
+
+
+class Work(Generic[Result]):
+    """A call in flight. Its arrays belong to it until it has finished."""
+
+    def __init__(self, pipeline: Pipeline, call: Call, result: Result) -> None:
+        self._pipeline, self._call, self._result = pipeline, call, result
+
+    def done(self) -> bool:
+        return self._call.done.is_set()
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """Returns the result, or raises the failure. After a timeout the call still runs."""
+        self._pipeline.wait(self._call, timeout)
+        return self._result
+
+
+class Communicator:
+    """One rank's place in a job. All ranks must make its calls in the same order.
+
+    A call returns a new array unless it is given out, which may be its input. Each has a form with
+    an i in front, which only starts it.
+    """
+
+    def __init__(self, *, addr: str | None = None, job: str | None = None, key: str | None = None,
+                 rank: int | None = None, size: int | None = None, timeout: float | None = None,
+                 join_timeout: float | None = None) -> None:
+        """Joins a job, and returns once all its ranks have. Timeouts are in seconds.
+
+        What is not given comes from WEIR_ADDR, WEIR_JOB, WEIR_KEY_FILE or WEIR_KEY, and the
+        variables of torchrun, Open MPI or Slurm.
+        """
+        self._adopt(Handle.open(addr=addr, job=job, key=key, rank=rank, size=size, timeout=timeout,
+                                join_timeout=join_timeout))
+
+    def _adopt(self, handle: Handle) -> None:
+        self._handle = handle
+        self._pipeline = Pipeline(handle)
+        weakref.finalize(self, self._pipeline.stop)
+
+    @property
+    def rank(self) -> int:
+        return self._handle.rank
+
+    @property
+    def size(self) -> int:
+        return self._handle.size
+
+    def subset(self, ranks: Sequence[int], tag: int = 0) -> "Communicator":
+        """A communicator whose rank i is this one's ranks[i]. Just those ranks call this."""
+        child = Communicator.__new__(Communicator)
+        child._adopt(self._handle.subset(ranks, tag))
+        return child
+
+    def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
+        return self.iallreduce(array, op, out=out).wait()
+
+    def reduce(self, array: ArrayLike, op: Op = "sum", *, root: int = 0,
+               out: Array | None = None) -> Array | None:
+        """The root gets the result. The others get None, and their out is left alone."""
+        return self.ireduce(array, op, root=root, out=out).wait()
+
+    def reduce_scatter(self, array: ArrayLike, op: Op = "sum", *,
+                       out: Array | None = None) -> Array:
+        """Rank i gets the i-th of size equal parts of the result, cut along the first axis."""
+        return self.ireduce_scatter(array, op, out=out).wait()
+
+    def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
+        """The ranks' arrays, stacked along a new first axis."""
+        return self.iallgather(array, out=out).wait()
+
+    def broadcast(self, array: Array, *, root: int = 0) -> Array:
+        """Overwrites array with the root's, and returns it."""
+        return self.ibroadcast(array, root=root).wait()
+
+    def barrier(self) -> None:
+        self.ibarrier().wait()
+
+    def iallreduce(self, array: ArrayLike, op: Op = "sum", *,
+                   out: Array | None = None) -> Work[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            out, target = _target(out, source.shape, source)
+        return self._submit(lambda: self._handle.allreduce(_memory(source), _memory(target), how),
+                            out, target)
+
+    def ireduce(self, array: ArrayLike, op: Op = "sum", *, root: int = 0,
+                out: Array | None = None) -> Work[Array | None]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            root = self._root(root)
+            out, target = _target(out, source.shape, source) if root == self.rank else (None, None)
+        memory = None if target is None else _memory(target)
+        return self._submit(lambda: self._handle.reduce(_memory(source), memory, how, root),
+                            out, target)
+
+    def ireduce_scatter(self, array: ArrayLike, op: Op = "sum", *,
+                        out: Array | None = None) -> Work[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            if not source.ndim or len(source) % self.size:
+                raise ValueError(f"cannot cut shape {source.shape} into {self.size} equal parts "
+                                 "along its first axis")
+            out, target = _target(out, (len(source) // self.size, *source.shape[1:]), source)
+        return self._submit(
+            lambda: self._handle.reduce_scatter(_memory(source), _memory(target), how), out, target)
+
+    def iallgather(self, array: ArrayLike, *, out: Array | None = None) -> Work[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            out, target = _target(out, (self.size, *source.shape), source)
+        return self._submit(lambda: self._handle.allgather(_memory(source), _memory(target)),
+                            out, target)
+
+    def ibroadcast(self, array: Array, *, root: int = 0) -> Work[Array]:
+        with self._pipeline.checking_arguments():
+            root = self._root(root)
+            buffer = _source(array)
+            if root != self.rank:
+                array, buffer = _target(array, buffer.shape, buffer)
+        return self._submit(lambda: self._handle.broadcast(_memory(buffer), root),
+                            array, None if root == self.rank else buffer)
+
+    def ibarrier(self) -> Work[None]:
+        return self._submit(self._handle.barrier, None, None)
+
+    def set_precision(self, precision: Precision) -> None:
+        """How floats are summed by the calls that start afterwards."""
+        self._handle.set_precision(precision)
+
+    def stats(self) -> Stats:
+        return self._handle.stats()
+
+    def abort(self) -> None:
+        """Fails every rank's current or next call. Safe from any thread."""
+        self._handle.abort()
+
+    def close(self) -> None:
+        """Waits for the calls in flight, and leaves the job."""
+        self._pipeline.close()
+
+    def __enter__(self) -> "Communicator":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None,
+                 traceback: TracebackType | None) -> None:
+        self._pipeline.close(None if kind is None else GRACE_SECONDS)
+
+    def _root(self, root: int) -> int:
+        if not 0 <= operator.index(root) < self.size:
+            raise ValueError(f"there is no root {root}: ranks go from 0 to {self.size - 1}")
+        return operator.index(root)
+
+    def _submit(self, start: Start, out: Any, target: Array | None) -> Work[Any]:
+        def deliver() -> None:
+            if target is not None and target is not out:
+                np.copyto(out, target)
+
+        call = Call(start, deliver=deliver)
+        self._pipeline.submit(call)
+        return Work(self._pipeline, call, out)
+
+
+def _source(array: ArrayLike) -> Array:
+    """The array itself if libweir can read it as it is, and otherwise a copy."""
+    source = np.asarray(array)
+    if source.dtype.hasobject:
+        raise TypeError("cannot send an array of Python objects")
+    native = source.dtype if source.dtype.isnative else source.dtype.newbyteorder("=")
+    return np.require(source, native, ["C", "A"])
+
+
+def _target(out: Array | None, shape: tuple[int, ...], source: Array) -> tuple[Array, Array]:
+    """The array for the caller, and the one for libweir to write, which is the same if it can."""
+    if out is None:
+        out = np.empty(shape, source.dtype)
+    elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+        raise TypeError("the result needs a writable NumPy array")
+    elif out.shape != shape or not np.can_cast(source.dtype, out.dtype, "equiv"):
+        raise ValueError(f"the result is {source.dtype} of shape {shape}, "
+                         f"but out is {out.dtype} of shape {out.shape}")
+    direct = out.flags.c_contiguous and out.flags.aligned and out.dtype == source.dtype
+    return out, out if direct else np.empty(shape, source.dtype)
+
+
+def _reduction(source: Array, op: Op) -> Reduction:
+    how = Reduction.of(source.dtype.name, op)
+    how.require()
+    return how
+
+
+def _memory(array: Array) -> Memory:
+    return Memory(array.ctypes.data, array.size, array.dtype.name, array.itemsize)

@@ -1,0 +1,204 @@
+"""A struct weir_comm, and its collectives on raw memory."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from .library import CommOpts, CommStats, WeirError, check, load
+
+Op = Literal["sum", "avg", "min", "max", "band", "bor", "bxor"]
+Precision = Literal["default", "block", "element"]
+# Blocks until a started call has finished, and raises its failure. It must be called just once.
+Wait = Callable[[], None]
+
+# By the names that NumPy and PyTorch share.
+_TYPES = {"int32": 0, "float32": 1, "int8": 2, "uint8": 3, "int16": 4, "uint16": 5, "uint32": 6,
+          "int64": 7, "uint64": 8, "float16": 9, "bfloat16": 10, "float64": 11}
+_OPS = {"sum": 0, "avg": 1, "min": 2, "max": 3, "band": 4, "bor": 5, "bxor": 6}
+_PRECISIONS = {"default": 0, "block": 1, "element": 2}
+_COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
+_BOOL_OPS = {"sum": "max", "max": "max", "bor": "max", "product": "min", "min": "min",
+             "band": "min", "bxor": "bxor"}
+_NO_SUCH_TYPE = -1
+
+
+@dataclass(frozen=True)
+class Stats:
+    """Totals since a communicator was opened, as of the last call that finished."""
+
+    calls: int
+    bytes_sent: int
+    bytes_received: int
+    retransmissions: int
+    wait_seconds: float
+
+
+class Reduction(NamedTuple):
+    """How to reduce elements of some type: as so many lanes each, of a type that libweir has."""
+
+    type: str
+    lanes: int
+    op: str
+
+    @classmethod
+    def of(cls, dtype: str, op: str) -> "Reduction":
+        if dtype == "bool" and op in _BOOL_OPS:
+            return cls("uint8", 1, _BOOL_OPS[op])
+        if dtype in _COMPLEX_PARTS and op in ("sum", "avg"):
+            return cls(_COMPLEX_PARTS[dtype], 2, op)
+        return cls(dtype, 1, op)
+
+    @property
+    def is_possible(self) -> bool:
+        return self.type in _TYPES and self.op in _OPS
+
+    def require(self) -> None:
+        if self.op not in _OPS:
+            raise ValueError(f"there is no operation {self.op!r}, only: {', '.join(_OPS)}")
+        if self.type not in _TYPES:
+            raise TypeError(f"cannot take the {self.op} of {self.type} values")
+
+    def arguments(self, count: int) -> tuple[int, int, int]:
+        return count * self.lanes, _TYPES[self.type], _OPS[self.op]
+
+
+class Memory(NamedTuple):
+    """Contiguous elements, which their owner must keep until the call has finished."""
+
+    address: int
+    elements: int
+    dtype: str
+    itemsize: int
+
+    def arguments(self) -> tuple[int, int]:
+        """Any type can be copied as bytes, but under its own name a disagreement shows."""
+        if self.dtype in _TYPES:
+            return self.elements, _TYPES[self.dtype]
+        return self.elements * self.itemsize, _TYPES["uint8"]
+
+
+def _milliseconds(name: str, seconds: float | None) -> int:
+    if seconds is None:
+        return 0
+    if not seconds > 0:
+        raise ValueError(f"{name} must be a positive number of seconds, not {seconds}")
+    return int(min(max(seconds * 1000, 1), 2**32 - 1))
+
+
+def _int(name: str, value: int) -> int:
+    """ctypes would silently drop the high bits."""
+    if ctypes.c_int(value).value != value:
+        raise ValueError(f"{value} is not a possible {name}")
+    return value
+
+
+class Handle:
+    """Safe from any thread, and after close()."""
+
+    def __init__(self, pointer: ctypes.c_void_p) -> None:
+        self._library = load()
+        self._pointer = pointer
+        self._process = os.getpid()
+        self._users = 0
+        self._closed = False
+        self._idle = threading.Condition()
+        self.rank: int = self._library.weir_comm_rank(pointer)
+        self.size: int = self._library.weir_comm_size(pointer)
+
+    @classmethod
+    def open(cls, *, addr: str | None = None, job: str | None = None, key: str | None = None,
+             rank: int | None = None, size: int | None = None, timeout: float | None = None,
+             join_timeout: float | None = None) -> "Handle":
+        if (rank is None) != (size is None) or size == 0:
+            raise ValueError("give both a rank and a size of at least 1, or neither")
+        texts = [None if text is None else os.fsencode(text) for text in (addr, job, key)]
+        opts = CommOpts(ctypes.sizeof(CommOpts), *texts, _int("rank", rank or 0),
+                        _int("size", size or 0), _milliseconds("timeout", timeout),
+                        _milliseconds("join_timeout", join_timeout))
+        pointer = ctypes.c_void_p()
+        check(load().weir_comm_open(pointer, opts))
+        return cls(pointer)
+
+    def subset(self, ranks: Sequence[int], tag: int) -> "Handle":
+        pointer = ctypes.c_void_p()
+        members = (ctypes.c_int * len(ranks))(*(_int("rank", rank) for rank in ranks))
+        with self._in_use() as parent:
+            check(self._library.weir_comm_subset(pointer, parent, members, len(ranks), tag))
+        return Handle(pointer)
+
+    def allreduce(self, source: Memory, target: Memory, how: Reduction) -> Wait:
+        return self._start("weir_iallreduce", source.address, target.address,
+                           *how.arguments(source.elements))
+
+    def reduce(self, source: Memory, target: Memory | None, how: Reduction, root: int) -> Wait:
+        return self._start("weir_ireduce", source.address, target.address if target else None,
+                           *how.arguments(source.elements), root)
+
+    def reduce_scatter(self, source: Memory, target: Memory, how: Reduction) -> Wait:
+        return self._start("weir_ireduce_scatter", source.address, target.address,
+                           *how.arguments(target.elements))
+
+    def allgather(self, source: Memory, target: Memory) -> Wait:
+        return self._start("weir_iallgather", source.address, target.address, *source.arguments())
+
+    def broadcast(self, buffer: Memory, root: int) -> Wait:
+        return self._start("weir_ibroadcast", buffer.address, *buffer.arguments(), root)
+
+    def barrier(self) -> Wait:
+        return self._start("weir_ibarrier")
+
+    def refuse(self) -> Wait:
+        """Stands in for a call with a bad argument, so that the other ranks fail and don't wait."""
+        return self._start("weir_iallreduce", None, None, 0, _NO_SUCH_TYPE, _OPS["sum"])
+
+    def set_precision(self, precision: Precision) -> None:
+        if precision not in _PRECISIONS:
+            raise ValueError(f"there is no precision {precision!r}, only: {', '.join(_PRECISIONS)}")
+        with self._in_use() as comm:
+            check(self._library.weir_comm_set_precision(comm, _PRECISIONS[precision]))
+
+    def stats(self) -> Stats:
+        stats = CommStats(ctypes.sizeof(CommStats))
+        with self._in_use() as comm:
+            check(self._library.weir_comm_stats(comm, stats))
+        return Stats(stats.calls, stats.bytes_sent, stats.bytes_received, stats.retransmissions,
+                     stats.wait_ns / 1e9)
+
+    def abort(self) -> None:
+        with contextlib.suppress(WeirError), self._in_use() as comm:
+            self._library.weir_comm_abort(comm)
+
+    def close(self) -> None:
+        """Every started call must have been waited for."""
+        with self._idle:
+            if self._closed:
+                return
+            self._closed = True
+            self._idle.wait_for(lambda: not self._users)
+        self._library.weir_comm_close(self._pointer)
+
+    def _start(self, function: str, *arguments: int | None) -> Wait:
+        work = ctypes.c_void_p()
+        with self._in_use() as comm:
+            check(getattr(self._library, function)(comm, *arguments, work))
+        return lambda: check(self._library.weir_wait(work))
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[ctypes.c_void_p]:
+        if os.getpid() != self._process:
+            raise WeirError(errno.EBADF, "a communicator does not survive fork")
+        with self._idle:
+            if self._closed:
+                raise WeirError(errno.EBADF, "the communicator is closed")
+            self._users += 1
+        try:
+            yield self._pointer
+        finally:
+            with self._idle:
+                self._users -= 1
+                self._idle.notify_all()

@@ -1,0 +1,208 @@
+"""Starts a communicator's calls in order, and sees them to their end on a thread of its own.
+
+Callers therefore wait in Python, where Ctrl-C reaches them, and a call's buffers live until libweir
+is done with them even if the caller forgets the call.
+"""
+
+import atexit
+import contextlib
+import errno
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+
+from .handle import Handle, Wait
+from .library import WeirError
+
+# How long unfinished calls may hold up a process that is on its way out.
+GRACE_SECONDS = 2.0
+
+Start = Callable[[], Wait]
+
+
+class Call:
+    """One collective as its caller sees it. It may take several of libweir's."""
+
+    def __init__(self, *starts: Start, ready: Wait | None = None,
+                 deliver: Callable[[], None] | None = None) -> None:
+        """ready blocks until the input is in place; deliver hands over the output."""
+        self.ready = ready
+        self.error: Exception | None = None
+        self.begun = threading.Event()
+        self.done = threading.Event()
+        self._starts = starts
+        self._deliver = deliver
+        self._waits: list[Wait] = []
+
+    def begin(self) -> None:
+        with self._noting_failure():
+            for start in self._starts:
+                self._waits.append(start())
+        self.begun.set()
+
+    def prepare(self) -> None:
+        if self.ready:
+            with self._noting_failure():
+                self.ready()
+        if self.error:
+            self._starts = ()
+
+    def finish(self) -> None:
+        self.begun.wait()
+        for wait in self._waits:
+            with self._noting_failure():
+                wait()
+        if self._deliver and not self.error:
+            with self._noting_failure():
+                self._deliver()
+        self._starts, self._waits, self._deliver, self.ready = (), [], None, None
+
+    def announce(self) -> None:
+        self.done.set()
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
+
+
+class Pipeline:
+    """Owns its handle, if it has one, and closes it after the last call."""
+
+    def __init__(self, handle: Handle | None, timeout: float | None = None) -> None:
+        """A timeout is only for a limit that is shorter than the handle's own."""
+        self._handle = handle
+        self._process = os.getpid()
+        # Reentrant, since the garbage collector may call stop() anywhere.
+        self._lock = threading.RLock()
+        self._stopping = False
+        self._ended = threading.Event()
+        self._unfinished: set[Call] = set()
+        self._held_back = 0
+        self._to_begin: SimpleQueue[Call | None] = SimpleQueue()
+        self._to_finish: SimpleQueue[Call | None] = SimpleQueue()
+        self._awaited: tuple[Call, float] | None = None
+        self._starter: threading.Thread | None = None
+        self._waiter = _spawn("waiter", self._finish_calls)
+        _running.add(self)
+        if timeout is not None:
+            _spawn("watchdog", lambda: self._watch(timeout))
+
+    def submit(self, call: Call) -> None:
+        if os.getpid() != self._process:
+            raise WeirError(errno.EBADF, "a communicator does not survive fork")
+        with self._lock:
+            if self._stopping:
+                raise WeirError(errno.EBADF, "the communicator is closed")
+            self._unfinished.add(call)
+            if call.ready or self._held_back:
+                self._starter = self._starter or _spawn("starter", self._begin_calls)
+                self._held_back += 1
+                self._to_begin.put(call)
+            else:
+                call.begin()
+            self._to_finish.put(call)
+        self._finish_if_nested(call)
+
+    def wait(self, call: Call, timeout: float | None = None) -> None:
+        self._finish_if_nested(call)
+        if not call.done.wait(timeout):
+            raise WeirError(errno.ETIMEDOUT, f"the call is still running after {timeout:g} s")
+        if call.error:
+            raise call.error
+
+    @contextlib.contextmanager
+    def checking_arguments(self) -> Iterator[None]:
+        """As in libweir, a bad argument on one rank fails the call on all."""
+        try:
+            yield
+        except (TypeError, ValueError):
+            if self._handle:
+                self.submit(Call(self._handle.refuse))
+            raise
+
+    def stop(self) -> None:
+        """Takes no more calls. The rest happens in the background."""
+        if os.getpid() != self._process:
+            return
+        with self._lock:
+            self._stopping = True
+            self._to_begin.put(None)
+            self._to_finish.put(None)
+
+    def close(self, patience: float | None = None) -> None:
+        """Lets unfinished calls finish, but aborts them after so many seconds, or on Ctrl-C."""
+        self.stop()
+        if os.getpid() != self._process or threading.current_thread() is self._waiter:
+            return
+        try:
+            self._ended.wait(patience)
+        finally:
+            if self._handle and (self._unfinished or self._awaited):
+                self._handle.abort()
+            self._waiter.join(GRACE_SECONDS)
+
+    def _finish_if_nested(self, call: Call) -> None:
+        """A future's callback runs on the waiter, which would otherwise wait for itself."""
+        if threading.current_thread() is self._waiter:
+            self._finish(call)
+
+    def _finish(self, call: Call) -> None:
+        if call in self._unfinished:
+            self._awaited = call, time.monotonic()
+            self._unfinished.remove(call)
+            call.finish()
+            self._awaited = None
+            call.announce()
+
+    def _begin_calls(self) -> None:
+        while call := self._to_begin.get():
+            call.prepare()
+            if call.error and self._handle:
+                self._handle.abort()
+            call.begin()
+            with self._lock:
+                self._held_back -= 1
+            del call
+
+    def _finish_calls(self) -> None:
+        while call := self._to_finish.get():
+            self._finish(call)
+            del call
+        if self._starter:
+            self._starter.join()
+        if self._handle:
+            self._handle.close()
+        self._ended.set()
+        _running.discard(self)
+
+    def _watch(self, timeout: float) -> None:
+        while not self._ended.wait(min(timeout / 8, 1)):
+            awaited = self._awaited
+            if self._handle and awaited and time.monotonic() - awaited[1] > timeout:
+                awaited[0].error = WeirError(
+                    errno.ETIMEDOUT, f"the call timed out after {timeout:g} s; "
+                    "has every rank of the group made it?")
+                self._handle.abort()
+                return
+
+
+_running: set[Pipeline] = set()
+
+
+def _spawn(name: str, work: Callable[[], None]) -> threading.Thread:
+    # Python would wait for any other kind of thread before it runs _close_all.
+    thread = threading.Thread(target=work, name=f"weir-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+@atexit.register
+def _close_all() -> None:
+    deadline = time.monotonic() + GRACE_SECONDS
+    for pipeline in list(_running):
+        pipeline.close(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,127 @@
+"""The collectives that a middlebox can do, on tensors of any shape, stride and device."""
+
+import contextlib
+import weakref
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from ..handle import Handle, Reduction
+from ..pipeline import Pipeline, Start
+from .engines import Engine, GlooEngine, WeirEngine, reduction
+from .staging import Staging, staging_for
+from .work import FutureCall, Keeper, WeirWork
+
+# One rank's tensor, and the tensors that hold all ranks' end to end.
+Share = tuple[Tensor, Sequence[Tensor]]
+
+
+class Collectives:
+    """Takes lists, as the coalesced forms do. Each member is a call to libweir of its own."""
+
+    def __init__(self, rank: int, size: int, handle: Handle | None, gloo: Any = None,
+                 timeout: float | None = None) -> None:
+        self._rank, self._size = rank, size
+        self._weir = WeirEngine(handle) if handle else None
+        self._gloo = GlooEngine(gloo) if gloo else None
+        self._keeper = Keeper()
+        self.pipeline = Pipeline(handle, timeout)
+        weakref.finalize(self, self.pipeline.stop)
+
+    def allreduce(self, tensors: Sequence[Tensor], op: Any) -> WeirWork:
+        with self._planning(tensors) as (staging, starts):
+            for tensor in tensors:
+                how = reduction(tensor, op)
+                buffer = staging.flat([tensor], read=True, write=True)
+                starts.append(partial(self._engine(how).allreduce, buffer, how))
+        return self._submit(staging, starts, tensors)
+
+    def reduce(self, tensors: Sequence[Tensor], op: Any, root: int) -> WeirWork:
+        with self._planning(tensors, root) as (staging, starts):
+            for tensor in tensors:
+                how = reduction(tensor, op)
+                buffer = staging.flat([tensor], read=True, write=root == self._rank)
+                starts.append(partial(self._engine(how).reduce, buffer, how, root))
+        return self._submit(staging, starts, tensors)
+
+    def broadcast(self, tensors: Sequence[Tensor], root: int) -> WeirWork:
+        with self._planning(tensors, root) as (staging, starts):
+            for tensor in tensors:
+                buffer = staging.flat([tensor], read=root == self._rank, write=root != self._rank)
+                starts.append(partial(self._engine().broadcast, buffer, root))
+        return self._submit(staging, starts, tensors)
+
+    def reduce_scatter(self, shares: Sequence[Share], op: Any) -> WeirWork:
+        with self._planning(tensors_of(shares)) as (staging, starts):
+            for own, whole in shares:
+                how = reduction(own, op)
+                engine = self._engine(how)
+                if self._is_even(own, whole):
+                    starts.append(partial(engine.reduce_scatter, staging.flat(whole, read=True),
+                                          staging.flat([own], write=True), how))
+                    continue
+                for root, part in enumerate(whole):
+                    buffer = (staging.relay(part, own) if root == self._rank
+                              else staging.flat([part], read=True))
+                    starts.append(partial(engine.reduce, buffer, how, root))
+        return self._submit(staging, starts, [own for own, _ in shares])
+
+    def allgather(self, shares: Sequence[Share]) -> WeirWork:
+        with self._planning(tensors_of(shares)) as (staging, starts):
+            engine = self._engine()
+            for own, whole in shares:
+                if self._is_even(own, whole):
+                    starts.append(partial(engine.allgather, staging.flat([own], read=True),
+                                          staging.flat(whole, write=True)))
+                    continue
+                for root, part in enumerate(whole):
+                    buffer = (staging.relay(own, part) if root == self._rank
+                              else staging.flat([part], write=True))
+                    starts.append(partial(engine.broadcast, buffer, root))
+        return self._submit(staging, starts, [part for _, whole in shares for part in whole])
+
+    def barrier(self) -> WeirWork:
+        return self._submit(staging_for([]), [self._engine().barrier], [])
+
+    def _engine(self, how: Reduction | None = None) -> Engine:
+        if self._weir and (how is None or how.is_possible):
+            return self._weir
+        if how and how.op != "product":
+            how.require()
+        assert self._gloo
+        return self._gloo
+
+    def _is_even(self, own: Tensor, whole: Sequence[Tensor]) -> bool:
+        """Whether all ranks' parts have one size. Raises if own is not this rank's part."""
+        for part in whole:
+            if part.dtype != own.dtype:
+                raise TypeError(f"a call's tensors must have one type, not {own.dtype} and "
+                                f"{part.dtype}")
+        counts = [part.numel() for part in whole]
+        if counts == [own.numel() * self._size]:
+            return True
+        if len(counts) != self._size or counts[self._rank] != own.numel():
+            raise ValueError(f"rank {self._rank} of {self._size} has {own.numel()} elements, which "
+                             f"is not its part of tensors with {counts}")
+        return len(set(counts)) == 1
+
+    @contextlib.contextmanager
+    def _planning(self, tensors: Sequence[Tensor],
+                  root: int = 0) -> Iterator[tuple[Staging, list[Start]]]:
+        with self.pipeline.checking_arguments():
+            if not 0 <= root < self._size:
+                raise ValueError(f"there is no root {root}: ranks go from 0 to {self._size - 1}")
+            yield staging_for(tensors), []
+
+    def _submit(self, staging: Staging, starts: list[Start], result: Sequence[Tensor]) -> WeirWork:
+        call = FutureCall(staging, starts, list(result))
+        work = WeirWork(self.pipeline, call)
+        self._keeper.keep(work)
+        self.pipeline.submit(call)
+        return work
+
+
+def tensors_of(shares: Sequence[Share]) -> list[Tensor]:
+    return [tensor for own, whole in shares for tensor in (own, *whole)]

@@ -1,0 +1,138 @@
+"""Two ways to run a collective on flat host tensors: through the middlebox, or through Gloo."""
+
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..handle import Handle, Memory, Reduction, Wait
+
+OPS: dict[str, Any] = {
+    name: getattr(dist.ReduceOp, name.upper())
+    for name in ("sum", "avg", "min", "max", "band", "bor", "bxor", "product", "premul_sum")}
+# What Gloo lacks, or would sum in 16 bits.
+_WIDER = {"float16": torch.float32, "bfloat16": torch.float32, "int16": torch.int32,
+          "uint16": torch.int64, "uint32": torch.int64}
+
+
+def dtype_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def reduction(tensor: Tensor, op: Any) -> Reduction:
+    name = next((name for name, known in OPS.items() if op == known), str(op))
+    return Reduction.of(dtype_name(tensor), name)
+
+
+class Engine(Protocol):
+    """Each method starts a collective, and returns what waits for it."""
+
+    def allreduce(self, buffer: Tensor, how: Reduction) -> Wait:
+        ...
+
+    def reduce(self, buffer: Tensor, how: Reduction, root: int) -> Wait:
+        ...
+
+    def reduce_scatter(self, source: Tensor, target: Tensor, how: Reduction) -> Wait:
+        ...
+
+    def allgather(self, source: Tensor, target: Tensor) -> Wait:
+        ...
+
+    def broadcast(self, buffer: Tensor, root: int) -> Wait:
+        ...
+
+    def barrier(self) -> Wait:
+        ...
+
+
+class WeirEngine:
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    def allreduce(self, buffer: Tensor, how: Reduction) -> Wait:
+        memory = _memory(buffer)
+        return self._handle.allreduce(memory, memory, how)
+
+    def reduce(self, buffer: Tensor, how: Reduction, root: int) -> Wait:
+        memory = _memory(buffer)
+        return self._handle.reduce(memory, memory if root == self._handle.rank else None, how, root)
+
+    def reduce_scatter(self, source: Tensor, target: Tensor, how: Reduction) -> Wait:
+        return self._handle.reduce_scatter(_memory(source), _memory(target), how)
+
+    def allgather(self, source: Tensor, target: Tensor) -> Wait:
+        return self._handle.allgather(_memory(source), _memory(target))
+
+    def broadcast(self, buffer: Tensor, root: int) -> Wait:
+        return self._handle.broadcast(_memory(buffer), root)
+
+    def barrier(self) -> Wait:
+        return self._handle.barrier()
+
+
+class GlooEngine:
+    """Makes up for the types and operations that Gloo lacks, so a job can always fall back."""
+
+    def __init__(self, gloo: Any) -> None:
+        self._gloo = gloo
+        self._rank: int = gloo.rank()
+        self._size: int = gloo.size()
+
+    def allreduce(self, buffer: Tensor, how: Reduction) -> Wait:
+        return self._reduce(buffer, buffer, 0, how)
+
+    def reduce(self, buffer: Tensor, how: Reduction, root: int) -> Wait:
+        return self._reduce(buffer, buffer if root == self._rank else buffer[:0], 0, how)
+
+    def reduce_scatter(self, source: Tensor, target: Tensor, how: Reduction) -> Wait:
+        return self._reduce(source, target, self._rank * target.numel(), how)
+
+    def allgather(self, source: Tensor, target: Tensor) -> Wait:
+        if not source.numel():
+            return self.barrier()
+        parts = list(target.view(torch.uint8).chunk(self._size))
+        return _wait_for(self._gloo.allgather([parts], [source.view(torch.uint8)]))
+
+    def broadcast(self, buffer: Tensor, root: int) -> Wait:
+        if not buffer.numel():
+            return self.barrier()
+        return _wait_for(self._gloo.broadcast(buffer.view(torch.uint8), root))
+
+    def barrier(self) -> Wait:
+        return _wait_for(self._gloo.barrier())
+
+    def _reduce(self, source: Tensor, target: Tensor, offset: int, how: Reduction) -> Wait:
+        """Reduces all of source, and leaves the elements from offset on in target."""
+        if not source.numel():
+            return self.barrier()
+        dtype = getattr(torch, how.type)
+        total = source.view(dtype).to(_WIDER.get(how.type, dtype), copy=target is not source)
+        work = self._gloo.allreduce([total], OPS["sum" if how.op == "avg" else how.op])
+
+        def wait() -> None:
+            work.wait()
+            if not target.numel():
+                return
+            part = total[offset * how.lanes:(offset + target.numel()) * how.lanes]
+            with torch.inference_mode():
+                if how.op == "avg" and dtype.is_floating_point:
+                    part.div_(self._size)
+                elif how.op == "avg":
+                    part = part.to(dtype).long().div(self._size, rounding_mode="trunc")
+                if part.data_ptr() != target.data_ptr():
+                    target.view(dtype).copy_(part)
+
+        return wait
+
+
+def _memory(tensor: Tensor) -> Memory:
+    return Memory(tensor.data_ptr(), tensor.numel(), dtype_name(tensor), tensor.element_size())
+
+
+def _wait_for(work: Any) -> Wait:
+    def wait() -> None:
+        work.wait()
+
+    return wait

@@ -1,0 +1,209 @@
+"""The process group: sends each call to the middlebox, or to Gloo or NCCL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import Work
+
+from ..handle import Handle
+from .collectives import Collectives, Share, tensors_of
+from .engines import OPS, reduction
+
+Tensors = list[Tensor]
+
+
+class WeirProcessGroup(dist.ProcessGroup):
+    """What init_process_group("weir") and new_group() make. After a fallback, handle is None."""
+
+    def __init__(self, handle: Handle | None, gloo: Any, nccl: Any, timeout: float,
+                 handle_timeout: float) -> None:
+        super().__init__(gloo.rank(), gloo.size())
+        self.handle = handle
+        self.timeout = timeout
+        self._gloo, self._nccl = gloo, nccl
+        self._collectives = Collectives(gloo.rank(), gloo.size(), handle, gloo,
+                                        timeout if handle and timeout < handle_timeout else None)
+        if hasattr(self, "_register_backend"):
+            self._register_backends()
+
+    def _register_backends(self) -> None:
+        """PyTorch 2 keeps a group's name in its backends, and gives them the calls it lacks."""
+        group: Any = self
+        kinds = group.BackendType
+        group._register_backend(torch.device("cpu"), kinds.GLOO, self._gloo)
+        group._register_backend(torch.device("cuda"), kinds.NCCL if self._nccl else kinds.GLOO,
+                                self._nccl or self._gloo)
+        if hasattr(group, "_set_default_backend"):
+            group._set_default_backend(kinds.GLOO)
+
+    def getBackendName(self) -> str:
+        return "weir"
+
+    @property
+    def bound_device_id(self) -> None:
+        """Else new_group() has the ranks outside a group wait for NCCL to split off its members."""
+        return None
+
+    @bound_device_id.setter
+    def bound_device_id(self, device: torch.device | None) -> None:
+        pass
+
+    # Through the middlebox.
+
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
+        tensors = _listed(tensors)
+        if other := self._elsewhere(tensors, _op(opts)):
+            return other.allreduce(tensors, *_given(opts))
+        return self._collectives.allreduce(tensors, _op(opts))
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        if other := self._elsewhere(tensors, _op(opts)):
+            return other.allreduce_coalesced(tensors, *_given(opts))
+        return self._collectives.allreduce(tensors, _op(opts))
+
+    def reduce(self, tensors: Tensors, opts: Any) -> Work:
+        if other := self._elsewhere(tensors, _op(opts)):
+            return other.reduce(tensors, opts)
+        return self._collectives.reduce(tensors, _op(opts), opts.rootRank)
+
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = 0) -> Work:
+        if other := self._elsewhere(_listed(tensors)):
+            return other.broadcast(tensors, opts)
+        return self._collectives.broadcast(_listed(tensors), getattr(opts, "rootRank", opts))
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+        if other := self._elsewhere(_listed(inputs)):
+            return other.allgather(outputs, inputs, *_given(opts))
+        if isinstance(inputs, Tensor):
+            return self._collectives.allgather([(inputs, outputs)])
+        return self._collectives.allgather(list(zip(inputs, outputs, strict=True)))
+
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors,
+                            opts: Any = None) -> Work:
+        """Unlike in allgather, outputs has a list for each rank."""
+        if other := self._elsewhere(inputs):
+            return other.allgather_coalesced(outputs, inputs, *_given(opts))
+        wholes = zip(*outputs, strict=True)
+        return self._collectives.allgather(list(zip(inputs, wholes, strict=True)))
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        if other := self._elsewhere([input]):
+            return other._allgather_base(output, input, *_given(opts))
+        return self._collectives.allgather([(input, [output])])
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors,
+                                    opts: Any = None) -> Work:
+        if self._elsewhere(inputs):
+            return _in_turn([self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs)])
+        return self._collectives.allgather(_shares(inputs, outputs))
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> Work:
+        shares = ([(outputs, inputs)] if isinstance(outputs, Tensor)
+                  else list(zip(outputs, inputs, strict=True)))
+        if other := self._elsewhere(tensors_of(shares), _op(opts)):
+            return other.reduce_scatter(outputs, inputs, *_given(opts))
+        return self._collectives.reduce_scatter(shares, _op(opts))
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        if other := self._elsewhere([input], _op(opts)):
+            return other._reduce_scatter_base(output, input, *_given(opts))
+        return self._collectives.reduce_scatter([(output, [input])], _op(opts))
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors,
+                                        opts: Any = None) -> Work:
+        if self._elsewhere(inputs, _op(opts)):
+            return _in_turn([self.reduce_scatter_single(*pair, opts)
+                             for pair in zip(outputs, inputs)])
+        return self._collectives.reduce_scatter(_shares(outputs, inputs), _op(opts))
+
+    def barrier(self, opts: Any = None) -> Work:
+        return self._collectives.barrier()
+
+    # What a middlebox cannot speed up.
+
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
+        return self._direct(tensors).send(tensors, peer, tag)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Work:
+        return self._direct(tensors).recv(tensors, peer, tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
+        return self._direct(tensors).recv_anysource(tensors, tag)
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, *opts: Any) -> Work:
+        return self._direct(_listed(inputs)).gather(outputs, inputs, *opts)
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], *opts: Any) -> Work:
+        return self._direct(_listed(outputs)).scatter(outputs, inputs, *opts)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, *opts: Any) -> Work:
+        return self._direct(inputs).alltoall(outputs, inputs, *opts)
+
+    def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
+        return self._direct([input]).alltoall_base(output, input, *splits_and_opts)
+
+    def monitored_barrier(self, *arguments: Any, **keywords: Any) -> None:
+        self._gloo.monitored_barrier(*arguments, **keywords)
+
+    # The names that earlier versions of PyTorch call.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def shutdown(self) -> None:
+        """Waits for the calls in flight, and leaves the job."""
+        self._collectives.pipeline.close()
+        self._tell_others("shutdown")
+
+    def abort(self) -> None:
+        """Fails every rank's current or next call through the middlebox, and leaves the job."""
+        if self.handle:
+            self.handle.abort()
+        self._tell_others("abort")
+        self._collectives.pipeline.close(0)
+
+    def _tell_others(self, method: str) -> None:
+        for other in self._gloo, self._nccl:
+            if hasattr(other, method):
+                getattr(other, method)()
+
+    def _direct(self, tensors: Sequence[Tensor]) -> Any:
+        return self._nccl if self._nccl and tensors and tensors[0].is_cuda else self._gloo
+
+    def _elsewhere(self, tensors: Sequence[Tensor], op: Any = None) -> Any:
+        """The backend that takes a call as it is, or None for Collectives to take it."""
+        if any(tensor.layout != torch.strided for tensor in tensors):
+            return self._gloo
+        if not tensors or not tensors[0].is_cuda:
+            return None
+        possible = op is None or all(reduction(tensor, op).is_possible for tensor in tensors)
+        return None if self.handle and possible else self._direct(tensors)
+
+
+def _op(opts: Any) -> Any:
+    """A group's methods take options, or a bare operation, or neither."""
+    return OPS["sum"] if opts is None else getattr(opts, "reduceOp", opts)
+
+
+def _given(opts: Any) -> list[Any]:
+    return [] if opts is None else [opts]
+
+
+def _listed(tensors: Tensors | Tensor) -> Tensors:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
+
+
+def _shares(own: Tensors, wholes: Tensors) -> list[Share]:
+    return [(one, [whole]) for one, whole in zip(own, wholes, strict=True)]
+
+
+def _in_turn(works: list[Work]) -> Work:
+    """Waiting for NCCL only orders streams, so this does not block."""
+    for work in works[:-1]:
+        work.wait()
+    return works[-1]

@@ -1,0 +1,86 @@
+"""Joins the middlebox on all of a group's ranks, or on none."""
+
+import errno
+import json
+import os
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..handle import Handle
+from ..library import WeirError
+
+JOIN_SECONDS = 10.0
+_REPORT_BYTES = 4096
+_REASON_LENGTH = 320  # fits a report even if JSON escapes every character
+
+# Gives every rank the byte tensors of all, by some way other than Weir.
+Gather = Callable[[Tensor], list[Tensor]]
+
+
+class FallbackWarning(RuntimeWarning):
+    """The middlebox could not be used, and the job goes on without it."""
+
+
+class _Report(NamedTuple):
+    code: int
+    reason: str
+    may_fall_back: bool
+
+
+def join_seconds() -> float:
+    text = os.environ.get("WEIR_JOIN_TIMEOUT")
+    try:
+        return float(text) if text else JOIN_SECONDS
+    except ValueError:
+        raise ValueError(f"WEIR_JOIN_TIMEOUT is {text!r}, not a number of seconds") from None
+
+
+def join_together(join: Callable[[], Handle], rank: int, gather: Gather, who: str,
+                  instead: str) -> Handle | None:
+    """Returns a handle on every rank, or None on every rank, or raises on every rank."""
+    # Ranks may arrive minutes apart, and the join's timeout is for the middlebox alone.
+    gather(torch.zeros(1, dtype=torch.uint8, device="cpu"))
+    handle, report = _attempt(join)
+    try:
+        reports = _exchange(report, gather)
+    except BaseException:
+        if handle:
+            handle.close()
+        raise
+    failed = [number for number, one in enumerate(reports) if one.code]
+    if not failed:
+        return handle
+    if handle:
+        handle.close()
+
+    # The ranks that merely waited for another have the least to tell.
+    culprit = min(failed, key=lambda number: "still waiting" in reports[number].reason)
+    why = f"rank {culprit}: {reports[culprit].reason}"
+    if not all(one.may_fall_back for one in reports):
+        raise WeirError(reports[culprit].code, f"{who} cannot use Weir's middlebox ({why})")
+    if rank == 0:
+        warnings.warn(f"{who} cannot use Weir's middlebox, and uses {instead} instead ({why}). "
+                      "Set WEIR_FALLBACK=0 to make this an error.", FallbackWarning)
+    return None
+
+
+def _attempt(join: Callable[[], Handle]) -> tuple[Handle | None, _Report]:
+    setting = os.environ.get("WEIR_FALLBACK") or "1"
+    try:
+        if setting not in ("0", "1"):
+            raise ValueError(f"WEIR_FALLBACK is {setting!r}, not 0 or 1")
+        return join(), _Report(0, "", setting == "1")
+    except WeirError as error:
+        return None, _Report(error.errno, str(error)[:_REASON_LENGTH], setting == "1")
+    except ValueError as error:
+        return None, _Report(errno.EINVAL, str(error)[:_REASON_LENGTH], False)
+
+
+def _exchange(report: _Report, gather: Gather) -> list[_Report]:
+    text = json.dumps(report).encode().ljust(_REPORT_BYTES)
+    texts = gather(torch.frombuffer(bytearray(text), dtype=torch.uint8))
+    return [_Report(*json.loads(bytes(one.tolist()))) for one in texts]

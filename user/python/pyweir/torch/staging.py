@@ -1,0 +1,129 @@
+"""Gives a call's tensors the form that libweir takes: flat, contiguous and in host memory."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..handle import Wait
+
+
+class Staging:
+    """For one call. A tensor that has the right form already is used where it lies."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._outputs: list[tuple[Tensor, Tensor]] = []
+
+    def flat(self, tensors: Sequence[Tensor], *, read: bool = False, write: bool = False) -> Tensor:
+        """One buffer for the tensors, which the call will read, write, or both."""
+        # Like Gloo's, these writes are no business of autograd's.
+        tensors = [tensor.data for tensor in tensors]
+        if len(tensors) == 1 and _is_plain(tensors[0]):
+            return tensors[0].view(-1)
+        buffer = self._allocate(sum(tensor.numel() for tensor in tensors), tensors[0].dtype)
+        for tensor, part in _parts(buffer, tensors):
+            if read:
+                self._copy_in(part, tensor)
+            if write:
+                self._outputs.append((tensor, part))
+        return buffer
+
+    def relay(self, source: Tensor, target: Tensor) -> Tensor:
+        """A buffer for a call in place, which starts as source and ends up in target."""
+        buffer = self._allocate(source.numel(), source.dtype)
+        self._copy_in(buffer.view(source.shape), source.data)
+        self._outputs.append((target.data, buffer.view(target.shape)))
+        return buffer
+
+    def seal(self) -> Wait | None:
+        """If the inputs are still on their way, returns what waits for them."""
+        return None
+
+    def deliver(self) -> None:
+        # Only this mode may write to a tensor that was made in it, and it may write to any.
+        with torch.inference_mode():
+            for tensor, part in self._outputs:
+                tensor.copy_(part, non_blocking=self.device.type == "cuda")
+
+    def _allocate(self, count: int, dtype: torch.dtype) -> Tensor:
+        return torch.empty(count, dtype=dtype, device="cpu")
+
+    def _copy_in(self, part: Tensor, tensor: Tensor) -> None:
+        part.copy_(tensor)
+
+
+class CudaStaging(Staging):
+    """Copies through pinned memory, on side streams, without making the caller wait.
+
+    The copy to the host follows all that the caller's stream held when the call was made. The copy
+    back is over before the call counts as finished, so any stream may then use the result. The
+    tensors are held until then, which keeps the caching allocator from handing them out again.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self._inputs: list[Tensor] = []
+        self._to_host, self._to_device = _side_streams(device)
+        self._to_host.wait_stream(torch.cuda.current_stream(device))
+
+    def seal(self) -> Wait | None:
+        copied = _mark(self._to_host)
+
+        def wait() -> None:
+            # A new thread starts out on device 0, and would make a context there.
+            torch.cuda.set_device(self.device)
+            copied.synchronize()
+
+        return wait
+
+    def deliver(self) -> None:
+        torch.cuda.set_device(self.device)
+        with torch.cuda.stream(self._to_device):
+            super().deliver()
+        _mark(self._to_device).synchronize()
+
+    def _allocate(self, count: int, dtype: torch.dtype) -> Tensor:
+        return torch.empty(count, dtype=dtype, device="cpu", pin_memory=True)
+
+    def _copy_in(self, part: Tensor, tensor: Tensor) -> None:
+        self._inputs.append(tensor)
+        with torch.cuda.stream(self._to_host):
+            part.copy_(tensor, non_blocking=True)
+
+
+def staging_for(tensors: Sequence[Tensor]) -> Staging:
+    devices = {tensor.device for tensor in tensors} or {torch.device("cpu")}
+    if len(devices) > 1:
+        raise ValueError("a call's tensors must be on one device, not on "
+                         + " and ".join(sorted(map(str, devices))))
+    device = devices.pop()
+    if device.type not in ("cpu", "cuda"):
+        raise ValueError(f"tensors must be on the CPU or on CUDA, not on {device}")
+    return CudaStaging(device) if device.type == "cuda" else Staging(device)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether the memory at data_ptr() holds the values, in order."""
+    return (type(tensor) is Tensor and tensor.device.type == "cpu" and tensor.is_contiguous()
+            and not tensor.is_conj() and not tensor.is_neg())
+
+
+def _parts(buffer: Tensor, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    offset = 0
+    for tensor in tensors:
+        yield tensor, buffer[offset:offset + tensor.numel()].view(tensor.shape)
+        offset += tensor.numel()
+
+
+@functools.cache
+def _side_streams(device: torch.device) -> tuple[Any, Any]:
+    """One each way, so that a result never queues behind a copy that waits for backward."""
+    return torch.cuda.Stream(device, priority=-1), torch.cuda.Stream(device, priority=-1)
+
+
+def _mark(stream: Any) -> Any:
+    # Waiting for any other kind of event spins on a core.
+    return stream.record_event(torch.cuda.Event(blocking=True))
