@@ -1,15 +1,17 @@
 # make          build/weir, build/libweir.so, build/libweir.a and the examples
 # make demo     both jobs, on a testbed of network namespaces
 # make test     every test; make test-quick leaves out the guests and the sanitizers
+#               make test-torch2 runs the Python tests on a current PyTorch, from conda-forge
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
-# make bench    allreduce on shaped links; make bench-rpc is for scheduling
+# make bench    allreduce on shaped links; make bench-rpc is for scheduling, bench-train for PyTorch
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-huge arm64 test-arm64 lint format bench bench-rpc clean FORCE
+.PHONY: all demo test test-quick test-huge test-torch2 arm64 test-arm64 lint format
+.PHONY: bench bench-rpc bench-train clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -33,7 +35,7 @@ test:
 	@scripts/deps build demo test guest
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host sanitized scripts guests
+	@WEIR_BUILD=$(BUILD) tests/run host frameworks sanitized scripts guests
 
 test-quick:
 	@scripts/deps build demo test
@@ -44,6 +46,11 @@ test-huge:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) tests/run huge
+
+test-torch2:
+	@scripts/deps build demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	@WEIR_BUILD=$(BUILD) tests/run torch2
 
 arm64:
 	@scripts/deps build arm64
@@ -67,6 +74,11 @@ bench-rpc:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) scripts/bench-rpc
+
+bench-train:
+	@scripts/deps build demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	@WEIR_BUILD=$(BUILD) scripts/bench-train
 
 lint format:
 	@scripts/deps build test lint

@@ -11,3 +11,5 @@ sys.path.append(str(NETWORK))
 network = runpy.run_path(str(NETWORK / "conftest.py"))
 pytest_configure = network["pytest_configure"]
 make_bed, bed, wiring = network["make_bed"], network["bed"], network["wiring"]
+
+from launch import box, launcher  # noqa: E402, F401

@@ -7,6 +7,7 @@ is done with them even if the caller forgets the call.
 import atexit
 import contextlib
 import errno
+import functools
 import os
 import threading
 import time
@@ -90,7 +91,7 @@ class Pipeline:
         self._waiter = _spawn("waiter", self._finish_calls)
         _running.add(self)
         if timeout is not None:
-            _spawn("watchdog", lambda: self._watch(timeout))
+            _spawn("watchdog", functools.partial(self._watch, timeout))
 
     def submit(self, call: Call) -> None:
         if os.getpid() != self._process:

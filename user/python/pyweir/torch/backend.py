@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
 from .group import WeirProcessGroup
@@ -24,23 +25,23 @@ def register() -> None:
     takes_devices = "devices" in inspect.signature(c10d.Backend.register_backend).parameters
     c10d.Backend.register_backend("weir", _create, extended_api=True,
                                   **({"devices": ["cpu", "cuda"]} if takes_devices else {}))
-    if not hasattr(dist.ProcessGroup, "shutdown"):
+    if not hasattr(ProcessGroup, "shutdown"):
         _shut_down_on_destroy()
 
 
-def stats(group: dist.ProcessGroup | None = None) -> Stats | None:
+def stats(group: ProcessGroup | None = None) -> Stats | None:
     """What a group, by default the world, has sent through the middlebox; None if it uses none."""
     handle = _handle_of(group)
     return handle.stats() if handle else None
 
 
-def set_precision(precision: Precision, group: dist.ProcessGroup | None = None) -> None:
+def set_precision(precision: Precision, group: ProcessGroup | None = None) -> None:
     """How the middlebox sums a group's floats from now on. All its ranks must choose alike."""
     if handle := _handle_of(group):
         handle.set_precision(precision)
 
 
-def _handle_of(group: dist.ProcessGroup | None) -> Handle | None:
+def _handle_of(group: ProcessGroup | None) -> Handle | None:
     group = group or c10d._get_default_group()
     return group.handle if isinstance(group, WeirProcessGroup) else None
 
@@ -51,7 +52,7 @@ def _create(options: Any, _: Any) -> WeirProcessGroup:
     world = c10d._get_default_group() if members else None
     _shut_down_destroyed()
     # Gloo connects all ranks at once, so this cannot be put off until two of them send and recv.
-    gloo = c10d.ProcessGroupGloo(dist.PrefixStore("gloo", options.store), rank, size,
+    gloo = c10d.ProcessGroupGloo(PrefixStore("gloo", options.store), rank, size,
                                  timeout=options.timeout)
     nccl = _make_nccl(options.store, rank, size, options.timeout)
 
@@ -81,7 +82,7 @@ def _make_nccl(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
         return None
     options = c10d.ProcessGroupNCCL.Options()
     options._timeout = timeout
-    return c10d.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size, options)
+    return c10d.ProcessGroupNCCL(PrefixStore("nccl", store), rank, size, options)
 
 
 def _tag(group_name: str) -> int:
@@ -100,7 +101,7 @@ def _shut_down_on_destroy() -> None:
     destroy = c10d.destroy_process_group
 
     @functools.wraps(destroy)
-    def destroy_process_group(group: dist.ProcessGroup | None = None) -> None:
+    def destroy_process_group(group: ProcessGroup | None = None) -> None:
         destroy(group)
         _shut_down_destroyed()
 

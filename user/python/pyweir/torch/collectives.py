@@ -118,7 +118,7 @@ class Collectives:
     def _submit(self, staging: Staging, starts: list[Start], result: Sequence[Tensor]) -> WeirWork:
         call = FutureCall(staging, starts, list(result))
         work = WeirWork(self.pipeline, call)
-        self._keeper.keep(work)
+        self._keeper.keep(work, result)
         self.pipeline.submit(call)
         return work
 

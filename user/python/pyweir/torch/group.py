@@ -1,12 +1,11 @@
 """The process group: sends each call to the middlebox, or to Gloo or NCCL."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import Work
+from torch._C._distributed_c10d import ProcessGroup, Work
 
 from ..handle import Handle
 from .collectives import Collectives, Share, tensors_of
@@ -15,15 +14,23 @@ from .engines import OPS, reduction
 Tensors = list[Tensor]
 
 
-class WeirProcessGroup(dist.ProcessGroup):
+class Backend(Protocol):
+    """Gloo or NCCL, whose methods have the names of a process group's."""
+
+    def __getattr__(self, name: str) -> Callable[..., Work]:
+        ...
+
+
+class WeirProcessGroup(ProcessGroup):
     """What init_process_group("weir") and new_group() make. After a fallback, handle is None."""
 
     def __init__(self, handle: Handle | None, gloo: Any, nccl: Any, timeout: float,
                  handle_timeout: float) -> None:
-        super().__init__(gloo.rank(), gloo.size())
+        super().__init__(gloo.rank(), gloo.size())  # type: ignore[call-arg, no-untyped-call]
         self.handle = handle
         self.timeout = timeout
-        self._gloo, self._nccl = gloo, nccl
+        self._gloo: Backend = gloo
+        self._nccl: Backend | None = nccl
         self._collectives = Collectives(gloo.rank(), gloo.size(), handle, gloo,
                                         timeout if handle and timeout < handle_timeout else None)
         if hasattr(self, "_register_backend"):
@@ -77,17 +84,14 @@ class WeirProcessGroup(dist.ProcessGroup):
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work:
         if other := self._elsewhere(_listed(inputs)):
             return other.allgather(outputs, inputs, *_given(opts))
-        if isinstance(inputs, Tensor):
-            return self._collectives.allgather([(inputs, outputs)])
-        return self._collectives.allgather(list(zip(inputs, outputs, strict=True)))
+        return self._collectives.allgather(_paired(inputs, outputs))
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors,
                             opts: Any = None) -> Work:
         """Unlike in allgather, outputs has a list for each rank."""
         if other := self._elsewhere(inputs):
             return other.allgather_coalesced(outputs, inputs, *_given(opts))
-        wholes = zip(*outputs, strict=True)
-        return self._collectives.allgather(list(zip(inputs, wholes, strict=True)))
+        return self._collectives.allgather(_paired(inputs, zip(*outputs, strict=True)))
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         if other := self._elsewhere([input]):
@@ -101,8 +105,7 @@ class WeirProcessGroup(dist.ProcessGroup):
         return self._collectives.allgather(_shares(inputs, outputs))
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> Work:
-        shares = ([(outputs, inputs)] if isinstance(outputs, Tensor)
-                  else list(zip(outputs, inputs, strict=True)))
+        shares = _paired(outputs, inputs)
         if other := self._elsewhere(tensors_of(shares), _op(opts)):
             return other.reduce_scatter(outputs, inputs, *_given(opts))
         return self._collectives.reduce_scatter(shares, _op(opts))
@@ -145,9 +148,6 @@ class WeirProcessGroup(dist.ProcessGroup):
     def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
         return self._direct([input]).alltoall_base(output, input, *splits_and_opts)
 
-    def monitored_barrier(self, *arguments: Any, **keywords: Any) -> None:
-        self._gloo.monitored_barrier(*arguments, **keywords)
-
     # The names that earlier versions of PyTorch call.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
@@ -172,10 +172,10 @@ class WeirProcessGroup(dist.ProcessGroup):
             if hasattr(other, method):
                 getattr(other, method)()
 
-    def _direct(self, tensors: Sequence[Tensor]) -> Any:
+    def _direct(self, tensors: Sequence[Tensor]) -> Backend:
         return self._nccl if self._nccl and tensors and tensors[0].is_cuda else self._gloo
 
-    def _elsewhere(self, tensors: Sequence[Tensor], op: Any = None) -> Any:
+    def _elsewhere(self, tensors: Sequence[Tensor], op: Any = None) -> Backend | None:
         """The backend that takes a call as it is, or None for Collectives to take it."""
         if any(tensor.layout != torch.strided for tensor in tensors):
             return self._gloo
@@ -198,8 +198,13 @@ def _listed(tensors: Tensors | Tensor) -> Tensors:
     return [tensors] if isinstance(tensors, Tensor) else tensors
 
 
+def _paired(own: Tensors | Tensor, lists: Any) -> list[Share]:
+    """Takes tensors and a list for each, or just one tensor and its list."""
+    return [(own, lists)] if isinstance(own, Tensor) else list(zip(own, lists, strict=True))
+
+
 def _shares(own: Tensors, wholes: Tensors) -> list[Share]:
-    return [(one, [whole]) for one, whole in zip(own, wholes, strict=True)]
+    return _paired(own, [[whole] for whole in wholes])
 
 
 def _in_turn(works: list[Work]) -> Work:

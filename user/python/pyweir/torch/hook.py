@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket, ProcessGroup
 from torch.futures import Future
 
 from ..handle import Handle, Precision, Stats
@@ -22,7 +23,7 @@ class HookState:
     Several models may share one. The timeout is in seconds; job replaces WEIR_JOB.
     """
 
-    def __init__(self, process_group: dist.ProcessGroup | None = None, *, job: str | None = None,
+    def __init__(self, process_group: ProcessGroup | None = None, *, job: str | None = None,
                  timeout: float | None = None) -> None:
         self._group = process_group or c10d._get_default_group()
         if isinstance(self._group, WeirProcessGroup):
@@ -62,6 +63,6 @@ class HookState:
         return parts
 
 
-def allreduce_hook(state: HookState, bucket: dist.GradBucket) -> Future[Tensor]:
+def allreduce_hook(state: HookState, bucket: GradBucket) -> Future[Tensor]:
     """Averages gradients through the middlebox: model.register_comm_hook(state, allreduce_hook)."""
     return state.average(bucket.buffer())

@@ -1,6 +1,7 @@
 """A call in flight, as torch.distributed and DDP want to see one."""
 
 import threading
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -74,18 +75,19 @@ class Keeper:
     """Keeps works alive for C++ callers.
 
     PyTorch 1.13 holds only the C++ half of a work, whose wait() never returns once the Python half
-    has gone. Its callers are done with a work soon after they have waited for it or taken its
-    future, and never have many others.
+    has gone. 2.13 still does so with the work of DDP's join(), which sums one number. Those callers
+    are done with a work soon after they have waited for it or taken its future, and never have many
+    others.
     """
 
-    NEEDED = tuple(map(int, torch.__version__.split(".")[:2])) < (2, 13)
+    KEEPS_ALL = tuple(map(int, torch.__version__.split(".")[:2])) < (2, 13)
     LIMIT = 64
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._works: list[WeirWork] = []
 
-    def keep(self, work: WeirWork) -> None:
-        if self.NEEDED:
+    def keep(self, work: WeirWork, result: Sequence[Tensor]) -> None:
+        if self.KEEPS_ALL or sum(tensor.numel() for tensor in result) == 1:
             with self._lock:
                 self._works = [one for one in self._works[-self.LIMIT:] if not one.claimed] + [work]

@@ -1,0 +1,75 @@
+"""Process groups and comparisons, for the checks that use PyTorch."""
+
+import functools
+import os
+import warnings
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import pyweir.torch
+from common import own_rank, skip
+
+IS_TORCH_2 = torch.__version__ >= "2"
+if IS_TORCH_2:
+    # DDP and the optimizers would load these on every rank of every check.
+    import torch._dynamo
+    import torch.distributed.fsdp
+    import torch.distributed.tensor
+
+warnings.filterwarnings("ignore", ".*deprecated")
+
+
+def init(backend="weir", seconds=30, name="store"):
+    dist.init_process_group(backend, f"file://{os.environ['SCRATCH']}/{name}", rank=own_rank(),
+                            world_size=int(os.environ["WORLD_SIZE"]),
+                            timeout=timedelta(seconds=seconds))
+    return dist.get_rank(), dist.get_world_size()
+
+
+def in_world(check):
+    """Runs check(rank, size) in a "weir" world, which uses the box unless it may fall back."""
+    @functools.wraps(check)
+    def run():
+        check(*init())
+        assert (pyweir.torch.stats() is None) == has_fallen_back()
+        dist.barrier()
+        dist.destroy_process_group()
+
+    return run
+
+
+def has_fallen_back():
+    return os.environ["WEIR_FALLBACK"] != "0"
+
+
+def need_torch_2():
+    if not IS_TORCH_2:
+        skip("needs PyTorch 2: see make test-torch2")
+
+
+def calls(group=None):
+    return pyweir.torch.stats(group).calls
+
+
+def everyone(dtype, *shape, limit=20):
+    """All ranks' inputs: whole multiples of the size, whose sums and averages are exact."""
+    size = dist.get_world_size()
+    random = torch.Generator().manual_seed(1)
+    values = torch.randint(-limit, limit, (size, *shape), generator=random)
+    return values > 0 if dtype == torch.bool else (values * size).to(dtype)
+
+
+def same(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+def weights(model):
+    return torch.cat([one.detach().flatten().cpu() for one in model.parameters()])
+
+
+def assert_identical_on_all_ranks(tensor):
+    copies = [None] * dist.get_world_size()
+    dist.all_gather_object(copies, tensor.tolist())
+    assert all(copy == copies[0] for copy in copies)

@@ -1,0 +1,89 @@
+"""The "weir" backend of torch.distributed. The ranks' side of each test is in ranks/."""
+
+import signal
+
+import pytest
+
+from launch import checks, ready
+
+MAY_FALL_BACK = {"WEIR_FALLBACK": ""}
+WARNING = "FallbackWarning: "
+
+
+def the_one_warning(outputs):
+    lines = [line for line in "".join(outputs).splitlines() if WARNING in line]
+    assert len(lines) == 1, outputs
+    return lines[0]
+
+
+def routes(outputs):
+    return [[line for line in output.splitlines() if line in ("weir", "gloo")]
+            for output in outputs]
+
+
+@pytest.mark.parametrize("check", checks("collectives") + checks("ddp") + checks("failures"))
+def test_through_the_box(launcher, box, check):
+    assert WARNING not in "".join(launcher.run(box, check))
+
+
+def test_fsdp_over_a_mesh(launcher, box):
+    launcher.run(box, "ddp.hybrid_shard", 4)
+
+
+@pytest.mark.parametrize("check", checks("gpu"))
+def test_on_a_gpu(launcher, box, check):
+    launcher.run(box, check, 2, NCCL_SOCKET_IFNAME="eth0")
+
+
+@pytest.mark.parametrize("check", [*checks("collectives"), "ddp.check_buffers",
+                                   "ddp.check_16_bit_gradients", "ddp.check_the_hook"])
+def test_after_a_fallback(launcher, box, check):
+    outputs = launcher.run(box, check, WEIR_JOB="other", **MAY_FALL_BACK)
+    assert "no such job" in the_one_warning(outputs)
+
+
+def test_a_job_that_may_fall_back_need_not(launcher, box):
+    outputs = launcher.run(box, "failures.sum_and_say_how", **MAY_FALL_BACK)
+    assert routes(outputs) == [["weir", "weir"], ["weir", "weir"], ["weir"]]
+    assert WARNING not in "".join(outputs)
+
+
+@pytest.mark.parametrize("trouble, reason", [
+    ("silence", "no answer"), ("key", "the key is wrong"), ("library", "cannot load libweir")])
+def test_one_rank_that_cannot_join_takes_all_to_gloo(launcher, bed, tmp_path, trouble, reason):
+    ready(bed, 3)
+    only = {"key": {"WEIR_KEY": "guess"}, "library": {"WEIR_LIBRARY": tmp_path / "absent"}}
+    if trouble == "silence":
+        bed.hosts[2].ip(f"neigh replace {bed.hosts[2].box_addr} lladdr 02:00:00:00:00:01 dev eth0")
+    outputs = launcher.run(bed, "failures.sum_and_say_how", only={2: only.get(trouble, {})},
+                           WEIR_JOIN_TIMEOUT=2, **MAY_FALL_BACK)
+    assert routes(outputs) == [["gloo", "gloo"], ["gloo", "gloo"], ["gloo"]]
+    warning = the_one_warning(outputs)
+    assert "(rank 2: " in warning and reason in warning
+
+
+def test_without_a_box(launcher, bed):
+    outputs = launcher.run(bed.one_armed(3), "failures.sum_and_say_how", WEIR_JOIN_TIMEOUT=0.3,
+                           **MAY_FALL_BACK)
+    assert "weir serve" in the_one_warning(outputs)
+
+
+def test_one_rank_that_wants_an_error_gets_it_for_all(launcher, box):
+    launcher.run(box, "failures.refuse_to_start", only={1: {"WEIR_FALLBACK": 0}}, WEIR_KEY="guess",
+                 EXPECTED="the key is wrong", **MAY_FALL_BACK)
+
+
+@pytest.mark.parametrize("variable", ["WEIR_FALLBACK", "WEIR_JOIN_TIMEOUT"])
+def test_a_bad_setting_is_an_error(launcher, box, variable):
+    launcher.run(box, "failures.refuse_to_start", EXPECTED=f"{variable} is 'never'",
+                 **{**MAY_FALL_BACK, variable: "never"})
+
+
+def test_a_group_that_does_not_fit_the_box_uses_gloo(launcher, bed):
+    bed.one_armed(2).attach().serve().add_job(2, "--slots", 1024)
+    outputs = launcher.run(bed, "failures.more_groups_than_fit", 2, **MAY_FALL_BACK)
+    assert "the group of ranks [0, 1]" in the_one_warning(outputs)
+
+
+def test_a_killed_rank_fails_backward(launcher, bed):
+    launcher.run(ready(bed, 3), "failures.a_rank_is_killed", statuses={1: -signal.SIGKILL})
