@@ -53,7 +53,7 @@ def main() -> None:
     torch.manual_seed(options.seed)
     network = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 768), nn.ReLU(),
                             nn.Linear(768, 256), nn.ReLU(), nn.Linear(256, 10))
-    model = DistributedDataParallel(network)
+    model = DistributedDataParallel(network, gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.08, momentum=0.9)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
 
@@ -63,7 +63,7 @@ def main() -> None:
             start = time.perf_counter()
         batch = torch.randint(len(labels), [options.batch])
         loss = nn.functional.cross_entropy(model(normalized(images[batch])), labels[batch])
-        optimizer.zero_grad(set_to_none=True)
+        optimizer.zero_grad(set_to_none=False)
         torch.autograd.backward(loss)
         optimizer.step()
         schedule.step()
