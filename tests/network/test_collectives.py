@@ -96,7 +96,8 @@ def test_the_library_exports_just_its_headers_functions_to_c_and_cxx(tmp_path):
     headers = sorted((ROOT / "include/weir").glob("*.h"))
     declared = {name for header in headers
                 for name in re.findall(r"^(?!typedef)\w.*\b(weir_\w+)\(", header.read_text(), re.M)}
-    listing = subprocess.check_output(["nm", "-DU", BUILD / "libweir.so"], text=True)
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libweir.so"],
+                                      text=True)
     assert {line.split()[2] for line in listing.splitlines()} == {
         "WEIR_1", *(f"{name}@@WEIR_1" for name in declared)}
 
