@@ -113,13 +113,16 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 				      const struct weir_job *job, const struct weir_member *member)
 {
 	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
-	const struct lanes lanes = lanes_of(hdr->lanes);
+	const struct lanes lanes = lanes_of(hdr->lanes, job->size);
 	enum slot_outcome outcome;
 
 	if (!counts)
 		return DROP(internal);
 	if ((hdr->prefix.kind == WEIR_KIND_OPEN) != (hdr->slot == WEIR_OPENING_SLOT))
 		return DROP(bad_slot);
+	if (hdr->lanes == WEIR_LANES_WIDEN16 &&
+	    frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_WIDENED)
+		return DROP(malformed);
 
 	outcome = slot_add(ctx, frame, job->first_slot + hdr->slot, lanes.tops, lanes.top);
 	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED) {
@@ -190,7 +193,7 @@ __global int aggregate(struct xdp_md *ctx, struct frame *frame)
 	if (member->path.peer.port != frame->back.peer.port ||
 	    !same_addr(&member->path.peer.addr, &frame->back.peer.addr))
 		return DROP(wrong_source);
-	if (hdr->slot >= job->slots)
+	if (hdr->slot >= job->held_slots)
 		return DROP(bad_slot);
 
 	switch (hdr->prefix.kind) {

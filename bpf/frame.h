@@ -20,6 +20,7 @@
 #define IPV4_MAX_WORDS	   15
 #define IPV6_MORE	   0x0001
 #define IPV6_OFFSET_MASK   0xfff8
+#define ECN_CONGESTED	   3
 #define HOP_LIMIT	   64
 
 struct vlan_tag {
@@ -50,6 +51,7 @@ struct frame {
 	__u32 ip_end;
 	__u16 udp_check;
 	bool fragment;
+	bool marked; /* by ECN, as having met congestion */
 };
 
 static __always_inline __u32 payload_offset(const struct frame *frame)
@@ -82,6 +84,11 @@ static __always_inline void map_ipv4(struct weir_addr *addr, __be32 ipv4)
 	addr_words(addr)[3] = ipv4;
 }
 
+static __always_inline bool is_marked(__u8 traffic_class)
+{
+	return (traffic_class & ECN_CONGESTED) == ECN_CONGESTED;
+}
+
 static __always_inline bool parse_ipv4(struct bytes bytes, struct frame *frame)
 {
 	struct iphdr *ip = bytes_at(bytes, frame->shape.ip, sizeof(*ip));
@@ -91,6 +98,7 @@ static __always_inline bool parse_ipv4(struct bytes bytes, struct frame *frame)
 	    (ip->frag_off & bpf_htons(IPV4_OFFSET_MASK)))
 		return false;
 	frame->fragment = ip->frag_off & bpf_htons(IPV4_MORE);
+	frame->marked = is_marked(ip->tos);
 	frame->shape.udp = frame->shape.ip + ip->ihl * 4;
 	frame->ip_end = frame->shape.ip + bpf_ntohs(ip->tot_len);
 	map_ipv4(&frame->back.peer.addr, ip->saddr);
@@ -126,6 +134,7 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 	if (!ip || ip->version != 6 || !ip->daddr.in6_u.u6_addr32[0])
 		return false;
 	frame->shape.ipv6 = true;
+	frame->marked = is_marked(ip->flow_lbl[0] >> 4);
 	frame->shape.udp = frame->shape.ip + sizeof(*ip);
 	frame->ip_end = frame->shape.udp + bpf_ntohs(ip->payload_len);
 	__builtin_memcpy(&frame->back.peer.addr, &ip->saddr, sizeof(ip->saddr));
@@ -249,8 +258,7 @@ static __always_inline bool write_ipv4(struct bytes bytes, const struct shape *s
 
 	if (!ip)
 		return false;
-	/* Options were meant for the way here. Zero ends their list, and adds nothing to the sum.
-	 */
+	/* Options were for the way here. Zero ends their list, and adds nothing to the sum. */
 	for (int i = sizeof(*ip) / 4; i < IPV4_MAX_WORDS && i < ip->ihl; i++) {
 		if ((void *)(words + i + 1) > bytes.end)
 			return false;

@@ -8,7 +8,18 @@
 MAP(weir_config, ARRAY, __u32, struct weir_config, 1);
 MAP(weir_counters, PERCPU_ARRAY, __u32, struct weir_counters, 1);
 MAP(weir_listeners, HASH, struct weir_endpoint, struct weir_listener, WEIR_MAX_LISTENERS);
+MAP(weir_udp_ports, ARRAY, __u32, __u64, 65536 / 64);
 MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
+
+/* The bitmap spares other traffic a hash lookup, which would cost more than all the rest. */
+static __always_inline struct weir_listener *find_listener(const struct weir_endpoint *endpoint)
+{
+	const __u64 *ports = lookup(&weir_udp_ports, endpoint->port / 64);
+
+	if (!ports || !(*ports >> endpoint->port % 64 & 1))
+		return NULL;
+	return bpf_map_lookup_elem(&weir_listeners, endpoint);
+}
 
 static __always_inline void count_at(size_t offset)
 {

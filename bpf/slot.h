@@ -14,6 +14,8 @@
 
 MAP(weir_slots, ARRAY, __u32, struct weir_slot, WEIR_MAX_SLOTS);
 
+#define WIDENED_LINES (WEIR_MAX_WIDENED / WEIR_LINE)
+
 enum slot_outcome {
 	SLOT_ADDED,
 	SLOT_COMPLETED,
@@ -59,6 +61,38 @@ static __always_inline void combine_payload(struct weir_buffer *buffer, struct w
 	}
 }
 
+/* keep is all ones, or zero to start anew. */
+static __always_inline void widen_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					  const void *end, __u64 keep)
+{
+	weir_word *line = (weir_word *)hdr;
+	__u64 *words = buffer->words;
+
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < WIDENED_LINES && next_line(&line, end); i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++, words += 2) {
+			__u64 word = line[w];
+
+			words[0] = (words[0] & keep) + (word & WIDE_LANES);
+			words[1] = (words[1] & keep) + (word >> 16 & WIDE_LANES);
+		}
+	}
+}
+
+static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shift)
+{
+	__u64 *narrow = buffer->words, *wide = buffer->words;
+
+#pragma clang loop unroll(disable)
+	for (__u32 i = 1; i <= WIDENED_LINES && i * WEIR_LINE < *(volatile __u16 *)&buffer->length;
+	     i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++, wide += 2)
+			*narrow++ = narrow_lanes(wide[0], shift) | narrow_lanes(wide[1], shift) << 16;
+	}
+}
+
 static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr)
 {
 	buffer->length = sizeof(*hdr);
@@ -87,7 +121,7 @@ static __always_inline void note_conflict(struct weir_buffer *buffer, const stru
 static __always_inline bool join_round(struct weir_buffer *buffer, struct weir_hdr *hdr,
 				       __u16 length)
 {
-	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8);
+	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8, 0);
 	bool alike = buffer->lanes == hdr->lanes && buffer->route == hdr->route &&
 		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM));
 
@@ -111,8 +145,13 @@ static __always_inline void take_values(struct weir_buffer *buffer, struct weir_
 					const void *end, __u16 length, bool first,
 					struct lanes lanes)
 {
-	if (first || (hdr->route & WEIR_ROUTE_FROM)) {
+	bool anew = first || (hdr->route & WEIR_ROUTE_FROM);
+
+	if (anew)
 		buffer->length = length;
+	if (hdr->lanes == WEIR_LANES_WIDEN16) {
+		widen_payload(buffer, hdr, end, (__u64)anew - 1);
+	} else if (anew) {
 		combine_payload(buffer, hdr, end, COMBINE_COPY, lanes);
 	} else if (hdr->lanes == WEIR_LANES_ADD64) {
 		combine_payload(buffer, hdr, end, COMBINE_WORDS, lanes);
@@ -135,10 +174,11 @@ static __always_inline bool is_last_result(const struct weir_slot *slot, const s
 }
 
 static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, struct weir_hdr *hdr,
-						    const void *end, __u16 length,
+						    const void *end, const struct frame *frame,
 						    struct lanes lanes)
 {
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
+	__u16 length = frame->shape.payload_len;
 	__u64 bit = 1ULL << (hdr->rank % WEIR_MAX_RANKS);
 
 	if (!is_open_round(slot, hdr))
@@ -153,9 +193,12 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
 		take_values(buffer, hdr, end, length, !slot->arrived, lanes);
 
+	buffer->flags |= frame->marked * WEIR_FLAG_MARKED;
 	slot->arrived |= bit;
 	if (slot->arrived != slot->contributors)
 		return SLOT_ADDED;
+	if (buffer->lanes == WEIR_LANES_WIDEN16)
+		narrow_buffer(buffer, lanes.top & 7);
 	slot->arrived = 0;
 	slot->has_result = true;
 	buffer->undelivered = true;
@@ -180,7 +223,7 @@ __global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index
 	if (!slot || !hdr)
 		return SLOT_STALE;
 	bpf_spin_lock(&slot->lock);
-	outcome = add_locked(slot, hdr, end, frame->shape.payload_len, lanes);
+	outcome = add_locked(slot, hdr, end, frame, lanes);
 	bpf_spin_unlock(&slot->lock);
 	return outcome;
 }

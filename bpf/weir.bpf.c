@@ -19,7 +19,7 @@ int weir_xdp(struct xdp_md *ctx)
 		return pass();
 
 	queue = replying_queue(&frame);
-	listener = bpf_map_lookup_elem(&weir_listeners, &frame.back.local);
+	listener = find_listener(&frame.back.local);
 	if (!queue && (!listener || listener->kind == WEIR_LISTENER_PASSIVE))
 		return pass();
 

@@ -11,6 +11,8 @@
 
 /* A joining worker repeats itself this often, which also shows that it is alive. */
 #define WEIR_JOIN_INTERVAL_MS 50
+/* The data slots that a run has on a short path. */
+#define WEIR_USUAL_WINDOW 127
 /* A member is heard from at least this often. */
 #define WEIR_HEARTBEAT_MS 500
 
@@ -32,7 +34,7 @@ enum weir_answer {
 	WEIR_ANSWER_OTHER_FAMILY = 23, /* IPv4 among IPv6 ranks, or the reverse */
 	WEIR_ANSWER_UNRESOLVED =
 		24,		  /* the next hop's MAC address or bridge port is not known yet */
-	WEIR_ANSWER_NO_ROOM = 25, /* for another subset */
+	WEIR_ANSWER_NO_ROOM = 25, /* for another subset, or in the slot pool */
 };
 
 /* One layout serves both directions, so an answer is never larger than its request. */
@@ -48,16 +50,17 @@ struct weir_join {
 	__u32 size;
 	__u32 roster;  /* changes with the membership; a worker echoes the last that it saw */
 	__u16 payload; /* the most that passes; 0 until probed. When running, the job's */
-	__u16 window;  /* the most data slots that the worker can take. When running, the job's */
+	__u16 window;  /* the data slots that its round trip calls for. When running, the job's */
+	__u16 burst;   /* how many packets can wait in its socket. When running, in any queue */
 
 	/* In answers only. */
+	__u16 job;
+	__u32 epoch;
 	__u64 token; /* both tokens are masked with a pad made from the key */
 	__u64 result_token;
 	__u64 present;
-	__u32 epoch;
 	__u32 lease_ms;
-	__u16 job;
-	__u8 reserved2[6];
+	__u8 reserved2[4];
 
 	__u8 mac[WEIR_MAC_LEN];
 };

@@ -85,8 +85,7 @@ struct weir_job {
 	char name[WEIR_NAME_LEN];
 	enum weir_job_state state;
 	__u32 max_ranks;
-	__u32 first_slot;
-	__u32 slots;
+	__u32 slots; /* the most that a run may hold */
 	__u32 lease_ms;
 	__u32 owner;  /* the job's own index, or that of the job whose subset it is */
 	__u64 subset; /* 0 for a job that the user added. A subset lasts for one run */
@@ -97,6 +96,9 @@ struct weir_job {
 	__u32 roster;
 	__u32 payload;
 	__u32 window;
+	__u32 burst;
+	__u32 first_slot;
+	__u32 held_slots;
 	__u64 result_token;
 	__u64 members;
 	__u32 rank_ifindex[WEIR_MAX_RANKS]; /* of the ranks that results are sent to */
@@ -115,7 +117,8 @@ struct weir_member {
 	__u32 roster;
 	__u16 payload;
 	__u16 window;
-	__u32 dead;
+	__u16 burst;
+	__u16 dead;
 	struct weir_path path;
 };
 

@@ -59,12 +59,29 @@ enum weir_lanes {
 	WEIR_LANES_ADD16 = 7,
 	WEIR_LANES_OR = 8,
 	WEIR_LANES_XOR = 9,
+	WEIR_LANES_WIDEN16 = 10, /* summed in 32 bits, and then divided by 2^weir_narrowing() */
 	WEIR_LANES_COUNT
 };
+
+/* The largest payload whose widened lanes fit a slot. */
+#define WEIR_MAX_WIDENED (WEIR_MAX_PAYLOAD / 2)
+
+/* By how many bits the sum of so many ranks' lanes can outgrow a lane. */
+static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 ranks)
+{
+	__u32 bits = 0;
+
+	/* Without branches, which the verifier would follow one by one. */
+#pragma GCC unroll 6
+	for (int i = 0; i < 6; i++)
+		bits += ((1U << i) - ranks) >> 31;
+	return bits;
+}
 
 #define WEIR_FLAG_CONFLICT 0x01 /* result: the ranks described different calls */
 #define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so fetch its result */
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
+#define WEIR_FLAG_MARKED   0x08 /* result: a packet of the round bore an ECN mark */
 
 /*
  * Every rank sends a packet in every round, and gets one back. A route says whose carry values; the
@@ -93,8 +110,7 @@ enum weir_collective {
 	WEIR_COLLECTIVE_ALLGATHER = 3,
 	WEIR_COLLECTIVE_BROADCAST = 4,
 	WEIR_COLLECTIVE_BARRIER = 5,
-	/* Its own rank refused it. It still takes its turn, or later calls would pair up wrongly.
-	 */
+	/* Its rank refused it. It still takes its turn, or later calls would pair up wrongly. */
 	WEIR_COLLECTIVE_INVALID = 255,
 };
 
@@ -169,6 +185,16 @@ typedef __u64 __attribute__((may_alias)) weir_word;
 #define WEIR_LINE_WORDS (WEIR_LINE / 8)
 #define WEIR_CHECK_SEED 0x5765697220763031ULL
 
+/* A macro, so that it also takes vectors of several lines' values. */
+#define WEIR_CHECK_DIGEST(sum, sums, skew) \
+	(((sum)*0x2c1b3c6d ^ (sum)*0x2c1b3c6d >> 32) + ((skew)*0x297a2d39 ^ (skew)*0x297a2d39 >> 29) + (sums))
+
+static inline __attribute__((always_inline)) __u64 weir_check_step(__u64 state, __u64 digest)
+{
+	state = (state + digest) * 0x5bd1e995;
+	return state ^ state >> 31;
+}
+
 /*
  * Takes one line into the integrity check. A plain sum misses two flips of the same bit in
  * different words. The running sum of sums catches those in the low bits, and the shifted XOR those
@@ -189,10 +215,7 @@ static inline __attribute__((always_inline)) __u64 weir_check_line(__u64 state,
 		/* Keeps the compiler from loading all words first: BPF has too few registers. */
 		__asm__("" : "+r"(sum), "+r"(sums), "+r"(skew));
 	}
-	sum *= 0x2c1b3c6d;
-	skew *= 0x297a2d39;
-	state = (state + (sum ^ sum >> 32) + (skew ^ skew >> 29) + sums) * 0x5bd1e995;
-	return state ^ state >> 31;
+	return weir_check_step(state, WEIR_CHECK_DIGEST(sum, sums, skew));
 }
 
 static inline __attribute__((always_inline)) __u32 weir_check_finish(__u64 state)

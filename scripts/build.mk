@@ -38,7 +38,7 @@ TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_too
 # A cross-build's pkg-config looks only in its sysroot, which has no MPI.
 MPI_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs ompi-c)
 MPI_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags ompi-c))
-MPI_SOURCES := user/mpi/% tests/frameworks/mpi/%
+MPI_SOURCES := user/mpi/% tests/frameworks/mpi/% tests/bench/peers/%
 ifneq ($(strip $(MPI_LIBS)),)
 MPI_LIBRARY := $(BUILD)/libweir-mpi.so
 TESTS += $(BUILD)/tests/frameworks/mpi/cases
@@ -51,13 +51,14 @@ endif
 START = mkdir -p $(@D); $(SAY)
 LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
 
-.PHONY: all tests lint format lint-format lint-scripts
+.PHONY: all tests peers lint format lint-format lint-scripts
 .SECONDARY:
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
 all: $(BUILD)/weir $(BUILD)/libweir.so $(BUILD)/libweir.a $(MPI_LIBRARY) $(EXAMPLES)
 tests: $(TESTS)
+peers: $(BUILD)/tests/bench/gloo-peer $(BUILD)/tests/bench/mpi-peer
 
 $(BUILD)/%.bpf.o: %.bpf.c
 	$(call START,BPF)
@@ -79,7 +80,7 @@ $(BUILD)/objects/%.o: %.c | $(SKELETONS)
 $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
 $(addprefix $(BUILD)/objects/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
 $(addprefix $(BUILD)/linted/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
-$(patsubst %,$(BUILD)/objects/user/lib/%.o,block element plain widen): CODE_FLAGS += -O3
+$(patsubst %,$(BUILD)/objects/user/lib/%.o,block element half plain widen): CODE_FLAGS += -O3
 
 $(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
 	$(call START,LINK)
@@ -131,17 +132,28 @@ $(BUILD)/tests/%_test: $(BUILD)/objects/tests/%_test.o $(call objects,tests/supp
 	$(call START,LINK)
 	$(LINK) $^ $(TEST_LIBS)
 
-$(BUILD)/tests/%_bench: $(BUILD)/objects/tests/%_bench.o $(CORE_OBJECTS)
+$(BUILD)/tests/%_bench: $(BUILD)/objects/tests/%_bench.o $(call objects,tests/support) $(CORE_OBJECTS)
 	$(call START,LINK)
-	$(LINK) $^ $(CLI_LIBS)
+	$(LINK) $^ $(TEST_LIBS)
+
+PEER_OBJECTS := $(BUILD)/objects/tests/bench/peers
+$(PEER_OBJECTS)/%.o: CODE_FLAGS += -O3
+
+$(BUILD)/tests/bench/mpi-peer: $(PEER_OBJECTS)/main.o $(PEER_OBJECTS)/mpi.o
+	$(call START,LINK)
+	$(LINK) $^ $(MPI_LIBS)
+
+$(BUILD)/tests/bench/gloo-peer: $(PEER_OBJECTS)/main.o tests/bench/peers/gloo.cc
+	$(call START,LINK)
+	$(CXX) -Itests $(CFLAGS) $(CODE_FLAGS) -O3 -Wall $(WERROR) $(LDFLAGS) -o $@ $^ -lgloo
 
 SOURCE_DIRS := bpf include user tests scripts vm-testbed .ci
-C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]')
+C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]' -o -name '*.cc')
 SCRIPTS = $(shell grep -rlE '^\#!/.*sh$$|^\# shellcheck shell=' $(SOURCE_DIRS))
 PYTHON_FILES = $(shell find $(SOURCE_DIRS) -name '*.py')
 TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
 
-lint: lint-format lint-scripts $(patsubst %,$(BUILD)/linted/%,$(filter %.c,$(C_FILES)))
+lint: lint-format lint-scripts $(patsubst %,$(BUILD)/linted/%,$(filter-out %.h,$(C_FILES)))
 
 lint-format:
 	clang-format --dry-run -Werror $(C_FILES)
@@ -151,7 +163,8 @@ lint-scripts:
 	/usr/bin/python3 -m flake8 $(PYTHON_FILES)
 	$(if $(TYPED_FILES),/usr/bin/python3 -m mypy --strict --cache-dir=$(BUILD)/mypy $(TYPED_FILES))
 
-$(BUILD)/linted/%.c: %.c .clang-tidy $(filter %.h,$(C_FILES)) | $(SKELETONS)
+$(BUILD)/linted/%.cc: USER_FLAGS := -Itests
+$(BUILD)/linted/%: % .clang-tidy $(filter %.h,$(C_FILES)) | $(SKELETONS)
 	$(call START,TIDY)
 	clang-tidy --quiet $< -- $(if $(findstring .bpf.,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
 		> $@.log 2>&1 || { cat $@.log; exit 1; }

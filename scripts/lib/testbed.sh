@@ -78,11 +78,18 @@ memcached_is_ready() {
 }
 
 start_box() {
-	mount -t bpf -o mode=700 bpf "$state/bpf"
 	on box weir attach "${box_ports[@]}" >/dev/null
 	start_daemon box controller_is_ready weir serve
-	(umask 077 && head -c 24 /dev/urandom | base64 >"$state/key")
+	controller=$! attached=yes
 	on box weir job add "$JOB" --ranks "$workers" --key-file "$state/key" >/dev/null
+}
+
+stop_box() {
+	kill "$controller"
+	wait "$controller"
+	rm "$state/weir.log"
+	on box weir detach --all >/dev/null
+	attached=
 }
 
 # nth_cpu N
@@ -141,6 +148,8 @@ testbed_up() {
 		die "cannot make $state for the testbed; see the message above"
 	}
 	mkdir "$state/hosts" "$state/bpf"
+	mount -t bpf -o mode=700 bpf "$state/bpf"
+	(umask 077 && head -c 24 /dev/urandom | base64 >"$state/key")
 	wire_hosts
 	start_box
 	start_cache

@@ -45,6 +45,7 @@ add_end_host() {
 		plug_box "$host" "$host" eth0
 	fi
 	configure "$host" "addr add $host_addr/24 dev eth0" "link set eth0 up"
+	[[ $wiring == bridge ]] || on "$host" ip route add "$NETWORK.0.0/16" via "$box_addr"
 	# The bucket takes two segmented sends, and the queue more than a worker's window.
 	if [[ $rate && $host == worker* ]]; then
 		on "$host" tc qdisc add dev eth0 root tbf rate "$rate" burst 128kb limit 4mb
@@ -57,7 +58,11 @@ wire_hosts() {
 
 	box_ports=()
 	add_host box
-	[[ $wiring != bridge ]] || add_switch
+	if [[ $wiring == bridge ]]; then
+		add_switch
+	else
+		on box sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+	fi
 	for host in $(worker_names) client server; do
 		add_end_host "$host"
 	done

@@ -8,8 +8,8 @@
 #include "common/util.h"
 #include "control/map.h"
 #include "plan/arrange.h"
+#include "support/samples.h"
 
-#define BOARDS	  21
 #define DECISIONS 20000
 #define CHEAP_NS  10000
 #define COSTLY_NS 100000
@@ -47,11 +47,6 @@ static void draw_board(struct weir_board *board, double busy, unsigned short *se
 	}
 }
 
-static int compare(const void *a, const void *b)
-{
-	return *(const int *)a - *(const int *)b;
-}
-
 static int run_ns(const struct bpf_object *object, struct trial *trial, __u32 policy)
 {
 	char frame[64] = { 0 };
@@ -72,16 +67,15 @@ static int median_ns(const struct bpf_object *object, struct trial *trial, __u32
 {
 	unsigned short seed[3] = { 1, 2, 3 };
 	struct weir_board board;
-	int times[BOARDS];
+	double times[SAMPLES];
 
-	for (int i = 0; i < BOARDS; i++) {
+	for (int i = 0; i < SAMPLES; i++) {
 		draw_board(&board, busy, seed);
 		if (map_set(bpf_object__find_map_fd_by_name(object, "weir_board"), 0, &board))
 			errx(EXIT_FAILURE, "cannot write the board");
 		times[i] = run_ns(object, trial, policy) - run_ns(object, trial, WEIR_POLICIES);
 	}
-	qsort(times, BOARDS, sizeof(*times), compare);
-	return times[BOARDS / 2];
+	return (int)median_of(times);
 }
 
 int main(int argc, char **argv)

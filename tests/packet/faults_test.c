@@ -282,6 +282,7 @@ static struct job_shape draw_shape(struct world *world, unsigned int size)
 		.size = size,
 		.payload = WEIR_MIN_PAYLOAD + WEIR_PAYLOAD_STEP * below(world, steps),
 		.window = 1 + below(world, below(world, 4) ? 6 : 200),
+		.burst = 1 + below(world, 100),
 		.first_seq = below(world, 2) ? 0 : UINT32_MAX - below(world, 4),
 	};
 }

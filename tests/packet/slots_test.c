@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The slot engine: what a round adds up to, and which packets it lets in. */
+#include <math.h>
+
 #include "common/ranks.h"
 #include "control/map.h"
 #include "support/rounds.h"
@@ -82,12 +84,54 @@ static void every_lane_kind_at_every_size(void **state)
 	__u32 seq = 0;
 
 	team_start(&team, *state, (struct job_shape){ .size = 3 });
-	for (int lanes = 0; lanes < WEIR_LANES_COUNT; lanes++) {
+	for (int lanes = 0; lanes < WEIR_LANES_WIDEN16; lanes++) {
 		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
 			begin_row("lanes %d, %zu bytes", lanes, length);
 			play_round(&team, seq++, length, lanes);
 		}
 	}
+}
+
+/* The first lanes are the extremes, and the others random. */
+static void play_widened(unsigned int size, __u32 seq, size_t length)
+{
+	__u32 sums[WEIR_MAX_WIDENED / sizeof(__u16)] = { 0 };
+	double divisor = exp2(ceil(log2(size)));
+	struct packet result = { 0 };
+
+	for (unsigned int rank = 0; rank < size; rank++) {
+		struct packet packet = team_data(&team, rank, seq, length);
+
+		packet.hdr.lanes = WEIR_LANES_WIDEN16;
+		memset(packet.payload, 0xff, 8);
+		memset(packet.payload + 8, 0, 8);
+		for (size_t i = 0; i < length / 2; i++)
+			sums[i] += packet.payload[2 * i] | packet.payload[2 * i + 1] << 8;
+		if (rank < size - 1)
+			expect_added(&team, packet);
+		else
+			result = expect_result(&team, packet);
+	}
+	for (size_t i = 0; i < length / 2; i++)
+		expect((result.payload[2 * i] | result.payload[2 * i + 1] << 8) ==
+		       rint(sums[i] / divisor));
+}
+
+static void widened_lanes_are_summed_and_rounded_to_even(void **state)
+{
+	static const unsigned int sizes[] = { 1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 64 };
+	struct packet too_long;
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		begin_row("%u ranks", sizes[i]);
+		team_start(&team, *state, (struct job_shape){ .size = sizes[i] });
+		play_widened(sizes[i], 0, WEIR_MAX_WIDENED);
+		play_widened(sizes[i], 1, WEIR_LINE);
+		play_widened(sizes[i], 2, 1408);
+	}
+	too_long = team_data(&team, 0, 3, WEIR_MAX_WIDENED + WEIR_LINE);
+	too_long.hdr.lanes = WEIR_LANES_WIDEN16;
+	expect_dropped(&team, too_long, REASON(malformed));
 }
 
 static void expect_pair(struct packet first, struct packet second)
@@ -244,7 +288,7 @@ static void a_new_run_forgets_the_old(void **state)
 	play(0);
 }
 
-static void a_slot_that_this_run_has_not_opened_is_stale(void **state)
+static void a_slot_that_this_run_does_not_hold_is_refused(void **state)
 {
 	struct packet packet;
 
@@ -253,7 +297,7 @@ static void a_slot_that_this_run_has_not_opened_is_stale(void **state)
 	begin_row("beyond the window");
 	packet = team_data(&team, 0, 0, LENGTH);
 	packet.hdr.slot = TEAM_WINDOW;
-	expect_dropped(&team, packet, REASON(stale_round));
+	expect_dropped(&team, packet, REASON(bad_slot));
 }
 
 static void data_must_match_its_round(void **state)
@@ -451,6 +495,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_lane_kind_at_every_size),
+		cmocka_unit_test(widened_lanes_are_summed_and_rounded_to_even),
 		cmocka_unit_test(a_short_packet_that_completes_a_round_is_asked_for_a_long_one),
 		cmocka_unit_test(values_for_one_rank_are_repeated_to_no_other),
 		cmocka_unit_test(carries_stay_in_their_lane),
@@ -460,7 +505,7 @@ int main(void)
 		cmocka_unit_test(a_result_lasts_until_the_next_round_completes),
 		cmocka_unit_test(only_the_open_round_takes_packets),
 		cmocka_unit_test(a_new_run_forgets_the_old),
-		cmocka_unit_test(a_slot_that_this_run_has_not_opened_is_stale),
+		cmocka_unit_test(a_slot_that_this_run_does_not_hold_is_refused),
 		cmocka_unit_test(data_must_match_its_round),
 		cmocka_unit_test(ranks_that_disagree_all_learn_of_it),
 		cmocka_unit_test(jobs_and_slots_are_apart),

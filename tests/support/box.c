@@ -129,6 +129,7 @@ void box_start_job(const struct box *box, const struct job_shape *shape, struct 
 		assert_ok(run_admit(run, rank, shape->size, rank, &path));
 		run->members[rank].payload = shape->payload;
 		run->members[rank].window = shape->window;
+		run->members[rank].burst = shape->burst ?: shape->window;
 	}
 	assert_ok(run_start(run));
 	if (shape->first_seq)
@@ -146,5 +147,6 @@ struct session box_session(const struct run *run, unsigned int rank)
 		.size = run->job.size,
 		.payload = run->job.payload,
 		.window = run->job.window,
+		.burst = run->job.burst,
 	};
 }

@@ -33,7 +33,7 @@ struct weir_path box_path(int family, unsigned int host, unsigned int local_port
 struct job_shape {
 	const char *name;
 	int family;
-	unsigned int size, payload, window;
+	unsigned int size, payload, window, burst;
 	__u32 first_seq;
 };
 

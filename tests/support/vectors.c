@@ -188,6 +188,19 @@ static long double largest_finite(const struct vectors *vectors, size_t first, s
 	return largest;
 }
 
+static size_t block_of(const struct vectors *vectors)
+{
+	size_t bytes = vectors->count * vectors_width(vectors->type) * vectors->size *
+		       segments(vectors, WEIR_COLLECTIVE_REDUCE_SCATTER);
+
+	if (bytes <= SMALL_BYTES || vectors->type == WEIR_F64)
+		return 1;
+	return vectors->precision == WEIR_PRECISION_BLOCK || vectors->precision == WEIR_PRECISION_HALF ||
+			       (!vectors->precision && vectors->type == WEIR_F32) ?
+		       BLOCK :
+		       1;
+}
+
 /* The bounds of docs/precision.md. A long double's own error is an eighth of the tightest. */
 static bool check_sum(const struct vectors *vectors, size_t index, long double largest,
 		      long double result)
@@ -203,25 +216,16 @@ static bool check_sum(const struct vectors *vectors, size_t index, long double l
 	exact /= divisor;
 	if (!isfinite(exact))
 		return isnan(exact) ? isnan(result) : result == exact;
-	bound = n * n * (format->bits == 64 ? 0x1p-61L : 0x1p-29L) * largest / divisor +
+	if (vectors->precision == WEIR_PRECISION_HALF && block_of(vectors) > 1)
+		bound = n * 0x1p-13L * fmaxl(largest, 0x1p-126L);
+	else
+		bound = n * n * (format->bits == 64 ? 0x1p-61L : 0x1p-29L) * largest;
+	bound = bound / divisor +
 		ulps * (ldexpl(fabsl(exact), -format->fraction) + as_real(format, 1));
 	if (isinf(result))
 		return (result > 0) == (exact > 0) &&
 		       fabsl(exact) + bound > as_real(format, infinity - 1);
 	return fabsl(result - exact) <= bound;
-}
-
-static size_t block_of(const struct vectors *vectors)
-{
-	size_t bytes = vectors->count * vectors_width(vectors->type) * vectors->size *
-		       segments(vectors, WEIR_COLLECTIVE_REDUCE_SCATTER);
-
-	if (bytes <= SMALL_BYTES || vectors->type == WEIR_F64)
-		return 1;
-	return vectors->precision == WEIR_PRECISION_BLOCK ||
-			       (!vectors->precision && vectors->type == WEIR_F32) ?
-		       BLOCK :
-		       1;
 }
 
 /* largest is kept from one element to the next. */

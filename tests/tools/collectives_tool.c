@@ -99,7 +99,7 @@ static void every_type_and_op(void)
 
 static void large(void)
 {
-	for (enum weir_precision precision = 1; precision <= WEIR_PRECISION_ELEMENT; precision++)
+	for (enum weir_precision precision = 1; precision <= WEIR_PRECISION_HALF; precision++)
 		check_each_collective(world, (struct vectors){ .type = WEIR_F32,
 							       .count = LARGE,
 							       .precision = precision });

@@ -17,7 +17,8 @@ static const struct session session = { .token = 1,
 					.rank = SELF,
 					.size = WEIR_MAX_RANKS,
 					.payload = PAYLOAD,
-					.window = SLOTS };
+					.window = SLOTS,
+					.burst = SLOTS };
 static struct window window;
 static uint64_t now;
 

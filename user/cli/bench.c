@@ -18,7 +18,7 @@
 		{ "warmups", "COUNT", "untimed calls before them (default 1)", 'w' }, \
 		{ "type", "TYPE", "float32 (the default), bfloat16, int8 and so on", 'd' }, \
 		{ "op", "OP", "sum (the default), avg, min, max, and, or, xor", 'o' }, \
-		{ "precision", "PRECISION", "block or element (default WEIR_PRECISION)", 0 }, \
+		{ "precision", "PRECISION", "block, element or half (default WEIR_PRECISION)", 0 }, \
 		{ "addr", "HOST[:PORT]", "the middlebox (default WEIR_ADDR)", 0 }, \
 		{ "job", "JOB", "the job (default WEIR_JOB)", 0 }, \
 		{ "rank", "RANK", "default: from torchrun, mpirun or srun", 0 }, \

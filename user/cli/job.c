@@ -46,6 +46,7 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 		subsets += job_is_subset_of(&jobs[i], index);
 	put_number(row, "subsets", subsets);
 	put_number(row, "slots", run.job.slots);
+	put_number(row, "window", live ? run.job.window : 0);
 	put_number(row, "payload", live ? run.job.payload : 0);
 	put_number(row, "calls", counts.calls);
 	put_number(row, "bytes", counts.bytes);
@@ -145,7 +146,7 @@ const struct command job_commands[] = {
 	{
 		.name = "job add",
 		.usage = "JOB --ranks N [--key-file FILE | --key KEY]",
-		.summary = "Reserve slots for an allreduce job",
+		.summary = "Add an allreduce job",
 		.details = "Workers need the job's name and key. Given no key, this makes one and prints it\n"
 			   "once. The job can be opened any number of times, with up to N ranks.",
 		.min_words = 1,
@@ -154,7 +155,7 @@ const struct command job_commands[] = {
 			{ "ranks", "N", "the most ranks, up to 64", 0 },
 			{ "key-file", "FILE", "read the key from a file", 0 },
 			{ "key", "KEY", "the key itself, which other users can see in 'ps'", 0 },
-			{ "slots", "N", "one more than the packets in flight (default 128)", 0 },
+			{ "slots", "N", "the most that a run may hold (default 1024)", 0 },
 			{ "lease", "TIME", "a rank this silent is dead (default 60s)", 0 },
 		},
 		.run = add,

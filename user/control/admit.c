@@ -59,6 +59,7 @@ static void send_grant(const struct visit *visit, unsigned int rank)
 	answer.roster = job->roster;
 	answer.payload = job->payload;
 	answer.window = job->window;
+	answer.burst = job->burst;
 	answer.token = member->token;
 	answer.result_token = job->result_token;
 	answer.present = job->members;
@@ -130,7 +131,7 @@ static int take_newcomer(struct visit *visit)
 	err = listeners_add_aggregation(run->state, &path.local);
 	err = err ?: run_admit(run, request->rank, request->size, request->nonce, &path);
 	if (err)
-		return err;
+		return err == -ENOSPC ? refuse(visit, WEIR_ANSWER_NO_ROOM) : err;
 	/* Once all have joined, each must show that it is still alive. */
 	for_each_rank(rank, run->job.members == all_ranks(run->job.size) ? run->job.members :
 									   RANK_BIT(request->rank))
@@ -149,9 +150,10 @@ static int hear_member(struct visit *visit)
 	member->joined_ns = now_ns();
 	/* Requests may be reordered, and a late one must not take anything back. */
 	member->roster = MAX(member->roster, MIN(request->roster, run->job.roster));
-	if (!member->payload && request->payload >= WEIR_MIN_PAYLOAD && request->window) {
+	if (!member->payload && request->payload >= WEIR_MIN_PAYLOAD && request->window && request->burst) {
 		member->payload = request->payload - request->payload % WEIR_PAYLOAD_STEP;
 		member->window = request->window;
+		member->burst = request->burst;
 	}
 	err = run_save_member(run, request->rank);
 	if (!err && run_is_ready(run)) {

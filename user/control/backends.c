@@ -314,7 +314,7 @@ int backend_add(struct service *service, const struct backend *backend)
 {
 	bool chosen[WEIR_MAX_QUEUES] = { false };
 	char why[ERROR_LEN] = "";
-	struct weir_queue model;
+	struct weir_queue model = { 0 };
 	int err = state_check_namespace(service->state) ?: examine(service, backend, &model);
 
 	if (err == -EAGAIN)

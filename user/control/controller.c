@@ -116,8 +116,8 @@ static void report_job(struct controller *controller, const struct run *run)
 		*before = (struct job_news){ 0 };
 	}
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
-		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u",
-		    job->name, job->size, job->payload, job->window);
+		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u, bursts of %u",
+		    job->name, job->size, job->payload, job->window, job->burst);
 	for_each_rank(rank, job->members)
 		now.dead |= run->members[rank].dead ? RANK_BIT(rank) : 0;
 	if (now.dead & ~before->dead)

@@ -3,6 +3,7 @@
 
 #include "control/map.h"
 #include "control/offload.h"
+#include "control/pool.h"
 
 #define SMALL_SUBSET_SLOTS 16
 
@@ -35,32 +36,11 @@ int job_find(const struct state *state, const char *name)
 	return fail(ENOENT, "there is no job '%s'; 'weir job list' shows them", name);
 }
 
-/* Returns the first of count free slots in a row. */
-static int find_slots(const struct weir_job *jobs, __u32 count)
-{
-	bool used[WEIR_MAX_SLOTS] = { false };
-	__u32 run = 0, longest = 0;
-
-	for (int i = 0; i < WEIR_MAX_JOBS; i++)
-		if (jobs[i].state != WEIR_JOB_UNUSED)
-			memset(used + jobs[i].first_slot, true, jobs[i].slots);
-	for (int slot = 0; slot < WEIR_MAX_SLOTS; slot++) {
-		run = used[slot] ? 0 : run + 1;
-		if (run == count)
-			return slot + 1 - (int)count;
-		longest = MAX(longest, run);
-	}
-	return fail(
-		ENOSPC,
-		"the job needs %u slots, and the pool of %d has room for %u; lower --slots or delete a job",
-		count, WEIR_MAX_SLOTS, longest);
-}
-
-/* Finds the run's job an index and slots, and makes it. Returns the index. */
+/* Finds the run's job an index, and makes it. Returns the index. */
 static int create(struct run *run, const struct weir_job *jobs, const struct key *key)
 {
 	const struct state *state = run->state;
-	int first, err;
+	int err;
 
 	for (run->index = 0; jobs[run->index].state != WEIR_JOB_UNUSED;)
 		if (++run->index == WEIR_MAX_JOBS)
@@ -68,10 +48,6 @@ static int create(struct run *run, const struct weir_job *jobs, const struct key
 				ENOSPC,
 				"there are already %d jobs and subsets, which is the most; delete one",
 				WEIR_MAX_JOBS);
-	first = find_slots(jobs, run->job.slots);
-	if (first < 0)
-		return first;
-	run->job.first_slot = first;
 	if (!run->job.subset)
 		run->job.owner = run->index;
 
@@ -126,17 +102,14 @@ bool job_is_subset_of(const struct weir_job *job, __u32 owner)
 /* Subsets get less as the pool fills, and leave its last quarter to jobs. Returns 0 for no room. */
 static __u32 slots_for_subset(const struct weir_job *jobs, __u32 owner)
 {
-	__u32 used = 0, siblings = 0;
+	__u32 slots = jobs[owner].held_slots ?: MIN(jobs[owner].slots, JOB_USUAL_SLOTS);
+	__u32 used = pool_used(jobs), siblings = 0;
 
-	for (int i = 0; i < WEIR_MAX_JOBS; i++) {
-		used += jobs[i].state == WEIR_JOB_UNUSED ? 0 : jobs[i].slots;
+	for (int i = 0; i < WEIR_MAX_JOBS; i++)
 		siblings += job_is_subset_of(&jobs[i], owner);
-	}
 	if (siblings >= JOB_MAX_SUBSETS || used + SMALL_SUBSET_SLOTS > WEIR_MAX_SLOTS / 4 * 3)
 		return 0;
-	return used + jobs[owner].slots <= WEIR_MAX_SLOTS / 2 ?
-		       jobs[owner].slots :
-		       MIN(jobs[owner].slots, SMALL_SUBSET_SLOTS);
+	return used + slots <= WEIR_MAX_SLOTS / 2 ? slots : MIN(slots, SMALL_SUBSET_SLOTS);
 }
 
 int job_open_subset(struct run *run, __u64 subset, const struct key *key)

@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Adding and deleting jobs, each with its share of the slots. */
+/* Adding and deleting jobs and their subsets. */
 #ifndef WEIR_CONTROL_JOBS_H
 #define WEIR_CONTROL_JOBS_H
 
 #include "common/auth.h"
 #include "control/run.h"
+#include "join.h"
 
-#define JOB_DEFAULT_SLOTS    128
+#define JOB_DEFAULT_SLOTS    1024
+#define JOB_USUAL_SLOTS	     (1 + WEIR_USUAL_WINDOW)
 #define JOB_MAX_SUBSETS	     128
 #define JOB_MIN_SLOTS	     2 /* one opens calls */
 #define JOB_DEFAULT_LEASE_MS 60000

@@ -27,18 +27,45 @@ int listeners_check_free(const struct state *state, const struct weir_endpoint *
 		    endpoint_text(endpoint).text);
 }
 
+static int list_endpoints(const struct state *state, struct weir_endpoint *endpoints)
+{
+	return map_keys(state->listeners, endpoints, sizeof(*endpoints), WEIR_MAX_LISTENERS);
+}
+
+static int mark_port(const struct state *state, unsigned int port, bool used)
+{
+	__u64 word = 0, bit = 1ULL << port % 64;
+	int err = map_get(state->udp_ports, port / 64, &word);
+
+	word = used ? word | bit : word & ~bit;
+	return err ?: map_set(state->udp_ports, port / 64, &word);
+}
+
+int listeners_set(const struct state *state, const struct weir_endpoint *endpoint,
+		  const struct weir_listener *listener)
+{
+	return mark_port(state, endpoint->port, true) ?:
+		       map_update(state->listeners, endpoint, listener);
+}
+
+int listeners_delete(const struct state *state, const struct weir_endpoint *endpoint)
+{
+	struct weir_endpoint endpoints[WEIR_MAX_LISTENERS];
+	int count = map_delete(state->listeners, endpoint) ?: list_endpoints(state, endpoints);
+
+	for (int i = 0; i < count; i++)
+		if (endpoints[i].port == endpoint->port)
+			return 0;
+	return count < 0 ? count : mark_port(state, endpoint->port, false);
+}
+
 int listeners_add_aggregation(const struct state *state, const struct weir_endpoint *endpoint)
 {
 	const struct weir_listener listener = { .kind = WEIR_LISTENER_AGGREGATION };
 
 	if (listeners_check_free(state, endpoint))
 		return 0;
-	return map_update(state->listeners, endpoint, &listener);
-}
-
-static int list_endpoints(const struct state *state, struct weir_endpoint *endpoints)
-{
-	return map_keys(state->listeners, endpoints, sizeof(*endpoints), WEIR_MAX_LISTENERS);
+	return listeners_set(state, endpoint, &listener);
 }
 
 static bool is_aggregation(const struct state *state, const struct weir_endpoint *endpoint)
@@ -92,7 +119,7 @@ static int drop_former(const struct state *state, unsigned int port)
 	for (const struct weir_endpoint *one = endpoints; one < endpoints + count && !err; one++)
 		if (is_aggregation(state, one) && (!route_is_local(&one->addr) ||
 						   (one->port != port && !has_members(state, one))))
-			err = map_delete(state->listeners, one);
+			err = listeners_delete(state, one);
 	return err;
 }
 

@@ -17,4 +17,8 @@ int listeners_add_aggregation(const struct state *state, const struct weir_endpo
 /* Listens for aggregation on port at each of the host's addresses, and no longer elsewhere. */
 int listeners_sync_aggregation(const struct state *state, unsigned int port);
 
+int listeners_set(const struct state *state, const struct weir_endpoint *endpoint,
+		  const struct weir_listener *listener);
+int listeners_delete(const struct state *state, const struct weir_endpoint *endpoint);
+
 #endif

@@ -6,7 +6,9 @@
 #include "common/ranks.h"
 #include "control/egress.h"
 #include "control/iface.h"
+#include "control/jobs.h"
 #include "control/map.h"
+#include "control/pool.h"
 #include "join.h"
 
 /* A joining worker speaks several times a second. */
@@ -66,9 +68,26 @@ int run_reset(struct run *run)
 	return err;
 }
 
+/* Slots are taken now, so that a full pool refuses every rank alike. */
+static int begin(struct run *run, unsigned int size)
+{
+	int err = pool_take(run, JOB_USUAL_SLOTS);
+
+	if (err)
+		return err;
+	run->job.state = WEIR_JOB_JOINING;
+	run->job.size = size;
+	run->job.result_token = random_token();
+	return 0;
+}
+
 int run_admit(struct run *run, unsigned int rank, unsigned int size, __u64 nonce,
 	      const struct weir_path *path)
 {
+	int err = run->job.state == WEIR_JOB_IDLE ? begin(run, size) : 0;
+
+	if (err)
+		return err;
 	run->members[rank] = (struct weir_member){
 		.token = random_token(),
 		.nonce = nonce,
@@ -76,11 +95,6 @@ int run_admit(struct run *run, unsigned int rank, unsigned int size, __u64 nonce
 		.epoch = run->job.epoch,
 		.path = *path,
 	};
-	if (run->job.state == WEIR_JOB_IDLE) {
-		run->job.state = WEIR_JOB_JOINING;
-		run->job.size = size;
-		run->job.result_token = random_token();
-	}
 	run->job.members |= RANK_BIT(rank);
 	run->job.roster++;
 	return run_save_member(run, rank) ?: save_job(run);
@@ -123,15 +137,15 @@ static int fill_fanout(struct run *run)
 
 /*
  * Each completed round becomes a frame for every rank behind a port, and XDP drops what does not
- * fit the port's ring. So the whole window of all those ranks must fit.
+ * fit the port's ring. So a burst for all those ranks must fit.
  */
-static unsigned int window_for_port(const struct weir_job *job, __u32 ifindex)
+static unsigned int burst_for_port(const struct weir_job *job, __u32 ifindex)
 {
 	unsigned int sharing = 0;
 	struct iface iface;
 
 	if (iface_by_index(ifindex, &iface))
-		return job->window;
+		return job->burst;
 	for_each_rank(rank, job->members)
 		sharing += job->rank_ifindex[rank] == ifindex;
 	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1), 1);
@@ -143,13 +157,17 @@ int run_start(struct run *run)
 	int err = fill_fanout(run);
 
 	job->payload = WEIR_MAX_PAYLOAD;
-	job->window = job->slots - 1;
+	job->burst = UINT16_MAX;
 	for_each_rank(rank, job->members) {
-		unsigned int fits = window_for_port(job, job->rank_ifindex[rank]);
+		const struct weir_member *member = &run->members[rank];
+		unsigned int fits = burst_for_port(job, job->rank_ifindex[rank]);
 
-		job->payload = MIN(job->payload, run->members[rank].payload);
-		job->window = MIN(job->window, MIN(run->members[rank].window, fits));
+		job->payload = MIN(job->payload, member->payload);
+		job->burst = MIN(job->burst, MIN(member->burst, fits));
+		job->window = MAX(job->window, member->window);
 	}
+	err = err ?: pool_take(run, 1 + job->window);
+	job->window = job->held_slots - 1;
 	job->state = WEIR_JOB_RUNNING;
 	err = err ?: open_slots(run);
 	return err ?: save_job(run);

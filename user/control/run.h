@@ -21,7 +21,7 @@ int run_save_member(const struct run *run, unsigned int rank);
 
 /* Ends the run, and draws the next one's epoch. */
 int run_reset(struct run *run);
-/* The first member sets the run's size. */
+/* The first member sets the run's size. Fails with -ENOSPC if the slot pool is full. */
 int run_admit(struct run *run, unsigned int rank, unsigned int size, __u64 nonce,
 	      const struct weir_path *path);
 /* Whether all ranks have joined, probed their paths, and been heard from since the last joined. */

@@ -79,7 +79,7 @@ static int put_in_force(const struct service *service, const struct weir_service
 	int err = map_set(service->state->services, service->index, config);
 
 	if (!err && config->protocol)
-		err = map_update(service->state->listeners, &config->listen, &listener);
+		err = listeners_set(service->state, &config->listen, &listener);
 	return err ?: offload_sync(service->state);
 }
 
@@ -167,7 +167,7 @@ int service_sync_locals(const struct service *service)
 int service_delete(struct service *service)
 {
 	static const struct weir_service none;
-	int err = map_delete(service->state->listeners, &service->config.listen);
+	int err = listeners_delete(service->state, &service->config.listen);
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (service_owns(service, i))

@@ -19,7 +19,7 @@
 /* The maps that the control code uses, without their weir_ prefix. */
 /* clang-format off */
 #define STATE_MAPS(X) \
-	X(config) X(counters) X(listeners) X(ports) X(egress) X(cursors) \
+	X(config) X(counters) X(listeners) X(udp_ports) X(ports) X(egress) X(cursors) \
 	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) \
 	X(fanouts) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
 	X(requests) X(board) X(totals) X(latencies) X(twins) \

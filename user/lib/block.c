@@ -3,6 +3,7 @@
 
 #include "common/util.h"
 #include "lib/codec_impl.h"
+#include "lib/half.h"
 #include "lib/widen.h"
 
 #define BLOCK_BYTES (CODEC_BLOCK * sizeof(float))
@@ -19,21 +20,31 @@ static size_t count_blocks(const struct chunk *chunk)
 	return howmany(chunk->count, CODEC_BLOCK);
 }
 
+static bool is_half(const struct chunk *chunk)
+{
+	return chunk->precision == WEIR_PRECISION_HALF;
+}
+
+enum weir_lanes block_lanes(const struct chunk *chunk)
+{
+	return is_half(chunk) ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
+}
+
 size_t block_wire_bytes(const struct chunk *chunk)
 {
-	return count_blocks(chunk) * BLOCK_BYTES;
+	return count_blocks(chunk) * BLOCK_BYTES / (is_half(chunk) ? 2 : 1);
 }
 
 /* The input as whole blocks of float32. room takes CHUNK_FLOATS. */
 static const float *whole_blocks(const struct chunk *chunk, float *room)
 {
 	const float *values = widen(chunk, room);
-	size_t bytes = chunk->count * sizeof(float);
+	size_t bytes = chunk->count * sizeof(float), whole = count_blocks(chunk) * BLOCK_BYTES;
 
-	if (bytes == block_wire_bytes(chunk))
+	if (bytes == whole)
 		return values;
 	memmove(room, values, bytes);
-	memset(room + chunk->count, 0, block_wire_bytes(chunk) - bytes);
+	memset(room + chunk->count, 0, whole - bytes);
 	return room;
 }
 
@@ -49,37 +60,43 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 	       const struct weir_scales *scales, void *payload)
 {
 	float room[CHUNK_FLOATS];
+	const float *values = whole_blocks(chunk, room);
 
-	codec->encode(whole_blocks(chunk, room), count_blocks(chunk), scales->exps, chunk->ranks,
-		      payload);
+	if (is_half(chunk))
+		half_encode(values, count_blocks(chunk), scales->exps, payload);
+	else
+		codec->encode(values, count_blocks(chunk), scales->exps, chunk->ranks, payload);
 }
 
-/* Not through the codec, whose rounding to float32 would be a second one. */
-static void get_halves(const struct chunk *chunk, const struct weir_scales *scales,
-		       const int32_t *lanes)
+/* For 16-bit floats, where the codec's rounding to float32 would be a second one. */
+static VECTORIZED void decode_to_doubles(const struct chunk *chunk, const int32_t *lanes,
+					 const uint8_t *exps, double *sums)
 {
-	double sums[CHUNK_FLOATS];
+	const double divisor = chunk_divisor(chunk);
 
 	for (size_t block = 0; block < count_blocks(chunk); block++) {
-		double unit = codec_pow2(-codec_shift(scales->exps[block], chunk->ranks));
+		double unit = codec_pow2(-codec_shift(exps[block], chunk->ranks));
 
 		for (size_t i = block * CODEC_BLOCK; i < (block + 1) * CODEC_BLOCK; i += 2) {
-			sums[i] = lanes[i] * unit / chunk_divisor(chunk);
+			sums[i] = lanes[i] * unit / divisor;
 			/* A negative low half has borrowed from the high one. */
-			sums[i + 1] = ((double)lanes[i + 1] + (lanes[i] < 0)) * unit /
-				      chunk_divisor(chunk);
+			sums[i + 1] = (lanes[i + 1] + (lanes[i] < 0)) * unit / divisor;
 		}
 	}
-	narrow(chunk, sums);
 }
 
 void block_get(const struct codec *codec, const struct chunk *chunk,
 	       const struct weir_scales *scales, const void *payload, const __u8 *classes)
 {
 	float room[CHUNK_FLOATS], *out = chunk->count % CODEC_BLOCK ? room : chunk->out;
+	double sums[CHUNK_FLOATS];
 
-	if (chunk->type != WEIR_F32) {
-		get_halves(chunk, scales, payload);
+	if (is_half(chunk)) {
+		half_decode(chunk, payload, count_blocks(chunk), scales->exps, sums);
+		narrow(chunk, sums);
+	} else if (chunk->type != WEIR_F32) {
+		decode_to_doubles(chunk, payload, scales->exps, sums);
+		narrow(chunk, sums);
 	} else {
 		codec->decode(payload, count_blocks(chunk), scales->exps, chunk->ranks,
 			      chunk_divisor(chunk), out);
@@ -92,26 +109,14 @@ void block_get(const struct codec *codec, const struct chunk *chunk,
 				      classes[i] & CLASS_NEGATIVE);
 }
 
-void block_put_classes(const struct chunk *chunk, void *payload)
+void block_put_classes(const struct chunk *chunk, __u8 *classes)
 {
-	uint16_t(*counts)[2] = payload;
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
 
-	memset(payload, 0, block_wire_bytes(chunk));
-	for (size_t i = 0; i < chunk->count; i++) {
-		if (__builtin_isfinite(values[i]))
-			continue;
-		counts[i][0] = !(values[i] < 0);
-		counts[i][1] = !(values[i] > 0);
-	}
-}
-
-void block_get_classes(const struct chunk *chunk, const void *payload, __u8 *classes)
-{
-	const uint16_t(*counts)[2] = payload;
-
 	for (size_t i = 0; i < chunk->count; i++)
-		classes[i] =
-			(counts[i][0] ? CLASS_POSITIVE : 0) | (counts[i][1] ? CLASS_NEGATIVE : 0);
+		classes[i] = __builtin_isfinite(values[i]) ?
+				     0 :
+				     (values[i] < 0 ? 0 : CLASS_POSITIVE) |
+					     (values[i] > 0 ? 0 : CLASS_NEGATIVE);
 }

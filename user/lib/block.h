@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Sums in block precision: floats as fixed point, under an exponent for each CODEC_BLOCK. */
+/* Sums in block or half precision: floats as fixed point, under an exponent for each CODEC_BLOCK. */
 #ifndef WEIR_LIB_BLOCK_H
 #define WEIR_LIB_BLOCK_H
 
 #include "lib/chunk.h"
 
+enum weir_lanes block_lanes(const struct chunk *chunk);
 /* Whole blocks, padded with zeros. */
 size_t block_wire_bytes(const struct chunk *chunk);
 
@@ -15,8 +16,7 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 void block_get(const struct codec *codec, const struct chunk *chunk,
 	       const struct weir_scales *scales, const void *payload, const __u8 *classes);
 
-/* Counts, for each element, the ranks that hold an infinity of either sign. NaN counts as both. */
-void block_put_classes(const struct chunk *chunk, void *payload);
-void block_get_classes(const struct chunk *chunk, const void *payload, __u8 *classes);
+/* A byte for each element, with a bit for either infinity. NaN has both. */
+void block_put_classes(const struct chunk *chunk, __u8 *classes);
 
 #endif

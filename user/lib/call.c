@@ -141,20 +141,20 @@ static struct call_text call_text(const struct weir_call *call, bool with_precis
 {
 	const char *type = call->type < TYPE_COUNT ? types[call->type].name : "of an unknown type";
 	const char *op = call->op < OP_COUNT ? op_names[call->op] : "unknown reduction";
-	char root[sizeof(" from root 255")] = "";
+	char root[sizeof(" from root 255")] = "", precision[32] = "";
 	struct call_text out;
 
 	if (call->collective == WEIR_COLLECTIVE_REDUCE ||
 	    call->collective == WEIR_COLLECTIVE_BROADCAST)
 		snprintf(root, sizeof(root), " %s root %u",
 			 call->collective == WEIR_COLLECTIVE_REDUCE ? "at" : "from", call->root);
+	if (with_precision && call->precision < PRECISION_COUNT)
+		snprintf(precision, sizeof(precision), " in %s precision",
+			 precision_names[call->precision]);
 	if (call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER)
 		snprintf(out.text, sizeof(out.text), "the %s%s of %llu %s%s%s",
 			 call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? "scattered " : "", op,
-			 call->count, type, root,
-			 !with_precision			 ? "" :
-			 call->precision == WEIR_PRECISION_BLOCK ? " in block precision" :
-								   " in element precision");
+			 call->count, type, root, precision);
 	else if (call->collective < WEIR_COLLECTIVE_BARRIER)
 		snprintf(out.text, sizeof(out.text), "the %s of %llu %s%s",
 			 collective_names[call->collective], call->count, type, root);

@@ -42,6 +42,11 @@ static inline bool call_reduces(const struct call *call)
 	return call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER;
 }
 
+static inline bool call_has_blocks(const struct call *call)
+{
+	return call->precision == WEIR_PRECISION_BLOCK || call->precision == WEIR_PRECISION_HALF;
+}
+
 /* How many times count elements it moves. */
 static inline unsigned int call_segments(const struct call *call, unsigned int size)
 {

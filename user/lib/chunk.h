@@ -17,6 +17,7 @@ struct chunk {
 	enum weir_type type;
 	enum weir_op op;
 	unsigned int ranks;
+	enum weir_precision precision;
 };
 
 static inline unsigned int chunk_divisor(const struct chunk *chunk)

@@ -15,6 +15,13 @@
 #define F64_BIAS      1023
 #define F64_EXP_SHIFT 52
 
+/* For plain loops that gain from AVX2. Such a function is built twice, and chosen at run time. */
+#ifdef __x86_64__
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORIZED
+#endif
+
 extern const struct codec codec_portable;
 extern const struct codec codec_avx2; /* x86-64 only */
 extern const struct codec codec_neon; /* little-endian arm64 only */
@@ -29,6 +36,14 @@ static inline int codec_shift(uint8_t exp, unsigned int ranks)
 
 	/* Subnormals have the spacing of exponent 1. */
 	return 157 - headroom - (exp ? exp : 1);
+}
+
+static inline uint32_t bits_of_float(float value)
+{
+	uint32_t bits;
+
+	memcpy(&bits, &value, sizeof(bits));
+	return bits;
 }
 
 /* 2^n from its bits, since ldexp() would bring in libm. */
@@ -58,11 +73,14 @@ struct codec_scale {
 	float first, second;
 };
 
+static inline struct codec_scale codec_split(int shift)
+{
+	return (struct codec_scale){ codec_pow2f(shift / 2), codec_pow2f(shift - shift / 2) };
+}
+
 static inline struct codec_scale codec_scale(uint8_t exp, unsigned int ranks)
 {
-	int shift = codec_shift(exp, ranks);
-
-	return (struct codec_scale){ codec_pow2f(shift / 2), codec_pow2f(shift - shift / 2) };
+	return codec_split(codec_shift(exp, ranks));
 }
 
 /* What one unit of a sum is worth. The same bits as 2^-shift / divisor, without a division. */

@@ -6,10 +6,7 @@
 
 static uint32_t exponent_field(float value)
 {
-	uint32_t bits;
-
-	memcpy(&bits, &value, sizeof(bits));
-	return bits & F32_EXP_MASK;
+	return bits_of_float(value) & F32_EXP_MASK;
 }
 
 static bool portable_scan(const float *in, size_t blocks, uint8_t *exps)

@@ -29,17 +29,13 @@ static inline uint64_t bits_of(double value)
 	return bits;
 }
 
-static void scan_floats(const struct chunk *chunk, uint8_t *exps)
+static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *exps)
 {
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
 
-	for (size_t i = 0, count = chunk->count; i < count; i++) {
-		uint32_t bits;
-
-		memcpy(&bits, &values[i], sizeof(bits));
-		exps[i] = bits >> F32_EXP_SHIFT;
-	}
+	for (size_t i = 0, count = chunk->count; i < count; i++)
+		exps[i] = bits_of_float(values[i]) >> F32_EXP_SHIFT;
 }
 
 static bool any_nonfinite(const uint8_t *exps, size_t count)
@@ -47,7 +43,7 @@ static bool any_nonfinite(const uint8_t *exps, size_t count)
 	return memchr(exps, F32_NONFINITE, count);
 }
 
-static void put_floats(const struct chunk *chunk, const uint8_t *exps, int32_t *lanes)
+static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *exps, int32_t *lanes)
 {
 	/* Doubles this large have no fraction, so the sum's low bits are the rounded integer. */
 	const double rounder = 0x1.8p52;
@@ -65,7 +61,7 @@ static void put_floats(const struct chunk *chunk, const uint8_t *exps, int32_t *
 			lanes[i] = count_signs(values[i]);
 }
 
-static void get_floats(const struct chunk *chunk, const uint8_t *exps, const int32_t *lanes)
+static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *exps, const int32_t *lanes)
 {
 	const double divisor = chunk_divisor(chunk);
 	double sums[CHUNK_FLOATS];
@@ -125,7 +121,7 @@ static double divide(int64_t sum, int64_t divisor)
 {
 	int64_t whole;
 
-	if (divisor == 1)
+	if (divisor <= 1)
 		return (double)sum;
 	whole = sum / divisor;
 	return (double)whole + (double)(sum % divisor) / (double)divisor;
@@ -168,26 +164,26 @@ void element_get(const struct chunk *chunk, const void *exps, const void *payloa
 		get_floats(chunk, exps, payload);
 }
 
+/* A small call has at most this many values, of 16 bits. */
+#define SMALL_VALUES (WEIR_MIN_PAYLOAD / 2)
+
 union exps {
-	uint8_t floats[CHUNK_FLOATS];
-	uint16_t doubles[CHUNK_FLOATS / 2];
+	uint8_t floats[SMALL_VALUES];
+	uint16_t doubles[SMALL_VALUES / 2];
 };
 
 union lanes {
-	int32_t floats[CHUNK_FLOATS];
-	int64_t doubles[CHUNK_FLOATS / 2];
+	int32_t floats[SMALL_VALUES];
+	int64_t doubles[SMALL_VALUES / 2];
 };
 
 void element_sum_locally(const struct chunk *chunk, size_t stride)
 {
-	const size_t bytes = chunk->count * element_lane_bytes(chunk->type);
 	const bool doubles = chunk->type == WEIR_F64;
-	union exps largest, exps;
-	union lanes sums, lanes;
+	union exps largest = { 0 }, exps = { 0 };
+	union lanes sums = { 0 }, lanes = { 0 };
 	struct chunk one = *chunk;
 
-	memset(&largest, 0, bytes / ELEMENT_RATIO);
-	memset(&sums, 0, bytes);
 	for (size_t rank = 0; rank < chunk->ranks; rank++) {
 		one.in = chunk->in + rank * stride;
 		element_scan(&one, &exps);

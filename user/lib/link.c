@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "lib/link.h"
 
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <poll.h>
 #include <pthread.h>
@@ -22,7 +23,7 @@
 #define IPV6_UDP_HEADERS 48
 
 union control {
-	char bytes[CMSG_SPACE(sizeof(int))];
+	char bytes[2 * CMSG_SPACE(sizeof(int))];
 	size_t alignment;
 };
 
@@ -67,20 +68,25 @@ int link_open(struct link *link, const struct weir_endpoint *box)
 
 	if (fd < 0)
 		return fail_errno("cannot open a UDP socket");
-	if (connect(fd, &address.any, length))
-		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES);
 	set_option(fd, SOL_UDP, UDP_GRO, 1);
 	/* XDP cannot reassemble, so never fragment. Probes find the size that passes. */
 	if (family == AF_INET) {
 		set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+		set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+		set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
 	} else {
 		set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
 		set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+		set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
 	}
+	/* Last, since a new traffic class would forget the route, and its MTU with it. */
+	if (connect(fd, &address.any, length))
+		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
 
-	*link = (struct link){ .fd = -1, .box = *box };
+	*link = (struct link){ .fd = -1, .box = *box, .segments = 1 };
 	link->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
 	if (!link->buffers)
 		return fail(ENOMEM, "out of memory");
@@ -138,7 +144,7 @@ static size_t run_length(const struct link *link, const struct iovec *packets, s
 {
 	size_t size = packets[0].iov_len, length = 1;
 
-	count = link->segments ? MIN(count, MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size)) : 1;
+	count = MIN(MIN(count, link->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
 	while (length < count && packets[length - 1].iov_len == size &&
 	       packets[length].iov_len <= size)
 		length++;
@@ -206,15 +212,19 @@ void link_send_one(const struct link *link, const void *packet, size_t length)
 		send(link->fd, packet, length, 0); /* as in send_messages() */
 }
 
-static size_t segment_size(struct mmsghdr *message)
+/* Notes an ECN mark, and returns the size of the packets that GRO has merged. */
+static size_t read_control(struct link *link, struct mmsghdr *message)
 {
-	struct cmsghdr *header = CMSG_FIRSTHDR(&message->msg_hdr);
-	int size;
+	int size = 0;
 
-	if (!header || header->cmsg_level != SOL_UDP || header->cmsg_type != UDP_GRO)
-		return message->msg_len;
-	memcpy(&size, CMSG_DATA(header), sizeof(size));
-	/* No packet of ours has such a size, and the pieces would not be aligned. */
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(&message->msg_hdr); header;
+	     header = CMSG_NXTHDR(&message->msg_hdr, header)) {
+		if (header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO)
+			memcpy(&size, CMSG_DATA(header), sizeof(size));
+		else if (header->cmsg_level == IPPROTO_IP || header->cmsg_level == IPPROTO_IPV6)
+			link->marked |= IPTOS_ECN(*CMSG_DATA(header)) == IPTOS_ECN_CE;
+	}
+	/* No packet of ours has another size, and the pieces would not be aligned. */
 	return size > 0 && size % sizeof(__u64) == 0 ? (size_t)size : message->msg_len;
 }
 
@@ -236,7 +246,7 @@ bool link_receive(struct link *link, link_receiver *receiver, void *context)
 	if (count < 0 && errno != EAGAIN)
 		link->last_errno = errno;
 	for (int i = 0; i < count; i++) {
-		size_t total = messages[i].msg_len, size = segment_size(&messages[i]);
+		size_t total = messages[i].msg_len, size = read_control(link, &messages[i]);
 
 		for (size_t at = 0; at < total; at += size)
 			receiver(context, buffers[i].iov_base + at, MIN(size, total - at));

@@ -17,7 +17,8 @@ struct link {
 	struct link *next; /* among the open ones */
 	int fd;
 	struct weir_endpoint box;
-	bool segments; /* several packets may be passed down as one */
+	unsigned int segments; /* how many packets may be passed down as one */
+	bool marked; /* a packet has come with an ECN mark; for the caller to clear */
 	void *buffers;
 	int last_errno; /* the network's latest complaint, kept to explain a silence */
 };

@@ -25,12 +25,24 @@ struct attempt {
 	struct weir_join answer; /* the latest; its answer is 0 before the first */
 	uint64_t answer_since_ns;
 	struct probe probe;
+	uint64_t round_trip_ns;
 	uint64_t send_at_ns;
 };
 
 static bool is_admitted(const struct attempt *attempt)
 {
 	return attempt->answer.answer == WEIR_ANSWER_ADMITTED;
+}
+
+/*
+ * About a packet for each microsecond, which is 11 Gbit/s at MTU 1500. Slots that are not needed
+ * only crowd the caches. It goes in steps, so that a short path always gets the same.
+ */
+static unsigned int window_for(uint64_t round_trip_ns)
+{
+	const unsigned int step = 1 + WEIR_USUAL_WINDOW;
+
+	return WEIR_USUAL_WINDOW + round_trip_ns / NS_PER_US / step * step;
 }
 
 static void send_request(struct attempt *attempt, uint64_t now)
@@ -42,9 +54,11 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	if (is_admitted(attempt))
 		probe_step(&attempt->probe, attempt->link, attempt->session);
 	probed = attempt->probe.phase == PROBE_DONE;
-	if (probed) {
+	if (probed && !request->payload) {
+		attempt->round_trip_ns = probe_round_trip(attempt->link, attempt->session);
 		request->payload = attempt->probe.payload;
-		request->window = MIN(link_capacity(attempt->link, request->payload), UINT16_MAX);
+		request->window = window_for(attempt->round_trip_ns);
+		request->burst = MIN(link_capacity(attempt->link, request->payload), UINT16_MAX);
 	}
 	join_sign(request, &attempt->options->key);
 	link_send(attempt->link, &packet, 1);
@@ -65,7 +79,9 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 		.size = attempt->options->size,
 		.payload = answer->payload,
 		.window = answer->window,
+		.burst = answer->burst,
 		.lease_ms = answer->lease_ms,
+		.round_trip_ns = attempt->round_trip_ns,
 	};
 	if (!is_admitted(attempt) || (probed && answer->roster != attempt->request.roster))
 		attempt->send_at_ns = 0;
@@ -127,7 +143,8 @@ static int explain(const struct attempt *attempt)
 			    answer->size);
 	case WEIR_ANSWER_NO_ROOM:
 		return fail(ENOSPC,
-			    "it has no room for another subset; close some, or delete a job");
+			    "it has no room for another %s; close some that are open, or delete a job",
+			    options->subset ? "subset" : "running job");
 	case WEIR_ANSWER_NO_PATH:
 		return fail(
 			ENETUNREACH,
@@ -230,7 +247,7 @@ int member_join(struct link *link, const struct options *options, struct session
 			    options->subset ? "a subset of " : "", options->job,
 			    endpoint_text(&options->box).text, options->rank, last_error());
 	}
-	link->segments = attempt.probe.segments;
+	link->segments = attempt.probe.segments ? session->burst : 1;
 	return 0;
 }
 

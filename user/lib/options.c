@@ -85,7 +85,7 @@ static int resolve_rank(struct options *options, struct weir_comm_opts *opts)
 static int resolve_job(struct options *options, const char *job)
 {
 	if (!job || !*job)
-		return fail(EINVAL, "no job name: set opts.job or WEIR_JOB");
+		return fail(EINVAL, "no job name: pass one, or set WEIR_JOB");
 	if (strlen(job) >= sizeof(options->job))
 		return fail(EINVAL, "the job name '%s' is longer than %zu bytes", job,
 			    sizeof(options->job) - 1);
@@ -99,14 +99,14 @@ static int resolve_key(struct options *options, const char *key)
 		return key_from_file(variable("WEIR_KEY_FILE"), &options->key);
 	key = key ?: variable("WEIR_KEY");
 	if (!key)
-		return fail(EINVAL, "no key: set opts.key, WEIR_KEY_FILE or WEIR_KEY");
+		return fail(EINVAL, "no key: pass one, or set WEIR_KEY_FILE or WEIR_KEY");
 	return key_from_text(key, &options->key);
 }
 
 static int resolve_box(struct options *options, const char *addr)
 {
 	if (!addr)
-		return fail(EINVAL, "no middlebox address: set opts.addr or WEIR_ADDR");
+		return fail(EINVAL, "no middlebox address: pass one, or set WEIR_ADDR");
 	if (strchr(addr, ','))
 		return fail(ENOTSUP, "'%s' names several middleboxes, and this libweir uses one",
 			    addr);
@@ -118,7 +118,7 @@ static int resolve_precision(struct options *options, const char *name)
 	while (name && strcasecmp(name, precision_names[options->precision]) != 0)
 		if (++options->precision == PRECISION_COUNT)
 			return fail(EINVAL,
-				    "WEIR_PRECISION is '%s'; it takes block, element or default",
+				    "WEIR_PRECISION is '%s'; it takes block, element, half or default",
 				    name);
 	return 0;
 }

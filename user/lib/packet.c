@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "lib/packet.h"
 
+#include "lib/check.h"
+
 void packet_init(struct weir_hdr *hdr, const struct session *session, enum weir_kind kind)
 {
 	*hdr = (struct weir_hdr){
@@ -14,13 +16,8 @@ void packet_init(struct weir_hdr *hdr, const struct session *session, enum weir_
 
 static __u32 compute_check(struct weir_hdr *hdr, size_t length)
 {
-	const weir_word *words = (const weir_word *)hdr;
-	__u64 state = WEIR_CHECK_SEED;
-
 	hdr->check = 0;
-	for (size_t line = 0; line < length / WEIR_LINE; line++)
-		state = weir_check_line(state, words + line * WEIR_LINE_WORDS);
-	return weir_check_finish(state);
+	return check_lines((const weir_word *)hdr, length / WEIR_LINE);
 }
 
 void packet_seal(struct weir_hdr *hdr, size_t length)

@@ -20,7 +20,9 @@ struct session {
 	unsigned int size;
 	unsigned int payload;
 	unsigned int window; /* data slots, which follow the opening slot */
+	unsigned int burst;  /* how many of a rank's packets can wait in one queue */
 	unsigned int lease_ms;
+	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
 };
 
 static inline void *packet_payload(const struct weir_hdr *hdr)

@@ -7,6 +7,8 @@
 
 /* How often a probe must be lost before its size, or segmenting, is given up. */
 #define TRIES 4
+/* How long all the timed probes together may take. */
+#define TIMING_NS (60 * NS_PER_MS)
 
 union probe_packet {
 	struct weir_hdr hdr;
@@ -35,7 +37,7 @@ static void send_probes(const struct probe *probe, struct link *link, const stru
 	packet_init(&packet.hdr, session, WEIR_KIND_PROBE);
 	packet.hdr.tag = probe->phase;
 	packet_seal(&packet.hdr, length);
-	link->segments = copies > 1;
+	link->segments = copies;
 	link_send(link, packets, copies);
 }
 
@@ -72,4 +74,41 @@ bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t le
 	}
 	next_phase(probe);
 	return true;
+}
+
+struct ping {
+	const struct session *session;
+	struct weir_hdr hdr;
+	bool answered;
+};
+
+static void take_pong(void *context, void *packet, size_t length)
+{
+	const struct weir_hdr *echo = packet;
+	struct ping *ping = context;
+
+	ping->answered |= packet_accept(packet, length, ping->session) &&
+			  echo->prefix.kind == WEIR_KIND_ECHO && echo->tag == ping->hdr.tag;
+}
+
+uint64_t probe_round_trip(struct link *link, const struct session *session)
+{
+	uint64_t start = now_ns(), shortest = 0;
+
+	for (int try = 0; try < TRIES && now_ns() < start + TIMING_NS; try++) {
+		struct ping ping = { .session = session };
+		uint64_t sent = now_ns(), deadline = sent + TIMING_NS / 2;
+
+		packet_init(&ping.hdr, session, WEIR_KIND_PROBE);
+		ping.hdr.tag = PROBE_DONE + try;
+		packet_seal(&ping.hdr, sizeof(ping.hdr));
+		link_send_one(link, &ping.hdr, sizeof(ping.hdr));
+		while (!ping.answered && now_ns() < deadline) {
+			link_wait(link, -1, deadline);
+			link_receive(link, take_pong, &ping);
+		}
+		if (ping.answered)
+			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
+	}
+	return shortest;
 }

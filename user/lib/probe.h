@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Finding, at join, the largest payload that makes it to the XDP program and back, and whether a
- * segmented send arrives there as separate packets.
+ * Finding, at join, the largest payload that makes it to the XDP program and back, whether a
+ * segmented send arrives there as separate packets, and the round trip.
  */
 #ifndef WEIR_LIB_PROBE_H
 #define WEIR_LIB_PROBE_H
@@ -29,5 +29,8 @@ void probe_init(struct probe *probe, const struct link *link);
 void probe_step(struct probe *probe, struct link *link, const struct session *session);
 /* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
 bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
+
+/* The shortest of a few, or 0 if none came back in time. It discards all other packets meanwhile. */
+uint64_t probe_round_trip(struct link *link, const struct session *session);
 
 #endif

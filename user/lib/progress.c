@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "lib/progress.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 
 #include "common/util.h"
 #include "lib/threads.h"
+
+#define SPIN_NS	      (atoi(getenv("SPIN")?:"200") * NS_PER_US)
+#define SPIN_PAUSE_NS (atoi(getenv("PAUSE")?:"5000") * NS_PER_US)
 
 int progress_init(struct progress *progress, struct link *link, const struct heartbeat *heartbeat,
 		  const struct session *session, unsigned int timeout_ms)
@@ -129,13 +133,32 @@ static void hand_back(struct progress *progress)
 	}
 }
 
+/*
+ * Sleeping and waking take longer than a short round trip, so a caller that waits anyway first
+ * only yields. Where that does not pay, as on a slow link or a busy core, it is left off for a while.
+ */
+static void idle(struct progress *progress, bool may_spin)
+{
+	eventfd_t wakes;
+
+	progress->idle_since = progress->idle_since ?: progress->now;
+	if (may_spin && progress->now >= progress->spin_again_at) {
+		sched_yield();
+		if (now_ns() - progress->idle_since > SPIN_NS)
+			progress->spin_again_at = now_ns() + SPIN_PAUSE_NS;
+	} else if (link_wait(progress->link, progress->wake_fd,
+			     window_deadline(&progress->window))) {
+		eventfd_read(progress->wake_fd, &wakes);
+	}
+}
+
 /* Goes on until goal has finished or, if that is NULL, until all have. */
 static int run(struct progress *progress, const struct weir_work *goal)
 {
 	bool received = false;
-	eventfd_t wakes;
 	int err = 0;
 
+	progress->idle_since = 0;
 	while (!err) {
 		if (progress->heartbeat->aborted)
 			return fail(ECANCELED, "rank %u aborted the job",
@@ -145,11 +168,15 @@ static int run(struct progress *progress, const struct weir_work *goal)
 		if (!progress->pipeline.first || progress->stopping ||
 		    (goal && goal->result != -EINPROGRESS))
 			return 0;
-		if (!received && link_wait(progress->link, progress->wake_fd,
-					   window_deadline(&progress->window)))
-			eventfd_read(progress->wake_fd, &wakes);
+		if (received)
+			progress->idle_since = 0;
+		else
+			idle(progress, goal);
 		progress->now = now_ns();
 		received = link_receive(progress->link, receive, progress);
+		if (progress->link->marked)
+			window_note_mark(&progress->window);
+		progress->link->marked = false;
 		hand_back(progress);
 		if (progress->pipeline.first)
 			err = window_tick(&progress->window, progress->now);

@@ -32,6 +32,8 @@ struct progress {
 	struct window window;
 	struct pipeline pipeline;
 	uint64_t now;
+	uint64_t idle_since; /* 0 while packets keep coming */
+	uint64_t spin_again_at;
 	uint64_t bytes_sent, bytes_received;
 
 	pthread_mutex_t lock; /* for all below */

@@ -14,7 +14,15 @@ static enum opening choose_opening(const struct call *call, const struct session
 		return bytes <= session->payload ? OPENING_WHOLE : OPENING_BARE;
 	if (bytes <= SMALL_CALL_BYTES / session->size)
 		return OPENING_GATHERED;
-	return call->precision == WEIR_PRECISION_BLOCK ? OPENING_SCALES : OPENING_BARE;
+	return call_has_blocks(call) ? OPENING_SCALES : OPENING_BARE;
+}
+
+static size_t values_in_round(const struct call *call, const struct session *session)
+{
+	if (call->precision == WEIR_PRECISION_HALF)
+		return MIN(session->payload, WEIR_MAX_WIDENED) / sizeof(uint16_t);
+	return session->payload /
+	       (call->precision ? element_lane_bytes(call->type) : types[call->type].bytes);
 }
 
 int task_init(struct task *task, const struct call *call, const struct session *session)
@@ -32,8 +40,7 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	if (task->opening == OPENING_WHOLE || task->opening == OPENING_GATHERED)
 		return 0;
 
-	task->chunk_values = session->payload / (call->precision ? element_lane_bytes(call->type) :
-								   types[call->type].bytes);
+	task->chunk_values = values_in_round(call, session);
 	task->unit_values = task->chunk_values;
 	/* One round of exponents can serve several of values, if that leaves no slot idle. */
 	chunks = howmany(call->count, task->chunk_values) * segments;
@@ -54,7 +61,7 @@ struct chunk task_segment(const struct task *task, const struct session *session
 	const struct call *call = &task->call;
 	size_t offset = segment * call->count * types[call->type].bytes;
 	struct chunk chunk = {
-		call->in, call->out, call->count, call->type, call->op, session->size
+		call->in, call->out, call->count, call->type, call->op, session->size, call->precision
 	};
 
 	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER) {

@@ -70,24 +70,36 @@ static void take_plain(const struct track *track, const void *payload)
 		plain_get(&chunk, payload);
 }
 
-static void send_blocks(struct track *track, enum stage stage)
+static void send_scales(struct track *track)
 {
-	struct weir_hdr *packet = prepare(track, stage, WEIR_LANES_ADD64);
+	struct weir_hdr *packet = prepare(track, STAGE_SCALES, WEIR_LANES_MAX8);
 	struct chunk chunk = chunk_at(track, 0);
 
-	if (stage == STAGE_SCALES) {
-		block_scan(track->codec, &chunk, &packet->meta.scales);
-	} else if (stage == STAGE_CLASSES) {
-		block_put_classes(&chunk, packet_payload(packet));
-	} else {
-		block_put(track->codec, &chunk, &track->scales, packet_payload(packet));
-		if (next_unit(track) < track->task->units) {
-			struct chunk next = unit_at(track, next_unit(track));
+	block_scan(track->codec, &chunk, &packet->meta.scales);
+	submit(track, packet, 0);
+}
 
-			block_scan(track->codec, &next, &packet->meta.scales);
-		}
+static void send_classes(struct track *track)
+{
+	struct weir_hdr *packet = prepare(track, STAGE_CLASSES, WEIR_LANES_OR);
+	struct chunk chunk = chunk_at(track, 0);
+
+	block_put_classes(&chunk, packet_payload(packet));
+	submit(track, packet, chunk.count);
+}
+
+static void send_blocks(struct track *track)
+{
+	struct chunk chunk = chunk_at(track, 0);
+	struct weir_hdr *packet = prepare(track, STAGE_BLOCKS, block_lanes(&chunk));
+
+	block_put(track->codec, &chunk, &track->scales, packet_payload(packet));
+	if (next_unit(track) < track->task->units) {
+		struct chunk next = unit_at(track, next_unit(track));
+
+		block_scan(track->codec, &next, &packet->meta.scales);
 	}
-	submit(track, packet, stage == STAGE_SCALES ? 0 : block_wire_bytes(&chunk));
+	submit(track, packet, block_wire_bytes(&chunk));
 }
 
 static void send_exponents(struct track *track)
@@ -118,11 +130,13 @@ static void send_elements(struct track *track)
 	submit(track, packet, chunk.count * element_lane_bytes(chunk.type));
 }
 
-/* In block precision, the unit's scales must be agreed. */
+/* With blocks, the unit's scales must be agreed. */
 static void send_unit(struct track *track)
 {
-	if (track->task->call.precision == WEIR_PRECISION_BLOCK)
-		send_blocks(track, track->scales.nonfinite ? STAGE_CLASSES : STAGE_BLOCKS);
+	if (call_has_blocks(&track->task->call) && track->scales.nonfinite)
+		send_classes(track);
+	else if (call_has_blocks(&track->task->call))
+		send_blocks(track);
 	else if (track->task->call.precision == WEIR_PRECISION_ELEMENT)
 		send_exponents(track);
 	else
@@ -137,8 +151,8 @@ void track_start(struct track *track, struct task *task, size_t unit,
 	track->done = 0;
 	if (scales)
 		track->scales = *scales;
-	if (task->call.precision == WEIR_PRECISION_BLOCK && !scales)
-		send_blocks(track, STAGE_SCALES);
+	if (call_has_blocks(&task->call) && !scales)
+		send_scales(track);
 	else
 		send_unit(track);
 }
@@ -159,8 +173,8 @@ static bool take_result(struct track *track, const struct weir_hdr *result)
 		return false;
 	case STAGE_CLASSES:
 		if (chunk.out)
-			block_get_classes(&chunk, payload, track->notes);
-		send_blocks(track, STAGE_BLOCKS);
+			memcpy(track->notes, payload, chunk.count);
+		send_blocks(track);
 		return false;
 	case STAGE_BLOCKS:
 		if (chunk.out)

@@ -19,4 +19,5 @@ const char *const precision_names[PRECISION_COUNT] = {
 	[WEIR_PRECISION_DEFAULT] = "default",
 	[WEIR_PRECISION_BLOCK] = "block",
 	[WEIR_PRECISION_ELEMENT] = "element",
+	[WEIR_PRECISION_HALF] = "half",
 };

@@ -24,14 +24,12 @@ static inline float widen_f16(uint32_t half)
 	const uint32_t rebias = (F32_BIAS - F16_BIAS) << F32_EXP_SHIFT;
 	uint32_t size = half & (SIGN16 - 1), bits = size << (F32_EXP_SHIFT - F16_FRACTION);
 	float tiny = (float)(int32_t)size * 0x1p-24f;
-	uint32_t tiny_bits;
 
-	memcpy(&tiny_bits, &tiny, sizeof(tiny_bits));
 	bits = size >= F16_INFINITY ? bits | F32_EXP_MASK : bits + rebias;
-	return float_of((size >> F16_FRACTION ? bits : tiny_bits) | (half & SIGN16) << 16);
+	return float_of((size >> F16_FRACTION ? bits : bits_of_float(tiny)) | (half & SIGN16) << 16);
 }
 
-const float *widen(const struct chunk *chunk, float *room)
+VECTORIZED const float *widen(const struct chunk *chunk, float *room)
 {
 	const uint16_t *in = chunk->in;
 
@@ -66,7 +64,7 @@ static inline uint16_t narrow_one(double value, int fraction, int bias)
 	return (size < infinity ? size : infinity) | (bits >> 48 & SIGN16);
 }
 
-void narrow(const struct chunk *chunk, const double *sums)
+VECTORIZED void narrow(const struct chunk *chunk, const double *sums)
 {
 	uint16_t *halves = chunk->out;
 	float *floats = chunk->out;

@@ -13,6 +13,8 @@
 #define FIRST_POLLS 2
 /* A result may overtake this many earlier ones before they are suspect. */
 #define REORDERING 3
+/* Packets cost less in batches, so they wait for room for this many, or a quarter of the window. */
+#define BATCH 32
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms)
 {
@@ -24,21 +26,23 @@ int window_init(struct window *window, const struct session *session, unsigned i
 		.timeout_ns = timeout_ms * NS_PER_MS,
 	};
 	window->slots = calloc(window->count, sizeof(*window->slots));
-	window->outbox = calloc(window->count, sizeof(*window->outbox));
 	window->packets = aligned_alloc(WEIR_LINE, window->count * packet_size);
-	if (!window->slots || !window->outbox || !window->packets) {
+	if (!window->slots || !window->packets) {
 		window_free(window);
 		return fail(ENOMEM, "out of memory");
 	}
 	for (unsigned int i = 0; i < window->count; i++)
 		window->slots[i].packet = window->packets + i * packet_size;
+	TAILQ_INIT(&window->fresh.head);
+	TAILQ_INIT(&window->due.head);
+	TAILQ_INIT(&window->waiting.head);
+	congestion_init(&window->congestion, session);
 	return 0;
 }
 
 void window_free(struct window *window)
 {
 	free(window->slots);
-	free(window->outbox);
 	free(window->packets);
 	*window = (struct window){ 0 };
 }
@@ -49,6 +53,7 @@ static void sample_round_trip(struct window *window, uint64_t sample)
 
 	/* A longer one is a pause of this process or a peer, not the path. */
 	sample = MIN(sample, NS_PER_S / 2);
+	congestion_sample(&window->congestion, sample);
 	if (!srtt) {
 		window->srtt_ns = sample;
 		window->rttvar_ns = sample / 2;
@@ -75,15 +80,28 @@ void window_start_call(struct window *window, uint64_t now)
 	arm_timer(window, now);
 }
 
-static void enqueue(struct window *window, struct window_slot *slot, bool poll)
+static struct slot_list *list_for(struct window *window, enum slot_state state)
 {
-	if (!slot->packet_queued && !slot->poll_queued)
-		window->outbox[(window->outbox_first + window->outbox_count++) % window->count] =
-			slot - window->slots;
-	if (poll)
-		slot->poll_queued = true;
-	else
-		slot->packet_queued = true;
+	if (state == SLOT_IDLE)
+		return NULL;
+	if (state == SLOT_FRESH)
+		return &window->fresh;
+	return state == SLOT_WAITING ? &window->waiting : &window->due;
+}
+
+static void move(struct window *window, struct window_slot *slot, enum slot_state state)
+{
+	struct slot_list *from = list_for(window, slot->state), *to = list_for(window, state);
+
+	if (from) {
+		TAILQ_REMOVE(&from->head, slot, peers);
+		from->count--;
+	}
+	if (to) {
+		TAILQ_INSERT_TAIL(&to->head, slot, peers);
+		to->count++;
+	}
+	slot->state = state;
 }
 
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes)
@@ -110,7 +128,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	slot->polled = slot->fetching = false;
 	slot->missing = 0;
 	packet_seal(slot->packet, slot->length);
-	enqueue(window, slot, false);
+	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
 }
 
 static struct iovec build_poll(const struct window *window, struct window_slot *slot)
@@ -124,25 +142,50 @@ static struct iovec build_poll(const struct window *window, struct window_slot *
 	return (struct iovec){ &slot->poll, sizeof(slot->poll) };
 }
 
+static bool has_room(struct window *window)
+{
+	uint64_t flying = MIN(window->sends - window->drained, window->waiting.count);
+	unsigned int limit = (unsigned int)window->congestion.window;
+	unsigned int batch = MIN(MIN(limit / 4, BATCH), window->fresh.count);
+
+	window->held_back = flying + MAX(window->held_back ? batch : 1, 1) > limit;
+	return !window->held_back;
+}
+
+static struct window_slot *next_to_send(struct window *window)
+{
+	if (window->due.count)
+		return TAILQ_FIRST(&window->due.head);
+	return window->fresh.count && has_room(window) ? TAILQ_FIRST(&window->fresh.head) : NULL;
+}
+
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now)
 {
+	struct window_slot *slot;
 	size_t taken = 0;
 
-	for (; window->outbox_count && taken < max; window->outbox_count--) {
-		struct window_slot *slot = &window->slots[window->outbox[window->outbox_first]];
-		bool whole = slot->packet_queued;
+	while (taken < max && (slot = next_to_send(window))) {
+		bool whole = slot->state != SLOT_SUSPECT;
 
-		window->outbox_first = (window->outbox_first + 1) % window->count;
-		slot->packet_queued = slot->poll_queued = false;
-		if (!slot->length)
-			continue;
+		move(window, slot, SLOT_WAITING);
 		slot->tag += whole;
-		slot->order = ++window->sends;
+		slot->order = window->sends += whole;
+		slot->packet_order = whole ? slot->order : slot->packet_order;
 		slot->sent_ns = now;
 		packets[taken++] = whole ? (struct iovec){ slot->packet, slot->length } :
 					   build_poll(window, slot);
 	}
 	return taken;
+}
+
+static struct fate fate_of(const struct window *window, uint64_t order)
+{
+	return (struct fate){ order, window->sends, window->srtt_ns };
+}
+
+void window_note_mark(struct window *window)
+{
+	congestion_marked(&window->congestion, fate_of(window, window->drained));
 }
 
 /* The box cannot grow a packet, and sends back as much as it gets. */
@@ -169,14 +212,14 @@ static void take_status(struct window *window, struct window_slot *slot,
 	/* This rank's own short packet has completed the round: nothing was lost. */
 	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
 		become_carrier(slot);
-		enqueue(window, slot, false);
+		move(window, slot, SLOT_URGENT);
 		return;
 	}
 	/* It answers a poll from before the packet was last sent. */
 	if (packet->tag != slot->tag)
 		return;
-	/* A data result also waits for the other ranks' packets, so a status only bounds its time.
-	 */
+	window->drained = MAX(window->drained, slot->order);
+	/* A data result also waits for the other ranks, so a status only bounds its time. */
 	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
 		sample_round_trip(window, now - slot->sent_ns);
 	slot->missing = status->missing & ~self;
@@ -190,10 +233,11 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->backoff = 0;
 		window->retransmissions++;
+		congestion_lost(&window->congestion, fate_of(window, slot->packet_order));
 		arm_timer(window, now);
 		if (packet->flags & WEIR_FLAG_READY)
 			become_carrier(slot);
-		enqueue(window, slot, false);
+		move(window, slot, SLOT_URGENT);
 	}
 }
 
@@ -208,7 +252,14 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		if (packet->slot != WEIR_OPENING_SLOT)
 			sample_round_trip(window, now - slot->sent_ns);
 	}
-	slot->length = 0;
+	/* The result of a packet that was sent again may be for its first copy. */
+	if (!slot->polled)
+		window->drained = MAX(window->drained, slot->order);
+	if (packet->flags & WEIR_FLAG_MARKED)
+		congestion_marked(&window->congestion, fate_of(window, slot->packet_order));
+	congestion_delivered(&window->congestion, fate_of(window, slot->packet_order),
+			     window->held_back);
+	move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window_start_call(window, now);
 	return true;
@@ -222,7 +273,7 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 		return false;
 	window->heard_ns = now;
 	slot = &window->slots[packet->slot];
-	if (!slot->length || packet->seq != slot->seq)
+	if (slot->state == SLOT_IDLE || slot->state == SLOT_FRESH || packet->seq != slot->seq)
 		return false;
 	if (packet->prefix.kind == WEIR_KIND_STATUS)
 		take_status(window, slot, packet, now);
@@ -235,7 +286,7 @@ static uint64_t missing_ranks(const struct window *window)
 	uint64_t missing = 0;
 
 	for (unsigned int i = 0; i < window->count; i++)
-		if (window->slots[i].length)
+		if (window->slots[i].state != SLOT_IDLE)
 			missing |= window->slots[i].missing;
 	return missing;
 }
@@ -285,37 +336,28 @@ static int check_failure(const struct window *window, uint64_t now)
 	return 0;
 }
 
-static bool is_overtaken(const struct window *window, const struct window_slot *slot, uint64_t now)
+/* When the oldest round becomes suspect for having been overtaken. */
+static uint64_t suspect_at(const struct window *window)
 {
-	return slot->order + REORDERING < window->newest_answered &&
-	       now - slot->sent_ns > window->srtt_ns + window->srtt_ns / 4;
+	const struct window_slot *oldest = TAILQ_FIRST(&window->waiting.head);
+
+	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
+		return UINT64_MAX;
+	return oldest->sent_ns + window->srtt_ns + window->srtt_ns / 4;
 }
 
-static bool is_waiting(const struct window_slot *slot)
+static void poll_oldest(struct window *window)
 {
-	return slot->length && !slot->packet_queued && !slot->poll_queued;
-}
-
-static void poll_in_turn(struct window *window, unsigned int polls)
-{
-	for (unsigned int i = 0; i < window->count && polls; i++) {
-		struct window_slot *slot = &window->slots[window->next_poll];
-
-		window->next_poll = (window->next_poll + 1) % window->count;
-		if (is_waiting(slot)) {
-			enqueue(window, slot, true);
-			polls--;
-		}
-	}
+	move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
 }
 
 int window_tick(struct window *window, uint64_t now)
 {
-	for (unsigned int i = 0; i < window->count; i++)
-		if (is_waiting(&window->slots[i]) && is_overtaken(window, &window->slots[i], now))
-			enqueue(window, &window->slots[i], true);
+	while (now >= suspect_at(window))
+		poll_oldest(window);
 	if (now >= window->poll_at_ns) {
-		poll_in_turn(window, FIRST_POLLS << window->backoff);
+		for (int i = 0; i < FIRST_POLLS << window->backoff && window->waiting.count; i++)
+			poll_oldest(window);
 		window->backoff = MIN(window->backoff + 1, MAX_BACKOFF);
 		arm_timer(window, now);
 	}
@@ -324,5 +366,6 @@ int window_tick(struct window *window, uint64_t now)
 
 uint64_t window_deadline(const struct window *window)
 {
-	return MIN(window->poll_at_ns, window->progress_ns + window->timeout_ns);
+	return MIN(MIN(window->poll_at_ns, suspect_at(window)),
+		   window->progress_ns + window->timeout_ns);
 }

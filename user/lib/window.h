@@ -6,28 +6,49 @@
  * A late result usually means a late peer, and sending the payload again would waste the link. So
  * the window first asks with a short poll, and sends again only what the box says it lacks or has
  * answered.
+ *
+ * New rounds wait for the congestion window, in the order that their slots came free. That is
+ * nearly the same on all ranks. Where it is not, and ranks wait for each other, the answer to a poll
+ * shows that the network is empty, and lets more go.
  */
 #ifndef WEIR_LIB_WINDOW_H
 #define WEIR_LIB_WINDOW_H
 
 #include <stdint.h>
+#include <sys/queue.h>
 #include <sys/uio.h>
 
+#include "lib/congestion.h"
 #include "lib/packet.h"
 
+enum slot_state {
+	SLOT_IDLE,
+	SLOT_FRESH,  /* its packet waits for the congestion window */
+	SLOT_URGENT, /* its packet is due: an opening, or one to be sent again */
+	SLOT_SUSPECT, /* a poll is due */
+	SLOT_WAITING,
+};
+
 struct window_slot {
+	TAILQ_ENTRY(window_slot) peers;
+	enum slot_state state;
 	struct weir_hdr *packet;
 	struct weir_hdr poll;
-	size_t length; /* of the packet; 0 between rounds */
+	size_t length; /* of the packet */
 	size_t result_length;
 	__u32 seq;
 	bool fetching; /* the round is complete, and the packet is only a carrier for its result */
 	__u8 tag;      /* changes with each send, so that only the latest poll's answer counts */
-	bool packet_queued, poll_queued;
 	bool polled;	/* in this round, so its result says nothing of the round trip */
-	uint64_t order; /* of its last send among all of the window's */
+	uint64_t order; /* the window's sends, as of its last packet or poll */
+	uint64_t packet_order; /* the same, as of its last packet */
 	uint64_t sent_ns;
 	uint64_t missing; /* by the last status */
+};
+
+struct slot_list {
+	TAILQ_HEAD(, window_slot) head;
+	unsigned int count;
 };
 
 struct window {
@@ -36,19 +57,19 @@ struct window {
 	unsigned int count;
 	void *packets;
 
-	/* Slots with something to send, oldest first. */
-	unsigned int *outbox;
-	unsigned int outbox_first, outbox_count;
+	struct slot_list fresh, due, waiting; /* each oldest first */
+	struct congestion congestion;
+	bool held_back; /* the congestion window has kept a packet from going */
 
-	uint64_t sends, retransmissions;
-	uint64_t newest_answered; /* the highest order that was answered */
+	uint64_t sends, retransmissions; /* not counting polls */
+	uint64_t drained;		 /* so many sends are known to have left the network */
+	uint64_t newest_answered;	 /* rounds well before this order are suspect */
 	uint64_t srtt_ns, rttvar_ns;
 	uint64_t timeout_ns;
 	uint64_t progress_ns; /* the last result, or the call's start */
 	uint64_t heard_ns;    /* the last packet from the box */
 	uint64_t poll_at_ns;
 	unsigned int backoff;
-	unsigned int next_poll; /* where a stall's polls go on from */
 
 	struct weir_status gone; /* ranks that the rounds in flight cannot do without */
 	bool forgotten;		 /* the box no longer knows this member */
@@ -70,6 +91,9 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 
 /* Takes in any packet. Returns true if it is a result that ends its slot's round. */
 bool window_receive(struct window *window, struct weir_hdr *packet, size_t length, uint64_t now);
+
+/* A packet from the box bore an ECN mark. */
+void window_note_mark(struct window *window);
 
 /* Queues polls that are due. Fails if the call cannot go on. */
 int window_tick(struct window *window, uint64_t now);

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+/* Times a worker's passes over a vector on one core, a packet's worth at a time. */
+#include <stdio.h>
+
+#include "common/util.h"
+#include "lib/block.h"
+#include "lib/element.h"
+#include "lib/packet.h"
+#include "support/samples.h"
+#include "support/vectors.h"
+
+#define PAYLOAD 1408
+#define RANKS	8
+
+enum pass {
+	TO_WIRE,
+	FROM_WIRE,
+	CHECK,
+};
+
+static struct {
+	struct weir_hdr hdr;
+	__u8 payload[PAYLOAD];
+} packet __attribute__((aligned(WEIR_LINE)));
+
+/* The scales and the payload of the last chunk that was sent serve for every one that comes back. */
+static void convert(const struct codec *codec, const struct chunk *chunk, enum pass pass)
+{
+	static __u8 exps[CHUNK_FLOATS];
+	struct weir_scales *scales = &packet.hdr.meta.scales;
+	bool element = chunk->precision == WEIR_PRECISION_ELEMENT;
+
+	if (pass == CHECK) {
+		packet_seal(&packet.hdr, sizeof(packet));
+	} else if (pass == FROM_WIRE && element) {
+		element_get(chunk, exps, packet.payload);
+	} else if (pass == FROM_WIRE) {
+		block_get(codec, chunk, scales, packet.payload, NULL);
+	} else if (element) {
+		element_scan(chunk, exps);
+		element_put(chunk, exps, packet.payload);
+	} else {
+		block_scan(codec, chunk, scales);
+		block_put(codec, chunk, scales, packet.payload);
+	}
+}
+
+static double gb_per_s(struct chunk whole, enum pass pass)
+{
+	size_t step = PAYLOAD / (whole.precision == WEIR_PRECISION_HALF ? 2 : 4);
+	const struct codec *codec = codec_list()[0];
+	double samples[SAMPLES];
+
+	for (int i = 0; i < SAMPLES; i++) {
+		uint64_t start = now_ns();
+
+		for (size_t first = 0; first + step <= whole.count; first += step) {
+			struct chunk chunk = chunk_part(whole, first, step);
+
+			convert(codec, &chunk, pass);
+		}
+		samples[i] = (double)(whole.count * types[whole.type].bytes) /
+			     (double)(now_ns() - start);
+	}
+	return median_of(samples);
+}
+
+static void report(enum weir_type type, enum weir_precision precision, size_t bytes)
+{
+	const struct vectors vectors = { .size = 1, .count = bytes / types[type].bytes, .type = type };
+	struct buffers buffers = vectors_prepare(&vectors, 0, false);
+	const struct chunk whole = { buffers.in, buffers.out, vectors.count, type,
+				     WEIR_AVG,	 RANKS,	      precision };
+
+	printf("%s %s %zuK", types[type].name, precision_names[precision], bytes >> 10);
+	for (enum pass pass = TO_WIRE; pass <= CHECK; pass++)
+		printf(" %.1f", gb_per_s(whole, pass));
+	putchar('\n');
+	vectors_release(&buffers);
+}
+
+int main(void)
+{
+	codec_enter();
+	puts("TYPE PRECISION VECTOR TO_WIRE_GB_S FROM_WIRE_GB_S CHECK_GB_S");
+	report(WEIR_F32, WEIR_PRECISION_BLOCK, 256 << 10);
+	report(WEIR_F32, WEIR_PRECISION_BLOCK, 64 << 20);
+	report(WEIR_F32, WEIR_PRECISION_HALF, 64 << 20);
+	report(WEIR_F32, WEIR_PRECISION_ELEMENT, 64 << 20);
+	report(WEIR_BF16, WEIR_PRECISION_HALF, 32 << 20);
+	report(WEIR_F16, WEIR_PRECISION_HALF, 32 << 20);
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* What aggregate_bench.c and replay.bpf.c share. */
+#ifndef WEIR_BENCH_REPLAY_H
+#define WEIR_BENCH_REPLAY_H
+
+#include <linux/types.h>
+
+#define REPLAY_PACKETS 65536
+/* Enough for the Ethernet, IPv4, UDP and Weir headers. */
+#define REPLAY_WORDS   14
+
+struct replay_start {
+	__u64 words[REPLAY_WORDS];
+};
+
+#endif

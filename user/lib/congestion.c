@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MIT
+#include "lib/congestion.h"
+
+#include "common/util.h"
+
+#define FIRST_WINDOW 64
+/* For each round trip. With this cut, this growth gives Reno's average rate (RFC 9438, 4.3). */
+#define CUT	     0.7
+#define GROWTH	     (3 * (1 - CUT) / (1 + CUT))
+
+/* A loss means congestion if the rank's packets queue this long, or this many, or it is this common. */
+#define QUEUE_NS      NS_PER_MS
+#define QUEUE_PACKETS 48
+#define HEAVY_LOSS    0.06
+#define LOSS_MEMORY   128
+
+void congestion_init(struct congestion *congestion, const struct session *session)
+{
+	*congestion = (struct congestion){
+		.window = MIN(MIN(session->window, session->burst), FIRST_WINDOW),
+		.starting = true,
+		.most = session->window,
+		.burst = session->burst,
+		.base_ns = session->round_trip_ns ?: UINT64_MAX,
+	};
+}
+
+void congestion_sample(struct congestion *congestion, uint64_t round_trip_ns)
+{
+	congestion->base_ns = MIN(congestion->base_ns, round_trip_ns);
+}
+
+static uint64_t queueing_ns(const struct congestion *congestion, struct fate fate)
+{
+	return fate.srtt_ns > congestion->base_ns ? fate.srtt_ns - congestion->base_ns : 0;
+}
+
+static double packets_queued(const struct congestion *congestion, struct fate fate)
+{
+	return congestion->window * (double)queueing_ns(congestion, fate) /
+	       (double)MAX(fate.srtt_ns, 1);
+}
+
+void congestion_delivered(struct congestion *congestion, struct fate fate, bool limited)
+{
+	congestion->loss_rate -= congestion->loss_rate / LOSS_MEMORY;
+	if (!limited || fate.order <= congestion->cut_until ||
+	    packets_queued(congestion, fate) + 1 > congestion->burst)
+		return;
+	congestion->window += congestion->starting ? 1 : GROWTH / congestion->window;
+	congestion->window = MIN(congestion->window, congestion->most);
+}
+
+void congestion_marked(struct congestion *congestion, struct fate fate)
+{
+	if (fate.order <= congestion->cut_until)
+		return;
+	congestion->cut_until = fate.sends;
+	congestion->starting = false;
+	congestion->window =
+		MAX(congestion->window * CUT, MIN(congestion->window, CONGESTION_MIN_WINDOW));
+}
+
+void congestion_lost(struct congestion *congestion, struct fate fate)
+{
+	congestion->loss_rate += 1.0 / LOSS_MEMORY;
+	if (queueing_ns(congestion, fate) > QUEUE_NS ||
+	    packets_queued(congestion, fate) > QUEUE_PACKETS || congestion->loss_rate > HEAVY_LOSS)
+		congestion_marked(congestion, fate);
+}

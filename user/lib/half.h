@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Half precision: blocks as in block.h, in 16-bit lanes that the box widens to add.
+ * docs/precision.md has the arithmetic. These work on whole blocks.
+ */
+#ifndef WEIR_LIB_HALF_H
+#define WEIR_LIB_HALF_H
+
+#include "lib/chunk.h"
+
+void half_encode(const float *in, size_t blocks, const uint8_t *exps, uint16_t *lanes);
+/* The chunk gives the number of ranks and the operation. */
+void half_decode(const struct chunk *chunk, const uint16_t *lanes, size_t blocks,
+		 const uint8_t *exps, double *sums);
+
+#endif
