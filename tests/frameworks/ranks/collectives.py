@@ -131,6 +131,10 @@ def check_odd_tensors(rank, size):
     dist.broadcast(own, 1)
     same(own, inputs[1])
 
+    column = inputs[rank, :1].clone()[:, 7]
+    dist.broadcast(column, 2)
+    same(column, inputs[2, :1, 7])
+
     scalar = torch.tensor(rank)
     dist.all_reduce(scalar)
     assert scalar == 3

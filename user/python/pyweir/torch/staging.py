@@ -22,7 +22,8 @@ class Staging:
         # Like Gloo's, these writes are no business of autograd's.
         tensors = [tensor.data for tensor in tensors]
         if len(tensors) == 1 and _is_plain(tensors[0]):
-            return tensors[0].view(-1)
+            # view(-1) would keep a lone element's stride, which then forbids a view as bytes.
+            return tensors[0].as_strided([tensors[0].numel()], [1])
         buffer = self._allocate(sum(tensor.numel() for tensor in tensors), tensors[0].dtype)
         for tensor, part in _parts(buffer, tensors):
             if read:
