@@ -4,6 +4,7 @@ import functools
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn
 from torch.distributed import ReduceOp
 
 from common import announce, await_event, raises, wait_until
@@ -251,6 +252,24 @@ def check_what_goes_to_gloo(rank, size):
     dist.all_reduce(sparse)
     same(sparse.to_dense(), torch.ones(size))
     assert has_fallen_back() or calls() == 0
+
+
+@in_world
+def check_all_to_all_on_lists(rank, size):
+    def part(sender, receiver):
+        return torch.full([sender * receiver, 2], 10 * sender + receiver, dtype=torch.bfloat16)
+
+    expected = [part(other, rank) for other in range(size)]
+    got = [torch.zeros_like(one) for one in expected]
+    dist.all_to_all(got, [part(rank, other) for other in range(size)])
+    same(got, expected)
+    with raises(ValueError, "not 2 and 3"):
+        dist.all_to_all(got, expected[:2])
+
+    # On any backend but Gloo and NCCL, this one's gradient takes an all-to-all.
+    own = torch.ones(4, requires_grad=True)
+    (torch.cat(dist.nn.all_gather(own)).sum() * rank).backward()
+    same(own.grad, torch.full([4], 3.0))
 
 
 @in_world

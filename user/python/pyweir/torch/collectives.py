@@ -85,6 +85,20 @@ class Collectives:
     def barrier(self) -> WeirWork:
         return self._submit(staging_for([]), [self._engine().barrier], [])
 
+    def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> WeirWork:
+        """Through Gloo, whose own form for lists is absent or takes only parts of one size."""
+        assert self._gloo
+        if not len(outputs) == len(inputs) == self._size:
+            raise ValueError(f"an all-to-all among {self._size} ranks needs as many inputs and "
+                             f"outputs, not {len(inputs)} and {len(outputs)}")
+        _require_one_type([*inputs, *outputs])
+        staging = staging_for([*inputs, *outputs])
+        sent, received = ([part.numel() * part.element_size() for part in parts]
+                          for parts in (inputs, outputs))
+        start = partial(self._gloo.alltoall, staging.flat(inputs, read=True),
+                        staging.flat(outputs, write=True), sent, received)
+        return self._submit(staging, [start], outputs)
+
     def _engine(self, how: Reduction | None = None) -> Engine:
         if self._weir and (how is None or how.is_possible):
             return self._weir
@@ -95,10 +109,7 @@ class Collectives:
 
     def _is_even(self, own: Tensor, whole: Sequence[Tensor]) -> bool:
         """Whether all ranks' parts have one size. Raises if own is not this rank's part."""
-        for part in whole:
-            if part.dtype != own.dtype:
-                raise TypeError(f"a call's tensors must have one type, not {own.dtype} and "
-                                f"{part.dtype}")
+        _require_one_type([own, *whole])
         counts = [part.numel() for part in whole]
         if counts == [own.numel() * self._size]:
             return True
@@ -121,6 +132,13 @@ class Collectives:
         self._keeper.keep(work, result)
         self.pipeline.submit(call)
         return work
+
+
+def _require_one_type(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.dtype != tensors[0].dtype:
+            raise TypeError(f"a call's tensors must have one type, not {tensors[0].dtype} and "
+                            f"{tensor.dtype}")
 
 
 def tensors_of(shares: Sequence[Share]) -> list[Tensor]:

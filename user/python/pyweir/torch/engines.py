@@ -103,6 +103,12 @@ class GlooEngine:
     def barrier(self) -> Wait:
         return _wait_for(self._gloo.barrier())
 
+    def alltoall(self, source: Tensor, target: Tensor, sent: list[int],
+                 received: list[int]) -> Wait:
+        """The lists have the number of bytes for each rank."""
+        return _wait_for(self._gloo.alltoall_base(target.view(torch.uint8),
+                                                  source.view(torch.uint8), received, sent))
+
     def _reduce(self, source: Tensor, target: Tensor, offset: int, how: Reduction) -> Wait:
         """Reduces all of source, and leaves the elements from offset on in target."""
         if not source.numel():

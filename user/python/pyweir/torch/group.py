@@ -143,7 +143,9 @@ class WeirProcessGroup(ProcessGroup):
         return self._direct(_listed(outputs)).scatter(outputs, inputs, *opts)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, *opts: Any) -> Work:
-        return self._direct(inputs).alltoall(outputs, inputs, *opts)
+        if (other := self._direct(inputs)) is not self._gloo:
+            return other.alltoall(outputs, inputs, *opts)
+        return self._collectives.alltoall(outputs, inputs)
 
     def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
         return self._direct([input]).alltoall_base(output, input, *splits_and_opts)
