@@ -2,11 +2,13 @@
 
 import functools
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.distributed.nn
 from torch.distributed import ReduceOp
 
+from arrays import UFUNCS, reference
 from common import announce, await_event, raises, wait_until
 from worlds import IS_TORCH_2, calls, everyone, has_fallen_back, in_world, need_torch_2, same
 
@@ -50,6 +52,17 @@ def check_every_type_and_operation(rank, size):
                 dist.all_reduce(inputs[rank], getattr(ReduceOp, op), gloo)
                 same(inputs[rank], expected)
     assert has_fallen_back() or calls() == 4 * (5 * 7 + 4 * 4)
+
+
+@in_world
+def check_wide_unsigned_types(rank, size):
+    need_torch_2()
+    for dtype in "uint16", "uint32", "uint64":
+        inputs = np.random.default_rng(1).integers(np.iinfo(dtype).max, size=(size, size, 50),
+                                                   dtype=dtype)
+        for op in UFUNCS:
+            reduce_each_way(torch.from_numpy(inputs), op.upper(),
+                            torch.from_numpy(reference(inputs, op)))
 
 
 @in_world

@@ -113,6 +113,8 @@ class GlooEngine:
         """Reduces all of source, and leaves the elements from offset on in target."""
         if not source.numel():
             return self.barrier()
+        if how.type == "uint64":
+            return self._reduce_uint64(source, target, offset, how.op)
         dtype = getattr(torch, how.type)
         total = source.view(dtype).to(_WIDER.get(how.type, dtype), copy=target is not source)
         work = self._gloo.allreduce([total], OPS["sum" if how.op == "avg" else how.op])
@@ -129,6 +131,19 @@ class GlooEngine:
                     part = part.to(dtype).long().div(self._size, rounding_mode="trunc")
                 if part.data_ptr() != target.data_ptr():
                     target.view(dtype).copy_(part)
+
+        return wait
+
+    def _reduce_uint64(self, source: Tensor, target: Tensor, offset: int, op: str) -> Wait:
+        """As int64, which has the same sums, and the same order once the top bit is flipped."""
+        flip = -2**63 if op in ("min", "max") else 0
+        total = source.view(torch.int64) ^ flip
+        work = self._gloo.allreduce([total], OPS["sum" if op == "avg" else op])
+
+        def wait() -> None:
+            work.wait()
+            part = (total[offset:offset + target.numel()] ^ flip).numpy().view("uint64")
+            target.numpy()[:] = part // self._size if op == "avg" else part
 
         return wait
 
