@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -36,6 +37,18 @@ def check_precision(rank, size):
     total = values.clone()
     dist.all_reduce(total)
     same(total, size * values)
+
+
+@in_world
+def check_finished_calls_let_go_of_their_tensors(rank, size):
+    for finish in (lambda work: work.wait(), lambda work: work.get_future().wait(),
+                   lambda work: wait_until(work.is_completed)):
+        tensor = torch.ones(1000)
+        finish(dist.all_reduce(tensor, async_op=True))
+        reference = weakref.ref(tensor)
+        del tensor
+        dist.barrier()
+        assert reference() is None
 
 
 def check_the_timeout():

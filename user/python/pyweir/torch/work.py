@@ -58,7 +58,9 @@ class WeirWork(Work):
         return self._call.future
 
     def is_completed(self) -> bool:
-        return self._call.done.is_set()
+        completed = self._call.done.is_set()
+        self.claimed |= completed
+        return completed
 
     def is_success(self) -> bool:
         return self._call.error is None
