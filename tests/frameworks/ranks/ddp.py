@@ -156,6 +156,7 @@ def check_the_hook():
     torch.testing.assert_close(weights(hooked), weights(plain), rtol=0, atol=1e-5)
     assert_identical_on_all_ranks(weights(hooked))
     assert state.stats() is None if has_fallen_back() else state.stats().calls == 4
+    same(weights(copy.deepcopy(hooked)), weights(hooked))
     state.close()
     dist.destroy_process_group()
 

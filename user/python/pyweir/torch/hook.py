@@ -35,6 +35,10 @@ class HookState:
             rank, self._gather, "the hook", "DDP's own backend")
         self._collectives = Collectives(rank, size, self._handle)
 
+    def __deepcopy__(self, memo: object) -> "HookState":
+        """PyTorch 2 copies the state along with a model, but a rank has one place in a job."""
+        return self
+
     def stats(self) -> Stats | None:
         """What the hook has sent through the middlebox; None after a fallback."""
         return self._handle.stats() if self._handle else None
