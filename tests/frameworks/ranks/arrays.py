@@ -184,14 +184,29 @@ def check_abort(comm):
     meet("failed")
 
 
+def interrupt(wait):
+    with raises(KeyboardInterrupt):
+        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        wait()
+
+
+def check_ctrl_c_reaches_a_join():
+    """The join goes on, and leaves at once if it succeeds."""
+    if own_rank() == 0:
+        interrupt(pyweir.Communicator)
+        announce("interrupted")
+    else:
+        await_event("interrupted")
+        with raises(pyweir.WeirError, code=errno.ECONNRESET), pyweir.Communicator() as comm:
+            comm.barrier()
+    meet("over")
+
+
 @joined
 def check_ctrl_c_reaches_a_waiting_call(comm):
     if comm.rank == 0:
         work = comm.ibarrier()
-        with raises(KeyboardInterrupt):
-            threading.Timer(0.05, signal.pthread_kill,
-                            [threading.get_ident(), signal.SIGINT]).start()
-            work.wait()
+        interrupt(work.wait)
         announce("interrupted")
     else:
         await_event("interrupted")

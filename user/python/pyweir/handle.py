@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -120,16 +121,24 @@ class Handle:
         opts = CommOpts(ctypes.sizeof(CommOpts), *texts, _int("rank", rank or 0),
                         _int("size", size or 0), _milliseconds("timeout", timeout),
                         _milliseconds("join_timeout", join_timeout))
-        pointer = ctypes.c_void_p()
-        check(load().weir_comm_open(pointer, opts))
-        return cls(pointer)
+
+        def join() -> Handle:
+            pointer = ctypes.c_void_p()
+            check(load().weir_comm_open(pointer, opts))
+            return cls(pointer)
+
+        return _interruptibly(join)
 
     def subset(self, ranks: Sequence[int], tag: int) -> "Handle":
-        pointer = ctypes.c_void_p()
         members = (ctypes.c_int * len(ranks))(*(_int("rank", rank) for rank in ranks))
-        with self._in_use() as parent:
-            check(self._library.weir_comm_subset(pointer, parent, members, len(ranks), tag))
-        return Handle(pointer)
+
+        def join() -> Handle:
+            pointer = ctypes.c_void_p()
+            with self._in_use() as parent:
+                check(self._library.weir_comm_subset(pointer, parent, members, len(members), tag))
+            return Handle(pointer)
+
+        return _interruptibly(join)
 
     def allreduce(self, source: Memory, target: Memory, how: Reduction) -> Wait:
         return self._start("weir_iallreduce", source.address, target.address,
@@ -202,3 +211,25 @@ class Handle:
             with self._idle:
                 self._users -= 1
                 self._idle.notify_all()
+
+
+def _interruptibly(join: Callable[[], Handle]) -> Handle:
+    """libweir may wait minutes for the other ranks, and Ctrl-C reaches only a wait in Python."""
+    outcome: Future[Handle] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(join())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    def leave(_: object) -> None:
+        if not outcome.exception():
+            outcome.result().close()
+
+    try:
+        threading.Thread(target=run, name="weir-join", daemon=True).start()
+        return outcome.result()
+    except BaseException:
+        outcome.add_done_callback(leave)
+        raise
