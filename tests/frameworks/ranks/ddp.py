@@ -7,7 +7,7 @@ import gc
 import torch
 import torch.distributed as dist
 from torch import nn
-from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
 import pyweir.torch
@@ -112,6 +112,20 @@ def check_16_bit_gradients(rank, size):
     assert_identical_on_all_ranks(weights(model))
     exact = train(DistributedDataParallel(network()))
     torch.testing.assert_close(weights(model).float(), weights(exact), rtol=0, atol=0.01)
+
+
+@in_world
+def check_a_hook_whose_callbacks_make_calls(rank, size):
+    """As docs/pytorch.md has it."""
+    def in_turn(state, bucket):
+        future = powerSGD_hook.powerSGD_hook(state, bucket)
+        future.wait()
+        return future
+
+    module = nn.Sequential(network(), network(), nn.Linear(20, 600), nn.Linear(600, 600))
+    model = DistributedDataParallel(module, bucket_cap_mb=0.004)
+    model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), in_turn)
+    assert_identical_on_all_ranks(weights(train(model))[::100])
 
 
 @in_world
