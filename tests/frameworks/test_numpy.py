@@ -22,6 +22,7 @@ def test_an_installed_package_needs_no_checkout(box, tmp_path):
                 "--no-deps", "--target", tmp_path, ROOT / "user/python", WEIR_BUILD=BUILD)
     assert set((ROOT / "user/python").iterdir()) == before
     assert (tmp_path / "pyweir/py.typed").exists() and (tmp_path / "pyweir/torch").is_dir()
+    assert "License: MIT" in next(tmp_path.glob("*.dist-info/METADATA")).read_text()
     host, env = box.worker_env(0, 1, PYTHONPATH=tmp_path)
     assert host.run(sys.executable, "-c", SUM, **env).stdout.split() == [
         "[1", "2]", f"{tmp_path}/pyweir/libweir.so.1"]

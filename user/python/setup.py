@@ -41,5 +41,5 @@ class ForThisPlatform(Distribution):
 
 # Left in the checkout, the build's copies of the sources would go stale.
 with tempfile.TemporaryDirectory() as scratch:
-    setup(cmdclass={"build_py": BuildWithLibrary}, distclass=ForThisPlatform,
+    setup(cmdclass={"build_py": BuildWithLibrary}, distclass=ForThisPlatform, license="MIT",
           options={"build": {"build_base": scratch}, "egg_info": {"egg_base": scratch}})
