@@ -184,16 +184,22 @@ def check_abort(comm):
     meet("failed")
 
 
-def interrupt(wait):
+def interrupt(wait, thread_name):
+    """Presses Ctrl-C once the thread that wait() waits for is running."""
+    def press():
+        wait_until(lambda: any(one.name == thread_name and one.is_alive()
+                               for one in threading.enumerate()))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
     with raises(KeyboardInterrupt):
-        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        threading.Timer(0.05, press).start()
         wait()
 
 
 def check_ctrl_c_reaches_a_join():
     """The join goes on, and leaves at once if it succeeds."""
     if own_rank() == 0:
-        interrupt(pyweir.Communicator)
+        interrupt(pyweir.Communicator, "weir-join")
         announce("interrupted")
     else:
         await_event("interrupted")
@@ -206,7 +212,7 @@ def check_ctrl_c_reaches_a_join():
 def check_ctrl_c_reaches_a_waiting_call(comm):
     if comm.rank == 0:
         work = comm.ibarrier()
-        interrupt(work.wait)
+        interrupt(work.wait, "weir-waiter")
         announce("interrupted")
     else:
         await_event("interrupted")
