@@ -1,6 +1,7 @@
 """torch.distributed's calls. Each must also work after a fallback."""
 
 import functools
+import sys
 
 import numpy as np
 import torch
@@ -192,6 +193,15 @@ def check_async_op(rank, size):
     assert all(work.wait() for work in reversed(works)) and barrier.wait()
     assert [tensor[-1] for tensor in tensors] == [size * number for number in range(100)]
     assert doubled.wait()[0] == 2 * size and works[2].result()[0] is tensors[2]
+
+
+@in_world
+def check_a_work_is_complete_when_its_future_is(rank, size):
+    sys.setswitchinterval(1e-6)
+    for _ in range(300):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        work.get_future().wait()
+        assert work.is_completed()
 
 
 @in_world

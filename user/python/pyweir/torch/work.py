@@ -58,7 +58,7 @@ class WeirWork(Work):
         return self._call.future
 
     def is_completed(self) -> bool:
-        completed = self._call.done.is_set()
+        completed = self._call.future.done()
         self.claimed |= completed
         return completed
 
