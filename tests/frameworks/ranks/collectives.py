@@ -1,11 +1,15 @@
 """torch.distributed's calls. Each must also work after a fallback."""
 
 import functools
+import sys
 
+import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn
 from torch.distributed import ReduceOp
 
+from arrays import UFUNCS, reference
 from common import announce, await_event, raises, wait_until
 from worlds import IS_TORCH_2, calls, everyone, has_fallen_back, in_world, need_torch_2, same
 
@@ -49,6 +53,17 @@ def check_every_type_and_operation(rank, size):
                 dist.all_reduce(inputs[rank], getattr(ReduceOp, op), gloo)
                 same(inputs[rank], expected)
     assert has_fallen_back() or calls() == 4 * (5 * 7 + 4 * 4)
+
+
+@in_world
+def check_wide_unsigned_types(rank, size):
+    need_torch_2()
+    for dtype in "uint16", "uint32", "uint64":
+        inputs = np.random.default_rng(1).integers(np.iinfo(dtype).max, size=(size, size, 50),
+                                                   dtype=dtype)
+        for op in UFUNCS:
+            reduce_each_way(torch.from_numpy(inputs), op.upper(),
+                            torch.from_numpy(reference(inputs, op)))
 
 
 @in_world
@@ -131,6 +146,10 @@ def check_odd_tensors(rank, size):
     dist.broadcast(own, 1)
     same(own, inputs[1])
 
+    column = inputs[rank, :1].clone()[:, 7]
+    dist.broadcast(column, 2)
+    same(column, inputs[2, :1, 7])
+
     scalar = torch.tensor(rank)
     dist.all_reduce(scalar)
     assert scalar == 3
@@ -174,6 +193,15 @@ def check_async_op(rank, size):
     assert all(work.wait() for work in reversed(works)) and barrier.wait()
     assert [tensor[-1] for tensor in tensors] == [size * number for number in range(100)]
     assert doubled.wait()[0] == 2 * size and works[2].result()[0] is tensors[2]
+
+
+@in_world
+def check_a_work_is_complete_when_its_future_is(rank, size):
+    sys.setswitchinterval(1e-6)
+    for _ in range(300):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        work.get_future().wait()
+        assert work.is_completed()
 
 
 @in_world
@@ -247,6 +275,24 @@ def check_what_goes_to_gloo(rank, size):
     dist.all_reduce(sparse)
     same(sparse.to_dense(), torch.ones(size))
     assert has_fallen_back() or calls() == 0
+
+
+@in_world
+def check_all_to_all_on_lists(rank, size):
+    def part(sender, receiver):
+        return torch.full([sender * receiver, 2], 10 * sender + receiver, dtype=torch.bfloat16)
+
+    expected = [part(other, rank) for other in range(size)]
+    got = [torch.zeros_like(one) for one in expected]
+    dist.all_to_all(got, [part(rank, other) for other in range(size)])
+    same(got, expected)
+    with raises(ValueError, "not 2 and 3"):
+        dist.all_to_all(got, expected[:2])
+
+    # On any backend but Gloo and NCCL, this one's gradient takes an all-to-all.
+    own = torch.ones(4, requires_grad=True)
+    (torch.cat(dist.nn.all_gather(own)).sum() * rank).backward()
+    same(own.grad, torch.full([4], 3.0))
 
 
 @in_world
