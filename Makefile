@@ -4,7 +4,7 @@
 #               make test-torch2 runs the Python tests on a current PyTorch, from conda-forge
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
-# make bench    allreduce on shaped links; make bench-rpc is for scheduling, bench-train for PyTorch
+# make bench    allreduce beside Gloo and Open MPI; bench-rpc is for scheduling, bench-train for PyTorch
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
 
@@ -33,7 +33,7 @@ demo:
 
 test:
 	@scripts/deps build demo test guest
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
 	@WEIR_BUILD=$(BUILD) tests/run host frameworks sanitized scripts guests
 
@@ -66,8 +66,8 @@ test-arm64: arm64
 	@WEIR_BUILD=$(BUILD) tests/run arm64
 
 bench:
-	@scripts/deps build demo
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	@scripts/deps build demo test
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers
 	@WEIR_BUILD=$(BUILD) scripts/bench
 
 bench-rpc:

@@ -5,6 +5,7 @@
 
 #include "fanout.h"
 #include "jobs.h"
+#include "merge.h"
 #include "slot.h"
 
 /* Turns the packet into an answer of the given kind, and sends it along path. */
@@ -106,6 +107,10 @@ static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, stru
 	COUNT(results);
 	counts->results++;
 	counts->calls += hdr->slot == WEIR_OPENING_SLOT;
+	/* An opening comes alone, and is waited for. */
+	if (hdr->slot != WEIR_OPENING_SLOT && receivers == ~0ULL &&
+	    pass_to_merge(ctx, frame, hdr->job))
+		return XDP_PASS;
 	return fan_out(ctx, frame, hdr->job, hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
 }
 

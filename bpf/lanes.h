@@ -9,7 +9,8 @@
 
 struct lanes {
 	__u64 tops; /* each lane's highest bit */
-	int top; /* for a maximum, that bit's place in its lane; if widened, the narrowing; or SUMMED */
+	int top;    /* for a maximum, that bit's place in its lane; if widened, the narrowing; or
+		       SUMMED */
 };
 
 static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 ranks)

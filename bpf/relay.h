@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The TC program that sends frames when XDP cannot: in generic mode, where the copies of a
- * broadcast share their bytes, and towards a veth whose peer does not take XDP frames.
+ * The TC program. It fans out merged results, and sends frames when XDP cannot: in generic mode,
+ * where the copies of a broadcast share their bytes, and towards a veth whose peer does not take
+ * XDP frames.
  */
 #ifndef WEIR_BPF_RELAY_H
 #define WEIR_BPF_RELAY_H
 
 #include <linux/pkt_cls.h>
 
-#include "forward.h"
-#include "jobs.h"
+#include "merge.h"
 
 #define RELAY_DROP(reason) ((void)DROP(reason), TC_ACT_SHOT)
 
@@ -88,6 +88,16 @@ static __always_inline int relay_to_ranks(struct __sk_buff *skb, struct weir_han
 	return TC_ACT_STOLEN;
 }
 
+__global int relay_merged(struct __sk_buff *skb, __u32 job)
+{
+	struct frame frame = {};
+
+	if (!parse_merged(skb, &frame))
+		return RELAY_DROP(handoff_lost);
+	COUNT(batches);
+	return relay_copies(skb, &frame.shape, job, ~0ULL) ? RELAY_DROP(internal) : TC_ACT_STOLEN;
+}
+
 SEC("tc")
 int weir_relay(struct __sk_buff *skb)
 {
@@ -96,6 +106,8 @@ int weir_relay(struct __sk_buff *skb)
 
 	if (!mark)
 		return TC_ACT_UNSPEC;
+	if (mark->cpu == MARK_MERGED)
+		return relay_merged(skb, mark->stamp);
 	found = find_handoff(mark);
 	if (!found)
 		return RELAY_DROP(handoff_lost);

@@ -89,7 +89,8 @@ static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shif
 	     i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, wide += 2)
-			*narrow++ = narrow_lanes(wide[0], shift) | narrow_lanes(wide[1], shift) << 16;
+			*narrow++ = narrow_lanes(wide[0], shift) | narrow_lanes(wide[1], shift)
+									   << 16;
 	}
 }
 

@@ -29,16 +29,17 @@
 	X(handoff_lost, "its route was overwritten before it could leave")           \
 	X(internal, "a map lookup or a helper failed")
 
-#define WEIR_EVENTS(X)                                             \
-	X(passed, "not Weir's, and left to the kernel")            \
-	X(joins, "handed to the controller")                       \
-	X(contributions, "added to a slot")                        \
-	X(results, "rounds completed and sent to all ranks")       \
-	X(retries, "results sent again to one rank")               \
-	X(signals, "polls, probes, heartbeats, leaves and aborts") \
-	X(requests, "sent to a queue")                             \
-	X(clones, "second copies of requests")                     \
-	X(bounces, "requests that a server handed back")           \
+#define WEIR_EVENTS(X)                                              \
+	X(passed, "not Weir's, and left to the kernel")             \
+	X(joins, "handed to the controller")                        \
+	X(contributions, "added to a slot")                         \
+	X(results, "rounds completed and sent to all ranks")        \
+	X(batches, "bursts of results that were fanned out as one") \
+	X(retries, "results sent again to one rank")                \
+	X(signals, "polls, probes, heartbeats, leaves and aborts")  \
+	X(requests, "sent to a queue")                              \
+	X(clones, "second copies of requests")                      \
+	X(bounces, "requests that a server handed back")            \
 	X(replies, "sent to a client; an answer may take several")
 
 #define WEIR_COUNTER_FIELD(name, meaning) __u64 name;

@@ -60,7 +60,8 @@ struct weir_join {
 	__u64 result_token;
 	__u64 present;
 	__u32 lease_ms;
-	__u8 reserved2[4];
+	__u16 copied_burst; /* as burst, for rounds with a route, whose results are never merged */
+	__u8 reserved2[2];
 
 	__u8 mac[WEIR_MAC_LEN];
 };

@@ -38,6 +38,7 @@ struct weir_config {
 	enum weir_relay_mode relay;
 	__u64 netns_cookie; /* where the ports are */
 	__u32 watch;	    /* some queue is local, so the ports have the TC egress program */
+	__u32 merge_port;   /* where results are merged, so the ports have the TC relay; or 0 */
 };
 
 /* All that it takes to address a packet from the box to a peer. */
@@ -96,9 +97,10 @@ struct weir_job {
 	__u32 roster;
 	__u32 payload;
 	__u32 window;
-	__u32 burst;
+	__u32 burst, copied_burst;
 	__u32 first_slot;
 	__u32 held_slots;
+	__u32 merge_cookie; /* random, so that a merged result cannot be forged from outside */
 	__u64 result_token;
 	__u64 members;
 	__u32 rank_ifindex[WEIR_MAX_RANKS]; /* of the ranks that results are sent to */

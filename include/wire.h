@@ -186,8 +186,9 @@ typedef __u64 __attribute__((may_alias)) weir_word;
 #define WEIR_CHECK_SEED 0x5765697220763031ULL
 
 /* A macro, so that it also takes vectors of several lines' values. */
-#define WEIR_CHECK_DIGEST(sum, sums, skew) \
-	(((sum)*0x2c1b3c6d ^ (sum)*0x2c1b3c6d >> 32) + ((skew)*0x297a2d39 ^ (skew)*0x297a2d39 >> 29) + (sums))
+#define WEIR_CHECK_DIGEST(sum, sums, skew)             \
+	(((sum)*0x2c1b3c6d ^ (sum)*0x2c1b3c6d >> 32) + \
+	 ((skew)*0x297a2d39 ^ (skew)*0x297a2d39 >> 29) + (sums))
 
 static inline __attribute__((always_inline)) __u64 weir_check_step(__u64 state, __u64 digest)
 {

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # testbed.sh sets $state, and the script $runs and $results.
+# shellcheck shell=bash disable=SC2154 # testbed.sh sets $state, and scripts/bench the rest.
 # Timing allreduce on a testbed, by Weir and by its peers in turn.
 
 readonly PEERS='gloo-ring gloo-bcube mpi-default mpi-ring' RUN_SECONDS=600
@@ -52,7 +52,7 @@ time_once() {
 		jq -c --arg row "$1" --arg contender "$2" --argjson ranks "$workers" \
 			--argjson mbit "${limit_mbit:-null}" '.sizes[] |
 			(if $contender | test("^(gloo|mpi).*-16$") then 2 * .bytes else .bytes end) as $bytes |
-			{$row, $contender, $ranks, $mbit, $bytes, time_us}' >>"$results/runs.jsonl"
+			{$row, $contender, $ranks, $mbit, $bytes, time_us}' >>"$results/$part.jsonl"
 }
 
 # compete ROW 'CONTENDER...' MIN_BYTES MAX_BYTES CALLS
@@ -66,4 +66,50 @@ compete() {
 			time_once "$1" "$contender" "${@:3}"
 		done
 	done
+}
+
+# Reads this part's runs into a list of cells, each with its row, size and contender.
+cells() {
+	jq -s "$JQ_MEDIAN"'to_entries | group_by(.value | [.row, .bytes, .contender]) |
+		sort_by(.[0].key) | map(map(.value) | (map(.time_us)) as $times | .[0] + {
+			time_us: ($times | median), least: ($times | min), most: ($times | max)} |
+			.gbit_s = .bytes * 8 / .time_us / 1000)' "$results/$part.jsonl"
+}
+
+# Ratios are to the fastest peer that sends float32.
+print_contest() {
+	[[ -s $results/$part.jsonl ]] || return 0
+	{
+		echo ROW BYTES CONTENDER MEDIAN_US RANGE_US GBIT_S OF_LINK OVER_BEST_PEER
+		cells | jq -r 'def places($n): . * pow(10; $n) | round / pow(10; $n);
+			to_entries | group_by(.value | [.row, .bytes]) | sort_by(.[0].key)[] | map(.value) |
+			(map(select(.contender | test("^weir|-16$") | not) | .time_us) | min) as $best | .[] |
+			[.row, .bytes, .contender, (.time_us | round), "\(.least | round)-\(.most | round)",
+			 (.gbit_s | places(3)),
+			 (if .mbit then "\(.gbit_s * 1e5 / .mbit | places(1))%" else "-" end),
+			 (if $best then "\($best / .time_us | places(2))x" else "-" end)] | join(" ")'
+	} | align
+}
+
+# plot FIELD X_LABEL TITLE
+# Draws each contender's rate, with its range, against that field of the cells.
+plot() {
+	local contender curves=
+
+	{
+		for contender in $(cells | jq -r 'map(.contender) | unique | reverse[]'); do
+			echo "\$${contender//-/_} <<END"
+			cells | jq -r --arg field "$1" --arg name "$contender" 'sort_by(.[$field])[] |
+				select(.contender == $name) |
+				[.[$field], .bytes * 8 / (.time_us, .most, .least)] | join(" ")'
+			echo END
+			curves+="${curves:+,} \$${contender//-/_} with yerrorlines linewidth 2 title '$contender'"
+		done
+		cat <<END
+set terminal svg size 720,400 font 'sans-serif,13' background 'white'
+set title '$3'; set xlabel '$2'; set ylabel 'Mbit/s of the vector'
+set logscale x 2; set format x '%.0b %B'; set yrange [0:]; set grid; set key outside
+plot $curves
+END
+	} | gnuplot >"$results/$part.svg"
 }

@@ -1,10 +1,14 @@
 # shellcheck shell=bash disable=SC2154 # testbed.sh sets $state.
 # Keeping a benchmark's runs, and printing their medians.
 
+readonly JQ_MEDIAN='def median: map(. // infinite) | sort |
+	(.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;'
+
 # keep LABEL...
 # Adds a run's figures, a JSON array on standard input, to the row with those labels. null is infinite.
+# Runs that outlast their testbed go to $runs_file.
 keep() {
-	jq -c '{labels: $ARGS.positional, figures: .}' --args -- "$@" >>"$state/runs"
+	jq -c '{labels: $ARGS.positional, figures: .}' --args -- "$@" >>"${runs_file:-$state/runs}"
 }
 
 # print_rows 'HEADING...' [JQ_FILTER]
@@ -13,18 +17,16 @@ keep() {
 print_rows() {
 	{
 		echo "$1"
-		jq -rs '
-			def median: map(. // infinite) | sort |
-				(.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+		jq -rs "$JQ_MEDIAN"'
 			def shown: if isinfinite or isnan then "-"
 				elif fabs < 100 then (. * 10 | round) / 10 else round end;
 			to_entries | group_by(.value.labels) | sort_by(.[0].key) |
 			map({labels: .[0].value.labels,
 			     figures: (map(.value.figures) | transpose | map(median))}) |
 			'"${2:-.}"' | .[] | .labels + (.figures | map(shown | tostring)) | join(" ")
-		' "$state/runs"
+		' "${runs_file:-$state/runs}"
 	} | align
-	rm "$state/runs"
+	rm "${runs_file:-$state/runs}"
 }
 
 align() {

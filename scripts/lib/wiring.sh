@@ -19,6 +19,8 @@ plug_box() {
 	on box ip addr add "$box_addr/24" dev "$1"
 	# Frames that XDP sends into a veth vanish unless its peer has GRO on.
 	on "$2" ethtool -K "$3" gro on
+	# As on a NIC, where it is the default. It merges results before they are fanned out.
+	on box ethtool -K "$1" gro on
 	box_ports+=("$1")
 }
 

@@ -61,8 +61,8 @@ static double time_rounds(const struct box *box, struct job_shape shape, enum we
 
 	team_start(&team, box, shape);
 	for (unsigned int i = 0; i < packets; i++) {
-		struct packet packet = team_packet(&team, i / shape.window % shape.size,
-						   WEIR_KIND_DATA);
+		struct packet packet =
+			team_packet(&team, i / shape.window % shape.size, WEIR_KIND_DATA);
 
 		packet.length = shape.payload;
 		packet.hdr.slot = DATA_SLOT + i % shape.window;

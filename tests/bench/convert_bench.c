@@ -23,7 +23,8 @@ static struct {
 	__u8 payload[PAYLOAD];
 } packet __attribute__((aligned(WEIR_LINE)));
 
-/* The scales and the payload of the last chunk that was sent serve for every one that comes back. */
+/* The scales and the payload of the last chunk that was sent serve for every one that comes back.
+ */
 static void convert(const struct codec *codec, const struct chunk *chunk, enum pass pass)
 {
 	static __u8 exps[CHUNK_FLOATS];
@@ -67,7 +68,9 @@ static double gb_per_s(struct chunk whole, enum pass pass)
 
 static void report(enum weir_type type, enum weir_precision precision, size_t bytes)
 {
-	const struct vectors vectors = { .size = 1, .count = bytes / types[type].bytes, .type = type };
+	const struct vectors vectors = { .size = 1,
+					 .count = bytes / types[type].bytes,
+					 .type = type };
 	struct buffers buffers = vectors_prepare(&vectors, 0, false);
 	const struct chunk whole = { buffers.in, buffers.out, vectors.count, type,
 				     WEIR_AVG,	 RANKS,	      precision };

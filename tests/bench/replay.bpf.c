@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Makes each repeat of a test run another packet, by giving it the next start from a list. */
-#include "../../bpf/base.h"
 #include "replay.h"
+#include "../../bpf/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

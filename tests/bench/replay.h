@@ -7,7 +7,7 @@
 
 #define REPLAY_PACKETS 65536
 /* Enough for the Ethernet, IPv4, UDP and Weir headers. */
-#define REPLAY_WORDS   14
+#define REPLAY_WORDS 14
 
 struct replay_start {
 	__u64 words[REPLAY_WORDS];

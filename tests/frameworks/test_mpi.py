@@ -181,11 +181,7 @@ def test_one_rank_can_ask_for_an_error_instead(bed):
     assert not run.expected and not run.warnings
 
 
-def fill_the_box(bed):
-    bed.add_job(2, "--slots", 3500, name="filler")
-
-
-@pytest.mark.parametrize("hinder, cause", [(fill_the_box, "no room"),
+@pytest.mark.parametrize("hinder, cause", [(Testbed.fill_pool, "no room"),
                                            (Testbed.stop_controller, "weir serve")])
 def test_communicators_that_cannot_be_opened_fall_back(bed, hinder, cause):
     run = Run(cluster(bed, hosts=2), CASES, "no_more_subsets", WEIR_MPI_JOIN_TIMEOUT="2s").paused()

@@ -80,7 +80,7 @@ def test_a_bad_setting_is_an_error(launcher, box, variable):
 
 
 def test_a_group_that_does_not_fit_the_box_uses_gloo(launcher, bed):
-    bed.one_armed(2).attach().serve().add_job(2, "--slots", 1024)
+    bed.one_armed(2).attach().serve().add_job(2).fill_pool()
     outputs = launcher.run(bed, "failures.more_groups_than_fit", 2, **MAY_FALL_BACK)
     assert "the group of ranks [0, 1]" in the_one_warning(outputs)
 

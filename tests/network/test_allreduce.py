@@ -12,16 +12,47 @@ VARIED = ["i32:sum:0", "i32:sum:1", "f32:sum:1", "f32:avg:16:2", "i32:avg:353", 
 
 
 @pytest.mark.guest
-def test_sums_in_the_kernel(bed, wiring):
-    wiring(bed, 4).attach().serve().add_job(4)
+@pytest.mark.parametrize("merge", [True, False])
+def test_sums_in_the_kernel(make_bed, wiring, merge):
+    bed = wiring(make_bed(merge=merge), 4).attach().serve().add_job(4)
     bed.allreduce(4, *VARIED)
     status = bed.ask("status")
     assert status["jobs"][0]["calls"] == len(VARIED) + 1
     assert status["interfaces"][0]["sends_by"] == "xdp"
+    assert status["interfaces"][0]["results"] == ("merged" if merge else "copied")
+    batches = status["packets"]["batches"]
+    assert 0 < batches < status["packets"]["results"] - len(VARIED) - 1 if merge else not batches
     # Results reached every rank by fan-out, not by its asking again.
     assert status["packets"]["retries"] < status["packets"]["results"] / 4
     assert set(bed.drops()) <= {"duplicate", "stale_round"}
     bed.stop_controller()
+    assert "clsact" not in bed.box.run("tc", "qdisc").stdout
+
+
+def test_results_come_with_valid_checksums_whether_merged_or_not(make_bed):
+    for ipv6, slots in [(False, 2), (False, 128), (True, 2), (True, 128)]:
+        bed = make_bed(ipv6=ipv6).port_per_host(2).attach().serve().add_job(2, "--slots", slots)
+        for host, port in zip(bed.hosts, bed.ports):
+            bed.box.run("ethtool", "-K", port, "tx", "off")
+            host.run("ethtool", "-K", "eth0", "rx", "off")
+        bed.allreduce(2, "f32:sum:50001")
+        packets = bed.ask("status")["packets"]
+        assert packets["batches"] and packets["retries"] < packets["results"] / 4
+
+
+def test_a_job_holds_slots_only_while_it_runs(bed):
+    bed.one_armed(1).attach().serve()
+    names = [f"job{number}" for number in range(33)]
+    for name in names:
+        bed.add_job(1, "--slots", 128, name=name)
+    running = [bed.worker(0, 1, "i32:sum:1", "read", WEIR_JOB=name) for name in names[:32]]
+    for worker in running:
+        assert worker.next() == "ok 0" and worker.next().startswith("ok ")
+    assert "no room for another running job" in bed.worker(0, 1, WEIR_JOB=names[32]).finish(1)[0]
+    running[0].go()
+    running[0].finish()
+    wait_until(lambda: "no room" not in bed.worker(0, 1, WEIR_JOB=names[32]).next(), "its slots")
+    bed.allreduce(1, "f32:sum:100000", WEIR_JOB=names[32])
 
 
 def test_bits_depend_on_neither_wiring_nor_packet_size(make_bed):

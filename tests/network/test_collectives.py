@@ -6,9 +6,8 @@ import subprocess
 
 import pytest
 
-from testbed import BUILD, ROOT, WEIR, Worker, wait_until
+from testbed import BUILD, COLLECTIVES_TOOL, ROOT, WEIR, Worker, wait_until
 
-TOOL = BUILD / "tests/tools/collectives_tool"
 COLLECTIVES = ["allreduce", "reduce", "reduce-scatter", "allgather", "broadcast", "barrier"]
 
 
@@ -18,7 +17,7 @@ def start(bed, size, *command):
 
 
 def play(bed, size, *scenes):
-    outputs = [worker.finish() for worker in start(bed, size, TOOL, *scenes)]
+    outputs = [worker.finish() for worker in start(bed, size, COLLECTIVES_TOOL, *scenes)]
     assert all([line[-2:] for line in lines] == ["ok"] * len(scenes) for lines in outputs)
     return outputs
 
@@ -72,12 +71,11 @@ def test_subsets_come_and_go(bed):
     play(ready(bed, 4), 4, "subsets", "subsets")
     wait_until(lambda: [job["subsets"] for job in bed.ask("job", "list")["jobs"]] == [0],
                "the subsets to go")
-    bed.weir("job", "add", "rest", "--ranks", 2, "--slots", 4096 - 128)
 
 
 def test_subsets_leave_room_for_jobs_and_give_theirs_back(bed):
-    ready(bed, 1, "--slots", 2900)
-    assert play(bed, 1, "exhaustion") == [["10 10 ok"]]
+    ready(bed, 1, "--slots", 128)
+    assert play(bed, 1, "exhaustion") == [["79 79 ok"]]
 
 
 def test_the_benchmark_checks_every_collective(bed):

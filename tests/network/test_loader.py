@@ -224,7 +224,6 @@ BAD_COMMANDS = [
     (2, "such as 20ms", "job add new --ranks 2 --lease 5"),
     (1, "is empty", "job add new --ranks 2 --key-file /dev/null"),
     (1, "No such file", "job add new --ranks 2 --key-file /nonexistent"),
-    (1, "has room for 3968", "job add new --ranks 2 --slots 4000"),
     (1, "already exists", "job add job --ranks 2"),
     (1, "no job 'new'", "job del new"),
     (2, "HOST:PORT", "service add new --listen 198.18.1.254 --protocol memcached"),
@@ -280,12 +279,11 @@ def test_every_command_has_help_and_prints_text_and_json(bed):
 def test_commands_at_once_keep_the_state_whole(bed):
     bed.port_per_host(4)
     for batch in [[("attach", port) for port in bed.ports],
-                  [("job", "add", f"j{i}", "--ranks", 2, "--slots", 512) for i in range(8)]]:
+                  [("job", "add", f"j{i}", "--ranks", 2) for i in range(8)]]:
         running = [bed.box.start(WEIR, *words) for words in batch]
         assert [process.wait(timeout=PATIENCE) for process in running] == [0] * len(batch)
     status = bed.ask("status")
     assert len(status["interfaces"]) == 4 and len(status["jobs"]) == 8
-    assert "room for 0" in bed.refusal("job", "add", "more", "--ranks", 2)
 
 
 @pytest.mark.parametrize("library", ["libweir.so", "libweir.a"])

@@ -116,6 +116,7 @@ def test_native_and_generic_ports_together(bed):
     both_jobs(bed)
     bed.weir("detach", "port1")
     assert bed.ask("status")["interfaces"][0]["sends_by"] == "xdp"
+    bed.stop_controller()
     assert "clsact" not in bed.box.run("tc", "qdisc").stdout
 
 

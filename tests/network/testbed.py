@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("WEIR_BUILD", "build")
 WEIR = str(BUILD / "weir")
 WORKER = str(BUILD / "tests/tools/worker_tool")
+COLLECTIVES_TOOL = str(BUILD / "tests/tools/collectives_tool")
 IN_GUEST = bool(os.environ.get("WEIR_GUEST"))
 # Seconds after which anything counts as hung.
 PATIENCE = 90 if IN_GUEST else 60
@@ -132,9 +133,9 @@ class Worker:
 class Testbed:
     __test__ = False
 
-    def __init__(self, ipv6=False, mtu=1500):
+    def __init__(self, ipv6=False, mtu=1500, merge=True):
         self.family = socket.AF_INET6 if ipv6 else socket.AF_INET
-        self.mtu = mtu
+        self.mtu, self.merge = mtu, merge
         self.stack = contextlib.ExitStack()
         self.bpffs = self.stack.enter_context(tempfile.TemporaryDirectory())
         subprocess.run(["mount", "-t", "bpf", "bpf", self.bpffs], check=True)
@@ -175,6 +176,8 @@ class Testbed:
         self.cable(self.box, port, peer, peer_device)
         if gro:
             peer.run("ethtool", "-K", peer_device, "gro", "on")
+        if gro and self.merge:
+            self.box.run("ethtool", "-K", port, "gro", "on")
         self.ports.append(port)
         return port
 
@@ -252,6 +255,12 @@ class Testbed:
     def add_job(self, ranks, *words, name="job"):
         self.weir("job", "add", name, "--ranks", ranks, "--key", KEY, *words)
         return self
+
+    def fill_pool(self):
+        """Holds as many slots as subsets can."""
+        self.add_job(1, "--slots", 128, name="filler")
+        host, env = self.worker_env(0, 1, WEIR_JOB="filler")
+        assert read_line(host.start(COLLECTIVES_TOOL, "hoard", **env)) == "full"
 
     def worker_env(self, rank, size, **env):
         host = self.hosts[rank % len(self.hosts)]

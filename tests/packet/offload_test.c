@@ -43,8 +43,7 @@ static void return_the_queue(struct bpf_program *program)
 			continue;
 		insns[count] =
 			(struct bpf_insn){ BPF_ALU | BPF_MOV | BPF_X, 0, insns[at].src_reg, 0, 0 };
-		insns[count + 1] =
-			(struct bpf_insn){ BPF_ALU | BPF_ADD, 0, 0, 0, QUEUE_VERDICT };
+		insns[count + 1] = (struct bpf_insn){ BPF_ALU | BPF_ADD, 0, 0, 0, QUEUE_VERDICT };
 		insns[count + 2] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
 		insns[at] = (struct bpf_insn){ .code = BPF_JMP | BPF_JA,
 					       .off = (__s16)(count - at - 1) };

@@ -50,12 +50,14 @@ def test_demo_fails_with_its_training(shell, tmp_path, trainer, complaint):
     shell.assert_nothing_left()
 
 
-def test_bench(shell):
-    out = shell.run(SCRIPTS / "bench", "--ranks", "2", "--rate", "100mbit", "--size", "256K",
-                    "--runs", "3").stdout
-    rows = [line.split() for line in out.splitlines()[2:]]
-    assert [row[0] for row in rows] == ["bridge", "ports"]
-    for _, median, share, *runs in rows:
-        assert len(runs) == 3 and median == runs[1]
-        assert float(share[:-1]) == pytest.approx(float(median) * 1000, abs=0.6)
+def test_bench(shell, tmp_path):
+    out = shell.run(SCRIPTS / "bench", "--mib", "1", "--runs", "1", "--results", tmp_path,
+                    "unshaped", "loss").stdout
+    assert out == (tmp_path / "report.txt").read_text()
+    rows = [line.split() for line in out.splitlines() if line.startswith("4-ranks")]
+    times = {row[2]: int(row[3]) for row in rows}
+    assert list(times) == ["weir", "gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
+    best = min(time for name, time in times.items() if name != "weir")
+    assert float(rows[0][-1][:-1]) == pytest.approx(best / times["weir"], abs=0.02)
+    assert "1%-lost" in out
     shell.assert_nothing_left()

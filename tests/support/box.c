@@ -148,5 +148,6 @@ struct session box_session(const struct run *run, unsigned int rank)
 		.payload = run->job.payload,
 		.window = run->job.window,
 		.burst = run->job.burst,
+		.copied_burst = run->job.copied_burst,
 	};
 }

@@ -336,6 +336,18 @@ static void exhaustion(void)
 	}
 }
 
+/* Keeps all the subsets that it can get, until its input ends. */
+static void hoard(void)
+{
+	static struct weir_comm *comms[256];
+
+	for (int count = 0; !weir_comm_subset(&comms[count], world, &rank, 1, 0);)
+		count++;
+	puts("full");
+	fflush(stdout);
+	getchar();
+}
+
 /* Rank 0 gives up on calls that the others never make. */
 static void closing(void)
 {
@@ -368,9 +380,19 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*play)(void);
 	} scenes[] = {
-		SCENE(every_type_and_op), SCENE(large),	    SCENE(traffic),    SCENE(splitting),
-		SCENE(overflow),	  SCENE(in_flight), SCENE(dependent),  SCENE(disagreement),
-		SCENE(threads),		  SCENE(subsets),   SCENE(exhaustion), SCENE(closing),
+		SCENE(every_type_and_op),
+		SCENE(large),
+		SCENE(traffic),
+		SCENE(splitting),
+		SCENE(overflow),
+		SCENE(in_flight),
+		SCENE(dependent),
+		SCENE(disagreement),
+		SCENE(threads),
+		SCENE(subsets),
+		SCENE(exhaustion),
+		SCENE(closing),
+		SCENE(hoard),
 	};
 	const struct weir_comm_opts opts = { sizeof(opts), .timeout_ms = 40000,
 					     .join_timeout_ms = 40000 };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The integrity check catches the errors that a plain sum would miss. */
 #include "common/util.h"
+#include "lib/check.h"
 #include "lib/packet.h"
 #include "support/test.h"
 #include "support/vectors.h"
@@ -35,6 +36,16 @@ static __u32 check_of(size_t lines)
 	for (size_t line = 0; line < lines; line++)
 		state = weir_check_line(state, words + line * WEIR_LINE_WORDS);
 	return weir_check_finish(state);
+}
+
+static void the_vector_code_agrees_at_every_length(void **state)
+{
+	(void)state;
+	for (enum filling filling = 0; filling < FILLINGS; filling++) {
+		fill(filling);
+		for (size_t lines = 1; lines <= LINES; lines++)
+			assert_int_equal(check_lines(words, lines), check_of(lines));
+	}
 }
 
 static void flip(size_t bit)
@@ -164,6 +175,7 @@ static void a_worker_accepts_only_its_own_whole_packets(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_vector_code_agrees_at_every_length),
 		cmocka_unit_test(one_or_two_bits_in_a_line),
 		cmocka_unit_test(two_bits_in_neighbouring_lines),
 		cmocka_unit_test(swapped_words),

@@ -18,7 +18,8 @@ static const struct session session = { .token = 1,
 					.size = WEIR_MAX_RANKS,
 					.payload = PAYLOAD,
 					.window = SLOTS,
-					.burst = SLOTS };
+					.burst = SLOTS,
+					.copied_burst = SLOTS };
 static struct window window;
 static uint64_t now;
 
@@ -203,6 +204,22 @@ static void an_overtaken_round_is_polled_before_the_timer(void **state)
 	assert_quiet();
 }
 
+/* Other ranks may have sent other slots' rounds first, so no result need ever come. */
+static void rounds_held_back_go_once_a_poll_is_answered(void **state)
+{
+	struct weir_hdr poll;
+
+	(void)state;
+	start(TIMEOUT_MS);
+	window.congestion.window = 1;
+	memset(packet_payload(window_prepare(&window, 2, WEIR_LANES_ADD32)), 0, PAYLOAD);
+	window_submit(&window, 2, PAYLOAD);
+	poll = await_poll();
+	assert_quiet();
+	give_status(poll, 0, (struct weir_status){ .missing = RANK_BIT(2) });
+	take(WEIR_KIND_DATA, 2);
+}
+
 static void only_the_awaited_result_counts(void **state)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS), other = sent;
@@ -348,6 +365,7 @@ int main(void)
 		cmocka_unit_test(waiting_for_peers_is_no_round_trip),
 		cmocka_unit_test(a_payload_is_sent_again_only_if_the_box_asks),
 		cmocka_unit_test(an_overtaken_round_is_polled_before_the_timer),
+		cmocka_unit_test(rounds_held_back_go_once_a_poll_is_answered),
 		cmocka_unit_test(only_the_awaited_result_counts),
 		cmocka_unit_test(a_timeout_says_what_it_waited_for),
 		cmocka_unit_test(progress_renews_the_timeout),

@@ -19,6 +19,7 @@ static void describe_interface(const struct state *state, const struct port_stat
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
 	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
+	put_text(row, "results", state->settings.merge_port ? "merged" : "copied");
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
 	put_number(row, "mtu", iface->mtu);
 	put_number(row, "prog_id", hook->prog_id);

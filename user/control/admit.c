@@ -60,6 +60,7 @@ static void send_grant(const struct visit *visit, unsigned int rank)
 	answer.payload = job->payload;
 	answer.window = job->window;
 	answer.burst = job->burst;
+	answer.copied_burst = job->copied_burst;
 	answer.token = member->token;
 	answer.result_token = job->result_token;
 	answer.present = job->members;
@@ -150,7 +151,8 @@ static int hear_member(struct visit *visit)
 	member->joined_ns = now_ns();
 	/* Requests may be reordered, and a late one must not take anything back. */
 	member->roster = MAX(member->roster, MIN(request->roster, run->job.roster));
-	if (!member->payload && request->payload >= WEIR_MIN_PAYLOAD && request->window && request->burst) {
+	if (!member->payload && request->payload >= WEIR_MIN_PAYLOAD && request->window &&
+	    request->burst) {
 		member->payload = request->payload - request->payload % WEIR_PAYLOAD_STEP;
 		member->window = request->window;
 		member->burst = request->burst;

@@ -43,6 +43,8 @@ struct job_news {
 struct controller {
 	struct state *state;
 	unsigned int port;
+	unsigned int merge_port; /* 0: results are not to be merged */
+	bool has_jobs;
 	struct pollfd watched[WATCHED];
 	struct admitter admitter;
 	uint64_t check_leases_at, check_paths_at;
@@ -86,12 +88,28 @@ static void send_answer(void *context, const struct weir_join *message,
 	door_send(controller->watched[door].fd, message, sizeof(*message), path);
 }
 
+/* The TC filter costs other traffic a little, so it is there only while there are jobs. */
+static void sync_merging(struct controller *controller)
+{
+	int err;
+
+	controller->has_jobs = jobs_exist(controller->state);
+	err = filters_set_merge_port(controller->state,
+				     controller->has_jobs ? controller->merge_port : 0);
+	tolerate(controller, err);
+	if (err)
+		controller->merge_port = 0;
+}
+
 static void serve_door(struct controller *controller, int door)
 {
 	struct weir_join message;
 	struct weir_path path;
 	ssize_t length;
 
+	/* The first job's workers may come before the next round of checks. */
+	if (!controller->has_jobs && jobs_exist(controller->state))
+		sync_merging(controller);
 	for (int i = 0; i < REQUESTS_PER_TURN &&
 			(length = door_receive_bounce(door, &message, sizeof(message))) >= 0;
 	     i++)
@@ -116,8 +134,8 @@ static void report_job(struct controller *controller, const struct run *run)
 		*before = (struct job_news){ 0 };
 	}
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
-		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u, bursts of %u",
-		    job->name, job->size, job->payload, job->window, job->burst);
+		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u",
+		    job->name, job->size, job->payload, job->window);
 	for_each_rank(rank, job->members)
 		now.dead |= run->members[rank].dead ? RANK_BIT(rank) : 0;
 	if (now.dead & ~before->dead)
@@ -175,6 +193,7 @@ static void keep_house(struct controller *controller, uint64_t now)
 	controller->check_leases_at = now + LEASE_CHECK_NS;
 	if (!paths_too)
 		return;
+	sync_merging(controller);
 	tolerate(controller, egress_sync(state));
 	tolerate(controller, filters_repair(state));
 	tolerate(controller, locals_sync(state));
@@ -203,8 +222,6 @@ static int serve(struct controller *controller)
 		state_unlock(controller->state);
 		if (ppoll(controller->watched, WATCHED, &wait, NULL) < 0 && errno != EINTR)
 			return fail_errno("cannot wait for workers");
-		if (controller->watched[SIGNALS].revents)
-			return 0;
 		err = state_lock(controller->state);
 		if (err == -ENOENT) {
 			say(controller, "stopping: Weir was detached");
@@ -212,6 +229,8 @@ static int serve(struct controller *controller)
 		}
 		if (err)
 			return err;
+		if (controller->watched[SIGNALS].revents)
+			return filters_set_merge_port(controller->state, 0);
 		for (int door = DOOR_IPV4; door <= DOOR_IPV6; door++)
 			if (controller->watched[door].revents)
 				serve_door(controller, controller->watched[door].fd);
@@ -260,7 +279,8 @@ int controller_run(struct state *state, unsigned int port, controller_logger *lo
 		.context = context,
 	};
 	scoped_fd claim = state_claim_controller(state);
-	int err = MIN(claim, 0);
+	scoped_fd merger = door_open_merger(&controller.merge_port);
+	int err = MIN(MIN(claim, 0), merger);
 
 	err = err ?: state_check_namespace(state);
 	err = err ?: listeners_check_port(state, port);

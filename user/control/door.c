@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "control/door.h"
 
+#include <netinet/udp.h>
 #include <time.h>
 
 #include <linux/errqueue.h>
+#include <linux/filter.h>
 
 #include "common/address.h"
 #include "common/error.h"
@@ -38,6 +40,27 @@ int door_open(int family, unsigned int port)
 		return fail_errno("cannot set up a UDP socket");
 	if (bind(fd, &address.any, length))
 		return fail_errno("cannot listen on UDP port %u (--port picks another)", port);
+	return take_fd(&fd);
+}
+
+int door_open_merger(unsigned int *port)
+{
+	scoped_fd fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	union socket_address address = { .any.sa_family = fd >= 0 ? AF_INET6 : AF_INET };
+	struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
+	socklen_t length = sizeof(address);
+
+	if (fd >= 0)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+	else
+		fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 ||
+	    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){ 1, &refuse },
+		       sizeof(struct sock_fprog)) ||
+	    enable(fd, SOL_UDP, UDP_GRO) || bind(fd, &address.any, length) ||
+	    getsockname(fd, &address.any, &length))
+		return fail_errno("cannot open a UDP socket to merge results on");
+	*port = endpoint_from_socket(&address.any).port;
 	return take_fd(&fd);
 }
 

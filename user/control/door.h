@@ -15,4 +15,7 @@ ssize_t door_receive(int door, void *buffer, size_t size, struct weir_path *path
 ssize_t door_receive_bounce(int door, void *buffer, size_t size);
 void door_send(int door, const void *bytes, size_t length, const struct weir_path *path);
 
+/* A socket on a free port that takes no packet. GRO merges only packets for a socket that asks. */
+int door_open_merger(unsigned int *port);
+
 #endif

@@ -111,7 +111,8 @@ static int set_relay(struct state *state, enum weir_relay_mode relay)
 	return map_set(state->config, 0, &state->settings);
 }
 
-int filters_sync(struct state *state)
+/* Results go to be merged only once the filters are there. */
+static int sync_all(struct state *state, unsigned int merge_port)
 {
 	enum weir_relay_mode needed = WEIR_RELAY_NONE;
 	__u32 indexes[WEIR_MAX_PORTS];
@@ -123,19 +124,56 @@ int filters_sync(struct state *state)
 			needed = MAX(needed, port.needs_relay);
 
 	/* The flag goes off before the filters, and on after them. */
-	if (!needed)
-		err = set_relay(state, WEIR_RELAY_NONE);
+	if (!merge_port)
+		state->settings.merge_port = 0;
+	err = set_relay(state, needed ? state->settings.relay : WEIR_RELAY_NONE);
 	for (int i = 0; i < count && !err; i++) {
 		err = map_get(state->ports, indexes[i], &port);
 		if (err)
 			break;
-		err = sync_filter(indexes[i], &port, BPF_TC_INGRESS, state->relay_prog, needed);
+		err = sync_filter(indexes[i], &port, BPF_TC_INGRESS, state->relay_prog,
+				  needed || merge_port);
 		err = err   ?:
 			      sync_filter(indexes[i], &port, BPF_TC_EGRESS, state->watch_prog,
 					  state->settings.watch);
 		map_set(state->ports, indexes[i], &port);
 	}
-	return err ?: set_relay(state, needed);
+	if (err)
+		return err;
+	state->settings.merge_port = merge_port;
+	return set_relay(state, needed);
+}
+
+int filters_sync(struct state *state)
+{
+	return sync_all(state, state->settings.merge_port);
+}
+
+static bool all_have_gro(const struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_ports(state, indexes);
+	struct iface iface;
+
+	for (int i = 0; i < count; i++)
+		if (!iface_by_index(indexes[i], &iface) && !iface_has_gro(&iface))
+			return false;
+	return true;
+}
+
+int filters_set_merge_port(struct state *state, unsigned int port)
+{
+	char reason[ERROR_LEN];
+	int err;
+
+	/* Results that are not merged go faster by XDP. */
+	port = port && all_have_gro(state) ? port : 0;
+	err = state->settings.merge_port == port ? 0 : sync_all(state, port);
+	if (!err || !port)
+		return err;
+	memcpy(reason, last_error(), sizeof(reason));
+	sync_all(state, 0);
+	return fail(-err, "results are fanned out one by one, which is slower: %s", reason);
 }
 
 int filters_set_watch(struct state *state, bool watch)
@@ -156,7 +194,8 @@ bool filter_is_missing(const struct state *state, __u32 ifindex)
 {
 	struct iface iface;
 
-	return ((state->settings.relay && !has_filter(ifindex, BPF_TC_INGRESS)) ||
+	return (((state->settings.relay || state->settings.merge_port) &&
+		 !has_filter(ifindex, BPF_TC_INGRESS)) ||
 		(state->settings.watch && !has_filter(ifindex, BPF_TC_EGRESS))) &&
 	       !iface_by_index(ifindex, &iface);
 }

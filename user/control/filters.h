@@ -8,6 +8,8 @@
 /* Gives all ports the relay that any needs, and the watch if it is on; and removes the rest. */
 int filters_sync(struct state *state);
 int filters_set_watch(struct state *state, bool watch);
+/* 0 turns merging off, as do a failure and an interface without GRO. */
+int filters_set_merge_port(struct state *state, unsigned int port);
 
 /* Whether something has removed a filter that the interface should have. */
 bool filter_is_missing(const struct state *state, __u32 ifindex);

@@ -141,6 +141,11 @@ unsigned int iface_ring_frames(const struct iface *iface)
 	return iface_is(iface, "veth") ? VETH_RING_FRAMES : USUAL_RING_FRAMES;
 }
 
+bool iface_has_gro(const struct iface *iface)
+{
+	return ethtool_value(iface, ETHTOOL_GGRO, true);
+}
+
 /* Asks a question about a veth's peer, wherever it is. False if it cannot be found. */
 static bool ask_peer(const struct iface *iface, bool (*question)(void *index))
 {
@@ -158,8 +163,7 @@ static bool is_deaf(void *index)
 {
 	struct iface peer;
 
-	return !iface_by_index(*(__u32 *)index, &peer) && !peer.has_xdp &&
-	       !ethtool_value(&peer, ETHTOOL_GGRO, true);
+	return !iface_by_index(*(__u32 *)index, &peer) && !peer.has_xdp && !iface_has_gro(&peer);
 }
 
 bool iface_peer_is_deaf(const struct iface *iface)

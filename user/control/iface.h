@@ -31,6 +31,7 @@ bool iface_is(const struct iface *iface, const char *kind);
 unsigned int iface_receive_queues(const struct iface *iface);
 /* How many frames XDP can queue on it. */
 unsigned int iface_ring_frames(const struct iface *iface);
+bool iface_has_gro(const struct iface *iface);
 
 /* Whether it is a veth whose peer is known to discard the frames that XDP sends. */
 bool iface_peer_is_deaf(const struct iface *iface);

@@ -13,6 +13,8 @@
 
 /* A joining worker speaks several times a second. */
 #define JOINING_LEASE_NS (3 * NS_PER_S)
+/* More of a rank's packets in a queue would only add delay. */
+#define MAX_BURST 256
 
 int run_load(struct run *run, const struct state *state, __u32 index)
 {
@@ -78,6 +80,7 @@ static int begin(struct run *run, unsigned int size)
 	run->job.state = WEIR_JOB_JOINING;
 	run->job.size = size;
 	run->job.result_token = random_token();
+	run->job.merge_cookie = randombytes_random();
 	return 0;
 }
 
@@ -136,8 +139,8 @@ static int fill_fanout(struct run *run)
 }
 
 /*
- * Each completed round becomes a frame for every rank behind a port, and XDP drops what does not
- * fit the port's ring. So a burst for all those ranks must fit.
+ * A result that XDP copies becomes a frame for every rank behind a port, and XDP drops what does
+ * not fit the port's ring. So a burst for all those ranks must fit.
  */
 static unsigned int burst_for_port(const struct weir_job *job, __u32 ifindex)
 {
@@ -145,7 +148,7 @@ static unsigned int burst_for_port(const struct weir_job *job, __u32 ifindex)
 	struct iface iface;
 
 	if (iface_by_index(ifindex, &iface))
-		return job->burst;
+		return MAX_BURST;
 	for_each_rank(rank, job->members)
 		sharing += job->rank_ifindex[rank] == ifindex;
 	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1), 1);
@@ -157,15 +160,18 @@ int run_start(struct run *run)
 	int err = fill_fanout(run);
 
 	job->payload = WEIR_MAX_PAYLOAD;
-	job->burst = UINT16_MAX;
+	job->burst = job->copied_burst = MAX_BURST;
 	for_each_rank(rank, job->members) {
 		const struct weir_member *member = &run->members[rank];
 		unsigned int fits = burst_for_port(job, job->rank_ifindex[rank]);
 
 		job->payload = MIN(job->payload, member->payload);
-		job->burst = MIN(job->burst, MIN(member->burst, fits));
+		job->burst = MIN(job->burst, member->burst);
+		job->copied_burst = MIN(job->copied_burst, MIN(member->burst, fits));
 		job->window = MAX(job->window, member->window);
 	}
+	if (!run->state->settings.merge_port)
+		job->burst = job->copied_burst;
 	err = err ?: pool_take(run, 1 + job->window);
 	job->window = job->held_slots - 1;
 	job->state = WEIR_JOB_RUNNING;

@@ -15,13 +15,16 @@
 #include "lib/packet.h"
 
 #define CONGESTION_MIN_WINDOW 4
+#define CONGESTION_POLLS      4
 
 struct congestion {
 	double window;
 	double loss_rate;
 	bool starting; /* it doubles with each round trip until the first sign of congestion */
 	unsigned int most, burst;
-	uint64_t base_ns;   /* the shortest round trip */
+	uint64_t base_ns;		    /* the shortest round trip */
+	uint64_t poll_ns[CONGESTION_POLLS]; /* the latest polls' round trips */
+	unsigned int polls;
 	uint64_t cut_until; /* packets up to this one were sent before the last cut */
 };
 
@@ -34,6 +37,12 @@ struct fate {
 
 void congestion_init(struct congestion *congestion, const struct session *session);
 void congestion_sample(struct congestion *congestion, uint64_t round_trip_ns);
+/* Unlike a result, a poll's answer waits for no other rank, so it shows the path's own queue. */
+void congestion_sample_poll(struct congestion *congestion, uint64_t round_trip_ns);
+
+/* The window, less what would queue beyond burst packets. */
+unsigned int congestion_limit(const struct congestion *congestion, uint64_t srtt_ns,
+			      unsigned int burst);
 
 /* limited says that the window is what holds packets back. */
 void congestion_delivered(struct congestion *congestion, struct fate fate, bool limited);

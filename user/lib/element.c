@@ -61,7 +61,8 @@ static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *exps
 			lanes[i] = count_signs(values[i]);
 }
 
-static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *exps, const int32_t *lanes)
+static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *exps,
+				  const int32_t *lanes)
 {
 	const double divisor = chunk_divisor(chunk);
 	double sums[CHUNK_FLOATS];

@@ -18,7 +18,7 @@ struct link {
 	int fd;
 	struct weir_endpoint box;
 	unsigned int segments; /* how many packets may be passed down as one */
-	bool marked; /* a packet has come with an ECN mark; for the caller to clear */
+	bool marked;	       /* a packet has come with an ECN mark; for the caller to clear */
 	void *buffers;
 	int last_errno; /* the network's latest complaint, kept to explain a silence */
 };

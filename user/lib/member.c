@@ -80,6 +80,7 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 		.payload = answer->payload,
 		.window = answer->window,
 		.burst = answer->burst,
+		.copied_burst = answer->copied_burst,
 		.lease_ms = answer->lease_ms,
 		.round_trip_ns = attempt->round_trip_ns,
 	};
@@ -142,9 +143,10 @@ static int explain(const struct attempt *attempt)
 		return fail(EINVAL, "size %u is above the job's limit of %u ranks", options->size,
 			    answer->size);
 	case WEIR_ANSWER_NO_ROOM:
-		return fail(ENOSPC,
-			    "it has no room for another %s; close some that are open, or delete a job",
-			    options->subset ? "subset" : "running job");
+		return fail(
+			ENOSPC,
+			"it has no room for another %s; close some that are open, or delete a job",
+			options->subset ? "subset" : "running job");
 	case WEIR_ANSWER_NO_PATH:
 		return fail(
 			ENETUNREACH,

@@ -117,9 +117,10 @@ static int resolve_precision(struct options *options, const char *name)
 {
 	while (name && strcasecmp(name, precision_names[options->precision]) != 0)
 		if (++options->precision == PRECISION_COUNT)
-			return fail(EINVAL,
-				    "WEIR_PRECISION is '%s'; it takes block, element, half or default",
-				    name);
+			return fail(
+				EINVAL,
+				"WEIR_PRECISION is '%s'; it takes block, element, half or default",
+				name);
 	return 0;
 }
 

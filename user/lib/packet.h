@@ -19,8 +19,9 @@ struct session {
 	unsigned int rank;
 	unsigned int size;
 	unsigned int payload;
-	unsigned int window; /* data slots, which follow the opening slot */
-	unsigned int burst;  /* how many of a rank's packets can wait in one queue */
+	unsigned int window;	   /* data slots, which follow the opening slot */
+	unsigned int burst;	   /* how many of a rank's packets can wait in one queue */
+	unsigned int copied_burst; /* the same, of rounds with a route */
 	unsigned int lease_ms;
 	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
 };

@@ -30,7 +30,8 @@ void probe_step(struct probe *probe, struct link *link, const struct session *se
 /* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
 bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
 
-/* The shortest of a few, or 0 if none came back in time. It discards all other packets meanwhile. */
+/* The shortest of a few, or 0 if none came back in time. It discards all other packets meanwhile.
+ */
 uint64_t probe_round_trip(struct link *link, const struct session *session);
 
 #endif

@@ -8,8 +8,8 @@
 #include "common/util.h"
 #include "lib/threads.h"
 
-#define SPIN_NS	      (atoi(getenv("SPIN")?:"200") * NS_PER_US)
-#define SPIN_PAUSE_NS (atoi(getenv("PAUSE")?:"5000") * NS_PER_US)
+#define SPIN_NS	      (300 * NS_PER_US)
+#define SPIN_PAUSE_NS (2 * NS_PER_MS)
 
 int progress_init(struct progress *progress, struct link *link, const struct heartbeat *heartbeat,
 		  const struct session *session, unsigned int timeout_ms)
@@ -134,8 +134,9 @@ static void hand_back(struct progress *progress)
 }
 
 /*
- * Sleeping and waking take longer than a short round trip, so a caller that waits anyway first
- * only yields. Where that does not pay, as on a slow link or a busy core, it is left off for a while.
+ * Sleeping and waking take longer than a short round trip, so a caller that waits for one
+ * result first only yields. Where that does not pay, as on a slow link or a busy core, it is left
+ * off for a while.
  */
 static void idle(struct progress *progress, bool may_spin)
 {
@@ -171,7 +172,7 @@ static int run(struct progress *progress, const struct weir_work *goal)
 		if (received)
 			progress->idle_since = 0;
 		else
-			idle(progress, goal);
+			idle(progress, goal && progress->window.waiting.count == 1);
 		progress->now = now_ns();
 		received = link_receive(progress->link, receive, progress);
 		if (progress->link->marked)

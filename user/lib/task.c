@@ -60,9 +60,8 @@ struct chunk task_segment(const struct task *task, const struct session *session
 {
 	const struct call *call = &task->call;
 	size_t offset = segment * call->count * types[call->type].bytes;
-	struct chunk chunk = {
-		call->in, call->out, call->count, call->type, call->op, session->size, call->precision
-	};
+	struct chunk chunk = { call->in, call->out,	call->count,	call->type,
+			       call->op, session->size, call->precision };
 
 	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER) {
 		chunk.in += offset;

@@ -24,9 +24,13 @@ static inline float widen_f16(uint32_t half)
 	const uint32_t rebias = (F32_BIAS - F16_BIAS) << F32_EXP_SHIFT;
 	uint32_t size = half & (SIGN16 - 1), bits = size << (F32_EXP_SHIFT - F16_FRACTION);
 	float tiny = (float)(int32_t)size * 0x1p-24f;
+	/* Masks, since the compiler will not vectorize a choice that involves a product. */
+	uint32_t special = -(uint32_t)(size >= F16_INFINITY);
+	uint32_t subnormal = -(uint32_t)(size >> F16_FRACTION == 0);
 
-	bits = size >= F16_INFINITY ? bits | F32_EXP_MASK : bits + rebias;
-	return float_of((size >> F16_FRACTION ? bits : bits_of_float(tiny)) | (half & SIGN16) << 16);
+	bits = (bits + rebias) | (special & F32_EXP_MASK);
+	return float_of((bits & ~subnormal) | (bits_of_float(tiny) & subnormal) |
+			(half & SIGN16) << 16);
 }
 
 VECTORIZED const float *widen(const struct chunk *chunk, float *room)

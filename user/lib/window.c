@@ -144,8 +144,11 @@ static struct iovec build_poll(const struct window *window, struct window_slot *
 
 static bool has_room(struct window *window)
 {
+	const struct session *session = &window->session;
+	bool routed = TAILQ_FIRST(&window->fresh.head)->packet->route;
 	uint64_t flying = MIN(window->sends - window->drained, window->waiting.count);
-	unsigned int limit = (unsigned int)window->congestion.window;
+	unsigned int limit = congestion_limit(&window->congestion, window->srtt_ns,
+					      routed ? session->copied_burst : session->burst);
 	unsigned int batch = MIN(MIN(limit / 4, BATCH), window->fresh.count);
 
 	window->held_back = flying + MAX(window->held_back ? batch : 1, 1) > limit;
@@ -219,6 +222,8 @@ static void take_status(struct window *window, struct window_slot *slot,
 	if (packet->tag != slot->tag)
 		return;
 	window->drained = MAX(window->drained, slot->order);
+	if (slot->polled)
+		congestion_sample_poll(&window->congestion, now - slot->sent_ns);
 	/* A data result also waits for the other ranks, so a status only bounds its time. */
 	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
 		sample_round_trip(window, now - slot->sent_ns);

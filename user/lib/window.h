@@ -8,8 +8,8 @@
  * answered.
  *
  * New rounds wait for the congestion window, in the order that their slots came free. That is
- * nearly the same on all ranks. Where it is not, and ranks wait for each other, the answer to a poll
- * shows that the network is empty, and lets more go.
+ * nearly the same on all ranks. Where it is not, and ranks wait for each other, the answer to a
+ * poll shows that the network is empty, and lets more go.
  */
 #ifndef WEIR_LIB_WINDOW_H
 #define WEIR_LIB_WINDOW_H
@@ -23,8 +23,8 @@
 
 enum slot_state {
 	SLOT_IDLE,
-	SLOT_FRESH,  /* its packet waits for the congestion window */
-	SLOT_URGENT, /* its packet is due: an opening, or one to be sent again */
+	SLOT_FRESH,   /* its packet waits for the congestion window */
+	SLOT_URGENT,  /* its packet is due: an opening, or one to be sent again */
 	SLOT_SUSPECT, /* a poll is due */
 	SLOT_WAITING,
 };
@@ -37,8 +37,8 @@ struct window_slot {
 	size_t length; /* of the packet */
 	size_t result_length;
 	__u32 seq;
-	bool fetching; /* the round is complete, and the packet is only a carrier for its result */
-	__u8 tag;      /* changes with each send, so that only the latest poll's answer counts */
+	bool fetching;	/* the round is complete, and the packet is only a carrier for its result */
+	__u8 tag;	/* changes with each send, so that only the latest poll's answer counts */
 	bool polled;	/* in this round, so its result says nothing of the round trip */
 	uint64_t order; /* the window's sends, as of its last packet or poll */
 	uint64_t packet_order; /* the same, as of its last packet */

@@ -54,8 +54,9 @@ static void check(void *values, size_t count, enum peer_type type, int size)
 	fill(values, count, type);
 	peer_allreduce(values, count, type);
 	for (size_t i = 0; i < count; i++)
-		if ((type == PEER_F32 ? ((float *)values)[i] : from_bf16(((uint16_t *)values)[i])) !=
-		    (float)(i % 3 * size))
+		if ((type == PEER_F32 ?
+			     ((float *)values)[i] :
+			     from_bf16(((uint16_t *)values)[i])) != (float)(i % 3 * size))
 			errx(EXIT_FAILURE, "value %zu of %zu came back wrong", i, count);
 }
 
@@ -87,8 +88,8 @@ int main(int argc, char **argv)
 	if (argc != 6)
 		errx(2, "give an algorithm, a type, two sizes in bytes and a number of calls");
 	place = peer_open(argv[1]);
-	for (size_t bytes = strtoul(argv[3], NULL, 10); bytes && bytes <= strtoul(argv[4], NULL, 10);
-	     bytes *= FACTOR) {
+	for (size_t bytes = strtoul(argv[3], NULL, 10);
+	     bytes && bytes <= strtoul(argv[4], NULL, 10); bytes *= FACTOR) {
 		float us = time_us(bytes, strcmp(argv[2], "bfloat16") ? PEER_F32 : PEER_BF16,
 				   strtoul(argv[5], NULL, 10), place.size);
 

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT
+/* What netem and an ECN-marking queue would do, for kernels that have neither. */
+#include <linux/pkt_cls.h>
+
+#include "../../bpf/base.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define LOSS_ONE_IN 100
+/* The marker stands before a link of 500 Mbit/s, and marks once a millisecond's worth is queued. */
+#define NS_PER_BYTE   16
+#define MARK_AFTER_NS 1000000
+#define MOST_MERGED   64
+#define HEADER_BYTES  42
+
+MAP(next_program, PROG_ARRAY, __u32, __u32, 1);
+MAP(free_at, ARRAY, __u32, __u64, 1);
+
+/* Drops one packet in a hundred, and leaves the others to next_program. */
+SEC("xdp.frags")
+int lose(struct xdp_md *ctx)
+{
+	if (bpf_get_prandom_u32() % LOSS_ONE_IN == 0)
+		return XDP_DROP;
+	bpf_tail_call(ctx, &next_program, 0);
+	return XDP_PASS;
+}
+
+/*
+ * The same for merged packets, which cannot be dropped one by one, and would cost the machine much
+ * to split. A spoilt magic number has the worker discard just that one.
+ */
+SEC("tc")
+int spoil(struct __sk_buff *skb)
+{
+	__u32 size = skb->gso_size;
+
+	if (!size)
+		return bpf_get_prandom_u32() % LOSS_ONE_IN ? TC_ACT_OK : TC_ACT_SHOT;
+	for (__u32 i = 0; i < MOST_MERGED && HEADER_BYTES + i * size < skb->len; i++)
+		if (bpf_get_prandom_u32() % LOSS_ONE_IN == 0)
+			bpf_skb_store_bytes(skb, HEADER_BYTES + i * size, &(__u8){ 0 }, 1, 0);
+	return TC_ACT_OK;
+}
+
+SEC("tc")
+int mark(struct __sk_buff *skb)
+{
+	__u64 *link = lookup(&free_at, 0), now = bpf_ktime_get_ns();
+	__u64 bytes = skb->len + (skb->gso_segs > 1 ? (skb->gso_segs - 1ULL) * HEADER_BYTES : 0);
+
+	if (!link)
+		return TC_ACT_OK;
+	if (*link < now)
+		*link = now;
+	/* On a wire, the last of a merged packet's parts would wait for the others. */
+	if (__sync_add_and_fetch(link, bytes * NS_PER_BYTE) > now + MARK_AFTER_NS)
+		bpf_skb_ecn_set_ce(skb);
+	return TC_ACT_OK;
+}
