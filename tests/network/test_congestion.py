@@ -13,8 +13,8 @@ def test_marks_either_way_shrink_the_window(make_bed, ipv6, way):
     bed = make_bed(ipv6=ipv6).port_per_host(2).attach().serve().add_job(2)
     clean = bed.allreduce(2, STEP)
     before = bed.ask("status")["packets"]
-    # Debian 12's nft gets 'ip6 ecn' wrong.
-    mark = ("@nh,8,8 & 0x30 == 0x20 @nh,8,8 set @nh,8,8 | 0x30" if ipv6
+    # Debian 12's nft turns 'ip6 ecn set' into a write of one byte, which some kernels ignore.
+    mark = ("@nh,0,16 & 0x30 == 0x20 @nh,0,16 set @nh,0,16 | 0x30" if ipv6
             else "ip ecn ect0 ip ecn set ce")
     bed.hosts[0].nft(f"""table inet marks {{
         chain one {{ type filter hook {"output" if way == "dport" else "prerouting"} priority 0
