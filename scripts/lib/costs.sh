@@ -31,7 +31,7 @@ time_cores() {
 # time_memory MIB
 time_memory() {
 	as_job on_workers "$BUILD/tests/tools/worker_tool" "i32:sum:$(($1 * MIB / 4))" peak >"$state/output"
-	sed -n 's/^worker0: ok //p' "$state/output" | tail -n 1 | jq -c "[. - 2 * $1 * $KIB]" | keep "$1"
+	sed -n 's/^worker0: ok //p' "$state/output" | tail -n 1 | jq -c "[. - $1 * $KIB]" | keep "$1"
 }
 
 part_costs() {
@@ -53,5 +53,5 @@ part_costs() {
 	time_memory "$mib"
 	time_memory $((16 * mib))
 	echo
-	print_rows 'VECTOR_MIB PEAK_KIB_BESIDE_THE_TWO_VECTORS'
+	print_rows 'VECTOR_MIB PEAK_KIB_BESIDE_THE_VECTOR'
 }
