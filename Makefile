@@ -1,6 +1,7 @@
 # make          build/weir, build/libweir.so, build/libweir.a and the examples
 # make demo     both jobs, on a testbed of network namespaces
-# make test     every test; make test-quick leaves out the guests and the sanitizers
+# make test     the tests; make test-quick leaves out guests, frameworks and sanitizers
+#               make test-guests runs more of them on Linux 6.1 and 6.12
 #               make test-torch2 runs the Python tests on a current PyTorch, from conda-forge
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
@@ -10,7 +11,7 @@
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-huge test-torch2 arm64 test-arm64 lint format
+.PHONY: all demo test test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: bench bench-rpc bench-train clean FORCE
 .DEFAULT_GOAL := all
 
@@ -35,12 +36,17 @@ test:
 	@scripts/deps build demo test guest
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host frameworks sanitized scripts guests
+	@WEIR_BUILD=$(BUILD) tests/run host+sanitized frameworks scripts+runners 6.1+6.12
 
 test-quick:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) tests/run host
+
+test-guests:
+	@scripts/deps build demo test guest
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	@WEIR_BUILD=$(BUILD) tests/run 6.1-wide+6.12-wide
 
 test-huge:
 	@scripts/deps build demo test

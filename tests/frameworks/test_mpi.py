@@ -191,7 +191,7 @@ def test_communicators_that_cannot_be_opened_fall_back(bed, hinder, cause):
 
 def test_communicators_that_cannot_be_opened_can_fail_instead(bed):
     run = Run(cluster(bed, hosts=2), CASES, "refused_subset", WEIR_FALLBACK=0).paused()
-    fill_the_box(bed)
+    bed.fill_pool()
     run.carried().all_failed("no room", times=2)
 
 

@@ -94,7 +94,7 @@ def test_ranks_join_in_any_order_and_again_with_another_size(bed):
     bed.allreduce(2, "f32:avg:5000")
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_jobs_run_side_by_side(bed, wiring):
     wiring(bed, 2).attach().serve()
     steps = {"a": "f32:sum:100000:1:4", "b": "i32:sum:70000:0:4", "c": "f32:avg:9:0:100"}

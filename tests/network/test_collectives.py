@@ -32,7 +32,7 @@ def test_every_collective_type_and_operation(bed, size):
     assert set(bed.drops()) <= {"duplicate", "stale_round"}
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6, mode", [(False, "native"), (True, "native"), (True, "generic")])
 def test_values_go_only_where_they_are_needed(make_bed, ipv6, mode):
     bed = make_bed(ipv6=ipv6)
@@ -66,7 +66,7 @@ def test_with_loss(bed):
     assert bed.ask("job", "list")["jobs"][0]["retries"]
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_subsets_come_and_go(bed):
     play(ready(bed, 4), 4, "subsets", "subsets")
     wait_until(lambda: [job["subsets"] for job in bed.ask("job", "list")["jobs"]] == [0],

@@ -22,7 +22,7 @@ def rack(bed):
     return bed.port_per_host(3).attach().serve().add_job(3)
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_loss_and_duplicates_change_no_bit(bed):
     steps = ["f32:sum:60000:2", "i32:avg:50000", "f32:sum:5:0:20"]
     bed.one_armed(3).attach().serve().add_job(3)
@@ -43,7 +43,7 @@ def test_loss_and_duplicates_change_no_bit(bed):
     assert bed.drops()["duplicate"] and bed.ask("status")["packets"]["retries"]
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_a_timeout_names_the_missing_rank(rack):
     idle = rack.worker(2, 3, "read")
     for worker in [rack.worker(rank, 3, "f32:sum:9999", "i32:sum:1", TIMEOUT_MS=1500)

@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from services import Raw
-from testbed import BUILD, PATIENCE, WEIR, WORKER
+from testbed import BUILD, PATIENCE, WEIR, WORKER, wait_until
 
 
 def snapshot(bed):
@@ -82,7 +82,7 @@ def test_a_failed_attach_changes_nothing(bed, already):
         assert snapshot(bed) == before
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_offload_is_refused_without_a_card_and_for_jobs(bed):
     before = snapshot(bed.port_per_host(2))
     assert "nfp driver" in bed.refusal("attach", "port0", "--mode", "offload")
@@ -255,6 +255,7 @@ BAD_COMMANDS = [
 
 def test_bad_commands_say_why_and_change_nothing(bed):
     Raw(bed.port_per_host(2).attach().serve().add_job(2), *bed.hosts)
+    wait_until(lambda: bed.ask("status")["interfaces"][0]["results"] == "merged", "the controller")
     before = snapshot(bed)
     for status, cause, line in BAD_COMMANDS:
         text = bed.weir(*line.split(), status=status)

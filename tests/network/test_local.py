@@ -76,7 +76,7 @@ def backends(bed):
     return bed.ask("backend", "list")["backends"]
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("shared", [False, True], ids=["ports", "reuseport"])
 @pytest.mark.parametrize("ipv6, mode", [(False, "native"), (True, "native"), (False, "generic")])
 def test_each_type_reaches_its_cpu_and_socket(make_bed, shared, ipv6, mode):

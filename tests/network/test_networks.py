@@ -53,7 +53,7 @@ def behind_a_router(bed, count, narrow_mtu=None):
     return bed
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_ipv6(make_bed, wiring):
     bed = wiring(make_bed(ipv6=True), 2).attach()
     both_jobs(bed, payload=1280)
@@ -71,7 +71,7 @@ def test_a_path_narrower_than_its_interfaces(make_bed, ipv6):
     both_jobs(behind_a_router(make_bed(ipv6=ipv6), 2, narrow_mtu=1300).attach(), payload=1152)
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_workers_and_clients_behind_nat(bed):
     behind_a_router(bed, 3).router.nft(f"""table ip nat {{ chain out {{
         type nat hook postrouting priority 100
@@ -99,7 +99,7 @@ def test_one_address_on_loopback_for_all_ports(bed):
     both_jobs(bed.attach())
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_generic_mode(make_bed, wiring, ipv6):
     bed = wiring(make_bed(ipv6=ipv6), 2, gro=False).attach("--mode", "generic")
@@ -120,7 +120,7 @@ def test_native_and_generic_ports_together(bed):
     assert "clsact" not in bed.box.run("tc", "qdisc").stdout
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_veth_peers_with_default_offloads(bed, wiring):
     result = wiring(bed, 2, gro=False).ask("attach", *bed.ports)
     assert "gro on" in result["notes"][0]
@@ -129,7 +129,7 @@ def test_veth_peers_with_default_offloads(bed, wiring):
     both_jobs(bed)
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_mtu_9000(make_bed, wiring, ipv6):
     bed = wiring(make_bed(mtu=9000, ipv6=ipv6), 2).attach("--mode", "native")
@@ -182,7 +182,7 @@ def test_adding_a_server_again_resolves_it_again(bed):
     raw.echo()
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("mode", ["native", "generic"])
 def test_what_exceeds_the_next_mtu_is_counted(make_bed, mode):
     bed = make_bed(mtu=3000).port_per_host(2).attach("--mode", mode)
@@ -193,7 +193,7 @@ def test_what_exceeds_the_next_mtu_is_counted(make_bed, mode):
     wait_until(lambda: bed.drops() == {"too_big": 1}, "the drop")
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("mode", ["native", "generic"])
 def test_a_segmented_send_is_split_or_counted(bed, mode):
     raw = Raw(bed, *bed.port_per_host(2).attach("--mode", mode).hosts)
@@ -258,7 +258,7 @@ def test_a_server_changes_its_mac_silently(bed):
     wait_until(raw.works, "the service")
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_interfaces_go_down_and_up(bed, wiring):
     with both_jobs_survive(wiring(bed, 2).attach()):
         bed.box.ip("link set port0 down")

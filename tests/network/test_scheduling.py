@@ -101,7 +101,7 @@ def test_a_dead_queue_is_left_out_and_comes_back(bed, policy):
     assert health() != "silent"
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_the_parts_of_a_request_stay_on_one_queue(bed):
     rpc = Rpc(bed.one_armed(2).attach(), queues=4)
     for part in [2, 0, 1]:
@@ -117,7 +117,7 @@ def test_the_parts_of_a_request_stay_on_one_queue(bed):
     assert rpc.answer() == (int(last[1][16:]), last[1][16:])
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_a_bounced_request_is_scheduled_again_once(bed):
     rpc = Rpc(bed.port_per_host(2).attach())
     rpc.request(1, 77, b"work")
@@ -139,7 +139,7 @@ def occupy_and_clone(rpc, kind):
     rpc.request(kind, 2, b"read")
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("faster", [0, 1])
 def test_only_the_faster_copy_of_a_cloned_request_is_answered(bed, wiring, faster):
     rpc = patient(Rpc(wiring(bed, 2).attach().serve(), "--idempotent", 1, "--policy", "hash"), bed)

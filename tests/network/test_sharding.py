@@ -110,7 +110,7 @@ def test_a_second_memcached_needs_a_replicated_service(bed, cache):
     assert Client(other, 11311).ask(b"version\r\n").startswith(b"VERSION")
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_servers_see_the_box_and_its_ids(bed, raw):
     requests = [raw.send(body=b"%d" % i) for i in range(12)]
     taken = [raw.take() for _ in requests]
@@ -156,7 +156,7 @@ def test_drops_have_names(bed, raw):
     wait_until(lambda: bed.drops() == expected, expected)
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_both_jobs_under_load_on_one_interface(bed):
     server, client, _ = bed.one_armed(3).attach().serve().add_job(4).hosts
     cache = start_memcached(bed, server, client)

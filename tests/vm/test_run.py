@@ -86,7 +86,7 @@ def running_guest(tmp_path):
                           env=dict(os.environ, TMPDIR=str(tmp_path))) as runner:
         try:
             assert select.select([runner.stdout], [], [], TIME_LIMIT)[0], "output is not live"
-            assert runner.stdout.readline() == b"started\n"
+            assert runner.stdout.readline() == b"started\n", runner.stderr.read().decode()
             assert processes_naming(tmp_path)
             yield runner
         finally:
