@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # testbed.sh sets $state, and scripts/bench the rest.
+# shellcheck shell=bash disable=SC2034,SC2154 # testbed.sh sets $state, and scripts/bench the rest.
 # Timing allreduce on a testbed, by Weir and by its peers in turn.
 
 readonly PEERS='gloo-ring gloo-bcube mpi-default mpi-ring' RUN_SECONDS=600

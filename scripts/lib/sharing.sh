@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # testbed.sh sets $state, and scripts/bench the rest.
+# shellcheck shell=bash disable=SC2034,SC2154 # testbed.sh sets $state, and scripts/bench the rest.
 # The benchmark of how jobs and TCP share a bottleneck: the link to the box.
 
 readonly SHARED_MBIT=500 SHARED_QUEUE=512kb SETTLE_SECONDS=2 SHARE_SECONDS=6

@@ -89,6 +89,7 @@ stop_box() {
 	wait "$controller"
 	rm "$state/weir.log"
 	on box weir detach --all >/dev/null
+	# shellcheck disable=SC2034 # contenders.sh reads it.
 	attached=
 }
 

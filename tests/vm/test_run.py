@@ -166,6 +166,16 @@ def test_file_that_is_not_a_kernel(tmp_path):
     assert b"failed to boot" in result.stderr
 
 
+def test_a_failed_boot_is_tried_again(tmp_path):
+    qemu = tmp_path / f"qemu-system-{os.uname().machine}"
+    qemu.write_text(f'#!/bin/sh\nmkdir {tmp_path}/tried && exit 1\n'
+                    f'exec {shutil.which(qemu.name)} "$@"\n')
+    qemu.chmod(0o755)
+    result = run("--", "echo", "once", env=dict(os.environ, PATH=f"{tmp_path}:{os.getenv('PATH')}"))
+    assert (result.returncode, result.stdout) == (0, b"once\n")
+    assert b"trying once more" in result.stderr
+
+
 def test_ctrl_c_leaves_nothing_behind(running_guest, tmp_path):
     os.killpg(running_guest.pid, signal.SIGINT)
     assert running_guest.wait(30) == -signal.SIGINT

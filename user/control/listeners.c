@@ -51,8 +51,11 @@ int listeners_set(const struct state *state, const struct weir_endpoint *endpoin
 int listeners_delete(const struct state *state, const struct weir_endpoint *endpoint)
 {
 	struct weir_endpoint endpoints[WEIR_MAX_LISTENERS];
-	int count = map_delete(state->listeners, endpoint) ?: list_endpoints(state, endpoints);
+	int count, err = map_delete(state->listeners, endpoint);
 
+	if (err)
+		return err;
+	count = list_endpoints(state, endpoints);
 	for (int i = 0; i < count; i++)
 		if (endpoints[i].port == endpoint->port)
 			return 0;
