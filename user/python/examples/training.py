@@ -46,4 +46,7 @@ def finish(model: torch.nn.Module, report: Path | None, **results: Any) -> None:
     say(f"all {len(digests)} ranks have the same {len(weights):,} weights: {digests[0][:16]}")
     if report and dist.get_rank() == 0:
         report.write_text(json.dumps({"parameters": len(weights), "digests": digests, **results}))
+    # Gloo's threads need the GIL to free the last call's tensors, and deadlock if the group is
+    # freed first. Waiting here lets them finish.
+    dist.barrier()
     dist.destroy_process_group()
