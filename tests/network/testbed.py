@@ -24,6 +24,7 @@ KEY = "open sesame"
 
 CLONE_NEWNS = 0x20000
 CLONE_NEWNET = 0x40000000
+SO_RCVBUFFORCE = 33
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -106,6 +107,8 @@ class Host:
             sock = socket.socket(self.bed.family, socket.SOCK_DGRAM)
         self.bed.stack.callback(sock.close)
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(port))
+        # memcached answers each key in a datagram of its own, which on 6.1 is charged a page.
+        sock.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 4 << 20)
         sock.bind(("", port))
         sock.settimeout(PATIENCE)
         return sock
