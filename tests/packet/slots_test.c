@@ -1,192 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* The slot engine: what a round adds up to, and which packets it lets in. */
-#include <math.h>
-
+/* The slot engine: which packets a round lets in, and who gets its result. */
 #include "common/ranks.h"
 #include "control/map.h"
-#include "support/rounds.h"
+#include "support/totals.h"
 
 #define LENGTH 256
 
 static struct team team;
 
-/* One value at a time, where the box does a word's worth at once. */
-static void combine(__u8 *total, const __u8 *more, size_t length, enum weir_lanes lanes)
-{
-	static const struct {
-		size_t width;
-		char op;
-	} kinds[WEIR_LANES_COUNT] = {
-		[WEIR_LANES_ADD8] = { 1, '+' },	 [WEIR_LANES_ADD16] = { 2, '+' },
-		[WEIR_LANES_ADD32] = { 4, '+' }, [WEIR_LANES_ADD64] = { 8, '+' },
-		[WEIR_LANES_MAX8] = { 1, '>' },	 [WEIR_LANES_MAX16] = { 2, '>' },
-		[WEIR_LANES_MAX32] = { 4, '>' }, [WEIR_LANES_MAX64] = { 8, '>' },
-		[WEIR_LANES_OR] = { 1, '|' },	 [WEIR_LANES_XOR] = { 1, '^' },
-	};
-	size_t width = kinds[lanes].width;
-	char op = kinds[lanes].op;
-
-	for (size_t at = 0; at < length; at += width) {
-		uint64_t a = 0, b = 0;
-
-		memcpy(&a, total + at, width);
-		memcpy(&b, more + at, width);
-		a = op == '+' ? a + b : op == '>' ? MAX(a, b) : op == '|' ? a | b : a ^ b;
-		memcpy(total + at, &a, width);
-	}
-}
-
-static void add_packet(struct packet *total, const struct packet *more)
-{
-	combine(total->payload, more->payload, more->length, more->hdr.lanes);
-	combine((__u8 *)&total->hdr.meta, (const __u8 *)&more->hdr.meta, sizeof(more->hdr.meta),
-		WEIR_LANES_MAX8);
-}
-
-static void expect_holds(const struct packet *result, const struct packet *total)
-{
-	expect(!result->hdr.flags);
-	expect(!memcmp(result->payload, total->payload, result->length));
-	expect(!memcmp(result->hdr.meta.words, total->hdr.meta.words, sizeof(total->hdr.meta)));
-}
-
-/* Plays one round with all ranks, starting from a different one each round. */
-static struct packet play_round(const struct team *job, __u32 seq, size_t length,
-				enum weir_lanes lanes)
-{
-	unsigned int size = job->run.job.size;
-	struct packet total = { 0 }, result;
-
-	for (unsigned int i = 0;; i++) {
-		struct packet packet = team_data(job, (seq % size + i) % size, seq, length);
-
-		packet.hdr.lanes = lanes;
-		fill_bytes(&packet.hdr.meta, sizeof(packet.hdr.meta), seq + 1000ULL * i);
-		add_packet(&total, &packet);
-		if (i == size - 1) {
-			result = expect_result(job, packet);
-			break;
-		}
-		expect_added(job, packet);
-	}
-	expect_holds(&result, &total);
-	return result;
-}
-
 static struct packet play(__u32 seq)
 {
 	begin_row("round %u", seq);
 	return play_round(&team, seq, LENGTH, WEIR_LANES_ADD32);
-}
-
-static void every_lane_kind_at_every_size(void **state)
-{
-	__u32 seq = 0;
-
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
-	for (int lanes = 0; lanes < WEIR_LANES_WIDEN16; lanes++) {
-		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
-			begin_row("lanes %d, %zu bytes", lanes, length);
-			play_round(&team, seq++, length, lanes);
-		}
-	}
-}
-
-/* The first lanes are the extremes, and the others random. */
-static void play_widened(unsigned int size, __u32 seq, size_t length)
-{
-	__u32 sums[WEIR_MAX_WIDENED / sizeof(__u16)] = { 0 };
-	double divisor = exp2(ceil(log2(size)));
-	struct packet result = { 0 };
-
-	for (unsigned int rank = 0; rank < size; rank++) {
-		struct packet packet = team_data(&team, rank, seq, length);
-
-		packet.hdr.lanes = WEIR_LANES_WIDEN16;
-		memset(packet.payload, 0xff, 8);
-		memset(packet.payload + 8, 0, 8);
-		for (size_t i = 0; i < length / 2; i++)
-			sums[i] += packet.payload[2 * i] | packet.payload[2 * i + 1] << 8;
-		if (rank < size - 1)
-			expect_added(&team, packet);
-		else
-			result = expect_result(&team, packet);
-	}
-	for (size_t i = 0; i < length / 2; i++)
-		expect((result.payload[2 * i] | result.payload[2 * i + 1] << 8) ==
-		       rint(sums[i] / divisor));
-}
-
-static void widened_lanes_are_summed_and_rounded_to_even(void **state)
-{
-	static const unsigned int sizes[] = { 1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 64 };
-	struct packet too_long;
-
-	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		begin_row("%u ranks", sizes[i]);
-		team_start(&team, *state, (struct job_shape){ .size = sizes[i] });
-		play_widened(sizes[i], 0, WEIR_MAX_WIDENED);
-		play_widened(sizes[i], 1, WEIR_LINE);
-		play_widened(sizes[i], 2, 1408);
-	}
-	too_long = team_data(&team, 0, 3, WEIR_MAX_WIDENED + WEIR_LINE);
-	too_long.hdr.lanes = WEIR_LANES_WIDEN16;
-	expect_dropped(&team, too_long, REASON(malformed));
-}
-
-static void expect_pair(struct packet first, struct packet second)
-{
-	struct packet total = first, result;
-
-	add_packet(&total, &second);
-	expect_added(&team, first);
-	result = expect_result(&team, second);
-	expect_holds(&result, &total);
-}
-
-static void carries_stay_in_their_lane(void **state)
-{
-	static const __u32 edges[] = { 0, 1, INT32_MAX, 1U << 31, UINT32_MAX };
-	const size_t count = ARRAY_SIZE(edges);
-	__u32 seq = 0;
-
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	for (int lanes = WEIR_LANES_ADD32; lanes <= WEIR_LANES_ADD64; lanes++) {
-		for (size_t pair = 0; pair < count * count; pair++, seq++) {
-			struct packet a = team_data(&team, 0, seq, LENGTH);
-			struct packet b = team_data(&team, 1, seq, LENGTH);
-
-			begin_row("lanes %d, pair %zu", lanes, pair);
-			a.hdr.lanes = b.hdr.lanes = lanes;
-			for (size_t i = 0; i < count * count; i++) {
-				const __u32 x[] = { edges[pair / count], edges[pair % count] };
-				const __u32 y[] = { edges[i / count], edges[i % count] };
-
-				memcpy(a.payload + i * sizeof(x), x, sizeof(x));
-				memcpy(b.payload + i * sizeof(y), y, sizeof(y));
-			}
-			expect_pair(a, b);
-		}
-	}
-}
-
-static void the_maximum_of_every_two_bytes(void **state)
-{
-	const size_t length = 2048;
-
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	for (__u32 seq = 0; seq < 65536 / length; seq++) {
-		struct packet a = team_data(&team, 0, seq, length);
-		struct packet b = team_data(&team, 1, seq, length);
-
-		begin_row("round %u", seq);
-		a.hdr.lanes = b.hdr.lanes = WEIR_LANES_MAX8;
-		for (size_t i = 0; i < length; i++) {
-			a.payload[i] = (seq * length + i) >> 8;
-			b.payload[i] = i;
-		}
-		expect_pair(a, b);
-	}
 }
 
 /* Only the integrity check decides, and a result always has a whole UDP checksum. */
@@ -494,12 +319,8 @@ static void values_for_one_rank_are_repeated_to_no_other(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(every_lane_kind_at_every_size),
-		cmocka_unit_test(widened_lanes_are_summed_and_rounded_to_even),
 		cmocka_unit_test(a_short_packet_that_completes_a_round_is_asked_for_a_long_one),
 		cmocka_unit_test(values_for_one_rank_are_repeated_to_no_other),
-		cmocka_unit_test(carries_stay_in_their_lane),
-		cmocka_unit_test(the_maximum_of_every_two_bytes),
 		cmocka_unit_test(a_retry_gets_the_result_whatever_its_udp_checksum),
 		cmocka_unit_test(a_duplicate_is_added_once),
 		cmocka_unit_test(a_result_lasts_until_the_next_round_completes),
