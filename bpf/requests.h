@@ -32,6 +32,7 @@ struct weir_errand {
 	/* Of a reply. */
 	__u64 took_ns;
 	__u32 unserved; /* the server handed the request back, or declined it */
+	__u32 failed;	/* the server said that it could not serve it */
 	__u32 first;
 	__u32 backlogged; /* its request was there when the one before it ended */
 };
@@ -137,9 +138,11 @@ static __always_inline void retire_request(struct weir_errand *errand, struct we
 					   struct weir_outlook *outlook)
 {
 	const struct weir_request *request = &errand->request;
-	const struct weir_reply reply = { errand->now, request->sent_ns, request->through,
-					  errand->unserved ? 0 : request->cost_ns,
-					  errand->round_trip_ns };
+	const struct weir_reply reply = {
+		errand->now,	       request->sent_ns,
+		request->through,      errand->unserved ? 0 : request->cost_ns,
+		errand->round_trip_ns, errand->failed
+	};
 
 	errand->took_ns = weir_service_ns(ledger, &reply);
 	errand->backlogged = request->sent_ns + errand->round_trip_ns < ledger->last_reply_ns;

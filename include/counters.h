@@ -23,6 +23,7 @@
 	X(table_full, "a request to a queue with too many unanswered")               \
 	X(short_reply, "a reply too short to hold its id")                           \
 	X(unknown_reply, "a reply to no remembered request")                         \
+	X(wrong_interface, "a reply that did not come in where its queue is")        \
 	X(slower_copy, "the later reply to a cloned request, or a declined clone")   \
 	X(no_egress, "its way out is through no attached interface")                 \
 	X(too_big, "larger than the MTU of its way out")                             \
@@ -42,6 +43,7 @@
 	X(requests, "sent to a queue")                                       \
 	X(clones, "second copies of requests")                               \
 	X(bounces, "requests that a server handed back")                     \
+	X(refusals, "DNS queries that the box refused, for want of --allow") \
 	X(replies, "sent to a client; an answer may take several")
 
 /* The controller counts these. */

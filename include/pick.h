@@ -360,6 +360,7 @@ struct weir_reply {
 	struct weir_totals through; /* the ledger's sent, just after its request */
 	__u32 cost_ns;
 	__u32 round_trip_ns;
+	__u32 failed; /* the server said that it could not serve the request */
 };
 
 /* On one core that serves in order, a request starts when it arrives or when the last has ended. */

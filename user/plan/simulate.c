@@ -204,9 +204,12 @@ static uint64_t dispatch(struct simulation *sim, unsigned int type, uint64_t wor
 	}
 	work *= core / scenario->rack.cores < scenario->rack.slow_servers ? 2 : 1;
 	sim->busy_until[core] = MAX(sim->busy_until[core], arrival) + work;
-	event.reply = (struct weir_reply){ sim->busy_until[core] + scenario->rack.delay_ns, now,
-					   sim->ledgers[queue].sent, sim->plan.costs[type].mean_ns,
-					   sim->plan.round_trip_ns };
+	event.reply = (struct weir_reply){ sim->busy_until[core] + scenario->rack.delay_ns,
+					   now,
+					   sim->ledgers[queue].sent,
+					   sim->plan.costs[type].mean_ns,
+					   sim->plan.round_trip_ns,
+					   false };
 	push_reply(sim, &event);
 	return event.reply.now - now;
 }

@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* What jobs and services share: the settings, the interfaces and the addresses. */
+#ifndef WEIR_LAYOUT_BOX_H
+#define WEIR_LAYOUT_BOX_H
+
+#include <linux/bpf.h>
+#include <linux/types.h>
+
+#include "endpoint.h"
+
+#define WEIR_MAX_PORTS	   256
+#define WEIR_MAX_LISTENERS 1024
+
+/* Which frames leave through TC instead of XDP. */
+enum weir_relay_mode {
+	WEIR_RELAY_NONE,
+	/* Those of several buffers, which Linux 6.1 and many drivers cannot redirect. */
+	WEIR_RELAY_JUMBO,
+	WEIR_RELAY_ALL, /* some port cannot take XDP frames */
+};
+
+/* What the next process to take the lock must see to, since the last one may have died. */
+enum weir_unsettled {
+	WEIR_UNSETTLED_MAPS = 1,  /* sweep up after jobs, services and queues */
+	WEIR_UNSETTLED_PORTS = 2, /* detach the provisional ports */
+	WEIR_UNSETTLED_STATE = 4, /* remove it all: it was being made, or removed */
+};
+
+struct weir_config {
+	__u32 layout_version; /* first, in every version */
+	enum weir_relay_mode relay;
+	__u64 netns_cookie; /* where the ports are */
+	__u64 build;	    /* a digest of the programs in use; 0 while they are being replaced */
+	__u32 watch;	    /* some queue is local, so the ports have the TC egress program */
+	__u32 merge_port;   /* where results are merged, so the ports have the TC relay; or 0 */
+	__u32 writer;	    /* the process that has locked the state to change it, or 0 */
+	enum weir_unsettled unsettled;
+	__u32 draining; /* the box says that it is not ready, and serves what still comes */
+	__u32 reserved;
+};
+
+/* All that it takes to address a packet from the box to a peer. */
+struct weir_path {
+	struct weir_endpoint local;
+	struct weir_endpoint peer;
+	__u8 next_hop_mac[6];
+	__u8 local_mac[6];
+	__u16 vlan; /* 0: untagged */
+	__u16 reserved;
+	__u32 ifindex; /* 0: unresolved */
+} __attribute__((aligned(4)));
+
+/* An attached interface. */
+struct weir_port {
+	char name[16];
+	__u32 offload_prog_id; /* 0 unless the port is offloaded */
+	enum weir_relay_mode needs_relay;
+	__u32 owns_qdisc;  /* the filters' clsact qdisc is ours to remove */
+	__u32 provisional; /* its attach has not finished, or its detach has begun */
+};
+
+enum weir_listener_kind {
+	WEIR_LISTENER_AGGREGATION,
+	WEIR_LISTENER_SERVICE,
+	WEIR_LISTENER_PASSIVE, /* offloaded, with its address elsewhere, or left to a local server
+				*/
+};
+
+/* What an address and port of the box is for. */
+struct weir_listener {
+	enum weir_listener_kind kind;
+	__u32 service;
+};
+
+#endif

@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Tenants, jobs, their members and the slots that they sum in. */
+#ifndef WEIR_LAYOUT_JOB_H
+#define WEIR_LAYOUT_JOB_H
+
+#include "join.h"
+#include "layout/box.h"
+
+#define WEIR_MAX_JOBS	 256 /* with their subsets */
+#define WEIR_MAX_TENANTS 64
+#define WEIR_MAX_SLOTS	 4096
+
+enum weir_job_state {
+	WEIR_JOB_UNUSED,
+	WEIR_JOB_IDLE,
+	WEIR_JOB_JOINING,
+	WEIR_JOB_RUNNING,
+};
+
+/* A box's own membership of its parent's job. */
+struct weir_uplink {
+	struct weir_path path;
+	__u32 own_epoch; /* of the run that it is for */
+	__u32 epoch;
+	__u64 nonce; /* 0: there is none */
+	__u64 token, result_token;
+	__u32 roster;
+	__u32 serial;
+	__u16 job;
+	__u8 seat;
+	__u8 refusal; /* the parent's or one from above, or 0 */
+	__u8 cookie[WEIR_COOKIE_LEN];
+	/* As the parent last said. */
+	__u64 present;
+	__u32 joined, size;
+	/* A dead member of a run that has ended, for the parent to hear of. */
+	struct weir_culprit lost;
+};
+
+#define WEIR_TENANT_NAME_LEN 32
+
+/* Whoever has its key may make jobs. They get the settings that come before the quotas. */
+struct weir_tenant {
+	char name[WEIR_TENANT_NAME_LEN]; /* empty: unused */
+	__u32 max_ranks;
+	__u32 lease_ms;
+	__u32 quorum;
+	__u32 deadline_us;
+	struct weir_endpoint parent;
+	__u32 jobs;	 /* with their subsets */
+	__u32 slots;	 /* for all of them together */
+	__u32 expire_ms; /* how long a job outlasts its last run */
+};
+
+/* The pool is dealt out in pages. */
+#define WEIR_PAGE_SLOTS 16
+#define WEIR_MAX_PAGES	(WEIR_MAX_SLOTS / WEIR_PAGE_SLOTS)
+
+struct weir_job {
+	char name[WEIR_NAME_LEN];
+	enum weir_job_state state;
+	__u32 max_ranks;
+	__u32 slots; /* the most that a run may hold */
+	__u32 lease_ms;
+	__u32 quorum; /* 0: every call waits for all ranks */
+	__u32 deadline_us;
+	struct weir_endpoint parent; /* its port is 0 at a root */
+	__u32 owner;   /* the job's own index, or that of the job whose subset it is */
+	__u32 tenant;  /* its tenant's index and 1, or 0 */
+	__u64 used_ns; /* when its last run ended, or this one was last seen making calls */
+	struct weir_uplink uplink;
+	__u64 subset; /* 0 for a job that the user added. A subset lasts for one run */
+
+	/* One run of the job, from its first join to its last close. */
+	__u32 epoch;
+	__u32 size;
+	__u32 revision; /* rises when the members or their shares change */
+	__u32 roster;	/* rises then too, and when the parent's does */
+	__u32 run;
+	__u16 stripe, stripes;
+	__u16 shape;
+	__u16 unmerged;
+	__u32 payload;
+	__u32 window;
+	__u32 burst, copied_burst;
+	__u32 held_slots;
+	__u32 seen_seq;	 /* of its first two slots together, when the controller last looked */
+	__u32 drain_seq; /* calls from this one on keep to the granted pages */
+	__u8 draining; /* that is known, and the other pages go once all earlier calls have ended */
+	/* For calls that open from now on; 0: the whole window. One byte, so no read is torn. */
+	__u8 granted_pages;
+	__u8 pages[WEIR_MAX_PAGES];
+	__u32 merge_cookie; /* random, so that a merged result cannot be forged from outside */
+	__u64 result_token;
+	__u64 members;			    /* a mask of seats */
+	__u32 seat_ifindex[WEIR_MAX_RANKS]; /* of the members that results are sent to */
+};
+
+/* Where one of a run's held slots is in the pool. */
+static inline __attribute__((always_inline)) __u32 weir_slot_index(const struct weir_job *job,
+								   __u32 slot)
+{
+	return job->pages[slot / WEIR_PAGE_SLOTS % WEIR_MAX_PAGES] * WEIR_PAGE_SLOTS +
+	       slot % WEIR_PAGE_SLOTS;
+}
+
+/* The rounds that a run's slots had reached when it gave them back, to go on from. */
+struct weir_parking {
+	__u32 epoch;
+	__u32 seqs[WEIR_MAX_SLOTS];
+};
+
+struct weir_job_key {
+	__u8 digest[32];
+};
+
+/* At job * WEIR_MAX_RANKS + seat, like the member's presence. */
+struct weir_member {
+	__u64 token; /* 0: nobody */
+	__u64 nonce;
+	__u64 joined_ns; /* when the controller last heard from it */
+	__u32 epoch;
+	__u32 roster;
+	__u16 payload;
+	__u16 window;
+	__u16 burst;
+	__u16 dead;
+	struct weir_share share;
+	__u32 revision;
+	__u16 rank;
+	__u16 traits;
+	struct weir_path path;
+};
+
+/* What a member told the XDP program. The tokens say which member, so nothing needs clearing. */
+struct weir_presence {
+	__u64 heard_ns;
+	__u64 left_token;
+	__u64 troubled_token;
+	struct weir_trouble trouble;
+	__u64 settled; /* its epoch, and below that how many of the run's calls it has ended */
+};
+
+/* Source addresses share these by their hash. Each holds the time that its joins have used up. */
+#define WEIR_JOIN_METERS 4096
+
+struct weir_buffer {
+	__u16 length;
+	__u8 lanes;
+	__u8 flags;
+	__u8 route;
+	__u8 arrivals;	   /* with a quorum */
+	__u16 undelivered; /* it is complete, and waits for a packet large enough to carry it */
+	__u64 meta[WEIR_META_WORDS];
+	__u64 words[WEIR_MAX_PAYLOAD / 8];
+};
+
+/* Round seq gathers in buffers[seq & 1], while the other holds the result of round seq - 1. */
+struct weir_slot {
+	struct bpf_spin_lock lock;
+	__u32 epoch;
+	__u32 seq;
+	__u8 has_result; /* false until its first round here completes */
+	__u8 has_window; /* that result, if an opening's, says how many slots the call may use */
+	__u16 has_parent;
+	__u64 contributors;
+	__u64 arrived; /* stays full while the round waits for the parent's result */
+	/* For an opening with a quorum. */
+	__u64 standing;
+	__u64 claimed; /* partitions */
+	__u64 due_ns;
+	struct weir_buffer buffers[2];
+};
+
+#endif
