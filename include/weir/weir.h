@@ -65,6 +65,11 @@ struct weir_comm_opts {
 	unsigned int join_timeout_ms; /* 0: WEIR_JOIN_TIMEOUT, else 5 minutes */
 	size_t backlog_bytes; /* of results kept for a late rank; 0: WEIR_BACKLOG, else 256 MiB */
 	const char *standby;  /* as addr, for when that is lost; NULL: WEIR_STANDBY */
+	/*
+	 * Any text that is the same on all ranks of this launch, and differs in other launches of
+	 * the job. NULL: WEIR_LAUNCH, else what the launcher exports
+	 */
+	const char *launch;
 };
 
 /* Joins a job, and returns once all its ranks have. With opts NULL, every default applies. */

@@ -10,6 +10,7 @@
 #include "common/number.h"
 #include "common/util.h"
 #include "common/variable.h"
+#include "lib/launch.h"
 #include "lib/sized.h"
 #include "lib/types.h"
 
@@ -224,5 +225,8 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	err = err ?: variable_switch("WEIR_SPARSE", &options->skips_zeros);
 	err = err ?: resolve_timeouts(options, &opts);
 	err = err ?: resolve_backlog(options, opts.backlog_bytes);
-	return err ?: resolve_rank(options, &opts);
+	err = err ?: resolve_rank(options, &opts);
+	if (!err)
+		options->launch = launch_identify(opts.launch);
+	return err;
 }

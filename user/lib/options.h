@@ -20,6 +20,7 @@ struct options {
 	struct boxes boxes, standby;
 	char job[WEIR_NAME_LEN];
 	struct key key;
+	uint64_t launch; /* the same on all ranks of one launch; 0: nothing names it */
 	uint64_t subset; /* 0: the whole job */
 	unsigned int rank, size;
 	enum weir_precision precision;
