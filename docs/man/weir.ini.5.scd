@@ -26,11 +26,11 @@ settings are the command's options, with the same values and defaults.
 - Sections may come in any order, but put *[weir]* first.
 - An option that takes no value is set to *yes* or *no*; *true*, *on* and *1*
   and their opposites do too.
-- A list is joined by commas, and may be continued by repeating its setting. A
-  setting's line has at most 198 characters.
+- A list is joined by commas, and its items may be in quotes. It goes on in an
+  indented line, after a comma or a backslash, or where its setting is repeated.
 - A relative *key-file* is found beside the file.
-- A comment starts at a # or ; that begins a word. Quotes around a value keep
-  its spaces and any #.
+- A comment starts at a # or ; that begins a word, or follows a heading or a
+  closing quote. Quotes around a value keep its spaces and any # or ;.
 - Line endings, a byte order mark, indentation and a space before a unit do not
   matter. Nor does letter case, except in names, paths and keys.
 

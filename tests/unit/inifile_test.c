@@ -21,6 +21,7 @@ static void every_spelling_means_the_same(void **state)
 		"[LINK up]\nRate=25 Gbit/s\nLANES: 4\n[General]\n",
 		"  [ link \t up ]  \n\trate\u00a0=  25\u00a0 Gbit/s \n    lanes = 4\n [general]\n\n",
 		"[link \"up\"] # a\nrate = \"25gbit\" ; b\nlanes = '4'\t#c\n[general]\n; [d]\n # e\n",
+		"[link up]# a\nrate = '25gbit'#b\nlanes = \"4\";c\n[general];[d]\n",
 	};
 
 	(void)state;
@@ -54,8 +55,17 @@ static void mistakes_name_their_line(void **state)
 		{ "[link a]\n= 1G", "line 2: it is neither" },
 		{ "[link a]\nrate 1G=", "line 2: unknown setting '...'; did you mean 'rate'?" },
 		{ "[link a]\nrate = \"1G", "line 2: a value that starts with a quote must end" },
-		{ "[link a]\nrate = '1G ; 2G'",
-		  "line 2: a value that starts with a quote must end" },
+		{ "[link a]\nrate = '1G', '2G'", "line 2: a value that starts with a quote" },
+		{ "[link a]\npeers = a,\n 'b', 'c", "line 3: a value that starts with a quote" },
+		{ "[link a]\npeers = 'a'b", "line 2: a value that starts with a quote" },
+		{ "[link a]\npeers = 'a';'b'", "line 2: a list is joined by commas" },
+		{ "[link a]\npeers =\n rate = 1G", "line 2: 'peers' has no value" },
+		{ "[link a]\npeers =\n", "line 2: 'peers' has no value" },
+		{ "[link a]\npeers = a\nb", "line 3: it is neither" },
+		{ "[link a]\nrate = 1G\n 2G", "line 3: it is neither" },
+		{ "[link a]\npeers = a\n color = red", "line 3: unknown setting 'color'" },
+		{ "[link a]\npeers = a\n color: red", "line 3: unknown setting 'color'" },
+		{ "[link a]\npeers = a\n [link b", "line 3: a heading must end" },
 		{ "rate = 1G", "line 1: a setting comes before any [heading]" },
 		{ "[link a", "line 1: a heading must end" },
 		{ "[link a] rate = [1G]", "line 1: a heading must end" },
@@ -78,39 +88,49 @@ static void quotes_keep_a_value_as_it_is(void **state)
 	struct inifile file;
 
 	(void)state;
-	assert_ok(inifile_parse(&file, kinds, "[general]\nowner = \" it's  #1\" # it's mine"));
-	assert_string_equal(inifile_get(file.sections, "owner")->text, " it's  #1");
+	assert_ok(inifile_parse(&file, kinds, "[general]\nowner = \" it's  #1 ;2\" # it's mine"));
+	assert_string_equal(inifile_get(file.sections, "owner")->text, " it's  #1 ;2");
 	inifile_free(&file);
 }
 
 static void a_list_goes_on_over_lines(void **state)
 {
+	static const char *const rows[][2] = {
+		{ "peers = a,b\nlanes = 1\npeers = 'c'", "a,b,c" },
+		{ "peers = a\n  get:l\n\t10.0.0.1:7, [::1]:7\n  [::2]:7",
+		  "a,get:l,10.0.0.1:7, [::1]:7,[::2]:7" },
+		{ "peers =\n  a # first\n\n  # b\n  c", "a,c" },
+		{ "peers = a,\nb \\\nc", "a,,b ,c" },
+		{ "peers = \"get:l\", 'get:xl',c \"d\"# e", "get:l, get:xl,c d" },
+		{ "peers = \"a, b\"\n  lanes:1", "a, b" },
+		{ "  peers = a,\n  [general]\n  owner = me", "a," },
+	};
 	struct inifile file;
+	char text[256];
 
 	(void)state;
-	assert_ok(
-		inifile_parse(&file, kinds, "[link [::1]:2]\npeers = a,b\nrate = 1G\npeers = 'c'"));
-	assert_string_equal(file.sections->name.text, "[::1]:2");
-	assert_string_equal(inifile_get(file.sections, "peers")->text, "a,b,c");
-	inifile_free(&file);
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		snprintf(text, sizeof(text), "[link [::1]:2]\n%s", rows[i][0]);
+		assert_ok(inifile_parse(&file, kinds, text));
+		assert_string_equal(file.sections->name.text, "[::1]:2");
+		assert_string_equal(inifile_get(file.sections, "peers")->text, rows[i][1]);
+		assert_int_equal(inifile_get(file.sections, "peers")->line, 2);
+		inifile_free(&file);
+	}
 }
 
-static void only_a_setting_must_be_short(void **state)
+static void a_line_may_be_of_any_length(void **state)
 {
 	struct inifile file;
-	char text[1024];
+	char text[40000];
 
 	(void)state;
-	snprintf(text, sizeof(text), "[general] # %0900d\nowner = me", 0);
+	snprintf(text, sizeof(text), "[link %09000d] # %09000d\ncolour = %09000d\npeers = %09000d",
+		 0, 0, 0, 0);
 	assert_ok(inifile_parse(&file, kinds, text));
-	assert_int_equal(inifile_get(file.sections, "owner")->line, 2);
-	inifile_free(&file);
-	snprintf(text, sizeof(text), "[link %0900d]", 0);
-	assert_ok(inifile_parse(&file, kinds, text));
-	assert_int_equal(strlen(file.sections->name.text), 900);
-	inifile_free(&file);
-	snprintf(text, sizeof(text), "[general]\nowner = %0900d", 0);
-	assert_fails(inifile_parse(&file, kinds, text), EINVAL, "line 2: it is longer than");
+	assert_int_equal(strlen(file.sections->name.text), 9000);
+	assert_int_equal(strlen(inifile_get(file.sections, "colour")->text), 9000);
+	assert_int_equal(strlen(inifile_get(file.sections, "peers")->text), 9000);
 	inifile_free(&file);
 }
 
@@ -141,7 +161,7 @@ int main(void)
 		cmocka_unit_test(mistakes_name_their_line),
 		cmocka_unit_test(quotes_keep_a_value_as_it_is),
 		cmocka_unit_test(a_list_goes_on_over_lines),
-		cmocka_unit_test(only_a_setting_must_be_short),
+		cmocka_unit_test(a_line_may_be_of_any_length),
 		cmocka_unit_test(bad_values_name_their_line),
 	};
 

@@ -2,7 +2,6 @@
 #include "common/inifile.h"
 
 #include <ctype.h>
-#include <ini.h>
 #include <stdio.h>
 
 #include "common/number.h"
@@ -21,7 +20,9 @@ struct reader {
 	const char *rest;
 	char *words; /* of this line, with room for the whole text */
 	unsigned int line;
-	int err;
+	struct inifile_value *list; /* the last setting, if it is a list and so may go on */
+	const char *list_key;
+	bool list_is_open; /* its last line ended with a comma or a backslash */
 };
 
 static bool starts_with(const char *text, const char *start)
@@ -38,8 +39,8 @@ static size_t quoted_length(const char *text, const char *end)
 }
 
 /*
- * Copies a line without its comment, and with one space between words and none around them: inih
- * would take an indented line for more of the last value. A value in quotes stays as it is.
+ * Copies a line without its comment, and with one space between words and none around them. A
+ * value in quotes stays as it is.
  */
 static void copy_words(char *line, const char *text, const char *end)
 {
@@ -134,8 +135,13 @@ static int check_name(const struct inifile *file, const struct inifile_section *
 	return 0;
 }
 
-/* Takes off the outer brackets. Those of an IPv6 address may be within. */
-static char *open_heading(char *line)
+static bool ends_line(const char *text)
+{
+	return !*text || *text == '#' || *text == ';';
+}
+
+/* The bracket that closes a heading, or NULL. Those of an IPv6 address may be within. */
+static char *heading_end(char *line)
 {
 	char *end = line;
 
@@ -144,24 +150,24 @@ static char *open_heading(char *line)
 		if (!depth)
 			break;
 	}
-	if (!*end || end[1])
-		return NULL;
-	*end = '\0';
-	return line + 1 + (line[1] == ' ');
+	return *end && ends_line(end + 1) ? end : NULL;
 }
 
 static int add_section(struct reader *reader)
 {
-	const char *start = open_heading(reader->words), *words[MAX_KINDS + 1] = { NULL };
+	char *start = reader->words + 1 + (reader->words[1] == ' ');
+	char *end = heading_end(reader->words);
+	const char *words[MAX_KINDS + 1] = { NULL };
 	struct inifile *file = reader->file;
 	struct inifile_section *section;
 	char word[2 * MAX_QUOTED_WORD];
 	unsigned int kind;
 	int err;
 
-	if (!start)
+	if (!end)
 		return fail_line(reader->line,
 				 "a heading must end with its ], and the line with it");
+	*end = '\0';
 	snprintf(word, sizeof(word), "%.*s", (int)strcspn(start, " "), start);
 	for (unsigned int i = 0; i < MAX_KINDS && reader->kinds[i].word; i++)
 		words[i] = reader->kinds[i].word;
@@ -178,89 +184,159 @@ static int add_section(struct reader *reader)
 									  check_name(file, section);
 }
 
-static int extend(struct inifile_value *value, const char *text)
+static int unclosed_quote(unsigned int line)
 {
-	struct inifile_value more;
-	int err = keep(&more, text, value->line);
-	char *joined;
+	return fail_line(line, "a value that starts with a quote must end with it");
+}
 
-	if (!err && asprintf(&joined, "%s,%s", value->text, more.text) < 0)
-		err = fail(ENOMEM, "out of memory");
-	free(more.text);
-	if (err)
-		return err;
-	free(value->text);
-	value->text = joined;
+/* Takes off, in place, the quotes around each item, and a comment that follows one or a comma. */
+static int unquote_items(char *text, unsigned int line)
+{
+	const char *end = strchr(text, '\0');
+	char *out = text;
+
+	while (!ends_line(text)) {
+		size_t quoted = quoted_length(text, end), gap;
+		size_t length = quoted ? quoted - 2 : strcspn(text, ", ");
+
+		if (strchr("\"'", *text) && (!quoted || !strchr(", #;\\", text[quoted])))
+			return unclosed_quote(line);
+		out = memmove(out, text + !!quoted, length) + length;
+		text += quoted ?: length;
+		gap = strspn(text, ", ");
+		out = memmove(out, text, gap) + gap;
+		text += gap;
+		/* Before an item, a semicolon is more likely a mistaken comma than a comment. */
+		if (*text == ';' && text[1] && text[1] != ' ')
+			return fail_line(line, "a list is joined by commas, not by ';'");
+	}
+	*out = '\0';
 	return 0;
 }
 
-static int add_setting(struct inifile *file, const char *key, const char *text, unsigned int line)
+static int extend_list(struct reader *reader, char *text)
 {
+	struct inifile_value *list = reader->list;
+	int err = unquote_items(text, reader->line);
+	size_t length = strlen(text);
+	char *joined;
+
+	if (err)
+		return err;
+	reader->list_is_open = length && strchr(",\\", text[length - 1]);
+	length -= length && text[length - 1] == '\\';
+	if (asprintf(&joined, "%s%s%.*s", list->text ?: "", list->text && *list->text ? "," : "",
+		     (int)length, text) < 0)
+		return fail(ENOMEM, "out of memory");
+	free(list->text);
+	list->text = joined;
+	list->line = list->line ?: reader->line;
+	return 0;
+}
+
+/* A list may start on the line after its key, so only its end shows that it is empty. */
+static int end_list(struct reader *reader)
+{
+	const struct inifile_value *list = reader->list;
+
+	reader->list = NULL;
+	if (list && !*list->text)
+		return fail_line(list->line, "'%s' has no value", reader->list_key);
+	return 0;
+}
+
+static int set_value(struct inifile_value *value, char *text, unsigned int line)
+{
+	size_t quoted = quoted_length(text, strchr(text, '\0'));
+	char *end = text + quoted;
+
+	if (strchr("\"'", *text) && (!quoted || !ends_line(end)))
+		return unclosed_quote(line);
+	/* Quotes that start within a value do not hide a comment that starts with a semicolon. */
+	while (!quoted && *end && !(isspace((unsigned char)*end) && end[1] == ';'))
+		end++;
+	while (isspace((unsigned char)end[-1]))
+		end--;
+	*end = '\0';
+	return keep(value, text, line);
+}
+
+/* How long the key is in a line KEY = VALUE or KEY: VALUE. 0 for any other line. */
+static size_t key_length(const char *words)
+{
+	size_t length = strcspn(words, "=:");
+
+	return words[length] && length ? length - (words[length - 1] == ' ') : 0;
+}
+
+static int add_setting(struct reader *reader)
+{
+	char *key = reader->words, *text = key + key_length(key);
+	unsigned int index, line = reader->line;
 	struct inifile_section *section;
 	struct inifile_value *value;
-	unsigned int index;
 	int err;
 
-	if (!file->count)
+	if (text == key)
+		return fail_line(line, "it is neither a [heading] nor KEY = VALUE");
+	if (!reader->file->count)
 		return fail_line(line, "a setting comes before any [heading]");
-	section = &file->sections[file->count - 1];
+	text += 1 + (*text == ' ');
+	text += *text == ' ';
+	key[key_length(key)] = '\0';
+	section = &reader->file->sections[reader->file->count - 1];
 	err = find_word(key, section->kind->keys, "setting", line, &index);
 	if (err)
 		return err;
 	value = &section->values[index];
-	if (value->text && !(section->kind->lists & 1U << index))
+	if (section->kind->lists >> index & 1) {
+		reader->list = value;
+		reader->list_key = section->kind->keys[index];
+		return extend_list(reader, text);
+	}
+	if (value->text)
 		return fail_line(line, "'%s' is set on line %u already", key, value->line);
-	if (!*text)
-		return fail_line(line, "'%s' has no value", key);
-	if (strchr("\"'", *text) && quoted_length(text, strchr(text, '\0')) != strlen(text))
-		return fail_line(
-			line,
-			"a value that starts with a quote must end with it, and have no ' ;' within");
-	return value->text ? extend(value, text) : keep(value, text, line);
+	return *text ? set_value(value, text, line) : fail_line(line, "'%s' has no value", key);
 }
 
-static int handle(void *context, const char *heading, const char *key, const char *text)
+/*
+ * Headings and settings may be indented too, and items may look like either: [::1]:53, get:xl. But
+ * no item is wholly in brackets, has an equals sign, ends with a colon or starts with a key.
+ */
+static bool holds_items(const struct reader *reader)
 {
-	struct reader *reader = context;
+	const struct inifile_kind *kind = reader->file->sections[reader->file->count - 1].kind;
+	char *words = reader->words;
+	size_t length = key_length(words);
 
-	(void)heading;
-	reader->err = add_setting(reader->file, key, text, reader->line);
-	return !reader->err;
+	if (*words == '[')
+		return !heading_end(words) && strstr(words, "]:");
+	for (const char *const *key = kind->keys; *key; key++)
+		if (strlen(*key) == length && !strncasecmp(words, *key, length))
+			return false;
+	return !strchr(words, '=') && !strstr(words, ": ");
 }
 
-/* Headings are kept from inih, which cuts them short and tells of none without a setting. */
-static int read_line(struct reader *reader, char *line, size_t size)
+static int read_line(struct reader *reader)
 {
 	const char *text = reader->rest, *end = text + strcspn(text, "\r\n");
+	bool indented = isblank((unsigned char)*text) || starts_with(text, NO_BREAK_SPACE);
 	char *words = reader->words;
 
 	reader->rest = end + (starts_with(end, "\r\n") ? 2 : !!*end);
 	reader->line++;
 	copy_words(words, text, end);
-	*line = '\0';
-	if (*words == '[')
-		return add_section(reader);
-	if (*words && !strpbrk(words + 1, "=:"))
-		return fail_line(reader->line, "it is neither a [heading] nor KEY = VALUE");
-	if (snprintf(line, size, "%s", words) > (int)size - 2)
-		return fail_line(reader->line, "it is longer than %zu characters", size - 2);
-	return 0;
-}
-
-static char *next_line(char *line, int size, void *context)
-{
-	struct reader *reader = context;
-
-	if (reader->err || !*reader->rest)
-		return NULL;
-	reader->err = read_line(reader, line, size);
-	return reader->err ? NULL : line;
+	if (!*words)
+		return 0;
+	if (reader->list && (indented || reader->list_is_open) && holds_items(reader))
+		return extend_list(reader, words);
+	return end_list(reader) ?: *words == '[' ? add_section(reader) : add_setting(reader);
 }
 
 int inifile_parse(struct inifile *file, const struct inifile_kind *kinds, const char *text)
 {
 	struct reader reader = { .file = file, .kinds = kinds, .rest = text };
-	int bad_line;
+	int err = 0;
 
 	*file = (struct inifile){ 0 };
 	if (starts_with(text, BYTE_ORDER_MARK))
@@ -268,11 +344,10 @@ int inifile_parse(struct inifile *file, const struct inifile_kind *kinds, const 
 	reader.words = malloc(strlen(text) + 1);
 	if (!reader.words)
 		return fail(ENOMEM, "out of memory");
-	bad_line = ini_parse_stream(next_line, &reader, handle, &reader);
+	while (*reader.rest && !err)
+		err = read_line(&reader);
 	free(reader.words);
-	if (bad_line && !reader.err)
-		return fail_line(bad_line, "it is neither a [heading] nor KEY = VALUE");
-	return reader.err;
+	return err ?: end_list(&reader);
 }
 
 /* text has room for MAX_FILE_BYTES and one more. */

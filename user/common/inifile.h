@@ -2,7 +2,9 @@
 /*
  * INI files as people write them: sections [KIND] or [KIND NAME], with settings KEY = VALUE.
  * Line endings, a byte order mark, spaces, quotes and the case of kinds and keys do not matter.
- * A comment starts at a # or ; that begins a word, outside quotes. An error names its line.
+ * A comment starts at a # or ; that begins a word, or follows a heading or a closing quote. A list
+ * goes on in an indented line, after a comma or a backslash, or where its key is repeated. An error
+ * names its line.
  */
 #ifndef WEIR_COMMON_INIFILE_H
 #define WEIR_COMMON_INIFILE_H
@@ -20,7 +22,7 @@ struct inifile_kind {
 	const char *word;
 	bool named; /* if not, the file may have only one such section */
 	const char *keys[INIFILE_MAX_KEYS + 1];
-	uint64_t lists; /* a bit for each key that may be repeated, to go on after a comma */
+	uint64_t lists; /* a bit for each key whose value is items with commas between */
 };
 
 struct inifile_value {

@@ -5,7 +5,7 @@
 readonly SYSROOT_PACKAGES=(
 	base-files bash bsdutils busybox-static coreutils dash diffutils findutils grep sed
 	ethtool iproute2 kmod mount util-linux
-	libbpf-dev libc6-dev libcap-dev libcmocka-dev libinih-dev libjson-c-dev libmnl-dev
+	libbpf-dev libc6-dev libcap-dev libcmocka-dev libjson-c-dev libmnl-dev
 	libmicrohttpd-dev libsodium-dev libxdp-dev zlib1g-dev
 )
 
