@@ -22,8 +22,11 @@ BUILD ?= build
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
-BUILD_ONLY = $(MAKE) --no-print-directory -f scripts/build.mk \
+BUILD_ONLY = $(MAKE) --no-print-directory -f scripts/build.mk WERROR=$(WERROR) \
 	$(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+# Warnings stop developers and CI. A user's compiler may be newer, with warnings of its own.
+test test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
 
 all:
 	@scripts/deps build

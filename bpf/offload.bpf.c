@@ -81,12 +81,12 @@ static __always_inline bool raw_type(struct bytes bytes, const struct frame *fra
 
 	if (!at || field.offset + field.length > frame->shape.payload_len)
 		return false;
+		/* No break at the field's end: clang 19 makes that the loop's bound, and cannot
+		 * unroll. */
 #pragma unroll
-	for (int i = 0; i < WEIR_MAX_FIELD_LEN; i++) {
-		if (i >= field.length || (void *)(at + i + 1) > bytes.end)
-			break;
-		*value = *value << 8 | at[i];
-	}
+	for (int i = 0; i < WEIR_MAX_FIELD_LEN; i++)
+		if (i < field.length && (void *)(at + i + 1) <= bytes.end)
+			*value = *value << 8 | at[i];
 	return true;
 }
 

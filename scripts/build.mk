@@ -5,7 +5,6 @@ BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin:/sbin" command -v bpftool)
 PKG_CONFIG ?= pkg-config
 OBJCOPY ?= objcopy
 CFLAGS ?= -O2 -g
-WERROR ?= -Werror
 ABI := 1
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
@@ -20,12 +19,12 @@ BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -fno-strict-aliasing -Iinclude \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || cc -print-multiarch)
 
 LIB_LIBS := $(shell $(PKG_CONFIG) --libs libsodium)
-CLI_LIBS = $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl libcap json-c inih libmicrohttpd) $(LIB_LIBS) -lm
+CLI_LIBS = $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl libcap json-c libmicrohttpd) $(LIB_LIBS) -lm
 TEST_LIBS = $(shell $(PKG_CONFIG) --libs cmocka) $(CLI_LIBS)
 
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1))))
 
-# libweir reads no INI file, and so does without inih.
+# libweir reads no INI file.
 LIB_OBJECTS := $(filter-out %/inifile.o,$(call objects,user/common user/lib))
 CORE_OBJECTS := $(call objects,user/common user/lib user/plan user/control user/doctor user/bench)
 SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
