@@ -114,8 +114,10 @@ static int create_program(struct hook_program *ours)
 			    .prog_name = PROGRAM_NAME);
 
 	ours->program = xdp_program__create(&opts);
-	/* libxdp does not learn this from the section's name, and its dispatcher needs it. */
-	return ours->program ? xdp_program__set_xdp_frags_support(ours->program, true) : -errno;
+	/* libxdp does not learn this from the program's flags, and its dispatcher needs it. */
+	return ours->program ? xdp_program__set_xdp_frags_support(ours->program,
+								  ours->mode != HOOK_GENERIC) :
+			       -errno;
 }
 
 int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode,
@@ -125,14 +127,17 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 	int err;
 
 	dispatchers_prepare(state);
-	if (ours->program && !xdp_program__attach(ours->program, (int)iface->index, how, 0))
+	if (ours->mode == mode && !xdp_program__attach(ours->program, (int)iface->index, how, 0))
 		return 0;
 
-	/* It was loaded for a dispatcher or for none, which may not suit this interface. */
+	/* It was loaded for one mode, and for a dispatcher or none, which may not suit this
+	 * interface. */
 	hook_program_close(ours);
-	ours->object = programs_open_xdp(state);
+	ours->object =
+		mode == HOOK_GENERIC ? programs_open_generic(state) : programs_open_xdp(state);
 	if (!ours->object)
 		return -EIO;
+	ours->mode = mode;
 	programs_capture_log();
 	err = create_program(ours) ?: xdp_program__attach(ours->program, (int)iface->index, how, 0);
 	if (!err)
@@ -170,7 +175,7 @@ static int keep_newest(const struct state *state, __u32 ifindex, int kept)
 }
 
 /* Under the dispatcher the new one joins the old, which then leaves. Each step is atomic. */
-int hook_replace(const struct state *state, const struct iface *iface, int loaded,
+int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours)
 {
 	LIBBPF_OPTS(bpf_xdp_attach_opts, opts);
@@ -186,10 +191,10 @@ int hook_replace(const struct state *state, const struct iface *iface, int loade
 			       keep_newest(state, iface->index, 1);
 	opts.old_prog_fd = old = bpf_prog_get_fd_by_id(hook.prog_id);
 	err = old < 0 ? old :
-			bpf_xdp_attach((int)iface->index, loaded,
-				       hook.mode == HOOK_GENERIC ? XDP_FLAGS_SKB_MODE :
-								   XDP_FLAGS_DRV_MODE,
-				       &opts);
+			bpf_xdp_attach(
+				(int)iface->index, hook.mode == HOOK_GENERIC ? generic : native,
+				hook.mode == HOOK_GENERIC ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE,
+				&opts);
 	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
 }
 

@@ -32,6 +32,7 @@ struct hook {
 struct hook_program {
 	struct weir_bpf *object;
 	struct xdp_program *program;
+	enum hook_mode mode;
 };
 
 void hook_program_close(struct hook_program *ours);
@@ -44,9 +45,9 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 		struct hook_program *ours);
 /*
  * Puts this binary's program in place of the one there, with no packet in between: ours under a
- * dispatcher, and otherwise loaded.
+ * dispatcher, and otherwise the one that is loaded for the interface's mode.
  */
-int hook_replace(const struct state *state, const struct iface *iface, int loaded,
+int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours);
 /* Succeeds if the program is not there. */
 int hook_detach(const struct state *state, __u32 ifindex);

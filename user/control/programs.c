@@ -73,6 +73,7 @@ bool programs_driver_refused(int err)
 enum stages {
 	STAGE_XDP = 1,
 	STAGE_SECOND = 2,
+	STAGE_GENERIC = 4, /* the XDP program is for generic mode */
 };
 
 __u64 programs_build(void)
@@ -101,6 +102,13 @@ static struct weir_bpf *open_object(unsigned int stages)
 		bpf_program__set_autoload(
 			program,
 			stages & (program == object->progs.weir_xdp ? STAGE_XDP : STAGE_SECOND));
+	/*
+	 * In generic mode the kernel hands a program without this flag any frame in one piece. For
+	 * one with it, Linux 6.12.117 makes a copy that lacks the length of the MAC header, so the
+	 * relay would not find its mark.
+	 */
+	if (!(stages & STAGE_GENERIC))
+		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
 	return object;
 }
 
@@ -129,9 +137,14 @@ struct weir_bpf *programs_open_xdp(const struct state *state)
 	return open_on(state, STAGE_XDP);
 }
 
-struct weir_bpf *programs_load_beside(const struct state *state)
+struct weir_bpf *programs_open_generic(const struct state *state)
 {
-	struct weir_bpf *object = open_on(state, STAGE_XDP | STAGE_SECOND);
+	return open_on(state, STAGE_XDP | STAGE_GENERIC);
+}
+
+static struct weir_bpf *load_on(const struct state *state, unsigned int stages)
+{
+	struct weir_bpf *object = open_on(state, stages);
 	int err = object ? weir_bpf__load(object) : 0;
 
 	if (!err)
@@ -139,6 +152,16 @@ struct weir_bpf *programs_load_beside(const struct state *state)
 	set_error("cannot load the BPF programs: %s", programs_complaint(err));
 	weir_bpf__destroy(object);
 	return NULL;
+}
+
+struct weir_bpf *programs_load_beside(const struct state *state)
+{
+	return load_on(state, STAGE_XDP | STAGE_SECOND);
+}
+
+struct weir_bpf *programs_load_generic(const struct state *state)
+{
+	return load_on(state, STAGE_XDP | STAGE_GENERIC);
 }
 
 /* Where a program waits to be renamed into its place. */

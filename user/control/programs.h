@@ -18,11 +18,15 @@ int programs_create_state(struct state *state);
  * unloaded because libxdp must load it itself. Returns NULL on failure.
  */
 struct weir_bpf *programs_open_xdp(const struct state *state);
+/* The same for generic mode, which takes a program that is loaded another way. */
+struct weir_bpf *programs_open_generic(const struct state *state);
 
 /* Tells this binary's programs from another's. Never 0. */
 __u64 programs_build(void);
 /* Loads all of them on the state's maps, and changes nothing. Returns NULL on failure. */
 struct weir_bpf *programs_load_beside(const struct state *state);
+/* The same for generic mode's XDP program alone. */
+struct weir_bpf *programs_load_generic(const struct state *state);
 /* Pins its second-stage programs in place of the state's, each in one step. */
 int programs_repin(struct state *state, const struct weir_bpf *object);
 /* Removes what that leaves if it is cut short. */

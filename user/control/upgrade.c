@@ -20,7 +20,50 @@ static int set_build(struct state *state, __u64 build)
 	return map_set(state->config, 0, &state->settings);
 }
 
-static int replace_hooks(const struct state *state, int loaded)
+/* This build's programs, loaded before any is put to use, so that a refusal changes nothing. */
+struct loaded {
+	struct weir_bpf *all;
+	struct weir_bpf *generic; /* NULL unless an interface needs it */
+};
+
+static void unload(struct loaded *loaded)
+{
+	weir_bpf__destroy(loaded->all);
+	weir_bpf__destroy(loaded->generic);
+}
+
+static bool has_direct_generic_hook(const struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = state_ports(state, indexes);
+	struct hook hook;
+
+	for (int i = 0; i < count; i++) {
+		hook_inspect(state, indexes[i], &hook);
+		if (hook.copies && hook.mode == HOOK_GENERIC && !hook.dispatcher)
+			return true;
+	}
+	return false;
+}
+
+static int load(const struct state *state, struct loaded *loaded)
+{
+	bool generic = has_direct_generic_hook(state);
+
+	loaded->all = programs_load_beside(state);
+	if (loaded->all && generic)
+		loaded->generic = programs_load_generic(state);
+	if (!loaded->all || (generic && !loaded->generic))
+		return fail(EIO, "the running programs stay as they are: %s", last_error());
+	return 0;
+}
+
+static int xdp_program_of(const struct weir_bpf *object)
+{
+	return object ? bpf_program__fd(object->progs.weir_xdp) : -1;
+}
+
+static int replace_hooks(const struct state *state, const struct loaded *loaded)
 {
 	scoped_hook_program program = { 0 };
 	__u32 indexes[WEIR_MAX_PORTS];
@@ -28,10 +71,12 @@ static int replace_hooks(const struct state *state, int loaded)
 
 	for (int i = 0; i < count; i++) {
 		struct iface iface;
-		int err = iface_by_index(indexes[i], &iface) ?
-				  0 :
-				  hook_replace(state, &iface, loaded, &program);
+		int err;
 
+		if (iface_by_index(indexes[i], &iface))
+			continue;
+		err = hook_replace(state, &iface, xdp_program_of(loaded->all),
+				   xdp_program_of(loaded->generic), &program);
 		if (err)
 			return fail(-err, "on %s: %s", iface.name, last_error());
 	}
@@ -40,20 +85,19 @@ static int replace_hooks(const struct state *state, int loaded)
 
 int upgrade_apply(struct state *state)
 {
-	struct weir_bpf *object = programs_load_beside(state);
-	int err;
+	__attribute__((cleanup(unload))) struct loaded loaded = { 0 };
+	int err = load(state, &loaded);
 
-	if (!object)
-		return fail(EIO, "the running programs stay as they are: %s", last_error());
+	if (err)
+		return err;
 	err = state_unsettle(state, WEIR_UNSETTLED_PORTS) ?: set_build(state, 0);
-	err = err ?: programs_repin(state, object);
+	err = err ?: programs_repin(state, loaded.all);
 	err = err ?: egress_renew(state);
 	err = err ?: filters_sync(state);
 	err = err ?: locals_renew(state);
-	err = err ?: replace_hooks(state, bpf_program__fd(object->progs.weir_xdp));
+	err = err ?: replace_hooks(state, &loaded);
 	err = err ?: set_build(state, programs_build());
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
-	weir_bpf__destroy(object);
 	if (err)
 		return fail(-err,
 			    "only some programs were replaced, which traffic will not notice: %s",
