@@ -29,7 +29,6 @@ struct weir_served {
 #define WEIR_TICKET_PORT_BITS  6
 #define WEIR_FIRST_TICKET_PORT (65536 - (WEIR_MAX_SERVICES << WEIR_TICKET_PORT_BITS))
 
-#define WEIR_TABLE_SIZE 4096
 /* How long an entry is safe from reuse: while it waits for a reply, and after one. */
 #define WEIR_REPLY_TIMEOUT_NS 2000000000ULL
 #define WEIR_LINGER_NS	      2000000ULL

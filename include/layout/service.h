@@ -42,6 +42,7 @@ enum weir_client_address {
 	WEIR_CLIENT_SOURCE, /* requests keep their source address, and replies route through the box
 			     */
 	WEIR_CLIENT_PROXY,  /* requests start with a PROXY version 2 header */
+	WEIR_CLIENT_ADDRESSES
 };
 
 /* An IPv4 prefix counts the 96 bits before a mapped address. */
@@ -66,14 +67,51 @@ struct weir_service {
 	struct weir_field id_at;
 	struct weir_field reply_id_at;
 	__u32 replicated;
-	__u32 shared;			 /* other boxes have the listen address too, or in turn */
-	__u32 address_absent;		 /* the listen address has left this host */
-	__u32 plan;			 /* which of its two plans is in force */
-	__u32 generation;		 /* counts the changes */
-	__u8 idempotent[WEIR_MAX_TYPES]; /* the types that may be cloned */
+	__u32 shared; /* other boxes have the listen address too, or in turn */
 	enum weir_client_address client_address;
-	struct weir_subnets allow; /* as the user gave them */
+	__u32 requests; /* how many may be unanswered on a queue; 0: the protocol's default */
+	/* What comes before this cannot change while requests are in flight, but for replicated. */
+	__u32 address_absent; /* the listen address has left this host */
+	__u32 plan;	      /* which of its two plans is in force */
+	__u32 generation;     /* counts the changes */
+	__u32 timeout_ms;     /* how long a reply is waited for; 0: the protocol's default */
+	__u8 idempotent[WEIR_MAX_TYPES]; /* the types that may be cloned */
+	__u8 writes[WEIR_MAX_TYPES];	 /* the raw types that change what the server holds */
+	struct weir_subnets allow;	 /* as the user gave them */
+
+	/* The control code derives the rest. */
+	__u64 secret[2];	     /* keys the choice of tickets and the masks of DNS cookies */
+	__u32 hides_clients;	     /* its servers see the box's address, and not the clients' */
+	__u32 copies_writes;	     /* it has replicas on several servers */
+	struct weir_subnets trusted; /* the DNS clients that get all that a server grants the box */
 };
+
+/* A queue's table of requests is made of pages of this many entries. */
+#define WEIR_TABLE_BITS	  12
+#define WEIR_TABLE_SIZE	  (1 << WEIR_TABLE_BITS)
+#define WEIR_MAX_REQUESTS 65536
+
+/* A recursive resolver tries other servers for ten seconds or more before it gives up. */
+#define WEIR_DEFAULT_TIMEOUT_MS 2000
+#define WEIR_DNS_TIMEOUT_MS	15000
+#define WEIR_DNS_REQUESTS	16384
+
+static inline __attribute__((always_inline)) __u64
+weir_timeout_ns(const struct weir_service *service)
+{
+	__u32 usual = service->protocol == WEIR_PROTOCOL_DNS ? WEIR_DNS_TIMEOUT_MS :
+							       WEIR_DEFAULT_TIMEOUT_MS;
+
+	return 1000000ULL * (service->timeout_ms ?: usual);
+}
+
+static inline __attribute__((always_inline)) __u32
+weir_table_pages(const struct weir_service *service)
+{
+	__u32 usual = service->protocol == WEIR_PROTOCOL_DNS ? WEIR_DNS_REQUESTS : WEIR_TABLE_SIZE;
+
+	return (service->requests ?: usual) / WEIR_TABLE_SIZE;
+}
 
 #define WEIR_GROUP_NAME_LEN 32
 #define WEIR_DEFAULT_GROUP  0

@@ -10,7 +10,7 @@
 #include "cli/result.h"
 #include "control/services.h"
 
-extern const char *const policy_names[WEIR_POLICIES], *const protocol_names[];
+extern const char *const policy_names[WEIR_POLICIES], *const protocol_names[WEIR_PROTOCOL_WEIR + 1];
 
 int describe_box(enum state_access access, json_object *result);
 /*

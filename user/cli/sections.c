@@ -7,7 +7,9 @@
 
 #include "cli/config_file.h"
 #include "cli/describe.h"
+#include "cli/options.h"
 #include "common/number.h"
+#include "common/subnet.h"
 #include "common/text.h"
 #include "control/conform.h"
 #include "control/groups.h"
@@ -139,6 +141,16 @@ static void put_service(json_object *section, const struct service *service)
 		if (config->reply_id_at.offset != config->id_at.offset)
 			put_place(section, "reply-id-at", config->reply_id_at);
 	}
+	if (memchr(config->writes, true, sizeof(config->writes)))
+		put_items(section, "writes", list_types(service, config->writes, true));
+	if (config->allow.count)
+		put_text(section, "allow", subnets_text(&config->allow).text);
+	if (config->timeout_ms)
+		put_text(section, "timeout", duration_text(weir_timeout_ns(config)).text);
+	if (config->requests)
+		put(section, "requests", "%u", config->requests);
+	if (config->client_address)
+		put_text(section, "client-address", client_address_names[config->client_address]);
 	if (config->replicated)
 		put_text(section, "replicated", "yes");
 	if (config->shared)

@@ -5,16 +5,12 @@
 #include "cli/command.h"
 #include "cli/describe.h"
 #include "cli/options.h"
-#include "common/address.h"
 #include "common/number.h"
-#include "control/groups.h"
+#include "common/subnet.h"
 #include "control/listeners.h"
-#include "control/names.h"
-#include "memcached_types.h"
 #include "plan/arrange.h"
-#include "rpc_wire.h"
 
-const char *const protocol_names[] = {
+const char *const protocol_names[WEIR_PROTOCOL_WEIR + 1] = {
 	[WEIR_PROTOCOL_MEMCACHED] = "memcached",
 	[WEIR_PROTOCOL_RAW] = "raw",
 	[WEIR_PROTOCOL_DNS] = "dns",
@@ -27,6 +23,17 @@ const char *const policy_names[WEIR_POLICIES] = {
 	[WEIR_POLICY_JSQ2] = "jsq2",
 	[WEIR_POLICY_PALLAS] = "pallas",
 };
+
+const char *const client_address_names[WEIR_CLIENT_ADDRESSES] = {
+	[WEIR_CLIENT_HIDDEN] = "hidden",
+	[WEIR_CLIENT_SOURCE] = "source",
+	[WEIR_CLIENT_PROXY] = "proxy",
+};
+
+static void put_subnets(json_object *object, const char *key, const struct weir_subnets *subnets)
+{
+	put_text(object, key, subnets->count ? subnets_text(subnets).text : NULL);
+}
 
 static void put_field(json_object *object, const char *key, struct weir_field field)
 {
@@ -87,116 +94,6 @@ json_object *service_row(const struct service *service, json_object *list, bool 
 	return row;
 }
 
-static int parse_field(const struct args *args, const char *name, struct weir_field *field)
-{
-	const char *text = arg_text(args, name);
-	uint64_t offset, length;
-	char copy[32], *colon;
-
-	if (!text)
-		return 0;
-	snprintf(copy, sizeof(copy), "%s", text);
-	colon = strchr(copy, ':');
-	if (colon)
-		*colon = '\0';
-	if (!colon || !parse_number(colon + 1, 1, WEIR_MAX_FIELD_LEN, &length) ||
-	    !parse_number(copy, 0, WEIR_MAX_FIELD_END - length, &offset))
-		return fail_usage(
-			"--%s takes OFFSET:LEN, with LEN from 1 to %d and within the first %d bytes; not '%s'",
-			name, WEIR_MAX_FIELD_LEN, WEIR_MAX_FIELD_END, text);
-	*field = (struct weir_field){ offset, length };
-	return 0;
-}
-
-static int parse_raw_fields(const struct args *args, struct weir_service *config)
-{
-	const struct weir_field *type = &config->type_at, *id = &config->id_at;
-	int err = arg_required(args, "type-at") ?: arg_required(args, "id-at");
-
-	err = err ?: parse_field(args, "type-at", &config->type_at);
-	err = err ?: parse_field(args, "id-at", &config->id_at);
-	config->reply_id_at = config->id_at;
-	err = err ?: parse_field(args, "reply-id-at", &config->reply_id_at);
-	if (err)
-		return err;
-	if (type->offset < id->offset + id->length && id->offset < type->offset + type->length)
-		return fail_usage("--type-at and --id-at overlap, and Weir rewrites the id");
-	if (config->reply_id_at.length != id->length)
-		return fail_usage("--reply-id-at must be as long as --id-at");
-	return 0;
-}
-
-static int parse_protocol(const struct args *args, struct weir_service *config)
-{
-	int err = arg_required(args, "protocol");
-
-	err = err   ?:
-		      arg_choice(args, "protocol", protocol_names, ARRAY_SIZE(protocol_names),
-				 &config->protocol);
-	if (err)
-		return err;
-	if (config->protocol == WEIR_PROTOCOL_RAW)
-		return parse_raw_fields(args, config);
-	if (arg_text(args, "type-at") || arg_text(args, "id-at") || arg_text(args, "reply-id-at"))
-		return fail_usage("--type-at, --id-at and --reply-id-at are for --protocol raw");
-	/* DNS has its id where memcached does. */
-	config->id_at = (struct weir_field){ 0, MEMCACHED_ID_LEN };
-	if (config->protocol == WEIR_PROTOCOL_WEIR) {
-		config->type_at = (struct weir_field){ offsetof(struct weir_rpc_hdr, type), 1 };
-		config->id_at = (struct weir_field){ offsetof(struct weir_rpc_hdr, id), 4 };
-	}
-	config->reply_id_at = config->id_at;
-	return 0;
-}
-
-static int parse_policy(const struct args *args, struct weir_service *config)
-{
-	return arg_choice(args, "policy", policy_names, ARRAY_SIZE(policy_names), &config->policy);
-}
-
-static int parse_idempotent(const struct args *args, struct weir_service *config)
-{
-	const char *list = arg_text(args, "idempotent");
-	struct service unsaved = { .config = *config };
-	bool chosen[WEIR_MAX_TYPES] = { false };
-	int err;
-
-	if (!list)
-		return 0;
-	if (config->protocol != WEIR_PROTOCOL_WEIR)
-		return fail_usage(
-			"--idempotent is for --protocol weir, whose servers can decline a clone");
-	err = strcasecmp(list, "none") != 0 ? as_usage(types_select(&unsaved, list, chosen)) : 0;
-	memcpy(config->idempotent, chosen, sizeof(chosen));
-	return err;
-}
-
-static int parse_listen(const struct args *args, struct weir_endpoint *listen)
-{
-	int err = as_usage(endpoint_parse(arg_text(args, "listen"), 0, listen, NULL));
-
-	if (!err && addr_is_loopback(&listen->addr))
-		return fail_usage(
-			"XDP never sees traffic to %s; listen on an address that clients can reach",
-			addr_text(&listen->addr).text);
-	return err;
-}
-
-int service_from_args(const struct args *args, struct weir_service *config)
-{
-	int err =
-		as_usage(name_copy(config->name, sizeof(config->name), args->words[0], "service"));
-
-	err = err ?: arg_required(args, "listen");
-	err = err ?: parse_protocol(args, config);
-	err = err ?: parse_policy(args, config);
-	err = err ?: parse_idempotent(args, config);
-	err = err ?: parse_listen(args, &config->listen);
-	config->replicated = !err && arg_text(args, "replicated");
-	config->shared = !err && arg_text(args, "shared");
-	return err;
-}
-
 static int add(const struct args *args, json_object *result)
 {
 	struct weir_service config = { 0 };
@@ -219,19 +116,26 @@ static int add(const struct args *args, json_object *result)
 	return 0;
 }
 
+static bool any_option_is_given(const struct args *args)
+{
+	for (int i = 0; i < MAX_OPTIONS; i++)
+		if (args->values[i])
+			return true;
+	return false;
+}
+
 static int set(const struct args *args, json_object *result)
 {
 	struct service service;
 	int err;
 
-	if (!arg_text(args, "policy") && !arg_text(args, "idempotent"))
-		return fail_usage("give --policy or --idempotent");
+	if (!any_option_is_given(args))
+		return fail_usage("give --policy, --allow, --timeout, --writes or --idempotent");
 
 	scoped_state state;
 
 	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
-	err = err ?: parse_policy(args, &service.config);
-	err = err ?: parse_idempotent(args, &service.config);
+	err = err ?: service_settings_from_args(args, &service.config);
 	if (err)
 		return err;
 	if (arg_text(args, "policy"))
@@ -250,6 +154,11 @@ static int describe_row(const struct service *service, json_object *list, bool n
 	put_field(row, "id_at", service->config.id_at);
 	put_field(row, "reply_id_at", service->config.reply_id_at);
 	put_flag(row, "replicated", service->config.replicated);
+	put_text(row, "client_address", client_address_names[service->config.client_address]);
+	put_subnets(row, "allow", &service->config.allow);
+	put_subnets(row, "trusted", &service->config.trusted);
+	put_text(row, "timeout", duration_text(weir_timeout_ns(&service->config)).text);
+	put_number(row, "requests", (uint64_t)weir_table_pages(&service->config) * WEIR_TABLE_SIZE);
 	put_number(row, "queues_in_use", service->plan.count);
 	return 0;
 }
@@ -269,15 +178,15 @@ static int del(const struct args *args, json_object *result)
 	return err ?: service_delete(&service);
 }
 
-#define POLICY_OPTION                                                             \
-	{                                                                         \
-		"policy", "POLICY", "auto (the default), pallas, jsq2 or hash", 0 \
-	}
-
-#define IDEMPOTENT_OPTION                                                                         \
-	{                                                                                         \
-		"idempotent", "TYPE,...", "weir: types that may be cloned in a burst, or none", 0 \
-	}
+/* Those that can change while the service runs. */
+/* clang-format off */
+#define SETTINGS \
+	{ "policy", "POLICY", "auto (the default), pallas, jsq2 or hash", 0 }, \
+	{ "allow", "CIDR,...", "clients that skip the firewall, and for dns may recurse, transfer and update; or none", 0 }, \
+	{ "timeout", "TIME", "how long a reply is waited for (default 2s; 15s for dns)", 0 }, \
+	{ "writes", "TYPE,...", "raw: types that change data, and so keep their client's order; or none", 0 }, \
+	{ "idempotent", "TYPE,...", "weir: types that may be cloned in a burst, or none", 0 }
+/* clang-format on */
 
 const struct command service_commands[] = {
 	{
@@ -291,8 +200,9 @@ const struct command service_commands[] = {
 		.options = {
 			{ "listen", "ADDR:PORT", "where clients send: any address of this host", 0 },
 			{ "protocol", "PROTOCOL", "weir, memcached, dns or raw", 0 },
-			POLICY_OPTION,
-			IDEMPOTENT_OPTION,
+			SETTINGS,
+			{ "requests", "N", "how many may be unanswered on each queue (default 4096; 16384 for dns)", 0 },
+			{ "client-address", "WAY", "how servers learn it: hidden (the default), source or proxy", 0 },
 			{ "type-at", "OFFSET:LEN", "raw: the request's type", 0 },
 			{ "id-at", "OFFSET:LEN", "raw: the request's id", 0 },
 			{ "reply-id-at", "OFFSET:LEN", "raw: the id in a reply, if it is elsewhere", 0 },
@@ -303,11 +213,11 @@ const struct command service_commands[] = {
 	},
 	{
 		.name = "service set",
-		.usage = "SERVICE [--policy POLICY] [--idempotent TYPE,...]",
-		.summary = "Change a running service's policy",
+		.usage = "SERVICE [--policy POLICY] [--allow CIDR,...] [--timeout TIME]",
+		.summary = "Change a running service's settings",
 		.min_words = 1,
 		.max_words = 1,
-		.options = { POLICY_OPTION, IDEMPOTENT_OPTION },
+		.options = { SETTINGS },
 		.run = set,
 	},
 	{ .name = "service list", .usage = "", .summary = "List the services", .run = list },

@@ -36,6 +36,9 @@ static void take_settings(struct weir_service *config, const struct weir_service
 {
 	config->policy = wanted->policy;
 	config->replicated = wanted->replicated;
+	config->timeout_ms = wanted->timeout_ms;
+	config->allow = wanted->allow;
+	memcpy(config->writes, wanted->writes, sizeof(config->writes));
 	memcpy(config->idempotent, wanted->idempotent, sizeof(config->idempotent));
 }
 

@@ -3,6 +3,7 @@
 
 #include <linux/if_ether.h>
 
+#include "common/subnet.h"
 #include "control/map.h"
 #include "control/netlink.h"
 #include "control/services.h"
@@ -227,6 +228,51 @@ static int find_port(const struct state *state, const struct route *route, struc
 		    addr_text(&path->peer.addr).text, iface.name);
 }
 
+static const struct nlattr *address_attr(const struct nlmsghdr *message)
+{
+	return netlink_attr(message, sizeof(struct ifaddrmsg), IFA_LOCAL) ?:
+		       netlink_attr(message, sizeof(struct ifaddrmsg), IFA_ADDRESS);
+}
+
+static void list_addresses(int family, netlink_reader *reader, void *context)
+{
+	struct netlink_request request;
+	struct ifaddrmsg *header =
+		netlink_start(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(*header));
+
+	header->ifa_family = family;
+	netlink_ask(&request, reader, context);
+}
+
+struct subnet_search {
+	const struct weir_addr *addr;
+	struct weir_subnet smallest; /* of those that hold it so far */
+};
+
+static void read_subnet(const struct nlmsghdr *message, void *context)
+{
+	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
+	const struct nlattr *attr = address_attr(message);
+	struct subnet_search *search = context;
+	struct weir_subnet subnet;
+
+	if (!attr)
+		return;
+	subnet = subnet_around(addr_from_bytes(header->ifa_family, mnl_attr_get_payload(attr)),
+			       header->ifa_prefixlen);
+	if (subnet.length > search->smallest.length && subnet_holds(&subnet, search->addr))
+		search->smallest = subnet;
+}
+
+struct weir_subnet route_subnet_of(const struct weir_addr *addr)
+{
+	struct subnet_search search = { .addr = addr };
+
+	list_addresses(addr_family(addr), read_subnet, &search);
+	return search.smallest.length ? search.smallest :
+					(struct weir_subnet){ *addr, SUBNET_BITS };
+}
+
 struct source_search {
 	const struct state *state;
 	__u32 ifindex;
@@ -236,8 +282,7 @@ struct source_search {
 static void read_address(const struct nlmsghdr *message, void *context)
 {
 	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
-	const struct nlattr *attr = netlink_attr(message, sizeof(*header), IFA_LOCAL) ?:
-					    netlink_attr(message, sizeof(*header), IFA_ADDRESS);
+	const struct nlattr *attr = address_attr(message);
 	struct source_search *search = context;
 	struct weir_addr addr;
 
@@ -255,15 +300,11 @@ static int choose_source(const struct state *state, const struct route *route,
 			 struct weir_path *path)
 {
 	struct source_search search = { state, route->ifindex, no_addr };
-	struct netlink_request request;
-	struct ifaddrmsg *header =
-		netlink_start(&request, RTM_GETADDR, NLM_F_DUMP, sizeof(*header));
 
 	path->local.addr = route->source;
 	if (!services_share(state, &route->source))
 		return 0;
-	header->ifa_family = addr_family(&route->source);
-	netlink_ask(&request, read_address, &search);
+	list_addresses(addr_family(&route->source), read_address, &search);
 	path->local.addr = search.found;
 	if (!addr_equal(&search.found, &no_addr))
 		return 0;

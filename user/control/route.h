@@ -19,6 +19,9 @@ int route_find_iface(const struct weir_addr *to, struct iface *iface);
  */
 int route_resolve(const struct state *state, struct weir_path *path);
 
+/* The subnet that this host shares with the address, or else the address alone. */
+struct weir_subnet route_subnet_of(const struct weir_addr *addr);
+
 /* How far that got. */
 struct way {
 	bool routed;

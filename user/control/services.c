@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "control/services.h"
 
+#include <sodium.h>
+
+#include "common/auth.h"
+#include "common/subnet.h"
 #include "control/egress.h"
 #include "control/inner.h"
 #include "control/listeners.h"
@@ -103,6 +107,42 @@ static int prepare_placing(const struct service *service)
 	return map < 0 ? map : inner_put(state, state->placements, service->index, map);
 }
 
+struct weir_subnets service_trusted(const struct service *service)
+{
+	const struct weir_service *config = &service->config;
+	struct weir_subnets trusted = { 0 };
+
+	if (config->protocol != WEIR_PROTOCOL_DNS || !config->hides_clients)
+		return trusted;
+	if (config->allow.count)
+		return config->allow;
+	for_each_queue(i, service) {
+		const struct weir_addr *server = &service->queues[i].path.peer.addr;
+
+		if (trusted.count < WEIR_MAX_SUBNETS && !subnets_hold(&trusted, server))
+			trusted.at[trusted.count++] = route_subnet_of(server);
+	}
+	return trusted;
+}
+
+/* Fills in what follows from the queues, so that the programs need not work it out. */
+static void derive_settings(struct service *service)
+{
+	struct weir_service *config = &service->config;
+	const struct weir_queue *first = NULL;
+
+	config->copies_writes = false;
+	for_each_queue(i, service) {
+		first = first ?: &service->queues[i];
+		config->copies_writes |= config->replicated &&
+					 config->protocol == WEIR_PROTOCOL_MEMCACHED &&
+					 service->queues[i].server != first->server;
+	}
+	config->hides_clients = config->client_address == WEIR_CLIENT_HIDDEN && first &&
+				first->kind == WEIR_QUEUE_REMOTE;
+	config->trusted = service_trusted(service);
+}
+
 static int put_in_force(const struct service *service, const struct weir_service *config)
 {
 	/* A server on this host goes on getting its requests while no queue would take them. */
@@ -134,6 +174,7 @@ int service_publish(struct service *service)
 			service->plan.queue_group[i] = WEIR_DEFAULT_GROUP;
 	}
 	plan_arrange(&service->plan, in_use);
+	derive_settings(service);
 	service->config.plan ^= 1;
 	service->config.generation++;
 	err = err ?: map_get(service->state->services, service->index, &before);
@@ -182,7 +223,7 @@ int service_add(struct service *service, const struct state *state,
 	if (index == WEIR_MAX_SERVICES)
 		return fail(ENOSPC, "there are already %d services, which is the most; delete one",
 			    WEIR_MAX_SERVICES);
-	err = state_check_namespace(state);
+	err = state_check_namespace(state) ?: auth_init();
 	err = err ?: wanted->address_absent ? 0 : service_check_address(wanted);
 	err = err ?: listeners_check_free(state, &wanted->listen);
 	err = err ?: service_load(service, state, index);
@@ -191,6 +232,7 @@ int service_add(struct service *service, const struct state *state,
 
 	service->config = *wanted;
 	service->config.address_absent = !route_is_local(&wanted->listen.addr);
+	randombytes_buf(service->config.secret, sizeof(service->config.secret));
 	service->plan = EMPTY_PLAN;
 	err = service_clear_measures(service) ?: service_publish(service);
 	if (err)

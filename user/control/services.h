@@ -36,6 +36,9 @@ static inline bool service_owns(const struct service *service, unsigned int queu
 /* Puts the config, and a plan over the queues that can be used, into force in one step. */
 int service_publish(struct service *service);
 
+/* The DNS clients to trust, by this host's addresses as they are now. */
+struct weir_subnets service_trusted(const struct service *service);
+
 /* For after its queues have changed: as locals_sync(). */
 int service_sync_locals(const struct service *service);
 
