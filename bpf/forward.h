@@ -10,6 +10,7 @@
 
 #include "frame.h"
 #include "instance.h"
+#include "mtu.h"
 #include "notice.h"
 
 /* Well above the 64 frames that a driver handles before it flushes them. */
@@ -127,13 +128,6 @@ static __always_inline int tag_growth(const struct shape *shape, const struct we
 	return (path->vlan ? ETH_HLEN + VLAN_LEN : ETH_HLEN) - shape->ip;
 }
 
-static __always_inline bool exceeds_mtu(void *ctx, const struct shape *shape, __u32 ifindex)
-{
-	__u32 length = shape->udp - shape->ip + sizeof(struct udphdr) + shape->payload_len;
-
-	return bpf_check_mtu(ctx, ifindex, &length, 0, 0) == BPF_MTU_CHK_RET_FRAG_NEEDED;
-}
-
 static __always_inline bool is_jumbo(struct xdp_md *ctx, const struct frame *frame)
 {
 	struct bytes bytes = BYTES(ctx);
@@ -141,20 +135,45 @@ static __always_inline bool is_jumbo(struct xdp_md *ctx, const struct frame *fra
 	return bytes.end - bytes.start < frame->ip_end;
 }
 
+/* Tells the controller, which sends a resumed frame itself, where to. */
+__global int report_path(struct xdp_md *ctx, const struct weir_path *path)
+{
+	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+
+	if (!resume || !path)
+		return DROP(internal);
+	if (!lookup(&weir_ports, path->ifindex))
+		return DROP(no_egress);
+	resume->path = *path;
+	resume->mtu = path_mtu(ctx, path, UNKNOWN_MTU);
+	return XDP_TX;
+}
+
+/* Generic mode may see a sender's UDP_SEGMENT batch as one frame, which the relay then drops. */
+static __always_inline bool is_unsplit_batch(struct xdp_md *ctx, const struct frame *frame)
+{
+	return relaying(WEIR_RELAY_ALL) && exceeds_mtu(ctx, &frame->shape, frame->back.ifindex);
+}
+
 /* Sends the frame along path, and returns the XDP verdict. */
 __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct weir_path *path)
 {
 	void *devmap = lookup(&weir_egress, 0);
 	bool straight_back;
+	__u32 length, mtu;
 
 	if (!frame || !path || !devmap)
 		return DROP(internal);
+	if (frame->resumed)
+		return report_path(ctx, path);
+	length = ip_length(&frame->shape);
+	mtu = path_mtu(ctx, path, frame->of_service ? length : 0);
+	if (length > mtu && !is_unsplit_batch(ctx, frame))
+		return frame->of_service ? send_in_fragments(ctx, frame, path, mtu) : DROP(too_big);
+
 	straight_back = path->ifindex == frame->back.ifindex && !tag_growth(&frame->shape, path);
 	if (relaying(!straight_back && is_jumbo(ctx, frame) ? WEIR_RELAY_JUMBO : WEIR_RELAY_ALL))
 		return hand_off(ctx, &frame->shape, NO_JOB, path) ? XDP_PASS : DROP(internal);
-	if (exceeds_mtu(ctx, &frame->shape, path->ifindex))
-		return DROP(too_big);
-
 	if (tag_growth(&frame->shape, path)) {
 		if (!hand_off(ctx, &frame->shape, NO_JOB, path))
 			return DROP(internal);

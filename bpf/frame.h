@@ -22,6 +22,7 @@
 #define IPV6_OFFSET_MASK   0xfff8
 #define ECN_CONGESTED	   3
 #define HOP_LIMIT	   64
+#define FAMILY_IPV4	   2 /* AF_INET, which only libc defines */
 
 struct vlan_tag {
 	__be16 tci;
@@ -45,13 +46,24 @@ struct shape {
 	__u32 payload_sum; /* its share of the UDP checksum */
 };
 
+enum frame_kind {
+	FRAME_OTHER,
+	FRAME_LATER_FRAGMENT,
+	FRAME_ICMP, /* its header is at shape.udp */
+};
+
 struct frame {
 	struct weir_path back; /* leads to the sender */
 	struct shape shape;
 	__u32 ip_end;
 	__u16 udp_check;
-	bool fragment;
-	bool marked; /* by ECN, as having met congestion */
+	bool fragment;	       /* the first of several; of a request, payload_len is what it has */
+	bool marked;	       /* by ECN, as having met congestion */
+	__u8 kind;	       /* an enum frame_kind, if it is not UDP with a header */
+	bool of_service;       /* a request or a reply */
+	__u8 service;	       /* of a request */
+	bool resumed : 1;      /* by the controller, from the slow path: see resume.h */
+	bool behind_write : 1; /* and its client has a write that is still being replicated */
 };
 
 static __always_inline __u32 payload_offset(const struct frame *frame)
@@ -84,6 +96,18 @@ static __always_inline void map_ipv4(struct weir_addr *addr, __be32 ipv4)
 	addr_words(addr)[3] = ipv4;
 }
 
+static __always_inline bool is_ipv4(const struct weir_addr *addr)
+{
+	const __u32 *words = addr_words(addr);
+
+	return !words[0] && !words[1] && words[2] == bpf_htonl(0xffff);
+}
+
+static __always_inline __u32 ip_header_length(const struct shape *shape)
+{
+	return shape->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
+}
+
 static __always_inline bool is_marked(__u8 traffic_class)
 {
 	return (traffic_class & ECN_CONGESTED) == ECN_CONGESTED;
@@ -93,13 +117,17 @@ static __always_inline bool parse_ipv4(struct bytes bytes, struct frame *frame)
 {
 	struct iphdr *ip = bytes_at(bytes, frame->shape.ip, sizeof(*ip));
 
-	/* A later fragment has no ports, so nothing says that it is ours. */
-	if (!ip || ip->protocol != IPPROTO_UDP || ip->version != 4 || ip->ihl < 5 ||
-	    (ip->frag_off & bpf_htons(IPV4_OFFSET_MASK)))
+	if (!ip || ip->version != 4 || ip->ihl < 5)
+		return false;
+	frame->shape.udp = frame->shape.ip + ip->ihl * 4;
+	if (ip->frag_off & bpf_htons(IPV4_OFFSET_MASK))
+		frame->kind = FRAME_LATER_FRAGMENT;
+	else if (ip->protocol == IPPROTO_ICMP)
+		frame->kind = FRAME_ICMP;
+	if (frame->kind || ip->protocol != IPPROTO_UDP)
 		return false;
 	frame->fragment = ip->frag_off & bpf_htons(IPV4_MORE);
 	frame->marked = is_marked(ip->tos);
-	frame->shape.udp = frame->shape.ip + ip->ihl * 4;
 	frame->ip_end = frame->shape.ip + bpf_ntohs(ip->tot_len);
 	map_ipv4(&frame->back.peer.addr, ip->saddr);
 	map_ipv4(&frame->back.local.addr, ip->daddr);
@@ -122,7 +150,10 @@ static __always_inline __u8 skip_extension(struct bytes bytes, struct frame *fra
 	}
 	frame->fragment = extension->fragment & bpf_htons(IPV6_MORE);
 	frame->shape.udp += 8;
-	return extension->fragment & bpf_htons(IPV6_OFFSET_MASK) ? IPPROTO_NONE : extension->next;
+	if (!(extension->fragment & bpf_htons(IPV6_OFFSET_MASK)))
+		return extension->next;
+	frame->kind = FRAME_LATER_FRAGMENT;
+	return IPPROTO_NONE;
 }
 
 static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
@@ -143,7 +174,10 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 	/* Up to three, and not in a loop, so that a NIC gets straight code. */
 	next = skip_extension(bytes, frame, ip->nexthdr);
 	next = skip_extension(bytes, frame, next);
-	return skip_extension(bytes, frame, next) == IPPROTO_UDP;
+	next = skip_extension(bytes, frame, next);
+	if (next == IPPROTO_ICMPV6)
+		frame->kind = FRAME_ICMP;
+	return next == IPPROTO_UDP;
 }
 
 /* Fills a zeroed frame, but for its interface, and says whether it is UDP. */
@@ -185,6 +219,17 @@ static __always_inline bool frame_is_whole(struct xdp_md *ctx, const struct fram
 {
 	return payload_offset(frame) + frame->shape.payload_len == frame->ip_end &&
 	       frame->ip_end <= bpf_xdp_get_buff_len(ctx);
+}
+
+/* Makes a first fragment's payload what it has of it. Returns false if its lengths are wrong. */
+static __always_inline bool cut_to_fragment(struct frame *frame)
+{
+	__u32 present = frame->ip_end - payload_offset(frame);
+
+	if (present >= frame->shape.payload_len)
+		return false;
+	frame->shape.payload_len = present;
+	return true;
 }
 
 /* Ones' complement sums, kept in network order throughout. */

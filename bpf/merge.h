@@ -14,11 +14,6 @@
 /* In a mark, where a handoff's has its CPU. The stamp is then a job, and the cookie its secret. */
 #define MARK_MERGED 0xffff
 
-static __always_inline __u32 ip_header_length(const struct shape *shape)
-{
-	return shape->ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr);
-}
-
 /* Returns 0, with the frame unchanged, if it must go another way. */
 __global int pass_to_merge(struct xdp_md *ctx, struct frame *frame, __u32 job_index)
 {

@@ -2,7 +2,10 @@
 /* The XDP entry point: where each packet goes. */
 #include "aggregate.h"
 #include "finish.h"
+#include "fragments.h"
+#include "icmp.h"
 #include "relay.h"
+#include "resume.h"
 #include "schedule.h"
 #include "trace.h"
 #include "watch.h"
@@ -13,20 +16,32 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const __u32 *queue,
 				  const struct weir_listener *listener)
 {
-	if (frame->fragment)
+	frame->of_service = queue || listener->kind == WEIR_LISTENER_SERVICE;
+	if (frame->fragment && queue)
+		return take_first_fragment(ctx, frame);
+	if (frame->fragment && !(frame->of_service && cut_to_fragment(frame)))
 		return DROP(fragment);
 	if (!frame_is_whole(ctx, frame))
 		return DROP(truncated);
 
-	frame->back.ifindex = ctx->ingress_ifindex;
 	if (queue)
 		return return_reply(ctx, frame, *queue);
-	if (listener->kind == WEIR_LISTENER_SERVICE)
-		return schedule_request(ctx, frame, listener->service);
-	return aggregate(ctx, frame);
+	if (!frame->of_service)
+		return aggregate(ctx, frame);
+	frame->service = listener->service;
+	return schedule_request(ctx, frame, listener->service);
 }
 
-SEC("xdp.frags")
+/* What has no UDP header may still concern a service. */
+static __always_inline int handle_other(struct xdp_md *ctx, const struct frame *frame)
+{
+	if (frame->kind == FRAME_LATER_FRAGMENT)
+		return take_later_fragment(ctx, frame);
+	return frame->kind == FRAME_ICMP ? heed_icmp(ctx, frame) : pass();
+}
+
+/* Not "xdp.frags": programs.c sets that flag, since generic mode must do without it. */
+SEC("xdp")
 int weir_xdp(struct xdp_md *ctx)
 {
 	struct weir_listener *listener;
@@ -34,8 +49,9 @@ int weir_xdp(struct xdp_md *ctx)
 	__u32 *queue;
 	int verdict;
 
+	frame.back.ifindex = ctx->ingress_ifindex;
 	if (!frame_parse(BYTES(ctx), &frame))
-		return pass();
+		return handle_other(ctx, &frame);
 
 	queue = replying_queue(&frame);
 	listener = find_listener(&frame.back.local);

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Diverting a request: XDP passes it unchanged to the kernel, which applies the firewall and
+ * reassembles. What gets through goes to the controller's socket, and comes back by resume.h.
+ */
+#ifndef WEIR_BPF_KERNEL_PATH_H
+#define WEIR_BPF_KERNEL_PATH_H
+
+#include "firewall.h"
+#include "mtu.h"
+#include "services.h"
+
+MAP(weir_leases, LRU_HASH, struct weir_flow, struct weir_flow_lease, WEIR_MAX_FLOWS);
+/*
+ * The way back to each client that was diverted, which a socket does not tell. It is apart from the
+ * leases, so that a flood that the firewall drops pushes out none of them.
+ */
+MAP(weir_arrivals, LRU_HASH, struct weir_flow, struct weir_path, WEIR_MAX_FLOWS);
+
+static __always_inline bool subnet_contains(const struct weir_subnet *subnet,
+					    const struct weir_addr *addr)
+{
+	__u32 difference = 0;
+
+#pragma unroll
+	for (__u32 i = 0; i < 4; i++) {
+		__u32 bits = subnet->length > 32 * i ? subnet->length - 32 * i : 0;
+		__u32 mask = bits < 32 ? ~(~0U >> bits) : ~0U;
+
+		difference |= bpf_ntohl(addr_words(&subnet->addr)[i] ^ addr_words(addr)[i]) & mask;
+	}
+	return !difference;
+}
+
+/* A function of its own, so that the verifier follows its branches once and not for each subnet. */
+__global int is_in_subnet(const struct weir_subnet *subnet, const struct weir_addr *addr)
+{
+	return subnet && addr && subnet_contains(subnet, addr);
+}
+
+__global int subnets_contain(const struct weir_subnets *subnets, const struct weir_addr *addr)
+{
+	if (!subnets)
+		return false;
+	for (__u32 i = 0; i < WEIR_MAX_SUBNETS && i < subnets->count; i++)
+		if (is_in_subnet(&subnets->at[i], addr))
+			return true;
+	return false;
+}
+
+/* Halfway through a lease one request takes the kernel's path again, to earn the next. */
+__global int holds_lease(const struct frame *frame, __u32 generation, __u64 now)
+{
+	struct weir_flow_lease *lease;
+	struct weir_flow flow;
+
+	if (!frame)
+		return false;
+	flow = (struct weir_flow){ frame->back.peer, frame->service };
+	lease = bpf_map_lookup_elem(&weir_leases, &flow);
+	if (!lease || now >= lease->until_ns || lease->generation != generation ||
+	    lease->ifindex != frame->back.ifindex || lease->vlan != frame->back.vlan)
+		return false;
+	if (now < lease->renew_at_ns || !has_controller())
+		return true;
+	lease->renew_at_ns = lease->until_ns;
+	return false;
+}
+
+/* One of the service's queues if they are on other hosts, and otherwise NULL. */
+static __always_inline const struct weir_queue *remote_queue(const struct weir_service *service,
+							     __u32 index)
+{
+	const struct weir_plan *plan = plan_of(service, index);
+	const struct weir_queue *queue = plan ? lookup(&weir_queues, plan->order[0]) : NULL;
+
+	return queue && plan->count && !weir_is_local(queue->kind) ? queue : NULL;
+}
+
+/*
+ * Whether divert() would get a request to the controller. Never where the queues are this host's:
+ * their requests pass through the kernel anyway, on the way to the server's own sockets.
+ */
+static __always_inline bool can_divert(const struct weir_service *service, __u32 index)
+{
+	return remote_queue(service, index) && has_controller();
+}
+
+/*
+ * A request that is too large for its server is diverted too. It could be cut up later, but then
+ * its client's next request would overtake it.
+ */
+__global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
+			     const struct weir_service *service, __u64 now)
+{
+	const struct weir_firewall *firewall = find_firewall(now);
+	const struct weir_queue *queue;
+	__u32 length;
+
+	queue = frame && service ? remote_queue(service, frame->service) : NULL;
+	if (!queue)
+		return false;
+	if (frame->fragment || service->client_address == WEIR_CLIENT_PROXY)
+		return true;
+	if (firewall && !subnets_contain(&service->allow, &frame->back.peer.addr) &&
+	    !holds_lease(frame, firewall->generation, now))
+		return true;
+	length = ip_length(&frame->shape);
+	return length > WEIR_LEAST_IPV4_MTU && length > path_mtu(ctx, &queue->path, length) &&
+	       has_controller();
+}
+
+/* Whether the request must be diverted. now is the monotonic time. */
+static __always_inline bool needs_kernel_path(struct xdp_md *ctx, const struct frame *frame,
+					      const struct weir_service *service, __u64 now)
+{
+	return !frame->resumed &&
+	       (frame->fragment || service->client_address == WEIR_CLIENT_PROXY ||
+		frame->shape.payload_len > WEIR_LEAST_IPV4_MTU / 2 || find_firewall(now)) &&
+	       lacks_fast_path(ctx, frame, service, now);
+}
+
+/* Returns XDP_PASS, or XDP_DROP if no controller would take it. The frame must be unchanged. */
+__global int divert(const struct frame *frame)
+{
+	struct weir_flow flow;
+	struct weir_path back;
+
+	if (!frame)
+		return DROP(internal);
+	if (!has_controller())
+		return DROP(no_controller);
+	back = frame->back;
+	flow = (struct weir_flow){ back.peer, frame->service };
+	if (bpf_map_update_elem(&weir_arrivals, &flow, &back, BPF_ANY))
+		return DROP(slow_path_full);
+	COUNT(diverted);
+	return XDP_PASS;
+}
+
+static __always_inline void read_lookup(const struct bpf_sk_lookup *ctx, struct weir_path *back)
+{
+	back->peer.port = bpf_ntohs(ctx->remote_port);
+	back->local.port = ctx->local_port;
+	if (ctx->family == FAMILY_IPV4) {
+		map_ipv4(&back->peer.addr, ctx->remote_ip4);
+		map_ipv4(&back->local.addr, ctx->local_ip4);
+		return;
+	}
+#pragma unroll
+	for (int i = 0; i < 4; i++) {
+		/* The verifier takes these only a word at a time. */
+		addr_words(&back->peer.addr)[i] = ((const volatile __u32 *)ctx->remote_ip6)[i];
+		addr_words(&back->local.addr)[i] = ((const volatile __u32 *)ctx->local_ip6)[i];
+	}
+}
+
+static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back)
+{
+	const struct weir_firewall *firewall = lookup(&weir_firewall, 0);
+	const __u64 now = bpf_ktime_get_ns();
+
+	if (firewall && firewall->present)
+		bpf_map_update_elem(&weir_leases, flow,
+				    &(struct weir_flow_lease){
+					    now + WEIR_FLOW_LEASE_NS, now + WEIR_FLOW_LEASE_NS / 2,
+					    firewall->generation, back->ifindex, back->vlan, 0 },
+				    BPF_ANY);
+}
+
+/* The kernel looks for a datagram's socket last of all, so whatever comes here was let in. */
+SEC("sk_lookup")
+int weir_receive(struct bpf_sk_lookup *ctx)
+{
+	const struct weir_listener *listener;
+	const struct weir_service *service;
+	const struct weir_path *arrival;
+	struct weir_path back = {};
+	struct bpf_sock *socket;
+	struct weir_flow flow;
+
+	if (ctx->protocol != IPPROTO_UDP)
+		return SK_PASS;
+	read_lookup(ctx, &back);
+	listener = find_listener(&back.local);
+	if (!listener || listener->kind != WEIR_LISTENER_SERVICE)
+		return SK_PASS;
+	flow = (struct weir_flow){ back.peer, listener->service };
+	service = lookup(&weir_services, flow.service);
+	arrival = bpf_map_lookup_elem(&weir_arrivals, &flow);
+	if (!service || !arrival || !remote_queue(service, flow.service))
+		return SK_PASS;
+	grant_lease(&flow, arrival);
+	socket = lookup(&weir_receiver, 0);
+	if (socket) {
+		bpf_sk_assign(ctx, socket, 0);
+		bpf_sk_release(socket);
+	}
+	return SK_PASS;
+}
+
+#endif

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The program that the controller runs on what the slow path brings it, so that scheduling is
+ * written once. It is never attached. Its packet is a struct weir_resume and a UDP payload.
+ */
+#ifndef WEIR_BPF_RESUME_H
+#define WEIR_BPF_RESUME_H
+
+#include "kernel_path.h"
+#include "schedule.h"
+
+/* With no UDP checksum to keep right: the controller makes one for what it sends. */
+static __always_inline void describe_resumed(struct xdp_md *ctx, const struct weir_resume *resume,
+					     struct frame *frame)
+{
+	frame->back = resume->path;
+	frame->ip_end = bpf_xdp_get_buff_len(ctx);
+	frame->shape.udp = sizeof(*resume) - sizeof(struct udphdr);
+	frame->shape.payload_len = frame->ip_end - sizeof(*resume);
+	frame->shape.ipv6 = !is_ipv4(&frame->back.peer.addr);
+	frame->shape.ip = frame->shape.udp - ip_header_length(&frame->shape);
+	frame->resumed = frame->of_service = true;
+	frame->behind_write = resume->behind_write;
+}
+
+/* Completes the way back to the request's client, and names its service. */
+__global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
+{
+	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+	const struct weir_listener *listener;
+	const struct weir_service *service;
+	const struct weir_path *arrival;
+	struct weir_endpoint local;
+	struct weir_flow flow;
+
+	if (!resume || !frame)
+		return false;
+	local = frame->back.local;
+	listener = find_listener(&local);
+	if (!listener || listener->kind != WEIR_LISTENER_SERVICE)
+		return false;
+	flow = (struct weir_flow){ frame->back.peer, listener->service };
+	service = lookup(&weir_services, flow.service);
+	arrival = bpf_map_lookup_elem(&weir_arrivals, &flow);
+	resume->service = frame->service = flow.service;
+	if (!service || !arrival)
+		return false;
+	resume->path = frame->back = *arrival;
+	resume->proxied = service->client_address == WEIR_CLIENT_PROXY;
+	if (!resume->again)
+		COUNT(resumed);
+	return true;
+}
+
+static __always_inline int count_loss(const struct weir_resume *resume)
+{
+	struct weir_counters *counters = lookup(&weir_counters, 0);
+
+	if (!counters)
+		return XDP_DROP;
+	if (resume->loss == WEIR_LOSS_FULL)
+		counters->drops.slow_path_full += resume->count;
+	else if (resume->loss == WEIR_LOSS_FRAGMENT)
+		counters->drops.fragment += resume->count;
+	else
+		counters->drops.no_egress += resume->count;
+	return XDP_DROP;
+}
+
+/* The tasks that have no payload. */
+__global int do_chore(struct xdp_md *ctx, const struct frame *frame)
+{
+	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+
+	if (!resume || !frame)
+		return XDP_ABORTED;
+	switch (resume->task) {
+	case WEIR_RESUME_FINISH:
+		return XDP_DROP;
+	case WEIR_RESUME_MEASURE:
+		return report_path(ctx, &frame->back);
+	case WEIR_RESUME_LOSS:
+		return count_loss(resume);
+	case WEIR_RESUME_LOCATE:
+		locate_namespace();
+		return XDP_DROP;
+	default:
+		return XDP_ABORTED;
+	}
+}
+
+SEC("xdp.frags")
+int weir_resume(struct xdp_md *ctx)
+{
+	const struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+	enum weir_resume_task task;
+	struct frame frame = {};
+	const __u32 *queue;
+
+	if (!resume)
+		return XDP_ABORTED;
+	task = resume->task;
+	describe_resumed(ctx, resume, &frame);
+	if (task == WEIR_RESUME_REQUEST)
+		return recall_arrival(ctx, &frame) ? schedule_request(ctx, &frame, frame.service) :
+						     DROP(slow_path_full);
+	if (task != WEIR_RESUME_REPLY)
+		return do_chore(ctx, &frame);
+	queue = replying_queue(&frame);
+	return queue ? return_reply(ctx, &frame, *queue) : DROP(unknown_reply);
+}
+
+#endif

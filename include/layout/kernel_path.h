@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* The services' slow path, through the kernel's stack and the controller: docs/kernel-path.md. */
+#ifndef WEIR_LAYOUT_KERNEL_PATH_H
+#define WEIR_LAYOUT_KERNEL_PATH_H
+
+#include "layout/box.h"
+
+/* A run of bytes in one of the kernel's structures. A size of 0: this kernel has no such member. */
+struct weir_member_span {
+	__u32 offset;
+	__u32 size;
+};
+
+/* Where the running kernel keeps its netfilter hooks, as its BTF says. */
+struct weir_hook_places {
+	struct weir_member_span ipv4, ipv6, bridge; /* in struct net: an array of hooks each */
+	struct weir_member_span commits;       /* there too: changes with each nftables commit */
+	struct weir_member_span devices;       /* there too: the head of the list of devices */
+	struct weir_member_span link, ingress; /* in struct net_device */
+	struct weir_member_span nsproxy, net;  /* the way from a task to its struct net */
+};
+
+/* The programs write all of it. */
+struct weir_firewall {
+	__u64 look_at_ns;
+	__u32 present;	  /* some hook sees what comes in, or that cannot be ruled out */
+	__u32 generation; /* counts the changes seen; a lease is good for one */
+	__u64 digest;	  /* of what was last seen */
+	__u64 net;	  /* the kernel's address of the box's network namespace */
+	__u32 unreadable; /* the hooks cannot be found, so they are taken to be there */
+	struct weir_hook_places places;
+};
+
+/* A client's socket, and the service that it talks to. */
+struct weir_flow {
+	struct weir_endpoint client;
+	__u32 service;
+};
+
+#define WEIR_MAX_FLOWS	   65536
+#define WEIR_FLOW_LEASE_NS 1000000000ULL
+
+/* The firewall let one of the flow's requests in, so the next ones may skip it. */
+struct weir_flow_lease {
+	__u64 until_ns;
+	__u64 renew_at_ns;
+	__u32 generation;
+	__u32 ifindex;
+	__u32 vlan;
+	__u32 reserved;
+};
+
+#define WEIR_MAX_NARROW_PATHS 16384
+/* As Linux has them: net.ipv4.route.mtu_expires and min_pmtu, and the least that IPv6 allows. */
+#define WEIR_PATH_MTU_NS    600000000000ULL
+#define WEIR_LEAST_IPV4_MTU 552
+#define WEIR_LEAST_IPV6_MTU 1280
+
+/* What a router last said of the path to an address. */
+struct weir_path_mtu {
+	__u64 until_ns;
+	__u32 mtu;
+	__u32 reserved;
+};
+
+#define WEIR_MAX_FRAGMENTED 4096
+#define WEIR_ANY_DATAGRAM   (~0ULL)
+
+/* A fragmented reply; or with WEIR_ANY_DATAGRAM, a server that has sent one. */
+struct weir_datagram_key {
+	struct weir_addr from, to;
+	__u64 id;
+};
+
+#define WEIR_PARCEL_RING_BYTES (4 << 20)
+/* Enough for the largest frame that drivers take. */
+#define WEIR_MAX_PARCEL 16384
+
+enum weir_parcel_kind {
+	WEIR_PARCEL_TOO_BIG,  /* a UDP payload, to be sent along path in fragments */
+	WEIR_PARCEL_FRAGMENT, /* a piece of what may be a reply; path leads to its sender */
+};
+
+/* What the XDP program copies to the controller. Its bytes follow. */
+struct weir_parcel {
+	enum weir_parcel_kind kind;
+	struct weir_path path;
+	__u32 mtu;
+	__u16 udp_check;
+	/* Of a fragment. */
+	__u16 offset;
+	__u32 id;
+	__u32 more;
+};
+
+enum weir_resume_task {
+	WEIR_RESUME_REQUEST, /* schedule one that came through the kernel */
+	WEIR_RESUME_REPLY,   /* return one that was reassembled */
+	WEIR_RESUME_FINISH,  /* a diverted request has been dealt with */
+	WEIR_RESUME_MEASURE, /* give the MTU of path */
+	WEIR_RESUME_LOSS,    /* count what the controller had to drop */
+	WEIR_RESUME_LOCATE,  /* find the calling process's network namespace */
+};
+
+enum weir_slow_loss {
+	WEIR_LOSS_FULL,
+	WEIR_LOSS_FRAGMENT,
+	WEIR_LOSS_EGRESS,
+};
+
+/*
+ * The start of what the controller runs weir_resume on. A UDP payload follows. The verdict XDP_TX
+ * says to send that payload, as the program has left it, along path.
+ */
+struct weir_resume {
+	enum weir_resume_task task;
+	__u32 service;
+	struct weir_path path; /* in: to the sender, and of a request only its endpoints */
+	__u32 mtu;	       /* out: of path */
+	__u32 proxied;	       /* out: a PROXY header must go first */
+	__u32 again;	       /* the request has been run before, and told to wait */
+	__u32 behind_write;    /* its client has a write that is still being replicated */
+	enum weir_slow_loss loss;
+	__u32 count;
+	__u32 reserved;
+	__u64 empty_at_ns;
+};
+
+#endif
