@@ -228,7 +228,7 @@ Each applies where _opts_ leaves the matter open.
 	such as 30s. The defaults are 30min and 5min.
 
 *WEIR_PRECISION*
-	*block*, *element* or *half*.
+	*element* (the default), *block* or *half*.
 
 *WEIR_BACKLOG*
 	How many bytes of results to keep for a late rank. The default is 256M.

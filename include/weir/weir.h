@@ -47,9 +47,9 @@ enum weir_op {
 
 /* How floats are summed and averaged: see docs/precision.md. float64 always gets element. */
 enum weir_precision {
-	WEIR_PRECISION_DEFAULT = 0, /* block for float32, element for the others */
-	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale */
-	WEIR_PRECISION_ELEMENT = 2, /* no result depends on its neighbours; a quarter more bytes */
+	WEIR_PRECISION_DEFAULT = 0, /* the same as element */
+	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale: a fifth fewer bytes */
+	WEIR_PRECISION_ELEMENT = 2, /* no result depends on its neighbours */
 	WEIR_PRECISION_HALF = 3,    /* as block, in 16 bits: half the bytes, and 4 digits or so */
 };
 

@@ -68,13 +68,14 @@ part_load() {
 	print_rows 'UPLINKS ROW PERCENT_OF_LINK CPUS_BUSY_PERCENT CPUS_STOLEN_PERCENT'
 }
 
+# The bare programs move four bytes for each value, as block precision does.
 part_ceilings() {
 	bed 8 ports 500
-	compete 8-ranks,500mbit "weir $BARE gloo-ring" "$size" "$size" 3
+	compete 8-ranks,500mbit "weir weir-block $BARE gloo-ring" "$size" "$size" 3
 	bed 8 ports - mtu=3498
-	compete 8-ranks,mtu-3498 "weir $BARE gloo-ring mpi-ring" "$size" "$size" 8
+	compete 8-ranks,mtu-3498 "weir weir-block $BARE gloo-ring mpi-ring" "$size" "$size" 8
 	bed 4 ports -
-	compete 4-ranks,mtu-1500 "weir $BARE gloo-ring mpi-ring" "$size" "$size" 12
+	compete 4-ranks,mtu-1500 "weir weir-block $BARE gloo-ring mpi-ring" "$size" "$size" 12
 	"$BUILD/tests/bench/aggregate_bench" "$BUILD/tests/bench/replay.bpf.o" ceilings | align
 	echo
 }

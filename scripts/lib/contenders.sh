@@ -25,6 +25,7 @@ allreduce() {
 		type=bfloat16 sizes=($(($2 / 2)) $(($3 / 2)))
 	fi
 	case $1 in
+	weir-block) options=(--precision block) ;;
 	weir-16) options=(--precision half) ;;
 	weir-sparse-off) settings=(WEIR_SPARSE=0) ;;
 	weir-scattered) options=(--density 5) ;;

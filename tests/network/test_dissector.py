@@ -115,7 +115,8 @@ def test_a_real_job_and_a_real_rpc(bed, tmp_path):
         assert "allreduce of 20000 f32" in one.summary and one.word("weir.call.op") == "avg"
     data = kinds["data"]
     rounds = {(one["weir.slot"], one["weir.seq"]) for one in data if "weir.payload" in one.fields}
-    assert len(rounds) == -(-80000 // 1408)
+    # Each packet of values follows one of their exponents.
+    assert len(rounds) == 2 * -(-80000 // 1408)
     assert rounds <= {(one["weir.slot"], one["weir.seq"]) for one in kinds["result"]}
     assert all(one["weir.seat"] == 1 and one["weir.check.good"] for one in data)
     assert len({one.datagram for one in data}) < len(data), "the capture holds no batch"

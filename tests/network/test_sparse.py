@@ -5,6 +5,7 @@ import pytest
 from testbed import finished, joined, together
 
 COUNT = 400_000
+VECTOR_BYTES = 5 * COUNT  # on the wire, each float32 has a byte for its exponent
 STEPS = [f"f32:sum:{COUNT}", "f32:avg:70001:2", "i32:sum:16384", "i32:avg:50017"]
 
 
@@ -21,7 +22,7 @@ def traffic(bed, percents, places=(0, 1, 2), **env):
     """What each host sends and receives for one sum, in vectors."""
     workers = joined(joined(start(bed.add_job(len(places)), places, percents, "-", **env)))
     assert len(set(together(workers, STEPS[0]))) == 1
-    return [[int(line[3:]) / (4 * COUNT) for line in together(workers, way) if line != "ok 0"]
+    return [[int(line[3:]) / VECTOR_BYTES for line in together(workers, way) if line != "ok 0"]
             for way in ["sent", "received"]]
 
 
@@ -41,8 +42,10 @@ def test_dense_traffic(site, percents, env):
 def test_a_rank_of_zeros_sends_headers(site, percent):
     assert traffic(site, [percent, percent, 0])[1][2] > percent / 105
     # By the box's count, since the rank pads a packet to fetch any round that it is last to reach.
-    seen = site.box.job()["bytes"] / (4 * COUNT)
-    assert 2 * percent / 105 < seen < 2 * percent / 95 + 0.05
+    seen = site.box.job()["bytes"] / VECTOR_BYTES
+    # After a map, a packet of exponents is too short for a header to stand for it.
+    senders = 2 if percent == 100 else 2 + 1 / 5
+    assert senders * percent / 105 < seen < senders * percent / 95 + 0.05
 
 
 @pytest.mark.parametrize("precision", ["block", "element", "half"])

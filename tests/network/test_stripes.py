@@ -26,7 +26,7 @@ def test_three_boxes_carry_a_third_each_and_give_the_same_bits(site, places):
         site.flat(len(places), *steps)
     carried = [box.job()["bytes"] for box in site.boxes]
     assert max(carried) < 1.05 * min(carried)
-    assert sum(carried) < 1.05 * 3 * 4 * (100003 + 100001 + 2 * 150000 + 500000)
+    assert sum(carried) < 1.05 * 3 * (4 * 100001 + 5 * (100003 + 2 * 150000 + 500000))
 
 
 @pytest.mark.parametrize("shm", [0, 1])

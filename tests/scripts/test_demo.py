@@ -56,8 +56,9 @@ def test_bench(shell, tmp_path):
     assert out == (tmp_path / "report.txt").read_text()
     rows = [line.split() for line in out.splitlines() if line.startswith("4-ranks")]
     times = {row[2]: int(row[3]) for row in rows}
-    assert list(times) == ["weir", "gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
-    best = min(time for name, time in times.items() if name != "weir")
+    assert list(times) == ["weir", "weir-block", "gloo-ring", "gloo-bcube", "mpi-default",
+                           "mpi-ring"]
+    best = min(time for name, time in times.items() if not name.startswith("weir"))
     assert float(rows[0][-1][:-1]) == pytest.approx(best / times["weir"], abs=0.02)
     assert "1%-lost" in out
     shell.assert_nothing_left()

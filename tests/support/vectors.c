@@ -273,8 +273,7 @@ static size_t block_of(const struct vectors *vectors)
 	if (bytes <= SMALL_BYTES || vectors->type == WEIR_F64)
 		return 1;
 	return vectors->precision == WEIR_PRECISION_BLOCK ||
-			       vectors->precision == WEIR_PRECISION_HALF ||
-			       (!vectors->precision && vectors->type == WEIR_F32) ?
+			       vectors->precision == WEIR_PRECISION_HALF ?
 		       BLOCK :
 		       1;
 }

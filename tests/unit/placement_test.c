@@ -9,8 +9,11 @@
 #include "support/test.h"
 #include "wire.h"
 
-/* 100,000 full packets, whose frames of 1,514 bytes take this long at 1 Gbit/s. */
-#define VECTOR	 140800000
+/*
+ * 80,000 full packets of values and 20,000 of exponents, whose frames of 1,514 bytes take this long
+ * at 1 Gbit/s.
+ */
+#define VECTOR	 112640000
 #define ONE_PASS 1.2112
 
 #define LINK(to, rate) "uplink=" to "\nrate=" rate "\nlatency=0us\n"
@@ -160,6 +163,8 @@ static void the_window_covers_the_round_trip_up_to_a_point(void **state)
 		{ "100G\nlatency=5ms", VECTOR, (100000 / 2047.0 + 2) * 10e-3, 2048 },
 		/* 825.6 packets are under way. */
 		{ "1G\nlatency=5ms", VECTOR, ONE_PASS + 2 * 10e-3, 827 },
+		/* The opening, the exponents and the values. */
+		{ "1T\nlatency=5ms", 1024, 3 * 10e-3, 2 },
 		/* This one fits the opening. */
 		{ "1T\nlatency=5ms", 64, 10e-3, 2 },
 	};

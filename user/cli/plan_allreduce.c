@@ -190,7 +190,7 @@ static bool has_limits(const struct cluster *cluster)
 static void add_notes(const struct report *report, json_object *result)
 {
 	const struct cluster *cluster = &report->cluster;
-	double rate = stripe_bits(&report->model, 1) / report->forecast.seconds;
+	double rate = 8 * (double)report->model.bytes / report->forecast.seconds;
 	/* The bound in docs/precision.md. */
 	double error = (double)cluster->ranks * (double)cluster->ranks * 0x1p-29;
 
@@ -203,7 +203,7 @@ static void add_notes(const struct report *report, json_object *result)
 	if (error > NOTABLE_ERROR)
 		put_note(
 			result,
-			"with this many ranks a float32 sum may be off by %.2g times its block's largest value; float64 is far closer",
+			"with this many ranks a float32 sum may be off by %.2g times its largest term; float64 is far closer",
 			error);
 	if (rate > ONE_CORE_BITS_PER_S && !has_limits(cluster))
 		put_note(

@@ -107,11 +107,9 @@ static enum weir_precision settled_precision(const struct call *call)
 {
 	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
 		return WEIR_PRECISION_DEFAULT;
-	if (call->type == WEIR_F64)
-		return WEIR_PRECISION_ELEMENT;
-	if (call->precision)
-		return call->precision;
-	return call->type == WEIR_F32 ? WEIR_PRECISION_BLOCK : WEIR_PRECISION_ELEMENT;
+	/* Neighbours in a buffer may be unrelated quantities, so they share a scale only if asked.
+	 */
+	return call->precision && call->type != WEIR_F64 ? call->precision : WEIR_PRECISION_ELEMENT;
 }
 
 static int prepare_parts(struct call *call, struct place place)

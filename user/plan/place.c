@@ -225,7 +225,7 @@ static int check_boxes(const struct cluster *cluster)
 /* Each needs a box, and a packet of the vector. */
 static unsigned int most_stripes(const struct model *model)
 {
-	double packets = ceil(stripe_bits(model, 1) / 8 / cluster_payload(model->cluster));
+	double packets = ceil((double)model->bytes / cluster_payload(model->cluster));
 
 	return (unsigned int)fmin(MIN(model->cluster->boxes, PLACEMENT_STRIPES), packets);
 }

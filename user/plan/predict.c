@@ -15,6 +15,8 @@
 #define TCP_HEADER	32 /* with timestamps */
 /* A job leaves as much of the pool as it takes. */
 #define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
+/* In the default precision the four bytes of a float32 follow one for its exponent. */
+#define PAYLOAD_PER_BYTE 1.25
 
 /* A flow is a member's packets to its box, and as many back. It loads both directions alike. */
 struct node_load {
@@ -55,7 +57,7 @@ double cluster_efficiency(const struct cluster *cluster)
 
 double stripe_bits(const struct model *model, unsigned int stripes)
 {
-	return 8.0 * (double)model->bytes / stripes;
+	return 8 * PAYLOAD_PER_BYTE * (double)model->bytes / stripes;
 }
 
 /* Returns the path's latency. */
@@ -176,6 +178,9 @@ struct forecast predict_weir(struct model *model, const struct placement *placem
 	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
 		limit_by_nodes(model, kind, bits, &forecast);
 	limit_by_window(bits / 8 / cluster_payload(cluster), &forecast);
+	/* However few the values are, they wait for the round of their exponents. */
+	if (!fits_opening)
+		forecast.seconds = fmax(forecast.seconds, forecast.round_trip_s);
 	/* The opening, and the last packet's way there and back. */
 	forecast.seconds += (fits_opening ? 1 : 2) * forecast.round_trip_s;
 	return forecast;
@@ -215,5 +220,5 @@ double predict_ring(const struct model *model)
 
 double predict_gain(const struct cluster *cluster, double share)
 {
-	return ring_load(cluster) * cluster_efficiency(cluster) * fmin(share, 1);
+	return ring_load(cluster) * cluster_efficiency(cluster) / PAYLOAD_PER_BYTE * fmin(share, 1);
 }

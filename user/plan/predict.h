@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* How long an allreduce of float32 takes on a cluster: through its boxes, and around a ring. */
+/*
+ * How long an allreduce of float32 takes on a cluster: through its boxes in the default precision,
+ * and around a ring.
+ */
 #ifndef WEIR_PLAN_PREDICT_H
 #define WEIR_PLAN_PREDICT_H
 
@@ -48,7 +51,7 @@ struct model {
 int model_init(struct model *model, const struct cluster *cluster, uint64_t bytes);
 void model_free(struct model *model);
 
-/* The bytes of values in a full packet. */
+/* The bytes of payload in a full packet. */
 unsigned int cluster_payload(const struct cluster *cluster);
 /* Its share of the frame. */
 double cluster_efficiency(const struct cluster *cluster);

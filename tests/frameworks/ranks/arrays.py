@@ -142,9 +142,9 @@ def check_subsets(comm):
 @joined
 def check_precision_and_stats(comm):
     values = np.tile(np.float32([2**40, 2**-40]), 2000)
-    assert comm.allreduce(values)[1] == 0
-    comm.set_precision("element")
     same(comm.allreduce(values), 3 * values)
+    comm.set_precision("block")
+    assert comm.allreduce(values)[1] == 0
     stats = comm.stats()
     assert stats.calls == 2 and min(stats.bytes_sent, stats.bytes_received) > 2 * values.nbytes
     with raises(ValueError, "only: default, block, element"):
