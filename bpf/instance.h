@@ -9,6 +9,7 @@ MAP(weir_config, ARRAY, __u32, struct weir_config, 1);
 MAP(weir_counters, PERCPU_ARRAY, __u32, struct weir_counters, 1);
 MAP(weir_listeners, HASH, struct weir_endpoint, struct weir_listener, WEIR_MAX_LISTENERS);
 MAP(weir_udp_ports, ARRAY, __u32, __u64, 65536 / 64);
+MAP(weir_reserved, ARRAY, __u32, struct weir_reserved, 1);
 MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
 
 /* The bitmap spares other traffic a hash lookup, which would cost more than all the rest. */

@@ -13,7 +13,11 @@
 #include "layout/request.h"
 #include "layout/service.h"
 
-/* Raise this with any change to those: reusing a pinned map compares only its sizes. */
-#define WEIR_LAYOUT_VERSION 1
+/*
+ * Raise this with any change to those: reusing a pinned map compares only its sizes. Older states
+ * are read by their fields' names (user/control/stored.h), so a field that holds what an operator
+ * has set keeps its name and meaning, and zero in a new field must mean its default.
+ */
+#define WEIR_LAYOUT_VERSION 2
 
 #endif

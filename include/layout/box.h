@@ -72,4 +72,14 @@ struct weir_listener {
 	__u32 service;
 };
 
+struct weir_port_set {
+	__u64 words[65536 / 64];
+};
+
+/* The ports that Weir has added to ip_local_reserved_ports. */
+struct weir_reserved {
+	struct weir_port_set own;
+	struct weir_port_set changing; /* being added or removed: Weir's, if they are there */
+};
+
 #endif

@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "cli/config_file.h"
 #include "cli/result.h"
+#include "control/migrate.h"
 #include "control/privileges.h"
 #include "control/reconcile.h"
 #include "control/upgrade.h"
@@ -65,6 +66,8 @@ int apply_file(const char *path, enum apply_purpose purpose, json_object *result
 	scoped_state state;
 
 	err = state_open(&state, purpose == APPLY_RELOAD ? STATE_WRITE : STATE_CREATE);
+	if (err == -ESTALE && purpose == APPLY_AT_START)
+		err = migrate(&state, take_note, result);
 	if (!err && purpose == APPLY_AT_START)
 		err = check_no_controller(&state);
 	err = err ?: in_file(path, apply_config(&state, wanted, purpose == APPLY_DRY_RUN, result));

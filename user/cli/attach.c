@@ -4,6 +4,7 @@
 #include "cli/describe.h"
 #include "cli/options.h"
 #include "control/jobs.h"
+#include "control/migrate.h"
 #include "control/ports.h"
 #include "doctor/box.h"
 #include "doctor/interface.h"
@@ -62,6 +63,17 @@ int mode_from_args(const struct args *args, enum hook_mode *mode)
 	return arg_choice(args, "mode", hook_mode_names, HOOK_MODES, mode);
 }
 
+/* A mistyped name must change nothing. */
+static int check_names(const struct args *args)
+{
+	struct iface iface;
+	int err = 0;
+
+	for (int i = 0; i < args->count && !err; i++)
+		err = ports_find_attachable(args->words[i], &iface);
+	return err;
+}
+
 static int attach(const struct args *args, json_object *result)
 {
 	enum hook_mode mode;
@@ -73,6 +85,8 @@ static int attach(const struct args *args, json_object *result)
 	scoped_state state;
 
 	err = state_open(&state, STATE_CREATE);
+	if (err == -ESTALE)
+		err = check_names(args) ?: migrate(&state, take_note, result);
 	err = err ?: ports_attach(&state, args->words, args->count, mode, take_note, result);
 	return err ?: describe_interfaces(&state, result);
 }
@@ -114,6 +128,8 @@ static int detach(const struct args *args, json_object *result)
 	scoped_state state;
 
 	err = state_open(&state, all ? STATE_REMOVE : STATE_WRITE);
+	if (err == -ESTALE && all)
+		err = migrate_open_for_removal(&state);
 	put_list(result, "interfaces");
 	return err ?: all ? ports_detach_all(&state) : detach_some(&state, args, result);
 }
@@ -126,7 +142,8 @@ const struct command attach_commands[] = {
 		.details =
 			"Name every interface that workers, clients or servers are reached through. If one\n"
 			"fails, none is changed. If another build's programs are running, they are\n"
-			"replaced on every interface, and no packet is lost.\n"
+			"replaced on every interface, and no packet is lost. A state of an older layout is\n"
+			"upgraded, which ends running jobs.\n"
 			"In offload mode the NIC itself sorts requests into its receive queues.\n"
 			"'weir doctor' checks the interfaces, before or after.",
 		.min_words = 1,

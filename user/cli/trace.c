@@ -184,9 +184,9 @@ static int follow(struct watch *watch, const struct state *state)
 		if (err || now_ns() < look_ns)
 			continue;
 		look_ns = now_ns() + TICK_MS * NS_PER_MS;
-		if (!state_is_current(state))
-			err = fail(ENOENT, "the trace has ended: Weir was detached, and %s removed",
-				   state->dir);
+		err = state_check_current(state);
+		if (err)
+			set_error("the trace has ended: %s", last_error());
 	}
 	return err;
 }

@@ -5,6 +5,7 @@
 
 #include "common/ranks.h"
 #include "control/map.h"
+#include "control/reserved.h"
 #include "control/route.h"
 #include "control/run.h"
 #include "control/sockets.h"
@@ -45,8 +46,15 @@ static int mark_port(const struct state *state, unsigned int port, bool used)
 int listeners_set(const struct state *state, const struct weir_endpoint *endpoint,
 		  const struct weir_listener *listener)
 {
-	return mark_port(state, endpoint->port, true) ?:
-		       map_update(state->listeners, endpoint, listener);
+	struct weir_listener before;
+	bool is_new = map_lookup(state->listeners, endpoint, &before);
+	int err = mark_port(state, endpoint->port, true) ?:
+			  map_update(state->listeners, endpoint, listener);
+
+	/* Where this fails, as in a container, the controller has another way. */
+	if (!err && is_new)
+		reserved_sync(state);
+	return err;
 }
 
 int listeners_delete(const struct state *state, const struct weir_endpoint *endpoint)
@@ -56,6 +64,7 @@ int listeners_delete(const struct state *state, const struct weir_endpoint *endp
 
 	if (err)
 		return err;
+	reserved_sync(state);
 	count = list_endpoints(state, endpoints);
 	for (int i = 0; i < count; i++)
 		if (endpoints[i].port == endpoint->port)

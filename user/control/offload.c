@@ -102,11 +102,24 @@ int offload_record(const struct state *state, __u32 ifindex, const struct offloa
 	return err ?: map_set(state->ports, ifindex, &port);
 }
 
+static const char *const hw_map_names[] = { "weir_hw_listen", "weir_hw_types", "weir_hw_cells" };
+
 void offload_forget(const struct state *state, __u32 ifindex)
 {
-	inner_unpin(state, "weir_hw_listen", ifindex);
-	inner_unpin(state, "weir_hw_types", ifindex);
-	inner_unpin(state, "weir_hw_cells", ifindex);
+	for (size_t i = 0; i < ARRAY_SIZE(hw_map_names); i++)
+		inner_unpin(state, hw_map_names[i], ifindex);
+}
+
+int offload_share_maps(const struct state *to, const struct state *from, __u32 ifindex)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(hw_map_names) && !err; i++) {
+		scoped_fd map = inner_open_pin(from, hw_map_names[i], ifindex);
+
+		err = map < 0 ? map : inner_pin(to, hw_map_names[i], ifindex, map);
+	}
+	return err;
 }
 
 static int attach_to_nic(const struct iface *iface, int program)

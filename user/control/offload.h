@@ -16,6 +16,8 @@ int offload_record(const struct state *state, __u32 ifindex, const struct offloa
 int offload_detach(__u32 ifindex);
 /* Unpins the maps, which frees them on the NIC. */
 void offload_forget(const struct state *state, __u32 ifindex);
+/* Pins a NIC's maps in another state too. */
+int offload_share_maps(const struct state *to, const struct state *from, __u32 ifindex);
 /* The id of this instance's program on the NIC, or 0. */
 __u32 offload_program(const struct state *state, __u32 ifindex);
 

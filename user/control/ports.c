@@ -12,6 +12,7 @@
 #include "control/offload.h"
 #include "control/privileges.h"
 #include "control/programs.h"
+#include "control/reserved.h"
 #include "control/upgrade.h"
 
 struct attachment {
@@ -367,7 +368,7 @@ int ports_detach_all(struct state *state)
 	if (state->config_id && state_check_namespace(state) &&
 	    netns_find(state->settings.netns_cookie, &(struct netns_path){ 0 }))
 		return state_check_namespace(state);
-	if (state->present)
+	if (state->config_id)
 		err = state_unsettle(state, WEIR_UNSETTLED_STATE);
 	for (int i = 0; i < count && !err; i++)
 		err = remove_port(state, indexes[i]);
@@ -375,11 +376,12 @@ int ports_detach_all(struct state *state)
 	if (!err && state->config_id && state->ports < 0 && !state_check_namespace(state))
 		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;
 	/* What cannot be taken apart stays in use. */
-	if (err && state->present)
+	if (err && state->config_id)
 		state_settle(state, WEIR_UNSETTLED_STATE);
 	if (err)
 		return err;
 	locals_release(state);
+	reserved_release(state);
 	if (state->dir_fd >= 0)
 		dispatchers_tidy(state);
 	return state_remove(state);

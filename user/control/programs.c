@@ -112,6 +112,11 @@ static struct weir_bpf *open_object(unsigned int stages)
 	return object;
 }
 
+struct weir_bpf *programs_open(void)
+{
+	return open_object(0);
+}
+
 static struct weir_bpf *open_on(const struct state *state, unsigned int stages)
 {
 	struct weir_bpf *object = open_object(stages);
@@ -233,5 +238,6 @@ bool programs_use_state(const struct state *state, __u32 prog_id)
 	scoped_fd config = map_open_of_program(prog_id, "weir_config");
 	struct bpf_map_info info;
 
-	return config >= 0 && !map_describe(config, &info) && info.id == state->config_id;
+	return config >= 0 && !map_describe(config, &info) &&
+	       (info.id == state->config_id || info.id == state->former_config_id);
 }

@@ -13,6 +13,8 @@ struct weir_bpf;
  */
 int programs_create_state(struct state *state);
 
+/* Opens the object only to read its maps' shapes and types. Returns NULL on failure. */
+struct weir_bpf *programs_open(void);
 /*
  * Opens the object so that loading it gives just the XDP program, on the state's maps. It is left
  * unloaded because libxdp must load it itself. Returns NULL on failure.

@@ -9,6 +9,7 @@
 #include "control/ports.h"
 #include "control/privileges.h"
 #include "control/queues.h"
+#include "control/reserved.h"
 #include "control/tenants.h"
 
 static int publish_services(const struct state *state)
@@ -54,6 +55,7 @@ int repair_maps(struct state *state)
 	/* The rest is left to a process that can see the interfaces and sockets. */
 	if (!err && state_check_namespace(state))
 		return 0;
+	reserved_sync(state);
 	err = err ?: publish_services(state);
 	err = err ?: settle_locals(state);
 	err = err ?: egress_sync(state);

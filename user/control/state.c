@@ -2,7 +2,6 @@
 #include "control/state.h"
 
 #include <bpf/bpf.h>
-#include <dirent.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/magic.h>
@@ -11,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "control/folders.h"
 #include "control/lock.h"
 #include "control/map.h"
 #include "control/netns.h"
@@ -152,29 +152,82 @@ static int open_pin(const struct state *state, const char *folder, const char *n
 	return MIN(*fd, 0);
 }
 
-static int read_settings(struct state *state)
+/* Of another layout's settings, it takes only the version. */
+static int read_settings(int config, struct weir_config *settings, struct bpf_map_info *info)
+{
+	int err = map_describe(config, info);
+	__u32 *value = err ? NULL : calloc(1, info->value_size + sizeof(*settings));
+
+	if (!value)
+		return err ?: fail(ENOMEM, "out of memory");
+	err = map_get(config, 0, value);
+	*settings = (struct weir_config){ .layout_version = *value };
+	if (*value == WEIR_LAYOUT_VERSION)
+		memcpy(settings, value, sizeof(*settings));
+	free(value);
+	return err;
+}
+
+/* The maps aside are the older ones from a migration's exchange until its end. */
+static void find_former_config(struct state *state)
+{
+	scoped_fd config = bpf_obj_get(state_path(state, ASIDE_MAPS, "weir_config").text);
+	struct weir_config settings;
+	struct bpf_map_info info;
+
+	if (config >= 0 && !read_settings(config, &settings, &info) &&
+	    settings.layout_version < state->settings.layout_version)
+		state->former_config_id = info.id;
+}
+
+/* This needs no write access and no descriptor, and sees past what is mounted over the folder. */
+static int find_config_pin(const struct state *state, ino_t *inode)
+{
+	struct stat info;
+
+	if (fstatat(state->dir_fd, "maps/weir_config", &info, 0))
+		return -errno;
+	*inode = info.st_ino;
+	return 0;
+}
+
+static int open_config(struct state *state)
 {
 	struct bpf_map_info info;
-	__u32 *value;
 	int err = open_pin(state, "maps", "weir_config", &state->config);
 
-	err = err ?: map_describe(state->config, &info);
+	err = err ?: read_settings(state->config, &state->settings, &info);
 	if (err)
 		return err;
 	state->config_id = info.id;
 	state->btf = bpf_btf_get_fd_by_id(info.btf_id);
-	value = calloc(1, info.value_size + sizeof(state->settings));
-	if (!value)
-		return fail(ENOMEM, "out of memory");
-	err = map_get(state->config, 0, value);
-	memcpy(&state->settings, value, sizeof(state->settings));
-	free(value);
-	if (!err && state->settings.layout_version != WEIR_LAYOUT_VERSION)
+	find_config_pin(state, &state->config_pin);
+	find_former_config(state);
+	return 0;
+}
+
+#define HOW_TO_MIGRATE "run 'weir attach' with any attached interface, or 'weir serve --config'"
+
+static int check_layout(const struct state *state)
+{
+	const __u32 version = state->settings.layout_version;
+
+	if (version > WEIR_LAYOUT_VERSION)
 		return fail(
 			EPROTO,
 			"the state in %s has layout version %u, and this weir knows version %u; use the weir that made it",
-			state->dir, state->settings.layout_version, WEIR_LAYOUT_VERSION);
-	return err;
+			state->dir, version, WEIR_LAYOUT_VERSION);
+	if (version < WEIR_LAYOUT_VERSION)
+		return fail(
+			ESTALE,
+			"the state in %s has layout version %u, and this weir uses version %u; to upgrade it, " HOW_TO_MIGRATE,
+			state->dir, version, WEIR_LAYOUT_VERSION);
+	if (state->former_config_id)
+		return fail(
+			ESTALE,
+			"an upgrade of the state in %s is unfinished; to finish it, " HOW_TO_MIGRATE,
+			state->dir);
+	return 0;
 }
 
 #define OPEN_MAP(name)               \
@@ -188,9 +241,9 @@ static int read_settings(struct state *state)
 #define FORGET_PROGRAM(name) state->name##_prog = -1;
 #define CLOSE_PROGRAM(name)  close_fd(&state->name##_prog);
 
-static int open_pins(struct state *state)
+static int open_other_pins(struct state *state)
 {
-	int err = read_settings(state);
+	int err = 0;
 
 	STATE_MAPS(OPEN_MAP)
 	STATE_PROGRAMS(OPEN_PROGRAM)
@@ -203,7 +256,7 @@ static void forget_pins(struct state *state)
 	STATE_MAPS(FORGET_MAP)
 	STATE_PROGRAMS(FORGET_PROGRAM)
 	state->btf = -1;
-	state->config_id = 0;
+	state->config_id = state->former_config_id = 0;
 	state->present = false;
 }
 
@@ -215,21 +268,10 @@ static void close_pins(struct state *state)
 	forget_pins(state);
 }
 
-static bool has_folder(const struct state *state, const char *name)
+int state_reopen(struct state *state)
 {
-	return state->dir_fd >= 0 && !faccessat(state->dir_fd, name, F_OK, 0);
-}
-
-static bool has_maps(const struct state *state)
-{
-	return has_folder(state, "maps");
-}
-
-/* Pins from before a state was published, or from after it was withdrawn. */
-static bool has_remains(const struct state *state)
-{
-	return !has_maps(state) && (has_folder(state, "staging") || has_folder(state, "progs") ||
-				    has_folder(state, "inner"));
+	close_pins(state);
+	return open_config(state) ?: open_other_pins(state);
 }
 
 static int change_marks(struct state *state, __u32 writer, __u32 set, __u32 clear)
@@ -271,61 +313,67 @@ static void end_writing(const struct state *state)
 	bpf_map_update_elem(state->config, &first, &settings, BPF_ANY);
 }
 
-static int open_locked(struct state *state, enum state_access access)
+static int open_locked(struct state *state, const char *dir, enum state_access access)
 {
 	int err;
 
-	*state =
-		(struct state){ .dir = state_dir(), .dir_fd = -1, .peeking = access == STATE_PEEK };
+	*state = (struct state){ .dir = dir, .dir_fd = -1, .peeking = access == STATE_PEEK };
 	forget_pins(state);
 	err = lock_dir(state, access);
-	return err || !has_maps(state) ? err : open_pins(state);
+	if (err || !folders_have_state(state))
+		return err;
+	return open_config(state) ?: check_layout(state) ?: open_other_pins(state);
 }
 
 bool state_needs_repair(const struct state *state)
 {
 	return state->present ? state->settings.writer || state->settings.unsettled :
-				has_remains(state);
+				folders_have_remains(state);
 }
 
-static int open_for_writing(struct state *state, enum state_access access)
+static int open_for_writing(struct state *state, const char *dir, enum state_access access)
 {
-	int err = open_locked(state, access);
+	int err = open_locked(state, dir, access);
 
 	/* What has lost a pin can still be taken apart. */
 	if (err)
 		return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
 	if (!state->present)
-		return has_remains(state) ? state_remove(state) : 0;
+		return folders_have_remains(state) ? state_remove(state) : 0;
 	return begin_writing(state) ?: access == STATE_REMOVE ? 0 : repair_all(state);
 }
 
-static int open_for_reading(struct state *state)
+static int open_for_reading(struct state *state, const char *dir)
 {
-	int err = open_locked(state, STATE_READ);
+	int err = open_locked(state, dir, STATE_READ);
 
 	if (err || !state_needs_repair(state))
 		return err;
 	/* Not state_close(): the dead writer may have had this process's id. */
 	close_pins(state);
 	close_fd(&state->dir_fd);
-	return open_for_writing(state, STATE_WRITE);
+	return open_for_writing(state, dir, STATE_WRITE);
 }
 
-int state_open(struct state *state, enum state_access access)
+int state_open_in(struct state *state, const char *dir, enum state_access access)
 {
 	int err;
 
 	if (access == STATE_INSPECT)
-		return open_locked(state, STATE_READ);
+		return open_locked(state, dir, STATE_READ);
 	if (access == STATE_PEEK)
-		err = open_locked(state, access);
+		err = open_locked(state, dir, access);
 	else
-		err = access == STATE_READ ? open_for_reading(state) :
-					     open_for_writing(state, access);
+		err = access == STATE_READ ? open_for_reading(state, dir) :
+					     open_for_writing(state, dir, access);
 	if (err || state->present || access == STATE_CREATE || access == STATE_REMOVE)
 		return err;
 	return not_attached(state);
+}
+
+int state_open(struct state *state, enum state_access access)
+{
+	return state_open_in(state, state_dir(), access);
 }
 
 void state_close(struct state *state)
@@ -358,58 +406,48 @@ int state_reopen_programs(struct state *state)
 	return err;
 }
 
-bool state_is_current(const struct state *state)
+int state_check_current(const struct state *state)
 {
-	scoped_fd config = bpf_obj_get(state_path(state, "maps", "weir_config").text);
-	struct bpf_map_info info;
+	struct weir_config settings;
+	ino_t pin = 0;
+	int err;
 
-	return config >= 0 && !map_describe(config, &info) && info.id == state->config_id;
+	if (map_get(state->config, 0, &settings))
+		return -EIO;
+	/* Only a detach leaves this mark. Pins may also go while the programs still run. */
+	if (settings.unsettled & WEIR_UNSETTLED_STATE)
+		return fail(ENOENT, "Weir was detached, and %s removed", state->dir);
+	err = find_config_pin(state, &pin);
+	if (err && err != -ENOENT)
+		return fail(-err, "cannot look into %s: %s", state->dir, strerror(-err));
+	if (pin != state->config_pin)
+		return fail(EIO, "the pins in %s were removed or replaced, with no 'weir detach'",
+			    state->dir);
+	return 0;
 }
 
 int state_lock(struct state *state)
 {
 	const __u64 build = state->settings.build;
-	int err = lock_take(state->dir_fd, LOCK_EX, state->dir);
+	int err = lock_take(state->dir_fd, LOCK_EX, state->dir) ?: state_check_current(state);
 
-	err = err ?: map_get(state->config, 0, &state->settings);
 	if (err)
 		return err;
-	if (!state_is_current(state) || (state->settings.unsettled & WEIR_UNSETTLED_STATE))
-		return not_attached(state);
+	err = map_get(state->config, 0, &state->settings);
 	/* An upgrade that was cut short has no build to tell it by. */
-	if (build != state->settings.build || state->settings.writer)
+	if (!err && (build != state->settings.build || state->settings.writer))
 		err = state_reopen_programs(state);
 	err = err ?: begin_writing(state);
 	/* The controller's own checks meet whatever makes this fail, and report it. */
 	if (!err)
 		repair_maps(state);
-	return err;
+	/* A pin that is lost is no detach. */
+	return err == -ENOENT ? -EIO : err;
 }
 
 int state_publish(struct state *state)
 {
-	if (renameat(state->dir_fd, "staging", state->dir_fd, "maps"))
-		return fail_errno("cannot publish the state in %s", state->dir);
-	return open_pins(state);
-}
-
-/* Removes only Weir's pins, since the folder may be shared. */
-static int remove_folder(const struct state *state, const char *name)
-{
-	DIR *folder = opendir(state_path(state, name, NULL).text);
-	const struct dirent *entry;
-	int err = 0;
-
-	if (!folder)
-		return errno == ENOENT ? 0 : fail_errno("cannot open %s/%s", state->dir, name);
-	while (!err && (entry = readdir(folder)))
-		if (!strncmp(entry->d_name, "weir_", strlen("weir_")) &&
-		    unlinkat(dirfd(folder), entry->d_name, 0))
-			err = fail_errno("cannot remove %s/%s/%s", state->dir, name, entry->d_name);
-	closedir(folder);
-	if (!err && unlinkat(state->dir_fd, name, AT_REMOVEDIR))
-		err = fail_errno("cannot remove %s/%s", state->dir, name);
-	return err;
+	return folders_publish(state) ?: state_reopen(state);
 }
 
 int state_remove(struct state *state)
@@ -418,12 +456,7 @@ int state_remove(struct state *state)
 
 	if (state->dir_fd < 0)
 		return 0;
-	err = remove_folder(state, "staging");
-	if (!err && has_maps(state) && renameat(state->dir_fd, "maps", state->dir_fd, "staging"))
-		err = fail_errno("cannot withdraw the state in %s", state->dir);
-	err = err ?: remove_folder(state, "staging");
-	err = err ?: remove_folder(state, "progs");
-	err = err ?: remove_folder(state, "inner");
+	err = folders_remove(state);
 	close_pins(state);
 	/* So that closing removes it, unless it is a mount point or holds something else. */
 	state->made_dir = true;

@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "common/error.h"
 #include "common/util.h"
@@ -20,7 +21,7 @@
 /* The maps that the control code uses, without their weir_ prefix. */
 /* clang-format off */
 #define STATE_MAPS(X) \
-	X(config) X(counters) X(listeners) X(udp_ports) X(ports) X(egress) X(cursors) \
+	X(config) X(counters) X(listeners) X(udp_ports) X(reserved) X(ports) X(egress) X(cursors) \
 	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) \
 	X(parked) X(tenants) X(tenant_key) X(refusals) \
 	X(fanouts) X(uplinks) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
@@ -38,10 +39,13 @@ struct state {
 	int dir_fd; /* holds the lock */
 	bool made_dir;
 	bool peeking;
+	bool aside;   /* a migration is building it, and it serves nothing yet */
 	bool present; /* the descriptors below are open */
 	struct weir_config settings;
-	unsigned int config_id; /* tells this instance's programs from another's */
-	int btf;		/* of the maps; negative if the process never had CAP_SYS_ADMIN */
+	unsigned int config_id;	       /* tells this instance's programs from another's */
+	unsigned int former_config_id; /* the same for those that a migration has yet to replace */
+	ino_t config_pin;
+	int btf; /* of the maps; negative if the process never had CAP_SYS_ADMIN */
 	STATE_PROGRAMS(STATE_PROGRAM_FIELD)
 	STATE_MAPS(STATE_MAP_FIELD)
 };
@@ -52,7 +56,7 @@ enum state_access {
 	STATE_PEEK,    /* read with no lock and no repair, so a change may be seen half made */
 	STATE_WRITE,
 	STATE_CREATE, /* write, making the folder if need be; the state may be absent */
-	STATE_REMOVE, /* write; the state may be absent, or of another version */
+	STATE_REMOVE, /* write; the state may be absent, or have lost pins */
 };
 
 const char *state_dir(void);
@@ -61,9 +65,13 @@ int state_check_bpffs(const char *dir);
 
 /*
  * Opens and locks the state, and repairs what a killed writer left. Close it whether or not this
- * succeeds.
+ * succeeds. Fails with -ESTALE, and keeps the lock, if the state needs migrate().
  */
 int state_open(struct state *state, enum state_access access);
+/* The same in another folder than state_dir(). */
+int state_open_in(struct state *state, const char *dir, enum state_access access);
+/* Opens the pins anew, after a migration has exchanged them. */
+int state_reopen(struct state *state);
 void state_close(struct state *state);
 
 #define scoped_state __attribute__((cleanup(state_close))) struct state
@@ -71,16 +79,19 @@ void state_close(struct state *state);
 /* For a process that stays: lets others in between its own changes. */
 void state_unlock(const struct state *state);
 /*
- * Takes up any newer programs. Fails with -ENOENT if the state was removed meanwhile, and with
- * -EBUSY as lock_take() does.
+ * Takes up any newer programs. Fails as state_check_current() does, so with -ENOENT only after a
+ * detach, and with -EBUSY as lock_take() does.
  */
 int state_lock(struct state *state);
 
 int state_reopen_programs(struct state *state);
 /* For a process that stays and has no use for them, so that it keeps none alive past an upgrade. */
 void state_close_programs(struct state *state);
-/* Whether the pins are still those that were opened. It needs no lock. */
-bool state_is_current(const struct state *state);
+/*
+ * Fails unless the pins are still those that were opened: with -ENOENT if, and only if, Weir was
+ * detached. It needs no lock.
+ */
+int state_check_current(const struct state *state);
 
 bool state_needs_repair(const struct state *state);
 /* If the process dies between these two, the next one repairs that part. */

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "control/upgrade.h"
 
+#include <bpf/bpf.h>
+
 #include "control/egress.h"
 #include "control/filters.h"
+#include "control/folders.h"
 #include "control/hook.h"
 #include "control/locals.h"
 #include "control/map.h"
@@ -103,4 +106,28 @@ int upgrade_apply(struct state *state)
 			    "only some programs were replaced, which traffic will not notice: %s",
 			    last_error());
 	return 0;
+}
+
+/* A socket can be in only one map, so the former must let go before the new one can have it. */
+static int move_sockets(struct state *state)
+{
+	scoped_fd former = bpf_obj_get(state_path(state, ASIDE_MAPS, "weir_sockets").text);
+	__u32 places[WEIR_MAX_QUEUES];
+	int count = map_keys(former, places, sizeof(*places), WEIR_MAX_QUEUES), err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = map_unset(former, places[i]);
+	err = err ?: locals_sync(state);
+	/* A server that is not there is no failure. */
+	return MIN(err, 0);
+}
+
+int upgrade_take_over(struct state *state)
+{
+	__attribute__((cleanup(unload))) struct loaded loaded = { 0 };
+	int err = load(state, &loaded);
+
+	err = err ?: move_sockets(state);
+	err = err ?: replace_hooks(state, &loaded);
+	return err ?: filters_sync(state);
 }

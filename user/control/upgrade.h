@@ -14,5 +14,10 @@
 bool upgrade_is_due(const struct state *state);
 /* Changes nothing if the kernel refuses any of the programs. */
 int upgrade_apply(struct state *state);
+/*
+ * After a migration, puts this build's programs in the place of the former layout's. The two cannot
+ * finish each other's packets, so all is loaded first, and the steps then follow at once.
+ */
+int upgrade_take_over(struct state *state);
 
 #endif

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Taking over a state of an older layout. Its tenants, jobs and services are added, as a command
+ * would add them, to a new state that is built aside. One rename exchanges the two, and then the
+ * interfaces get the new programs.
+ *
+ * A kill before the rename leaves the old state whole and serving, and the next migration starts
+ * again. After it the new state is whole, and the next migration only finishes.
+ */
+#ifndef WEIR_CONTROL_MIGRATE_H
+#define WEIR_CONTROL_MIGRATE_H
+
+#include "control/ports.h"
+
+/* These two are for a state that was opened for writing, which failed with -ESTALE. */
+
+/* Leaves it as a successful state_open() with STATE_CREATE would. */
+int migrate(struct state *state, ports_noter *noter, void *context);
+/* Opens enough of it for ports_detach_all(). */
+int migrate_open_for_removal(struct state *state);
+
+#endif
