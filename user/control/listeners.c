@@ -160,5 +160,5 @@ int listeners_sync_aggregation(const struct state *state, unsigned int port)
 			err = listeners_add_aggregation(state, &endpoint);
 	}
 	freeifaddrs(all);
-	return err;
+	return err ?: reserved_keep(state);
 }

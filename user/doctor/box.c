@@ -78,6 +78,8 @@ static void report_unreadable(const struct box *box, const struct check *check, 
 			fix_here(
 				"OTHER_WEIR showconf >weir.ini && OTHER_WEIR detach --all && weir apply weir.ini"),
 			"%s", last_cause().text);
+	else if (err == -ESTALE)
+		found_failure(check, fix_attach(box), "%s", last_cause().text);
 	else if (err == -ENOENT)
 		found_failure(check, fix_here("weir detach --all && %s", fix_attach(box).command),
 			      "%s", last_cause().text);
