@@ -8,8 +8,7 @@
 MAPPABLE_ARRAY(weir_totals, struct weir_service_totals, WEIR_MAX_SERVICES);
 MAP(weir_latencies, ARRAY, __u32, struct weir_latencies, WEIR_MAX_SERVICES *WEIR_MAX_TYPES);
 
-/* One stall must not pass for a type's cost. A cost that has really risen gets there in steps. */
-#define OUTLIER_FACTOR 8
+#define LONGEST_FIRST_SAMPLE_NS 2000000000ULL
 
 static __always_inline struct weir_type_totals *totals_of(__u32 service, __u8 type)
 {
@@ -54,20 +53,29 @@ static __always_inline void count_surprise(const struct weir_errand *errand)
 		__sync_fetch_and_add(&totals->surprises, 1);
 }
 
+/* One stall must not pass for a type's cost. A cost that has really risen gets there in steps. */
+static __always_inline __u64 longest_sample(const struct weir_outlook *outlook, __u64 cost)
+{
+	if (cost)
+		return weir_outlier_factor(outlook) * cost;
+	return outlook->may_recurse ? WEIR_SILENCE_NS : LONGEST_FIRST_SAMPLE_NS;
+}
+
 /* Takes a request's first reply. reported_ns is the server's own figure, or 0. */
 __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 {
+	const struct weir_outlook *outlook = errand ? outlook_of(errand->queue) : NULL;
 	struct weir_type_totals *totals;
 	__u64 latency, took, limit, cost;
 
-	totals = errand ? totals_of(errand->service, errand->request.type) : NULL;
+	totals = outlook ? totals_of(errand->service, errand->request.type) : NULL;
 	if (!totals)
 		return 0;
 	latency = weir_excess(errand->now, errand->request.sent_ns);
 	count_latency(errand, latency);
 
 	cost = errand->request.cost_ns;
-	limit = cost ? OUTLIER_FACTOR * cost : WEIR_REPLY_TIMEOUT_NS;
+	limit = longest_sample(outlook, cost);
 	took = weir_least(reported_ns ?: errand->took_ns, limit);
 	__sync_fetch_and_add(&totals->samples, 1);
 	__sync_fetch_and_add(&totals->took_ns, took);
@@ -90,7 +98,7 @@ __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 static __always_inline void learn_from_reply(const struct weir_errand *errand,
 					     const struct weir_plan *plan, __u32 reported_ns)
 {
-	if (errand->first && !errand->unserved)
+	if (errand->first && !errand->unserved && !errand->failed)
 		measure_reply(errand, reported_ns);
 	if (plan->one_way[errand->request.type])
 		count_surprise(errand);

@@ -1,16 +1,12 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Choosing a request's queue, and the bookkeeping behind it. This is plain C, so that the XDP
- * program and the simulator run the same source. docs/scheduling.md explains the policies.
+ * Choosing a request's queue. This is plain C, so that the XDP program and the simulator run the
+ * same source. docs/scheduling.md explains the policies.
  */
 #ifndef WEIR_PICK_H
 #define WEIR_PICK_H
 
-#include <stdbool.h>
-
-#include "layout.h"
-
-#define WEIR_INLINE static inline __attribute__((always_inline))
+#include "outlook.h"
 
 #ifdef __bpf__
 #define WEIR_OUT_OF_LINE __attribute__((noinline))
@@ -23,15 +19,17 @@
 #define WEIR_SPARE_CANDIDATES 32
 
 #define WEIR_UNKNOWN_COST_NS 20000
-/* A queue this far past its expected reply is taken for dead, or for having lost the request. */
-#define WEIR_SILENCE_NS 20000000ULL
-/* It is tried again after twice that, and then after twice as long each time, up to this many. */
-#define WEIR_MAX_STRIKES 6
+#define WEIR_REMEASURE_NS    100000000ULL
 
-#define WEIR_PACE_SAMPLES 32
-#define WEIR_REMEASURE_NS 100000000ULL
+/* A queue that fails gets a trial after this long, and then after twice as long each time. */
+#define WEIR_TRIAL_NS		 1000000ULL
+#define WEIR_MAX_TRIAL_DOUBLINGS 10
 
+/* The penalties of a queue that is silent, and of one that is out. */
 #define WEIR_NEVER (1ULL << 40)
+#define WEIR_OUT   (2 * WEIR_NEVER)
+
+#define WEIR_NO_QUEUE 0xffffffff
 
 struct weir_pick {
 	__u64 now;
@@ -72,55 +70,9 @@ WEIR_INLINE bool weir_gets_replies(const struct weir_plan *plan, __u32 type)
 	return plan->costs[type % WEIR_MAX_TYPES].mean_ns;
 }
 
-/* These three have no branches, each of which would double the verifier's work in a loop. */
-WEIR_INLINE __u64 weir_mask_if_below(__u64 a, __u64 b)
-{
-	__u64 mask = (__s64)(a - b) >> 63;
-
-	__asm__("" : "+r"(mask));
-	return mask;
-}
-
-WEIR_INLINE __u64 weir_excess(__u64 a, __u64 b)
-{
-	return (a - b) & ~weir_mask_if_below(a, b);
-}
-
-WEIR_INLINE __u64 weir_least(__u64 a, __u64 b)
-{
-	return a - weir_excess(a, b);
-}
-
 WEIR_INLINE __u32 weir_queue_at(const struct weir_plan *plan, __u32 place)
 {
 	return plan->order[place % WEIR_MAX_QUEUES] % WEIR_MAX_QUEUES;
-}
-
-/* How long past when a queue that holds requests should have been heard from. */
-WEIR_INLINE __u64 weir_silence_ns(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
-{
-	return weir_excess(now, queue->reply_due_ns + round_trip_ns) &
-	       weir_mask_if_below(0, queue->outstanding);
-}
-
-WEIR_INLINE bool weir_is_silent(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
-{
-	return queue->strikes || weir_silence_ns(queue, now, round_trip_ns) > WEIR_SILENCE_NS;
-}
-
-WEIR_INLINE bool weir_is_due_a_retry(const struct weir_outlook *queue, __u64 now,
-				     __u32 round_trip_ns)
-{
-	return weir_silence_ns(queue, now, round_trip_ns) > 2 * WEIR_SILENCE_NS
-								    << (queue->strikes & 7);
-}
-
-/* Whether to keep a request away. One that expects no reply cannot test a silent queue. */
-WEIR_INLINE bool weir_is_down(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns,
-			      bool quiet)
-{
-	return weir_is_silent(queue, now, round_trip_ns) &&
-	       (quiet || !weir_is_due_a_retry(queue, now, round_trip_ns));
 }
 
 /* A search among the queues at some places of a plan's order. */
@@ -129,7 +81,8 @@ struct weir_search {
 	__u64 penalty; /* of the best so far */
 	__u32 queue;
 	__u32 cost_ns;
-	__u32 first, count, start, limit;
+	__u32 first, count, start, stride, limit;
+	__u32 failures; /* unless 0: only queues that make so many in a row look bad */
 	__u32 idle_only;
 	__u32 quiet;
 };
@@ -138,25 +91,28 @@ struct weir_search {
 WEIR_INLINE __u64 weir_penalty(const struct weir_outlook *queue, const struct weir_search *search,
 			       __u32 round_trip_ns)
 {
-	__u64 now = search->now, slow = (__u64)search->cost_ns * queue->slowness / 16;
+	__u64 now = search->now, slow = (__u64)search->cost_ns * queue->slowness / 16, late;
 
+	if (weir_is_out(queue, now))
+		return WEIR_OUT + queue->outstanding;
 	/* Only a request can show that a slow queue has recovered. */
 	if (!queue->outstanding)
 		return slow & weir_mask_if_below(now, queue->free_at_ns + WEIR_REMEASURE_NS);
-	if (weir_is_silent(queue, now, round_trip_ns))
-		return weir_is_down(queue, now, round_trip_ns, search->quiet) ?
-			       WEIR_NEVER + queue->outstanding :
-			       0;
+	if (weir_is_down(queue, now, round_trip_ns, search->quiet))
+		return WEIR_NEVER + queue->outstanding;
+	if (weir_is_due_a_retry(queue, now, round_trip_ns))
+		return 0;
 	/* A request that is late already may well be later still. */
-	return weir_excess(queue->free_at_ns, now) + queue->doubt_ns +
-	       weir_excess(now, queue->free_at_ns + round_trip_ns) / 2 + slow;
+	late = weir_excess(now, queue->free_at_ns + round_trip_ns) / 2 &
+	       weir_mask_if_below(weir_excused(queue), queue->outstanding);
+	return weir_excess(queue->free_at_ns, now) + queue->doubt_ns + late + slow;
 }
 
 /* Takes the queue at the search's step'th place if it is better. Returns whether to go on. */
 WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_board *board,
 			       struct weir_search *search, __u32 step)
 {
-	__u32 offset = search->start + step;
+	__u32 offset = search->start + step * search->stride;
 	const struct weir_outlook *outlook;
 	__u64 penalty;
 	__u32 queue;
@@ -167,6 +123,8 @@ WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_b
 		plan, search->first + (offset >= search->count ? offset - search->count : offset));
 	outlook = &board->queues[queue];
 	if (search->idle_only && outlook->outstanding)
+		return true;
+	if (search->failures && !weir_fails_more_than(search->failures, outlook))
 		return true;
 	penalty = weir_penalty(outlook, search, plan->round_trip_ns);
 	if (penalty < search->penalty) {
@@ -199,27 +157,32 @@ WEIR_INLINE void weir_search_among(const struct weir_plan *plan, const struct we
 	search->count = count;
 	search->start = start % count;
 	search->limit = count < most ? count : most;
+	/* A server's queues come in a row and die together, so look beyond them. */
+	search->stride = count / search->limit;
 	weir_search_queues(plan, board, search);
 }
 
 /* How many queues, from the start of the order, a type may use when its own are all down. */
-WEIR_INLINE __u32 weir_refuge(const struct weir_plan *plan, __u32 type)
+WEIR_INLINE __u32 weir_refuge(const struct weir_plan *plan, __u32 type, __u64 penalty)
 {
 	const struct weir_group *last_pooled = &plan->groups[WEIR_DEFAULT_GROUP];
 
-	if (weir_gets_replies(plan, type))
+	if (penalty >= WEIR_OUT || weir_gets_replies(plan, type))
 		return plan->count;
 	return weir_group_of(plan, type) == WEIR_DEFAULT_GROUP ?
 		       last_pooled->first + last_pooled->count :
 		       0;
 }
 
+/* With failures, it takes only a queue that is up and fails less, or else WEIR_NO_QUEUE. */
 WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struct weir_board *board,
-				       const struct weir_pick *pick)
+				       const struct weir_pick *pick, __u32 failures)
 {
 	const struct weir_group *group = &plan->groups[weir_group_of(plan, pick->type)];
 	struct weir_search search = { .now = pick->now,
-				      .penalty = 2 * WEIR_NEVER,
+				      .penalty = 2 * WEIR_OUT,
+				      .queue = WEIR_NO_QUEUE,
+				      .failures = failures,
 				      .quiet = pick->quiet,
 				      .cost_ns = weir_cost_of(plan, pick->type).mean_ns };
 
@@ -231,9 +194,10 @@ WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struc
 	/* Rather behind cheaper requests than on a dead queue. */
 	search.idle_only = false;
 	if (search.penalty >= WEIR_NEVER)
-		weir_search_among(plan, board, &search, 0, weir_refuge(plan, pick->type),
-				  pick->random, WEIR_OWN_CANDIDATES);
-	return search.queue;
+		weir_search_among(plan, board, &search, 0,
+				  weir_refuge(plan, pick->type, search.penalty), pick->random,
+				  WEIR_OWN_CANDIDATES);
+	return failures && search.penalty >= WEIR_NEVER ? WEIR_NO_QUEUE : search.queue;
 }
 
 /* What a queue that is due a retry holds is about to be written off. */
@@ -276,14 +240,66 @@ WEIR_INLINE __u32 weir_pick_queue(const struct weir_plan *plan, const struct wei
 {
 	if (policy != WEIR_POLICY_AUTO) {
 		__u32 queue = weir_queue_at(plan, weir_pick_place(plan, board, policy, pick));
+		const struct weir_outlook *outlook = &board->queues[queue];
 
-		if (!weir_is_down(&board->queues[queue], pick->now, plan->round_trip_ns,
-				  pick->quiet) ||
-		    !weir_gets_replies(plan, pick->type))
+		if (!weir_is_down(outlook, pick->now, plan->round_trip_ns, pick->quiet) ||
+		    !(weir_is_out(outlook, pick->now) || weir_gets_replies(plan, pick->type)))
 			return queue;
 		WEIR_NOTE_DETOUR();
 	}
-	return weir_pick_least_work(plan, board, pick);
+	return weir_pick_least_work(plan, board, pick, 0);
+}
+
+/*
+ * A queue that has been passed over for its failures, and should have this request in the place of
+ * the chosen one; or WEIR_NO_QUEUE. The request is drawn by chance from all clients', since its own
+ * clients may have been asking for what fails anywhere. The first few trials settle that, and come
+ * sooner.
+ */
+WEIR_INLINE __u32 weir_pick_trial(const struct weir_plan *plan, const struct weir_board *board,
+				  enum weir_policy policy, const struct weir_pick *pick,
+				  const struct weir_outlook *chosen)
+{
+	const struct weir_group *group = &plan->groups[weir_group_of(plan, pick->type)];
+	bool grouped = policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS;
+	__u32 sixteenth = pick->random >> 28, draw = pick->random & 0xffff, queue;
+	const struct weir_outlook *outlook;
+	__u64 wait;
+
+	if (sixteenth >= 4 || pick->quiet || chosen->failures)
+		return WEIR_NO_QUEUE;
+	queue = weir_queue_at(plan, grouped ? group->first + (draw * group->count >> 16) :
+					      draw * plan->count >> 16);
+	outlook = &board->queues[queue];
+	if (!weir_fails_more_than(outlook->failures, chosen) ||
+	    (sixteenth && outlook->trials >= WEIR_FEWEST_FAILURES))
+		return WEIR_NO_QUEUE;
+	wait = WEIR_TRIAL_NS << weir_least(outlook->trials, WEIR_MAX_TRIAL_DOUBLINGS);
+	if (pick->now < outlook->free_at_ns + wait ||
+	    weir_is_down(outlook, pick->now, plan->round_trip_ns, false))
+		return WEIR_NO_QUEUE;
+	return queue;
+}
+
+/* Takes what weir_pick_queue() gave, and returns the queue to use once failures are considered. */
+WEIR_INLINE __u32 weir_mind_failures(const struct weir_plan *plan, struct weir_board *board,
+				     enum weir_policy policy, const struct weir_pick *pick,
+				     __u32 queue)
+{
+	__u32 failures = board->queues[queue % WEIR_MAX_QUEUES].failures, other;
+
+	other = failures < WEIR_FEWEST_FAILURES ? WEIR_NO_QUEUE :
+						  weir_pick_least_work(plan, board, pick, failures);
+	if (other != WEIR_NO_QUEUE) {
+		WEIR_NOTE_DETOUR();
+		queue = other;
+	}
+	other = weir_pick_trial(plan, board, policy, pick, &board->queues[queue % WEIR_MAX_QUEUES]);
+	if (other == WEIR_NO_QUEUE)
+		return queue;
+	WEIR_NOTE_DETOUR();
+	board->queues[other].trials += board->queues[other].trials < 0xff;
+	return other;
 }
 
 /*
@@ -314,92 +330,6 @@ WEIR_INLINE __u32 weir_bit_length(__u32 value)
 		value >>= step;
 	}
 	return length + value;
-}
-
-WEIR_INLINE void weir_update_outlook(struct weir_outlook *queue, const struct weir_ledger *ledger)
-{
-	queue->outstanding = weir_least(ledger->sent.requests - ledger->done.requests, 0xffff);
-	queue->doubt_ns = ledger->sent.doubt_ns - ledger->done.doubt_ns;
-}
-
-/* Notes a request that expects a reply. It must keep ledger->sent, as that is then, for its reply.
- */
-WEIR_INLINE void weir_note_request(struct weir_outlook *queue, struct weir_ledger *ledger,
-				   struct weir_cost cost, __u32 round_trip_ns, __u64 now)
-{
-	__u32 work = cost.mean_ns + (__u64)cost.mean_ns * queue->slowness / 16;
-	__u64 patience = work + 4ULL * cost.spread_ns;
-
-	/* What it holds is written off, and this request tests whether it is alive. */
-	if (weir_is_due_a_retry(queue, now, round_trip_ns)) {
-		ledger->done = ledger->sent;
-		queue->strikes += queue->strikes < WEIR_MAX_STRIKES;
-	}
-	ledger->sent.requests++;
-	ledger->sent.work_ns += work;
-	ledger->sent.doubt_ns += cost.spread_ns;
-	ledger->last_sent_ns = now;
-	ledger->last_work_ns = work;
-	/* Later requests do not put off the next reply, or a dead queue under load would never
-	 * show. */
-	if (ledger->sent.requests - ledger->done.requests == 1) {
-		ledger->patience_ns = 0;
-		queue->reply_due_ns = now + patience;
-		queue->free_at_ns = now;
-	}
-	ledger->patience_ns += weir_excess(patience, ledger->patience_ns);
-	if (now < queue->free_at_ns + round_trip_ns)
-		queue->free_at_ns += weir_excess(now, queue->free_at_ns);
-	queue->free_at_ns += work;
-	weir_update_outlook(queue, ledger);
-}
-
-struct weir_reply {
-	__u64 now;
-	__u64 sent_ns;
-	struct weir_totals through; /* the ledger's sent, just after its request */
-	__u32 cost_ns;
-	__u32 round_trip_ns;
-	__u32 failed; /* the server said that it could not serve the request */
-};
-
-/* On one core that serves in order, a request starts when it arrives or when the last has ended. */
-WEIR_INLINE __u64 weir_service_ns(const struct weir_ledger *ledger, const struct weir_reply *reply)
-{
-	__u64 arrived = reply->sent_ns + reply->round_trip_ns;
-
-	return weir_excess(reply->now, arrived + weir_excess(ledger->last_reply_ns, arrived));
-}
-
-WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *ledger, __u64 took,
-				__u32 expected)
-{
-	/* One stall says little about the core. */
-	took = weir_least(took, 8ULL * expected);
-	ledger->took_ns += ((__s64)took - ledger->took_ns) >> 6;
-	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
-	/* Less than three eighths slower is within the noise of the averages. */
-	took = 16ULL * ledger->took_ns / (ledger->expected_ns | 1);
-	ledger->samples += ledger->samples < WEIR_PACE_SAMPLES;
-	queue->slowness = took < 22 || ledger->samples < WEIR_PACE_SAMPLES ? 0 : took - 16;
-}
-
-/* Notes a request's first reply. That retires those before it too, so a lost one leaks nothing. */
-WEIR_INLINE void weir_note_reply(struct weir_outlook *queue, struct weir_ledger *ledger,
-				 const struct weir_reply *reply)
-{
-	__u64 drained, last_done = ledger->last_sent_ns + ledger->last_work_ns;
-
-	if (reply->cost_ns)
-		weir_note_pace(queue, ledger, weir_service_ns(ledger, reply), reply->cost_ns);
-	if ((__s32)(reply->through.requests - ledger->done.requests) > 0)
-		ledger->done = reply->through;
-	ledger->last_reply_ns = reply->now;
-	queue->strikes = 0;
-	queue->reply_due_ns = reply->now + ledger->patience_ns;
-	weir_update_outlook(queue, ledger);
-	drained = reply->now - reply->round_trip_ns + (ledger->sent.work_ns - ledger->done.work_ns);
-	queue->free_at_ns = drained + (queue->outstanding ? weir_excess(last_done, drained) : 0);
 }
 
 #endif

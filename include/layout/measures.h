@@ -5,7 +5,18 @@
 
 #include "layout/service.h"
 
-/* What picking a queue reads of it: small, since a pick looks at many. */
+/* What ICMP or a probe has shown to be wrong with a queue. */
+enum weir_trouble_kind {
+	WEIR_TROUBLE_NONE,
+	WEIR_TROUBLE_SILENT,
+	WEIR_TROUBLE_REFUSING,
+	WEIR_TROUBLE_FAILING,
+};
+
+/*
+ * What picking a queue reads of it: one cache line, since a pick looks at many. The controller
+ * cannot take the queue's lock, so it writes single fields through a mapping, and never the whole.
+ */
 struct weir_outlook {
 	__u64 free_at_ns;   /* a request sent from then on is not expected to wait */
 	__u64 reply_due_ns; /* its next reply should have left by then */
@@ -13,7 +24,24 @@ struct weir_outlook {
 	__u16 outstanding;
 	__u8 slowness; /* its extra time over a normal queue's, in sixteenths */
 	__u8 strikes;  /* how often in a row it was tried again after falling silent */
+
+	/* These two run out unless they are renewed, so a controller that dies keeps no queue out.
+	 */
+	__u64 out_until_ns;    /* its trouble keeps requests away until then */
+	__u64 probed_until_ns; /* until then probes test it, so that no client's request has to */
+	__u64 probe_answered_ns;
+
+	__u32 successes;     /* counts its replies that were not failures */
+	__u16 failure_share; /* of its latest replies, out of WEIR_WHOLE_SHARE */
+	__u8 failures;	     /* in a row */
+	__u8 trials;	     /* requests that it has had since it was passed over for those */
+	__u8 trouble;	     /* enum weir_trouble_kind */
+	__u8 refusing;	     /* ICMP said that nothing listens, and it has not been picked since */
+	__u8 may_recurse;    /* a DNS server: it may wait on others for one answer, and serve on */
+	__u8 reserved[5];
 };
+
+#define WEIR_WHOLE_SHARE 0x8000
 
 struct weir_board {
 	struct weir_outlook queues[WEIR_MAX_QUEUES];
@@ -35,6 +63,7 @@ struct weir_ledger {
 	__u64 patience_ns; /* the most that any one request since it was last idle may take */
 	__u64 last_sent_ns;
 	__u64 last_reply_ns;
+	__u64 failures;
 };
 
 /* Running totals, from which the controller learns. */

@@ -4,9 +4,9 @@
 #include "cli/describe.h"
 #include "common/address.h"
 #include "control/backends.h"
+#include "control/health.h"
 #include "control/map.h"
 #include "control/queues.h"
-#include "pick.h"
 #include "plan/types.h"
 
 static const char *state_name(const struct state *state, const struct weir_queue *queue,
@@ -19,13 +19,6 @@ static const char *state_name(const struct state *state, const struct weir_queue
 	if (queue->path.ifindex && map_get(state->ports, queue->path.ifindex, &port))
 		return "unreachable";
 	return queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE ? "active" : "unresolved";
-}
-
-static const char *health_name(const struct service *service, const struct weir_outlook *outlook)
-{
-	if (weir_is_silent(outlook, now_ns(), service->plan.round_trip_ns))
-		return "silent";
-	return outlook->slowness ? "slow" : "ok";
 }
 
 /* The scheduler's own count stays as it is when replies are lost. */
@@ -49,7 +42,7 @@ static void describe_served(const struct service *service, const struct weir_ser
 }
 
 static int describe_queue(const struct service *service, unsigned int index,
-			  const struct weir_outlook *outlook, json_object *row)
+			  const struct weir_outlook *outlook, enum health health, json_object *row)
 {
 	const struct weir_queue *queue = &service->queues[index];
 	const struct state *state = service->state;
@@ -66,10 +59,11 @@ static int describe_queue(const struct service *service, unsigned int index,
 		return err;
 	put_text(row, "queue", queue_text(queue).text);
 	put_text(row, "state", state_name(state, queue, outstanding));
-	put_text(row, "health", health_name(service, outlook));
+	put_text(row, "health", health_word(health));
 	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
 	put_number(row, "requests", served_total(&served));
 	put_number(row, "reply_packets", load.replies);
+	put_number(row, "failures", load.ledger.failures);
 	put_number(row, "depth", depth_of(outlook, &load));
 	if (state->peeking)
 		return 0;
@@ -80,12 +74,15 @@ static int describe_queue(const struct service *service, unsigned int index,
 
 int describe_queues(const struct service *service, json_object *list, bool name_service)
 {
+	enum health healths[WEIR_MAX_QUEUES];
 	struct weir_board board;
 	int err = map_get(service->state->board, 0, &board);
 
+	if (!err)
+		health_judge(service, &board, now_ns(), healths);
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (service_owns(service, i))
-			err = describe_queue(service, i, &board.queues[i],
+			err = describe_queue(service, i, &board.queues[i], healths[i],
 					     service_row(service, list, name_service));
 	return err;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/util.h"
+#include "outlook.h"
 
 /* The grouping is judged again once this share of the work has moved between types. */
 #define SHIFT	   0.08
@@ -41,7 +42,13 @@ static void find_pool(const struct weir_plan *plan, struct queue_pool *pool)
 			pool->queues[pool->queue_count++] = plan->order[i];
 }
 
-/* The dead stay in some group, whose requests go on testing them. */
+static bool is_dead(const struct weir_outlook *queue, uint64_t now)
+{
+	return weir_is_out(queue, now) || queue->strikes >= DEAD_STRIKES + weir_excused(queue) ||
+	       queue->trials >= WEIR_FEWEST_FAILURES;
+}
+
+/* The dead stay in some group, so that they get requests as soon as they are back. */
 static void leave_out_dead(struct regrouper *regrouper, const struct weir_board *board,
 			   struct queue_pool *pool, uint64_t now)
 {
@@ -50,7 +57,7 @@ static void leave_out_dead(struct regrouper *regrouper, const struct weir_board 
 	for (unsigned int i = 0; i < pool->queue_count; i++) {
 		unsigned int queue = pool->queues[i];
 
-		if (board->queues[queue].strikes >= DEAD_STRIKES)
+		if (is_dead(&board->queues[queue], now))
 			regrouper->dead_until_ns[queue] = now + PROBATION_NS;
 		if (now >= regrouper->dead_until_ns[queue])
 			pool->queues[live++] = queue;
