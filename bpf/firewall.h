@@ -86,6 +86,14 @@ __global int look_for_firewall(__u64 now)
 	return 0;
 }
 
+/* As last seen, or NULL if the host had none. */
+static __always_inline const struct weir_firewall *known_firewall(void)
+{
+	const struct weir_firewall *firewall = lookup(&weir_firewall, 0);
+
+	return firewall && firewall->present ? firewall : NULL;
+}
+
 /* NULL if the host has none. */
 static __always_inline const struct weir_firewall *find_firewall(__u64 now)
 {

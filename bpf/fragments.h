@@ -6,9 +6,6 @@
 #include "frame.h"
 #include "parcels.h"
 
-/* A sender may use an id again, but not as soon as this. */
-#define FRAGMENTS_APART_NS 2000000000ULL
-
 /* Only a first fragment has ports. This holds when each reply's came, to know the others by. */
 MAP(weir_fragments, LRU_HASH, struct weir_datagram_key, __u64, WEIR_MAX_FRAGMENTED);
 
@@ -113,7 +110,7 @@ __global int take_later_fragment(struct xdp_md *ctx, const struct frame *frame)
 	if (!frame || !read_fragment(ctx, frame, &piece))
 		return pass();
 	first_ns = bpf_map_lookup_elem(&weir_fragments, &piece.key);
-	if (first_ns && bpf_ktime_get_ns() < *first_ns + FRAGMENTS_APART_NS) {
+	if (first_ns && bpf_ktime_get_ns() < *first_ns + WEIR_REASSEMBLY_NS) {
 		if (!send_fragment(ctx, frame, &piece))
 			return DROP(slow_path_full);
 		COUNT(fragments);

@@ -157,10 +157,10 @@ static __always_inline void read_lookup(const struct bpf_sk_lookup *ctx, struct 
 
 static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back)
 {
-	const struct weir_firewall *firewall = lookup(&weir_firewall, 0);
+	const struct weir_firewall *firewall = known_firewall();
 	const __u64 now = bpf_ktime_get_ns();
 
-	if (firewall && firewall->present)
+	if (firewall)
 		bpf_map_update_elem(&weir_leases, flow,
 				    &(struct weir_flow_lease){
 					    now + WEIR_FLOW_LEASE_NS, now + WEIR_FLOW_LEASE_NS / 2,

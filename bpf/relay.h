@@ -9,6 +9,7 @@
 
 #include <linux/pkt_cls.h>
 
+#include "assign.h"
 #include "merge.h"
 #include "trace.h"
 
@@ -108,7 +109,7 @@ int weir_relay(struct __sk_buff *skb)
 	struct weir_handoff *found, handoff;
 
 	if (!mark)
-		return TC_ACT_UNSPEC;
+		return pass_inward(skb);
 	if (mark->cpu == MARK_MERGED)
 		return relay_merged(skb, mark->stamp);
 	found = find_handoff(mark);

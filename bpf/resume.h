@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The program that the controller runs on what the slow path brings it, so that scheduling is
- * written once. It is never attached. Its packet is a struct weir_resume and a UDP payload.
+ * The programs that are never attached, and that the controller runs instead. weir_resume schedules
+ * what the slow path has brought, with the fast path's own code. Its packet is a struct weir_resume
+ * and a UDP payload.
  */
 #ifndef WEIR_BPF_RESUME_H
 #define WEIR_BPF_RESUME_H
@@ -52,19 +53,14 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 	return true;
 }
 
-static __always_inline int count_loss(const struct weir_resume *resume)
+static __always_inline void count_drops(__u64 reason, __u32 count)
 {
 	struct weir_counters *counters = lookup(&weir_counters, 0);
 
-	if (!counters)
-		return XDP_DROP;
-	if (resume->loss == WEIR_LOSS_FULL)
-		counters->drops.slow_path_full += resume->count;
-	else if (resume->loss == WEIR_LOSS_FRAGMENT)
-		counters->drops.fragment += resume->count;
-	else
-		counters->drops.no_egress += resume->count;
-	return XDP_DROP;
+	/* The verifier must see the bound on the very register that is added. */
+	barrier_var(reason);
+	if (counters && reason < sizeof(counters->drops) / sizeof(__u64))
+		((__u64 *)&counters->drops)[reason] += count;
 }
 
 /* The tasks that have no payload. */
@@ -79,8 +75,12 @@ __global int do_chore(struct xdp_md *ctx, const struct frame *frame)
 		return XDP_DROP;
 	case WEIR_RESUME_MEASURE:
 		return report_path(ctx, &frame->back);
-	case WEIR_RESUME_LOSS:
-		return count_loss(resume);
+	case WEIR_RESUME_COUNT:
+		count_drops(resume->reason, resume->count);
+		return XDP_DROP;
+	case WEIR_RESUME_LOOK:
+		look_for_firewall(bpf_ktime_get_ns());
+		return XDP_DROP;
 	case WEIR_RESUME_LOCATE:
 		locate_namespace();
 		return XDP_DROP;
@@ -108,6 +108,13 @@ int weir_resume(struct xdp_md *ctx)
 		return do_chore(ctx, &frame);
 	queue = replying_queue(&frame);
 	return queue ? return_reply(ctx, &frame, *queue) : DROP(unknown_reply);
+}
+
+/* The controller runs this on each frame that it sends, with the interface in cb[0]. */
+SEC("tc")
+int weir_transmit(struct __sk_buff *skb)
+{
+	return bpf_clone_redirect(skb, skb->cb[0], 0) < 0;
 }
 
 #endif

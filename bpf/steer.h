@@ -6,6 +6,7 @@
 #ifndef WEIR_BPF_STEER_H
 #define WEIR_BPF_STEER_H
 
+#include "firewall.h"
 #include "frame.h"
 #include "instance.h"
 #include "services.h"
@@ -28,6 +29,19 @@ struct {
 	__uint(max_entries, WEIR_MAX_QUEUES);
 } weir_sockets SEC(".maps");
 
+static __always_inline void set_local_port(struct udphdr *udp, struct frame *frame, __u16 port)
+{
+	const __u64 change = (__u16)~udp->dest + bpf_htons(port);
+
+	frame->back.local.port = port;
+	udp->dest = bpf_htons(port);
+	/* A first fragment's checksum covers bytes that are not here, and is never unfinished. */
+	if (!frame->fragment)
+		udp->check = udp_checksum(&frame->shape, &frame->back);
+	else if (udp->check)
+		udp->check = (__u16)~sum_fold((__u16)~udp->check + change) ?: 0xffff;
+}
+
 /* Returns the XDP verdict. Needs find_payload_sum() first. */
 __global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_queue *queue)
 {
@@ -37,9 +51,9 @@ __global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_qu
 	udp = frame ? bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp)) : NULL;
 	if (!udp || !queue)
 		return DROP(internal);
-	frame->back.local.port = queue->path.peer.port;
-	udp->dest = bpf_htons(queue->path.peer.port);
-	udp->check = udp_checksum(&frame->shape, &frame->back);
+	/* A firewall must see the port that the client asked for, so there assign.h picks. */
+	set_local_port(udp, frame,
+		       known_firewall() ? frame->back.local.port : queue->path.peer.port);
 	COUNT(requests);
 	if (queue->cpu == WEIR_ANY_CPU || queue->cpu == bpf_get_smp_processor_id())
 		return XDP_PASS;

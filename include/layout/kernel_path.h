@@ -64,7 +64,9 @@ struct weir_path_mtu {
 };
 
 #define WEIR_MAX_FRAGMENTED 4096
-#define WEIR_ANY_DATAGRAM   (~0ULL)
+/* How long a reply's fragments are waited for. A sender may use an id again, but not this soon. */
+#define WEIR_REASSEMBLY_NS 2000000000ULL
+#define WEIR_ANY_DATAGRAM  (~0ULL)
 
 /* A fragmented reply; or with WEIR_ANY_DATAGRAM, a server that has sent one. */
 struct weir_datagram_key {
@@ -98,14 +100,9 @@ enum weir_resume_task {
 	WEIR_RESUME_REPLY,   /* return one that was reassembled */
 	WEIR_RESUME_FINISH,  /* a diverted request has been dealt with */
 	WEIR_RESUME_MEASURE, /* give the MTU of path */
-	WEIR_RESUME_LOSS,    /* count what the controller had to drop */
+	WEIR_RESUME_COUNT,   /* count what the controller had to drop */
+	WEIR_RESUME_LOOK,    /* for a firewall */
 	WEIR_RESUME_LOCATE,  /* find the calling process's network namespace */
-};
-
-enum weir_slow_loss {
-	WEIR_LOSS_FULL,
-	WEIR_LOSS_FRAGMENT,
-	WEIR_LOSS_EGRESS,
 };
 
 /*
@@ -120,7 +117,7 @@ struct weir_resume {
 	__u32 proxied;	       /* out: a PROXY header must go first */
 	__u32 again;	       /* the request has been run before, and told to wait */
 	__u32 behind_write;    /* its client has a write that is still being replicated */
-	enum weir_slow_loss loss;
+	__u32 reason;	       /* which of struct weir_drops to count */
 	__u32 count;
 	__u32 reserved;
 	__u64 empty_at_ns;

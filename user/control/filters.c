@@ -152,7 +152,8 @@ static int sync_all(struct state *state, unsigned int merge_port)
 		err = map_get(state->ports, indexes[i], &port);
 		if (err)
 			break;
-		err = sync_filter(state, indexes[i], &port, BPF_TC_INGRESS, needed || merge_port);
+		err = sync_filter(state, indexes[i], &port, BPF_TC_INGRESS,
+				  needed || merge_port || state->settings.watch);
 		err = err   ?:
 			      sync_filter(state, indexes[i], &port, BPF_TC_EGRESS,
 					  state->settings.watch);
@@ -214,7 +215,7 @@ bool filter_is_missing(const struct state *state, __u32 ifindex)
 {
 	struct iface iface;
 
-	return (((state->settings.relay || state->settings.merge_port) &&
+	return (((state->settings.relay || state->settings.merge_port || state->settings.watch) &&
 		 !has_filter(ifindex, BPF_TC_INGRESS)) ||
 		(state->settings.watch && !has_filter(ifindex, BPF_TC_EGRESS))) &&
 	       !iface_by_index(ifindex, &iface);

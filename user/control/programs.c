@@ -7,6 +7,7 @@
 #include <xdp/libxdp.h>
 
 #include "common/variable.h"
+#include "control/firewall.h"
 #include "control/inner.h"
 #include "control/map.h"
 #include "control/netns.h"
@@ -230,7 +231,7 @@ int programs_create_state(struct state *state)
 
 	err = err ?: build_state(state, object);
 	weir_bpf__destroy(object);
-	return err ?: state_publish(state);
+	return err ?: state_publish(state) ?: firewall_locate(state);
 }
 
 bool programs_use_state(const struct state *state, __u32 prog_id)

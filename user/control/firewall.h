@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Whether the host has a firewall. The programs find that out for themselves: bpf/firewall.h. */
+#ifndef WEIR_CONTROL_FIREWALL_H
+#define WEIR_CONTROL_FIREWALL_H
+
+#include "control/state.h"
+
+/* Tells a new state's programs where the hooks of the caller's network namespace are. */
+int firewall_locate(const struct state *state);
+
+enum firewall_finding {
+	FIREWALL_ABSENT,
+	FIREWALL_PRESENT,
+	FIREWALL_ASSUMED, /* the kernel's hooks cannot be read */
+};
+
+enum firewall_finding firewall_find(const struct state *state);
+
+#endif
