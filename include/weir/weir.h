@@ -89,6 +89,9 @@ int weir_comm_size(const struct weir_comm *comm);
 /* Applies to the calls that start afterwards. At first it is what WEIR_PRECISION names. */
 int weir_comm_set_precision(struct weir_comm *comm, enum weir_precision precision);
 
+/* Replaces timeout_ms, for the calls in flight too. Subsets that are open keep their own. */
+int weir_comm_set_timeout(struct weir_comm *comm, unsigned int timeout_ms);
+
 /*
  * The collectives. Every rank that gets a result gets the same bits. in and out may be the same,
  * or placed as each call says; any other overlap is refused.

@@ -145,7 +145,7 @@ void fuzz(struct input *input)
 	int err;
 
 	require(!options_resolve(&options, &opts));
-	require(!party_lead(&options, -1, &application.party));
+	require(!party_lead(&options, NULL, &application.party));
 	source = input;
 	now = NS_PER_S;
 	options.join_by_ns = now + options.join_timeout_ms * NS_PER_MS;

@@ -106,7 +106,7 @@ static void serve(void)
 	struct rpc_worker workers[WORKERS];
 	scoped_fd fd = open_mock();
 
-	station = (struct rpc_station){ .fd = fd,
+	station = (struct rpc_station){ .socket.fd = fd,
 					.bounces = true,
 					.workers = workers,
 					.worker_count = WORKERS,
@@ -114,7 +114,7 @@ static void serve(void)
 					.lock = PTHREAD_MUTEX_INITIALIZER };
 	for (unsigned int i = 0; i < WORKERS; i++)
 		workers[i] = (struct rpc_worker){
-			.station = &station, .index = i, .group = i, .wake_fd = fd, .reply = reply
+			.station = &station, .index = i, .group = i, .wake.fd = fd, .reply = reply
 		};
 	first_id = usual_flags = 0;
 	while (source->length) {

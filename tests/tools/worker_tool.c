@@ -8,13 +8,13 @@
  *   huge:COUNT                        an int32 sum over aliased memory
  *   keep:PERCENT                      later inputs have only that share of their blocks, and
  *                                     their results are not checked
- *   sleep:MS  abort-in:MS  reopen  read (waits for a line on stdin)
+ *   sleep:MS  timeout:MS  abort-in:MS  reopen  read (waits for a line on stdin)
  *   peak  sent  received              print KiB of memory, or bytes so far
  *   fork                              a child that closes the communicator, and one that idles
  *   -                                 the steps on stdin
  *
  * AS_NOBODY drops all privileges, PIN_TO_RANK gives the ranks a CPU each in turn, and IP_OPTIONS
- * puts options on every packet.
+ * puts options on every packet. With FORK_IN_OPEN, the first line of input has another thread fork.
  */
 #include <errno.h>
 #include <limits.h>
@@ -122,9 +122,26 @@ static void *abort_later(void *ms)
 	return NULL;
 }
 
-static void fork_children(void)
+/* It outlives its parent, until the test closes their input. */
+static void fork_idler(void)
 {
 	struct pollfd input = { STDIN_FILENO, 0, 0 };
+
+	if (!fork())
+		_exit(poll(&input, 1, CHILD_MS) < 0);
+}
+
+static void *fork_when_told(void *unused)
+{
+	getchar();
+	fork_idler();
+	puts("forked");
+	fflush(stdout);
+	return unused;
+}
+
+static void fork_children(void)
+{
 	int status = 1;
 
 	if (!fork()) {
@@ -135,9 +152,7 @@ static void fork_children(void)
 	}
 	if (wait(&status) < 0 || status)
 		die("a child could use the communicator");
-	/* This one outlives its parent, until the test closes their input. */
-	if (!fork())
-		_exit(poll(&input, 1, CHILD_MS) < 0);
+	fork_idler();
 }
 
 static bool measure(const char *what, uint64_t *output)
@@ -163,6 +178,8 @@ static int run_step(char *step, uint64_t *output)
 	split_step(step, fields);
 	if (!strcmp(fields[0], "sleep")) {
 		sleep_ms(number(fields[1], 0));
+	} else if (!strcmp(fields[0], "timeout")) {
+		return weir_comm_set_timeout(comm, number(fields[1], 0));
 	} else if (!strcmp(fields[0], "read")) {
 		if (!fgets(line, sizeof(line), stdin))
 			die("no line to read");
@@ -239,12 +256,15 @@ static void pin_to_rank(void)
 
 int main(int argc, char **argv)
 {
+	pthread_t forker;
 	bool fine;
 
 	if (getenv("PIN_TO_RANK"))
 		pin_to_rank();
 	if (getenv("AS_NOBODY") && (setgid(NOBODY) || setuid(NOBODY)))
 		die("cannot drop privileges");
+	if (getenv("FORK_IN_OPEN") && pthread_create(&forker, NULL, fork_when_told, NULL))
+		die("cannot start a thread");
 	fine = report(open_comm(&comm), 0);
 	for (int i = 1; i < argc && comm; i++)
 		fine &= strcmp(argv[i], "-") ? take_step(argv[i]) : take_input();

@@ -127,14 +127,14 @@ static void every_size_comes_back(void **state)
 static void the_largest_message_comes_back(void **state)
 {
 	struct weir_endpoint endpoint;
-	int fd, room = 0;
+	scoped_private socket = { 0 };
+	int room = 0;
 
 	(void)state;
 	start(own_host(), own_host());
 	assert_ok(endpoint_parse(address(own_host(), port), 0, &endpoint, NULL));
-	fd = rpc_socket_connect(&endpoint);
-	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, &(socklen_t){ sizeof(room) });
-	close(fd);
+	assert_ok(rpc_socket_connect(&socket, &endpoint));
+	getsockopt(socket.fd, SOL_SOCKET, SO_RCVBUF, &room, &(socklen_t){ sizeof(room) });
 	if (room < WEIR_RPC_MAX_PARTS * 4096)
 		skip();
 	assert_echoes(WEIR_RPC_MAX_BYTES);
@@ -244,12 +244,14 @@ static void a_call_is_sent_once_and_takes_only_its_reply(void **state)
 	struct weir_endpoint endpoint;
 	union socket_address bound = { 0 };
 	struct rpc_datagram first;
-	scoped_fd fd = -1;
+	scoped_private socket = { 0 };
+	int fd;
 
 	(void)state;
 	assert_ok(endpoint_parse(own_host(), 1, &endpoint, NULL));
 	endpoint.port = 0;
-	fd = rpc_socket_listen(&endpoint, false);
+	assert_ok(rpc_socket_listen(&socket, &endpoint, false));
+	fd = socket.fd;
 	assert_ok(getsockname(fd, &bound.any, &(socklen_t){ sizeof(bound) }));
 	client = new_client(own_host(), ntohs(bound.v4.sin_port));
 	assert_fails(weir_rpc_call(client, ECHO, NULL, 0, &reply, 50), ETIMEDOUT, "no reply");

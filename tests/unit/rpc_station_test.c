@@ -24,7 +24,7 @@ static struct {
 
 static struct weir_rpc_server_opts opts;
 static struct weir_rpc_server *server;
-static int fd;
+static struct private_fd client;
 
 static size_t handle(void *context, const struct weir_rpc_request *request, void *reply)
 {
@@ -77,8 +77,8 @@ static void start(enum weir_rpc_mode mode, unsigned int workers)
 	}
 	assert_ok(err);
 	assert_ok(endpoint_parse(listen, 0, &endpoint, NULL));
-	fd = rpc_socket_connect(&endpoint);
-	be_patient(fd);
+	assert_ok(rpc_socket_connect(&client, &endpoint));
+	be_patient(client.fd);
 }
 
 static int finish(void **state)
@@ -90,7 +90,8 @@ static int finish(void **state)
 	weir_rpc_server_close(server);
 	server = NULL;
 	opts = (struct weir_rpc_server_opts){ 0 };
-	return close(fd);
+	private_close(&client);
+	return 0;
 }
 
 /* Returns once all that was sent before is in the server's socket. */
@@ -112,7 +113,7 @@ static void ask_with(uint8_t name, size_t length, struct weir_rpc_hdr hdr)
 	uint8_t payload[2 * WEIR_RPC_PART_BYTES] = { name };
 
 	hdr.id = name;
-	assert_ok(rpc_socket_send(fd, NULL, hdr, payload, length));
+	assert_ok(rpc_socket_send(client.fd, NULL, hdr, payload, length));
 }
 
 #define ask(name, ...) ask_with(name, 1, (struct weir_rpc_hdr){ __VA_ARGS__ })
@@ -137,7 +138,7 @@ static struct weir_rpc_hdr expect(uint8_t name, uint8_t flags)
 	size_t length = flags & WEIR_RPC_DECLINED ? 0 : 1;
 	struct rpc_datagram got = { 0 };
 
-	assert_int_equal(recv(fd, &got, sizeof(got), 0), sizeof(got.hdr) + length);
+	assert_int_equal(recv(client.fd, &got, sizeof(got), 0), sizeof(got.hdr) + length);
 	assert_int_equal(got.hdr.id, name);
 	assert_int_equal(got.hdr.flags, flags);
 	assert_int_equal(got.payload[0], length ? name : 0);
@@ -301,7 +302,7 @@ static void malformed_datagrams_are_counted(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct rpc_datagram datagram = { .hdr = cases[i].hdr };
 
-		assert_int_equal(send(fd, &datagram, cases[i].length, 0), cases[i].length);
+		assert_int_equal(send(client.fd, &datagram, cases[i].length, 0), cases[i].length);
 	}
 	ask(1, .type = CHEAP);
 	complete(1);

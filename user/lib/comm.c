@@ -186,6 +186,18 @@ int weir_comm_set_precision(struct weir_comm *comm, enum weir_precision precisio
 	return 0;
 }
 
+int weir_comm_set_timeout(struct weir_comm *comm, unsigned int timeout_ms)
+{
+	int err = comm_check(comm);
+
+	if (err)
+		return err;
+	if (!timeout_ms)
+		return fail(EINVAL, "a timeout must be 1 ms or more");
+	progress_set_timeout(&comm->progress, timeout_ms);
+	return 0;
+}
+
 int weir_comm_quorum(const struct weir_comm *comm)
 {
 	return comm ? (int)comm->progress.session.quorum : fail(EINVAL, "comm is NULL");

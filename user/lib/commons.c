@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include "lib/commons.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "common/util.h"
 
+/* No box gives a run more slots. */
+#define WIDEST_WINDOW  4096
 #define BULLETIN_BYTES roundup(sizeof(struct bulletin), WEIR_LINE)
 
 static void lay_out(struct commons *commons, const struct session *session, unsigned int places)
@@ -30,16 +34,38 @@ int commons_map(struct commons *commons, const struct session *session, unsigned
 	return 0;
 }
 
-int commons_create(struct commons *commons, const struct session *session, unsigned int places)
+/* The memory counts as a file, and growing one past this limit kills the process with SIGXFSZ. */
+static bool is_within_file_limit(const struct commons *commons)
 {
-	scoped_fd fd = memfd_create("weir", MFD_CLOEXEC);
-	int err;
+	struct rlimit limit;
 
+	return getrlimit(RLIMIT_FSIZE, &limit) || commons->bytes <= limit.rlim_cur;
+}
+
+bool commons_fit(unsigned int places, unsigned int stripes)
+{
+	struct commons largest;
+
+	lay_out(&largest,
+		&(struct session){ .payload = WEIR_MAX_PAYLOAD, .window = stripes * WIDEST_WINDOW },
+		places);
+	return is_within_file_limit(&largest);
+}
+
+int commons_create(struct commons *commons, const struct session *session, unsigned int places,
+		   struct private_fd *memory)
+{
 	lay_out(commons, session, places);
-	if (fd < 0 || ftruncate(fd, (off_t)commons->bytes))
+	if (!is_within_file_limit(commons))
+		return fail(
+			EFBIG,
+			"cannot make %zu bytes of shared memory under its 'ulimit -f' (WEIR_SHM=0 does without)",
+			commons->bytes);
+	/* A page that the kernel refused only at its first use would be a SIGBUS. */
+	if (private_open(memory, memfd_create("weir", MFD_CLOEXEC)) ||
+	    TEMP_FAILURE_RETRY(fallocate(memory->fd, 0, 0, (off_t)commons->bytes)))
 		return fail_errno("cannot make shared memory (WEIR_SHM=0 does without)");
-	err = commons_map(commons, session, places, fd);
-	return err ?: take_fd(&fd);
+	return commons_map(commons, session, places, memory->fd);
 }
 
 void commons_unmap(struct commons *commons)

@@ -20,9 +20,10 @@ struct posting {
 
 struct tray {
 	_Atomic uint64_t posted;
-	atomic_bool asleep;  /* its owner needs a byte on its socket to see anything new */
-	atomic_uint cause;   /* a rank's: an enum weir_cause, should its socket close */
-	atomic_uint settled; /* a rank's: see the transport's settle() */
+	atomic_bool asleep;	/* its owner needs a byte on its socket to see anything new */
+	atomic_uint cause;	/* a rank's: an enum weir_cause, should its socket close */
+	atomic_uint timeout_ms; /* a rank's */
+	atomic_uint settled;	/* a rank's: see the transport's settle() */
 	_Alignas(WEIR_LINE) struct posting queue[];
 };
 
@@ -40,8 +41,11 @@ struct commons {
 	unsigned int slots, places;
 };
 
-/* Returns the memory's descriptor. */
-int commons_create(struct commons *commons, const struct session *session, unsigned int places);
+/* Whether this process may make the memory for so many ranks, whatever terms the box sets. */
+bool commons_fit(unsigned int places, unsigned int stripes);
+/* Close memory whether or not this succeeds. */
+int commons_create(struct commons *commons, const struct session *session, unsigned int places,
+		   struct private_fd *memory);
 int commons_map(struct commons *commons, const struct session *session, unsigned int places,
 		int fd);
 void commons_unmap(struct commons *commons);

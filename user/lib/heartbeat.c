@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "lib/heartbeat.h"
 
-#include <poll.h>
-#include <sys/eventfd.h>
-
-#include "common/error.h"
 #include "common/threads.h"
 #include "common/util.h"
 #include "join.h"
@@ -30,31 +26,25 @@ static void send_beat(struct heartbeat *heartbeat)
 static void *beat(void *context)
 {
 	struct heartbeat *heartbeat = context;
-	struct pollfd stop = { heartbeat->stop_fd, POLLIN, 0 };
+	struct timespec due;
 
-	do
+	do {
 		send_beat(heartbeat);
-	while (poll(&stop, 1, heartbeat->interval_ms) <= 0);
+		due = to_timespec(now_ns() + heartbeat->interval_ns);
+	} while (sem_clockwait(&heartbeat->stop, CLOCK_MONOTONIC, &due));
 	return NULL;
 }
 
 int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,
 		    const struct session *session)
 {
-	int err;
-
 	heartbeat->link = link;
-	heartbeat->interval_ms = MIN(session->lease_ms / BEATS_PER_LEASE, WEIR_HEARTBEAT_MS);
+	heartbeat->interval_ns =
+		MIN(session->lease_ms / BEATS_PER_LEASE, WEIR_HEARTBEAT_MS) * NS_PER_MS;
 	heartbeat->session = *session;
 	heartbeat->trouble = (struct weir_trouble){ .cause = WEIR_CAUSES };
-	heartbeat->stop_fd = eventfd(0, EFD_CLOEXEC);
-	if (heartbeat->stop_fd < 0)
-		return fail_errno("cannot make an eventfd");
-
-	err = thread_start(&heartbeat->thread, "weir-heartbeat", beat, heartbeat);
-	if (err)
-		close(heartbeat->stop_fd);
-	return err;
+	sem_init(&heartbeat->stop, 0, 0);
+	return thread_start(&heartbeat->thread, "weir-heartbeat", beat, heartbeat);
 }
 
 void heartbeat_report(struct heartbeat *heartbeat, struct weir_trouble trouble)
@@ -66,10 +56,9 @@ void heartbeat_report(struct heartbeat *heartbeat, struct weir_trouble trouble)
 
 void heartbeat_stop(struct heartbeat *heartbeat)
 {
-	/* A forked child has no thread, and the eventfd would stop its parent's. */
-	if (!link_is_inherited(heartbeat->link)) {
-		eventfd_write(heartbeat->stop_fd, 1);
-		pthread_join(heartbeat->thread, NULL);
-	}
-	close(heartbeat->stop_fd);
+	/* A forked child has no thread. */
+	if (link_is_inherited(heartbeat->link))
+		return;
+	sem_post(&heartbeat->stop);
+	pthread_join(heartbeat->thread, NULL);
 }

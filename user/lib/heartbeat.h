@@ -4,6 +4,7 @@
 #define WEIR_LIB_HEARTBEAT_H
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "common/packet.h"
@@ -14,8 +15,8 @@ struct heartbeat {
 	struct session session;
 	_Atomic struct weir_trouble trouble; /* its cause is WEIR_CAUSES while all is well */
 	atomic_uint settled;
-	int interval_ms;
-	int stop_fd;
+	uint64_t interval_ns;
+	sem_t stop;
 	pthread_t thread;
 };
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "lib/hub.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 
@@ -124,6 +125,33 @@ static struct weir_trouble trouble_at(const struct hub *hub, unsigned int place)
 				      hub->guests[place]->rank };
 }
 
+/* The first failure stands. It is described by last_error(). */
+static void announce_failure(struct hub *hub, int err)
+{
+	struct bulletin *bulletin = hub->commons.bulletin;
+
+	if (bulletin->failure)
+		return;
+	snprintf(bulletin->failure_text, sizeof(bulletin->failure_text), "%s", last_error());
+	bulletin->failure = err;
+	wake_ranks(hub);
+}
+
+/* Says whether the rank is still there. One that could not take up its welcome says why. */
+static bool hear_rank(struct hub *hub, unsigned int place)
+{
+	const struct guest *guest = hub->guests[place];
+	struct note note;
+	int err = note_receive(guest->socket.fd, &note, NULL);
+
+	if (err || !note.err)
+		return err != -EPIPE;
+	tray_at(hub, place)->cause = WEIR_CAUSE_ABORTED;
+	announce_failure(hub,
+			 fail(ECANCELED, "rank %u could not join: %s", guest->rank, note.text));
+	return false;
+}
+
 /* The box hears of the first to go. That fails others' calls only if they need this host. */
 static void hear_ranks(struct hub *hub)
 {
@@ -134,10 +162,10 @@ static void hear_ranks(struct hub *hub)
 		struct guest *guest = &hub->party->guests[events[i].data.u32];
 		unsigned int place = 0;
 
-		if (commons_drain(guest->socket.fd))
-			continue;
 		while (hub->guests[place] != guest)
 			place++;
+		if (hear_rank(hub, place))
+			continue;
 		epoll_ctl(hub->party->events.fd, EPOLL_CTL_DEL, guest->socket.fd, NULL);
 		/* After a failure the ranks close, which is no news. */
 		if (hub->commons.bulletin->failure ?
@@ -220,6 +248,19 @@ static __u32 least_settled(const struct hub *hub)
 	return least;
 }
 
+/* The shortest of the ranks that are waiting. Each posting gets one result. */
+static void follow_timeouts(struct hub *hub)
+{
+	unsigned int least = UINT_MAX;
+
+	for (unsigned int place = 0; place < hub->commons.places; place++)
+		if (hub->seen[place] > hub->results->posted)
+			least = MIN(least, tray_at(hub, place)->timeout_ms);
+	if (hub->timeout_ns != least * NS_PER_MS)
+		hub->network->ops->set_timeout(hub->network, least);
+	hub->timeout_ns = least * NS_PER_MS;
+}
+
 static void rest(struct hub *hub, uint64_t deadline_ns)
 {
 	bool woken;
@@ -250,6 +291,7 @@ static int serve(struct hub *hub)
 		if (received)
 			wake_ranks(hub);
 		collect(hub, now);
+		follow_timeouts(hub);
 		err = check_ranks(hub, now) ?: hub->busy ? ops->tick(hub->network, now) : 0;
 		if (err)
 			return err;
@@ -283,25 +325,13 @@ static void keep_watch(struct hub *hub)
 static void *run(void *context)
 {
 	struct hub *hub = context;
-	struct bulletin *bulletin = hub->commons.bulletin;
 	int err = serve(hub);
 
-	if (!err)
-		return NULL;
-	snprintf(bulletin->failure_text, sizeof(bulletin->failure_text), "%s", last_error());
-	bulletin->failure = err;
-	wake_ranks(hub);
-	keep_watch(hub);
+	if (err) {
+		announce_failure(hub, err);
+		keep_watch(hub);
+	}
 	return NULL;
-}
-
-static void free_hub(struct hub *hub, struct transport *network, struct party *party)
-{
-	party_free(party);
-	network->ops->close(network);
-	if (hub)
-		commons_unmap(&hub->commons);
-	free(hub);
 }
 
 void hub_stop(struct hub *hub)
@@ -311,55 +341,76 @@ void hub_stop(struct hub *hub)
 	/* A forked child has no thread. */
 	if (hub->party->events.open)
 		pthread_join(hub->thread, NULL);
-	free_hub(hub, hub->network, hub->party);
+	party_free(hub->party);
+	hub->network->ops->close(hub->network);
+	commons_unmap(&hub->commons);
+	free(hub);
 }
 
-static void welcome_guests(struct hub *hub, struct welcome *own)
+static void place_guests(struct hub *hub)
 {
-	struct note note = { .kind = NOTE_WELCOME,
-			     .places = hub->commons.places,
-			     .session = hub->network->rounds->session };
+	unsigned int place = 0;
 
-	own->note = note;
-	hub->results = tray_at(hub, note.places);
+	hub->results = tray_at(hub, hub->commons.places);
 	hub->commons.bulletin->leader = hub->party->guests[0].rank;
 	for (unsigned int i = 0; i < PARTY_MOST; i++) {
-		struct guest *guest = &hub->party->guests[i];
-
-		if (!guest->since)
+		if (!hub->party->guests[i].since)
 			continue;
-		hub->guests[note.place] = guest;
-		tray_at(hub, note.place)->cause = WEIR_CAUSE_DEAD;
-		/* One that cannot be told will be found to have died. */
-		if (i && !note_send(guest->socket.fd, &note, own->memory))
-			shutdown(guest->socket.fd, SHUT_RDWR);
-		note.place++;
+		hub->guests[place] = &hub->party->guests[i];
+		tray_at(hub, place++)->cause = WEIR_CAUSE_DEAD;
 	}
 }
 
-static int open_hub(struct hub *hub, struct welcome *welcome)
+static void welcome_guests(const struct hub *hub, const struct welcome *own)
 {
-	scoped_fd memory = commons_create(&hub->commons, &hub->network->rounds->session,
-					  hub->party->share.count);
-	scoped_fd own = -1;
-	int pair[2], err;
+	struct note note = own->note;
 
-	if (memory < 0)
-		return memory;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
+	while (++note.place < note.places) {
+		const struct guest *guest = hub->guests[note.place];
+
+		/* One that has gone will be found to have died. */
+		if (note_send(guest->socket.fd, &note, own->memory.fd) || errno == EPIPE ||
+		    errno == ECONNRESET)
+			continue;
+		note_send_news(
+			guest->socket.fd, hub->guests[0]->rank,
+			fail_errno(
+				"cannot be sent this host's shared memory (WEIR_SHM=0 does without)"));
+		tray_at(hub, note.place)->cause = WEIR_CAUSE_ABORTED;
+		shutdown(guest->socket.fd, SHUT_RDWR);
+	}
+}
+
+/* The leader is a guest like the others. */
+static int connect_leader(struct party *party, struct private_fd *own)
+{
+	int pair[2] = { -1, -1 };
+
+	private_hold_forks();
+	socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair);
+	if (private_allow_forks(private_adopt(&party->guests[0].socket, pair[0]) ?:
+					private_adopt(own, pair[1])))
 		return fail_errno("cannot make a pair of sockets");
-	own = pair[1];
-	err = party_watch(hub->party, 0, pair[0]);
+	return party_watch(party, 0);
+}
+
+/* All that can fail comes before the first welcome, so that the guests can still be told why. */
+static int open_hub(struct hub *hub, struct welcome *own)
+{
+	const struct session *session = &hub->network->rounds->session;
+	int err = commons_create(&hub->commons, session, hub->party->share.count, &own->memory);
+
+	err = err ?: connect_leader(hub->party, &own->socket);
 	if (err)
 		return err;
-	welcome->memory = memory;
-	welcome_guests(hub, welcome);
+	own->note = (struct note){ .kind = NOTE_WELCOME,
+				   .places = hub->commons.places,
+				   .session = *session };
+	place_guests(hub);
 	err = thread_start(&hub->thread, "weir-hub", run, hub);
-	if (err)
-		return err;
-	welcome->socket = take_fd(&own);
-	take_fd(&memory);
-	return 0;
+	if (!err)
+		welcome_guests(hub, own);
+	return err;
 }
 
 int hub_start(struct hub **started, struct transport *network, struct party *party,
@@ -369,16 +420,17 @@ int hub_start(struct hub **started, struct transport *network, struct party *par
 							   sizeof(struct hub_slot));
 	int err;
 
-	if (hub) {
-		hub->network = network;
-		hub->party = party;
-		hub->everyone = all_ranks(party->share.count);
-		hub->timeout_ns = party->timeout_ms * NS_PER_MS;
+	if (!hub)
+		return fail(ENOMEM, "out of memory");
+	hub->network = network;
+	hub->party = party;
+	hub->everyone = all_ranks(party->share.count);
+	err = open_hub(hub, welcome);
+	if (err) {
+		commons_unmap(&hub->commons);
+		free(hub);
+		return err;
 	}
-	err = hub ? open_hub(hub, welcome) : fail(ENOMEM, "out of memory");
-	if (err)
-		free_hub(hub, network, party);
-	else
-		*started = hub;
-	return err;
+	*started = hub;
+	return 0;
 }

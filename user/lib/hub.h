@@ -15,8 +15,8 @@
 struct hub;
 
 /*
- * Welcomes the party's guests, and gives the leader's own welcome. It takes the network and the
- * party, whether or not it fails.
+ * Welcomes the party's guests, and gives the leader's own welcome. If it succeeds, it takes the
+ * network and the party.
  */
 int hub_start(struct hub **started, struct transport *network, struct party *party,
 	      struct welcome *welcome);

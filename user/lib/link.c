@@ -33,10 +33,12 @@ int link_open(struct link *link, const struct weir_endpoint *box)
 	int family = addr_family(&box->addr);
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(box, &address);
-	scoped_fd fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	scoped_private opened = { 0 };
+	int fd;
 
-	if (fd < 0)
+	if (private_open(&opened, socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)))
 		return fail_errno("cannot open a UDP socket");
+	fd = opened.fd;
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, LINK_BUFFER_BYTES);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, LINK_BUFFER_BYTES);
 	set_option(fd, SOL_UDP, UDP_GRO, 1);
@@ -59,7 +61,8 @@ int link_open(struct link *link, const struct weir_endpoint *box)
 	link->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
 	if (!link->buffers)
 		return fail(ENOMEM, "out of memory");
-	return private_adopt(&link->socket, take_fd(&fd));
+	private_move(&link->socket, &opened);
+	return 0;
 }
 
 void link_close(struct link *link)

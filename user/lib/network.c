@@ -16,6 +16,7 @@ struct network {
 	struct heartbeat heartbeats[LINK_MOST];
 	struct stripes stripes;
 	bool has_standby;
+	atomic_uint timeout_ms;
 	uint64_t bytes_sent, bytes_received;
 };
 
@@ -88,8 +89,10 @@ static int tick(struct transport *transport, uint64_t now)
 
 	for (unsigned int i = 0; i < network->count; i++) {
 		struct window *window = &network->stripes.windows[i];
-		int err = network->has_standby ? stall_check_box(window, now) : 0;
+		int err;
 
+		window->timeout_ns = network->timeout_ms * NS_PER_MS;
+		err = network->has_standby ? stall_check_box(window, now) : 0;
 		/* Heartbeats repeat this, so the other ranks follow once a partition has healed. */
 		if (err)
 			transport->ops->report(transport,
@@ -138,6 +141,11 @@ static void settle(struct transport *transport, __u32 calls)
 	heartbeat_settle(&((struct network *)transport)->heartbeats[0], calls);
 }
 
+static void set_timeout(struct transport *transport, unsigned int timeout_ms)
+{
+	((struct network *)transport)->timeout_ms = timeout_ms;
+}
+
 static void report(struct transport *transport, struct weir_trouble trouble)
 {
 	struct network *network = (struct network *)transport;
@@ -182,9 +190,18 @@ static int join_next(struct network *network, const struct options *options, str
 
 int network_open(struct transport **transport, const struct options *options, struct party *party)
 {
-	static const struct transport_ops ops = { send_due,	 receive,   tick,
-						  wait_for_work, in_flight, traffic,
-						  settle,	 report,    close_network };
+	static const struct transport_ops ops = {
+		.send = send_due,
+		.receive = receive,
+		.tick = tick,
+		.wait = wait_for_work,
+		.in_flight = in_flight,
+		.traffic = traffic,
+		.settle = settle,
+		.set_timeout = set_timeout,
+		.report = report,
+		.close = close_network,
+	};
 	struct network *network = calloc(1, sizeof(*network));
 	int err = 0;
 
@@ -192,12 +209,13 @@ int network_open(struct transport **transport, const struct options *options, st
 		return fail(ENOMEM, "out of memory");
 	network->transport = (struct transport){ &ops, &network->stripes.rounds };
 	network->has_standby = options->standby.count;
+	network->timeout_ms = options->timeout_ms;
 	for (unsigned int i = 0; i < options->boxes.count && !err; i++)
 		err = name_box(join_next(network, options, party), &options->boxes.at[i],
 			       options->boxes.count);
 	err = err   ?:
 		      stripes_init(&network->stripes, network->sessions, network->count,
-				   party->timeout_ms);
+				   options->timeout_ms);
 	if (err)
 		close_network(&network->transport);
 	else

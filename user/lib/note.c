@@ -8,11 +8,12 @@
 #include "common/util.h"
 
 /* Raise this with any change to notes or to the shared memory, so that builds do not mix. */
-#define LAYOUT 1
+#define LAYOUT 2
 
-socklen_t note_address(const struct options *options, struct sockaddr_un *address)
+socklen_t note_address(const struct options *options, unsigned int nth, struct sockaddr_un *address)
 {
-	const uint64_t facts[] = { LAYOUT, geteuid(), options->subset, options->size };
+	const uint64_t facts[] = { LAYOUT,	    geteuid(),	   options->launch,
+				   options->subset, options->size, nth };
 	char hex[2 * crypto_generichash_BYTES_MIN + 1];
 	unsigned char digest[crypto_generichash_BYTES_MIN];
 	crypto_generichash_state hash;
@@ -43,12 +44,38 @@ bool note_send(int socket, const struct note *note, int fd)
 	return send_with_fd(socket, note, sizeof(*note), MSG_DONTWAIT, fd) > 0;
 }
 
-int note_receive(int socket, struct note *note, int *fd)
+void note_send_news(int socket, unsigned int rank, int err)
 {
-	ssize_t length = recv_with_fd(socket, note, sizeof(*note), MSG_DONTWAIT, fd);
+	struct note news = { .kind = NOTE_NEWS, .rank = rank, .err = err };
 
-	if (length != sizeof(*note))
+	snprintf(news.text, sizeof(news.text), "%.*s", (int)sizeof(news.text) - 1, last_error());
+	note_send(socket, &news, -1);
+}
+
+static ssize_t receive(int socket, struct note *note, struct private_fd *fd)
+{
+	int passed = -1;
+	ssize_t length;
+
+	if (!fd)
+		return recv(socket, note, sizeof(*note), MSG_DONTWAIT);
+	private_hold_forks();
+	length = recv_with_fd(socket, note, sizeof(*note), MSG_DONTWAIT, &passed);
+	private_allow_forks(private_adopt(fd, passed));
+	return length;
+}
+
+int note_receive(int socket, struct note *note, struct private_fd *fd)
+{
+	ssize_t length = receive(socket, note, fd);
+
+	/* A peer that closed with notes unread leaves this error ahead of its own last notes. */
+	if (length < 0 && errno == ECONNRESET)
+		length = receive(socket, note, fd);
+	if (length <= 0)
 		return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
+	if (length != sizeof(*note))
+		*note = (struct note){ .kind = NOTE_HELLO };
 	note->text[sizeof(note->text) - 1] = '\0';
 	return 0;
 }

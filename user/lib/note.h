@@ -13,28 +13,39 @@
 #include "lib/options.h"
 
 enum note_kind {
-	NOTE_HELLO,
-	NOTE_NEWS,    /* why the join has not succeeded, so far or for good */
+	NOTE_HELLO,   /* a guest's first, and its answer to the next two */
+	NOTE_ROLL_CALL, /* the job's members have changed, and all must show that they run */
+	NOTE_NEWS,    /* why the sender's join has not succeeded, so far or for good */
 	NOTE_ALONE,   /* the rank must join for itself */
 	NOTE_WELCOME, /* it brings the shared memory's descriptor */
 };
 
 struct note {
 	enum note_kind kind;
-	unsigned int rank, timeout_ms; /* hello */
-	int err;		       /* news; 0 while there is hope */
+	unsigned int rank; /* the sender's */
+	unsigned int roll_call; /* its number; in a hello, the latest's */
+	int err;	   /* news; 0 while there is hope */
 	char text[ERROR_LEN / 2];
 	unsigned int place, places; /* welcome */
 	struct session session;
 };
 
-/* The same for the ranks of one run, one user and one layout of all this. Returns its length. */
-socklen_t note_address(const struct options *options, struct sockaddr_un *address);
+/*
+ * The nth name of those that the ranks of one launch share, if they have one user and one layout of
+ * all this. Returns its length.
+ */
+socklen_t note_address(const struct options *options, unsigned int nth,
+		       struct sockaddr_un *address);
 bool note_peer_is_own_user(int socket);
 
 /* fd may be -1. */
 bool note_send(int socket, const struct note *note, int fd);
-/* Fails with -EAGAIN, or -EPIPE once the peer has gone. fd, unless NULL, is set if one came. */
-int note_receive(int socket, struct note *note, int *fd);
+/* Passes last_error() on. */
+void note_send_news(int socket, unsigned int rank, int err);
+/*
+ * Fails with -EAGAIN, or -EPIPE once the peer has gone. The byte that wakes a rank reads as a
+ * hello. fd, unless NULL, is opened if one came.
+ */
+int note_receive(int socket, struct note *note, struct private_fd *fd);
 
 #endif

@@ -1,26 +1,36 @@
 // SPDX-License-Identifier: MIT
 #include "lib/party.h"
 
-#include <limits.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 
 #include "common/share.h"
 #include "common/util.h"
+#include "lib/commons.h"
+
+/* Besides a socket for each box: the door, the events, the memory, and a pair of sockets. */
+#define LEADER_DESCRIPTORS 5
+/*
+ * A guest is given up after both, as the box gives up a member that stops while it joins. The news
+ * shows that the leader was not stopped too.
+ */
+#define SILENT_NS   (3 * NS_PER_S)
+#define SILENT_NEWS 10
+
+bool party_is_affordable(unsigned int ranks, unsigned int stripes)
+{
+	return commons_fit(ranks, stripes) && private_has_room(LEADER_DESCRIPTORS + stripes);
+}
 
 static void recount(struct party *party)
 {
 	party->share = (struct weir_share){ 0 };
-	party->timeout_ms = UINT_MAX;
 	party->revision++;
 	for (const struct guest *guest = party->guests; guest < party->guests + PARTY_MOST;
 	     guest++) {
 		struct weir_share one = share_of(guest->rank);
 
-		if (!guest->since)
-			continue;
-		share_add(&party->share, &one);
-		party->timeout_ms = MIN(party->timeout_ms, guest->timeout_ms);
+		if (guest->since)
+			share_add(&party->share, &one);
 	}
 }
 
@@ -31,9 +41,9 @@ static int watch(const struct party *party, unsigned int place, int socket)
 	return epoll_ctl(party->events.fd, EPOLL_CTL_ADD, socket, &event);
 }
 
-int party_watch(struct party *party, unsigned int place, int socket)
+int party_watch(struct party *party, unsigned int place)
 {
-	if (private_adopt(&party->guests[place].socket, socket) || watch(party, place, socket))
+	if (watch(party, place, party->guests[place].socket.fd))
 		return fail_errno("cannot watch a rank of this host");
 	return 0;
 }
@@ -51,7 +61,7 @@ static void remove_guest(struct party *party, struct guest *guest)
 	bool counted = guest->since;
 
 	drop_socket(party, &guest->socket);
-	guest->since = 0;
+	*guest = (struct guest){ 0 };
 	if (counted)
 		recount(party);
 }
@@ -62,72 +72,116 @@ static void dismiss(struct party *party, struct guest *guest)
 	remove_guest(party, guest);
 }
 
-static bool has_rank(const struct party *party, unsigned int rank)
+static void hear(struct party *party, struct guest *guest, uint64_t now)
+{
+	struct note hello;
+	int err;
+
+	while (!(err = note_receive(guest->socket.fd, &hello, NULL))) {
+		guest->rank = hello.rank;
+		guest->answered = hello.roll_call;
+		guest->heard_ns = now;
+		guest->unanswered = 0;
+	}
+	if (err != -EAGAIN ||
+	    (guest->unanswered > SILENT_NEWS && now - guest->heard_ns > SILENT_NS)) {
+		remove_guest(party, guest);
+	} else if (guest->heard_ns && !guest->came_ns) {
+		guest->came_ns = now;
+		note_send(
+			guest->socket.fd,
+			&(struct note){ .kind = NOTE_NEWS, .text = "its host is still gathering" },
+			-1);
+	}
+}
+
+static const struct guest *holder_of(const struct party *party, unsigned int rank)
 {
 	for (unsigned int i = 0; i < PARTY_MOST; i++)
 		if (party->guests[i].since && party->guests[i].rank == rank)
-			return true;
-	return false;
+			return &party->guests[i];
+	return NULL;
 }
 
-static void hear(struct party *party, struct guest *guest)
+/*
+ * A second claim to a rank waits until the first has gone, or has shown that it still runs. Then it
+ * joins for itself, and the box judges between the two.
+ */
+static void count_in(struct party *party, struct guest *guest)
 {
-	struct note hello;
-	int err = note_receive(guest->socket.fd, &hello, NULL);
+	const struct guest *holder = holder_of(party, guest->rank);
 
-	if (err == -EAGAIN)
-		return;
-	if (err || guest->since) {
-		remove_guest(party, guest);
-	} else if (has_rank(party, hello.rank)) {
-		dismiss(party, guest);
-	} else {
-		guest->rank = hello.rank;
+	if (!holder) {
 		guest->since = party->revision + 1;
-		guest->timeout_ms = hello.timeout_ms;
 		recount(party);
+	} else if (holder == party->guests || holder->heard_ns > guest->came_ns) {
+		dismiss(party, guest);
 	}
 }
 
-/* One that finds no room comes again, and leads a party of its own. */
-static void let_in(struct party *party, int socket)
+/*
+ * Says whether more may be waiting. Without room for one more the door is closed, and those who
+ * were at it come again, to a party that one of them leads.
+ */
+static bool let_in(struct party *party)
 {
 	unsigned int place = 1;
+	scoped_private socket = { 0 };
+	int err = private_open(&socket,
+			       accept4(party->door.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
+	if (err == -EAGAIN)
+		return false;
+	if (!err && !note_peer_is_own_user(socket.fd))
+		return true;
 	while (place < PARTY_MOST && party->guests[place].socket.open)
 		place++;
-	if (place < PARTY_MOST && note_peer_is_own_user(socket)) {
-		if (party_watch(party, place, socket))
-			dismiss(party, &party->guests[place]);
-		return;
-	}
-	close(socket);
-	if (place == PARTY_MOST)
+	if (err || place == PARTY_MOST || !party_is_affordable(place + 1, party->stripes) ||
+	    watch(party, place, socket.fd)) {
 		drop_socket(party, &party->door);
+		return false;
+	}
+	private_move(&party->guests[place].socket, &socket);
+	return true;
 }
 
 void party_serve(struct party *party)
 {
-	int socket;
+	uint64_t now = now_ns();
 
-	while (party->door.open &&
-	       (socket = accept4(party->door.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
-		let_in(party, socket);
-	if (party->door.open && (errno == EMFILE || errno == ENFILE))
-		drop_socket(party, &party->door);
+	while (party->door.open && let_in(party))
+		;
 	for (unsigned int i = 1; i < PARTY_MOST; i++)
 		if (party->guests[i].socket.open)
-			hear(party, &party->guests[i]);
+			hear(party, &party->guests[i], now);
+	for (unsigned int i = 1; i < PARTY_MOST; i++)
+		if (party->guests[i].came_ns && !party->guests[i].since)
+			count_in(party, &party->guests[i]);
 }
 
-void party_tell(const struct party *party, int err)
+bool party_call_roll(struct party *party, unsigned int number)
 {
-	struct note news = { .kind = NOTE_NEWS, .err = err };
+	const struct note call = { .kind = NOTE_ROLL_CALL, .roll_call = number };
+	bool complete = true;
 
-	snprintf(news.text, sizeof(news.text), "%.*s", (int)sizeof(news.text) - 1, last_error());
-	for (unsigned int i = 1; i < PARTY_MOST; i++)
-		if (party->guests[i].since)
-			note_send(party->guests[i].socket.fd, &news, -1);
+	for (struct guest *guest = party->guests + 1; guest < party->guests + PARTY_MOST; guest++) {
+		if (!guest->since || guest->answered == number)
+			continue;
+		complete = false;
+		if (guest->called != number && note_send(guest->socket.fd, &call, -1))
+			guest->called = number;
+	}
+	return complete;
+}
+
+void party_tell(struct party *party, int err)
+{
+	for (struct guest *guest = party->guests + 1; guest < party->guests + PARTY_MOST; guest++) {
+		if (!guest->since)
+			continue;
+		note_send_news(guest->socket.fd, party->guests[0].rank, err);
+		guest->unanswered++;
+	}
 }
 
 void party_dismiss(struct party *party, uint64_t ranks, unsigned int after)
@@ -145,7 +199,7 @@ void party_close_door(struct party *party)
 	drop_socket(party, &party->door);
 	for (unsigned int i = 1; i < PARTY_MOST; i++)
 		if (!party->guests[i].since)
-			drop_socket(party, &party->guests[i].socket);
+			remove_guest(party, &party->guests[i]);
 }
 
 void party_free(struct party *party)
@@ -159,22 +213,18 @@ void party_free(struct party *party)
 	free(party);
 }
 
-int party_lead(const struct options *options, int door, struct party **led)
+int party_lead(const struct options *options, struct private_fd *door, struct party **led)
 {
 	struct party *party = calloc(1, sizeof(*party));
 
-	if (!party) {
-		close_fd(&door);
+	if (!party)
 		return fail(ENOMEM, "out of memory");
-	}
-	party->guests[0] = (struct guest){ .rank = options->rank,
-					   .timeout_ms = options->timeout_ms,
-					   .since = 1 };
+	party->guests[0] = (struct guest){ .rank = options->rank, .since = 1 };
+	party->stripes = options->boxes.count;
 	recount(party);
-	if (door >= 0 && !private_adopt(&party->door, door) &&
-	    (private_adopt(&party->events, epoll_create1(EPOLL_CLOEXEC)) ||
-	     listen(door, SOMAXCONN) || watch(party, 0, door)))
-		private_close(&party->door);
+	if (door && !private_open(&party->events, epoll_create1(EPOLL_CLOEXEC)) &&
+	    !listen(door->fd, SOMAXCONN) && !watch(party, 0, door->fd))
+		private_move(&party->door, door);
 	*led = party;
 	return 0;
 }

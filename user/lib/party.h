@@ -13,8 +13,12 @@
 
 struct guest {
 	struct private_fd socket;
-	unsigned int rank, timeout_ms;
-	unsigned int since; /* the revision that counted it; 0 before its hello */
+	unsigned int rank;
+	unsigned int since; /* the revision that counted it; 0 until then */
+	uint64_t came_ns;   /* its first hello; 0 before */
+	uint64_t heard_ns;
+	unsigned int called, answered; /* the latest roll calls */
+	unsigned int unanswered; /* news, since then */
 };
 
 struct party {
@@ -23,28 +27,35 @@ struct party {
 	struct guest guests[PARTY_MOST]; /* the first is the leader */
 	struct weir_share share;
 	unsigned int revision;
-	unsigned int timeout_ms; /* the shortest */
+	unsigned int stripes;
 };
 
-/* What a guest gets. Whoever is given one must close both descriptors. */
+/* What a guest gets. */
 struct welcome {
 	struct note note;
-	int socket, memory;
+	struct private_fd socket, memory;
 };
 
-/* Takes door, which is -1 for none. One that cannot be opened only leaves the leader alone. */
-int party_lead(const struct options *options, int door, struct party **led);
+/* Takes door, which is NULL for none. One that cannot be opened only leaves the leader alone. */
+int party_lead(const struct options *options, struct private_fd *door, struct party **led);
 void party_free(struct party *party);
+/* Whether this process has the descriptors to lead, and its limits allow memory for so many. */
+bool party_is_affordable(unsigned int ranks, unsigned int stripes);
 
 /* Takes in those who have come or gone. */
 void party_serve(struct party *party);
+/*
+ * Whether every guest has been heard since this number was first asked about. The box starts a run
+ * only with members that still run, and so a leader must not vouch for a guest that has stopped.
+ */
+bool party_call_roll(struct party *party, unsigned int number);
 /* Passes last_error() on. With err 0 there is still hope. */
-void party_tell(const struct party *party, int err);
+void party_tell(struct party *party, int err);
 /* Makes guests join for themselves: those in a mask of ranks, or that came after a revision. */
 void party_dismiss(struct party *party, uint64_t ranks, unsigned int after);
 /* Lets nobody else in. */
 void party_close_door(struct party *party);
-/* Adds a socket to the events, with its place as their data. */
-int party_watch(struct party *party, unsigned int place, int socket);
+/* Adds a guest's socket to the events, with its place as their data. */
+int party_watch(struct party *party, unsigned int place);
 
 #endif

@@ -15,9 +15,26 @@ struct private_fd {
 	int fd;
 };
 
-/* Takes what a system call returned, and gives 0 or -errno. */
+/* Closes it at the end of its scope, unless private_move() has handed it on. */
+#define scoped_private __attribute__((cleanup(private_close))) struct private_fd
+
+/*
+ * Makes a system call that returns a descriptor, and gives 0 or -errno, with errno set. A fork() in
+ * another thread waits meanwhile, or its child would get a descriptor that is not yet on the list.
+ * So the call must not block.
+ */
+#define private_open(private, call) \
+	(private_hold_forks(), private_allow_forks(private_adopt(private, call)))
+
+/* The steps of that, for a call that gives its descriptors another way. The last returns err. */
+void private_hold_forks(void);
 int private_adopt(struct private_fd *private, int fd);
+int private_allow_forks(int err);
+
+void private_move(struct private_fd *to, struct private_fd *from);
 void private_close(struct private_fd *private);
+/* Whether so many more could be opened just now. */
+bool private_has_room(unsigned int count);
 
 static inline int private_fd(const struct private_fd *private)
 {

@@ -303,7 +303,7 @@ int progress_init(struct progress *progress, struct options *options)
 		.inbox_end = &progress->inbox,
 	};
 	options->cancelled = &progress->cancelled;
-	if (private_adopt(&progress->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
+	if (private_open(&progress->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 		return fail_errno("cannot make an eventfd");
 	err = transport_open(&transport, options, options->join_timeout_ms);
 	if (err)
@@ -375,6 +375,15 @@ struct weir_stats progress_stats(struct progress *progress)
 	stats = progress->stats;
 	pthread_mutex_unlock(&progress->lock);
 	return stats;
+}
+
+void progress_set_timeout(struct progress *progress, unsigned int timeout_ms)
+{
+	pthread_mutex_lock(&progress->lock);
+	progress->options->timeout_ms = timeout_ms;
+	progress->transport->ops->set_timeout(progress->transport, timeout_ms);
+	wake(progress);
+	pthread_mutex_unlock(&progress->lock);
 }
 
 unsigned int progress_behind(struct progress *progress)

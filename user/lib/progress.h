@@ -67,6 +67,7 @@ int progress_submit(struct progress *progress, struct weir_work *work, bool back
 void progress_wait(struct weir_work *work);
 
 struct weir_stats progress_stats(struct progress *progress);
+void progress_set_timeout(struct progress *progress, unsigned int timeout_ms);
 unsigned int progress_behind(struct progress *progress);
 /* Safe in a signal handler. */
 void progress_abort(struct progress *progress);

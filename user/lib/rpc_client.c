@@ -10,7 +10,7 @@
 #define DEFAULT_TIMEOUT_MS 1000
 
 struct weir_rpc_client {
-	int fd;
+	struct private_fd socket;
 	struct weir_endpoint server;
 	uint32_t id; /* of the latest call */
 	bool failed; /* that call did */
@@ -21,7 +21,7 @@ struct weir_rpc_client {
 int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_client_opts *opts)
 {
 	struct weir_endpoint server;
-	scoped_fd fd = -1;
+	scoped_private socket = { 0 };
 	uint32_t id;
 	int err;
 
@@ -39,14 +39,14 @@ int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_
 	/* The port's last owner may still have replies on their way. */
 	if (TEMP_FAILURE_RETRY(getrandom(&id, sizeof(id), 0)) < 0)
 		return fail_errno("cannot draw a request id");
-	fd = rpc_socket_connect(&server);
-	if (fd < 0)
-		return fd;
+	err = rpc_socket_connect(&socket, &server);
+	if (err)
+		return err;
 
 	*client = calloc(1, sizeof(**client));
 	if (!*client)
 		return fail(ENOMEM, "out of memory");
-	(*client)->fd = take_fd(&fd);
+	private_move(&(*client)->socket, &socket);
 	(*client)->server = server;
 	(*client)->id = id;
 	return 0;
@@ -62,7 +62,7 @@ static bool is_awaited(const struct weir_rpc_client *client, const struct rpc_da
 
 static int receive(struct weir_rpc_client *client, struct rpc_message **answer)
 {
-	int count = rpc_socket_receive(client->fd, client->batch);
+	int count = rpc_socket_receive(client->socket.fd, client->batch);
 
 	for (int i = 0; i < count && !*answer; i++)
 		if (is_awaited(client, &client->batch[i]) &&
@@ -77,7 +77,7 @@ static int await(struct weir_rpc_client *client, unsigned int timeout_ms,
 	uint64_t now = now_ns(), deadline = now + timeout_ms * NS_PER_MS;
 
 	for (; now < deadline; now = now_ns()) {
-		struct pollfd readable = { .fd = client->fd, .events = POLLIN };
+		struct pollfd readable = { .fd = client->socket.fd, .events = POLLIN };
 		struct timespec left = to_timespec(deadline - now);
 		int err;
 
@@ -108,7 +108,7 @@ static void forget_errors(const struct weir_rpc_client *client)
 {
 	int error;
 
-	getsockopt(client->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
+	getsockopt(client->socket.fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
 }
 
 int weir_rpc_call(struct weir_rpc_client *client, uint8_t type, const void *request, size_t length,
@@ -122,6 +122,8 @@ int weir_rpc_call(struct weir_rpc_client *client, uint8_t type, const void *requ
 		return fail(EINVAL, "%s is NULL", client ? "reply" : "client");
 	reply->length = 0;
 	reply->took_ns = 0;
+	if (!client->socket.open)
+		return fail(ENOTCONN, "a client does not survive fork(); open one in the child");
 	if ((length && !request) || (reply->capacity && !reply->data))
 		return fail(EINVAL, "a buffer is NULL, and its size is not 0");
 	if (length > WEIR_RPC_MAX_BYTES)
@@ -131,7 +133,7 @@ int weir_rpc_call(struct weir_rpc_client *client, uint8_t type, const void *requ
 	if (client->failed)
 		forget_errors(client);
 	hdr.id = htonl(++client->id);
-	err = rpc_socket_send(client->fd, NULL, hdr, request, length);
+	err = rpc_socket_send(client->socket.fd, NULL, hdr, request, length);
 	err = err ?: await(client, timeout_ms ?: DEFAULT_TIMEOUT_MS, &answer);
 	if (answer)
 		err = deliver(answer, reply);
@@ -148,6 +150,6 @@ void weir_rpc_client_close(struct weir_rpc_client *client)
 {
 	if (!client)
 		return;
-	close(client->fd);
+	private_close(&client->socket);
 	free(client);
 }

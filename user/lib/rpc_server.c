@@ -87,8 +87,7 @@ static int make_workers(struct weir_rpc_server *server, unsigned int count)
 
 		worker->server = server;
 		worker->index = i;
-		worker->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-		if (worker->wake_fd < 0)
+		if (private_open(&worker->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 			return fail_errno("cannot make an eventfd");
 		worker->reply = calloc(1, WEIR_RPC_MAX_BYTES);
 		if (!worker->reply)
@@ -137,9 +136,10 @@ static int make_stations(struct weir_rpc_server *server, const struct weir_rpc_s
 			station->workers[j].station = station;
 		if (opts->mode == WEIR_RPC_RESERVED)
 			reserve(station, opts);
-		station->fd = rpc_socket_listen(&endpoint, opts->mode == WEIR_RPC_REUSEPORT);
-		if (station->fd < 0)
-			return station->fd;
+		err = rpc_socket_listen(&station->socket, &endpoint,
+					opts->mode == WEIR_RPC_REUSEPORT);
+		if (err)
+			return err;
 		if (opts->mode == WEIR_RPC_PORTS)
 			endpoint.port++;
 	}
@@ -264,7 +264,7 @@ void weir_rpc_server_stop(struct weir_rpc_server *server)
 		return;
 	server->stopped = true;
 	for (unsigned int i = 0; i < server->worker_count; i++)
-		eventfd_write(server->workers[i].wake_fd, 1);
+		eventfd_write(private_fd(&server->workers[i].wake), 1);
 	errno = saved;
 }
 
@@ -278,12 +278,12 @@ void weir_rpc_server_close(struct weir_rpc_server *server)
 	for (unsigned int i = 0; i < server->station_count; i++) {
 		rpc_station_clear(&server->stations[i]);
 		pthread_mutex_destroy(&server->stations[i].lock);
-		close_fd(&server->stations[i].fd);
+		private_close(&server->stations[i].socket);
 	}
 	for (unsigned int i = 0; i < server->worker_count; i++) {
 		free(server->workers[i].request);
 		free(server->workers[i].reply);
-		close_fd(&server->workers[i].wake_fd);
+		private_close(&server->workers[i].wake);
 	}
 	free(server->stations);
 	free(server->workers);

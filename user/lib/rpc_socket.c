@@ -15,44 +15,44 @@ static int set_option(int fd, int level, int name, int value)
 	return setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static int open_socket(const struct weir_endpoint *endpoint)
+static int open_socket(struct private_fd *opened, const struct weir_endpoint *endpoint)
 {
-	int fd = socket(addr_family(&endpoint->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
+	if (private_open(opened,
+			 socket(addr_family(&endpoint->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0)))
 		return fail_errno("cannot make a socket for %s", endpoint_text(endpoint).text);
 	/* A message's parts come in one burst. Without privileges, rmem_max caps the room. */
-	if (set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER))
-		set_option(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
-	return fd;
+	if (set_option(opened->fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER))
+		set_option(opened->fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+	return opened->fd;
 }
 
-int rpc_socket_listen(const struct weir_endpoint *endpoint, bool reuse_port)
+int rpc_socket_listen(struct private_fd *opened, const struct weir_endpoint *endpoint,
+		      bool reuse_port)
 {
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(endpoint, &address);
 	bool v4 = address.any.sa_family == AF_INET;
-	scoped_fd fd = open_socket(endpoint);
+	int fd = open_socket(opened, endpoint);
 
 	if (fd < 0)
 		return fd;
 	if (set_option(fd, v4 ? SOL_IP : SOL_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1) ||
 	    set_option(fd, SOL_SOCKET, SO_REUSEPORT, reuse_port) || bind(fd, &address.any, length))
 		return fail_errno("cannot listen on %s", endpoint_text(endpoint).text);
-	return take_fd(&fd);
+	return 0;
 }
 
-int rpc_socket_connect(const struct weir_endpoint *endpoint)
+int rpc_socket_connect(struct private_fd *opened, const struct weir_endpoint *endpoint)
 {
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(endpoint, &address);
-	scoped_fd fd = open_socket(endpoint);
+	int fd = open_socket(opened, endpoint);
 
 	if (fd < 0)
 		return fd;
 	if (connect(fd, &address.any, length))
 		return fail_errno("cannot reach %s", endpoint_text(endpoint).text);
-	return take_fd(&fd);
+	return 0;
 }
 
 static struct weir_addr read_local(const struct msghdr *message)

@@ -6,6 +6,7 @@
 #include <weir/rpc.h>
 
 #include "common/address.h"
+#include "lib/private.h"
 #include "rpc_wire.h"
 
 #define RPC_BATCH 16
@@ -24,9 +25,10 @@ struct rpc_datagram {
 	struct rpc_path path;
 };
 
-/* Each returns a descriptor, or a negative errno. */
-int rpc_socket_listen(const struct weir_endpoint *endpoint, bool reuse_port);
-int rpc_socket_connect(const struct weir_endpoint *endpoint);
+/* Close the socket whether or not these succeed. */
+int rpc_socket_listen(struct private_fd *opened, const struct weir_endpoint *endpoint,
+		      bool reuse_port);
+int rpc_socket_connect(struct private_fd *opened, const struct weir_endpoint *endpoint);
 
 /* Returns how many datagrams were waiting, up to RPC_BATCH, or a negative errno. Never waits. */
 int rpc_socket_receive(int fd, struct rpc_datagram *batch);

@@ -40,7 +40,7 @@ static int send_reply(const struct rpc_station *station, const struct rpc_messag
 				    .id = request->hdr.id,
 				    .took_ns = htonl(took_ns) };
 
-	return rpc_socket_send(station->fd, &request->path, hdr, data, length);
+	return rpc_socket_send(station->socket.fd, &request->path, hdr, data, length);
 }
 
 static bool should_bounce(const struct rpc_station *station, const struct weir_rpc_hdr *hdr)
@@ -55,7 +55,8 @@ static bool try_bounce(const struct rpc_station *station, const struct rpc_messa
 
 	hdr.flags |= WEIR_RPC_BOUNCE;
 	return should_bounce(station, &hdr) &&
-	       !rpc_socket_send(station->fd, &request->path, hdr, request->data, request->length);
+	       !rpc_socket_send(station->socket.fd, &request->path, hdr, request->data,
+				request->length);
 }
 
 static void bounce_from(struct rpc_station *station, struct rpc_line *line)
@@ -91,7 +92,7 @@ static struct rpc_worker *idle_worker(struct rpc_worker *self, unsigned int grou
 static void wake(const struct rpc_worker *self, const struct rpc_worker *worker)
 {
 	if (worker && worker != self)
-		eventfd_write(worker->wake_fd, 1);
+		eventfd_write(worker->wake.fd, 1);
 }
 
 /* Nothing is overtaken here: no worker is idle while a request that it may run waits. */
@@ -152,7 +153,7 @@ static void read_ahead(struct rpc_worker *self)
 
 	rpc_assembly_expire(&station->assembly, now);
 	for (int round = 0; round < READ_AHEAD && count == RPC_BATCH; round++) {
-		count = rpc_socket_receive(station->fd, station->batch);
+		count = rpc_socket_receive(station->socket.fd, station->batch);
 		for (int i = 0; i < count; i++)
 			take_in(self, &station->batch[i], now);
 	}
@@ -185,12 +186,13 @@ static void keep_a_listener(struct rpc_worker *self)
 /* Returns whether the socket is readable. */
 static bool doze(const struct rpc_worker *self, bool listening)
 {
-	struct pollfd fds[] = { { .fd = self->wake_fd, .events = POLLIN },
-				{ .fd = listening ? self->station->fd : -1, .events = POLLIN } };
+	struct pollfd fds[] = { { .fd = self->wake.fd, .events = POLLIN },
+				{ .fd = listening ? self->station->socket.fd : -1,
+				  .events = POLLIN } };
 	eventfd_t wakes;
 
 	if (poll(fds, ARRAY_SIZE(fds), -1) > 0 && fds[0].revents)
-		eventfd_read(self->wake_fd, &wakes);
+		eventfd_read(self->wake.fd, &wakes);
 	return fds[1].revents;
 }
 

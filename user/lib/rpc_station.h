@@ -20,7 +20,7 @@ struct rpc_worker {
 	struct rpc_station *station;
 	unsigned int index, group;
 	pthread_t thread;
-	int wake_fd;
+	struct private_fd wake;
 	uint8_t *reply;
 	struct rpc_message *request; /* NULL while it is idle; under the station's lock */
 };
@@ -32,7 +32,7 @@ struct rpc_line {
 };
 
 struct rpc_station {
-	int fd;
+	struct private_fd socket;
 	bool bounces;
 	struct rpc_worker *workers; /* in the order of their groups, which is cheapest first */
 	unsigned int worker_count;

@@ -15,7 +15,7 @@ struct shared {
 	uint64_t seen;
 	unsigned int in_flight;
 	bool has_posted, hub_has_gone;
-	uint64_t timeout_ns, beats, beat_ns;
+	uint64_t beats, beat_ns;
 };
 
 static struct shared *shared_of(struct rounds *rounds)
@@ -71,6 +71,11 @@ static bool receive(struct transport *transport, uint64_t now, result_taker *tak
 	return shared->seen != before;
 }
 
+static uint64_t timeout_ns(const struct shared *shared)
+{
+	return shared->own->timeout_ms * NS_PER_MS;
+}
+
 static bool has_results(const struct shared *shared)
 {
 	return shared->seen != shared->results->posted;
@@ -98,8 +103,8 @@ static int tick(struct transport *transport, uint64_t now)
 	if (beats != shared->beats || shared->has_posted)
 		shared->beat_ns = now;
 	shared->beats = beats;
-	return now - shared->beat_ns > shared->timeout_ns ?
-		       blame_timeout(leader, shared->timeout_ns) :
+	return now - shared->beat_ns > timeout_ns(shared) ?
+		       blame_timeout(leader, timeout_ns(shared)) :
 		       0;
 }
 
@@ -111,7 +116,7 @@ static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t dea
 	shared->own->asleep = true;
 	if (!has_results(shared) && !shared->commons.bulletin->failure)
 		poll_until(fds, ARRAY_SIZE(fds),
-			   MIN(deadline_ns, now_ns() + shared->timeout_ns / HUB_BEATS));
+			   MIN(deadline_ns, now_ns() + timeout_ns(shared) / HUB_BEATS));
 	shared->own->asleep = false;
 	if (fds[1].revents && !commons_drain(shared->socket.fd))
 		shared->hub_has_gone = true;
@@ -141,6 +146,14 @@ static void settle(struct transport *transport, __u32 calls)
 			      memory_order_relaxed);
 }
 
+static void set_timeout(struct transport *transport, unsigned int timeout_ms)
+{
+	struct shared *shared = (struct shared *)transport;
+
+	shared->own->timeout_ms = timeout_ms;
+	commons_wake(shared->results, shared->socket.fd);
+}
+
 static void report(struct transport *transport, struct weir_trouble trouble)
 {
 	struct shared *shared = (struct shared *)transport;
@@ -154,7 +167,7 @@ static void close_shared(struct transport *transport)
 	struct shared *shared = (struct shared *)transport;
 	unsigned int unsaid = WEIR_CAUSE_DEAD;
 
-	if (shared->socket.open && shared->own)
+	if (shared->socket.open)
 		atomic_compare_exchange_strong(&shared->own->cause, &unsaid, WEIR_CAUSE_LEFT);
 	private_close(&shared->socket);
 	hub_stop(shared->hub);
@@ -162,34 +175,52 @@ static void close_shared(struct transport *transport)
 	free(shared);
 }
 
-int shared_open(struct transport **transport, const struct welcome *welcome,
+static int map_memory(struct shared *shared, const struct welcome *welcome)
+{
+	if (!shared)
+		return fail(ENOMEM, "out of memory");
+	if (!welcome->memory.open)
+		return fail(EMFILE,
+			    "cannot take this host's shared memory (WEIR_SHM=0 does without): %s",
+			    strerror(EMFILE));
+	return commons_map(&shared->commons, &welcome->note.session, welcome->note.places,
+			   welcome->memory.fd);
+}
+
+int shared_open(struct transport **transport, struct welcome *welcome,
 		const struct options *options, struct hub *hub)
 {
-	static const struct transport_ops ops = { send_due,	 receive,   tick,
-						  wait_for_work, in_flight, traffic,
-						  settle,	 report,    close_shared };
+	static const struct transport_ops ops = {
+		.send = send_due,
+		.receive = receive,
+		.tick = tick,
+		.wait = wait_for_work,
+		.in_flight = in_flight,
+		.traffic = traffic,
+		.settle = settle,
+		.set_timeout = set_timeout,
+		.report = report,
+		.close = close_shared,
+	};
 	struct shared *shared = calloc(1, sizeof(*shared));
 	const struct note *note = &welcome->note;
-	scoped_fd memory = welcome->memory;
-	int err;
+	int err = map_memory(shared, welcome);
 
-	if (!shared) {
-		close(welcome->socket);
-		hub_stop(hub);
-		return fail(ENOMEM, "out of memory");
-	}
-	*shared = (struct shared){ .transport = { &ops, &shared->rounds },
-				   .rounds = { note->session, prepare, submit, NULL },
-				   .hub = hub,
-				   .timeout_ns = options->timeout_ms * NS_PER_MS };
-	shared->rounds.session.rank = options->rank;
-	private_adopt(&shared->socket, welcome->socket);
-	err = commons_map(&shared->commons, &note->session, note->places, memory);
 	if (err) {
-		close_shared(&shared->transport);
+		/* The run has started with this rank in it, and would take it for dead. */
+		note_send_news(welcome->socket.fd, options->rank, err);
+		private_close(&welcome->socket);
+		hub_stop(hub);
+		free(shared);
 		return err;
 	}
+	shared->transport = (struct transport){ &ops, &shared->rounds };
+	shared->rounds = (struct rounds){ note->session, prepare, submit, NULL };
+	shared->rounds.session.rank = options->rank;
+	shared->hub = hub;
+	private_move(&shared->socket, &welcome->socket);
 	shared->own = commons_tray(&shared->commons, note->place);
+	shared->own->timeout_ms = options->timeout_ms;
 	shared->results = commons_tray(&shared->commons, note->places);
 	*transport = &shared->transport;
 	return 0;

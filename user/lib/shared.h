@@ -5,8 +5,8 @@
 
 #include "lib/hub.h"
 
-/* Takes the welcome's descriptors, and the hub if this is its process, whether or not it fails. */
-int shared_open(struct transport **transport, const struct welcome *welcome,
+/* Takes the welcome's socket, and the hub if this is its process, whether or not it fails. */
+int shared_open(struct transport **transport, struct welcome *welcome,
 		const struct options *options, struct hub *hub);
 
 #endif

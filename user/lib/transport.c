@@ -10,38 +10,45 @@
 #include "lib/shared.h"
 #include "lib/visit.h"
 
-/* A hub may take the party. */
-static int join_for(struct transport **transport, const struct options *options,
-		    struct party **party)
+/* Gives a transport if the rank is alone after all. Or else a hub, which takes the party. */
+static int lead(struct transport **transport, const struct options *options, struct party *party,
+		struct hub **hub, struct welcome *welcome)
 {
-	struct welcome welcome;
-	struct hub *hub;
 	struct transport *network;
-	int err = network_open(&network, options, *party);
+	int err = network_open(&network, options, party);
 
 	if (err)
 		return err;
-	if ((*party)->share.count == 1) {
+	if (party->share.count == 1) {
 		*transport = network;
 		return 0;
 	}
-	err = hub_start(&hub, network, *party, &welcome);
-	*party = NULL;
-	return err ?: shared_open(transport, &welcome, options, hub);
+	err = hub_start(hub, network, party, welcome);
+	if (err) {
+		network->ops->report(network,
+				     (struct weir_trouble){ WEIR_CAUSE_ABORTED, options->rank });
+		network->ops->close(network);
+	}
+	return err;
 }
 
 static int join(struct transport **transport, const struct options *options)
 {
-	struct welcome welcome;
+	struct welcome welcome = { 0 };
+	struct hub *hub = NULL;
 	struct party *party;
 	int err = visit_find(options, &party, &welcome);
 
-	if (!err)
-		err = party ? join_for(transport, options, &party) :
-			      shared_open(transport, &welcome, options, NULL);
+	if (!err && party)
+		err = lead(transport, options, party, &hub, &welcome);
 	if (err && party)
 		party_tell(party, err);
-	party_free(party);
+	if (!err && (hub || !party))
+		err = shared_open(transport, &welcome, options, hub);
+	if (!hub)
+		party_free(party);
+	private_close(&welcome.socket);
+	private_close(&welcome.memory);
 	return err;
 }
 

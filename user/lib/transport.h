@@ -17,7 +17,7 @@ struct transport {
 	struct rounds *rounds;
 };
 
-/* One thread at a time calls these, but for report. */
+/* One thread at a time calls these, but for set_timeout and report. */
 struct transport_ops {
 	void (*send)(struct transport *transport, uint64_t now);
 	/* Says whether anything had arrived. */
@@ -31,6 +31,8 @@ struct transport_ops {
 	struct traffic (*traffic)(const struct transport *transport);
 	/* In time tells the box that the slots of so many calls are no longer needed. */
 	void (*settle)(struct transport *transport, __u32 calls);
+	/* Safe from any thread. */
+	void (*set_timeout)(struct transport *transport, unsigned int timeout_ms);
 	/* Tells the other ranks. Safe from any thread, and from a signal handler. */
 	void (*report)(struct transport *transport, struct weir_trouble trouble);
 	/* Leaves the job, unless this is a forked child, and frees the transport. */

@@ -4,71 +4,113 @@
 #include "common/util.h"
 
 #define SOCKET_KIND (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
-/* How long a name may be held by a socket that does not listen, before a rank goes alone. */
+/* How long a name may be held by a socket that does not listen. */
 #define KNOCKS 1000
+/*
+ * So many waits for a leader's first word. One that is stopped keeps its name, so its successors
+ * meet at the next. They are counted, not timed, since this process may have been stopped as well.
+ */
+#define SILENT_WAITS 10
+#define NAMES	     8
 /* With less time than this left, a guest whose leader has timed out does not start again. */
 #define WORTH_RETRYING_NS NS_PER_S
 
 enum visit {
-	VISIT_WELCOMED,
+	VISIT_SETTLED, /* the rank leads, or has been welcomed */
 	VISIT_ALONE,
 	VISIT_AGAIN,
+	VISIT_ELSEWHERE, /* at the next name */
 };
 
-/* Returns an enum visit, or fails as the leader has. */
-static int follow(const struct options *options, int socket, uint64_t deadline,
-		  struct welcome *welcome)
+/* A lack of these is the leader's own, where the box's refusals are everyone's. */
+static bool is_shortage(int err)
 {
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -EAGAIN ||
+	       err == -EFBIG;
+}
+
+static int take_last_news(const struct note *news, uint64_t deadline)
+{
+	/* That the leader has gone, or its time is up, says nothing of this rank. */
+	if (now_ns() + (news->kind == NOTE_NEWS ? WORTH_RETRYING_NS : 0) < deadline &&
+	    (!news->err || news->err == -ETIMEDOUT))
+		return VISIT_AGAIN;
+	if (is_shortage(news->err))
+		return fail(-news->err, "rank %u, which joins for this host, failed: %s",
+			    news->rank, news->text);
+	return fail(-news->err ?: ETIMEDOUT, "%s", news->text);
+}
+
+/* Returns an enum visit, or fails as the leader has. */
+static int follow(const struct options *options, int socket, struct welcome *welcome)
+{
+	struct note hello = { .kind = NOTE_HELLO, .rank = options->rank };
 	struct note *note = &welcome->note,
 		    news = { .text = "the rank that joins for this host does not answer" };
 	struct pollfd readable = { socket, POLLIN, 0 };
+	uint64_t deadline = options->join_by_ns;
 	int err = 0;
 
-	*note = (struct note){ NOTE_HELLO, options->rank, options->timeout_ms, .err = 0 };
 	if (!note_peer_is_own_user(socket))
-		return VISIT_ALONE;
-	note_send(socket, note, -1);
-	while (err != -EPIPE && !news.err && now_ns() < deadline) {
+		return VISIT_ELSEWHERE;
+	for (int waits = 0; err != -EPIPE && !news.err && now_ns() < deadline; waits++) {
 		if (options_check_cancelled(options))
 			return -ECANCELED;
+		if (news.kind != NOTE_NEWS && waits == SILENT_WAITS)
+			return VISIT_ELSEWHERE;
+		if (!err)
+			note_send(socket, &hello, -1);
 		poll_until(&readable, 1, MIN(deadline, now_ns() + JOIN_PATIENCE_MS * NS_PER_MS));
 		err = note_receive(socket, note, &welcome->memory);
-		if (!err && note->kind != NOTE_NEWS)
-			return note->kind == NOTE_WELCOME ? VISIT_WELCOMED : VISIT_ALONE;
-		news = err ? news : *note;
+		if (err)
+			continue;
+		if (note->kind == NOTE_ROLL_CALL)
+			hello.roll_call = note->roll_call;
+		else if (note->kind == NOTE_NEWS)
+			news = *note;
+		else
+			return note->kind == NOTE_WELCOME ? VISIT_SETTLED : VISIT_ALONE;
 	}
-	/* That the leader's rank is taken, or its time is up, says nothing of this one's. */
-	if (now_ns() + (news.kind == NOTE_NEWS ? WORTH_RETRYING_NS : 0) < deadline &&
-	    (!news.err || news.err == -ETIMEDOUT || news.err == -EBUSY))
+	return take_last_news(&news, deadline);
+}
+
+static int knock(const struct options *options, unsigned int name, struct party **party,
+		 struct welcome *welcome)
+{
+	struct sockaddr_un address;
+	socklen_t length = note_address(options, name, &address);
+	scoped_private door = { 0 };
+	int visit;
+
+	if (private_open(&door, socket(AF_UNIX, SOCKET_KIND, 0)))
+		return VISIT_ALONE;
+	if (!bind(door.fd, (struct sockaddr *)&address, length))
+		return party_lead(options, &door, party) ?: VISIT_SETTLED;
+	if (connect(door.fd, (struct sockaddr *)&address, length)) {
+		sleep_ms(1);
 		return VISIT_AGAIN;
-	return fail(-news.err ?: ETIMEDOUT, "%s", news.text);
+	}
+	visit = follow(options, door.fd, welcome);
+	if (visit == VISIT_SETTLED)
+		private_move(&welcome->socket, &door);
+	return visit;
 }
 
 int visit_find(const struct options *options, struct party **party, struct welcome *welcome)
 {
-	uint64_t deadline = options->join_by_ns;
-	struct sockaddr_un address;
-	socklen_t length = note_address(options, &address);
-	int visit = options->shares_memory && options->size > 1 ? VISIT_AGAIN : VISIT_ALONE;
+	/* Any rank may come to lead. One whose limits are too tight for that joins for itself. */
+	bool shares = options->shares_memory && options->size > 1 &&
+		      party_is_affordable(2, options->boxes.count);
 
 	*party = NULL;
-	for (int knock = 0; visit == VISIT_AGAIN && knock < KNOCKS; knock++) {
-		scoped_fd fd = socket(AF_UNIX, SOCKET_KIND, 0);
+	for (unsigned int name = 0; shares && name < NAMES; name++) {
+		int visit = VISIT_AGAIN;
 
-		if (fd < 0)
-			break;
-		if (!bind(fd, (struct sockaddr *)&address, length))
-			return party_lead(options, take_fd(&fd), party);
-		if (connect(fd, (struct sockaddr *)&address, length)) {
-			sleep_ms(1);
-			continue;
-		}
-		welcome->memory = -1;
-		visit = follow(options, fd, deadline, welcome);
-		if (visit == VISIT_WELCOMED) {
-			welcome->socket = take_fd(&fd);
-			return 0;
-		}
+		for (int i = 0; visit == VISIT_AGAIN && i < KNOCKS; i++)
+			visit = knock(options, name, party, welcome);
+		if (visit <= VISIT_SETTLED)
+			return visit;
+		shares = visit != VISIT_ALONE;
 	}
-	return visit < 0 ? visit : party_lead(options, -1, party);
+	return party_lead(options, NULL, party);
 }

@@ -1,0 +1,124 @@
+"""What can go wrong while a host's ranks find each other: forks, limits, and earlier launches."""
+
+import errno
+import re
+import resource
+import signal
+from pathlib import Path
+
+import pytest
+
+from testbed import TOOLS, WORKER, agreed, error, finished, joined, together
+
+STEP = "f32:sum:9999"
+LEADER, GUEST = 0, 1
+
+
+def wire(bed):
+    return bed.one_armed(2)
+
+
+@pytest.fixture
+def job(site):
+    return site.add_job(4)
+
+
+def gather(job, ranks, size, *steps, **env):
+    """Ranks of the first host, which the first of them leads."""
+    workers = []
+    for rank in ranks:
+        workers.append(job.worker(rank, size, *steps, host=0, **env))
+        job.box.wait_for_rank(rank)
+    return workers
+
+
+@pytest.mark.parametrize("shm", [0, 1])
+def test_no_descriptor_reaches_a_child_whenever_it_is_forked(job, shm):
+    children, = job.worker(0, 3, tool=TOOLS / "forks_tool", WEIR_SHM=shm).finish()
+    assert int(children) > 0
+
+
+def test_a_fork_during_the_join_does_not_hide_a_later_death(job):
+    leader, = gather(job, [0], 3, "-")
+    guest, = gather(job, [1], 3, "-", FORK_IN_OPEN=1)
+    assert guest.do("") == "forked"
+    workers = joined([leader, guest, job.worker(2, 3, "-", host=1)])
+    workers.pop(GUEST).end("kill")
+    for line in together(workers, STEP):
+        error(line, errno.ECONNRESET, "rank 1 died")
+
+
+@pytest.mark.parametrize("limit", ["--fsize=102400", *(f"--nofile={n}" for n in range(5, 14))])
+def test_ranks_under_tight_limits_succeed(job, limit):
+    """Five descriptors are enough without shared memory."""
+    workers = []
+    for rank in range(4):
+        workers.append(job.worker(rank, 4, limit, WORKER, STEP, tool="prlimit", host=0))
+        if rank == LEADER:
+            job.box.wait_for_rank(rank)
+    agreed(workers)
+
+
+def address_space(pid):
+    return int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
+@pytest.mark.parametrize("culprit, limit, room, code, cause", [
+    (LEADER, resource.RLIMIT_NOFILE, 7, errno.EMFILE, "Too many open files"),
+    (LEADER, resource.RLIMIT_FSIZE, 102400, errno.EFBIG, "ulimit -f"),
+    (LEADER, resource.RLIMIT_AS, 0, errno.EAGAIN, "thread weir-heartbeat"),
+    (LEADER, resource.RLIMIT_AS, 12 << 20, errno.EAGAIN, "thread weir-hub"),
+    (GUEST, resource.RLIMIT_NOFILE, 3, errno.EMFILE, "Too many open files"),
+    (GUEST, resource.RLIMIT_AS, 0, errno.ENOMEM, "cannot map")])
+def test_a_shortage_as_the_job_starts_is_named_on_its_host(job, culprit, limit, room, code, cause):
+    workers = [job.worker(0, 3, f"--stack={8 << 20}", WORKER, STEP, tool="prlimit", host=0)]
+    job.box.wait_for_rank(0)
+    workers += gather(job, [1], 3, STEP)
+    pid = workers[culprit].process.pid
+    room += address_space(pid) if limit == resource.RLIMIT_AS else 0
+    resource.prlimit(pid, limit, (room, room))
+    workers.append(job.worker(2, 3, STEP, host=1))
+    *local, remote = (lines[-1] for lines in finished(workers, 1))
+    error(local[culprit], code, cause)
+    error(local[1 - culprit], code if culprit == LEADER else errno.ECANCELED,
+          f"rank {culprit}", cause)
+    assert re.search(f"rank {culprit} .*(aborted|closed) the job", remote), remote
+
+
+def test_two_launches_never_share_a_leader(job):
+    old, = gather(job, [0], 3, STEP, WEIR_LAUNCH="old")
+    new = joined(job.placed([0, 0, 0], "-", WEIR_LAUNCH="new"))
+    assert job.box.job()["members"] == 1
+    assert "memfd:weir" not in Path(f"/proc/{old.process.pid}/maps").read_text()
+    together(new, STEP)
+    agreed(new)
+
+
+def test_a_stopped_leader_of_an_unnamed_launch_is_passed_by(job):
+    old, = gather(job, [0], 3)
+    old.process.send_signal(signal.SIGSTOP)
+    new = joined(job.placed([0, 0, 0], "read", STEP))
+    assert job.box.job()["members"] < 3  # they still share memory
+    for worker in new:
+        worker.go()
+    agreed(new)
+
+
+def test_a_stopped_guest_gives_way_to_its_successor(job):
+    leader, old = gather(job, [0, 1], 3, STEP)
+    old.process.send_signal(signal.SIGSTOP)
+    agreed([leader, job.worker(1, 3, STEP, host=0), job.worker(2, 3, STEP, host=1)])
+
+
+@pytest.mark.parametrize("places", [[0, 1], [0, 0]])
+def test_a_timeout_can_be_raised_and_lowered(job, places):
+    """The late rank keeps the short one, which must not cut the other's wait short."""
+    early, late = joined(job.placed(places, "-", TIMEOUT_MS=300))
+    assert early.do("timeout:60000") == "ok 0"
+    early.go(STEP)
+    late.do("sleep:700")
+    late.do("timeout:60000")
+    assert late.do(STEP) == early.next()
+    error(early.do("timeout:0"), errno.EINVAL, "1 ms or more")
+    early.do("timeout:200")
+    error(early.do(STEP), errno.ETIMEDOUT, "200 ms", "rank 1")
