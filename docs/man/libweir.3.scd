@@ -49,6 +49,11 @@ Return the caller's rank, from 0, and the number of ranks.
 
 Sets how later calls sum and average floats, which travel as fixed point.
 
+@declare weir_comm_set_timeout
+
+Replaces _timeout_ms_, for the calls in flight too. A subset starts with its
+parent's, and may then be given a longer one.
+
 @declare weir_stats weir_comm_stats
 
 Gives the totals since the communicator was opened, as of the last call that
