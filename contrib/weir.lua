@@ -5,7 +5,7 @@
 local weir = Proto("weir", "Weir Aggregation")
 local rpc = Proto("weir_rpc", "Weir RPC")
 
-local PORT, MAGIC, VERSION = 9347, 0x5257, 1
+local PORT, MAGIC, VERSION = 9347, 0x5257, 2
 local PREFIX, LINE, MAX_PAYLOAD, JOIN_LENGTH, SEATS = 4, 64, 3328, 256, 64
 local ROUTE_TO, ROUTE_FROM = 0x40, 0x80
 local RPC_MAGIC, RPC_LENGTH = 0xe1, 16
@@ -36,7 +36,7 @@ local ANSWERS = {
     [21] = "too_large", [22] = "no_path", [23] = "other_family", [24] = "unresolved",
     [25] = "no_room", [26] = "no_seat", [27] = "other_stripe", [28] = "ranks_only",
     [29] = "no_parent", [30] = "circle", [31] = "crowded", [32] = "over_quota", [33] = "bad_name",
-    [34] = "welcome",
+    [34] = "welcome", [35] = "clash",
 }
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved" }
@@ -125,7 +125,7 @@ local TRAIL = layout("weir.trail", {
     { 17, 47, "seats", as = "bytes" },
 })
 local JOIN = layout("weir.join", {
-    { 4, 1, "answer", names = ANSWERS }, { 8, 8, "nonce", hex = true },
+    { 4, 1, "answer", names = ANSWERS }, { 5, 1, "rivals" }, { 8, 8, "nonce", hex = true },
     { 16, 64, "job_name", as = "string" }, { 80, 16, "cookie", as = "bytes" },
     { 96, 8, "subset", hex = true }, { 104, 4, "rank" }, { 108, 4, "size" }, { 112, 4, "roster" },
     { 116, 2, "payload" }, { 118, 2, "window" }, { 120, 2, "burst" }, { 122, 2, "job" },
@@ -137,6 +137,7 @@ local JOIN = layout("weir.join", {
     { 175, 1, "traits", bits = TRAITS }, { 176, 8, "share.low", hex = true },
     { 184, 8, "share.digest", hex = true }, { 192, 8, "share.count" }, { 200, 4, "revision" },
     { 204, 2, "stripe" }, { 206, 2, "stripes" }, { 208, 4, "serial" },
+    { 212, 4, "silent_ms" }, { 216, 8, "launch", hex = true }, { 224, 16, "host", as = "ipv6" },
     { 240, 16, "mac", as = "bytes" },
 })
 local RPC_HEADER = layout("weir_rpc", {

@@ -3,6 +3,7 @@
 #ifndef WEIR_JOIN_H
 #define WEIR_JOIN_H
 
+#include "endpoint.h"
 #include "wire.h"
 
 #define WEIR_KEY_LEN	32
@@ -17,6 +18,10 @@
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */
 #define WEIR_HEARTBEAT_MS 500
+/* Set in the name of a launch if no other launch can have that name. */
+#define WEIR_LAUNCH_UNIQUE (1ULL << 63)
+/* No subset has this number. A box gives it to the entry in which a further launch gathers. */
+#define WEIR_NO_SUBSET (~1ULL)
 
 enum weir_answer {
 	/* Unsigned, since the worker has not proved the key. */
@@ -28,8 +33,8 @@ enum weir_answer {
 	/* Signed. */
 	WEIR_ANSWER_ADMITTED = 16,
 	WEIR_ANSWER_RUNNING = 17,
-	WEIR_ANSWER_BUSY = 18,	     /* an earlier run's ranks, in present, still hold the job */
-	WEIR_ANSWER_RANK_TAKEN = 19, /* by another live worker; present has it, if it is below 64 */
+	WEIR_ANSWER_BUSY = 18,	     /* another run's ranks, in present, hold the job */
+	WEIR_ANSWER_RANK_TAKEN = 19, /* by a worker that may be dead; present has it, if below 64 */
 	WEIR_ANSWER_OTHER_SIZE = 20, /* size is what the ranks in present gave */
 	WEIR_ANSWER_TOO_LARGE = 21,  /* size is the job's limit */
 	WEIR_ANSWER_NO_PATH = 22,    /* the way back is through no attached interface */
@@ -46,6 +51,7 @@ enum weir_answer {
 	WEIR_ANSWER_OVER_QUOTA = 32,   /* the tenant has all the jobs or slots that it may */
 	WEIR_ANSWER_BAD_NAME = 33,     /* for a tenant's job */
 	WEIR_ANSWER_WELCOME = 34,      /* to an inquiry; size is the job's limit */
+	WEIR_ANSWER_CLASH = 35, /* two live workers claim the ranks in present, so all fail */
 };
 
 /* What a run's members are. */
@@ -70,7 +76,8 @@ struct weir_share {
 struct weir_join {
 	struct weir_prefix prefix;
 	__u8 answer;
-	__u8 reserved[3];
+	__u8 rivals; /* in answers: how many other launches are gathering */
+	__u8 reserved[2];
 	__u64 nonce; /* names one attempt by one worker */
 	char job_name[WEIR_NAME_LEN];
 	__u8 cookie[WEIR_COOKIE_LEN];
@@ -96,7 +103,7 @@ struct weir_join {
 	__u32 run;    /* the root's epoch; until it runs, the highest from here up */
 	__u32 deadline_us;
 	__u16 quorum;
-	__u8 upstream; /* why a box above has not admitted the one below it, or 0 */
+	__u8 upstream; /* what keeps an admitted member from running, here or above; or 0 */
 
 	/* In requests. A grant echoes the share and its revision. */
 	__u8 traits;
@@ -105,7 +112,9 @@ struct weir_join {
 	__u16 stripe, stripes;
 	__u32 serial; /* rises with every request of an attempt */
 
-	__u8 spare[28]; /* zeros, and ignored */
+	__u32 silent_ms; /* with the answer busy: how long the member at host has been, or 0 */
+	__u64 launch;	 /* in requests. Only those that give the same run together */
+	struct weir_addr host; /* with the answer busy: of one of that run's members */
 	__u8 mac[WEIR_MAC_LEN];
 };
 

@@ -14,7 +14,7 @@
 
 #define WEIR_PORT	  9347
 #define WEIR_MAGIC	  0x5257 /* "WR" */
-#define WEIR_WIRE_VERSION 1
+#define WEIR_WIRE_VERSION 2
 
 /* A box has this many seats in a job. Each is for a rank, a host's ranks, or a box below. */
 #define WEIR_MAX_RANKS 64

@@ -56,6 +56,23 @@ struct weir_tenant {
 #define WEIR_PAGE_SLOTS 16
 #define WEIR_MAX_PAGES	(WEIR_MAX_SLOTS / WEIR_PAGE_SLOTS)
 
+/* What keeps the members of a gathering from running, as their grants tell them. */
+struct weir_obstacle {
+	__u64 ranks;
+	__u32 count;
+	__u32 silent_ms;
+	struct weir_addr host;
+	__u32 answer; /* busy, clash or 0 */
+	__u32 rivals;
+};
+
+/* When two workers last claimed one rank. */
+struct weir_clash {
+	__u64 launch;
+	__u64 ranks;
+	__u64 at_ns;
+};
+
 struct weir_job {
 	char name[WEIR_NAME_LEN];
 	enum weir_job_state state;
@@ -69,7 +86,10 @@ struct weir_job {
 	__u32 tenant;  /* its tenant's index and 1, or 0 */
 	__u64 used_ns; /* when its last run ended, or this one was last seen making calls */
 	struct weir_uplink uplink;
-	__u64 subset; /* 0 for a job that the user added. A subset lasts for one run */
+	struct weir_clash clash;
+	/* 0 for a job that the user added. Other entries, for a subset or a launch, last for one
+	 * run. */
+	__u64 subset;
 
 	/* One run of the job, from its first join to its last close. */
 	__u32 epoch;
@@ -94,6 +114,15 @@ struct weir_job {
 	__u64 result_token;
 	__u64 members;			    /* a mask of seats */
 	__u32 seat_ifindex[WEIR_MAX_RANKS]; /* of the members that results are sent to */
+
+	/* The rest is the controller's alone. */
+	__u64 launch;
+	__u64 begun_ns, revised_ns; /* when the first member came, and when the last came or went */
+	__u64 claimant, claimed_ns; /* the nonce and the time of the last second claim to a rank */
+	struct weir_obstacle obstacle;
+	__u64 paused_ns; /* when all its members were last seen to be silent */
+	__u64 broken_ns; /* since when it has been unable to make calls, or 0 */
+	__u64 suspended; /* all its members have been silent for a lease */
 };
 
 /* Where one of a run's held slots is in the pool. */
@@ -114,6 +143,11 @@ struct weir_job_key {
 	__u8 digest[32];
 };
 
+enum weir_death {
+	WEIR_DEAD_GONE = 1, /* its host has said so */
+	WEIR_DEAD_SILENT,   /* its lease has run out */
+};
+
 /* At job * WEIR_MAX_RANKS + seat, like the member's presence. */
 struct weir_member {
 	__u64 token; /* 0: nobody */
@@ -124,7 +158,7 @@ struct weir_member {
 	__u16 payload;
 	__u16 window;
 	__u16 burst;
-	__u16 dead;
+	__u16 dead; /* 0, or an enum weir_death */
 	struct weir_share share;
 	__u32 revision;
 	__u16 rank;

@@ -8,7 +8,7 @@ import struct
 import subprocess
 from xml.etree import ElementTree
 
-import wire1
+import wire2
 from services import rpc_request
 from testbed import KEY, PATIENCE, ROOT, TOOLS, agreed, read_line, wait_until
 
@@ -57,10 +57,10 @@ def crafted(tmp_path, payloads, *options, port=9347, keeps=(None,)):
     return dissect(tmp_path / "crafted.pcap", *options)
 
 
-def packet(kind=wire1.DATA, length=64, **bytes_at):
+def packet(kind=wire2.DATA, length=64, **bytes_at):
     """A sealed packet or a join, with at30=1 setting the byte at offset 30."""
-    data = wire1.parse(b"WR\1" + bytes([kind]) + bytes((256 if kind >= wire1.JOIN else length) - 4))
-    data[26] = kind == wire1.DATA
+    data = wire2.parse(b"WR\2" + bytes([kind]) + bytes((256 if kind >= wire2.JOIN else length) - 4))
+    data[26] = kind == wire2.DATA
     for name, value in bytes_at.items():
         data[int(name[2:])] = value
     data.seal()
@@ -134,8 +134,8 @@ def test_damage_gets_expert_info(tmp_path):
              (good[:40], "malformed"), (b"W", "malformed"), (bytes(64), "malformed"),
              (packet(99), "malformed"), (packet(at28=64), "malformed"),
              (packet(at29=11), "malformed"), (packet(at26=0), "malformed"),
-             (packet(length=3456), "malformed"), (packet(wire1.JOIN)[:200], "malformed"),
-             (packet(at2=2), "other_version"), (packet(wire1.JOIN, at2=2), "other_version")]
+             (packet(length=3456), "malformed"), (packet(wire2.JOIN)[:200], "malformed"),
+             (packet(at2=1), "other_version"), (packet(wire2.JOIN, at2=1), "other_version")]
     seen = crafted(tmp_path, [data for data, _ in cases] + [good + flipped + packet()])
     assert [one.complaints() for one in seen] == \
         [{f"weir.{name}"} if name else set() for _, name in cases + cases[:2] + cases[:1]]
@@ -155,7 +155,7 @@ def test_other_ports_by_heuristic_or_decode_as(tmp_path):
 
 def test_no_bytes_upset_it(tmp_path):
     draw = random.Random(1)
-    starts = [b"", b"\xe1"] + [b"WR\1" + bytes([kind]) for kind in (*range(8), 64, 65, 128)]
+    starts = [b"", b"\xe1"] + [b"WR\2" + bytes([kind]) for kind in (*range(8), 64, 65, 128)]
     junk = [(start + draw.randbytes(256))[:length]
             for length in (1, 4, 16, 63, 64, 128, 200, 256) for start in starts]
     keeps = (None, 3, 70)
@@ -190,18 +190,18 @@ def test_it_names_every_constant_of_the_headers(tmp_path):
     families = [
         (enum("weir_kind"), "KIND_", "weir.kind", packet),
         (enum("weir_lanes"), "LANES_", "weir.lanes", lambda n: packet(at29=n)),
-        (enum("weir_type"), "", "weir.call.type", lambda n: packet(wire1.OPEN, at40=n)),
-        (enum("weir_op"), "", "weir.call.op", lambda n: packet(wire1.OPEN, at41=n)),
+        (enum("weir_type"), "", "weir.call.type", lambda n: packet(wire2.OPEN, at40=n)),
+        (enum("weir_op"), "", "weir.call.op", lambda n: packet(wire2.OPEN, at41=n)),
         (enum("weir_collective"), "COLLECTIVE_", "weir.call.collective",
-         lambda n: packet(wire1.OPEN, at42=n)),
+         lambda n: packet(wire2.OPEN, at42=n)),
         (enum("weir_precision"), "PRECISION_", "weir.call.precision",
-         lambda n: packet(wire1.OPEN, at43=n)),
+         lambda n: packet(wire2.OPEN, at43=n)),
         (enum("weir_cause"), "CAUSE_", "weir.trouble.cause", lambda n: packet(7, at32=n)),
-        (enum("weir_answer"), "ANSWER_", "weir.join.answer", lambda n: packet(wire1.ANSWER, at4=n)),
-        (enum("weir_shape"), "SHAPE_", "weir.join.shape", lambda n: packet(wire1.ANSWER, at159=n)),
-        (defines("WEIR_FLAG_"), "FLAG_", "weir.flags.", lambda n: packet(wire1.STATUS, at30=n)),
+        (enum("weir_answer"), "ANSWER_", "weir.join.answer", lambda n: packet(wire2.ANSWER, at4=n)),
+        (enum("weir_shape"), "SHAPE_", "weir.join.shape", lambda n: packet(wire2.ANSWER, at159=n)),
+        (defines("WEIR_FLAG_"), "FLAG_", "weir.flags.", lambda n: packet(wire2.STATUS, at30=n)),
         (defines("WEIR_TRAIT_"), "TRAIT_", "weir.join.traits.",
-         lambda n: packet(wire1.JOIN, at175=n)),
+         lambda n: packet(wire2.JOIN, at175=n)),
         (defines("WEIR_RPC_"), "RPC_", "weir_rpc.flags.",
          lambda n: b"\xe1\0" + bytes([n]) + rpc_request(0, 0)[3:])]
     others = {"WEIR_LANES_COUNT", "WEIR_CAUSES", "WEIR_RPC_MAGIC", "WEIR_RPC_WIRE_H"}
@@ -222,13 +222,13 @@ def test_it_has_every_field_where_the_headers_do(tmp_path):
     headers = "".join(map(source, ["wire.h", "join.h", "rpc_wire.h"]))
     # Each struct, its fields' prefix, where it starts, and packets that have all of its fields.
     structs = [("weir_hdr", "weir", 0, [packet(), packet(at30=0x41)]),
-               ("weir_join", "weir.join", 0, [packet(wire1.JOIN)]),
-               ("weir_call", "weir.call", 32, [packet(wire1.OPEN), packet(wire1.OPEN, at42=1)]),
-               ("weir_opening", "weir.opening", 32, [packet(wire1.OPEN), packet(wire1.RESULT)]),
-               ("weir_status", "weir.status", 32, [packet(wire1.STATUS)]),
+               ("weir_join", "weir.join", 0, [packet(wire2.JOIN)]),
+               ("weir_call", "weir.call", 32, [packet(wire2.OPEN), packet(wire2.OPEN, at42=1)]),
+               ("weir_opening", "weir.opening", 32, [packet(wire2.OPEN), packet(wire2.RESULT)]),
+               ("weir_status", "weir.status", 32, [packet(wire2.STATUS)]),
                ("weir_scales", "weir.scales", 32, [packet()]),
                ("weir_trouble", "weir.trouble", 32, [packet(7)]),
-               ("weir_trail", "weir.trail", 64, [packet(wire1.POLL, 128)]),
+               ("weir_trail", "weir.trail", 64, [packet(wire2.POLL, 128)]),
                ("weir_rpc_hdr", "weir_rpc", 0, [rpc_request(0, 0)])]
     shown = {name: (int(field.get("pos")) - int(one.start), int(field.get("size")))
              for one in crafted(tmp_path, sum((row[3] for row in structs), []), port=RPC_PORT)

@@ -187,8 +187,7 @@ def test_a_join_through_an_unattached_port_says_so(rack):
 def test_rivals_disturb_no_member(rack):
     first = rack.worker(0, 2, "read", "f32:sum:9999")
     wait_until(lambda: rack.ask("job", "list")["jobs"][0]["state"] == "joining", "the join")
-    twin, odd = rack.worker(0, 2, JOIN_TIMEOUT_MS=1000), rack.worker(1, 3, JOIN_TIMEOUT_MS=1000)
-    error(twin.finish(1)[0], errno.EBUSY, "already joined as rank 0")
+    odd = rack.worker(1, 3, JOIN_TIMEOUT_MS=1000)
     error(odd.finish(1)[0], errno.EINVAL, "gave size 3, but rank 0 gave size 2")
     workers = joined([first, rack.worker(1, 2, "read", "f32:sum:9999")])
     error(rack.worker(0, 2, JOIN_TIMEOUT_MS=1000).finish(1)[0], errno.EBUSY, "already running")

@@ -254,11 +254,11 @@ def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(bed):
     sock.connect((host.box_addr, 9347))
     for packet, fields in [
             (b"hello", {"reason": "malformed"}),
-            (b"WR\2\2".ljust(64, b"\0"), {"reason": "wire_version"}),
-            (b"WR\1\2" + struct.pack("<16xIHH36x", 7, 0, 3),
+            (b"WR\3\2".ljust(64, b"\0"), {"reason": "wire_version"}),
+            (b"WR\2\2" + struct.pack("<16xIHH36x", 7, 0, 3),
              {"reason": "bad_check", "job": "job", "packet": "data", "slot": 3, "round": 7}),
-            (b"WR\1\x63" + b"\xff" * 60, {"reason": "bad_check", "packet": "unknown"}),
-            (b"WR\1\x80" + bytes(12) + b"a\x1b[2J\xff b".ljust(64, b"c") + bytes(3000),
+            (b"WR\2\x63" + b"\xff" * 60, {"reason": "bad_check", "packet": "unknown"}),
+            (b"WR\2\x80" + bytes(12) + b"a\x1b[2J\xff b".ljust(64, b"c") + bytes(3000),
              {"reason": "fragment", "packet": "join", "job": "a?[2J??b".ljust(64, "c")})]:
         sock.send(packet)
         line = trace.expect("drop", **fields, to=f"{host.box_addr}:9347")

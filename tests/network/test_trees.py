@@ -203,12 +203,11 @@ def test_a_rank_killed_while_joining_is_not_counted(tree):
     agreed([other, tree.worker(0, 2, STEP, host=5)])
 
 
-def test_a_rank_that_is_in_two_racks_is_refused(tree):
+def test_a_rank_that_is_in_two_racks_fails_in_both(tree):
     first = tree.worker(0, 2, STEP, host=1)
     tree.box.wait_for_rank(0)
-    error(tree.worker(0, 2, host=4, JOIN_TIMEOUT_MS=800).finish(1)[0], errno.EBUSY,
-          "already joined as rank 0")
-    agreed([first, tree.worker(1, 2, STEP, host=4)])
+    for line, in finished([first, tree.worker(0, 2, host=4)], 1):
+        error(line, errno.EBUSY, "two workers have joined as rank 0")
 
 
 def test_reopening_at_once(tree):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-import wire1
+import wire2
 from relay import ANSWER, DATA, JOIN, Relay, kind
 from services import start_memcached
 from testbed import KEY, agreed, error, joined, together, wait_until
@@ -26,7 +26,7 @@ def refused(bed, reason):
     return bed.ask("status")["refused_joins"][reason]
 
 
-def join_packet(job=b"job", version=1, cookie=b""):
+def join_packet(job=b"job", version=2, cookie=b""):
     """Of rank 0 of 1, and unsigned."""
     return struct.pack("<2sBB4x8s64s16s8xII64x3Q56x", b"WR", version, JOIN, bytes(7) + b"\1", job,
                        cookie, 0, 1, 1, 0, 1)
@@ -98,7 +98,7 @@ def test_a_refusal_is_counted_and_no_larger_than_its_request(site):
     before = site.ask("status")["refused_joins"]
     for length in 64, 255:
         sock.send(join_packet()[:length])
-    assert answer(join_packet(version=2))[2:5] == bytes([1, ANSWER, BAD_VERSION])
+    assert answer(join_packet(version=1))[2:5] == bytes([2, ANSWER, BAD_VERSION])
     assert answer(join_packet(b"other"))[4] == NO_JOB
     challenge = answer(join_packet())
     assert challenge[4] == CHALLENGE
@@ -113,17 +113,17 @@ def test_a_refusal_is_counted_and_no_larger_than_its_request(site):
 def test_an_inquiry_is_good_once_and_takes_nothing(bed, job):
     def answer(request):
         sock.send(request)
-        reply = wire1.parse(sock.recv(4096))
+        reply = wire2.parse(sock.recv(4096))
         assert len(reply) == len(request)
         return reply
 
     wire(bed).attach().serve().add_job(1).add_tenant()
-    sock, jobs, inquiry = stranger(bed), bed.ask("job", "list"), wire1.Join(join_packet(job))
+    sock, jobs, inquiry = stranger(bed), bed.ask("job", "list"), wire2.Join(join_packet(job))
     inquiry[175] = INQUIRY
     inquiry.cookie = answer(inquiry).cookie
     assert answer(inquiry).answer == BAD_KEY
     welcome = answer(inquiry.but(serial=1))
-    assert welcome.answer == wire1.WELCOME and welcome.but() == welcome and not welcome.token
+    assert welcome.answer == wire2.WELCOME and welcome.but() == welcome and not welcome.token
     sock.send(inquiry.but(serial=1))
     assert answer(inquiry.but(nonce=2)).answer == CHALLENGE and refused(bed, "replayed") == 1
     assert bed.ask("job", "list") == jobs

@@ -7,11 +7,11 @@ import select
 
 import pytest
 
-import wire1 as wire
+import wire2 as wire
 from fixtures import FIXTURES, RECORDING, current, load, store
 from testbed import BUILD, PATIENCE, WEIR, Testbed, Worker, error, read_line, wait_until
 
-FOLDER = FIXTURES / "wire-1"
+FOLDER = FIXTURES / "wire-2"
 RPC_TOOL = BUILD / "tests/tools/rpc_tool"
 # Values in the opening; fixed point, with a second round in some slot; and other kinds of lane.
 STEPS = ["f32:sum:5", "f32:sum:1100", "i32:sum:300", "f64:avg:130", "f16:sum:600"]
@@ -93,7 +93,7 @@ def record(bed):
 
 @pytest.fixture(scope="module")
 def recorded():
-    assert current("wire_format") == 1, "a new version needs fixtures and a codec beside these"
+    assert current("wire_format") == 2, "a new version needs its own fixtures and codec"
     if RECORDING:
         with contextlib.closing(Testbed(mtu=MTU)) as bed:
             store(FOLDER / "allreduce.json", record(start_box(wire_pair(bed))))
@@ -110,7 +110,7 @@ def recorded():
 def test_the_codec_agrees_with_the_recording(recorded):
     for notes in recorded:
         for one in [*notes["contributions"], *notes["results"], notes["join"], notes["running"]]:
-            assert one.version == 1 and one.but() == one
+            assert one.version == 2 and one.but() == one
         assert notes["echo"] == notes["probe"].but(kind=wire.ECHO, tag=notes["echo"].tag)
         assert len(notes["results"]) > 2 * len(STEPS)
 
@@ -200,22 +200,27 @@ def test_a_worker_sends_the_recorded_packets_and_understands_the_results(pair, r
     assert worker.finish() == notes["output"] and seen == set(rounds)
 
 
-def test_a_box_refuses_a_newer_worker_by_name(pair, recorded):
-    worker = join_recorded(start_box(pair), recorded)[0]
-    worker.sock.send(worker.own(worker.notes["contributions"][0], version=2))
+def of_version_1(name):
+    """What a worker of that release sent, or how its box refused a join of version 2."""
+    return wire.parse(bytes.fromhex(load(FIXTURES / "wire-1/refusal.json")[name]))
+
+
+def test_a_box_refuses_an_older_or_a_newer_worker_by_number(pair):
+    sock, join = connect(start_box(pair).hosts[0], 9347), of_version_1("join")
+    sock.send(of_version_1("contribution"))
     wait_until(lambda: pair.drops() == {"wire_version": 1}, "the drop")
-    worker.sock.send(worker.request.but(version=2) + bytes(64))
-    while (answer := worker.receive(wire.ANSWER)).answer != wire.BAD_VERSION:
-        pass
-    assert answer.version == 1
+    for request in join, join.but(version=3) + bytes(64):
+        sock.send(request)
+        assert sock.recv(9000) == of_version_1("refusal").but(version=2, nonce=join.nonce)
 
 
-def test_a_worker_refuses_a_newer_box_by_name(pair, recorded):
+@pytest.mark.parametrize("version", [1, 3])
+def test_a_worker_names_the_version_of_an_older_or_a_newer_box(pair, version):
     worker, box = worker_of_stand_in(pair, 0)
     for _, request, sender in datagrams([box], [worker]):
-        box.sendto(recorded[0]["challenge"].but(version=2, answer=wire.BAD_VERSION,
-                                                nonce=request.nonce), sender)
-    error(worker.finish(1)[0], errno.EPROTO, "wire format 2, and this libweir 1")
+        assert len(request) >= len(of_version_1("join"))  # or that box would not answer
+        box.sendto(of_version_1("refusal").but(version=version, nonce=request.nonce), sender)
+    error(worker.finish(1)[0], errno.EPROTO, f"wire format {version}, and this libweir 2")
 
 
 def ask_doctor(bed, answer):

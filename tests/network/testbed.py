@@ -398,7 +398,7 @@ class Testbed:
         """Unless a host's number is given, ranks take the hosts in turn."""
         host = self.hosts[(rank if host is None else host) % len(self.hosts)]
         return host, {"WEIR_ADDR": self.endpoint(host.box_addr, 9347), "WEIR_JOB": "job",
-                      "WEIR_KEY": KEY, "RANK": rank, "WORLD_SIZE": size,
+                      "WEIR_KEY": KEY, "WEIR_LAUNCH": "test", "RANK": rank, "WORLD_SIZE": size,
                       "TIMEOUT_MS": PATIENCE * 500, "JOIN_TIMEOUT_MS": PATIENCE * 500, **env}
 
     def worker(self, rank, size, *steps, tool=WORKER, **env):

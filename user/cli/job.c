@@ -50,6 +50,34 @@ static void list_seats(json_object *list, const struct run *run, uint64_t seats)
 					      json_object_new_uint64(run->members[seat].rank));
 }
 
+/* Those that gather apart, since the job's entry is another's. */
+static int describe_launches(const struct state *state, const struct weir_job *jobs, __u32 owner,
+			     json_object *list)
+{
+	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++) {
+		struct run run;
+		json_object *row;
+		uint64_t live;
+		int err;
+
+		if (!job_is_launch_of(&jobs[i], owner))
+			continue;
+		err = run_load(&run, state, i);
+		if (err)
+			return err;
+		live = run_live_seats(&run);
+		if (!live)
+			continue;
+		row = list_object(list);
+		put_text(row, "launch", job_launch_text(&run.job).text);
+		put_number(row, "joined", run_share(&run, live).count);
+		put_number(row, "size", run.job.size);
+		put_text(row, "host",
+			 addr_text(&run.members[__builtin_ctzll(live)].path.peer.addr).text);
+	}
+	return 0;
+}
+
 static int describe_job(const struct state *state, const struct weir_job *jobs, __u32 index,
 			json_object *list)
 {
@@ -70,7 +98,10 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 	row = list_object(list);
 	put_text(row, "name", run.job.name);
 	/* The controller may be stopped, or yet to notice that the last rank has left. */
-	put_text(row, "state", state_names[live ? run.job.state : WEIR_JOB_IDLE]);
+	put_text(row, "state",
+		 run.job.suspended ? "suspended" :
+				     state_names[live ? run.job.state : WEIR_JOB_IDLE]);
+	put_text(row, "launch", live ? job_launch_text(&run.job).text : "");
 	put_number(row, "ranks", run.job.max_ranks);
 	put_number(row, "size", live ? run.job.size : 0);
 	/* Other boxes have the rest of a tree's ranks. */
@@ -92,7 +123,7 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 	put_number(row, "bytes", counts.bytes);
 	put_number(row, "results", counts.results);
 	put_number(row, "retries", counts.retries);
-	return 0;
+	return describe_launches(state, jobs, index, put_list(row, "other_launches"));
 }
 
 int describe_jobs(const struct state *state, json_object *list)

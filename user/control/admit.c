@@ -5,6 +5,8 @@
 #include "common/share.h"
 #include "control/grant.h"
 #include "control/jobs.h"
+#include "control/launches.h"
+#include "control/leases.h"
 #include "control/listeners.h"
 #include "control/map.h"
 #include "control/pool.h"
@@ -21,8 +23,9 @@ struct visit {
 	const struct weir_path *path;
 	struct run run;
 	struct key key;
-	int tenant;    /* whose job is yet to be made, or -1 */
-	uint64_t seat; /* the sender's, as a mask; 0 if it has none */
+	int tenant;	     /* whose job is yet to be made, or -1 */
+	uint64_t seat;	     /* the sender's, as a mask; 0 if it has none */
+	unsigned int rivals; /* the other launches that gather here */
 };
 
 #define TALLY(visit, reason) tally(visit, offsetof(struct weir_refused_joins, reason))
@@ -61,19 +64,33 @@ static int refuse(const struct visit *visit, enum weir_answer why)
 		answer.run = job->run;
 		answer.stripe = job->stripe;
 		answer.stripes = job->stripes;
+		if (why == WEIR_ANSWER_BUSY) {
+			const struct weir_obstacle obstacle =
+				launch_as_obstacle(&visit->run, now_ns());
+
+			grant_describe(&answer, &obstacle);
+		} else if (why == WEIR_ANSWER_CLASH) {
+			grant_describe(&answer, &job->obstacle);
+		}
+		answer.rivals = visit->rivals;
 		join_sign(&answer, &visit->key);
 	}
 	return reply(visit, &answer);
 }
 
+static bool means_no_room(int err)
+{
+	return err == -EAGAIN || err == -ENOSPC || err == -EDQUOT || err == -EMLINK;
+}
+
 /* Tells the sender of an error that means a lack of room, and returns any other. */
 static int refuse_for(const struct visit *visit, int err)
 {
+	if (!means_no_room(err))
+		return err;
 	if (err == -EAGAIN)
 		return refuse(visit, WEIR_ANSWER_CROWDED);
-	if (err != -ENOSPC && err != -EDQUOT)
-		return err;
-	refuse(visit, err == -ENOSPC ? WEIR_ANSWER_NO_ROOM : WEIR_ANSWER_OVER_QUOTA);
+	refuse(visit, err == -EDQUOT ? WEIR_ANSWER_OVER_QUOTA : WEIR_ANSWER_NO_ROOM);
 	return TALLY(visit, no_room);
 }
 
@@ -97,6 +114,9 @@ static bool overlaps(const struct visit *visit)
 
 	if (share.low & request->share.low)
 		return true;
+	for_each_rank(seat, visit->run.job.members & ~visit->seat)
+		if (visit->run.members[seat].rank == request->rank)
+			return true;
 	share_add(&share, &request->share);
 	return share.count >= request->size && !share_is_whole(&share, request->size);
 }
@@ -116,6 +136,10 @@ static enum weir_answer objection(const struct visit *visit)
 		return WEIR_ANSWER_CIRCLE;
 	if (job->state == WEIR_JOB_RUNNING)
 		return WEIR_ANSWER_BUSY;
+	/* A newcomer may be of the next launch, so it waits for those that failed to leave. */
+	if (job->members && (job->obstacle.answer ?: job->uplink.refusal) == WEIR_ANSWER_CLASH)
+		return visit->seat || job->claimant == request->nonce ? WEIR_ANSWER_CLASH :
+									WEIR_ANSWER_BUSY;
 	if (job->members && request->size != job->size)
 		return WEIR_ANSWER_OTHER_SIZE;
 	if (job->members && (request->stripe != job->stripe || request->stripes != job->stripes))
@@ -132,14 +156,37 @@ static enum weir_answer objection(const struct visit *visit)
 	return 0;
 }
 
+/* Refuses the sender. If that is for a second claim to a rank, the members have a part in it. */
+static int turn_down(struct visit *visit, enum weir_answer why)
+{
+	struct run *run = &visit->run;
+	const uint64_t others = run->job.members & ~visit->seat;
+	const __u32 roster = run->job.roster;
+	int err;
+
+	if (why != WEIR_ANSWER_RANK_TAKEN)
+		return refuse(visit, why);
+	err = launch_contest(visit->porter, run, visit->request, others);
+	if (run->job.obstacle.answer == WEIR_ANSWER_CLASH)
+		why = WEIR_ANSWER_CLASH;
+	if (!err && (why == WEIR_ANSWER_CLASH || run->job.roster != roster))
+		grant_send(visit->porter, run, &visit->key, others);
+	return err ?: refuse(visit, why);
+}
+
 /* Once all have joined, each must show that it is still alive. */
 static int answer_members(struct visit *visit, __u32 roster_before, bool news)
 {
 	struct run *run = &visit->run;
-	bool start = !run->job.parent.port && run_is_ready(run);
-	bool full = run_share(run, run->job.members).count == run->job.size;
-	int err = start ? run_agree(run) ?: run_start(run) : 0;
+	bool full = run_share(run, run->job.members).count == run->job.size, start = false;
+	int err = 0;
 
+	if (!run->job.parent.port && run->job.state == WEIR_JOB_JOINING) {
+		err = launch_review(visit->porter, run, &start);
+		run->job.obstacle.rivals = visit->rivals;
+	}
+	if (!err && start)
+		err = launch_take_job(visit->porter, run) ?: run_agree(run) ?: run_start(run);
 	/* Repeats are not passed on, or a root would hear every one in its tree. */
 	if (!err && news && run->job.state == WEIR_JOB_JOINING)
 		err = uplink_report(visit->porter, run);
@@ -167,12 +214,17 @@ static int take_newcomer(struct visit *visit)
 	int seat;
 
 	if (why)
-		return refuse(visit, why);
+		return turn_down(visit, why);
 	seat = listeners_add_aggregation(run->state, &path.local) ?:
 		       run_admit(run, visit->request, &path);
 	if (seat < 0)
 		return seat;
 	visit->seat = RANK_BIT(seat);
+	if (job_is_launch(&run->job) && run->job.members == visit->seat)
+		porter_say(visit->porter,
+			   "job %s: launch %s, with a rank at %s, gathers apart: the job is in use",
+			   run->job.name, job_launch_text(&run->job).text,
+			   addr_text(&path.peer.addr).text);
 	return answer_members(visit, roster, true);
 }
 
@@ -194,7 +246,7 @@ static int hear_member(struct visit *visit)
 		enum weir_answer why = objection(visit);
 
 		if (why)
-			return run_save_member(run, seat) ?: refuse(visit, why);
+			return run_save_member(run, seat) ?: turn_down(visit, why);
 		err = run_revise(run, seat, request);
 	}
 	member->roster = MAX(member->roster, MIN(request->roster, run->job.roster));
@@ -270,10 +322,28 @@ static int try_request(struct visit *visit)
 		return refuse(visit, WEIR_ANSWER_BAD_NAME);
 	if (!err && request->subset)
 		err = job_open_subset(visit->porter, &visit->run, request->subset, &visit->key);
+	else if (!err && !(visit->run.job.state == WEIR_JOB_RUNNING && find_seat(visit)))
+		err = launch_open(&visit->run, request, &visit->key, &visit->rivals);
+	/* A box below has found a rank claimed twice. */
+	if (!err && request->upstream == WEIR_ANSWER_CLASH &&
+	    visit->run.job.state == WEIR_JOB_JOINING)
+		err = launch_fail(visit->porter, &visit->run, request->present);
 	if (err)
 		return err;
 	visit->seat = find_seat(visit);
 	return visit->seat ? hear_member(visit) : take_newcomer(visit);
+}
+
+/* With no room for a launch to gather apart, it needs the job's own entry to do so. */
+static int try_in_place(struct visit *visit, int lack)
+{
+	int err = open_job(visit);
+
+	if (err || visit->tenant >= 0 || visit->run.job.state != WEIR_JOB_RUNNING)
+		return err ?: lack;
+	if (!launch_is_abandoned(&visit->run, now_ns()))
+		return refuse(visit, WEIR_ANSWER_BUSY);
+	return run_end(&visit->run) ?: try_request(visit);
 }
 
 /* For a request that has proved the key. Runs that were just closed make room for it. */
@@ -282,6 +352,8 @@ static int take_request(struct visit *visit)
 	const __u32 tenant = visit->tenant >= 0 ? visit->tenant + 1U : visit->run.job.tenant;
 	int err = try_request(visit), ended = 0;
 
+	if (means_no_room(err) && !visit->request->subset)
+		err = try_in_place(visit, err);
 	if (err == -EDQUOT || err == -ENOSPC)
 		ended = jobs_end_deserted(visit->porter, err == -EDQUOT ? tenant : POOL_ANY_TENANT);
 	if (ended)
@@ -314,7 +386,7 @@ static int authenticate(struct visit *visit)
 
 static bool is_possible(const struct weir_join *request)
 {
-	if (request->job_name[WEIR_NAME_LEN - 1])
+	if (request->job_name[WEIR_NAME_LEN - 1] || request->subset == WEIR_NO_SUBSET)
 		return false;
 	return (request->traits & WEIR_TRAIT_INQUIRY) ||
 	       (request->size <= WEIR_MAX_SIZE && request->rank < request->size &&
@@ -371,6 +443,6 @@ int admit_bounce(const struct porter *porter, const struct weir_join *message, s
 	if (err || !(run_live_seats(&run) & RANK_BIT(message->seat)) ||
 	    run.members[message->seat].nonce != message->nonce)
 		return err;
-	run.members[message->seat].dead = true;
+	run.members[message->seat].dead = WEIR_DEAD_GONE;
 	return run_save_member(&run, message->seat);
 }

@@ -40,6 +40,7 @@ struct job_news {
 	enum weir_job_state state;
 	__u32 epoch;
 	uint64_t dead;
+	bool suspended;
 	char name[WEIR_NAME_LEN]; /* a tenant's next job may have taken its entry since */
 };
 
@@ -71,6 +72,11 @@ static __attribute__((format(printf, 2, 3))) void say(const struct controller *c
 	vsnprintf(sentence, sizeof(sentence), format, args);
 	va_end(args);
 	controller->owner->log(controller->owner->context, sentence);
+}
+
+static void log_sentence(void *context, const char *sentence)
+{
+	say(context, "%s", sentence);
 }
 
 /* One failure must not stop the rest of the work, nor fill the log by repeating. */
@@ -127,7 +133,9 @@ static void serve_door(struct controller *controller, int door)
 
 static void report_job(struct controller *controller, const struct run *run)
 {
-	struct job_news now = { .state = run->job.state, .epoch = run->job.epoch };
+	struct job_news now = { .state = run->job.state,
+				.epoch = run->job.epoch,
+				.suspended = run->job.suspended };
 	struct job_news *before = &controller->news[run->index];
 	const struct weir_job *job = &run->job;
 
@@ -140,6 +148,9 @@ static void report_job(struct controller *controller, const struct run *run)
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
 		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u",
 		    job->name, job->size, job->payload, job->window);
+	if (now.suspended != before->suspended)
+		say(controller, "job %s: %s", job->name,
+		    now.suspended ? "suspended: all its ranks are stopped or cut off" : "resumed");
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
 
@@ -304,6 +315,7 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 			    .cookies = &controller.cookies,
 			    .port = port,
 			    .send = send_datagram,
+			    .log = log_sentence,
 			    .context = &controller },
 		.owner = owner,
 	};

@@ -10,6 +10,17 @@ struct weir_join grant_answer(enum weir_answer answer, __u64 nonce)
 				   .nonce = nonce };
 }
 
+void grant_describe(struct weir_join *answer, const struct weir_obstacle *obstacle)
+{
+	answer->rivals = obstacle->rivals;
+	answer->host = obstacle->host;
+	answer->silent_ms = obstacle->silent_ms;
+	if (!obstacle->answer)
+		return;
+	answer->present = obstacle->ranks;
+	answer->joined = obstacle->count;
+}
+
 static struct weir_join describe_run(const struct run *run)
 {
 	const struct weir_job *job = &run->job;
@@ -39,6 +50,8 @@ static struct weir_join describe_run(const struct run *run)
 		answer.joined = job->uplink.joined;
 		answer.size = job->uplink.size;
 	}
+	answer.upstream = job->obstacle.answer ?: answer.upstream;
+	grant_describe(&answer, &job->obstacle);
 	return answer;
 }
 

@@ -2,6 +2,7 @@
 #include "control/jobs.h"
 
 #include "control/inner.h"
+#include "control/leases.h"
 #include "control/map.h"
 #include "control/offload.h"
 #include "control/pool.h"
@@ -57,7 +58,7 @@ static int clear_remains(const struct state *state, __u32 index)
 }
 
 /* The job is gone with the first write. */
-static int destroy(struct run *run)
+int job_destroy(struct run *run)
 {
 	static const struct weir_job no_job;
 
@@ -78,7 +79,7 @@ int jobs_sweep(const struct state *state)
 
 		if (job->state == WEIR_JOB_UNUSED ||
 		    (job->subset && jobs[job->owner].state == WEIR_JOB_UNUSED))
-			err = destroy(&run);
+			err = job_destroy(&run);
 	}
 	return err;
 }
@@ -99,7 +100,7 @@ bool job_is_disposable(const struct weir_job *jobs, __u32 index)
 		job->tenant && !job->subset && job->state == WEIR_JOB_IDLE && !job->uplink.nonce;
 
 	for (int i = 0; i < WEIR_MAX_JOBS && disposable; i++)
-		disposable = !job_is_subset_of(&jobs[i], index);
+		disposable = !job_belongs_to(&jobs[i], index);
 	return disposable;
 }
 
@@ -117,7 +118,7 @@ static int evict(const struct run *newcomer, const struct weir_job *jobs, bool o
 			oldest = i;
 	return oldest < 0			       ? oldest :
 	       run_load(&run, newcomer->state, oldest) ?:
-	       destroy(&run)			       ?:
+	       job_destroy(&run)		       ?:
 							 oldest;
 }
 
@@ -184,7 +185,27 @@ int job_expire(const struct porter *porter, struct run *run, uint64_t now)
 {
 	int err = run_expire(run, now) ?: uplink_report(porter, run);
 
-	return err || !run->job.subset || run->job.state != WEIR_JOB_IDLE ? err : destroy(run);
+	return err || !run->job.subset || run->job.state != WEIR_JOB_IDLE ? err : job_destroy(run);
+}
+
+/* Of one tenant's runs or of any, and of one job's or of any. Returns how many it has ended. */
+static int end_longest_suspended(const struct porter *porter, const struct weir_job *jobs,
+				 __u32 tenant, const __u32 *owner)
+{
+	int oldest = -1, err;
+	struct run run;
+
+	for (int i = 0; i < WEIR_MAX_JOBS; i++)
+		if (jobs[i].suspended && (tenant == POOL_ANY_TENANT || jobs[i].tenant == tenant) &&
+		    (!owner || job_belongs_to(&jobs[i], *owner)) &&
+		    (oldest < 0 || jobs[i].broken_ns < jobs[oldest].broken_ns))
+			oldest = i;
+	if (oldest < 0)
+		return 0;
+	porter_say(porter, "job %s: a suspended run is ended, to make room for another",
+		   jobs[oldest].name);
+	err = run_load(&run, porter->state, oldest) ?: run_end(&run);
+	return err ?: job_expire(porter, &run, now_ns()) ?: 1;
 }
 
 int jobs_end_deserted(const struct porter *porter, __u32 tenant)
@@ -203,12 +224,42 @@ int jobs_end_deserted(const struct porter *porter, __u32 tenant)
 		err = job_expire(porter, &run, now_ns());
 		ended++;
 	}
-	return err ?: ended;
+	return err ?: ended ?: end_longest_suspended(porter, jobs, tenant, NULL);
 }
 
-bool job_is_subset_of(const struct weir_job *job, __u32 owner)
+bool job_belongs_to(const struct weir_job *job, __u32 owner)
 {
 	return job->state != WEIR_JOB_UNUSED && job->subset && job->owner == owner;
+}
+
+struct launch_text job_launch_text(const struct weir_job *job)
+{
+	struct launch_text out = { "unnamed" };
+
+	if (job->launch)
+		snprintf(out.text, sizeof(out.text), "%08x", (__u32)job->launch);
+	return out;
+}
+
+/* Replaces the run with a new entry's, which has the settings that are wanted but no members. */
+static int add_entry(struct run *run, const struct weir_job *jobs, struct weir_job wanted,
+		     const struct key *key)
+{
+	int index;
+
+	*run = (struct run){ .state = run->state, .job = wanted };
+	run->job.members = 0;
+	run->job.uplink = (struct weir_uplink){ 0 };
+	index = create(run, jobs, key);
+	return index < 0 ? index : run_load(run, run->state, index);
+}
+
+int job_add_launch(struct run *run, const struct weir_job *jobs, const struct key *key)
+{
+	struct weir_job wanted = run->job;
+
+	wanted.subset = WEIR_NO_SUBSET;
+	return add_entry(run, jobs, wanted, key);
 }
 
 /* Subsets get less as the pool fills, and leave its last quarter to jobs. Returns 0 for no room. */
@@ -216,11 +267,9 @@ static __u32 slots_for_subset(const struct weir_job *jobs, __u32 owner)
 {
 	const struct weir_job *job = &jobs[owner];
 	__u32 slots = job->window ? 1 + job->window : MIN(job->slots, JOB_USUAL_SLOTS);
-	__u32 used = pool_use(jobs, POOL_ANY_TENANT).firm * WEIR_PAGE_SLOTS, siblings = 0;
+	__u32 used = pool_use(jobs, POOL_ANY_TENANT).firm * WEIR_PAGE_SLOTS;
 
-	for (int i = 0; i < WEIR_MAX_JOBS; i++)
-		siblings += job_is_subset_of(&jobs[i], owner);
-	if (siblings >= JOB_MAX_SUBSETS || used + WEIR_PAGE_SLOTS > WEIR_MAX_SLOTS / 4 * 3)
+	if (used + WEIR_PAGE_SLOTS > WEIR_MAX_SLOTS / 4 * 3)
 		return 0;
 	return used + slots <= WEIR_MAX_SLOTS / 2 ? slots : MIN(slots, WEIR_PAGE_SLOTS);
 }
@@ -231,7 +280,8 @@ int job_open_subset(const struct porter *porter, struct run *run, __u64 subset,
 	const struct state *state = run->state;
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	int err = jobs_read(state, jobs);
-	__u32 owner = run->index;
+	__u32 owner = run->index, siblings = 0;
+	struct weir_job wanted;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
 		if (job_is_subset_of(&jobs[i], owner) && jobs[i].subset == subset)
@@ -242,17 +292,20 @@ int job_open_subset(const struct porter *porter, struct run *run, __u64 subset,
 			continue;
 		err = run_load(run, state, i) ?: job_expire(porter, run, now_ns());
 		jobs[i] = run->job;
+		siblings += job_is_subset_of(&jobs[i], owner);
+	}
+	if (!err && siblings >= JOB_MAX_SUBSETS) {
+		int ended = end_longest_suspended(porter, jobs, POOL_ANY_TENANT, &owner);
+
+		err = ended > 0 ? jobs_read(state, jobs) : ended ?: -EMLINK;
 	}
 	if (err)
 		return err;
-	*run = (struct run){ .state = state, .job = jobs[owner] };
-	run->job.members = 0;
-	run->job.quorum = 0;
-	run->job.uplink = (struct weir_uplink){ 0 };
-	run->job.subset = subset;
-	run->job.slots = slots_for_subset(jobs, owner);
-	err = run->job.slots ? create(run, jobs, key) : -ENOSPC;
-	return err < 0 ? err : run_load(run, state, err);
+	wanted = jobs[owner];
+	wanted.quorum = 0;
+	wanted.subset = subset;
+	wanted.slots = slots_for_subset(jobs, owner);
+	return wanted.slots ? add_entry(run, jobs, wanted, key) : -ENOSPC;
 }
 
 int job_delete(const struct state *state, const char *name)
@@ -260,5 +313,5 @@ int job_delete(const struct state *state, const char *name)
 	int index = job_find(state, name);
 	struct run run = { .state = state, .index = index };
 
-	return index < 0 ? index : destroy(&run) ?: jobs_sweep(state);
+	return index < 0 ? index : job_destroy(&run) ?: jobs_sweep(state);
 }

@@ -11,6 +11,7 @@
 #define JOB_DEFAULT_SLOTS    1024
 #define JOB_USUAL_SLOTS	     (1 + WEIR_USUAL_WINDOW)
 #define JOB_MAX_SUBSETS	     128
+#define JOB_MAX_LAUNCHES     8 /* that gather at a time */
 #define JOB_MIN_SLOTS	     2 /* one opens calls */
 #define JOB_DEFAULT_LEASE_MS 60000
 
@@ -27,6 +28,8 @@ int job_find(const struct state *state, const char *name);
  */
 int job_add(const struct state *state, const struct weir_job *wanted, const struct key *key);
 int job_delete(const struct state *state, const char *name);
+/* Removes one entry, but not those that belong to it. */
+int job_destroy(struct run *run);
 /* Removes the subsets of jobs that are gone, and all else that such jobs have left. */
 int jobs_sweep(const struct state *state);
 
@@ -35,14 +38,53 @@ __u32 jobs_of_tenant(const struct weir_job *jobs, __u32 tenant);
 /* Whether it is a tenant's, and not in use. */
 bool job_is_disposable(const struct weir_job *jobs, __u32 index);
 
-/* A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. */
-bool job_is_subset_of(const struct weir_job *job, __u32 owner);
-/* Replaces a job's run with that subset's, which it makes if need be. Fails as job_add(). */
+/*
+ * A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. So
+ * has a launch while it gathers, if the job's entry is in use.
+ */
+bool job_belongs_to(const struct weir_job *job, __u32 owner);
+
+static inline bool job_is_launch(const struct weir_job *job)
+{
+	return job->subset == WEIR_NO_SUBSET;
+}
+
+static inline bool job_is_subset(const struct weir_job *job)
+{
+	return job->subset && !job_is_launch(job);
+}
+
+static inline bool job_is_launch_of(const struct weir_job *job, __u32 owner)
+{
+	return job_belongs_to(job, owner) && job_is_launch(job);
+}
+
+static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
+{
+	return job_belongs_to(job, owner) && job_is_subset(job);
+}
+
+struct launch_text {
+	char text[sizeof("unnamed") + 1];
+};
+
+/* Enough of the name of its launch to tell it from the others. */
+struct launch_text job_launch_text(const struct weir_job *job);
+
+/* Replaces a job's run with a new one, for another launch. jobs is every entry. */
+int job_add_launch(struct run *run, const struct weir_job *jobs, const struct key *key);
+/*
+ * Replaces a job's run with that subset's, which it makes if need be. Fails as job_add(), or with
+ * -EMLINK if the job has all that it may.
+ */
 int job_open_subset(const struct porter *porter, struct run *run, __u64 subset,
 		    const struct key *key);
 /* As run_expire(). It then tells any parent, and removes a subset that nobody is left in. */
 int job_expire(const struct porter *porter, struct run *run, uint64_t now);
-/* Does that to the runs that nobody is left in, of one tenant or of any. Returns how many. */
+/*
+ * Makes room by doing that to the runs that nobody is left in, of one tenant or of any. If there is
+ * none, it ends the one that has been suspended for longest. Returns how many it has ended.
+ */
 int jobs_end_deserted(const struct porter *porter, __u32 tenant);
 
 #endif

@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* How the controller's parts send datagrams, so that a test can be their network. */
+/* How the controller's parts send datagrams and write its log, so that a test can be their network.
+ */
 #ifndef WEIR_CONTROL_PORTER_H
 #define WEIR_CONTROL_PORTER_H
+
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "control/cookies.h"
 #include "control/state.h"
@@ -12,6 +16,7 @@ struct porter {
 	unsigned int port;
 	/* Sends from path->local to path->peer. */
 	void (*send)(void *context, const void *bytes, size_t length, const struct weir_path *path);
+	void (*log)(void *context, const char *sentence); /* may be NULL */
 	void *context;
 };
 
@@ -19,6 +24,19 @@ static inline void porter_send(const struct porter *porter, const struct weir_jo
 			       const struct weir_path *path)
 {
 	porter->send(porter->context, message, sizeof(*message), path);
+}
+
+static inline __attribute__((format(printf, 2, 3))) void porter_say(const struct porter *porter,
+								    const char *format, ...)
+{
+	char sentence[ERROR_LEN];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(sentence, sizeof(sentence), format, args);
+	va_end(args);
+	if (porter->log)
+		porter->log(porter->context, sentence);
 }
 
 #endif

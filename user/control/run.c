@@ -14,8 +14,6 @@
 #include "control/slots.h"
 #include "join.h"
 
-/* A joining worker speaks several times a second. */
-#define JOINING_LEASE_NS (3 * NS_PER_S)
 /* More of a rank's packets in a queue would only add delay. */
 #define MAX_BURST 256
 
@@ -96,6 +94,8 @@ static int begin(struct run *run, const struct weir_join *request)
 	if (err)
 		return err;
 	run->job.state = WEIR_JOB_JOINING;
+	run->job.launch = request->launch;
+	run->job.begun_ns = now_ns();
 	run->job.size = request->size;
 	run->job.stripe = request->stripe;
 	run->job.stripes = request->stripes;
@@ -136,6 +136,7 @@ static void revise(struct weir_job *job)
 {
 	job->revision++;
 	job->roster++;
+	job->revised_ns = now_ns();
 }
 
 int run_revise(struct run *run, unsigned int seat, const struct weir_join *request)
@@ -146,8 +147,37 @@ int run_revise(struct run *run, unsigned int seat, const struct weir_join *reque
 	member->rank = request->rank;
 	member->revision = request->revision;
 	member->payload = 0;
+	if (run->job.claimant == request->nonce)
+		run->job.claimed_ns = 0;
 	revise(&run->job);
 	return run_save_member(run, seat) ?: run_save_job(run);
+}
+
+int run_dismiss(struct run *run, uint64_t seats)
+{
+	int err;
+
+	run->job.members &= ~seats;
+	revise(&run->job);
+	err = run_save_job(run);
+	for_each_rank(seat, seats)
+		err = err ?: clear_member(run, seat);
+	return err;
+}
+
+int run_adopt(struct run *run, const struct run *other)
+{
+	struct weir_job *job = &run->job;
+	int err = 0;
+
+	job->state = other->job.state;
+	job->uplink = other->job.uplink;
+	memcpy(&job->epoch, &other->job.epoch, sizeof(*job) - offsetof(struct weir_job, epoch));
+	memcpy(run->members, other->members, sizeof(run->members));
+	memcpy(run->presence, other->presence, sizeof(run->presence));
+	for_each_rank(seat, job->members)
+		err = err ?: run_save_member(run, seat);
+	return err ?: run_save_job(run);
 }
 
 struct weir_share run_share(const struct run *run, uint64_t seats)
@@ -167,9 +197,9 @@ bool run_is_probed(const struct run *run)
 	return true;
 }
 
-bool run_has_echoed(const struct run *run)
+bool run_has_echoed(const struct run *run, uint64_t seats)
 {
-	for_each_rank(seat, run->job.members)
+	for_each_rank(seat, seats)
 		if (run->members[seat].roster != run->job.roster)
 			return false;
 	return true;
@@ -179,8 +209,8 @@ bool run_is_ready(const struct run *run)
 {
 	struct weir_share share = run_share(run, run->job.members);
 
-	return run->job.state == WEIR_JOB_JOINING && run_is_probed(run) && run_has_echoed(run) &&
-	       share_is_whole(&share, run->job.size);
+	return run->job.state == WEIR_JOB_JOINING && run_is_probed(run) &&
+	       run_has_echoed(run, run->job.members) && share_is_whole(&share, run->job.size);
 }
 
 static int fill_fanout(struct run *run)
@@ -307,53 +337,4 @@ uint64_t run_silence_ns(const struct run *run, unsigned int seat, uint64_t now)
 	uint64_t heard = MAX(run->members[seat].joined_ns, run->presence[seat].heard_ns);
 
 	return now > heard ? now - heard : 0;
-}
-
-static int expire_joining(struct run *run, uint64_t now)
-{
-	uint64_t gone = run->job.members & ~run_live_seats(run);
-	int err;
-
-	for_each_rank(seat, run->job.members)
-		if (run_silence_ns(run, seat, now) > JOINING_LEASE_NS)
-			gone |= RANK_BIT(seat);
-	if (!gone)
-		return 0;
-	if (gone == run->job.members)
-		return run_reset(run);
-	run->job.members &= ~gone;
-	revise(&run->job);
-	err = run_save_job(run);
-	for_each_rank(seat, gone)
-		err = err ?: clear_member(run, seat);
-	return err;
-}
-
-static int expire_running(struct run *run, uint64_t now)
-{
-	int err = 0;
-
-	for_each_rank(seat, run->job.members) {
-		struct weir_member *member = &run->members[seat];
-		uint64_t silence = run_silence_ns(run, seat, now);
-		/* One that speaks again was only stopped, or cut off. */
-		bool dead = member->dead ? silence > WEIR_HEARTBEAT_MS * NS_PER_MS :
-					   silence > run->job.lease_ms * NS_PER_MS;
-
-		if (dead == member->dead || run->presence[seat].left_token == member->token)
-			continue;
-		member->dead = dead;
-		err = err ?: run_save_member(run, seat);
-	}
-	if (err || run_live_seats(run))
-		return err;
-	run->job.uplink.lost = run_casualty(run);
-	return run_reset(run);
-}
-
-int run_expire(struct run *run, uint64_t now)
-{
-	if (run->job.state == WEIR_JOB_JOINING)
-		return expire_joining(run, now);
-	return run->job.state == WEIR_JOB_RUNNING ? expire_running(run, now) : 0;
 }

@@ -9,6 +9,8 @@
 #include "control/grant.h"
 #include "control/iface.h"
 #include "control/jobs.h"
+#include "control/launches.h"
+#include "control/leases.h"
 #include "control/listeners.h"
 #include "control/map.h"
 #include "control/route.h"
@@ -54,6 +56,11 @@ static void report_running(const struct porter *porter, const struct run *run)
 	const struct weir_uplink *uplink = &run->job.uplink;
 	struct weir_culprit silent = run_casualty(run);
 
+	/* While its members are silent so is the box, or the root could not see that all ranks are.
+	 */
+	if (!gone &&
+	    run_pause_ns(run, now_ns()) > run_quiet_ns(run) + WEIR_HEARTBEAT_MS * NS_PER_MS)
+		return;
 	signal_parent(porter, uplink, WEIR_KIND_ABORT,
 		      (struct weir_trouble){ silent.count ? WEIR_CAUSE_SILENT : WEIR_CAUSE_WELL,
 					     silent.rank });
@@ -85,10 +92,13 @@ static int send_request(const struct porter *porter, struct run *run)
 	struct weir_join request = {
 		.prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
 		.nonce = job->uplink.nonce,
-		.subset = job->subset,
+		.launch = job->launch,
+		.subset = job_is_subset(job) ? job->subset : 0,
 		.rank = run->members[__builtin_ctzll(job->members)].rank,
 		.size = job->size,
-		.roster = run_has_echoed(run) ? job->uplink.roster : 0,
+		.roster = run_has_echoed(run, job->members) ? job->uplink.roster : 0,
+		.present = job->obstacle.ranks,
+		.upstream = job->obstacle.answer,
 		.traits = WEIR_TRAIT_BOX,
 		.share = run_share(run, job->members),
 		.revision = job->revision,
@@ -150,9 +160,10 @@ static int start(const struct porter *porter, struct run *run, const struct weir
 	int err;
 
 	/* A member has come or gone just as the parent started. */
-	if (!share_equal(&share, &answer->share) || !run_is_probed(run))
+	if (!share_equal(&share, &answer->share) || !run_is_probed(run) ||
+	    launch_is_in_doubt(run, now_ns()))
 		return leave(porter, run);
-	err = run_agree(run);
+	err = launch_take_job(porter, run) ?: run_agree(run);
 	if (err || !packet_terms_are_possible(answer->payload, answer->window, answer->burst) ||
 	    answer->payload > job->payload || answer->window > job->window)
 		return err ?: leave(porter, run);
@@ -207,6 +218,12 @@ static int take_answer(const struct porter *porter, struct run *run, struct weir
 	uplink->size = answer->size;
 	uplink->refusal = refusal_in(answer, &run->job);
 	run->job.run = MAX(run->job.epoch, answer->run);
+	run->job.obstacle.host = answer->host;
+	run->job.obstacle.silent_ms = answer->silent_ms;
+	run->job.obstacle.rivals = answer->rivals;
+	/* The parent says this only until its other members have left, so none here may miss it. */
+	if (uplink->refusal == WEIR_ANSWER_CLASH)
+		grant_send(porter, run, key, run->job.members);
 	if (!is_grant(answer))
 		return run_save_job(run);
 	join_mask_tokens(answer, key);

@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/share.h"
 #include "common/util.h"
+#include "lib/launch.h"
 #include "lib/lookout.h"
 #include "lib/probe.h"
 #include "lib/refusal.h"
@@ -52,7 +53,7 @@ static void send_request(struct attempt *attempt, uint64_t now)
 {
 	struct weir_join *request = &attempt->request;
 	struct iovec packet = { request, sizeof(*request) };
-	bool probed;
+	bool probed, waits;
 
 	if (is_admitted(attempt))
 		probe_step(&attempt->probe, attempt->link, attempt->session);
@@ -67,8 +68,10 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	request->serial++;
 	join_sign(request, &attempt->options->key);
 	link_send(attempt->link, &packet, 1);
-	/* With nothing left to do but wait, the controller needs to hear less often. */
-	attempt->send_at_ns = now + (probed ? JOIN_PATIENCE_MS : WEIR_JOIN_INTERVAL_MS) * NS_PER_MS;
+	/* With nothing left to do but wait for other ranks, the controller needs to hear less
+	 * often. */
+	waits = probed && attempt->answer.joined < request->size;
+	attempt->send_at_ns = now + (waits ? JOIN_PATIENCE_MS : WEIR_JOIN_INTERVAL_MS) * NS_PER_MS;
 }
 
 /* The rest of the library sizes its buffers by these. */
@@ -87,6 +90,9 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 {
 	bool probed = attempt->probe.phase == PROBE_DONE;
 
+	/* Probes that were lost when another launch took this seat say nothing about the path. */
+	if (!probed && answer->epoch != attempt->session->epoch)
+		probe_init(&attempt->probe, attempt->link);
 	join_mask_tokens(answer, &attempt->options->key);
 	*attempt->session = (struct session){
 		.token = answer->token,
@@ -167,7 +173,7 @@ static void receive(void *context, void *packet, size_t length)
 		attempt->send_at_ns = 0;
 }
 
-/* A box above may have refused what this one has admitted. */
+/* A member that is admitted may still be refused: by a box above, or with all its launch. */
 static enum weir_answer standing(const struct attempt *attempt)
 {
 	return is_admitted(attempt) && attempt->answer.upstream ? attempt->answer.upstream :
@@ -194,8 +200,8 @@ static bool is_hopeless(const struct attempt *attempt)
 	case WEIR_ANSWER_ADMITTED:
 	case WEIR_ANSWER_UNRESOLVED:
 	case WEIR_ANSWER_NO_PARENT:
-	case WEIR_ANSWER_BUSY:
 		return false;
+	case WEIR_ANSWER_BUSY:
 	case WEIR_ANSWER_CROWDED:
 	case WEIR_ANSWER_RANK_TAKEN:
 	case WEIR_ANSWER_NO_SEAT:
@@ -273,6 +279,14 @@ static int run(struct attempt *attempt)
 	}
 }
 
+/* The first box has chosen the ranks that run together, whatever names their launches have. */
+static uint64_t launch_at(const struct application *application)
+{
+	uint64_t launch = application->options->launch;
+
+	return application->stripe ? launch_after(launch, application->earlier[0].run) : launch;
+}
+
 int member_join(struct link *link, const struct application *application, struct session *session)
 {
 	const struct options *options = application->options;
@@ -284,6 +298,7 @@ int member_join(struct link *link, const struct application *application, struct
 		.session = session,
 		.lookout = { application->first_link, application->earlier, now_ns() + NS_PER_S },
 		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
+			     .launch = launch_at(application),
 			     .subset = options->subset,
 			     .rank = options->rank,
 			     .size = options->size,

@@ -227,6 +227,6 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	err = err ?: resolve_backlog(options, opts.backlog_bytes);
 	err = err ?: resolve_rank(options, &opts);
 	if (!err)
-		options->launch = launch_identify(opts.launch);
+		options->launch = launch_identify(opts.launch, options->size);
 	return err;
 }

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "common/address.h"
 #include "common/error.h"
 #include "common/ranks.h"
 
@@ -33,6 +34,19 @@ static int explain_wait(const struct weir_join *request, const struct weir_join 
 		    request->stripes > 1 ? "; " SAME_LIST : "");
 }
 
+static int explain_busy(const struct weir_join *answer, const char *holders)
+{
+	if (answer->silent_ms)
+		return fail(
+			EBUSY,
+			"it is already running, held open by %s, though the one at %s has been stopped or cut off for %u ms; end those processes, or use another job name",
+			holders, addr_text(&answer->host).text, answer->silent_ms);
+	return fail(
+		EBUSY,
+		"it is already running, held open by %s, with one at %s; end those processes, or use another job name",
+		holders, addr_text(&answer->host).text);
+}
+
 static int explain_refusal(const struct weir_join *request, const struct weir_join *answer,
 			   enum weir_answer why)
 {
@@ -56,7 +70,9 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 		return fail(
 			ENOSPC,
 			"it has no room for another %s; close some that are open, or delete a job",
-			request->subset ? "subset" : "running job");
+			request->subset ? "subset" :
+			answer->rivals	? "launch" :
+					  "running job");
 	case WEIR_ANSWER_CROWDED:
 		return fail(
 			ENOSPC,
@@ -112,10 +128,27 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 		return fail(EBUSY, "another worker has already joined as %s",
 			    ranks_text(answer->present).text);
 	case WEIR_ANSWER_BUSY:
-		return fail(EBUSY, "it is already running, held open by %s", others.text);
+		return explain_busy(answer, others.text);
+	case WEIR_ANSWER_CLASH:
+		return fail(
+			EBUSY,
+			"two workers have joined as %s, and nothing tells their launches apart, so all fail; end any worker that is left from an earlier launch, or give each launch its own WEIR_LAUNCH",
+			answer->present ? ranks_text(answer->present).text : "the same rank");
 	default:
 		return fail(EPROTO, "it gave an answer that this libweir does not know (%u)", why);
 	}
+}
+
+/* They may be the missing ranks, under another name, or have taken the room. */
+static int mention_rivals(int err, const struct weir_join *answer)
+{
+	if (!answer->rivals || (err != -ETIMEDOUT && err != -ENOSPC))
+		return err;
+	return fail(
+		-err,
+		"%s; %u other launch%s of the job %s gathering too, and if those ranks belong to this one, give all the same WEIR_LAUNCH",
+		last_error(), answer->rivals, answer->rivals > 1 ? "es" : "",
+		answer->rivals > 1 ? "are" : "is");
 }
 
 int refusal_explain(const struct weir_join *request, const struct weir_join *answer,
@@ -131,9 +164,12 @@ int refusal_explain(const struct weir_join *request, const struct weir_join *ans
 	if (answer->answer == WEIR_ANSWER_CHALLENGE)
 		return fail(ETIMEDOUT, "it stopped answering after its challenge");
 	if (answer->answer != WEIR_ANSWER_ADMITTED)
-		return explain_refusal(request, answer, answer->answer);
+		return mention_rivals(explain_refusal(request, answer, answer->answer), answer);
 	if (!answer->upstream)
-		return explain_wait(request, answer, waited_ms);
+		return mention_rivals(explain_wait(request, answer, waited_ms), answer);
 	err = explain_refusal(request, answer, answer->upstream);
+	/* These concern the whole job, at whichever box they were found. */
+	if (answer->upstream == WEIR_ANSWER_BUSY || answer->upstream == WEIR_ANSWER_CLASH)
+		return err;
 	return fail(-err, "at a box above it: %s", last_error());
 }

@@ -1,4 +1,4 @@
-"""Version 1 of the wire format. It shares no code with the product, and does not change with it."""
+"""Version 2 of the wire format. It shares no code with the product, and does not change with it."""
 
 import hashlib
 import struct
