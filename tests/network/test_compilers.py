@@ -15,11 +15,11 @@ def make(*words):
     return result.stdout
 
 
-@pytest.mark.parametrize("name", ["offload", "weir"])
-def test_clang_19_makes_programs_that_load_and_has_no_warning(bed, tmp_path, name):
-    built = tmp_path / f"bpf/{name}.bpf.o"
-    make("-f", "scripts/build.mk", f"BUILD={tmp_path}", "CLANG=clang-19", "WERROR=-Werror", built)
-    bed.box.run("bpftool", "prog", "loadall", built, f"{bed.bpffs}/programs")
+def test_clang_19_has_no_warning_and_makes_programs_that_load(bed, tmp_path):
+    """Only a NIC can load the offload program."""
+    built = [tmp_path / f"bpf/{name}.bpf.o" for name in ("weir", "offload")]
+    make("-f", "scripts/build.mk", f"BUILD={tmp_path}", "CLANG=clang-19", "WERROR=-Werror", *built)
+    bed.box.run("bpftool", "prog", "loadall", built[0], f"{bed.bpffs}/programs")
 
 
 @pytest.mark.parametrize("target, strict", [("all", False), ("install", False), ("demo", False),

@@ -1,6 +1,7 @@
 """The pinned maps against the stored description of their version, and against a stored state."""
 
 import difflib
+import itertools
 import json
 import os
 import re
@@ -10,13 +11,18 @@ import pytest
 
 import maps
 from fixtures import FIXTURES, RECORDING, current, load, store
+from layouts import Layout, plant
 from services import Client, Raw
 from test_kills import occupied, picture, steady
 from testbed import BUILD, KEY, wait_until
 
-# What attaching makes, what belongs to a process, and what only counts or is scratch.
-NOT_STORED = {"weir_config", "weir_ports", "weir_egress", "weir_sockets", "weir_slots",
-              "weir_meters", "weir_tracer"}
+LAYOUT = current("state_layout")
+# The maps that hold what an operator has set up, as in user/control/stored.c.
+STORED = ["weir_tenants", "weir_tenant_key", "weir_jobs", "weir_job_keys", "weir_services",
+          "weir_plans", "weir_queues", "weir_locals"]
+# Their fields that an operator sets; of a job, only those before its owner. None: all.
+KEPT = {"weir_tenant": None, "weir_job": "owner", "weir_job_key": None, "weir_service": None,
+        "weir_plan": "count", "weir_group": None, "weir_queue": None, "weir_port": None}
 
 
 class Types:
@@ -69,7 +75,7 @@ class Types:
 
 
 def test_the_maps_are_as_their_version_says(bed):
-    path, now = FIXTURES / f"layout-{current('state_layout')}/maps.txt", Types().describe()
+    path, now = FIXTURES / f"layout-{LAYOUT}/maps.txt", Types().describe()
     if RECORDING:
         store(path, now)
     changes = "".join(difflib.unified_diff(load(path).splitlines(True), now.splitlines(True)))
@@ -78,12 +84,22 @@ def test_the_maps_are_as_their_version_says(bed):
         sorted(re.findall(r"(?m)^map (\w+)", now))
 
 
+@pytest.mark.parametrize("version", range(1, LAYOUT))
+def test_no_stored_field_has_lost_its_name_or_shrunk(version):
+    then, now = Layout.of_version(version), Layout(Types().describe())
+    for kind, end in KEPT.items():
+        for name in itertools.takewhile(lambda name: name != end, then.fields[kind]):
+            assert name in now.fields[kind], f"a migration would lose {kind}.{name}"
+            (_, old, old_count), (_, new, count) = then.fields[kind][name], now.fields[kind][name]
+            assert now.sizes[new] >= then.sizes[old] and count >= old_count, f"{kind}.{name}"
+
+
 def wire(bed):
     """With the same MAC addresses each time."""
     for number, host in enumerate(bed.port_per_host(2).hosts):
         bed.box.ip(f"link set port{number} address 02:00:00:00:01:0{number}")
         host.ip(f"link set eth0 address 02:00:00:00:02:0{number}")
-    return bed.attach()
+    return bed
 
 
 def configure(bed):
@@ -115,32 +131,19 @@ def unpack(text, size):
 
 
 def dump_state(pin_dir):
-    """The arrays' and hashes' entries, and the shapes of the maps inside maps."""
-    state = {"maps": {}, "inner": {}}
-    for pin in sorted(pin_dir.glob("*/weir_*")):
-        if pin.parent.name == "progs" or pin.name.removesuffix("_0") in NOT_STORED:
-            continue
-        with maps.pinned(pin) as one:
-            if pin.parent.name == "inner":
-                state["inner"][pin.name] = [one.type, one.key_size, one.value_size, one.size]
-            elif one.type in (maps.ARRAY, maps.HASH):
-                state["maps"][pin.name] = {key.hex(): pack(value)
-                                           for key, value in one.entries().items()}
+    state = {}
+    for name in STORED:
+        with maps.pinned(pin_dir / "maps" / name) as one:
+            state[name] = {key.hex(): pack(value) for key, value in one.entries().items()}
     return state
 
 
-def restore_state(pin_dir, state):
-    for name, entries in state["maps"].items():
-        with maps.pinned(pin_dir / "maps" / name) as one:
-            for key, value in entries.items():
-                one.set(bytes.fromhex(key), unpack(value, one.value_size))
-    for name, shape in state["inner"].items():
-        outer, _, number = name.rpartition("_")
-        fd = maps.checked(maps.libbpf.bpf_map_create(shape[0], None, *shape[1:], None))
-        maps.checked(maps.libbpf.bpf_obj_pin(fd, bytes(pin_dir / "inner" / name)))
-        with maps.pinned(pin_dir / "maps" / outer) as one:
-            one.set(maps.index(int(number)), maps.index(fd))
-        os.close(fd)
+def plant_stored(bed, version, state, **settings):
+    layout = Layout.of_version(version)
+    plant(bed, version, {
+        name: {bytes.fromhex(key): unpack(value, layout.sizes[layout.maps[name][2]])
+               for key, value in state[name].items()} for name in STORED}, **settings)
+    return bed
 
 
 def holds(now, then):
@@ -157,14 +160,16 @@ def listings(bed):
                    for key, value in bed.ask(noun, "list").items()})
 
 
-@pytest.mark.parametrize("version", range(1, current("state_layout") + 1))
+@pytest.mark.parametrize("version", range(1, LAYOUT + 1))
 def test_a_stored_state_is_opened_whole(make_bed, version):
     path = FIXTURES / f"layout-{version}/state.json"
-    if RECORDING and version == current("state_layout"):
-        configure(old := wire(make_bed()))
-        store(path, {"listings": listings(old), **dump_state(old.pin_dir)})
+    if RECORDING and version == LAYOUT:
+        configure(old := wire(make_bed()).attach())
+        store(path, {"listings": listings(old), "maps": dump_state(old.pin_dir)})
     bed, stored = wire(make_bed()), load(path)
-    restore_state(bed.pin_dir, stored)
+    # Today's fixture is for later builds. It is marked as older, so that it is read as they will.
+    plant_stored(bed, version, stored["maps"], layout_version=min(version, LAYOUT - 1))
+    bed.weir("attach", "port0")
     assert holds(listings(bed), stored["listings"]), listings(bed)
 
     server, client = bed.hosts
@@ -186,7 +191,7 @@ def test_a_newer_layout_is_refused_by_name_and_left_alone(bed):
         with maps.pinned(bed.pin_dir / "maps/weir_config") as config:
             config.set(maps.index(0), maps.index(number) + config.get(maps.index(0))[4:])
 
-    known = current("state_layout")
+    known = LAYOUT
     before = picture(bed.port_per_host(1).attach().add_job(1))
     write_version(known + 1)
     for line in ["status", "serve", "attach port0", "detach port0", "detach --all", "job del job"]:

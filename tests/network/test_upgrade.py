@@ -25,14 +25,14 @@ def other_weir(tmp_path):
     return other
 
 
-def programs_in_use(bed):
+def programs_in_use(bed, pin="weir_counters"):
     """The ids of all that use the state, wherever they hang."""
     def show(*words):
         return json.loads(bed.box.run("bpftool", "-j", *words).stdout)
 
-    counters = show("map", "show", "pinned", bed.pin_dir / "maps/weir_counters")["id"]
+    used = show("map", "show", "pinned", bed.pin_dir / "maps" / pin)["id"]
     return {program["id"] for program in show("prog", "show")
-            if counters in program.get("map_ids", [])}
+            if used in program.get("map_ids", [])}
 
 
 def expect_all_replaced(bed, before):
