@@ -104,6 +104,8 @@ def plant(bed, version, contents, **settings):
     config = {"layout_version": version, "netns_cookie": cookie, "build": 1, **settings}
     contents = {**contents, "weir_config": {maps.index(0): layout.encode("weir_config", config)},
                 "weir_ports": {key: layout.encode("weir_port", ports[key]) for key in ports}}
+    if "weir_reserved" in layout.maps:
+        contents["weir_reserved"] = {}
     for folder in "maps", "progs", "inner":
         (box.pin_dir / folder).mkdir(parents=True)
     program = box.pin_dir / "progs/weir_xdp"

@@ -16,7 +16,7 @@ from services import Raw
 from test_kills import SOAK, find_steps, kill_at, picture, sample, steady
 from test_layout_versions import LAYOUT, STORED, Types, holds
 from test_local import Local
-from test_upgrade import programs_in_use
+from test_upgrade import programs_in_use, repeating
 from testbed import KEY, WEIR, read_line, wait_until
 
 OLD = os.environ.get("WEIR_OLD")
@@ -32,10 +32,12 @@ service add wide --listen 198.18.2.254:2 --protocol raw --type-at 0:4 --id-at 4:
 backend add wide 198.18.1.1:7000-7002
 backend drain wide 198.18.1.1:7002
 group add wide big --types 5,70000,4000000000 --queues 198.18.1.1:7001
-service add cache --listen 198.18.2.254:3 --protocol memcached --replicated --idempotent get
+service add cache --listen 198.18.2.254:3 --protocol memcached --replicated
 backend add cache 198.18.1.1:7003
 backend add cache 198.18.1.1:7004
 service add away --listen 198.18.2.99:53 --protocol dns --shared
+service add rpc --listen 198.18.2.254:4 --protocol weir --idempotent 1,9 --policy pallas
+backend add rpc 198.18.1.1:7005-7006
 tenant del gone
 service del gone
 """
@@ -117,6 +119,17 @@ def test_attaching_keeps_all_that_was_set_up(bed, mode):
     old.raw.echo()
     bed.serve().allreduce(2, "i32:sum:9999")
     bed.allreduce(2, "i32:sum:9999", WEIR_JOB="team/new")
+
+
+@pytest.mark.skipif(not OLD, reason="needs WEIR_OLD, for programs that serve")
+@pytest.mark.parametrize("mode", ["native", "generic"])
+def test_only_the_requests_of_a_moment_are_lost(bed, mode):
+    """Each request waits for its reply, so a loss shows as one that is never answered."""
+    old, lost = make_old(bed.port_per_host(2), "--mode", mode), []
+    with repeating(lambda: old.raw.works() or lost.append(old.raw.sent)):
+        bed.weir("attach", "port0")
+    assert len(lost) <= 1
+    old.raw.echo()
 
 
 def all_programs(bed):

@@ -120,6 +120,16 @@ static int copy_settings(struct state *to, const struct state *from)
 	return map_set(to->config, 0, &to->settings);
 }
 
+/* The list of reserved ports is left as it is, so the new state owns what the old one did. */
+static int copy_reserved(const struct state *to, const struct state *from)
+{
+	struct weir_reserved record;
+
+	if (from->reserved < 0)
+		return 0;
+	return map_get(from->reserved, 0, &record) ?: map_set(to->reserved, 0, &record);
+}
+
 static int try_programs(const struct state *state)
 {
 	struct weir_bpf *object = programs_load_beside(state);
@@ -144,6 +154,7 @@ static int build_aside(const struct state *old)
 	err = err ?: copy_tenants(&new, old);
 	err = err ?: copy_services(&new, old);
 	err = err ?: copy_ports(&new, old, true);
+	err = err ?: copy_reserved(&new, old);
 	return err ?: copy_settings(&new, old);
 }
 
