@@ -94,7 +94,7 @@ class Layout:
         return text.replace("MAP_weir_", "weir_") + PROGRAM
 
 
-def plant(bed, version, contents, **settings):
+def plant(bed, version, contents, generic=False, **settings):
     """contents has each map's entries, as bytes. The ports get a program that passes all."""
     layout, box = Layout.of_version(version), bed.box
     with box.entered(), socket.socket() as sock:
@@ -118,4 +118,5 @@ def plant(bed, version, contents, **settings):
         with maps.pinned(box.pin_dir / "maps" / name) as one:
             for key, value in entries.items():
                 one.set(key, value)
-    box.ip(*(f"link set {port} xdp pinned {program}" for port in box.ports))
+    hook = "xdpgeneric" if generic else "xdp"
+    box.ip(*(f"link set {port} {hook} pinned {program}" for port in box.ports))

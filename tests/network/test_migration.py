@@ -43,10 +43,6 @@ service del gone
 """
 
 
-def older(bed, *words):
-    return bed.box.run(OLD or WEIR, *words).stdout
-
-
 def described(bed, weir):
     """The configuration's lines, and the listings."""
     listed = {key: value for noun in NOUNS for key, value in
@@ -80,8 +76,10 @@ class OldBox:
                                   then.encode(old_value, now.decode(value, data))
                                   for each, data in one.entries().items()}
         settings = then.decode("weir_config", contents.pop("weir_config")[maps.index(0)])
+        generic = "mode = generic" in self.lines
         self.bed.weir("detach", "--all")
-        self.plant = lambda: plant(self.bed, LAYOUT - 1, contents, draining=settings["draining"])
+        self.plant = lambda: plant(self.bed, LAYOUT - 1, contents, generic,
+                                   draining=settings["draining"])
         self.plant()
 
     def expect_all_kept(self):
@@ -176,31 +174,31 @@ def test_an_old_state_waits_for_its_controller_and_can_be_detached(bed):
 
 
 @pytest.mark.parametrize("then", ["attach", "detach"])
-def test_a_kill_at_any_point_loses_nothing(bed, then):
+def test_a_kill_at_any_point_loses_nothing(bed, tmp_path, then):
     def make_again():
         bed.weir("detach", "--all")
         assert picture(bed) == bare
         if OLD:
-            older(bed, "apply", config)
+            bed.box.run(OLD, "apply", config)
         else:
             old.plant()
 
-    bare, config = picture(bed.port_per_host(2)), f"{bed.bpffs}.ini"
+    bare, config = picture(bed.port_per_host(2)), tmp_path / "weir.ini"
     with OldBox(bed) as old:
         raw = Raw(bed.attach().add_job(2).add_tenant(), *bed.hosts)
-        with open(config, "w") as file:
-            bed.stack.callback(os.remove, config)
-            file.write(bed.weir("showconf", "--keys").stdout)
+        config.write_text(bed.weir("showconf", "--keys").stdout)
     command = [WEIR, "attach", "port0"]
     steps = find_steps(bed, command)
     exchange = [step[0] for step in steps].index("renameat2")
-    chosen = [*sample(steps[:exchange], 1), *steps[exchange:exchange + 2],
-              *sample(steps[exchange + 1:], 3)]
+    chosen = [*sample(steps[:exchange], 1), steps[exchange], *sample(steps[exchange:], 3)]
+    killed = 0
     for step in chosen if SOAK or then == "attach" else chosen[::3]:
         make_again()
-        kill_at(bed, command, step)
+        killed += kill_at(bed, command, step)
         if then == "attach":
             bed.weir("attach", "port0")
             old.expect_all_kept()
             raw.echo()
     make_again()
+    assert killed
+    print(f"killed at {killed} of {len(steps)} steps")
