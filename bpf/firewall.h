@@ -17,20 +17,20 @@
 MAP(weir_firewall, ARRAY, __u32, struct weir_firewall, 1);
 
 /* Up to eight bytes of a member. What cannot be read counts as a hook. */
-static __always_inline __u64 read_member(__u64 base, struct weir_member_span span)
+static __always_inline __u64 read_member(__u64 base, const struct weir_member_span *span)
 {
 	__u64 value = 0;
 
-	if (!span.size)
+	if (!span->size)
 		return 0;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the helper checks the address */
-	if (bpf_probe_read_kernel(&value, sizeof(value), (void *)(base + span.offset)))
+	if (bpf_probe_read_kernel(&value, sizeof(value), (void *)(base + span->offset)))
 		return ~0ULL;
-	return span.size < sizeof(value) ? value & ((1ULL << span.size * 8) - 1) : value;
+	return span->size < sizeof(value) ? value & ((1ULL << span->size * 8) - 1) : value;
 }
 
 /* In every family, prerouting and input are the first two hooks. */
-static __always_inline __u64 read_inward_hooks(__u64 net, struct weir_member_span hooks)
+static __always_inline __u64 read_inward_hooks(__u64 net, const struct weir_member_span *hooks)
 {
 	return read_member(net, hooks) + read_member(net + sizeof(__u64), hooks);
 }
@@ -44,10 +44,10 @@ static long visit_device(__u32 turn __attribute__((unused)), struct device_walk 
 {
 	const struct weir_member_span next = { 0, sizeof(__u64) };
 
-	walk->at = read_member(walk->at, next);
+	walk->at = read_member(walk->at, &next);
 	if (walk->at == walk->head || walk->at == ~0ULL)
 		return 1;
-	walk->hooks += read_member(walk->at - walk->places->link.offset, walk->places->ingress);
+	walk->hooks += read_member(walk->at - walk->places->link.offset, &walk->places->ingress);
 	return 0;
 }
 
@@ -72,14 +72,14 @@ __global int look_for_firewall(__u64 now)
 	hooks = firewall->unreadable;
 	digest = 0;
 	if (firewall->net) {
-		hooks += read_inward_hooks(firewall->net, firewall->places.ipv4) +
-			 read_inward_hooks(firewall->net, firewall->places.ipv6) +
-			 read_inward_hooks(firewall->net, firewall->places.bridge) +
+		hooks += read_inward_hooks(firewall->net, &firewall->places.ipv4) +
+			 read_inward_hooks(firewall->net, &firewall->places.ipv6) +
+			 read_inward_hooks(firewall->net, &firewall->places.bridge) +
 			 read_ingress_hooks(firewall);
-		digest = hooks + read_member(firewall->net, firewall->places.commits);
+		digest = hooks + read_member(firewall->net, &firewall->places.commits);
 	}
 	if (digest != firewall->digest)
-		firewall->generation++;
+		firewall->changed_ns = now;
 	firewall->digest = digest;
 	firewall->present = hooks != 0;
 	firewall->look_at_ns = now + LOOK_INTERVAL_NS;
@@ -112,8 +112,8 @@ static __always_inline void locate_namespace(void)
 
 	if (!firewall)
 		return;
-	net = read_member(read_member(bpf_get_current_task(), firewall->places.nsproxy),
-			  firewall->places.net);
+	net = read_member(read_member(bpf_get_current_task(), &firewall->places.nsproxy),
+			  &firewall->places.net);
 	firewall->unreadable = !net || net == ~0ULL;
 	firewall->net = firewall->unreadable ? 0 : net;
 	look_for_firewall(bpf_ktime_get_ns());

@@ -48,8 +48,24 @@ __global int subnets_contain(const struct weir_subnets *subnets, const struct we
 	return false;
 }
 
+/*
+ * For a request that reached the controller's socket some time after since_ns. If the rules have
+ * just changed, it may have met the old ones, and then earns nothing.
+ */
+static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back,
+					__u64 since_ns)
+{
+	const struct weir_flow_lease lease = { bpf_ktime_get_ns(), back->ifindex, back->vlan,
+					       false };
+	const struct weir_firewall *firewall = find_firewall(lease.granted_ns);
+
+	if (firewall && (since_ns > firewall->changed_ns ||
+			 lease.granted_ns > firewall->changed_ns + WEIR_FLOW_LEASE_NS))
+		bpf_map_update_elem(&weir_leases, flow, &lease, BPF_ANY);
+}
+
 /* Halfway through a lease one request takes the kernel's path again, to earn the next. */
-__global int holds_lease(const struct frame *frame, __u32 generation, __u64 now)
+__global int holds_lease(const struct frame *frame, __u64 changed_ns, __u64 now)
 {
 	struct weir_flow_lease *lease;
 	struct weir_flow flow;
@@ -58,12 +74,14 @@ __global int holds_lease(const struct frame *frame, __u32 generation, __u64 now)
 		return false;
 	flow = (struct weir_flow){ frame->back.peer, frame->service };
 	lease = bpf_map_lookup_elem(&weir_leases, &flow);
-	if (!lease || now >= lease->until_ns || lease->generation != generation ||
-	    lease->ifindex != frame->back.ifindex || lease->vlan != frame->back.vlan)
+	if (!lease || now >= lease->granted_ns + WEIR_FLOW_LEASE_NS ||
+	    lease->granted_ns < changed_ns || lease->ifindex != frame->back.ifindex ||
+	    lease->vlan != frame->back.vlan)
 		return false;
-	if (now < lease->renew_at_ns || !has_controller())
+	if (now < lease->granted_ns + WEIR_FLOW_LEASE_NS / 2 || lease->renewing ||
+	    !has_controller())
 		return true;
-	lease->renew_at_ns = lease->until_ns;
+	lease->renewing = true;
 	return false;
 }
 
@@ -103,7 +121,7 @@ __global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
 	if (frame->fragment || service->client_address == WEIR_CLIENT_PROXY)
 		return true;
 	if (firewall && !subnets_contain(&service->allow, &frame->back.peer.addr) &&
-	    !holds_lease(frame, firewall->generation, now))
+	    !holds_lease(frame, firewall->changed_ns, now))
 		return true;
 	length = ip_length(&frame->shape);
 	return length > WEIR_LEAST_IPV4_MTU && length > path_mtu(ctx, &queue->path, length) &&
@@ -155,26 +173,15 @@ static __always_inline void read_lookup(const struct bpf_sk_lookup *ctx, struct 
 	}
 }
 
-static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back)
-{
-	const struct weir_firewall *firewall = known_firewall();
-	const __u64 now = bpf_ktime_get_ns();
-
-	if (firewall)
-		bpf_map_update_elem(&weir_leases, flow,
-				    &(struct weir_flow_lease){
-					    now + WEIR_FLOW_LEASE_NS, now + WEIR_FLOW_LEASE_NS / 2,
-					    firewall->generation, back->ifindex, back->vlan, 0 },
-				    BPF_ANY);
-}
-
-/* The kernel looks for a datagram's socket last of all, so whatever comes here was let in. */
+/*
+ * The kernel also looks sockets up ahead of the firewall, as for GRO. So only reaching the
+ * controller shows that a request was let in.
+ */
 SEC("sk_lookup")
 int weir_receive(struct bpf_sk_lookup *ctx)
 {
 	const struct weir_listener *listener;
 	const struct weir_service *service;
-	const struct weir_path *arrival;
 	struct weir_path back = {};
 	struct bpf_sock *socket;
 	struct weir_flow flow;
@@ -187,10 +194,9 @@ int weir_receive(struct bpf_sk_lookup *ctx)
 		return SK_PASS;
 	flow = (struct weir_flow){ back.peer, listener->service };
 	service = lookup(&weir_services, flow.service);
-	arrival = bpf_map_lookup_elem(&weir_arrivals, &flow);
-	if (!service || !arrival || !remote_queue(service, flow.service))
+	if (!service || !remote_queue(service, flow.service) ||
+	    !bpf_map_lookup_elem(&weir_arrivals, &flow))
 		return SK_PASS;
-	grant_lease(&flow, arrival);
 	socket = lookup(&weir_receiver, 0);
 	if (socket) {
 		bpf_sk_assign(ctx, socket, 0);

@@ -48,8 +48,10 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 		return false;
 	resume->path = frame->back = *arrival;
 	resume->proxied = service->client_address == WEIR_CLIENT_PROXY;
-	if (!resume->again)
-		COUNT(resumed);
+	if (resume->again)
+		return true;
+	COUNT(resumed);
+	grant_lease(&flow, &frame->back, resume->empty_at_ns);
 	return true;
 }
 

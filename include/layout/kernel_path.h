@@ -20,14 +20,14 @@ struct weir_hook_places {
 	struct weir_member_span nsproxy, net;  /* the way from a task to its struct net */
 };
 
-/* The programs write all of it. */
+/* The control code gives the places, once. The programs write the rest. */
 struct weir_firewall {
 	__u64 look_at_ns;
 	__u32 present;	  /* some hook sees what comes in, or that cannot be ruled out */
-	__u32 generation; /* counts the changes seen; a lease is good for one */
+	__u32 unreadable; /* the hooks cannot be found, so they are taken to be there */
+	__u64 changed_ns; /* when it was last seen to have changed, which ends all leases */
 	__u64 digest;	  /* of what was last seen */
 	__u64 net;	  /* the kernel's address of the box's network namespace */
-	__u32 unreadable; /* the hooks cannot be found, so they are taken to be there */
 	struct weir_hook_places places;
 };
 
@@ -42,12 +42,10 @@ struct weir_flow {
 
 /* The firewall let one of the flow's requests in, so the next ones may skip it. */
 struct weir_flow_lease {
-	__u64 until_ns;
-	__u64 renew_at_ns;
-	__u32 generation;
+	__u64 granted_ns;
 	__u32 ifindex;
-	__u32 vlan;
-	__u32 reserved;
+	__u16 vlan;
+	__u16 renewing; /* a request has been sent to earn the next */
 };
 
 #define WEIR_MAX_NARROW_PATHS 16384
@@ -120,6 +118,7 @@ struct weir_resume {
 	__u32 reason;	       /* which of struct weir_drops to count */
 	__u32 count;
 	__u32 reserved;
+	/* When the controller's socket was last empty: before the request came, or to finish it. */
 	__u64 empty_at_ns;
 };
 

@@ -53,18 +53,17 @@ static struct held_client *find_or_add(struct held *held, const struct weir_path
 	return NULL;
 }
 
-bool held_add(struct held *held, const struct weir_path *back, const void *payload, size_t length)
+bool held_add(struct held *held, const struct weir_resume *head, const void *payload, size_t length)
 {
 	const size_t size = sizeof(struct held_request) + length;
 	struct held_request *request = held->bytes + size <= MAX_HELD_BYTES ? malloc(size) : NULL;
-	struct held_client *client = request ? find_or_add(held, back) : NULL;
+	struct held_client *client = request ? find_or_add(held, &head->path) : NULL;
 
 	if (!client) {
 		free(request);
 		return false;
 	}
-	*request = (struct held_request){ .length = length,
-					  .head = { .task = WEIR_RESUME_REQUEST, .path = *back } };
+	*request = (struct held_request){ .length = length, .head = *head };
 	memcpy(request->payload, payload, length);
 	if (STAILQ_EMPTY(&client->requests))
 		TAILQ_INSERT_TAIL(&held->turns, client, turn);

@@ -37,7 +37,8 @@ void held_init(struct held *held);
 void held_free(struct held *held);
 
 /* Copies a request in behind its client's others. Returns false if there is no room. */
-bool held_add(struct held *held, const struct weir_path *back, const void *payload, size_t length);
+bool held_add(struct held *held, const struct weir_resume *head, const void *payload,
+	      size_t length);
 void held_remove_first(struct held *held, struct held_client *client);
 
 static inline bool held_is_idle(const struct held_client *client)

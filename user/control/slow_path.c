@@ -89,7 +89,6 @@ static bool run_request(struct slow_path *slow, struct held_client *client)
 	struct held_request *request = STAILQ_FIRST(&client->requests);
 	int verdict;
 
-	request->head.service = NO_SERVICE;
 	request->head.behind_write = client->writes > 0;
 	verdict = resume_run(slow->resume, &request->head, request->length, &slow->work.head);
 	request->head.again = true;
@@ -131,15 +130,17 @@ static void take_requests(struct slow_path *slow)
 
 	for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
 		const uint64_t now = now_ns();
-		struct weir_path back;
+		struct weir_resume head = { .task = WEIR_RESUME_REQUEST,
+					    .service = NO_SERVICE,
+					    .empty_at_ns = slow->empty_at_ns };
 		ssize_t length = receiver_take(&slow->receiver, slow->work.payload,
-					       sizeof(slow->work.payload), &back);
+					       sizeof(slow->work.payload), &head.path);
 
 		if (length < 0) {
 			slow->empty_at_ns = now;
 			break;
 		}
-		lost += !held_add(&slow->held, &back, slow->work.payload, length);
+		lost += !held_add(&slow->held, &head, slow->work.payload, length);
 	}
 	RESUME_DROP(slow->resume, slow_path_full, lost + receiver_overflows(&slow->receiver));
 }
