@@ -21,6 +21,7 @@
 #include "control/privileges.h"
 #include "control/refresh.h"
 #include "control/route.h"
+#include "control/slow_path.h"
 #include "control/tenants.h"
 
 #define LEASE_CHECK_NS (250 * NS_PER_MS)
@@ -56,6 +57,7 @@ struct controller {
 	struct queue_watch queues;
 	struct adapter adapter;
 	uint64_t adapt_at;
+	struct slow_path *slow_path;
 
 	const struct controller_owner *owner;
 	struct job_news news[WEIR_MAX_JOBS];
@@ -217,6 +219,7 @@ static void keep_house(struct controller *controller, uint64_t now)
 			 controller->news[i].state == WEIR_JOB_RUNNING)
 			tolerate(controller, check_job(controller, i, paths_too));
 	}
+	tolerate(controller, slow_path_renew(controller->slow_path, state));
 	tolerate(controller, balance_pool(state, now));
 	tolerate(controller, tenants_expire_jobs(state, now));
 	controller->check_leases_at = now + LEASE_CHECK_NS;
@@ -328,7 +331,9 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	err = err ?: auth_init();
 	err = err ?: open_descriptors(&controller);
 	err = err ?: privileges_drop();
+	err = err ?: slow_path_open(&controller.slow_path, state, owner);
 	err = err ?: serve(&controller);
+	slow_path_close(controller.slow_path);
 	for (int i = 0; i < WATCHED; i++)
 		close_fd(&controller.watched[i].fd);
 	adapter_free(&controller.adapter);
