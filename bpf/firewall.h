@@ -16,11 +16,19 @@
 
 MAP(weir_firewall, ARRAY, __u32, struct weir_firewall, 1);
 
+/*
+ * Set before loading. A kernel in lockdown refuses a program that could read its memory, and this
+ * shows its verifier that ours will not.
+ */
+const volatile bool kernel_is_readable;
+
 /* Up to eight bytes of a member. What cannot be read counts as a hook. */
 static __always_inline __u64 read_member(__u64 base, const struct weir_member_span *span)
 {
 	__u64 value = 0;
 
+	if (!kernel_is_readable)
+		return ~0ULL;
 	if (!span->size)
 		return 0;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the helper checks the address */
@@ -69,9 +77,11 @@ __global int look_for_firewall(__u64 now)
 
 	if (!firewall)
 		return 0;
+	if (!kernel_is_readable)
+		firewall->unreadable = true;
 	hooks = firewall->unreadable;
 	digest = 0;
-	if (firewall->net) {
+	if (firewall->net && !firewall->unreadable) {
 		hooks += read_inward_hooks(firewall->net, &firewall->places.ipv4) +
 			 read_inward_hooks(firewall->net, &firewall->places.ipv6) +
 			 read_inward_hooks(firewall->net, &firewall->places.bridge) +

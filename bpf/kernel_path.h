@@ -85,56 +85,63 @@ __global int holds_lease(const struct frame *frame, __u64 changed_ns, __u64 now)
 	return false;
 }
 
-/* One of the service's queues if they are on other hosts, and otherwise NULL. */
-static __always_inline const struct weir_queue *remote_queue(const struct weir_service *service,
-							     __u32 index)
+/* Any queue that is in use, or NULL. A service's are either all this host's or all elsewhere. */
+static __always_inline const struct weir_queue *first_queue(const struct weir_service *service,
+							    __u32 index)
 {
 	const struct weir_plan *plan = plan_of(service, index);
-	const struct weir_queue *queue = plan ? lookup(&weir_queues, plan->order[0]) : NULL;
 
-	return queue && plan->count && !weir_is_local(queue->kind) ? queue : NULL;
+	return plan && plan->count ? lookup(&weir_queues, plan->order[0]) : NULL;
 }
 
-/*
- * Whether divert() would get a request to the controller. Never where the queues are this host's:
- * their requests pass through the kernel anyway, on the way to the server's own sockets.
- */
+/* Their requests pass through the kernel anyway, on the way to the server's own sockets. */
+static __always_inline bool has_local_queues(const struct weir_service *service, __u32 index)
+{
+	const struct weir_queue *queue = first_queue(service, index);
+
+	return queue && weir_is_local(queue->kind);
+}
+
+/* Whether divert() would get a request to the controller. */
 static __always_inline bool can_divert(const struct weir_service *service, __u32 index)
 {
-	return remote_queue(service, index) && has_controller();
+	return !has_local_queues(service, index) && has_controller();
 }
 
-/*
- * A request that is too large for its server is diverted too. It could be cut up later, but then
- * its client's next request would overtake it.
- */
+/* It could be cut up on its way out, but then its client's next request would overtake it. */
+static __always_inline bool is_too_big_for_server(struct xdp_md *ctx, const struct frame *frame,
+						  const struct weir_service *service)
+{
+	const __u32 length = ip_length(&frame->shape);
+	const struct weir_queue *queue =
+		length > WEIR_LEAST_IPV4_MTU ? first_queue(service, frame->service) : NULL;
+
+	return queue && length > path_mtu(ctx, &queue->path, length);
+}
+
 __global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
 			     const struct weir_service *service, __u64 now)
 {
-	const struct weir_firewall *firewall = find_firewall(now);
-	const struct weir_queue *queue;
-	__u32 length;
+	const struct weir_firewall *firewall = known_firewall();
 
-	queue = frame && service ? remote_queue(service, frame->service) : NULL;
-	if (!queue)
+	if (!frame || !service || has_local_queues(service, frame->service))
 		return false;
 	if (frame->fragment || service->client_address == WEIR_CLIENT_PROXY)
 		return true;
 	if (firewall && !subnets_contain(&service->allow, &frame->back.peer.addr) &&
 	    !holds_lease(frame, firewall->changed_ns, now))
 		return true;
-	length = ip_length(&frame->shape);
-	return length > WEIR_LEAST_IPV4_MTU && length > path_mtu(ctx, &queue->path, length) &&
-	       has_controller();
+	return is_too_big_for_server(ctx, frame, service) && has_controller();
 }
 
-/* Whether the request must be diverted. now is the monotonic time. */
+/* Whether the request must be diverted. The usual one, small and unfiltered, costs no call. */
 static __always_inline bool needs_kernel_path(struct xdp_md *ctx, const struct frame *frame,
 					      const struct weir_service *service, __u64 now)
 {
 	return !frame->resumed &&
-	       (frame->fragment || service->client_address == WEIR_CLIENT_PROXY ||
-		frame->shape.payload_len > WEIR_LEAST_IPV4_MTU / 2 || find_firewall(now)) &&
+	       (find_firewall(now) || frame->fragment ||
+		service->client_address == WEIR_CLIENT_PROXY ||
+		ip_length(&frame->shape) > WEIR_LEAST_IPV4_MTU) &&
 	       lacks_fast_path(ctx, frame, service, now);
 }
 
@@ -194,7 +201,7 @@ int weir_receive(struct bpf_sk_lookup *ctx)
 		return SK_PASS;
 	flow = (struct weir_flow){ back.peer, listener->service };
 	service = lookup(&weir_services, flow.service);
-	if (!service || !remote_queue(service, flow.service) ||
+	if (!service || has_local_queues(service, flow.service) ||
 	    !bpf_map_lookup_elem(&weir_arrivals, &flow))
 		return SK_PASS;
 	socket = lookup(&weir_receiver, 0);

@@ -1,10 +1,30 @@
 // SPDX-License-Identifier: MIT
 #include "control/firewall.h"
 
+#include <bpf/bpf.h>
 #include <bpf/btf.h>
 
 #include "control/map.h"
 #include "control/resume.h"
+
+bool firewall_is_readable(void)
+{
+	/* Reads no bytes from nowhere into its stack. */
+	const struct bpf_insn probe[] = {
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_X,
+		  .dst_reg = BPF_REG_1,
+		  .src_reg = BPF_REG_10 },
+		{ .code = BPF_ALU64 | BPF_ADD | BPF_K, .dst_reg = BPF_REG_1, .imm = -8 },
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_2 },
+		{ .code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3 },
+		{ .code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_probe_read_kernel },
+		{ .code = BPF_JMP | BPF_EXIT },
+	};
+	scoped_fd program = bpf_prog_load(BPF_PROG_TYPE_XDP, NULL, "Dual MIT/GPL", probe,
+					  ARRAY_SIZE(probe), NULL);
+
+	return program >= 0;
+}
 
 /* Looks inside unnamed structures and unions too, in which hardened kernels wrap members. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the kernel's types nest */

@@ -5,6 +5,8 @@
 
 #include "control/state.h"
 
+/* Whether the kernel lets a program read its hooks, which in lockdown it may not. */
+bool firewall_is_readable(void);
 /* Tells a new state's programs where the hooks of the caller's network namespace are. */
 int firewall_locate(const struct state *state);
 

@@ -110,6 +110,7 @@ static struct weir_bpf *open_object(unsigned int stages)
 	 */
 	if (!(stages & STAGE_GENERIC))
 		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
+	object->rodata->kernel_is_readable = stages && firewall_is_readable();
 	return object;
 }
 
@@ -127,8 +128,11 @@ static struct weir_bpf *open_on(const struct state *state, unsigned int stages)
 		return NULL;
 	bpf_object__for_each_map(map, object->obj) {
 		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
-		scoped_fd fd = bpf_obj_get(path.text);
+		scoped_fd fd = -1;
 
+		if (bpf_map__is_internal(map))
+			continue;
+		fd = bpf_obj_get(path.text);
 		if (fd < 0 || bpf_map__reuse_fd(map, fd)) {
 			set_errno_error("cannot use %s", path.text);
 			weir_bpf__destroy(object);
@@ -220,7 +224,8 @@ static int build_state(const struct state *state, struct weir_bpf *object)
 			err = state_pin(state, "progs", bpf_program__name(program),
 					bpf_program__fd(program));
 	bpf_object__for_each_map(map, object->obj)
-		err = err ?: state_pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
+		if (!err && !bpf_map__is_internal(map))
+			err = state_pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
 	return err;
 }
 

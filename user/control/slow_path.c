@@ -296,7 +296,7 @@ const char *slow_path_need(const struct service *service)
 	case FIREWALL_PRESENT:
 		return "this host has a firewall, which clients outside --allow must pass";
 	case FIREWALL_ASSUMED:
-		return "this kernel's BTF does not show whether there is a firewall, so clients outside --allow must pass through the kernel";
+		return "this kernel has no BTF or is locked down, so Weir must assume a firewall, which clients outside --allow must pass";
 	default:
 		return NULL;
 	}
