@@ -4,29 +4,25 @@
 #define WEIR_BPF_DISPATCH_H
 
 #include "clones.h"
+#include "dns_access.h"
 #include "measure.h"
 #include "placements.h"
 #include "steer.h"
 
-static __always_inline __u32 flow_hash(const struct weir_endpoint *client)
-{
-	__u64 hash = client->port;
-
-	for (int i = 0; i < 4; i++) {
-		hash = (hash + addr_words(&client->addr)[i]) * 0x9e3779b97f4a7c15ULL;
-		hash ^= hash >> 32;
-	}
-	return hash;
-}
-
-/* NULL unless it is the service's: a plan may be replaced, and a queue deleted, after it is read.
+/*
+ * A digest of what a request and its reply have in common beside the ticket: a DNS question, and
+ * the client's address where the server sees that.
  */
-static __always_inline const struct weir_queue *queue_of(__u32 service, __u32 index)
+static __always_inline __u32 reply_check(const struct weir_errand *errand,
+					 const struct weir_service *service,
+					 const struct weir_addr *client)
 {
-	const struct weir_queue *queue = lookup(&weir_queues, index);
+	__u32 check = service->protocol == WEIR_PROTOCOL_DNS ? errand->question.digest : ANY_CHECK;
 
-	return queue && queue->state != WEIR_QUEUE_UNUSED && queue->service == service ? queue :
-											 NULL;
+	if (service->protocol == WEIR_PROTOCOL_DNS && check == ANY_CHECK)
+		return ANY_CHECK;
+	return service->client_address == WEIR_CLIENT_SOURCE ? check ^ endpoint_hash(client, 0) :
+							       check;
 }
 
 /* Picks the errand's queue, or with clone one for its second copy. Returns it, or -1. */
@@ -42,7 +38,8 @@ __global int pick_for(const struct weir_errand *errand, const struct weir_plan *
 	pick.quiet = errand->request.state != WEIR_REQUEST_WAITING;
 	pick.random = bpf_get_prandom_u32();
 	if (policy == WEIR_POLICY_HASH)
-		pick.flow_hash = flow_hash(&errand->request.client.peer);
+		pick.flow_hash = endpoint_hash(&errand->request.client.peer.addr,
+					       errand->request.client.peer.port);
 	if (!clone)
 		pick.turn = turns->next[weir_group_of(plan, pick.type)]++;
 	return choose_queue(plan, &pick, policy, clone);
@@ -72,6 +69,7 @@ __global int address_request(struct xdp_md *ctx, struct frame *frame, struct wei
 
 	if (!frame || !queue || !service || !plan)
 		return false;
+	copy_addr(&errand->path.local.addr, &errand->request.client.peer.addr);
 	ticket_path(&errand->path, service, queue, errand->request.ticket);
 	if (service->protocol == WEIR_PROTOCOL_WEIR &&
 	    !stamp_tiers(ctx, frame, errand, service, plan))
@@ -106,10 +104,30 @@ static __always_inline void price(struct weir_errand *errand, const struct weir_
 	if (plan->one_way[errand->request.type] && service->protocol == WEIR_PROTOCOL_RAW)
 		errand->request.state = WEIR_REQUEST_SETTLED;
 	errand->round_trip_ns = plan->round_trip_ns;
-	errand->ticket_mask = low_bits(id_bits(service) + WEIR_TICKET_PORT_BITS);
+	errand->timeout_ns = weir_timeout_ns(service);
+	errand->id_bits = id_bits(service);
+	/* Whoever guesses a DNS query's id and port can poison its client's cache. */
+	errand->unguessable = service->protocol == WEIR_PROTOCOL_DNS;
+	errand->random = errand->unguessable ?
+				 siphash(service, errand->now, bpf_get_prandom_u32()) :
+				 errand->now * 0x9e3779b97f4a7c15ULL >> 32;
 }
 
-/* Returns the XDP verdict. The request's sent_ns is 0 unless it was filed. */
+/* Returns false if its queue has no room for it. */
+static __always_inline bool give_ticket(struct weir_errand *errand)
+{
+	if (!has_short_ids(errand) || errand->request.state == WEIR_REQUEST_WAITING)
+		return remember_request(errand);
+	errand->request.ticket = FIRST_ONE_WAY_TICKET + errand->request.type;
+	errand->request.sent_ns = errand->now;
+	count_served(errand);
+	return true;
+}
+
+/*
+ * Returns the XDP verdict. An errand that has a port has its queue too. The request's sent_ns is 0
+ * unless it was filed.
+ */
 __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_errand *errand,
 		      const struct weir_service *service, bool may_clone)
 {
@@ -122,7 +140,8 @@ __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_erran
 		return DROP(internal);
 	price(errand, service, plan);
 	errand->request.sent_ns = 0;
-	errand->queue = pick_for(errand, plan, service->policy, false);
+	if (errand->port == ANY_PORT)
+		errand->queue = pick_for(errand, plan, service->policy, false);
 	queue = queue_of(errand->service, errand->queue);
 	if (!queue)
 		return DROP(no_queue);
@@ -133,8 +152,10 @@ __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_erran
 	}
 	if (other && can_clone_between(queue, other))
 		errand->request.copy = WEIR_COPY_ORIGINAL;
-	if (!remember_request(errand))
+	if (!give_ticket(errand))
 		return DROP(table_full);
+	if (errand->request.traits & WEIR_TRAIT_ORDERED)
+		note_pending(errand, service);
 	if (weir_is_local(queue->kind)) {
 		remember_placement(errand);
 		return steer(ctx, frame, queue);

@@ -108,6 +108,8 @@ __global int explain_choice(struct weir_draft *draft, bool cloned)
 	traced->outstanding = outlook->outstanding;
 	if (!errand->request.sent_ns)
 		traced->choice = WEIR_CHOICE_SAME_REQUEST;
+	else if (errand->port != ANY_PORT)
+		traced->choice = WEIR_CHOICE_IN_ORDER;
 	else if (service->policy != WEIR_POLICY_AUTO)
 		traced->choice = judge_policy(service->policy, draft->detour);
 	else if (weir_is_silent(outlook, errand->now, plan->round_trip_ns))

@@ -3,36 +3,27 @@
 #ifndef WEIR_BPF_MEMCACHED_H
 #define WEIR_BPF_MEMCACHED_H
 
-#include "frame.h"
+#include "memcached_lines.h"
 #include "memcached_types.h"
 
 /* Set beside the type where the server answers only a hit or an error, or nothing at all. */
 #define TYPE_QUIET 0x100
+/* So are a request's traits. */
+#define TYPE_WRITES	  (WEIR_TRAIT_WRITES << 16)
+#define TYPE_SEVERAL	  (WEIR_TRAIT_SEVERAL << 16)
+#define TYPE_READS_CAS	  (WEIR_TRAIT_READS_CAS << 16)
+#define TYPE_TRAITS(type) ((type) >> 16)
 
-#define BINARY_MAGIC 0x80
-/* A command line is a key of up to 250 bytes and a few numbers. */
-#define MAX_LINE 384
-/* Keys are counted in the first buffer, up to this many bytes. */
-#define MAX_KEY_BYTES 2048
-
-#define EACH_BYTE 0x0101010101010101ULL
-#define LOW_SEVEN (0x7f * EACH_BYTE)
-
-/* Text as it reads when loaded as a little-endian number. */
-#define TEXT2(a, b)	  ((a) | (b) << 8)
-#define TEXT4(a, b, c, d) (TEXT2(a, b) | TEXT2(c, d) << 16)
-
+#define BINARY_MAGIC	   0x80
+#define BINARY_REPLY_MAGIC 0x81
+/* As many as fit 2 KB. A longer batch is taken for a write. */
+#define MAX_BINARY_REQUESTS 86
 struct binary_header {
 	__u8 magic;
 	__u8 opcode;
 	__u8 unused[6];
 	__be32 body_length;
 	__u8 rest[12];
-};
-
-/* The request after its frame header, as offsets into the packet. */
-struct span {
-	__u32 start, end;
 };
 
 static __always_inline int size_class(__u32 size, __u32 m, __u32 l, __u32 xl)
@@ -50,107 +41,6 @@ static __always_inline int sized_type(enum memcached_command command, struct spa
 {
 	return MEMCACHED_TYPE(command, size_class(span.end - span.start, MEMCACHED_BYTES_M,
 						  MEMCACHED_BYTES_L, MEMCACHED_BYTES_XL));
-}
-
-/* 1 in each byte of word that equals c. */
-static __always_inline __u64 bytes_equal(__u64 word, char c)
-{
-	word ^= c * EACH_BYTE;
-	return ~(((word & LOW_SEVEN) + LOW_SEVEN) | word | LOW_SEVEN) >> 7;
-}
-
-/* Counts the words that start in these eight bytes. *carry is 1 just after a separator. */
-static __always_inline __u64 word_starts(__u64 text, char separator, __u64 *carry)
-{
-	__u64 separators = bytes_equal(text, separator);
-	__u64 blanks = bytes_equal(text, ' ') | bytes_equal(text, '\r') | bytes_equal(text, '\n');
-	__u64 starts = (separators << 8 | *carry) & ~blanks;
-
-	*carry = separators >> 56;
-	return starts * EACH_BYTE >> 56;
-}
-
-/* How many words follow a separator: after a space come keys, and after a newline commands. */
-__global int count_words(struct xdp_md *ctx, __u32 start, __u32 end, char separator)
-{
-	struct bytes bytes = BYTES(ctx);
-	__u32 length = end - start;
-	__u64 count, carry = 0;
-	weir_word *text;
-
-	/* Loads are aligned with the end, so the first overlaps the frame header. */
-	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
-	if (!text)
-		return 0;
-	count = word_starts(*text & ~(~0ULL >> length % 8 * 8), separator, &carry);
-#pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
-		text++;
-		barrier_var(text);
-		if ((void *)(text + 1) > bytes.end)
-			break;
-		count += word_starts(*text, separator, &carry);
-	}
-	return (int)count;
-}
-
-/* All ones, or 0 for a blank. Without a branch, which the verifier would follow for each byte. */
-static __always_inline __u64 visible_mask(__u64 byte)
-{
-	__s64 margin = ' ' - byte;
-
-	barrier_var(margin);
-	return margin >> 63;
-}
-
-/* Whether the first line's last word is noreply. */
-__global int has_noreply(struct xdp_md *ctx, __u32 start, __u32 end)
-{
-	const __u64 noreply = TEXT4(' ', 'n', 'o', 'r') | (__u64)TEXT4('e', 'p', 'l', 'y') << 32;
-	struct bytes bytes = BYTES(ctx);
-	__u8 *at = bytes_at(bytes, start, 1);
-	__u64 recent = 0;  /* the last eight bytes, the newest on top */
-	__u64 trimmed = 0; /* the same, as of the last visible one */
-
-	if (!at)
-		return false;
-#pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < MAX_LINE && i < end - start; i++, at++) {
-		barrier_var(at);
-		if ((void *)(at + 1) > bytes.end)
-			break;
-		recent = recent >> 8 | (__u64)*at << 56;
-		trimmed ^= (trimmed ^ recent) & visible_mask(*at);
-		if (*at == '\n')
-			return trimmed == noreply;
-	}
-	return false;
-}
-
-/* Whether the first line, a meta command, has the flag q. */
-__global int has_quiet_flag(struct xdp_md *ctx, __u32 start, __u32 end)
-{
-	struct bytes bytes = BYTES(ctx);
-	__u64 recent = 0; /* the last two bytes, the newest on top */
-	__u8 *at;
-
-	/* From the key on, which may be q too. */
-	start += sizeof("mg ") - 1;
-	at = bytes_at(bytes, start, 1);
-	if (!at)
-		return false;
-#pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < MAX_LINE && i < end - start; i++, at++) {
-		barrier_var(at);
-		if ((void *)(at + 1) > bytes.end)
-			break;
-		if ((recent | visible_mask(*at)) == TEXT2(' ', 'q'))
-			return true;
-		if (*at == '\n')
-			break;
-		recent = recent >> 8 | *at << 8;
-	}
-	return false;
 }
 
 static __always_inline enum memcached_command text_command(__u32 first_four)
@@ -247,6 +137,34 @@ static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struc
 	return has_noreply(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
 }
 
+/* Whatever is not sure to be a read is a write. */
+__global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u32 end)
+{
+	enum memcached_command command = text_command(first_four);
+	bool has_data = command == MEMCACHED_SET || command == MEMCACHED_APPEND ||
+			(first_four & 0xffffff) == TEXT4('m', 's', ' ', 0);
+	int several = count_lines(ctx, start, end) > 1 + has_data ? TYPE_SEVERAL : 0, found;
+
+	if ((first_four & 0xffffff) == TEXT4('m', 'g', ' ', 0)) {
+		found = judge_meta_gets(ctx, start, end);
+		return several | (found & META_CHANGES ? TYPE_WRITES : 0) |
+		       (found & META_ASKS_CAS ? TYPE_READS_CAS : 0);
+	}
+	if (several)
+		return TYPE_SEVERAL | TYPE_WRITES;
+	switch (first_four) {
+	case TEXT4('g', 'e', 't', 's'):
+		return TYPE_READS_CAS;
+	case TEXT4('g', 'e', 't', ' '):
+	case TEXT4('s', 't', 'a', 't'):
+	case TEXT4('v', 'e', 'r', 's'):
+	case TEXT4('m', 'n', '\r', '\n'):
+		return 0;
+	default:
+		return TYPE_WRITES;
+	}
+}
+
 #define OPCODE(n) (1ULL << (n))
 
 #define BINARY_GETS                                                                                \
@@ -260,6 +178,9 @@ static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struc
 #define BINARY_TOUCHES OPCODE(0x1c)
 #define BINARY_STATS   OPCODE(0x10)
 #define BINARY_FLUSHES (OPCODE(0x08) | OPCODE(0x18))
+/* The gets that touch nothing, noop, version and stat. Each get's reply carries a token. */
+#define BINARY_PLAIN_GETS (OPCODE(0x00) | OPCODE(0x09) | OPCODE(0x0c) | OPCODE(0x0d))
+#define BINARY_READS	  (BINARY_PLAIN_GETS | OPCODE(0x0a) | OPCODE(0x0b) | BINARY_STATS)
 #define BINARY_QUIET \
 	(OPCODE(0x09) | OPCODE(0x0d) | (OPCODE(0x1b) - OPCODE(0x11)) | OPCODE(0x1e) | OPCODE(0x24))
 
@@ -293,6 +214,8 @@ struct batch {
 	__u32 next;
 	__u32 gets;
 	__u32 answered;
+	__u32 requests;
+	__u32 writes;
 };
 
 /* Takes the next request into batch, and returns whether there was one. */
@@ -307,6 +230,8 @@ __global int batch_step(struct xdp_md *ctx, struct batch *batch, __u32 end)
 		return false;
 	batch->gets += opcode_in(BINARY_GETS, header->opcode);
 	batch->answered |= opcode_in(BINARY_QUIET, header->opcode) ^ 1;
+	batch->requests++;
+	batch->writes |= opcode_in(BINARY_READS, header->opcode) ^ 1;
 	batch->next += sizeof(*header) + (__u16)bpf_ntohl(header->body_length);
 	return true;
 }
@@ -317,13 +242,17 @@ static __always_inline int binary_type(struct xdp_md *ctx, __u8 opcode, struct s
 	struct batch batch = { .next = span.start };
 	int type;
 
-	for (int i = 0; i < MEMCACHED_KEYS_XL && batch_step(ctx, &batch, span.end); i++)
+	for (int i = 0; i < MAX_BINARY_REQUESTS && batch_step(ctx, &batch, span.end); i++)
 		;
 	type = command == MEMCACHED_GET ? get_type(batch.gets) : sized_type(command, span);
+	type |= batch.writes || batch.next < span.end ? TYPE_WRITES : 0;
+	type |= batch.requests > 1 ? TYPE_SEVERAL : 0;
+	type |= batch.gets ? TYPE_READS_CAS : 0;
 	return batch.answered || batch.next < span.end ? type : type | TYPE_QUIET;
 }
 
-/* The request's type, perhaps with TYPE_QUIET, or -1 if it lacks the frame header. */
+/* The request's type, perhaps with TYPE_QUIET and its traits, or -1 if it lacks the frame header.
+ */
 __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 {
 	const __u32 *first_four;
@@ -337,7 +266,25 @@ __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 		return sized_type(MEMCACHED_OTHER, span);
 	if ((__u8)*first_four == BINARY_MAGIC)
 		return binary_type(ctx, *first_four >> 8, span);
-	return text_type(ctx, *first_four, span);
+	return text_type(ctx, *first_four, span) |
+	       text_traits(ctx, *first_four, span.start, span.end);
+}
+
+/* Whether a reply says that the server failed, as when it is out of memory, and not the client. */
+static __always_inline bool memcached_failed(struct xdp_md *ctx, const struct frame *frame)
+{
+	const __u64 server_error = TEXT4('S', 'E', 'R', 'V') | (__u64)TEXT4('E', 'R', '_', 'E')
+								       << 32;
+	const __u8 *reply = bytes_at(BYTES(ctx), payload_offset(frame), MEMCACHED_FRAME_LEN + 8);
+
+	/* Only the first datagram of a reply starts with its status. */
+	if (!reply || frame->shape.payload_len < MEMCACHED_FRAME_LEN + 8 || reply[2] || reply[3])
+		return false;
+	reply += MEMCACHED_FRAME_LEN;
+	/* The binary statuses from 0x82 on are out of memory, an internal error, busy and the like.
+	 */
+	return *(const weir_word *)reply == server_error ||
+	       (reply[0] == BINARY_REPLY_MAGIC && !reply[6] && reply[7] >= 0x82);
 }
 
 #endif

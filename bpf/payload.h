@@ -9,18 +9,25 @@
 /* Enough for the largest frame that drivers take. */
 #define MAX_SUM_PIECES (16384 / SUM_PIECE)
 
-/* The sum of the payload's next piece from offset on. This copies, so it can read jumbo frames. */
-__global int sum_piece(struct xdp_md *ctx, __u32 offset, __u32 end)
+/* How much of the payload from offset on makes a piece. */
+static __always_inline __u64 piece_length(__u32 offset, __u32 end)
 {
-	__u32 words[SUM_PIECE / 4] = {};
 	__u64 last = end - offset - 1;
-	__u64 sum = 0;
 
 	if (last >= SUM_PIECE)
 		last = SUM_PIECE - 1;
 	/* The verifier must see that the length is from 1 to the buffer's size. */
 	barrier_var(last);
-	if (bpf_xdp_load_bytes(ctx, offset, words, last % SUM_PIECE + 1))
+	return last % SUM_PIECE + 1;
+}
+
+/* The sum of the payload's next piece from offset on. This copies, so it can read jumbo frames. */
+__global int sum_piece(struct xdp_md *ctx, __u32 offset, __u32 end)
+{
+	__u32 words[SUM_PIECE / 4] = {};
+	__u64 sum = 0;
+
+	if (bpf_xdp_load_bytes(ctx, offset, words, piece_length(offset, end)))
 		return 0;
 #pragma unroll
 	for (int i = 0; i < SUM_PIECE / 4; i++)
@@ -53,6 +60,51 @@ __global int find_payload_sum(struct xdp_md *ctx, struct frame *frame)
 	if (offset < frame->ip_end)
 		frame->shape.checksummed = false;
 	return 0;
+}
+
+/* Zeroes the payload's next piece from offset on. Returns false if it cannot. */
+__global int clear_piece(struct xdp_md *ctx, __u32 offset, __u32 end)
+{
+	__u32 zeros[SUM_PIECE / 4] = {};
+
+	return !bpf_xdp_store_bytes(ctx, offset, zeros, piece_length(offset, end));
+}
+
+/*
+ * Ends the payload after length bytes, and finds its sum anew. The XDP program may not resize a
+ * frame, so the rest stays as padding, and is zeroed. Returns false if it cannot.
+ */
+__global int cut_payload(struct xdp_md *ctx, struct frame *frame, __u32 length)
+{
+	__u32 end, offset;
+	__be16 *ip_length;
+	struct udphdr *udp;
+
+	if (!frame)
+		return false;
+	end = offset = payload_offset(frame) + length;
+	/* The controller sends what it has resumed, as long as the program leaves it. */
+	if (frame->resumed)
+		return !bpf_xdp_adjust_tail(ctx, (int)(end - frame->ip_end));
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < MAX_SUM_PIECES && offset < frame->ip_end; i++, offset += SUM_PIECE)
+		if (!clear_piece(ctx, offset, frame->ip_end))
+			return false;
+	udp = bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp));
+	ip_length = bytes_at(BYTES(ctx),
+			     frame->shape.ip + (frame->shape.ipv6 ?
+							offsetof(struct ipv6hdr, payload_len) :
+							offsetof(struct iphdr, tot_len)),
+			     sizeof(*ip_length));
+	if (!udp || !ip_length || offset < frame->ip_end)
+		return false;
+	*ip_length = bpf_htons(bpf_ntohs(*ip_length) - (frame->ip_end - end));
+	frame->ip_end = end;
+	frame->shape.payload_len = length;
+	udp->len = udp_length(&frame->shape);
+	/* As a checksum that is left unfinished, which has the payload summed. */
+	frame->udp_check = pseudo_header_sum(&frame->shape, &frame->back);
+	return !find_payload_sum(ctx, frame);
 }
 
 /* The field's length, in a form whose bounds the verifier can see. */

@@ -4,6 +4,7 @@
 #define WEIR_BPF_PLACEMENTS_H
 
 #include "requests.h"
+#include "services.h"
 
 struct placement_map {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -46,18 +47,21 @@ __global int remember_placement(const struct weir_errand *errand)
 __global int recall_placement(struct weir_errand *errand)
 {
 	void *map = errand ? lookup(&weir_placements, errand->service) : NULL;
+	const struct weir_service *service = map ? lookup(&weir_services, errand->service) : NULL;
 	const struct weir_placement *known;
 	struct weir_placement_key key;
 
-	if (!map)
+	if (!service)
 		return false;
 	key = placement_key(errand);
 	known = bpf_map_lookup_elem(map, &key);
-	if (!known || errand->now >= known->sent_ns + WEIR_REPLY_TIMEOUT_NS)
+	if (!known || errand->now >= known->sent_ns + weir_timeout_ns(service))
 		return false;
 	errand->queue = known->queue;
 	errand->request.ticket = known->ticket;
 	errand->request.cost_ns = 0;
+	errand->check = ANY_CHECK;
+	errand->failed = false;
 	return true;
 }
 

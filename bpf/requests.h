@@ -3,42 +3,21 @@
 #ifndef WEIR_BPF_REQUESTS_H
 #define WEIR_BPF_REQUESTS_H
 
-#include "base.h"
-#include "picking.h"
+#include "order.h"
+#include "tickets.h"
 
-/*
- * Requests are lost in bursts, and each burst holds a run of entries until it times out. So the
- * search for a free entry doubles its distance up to this stride, and then goes all the way round.
+/* How many free entries a request tries, since a page may be full or an entry have no ticket left.
  */
-#define PROBE_STRIDE 256
+#define FILING_TRIES 8
 
 struct request_table_map {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__type(key, __u32);
 	__type(value, struct weir_request_table);
+	__uint(map_flags, BPF_F_INNER_MAP); /* so that tables may differ in their pages */
 	__uint(max_entries, 1);
 };
 
-/* One request or reply on its way through. It is too large for the stack, so each CPU has one. */
-struct weir_errand {
-	struct weir_request request;
-	struct weir_path path;
-	struct weir_cost cost;
-	__u64 now;
-	__u32 service;
-	__u32 queue;
-	__u32 ticket_mask;
-	__u32 round_trip_ns;
-	/* Of a reply. */
-	__u64 took_ns;
-	__u32 unserved; /* the server handed the request back, or declined it */
-	__u32 failed;	/* the server said that it could not serve it */
-	__u32 first;
-	__u32 backlogged; /* its request was there when the one before it ended */
-};
-
-MAP(weir_errands, PERCPU_ARRAY, __u32, struct weir_errand, 1);
-MAP(weir_loads, ARRAY, __u32, struct weir_load, WEIR_MAX_QUEUES);
 MAPPABLE_ARRAY(weir_served, struct weir_served, WEIR_MAX_QUEUES);
 /* Tables are large, so each is made with its queue. 6.1 allows no lock inside an inner map. */
 MAP_OF_MAPS(weir_requests, ARRAY, struct request_table_map, WEIR_MAX_QUEUES);
@@ -49,35 +28,13 @@ __global int table_size(const struct weir_request_table *table)
 	return sizeof(*table);
 }
 
-static __always_inline struct weir_request_table *table_of(__u32 queue)
+/* The page of the queue's table that has the ticket's entry. */
+static __always_inline struct weir_request_table *
+page_for(__u32 queue, const struct weir_load *load, __u32 ticket)
 {
 	void *map = lookup(&weir_requests, queue);
 
-	return map ? lookup(map, 0) : NULL;
-}
-
-static __always_inline struct weir_request *entry_for(struct weir_request_table *table,
-						      __u32 ticket)
-{
-	return &table->requests[ticket % WEIR_TABLE_SIZE];
-}
-
-/* Finds a free entry and moves next_ticket past it. Returns NULL if it finds none. */
-static __always_inline struct weir_request *claim_entry(struct weir_request_table *table,
-							struct weir_load *load, __u64 now)
-{
-	for (__u32 distance = 0; distance < WEIR_TABLE_SIZE;
-	     distance += distance < PROBE_STRIDE ? distance ?: 1 : PROBE_STRIDE) {
-		struct weir_request *entry = entry_for(table, load->next_ticket + distance);
-
-		if (entry->keep_until_ns <= now) {
-			load->next_ticket += distance + 1;
-			return entry;
-		}
-	}
-	/* So that later searches come to every entry. */
-	load->next_ticket++;
-	return NULL;
+	return map && load ? lookup(map, ticket >> WEIR_TABLE_BITS & (load->pages - 1)) : NULL;
 }
 
 static __always_inline void file_request(struct weir_errand *errand, struct weir_request *entry,
@@ -88,17 +45,48 @@ static __always_inline void file_request(struct weir_errand *errand, struct weir
 	/* Copied whole, clang would read it a byte at a time. */
 	const struct weir_cost cost = { errand->cost.mean_ns, errand->cost.spread_ns };
 
-	/* An entry counts its own laps, so that its last ticket is the last to recur. */
-	request->ticket = entry->state == WEIR_REQUEST_FREE ? load->next_ticket - 1 :
-							      entry->ticket + WEIR_TABLE_SIZE;
-	request->ticket &= errand->ticket_mask;
 	request->sent_ns = errand->now;
-	request->keep_until_ns = errand->now + (waiting ? WEIR_REPLY_TIMEOUT_NS : WEIR_LINGER_NS);
+	request->keep_until_ns = errand->now + (waiting ? errand->timeout_ns : WEIR_LINGER_NS);
 	request->alone = !outlook->outstanding;
+	request->answered = false;
+	request->has_overdue = entry->has_overdue;
 	if (waiting)
 		weir_note_request(outlook, &load->ledger, cost, errand->round_trip_ns, errand->now);
 	request->through = load->ledger.sent;
 	*entry = *request;
+}
+
+/* Tries one page, from start on. */
+__global int file_in_page(struct weir_errand *errand, __u32 start)
+{
+	struct weir_board *board = lookup(&weir_board, 0);
+	struct weir_request_table *page;
+	struct weir_outlook *outlook;
+	struct weir_load *load;
+	bool filed = false;
+	__u32 place;
+
+	if (!errand)
+		return false;
+	load = lookup(&weir_loads, errand->queue);
+	page = page_for(errand->queue, load, start);
+	if (!page || !load || !board)
+		return false;
+	outlook = &board->queues[errand->queue % WEIR_MAX_QUEUES];
+	bpf_spin_lock(&load->lock);
+	place = find_free_entry(page, start, errand->now);
+	if (place == NO_ENTRY) {
+		/* So that later searches come to every entry of every page. */
+		load->next_ticket = start + WEIR_TABLE_SIZE + 1;
+	} else {
+		load->next_ticket = start + (place - start) % WEIR_TABLE_SIZE + 1;
+		place = (place | (start & -WEIR_TABLE_SIZE)) & (load->pages * WEIR_TABLE_SIZE - 1);
+		filed = take_ticket(errand, page, place, load, outlook);
+	}
+	if (filed)
+		file_request(errand, entry_for(page, place), load, outlook);
+	bpf_spin_unlock(&load->lock);
+	return filed;
 }
 
 static __always_inline void count_served(const struct weir_errand *errand)
@@ -112,26 +100,19 @@ static __always_inline void count_served(const struct weir_errand *errand)
 /* Files the errand's request with its queue, under a new ticket. Returns false if it cannot. */
 __global int remember_request(struct weir_errand *errand)
 {
-	struct weir_board *board = lookup(&weir_board, 0);
-	struct weir_request_table *table;
-	struct weir_request *entry;
-	struct weir_load *load;
+	const struct weir_load *load = errand ? lookup(&weir_loads, errand->queue) : NULL;
 
-	if (!errand)
+	if (!load)
 		return false;
-	table = table_of(errand->queue);
-	load = lookup(&weir_loads, errand->queue);
-	if (!table || !load || !board)
-		return false;
-	bpf_spin_lock(&load->lock);
-	entry = claim_entry(table, load, errand->now);
-	if (entry)
-		file_request(errand, entry, load, &board->queues[errand->queue % WEIR_MAX_QUEUES]);
-	bpf_spin_unlock(&load->lock);
-	if (!entry)
-		return false;
-	count_served(errand);
-	return true;
+#pragma clang loop unroll(disable)
+	for (__u32 tries = 0; tries < FILING_TRIES; tries++) {
+		if (file_in_page(errand, errand->unguessable ? errand->random >> (32 + tries) :
+							       load->next_ticket)) {
+			count_served(errand);
+			return true;
+		}
+	}
+	return false;
 }
 
 static __always_inline void retire_request(struct weir_errand *errand, struct weir_ledger *ledger,
@@ -160,13 +141,14 @@ __global int recall_request(struct weir_errand *errand, __u32 ticket)
 
 	if (!errand)
 		return false;
-	table = table_of(errand->queue);
 	load = lookup(&weir_loads, errand->queue);
+	table = page_for(errand->queue, load, ticket);
 	if (!table || !load || !board)
 		return false;
 	entry = entry_for(table, ticket);
 	bpf_spin_lock(&load->lock);
-	found = entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket;
+	found = entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket &&
+		(entry->check == errand->check || errand->check == ANY_CHECK);
 	if (found) {
 		errand->first = entry->state == WEIR_REQUEST_WAITING;
 		errand->request = *entry;
@@ -175,9 +157,12 @@ __global int recall_request(struct weir_errand *errand, __u32 ticket)
 				       &board->queues[errand->queue % WEIR_MAX_QUEUES]);
 		entry->state = WEIR_REQUEST_SETTLED;
 		entry->keep_until_ns = errand->now + WEIR_LINGER_NS;
+		entry->answered = true;
 		load->replies++;
 	}
 	bpf_spin_unlock(&load->lock);
+	if (found && !errand->request.answered && errand->request.traits & WEIR_TRAIT_ORDERED)
+		note_answered(errand);
 	return found;
 }
 
@@ -185,8 +170,8 @@ __global int recall_request(struct weir_errand *errand, __u32 ticket)
  */
 __global int claim_win(__u32 queue, __u32 ticket, __u32 copy)
 {
-	struct weir_request_table *table = table_of(queue);
 	struct weir_load *load = lookup(&weir_loads, queue);
+	struct weir_request_table *table = page_for(queue, load, ticket);
 	struct weir_request *entry;
 	bool won;
 

@@ -1,20 +1,23 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* A request to a service, and a reply from one of its queues. */
+/* A request to a service: what it is, whether it may go on now, and then dispatch.h. */
 #ifndef WEIR_BPF_SCHEDULE_H
 #define WEIR_BPF_SCHEDULE_H
 
 #include "dispatch.h"
-#include "dns.h"
+#include "kernel_path.h"
 #include "memcached.h"
+#include "replies.h"
 
-/* The request's type, perhaps with TYPE_QUIET, or -1 if it has none. */
-__global int request_type(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+/* The request's type, perhaps with TYPE_QUIET and its traits, or -1 if it has none. */
+__global int request_type(struct xdp_md *ctx, const struct frame *frame, struct weir_errand *errand)
 {
-	const struct weir_service *service = lookup(&weir_services, index);
+	const struct weir_service *service =
+		errand ? lookup(&weir_services, errand->service) : NULL;
 	const struct weir_rpc_hdr *hdr;
 	const struct weir_plan *plan;
 	__u64 value;
 	__u32 type;
+	bool wide;
 
 	if (!frame || !service)
 		return -1;
@@ -22,18 +25,22 @@ __global int request_type(struct xdp_md *ctx, const struct frame *frame, __u32 i
 	case WEIR_PROTOCOL_MEMCACHED:
 		return memcached_type(ctx, frame);
 	case WEIR_PROTOCOL_DNS:
-		return dns_type(ctx, frame);
+		return dns_type(ctx, frame, &errand->question);
 	case WEIR_PROTOCOL_WEIR:
 		hdr = rpc_header(ctx, frame);
 		return hdr && !hdr->flags ? hdr->type : -1;
 	default:
-		plan = plan_of(service, index);
+		plan = plan_of(service, errand->service);
 		if (!plan || !read_field(ctx, frame, service->type_at, &value))
 			return -1;
 		type = weir_raw_type(plan, value, service->type_at.length);
-		if (type == WEIR_OTHER_TYPE && service->type_at.length > 1)
-			note_stranger(index, value);
-		return (int)type;
+		wide = service->type_at.length > 1 && type >= WEIR_FIRST_WIDE_TYPE;
+		if (wide && type == WEIR_OTHER_TYPE)
+			note_stranger(errand->service, value);
+		return (int)type |
+		       (service->writes[wide ? WEIR_OTHER_TYPE : type % WEIR_MAX_TYPES] ?
+				TYPE_WRITES :
+				0);
 	}
 }
 
@@ -77,22 +84,68 @@ __global int read_request(struct xdp_md *ctx, struct frame *frame, struct weir_e
 
 	if (!frame || !errand || !service)
 		return false;
-	type = request_type(ctx, frame, errand->service);
+	type = request_type(ctx, frame, errand);
 	if (type < 0 || !read_field(ctx, frame, service->id_at, &errand->request.client_id))
 		return false;
 	errand->now = bpf_ktime_get_ns();
 	errand->request.client = frame->back;
 	errand->request.type = type;
 	errand->request.state = type & TYPE_QUIET ? WEIR_REQUEST_SETTLED : WEIR_REQUEST_WAITING;
-	find_payload_sum(ctx, frame);
+	/* What the rest of a fragmented request holds is not known yet. */
+	errand->request.traits = TYPE_TRAITS(type) | (frame->fragment ? WEIR_TRAIT_WRITES : 0);
+	errand->request.check = reply_check(errand, service, &frame->back.peer.addr);
+	errand->port = ANY_PORT;
+	if (service->keeps_order) {
+		errand->request.traits |= WEIR_TRAIT_ORDERED;
+		errand->client_entry = client_entry(&frame->back.peer);
+	}
 	return true;
+}
+
+/* Whether the controller must see to the request, since it concerns all of a service's replicas. */
+static __always_inline bool is_for_replicas(const struct weir_errand *errand,
+					    const struct weir_service *service)
+{
+	return service->copies_writes &&
+	       errand->request.traits & (WEIR_TRAIT_WRITES | WEIR_TRAIT_READS_CAS);
+}
+
+#define GO_ON (-1)
+
+/* GO_ON if the request can be sent to a queue now, and otherwise its verdict. */
+__global int choose_path(struct xdp_md *ctx, struct frame *frame, struct weir_errand *errand,
+			 const struct weir_service *service)
+{
+	bool ordered;
+	int verdict;
+
+	if (!frame || !errand || !service)
+		return DROP(internal);
+	ordered = errand->request.traits & WEIR_TRAIT_ORDERED;
+	if (frame->resumed) {
+		if ((frame->behind_write && !is_for_replicas(errand, service)) ||
+		    (ordered && !find_turn(errand, service, true)))
+			return WEIR_VERDICT_WAIT;
+		if (!is_for_replicas(errand, service))
+			return GO_ON;
+		count_request(errand);
+		return WEIR_VERDICT_REPLICATE;
+	}
+	if (!needs_kernel_path(ctx, frame, service, errand->now) &&
+	    !is_for_replicas(errand, service) && (!ordered || find_turn(errand, service, false)))
+		return GO_ON;
+	verdict = divert(frame);
+	if (ordered && verdict == XDP_PASS)
+		note_diverted(errand);
+	return verdict;
 }
 
 __global int schedule_request(struct xdp_md *ctx, struct frame *frame, __u32 index)
 {
 	const struct weir_service *service = lookup(&weir_services, index);
-	struct weir_errand *errand = lookup(&weir_errands, 0);
+	struct weir_errand *errand = frame ? lookup(&weir_errands, frame->resumed) : NULL;
 	const struct weir_rpc_hdr *hdr;
+	int verdict;
 
 	if (!frame || !service || !errand)
 		return DROP(internal);
@@ -102,6 +155,15 @@ __global int schedule_request(struct xdp_md *ctx, struct frame *frame, __u32 ind
 			return DROP(wire_version);
 		return DROP(short_request);
 	}
+	verdict = choose_path(ctx, frame, errand, service);
+	if (verdict != GO_ON)
+		return verdict;
+	find_payload_sum(ctx, frame);
+	if (service->protocol == WEIR_PROTOCOL_DNS && service->hides_clients &&
+	    !dns_admit_query(ctx, frame, errand, service))
+		return dns_refuse(ctx, frame, errand) ?
+			       forward(ctx, frame, &errand->request.client) :
+			       DROP(internal);
 
 	hdr = service->protocol == WEIR_PROTOCOL_WEIR ? rpc_header(ctx, frame) : NULL;
 	if (hdr && hdr->parts > 1)
@@ -109,89 +171,8 @@ __global int schedule_request(struct xdp_md *ctx, struct frame *frame, __u32 ind
 	count_request(errand);
 	/* A broadcast refuses a frame of several buffers. */
 	return dispatch(ctx, frame, errand, service,
-			hdr && service->idempotent[errand->request.type] && !is_jumbo(ctx, frame));
-}
-
-/* The index of the queue that sent this frame to the box as a reply, or NULL. */
-static __always_inline __u32 *replying_queue(const struct frame *frame)
-{
-	const struct weir_queue *queue;
-	struct weir_queue_key key;
-	__u32 *index;
-
-	if (frame->back.local.port < WEIR_FIRST_TICKET_PORT)
-		return NULL;
-	key.peer = frame->back.peer;
-	key.service = (frame->back.local.port - WEIR_FIRST_TICKET_PORT) / TICKET_PORTS;
-	index = bpf_map_lookup_elem(&weir_queue_ids, &key);
-	queue = index ? lookup(&weir_queues, *index) : NULL;
-	return queue && same_addr(&queue->path.local.addr, &frame->back.local.addr) ? index : NULL;
-}
-
-/* Schedules anew a request that its server handed back. */
-static __always_inline int reschedule(struct xdp_md *ctx, struct frame *frame,
-				      struct weir_errand *errand,
-				      const struct weir_service *service)
-{
-	/* A duplicate of the bounce would have the request run twice. */
-	if (!errand->first)
-		return DROP(unknown_reply);
-	COUNT(bounces);
-	if (!RPC_SET(ctx, frame, flags, 1, WEIR_RPC_BOUNCED))
-		return DROP(internal);
-	return dispatch(ctx, frame, errand, service, false);
-}
-
-static __always_inline bool lost_the_race(const struct weir_errand *errand)
-{
-	const struct weir_request *request = &errand->request;
-
-	if (request->copy == WEIR_COPY_CLONE)
-		return !claim_win(request->original_queue, request->original_ticket, request->copy);
-	return request->copy && !claim_win(errand->queue, request->ticket, request->copy);
-}
-
-__global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
-{
-	struct weir_errand *errand = lookup(&weir_errands, 0);
-	const struct weir_service *service;
-	const struct weir_rpc_hdr *hdr;
-	const struct weir_plan *plan;
-	__u32 port, flags, reported;
-	__u64 id;
-
-	if (!frame || !errand)
-		return DROP(internal);
-	port = frame->back.local.port - WEIR_FIRST_TICKET_PORT;
-	errand->service = port / TICKET_PORTS;
-	service = lookup(&weir_services, errand->service);
-	plan = service ? plan_of(service, errand->service) : NULL;
-	if (!plan)
-		return DROP(internal);
-	if (!read_field(ctx, frame, service->reply_id_at, &id))
-		return DROP(short_reply);
-	hdr = service->protocol == WEIR_PROTOCOL_WEIR ? rpc_header(ctx, frame) : NULL;
-	flags = hdr ? hdr->flags : 0;
-	reported = hdr ? bpf_ntohl(hdr->took_ns) : 0;
-
-	errand->now = bpf_ktime_get_ns();
-	errand->queue = queue;
-	errand->round_trip_ns = plan->round_trip_ns;
-	errand->unserved = flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED);
-	if (id >> id_bits(service) ||
-	    !recall_request(errand, port % TICKET_PORTS << id_bits(service) | id))
-		return DROP(unknown_reply);
-	learn_from_reply(errand, plan, reported);
-	find_payload_sum(ctx, frame);
-
-	if (flags & WEIR_RPC_BOUNCE)
-		return reschedule(ctx, frame, errand, service);
-	if (errand->unserved || lost_the_race(errand))
-		return DROP(slower_copy);
-	if (!replace_field(ctx, frame, service->reply_id_at, id, errand->request.client_id))
-		return DROP(internal);
-	COUNT(replies);
-	return forward(ctx, frame, &errand->request.client);
+			hdr && service->idempotent[errand->request.type] && !is_jumbo(ctx, frame) &&
+				!frame->resumed);
 }
 
 #endif

@@ -34,12 +34,52 @@ static __always_inline __u32 ticket_id(const struct weir_service *service, __u32
 	return ticket & low_bits(id_bits(service));
 }
 
+/* Which of the service's ports the ticket is sent from. */
+static __always_inline __u32 ticket_port(const struct weir_service *service, __u32 ticket)
+{
+	return (ticket >> id_bits(service)) % TICKET_PORTS;
+}
+
+/* NULL unless it is the service's: a plan may be replaced, and a queue deleted, after it is read.
+ */
+static __always_inline const struct weir_queue *queue_of(__u32 service, __u32 index)
+{
+	const struct weir_queue *queue = lookup(&weir_queues, index);
+
+	return queue && queue->state != WEIR_QUEUE_UNUSED && queue->service == service ? queue :
+											 NULL;
+}
+
+static __always_inline __u32 endpoint_hash(const struct weir_addr *addr, __u16 port)
+{
+	__u64 hash = port;
+
+	for (int i = 0; i < 4; i++) {
+		hash = (hash + ((const __u32 *)addr)[i]) * 0x9e3779b97f4a7c15ULL;
+		hash ^= hash >> 32;
+	}
+	return hash;
+}
+
+/* An assignment would go a byte at a time. */
+static __always_inline void copy_addr(void *to, const void *from)
+{
+	for (int i = 0; i < 4; i++)
+		((__u32 *)to)[i] = ((const __u32 *)from)[i];
+}
+
+/* The path's local address is left alone where it is to be the client's. */
 static __always_inline void ticket_path(struct weir_path *path, const struct weir_service *service,
 					const struct weir_queue *queue, __u32 ticket)
 {
+	__u32 client[4];
+
+	copy_addr(client, &path->local.addr);
 	*path = queue->path;
+	if (service->client_address == WEIR_CLIENT_SOURCE)
+		copy_addr(&path->local.addr, client);
 	path->local.port = WEIR_FIRST_TICKET_PORT + queue->service * TICKET_PORTS +
-			   (ticket >> id_bits(service));
+			   ticket_port(service, ticket);
 }
 
 #endif

@@ -82,6 +82,7 @@ struct weir_service {
 	/* The control code derives the rest. */
 	__u64 secret[2];	     /* keys the choice of tickets and the masks of DNS cookies */
 	__u32 hides_clients;	     /* its servers see the box's address, and not the clients' */
+	__u32 keeps_order;	     /* it has writes, and so a map of clients */
 	__u32 copies_writes;	     /* it has replicas on several servers */
 	struct weir_subnets trusted; /* the DNS clients that get all that a server grants the box */
 };

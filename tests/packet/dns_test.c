@@ -8,6 +8,8 @@
 
 #define HEADER_LEN 12
 #define TYPE_AAAA  28
+/* The host that --allow names. */
+#define TRUSTED 1
 
 static const struct weir_field id_at = { 0, 2 }, flags_at = { 2, 2 }, questions_at = { 4, 2 };
 
@@ -21,6 +23,9 @@ static void open_shop(struct shop *shop, int family)
 	struct weir_service config = raw_service((struct weir_field){ 0 }, id_at);
 
 	config.protocol = WEIR_PROTOCOL_DNS;
+	config.allow = (struct weir_subnets){
+		1, { { shop_client(&(struct shop){ .family = family }, TRUSTED).peer.addr, 128 } }
+	};
 	shop_open(shop, config, family, 1);
 }
 

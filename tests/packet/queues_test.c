@@ -224,7 +224,8 @@ static void memcached_types_find_their_groups(void **state)
 	assert_ok(group_add(&shop->service, "reads", "get:s", "[fd57::c8]:7000"));
 	assert_ok(group_add(&shop->service, "writes", "set", "[fd57::c8]:7001"));
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		const struct weir_path client = shop_client(shop, 1);
+		/* One client's requests would all follow its writes. */
+		const struct weir_path client = shop_client(shop, 1 + i);
 		const char *request = rows[i].request;
 		struct order order;
 

@@ -223,6 +223,15 @@ static void come_round_again(const struct shop *shop, unsigned int laps)
 	set_next_ticket(shop, shop_load(shop, 0).next_ticket - 1 + laps * WEIR_TABLE_SIZE);
 }
 
+/* As if the queue had just answered something. */
+static void show_life(const struct shop *shop)
+{
+	struct weir_load load = shop_load(shop, 0);
+
+	load.ledger.last_reply_ns = now_ns();
+	assert_ok(map_set_locked(shop->box->state.loads, 0, &load));
+}
+
 static void a_late_reply_reaches_its_client_or_nobody(void **state)
 {
 	struct order late, next;
@@ -238,6 +247,7 @@ static void a_late_reply_reaches_its_client_or_nobody(void **state)
 		begin_row("late, with the entry reused after %u laps", laps);
 		late = ask(*state, 1);
 		shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
+		show_life(*state);
 		come_round_again(*state, laps);
 		next = ask(*state, 2);
 		expect_unknown(*state, late);

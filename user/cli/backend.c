@@ -22,10 +22,12 @@ static const char *state_name(const struct state *state, const struct weir_queue
 }
 
 /* The scheduler's own count stays as it is when replies are lost. */
-static unsigned int depth_of(const struct weir_outlook *outlook, const struct weir_load *load)
+static unsigned int depth_of(const struct service *service, const struct weir_outlook *outlook,
+			     const struct weir_load *load)
 {
-	return now_ns() < load->ledger.last_sent_ns + WEIR_REPLY_TIMEOUT_NS ? outlook->outstanding :
-									      0;
+	return now_ns() < load->ledger.last_sent_ns + weir_timeout_ns(&service->config) ?
+		       outlook->outstanding :
+		       0;
 }
 
 static void describe_served(const struct service *service, const struct weir_served *served,
@@ -64,7 +66,7 @@ static int describe_queue(const struct service *service, unsigned int index,
 	put_number(row, "requests", served_total(&served));
 	put_number(row, "reply_packets", load.replies);
 	put_number(row, "failures", load.ledger.failures);
-	put_number(row, "depth", depth_of(outlook, &load));
+	put_number(row, "depth", depth_of(service, outlook, &load));
 	if (state->peeking)
 		return 0;
 	put_number(row, "outstanding", outstanding);

@@ -20,16 +20,17 @@
 	X(BOUNCE, bounce, "a server handed a request back, and it is sent to a queue again") \
 	X(REPLY, reply, "a reply is sent to its client")
 
-#define TRACE_CHOICES(X)                                                                   \
-	X(IDLE, idle, "it is in the type's group, and had nothing to do")                  \
-	X(LEAST_WORK, least_work, "of the group's queues it should be free soonest")       \
-	X(BORROWED, borrowed, "it is an idle one of a costlier group")                     \
-	X(REFUGE, refuge, "the group's own queues are silent")                             \
-	X(SILENT, silent, "it is silent: the request tests it, or has nowhere else to go") \
-	X(HASH, hash, "by the client's address and port")                                  \
-	X(TURN, turn, "it was its turn in the group")                                      \
-	X(SHORTER, shorter, "it had no more requests than another, both drawn at random")  \
-	X(DETOUR, detour, "the queue that the policy named is silent")                     \
+#define TRACE_CHOICES(X)                                                                    \
+	X(IDLE, idle, "it is in the type's group, and had nothing to do")                   \
+	X(LEAST_WORK, least_work, "of the group's queues it should be free soonest")        \
+	X(BORROWED, borrowed, "it is an idle one of a costlier group")                      \
+	X(REFUGE, refuge, "the group's own queues are silent")                              \
+	X(SILENT, silent, "it is silent: the request tests it, or has nowhere else to go")  \
+	X(HASH, hash, "by the client's address and port")                                   \
+	X(TURN, turn, "it was its turn in the group")                                       \
+	X(SHORTER, shorter, "it had no more requests than another, both drawn at random")   \
+	X(DETOUR, detour, "the queue that the policy named is silent")                      \
+	X(IN_ORDER, in_order, "has its client's earlier requests, and a write is involved") \
 	X(SAME_REQUEST, same_request, "an earlier part of the request went there")
 
 /* Adds all but its time to line. */

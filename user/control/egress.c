@@ -25,6 +25,7 @@ static void read_set(int map, struct index_set *set)
 
 struct exits {
 	struct index_set ports, wanted;
+	__u32 masters[WEIR_MAX_PORTS]; /* of the wanted */
 };
 
 /* A request on a bond is seen arriving on one of its members, and its reply leaves there. */
@@ -33,8 +34,10 @@ static void collect_exit(const struct iface *iface, void *context)
 	struct exits *exits = context;
 
 	if ((set_has(&exits->ports, iface->index) || set_has(&exits->ports, iface->master)) &&
-	    exits->wanted.count < WEIR_MAX_PORTS)
+	    exits->wanted.count < WEIR_MAX_PORTS) {
+		exits->masters[exits->wanted.count] = iface->master;
 		exits->wanted.indexes[exits->wanted.count++] = iface->index;
+	}
 }
 
 int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifindex)
@@ -77,6 +80,7 @@ int egress_sync(const struct state *state)
 		if (!set_has(&exits.wanted, known.indexes[i]))
 			err = map_unset(devmap, known.indexes[i])			  ?:
 				      inner_remove(state, state->twins, known.indexes[i]) ?:
+				      map_unset(state->bonds, known.indexes[i])		  ?:
 				      map_unset(state->cursors, known.indexes[i]);
 	for (int i = 0; i < exits.wanted.count && !err; i++) {
 		__u32 index = exits.wanted.indexes[i];
@@ -84,6 +88,8 @@ int egress_sync(const struct state *state)
 		if (!set_has(&reachable, index))
 			err = map_zero_cpus(state->cursors, index, sizeof(__u64)) ?:
 				      egress_set_entry(state, devmap, index, index);
+		if (!err && !set_has(&exits.ports, index))
+			err = map_set(state->bonds, index, &exits.masters[i]);
 	}
 	return err;
 }

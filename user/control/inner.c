@@ -57,7 +57,7 @@ static struct btf *read_btf(int fd)
 
 int inner_create(const struct state *state, const struct inner_shape *shape)
 {
-	LIBBPF_OPTS(bpf_map_create_opts, opts);
+	LIBBPF_OPTS(bpf_map_create_opts, opts, .map_flags = shape->flags);
 	struct btf *btf = read_btf(state->btf);
 	int key = btf ? btf__find_by_name(btf, shape->key.name) : -1;
 	int value = btf ? btf__find_by_name(btf, shape->value.name) : -1, fd;

@@ -23,6 +23,7 @@ struct inner_shape {
 	const char *name;
 	struct inner_type key, value;
 	__u32 entries;
+	__u32 flags;
 };
 
 /* Where it can, the new map gets the BTF of the others, so that bpftool names its fields too. */

@@ -8,14 +8,15 @@
 #include "control/inner.h"
 #include "control/map.h"
 
-static int create_table(const struct state *state)
+static int create_table(const struct state *state, __u32 pages)
 {
-	static const struct inner_shape shape = {
+	const struct inner_shape shape = {
 		.type = BPF_MAP_TYPE_ARRAY,
 		.name = "weir_table",
 		.key = { "unsigned int", sizeof(__u32) },
 		.value = INNER_STRUCT(weir_request_table),
-		.entries = 1,
+		.entries = pages,
+		.flags = BPF_F_INNER_MAP,
 	};
 
 	return inner_create(state, &shape);
@@ -45,13 +46,14 @@ int queues_save(const struct service *service, const bool *chosen)
 	return map_set_many(service->state->queues, indexes, queues, count);
 }
 
-static int clear_outlook(const struct state *state, unsigned int index)
+static int clear_outlook(const struct service *service, unsigned int index)
 {
-	struct weir_board *board = map_memory(state->board, sizeof(*board));
+	struct weir_board *board = map_memory(service->state->board, sizeof(*board));
 
 	if (!board)
 		return -ENOMEM;
-	board->queues[index] = (struct weir_outlook){ 0 };
+	board->queues[index] = (struct weir_outlook){ .may_recurse = service->config.protocol ==
+								     WEIR_PROTOCOL_DNS };
 	munmap(board, sizeof(*board));
 	return 0;
 }
@@ -60,8 +62,8 @@ int queue_prepare(struct service *service, unsigned int index, const struct weir
 {
 	const struct state *state = service->state;
 	const struct weir_queue_key key = key_of(queue);
-	scoped_fd table = create_table(state);
-	struct weir_load load = { 0 };
+	struct weir_load load = { .pages = weir_table_pages(&service->config) };
+	scoped_fd table = create_table(state, load.pages);
 	int err = table < 0 ? table : auth_init();
 
 	if (err)
@@ -73,7 +75,7 @@ int queue_prepare(struct service *service, unsigned int index, const struct weir
 	err = inner_put(state, state->requests, index, table);
 	err = err ?: map_set_locked(state->loads, index, &load);
 	err = err ?: map_set(state->served, index, &(struct weir_served){ 0 });
-	err = err ?: clear_outlook(state, index);
+	err = err ?: clear_outlook(service, index);
 	return err || weir_is_local(queue->kind) ? err : map_update(state->queue_ids, &key, &index);
 }
 
@@ -111,15 +113,16 @@ int queues_destroy(struct service *service, const bool *chosen)
 	return destroy(service->state, chosen);
 }
 
-static int sweep_placements(const struct state *state, const struct weir_service *configs)
+/* Removes the inner maps of the services that are gone. */
+static int sweep_services(const struct state *state, int outer, const struct weir_service *configs)
 {
 	__u32 indexes[WEIR_MAX_SERVICES];
-	int count = inner_list(state, state->placements, indexes, WEIR_MAX_SERVICES);
+	int count = inner_list(state, outer, indexes, WEIR_MAX_SERVICES);
 	int err = MIN(count, 0);
 
 	for (int i = 0; i < count && !err; i++)
 		if (!configs[indexes[i] % WEIR_MAX_SERVICES].protocol)
-			err = inner_remove(state, state->placements, indexes[i]);
+			err = inner_remove(state, outer, indexes[i]);
 	return err;
 }
 
@@ -139,20 +142,23 @@ int queues_sweep(const struct state *state)
 		gone[index] = queues[index].state == WEIR_QUEUE_UNUSED ||
 			      !configs[queues[index].service].protocol;
 	}
-	return err ?: destroy(state, gone) ?: sweep_placements(state, configs);
+	err = err ?: destroy(state, gone);
+	err = err ?: sweep_services(state, state->placements, configs);
+	return err ?: sweep_services(state, state->clients, configs);
 }
 
 int queue_outstanding(const struct state *state, unsigned int index)
 {
 	scoped_fd map = inner_open(state, state->requests, index);
 	struct weir_request_table *table = malloc(sizeof(*table));
-	int err = map < 0 ? map : table ? map_get(map, 0, table) : fail(ENOMEM, "out of memory");
+	int err = map < 0 ? map : table ? 0 : fail(ENOMEM, "out of memory");
 	uint64_t now = now_ns();
 	int count = 0;
 
-	for (size_t i = 0; i < WEIR_TABLE_SIZE && !err; i++)
-		count += table->requests[i].state == WEIR_REQUEST_WAITING &&
-			 table->requests[i].keep_until_ns > now;
+	for (__u32 page = 0; !err && !map_lookup(map, &page, table); page++)
+		for (size_t i = 0; i < WEIR_TABLE_SIZE; i++)
+			count += table->requests[i].state == WEIR_REQUEST_WAITING &&
+				 table->requests[i].keep_until_ns > now;
 	free(table);
 	return err ?: count;
 }

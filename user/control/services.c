@@ -84,6 +84,19 @@ static int prepare_cloning(const struct service *service)
 	return err;
 }
 
+/* Gives the service its map in outer, unless it has one. */
+static int provide_inner_map(const struct service *service, int outer,
+			     const struct inner_shape *shape)
+{
+	scoped_fd map = -1;
+	__u32 id;
+
+	if (!map_get(outer, service->index, &id))
+		return 0;
+	map = inner_create(service->state, shape);
+	return map < 0 ? map : inner_put(service->state, outer, service->index, map);
+}
+
 /* Only requests of several parts, and those to local queues, are found by their clients' ids. */
 static int prepare_placing(const struct service *service)
 {
@@ -94,17 +107,26 @@ static int prepare_placing(const struct service *service)
 		.value = INNER_STRUCT(weir_placement),
 		.entries = WEIR_MAX_PLACEMENTS,
 	};
-	const struct state *state = service->state;
-	scoped_fd map = -1;
-	__u32 id;
+	bool needed = service->plan.count &&
+		      (service->config.protocol == WEIR_PROTOCOL_WEIR ||
+		       weir_is_local(service->queues[service->plan.order[0]].kind));
 
-	if (!service->plan.count ||
-	    (service->config.protocol != WEIR_PROTOCOL_WEIR &&
-	     !weir_is_local(service->queues[service->plan.order[0]].kind)) ||
-	    !map_get(state->placements, service->index, &id))
-		return 0;
-	map = inner_create(state, &shape);
-	return map < 0 ? map : inner_put(state, state->placements, service->index, map);
+	return needed ? provide_inner_map(service, service->state->placements, &shape) : 0;
+}
+
+static int prepare_ordering(const struct service *service)
+{
+	static const struct inner_shape shape = {
+		.type = BPF_MAP_TYPE_ARRAY,
+		.name = "weir_pending",
+		.key = { "unsigned int", sizeof(__u32) },
+		.value = INNER_STRUCT(weir_client),
+		.entries = WEIR_CLIENT_ENTRIES,
+	};
+
+	return service->config.keeps_order ?
+		       provide_inner_map(service, service->state->clients, &shape) :
+		       0;
 }
 
 struct weir_subnets service_trusted(const struct service *service)
@@ -131,6 +153,8 @@ static void derive_settings(struct service *service)
 	struct weir_service *config = &service->config;
 	const struct weir_queue *first = NULL;
 
+	config->keeps_order = config->protocol == WEIR_PROTOCOL_MEMCACHED ||
+			      memchr(config->writes, true, sizeof(config->writes));
 	config->copies_writes = false;
 	for_each_queue(i, service) {
 		first = first ?: &service->queues[i];
@@ -180,6 +204,7 @@ int service_publish(struct service *service)
 	err = err ?: map_get(service->state->services, service->index, &before);
 	err = err ?: prepare_cloning(service);
 	err = err ?: prepare_placing(service);
+	err = err ?: prepare_ordering(service);
 	err = err ?: map_set(service->state->plans, plan_index(service), &service->plan);
 	if (err)
 		return err;
