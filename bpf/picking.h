@@ -21,9 +21,24 @@ static __always_inline struct weir_outlook *outlook_of(__u32 queue)
 	return &board->queues[queue % WEIR_MAX_QUEUES];
 }
 
-/* A function of its own, so that the verifier does not follow it for each way to the choice. */
-__global int confirm_choice(const struct weir_plan *plan, const struct weir_pick *pick,
-			    __u32 policy, __u32 queue)
+__global int propose_clone(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy)
+{
+	const struct weir_board *board = lookup(&weir_board, 0);
+
+	return plan && pick && board ? weir_pick_clone(plan, board, policy, pick) : -1;
+}
+
+__global int propose_queue(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy)
+{
+	const struct weir_board *board = lookup(&weir_board, 0);
+
+	if (!plan || !pick || !board || !plan->count)
+		return -1;
+	return (int)weir_pick_queue(plan, board, policy, pick);
+}
+
+__global int confirm_queue(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy,
+			   __u32 queue)
 {
 	struct weir_board *board = lookup(&weir_board, 0);
 
@@ -36,17 +51,19 @@ __global int confirm_choice(const struct weir_plan *plan, const struct weir_pick
 	return (int)queue;
 }
 
-/* The queue for a request, or with clone for its second copy; or -1. */
-__global int choose_queue(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy,
-			  bool clone)
+/*
+ * The queue for a request, or with clone for its second copy; or -1. The steps are functions
+ * side by side, since Linux 6.1 allows a chain of calls only 512 bytes of stack in all.
+ */
+static __always_inline int choose_queue(const struct weir_plan *plan, const struct weir_pick *pick,
+					__u32 policy, bool clone)
 {
-	const struct weir_board *board = lookup(&weir_board, 0);
+	int queue;
 
-	if (!plan || !pick || !board || !plan->count)
-		return -1;
 	if (clone)
-		return weir_pick_clone(plan, board, policy, pick);
-	return confirm_choice(plan, pick, policy, weir_pick_queue(plan, board, policy, pick));
+		return propose_clone(plan, pick, policy);
+	queue = propose_queue(plan, pick, policy);
+	return queue < 0 ? queue : confirm_queue(plan, pick, policy, queue);
 }
 
 static __always_inline bool is_busy(__u32 queue)

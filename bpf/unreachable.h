@@ -4,6 +4,7 @@
 #define WEIR_BPF_UNREACHABLE_H
 
 #include "requests.h"
+#include "steer.h"
 
 #define ICMP_CLOSED_PORT   3
 #define ICMPV6_CLOSED_PORT 4
@@ -25,6 +26,60 @@ __global int note_unreachable(__u32 queue, __u32 code, bool ipv6)
 	else
 		weir_note_trouble(outlook, WEIR_TROUBLE_SILENT, now);
 	bpf_spin_unlock(&load->lock);
+	return 0;
+}
+
+static __always_inline bool has_socket(struct __sk_buff *skb, const struct frame *quoted, bool ipv6)
+{
+	const struct weir_endpoint *server = &quoted->back.peer;
+	struct bpf_sock_tuple tuple = {};
+	struct bpf_sock *socket;
+
+	if (ipv6) {
+		__builtin_memcpy(tuple.ipv6.daddr, &server->addr, sizeof(tuple.ipv6.daddr));
+		tuple.ipv6.dport = bpf_htons(server->port);
+		socket = bpf_sk_lookup_udp(skb, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+	} else {
+		tuple.ipv4.daddr = addr_words(&server->addr)[3];
+		tuple.ipv4.dport = bpf_htons(server->port);
+		socket = bpf_sk_lookup_udp(skb, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
+	}
+	if (!socket)
+		return false;
+	bpf_sk_release(socket);
+	return true;
+}
+
+__global int refuse_if_at(__u32 index, __u32 port)
+{
+	const struct weir_queue *queue = lookup(&weir_queues, index);
+
+	if (queue && queue->path.peer.port == port)
+		note_unreachable(index, ICMP_CLOSED_PORT, false);
+	return 0;
+}
+
+/*
+ * Takes the packet that this host's own kernel quotes in a "destination unreachable". Its firewall
+ * sends those too, to clients that it rejects, so this looks for the server's socket itself.
+ */
+__global int note_own_unreachable(struct __sk_buff *skb, const struct frame *quoted, bool ipv6)
+{
+	const struct weir_service *service;
+	const struct weir_plan *plan;
+	struct weir_local_key key;
+	__u32 *index;
+
+	if (!quoted)
+		return 0;
+	key = (struct weir_local_key){ quoted->back.peer, WEIR_ANY_CPU };
+	index = bpf_map_lookup_elem(&weir_locals, &key);
+	service = index ? lookup(&weir_services, *index) : NULL;
+	plan = service ? plan_of(service, *index) : NULL;
+	if (!plan || has_socket(skb, quoted, ipv6))
+		return 0;
+	for (__u32 place = 0; place < WEIR_MAX_QUEUES && place < plan->count; place++)
+		refuse_if_at(weir_queue_at(plan, place), key.endpoint.port);
 	return 0;
 }
 

@@ -61,6 +61,18 @@ groups:
         annotations:
           summary: "{{ $labels.queue }} of {{ $labels.service }} has stopped answering"
 
+      - alert: WeirQueueRefusing
+        expr: weir_queue_refusing == 1 and weir_queue_active == 1
+        for: 2m
+        annotations:
+          summary: "Nothing listens on {{ $labels.queue }} of {{ $labels.service }}"
+
+      - alert: WeirQueueFailing
+        expr: weir_queue_failing == 1 and weir_queue_active == 1
+        for: 2m
+        annotations:
+          summary: "{{ $labels.queue }} of {{ $labels.service }} answers with failures"
+
       # Choose your own limit.
       - alert: WeirTypeSlow
         expr: histogram_quantile(0.99, rate(weir_type_latency_seconds_bucket[5m])) > 0.01

@@ -81,31 +81,48 @@ struct weir_search {
 	__u64 penalty; /* of the best so far */
 	__u32 queue;
 	__u32 cost_ns;
-	__u32 first, count, start, stride, limit;
-	__u32 failures; /* unless 0: only queues that make so many in a row look bad */
-	__u32 idle_only;
-	__u32 quiet;
+	__u16 first, count, start;
+	__u8 stride, limit;
+	__u8 failures; /* unless 0: only queues that make so many in a row look bad */
+	bool idle_only;
+	bool quiet;
 };
 
-/* What the request would lose on this queue, beside an idle one of normal pace. */
-WEIR_INLINE __u64 weir_penalty(const struct weir_outlook *queue, const struct weir_search *search,
-			       __u32 round_trip_ns)
+/*
+ * Has the compiler read memory anew, where it would keep earlier values on the stack. Linux 6.1
+ * allows a chain of calls 512 bytes in all, and a search is at the end of the longest.
+ */
+WEIR_INLINE void weir_reread(void)
 {
-	__u64 now = search->now, slow = (__u64)search->cost_ns * queue->slowness / 16, late;
+	__asm__ volatile("" ::: "memory");
+}
 
-	if (weir_is_out(queue, now))
+/* What the request would lose on this queue, beside an idle one of normal pace. */
+WEIR_INLINE __u64 weir_penalty(const struct weir_plan *plan, const struct weir_outlook *queue,
+			       const struct weir_search *search)
+{
+	__u64 slow, late;
+
+	if (weir_is_out(queue, search->now))
 		return WEIR_OUT + queue->outstanding;
+	if (queue->outstanding && (queue->strikes || search->now > queue->reply_due_ns)) {
+		weir_reread();
+		if (weir_is_down(queue, search->now, plan->round_trip_ns, search->quiet))
+			return WEIR_NEVER + queue->outstanding;
+		weir_reread();
+		if (weir_is_due_a_retry(queue, search->now, plan->round_trip_ns))
+			return 0;
+	}
+	weir_reread();
+	slow = (__u64)search->cost_ns * queue->slowness / 16;
 	/* Only a request can show that a slow queue has recovered. */
 	if (!queue->outstanding)
-		return slow & weir_mask_if_below(now, queue->free_at_ns + WEIR_REMEASURE_NS);
-	if (weir_is_down(queue, now, round_trip_ns, search->quiet))
-		return WEIR_NEVER + queue->outstanding;
-	if (weir_is_due_a_retry(queue, now, round_trip_ns))
-		return 0;
+		return slow &
+		       weir_mask_if_below(search->now, queue->free_at_ns + WEIR_REMEASURE_NS);
 	/* A request that is late already may well be later still. */
-	late = weir_excess(now, queue->free_at_ns + round_trip_ns) / 2 &
+	late = weir_excess(search->now, queue->free_at_ns + plan->round_trip_ns) / 2 &
 	       weir_mask_if_below(weir_excused(queue), queue->outstanding);
-	return weir_excess(queue->free_at_ns, now) + queue->doubt_ns + late + slow;
+	return weir_excess(queue->free_at_ns, search->now) + queue->doubt_ns + late + slow;
 }
 
 /* Takes the queue at the search's step'th place if it is better. Returns whether to go on. */
@@ -122,11 +139,13 @@ WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_b
 	queue = weir_queue_at(
 		plan, search->first + (offset >= search->count ? offset - search->count : offset));
 	outlook = &board->queues[queue];
+	/* Or the compiler works the address out for each field. */
+	__asm__("" : "+r"(outlook));
 	if (search->idle_only && outlook->outstanding)
 		return true;
 	if (search->failures && !weir_fails_more_than(search->failures, outlook))
 		return true;
-	penalty = weir_penalty(outlook, search, plan->round_trip_ns);
+	penalty = weir_penalty(plan, outlook, search);
 	if (penalty < search->penalty) {
 		search->penalty = penalty;
 		search->queue = queue;
@@ -143,7 +162,7 @@ WEIR_OUT_OF_LINE int weir_search_queues(const struct weir_plan *plan,
 	for (__u32 step = 0; step < WEIR_OWN_CANDIDATES && weir_consider(plan, board, search, step);
 	     step++)
 		/* Keeps the search in memory, where the verifier does not follow its values. */
-		__asm__ volatile("" ::: "memory");
+		weir_reread();
 	return 0;
 }
 

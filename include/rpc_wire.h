@@ -19,6 +19,11 @@
 #define WEIR_RPC_CLONE 0x08
 /* With WEIR_RPC_REPLY and no payload: the clone was not run. The box does not pass this on. */
 #define WEIR_RPC_DECLINED 0x10
+/*
+ * The box asks whether the socket is being read; the reply has this flag too, and no handler runs.
+ * A probe also says WEIR_RPC_DECLINED, so that a server which does not know probes drops it.
+ */
+#define WEIR_RPC_PROBE 0x20
 
 struct weir_rpc_hdr {
 	__u8 magic;

@@ -152,6 +152,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: weir_queue_refusing{service="dns",queue="a"}
+        values: 1x20
+      - series: weir_queue_failing{service="dns",queue="a"}
+        values: 0x20
+      - series: weir_queue_active{service="dns",queue="a"}
+        values: 1x20
+      - series: weir_queue_refusing{service="dns",queue="b"}
+        values: 0x20
+      - series: weir_queue_failing{service="dns",queue="b"}
+        values: 1x20
+      - series: weir_queue_active{service="dns",queue="b"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: WeirQueueRefusing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: dns, queue: a}
+            exp_annotations: {summary: "Nothing listens on a of dns"}
+      - alertname: WeirQueueFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {service: dns, queue: b}
+            exp_annotations: {summary: "b of dns answers with failures"}
+
+  - interval: 1m
+    input_series:
       - series: weir_type_latency_seconds_bucket{service="dns",type="A",le="0.008388608"}
         values: 0+100x20
       - series: weir_type_latency_seconds_bucket{service="dns",type="A",le="0.016777216"}

@@ -232,9 +232,13 @@ static const struct family queues = { &services, "queues", "queue", "queue", (co
 	{ GAUGE("queue_info"), NULL, as_labels, " state group ", "The queue's state and group" },
 	{ GAUGE("queue_active"), "state", as_match, "active", "Whether it is in use and has a path" },
 	{ GAUGE("queue_silent"), "health", as_match, "silent", "Whether it has stopped answering" },
+	{ GAUGE("queue_refusing"), "health", as_match, "refusing", "Whether nothing listens on its port" },
+	{ GAUGE("queue_failing"), "health", as_match, "failing", "Whether it answers with failures" },
+	{ GAUGE("queue_stale"), "health", as_match, "stale", "Whether its server has missed writes" },
 	{ GAUGE("queue_slow"), "health", as_match, "slow", "Whether it is slower than the others" },
 	{ GAUGE("queue_depth"), "depth", as_number, NULL, "Requests that the scheduler takes it to hold" },
 	{ COUNTER("queue_requests"), "requests", as_number, NULL, "Requests sent to it" },
+	{ COUNTER("queue_failures"), "failures", as_number, NULL, "Requests that it answered with a failure" },
 	{ COUNTER("queue_reply_packets"), "reply_packets", as_number, NULL, "Datagrams that it answered with" },
 	{ 0 },
 } };

@@ -37,10 +37,10 @@ static double weigh_requests(json_object *row)
 
 static double weigh_queue(json_object *row)
 {
+	bool troubled = !reads(row, "health", "ok") && !reads(row, "health", "slow");
 	double depth = real_at(row, "depth");
 
-	return URGENT * (reads(row, "health", "silent") ? UINT16_MAX + 1 : depth) +
-	       weigh_requests(row);
+	return URGENT * (troubled ? UINT16_MAX + 1 : depth) + weigh_requests(row);
 }
 
 static const struct table {

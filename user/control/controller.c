@@ -19,6 +19,7 @@
 #include "control/locals.h"
 #include "control/map.h"
 #include "control/privileges.h"
+#include "control/prober.h"
 #include "control/refresh.h"
 #include "control/route.h"
 #include "control/slow_path.h"
@@ -58,6 +59,7 @@ struct controller {
 	struct adapter adapter;
 	uint64_t adapt_at;
 	struct slow_path *slow_path;
+	struct prober *prober;
 
 	const struct controller_owner *owner;
 	struct job_news news[WEIR_MAX_JOBS];
@@ -332,7 +334,9 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	err = err ?: open_descriptors(&controller);
 	err = err ?: privileges_drop();
 	err = err ?: slow_path_open(&controller.slow_path, state, owner);
+	err = err ?: prober_start(&controller.prober, state, owner);
 	err = err ?: serve(&controller);
+	prober_stop(controller.prober);
 	slow_path_close(controller.slow_path);
 	for (int i = 0; i < WATCHED; i++)
 		close_fd(&controller.watched[i].fd);

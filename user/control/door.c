@@ -93,18 +93,39 @@ ssize_t door_receive(int door, void *buffer, size_t size, struct weir_path *path
 	return length;
 }
 
-ssize_t door_receive_bounce(int door, void *buffer, size_t size)
+/* Returns the errno, or 0 if no error has come. quoted is cut to what there is. */
+static int receive_error(int door, struct iovec *quoted, struct weir_endpoint *peer)
 {
-	struct iovec data = { buffer, size };
+	union socket_address address = { 0 };
 	union control control;
-	struct msghdr message = { NULL, 0, &data, 1, &control, sizeof(control), 0 };
+	struct msghdr message = {
+		&address, sizeof(address), quoted, 1, &control, sizeof(control), 0
+	};
 	ssize_t length = recvmsg(door, &message, MSG_ERRQUEUE);
 	const struct sock_extended_err *error;
 
 	if (length < 0)
-		return -1;
+		return 0;
+	quoted->iov_len = length;
+	*peer = endpoint_from_socket(&address.any);
 	error = find_control(&message, IP_RECVERR, IPV6_RECVERR);
-	return error && error->ee_errno == ECONNREFUSED ? length : 0;
+	return error ? (int)error->ee_errno : EIO;
+}
+
+int door_receive_error(int door, struct weir_endpoint *peer)
+{
+	return receive_error(door, &(struct iovec){ 0 }, peer);
+}
+
+ssize_t door_receive_bounce(int door, void *buffer, size_t size)
+{
+	struct iovec quoted = { buffer, size };
+	struct weir_endpoint peer;
+	int error = receive_error(door, &quoted, &peer);
+
+	if (!error)
+		return -1;
+	return error == ECONNREFUSED ? (ssize_t)quoted.iov_len : 0;
 }
 
 static void put_control(struct msghdr *message, int level, int type, const void *value, size_t size)

@@ -13,6 +13,8 @@ int door_open(int family, unsigned int port);
 ssize_t door_receive(int door, void *buffer, size_t size, struct weir_path *path);
 /* Returns what ICMP quoted of a datagram sent to a closed port, 0 for other errors, -1 if none. */
 ssize_t door_receive_bounce(int door, void *buffer, size_t size);
+/* Returns the errno that a datagram to peer has met, or 0 if no error has come. */
+int door_receive_error(int door, struct weir_endpoint *peer);
 void door_send(int door, const void *bytes, size_t length, const struct weir_path *path);
 
 /* A socket on a free port that takes no packet. GRO merges only packets for a socket that asks. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/drain.h"
 
+#include "control/health.h"
 #include "control/iface.h"
 #include "control/jobs.h"
 #include "control/map.h"
@@ -41,39 +42,37 @@ static int check_ports(const struct state *state)
 	return fail(ENETDOWN, "no attached interface is up");
 }
 
-static bool is_reachable(const struct state *state, const struct weir_queue *queue)
+/* One dead service must not take the traffic of the others, or of the jobs, away with it. */
+static int check_any_service(const struct state *state)
 {
-	struct weir_port port;
-	struct iface iface;
-
-	return queue->kind != WEIR_QUEUE_REMOTE ||
-	       (!map_get(state->ports, queue->path.ifindex, &port) &&
-		!iface_by_index(queue->path.ifindex, &iface) && iface.running);
-}
-
-static int check_service(const struct state *state, const char *name)
-{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs), dead = 0;
 	struct service service;
-	int err = service_find(&service, state, name);
 
-	if (err)
-		return err;
-	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
-		if (service_owns(&service, i) && service.queues[i].state == WEIR_QUEUE_ACTIVE &&
-		    is_reachable(state, &service.queues[i]))
+	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
+		if (!configs[i].protocol)
+			continue;
+		err = service_load(&service, state, i);
+		if (err || !service.plan.count)
+			continue;
+		dead = health_check_service(&service);
+		if (!dead)
 			return 0;
-	return fail(EHOSTUNREACH, "the service '%s' has no queue in use that the box can reach",
-		    name);
+	}
+	return err ?: jobs_exist(state) ? 0 : dead;
 }
 
-int drain_check_ready(const struct state *state, const char *service)
+int drain_check_ready(const struct state *state, const char *name)
 {
 	int err = is_draining(state);
+	struct service service;
 
 	if (err > 0)
 		return fail(EBUSY, "the box is draining");
 	err = err ?: check_ports(state);
-	return err || !service ? err : check_service(state, service);
+	if (err || !name)
+		return err ?: check_any_service(state);
+	return service_find(&service, state, name) ?: health_check_service(&service);
 }
 
 static int note_arrivals(const struct state *state, __u32 index, struct arrivals *arrivals)

@@ -9,6 +9,7 @@
 #include "doctor/host.h"
 #include "doctor/interface.h"
 #include "doctor/neighbours.h"
+#include "doctor/services.h"
 
 struct box {
 	const struct findings *findings;
@@ -171,7 +172,8 @@ static int check_contents(struct box *box, uint64_t worker_rate)
 	examine_build(box->findings, box->state);
 	err = check_interfaces(box, ports, attached);
 	err = err ?: examine_neighbours(box->findings, box->state);
-	return err ?: examine_bandwidth(box->findings, box->state, ports, attached, worker_rate);
+	err = err ?: examine_bandwidth(box->findings, box->state, ports, attached, worker_rate);
+	return err ?: examine_services(box->findings, box->state);
 }
 
 int examine_box(const struct findings *findings, const char *const *names, int count,

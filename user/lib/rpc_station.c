@@ -120,6 +120,19 @@ static void admit(struct rpc_worker *self, struct rpc_message *request)
 	}
 }
 
+static bool is_probe(const struct rpc_datagram *datagram)
+{
+	return !datagram->malformed && datagram->hdr.flags == (WEIR_RPC_PROBE | WEIR_RPC_DECLINED);
+}
+
+static void answer_probe(const struct rpc_station *station, const struct rpc_datagram *probe)
+{
+	const struct weir_rpc_hdr hdr = { .flags = WEIR_RPC_REPLY | WEIR_RPC_PROBE,
+					  .id = probe->hdr.id };
+
+	rpc_socket_send(station->socket.fd, &probe->path, hdr, NULL, 0);
+}
+
 static void take_in(struct rpc_worker *self, const struct rpc_datagram *datagram, uint64_t now)
 {
 	const unsigned int from_a_server = WEIR_RPC_REPLY | WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED;
@@ -128,6 +141,10 @@ static void take_in(struct rpc_worker *self, const struct rpc_datagram *datagram
 	struct rpc_message *request;
 	int err;
 
+	if (is_probe(datagram)) {
+		answer_probe(station, datagram);
+		return;
+	}
 	if (datagram->malformed || (hdr->flags & from_a_server)) {
 		station->stats.malformed++;
 		return;
