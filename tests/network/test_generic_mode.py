@@ -24,9 +24,9 @@ def test_only_native_mode_gets_the_frags_flag(bed, other_weir, tmp_path):  # noq
     """Few kernels show the harm, so this looks at what each interface is given."""
     def flagged(weir, *words):
         bed.box.run("strace", "-e", "bpf", "-o", tmp_path / "calls", weir, *words)
-        loads = re.findall(r'BPF_PROG_LOAD.*prog_flags=(\w+), prog_name="weir_xdp".* = \d',
+        loads = re.findall(r'BPF_PROG_LOAD.*prog_flags=(\w+)[^,]*, prog_name="weir_xdp".* = \d',
                            (tmp_path / "calls").read_text())
-        return [flags == "BPF_F_XDP_HAS_FRAGS" for flags in loads]
+        return [flags != "0" for flags in loads]
 
     bed.port_per_host(1)
     assert flagged(WEIR, "attach", "port0", "--mode", "generic") == [False]

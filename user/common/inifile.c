@@ -22,6 +22,7 @@ struct reader {
 	unsigned int line;
 	struct inifile_value *list; /* the last setting, if it is a list and so may go on */
 	const char *list_key;
+	bool list_is_empty;
 	bool list_is_open; /* its last line ended with a comma or a backslash */
 };
 
@@ -217,12 +218,15 @@ static int unquote_items(char *text, unsigned int line)
 static int extend_list(struct reader *reader, char *text)
 {
 	struct inifile_value *list = reader->list;
-	int err = unquote_items(text, reader->line);
-	size_t length = strlen(text);
+	size_t length;
 	char *joined;
+	int err;
 
+	reader->list_is_empty = !*text;
+	err = unquote_items(text, reader->line);
 	if (err)
 		return err;
+	length = strlen(text);
 	reader->list_is_open = length && strchr(",\\", text[length - 1]);
 	length -= length && text[length - 1] == '\\';
 	if (asprintf(&joined, "%s%s%.*s", list->text ?: "", list->text && *list->text ? "," : "",
@@ -240,7 +244,7 @@ static int end_list(struct reader *reader)
 	const struct inifile_value *list = reader->list;
 
 	reader->list = NULL;
-	if (list && !*list->text)
+	if (list && reader->list_is_empty)
 		return fail_line(list->line, "'%s' has no value", reader->list_key);
 	return 0;
 }
