@@ -76,8 +76,8 @@ def test_the_checkout_stays_clean_and_its_users(products):
 
 def test_the_version_names_the_build(products):
     version = json.loads(run(products.prefix / "bin/weir", "--version", "--json"))
-    formats = dict.fromkeys(
-        ["wire_format", "state_layout", "rpc_header", "configuration", "library_abi"], 1)
+    formats = {"wire_format": 2, "state_layout": 2, "rpc_header": 1, "configuration": 1,
+               "library_abi": 1}
     assert version == {"version": VERSION, "commit": products.commit[:12], **formats}
     assert json.loads(products.version_when_changed) == \
         {"version": "9.8.7", "commit": products.commit[:12] + "-dirty", **formats}

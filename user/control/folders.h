@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The folders of a state's pins. Renaming maps/ is the one step that makes a state exist, go, or
+ * The folders of a state's pins, and their locks. Renaming maps/ is the one step that makes a state exist, go, or
  * give way to another; the other folders are made before that, or follow after it.
  */
 #ifndef WEIR_CONTROL_FOLDERS_H
@@ -11,6 +11,11 @@
 /* A migration builds a whole state in here. After the exchange it holds the former maps. */
 #define ASIDE	   "weir_aside"
 #define ASIDE_MAPS ASIDE "/maps"
+
+/* Opens the state's own folder, and locks it. Leaves dir_fd at -1 if there is none. */
+int folders_lock(struct state *state, enum state_access access);
+/* Records that sentence, and gives -EPERM. */
+int folders_no_permission(const char *dir);
 
 bool folders_have_state(const struct state *state);
 /* Pins from before a state was published, or from after it was withdrawn. */

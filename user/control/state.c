@@ -3,12 +3,9 @@
 
 #include <bpf/bpf.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "control/folders.h"
 #include "control/lock.h"
@@ -25,22 +22,10 @@ struct pin_path state_path(const struct state *state, const char *folder, const 
 	return path;
 }
 
-static bool is_bpffs(const char *path)
-{
-	struct statfs fs;
-
-	return !statfs(path, &fs) && (unsigned int)fs.f_type == BPF_FS_MAGIC;
-}
-
 static int not_attached(const struct state *state)
 {
 	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
 		    state->dir);
-}
-
-static int no_permission(const char *dir)
-{
-	return fail(EPERM, "no permission to use the state in %s; run weir as root", dir);
 }
 
 const char *state_dir(void)
@@ -48,81 +33,6 @@ const char *state_dir(void)
 	const char *dir = getenv("WEIR_PIN_DIR");
 
 	return dir && *dir ? dir : STATE_DEFAULT_DIR;
-}
-
-int state_check_bpffs(const char *dir)
-{
-	char parent[PATH_MAX];
-
-	if (snprintf(parent, sizeof(parent), "%s", dir) >= (int)sizeof(parent))
-		return fail(ENAMETOOLONG, "WEIR_PIN_DIR is too long");
-	errno = 0;
-	if (is_bpffs(dir) || is_bpffs(dirname(parent)))
-		return 0;
-	if (errno == EACCES)
-		return no_permission(dir);
-	return fail(
-		ENOENT,
-		"cannot keep state in %s: %s is not on a BPF file system; run 'mount -t bpf bpf /sys/fs/bpf', or point WEIR_PIN_DIR into one ('ip netns exec' hides any under /sys)",
-		dir, dirname(strcpy(parent, dir))); /* NOLINT: it fit above */
-}
-
-static int make_dir(struct state *state)
-{
-	int err = state_check_bpffs(state->dir);
-
-	if (err)
-		return err;
-	if (!mkdir(state->dir, 0700))
-		state->made_dir = true;
-	else if (errno == EACCES || errno == EPERM)
-		return no_permission(state->dir);
-	else if (errno != EEXIST)
-		return fail_errno("cannot make %s", state->dir);
-	return 0;
-}
-
-static bool is_removed(int fd)
-{
-	struct stat info;
-
-	return fstat(fd, &info) || !info.st_nlink;
-}
-
-/* Leaves dir_fd at -1 if there is no folder. */
-static int lock_dir(struct state *state, enum state_access access)
-{
-	for (;;) {
-		int err = access == STATE_CREATE ? make_dir(state) : 0;
-		struct statfs fs;
-
-		if (err)
-			return err;
-		state->dir_fd = open(state->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-		if (state->dir_fd < 0 && errno == ENOENT && access == STATE_CREATE)
-			continue;
-		if (state->dir_fd < 0 && errno == ENOENT)
-			return 0;
-		if (state->dir_fd < 0)
-			return errno == EACCES ? no_permission(state->dir) :
-						 fail_errno("cannot open %s", state->dir);
-		/* Whatever else has a maps/ folder is not ours to read, let alone to remove. */
-		if (fstatfs(state->dir_fd, &fs) || (unsigned int)fs.f_type != BPF_FS_MAGIC) {
-			close(take_fd(&state->dir_fd));
-			return 0;
-		}
-		if (access == STATE_PEEK)
-			return 0;
-		err = lock_take(state->dir_fd, access == STATE_READ ? LOCK_SH : LOCK_EX,
-				state->dir);
-		/* The folder is then the holder's, whoever made it. */
-		if (err)
-			state->made_dir = false;
-		/* The last holder may have removed the folder. */
-		if (err || !is_removed(state->dir_fd))
-			return err;
-		close(take_fd(&state->dir_fd));
-	}
 }
 
 int state_pin(const struct state *state, const char *folder, const char *name, int fd)
@@ -138,7 +48,7 @@ int state_open_pin(const struct state *state, const char *folder, const char *na
 	int fd = bpf_obj_get(state_path(state, folder, name).text);
 
 	if (fd == -EACCES || fd == -EPERM)
-		return no_permission(state->dir);
+		return folders_no_permission(state->dir);
 	if (fd == -ENOENT)
 		return fail(ENOENT,
 			    "the state in %s has lost %s; run 'weir detach --all' and attach again",
@@ -319,7 +229,7 @@ static int open_locked(struct state *state, const char *dir, enum state_access a
 
 	*state = (struct state){ .dir = dir, .dir_fd = -1, .peeking = access == STATE_PEEK };
 	forget_pins(state);
-	err = lock_dir(state, access);
+	err = folders_lock(state, access);
 	if (err || !folders_have_state(state))
 		return err;
 	return open_config(state) ?: check_layout(state) ?: open_other_pins(state);
@@ -473,37 +383,6 @@ int state_check_namespace(const struct state *state)
 		state->dir);
 }
 
-static int open_folder(const struct state *state, const char *folder)
-{
-	return openat(state->dir_fd, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-}
-
-static int try_lock(const struct state *state, const char *folder, int operation)
-{
-	scoped_fd fd = open_folder(state, folder);
-
-	return fd < 0 || flock(fd, operation | LOCK_NB) ? -errno : take_fd(&fd);
-}
-
-int state_claim_controller(const struct state *state)
-{
-	scoped_fd fd = open_folder(state, "progs");
-
-	if (fd < 0)
-		return fail_errno("cannot open %s/progs", state->dir);
-	if (state_has_controller(state))
-		return fail(EBUSY, "'weir serve' is already running for %s", state->dir);
-	/* One who peeks may have it for a moment. */
-	return lock_take(fd, LOCK_EX, state->dir) ?: take_fd(&fd);
-}
-
-bool state_has_controller(const struct state *state)
-{
-	scoped_fd fd = try_lock(state, "progs", LOCK_SH);
-
-	return fd == -EWOULDBLOCK;
-}
-
 static int compare_indexes(const void *a, const void *b)
 {
 	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
@@ -515,9 +394,4 @@ int state_ports(const struct state *state, __u32 *indexes)
 
 	qsort(indexes, count, sizeof(*indexes), compare_indexes);
 	return count;
-}
-
-int state_claim_tracer(const struct state *state)
-{
-	return try_lock(state, "maps", LOCK_EX);
 }
