@@ -145,26 +145,6 @@ def test_a_forked_child_neither_hides_a_death_nor_ends_the_job(job, culprit):
         error(line, errno.ECONNRESET, f"rank {culprit} ", "died")
 
 
-@pytest.mark.parametrize("rank, host", [(0, 0), (1, 0), (1, 1)])
-def test_a_second_worker_of_one_rank_is_refused(job, rank, host):
-    first = []
-    for one in range(2):
-        first.append(job.worker(one, 3, STEP, host=0))
-        job.box.wait_for_rank(one)
-    error(job.worker(rank, 3, host=host, JOIN_TIMEOUT_MS=700).finish(1)[0], errno.EBUSY,
-          f"already joined as rank {rank}")
-    agreed(first + [job.worker(2, 3, STEP, host=host)])
-
-
-def test_a_follower_whose_rank_is_taken_disturbs_nobody(job):
-    first = [job.worker(rank, 3, STEP) for rank in range(2)]
-    for rank in range(2):
-        job.box.wait_for_rank(rank)
-    error(job.worker(1, 3, host=0, JOIN_TIMEOUT_MS=700).finish(1)[0], errno.EBUSY,
-          "already joined as rank 1")
-    agreed(first + [job.worker(2, 3, STEP, host=0)])
-
-
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
 def test_a_rank_killed_while_joining_can_be_replaced(job, culprit):
     workers = []

@@ -1,6 +1,7 @@
 """Going on at another box when the first is lost."""
 
 import errno
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ from test_allreduce import VARIED
 from testbed import COLLECTIVES_TOOL, agreed, error, finished, joined, together, wait_until
 
 LONG = "f32:sum:300000:0:12"  # out of place and in place in turn
+# A packet's kind is at byte 3 of its header, and its round's number at byte 20, little-endian.
+LATER_RESULTS = f"@th,{8 * (8 + 3)},8 == 64 @th,{8 * (8 + 20)},8 != 0"
 
 
 @pytest.fixture
@@ -60,23 +63,83 @@ def test_a_rank_that_missed_the_confirmation_keeps_its_result(pair):
     assert pair.boxes[1].job()["calls"] == 3  # the comparison, and then only the second call
 
 
-@pytest.mark.parametrize("calls_ahead", [0, 1])
-def test_ranks_of_two_runs_never_make_a_call_together(pair, calls_ahead):
-    """As when a rank that was given up for dead wakes, after its job has been restarted."""
-    def survivor(rank, calls):
-        workers = joined(pair.workers(2, "-", **standby(pair)))
-        for _ in range(calls):
-            together(workers, "i32:sum:8")
-        pair.weir("job", "del", "job")
-        workers[1 - rank].end("kill")
-        workers[rank].go("i32:sum:8")
-        return workers[rank]
+def confirming(bed, places, *steps):
+    """Ranks of which the last has its first call's result, but never hears it confirmed."""
+    workers = joined(bed.add_job(len(places)).placed(places, "-", **standby(bed)))
+    for step in steps:
+        assert together(workers, step) == ["ok 0"] * len(places)
+    cut(bed.hosts[places[-1]], f"ip saddr {bed.box.addr} {LATER_RESULTS} drop")
+    workers[-1].go("i32:sum:8")
+    result, = set(together(workers[:-1], "i32:sum:8"))
+    assert result.startswith("ok")
+    return workers, result
 
-    pair.add_job(2)
-    old = survivor(0, calls_ahead)
+
+@pytest.mark.threads
+@pytest.mark.parametrize("places", [[0, 1, 2], [0, 0, 2]])
+def test_ranks_in_calls_on_the_world_and_on_a_subset_all_move(pair, places):
+    workers, result = confirming(pair, places, "subset")
+    for worker in workers:
+        worker.go("swap\ni32:sum:9")
+    pair.switch.ip("link set box down")
+    assert workers[-1].next() == result
+    assert [worker.next() for worker in workers] == ["ok 0"] * 3
+    assert len({worker.next() for worker in workers}) == 1
+    together(workers, "swap")
+    together(workers, "f32:sum:9999")
+    assert pair.boxes[1].job()["members"] == len(set(places))
+    finished(workers)
+
+
+def test_a_call_that_has_its_result_ends_though_the_others_have_closed(pair):
+    (gone, last), result = confirming(pair, [0, 1])
+    gone.finish()
+    pair.weir("job", "del", "job")
+    assert last.next() == result
+    last.finish()
+
+
+@pytest.mark.parametrize("places", [[0, 1], [0, 0, 1]])
+def test_ranks_move_between_calls(pair, places):
+    workers = joined(pair.add_job(3).placed(places, "-", **standby(pair)))
+    pair.weir("job", "del", "job")
+    wait_until(lambda: pair.boxes[1].job()["calls"], "the ranks to compare their calls")
+    together(workers, "f32:sum:9999")
+    finished(workers)
+
+
+def test_nobody_waits_at_the_standby_for_a_rank_that_closed_earlier(pair):
+    last, gone = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+    gone.finish()
+    pair.box.wait_for_signals(5)
+    pair.weir("job", "del", "job")
+    error(last.do("i32:sum:8"), errno.ECONNRESET, "rank 1 closed")
+
+
+@pytest.mark.parametrize("fate", ["wiped", "dead"])
+def test_a_subset_opens_at_the_standby_if_the_box_is_lost(pair, fate):
+    workers = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+    if fate == "dead":
+        pair.switch.ip("link set box down")
+    else:
+        pair.weir("job", "del", "job")
+    for step in "subset", "swap", "f32:sum:9999":
+        together(workers, step)
+    finished(workers)
+
+
+def test_a_rank_left_from_an_earlier_run_takes_no_place_at_the_standby(pair):
+    """As when one that was given up for dead wakes, after its job has been restarted."""
+    old, killed = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+    killed.end("kill")
+    pair.weir("job", "del", "job")
+    pair.boxes[1].wait_for_rank(0)
+    old.go("i32:sum:8")
     pair.box.add_job(2)
-    for worker in survivor(1, 0), old:
-        error(worker.next(), errno.EPROTO, "another run of the job")
+    workers = joined(pair.workers(2, "-", **standby(pair)))
+    pair.weir("job", "del", "job")
+    together(workers, "i32:sum:8")
+    finished(workers)
 
 
 def test_every_collective_and_subsets(pair):
@@ -100,7 +163,8 @@ def test_a_standby_that_refuses_is_named_after_the_cause(pair):
 @pytest.mark.threads
 def test_an_abort_ends_the_wait_at_the_standby(pair):
     steps = ["read", "abort-in:500", "i32:sum:8"]
-    first, _ = joined(pair.add_job(2).workers(2, *steps, **standby(pair)))
+    first, absent = joined(pair.add_job(2).workers(2, *steps, **standby(pair)))
+    absent.process.send_signal(signal.SIGSTOP)
     pair.weir("job", "del", "job")
     first.go()
     error(first.finish(1)[-1], errno.ECANCELED)

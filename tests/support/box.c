@@ -198,6 +198,7 @@ struct session box_session(const struct run *run, unsigned int seat)
 		.deadline_ns = run->job.deadline_us * NS_PER_US,
 		.payload = run->job.payload,
 		.window = run->job.window,
+		.lease_ms = run->job.lease_ms,
 		.burst = run->job.burst,
 		.copied_burst = run->job.copied_burst,
 	};

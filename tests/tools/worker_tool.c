@@ -10,6 +10,7 @@
  *                                     their results are not checked
  *   sleep:MS  timeout:MS  abort-in:MS  reopen  read (waits for a line on stdin)
  *   peak  sent  received              print KiB of memory, or bytes so far
+ *   subset  swap                      open one of all ranks; go on with the other communicator
  *   fork                              a child that closes the communicator, and one that idles
  *   -                                 the steps on stdin
  *
@@ -38,7 +39,7 @@
 #define BLOCK	    32UL
 #define ALIAS_BYTES (63UL << 20) /* not a power of two, so that a wrapped index shows */
 
-static struct weir_comm *comm;
+static struct weir_comm *comm, *other;
 static pthread_t aborter;
 static bool aborting;
 static unsigned long kept_percent = ULONG_MAX;
@@ -155,6 +156,14 @@ static void fork_children(void)
 	fork_idler();
 }
 
+static int open_subset(void)
+{
+	static const int ranks[] = { 0, 1, 2, 3 };
+
+	return weir_comm_subset(&other, comm, ranks,
+				MIN(weir_comm_size(comm), (int)ARRAY_SIZE(ranks)), 0);
+}
+
 static bool measure(const char *what, uint64_t *output)
 {
 	struct weir_stats stats = { .sz = sizeof(stats) };
@@ -193,6 +202,13 @@ static int run_step(char *step, uint64_t *output)
 	} else if (!strcmp(fields[0], "reopen")) {
 		weir_comm_close(comm);
 		return open_comm(&comm);
+	} else if (!strcmp(fields[0], "subset")) {
+		return open_subset();
+	} else if (!strcmp(fields[0], "swap")) {
+		struct weir_comm *last = comm;
+
+		comm = other;
+		other = last;
 	} else if (!strcmp(fields[0], "huge")) {
 		return reduce_huge(number(fields[1], 0));
 	} else if (!measure(fields[0], output)) {
@@ -270,6 +286,7 @@ int main(int argc, char **argv)
 		fine &= strcmp(argv[i], "-") ? take_step(argv[i]) : take_input();
 	if (aborting)
 		pthread_join(aborter, NULL);
+	weir_comm_close(other);
 	weir_comm_close(comm);
 	return !fine;
 }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Ranks that go to their standby at any moment, each at its own, in any collective. The boxes only
- * combine packets, as a host's hub does. A schedule follows from its seed: WEIR_SEED=N replays one.
+ * Ranks that go to their standby at any moment, each at its own, in any collective or between two.
+ * The boxes only combine packets, as a host's hub does. A schedule follows from its seed:
+ * WEIR_SEED=N replays one.
  */
 #include "common/ranks.h"
 #include "common/util.h"
@@ -10,10 +11,9 @@
 #include "support/test.h"
 #include "support/world.h"
 
-#define SCHEDULES 2000
-#define RANKS	  4
-#define SLOTS	  3
-/* One more follows them, since a rank moves only in a call. */
+#define SCHEDULES   2000
+#define RANKS	    4
+#define SLOTS	    3
 #define CALLS	    3
 #define MOST_EVENTS 1000000
 
@@ -31,21 +31,21 @@ struct rank {
 	unsigned int started, ended;
 	struct letter sent[SLOTS], results[SLOTS];
 	bool has_result[SLOTS];
-	struct task tasks[CALLS + 1];
-	struct buffers buffers[CALLS + 1];
+	struct task tasks[CALLS];
+	struct buffers buffers[CALLS];
 };
 
 static struct schedule {
 	uint64_t seed, random;
 	unsigned int size;
-	struct vectors calls[CALLS + 1];
+	struct vectors calls[CALLS];
 	struct rank ranks[RANKS];
 	/* By box. */
 	struct letter sums[2][SLOTS];
 	uint64_t arrived[2][SLOTS];
 } now;
 
-static unsigned int repeated, kept;
+static unsigned int repeated, kept, released;
 
 static uint64_t below(uint64_t limit)
 {
@@ -102,6 +102,22 @@ static void begin_call(struct rank *rank)
 	failover_add(&rank->failover, task, 0);
 }
 
+/* The caller is then free to spoil its buffers. */
+static void end_call(struct rank *rank, const struct task *task)
+{
+	struct buffers *buffers = &rank->buffers[rank->ended];
+
+	if (!task)
+		return;
+	require(task == &rank->tasks[rank->ended] && !task_outcome(task), "a call failed");
+	require(vectors_check(&now.calls[rank->ended], rank - now.ranks, buffers),
+		"a result is wrong");
+	if (task->call.in)
+		memset((void *)task->call.in, 0x55, call_input_bytes(&task->call, now.size));
+	vectors_release(buffers);
+	rank->ended++;
+}
+
 static void take_result(struct rank *rank, unsigned int slot)
 {
 	const struct letter letter = rank->results[slot];
@@ -114,23 +130,21 @@ static void take_result(struct rank *rank, unsigned int slot)
 	task = failover_take(&rank->failover, 0);
 	require(!rank->pipeline.failure, last_error());
 	kept += compares && task;
-	repeated += compares && !task;
-	if (!task)
-		return;
-	require(task == &rank->tasks[rank->ended] && !task_outcome(task), "a call failed");
-	require(vectors_check(&now.calls[rank->ended], rank - now.ranks,
-			      &rank->buffers[rank->ended]),
-		"a result is wrong");
-	rank->ended++;
+	repeated += compares && rank->failover.step == FAILOVER_CALLING && !task;
+	end_call(rank, task);
 }
 
 static void move(struct rank *rank)
 {
+	struct task *task = below(2) ? failover_release(&rank->failover) : NULL;
+
+	released += task != NULL;
+	end_call(rank, task);
 	rank->moved = true;
 	memset(rank->has_result, 0, sizeof(rank->has_result));
 	pipeline_free(&rank->pipeline);
 	assert_ok(pipeline_init(&rank->pipeline, &rank->rounds, true, 0));
-	failover_resume(&rank->failover, &rank->rounds.session, 0);
+	failover_resume(&rank->failover, 0);
 }
 
 static bool all_have_ended(void)
@@ -147,7 +161,7 @@ static void set_up(uint64_t seed)
 	now.seed = seed;
 	now.random = seed << 32;
 	now.size = 2 + below(RANKS - 1);
-	for (unsigned int i = 0; i <= CALLS; i++)
+	for (unsigned int i = 0; i < CALLS; i++)
 		now.calls[i] = vectors_draw(below(UINT32_MAX), now.size, 1500);
 	for (unsigned int i = 0; i < now.size; i++) {
 		struct rank *rank = &now.ranks[i];
@@ -178,16 +192,14 @@ static void play(uint64_t seed)
 		require(event < MOST_EVENTS, "the ranks are stuck");
 		if (choice < SLOTS && rank->has_result[choice])
 			take_result(rank, choice);
-		else if (choice == SLOTS && rank->started <= CALLS)
+		else if (choice == SLOTS && rank->started < CALLS)
 			begin_call(rank);
-		else if (choice > SLOTS && event >= lost_at && !rank->moved && rank->failover.first)
+		else if (choice > SLOTS && event >= lost_at && !rank->moved)
 			move(rank);
 	}
 	for (struct rank *rank = now.ranks; rank < now.ranks + now.size; rank++) {
 		failover_free(&rank->failover);
 		pipeline_free(&rank->pipeline);
-		for (unsigned int i = 0; i < rank->started; i++)
-			vectors_release(&rank->buffers[i]);
 	}
 }
 
@@ -202,8 +214,10 @@ static void every_call_has_the_right_result_wherever_the_box_is_lost(void **stat
 	}
 	for (unsigned int i = 0; i < SCHEDULES * (getenv("WEIR_SOAK") ? 100 : 1); i++)
 		play(i);
-	print_message("ranks repeated a call %u times, and kept its result %u\n", repeated, kept);
-	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10);
+	print_message(
+		"ranks repeated a call %u times, and kept its result %u, and had it early %u\n",
+		repeated, kept, released);
+	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10 && released > SCHEDULES / 10);
 }
 
 int main(void)

@@ -18,6 +18,7 @@ static const struct session session = { .token = 1,
 					.size = WEIR_MAX_RANKS,
 					.payload = PAYLOAD,
 					.window = SLOTS,
+					.lease_ms = 60000,
 					.burst = SLOTS,
 					.copied_burst = SLOTS };
 static struct window window;
@@ -351,7 +352,7 @@ static void a_departure_fails_a_round_that_needs_the_rank(void **state)
 		{ { 0 },
 		  WEIR_FLAG_UNKNOWN,
 		  ECONNRESET,
-		  "the middlebox no longer knows this rank: its job was deleted, or its lease ran out" },
+		  "the middlebox no longer knows this rank: its job was deleted, its lease ran out, or another launch took the job" },
 		{ { .missing = RANK_BIT(2), .left = RANK_BIT(3), .dead = RANK_BIT(4) },
 		  0,
 		  0,

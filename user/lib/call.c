@@ -54,6 +54,16 @@ bool calls_interfere(const struct call *a, const struct call *b, unsigned int si
 	       overlap(input_of(a, size), output_of(b, size));
 }
 
+size_t call_input_bytes(const struct call *call, unsigned int size)
+{
+	return input_of(call, size).end - (uintptr_t)call->in;
+}
+
+size_t call_output_bytes(const struct call *call, unsigned int size)
+{
+	return output_of(call, size).end - (uintptr_t)call->out;
+}
+
 size_t call_overwritten_bytes(const struct call *call, unsigned int size)
 {
 	struct span in = input_of(call, size);

@@ -41,6 +41,8 @@ const char *call_name(const struct call *call);
 int call_prepare(struct call *call, struct place place);
 /* How much of a prepared call's input its own result overwrites: all of it, or 0. */
 size_t call_overwritten_bytes(const struct call *call, unsigned int size);
+size_t call_input_bytes(const struct call *call, unsigned int size);
+size_t call_output_bytes(const struct call *call, unsigned int size);
 /* Whether one prepared call writes memory that the other uses. */
 bool calls_interfere(const struct call *a, const struct call *b, unsigned int size);
 

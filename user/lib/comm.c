@@ -8,6 +8,7 @@
 #include "common/ranks.h"
 #include "common/util.h"
 #include "lib/sized.h"
+#include "lib/stall.h"
 
 /* Of a subset, in a complaint. */
 #define NAMED_RANKS 64
@@ -137,11 +138,22 @@ static void describe_subset(struct weir_comm *comm, const int *ranks, int count)
 	comm->progress.aside = comm->aside;
 }
 
+/* A box that has forgotten the job says so to a join at once, and to the parent a little later. */
+static bool finds_box_lost(const struct weir_comm *parent, int join_err)
+{
+	uint64_t deadline = now_ns() + (join_err == -ENOENT ? 8 * STALL_WATCH_NS : 0);
+
+	while (!parent->progress.standby.needed && now_ns() < deadline)
+		sleep_ms(WEIR_JOIN_INTERVAL_MS);
+	return parent->progress.standby.needed;
+}
+
 int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const int *ranks, int count,
 		     uint64_t tag)
 {
 	struct options options;
 	uint64_t subset;
+	bool may_move;
 	int rank, err;
 
 	if (!comm)
@@ -153,14 +165,20 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 	subset = name_subset(parent, ranks, count, tag);
 	if (!subset)
 		return fail(ENOMEM, "out of memory");
-	pthread_mutex_lock(&parent->progress.lock);
-	options = parent->options;
-	pthread_mutex_unlock(&parent->progress.lock);
-	options.subset = subset;
-	options.rank = rank;
-	options.size = count;
-	options.precision = parent->precision;
-	err = open_with(comm, &options);
+	do {
+		pthread_mutex_lock(&parent->progress.lock);
+		options = parent->options;
+		pthread_mutex_unlock(&parent->progress.lock);
+		options.subset = subset;
+		options.rank = rank;
+		options.size = count;
+		options.precision = parent->precision;
+		/* If the parent's box is lost meanwhile, the subset opens at the standby instead.
+		 */
+		may_move = options.standby.count;
+		options.cancelled = may_move ? &parent->progress.standby.needed : NULL;
+		err = open_with(comm, &options);
+	} while (err && may_move && finds_box_lost(parent, err));
 	if (!err)
 		describe_subset(*comm, ranks, count);
 	return err;

@@ -17,23 +17,28 @@ static void make_call(struct failover *failover, uint64_t now)
 	struct call call = failover->first->call;
 
 	call.in = failover->input ?: call.in;
+	failover->has_result = false;
 	run(failover, FAILOVER_CALLING, call, now);
+}
+
+static bool keep_input(struct failover *failover, size_t bytes)
+{
+	failover->input = bytes ? malloc(bytes) : NULL;
+	if (failover->input)
+		memcpy(failover->input, failover->first->call.in, bytes);
+	return !bytes || failover->input;
 }
 
 static void start_next(struct failover *failover, uint64_t now)
 {
-	const struct call *call = &failover->first->call;
-	size_t bytes = call_overwritten_bytes(call, failover->pipeline->rounds->session.size);
+	unsigned int size = failover->pipeline->rounds->session.size;
 
-	failover->input = bytes ? malloc(bytes) : NULL;
-	if (bytes && !failover->input) {
+	if (failover->input ||
+	    keep_input(failover, call_overwritten_bytes(&failover->first->call, size)))
+		make_call(failover, now);
+	else
 		failover->pipeline->failure =
 			fail(ENOMEM, "no memory to keep the input for a standby");
-		return;
-	}
-	if (bytes)
-		memcpy(failover->input, call->in, bytes);
-	make_call(failover, now);
 }
 
 void failover_add(struct failover *failover, struct task *task, uint64_t now)
@@ -41,13 +46,14 @@ void failover_add(struct failover *failover, struct task *task, uint64_t now)
 	task->next = NULL;
 	*(failover->first ? &failover->last->next : &failover->first) = task;
 	failover->last = task;
-	if (failover->first == task)
+	if (failover->step == FAILOVER_IDLE)
 		start_next(failover, now);
 }
 
 /* No caller's barrier has an operation, so a rank with no standby cannot pass for confirming. */
 static void confirm(struct failover *failover, uint64_t now)
 {
+	failover->has_result = true;
 	failover->first->conflicted = failover->running.conflicted;
 	memcpy(failover->first->conflict, failover->running.conflict,
 	       sizeof(failover->running.conflict));
@@ -61,11 +67,12 @@ static struct task *end_call(struct failover *failover, uint64_t now)
 
 	failover_free(failover);
 	failover->first = task->next;
-	failover->own.ended++;
+	failover->ended++;
+	failover->has_result = false;
 	failover->step = FAILOVER_IDLE;
 	if (failover->first)
 		start_next(failover, now);
-	return task;
+	return task == &failover->stand_in ? NULL : task;
 }
 
 struct task *failover_take(struct failover *failover, uint64_t now)
@@ -80,34 +87,47 @@ struct task *failover_take(struct failover *failover, uint64_t now)
 		failover->pipeline->failure = fail(EPROTO, "only some of the ranks have a standby");
 		return NULL;
 	}
-	if (failover->step == FAILOVER_COMPARING &&
-	    failover->most.run != ~failover->most.inverted_run) {
-		failover->pipeline->failure = fail(
-			EPROTO,
-			"a rank of another run of the job has come to the standby too; end any worker that is left from an earlier run");
-		return NULL;
-	}
-	if (failover->step == FAILOVER_CONFIRMING || failover->most.ended > failover->own.ended)
+	if (failover->step == FAILOVER_CONFIRMING || failover->most_ended > failover->ended)
 		return end_call(failover, now);
-	make_call(failover, now);
+	failover->step = FAILOVER_IDLE;
+	if (failover->first)
+		start_next(failover, now);
 	return NULL;
 }
 
-void failover_resume(struct failover *failover, const struct session *lost, uint64_t now)
+void failover_resume(struct failover *failover, uint64_t now)
 {
-	failover->own.run = lost->run;
-	failover->own.inverted_run = ~failover->own.run;
 	run(failover, FAILOVER_COMPARING,
-	    (struct call){ .in = &failover->own,
-			   .out = &failover->most,
-			   .count = sizeof(failover->own) / sizeof(uint64_t),
+	    (struct call){ .in = &failover->ended,
+			   .out = &failover->most_ended,
+			   .count = 1,
 			   .type = WEIR_U64,
 			   .op = WEIR_MAX },
 	    now);
 }
 
+struct task *failover_release(struct failover *failover)
+{
+	unsigned int size = failover->pipeline->rounds->session.size;
+	struct task *task = failover->first, *stand_in = &failover->stand_in;
+
+	if (!failover->has_result || task == stand_in)
+		return NULL;
+	failover->scratch = failover->scratch ?: malloc(call_output_bytes(&task->call, size) + 1);
+	if (!failover->scratch ||
+	    (!failover->input && !keep_input(failover, call_input_bytes(&task->call, size))))
+		return NULL;
+	*stand_in = (struct task){ .call = task->call, .next = task->next, .absentee = true };
+	stand_in->call.out = task->call.out ? failover->scratch : NULL;
+	stand_in->call.coverage = NULL;
+	failover->first = stand_in;
+	failover->last = failover->last == task ? stand_in : failover->last;
+	return task;
+}
+
 void failover_free(struct failover *failover)
 {
 	free(failover->input);
-	failover->input = NULL;
+	free(failover->scratch);
+	failover->input = failover->scratch = NULL;
 }

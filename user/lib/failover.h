@@ -16,13 +16,7 @@ enum failover_step {
 	FAILOVER_IDLE,
 	FAILOVER_CALLING,
 	FAILOVER_CONFIRMING,
-	FAILOVER_COMPARING, /* where the ranks come from, and how many calls they have ended */
-};
-
-/* What a rank brings to the standby. The ranks take the largest of each field. */
-struct failover_past {
-	uint64_t ended;
-	uint64_t run, inverted_run; /* so that the smallest shows too */
+	FAILOVER_COMPARING, /* at the standby: how many calls the ranks have ended */
 };
 
 struct failover {
@@ -31,14 +25,25 @@ struct failover {
 	enum failover_step step;
 	struct task running; /* what is in the pipeline: that one's double, or a step of this */
 	void *input;	     /* a copy of its input, or NULL */
-	struct failover_past own, most;
+	bool has_result;     /* the first has, though the other ranks may not */
+	uint64_t ended, most_ended; /* calls: by this rank, and by any */
+
+	/* Stands in for a first call that was released, and has memory of its own for a result. */
+	struct task stand_in;
+	void *scratch;
 };
 
 /* As the pipeline's functions. A failure is left in the pipeline. */
 void failover_add(struct failover *failover, struct task *task, uint64_t now);
 struct task *failover_take(struct failover *failover, uint64_t now);
-/* The pipeline has been made anew, on the standby. A call must be in flight. */
-void failover_resume(struct failover *failover, const struct session *lost, uint64_t now);
+/* The pipeline has been made anew, on the standby. */
+void failover_resume(struct failover *failover, uint64_t now);
+/*
+ * For when the box is lost and the other ranks are slow to come to the standby: they may have ended
+ * the call and closed. Returns the call in flight if it has its result, or NULL. Should they need
+ * it repeated after all, that is done from a copy.
+ */
+struct task *failover_release(struct failover *failover);
 void failover_free(struct failover *failover);
 
 #endif

@@ -11,6 +11,7 @@
 #include "lib/blame.h"
 #include "lib/combine.h"
 #include "lib/commons.h"
+#include "lib/stall.h"
 
 /* How long a call that the leader refused, and then left, may take to reach the other ranks. */
 #define LINGER_NS (500 * NS_PER_MS)
@@ -279,7 +280,7 @@ static void rest(struct hub *hub, uint64_t deadline_ns)
 static int serve(struct hub *hub)
 {
 	const struct transport_ops *ops = hub->network->ops;
-	uint64_t leave_at = UINT64_MAX;
+	uint64_t leave_at = UINT64_MAX, looked_ns = 0;
 
 	for (;;) {
 		uint64_t now = now_ns();
@@ -287,12 +288,14 @@ static int serve(struct hub *hub)
 		int err;
 
 		hub->commons.bulletin->beats++;
-		hub->progress_ns = hub->progress_ns ?: now;
+		if (stall_own_stop(&looked_ns, now) || !hub->progress_ns)
+			hub->progress_ns = now;
 		if (received)
 			wake_ranks(hub);
 		collect(hub, now);
 		follow_timeouts(hub);
-		err = check_ranks(hub, now) ?: hub->busy ? ops->tick(hub->network, now) : 0;
+		err = check_ranks(hub, now) ?:
+					      (hub->busy ? ops->tick : ops->watch)(hub->network, now);
 		if (err)
 			return err;
 		ops->send(hub->network, now);

@@ -5,8 +5,12 @@
 #include "common/util.h"
 #include "lib/heartbeat.h"
 #include "lib/member.h"
+#include "lib/probe.h"
 #include "lib/stall.h"
 #include "lib/stripes.h"
+
+/* Rounds that have had no result for this long may be lost, rather than waiting for a rank. */
+#define TROUBLE_NS (250 * NS_PER_MS)
 
 struct network {
 	struct transport transport; /* first: its functions are handed it */
@@ -14,9 +18,12 @@ struct network {
 	struct link links[LINK_MOST];
 	struct session sessions[LINK_MOST];
 	struct heartbeat heartbeats[LINK_MOST];
+	struct recheck rechecks[LINK_MOST];
+	uint64_t retransmissions[LINK_MOST]; /* as of the last tick */
 	struct stripes stripes;
 	bool has_standby;
 	atomic_uint timeout_ms;
+	uint64_t looked_ns, watch_at_ns;
 	uint64_t bytes_sent, bytes_received;
 };
 
@@ -51,11 +58,20 @@ struct reception {
 static void take_packet(void *context, void *packet, size_t length)
 {
 	const struct reception *reception = context;
+	struct network *network = reception->network;
+	unsigned int stripe = reception->stripe;
+	struct weir_hdr *hdr = packet;
 	struct result result;
 
-	reception->network->bytes_received += length;
-	if (stripes_receive(&reception->network->stripes, reception->stripe, packet, length,
-			    reception->now, &result))
+	/* In a tree an echo comes from the nearest box, and must not hide the silence of others. */
+	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO) {
+		if (packet_accept(hdr, length, &network->sessions[stripe]))
+			probe_take_recheck(&network->rechecks[stripe], &network->links[stripe], hdr,
+					   reception->now);
+		return;
+	}
+	network->bytes_received += length;
+	if (stripes_receive(&network->stripes, stripe, hdr, length, reception->now, &result))
 		reception->taker(reception->context, &result);
 }
 
@@ -71,7 +87,9 @@ static bool receive(struct transport *transport, uint64_t now, result_taker *tak
 		any |= link_receive(link, take_packet, &reception);
 		if (link->marked)
 			window_note_mark(&network->stripes.windows[i]);
+		network->stripes.windows[i].refused |= link->last_errno == ECONNREFUSED;
 		link->marked = false;
+		link->last_errno = 0;
 	}
 	return any;
 }
@@ -83,34 +101,88 @@ static int name_box(int err, const struct weir_endpoint *box, unsigned int boxes
 				  err;
 }
 
+static bool is_idle(const struct network *network)
+{
+	for (unsigned int i = 0; i < network->count; i++)
+		if (window_is_busy(&network->stripes.windows[i]))
+			return false;
+	return true;
+}
+
+/* Once a rank has gone for good there is no use in moving. */
+static bool may_move(const struct network *network)
+{
+	for (unsigned int i = 0; i < network->count; i++)
+		if (blame_is_final(&network->stripes.windows[i].gone))
+			return false;
+	return network->has_standby;
+}
+
+static int watch(struct transport *transport, uint64_t now)
+{
+	struct network *network = (struct network *)transport;
+	uint64_t stopped_ns = stall_own_stop(&network->looked_ns, now);
+	bool asks = false;
+
+	for (unsigned int i = 0; stopped_ns && i < network->count; i++)
+		window_skip(&network->stripes.windows[i], stopped_ns, now);
+	if (!may_move(network))
+		return 0;
+	if (now >= network->watch_at_ns) {
+		network->watch_at_ns = now + STALL_WATCH_NS;
+		asks = is_idle(network);
+	}
+	for (unsigned int i = 0; i < network->count; i++) {
+		int err = stall_check_box(&network->stripes.windows[i], now);
+
+		if (err) {
+			/* Heartbeats repeat this, so the others follow once a partition has healed.
+			 */
+			transport->ops->report(transport,
+					       (struct weir_trouble){ .cause = WEIR_CAUSE_MOVED });
+			return name_box(err, &network->links[i].box, network->count);
+		}
+		if (asks)
+			window_watch(&network->stripes.windows[i], now);
+	}
+	return 0;
+}
+
+static void recheck(struct network *network, unsigned int stripe, uint64_t now)
+{
+	const struct window *window = &network->stripes.windows[stripe];
+	bool in_trouble = window->retransmissions != network->retransmissions[stripe] ||
+			  (window_is_busy(window) && now - window->progress_ns > TROUBLE_NS);
+
+	network->retransmissions[stripe] = window->retransmissions;
+	probe_recheck(&network->rechecks[stripe], &network->links[stripe], &window->session,
+		      in_trouble, now);
+}
+
 static int tick(struct transport *transport, uint64_t now)
 {
 	struct network *network = (struct network *)transport;
+	int err = watch(transport, now);
 
-	for (unsigned int i = 0; i < network->count; i++) {
+	for (unsigned int i = 0; i < network->count && !err; i++) {
 		struct window *window = &network->stripes.windows[i];
-		int err;
 
 		window->timeout_ns = network->timeout_ms * NS_PER_MS;
-		err = network->has_standby ? stall_check_box(window, now) : 0;
-		/* Heartbeats repeat this, so the other ranks follow once a partition has healed. */
-		if (err)
-			transport->ops->report(transport,
-					       (struct weir_trouble){ .cause = WEIR_CAUSE_MOVED });
-		err = err ?: window_tick(window, now);
+		err = window_tick(window, now);
+		recheck(network, i, now);
 		/* A rank that has gone is no fault of the box that said so first. */
-		if (err)
-			return blame_is_final(&window->gone) ?
-				       err :
-				       name_box(err, &network->links[i].box, network->count);
+		if (!blame_is_final(&window->gone))
+			err = name_box(err, &network->links[i].box, network->count);
 	}
-	return 0;
+	return err;
 }
 
 static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t deadline_ns)
 {
 	const struct network *network = (struct network *)transport;
 
+	deadline_ns = MIN(deadline_ns, may_move(network) ? network->watch_at_ns : UINT64_MAX);
+	deadline_ns = MIN(deadline_ns, now_ns() + STALL_LOOK_NS);
 	for (unsigned int i = 0; i < network->count; i++)
 		deadline_ns = MIN(deadline_ns, window_deadline(&network->stripes.windows[i]));
 	return links_wait(network->links, network->count, wake_fd, deadline_ns);
@@ -180,6 +252,7 @@ static int join_next(struct network *network, const struct options *options, str
 	err = err ?: member_join(link, &application, session);
 	if (err)
 		return err;
+	network->rechecks[network->count].segments = link->segments;
 	err = heartbeat_start(&network->heartbeats[network->count], link, session);
 	if (err)
 		member_leave(link, session);
@@ -194,6 +267,7 @@ int network_open(struct transport **transport, const struct options *options, st
 		.send = send_due,
 		.receive = receive,
 		.tick = tick,
+		.watch = watch,
 		.wait = wait_for_work,
 		.in_flight = in_flight,
 		.traffic = traffic,

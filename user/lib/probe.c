@@ -9,6 +9,9 @@
 #define TRIES 4
 /* How long all the timed probes together may take. */
 #define TIMING_NS (60 * NS_PER_MS)
+/* Between rechecks, and between the tries of one. */
+#define RECHECK_NS NS_PER_S
+#define RETRY_NS   (100 * NS_PER_MS)
 
 union probe_packet {
 	struct weir_hdr hdr;
@@ -112,4 +115,27 @@ uint64_t probe_round_trip(struct link *link, const struct session *session)
 			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
 	}
 	return shortest;
+}
+
+void probe_recheck(struct recheck *recheck, struct link *link, const struct session *session,
+		   bool in_trouble, uint64_t now)
+{
+	bool lost = recheck->unanswered >= TRIES;
+
+	if (recheck->segments < 2 || now < recheck->due_ns || !(in_trouble || recheck->unanswered))
+		return;
+	send_probes(&(struct probe){ .phase = PROBE_SEGMENTS }, link, session, 0, 2);
+	link->segments = lost ? 1 : recheck->segments;
+	recheck->unanswered += !lost;
+	recheck->due_ns = now + (lost ? RECHECK_NS : RETRY_NS);
+}
+
+void probe_take_recheck(struct recheck *recheck, struct link *link, const struct weir_hdr *echo,
+			uint64_t now)
+{
+	if (echo->tag != PROBE_SEGMENTS)
+		return;
+	link->segments = recheck->segments;
+	recheck->unanswered = 0;
+	recheck->due_ns = now + RECHECK_NS;
 }

@@ -34,4 +34,21 @@ bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t le
  */
 uint64_t probe_round_trip(struct link *link, const struct session *session);
 
+/*
+ * A box that is attached again in generic mode no longer splits segmented sends, and drops them. So
+ * a link whose rounds are in trouble tries a segmented probe, and sends packets singly from when a
+ * few are lost until one comes back.
+ */
+struct recheck {
+	unsigned int segments; /* the link's, as of the join */
+	unsigned int unanswered;
+	uint64_t due_ns;
+};
+
+void probe_recheck(struct recheck *recheck, struct link *link, const struct session *session,
+		   bool in_trouble, uint64_t now);
+/* Takes an accepted echo. */
+void probe_take_recheck(struct recheck *recheck, struct link *link, const struct weir_hdr *echo,
+			uint64_t now);
+
 #endif

@@ -3,6 +3,7 @@
  * Joins the pipeline to the transport, the clock and the callers' threads. One thread at a time
  * drives it: a caller that waits anyway, which saves a small call two wake-ups, or else a
  * background one. With a quorum that one always drives, since a call may go ahead at any time.
+ * With a standby it looks in between calls, so that a rank moves there whatever its program does.
  */
 #ifndef WEIR_LIB_PROGRESS_H
 #define WEIR_LIB_PROGRESS_H
@@ -13,7 +14,7 @@
 #include "common/error.h"
 #include "lib/failover.h"
 #include "lib/private.h"
-#include "lib/transport.h"
+#include "lib/standby.h"
 
 struct weir_work {
 	struct task task; /* first: the pipeline hands it back */
@@ -37,6 +38,7 @@ struct progress {
 	/* The driver's. */
 	struct pipeline pipeline;
 	struct failover failover; /* calls go through this if it has a pipeline */
+	struct standby standby;
 	uint64_t now;
 	uint64_t idle_since; /* 0 while packets keep coming */
 	uint64_t spin_again_at;
@@ -46,6 +48,7 @@ struct progress {
 	struct task *inbox, **inbox_end;
 	atomic_bool has_mail;
 	unsigned int unfinished;
+	uint64_t called_ns;	 /* with a standby: since when some call has been unfinished */
 	uint64_t made;		 /* calls, by this rank */
 	_Atomic uint64_t opened; /* by any */
 	bool driven, has_thread;
@@ -54,6 +57,7 @@ struct progress {
 	struct weir_stats stats;
 	/* After a failure in mid-call the slots are out of step, for good. */
 	int failure;
+	bool failed_in_call;
 	char failure_text[ERROR_LEN];
 };
 

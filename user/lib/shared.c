@@ -4,6 +4,7 @@
 #include "common/util.h"
 #include "lib/blame.h"
 #include "lib/commons.h"
+#include "lib/stall.h"
 
 struct shared {
 	struct transport transport; /* first: its functions are handed it */
@@ -15,7 +16,7 @@ struct shared {
 	uint64_t seen;
 	unsigned int in_flight;
 	bool has_posted, hub_has_gone;
-	uint64_t beats, beat_ns;
+	uint64_t beats, beat_ns, looked_ns;
 };
 
 static struct shared *shared_of(struct rounds *rounds)
@@ -100,12 +101,21 @@ static int tick(struct transport *transport, uint64_t now)
 			leader;
 		return blame_explain(&blame);
 	}
-	if (beats != shared->beats || shared->has_posted)
+	if (stall_own_stop(&shared->looked_ns, now) || beats != shared->beats || shared->has_posted)
 		shared->beat_ns = now;
 	shared->beats = beats;
 	return now - shared->beat_ns > timeout_ns(shared) ?
 		       blame_timeout(leader, timeout_ns(shared)) :
 		       0;
+}
+
+/* The hub watches the box. */
+static int watch(struct transport *transport, uint64_t now)
+{
+	const struct bulletin *bulletin = ((struct shared *)transport)->commons.bulletin;
+
+	(void)now;
+	return bulletin->failure == -EHOSTDOWN ? fail(EHOSTDOWN, "%s", bulletin->failure_text) : 0;
 }
 
 static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t deadline_ns)
@@ -116,7 +126,8 @@ static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t dea
 	shared->own->asleep = true;
 	if (!has_results(shared) && !shared->commons.bulletin->failure)
 		poll_until(fds, ARRAY_SIZE(fds),
-			   MIN(deadline_ns, now_ns() + timeout_ns(shared) / HUB_BEATS));
+			   MIN(deadline_ns,
+			       now_ns() + MIN(timeout_ns(shared) / HUB_BEATS, STALL_LOOK_NS)));
 	shared->own->asleep = false;
 	if (fds[1].revents && !commons_drain(shared->socket.fd))
 		shared->hub_has_gone = true;
@@ -194,6 +205,7 @@ int shared_open(struct transport **transport, struct welcome *welcome,
 		.send = send_due,
 		.receive = receive,
 		.tick = tick,
+		.watch = watch,
 		.wait = wait_for_work,
 		.in_flight = in_flight,
 		.traffic = traffic,

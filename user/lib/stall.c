@@ -7,6 +7,21 @@
 /* A box is given up after both. The polls show that this process was not merely stopped. */
 #define SILENT_NS    (3 * NS_PER_S)
 #define SILENT_POLLS 4
+/* Where its host refuses packets, this is just enough to be detached and attached again. */
+#define REFUSED_NS (5 * NS_PER_S)
+
+static uint64_t silence_ns(const struct window *window, uint64_t now)
+{
+	if (window->unanswered <= SILENT_POLLS || window->starting)
+		return 0;
+	return now - MAX(window->heard_ns, window->progress_ns);
+}
+
+static const char *box_text(const struct window *window)
+{
+	return window->session.shape == WEIR_SHAPE_TREE ? "the middlebox, or one above it," :
+							  "the middlebox";
+}
 
 static struct suspects missing_ranks(const struct window *window)
 {
@@ -22,9 +37,7 @@ static int explain_timeout(const struct window *window, uint64_t now)
 {
 	unsigned long long ms = window->timeout_ns / NS_PER_MS;
 	struct suspects missing = missing_ranks(window);
-	const char *box = window->session.shape == WEIR_SHAPE_TREE ?
-				  "the middlebox, or one above it," :
-				  "the middlebox";
+	const char *box = box_text(window);
 
 	if (now - window->heard_ns > window->timeout_ns / 2)
 		return fail(ETIMEDOUT, "no progress for %llu ms, and %s does not answer", ms, box);
@@ -41,26 +54,32 @@ int stall_check(struct window *window, uint64_t now)
 	if (window->forgotten)
 		return fail(
 			ECONNRESET,
-			"the middlebox no longer knows this rank: its job was deleted, or its lease ran out");
+			"the middlebox no longer knows this rank: its job was deleted, its lease ran out, or another launch took the job");
 	if (blame_is_final(&window->gone)) {
 		window->gone.by_cause[WEIR_CAUSE_MISSING] = missing_ranks(window);
 		return blame_explain(&window->gone);
 	}
 	if (window_is_busy(window) && now - window->progress_ns >= window->timeout_ns)
 		return explain_timeout(window, now);
+	if (window->refused && silence_ns(window, now) > REFUSED_NS)
+		return fail(
+			ECONNRESET,
+			"the middlebox does not answer, and its host refuses this job's packets: Weir was detached there, or has lost its state; see 'weir status' there");
+	if (silence_ns(window, now) > window->session.lease_ms * NS_PER_MS)
+		return fail(
+			ETIMEDOUT,
+			"%s does not answer, and has been silent for the job's lease of %u ms; see 'weir doctor' here and there",
+			box_text(window), window->session.lease_ms);
 	return 0;
 }
 
 int stall_check_box(const struct window *window, uint64_t now)
 {
-	uint64_t since = MAX(window->heard_ns, window->progress_ns);
-
 	if (window->forgotten)
 		return fail(EHOSTDOWN, "the middlebox no longer knows this rank");
 	if (window->abandoned)
 		return fail(EHOSTDOWN, "another rank has given up on the middlebox");
-	if (window->unanswered > SILENT_POLLS && !window->starting &&
-	    now - since > MIN(SILENT_NS, window->timeout_ns / 2))
+	if (silence_ns(window, now) > MIN(SILENT_NS, window->timeout_ns / 2))
 		return fail(EHOSTDOWN, "the middlebox has stopped answering");
 	return 0;
 }

@@ -25,6 +25,8 @@ struct transport_ops {
 			void *context);
 	/* Fails if the rounds in flight cannot finish: -EHOSTDOWN if a standby could go on. */
 	int (*tick)(struct transport *transport, uint64_t now);
+	/* In place of tick while there is no call. It fails only with -EHOSTDOWN. */
+	int (*watch)(struct transport *transport, uint64_t now);
 	/* Until there is something to do, or the deadline. Says whether wake_fd is readable. */
 	bool (*wait)(struct transport *transport, int wake_fd, uint64_t deadline_ns);
 	unsigned int (*in_flight)(const struct transport *transport);

@@ -165,6 +165,19 @@ void window_stand_by(struct window *window)
 	beacon_light(&window->beacon);
 }
 
+void window_watch(struct window *window, uint64_t now)
+{
+	window->progress_ns = window->progress_ns ?: now;
+	window->watching = window->watch_due = true;
+	window->unanswered++;
+}
+
+void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now)
+{
+	window->progress_ns = MIN(window->progress_ns + stopped_ns, now);
+	window->heard_ns = MIN(window->heard_ns + stopped_ns, now);
+}
+
 static struct iovec build_poll(const struct window *window, struct window_slot *slot)
 {
 	size_t length = sizeof(struct weir_hdr) + packet_trail_length(&window->session);
@@ -206,6 +219,9 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 
 	if (window->starting)
 		note_progress(window, now);
+	if (window->watch_due && !window_is_busy(window))
+		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
+	window->watch_due = false;
 	while (taken < max && (slot = next_to_send(window))) {
 		bool whole = slot->state != SLOT_SUSPECT;
 
@@ -270,6 +286,9 @@ static void take_status(struct window *window, struct window_slot *slot,
 	}
 	if (slot->state == SLOT_IDLE) {
 		take_blame(window, slot, packet, length);
+		/* A rank that is silent may yet come back before any call needs it. */
+		if (!window->beacon.lit)
+			window->gone.by_cause[WEIR_CAUSE_DEAD] = (struct suspects){ 0 };
 		return;
 	}
 	/* This rank's own short packet has completed the round: nothing was lost. */
@@ -370,10 +389,11 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 		return false;
 	window->heard_ns = now;
 	window->unanswered = 0;
+	window->refused = false;
 	slot = &window->slots[packet->slot];
 	if (slot->state == SLOT_FRESH || packet->seq != slot->seq ||
 	    (slot->state == SLOT_IDLE &&
-	     (packet->slot != WEIR_OPENING_SLOT || !window->beacon.lit)))
+	     (packet->slot != WEIR_OPENING_SLOT || !(window->beacon.lit || window->watching))))
 		return false;
 	if (packet->prefix.kind == WEIR_KIND_STATUS)
 		take_status(window, slot, packet, length, now);

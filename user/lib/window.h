@@ -78,12 +78,14 @@ struct window {
 	unsigned int backoff;
 
 	struct beacon beacon;
-	bool starting; /* a round has been submitted after none was in flight */
+	bool watching, watch_due; /* see window_watch() */
+	bool starting;		  /* a round has been submitted after none was in flight */
 
 	struct blame gone;	 /* ranks that the rounds in flight cannot do without */
 	unsigned int unanswered; /* timer polls since the box was last heard */
 	bool abandoned;		 /* some member has gone to its standby */
-	bool forgotten;		 /* the box no longer knows this member */
+	bool refused;	/* since it was last heard, its host has sent ICMP port unreachable */
+	bool forgotten; /* the box no longer knows this member */
 };
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms);
@@ -96,6 +98,11 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 
 /* Waits for the next opening's result with no call to make yet. */
 void window_stand_by(struct window *window);
+
+/* Polls the next opening, with no round in flight, to learn whether the box is still of use. */
+void window_watch(struct window *window, uint64_t now);
+/* Leaves a time in which this process was stopped out of the window's timeouts. */
+void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now);
 
 /* Hands out up to max packets to send. They are valid until the next window_receive(). */
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);

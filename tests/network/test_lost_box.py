@@ -1,0 +1,51 @@
+"""A box that is detached or falls silent during a run, where there is no standby."""
+
+import errno
+
+import pytest
+
+from testbed import error, finished, joined, together
+
+STEP = "f32:sum:99999"
+PLACES = [0, 0, 1]
+
+
+def running(bed, *words):
+    bed.port_per_host(2).attach().serve().add_job(len(PLACES), *words)
+    workers = joined(bed.placed(PLACES, "-"))
+    together(workers, STEP)
+    return workers
+
+
+def test_a_box_that_is_silent_for_a_lease_is_lost(bed):
+    workers = running(bed, "--lease", "1s")
+    bed.weir("detach", *bed.ports)
+    for line in together(workers, STEP):
+        error(line, errno.ETIMEDOUT, "middlebox does not answer", "lease of 1000 ms")
+
+
+@pytest.mark.parametrize("ipv6, attached_again", [(True, False), (False, True)])
+def test_a_box_whose_host_refuses_packets_is_lost_before_the_lease(make_bed, ipv6, attached_again):
+    bed = make_bed(ipv6=ipv6)
+    workers = running(bed)
+    bed.weir("detach", "--all")
+    bed.box.controller.wait(timeout=30)
+    if attached_again:
+        bed.attach()
+    for line in together(workers, STEP):
+        error(line, errno.ECONNRESET, "Weir was detached")
+
+
+@pytest.mark.parametrize("served", [True, False])
+def test_a_run_goes_on_when_the_box_is_attached_again_in_generic_mode(bed, served):
+    """Then nothing splits the workers' segmented sends any more."""
+    workers = running(bed)
+    if not served:
+        bed.stop_controller()
+    bed.weir("detach", *bed.ports)
+    for worker in workers:
+        worker.go(STEP)
+    bed.attach("--mode", "generic")
+    assert len({worker.next() for worker in workers}) == 1
+    assert len(set(together(workers, STEP))) == 1
+    finished(workers)
