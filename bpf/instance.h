@@ -4,6 +4,7 @@
 #define WEIR_BPF_INSTANCE_H
 
 #include "base.h"
+#include "layout/replicas.h"
 
 MAP(weir_config, ARRAY, __u32, struct weir_config, 1);
 MAP(weir_counters, PERCPU_ARRAY, __u32, struct weir_counters, 1);
@@ -11,6 +12,8 @@ MAP(weir_listeners, HASH, struct weir_endpoint, struct weir_listener, WEIR_MAX_L
 MAP(weir_udp_ports, ARRAY, __u32, __u64, 65536 / 64);
 MAP(weir_reserved, ARRAY, __u32, struct weir_reserved, 1);
 MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
+/* Only the controller uses it. */
+MAP(weir_open_writes, ARRAY, __u32, struct weir_open_write, WEIR_MAX_SERVICES *WEIR_REPLICA_LANES);
 
 /* The bitmap spares other traffic a hash lookup, which would cost more than all the rest. */
 static __always_inline struct weir_listener *find_listener(const struct weir_endpoint *endpoint)

@@ -26,7 +26,8 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1)))
 
 # libweir reads no INI file.
 LIB_OBJECTS := $(filter-out %/inifile.o,$(call objects,user/common user/lib))
-CORE_OBJECTS := $(call objects,user/common user/lib user/plan user/control user/doctor user/bench)
+CORE_OBJECTS := $(call objects,user/common user/lib user/plan user/control user/replicas \
+	user/doctor user/bench)
 SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
 EXAMPLES := $(patsubst user/examples/%/,$(BUILD)/weir-%,$(wildcard user/examples/*/))
 ROCKSDB_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs rocksdb)
@@ -195,7 +196,7 @@ $(BUILD)/fuzz/objects/%.o: %.c | $(SKELETONS)
 $(BUILD)/fuzz/objects/user/lib/%.o: FUZZ_FLAGS += -fno-sanitize=float-cast-overflow
 
 $(BUILD)/fuzz/core.a: $(call fuzzed,$(filter-out %/main.o, \
-	$(call objects,user/common user/lib user/plan user/control user/doctor user/cli)))
+	$(call objects,user/common user/lib user/plan user/control user/replicas user/doctor user/cli)))
 $(BUILD)/fuzz/support.a: $(call objects,tests/support)
 $(BUILD)/fuzz/core.a $(BUILD)/fuzz/support.a:
 	$(call START,AR)

@@ -78,6 +78,8 @@ struct weir_service {
 	__u8 idempotent[WEIR_MAX_TYPES]; /* the types that may be cloned */
 	__u8 writes[WEIR_MAX_TYPES];	 /* the raw types that change what the server holds */
 	struct weir_subnets allow;	 /* as the user gave them */
+	__u32 replica_term; /* changes with the first replica; cas tokens carry it. 0: none yet */
+	__u64 flush_at_ns;  /* when the replicas' delayed flush_all is due; 0: none is */
 
 	/* The control code derives the rest. */
 	__u64 secret[2];	     /* keys the choice of tickets and the masks of DNS cookies */
@@ -176,6 +178,8 @@ struct weir_queue {
 	__u32 server;	       /* the same for queues that share one server's data */
 	__u32 cpu;	       /* of a local queue */
 	__u16 socket, sockets; /* which one it is, of how many that share its port */
+	__u16 stale; /* its server may have missed a replicated write, so it gets no requests */
+	__u16 first; /* its server is the replica that decides each write */
 	struct weir_path path; /* only a remote queue has more than a peer */
 };
 

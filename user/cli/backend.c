@@ -21,6 +21,15 @@ static const char *state_name(const struct state *state, const struct weir_queue
 	return queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE ? "active" : "unresolved";
 }
 
+static const char *replica_name(const struct service *service, const struct weir_queue *queue)
+{
+	if (queue->stale)
+		return "stale";
+	if (!service->config.copies_writes)
+		return NULL;
+	return queue->first ? "first" : "copy";
+}
+
 /* The scheduler's own count stays as it is when replies are lost. */
 static unsigned int depth_of(const struct service *service, const struct weir_outlook *outlook,
 			     const struct weir_load *load)
@@ -62,6 +71,7 @@ static int describe_queue(const struct service *service, unsigned int index,
 	put_text(row, "queue", queue_text(queue).text);
 	put_text(row, "state", state_name(state, queue, outstanding));
 	put_text(row, "health", health_word(health));
+	put_text(row, "replica", replica_name(service, queue));
 	put_text(row, "group", service->plan.groups[service->plan.queue_group[index]].name);
 	put_number(row, "requests", served_total(&served));
 	put_number(row, "reply_packets", load.replies);

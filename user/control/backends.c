@@ -5,9 +5,11 @@
 
 #include "control/listeners.h"
 #include "control/locals.h"
+#include "control/newcomers.h"
 #include "control/offload.h"
 #include "control/queues.h"
 #include "control/route.h"
+#include "layout/replicas.h"
 
 /* Time for the rest of a reply of several datagrams. */
 #define SETTLE_MS 20
@@ -23,6 +25,21 @@ static bool covers(const struct backend *backend, const struct weir_endpoint *pe
 {
 	return addr_equal(&peer->addr, &backend->first.addr) && peer->port >= backend->first.port &&
 	       peer->port <= backend->last_port;
+}
+
+static int count_servers(const struct service *service)
+{
+	int count = 0;
+
+	for_each_queue(i, service) {
+		unsigned int earlier = 0;
+
+		while (!service_owns(service, earlier) ||
+		       service->queues[earlier].server != service->queues[i].server)
+			earlier++;
+		count += earlier == i;
+	}
+	return count;
 }
 
 /* A range that overlaps a server's queues adds to that server. Returns its number. */
@@ -61,6 +78,9 @@ static int choose_server(const struct service *service, const struct backend *ba
 			EEXIST,
 			"'%s' already has a server, at %s, and a second memcached would return stale values; give one server's ports as one range, give each shard its own service, or add the service with --replicated",
 			service->config.name, endpoint_text(&other->path.peer).text);
+	if (has_replicas(&service->config) && count_servers(service) >= WEIR_MAX_REPLICAS)
+		return fail(ENOSPC, "'%s' already has %d replicas, which is the most; delete one",
+			    service->config.name, WEIR_MAX_REPLICAS);
 	return (int)highest + 1;
 }
 
@@ -136,6 +156,7 @@ static int activate(struct service *service, const struct backend *backend,
 		if (chosen[i])
 			service->queues[i].path = model->path;
 	}
+	err = err ?: newcomers_mark(service);
 	err = err ?: save_states(service, chosen, WEIR_QUEUE_ACTIVE);
 	if (!err && weir_is_local(model->kind))
 		absent = service_sync_locals(service);

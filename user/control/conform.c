@@ -3,6 +3,7 @@
 
 #include "control/backends.h"
 #include "control/groups.h"
+#include "control/newcomers.h"
 #include "control/queues.h"
 #include "control/route.h"
 #include "plan/arrange.h"
@@ -170,7 +171,9 @@ static int save(struct service *service)
 
 	for_each_queue(i, service)
 		owned[i] = true;
-	err = queues_save(service, owned) ?: service_sync_locals(service);
+	err = newcomers_mark(service)		  ?:
+		      queues_save(service, owned) ?:
+						    service_sync_locals(service);
 	return err < 0 ? err : service_publish(service);
 }
 

@@ -108,7 +108,6 @@ int lock_take(int fd, int operation, const char *path)
 {
 	const struct itimerspec looks = { to_timespec(LOOK_NS), to_timespec(LOOK_NS) };
 	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGALRM };
-	struct sigaction before;
 	sigset_t alarm, blocked;
 	timer_t timer;
 	int err;
@@ -120,12 +119,12 @@ int lock_take(int fd, int operation, const char *path)
 		return fail_errno("cannot wait for the lock on %s", path);
 	sigemptyset(&alarm);
 	sigaddset(&alarm, SIGALRM);
-	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, &before);
+	/* The handler stays, since another thread may still be waiting when this one is done. */
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, NULL);
 	pthread_sigmask(SIG_UNBLOCK, &alarm, &blocked);
 	timer_settime(timer, 0, &looks, NULL);
 	err = wait_for_lock(fd, operation, path);
 	timer_delete(timer);
 	pthread_sigmask(SIG_SETMASK, &blocked, NULL);
-	sigaction(SIGALRM, &before, NULL);
 	return err;
 }

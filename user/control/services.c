@@ -193,6 +193,7 @@ int service_publish(struct service *service)
 		const struct weir_queue *queue = &service->queues[i];
 
 		in_use[i] = service_owns(service, i) && queue->state == WEIR_QUEUE_ACTIVE &&
+			    !queue->stale &&
 			    (queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE);
 		if (!service_owns(service, i))
 			service->plan.queue_group[i] = WEIR_DEFAULT_GROUP;

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* The queues that join a replicated service, whose servers may hold anything. */
+#ifndef WEIR_CONTROL_NEWCOMERS_H
+#define WEIR_CONTROL_NEWCOMERS_H
+
+#include "control/services.h"
+
+static inline bool has_replicas(const struct weir_service *config)
+{
+	return config->replicated && config->protocol == WEIR_PROTOCOL_MEMCACHED;
+}
+
+/*
+ * Makes the queues that are yet to be saved for the first time as stale as their server. A new
+ * server is stale, until the controller has flushed it, unless it is the only one.
+ */
+int newcomers_mark(struct service *service);
+
+#endif
