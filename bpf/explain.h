@@ -22,7 +22,7 @@ __global int explain_request(struct weir_draft *draft)
 {
 	const struct weir_service *service = draft ? lookup(&weir_services, draft->service) : NULL;
 	const struct weir_plan *plan = service ? plan_of(service, draft->service) : NULL;
-	const struct weir_errand *errand = lookup(&weir_errands, 0);
+	const struct weir_errand *errand = draft ? lookup(&weir_errands, draft->errand) : NULL;
 	struct weir_traced_request *traced;
 	__u64 wide;
 
@@ -84,7 +84,7 @@ __global int explain_choice(struct weir_draft *draft, bool cloned)
 {
 	const struct weir_service *service = draft ? lookup(&weir_services, draft->service) : NULL;
 	const struct weir_plan *plan = service ? plan_of(service, draft->service) : NULL;
-	const struct weir_errand *errand = lookup(&weir_errands, 0);
+	const struct weir_errand *errand = draft ? lookup(&weir_errands, draft->errand) : NULL;
 	const struct weir_board *board = lookup(&weir_board, 0);
 	const struct weir_outlook *outlook;
 	struct weir_traced_request *traced;

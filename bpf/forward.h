@@ -139,10 +139,11 @@ static __always_inline bool is_jumbo(struct xdp_md *ctx, const struct frame *fra
 __global int report_path(struct xdp_md *ctx, const struct weir_path *path)
 {
 	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+	void *devmap = lookup(&weir_egress, 0);
 
-	if (!resume || !path)
+	if (!resume || !path || !devmap)
 		return DROP(internal);
-	if (!lookup(&weir_ports, path->ifindex))
+	if (!lookup(devmap, path->ifindex))
 		return DROP(no_egress);
 	resume->path = *path;
 	resume->mtu = path_mtu(ctx, path, UNKNOWN_MTU);

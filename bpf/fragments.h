@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Sending the fragments of a server's reply to the controller, which puts them together. */
+/*
+ * Copying a datagram to the controller piece by piece, to be put together there: a server's
+ * fragmented reply, or a request that must wait for a local queue.
+ */
 #ifndef WEIR_BPF_FRAGMENTS_H
 #define WEIR_BPF_FRAGMENTS_H
 
-#include "frame.h"
 #include "parcels.h"
+#include "payload.h"
 
-/* Only a first fragment has ports. This holds when each reply's came, to know the others by. */
+/* Only a first fragment has ports. This holds when each one came, to know the others by. */
 MAP(weir_fragments, LRU_HASH, struct weir_datagram_key, __u64, WEIR_MAX_FRAGMENTED);
 
 struct ipv6_fragment {
@@ -75,10 +78,11 @@ static __always_inline bool send_fragment(struct xdp_md *ctx, const struct frame
 	parcel->id = piece->key.id;
 	parcel->offset = piece->offset;
 	parcel->more = piece->more;
+	parcel->request = frame->held_back;
 	return send_parcel(ctx, piece->start, piece->end - piece->start);
 }
 
-/* The frame is the first fragment of a reply. Returns the verdict. */
+/* Returns the verdict. */
 __global int take_first_fragment(struct xdp_md *ctx, const struct frame *frame)
 {
 	const __u64 now = bpf_ktime_get_ns();
@@ -95,6 +99,32 @@ __global int take_first_fragment(struct xdp_md *ctx, const struct frame *frame)
 	bpf_map_update_elem(&weir_fragments, &piece.key, &now, BPF_ANY);
 	COUNT(fragments);
 	return XDP_DROP;
+}
+
+/* For a request that divert() has marked. Returns the verdict. */
+__global int hold_back(struct xdp_md *ctx, struct frame *frame)
+{
+	struct weir_parcel *parcel;
+	struct udphdr *udp;
+
+	if (!frame)
+		return DROP(internal);
+	COUNT(diverted);
+	if (frame->fragment)
+		return take_first_fragment(ctx, frame);
+	/* The controller tests the checksum, which a virtual device may have left unfinished. */
+	find_payload_sum(ctx, frame);
+	udp = bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp));
+	parcel = start_parcel(WEIR_PARCEL_FRAGMENT);
+	if (!udp || !parcel)
+		return DROP(internal);
+	udp->check = udp_checksum(&frame->shape, &frame->back);
+	parcel->path = frame->back;
+	parcel->id = bpf_get_prandom_u32();
+	parcel->request = true;
+	return send_parcel(ctx, frame->shape.udp, frame->ip_end - frame->shape.udp) ?
+		       XDP_DROP :
+		       DROP(slow_path_full);
 }
 
 /*

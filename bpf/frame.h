@@ -11,6 +11,7 @@
 #include <linux/udp.h>
 
 #include "base.h"
+#include "layout/kernel_path.h"
 
 #define VLAN_LEN	   4
 #define VLAN_ID_MASK	   0x0fff
@@ -62,6 +63,8 @@ struct frame {
 	__u8 kind;	       /* an enum frame_kind, if it is not UDP with a header */
 	bool of_service;       /* a request or a reply */
 	__u8 service;	       /* of a request */
+	bool inward : 1;       /* scheduled already, by the controller: see WEIR_INWARD_HOP_LIMIT */
+	bool held_back : 1;    /* a request for a local queue, which must wait in the controller */
 	bool resumed : 1;      /* by the controller, from the slow path: see resume.h */
 	bool behind_write : 1; /* and its client has a write that is still being replicated */
 };
@@ -128,6 +131,7 @@ static __always_inline bool parse_ipv4(struct bytes bytes, struct frame *frame)
 		return false;
 	frame->fragment = ip->frag_off & bpf_htons(IPV4_MORE);
 	frame->marked = is_marked(ip->tos);
+	frame->inward = ip->ttl == WEIR_INWARD_HOP_LIMIT;
 	frame->ip_end = frame->shape.ip + bpf_ntohs(ip->tot_len);
 	map_ipv4(&frame->back.peer.addr, ip->saddr);
 	map_ipv4(&frame->back.local.addr, ip->daddr);
@@ -166,6 +170,7 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 		return false;
 	frame->shape.ipv6 = true;
 	frame->marked = is_marked(ip->flow_lbl[0] >> 4);
+	frame->inward = ip->hop_limit == WEIR_INWARD_HOP_LIMIT;
 	frame->shape.udp = frame->shape.ip + sizeof(*ip);
 	frame->ip_end = frame->shape.udp + bpf_ntohs(ip->payload_len);
 	__builtin_memcpy(&frame->back.peer.addr, &ip->saddr, sizeof(ip->saddr));

@@ -46,15 +46,6 @@ static __always_inline bool read_quoted(struct bytes bytes, bool ipv6, struct fr
 	return true;
 }
 
-/* This takes a queue out of use, so it counts only from where the queue's replies do. */
-static __always_inline void heed_unreachable(__u32 index, __u32 ifindex, __u8 code, bool ipv6)
-{
-	const struct weir_queue *queue = lookup(&weir_queues, index);
-
-	if (queue && queue->path.ifindex == ifindex)
-		note_unreachable(index, code, ipv6);
-}
-
 /* The frame's ICMP header is at shape.udp. The kernel gets the frame in any case. */
 __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 {
@@ -72,15 +63,14 @@ __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 	    !says_too_big(error, ipv6))
 		return pass();
 	quoted.shape.ip = frame->shape.udp + sizeof(*error);
-	quoted.back.ifindex = frame->back.ifindex;
 	if (!read_quoted(BYTES(ctx), ipv6, &quoted))
 		return pass();
 
 	queue = replying_queue(&quoted);
 	listener = find_listener(&quoted.back.local);
 	if (!says_too_big(error, ipv6)) {
-		if (queue)
-			heed_unreachable(*queue, frame->back.ifindex, error->code, ipv6);
+		if (queue && comes_from_queue(frame, *queue))
+			note_unreachable(*queue, error->code, ipv6);
 	} else if (queue || (listener && listener->kind == WEIR_LISTENER_SERVICE)) {
 		learn_mtu(&quoted.back, ipv6, bpf_ntohl(error->mtu) & (ipv6 ? ~0U : 0xffff));
 		COUNT(mtu_reports);

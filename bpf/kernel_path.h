@@ -103,9 +103,10 @@ static __always_inline bool has_local_queues(const struct weir_service *service,
 }
 
 /* Whether divert() would get a request to the controller. */
-static __always_inline bool can_divert(const struct weir_service *service, __u32 index)
+static __always_inline bool can_divert(const struct weir_service *service __attribute__((unused)),
+				       __u32 index __attribute__((unused)))
 {
-	return !has_local_queues(service, index) && has_controller();
+	return has_controller();
 }
 
 /* It could be cut up on its way out, but then its client's next request would overtake it. */
@@ -145,16 +146,24 @@ static __always_inline bool needs_kernel_path(struct xdp_md *ctx, const struct f
 	       lacks_fast_path(ctx, frame, service, now);
 }
 
-/* Returns XDP_PASS, or XDP_DROP if no controller would take it. The frame must be unchanged. */
-__global int divert(const struct frame *frame)
+/*
+ * Returns XDP_PASS, or XDP_DROP if no controller would take it. The frame must be unchanged. In the
+ * kernel, a request for a local queue would go to the server, so that one is marked for
+ * hold_back().
+ */
+__global int divert(struct frame *frame)
 {
+	const struct weir_service *service = frame ? lookup(&weir_services, frame->service) : NULL;
 	struct weir_flow flow;
 	struct weir_path back;
 
-	if (!frame)
+	if (!service)
 		return DROP(internal);
 	if (!has_controller())
 		return DROP(no_controller);
+	frame->held_back = has_local_queues(service, frame->service);
+	if (frame->held_back)
+		return XDP_PASS;
 	back = frame->back;
 	flow = (struct weir_flow){ back.peer, frame->service };
 	if (bpf_map_update_elem(&weir_arrivals, &flow, &back, BPF_ANY))

@@ -8,7 +8,7 @@
 #define WEIR_BPF_RESUME_H
 
 #include "kernel_path.h"
-#include "schedule.h"
+#include "trace.h"
 
 /* With no UDP checksum to keep right: the controller makes one for what it sends. */
 static __always_inline void describe_resumed(struct xdp_md *ctx, const struct weir_resume *resume,
@@ -33,6 +33,7 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 	const struct weir_path *arrival;
 	struct weir_endpoint local;
 	struct weir_flow flow;
+	bool held_back; /* it came whole from XDP, and has yet to meet the firewall */
 
 	if (!resume || !frame)
 		return false;
@@ -42,16 +43,19 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 		return false;
 	flow = (struct weir_flow){ frame->back.peer, listener->service };
 	service = lookup(&weir_services, flow.service);
+	held_back = frame->back.ifindex;
 	arrival = bpf_map_lookup_elem(&weir_arrivals, &flow);
 	resume->service = frame->service = flow.service;
-	if (!service || !arrival)
+	if (!service || (!held_back && !arrival))
 		return false;
-	resume->path = frame->back = *arrival;
+	if (!held_back && arrival)
+		resume->path = frame->back = *arrival;
 	resume->proxied = service->client_address == WEIR_CLIENT_PROXY;
 	if (resume->again)
 		return true;
 	COUNT(resumed);
-	grant_lease(&flow, &frame->back, resume->empty_at_ns);
+	if (!held_back)
+		grant_lease(&flow, &frame->back, resume->empty_at_ns);
 	return true;
 }
 
@@ -74,6 +78,7 @@ __global int do_chore(struct xdp_md *ctx, const struct frame *frame)
 		return XDP_ABORTED;
 	switch (resume->task) {
 	case WEIR_RESUME_FINISH:
+		finish_diverted(resume->service, &frame->back.peer, resume->empty_at_ns);
 		return XDP_DROP;
 	case WEIR_RESUME_MEASURE:
 		return report_path(ctx, &frame->back);
@@ -91,32 +96,44 @@ __global int do_chore(struct xdp_md *ctx, const struct frame *frame)
 	}
 }
 
+static __always_inline int schedule_resumed(struct xdp_md *ctx, struct frame *frame, bool request)
+{
+	const __u32 *queue;
+
+	if (request)
+		return recall_arrival(ctx, frame) ? schedule_request(ctx, frame, frame->service) :
+						    DROP(slow_path_full);
+	queue = replying_queue(frame);
+	return queue ? return_reply(ctx, frame, *queue) : DROP(unknown_reply);
+}
+
 SEC("xdp.frags")
 int weir_resume(struct xdp_md *ctx)
 {
 	const struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
 	enum weir_resume_task task;
 	struct frame frame = {};
-	const __u32 *queue;
+	bool traced;
+	int verdict;
 
 	if (!resume)
 		return XDP_ABORTED;
 	task = resume->task;
 	describe_resumed(ctx, resume, &frame);
-	if (task == WEIR_RESUME_REQUEST)
-		return recall_arrival(ctx, &frame) ? schedule_request(ctx, &frame, frame.service) :
-						     DROP(slow_path_full);
-	if (task != WEIR_RESUME_REPLY)
+	if (task != WEIR_RESUME_REQUEST && task != WEIR_RESUME_REPLY)
 		return do_chore(ctx, &frame);
-	queue = replying_queue(&frame);
-	return queue ? return_reply(ctx, &frame, *queue) : DROP(unknown_reply);
+	traced = is_traced() && trace_arrival(ctx, &frame);
+	verdict = schedule_resumed(ctx, &frame, task == WEIR_RESUME_REQUEST);
+	if (traced)
+		trace_outcome(ctx, &frame);
+	return verdict;
 }
 
-/* The controller runs this on each frame that it sends, with the interface in cb[0]. */
+/* The controller runs this on each frame that it sends, with the interface and the flags in cb. */
 SEC("tc")
 int weir_transmit(struct __sk_buff *skb)
 {
-	return bpf_clone_redirect(skb, skb->cb[0], 0) < 0;
+	return bpf_clone_redirect(skb, skb->cb[0], skb->cb[1]) < 0;
 }
 
 #endif

@@ -98,12 +98,13 @@ static __always_inline void describe_packet(struct weir_draft *draft, struct byt
 __global int trace_arrival(struct xdp_md *ctx, const struct frame *frame)
 {
 	const struct weir_counters *counters = lookup(&weir_counters, 0);
-	struct weir_errand *errand = lookup(&weir_errands, 0);
+	struct weir_errand *errand = frame ? lookup(&weir_errands, frame->resumed) : NULL;
 	struct weir_draft *draft = start_draft();
 
 	if (!frame || !counters || !errand || !draft)
 		return false;
 	draft->before = *counters;
+	draft->errand = frame->resumed;
 	/* So that the errand shows how far this packet got, and not the one before. */
 	errand->request = (struct weir_request){};
 	errand->queue = WEIR_MAX_QUEUES;

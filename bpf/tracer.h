@@ -12,7 +12,8 @@ struct weir_draft {
 	struct weir_trace_event event;
 	__u32 service;
 	__u16 job;
-	__u16 detour; /* the queue that the policy named was down */
+	__u8 errand; /* which of weir_errands is its */
+	__u8 detour; /* the queue that the policy named was down */
 };
 
 MAPPABLE_ARRAY(weir_tracer, struct weir_tracer, 1);
@@ -47,6 +48,7 @@ static __always_inline struct weir_draft *start_draft(void)
 	}
 	__builtin_memset(&draft->event, 0, sizeof(draft->event));
 	draft->event.time_ns = now;
+	draft->errand = 0;
 	draft->detour = false;
 	return draft;
 }

@@ -8,12 +8,16 @@
 
 #include <linux/pkt_cls.h>
 
+#include "dns.h"
 #include "measure.h"
 #include "payload.h"
 #include "placements.h"
 #include "rpc_wire.h"
 #include "steer.h"
 #include "trace.h"
+
+/* "SERVER_E", as a big-endian number. */
+#define MEMCACHED_SERVER_ERROR 0x5345525645525f45ULL
 
 /* The payload may be in pages, so this copies. */
 static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct frame *frame,
@@ -26,6 +30,21 @@ static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct 
 		return false;
 	*value = field_value(field, bytes);
 	return true;
+}
+
+/* As read_reply() judges the reply of a server on another host. */
+static __always_inline bool says_failed(struct __sk_buff *skb, const struct frame *frame,
+					const struct weir_service *service)
+{
+	const struct weir_field dns_code = { 3, 1 }, memcached_start = { 8, 8 };
+	__u64 value;
+
+	if (service->protocol == WEIR_PROTOCOL_DNS)
+		return read_sent_field(skb, frame, dns_code, &value) &&
+		       (value % 16 == DNS_SERVFAIL || value % 16 == DNS_REFUSED);
+	return service->protocol == WEIR_PROTOCOL_MEMCACHED &&
+	       read_sent_field(skb, frame, memcached_start, &value) &&
+	       value == MEMCACHED_SERVER_ERROR;
 }
 
 /* Returns whether its request was found. */
@@ -47,7 +66,10 @@ __global int note_local_reply(struct __sk_buff *skb, const struct frame *frame, 
 	errand->request.client.peer = frame->back.local;
 	errand->round_trip_ns = plan->round_trip_ns;
 	errand->unserved = false;
-	if (!recall_placement(errand) || !recall_request(errand, errand->request.ticket))
+	if (!recall_placement(errand))
+		return false;
+	errand->failed = says_failed(skb, frame, service);
+	if (!recall_request(errand, errand->request.ticket))
 		return false;
 	learn_from_reply(errand, plan, reported);
 	return true;

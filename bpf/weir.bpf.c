@@ -16,9 +16,12 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const __u32 *queue,
 				  const struct weir_listener *listener)
 {
+	int verdict;
+
 	frame->of_service = queue || listener->kind == WEIR_LISTENER_SERVICE;
 	if (frame->fragment && queue)
-		return take_first_fragment(ctx, frame);
+		return comes_from_queue(frame, *queue) ? take_first_fragment(ctx, frame) :
+							 DROP(wrong_interface);
 	if (frame->fragment && !(frame->of_service && cut_to_fragment(frame)))
 		return DROP(fragment);
 	if (!frame_is_whole(ctx, frame))
@@ -28,8 +31,11 @@ static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const
 		return return_reply(ctx, frame, *queue);
 	if (!frame->of_service)
 		return aggregate(ctx, frame);
+	if (frame->inward)
+		return XDP_PASS;
 	frame->service = listener->service;
-	return schedule_request(ctx, frame, listener->service);
+	verdict = schedule_request(ctx, frame, listener->service);
+	return frame->held_back ? hold_back(ctx, frame) : verdict;
 }
 
 /* What has no UDP header may still concern a service. */

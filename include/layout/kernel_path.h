@@ -78,7 +78,7 @@ struct weir_datagram_key {
 
 enum weir_parcel_kind {
 	WEIR_PARCEL_TOO_BIG,  /* a UDP payload, to be sent along path in fragments */
-	WEIR_PARCEL_FRAGMENT, /* a piece of what may be a reply; path leads to its sender */
+	WEIR_PARCEL_FRAGMENT, /* a piece of a datagram, or all; path leads to its sender */
 };
 
 /* What the XDP program copies to the controller. Its bytes follow. */
@@ -90,8 +90,15 @@ struct weir_parcel {
 	/* Of a fragment. */
 	__u16 offset;
 	__u32 id;
-	__u32 more;
+	__u16 more;
+	__u16 request; /* of a first piece: for a local queue, and not a reply */
 };
+
+/*
+ * A request that the controller hands to this host's own stack has a hop limit of 0, which no
+ * router sends on. Its IPv4 id or IPv6 flow label is its queue's CPU.
+ */
+#define WEIR_INWARD_HOP_LIMIT 0
 
 enum weir_resume_task {
 	WEIR_RESUME_REQUEST, /* schedule one that came through the kernel */
@@ -110,12 +117,14 @@ enum weir_resume_task {
 struct weir_resume {
 	enum weir_resume_task task;
 	__u32 service;
-	struct weir_path path; /* in: to the sender, and of a request only its endpoints */
+	struct weir_path path; /* in: to the sender; from the kernel, only its endpoints */
 	__u32 mtu;	       /* out: of path */
 	__u32 proxied;	       /* out: a PROXY header must go first */
-	__u32 again;	       /* the request has been run before, and told to wait */
-	__u32 behind_write;    /* its client has a write that is still being replicated */
-	__u32 reason;	       /* which of struct weir_drops to count */
+	__u32 inward;	    /* out: for a local queue, as though it came in by path's interface */
+	__u32 cpu;	    /* out: of that queue */
+	__u32 again;	    /* the request has been run before, and told to wait */
+	__u32 behind_write; /* its client has a write that is still being replicated */
+	__u32 reason;	    /* which of struct weir_drops to count */
 	__u32 count;
 	__u32 reserved;
 	/* When the controller's socket was last empty: before the request came, or to finish it. */

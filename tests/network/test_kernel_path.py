@@ -11,6 +11,7 @@ import time
 import pytest
 
 from services import Client, Raw, start_memcached
+from test_local import CPUS, ON_CPUS
 from testbed import PATIENCE, Testbed, error, wait_until
 
 # A request that gets through at all does so well within this.
@@ -342,4 +343,46 @@ def test_what_exceeds_its_way_out_is_cut_up(make_bed, ipv6, mode):
         raw.echo(body=random.randbytes(1440))
         bed.box.ip(f"link set {port} mtu 1500")
         host.ip("link set eth0 mtu 1500")
+    assert not bed.drops()
+
+
+def reuseport_socket(bed, port):
+    with bed.box.entered():
+        sock = bed.stack.enter_context(socket.socket(bed.family, socket.SOCK_DGRAM))
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+    sock.bind((bed.box.addr, port))
+    return sock
+
+
+@pytest.mark.guest_wide
+@pytest.mark.parametrize("mode, ipv6, shared, rules", [
+    ("native", False, False, ""), ("generic", True, False, chain("udp dport 5000 accept")),
+    ("native", True, True, ""), ("generic", False, True, chain("udp dport 5000 accept"))],
+    ids=["ports", "ports-firewall", "reuseport", "reuseport-firewall"])
+def test_a_write_to_local_queues_waits_for_its_clients_reads(make_bed, mode, ipv6, shared, rules):
+    if shared and len(CPUS) < 2:
+        pytest.skip("needs two CPUs")
+    bed, write = make_bed(ipv6=ipv6), 1
+    client, = bed.port_per_host(1).attach("--mode", mode).serve().hosts
+    bed.box.addr = client.box_addr
+    raw = Raw(bed, bed.box, client, add_backend=False)
+    if shared:
+        raw.queues = [reuseport_socket(bed, Raw.PORT) for _ in range(2)]
+        raw.backend = bed.endpoint(client.box_addr, Raw.PORT) + ON_CPUS
+    bed.weir("service", "set", "raw", "--writes", write, "--timeout", "30s")
+    bed.weir("backend", "add", "raw", raw.backend)
+    bed.box.nft(rules)
+    reads = []
+    while {index for index, _, _ in reads} != {0, 1}:
+        raw.send()
+        reads.append(raw.take())
+    writes = [raw.send(write, random.randbytes(size)) for size in (9, 3000, 9, 1400, 9)]
+    with pytest.raises(socket.timeout):
+        raw.take(SILENCE)
+    for index, datagram, sender in reads:
+        raw.queues[index].sendto(datagram, sender)
+    taken = [raw.take() for _ in writes]
+    assert [datagram for _, datagram, _ in taken] == writes
+    assert {(index, sender[:2]) for index, _, sender in taken} == \
+        {(taken[0][0], raw.sock.getsockname()[:2])}
     assert not bed.drops()

@@ -95,7 +95,7 @@ int firewall_locate(const struct state *state)
 	btf__free(btf);
 	if (err || !found)
 		return err;
-	err = resume_run(state->resume_prog, &task, 0, &task);
+	err = resume_do(state->resume_prog, &task);
 	return MIN(err, 0);
 }
 
@@ -104,8 +104,8 @@ enum firewall_finding firewall_find(const struct state *state)
 	struct weir_resume task = { .task = WEIR_RESUME_LOOK };
 	struct weir_firewall firewall;
 
-	if (resume_run(state->resume_prog, &task, 0, &task) < 0 ||
-	    map_get(state->firewall, 0, &firewall) || firewall.unreadable)
+	if (resume_do(state->resume_prog, &task) < 0 || map_get(state->firewall, 0, &firewall) ||
+	    firewall.unreadable)
 		return FIREWALL_ASSUMED;
 	return firewall.present ? FIREWALL_PRESENT : FIREWALL_ABSENT;
 }

@@ -15,6 +15,7 @@
 struct assembly {
 	struct weir_path back;
 	__u32 id;
+	bool request;
 	uint64_t began_ns;
 	size_t length;	/* 0 until the last fragment has come */
 	size_t reached; /* the furthest end of any fragment */
@@ -32,7 +33,7 @@ static struct assembly *take_out(struct reassembly *reassembly, unsigned int ind
 	return assembly;
 }
 
-/* Without its first fragment, it may have been no reply at all but the kernel's. */
+/* Without its first fragment, it may have been meant for the kernel. */
 static void give_up(struct reassembly *reassembly, unsigned int index)
 {
 	struct assembly *assembly = take_out(reassembly, index);
@@ -72,6 +73,7 @@ static bool fill_in(struct assembly *assembly, const struct weir_parcel *parcel,
 
 	if (!parcel->offset) {
 		assembly->back = parcel->path;
+		assembly->request = parcel->request;
 		assembly->blocks += isclr(assembly->present, 0);
 		setbit(assembly->present, 0);
 	}
@@ -89,10 +91,11 @@ static bool fill_in(struct assembly *assembly, const struct weir_parcel *parcel,
 	return true;
 }
 
-struct whole_reply reassembly_add(struct reassembly *reassembly, const struct weir_parcel *parcel,
-				  const void *bytes, size_t length, uint64_t now)
+struct whole_datagram reassembly_add(struct reassembly *reassembly,
+				     const struct weir_parcel *parcel, const void *bytes,
+				     size_t length, uint64_t now)
 {
-	const struct whole_reply none = { 0 };
+	const struct whole_datagram none = { 0 };
 	struct assembly *assembly;
 	int index;
 
@@ -115,8 +118,9 @@ struct whole_reply reassembly_add(struct reassembly *reassembly, const struct we
 	}
 	free(reassembly->whole);
 	reassembly->whole = take_out(reassembly, index);
-	return (struct whole_reply){ assembly->back, assembly->bytes + sizeof(struct udphdr),
-				     assembly->length - sizeof(struct udphdr) };
+	return (struct whole_datagram){ assembly->back, assembly->bytes + sizeof(struct udphdr),
+					assembly->length - sizeof(struct udphdr),
+					assembly->request };
 }
 
 void reassembly_expire(struct reassembly *reassembly, uint64_t now)

@@ -5,14 +5,31 @@
 
 #include "common/error.h"
 
-int resume_run(int program, const struct weir_resume *in, size_t length, struct weir_resume *out)
+/* size is that of in with its payload, and becomes that of out. */
+static int run_program(int program, const struct weir_resume *in, struct weir_resume *out,
+		       size_t *size)
 {
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = in, .data_size_in = sizeof(*in) + length,
-		    .data_out = out, .data_size_out = sizeof(*out) + length);
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = in, .data_size_in = *size, .data_out = out,
+		    .data_size_out = *size);
 
 	if (bpf_prog_test_run_opts(program, &run))
 		return fail_errno("cannot run the slow path's program");
+	*size = run.data_size_out;
 	return (int)run.retval;
+}
+
+int resume_run(int program, const struct weir_resume *in, size_t length, struct resumed *out)
+{
+	size_t size = sizeof(*in) + length;
+	int verdict = run_program(program, in, &out->head, &size);
+
+	out->length = size - sizeof(*in);
+	return verdict;
+}
+
+int resume_do(int program, struct weir_resume *task)
+{
+	return run_program(program, task, task, &(size_t){ sizeof(*task) });
 }
 
 void resume_count_drops(int program, size_t offset, __u32 count)
@@ -22,5 +39,5 @@ void resume_count_drops(int program, size_t offset, __u32 count)
 				    .count = count };
 
 	if (count)
-		resume_run(program, &task, 0, &task);
+		resume_do(program, &task);
 }

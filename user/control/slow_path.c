@@ -42,7 +42,7 @@ struct slow_path {
 	bool started;
 
 	struct held held;
-	uint64_t empty_at_ns; /* when the socket was last found empty */
+	uint64_t empty_at_ns; /* all that came before this has been taken */
 	struct reassembly reassembly;
 	struct resumed work;
 };
@@ -54,7 +54,7 @@ static void send_out(const struct slow_path *slow, const struct outgoing *datagr
 }
 
 /* Sends what the program has left in work. client leads to the sender of a request. */
-static void send_work(const struct slow_path *slow, size_t length, const struct weir_path *client)
+static void send_work(const struct slow_path *slow, const struct weir_path *client)
 {
 	const struct weir_resume *head = &slow->work.head;
 	__u8 header[MAX_PROXY_HEADER];
@@ -62,11 +62,14 @@ static void send_work(const struct slow_path *slow, size_t length, const struct 
 				     .mtu = head->mtu,
 				     .prefix = header,
 				     .payload = slow->work.payload,
-				     .length = length,
+				     .length = slow->work.length,
+				     .inward = head->inward,
+				     .cpu = head->cpu,
 				     .udp_check = NO_UDP_CHECK_GIVEN };
 
 	/* The box answers some requests itself. */
-	if (client && head->proxied && !endpoint_equal(&head->path.peer, &client->peer))
+	if (client && head->proxied && !head->inward &&
+	    !endpoint_equal(&head->path.peer, &client->peer))
 		datagram.prefix_length = proxy_header(header, &client->peer, &client->local);
 	send_out(slow, &datagram);
 }
@@ -80,7 +83,7 @@ static void finish_request(const struct slow_path *slow, const struct held_clien
 				    .empty_at_ns = held_is_idle(client) ? slow->empty_at_ns : 0 };
 
 	if (client->service != NO_SERVICE)
-		resume_run(slow->resume, &task, 0, &task);
+		resume_do(slow->resume, &task);
 }
 
 /* Runs the client's first request. Returns false if it has to wait. */
@@ -90,7 +93,7 @@ static bool run_request(struct slow_path *slow, struct held_client *client)
 	int verdict;
 
 	request->head.behind_write = client->writes > 0;
-	verdict = resume_run(slow->resume, &request->head, request->length, &slow->work.head);
+	verdict = resume_run(slow->resume, &request->head, request->length, &slow->work);
 	request->head.again = true;
 	if (verdict == WEIR_VERDICT_WAIT)
 		return false;
@@ -98,7 +101,7 @@ static bool run_request(struct slow_path *slow, struct held_client *client)
 	if (verdict < 0)
 		RESUME_DROP(slow->resume, internal, 1);
 	if (verdict == XDP_TX)
-		send_work(slow, request->length, &client->back);
+		send_work(slow, &client->back);
 	held_remove_first(&slow->held, client);
 	finish_request(slow, client);
 	return true;
@@ -124,39 +127,51 @@ static uint64_t run_requests(struct slow_path *slow, uint64_t now)
 	return next_at;
 }
 
-static void take_requests(struct slow_path *slow)
+static void hold(struct slow_path *slow, const struct weir_path *back, const void *payload,
+		 size_t length)
 {
-	__u32 lost = 0;
+	const struct weir_resume head = { .task = WEIR_RESUME_REQUEST,
+					  .service = NO_SERVICE,
+					  .path = *back,
+					  .empty_at_ns = slow->empty_at_ns };
 
-	for (int i = 0; i < DATAGRAMS_PER_TURN; i++) {
-		const uint64_t now = now_ns();
-		struct weir_resume head = { .task = WEIR_RESUME_REQUEST,
-					    .service = NO_SERVICE,
-					    .empty_at_ns = slow->empty_at_ns };
-		ssize_t length = receiver_take(&slow->receiver, slow->work.payload,
-					       sizeof(slow->work.payload), &head.path);
+	if (!held_add(&slow->held, &head, payload, length))
+		RESUME_DROP(slow->resume, slow_path_full, 1);
+}
 
-		if (length < 0) {
-			slow->empty_at_ns = now;
-			break;
-		}
-		lost += !held_add(&slow->held, &head, slow->work.payload, length);
+/* Returns whether it took all that there were. */
+static bool take_requests(struct slow_path *slow)
+{
+	struct weir_path back;
+	ssize_t length = 0;
+
+	for (int i = 0; i < DATAGRAMS_PER_TURN && length >= 0; i++) {
+		length = receiver_take(&slow->receiver, slow->work.payload,
+				       sizeof(slow->work.payload), &back);
+		if (length >= 0)
+			hold(slow, &back, slow->work.payload, length);
 	}
-	RESUME_DROP(slow->resume, slow_path_full, lost + receiver_overflows(&slow->receiver));
+	RESUME_DROP(slow->resume, slow_path_full, receiver_overflows(&slow->receiver));
+	return length < 0;
+}
+
+static void return_reply(struct slow_path *slow, const struct whole_datagram *reply)
+{
+	slow->work.head = (struct weir_resume){ .task = WEIR_RESUME_REPLY, .path = reply->back };
+	memcpy(slow->work.payload, reply->payload, reply->length);
+	if (resume_run(slow->resume, &slow->work.head, reply->length, &slow->work) == XDP_TX)
+		send_work(slow, NULL);
 }
 
 static void take_fragment(struct slow_path *slow, const struct weir_parcel *parcel, size_t length)
 {
-	const struct whole_reply reply =
+	const struct whole_datagram whole =
 		reassembly_add(&slow->reassembly, parcel, parcel + 1, length, now_ns());
-	struct weir_resume *head = &slow->work.head;
 
-	if (!reply.payload)
-		return;
-	*head = (struct weir_resume){ .task = WEIR_RESUME_REPLY, .path = reply.back };
-	memcpy(slow->work.payload, reply.payload, reply.length);
-	if (resume_run(slow->resume, head, reply.length, head) == XDP_TX)
-		send_work(slow, reply.length, NULL);
+	if (whole.payload && whole.request)
+		hold(slow, &whole.back, whole.payload, whole.length);
+	else if (whole.payload)
+		return_reply(slow, &whole);
 }
 
 /* A negative result ends the turn. */
@@ -177,13 +192,15 @@ static int take_parcel(void *context, void *record, size_t size)
 	return ++slow->parcels_taken < DATAGRAMS_PER_TURN ? 0 : -EAGAIN;
 }
 
-static void take_parcels(struct slow_path *slow)
+/* Returns whether it took all that there were. */
+static bool take_parcels(struct slow_path *slow)
 {
 	slow->parcels_taken = 0;
 	ring_buffer__consume(slow->parcels);
 	reassembly_expire(&slow->reassembly, now_ns());
 	RESUME_DROP(slow->resume, fragment, slow->reassembly.lost);
 	slow->reassembly.lost = 0;
+	return slow->parcels_taken < DATAGRAMS_PER_TURN;
 }
 
 static void *serve(void *context)
@@ -196,11 +213,12 @@ static void *serve(void *context)
 	};
 
 	while (!watched[STOP].revents) {
-		uint64_t next_at, now;
+		uint64_t next_at, now = now_ns();
+		bool took_all = take_parcels(slow);
 		struct timespec wait;
 
-		take_parcels(slow);
-		take_requests(slow);
+		if (take_requests(slow) && took_all)
+			slow->empty_at_ns = now;
 		next_at = run_requests(slow, now_ns());
 		now = now_ns();
 		wait = to_timespec(MAX(next_at, now) - now);

@@ -11,6 +11,7 @@
 
 #include "common/address.h"
 #include "common/util.h"
+#include "layout/kernel_path.h"
 
 /* The kernel runs a program only on a frame that fits a page, beside its own bookkeeping. */
 #define MAX_PACKET 3400
@@ -69,10 +70,16 @@ bool udp_is_intact(const struct weir_path *path, const void *datagram, size_t le
 /* The part of a datagram that one packet carries. */
 struct piece {
 	const struct weir_path *path;
-	uint32_t id;
+	bool inward;
+	uint32_t id; /* of an inward one, its CPU */
 	size_t offset, length;
 	bool more;
 };
+
+static __u8 hop_limit(const struct piece *piece)
+{
+	return piece->inward ? WEIR_INWARD_HOP_LIMIT : HOP_LIMIT;
+}
 
 static __u8 *put_ethernet(__u8 *at, const struct weir_path *path)
 {
@@ -90,9 +97,9 @@ static __u8 *put_ipv4(__u8 *at, const struct piece *piece)
 	struct iphdr ip = { .version = 4,
 			    .ihl = sizeof(ip) / 4,
 			    .tot_len = htons(sizeof(ip) + piece->length),
-			    .id = piece->id,
+			    .id = htons(piece->id),
 			    .frag_off = htons(piece->offset / 8 | (piece->more ? IP_MF : 0)),
-			    .ttl = HOP_LIMIT,
+			    .ttl = hop_limit(piece),
 			    .protocol = IPPROTO_UDP };
 	size_t length;
 
@@ -106,14 +113,14 @@ static __u8 *put_ipv6(__u8 *at, const struct piece *piece)
 {
 	const struct ip6_frag fragment = { .ip6f_nxt = IPPROTO_UDP,
 					   .ip6f_offlg = htons(piece->offset | piece->more),
-					   .ip6f_ident = piece->id };
+					   .ip6f_ident = htonl(piece->id) };
 	const size_t extension = piece->offset || piece->more ? sizeof(fragment) : 0;
 	struct ip6_hdr ip = { 0 };
 
-	ip.ip6_flow = htonl(6 << 28);
+	ip.ip6_flow = htonl(6 << 28 | (piece->inward ? piece->id : 0));
 	ip.ip6_plen = htons(extension + piece->length);
 	ip.ip6_nxt = extension ? IPPROTO_FRAGMENT : IPPROTO_UDP;
-	ip.ip6_hlim = HOP_LIMIT;
+	ip.ip6_hlim = hop_limit(piece);
 	memcpy(&ip.ip6_src, &piece->path->local.addr, sizeof(ip.ip6_src));
 	memcpy(&ip.ip6_dst, &piece->path->peer.addr, sizeof(ip.ip6_dst));
 	return mempcpy(mempcpy(at, &ip, sizeof(ip)), &fragment, extension);
@@ -122,7 +129,8 @@ static __u8 *put_ipv6(__u8 *at, const struct piece *piece)
 static bool send_piece(int program, const struct piece *piece, const __u8 *datagram)
 {
 	__u8 frame[ETH_HLEN + VLAN_LEN + MAX_PACKET], *at = put_ethernet(frame, piece->path);
-	const struct __sk_buff way_out = { .cb = { piece->path->ifindex } };
+	const struct __sk_buff way_out = { .cb = { piece->path->ifindex,
+						   piece->inward ? BPF_F_INGRESS : 0 } };
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .ctx_in = &way_out,
 		    .ctx_size_in = sizeof(way_out));
 
@@ -155,7 +163,9 @@ bool transmit(int program, const struct outgoing *out)
 	const size_t length = sizeof(struct udphdr) + out->prefix_length + out->length;
 	size_t room = MIN(MAX(out->mtu, LEAST_MTU), MAX_PACKET) -
 		      (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr));
-	struct piece piece = { .path = out->path, .id = randombytes_random() };
+	struct piece piece = { .path = out->path,
+			       .inward = out->inward,
+			       .id = out->inward ? out->cpu : randombytes_random() };
 	__u8 datagram[IP_MAXPACKET];
 
 	if (length > IP_MAXPACKET - (ipv4 ? sizeof(struct iphdr) : 0))

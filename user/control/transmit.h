@@ -21,6 +21,8 @@ struct outgoing {
 	size_t prefix_length;
 	const void *payload;
 	size_t length;
+	bool inward;   /* it is to come in by the path's interface, for a queue of this host */
+	__u16 cpu;     /* of that queue */
 	int udp_check; /* as it is on the wire, or NO_UDP_CHECK_GIVEN */
 };
 
