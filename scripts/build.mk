@@ -128,7 +128,7 @@ $(BUILD)/libweir.a: $(LIB_OBJECTS)
 $(BUILD)/libweir-mpi.so: $(call objects,user/mpi) $(LIB_OBJECTS) user/mpi/libweir-mpi.map
 	$(call START,LINK)
 	$(LINK) -shared -Wl,--version-script=user/mpi/libweir-mpi.map,-z,defs \
-		$(filter %.o,$^) $(LIB_LIBS) $(MPI_LIBS)
+		$(filter %.o,$^) $(LIB_LIBS) -ldl
 
 EXAMPLE_OBJECTS := $(patsubst %,$(BUILD)/objects/user/%.o,examples/arguments common/address \
 	common/error common/number common/text)

@@ -16,10 +16,11 @@ mpirun -x LD_PRELOAD=@LIBDIR@/libweir-mpi.so \\
 Preloaded, it carries MPI_Allreduce, MPI_Reduce, MPI_Reduce_scatter,
 MPI_Reduce_scatter_block, MPI_Bcast, MPI_Allgather and MPI_Barrier. The program
 needs no change and no relinking. Every rank must have the library, or the others
-wait for it in MPI_Init.
+end the job. Buffers on a GPU are copied through host memory.
 
 Whatever Weir cannot do stays with MPI: non-blocking collectives, products,
-user-defined operations, inter-communicators and calls from Fortran among them.
+user-defined operations, inter-communicators, and broadcasts and reduces of up to
+64 KiB among them. Another MPI, such as MPICH, keeps every call.
 
 # ENVIRONMENT
 
@@ -37,7 +38,7 @@ user-defined operations, inter-communicators and calls from Fortran among them.
 
 *WEIR_TIMEOUT*
 	A call's longest wait without progress, such as 5min. By default there is no
-	limit, as in MPI.
+	limit, as in MPI, but a box that is silent for a lease fails the call.
 
 # SEE ALSO
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed import BUILD, KEY, PATIENCE, Testbed, read_line
+from testbed import BUILD, KEY, PATIENCE, Testbed, read_line, wait_until
 
 HERE = Path(__file__).resolve().parent / "mpi"
 LIBRARY = BUILD / "libweir-mpi.so"
@@ -120,7 +120,7 @@ def cluster(bed, hosts=3, ranks=4):
 
 def test_exports_only_mpi_names():
     names = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", LIBRARY).split()
-    assert "MPI_Allreduce" in names and all(name.startswith("MPI_") for name in names)
+    assert "MPI_Allreduce" in names and all(re.match("P?MPI_", name) for name in names)
 
 
 def test_every_reduction_matches_mpi(bed):
@@ -148,6 +148,10 @@ def test_pending_messages_move_during_a_collective(bed):
     Run(cluster(bed), CASES, "pending_sends").carried()
 
 
+def test_a_rank_may_leave_a_small_call_before_others_come(bed):
+    Run(cluster(bed, hosts=2), CASES, "early_returns").carried()
+
+
 def test_threads_use_communicators_at_once(bed):
     Run(cluster(bed), CASES, "threads").carried()
 
@@ -169,6 +173,21 @@ def test_one_misconfigured_rank_makes_all_fall_back(bed, setting, cause):
     run = Run(cluster(bed, hosts=2), CASES, "basics", only=(1, setting),
               WEIR_JOIN_TIMEOUT="1s" if "KEY" in setting else "1h")
     assert re.search(f"rank 1: .*{cause}", run.fell_back())
+
+
+@pytest.mark.parametrize("case", ["basics", "mismatch"])
+def test_a_rank_without_the_library_ends_the_job(bed, case):
+    """In the second, its first call is MPI_Comm_dup, which Open MPI makes of non-blocking ones."""
+    run = Run(cluster(bed, hosts=2), CASES, case, only=(1, "LD_PRELOAD="), WEIR_JOIN_TIMEOUT="1s")
+    assert "some rank has not preloaded libweir-mpi.so" in run.finish(succeeds=False).log
+
+
+def test_two_mpiruns_never_mix(bed):
+    """One's first rank waits at the box for a second that went to the wrong job."""
+    Run(cluster(bed, hosts=2), CASES, "basics", only=(1, "WEIR_JOB=other"), WEIR_LAUNCH="same",
+        WEIR_JOIN_TIMEOUT="1h")
+    wait_until(lambda: bed.box.job()["state"] == "joining", "its first rank")
+    Run(bed, CASES, "basics", WEIR_LAUNCH="same").carried()
 
 
 def test_one_rank_that_cannot_reach_the_box_makes_all_fall_back(bed):
@@ -215,6 +234,13 @@ def test_a_deleted_job_goes_to_the_error_handler(bed):
     run = Run(cluster(bed, hosts=2), CASES, "lost_job").paused()
     bed.weir("job", "del", "job")
     run.carried().all_failed("deleted", times=2)
+
+
+def test_a_silent_box_goes_to_the_error_handler_though_there_is_no_timeout(bed):
+    bed.one_armed(2).attach().serve().add_job(2, "--lease", "2s")
+    run = Run(bed, CASES, "lost_job").paused()
+    bed.box.ip(f"link set {bed.ports[0]} down")
+    run.carried().all_failed("middlebox does not answer", times=2)
 
 
 def test_a_timeout_names_the_missing_rank(bed):

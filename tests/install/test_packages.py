@@ -16,7 +16,7 @@ def depends(deb):
 def test_workers_need_no_bpf_and_nobody_needs_clang(products):
     assert depends(products.deb("libweir1")) == {"libc6", "libsodium23"}
     assert depends(products.deb("libweir-dev")) == {"libweir1", "libsodium-dev"}
-    assert depends(products.deb("libweir-mpi")) == {"libc6", "libsodium23", "libopenmpi3"}
+    assert depends(products.deb("libweir-mpi")) == {"libc6", "libsodium23"}
     box = depends(products.deb("weir"))
     assert "libbpf1" in box and not re.search("clang|llvm|bpftool", " ".join(box))
 

@@ -3,8 +3,18 @@
 #ifndef WEIR_MPI_AGREE_H
 #define WEIR_MPI_AGREE_H
 
-#include <mpi.h>
 #include <stdint.h>
+
+#include "mpi/library.h"
+
+/*
+ * The ranks' first word with each other, which ends the job unless they all have this library. Any
+ * other agreement would wait for such a rank for ever, or take one of its calls for an answer.
+ */
+void agree_that_all_are_here(unsigned int timeout_ms);
+
+/* Gives all ranks the first one's bytes. */
+void agree_on_first(MPI_Comm comm, void *bytes, int count);
 
 /* Replaces each value with the largest that any rank has there. */
 void agree_on_largest(MPI_Comm comm, int64_t *values, int count);

@@ -11,10 +11,10 @@
 bool call_begin(struct mpi_call *call, enum collective collective, MPI_Comm comm)
 {
 	*call = (struct mpi_call){ .collective = collective, .comm = comm };
-	if (!comms_eligible(comm))
+	if (!library_load() || !comms_eligible(comm))
 		return false;
-	PMPI_Comm_rank(comm, &call->rank);
-	PMPI_Comm_size(comm, &call->size);
+	mpi.Comm_rank(comm, &call->rank);
+	mpi.Comm_size(comm, &call->size);
 	return true;
 }
 

@@ -3,11 +3,18 @@
 #ifndef WEIR_MPI_CALL_H
 #define WEIR_MPI_CALL_H
 
-#include <mpi.h>
 #include <stdbool.h>
 #include <weir/weir.h>
 
+#include "mpi/library.h"
 #include "mpi/summary.h"
+
+/*
+ * Open MPI sends up to this much without waiting for the receiver, so a rank can leave a broadcast
+ * or a reduce before others have come to it. Programs do rely on that, though the standard forbids
+ * it, and would hang in Weir, where every call waits for all ranks. So MPI keeps such calls.
+ */
+#define EAGER_BYTES 65536
 
 struct mpi_call {
 	enum collective collective;

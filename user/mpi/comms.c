@@ -55,7 +55,7 @@ static int unbind(MPI_Comm comm, int keyval, void *value, void *unused)
 
 void comms_start(struct weir_comm *world, bool must_use_weir)
 {
-	PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, unbind, &comms.keyval, NULL);
+	mpi.Comm_create_keyval(mpi.copy_nothing, unbind, &comms.keyval, NULL);
 	comms.world = world;
 	comms.must_use_weir = must_use_weir;
 }
@@ -71,7 +71,7 @@ void comms_stop(void)
 		weir_comm_close(binding->weir);
 		binding->weir = NULL;
 	}
-	PMPI_Comm_free_keyval(&comms.keyval);
+	mpi.Comm_free_keyval(&comms.keyval);
 	weir_comm_close(comms.world);
 	comms.world = NULL;
 }
@@ -82,8 +82,8 @@ bool comms_eligible(MPI_Comm comm)
 
 	if (!comms.world || !comm || comm == MPI_COMM_NULL)
 		return false;
-	PMPI_Comm_test_inter(comm, &is_inter);
-	PMPI_Comm_size(comm, &size);
+	mpi.Comm_test_inter(comm, &is_inter);
+	mpi.Comm_size(comm, &size);
 	return !is_inter && size > 1;
 }
 
@@ -93,13 +93,13 @@ static bool has_strangers(MPI_Comm comm)
 	MPI_Group group, world, strangers;
 	int count;
 
-	PMPI_Comm_group(comm, &group);
-	PMPI_Comm_group(MPI_COMM_WORLD, &world);
-	PMPI_Group_difference(group, world, &strangers);
-	PMPI_Group_size(strangers, &count);
-	PMPI_Group_free(&strangers);
-	PMPI_Group_free(&group);
-	PMPI_Group_free(&world);
+	mpi.Comm_group(comm, &group);
+	mpi.Comm_group(MPI_COMM_WORLD, &world);
+	mpi.Group_difference(group, world, &strangers);
+	mpi.Group_size(strangers, &count);
+	mpi.Group_free(&strangers);
+	mpi.Group_free(&group);
+	mpi.Group_free(&world);
 	return count;
 }
 
@@ -109,18 +109,18 @@ static int join_subset(MPI_Comm comm, struct binding *binding)
 	MPI_Group group, world;
 	int *ranks, *own, size, err;
 
-	PMPI_Comm_size(comm, &size);
+	mpi.Comm_size(comm, &size);
 	ranks = calloc(size, 2 * sizeof(*ranks));
 	if (!ranks)
 		return fail(ENOMEM, "out of memory");
 	own = ranks + size;
 	for (int i = 0; i < size; i++)
 		own[i] = i;
-	PMPI_Comm_group(comm, &group);
-	PMPI_Comm_group(MPI_COMM_WORLD, &world);
-	PMPI_Group_translate_ranks(group, size, own, world, ranks);
-	PMPI_Group_free(&group);
-	PMPI_Group_free(&world);
+	mpi.Comm_group(comm, &group);
+	mpi.Comm_group(MPI_COMM_WORLD, &world);
+	mpi.Group_translate_ranks(group, size, own, world, ranks);
+	mpi.Group_free(&group);
+	mpi.Group_free(&world);
 
 	progress_hand_over();
 	err = weir_comm_subset(&binding->weir, comms.world, ranks, size, binding->tag);
@@ -168,7 +168,7 @@ static struct binding *bind_new(MPI_Comm comm)
 	pthread_mutex_lock(&comms.lock);
 	LIST_INSERT_HEAD(&comms.bindings, binding, link);
 	pthread_mutex_unlock(&comms.lock);
-	PMPI_Comm_set_attr(comm, comms.keyval, binding);
+	mpi.Comm_set_attr(comm, comms.keyval, binding);
 	return binding;
 }
 
@@ -177,7 +177,7 @@ static int open_subset(MPI_Comm comm, struct binding *binding)
 	int err;
 
 	/* The join's timeout is short, so it must not start before the last rank is here. */
-	PMPI_Barrier(comm);
+	mpi.Barrier(comm);
 	err = agree_on_outcome(comm, join_subset(comm, binding));
 	if (err) {
 		weir_comm_close(binding->weir);
@@ -190,8 +190,8 @@ static int fall_back(MPI_Comm comm, struct binding *binding, int err)
 {
 	int rank, size;
 
-	PMPI_Comm_rank(comm, &rank);
-	PMPI_Comm_size(comm, &size);
+	mpi.Comm_rank(comm, &rank);
+	mpi.Comm_size(comm, &size);
 	if (comms.must_use_weir) {
 		binding->open_at++;
 		return fail(-err, "cannot open a communicator of %d ranks: %s", size, last_error());
@@ -214,7 +214,7 @@ int comms_find(MPI_Comm comm, struct weir_comm **weir)
 		*weir = comms.world;
 		return 0;
 	}
-	PMPI_Comm_get_attr(comm, comms.keyval, &binding, &found);
+	mpi.Comm_get_attr(comm, comms.keyval, &binding, &found);
 	if (!found)
 		binding = bind_new(comm);
 	if (!binding)

@@ -3,9 +3,10 @@
 #ifndef WEIR_MPI_COMMS_H
 #define WEIR_MPI_COMMS_H
 
-#include <mpi.h>
 #include <stdbool.h>
 #include <weir/weir.h>
+
+#include "mpi/library.h"
 
 /* Takes over world, the communicator behind MPI_COMM_WORLD. Until then, nothing is found. */
 void comms_start(struct weir_comm *world, bool must_use_weir);

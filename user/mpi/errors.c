@@ -23,8 +23,8 @@ static int code_for(const char *sentence)
 	pthread_mutex_lock(&latest.lock);
 	if (strcmp(text, latest.text) != 0) {
 		memcpy(latest.text, text, sizeof(text));
-		if (PMPI_Add_error_code(MPI_ERR_OTHER, &latest.code) ||
-		    PMPI_Add_error_string(latest.code, text))
+		if (mpi.Add_error_code(MPI_ERR_OTHER, &latest.code) ||
+		    mpi.Add_error_string(latest.code, text))
 			latest.code = MPI_ERR_OTHER;
 	}
 	code = latest.code;
@@ -37,9 +37,9 @@ static bool errors_are_fatal(MPI_Comm comm)
 	MPI_Errhandler handler;
 	bool fatal;
 
-	PMPI_Comm_get_errhandler(comm, &handler);
+	mpi.Comm_get_errhandler(comm, &handler);
 	fatal = handler == MPI_ERRORS_ARE_FATAL;
-	PMPI_Errhandler_free(&handler);
+	mpi.Errhandler_free(&handler);
 	return fatal;
 }
 
@@ -50,6 +50,6 @@ int errors_raise(MPI_Comm comm)
 	/* Open MPI's own report has room for less, and can be lost as the job ends. */
 	if (errors_are_fatal(comm))
 		fprintf(stderr, "weir: %s\n", last_error());
-	PMPI_Comm_call_errhandler(comm, code);
+	mpi.Comm_call_errhandler(comm, code);
 	return code;
 }

@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MIT
 /* Joins the job when MPI starts, and leaves it when MPI ends. */
+#include <sodium.h>
 #include <stdio.h>
 
 #include "common/error.h"
 #include "common/number.h"
 #include "common/util.h"
+#include "common/variable.h"
 #include "mpi/agree.h"
 #include "mpi/comms.h"
+#include "mpi/copy.h"
 #include "mpi/progress.h"
 #include "mpi/settings.h"
 #include "mpi/summary.h"
@@ -30,22 +33,41 @@ static int prepare(void)
 	int err = settings_read(&settings);
 	MPI_Comm parent;
 
+	agree_that_all_are_here(settings.join_timeout_ms);
 	share_flags();
-	PMPI_Comm_get_parent(&parent);
+	mpi.Comm_get_parent(&parent);
 	if (!err && parent != MPI_COMM_NULL)
 		err = fail(EBUSY, "it was spawned, and the job belongs to its parents");
 	return err ?: progress_start();
 }
 
+struct launch_name {
+	char text[33];
+};
+
+/* So that the ranks of two mpiruns never meet at the box, whatever their variables say. */
+static struct launch_name draw_launch(void)
+{
+	struct launch_name name;
+	unsigned char bytes[sizeof(name.text) / 2];
+
+	randombytes_buf(bytes, sizeof(bytes));
+	sodium_bin2hex(name.text, sizeof(name.text), bytes, sizeof(bytes));
+	agree_on_first(MPI_COMM_WORLD, &name, sizeof(name));
+	return name;
+}
+
 static int join(struct weir_comm **world)
 {
+	const struct launch_name launch = draw_launch();
 	struct weir_comm_opts opts = { .sz = sizeof(opts),
+				       .launch = launch.text,
 				       .timeout_ms = settings.timeout_ms,
 				       .join_timeout_ms = settings.join_timeout_ms };
 	int err;
 
-	PMPI_Comm_rank(MPI_COMM_WORLD, &opts.rank);
-	PMPI_Comm_size(MPI_COMM_WORLD, &opts.size);
+	mpi.Comm_rank(MPI_COMM_WORLD, &opts.rank);
+	mpi.Comm_size(MPI_COMM_WORLD, &opts.size);
 	/* The last agreement may still have a message to send to a rank that has to join too. */
 	progress_hand_over();
 	err = weir_comm_open(world, &opts);
@@ -56,19 +78,23 @@ static int join(struct weir_comm **world)
 	return err ?: weir_comm_set_precision(*world, WEIR_PRECISION_ELEMENT);
 }
 
+static void say_why_not(void)
+{
+	fprintf(stderr, "weir: %s: %s\n",
+		settings.must_use_weir ? "cannot start" : "warning: leaving all collectives to MPI",
+		last_error());
+}
+
 static void fall_back(void)
 {
 	int rank;
 
-	PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	mpi.Comm_rank(MPI_COMM_WORLD, &rank);
 	if (rank == 0)
-		fprintf(stderr, "weir: %s: %s\n",
-			settings.must_use_weir ? "cannot start" :
-						 "warning: leaving all collectives to MPI",
-			last_error());
+		say_why_not();
 	if (settings.must_use_weir) {
 		/* Unlike MPI_Abort, this cannot end a rank before its message is out. */
-		PMPI_Finalize();
+		mpi.Finalize();
 		exit(EXIT_FAILURE);
 	}
 }
@@ -79,6 +105,7 @@ static int finish(MPI_Comm self, int keyval, void *value, void *unused)
 	if (settings.summary)
 		summary_print();
 	comms_stop();
+	copy_stop();
 	progress_stop();
 	return MPI_SUCCESS;
 }
@@ -92,9 +119,9 @@ static void finish_at_finalize(void)
 {
 	int keyval;
 
-	PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, finish, &keyval, NULL);
-	PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
-	PMPI_Comm_free_keyval(&keyval);
+	mpi.Comm_create_keyval(mpi.copy_nothing, finish, &keyval, NULL);
+	mpi.Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
+	mpi.Comm_free_keyval(&keyval);
 }
 
 static void start(void)
@@ -108,21 +135,46 @@ static void start(void)
 		progress_stop();
 		fall_back();
 	} else {
+		copy_start();
 		comms_start(world, settings.must_use_weir);
 	}
 	finish_at_finalize();
 }
 
-int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+/* Returns code. Another MPI cannot even be asked for the rank, so that is the launcher's word. */
+static int leave_to_other_mpi(int code)
+{
+	const char *rank = variable_text("PMI_RANK")	      ?:
+				   variable_text("PMIX_RANK") ?:
+								variable_text("SLURM_PROCID");
+
+	settings_read(&settings);
+	set_error("libweir-mpi.so works only with Open MPI, and this program uses %s",
+		  library_path());
+	if (settings.must_use_weir || !rank || !strcmp(rank, "0"))
+		say_why_not();
+	if (settings.must_use_weir)
+		exit(EXIT_FAILURE);
+	return code;
+}
+
+static int start_open_mpi(int *argc, char ***argv, int required, int *provided)
 {
 	/* The thread that keeps MPI moving needs this much. */
-	int code = PMPI_Init_thread(argc, argv, MAX(required, MPI_THREAD_SERIALIZED), provided);
+	int code = mpi.Init_thread(argc, argv, MAX(required, MPI_THREAD_SERIALIZED), provided);
 
 	if (code != MPI_SUCCESS)
 		return code;
 	thread_level = *provided = MIN(*provided, required);
 	start();
 	return MPI_SUCCESS;
+}
+
+int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+{
+	if (!library_load())
+		return leave_to_other_mpi(mpi.Init_thread(argc, argv, required, provided));
+	return start_open_mpi(argc, argv, required, provided);
 }
 
 int MPI_Init(int *argc, char ***argv)
@@ -132,16 +184,23 @@ int MPI_Init(int *argc, char ***argv)
 	uint64_t level = MPI_THREAD_SINGLE;
 	int provided;
 
+	if (!library_load())
+		return leave_to_other_mpi(mpi.Init(argc, argv));
 	if (asked && !parse_number(asked, MPI_THREAD_SINGLE, MPI_THREAD_MULTIPLE, &level))
 		level = MPI_THREAD_MULTIPLE;
-	return MPI_Init_thread(argc, argv, (int)level, &provided);
+	return start_open_mpi(argc, argv, (int)level, &provided);
 }
 
 int MPI_Query_thread(int *provided)
 {
-	int code = PMPI_Query_thread(provided);
+	bool is_open_mpi = library_load();
+	int code = mpi.Query_thread(provided);
 
-	if (code == MPI_SUCCESS)
+	if (is_open_mpi && code == MPI_SUCCESS)
 		*provided = MIN(*provided, thread_level);
 	return code;
 }
+
+REPLACE_PMPI_TOO(MPI_Init_thread);
+REPLACE_PMPI_TOO(MPI_Init);
+REPLACE_PMPI_TOO(MPI_Query_thread);

@@ -7,7 +7,6 @@
  */
 #include "mpi/progress.h"
 
-#include <mpi.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,6 +15,7 @@
 #include "common/error.h"
 #include "common/threads.h"
 #include "common/util.h"
+#include "mpi/library.h"
 
 #define SHORTEST_PAUSE_NS NS_PER_MS
 #define LONGEST_PAUSE_NS  (8 * NS_PER_MS)
@@ -55,7 +55,7 @@ static void poll_mpi(void)
 {
 	int found;
 
-	PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, progress.silent, &found, MPI_STATUS_IGNORE);
+	mpi.Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, progress.silent, &found, MPI_STATUS_IGNORE);
 }
 
 static uint64_t thread_cpu_ns(void)
@@ -115,7 +115,7 @@ int progress_start(void)
 {
 	int level, err;
 
-	PMPI_Query_thread(&level);
+	mpi.Query_thread(&level);
 	if (level < MPI_THREAD_SERIALIZED)
 		return fail(ENOTSUP, "this MPI does not provide MPI_THREAD_SERIALIZED");
 	progress.concurrent = level == MPI_THREAD_MULTIPLE;
@@ -127,7 +127,7 @@ int progress_start(void)
 		close(progress.timer);
 		return err;
 	}
-	PMPI_Comm_dup(MPI_COMM_SELF, &progress.silent);
+	mpi.Comm_dup(MPI_COMM_SELF, &progress.silent);
 	progress.started = true;
 	return 0;
 }
@@ -141,7 +141,7 @@ void progress_stop(void)
 	wake_after(1);
 	pthread_join(progress.thread, NULL);
 	close(progress.timer);
-	PMPI_Comm_free(&progress.silent);
+	mpi.Comm_free(&progress.silent);
 }
 
 void progress_hand_over(void)

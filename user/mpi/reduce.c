@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* The collectives that combine values. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "mpi/call.h"
+#include "mpi/copy.h"
 #include "mpi/types.h"
 
 /* The buffers that libweir gets: the program's own if it can use them, and otherwise copies. */
@@ -15,10 +15,10 @@ struct buffers {
 	size_t result_bytes;
 };
 
-/* MPI takes buffers at any address, and libweir does not. */
-static bool is_aligned(const void *buffer, const struct reduction *reduction)
+/* MPI takes buffers at any address, and on a GPU. libweir does not. */
+static bool is_usable(const void *buffer, const struct reduction *reduction)
 {
-	return !((uintptr_t)buffer & (reduction->width - 1));
+	return !((uintptr_t)buffer & (reduction->width - 1)) && !copy_is_needed(buffer);
 }
 
 /* result is NULL on a rank that gets none. The input has so many parts of the result's size. */
@@ -31,21 +31,21 @@ static struct buffers stage(struct mpi_call *call, const struct reduction *reduc
 				   .result = result,
 				   .result_bytes = bytes };
 
-	if (!is_aligned(buffers.in, reduction)) {
+	if (!is_usable(buffers.in, reduction)) {
 		buffers.in_copy = call_alloc(call, parts * bytes);
-		if (buffers.in_copy)
-			buffers.in = memcpy(buffers.in_copy, buffers.in, parts * bytes);
+		copy_bytes(call, buffers.in_copy, buffers.in, parts * bytes);
+		buffers.in = buffers.in_copy;
 	}
 	/* In place, MPI scatters to the start of the input, and libweir to the rank's own part. */
-	if (!is_aligned(result, reduction) || (parts > 1 && call->rank && buffers.in == result))
+	if (!is_usable(result, reduction) || (parts > 1 && call->rank && buffers.in == result))
 		buffers.out = buffers.out_copy = call_alloc(call, bytes);
 	return buffers;
 }
 
-static int finish(const struct mpi_call *call, const struct buffers *buffers)
+static int finish(struct mpi_call *call, const struct buffers *buffers)
 {
-	if (buffers->out_copy && !call->err)
-		memcpy(buffers->result, buffers->out_copy, buffers->result_bytes);
+	if (buffers->out_copy)
+		copy_bytes(call, buffers->result, buffers->out_copy, buffers->result_bytes);
 	free(buffers->in_copy);
 	free(buffers->out_copy);
 	return call_end(call);
@@ -61,7 +61,7 @@ int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype da
 			types_reduction(count, datatype, op, &what);
 
 	if (!call_take(&call, suitable))
-		return PMPI_Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
+		return mpi.Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
 	buffers = stage(&call, &what, sendbuf, recvbuf, 1);
 	call_run(&call, weir_allreduce(call.weir, buffers.in, buffers.out, what.count, what.type,
 				       what.op));
@@ -76,10 +76,11 @@ int MPI_Reduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datat
 	struct mpi_call call;
 	bool suitable = call_begin(&call, REDUCE, comm) && root >= 0 && root < call.size &&
 			(call.rank == root ? recvbuf : sendbuf) != MPI_IN_PLACE &&
-			types_reduction(count, datatype, op, &what);
+			types_reduction(count, datatype, op, &what) &&
+			what.count * what.width > EAGER_BYTES;
 
 	if (!call_take(&call, suitable))
-		return PMPI_Reduce(sendbuf, recvbuf, count, datatype, op, root, comm);
+		return mpi.Reduce(sendbuf, recvbuf, count, datatype, op, root, comm);
 	buffers = stage(&call, &what, sendbuf, call.rank == root ? recvbuf : NULL, 1);
 	call_run(&call, weir_reduce(call.weir, buffers.in, buffers.out, what.count, what.type,
 				    what.op, root));
@@ -105,7 +106,7 @@ int MPI_Reduce_scatter_block(const void *sendbuf, void *recvbuf, int recvcount,
 			types_reduction(recvcount, datatype, op, &what);
 
 	if (!call_take(&call, suitable))
-		return PMPI_Reduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, op, comm);
+		return mpi.Reduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, op, comm);
 	return reduce_scatter(&call, &what, sendbuf, recvbuf);
 }
 
@@ -127,6 +128,11 @@ int MPI_Reduce_scatter(const void *sendbuf, void *recvbuf, const int recvcounts[
 			types_reduction(recvcounts[0], datatype, op, &what);
 
 	if (!call_take(&call, suitable))
-		return PMPI_Reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op, comm);
+		return mpi.Reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op, comm);
 	return reduce_scatter(&call, &what, sendbuf, recvbuf);
 }
+
+REPLACE_PMPI_TOO(MPI_Allreduce);
+REPLACE_PMPI_TOO(MPI_Reduce);
+REPLACE_PMPI_TOO(MPI_Reduce_scatter_block);
+REPLACE_PMPI_TOO(MPI_Reduce_scatter);

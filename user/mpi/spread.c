@@ -5,54 +5,35 @@
  */
 #include <stdlib.h>
 
-#include "common/error.h"
 #include "mpi/call.h"
+#include "mpi/copy.h"
 #include "mpi/types.h"
 
-/* Data as the program describes it. */
-struct typed {
-	void *start;
-	int count;
-	MPI_Datatype datatype;
-};
-
-static void pack(struct mpi_call *call, struct typed data, void *packed, size_t bytes)
+static struct typed packed(void *start, size_t bytes)
 {
-	int position = 0;
-
-	if (call->err)
-		return;
-	if (PMPI_Pack(data.start, data.count, data.datatype, packed, bytes, &position,
-		      call->comm) ||
-	    (size_t)position != bytes)
-		call_abort(call, fail(EINVAL, "MPI cannot pack the data into %zu bytes", bytes));
+	return (struct typed){ start, (int)bytes, MPI_PACKED };
 }
 
-static void unpack(struct mpi_call *call, const void *packed, size_t bytes, struct typed data)
+/* Whether libweir can work on the program's own buffer. */
+static bool is_usable(struct typed data)
 {
-	int position = 0;
-
-	if (call->err)
-		return;
-	if (PMPI_Unpack(packed, bytes, &position, data.start, data.count, data.datatype,
-			call->comm))
-		call->err = fail(EINVAL, "MPI cannot unpack the data from %zu bytes", bytes);
+	return types_is_dense(data.datatype) && !copy_is_needed(data.start);
 }
 
 static void broadcast(struct mpi_call *call, struct typed data, size_t bytes, int root)
 {
 	void *copy;
 
-	if (types_is_dense(data.datatype)) {
+	if (is_usable(data)) {
 		call_run(call, weir_broadcast(call->weir, data.start, bytes, WEIR_U8, root));
 		return;
 	}
 	copy = call_alloc(call, bytes);
 	if (call->rank == root)
-		pack(call, data, copy, bytes);
+		copy_typed(call, packed(copy, bytes), data);
 	call_run(call, weir_broadcast(call->weir, copy, bytes, WEIR_U8, root));
 	if (call->rank != root)
-		unpack(call, copy, bytes, data);
+		copy_typed(call, data, packed(copy, bytes));
 	free(copy);
 }
 
@@ -63,8 +44,8 @@ int MPI_Bcast(void *buffer, int count, MPI_Datatype datatype, int root, MPI_Comm
 		     buffer != MPI_IN_PLACE;
 	size_t bytes = valid ? types_packed_size(count, datatype) : 0;
 
-	if (!call_take(&call, bytes))
-		return PMPI_Bcast(buffer, count, datatype, root, comm);
+	if (!call_take(&call, bytes > EAGER_BYTES))
+		return mpi.Bcast(buffer, count, datatype, root, comm);
 	broadcast(&call, (struct typed){ buffer, count, datatype }, bytes, root);
 	return call_end(&call);
 }
@@ -74,7 +55,7 @@ static struct typed part_of(struct typed first, int rank)
 {
 	MPI_Aint lower, extent;
 
-	PMPI_Type_get_extent(first.datatype, &lower, &extent);
+	mpi.Type_get_extent(first.datatype, &lower, &extent);
 	/* Through an integer, since the start may be MPI_BOTTOM, which is NULL. */
 	first.start = (void *)((uintptr_t)first.start + extent * first.count * rank);
 	return first;
@@ -82,18 +63,18 @@ static struct typed part_of(struct typed first, int rank)
 
 static void allgather(struct mpi_call *call, struct typed own, struct typed first, size_t bytes)
 {
-	bool dense = types_is_dense(first.datatype);
-	char *copy = dense ? NULL : call_alloc(call, bytes * call->size);
-	char *out = dense ? first.start : copy;
+	bool usable = is_usable(first);
+	char *copy = usable ? NULL : call_alloc(call, bytes * call->size);
+	char *out = usable ? first.start : copy;
 	void *in = own.start;
 
-	if (!call->err && !types_is_dense(own.datatype)) {
+	if (!call->err && !is_usable(own)) {
 		in = out + bytes * call->rank;
-		pack(call, own, in, bytes);
+		copy_typed(call, packed(in, bytes), own);
 	}
 	call_run(call, weir_allgather(call->weir, in, out, bytes, WEIR_U8));
 	for (int rank = 0; copy && rank < call->size; rank++)
-		unpack(call, copy + bytes * rank, bytes, part_of(first, rank));
+		copy_typed(call, part_of(first, rank), packed(copy + bytes * rank, bytes));
 	free(copy);
 }
 
@@ -109,8 +90,8 @@ int MPI_Allgather(const void *sendbuf, int sendcount, MPI_Datatype sendtype, voi
 
 	if (!call_take(&call,
 		       bytes && (in_place || types_packed_size(sendcount, sendtype) == bytes)))
-		return PMPI_Allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
-				      comm);
+		return mpi.Allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
+				     comm);
 	allgather(&call, in_place ? part_of(first, call.rank) : sent, first, bytes);
 	return call_end(&call);
 }
@@ -120,7 +101,11 @@ int MPI_Barrier(MPI_Comm comm)
 	struct mpi_call call;
 
 	if (!call_take(&call, call_begin(&call, BARRIER, comm)))
-		return PMPI_Barrier(comm);
+		return mpi.Barrier(comm);
 	call_run(&call, weir_barrier(call.weir));
 	return call_end(&call);
 }
+
+REPLACE_PMPI_TOO(MPI_Bcast);
+REPLACE_PMPI_TOO(MPI_Allgather);
+REPLACE_PMPI_TOO(MPI_Barrier);

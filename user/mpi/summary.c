@@ -2,9 +2,10 @@
 #include "mpi/summary.h"
 
 #include <inttypes.h>
-#include <mpi.h>
 #include <stdatomic.h>
 #include <stdio.h>
+
+#include "mpi/library.h"
 
 static const char *const names[COLLECTIVES] = {
 	[ALLREDUCE] = "MPI_Allreduce",
@@ -32,9 +33,8 @@ void summary_print(void)
 		own[i][true] = calls[i][true];
 		own[i][false] = calls[i][false];
 	}
-	PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	if (PMPI_Reduce(own, all, 2 * COLLECTIVES, MPI_UINT64_T, MPI_SUM, 0, MPI_COMM_WORLD) ||
-	    rank)
+	mpi.Comm_rank(MPI_COMM_WORLD, &rank);
+	if (mpi.Reduce(own, all, 2 * COLLECTIVES, MPI_UINT64_T, MPI_SUM, 0, MPI_COMM_WORLD) || rank)
 		return;
 	fprintf(stderr, "weir: %-24s %12s %12s\n", "calls of all ranks", "through Weir",
 		"left to MPI");

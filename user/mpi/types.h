@@ -3,9 +3,10 @@
 #ifndef WEIR_MPI_TYPES_H
 #define WEIR_MPI_TYPES_H
 
-#include <mpi.h>
 #include <stdbool.h>
 #include <weir/weir.h>
+
+#include "mpi/library.h"
 
 struct reduction {
 	enum weir_type type;

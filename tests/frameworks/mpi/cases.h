@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * An ordinary MPI program, for preloading into. It calls MPI_* for what is under test and PMPI_*
- * for the reference, and says who should have carried each call.
+ * An ordinary MPI program, for preloading into. It calls MPI_* for what is under test and
+ * OWN(MPI_*) for the reference, and says who should have carried each call.
  */
 #ifndef WEIR_TESTS_MPI_CASES_H
 #define WEIR_TESTS_MPI_CASES_H
@@ -30,6 +30,13 @@ enum carrier {
 	BY_WEIR,
 	BY_MPI
 };
+
+/* MPI keeps a broadcast or a reduce of up to this many bytes. */
+#define EAGER_BYTES 65536
+
+/* Open MPI's own function, past whatever is preloaded. */
+#define OWN(name) ((typeof(&(name)))own_function(#name))
+void *own_function(const char *name);
 
 /* Counts one call of this rank. The totals are printed at the end. */
 void expect(enum collective collective, enum carrier carrier);
@@ -66,6 +73,7 @@ void case_inter_communicators(void);
 void case_short_lives(void);
 void case_no_more_subsets(void);
 void case_pending_sends(void);
+void case_early_returns(void);
 void case_threads(void);
 void case_mismatch(void);
 void case_fatal_mismatch(void);

@@ -13,32 +13,52 @@ void check_sum(MPI_Comm comm, int salt, enum carrier carrier)
 	check(value == size * salt + size * (size - 1) / 2, "a sum of %d ranks is wrong", size);
 }
 
+/* These two are Weir's only if they are long. */
+static void exercise_roots(MPI_Comm comm, enum carrier carrier)
+{
+	const int count = EAGER_BYTES / sizeof(int) + 1, root = size_of(comm) - 1;
+	const size_t bytes = count * sizeof(int);
+	void *got = new_noise(bytes, rank_in(WORLD)), *wanted = new_noise(bytes, rank_in(WORLD));
+	void *in = new_noise(bytes, 100 + rank_in(WORLD));
+
+	MPI_Bcast(got, count, MPI_INT, root, comm);
+	OWN(MPI_Bcast)(wanted, count, MPI_INT, root, comm);
+	expect(BCAST, carrier);
+	check(!memcmp(got, wanted, bytes), "a broadcast to %d ranks is wrong", root + 1);
+	MPI_Reduce(in, rank_in(comm) == root ? got : NULL, count, MPI_INT, MPI_SUM, root, comm);
+	OWN(MPI_Reduce)(in, wanted, count, MPI_INT, MPI_SUM, root, comm);
+	expect(REDUCE, carrier);
+	check(!memcmp(got, wanted, bytes), "a reduce of %d ranks is wrong", root + 1);
+	free(in);
+	free(got);
+	free(wanted);
+}
+
 void exercise(MPI_Comm comm, enum carrier carrier)
 {
-	int own = rank_in(WORLD) + 1, root = size_of(comm) - 1;
-	int in[128], ones[128], got[132] = { 0 }, wanted[132] = { 0 };
+	int own = rank_in(WORLD) + 1;
+	int in[128], ones[128], got[130] = { 0 }, wanted[130] = { 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(in); i++) {
 		in[i] = own * (i + 1);
 		ones[i] = 1;
 	}
 	check_sum(comm, 5, carrier);
-	got[0] = wanted[0] = own;
-	MPI_Bcast(got, 1, MPI_INT, root, comm);
-	MPI_Reduce(in, rank_in(comm) == root ? got + 1 : NULL, 1, MPI_INT, MPI_SUM, root, comm);
-	MPI_Reduce_scatter_block(in, got + 2, 1, MPI_INT, MPI_SUM, comm);
-	MPI_Reduce_scatter(in, got + 3, ones, MPI_INT, MPI_MAX, comm);
-	MPI_Allgather(in, 1, MPI_INT, got + 4, 1, MPI_INT, comm);
+	exercise_roots(comm, carrier);
+	MPI_Reduce_scatter_block(in, got, 1, MPI_INT, MPI_SUM, comm);
+	MPI_Reduce_scatter(in, got + 1, ones, MPI_INT, MPI_MAX, comm);
+	MPI_Allgather(in, 1, MPI_INT, got + 2, 1, MPI_INT, comm);
 	MPI_Barrier(comm);
-	for (int collective = REDUCE; collective < COLLECTIVES; collective++)
-		expect(collective, carrier);
+	expect(REDUCE_SCATTER_BLOCK, carrier);
+	expect(REDUCE_SCATTER, carrier);
+	expect(ALLGATHER, carrier);
+	expect(BARRIER, carrier);
 
-	PMPI_Bcast(wanted, 1, MPI_INT, root, comm);
-	PMPI_Reduce(in, wanted + 1, 1, MPI_INT, MPI_SUM, root, comm);
-	PMPI_Reduce_scatter_block(in, wanted + 2, 1, MPI_INT, MPI_SUM, comm);
-	PMPI_Reduce_scatter(in, wanted + 3, ones, MPI_INT, MPI_MAX, comm);
-	PMPI_Allgather(in, 1, MPI_INT, wanted + 4, 1, MPI_INT, comm);
-	check(!memcmp(got, wanted, sizeof(got)), "a collective of %d ranks is wrong", root + 1);
+	OWN(MPI_Reduce_scatter_block)(in, wanted, 1, MPI_INT, MPI_SUM, comm);
+	OWN(MPI_Reduce_scatter)(in, wanted + 1, ones, MPI_INT, MPI_MAX, comm);
+	OWN(MPI_Allgather)(in, 1, MPI_INT, wanted + 2, 1, MPI_INT, comm);
+	check(!memcmp(got, wanted, sizeof(got)), "a collective of %d ranks is wrong",
+	      size_of(comm));
 }
 
 static void exercise_and_free(MPI_Comm comm)
@@ -116,12 +136,12 @@ void case_short_lives(void)
 
 void pause_for_test(void)
 {
-	PMPI_Barrier(WORLD);
+	OWN(MPI_Barrier)(WORLD);
 	if (rank_in(WORLD) == 0) {
 		puts("ready");
 		getchar();
 	}
-	PMPI_Barrier(WORLD);
+	OWN(MPI_Barrier)(WORLD);
 }
 
 /* The test takes away what new communicators need. Those that are open go on. */

@@ -63,6 +63,22 @@ void case_pending_sends(void)
 	MPI_Comm_free(&copy);
 }
 
+/* Against the standard, but it runs on Open MPI: rank 1 comes only once rank 0 has left. */
+void case_early_returns(void)
+{
+	int rank = rank_in(WORLD), value = rank + 1, sum = 0, size = size_of(WORLD);
+
+	if (rank == 1)
+		MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+	MPI_Reduce(&value, &sum, 1, MPI_INT, MPI_SUM, 1, WORLD);
+	MPI_Bcast(&value, 1, MPI_INT, 0, WORLD);
+	if (rank == 0)
+		MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+	expect(REDUCE, BY_MPI);
+	expect(BCAST, BY_MPI);
+	check(value == 1 && (rank != 1 || sum == size * (size + 1) / 2), "a result is wrong");
+}
+
 struct worker {
 	pthread_t thread;
 	MPI_Comm comm;

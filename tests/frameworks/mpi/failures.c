@@ -93,5 +93,5 @@ void case_late_rank(void)
 		report(WORLD, MPI_Barrier(WORLD));
 		expect(BARRIER, BY_WEIR);
 	}
-	PMPI_Barrier(WORLD);
+	OWN(MPI_Barrier)(WORLD);
 }

@@ -67,25 +67,26 @@ static void free_layout(struct layout *layout)
 /* Whole buffers are compared, so a write into a gap shows too. Odd ranks' are unaligned. */
 static void compare(struct layout sent, struct layout received, size_t bytes, int root)
 {
-	int rank = rank_in(WORLD), skew = rank % 2;
+	int rank = rank_in(WORLD), skew = rank % 2, width;
 	char *in = new_noise(bytes, 100 + rank);
 	char *got = new_noise(bytes, rank), *wanted = new_noise(bytes, rank);
 
 	MPI_Bcast(got + skew, received.count, received.type, root, WORLD);
-	PMPI_Bcast(wanted + skew, received.count, received.type, root, WORLD);
-	expect(BCAST, BY_WEIR);
+	OWN(MPI_Bcast)(wanted + skew, received.count, received.type, root, WORLD);
+	MPI_Type_size(received.type, &width);
+	expect(BCAST, received.count * width > EAGER_BYTES ? BY_WEIR : BY_MPI);
 	check(!memcmp(got, wanted, bytes), "a broadcast from %d is wrong", root);
 
 	MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, got + skew, received.count, received.type,
 		      WORLD);
-	PMPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, wanted + skew, received.count,
-		       received.type, WORLD);
+	OWN(MPI_Allgather)
+	(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, wanted + skew, received.count, received.type, WORLD);
 	expect(ALLGATHER, BY_WEIR);
 	check(!memcmp(got, wanted, bytes), "an allgather in place is wrong");
 
 	MPI_Allgather(in + skew, sent.count, sent.type, got, received.count, received.type, WORLD);
-	PMPI_Allgather(in + skew, sent.count, sent.type, wanted, received.count, received.type,
-		       WORLD);
+	OWN(MPI_Allgather)
+	(in + skew, sent.count, sent.type, wanted, received.count, received.type, WORLD);
 	expect(ALLGATHER, BY_WEIR);
 	check(!memcmp(got, wanted, bytes), "an allgather is wrong");
 	free(in);
@@ -113,7 +114,7 @@ static void try_named_types(void)
 	const MPI_Datatype named[] = { MPI_CHAR, MPI_DOUBLE, MPI_DOUBLE_INT, MPI_SHORT_INT };
 
 	for (size_t i = 0; i < ARRAY_SIZE(named); i++) {
-		const struct layout layout = { named[i], 1001 };
+		const struct layout layout = { named[i], EAGER_BYTES + 1 };
 
 		compare(layout, layout, 32 * layout.count * size_of(WORLD), 0);
 	}
@@ -122,20 +123,25 @@ static void try_named_types(void)
 /* The root sends packed data, and the others receive at absolute addresses. */
 static void try_addresses(void)
 {
-	int values[] = { 11, 22 }, packed[2], position = 0;
+	enum {
+		HALF = EAGER_BYTES / sizeof(int)
+	};
+	static int values[2][HALF] = { { 11 }, { 22 } }, packed[2 * HALF];
+	int position = 0;
 	MPI_Aint addresses[2];
 	MPI_Datatype absolute;
 
 	MPI_Get_address(&values[1], &addresses[0]);
 	MPI_Get_address(&values[0], &addresses[1]);
-	MPI_Type_create_hindexed_block(2, 1, addresses, MPI_INT, &absolute);
+	MPI_Type_create_hindexed_block(2, HALF, addresses, MPI_INT, &absolute);
 	MPI_Type_commit(&absolute);
-	MPI_Pack(values, 2, MPI_INT, packed, sizeof(packed), &position, WORLD);
+	MPI_Pack(values, 2 * HALF, MPI_INT, packed, sizeof(packed), &position, WORLD);
 	if (rank_in(WORLD) == 0) {
 		MPI_Bcast(packed, position, MPI_PACKED, 0, WORLD);
 	} else {
 		MPI_Bcast(MPI_BOTTOM, 1, absolute, 0, WORLD);
-		check(values[0] == 22 && values[1] == 11, "a broadcast to MPI_BOTTOM is wrong");
+		check(values[0][0] == 22 && values[1][0] == 11,
+		      "a broadcast to MPI_BOTTOM is wrong");
 	}
 	expect(BCAST, BY_WEIR);
 	MPI_Type_free(&absolute);
@@ -144,7 +150,7 @@ static void try_addresses(void)
 void case_layouts(void)
 {
 	try_shapes(2);
-	try_shapes(2002);
+	try_shapes(EAGER_BYTES / sizeof(int) + 2);
 	try_named_types();
 	try_addresses();
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Usage: cases CASE... */
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -17,6 +18,14 @@ static _Atomic uint64_t expected[COLLECTIVES][2];
 void expect(enum collective collective, enum carrier carrier)
 {
 	expected[collective][carrier]++;
+}
+
+void *own_function(const char *name)
+{
+	Dl_info file;
+
+	check(dladdr(dlsym(RTLD_NEXT, "PMPI_Comm_rank"), &file), "MPI is not loaded");
+	return dlsym(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 void give_up(const char *file, int line, const char *format, ...)
@@ -106,6 +115,7 @@ static const struct test_case {
 	{ "short_lives", case_short_lives },
 	{ "no_more_subsets", case_no_more_subsets },
 	{ "pending_sends", case_pending_sends },
+	{ "early_returns", case_early_returns },
 	{ "threads", case_threads },
 	{ "mismatch", case_mismatch },
 	{ "fatal_mismatch", case_fatal_mismatch },

@@ -53,6 +53,11 @@ static const struct type {
 	{ NAMED(MPI_C_BOOL), BOOL, 1 },
 	{ NAMED(MPI_CXX_BOOL), BOOL, 1 },
 	{ NAMED(MPI_BYTE), BYTE, 1 },
+	{ NAMED(MPI_INTEGER), INT, 4 },
+	{ NAMED(MPI_REAL), REAL, 4 },
+	{ NAMED(MPI_DOUBLE_PRECISION), REAL, 8 },
+	{ NAMED(MPI_COMPLEX), COMPLEX, 4 },
+	{ NAMED(MPI_DOUBLE_COMPLEX), COMPLEX, 8 },
 };
 
 static const struct op {
@@ -149,15 +154,16 @@ static void reduce(const struct trial *trial, bool reference, const void *in, vo
 	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
 		counts[i] = count;
 	if (trial->collective == ALLREDUCE)
-		(reference ? PMPI_Allreduce : MPI_Allreduce)(in, out, count, type, op, trial->comm);
+		(reference ? OWN(MPI_Allreduce) : MPI_Allreduce)(in, out, count, type, op,
+								 trial->comm);
 	else if (trial->collective == REDUCE)
-		(reference ? PMPI_Reduce : MPI_Reduce)(in, out, count, type, op, trial->root,
-						       trial->comm);
+		(reference ? OWN(MPI_Reduce) : MPI_Reduce)(in, out, count, type, op, trial->root,
+							   trial->comm);
 	else if (trial->collective == REDUCE_SCATTER)
-		(reference ? PMPI_Reduce_scatter : MPI_Reduce_scatter)(in, out, counts, type, op,
-								       trial->comm);
+		(reference ? OWN(MPI_Reduce_scatter) : MPI_Reduce_scatter)(in, out, counts, type,
+									   op, trial->comm);
 	else
-		(reference ? PMPI_Reduce_scatter_block :
+		(reference ? OWN(MPI_Reduce_scatter_block) :
 			     MPI_Reduce_scatter_block)(in, out, count, type, op, trial->comm);
 }
 
@@ -213,12 +219,13 @@ static void run_variants(const struct type *type, const struct op *op, uint64_t 
 
 	for (int i = 0; i < 4 * (int)ARRAY_SIZE(counts); i++) {
 		uint64_t shared = scramble(seed * 8 + i);
+		int more = i % 4 == REDUCE ? EAGER_BYTES / type->width : 0;
 		uint64_t own = scramble(shared + rank_in(MPI_COMM_WORLD));
 		const struct trial trial = { .comm = MPI_COMM_WORLD,
 					     .collective = i % 4,
 					     .type = type,
 					     .op = op,
-					     .count = counts[i / 4],
+					     .count = counts[i / 4] + more,
 					     .root = (shared >> 1) % size_of(MPI_COMM_WORLD),
 					     .in_place = shared & 1,
 					     .in_skew = own % 4 == 0,
@@ -258,10 +265,10 @@ void case_rounding(void)
 	}
 	MPI_Allreduce(in, got, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 	expect(ALLREDUCE, BY_WEIR);
-	PMPI_Allreduce(wide, sum, COUNT, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-	PMPI_Allreduce(MPI_IN_PLACE, largest, COUNT, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+	OWN(MPI_Allreduce)(wide, sum, COUNT, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+	OWN(MPI_Allreduce)(MPI_IN_PLACE, largest, COUNT, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
 	memcpy(first, got, sizeof(got));
-	PMPI_Bcast(first, COUNT, MPI_FLOAT, 0, MPI_COMM_WORLD);
+	OWN(MPI_Bcast)(first, COUNT, MPI_FLOAT, 0, MPI_COMM_WORLD);
 	for (int i = 0; i < COUNT; i++) {
 		double bound = ldexp(size * size * largest[i], -29) + ldexp(fabs(sum[i]), -23);
 

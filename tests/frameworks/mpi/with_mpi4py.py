@@ -7,7 +7,8 @@ import numpy as np
 from mpi4py import MPI
 
 BY_WEIR, BY_MPI = "{} 0", "0 {}"
-COUNT = 1500
+COUNT = 2100
+EAGER_BYTES = 65536  # MPI keeps a broadcast or a reduce of up to this
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float32", "float64"]
 REDUCTIONS = [
@@ -29,6 +30,10 @@ def call(comm, name, *arguments, carrier=BY_WEIR):
     getattr(comm, name)(*arguments)
 
 
+def by_size(array):
+    return BY_WEIR if array.nbytes > EAGER_BYTES else BY_MPI
+
+
 def inputs(comm, dtype):
     """Every rank's values, as [rank, part, element]."""
     whole = np.random.default_rng(1).integers(-30000, 30000, (comm.size, comm.size, COUNT))
@@ -46,7 +51,7 @@ def reduce(comm, op, function, dtype):
     assert np.array_equal(got, wanted), (function, dtype)
 
     got = np.zeros_like(own)
-    call(comm, "Reduce", own, got if comm.rank == 1 else None, op, 1)
+    call(comm, "Reduce", own, got if comm.rank == 1 else None, op, 1, carrier=by_size(own))
     assert comm.rank != 1 or np.array_equal(got, wanted), (function, dtype)
 
     got = np.zeros_like(own[0])
@@ -65,7 +70,7 @@ def spread(comm):
     assert np.array_equal(got, everyone)
 
     got = everyone[comm.rank].copy()
-    call(comm, "Bcast", got, 1)
+    call(comm, "Bcast", got, 1, carrier=by_size(got))
     assert np.array_equal(got, everyone[1])
     call(comm, "Barrier")
 
@@ -73,7 +78,7 @@ def spread(comm):
 def objects(comm):
     """mpi4py sends a pickle's length first. It gathers the pickles themselves with Allgatherv."""
     assert comm.bcast({"rank": comm.rank}, root=1) == {"rank": 1}
-    expected["Bcast", BY_WEIR] += 2
+    expected["Bcast", BY_MPI] += 2
     assert comm.allgather("x" * comm.rank) == ["x" * rank for rank in range(comm.size)]
     expected["Allgather", BY_WEIR] += 1
 

@@ -56,9 +56,9 @@ def check_a_setting_does_not_overtake_calls_that_are_held_back(comm):
     works = [comm.iallreduce_rows([comm.rank], [7], 9), comm.iallreduce(values)]
     if comm.rank:
         works[1].wait()
-    comm.set_precision("element")
+    comm.set_precision("block")
     announce("set")
-    assert works[1].wait()[1] == 0 and comm.allreduce(values)[1] > 0
+    assert works[1].wait()[1] > 0 and comm.allreduce(values)[1] == 0
 
 
 @joined

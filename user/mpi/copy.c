@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: MIT
+#include "mpi/copy.h"
+
+#include <pthread.h>
+#include <sys/uio.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+/* MPI counts in ints. */
+#define MOST_BYTES ((size_t)1 << 30)
+
+static MPI_Comm self;
+/* Or one thread could receive another's message. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void copy_start(void)
+{
+	mpi.Comm_dup(MPI_COMM_SELF, &self);
+	mpi.Comm_set_errhandler(self, MPI_ERRORS_RETURN);
+}
+
+void copy_stop(void)
+{
+	if (self)
+		mpi.Comm_free(&self);
+}
+
+/*
+ * The kernel reads only ordinary memory for this system call. It refuses both addresses that a
+ * GPU's driver has merely reserved, and a device's memory that is mapped over the bus. NULL is left
+ * for libweir to refuse, since it tells the other ranks.
+ */
+bool copy_is_needed(const void *buffer)
+{
+	char byte;
+	const struct iovec to = { &byte, 1 }, from = { (void *)buffer, 1 };
+
+	return buffer && process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
+}
+
+void copy_typed(struct mpi_call *call, struct typed to, struct typed from)
+{
+	int code;
+
+	if (call->err)
+		return;
+	pthread_mutex_lock(&lock);
+	code = mpi.Sendrecv(from.start, from.count, from.datatype, 0, 0, to.start, to.count,
+			    to.datatype, 0, 0, self, MPI_STATUS_IGNORE);
+	pthread_mutex_unlock(&lock);
+	if (code != MPI_SUCCESS)
+		call_abort(
+			call,
+			fail(EINVAL,
+			     "MPI cannot copy the data (its error %d); check the buffer, and that the datatype is committed",
+			     code));
+}
+
+void copy_bytes(struct mpi_call *call, void *to, const void *from, size_t bytes)
+{
+	for (size_t done = 0; !call->err && done < bytes; done += MOST_BYTES) {
+		int count = (int)MIN(bytes - done, MOST_BYTES);
+
+		copy_typed(call, (struct typed){ to + done, count, MPI_BYTE },
+			   (struct typed){ (void *)from + done, count, MPI_BYTE });
+	}
+}
