@@ -14,6 +14,8 @@
 #define ICMP_MUST_FRAGMENT 4 /* a code of that */
 #define ICMPV6_UNREACHABLE 1
 #define ICMPV6_TOO_BIG	   2
+/* How far into an error's frame the quoted headers reach, with room for some options. */
+#define QUOTED_END 192
 
 /* In both IP versions. The start of the packet that met the error follows. */
 struct icmp_error {
@@ -22,6 +24,11 @@ struct icmp_error {
 	__be16 check;
 	__be32 mtu; /* in IPv4, only its low half */
 };
+
+static __always_inline bool says_unreachable(const struct icmp_error *error, bool ipv6)
+{
+	return error->type == (ipv6 ? ICMPV6_UNREACHABLE : ICMP_UNREACHABLE);
+}
 
 static __always_inline bool says_too_big(const struct icmp_error *error, bool ipv6)
 {
@@ -46,6 +53,34 @@ static __always_inline bool read_quoted(struct bytes bytes, bool ipv6, struct fr
 	return true;
 }
 
+/*
+ * A request may have kept its client's address. An error about that one may mean only that the
+ * server's firewall rejects this client, and must not take the queue from all the others.
+ */
+static __always_inline bool is_from_box(const struct frame *quoted, __u32 index)
+{
+	const struct weir_queue *queue = lookup(&weir_queues, index);
+
+	return queue && same_addr(&queue->path.local.addr, &quoted->back.local.addr);
+}
+
+/* An ICMP message that this host sends may say that a local queue's socket has gone. */
+__global int heed_own_icmp(struct __sk_buff *skb, const struct frame *frame)
+{
+	const struct icmp_error *error =
+		frame ? bytes_at(BYTES(skb), frame->shape.udp, sizeof(*error)) : NULL;
+	struct frame quoted = {};
+
+	if (!error || !says_unreachable(error, frame->shape.ipv6))
+		return 0;
+	quoted.shape.ip = frame->shape.udp + sizeof(*error);
+	/* The kernel may keep the quoted packet in pages. */
+	bpf_skb_pull_data(skb, skb->len < QUOTED_END ? skb->len : QUOTED_END);
+	if (read_quoted(BYTES(skb), frame->shape.ipv6, &quoted))
+		note_own_unreachable(skb, &quoted, frame->shape.ipv6);
+	return 0;
+}
+
 /* The frame's ICMP header is at shape.udp. The kernel gets the frame in any case. */
 __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 {
@@ -59,8 +94,7 @@ __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 	if (!error)
 		return pass();
 	ipv6 = frame->shape.ipv6;
-	if (error->type != (ipv6 ? ICMPV6_UNREACHABLE : ICMP_UNREACHABLE) &&
-	    !says_too_big(error, ipv6))
+	if (!says_unreachable(error, ipv6) && !says_too_big(error, ipv6))
 		return pass();
 	quoted.shape.ip = frame->shape.udp + sizeof(*error);
 	if (!read_quoted(BYTES(ctx), ipv6, &quoted))
@@ -69,7 +103,7 @@ __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 	queue = replying_queue(&quoted);
 	listener = find_listener(&quoted.back.local);
 	if (!says_too_big(error, ipv6)) {
-		if (queue && comes_from_queue(frame, *queue))
+		if (queue && comes_from_queue(frame, *queue) && is_from_box(&quoted, *queue))
 			note_unreachable(*queue, error->code, ipv6);
 	} else if (queue || (listener && listener->kind == WEIR_LISTENER_SERVICE)) {
 		learn_mtu(&quoted.back, ipv6, bpf_ntohl(error->mtu) & (ipv6 ? ~0U : 0xffff));

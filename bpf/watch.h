@@ -9,6 +9,7 @@
 #include <linux/pkt_cls.h>
 
 #include "dns.h"
+#include "icmp.h"
 #include "measure.h"
 #include "payload.h"
 #include "placements.h"
@@ -94,8 +95,11 @@ int weir_watch(struct __sk_buff *skb)
 	__u32 *index;
 	bool matched;
 
-	if (!frame_parse(BYTES(skb), &frame))
+	if (!frame_parse(BYTES(skb), &frame)) {
+		if (frame.kind == FRAME_ICMP)
+			heed_own_icmp(skb, &frame);
 		return TC_ACT_UNSPEC;
+	}
 	key = (struct weir_local_key){ frame.back.peer, WEIR_ANY_CPU };
 	index = bpf_map_lookup_elem(&weir_locals, &key);
 	service = index ? lookup(&weir_services, *index) : NULL;

@@ -28,6 +28,7 @@
 	X(no_egress, "its way out is through no attached interface")                     \
 	X(no_controller, "it needs the slow path, and 'weir serve' is not running")      \
 	X(slow_path_full, "it needs the slow path, which has too much waiting")          \
+	X(replica_lost, "a replicated command whose answer from the replica was lost")   \
 	X(too_big, "over its path's MTU: a worker's, or with no 'weir serve' to cut it") \
 	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")         \
 	X(handoff_lost, "its route was overwritten before it could leave")               \

@@ -15,6 +15,7 @@
 #include "control/receiver.h"
 #include "control/resume.h"
 #include "control/transmit.h"
+#include "replicas/replicas.h"
 
 #define RETRY_NS (200 * NS_PER_US)
 #define IDLE_NS	 (250 * NS_PER_MS)
@@ -26,6 +27,7 @@ enum {
 	STOP,
 	REQUESTS,
 	PARCELS,
+	REPLICAS,
 	WATCHED
 };
 
@@ -44,6 +46,8 @@ struct slow_path {
 	struct held held;
 	uint64_t empty_at_ns; /* all that came before this has been taken */
 	struct reassembly reassembly;
+	struct replicas_owner replicas_owner;
+	struct replicas *replicas;
 	struct resumed work;
 };
 
@@ -86,6 +90,67 @@ static void finish_request(const struct slow_path *slow, const struct held_clien
 		resume_do(slow->resume, &task);
 }
 
+static void send_replicas_reply(void *context, void *handle, const void *payload, size_t length)
+{
+	const struct held_client *client = handle;
+	struct weir_resume task = { .task = WEIR_RESUME_MEASURE, .path = client->back };
+	const struct slow_path *slow = context;
+
+	if (resume_do(slow->resume, &task) == XDP_TX)
+		send_out(slow, &(struct outgoing){ .path = &client->back,
+						   .mtu = task.mtu,
+						   .payload = payload,
+						   .length = length,
+						   .udp_check = NO_UDP_CHECK_GIVEN });
+}
+
+static void count_replicas_failure(const struct slow_path *slow, int err)
+{
+	if (err == -EBADMSG)
+		RESUME_DROP(slow->resume, short_request, 1);
+	else if (err == -EHOSTUNREACH)
+		RESUME_DROP(slow->resume, no_queue, 1);
+	else if (err == -ETIMEDOUT)
+		RESUME_DROP(slow->resume, replica_lost, 1);
+	else if (err == -ECANCELED)
+		RESUME_DROP(slow->resume, no_controller, 1);
+	else if (err)
+		RESUME_DROP(slow->resume, slow_path_full, 1);
+}
+
+static void finish_write(void *context, void *handle, int err)
+{
+	struct held_client *client = handle;
+	struct slow_path *slow = context;
+
+	count_replicas_failure(slow, err);
+	if (!--client->writes)
+		client->run_at = 0;
+	finish_request(slow, client);
+	held_release(&slow->held, client);
+}
+
+static void log_for_replicas(void *context, const char *sentence)
+{
+	const struct slow_path *slow = context;
+
+	slow->owner->log(slow->owner->context, sentence);
+}
+
+/* The request is still held, so that a write which ends at once does not free its client. */
+static void replicate(struct slow_path *slow, struct held_client *client,
+		      const struct held_request *request)
+{
+	int err;
+
+	client->back = slow->work.head.path;
+	client->writes++;
+	err = replicas_take(slow->replicas, client->service, &client->back.peer, client,
+			    request->payload, request->length);
+	if (err)
+		finish_write(slow, client, err);
+}
+
 /* Runs the client's first request. Returns false if it has to wait. */
 static bool run_request(struct slow_path *slow, struct held_client *client)
 {
@@ -102,8 +167,11 @@ static bool run_request(struct slow_path *slow, struct held_client *client)
 		RESUME_DROP(slow->resume, internal, 1);
 	if (verdict == XDP_TX)
 		send_work(slow, &client->back);
+	if (verdict == WEIR_VERDICT_REPLICATE)
+		replicate(slow, client, request);
 	held_remove_first(&slow->held, client);
-	finish_request(slow, client);
+	if (verdict != WEIR_VERDICT_REPLICATE)
+		finish_request(slow, client);
 	return true;
 }
 
@@ -210,6 +278,7 @@ static void *serve(void *context)
 		[STOP] = { slow->stop, POLLIN, 0 },
 		[REQUESTS] = { slow->receiver.socket, POLLIN, 0 },
 		[PARCELS] = { ring_buffer__epoll_fd(slow->parcels), POLLIN, 0 },
+		[REPLICAS] = { replicas_fd(slow->replicas), POLLIN, 0 },
 	};
 
 	while (!watched[STOP].revents) {
@@ -219,6 +288,8 @@ static void *serve(void *context)
 
 		if (take_requests(slow) && took_all)
 			slow->empty_at_ns = now;
+		if (watched[REPLICAS].revents)
+			replicas_run(slow->replicas);
 		next_at = run_requests(slow, now_ns());
 		now = now_ns();
 		wait = to_timespec(MAX(next_at, now) - now);
@@ -245,7 +316,10 @@ int slow_path_open(struct slow_path **made, const struct state *state,
 	slow->parcels = ring_buffer__new(state->parcels, take_parcel, slow, NULL);
 	if (slow->resume < 0 || slow->transmit < 0 || slow->stop < 0 || !slow->parcels)
 		return fail_errno("cannot set up the services' slow path");
-	err = receiver_open(&slow->receiver, state);
+	slow->replicas_owner = (struct replicas_owner){ slow, send_replicas_reply, finish_write,
+							log_for_replicas };
+	err = replicas_open(&slow->replicas, state, &slow->replicas_owner);
+	err = err ?: receiver_open(&slow->receiver, state);
 	err = err ?: thread_start(&slow->thread, "weir-slow-path", serve, slow);
 	slow->started = !err;
 	return err;
@@ -273,6 +347,8 @@ void slow_path_close(struct slow_path *slow)
 		pthread_join(slow->thread, NULL);
 	}
 	receiver_close(&slow->receiver);
+	if (slow->replicas)
+		replicas_close(slow->replicas);
 	ring_buffer__free(slow->parcels);
 	reassembly_free(&slow->reassembly);
 	held_free(&slow->held);
@@ -308,6 +384,8 @@ const char *slow_path_need(const struct service *service)
 		return NULL;
 	if (service->config.client_address == WEIR_CLIENT_PROXY)
 		return "its requests get a PROXY header";
+	if (service->config.copies_writes)
+		return "its writes are copied to its replicas";
 	if (allows_everyone(&service->config))
 		return NULL;
 	switch (firewall_find(service->state)) {
