@@ -10,6 +10,7 @@ import time
 from testbed import PATIENCE, wait_until
 
 MEMCACHED_PORTS = range(11211, 11215)
+DNS_PROBE = struct.pack("!5HBHH", 0, 1, 0, 0, 0, 0, 2, 1)
 
 
 def frame(request_id, body):
@@ -23,6 +24,12 @@ def binary(opcode, key=b"", extras=b"", value=b""):
 
 def rpc_request(kind, number, body=b""):
     return struct.pack("!4BII4B", 0xe1, kind, 0, 0, number, 0, 1, 0, 0, 0) + body
+
+
+def is_probe(datagram):
+    """Whether the box sent it to see if a queue is alive. A raw service's probe is empty."""
+    return (datagram in (b"", datagram[:2] + DNS_PROBE, datagram[:2] + frame(0, b"version\r\n")[2:])
+            or (len(datagram) == 16 and datagram[:3] == b"\xe1\x00\x30"))
 
 
 def ports_of(bed, host, ports):
@@ -93,10 +100,19 @@ class Raw:
 
     def take(self, timeout=PATIENCE):
         """The next request to reach a queue: its index, the datagram and its sender."""
-        ready = select.select(self.queues, [], [], timeout)[0]
-        if not ready:
-            raise socket.timeout("no request arrived")
-        return (self.queues.index(ready[0]), *ready[0].recvfrom(65536))
+        deadline = time.monotonic() + timeout
+        while ready := select.select(self.queues, [], [], max(deadline - time.monotonic(), 0))[0]:
+            datagram, sender = ready[0].recvfrom(65536)
+            if not is_probe(datagram):
+                return self.queues.index(ready[0]), datagram, sender
+        raise socket.timeout("no request arrived")
+
+    def is_idle(self):
+        """Whether no request waits at any queue."""
+        try:
+            return not self.take(0)
+        except socket.timeout:
+            return True
 
     def echo(self, kind=0, body=b"hello", timeout=PATIENCE):
         """One whole exchange. Returns the index of the queue that served it."""

@@ -261,7 +261,7 @@ def test_the_probe_says_why_a_box_is_not_ready(bed):
     raw = Raw(bed, server, client)
     assert probe(box, "/ready/raw")[0] == 200
     bed.weir("backend", "drain", "raw", raw.backend)
-    assert "no queue in use" in unready(box, "/ready/raw") and probe(box)[0] == 200
+    assert "all are drained" in unready(box, "/ready/raw") and probe(box)[0] == 200
 
     bed.weir("drain")
     kill_controller(box)

@@ -1,6 +1,5 @@
 """Learning, failing servers and the weir protocol, with the test playing the servers."""
 
-import select
 import struct
 import time
 
@@ -129,7 +128,7 @@ def test_a_bounced_request_is_scheduled_again_once(bed):
     rpc.respond(second, body=b"done")
     assert rpc.answer() == (77, b"done")
     wait_until(lambda: bed.drops() == {"unknown_reply": 1}, "the duplicate's drop")
-    assert not select.select(rpc.queues, [], [], 0)[0]
+    assert rpc.is_idle()
 
 
 def occupy_and_clone(rpc, kind):
@@ -182,7 +181,7 @@ def test_other_types_are_never_cloned(bed):
     occupy_and_clone(rpc, 2)
     rpc.respond(rpc.take())
     assert rpc.answer()[0] == 2
-    assert not select.select(rpc.queues, [], [], 0)[0]
+    assert rpc.is_idle()
     assert bed.ask("status")["packets"]["clones"] == 0
 
 

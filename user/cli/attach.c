@@ -8,6 +8,7 @@
 #include "control/ports.h"
 #include "doctor/box.h"
 #include "doctor/interface.h"
+#include "doctor/services.h"
 
 static void describe_interface(const struct state *state, const struct port_status *status,
 			       json_object *row)
@@ -47,9 +48,10 @@ int describe_interfaces(const struct state *state, json_object *result)
 		if (ports[i].hook.prog_id && !state->peeking)
 			examine_frame_handling(&notes, state, &ports[i]);
 	}
-	if (!state->peeking)
-		examine_build(&notes, state);
-	return MIN(count, 0);
+	if (state->peeking)
+		return MIN(count, 0);
+	examine_build(&notes, state);
+	return MIN(count, 0) ?: examine_controller_need(&notes, state);
 }
 
 static void take_note(void *result, const char *note)

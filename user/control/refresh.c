@@ -26,7 +26,10 @@ static int refresh_service(struct service *service, struct queue_watch *watch)
 {
 	struct weir_path resolved = { 0 }; /* a server's queues come in a row, and share it */
 	bool absent = !route_is_local(&service->config.listen.addr);
-	bool usable = false, changed = absent != service->config.address_absent;
+	const struct weir_subnets trusted = service_trusted(service);
+	bool usable = false,
+	     changed = absent != service->config.address_absent ||
+		       memcmp(&trusted, &service->config.trusted, sizeof(trusted)) != 0;
 	int err = 0;
 
 	service->config.address_absent = absent;
