@@ -121,6 +121,17 @@ def test_a_stopped_rank_is_named_at_the_timeout(job, culprit):
         error(line, errno.ETIMEDOUT, "waiting for the host or box of rank 0 (3 ranks)")
 
 
+@pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
+def test_a_stopped_rank_is_named_after_a_lease_and_a_busy_one_is_not(site, culprit):
+    workers = start_led(site.add_job(len(PLACES), "--lease", "1s"))
+    workers[culprit].go("sleep:1500")
+    lines = together(workers, STEP)
+    assert len({workers[culprit].next(), *lines} - {"ok 0"}) == 1 and lines[5].startswith("ok")
+    workers.pop(culprit).process.send_signal(signal.SIGSTOP)
+    for line in together(workers, STEP):
+        error(line, errno.ECONNRESET, f"rank {culprit} ", "died or lost its connection")
+
+
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER, 5])
 def test_one_ranks_bad_call_fails_on_all_and_they_go_on(job, culprit):
     workers = start_led(job)

@@ -49,3 +49,14 @@ def test_a_run_goes_on_when_the_box_is_attached_again_in_generic_mode(bed, serve
     assert len({worker.next() for worker in workers}) == 1
     assert len(set(together(workers, STEP))) == 1
     finished(workers)
+
+
+def test_a_path_that_no_longer_takes_full_packets_is_given_up_after_a_lease(bed):
+    workers = running(bed, "--lease", "1s")
+    bed.hosts[1].nft("""table inet narrow { chain out { type filter hook output priority 0
+                                                        meta length > 1000 drop; }; }""")
+    for worker in workers:
+        worker.go(STEP)
+    line = workers[2].next()
+    error(line, errno.ETIMEDOUT, "has the path's MTU shrunk?")
+    assert "30000 ms" not in line

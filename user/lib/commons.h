@@ -23,6 +23,7 @@ struct tray {
 	atomic_bool asleep;	/* its owner needs a byte on its socket to see anything new */
 	atomic_uint cause;	/* a rank's: an enum weir_cause, should its socket close */
 	atomic_uint timeout_ms; /* a rank's */
+	atomic_uint beats;	/* a guest's: rises while its process runs */
 	atomic_uint settled;	/* a rank's: see the transport's settle() */
 	_Alignas(WEIR_LINE) struct posting queue[];
 };

@@ -1,23 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* A thread that keeps the rank's lease while its program is busy elsewhere. */
+/* Keeps the member's lease at a box while its program is busy elsewhere. */
 #ifndef WEIR_LIB_HEARTBEAT_H
 #define WEIR_LIB_HEARTBEAT_H
 
-#include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "common/packet.h"
 #include "lib/link.h"
+#include "lib/pulse.h"
 
 struct heartbeat {
 	const struct link *link;
 	struct session session;
 	_Atomic struct weir_trouble trouble; /* its cause is WEIR_CAUSES while all is well */
 	atomic_uint settled;
-	uint64_t interval_ns;
-	sem_t stop;
-	pthread_t thread;
+	struct pulse pulse;
 };
 
 int heartbeat_start(struct heartbeat *heartbeat, const struct link *link,

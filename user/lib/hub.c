@@ -15,8 +15,8 @@
 
 /* How long a call that the leader refused, and then left, may take to reach the other ranks. */
 #define LINGER_NS (500 * NS_PER_MS)
-/* A rank does not wake the hub to say that it has ended a call. */
-#define LONGEST_REST_NS (WEIR_HEARTBEAT_MS * NS_PER_MS)
+/* A rank does not wake the hub to say that it has ended a call. The shortest lease is longer. */
+#define LONGEST_REST_NS (STALL_LOOK_NS / 2)
 
 struct hub_slot {
 	uint64_t arrived; /* places; full until the result comes */
@@ -32,6 +32,10 @@ struct hub {
 
 	struct guest *guests[PARTY_MOST]; /* by place */
 	uint64_t seen[PARTY_MOST];
+	struct {
+		unsigned int beats;
+		uint64_t ns;
+	} heard[PARTY_MOST];
 	uint64_t everyone, gone;
 	uint64_t progress_ns, timeout_ns;
 	unsigned int gathering; /* slots that some ranks have filled, and not all */
@@ -204,7 +208,24 @@ static int find_abort(const struct hub *hub)
 	return -1;
 }
 
-static int check_ranks(struct hub *hub, uint64_t now)
+/* The guests that have not run for a lease, while this process has. */
+static uint64_t silent_places(struct hub *hub, bool was_stopped, uint64_t now)
+{
+	uint64_t lease_ns = hub->network->rounds->session.lease_ms * NS_PER_MS, silent = 0;
+
+	for (unsigned int place = 1; place < hub->commons.places; place++) {
+		unsigned int beats = tray_at(hub, place)->beats;
+
+		if (was_stopped || beats != hub->heard[place].beats || !hub->heard[place].ns)
+			hub->heard[place].ns = now;
+		hub->heard[place].beats = beats;
+		if (now - hub->heard[place].ns > lease_ns)
+			silent |= RANK_BIT(place);
+	}
+	return silent & ~hub->gone;
+}
+
+static int check_ranks(struct hub *hub, uint64_t silent, uint64_t now)
 {
 	bool overdue = now - hub->progress_ns >= hub->timeout_ns;
 	int aborter = find_abort(hub);
@@ -216,13 +237,17 @@ static int check_ranks(struct hub *hub, uint64_t now)
 		suspect(hub, aborter, &blame.by_cause[WEIR_CAUSE_ABORTED]);
 		return blame_explain(&blame);
 	}
-	if (!hub->gathering || !(hub->gone || overdue))
+	if (!hub->gathering || !(hub->gone || silent || overdue))
 		return 0;
 	missing = missing_places(hub);
+	if (silent & missing)
+		hub->network->ops->report(hub->network,
+					  trouble_at(hub, __builtin_ctzll(silent & missing)));
 	for_each_rank(place, missing)
 		suspect(hub, place,
-			&blame.by_cause[hub->gone & RANK_BIT(place) ? trouble_at(hub, place).cause :
-								      WEIR_CAUSE_MISSING]);
+			&blame.by_cause[(hub->gone | silent) & RANK_BIT(place) ?
+						trouble_at(hub, place).cause :
+						WEIR_CAUSE_MISSING]);
 	if (blame_is_final(&blame))
 		return blame_explain(&blame);
 	return overdue ? blame_timeout(blame.by_cause[WEIR_CAUSE_MISSING], hub->timeout_ns) : 0;
@@ -284,18 +309,19 @@ static int serve(struct hub *hub)
 
 	for (;;) {
 		uint64_t now = now_ns();
+		bool was_stopped = stall_own_stop(&looked_ns, now);
 		bool received = ops->receive(hub->network, now, post_result, hub);
 		int err;
 
 		hub->commons.bulletin->beats++;
-		if (stall_own_stop(&looked_ns, now) || !hub->progress_ns)
+		if (was_stopped || !hub->progress_ns)
 			hub->progress_ns = now;
 		if (received)
 			wake_ranks(hub);
 		collect(hub, now);
 		follow_timeouts(hub);
-		err = check_ranks(hub, now) ?:
-					      (hub->busy ? ops->tick : ops->watch)(hub->network, now);
+		err = check_ranks(hub, silent_places(hub, was_stopped, now), now) ?:
+			      (hub->busy ? ops->tick : ops->watch)(hub->network, now);
 		if (err)
 			return err;
 		ops->send(hub->network, now);

@@ -4,6 +4,7 @@
 #include "common/util.h"
 #include "lib/blame.h"
 #include "lib/commons.h"
+#include "lib/pulse.h"
 #include "lib/stall.h"
 
 struct shared {
@@ -13,6 +14,7 @@ struct shared {
 	struct tray *own, *results;
 	struct private_fd socket;
 	struct hub *hub;
+	struct pulse pulse; /* unless it has the hub */
 	uint64_t seen;
 	unsigned int in_flight;
 	bool has_posted, hub_has_gone;
@@ -104,6 +106,10 @@ static int tick(struct transport *transport, uint64_t now)
 	if (stall_own_stop(&shared->looked_ns, now) || beats != shared->beats || shared->has_posted)
 		shared->beat_ns = now;
 	shared->beats = beats;
+	if (now - shared->beat_ns > shared->rounds.session.lease_ms * NS_PER_MS) {
+		blame.by_cause[WEIR_CAUSE_DEAD] = leader;
+		return blame_explain(&blame);
+	}
 	return now - shared->beat_ns > timeout_ns(shared) ?
 		       blame_timeout(leader, timeout_ns(shared)) :
 		       0;
@@ -180,22 +186,40 @@ static void close_shared(struct transport *transport)
 
 	if (shared->socket.open)
 		atomic_compare_exchange_strong(&shared->own->cause, &unsaid, WEIR_CAUSE_LEFT);
+	if (shared->socket.open && !shared->hub)
+		pulse_stop(&shared->pulse);
 	private_close(&shared->socket);
 	hub_stop(shared->hub);
 	commons_unmap(&shared->commons);
 	free(shared);
 }
 
-static int map_memory(struct shared *shared, const struct welcome *welcome)
+static void beat(void *tray)
 {
+	((struct tray *)tray)->beats++;
+}
+
+static int take_place(struct shared *shared, const struct welcome *welcome)
+{
+	const struct note *note = &welcome->note;
+	int err;
+
 	if (!shared)
 		return fail(ENOMEM, "out of memory");
 	if (!welcome->memory.open)
 		return fail(EMFILE,
 			    "cannot take this host's shared memory (WEIR_SHM=0 does without): %s",
 			    strerror(EMFILE));
-	return commons_map(&shared->commons, &welcome->note.session, welcome->note.places,
-			   welcome->memory.fd);
+	err = commons_map(&shared->commons, &note->session, note->places, welcome->memory.fd);
+	if (err)
+		return err;
+	shared->own = commons_tray(&shared->commons, note->place);
+	shared->results = commons_tray(&shared->commons, note->places);
+	err = note->place ? pulse_start(&shared->pulse, note->session.lease_ms, beat, shared->own) :
+			    0;
+	if (err)
+		commons_unmap(&shared->commons);
+	return err;
 }
 
 int shared_open(struct transport **transport, struct welcome *welcome,
@@ -216,7 +240,7 @@ int shared_open(struct transport **transport, struct welcome *welcome,
 	};
 	struct shared *shared = calloc(1, sizeof(*shared));
 	const struct note *note = &welcome->note;
-	int err = map_memory(shared, welcome);
+	int err = take_place(shared, welcome);
 
 	if (err) {
 		/* The run has started with this rank in it, and would take it for dead. */
@@ -231,9 +255,7 @@ int shared_open(struct transport **transport, struct welcome *welcome,
 	shared->rounds.session.rank = options->rank;
 	shared->hub = hub;
 	private_move(&shared->socket, &welcome->socket);
-	shared->own = commons_tray(&shared->commons, note->place);
 	shared->own->timeout_ms = options->timeout_ms;
-	shared->results = commons_tray(&shared->commons, note->places);
 	*transport = &shared->transport;
 	return 0;
 }

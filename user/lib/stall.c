@@ -9,6 +9,17 @@
 #define SILENT_POLLS 4
 /* Where its host refuses packets, this is just enough to be detached and attached again. */
 #define REFUSED_NS (5 * NS_PER_S)
+/* More than chance gives, so that a stop or a partition between two losses proves nothing. */
+#define HOPELESS_LOSSES 100
+
+void stall_count_loss(struct window *window, struct window_slot *slot, bool lost, uint64_t now)
+{
+	if (!slot->losses)
+		slot->first_loss_ns = now;
+	slot->losses = lost ? slot->losses + 1 : 0;
+	window->blocked |= slot->losses > HOPELESS_LOSSES &&
+			   now - slot->first_loss_ns > window->session.lease_ms * NS_PER_MS;
+}
 
 static uint64_t silence_ns(const struct window *window, uint64_t now)
 {
@@ -35,13 +46,13 @@ static struct suspects missing_ranks(const struct window *window)
 
 static int explain_timeout(const struct window *window, uint64_t now)
 {
-	unsigned long long ms = window->timeout_ns / NS_PER_MS;
+	unsigned long long ms = MIN(now - window->progress_ns, window->timeout_ns) / NS_PER_MS;
 	struct suspects missing = missing_ranks(window);
 	const char *box = box_text(window);
 
 	if (now - window->heard_ns > window->timeout_ns / 2)
 		return fail(ETIMEDOUT, "no progress for %llu ms, and %s does not answer", ms, box);
-	if (!suspects_any(missing))
+	if (window->blocked || !suspects_any(missing))
 		return fail(
 			ETIMEDOUT,
 			"no progress for %llu ms: %s answers polls, but full packets are lost; has the path's MTU shrunk?",
@@ -59,7 +70,8 @@ int stall_check(struct window *window, uint64_t now)
 		window->gone.by_cause[WEIR_CAUSE_MISSING] = missing_ranks(window);
 		return blame_explain(&window->gone);
 	}
-	if (window_is_busy(window) && now - window->progress_ns >= window->timeout_ns)
+	if (window->blocked ||
+	    (window_is_busy(window) && now - window->progress_ns >= window->timeout_ns))
 		return explain_timeout(window, now);
 	if (window->refused && silence_ns(window, now) > REFUSED_NS)
 		return fail(

@@ -23,6 +23,8 @@ static inline uint64_t stall_own_stop(uint64_t *looked_ns, uint64_t now)
 	return gap > 2 * STALL_LOOK_NS ? gap : 0;
 }
 
+/* Takes what the answer to a poll says of the slot's round. */
+void stall_count_loss(struct window *window, struct window_slot *slot, bool lost, uint64_t now);
 /* Fails if a rank that they need has gone, the box is lost, or time is up. */
 int stall_check(struct window *window, uint64_t now);
 /* Fails if the box is of no more use: silent, without this member, or left by another. */

@@ -155,6 +155,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	slot->result_length =
 		sizeof(struct weir_hdr) + (weir_receivers(route) & self ? payload_length : 0);
 	slot->polled = slot->fetching = false;
+	slot->losses = 0;
 	slot->missing = (struct suspects){ 0 };
 	packet_seal(slot->packet, slot->length);
 	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
@@ -278,6 +279,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 {
 	const struct weir_status *status = &packet->meta.status;
 	uint64_t self = RANK_BIT(window->session.seat);
+	bool lost;
 
 	window->abandoned |= packet->flags & WEIR_FLAG_MOVED;
 	if (packet->flags & WEIR_FLAG_UNKNOWN) {
@@ -307,7 +309,9 @@ static void take_status(struct window *window, struct window_slot *slot,
 	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
 		sample_round_trip(window, now - slot->sent_ns);
 	take_blame(window, slot, packet, length);
-	if ((packet->flags & WEIR_FLAG_READY) || (status->missing & self)) {
+	lost = (packet->flags & WEIR_FLAG_READY) || (status->missing & self);
+	stall_count_loss(window, slot, lost, now);
+	if (lost) {
 		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->backoff = 0;

@@ -49,6 +49,8 @@ struct window_slot {
 	uint64_t order; /* the window's sends, as of its last packet or poll */
 	uint64_t packet_order; /* the same, as of its last packet */
 	uint64_t sent_ns;
+	unsigned int losses; /* of its packet or its result, with no better news between */
+	uint64_t first_loss_ns;
 	struct suspects missing; /* by the last status */
 };
 
@@ -85,6 +87,7 @@ struct window {
 	unsigned int unanswered; /* timer polls since the box was last heard */
 	bool abandoned;		 /* some member has gone to its standby */
 	bool refused;	/* since it was last heard, its host has sent ICMP port unreachable */
+	bool blocked;	/* for a lease some round's polls have got through, and its packets not */
 	bool forgotten; /* the box no longer knows this member */
 };
 
