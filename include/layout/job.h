@@ -119,6 +119,7 @@ struct weir_job {
 	__u64 launch;
 	__u64 begun_ns, revised_ns; /* when the first member came, and when the last came or went */
 	__u64 claimant, claimed_ns; /* the nonce and the time of the last second claim to a rank */
+	__u64 doubted_ns;	    /* since when there have been such claims */
 	struct weir_obstacle obstacle;
 	__u64 paused_ns; /* when all its members were last seen to be silent */
 	__u64 broken_ns; /* since when it has been unable to make calls, or 0 */

@@ -184,7 +184,7 @@ static void answer_as_parent(struct input *input)
 	struct weir_join answer = last_to_parent;
 
 	answer.prefix.kind = WEIR_KIND_ANSWER;
-	answer.answer = input_below(input, 32) ?: WEIR_ANSWER_RUNNING;
+	answer.answer = input_below(input, WEIR_ANSWER_CLASH + 1) ?: WEIR_ANSWER_RUNNING;
 	answer.epoch = answer.token = 1;
 	if (input_below(input, 2))
 		input_patch(input, (char *)&answer + TERMS_AT, TERMS_BYTES);
@@ -233,6 +233,7 @@ static void check_jobs(void)
 		}
 		if (job->state != WEIR_JOB_RUNNING)
 			continue;
+		require(!job_is_launch(job) && !job->obstacle.answer);
 		require(job->members && job->burst && job->window &&
 			job->held_slots >= JOB_MIN_SLOTS);
 		require(pool_is_elastic(job) || job->window < job->held_slots);
@@ -248,12 +249,14 @@ static void start_workers(struct input *input)
 	const char *name =
 		choice < ARRAY_SIZE(wanted_jobs) ? wanted_jobs[choice].name : tenants_job;
 	uint64_t subset = input_below(input, 2);
+	uint64_t unique = input_below(input, 2) ? 0 : WEIR_LAUNCH_UNIQUE;
 	unsigned int size = 1 + input_below(input, WORKERS);
 
 	for (unsigned int rank = 0; rank < WORKERS; rank++) {
 		requests[rank] = (struct weir_join){
 			.prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
 			.nonce = rank,
+			.launch = input_below(input, 2) | unique,
 			.subset = subset,
 			.rank = rank % size,
 			.size = size,
@@ -282,8 +285,9 @@ void fuzz(struct input *input)
 	}
 	require(snapshot_holds(&bystander));
 
-	/* Once their leases have run out, nothing may be left of them. */
-	now += 10 * PAUSE_NS;
+	/* Once they have been silent for longer than any suspension, nothing may be left of them.
+	 */
+	now += 30 * 24 * 3600 * NS_PER_S;
 	expire_all();
 	require(!tenants_expire_jobs(&box->state, now + PAUSE_NS));
 	check_jobs();

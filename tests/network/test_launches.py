@@ -154,7 +154,7 @@ def test_what_is_left_of_a_run_gives_way(job, sums, state, shape, env):
     assert agreed(start(job, "new", range(3), shape=shape, JOIN_TIMEOUT_MS=SECONDS * 1000,
                         **env)) == sums["new"]
     send(old, signal.SIGCONT)
-    error(old[1].do(STEP), errno.ECONNRESET, "no longer knows this rank")
+    error(old[1].do(STEP), errno.ECONNRESET)
 
 
 def test_it_does_so_where_a_quota_leaves_no_room_for_both(site, sums):

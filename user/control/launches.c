@@ -12,6 +12,8 @@
 #define ABANDONED_AFTER_NS (2 * NS_PER_S)
 /* A second claim is forgotten unless it is repeated within this. */
 #define CLAIM_NS NS_PER_S
+/* See may_be_circle(). */
+#define CIRCLE_NS (2 * NS_PER_S)
 /* See has_settled(). */
 #define LEAST_SETTLING_NS (200 * NS_PER_MS)
 #define MOST_SETTLING_NS  (2 * NS_PER_S)
@@ -94,6 +96,14 @@ int launch_fail(const struct porter *porter, struct run *run, uint64_t ranks)
 	return err ?: refuse_all(porter, run, ranks);
 }
 
+/* Where parents go round in a circle, a box's own ranks come back to it. That takes a while to see.
+ */
+static bool may_be_circle(const struct weir_job *job, const struct weir_join *request, uint64_t now)
+{
+	return job->parent.port && (request->traits & WEIR_TRAIT_BOX) &&
+	       now < job->doubted_ns + CIRCLE_NS;
+}
+
 /*
  * The first claim may be that of a worker that has died or been stopped since, or of a host's
  * leader that no longer speaks for the rank. So the members must echo a new roster, which shows
@@ -108,10 +118,12 @@ int launch_contest(const struct porter *porter, struct run *run, const struct we
 	if (run->job.size == 1)
 		return 0;
 	run->job.claimant = request->nonce;
-	if (!launch_is_in_doubt(run, now))
+	if (!launch_is_in_doubt(run, now)) {
 		run->job.roster++;
-	else if (run_has_echoed(run, seats))
+		run->job.doubted_ns = now;
+	} else if (run_has_echoed(run, seats) && !may_be_circle(&run->job, request, now)) {
 		return launch_fail(porter, run, run_share(run, seats).low & request->share.low);
+	}
 	run->job.claimed_ns = now;
 	return run_save_job(run);
 }

@@ -27,6 +27,7 @@ struct attempt {
 	struct weir_join request;
 	struct weir_join answer; /* the latest; its answer is 0 before the first */
 	uint64_t answer_since_ns;
+	__u32 roster; /* the latest grant's. It is echoed once the guests have answered */
 	struct probe probe;
 	struct lookout lookout;
 	uint64_t round_trip_ns;
@@ -88,10 +89,8 @@ static bool are_possible(const struct session *terms)
 
 static void take_grant(struct attempt *attempt, struct weir_join *answer)
 {
-	bool probed = attempt->probe.phase == PROBE_DONE;
-
 	/* Probes that were lost when another launch took this seat say nothing about the path. */
-	if (!probed && answer->epoch != attempt->session->epoch)
+	if (attempt->probe.phase != PROBE_DONE && answer->epoch != attempt->session->epoch)
 		probe_init(&attempt->probe, attempt->link);
 	join_mask_tokens(answer, &attempt->options->key);
 	*attempt->session = (struct session){
@@ -113,9 +112,9 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 		.lease_ms = answer->lease_ms,
 		.round_trip_ns = attempt->round_trip_ns,
 	};
-	if (!is_admitted(attempt) || (probed && answer->roster != attempt->request.roster))
+	if (!is_admitted(attempt))
 		attempt->send_at_ns = 0;
-	attempt->request.roster = answer->roster;
+	attempt->roster = answer->roster;
 }
 
 /*
@@ -233,6 +232,12 @@ static void keep_party(struct attempt *attempt)
 		request->share = party->share;
 		request->revision = party->revision;
 		attempt->send_at_ns = 0;
+	}
+	if (request->roster != attempt->roster &&
+	    (request->stripe || party_call_roll(party, attempt->roster))) {
+		request->roster = attempt->roster;
+		if (attempt->probe.phase == PROBE_DONE)
+			attempt->send_at_ns = 0;
 	}
 }
 
