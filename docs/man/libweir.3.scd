@@ -183,11 +183,11 @@ Returns this thread's last failure, as a sentence.
 	_out_ is untouched, and the communicator still works.
 
 *-ETIMEDOUT*
-	No progress for the timeout. The sentence names the missing ranks, or the
-	box.
+	No progress for the timeout, or no answer from the box for a lease. The
+	sentence names the missing ranks, or the box.
 
 *-ECONNRESET*
-	A needed rank died or closed, or the job was deleted.
+	A needed rank died or closed, the job was deleted, or Weir was detached.
 
 *-ECANCELED*
 	A rank aborted.
