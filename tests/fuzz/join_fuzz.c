@@ -47,6 +47,8 @@ static void post(const void *bytes, size_t length)
 	memcpy(waiting[waiting_count++].bytes, bytes, length);
 }
 
+static struct join_clock join_clock;
+
 static void answer_join(const struct weir_join *request)
 {
 	struct weir_join answer = *request;
@@ -148,7 +150,9 @@ void fuzz(struct input *input)
 	require(!party_lead(&options, NULL, &application.party));
 	source = input;
 	now = NS_PER_S;
-	options.join_by_ns = now + options.join_timeout_ms * NS_PER_MS;
+	join_clock =
+		(struct join_clock){ .deadline_ns = now + options.join_timeout_ms * NS_PER_MS };
+	options.join_clock = &join_clock;
 	err = member_join(&link, &application, &session);
 	source = NULL;
 	require(is_explained(err));

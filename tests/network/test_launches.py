@@ -157,7 +157,14 @@ def test_what_is_left_of_a_run_gives_way(job, sums, state, shape, env):
     error(old[1].do(STEP), errno.ECONNRESET)
 
 
-def test_it_does_so_where_a_quota_leaves_no_room_for_both(site, sums):
+def test_too_many_launches_are_told_of_each_other(job):
+    for number in range(8):
+        start(job, "old", [0], WEIR_LAUNCH=number + 1)
+    wait_until(lambda: len(job.box.job()["other_launches"]) == 7, "eight launches")
+    fail_soon(start(job, "new", [0]), errno.ENOSPC, "no room for another launch", "8 other")
+
+
+def test_a_run_gives_way_where_a_quota_leaves_no_room_for_both(site, sums):
     site.box.weir("tenant", "add", "one", "--ranks", 3, "--key", "k", "--jobs", 1)
     env = {"WEIR_JOB": "one/job", "WEIR_KEY": "k"}
     joined(start(site, "old", range(3), "-", **env))[2].end("close")
@@ -168,8 +175,8 @@ def test_it_does_so_where_a_quota_leaves_no_room_for_both(site, sums):
 def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site):
     """One is idle, one has a stopped rank, one has its quorum, and one is in a tree."""
     runs = {}
-    for name, words, shape in [("idle", [], "flat"), ("stopped", [], "flat"),
-                               ("quorum", ["--quorum", 2, "--deadline", "1ms"], "flat"), ("tree", [], "rack")]:
+    for name, words, shape in [("idle", [], "flat"), ("stopped", [], "flat"), ("tree", [], "rack"),
+                               ("quorum", ["--quorum", 2, "--deadline", "1ms"], "flat")]:
         for box in site.boxes if name == "tree" else [site.box]:
             box.add_job(3, *words, name=name)
         runs[name] = joined(start(site, "old", range(3), "-", shape=shape, WEIR_JOB=name)), shape
@@ -201,11 +208,29 @@ def test_a_run_that_is_suspended_past_its_lease_goes_on(site, sums, shape):
     assert together(workers[1:], STEP) + [workers[0].next()] == sums["new"][1:] * 3
 
 
+def test_a_suspension_counts_toward_no_timeout(site, sums):
+    """One launch is stopped in its join, and another in a call."""
+    site.add_job(3).add_job(3, "--lease", "1s", name="calling")
+    calling = joined(start(site, "new", range(3), "-", shape="hosts", WEIR_JOB="calling",
+                           TIMEOUT_MS=3000))
+    joining = start(site, "new", [0, 1], shape="hosts", JOIN_TIMEOUT_MS=3000)
+    await_ranks(site, [2])
+    for worker in calling[:2]:
+        worker.go(STEP)
+    site.box.wait_for_signals(10)
+    send(joining + calling, signal.SIGSTOP)
+    time.sleep(3.5)
+    send(joining + calling, signal.SIGCONT)
+    joining += start(site, "new", [2], shape="hosts")
+    assert [calling[2].do(STEP), calling[1].next(), calling[0].next()] == sums["new"][1:] * 3
+    assert agreed(joining) == sums["new"]
+
+
 def test_a_rank_that_does_not_wake_is_named(site):
     workers = joined(start(site.add_job(3, "--lease", "1s"), "new", range(3), "-"))
+    logged = len(site.log())
     send(workers, signal.SIGSTOP)
-    wait_until(lambda: "job job: suspended" in site.log() and site.box.job()["state"] != "running",
-               "the lease")
+    wait_until(lambda: "job job: suspended" in site.log()[logged:], "the lease")
     send(workers[:2], signal.SIGCONT)
     for line in together(workers[:2], STEP):
         error(line, errno.ECONNRESET, "rank 2 died or lost its connection")

@@ -253,13 +253,12 @@ static int close_party(const struct attempt *attempt)
 
 static int run(struct attempt *attempt)
 {
-	uint64_t deadline = attempt->options->join_by_ns;
 	int guests = attempt->request.stripe ? -1 : private_fd(&attempt->party->events);
 
 	if (attempt->probe.limit < WEIR_MIN_PAYLOAD)
 		return fail(EMSGSIZE, "the route's MTU is too small; 1200 is enough");
 	for (;;) {
-		uint64_t now = now_ns();
+		uint64_t now = now_ns(), deadline = options_join_deadline(attempt->options);
 		int err;
 
 		if (attempt->answer.answer == WEIR_ANSWER_RUNNING)

@@ -12,6 +12,7 @@
 #include "common/variable.h"
 #include "lib/launch.h"
 #include "lib/sized.h"
+#include "lib/stall.h"
 #include "lib/types.h"
 
 #define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
@@ -160,6 +161,14 @@ int options_check_cancelled(const struct options *options)
 	return options->cancelled && *options->cancelled ?
 		       fail(ECANCELED, "the communicator was aborted or closed") :
 		       0;
+}
+
+uint64_t options_join_deadline(const struct options *options)
+{
+	struct join_clock *clock = options->join_clock;
+
+	clock->deadline_ns += stall_own_stop(&clock->looked_ns, now_ns());
+	return clock->deadline_ns;
 }
 
 struct boxes_text options_boxes_text(const struct options *options)

@@ -16,6 +16,11 @@ struct boxes {
 	unsigned int count;
 };
 
+/* For all the stripes and tries of one join. */
+struct join_clock {
+	uint64_t deadline_ns, looked_ns;
+};
+
 struct options {
 	struct boxes boxes, standby;
 	char job[WEIR_NAME_LEN];
@@ -25,7 +30,7 @@ struct options {
 	unsigned int rank, size;
 	enum weir_precision precision;
 	unsigned int timeout_ms, join_timeout_ms;
-	uint64_t join_by_ns; /* for all the stripes and tries of the join in hand */
+	struct join_clock *join_clock;
 	size_t backlog_bytes;
 	bool shares_memory, skips_zeros;
 	const atomic_bool *cancelled; /* ends a join; may be NULL */
@@ -46,6 +51,8 @@ bool options_are_in_environment(void);
 /* A join looks at this at least every JOIN_PATIENCE_MS. */
 #define JOIN_PATIENCE_MS (4 * WEIR_JOIN_INTERVAL_MS)
 int options_check_cancelled(const struct options *options);
+/* And at this, which moves on by any time for which the process was stopped. */
+uint64_t options_join_deadline(const struct options *options);
 
 struct boxes_text {
 	char text[LINK_MOST * sizeof(struct address_text)];

@@ -55,11 +55,12 @@ static int join(struct transport **transport, const struct options *options)
 int transport_open(struct transport **transport, const struct options *options,
 		   unsigned int timeout_ms)
 {
+	struct join_clock clock = { .deadline_ns = now_ns() + timeout_ms * NS_PER_MS };
 	struct options timed = *options;
 	int err;
 
 	timed.join_timeout_ms = timeout_ms;
-	timed.join_by_ns = now_ns() + timeout_ms * NS_PER_MS;
+	timed.join_clock = &clock;
 	err = join(transport, &timed);
 	sodium_memzero(&timed, sizeof(timed));
 	if (err)

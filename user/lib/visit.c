@@ -48,19 +48,22 @@ static int follow(const struct options *options, int socket, struct welcome *wel
 	struct note *note = &welcome->note,
 		    news = { .text = "the rank that joins for this host does not answer" };
 	struct pollfd readable = { socket, POLLIN, 0 };
-	uint64_t deadline = options->join_by_ns;
 	int err = 0;
 
 	if (!note_peer_is_own_user(socket))
 		return VISIT_ELSEWHERE;
-	for (int waits = 0; err != -EPIPE && !news.err && now_ns() < deadline; waits++) {
+	for (int waits = 0; err != -EPIPE && !news.err; waits++) {
+		uint64_t now = now_ns(), deadline = options_join_deadline(options);
+
+		if (now >= deadline)
+			break;
 		if (options_check_cancelled(options))
 			return -ECANCELED;
 		if (news.kind != NOTE_NEWS && waits == SILENT_WAITS)
 			return VISIT_ELSEWHERE;
 		if (!err)
 			note_send(socket, &hello, -1);
-		poll_until(&readable, 1, MIN(deadline, now_ns() + JOIN_PATIENCE_MS * NS_PER_MS));
+		poll_until(&readable, 1, MIN(deadline, now + JOIN_PATIENCE_MS * NS_PER_MS));
 		err = note_receive(socket, note, &welcome->memory);
 		if (err)
 			continue;
@@ -71,7 +74,7 @@ static int follow(const struct options *options, int socket, struct welcome *wel
 		else
 			return note->kind == NOTE_WELCOME ? VISIT_SETTLED : VISIT_ALONE;
 	}
-	return take_last_news(&news, deadline);
+	return take_last_news(&news, options_join_deadline(options));
 }
 
 static int knock(const struct options *options, unsigned int name, struct party **party,
