@@ -202,7 +202,7 @@ close the communicator and open it again. Opening also gives:
 	The box has no such job.
 
 *-EBUSY*
-	The rank or the job is taken.
+	Two workers claim one rank, or another launch holds the job.
 
 *-ENOSPC*
 	The box or the tenant has no room.
@@ -217,6 +217,11 @@ Each applies where _opts_ leaves the matter open.
 
 *WEIR_STANDBY*
 	Where to go on if the box is lost, in the same form.
+
+*WEIR_LAUNCH*
+	Any text that is the same on all ranks of one launch, and new for each. Ranks
+	of different launches never run together. By default it comes from the
+	variables of torchrun, Slurm or PMIx. _launch_ in the options comes first.
 
 *WEIR_JOB*
 	The job's name.
