@@ -7,8 +7,9 @@
 
 #define WEIR_MAX_REPLICAS 8
 /* How many clients of a service are served at once. */
-#define WEIR_REPLICA_LANES 16
-#define WEIR_MAX_CACHE_KEY 250
+#define WEIR_REPLICA_LANES   16
+#define WEIR_MAX_OPEN_WRITES (WEIR_MAX_SERVICES * WEIR_REPLICA_LANES)
+#define WEIR_MAX_CACHE_KEY   250
 
 /* A memcached key, as a meta command names it. */
 struct weir_cache_key {

@@ -13,7 +13,7 @@ from testbed import BUILD, PATIENCE, ROOT, read_line
 
 BOXES = {"box": "10.0.0.1", "standby": "10.0.0.2",
          "box-a": "10.0.0.21", "box-b": "10.0.0.22", "box-c": "10.0.0.23"}
-HOSTS = {"server": "10.0.0.5", "client": "10.0.0.6",
+HOSTS = {"server": "10.0.0.5", "client": "10.0.0.6", "server2": "10.0.0.7",
          **{f"worker{rank}": f"10.0.0.{10 + rank}" for rank in range(8)}}
 STAND_INS = Path(__file__).with_name("stand-ins")
 # A block may start PyTorch several times over.

@@ -1,7 +1,9 @@
 """A replicated memcached service, and a stretch of the path to a replica that a test can spoil."""
 
 import contextlib
+import os
 import select
+import signal
 import struct
 import threading
 
@@ -55,6 +57,10 @@ class Server(Cache):
         self.process = self.host.start("memcached", "-u", "nobody", "-t", 2, "-p", 0, "-U", PORT,
                                        "-l", self.host.addr, *self.options)
         wait_until(lambda: f":{PORT} " in self.host.run("ss", "-Hlun").stdout, "memcached")
+
+    def stop(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def kill(self):
         self.process.kill()

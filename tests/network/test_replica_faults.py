@@ -107,7 +107,7 @@ def test_a_replica_is_flushed_if_a_late_copy_revives_a_key(spoiled, late):
 def test_a_replica_that_stops_comes_back_empty(cache, index):
     stopped, roles = cache.servers[index], ["first", "first"]
     cache.set(b"k", b"1")
-    stopped.process.send_signal(signal.SIGSTOP)
+    stopped.stop()
     assert cache.ask(b"incr k 1\r\n") == b"2\r\n"
     roles[index] = "stale"
     assert cache.roles() == roles and cache.reads(b"k") == {b"2"}
@@ -125,7 +125,7 @@ def test_the_last_replica_is_never_flushed(cache):
     first, other = cache.servers
     other.kill()
     cache.set(b"k", b"kept")
-    first.process.send_signal(signal.SIGSTOP)
+    first.stop()
     before = cache.bed.drops().get("no_queue", 0)
     cache.send(b"set n 0 0 1\r\n1\r\n")
     wait_until(lambda: cache.bed.drops().get("no_queue") == before + 1, "the write to fail")
@@ -190,8 +190,8 @@ def test_servers_that_a_file_adds_together_are_all_flushed(site, tmp_path):
     for number, server in enumerate(servers):
         server.set(b"k", b"%d" % number)
     cache = Replicated(site)
-    text = site.weir("showconf").stdout.replace("[service cache]\n", "[service cache]\n" + "".join(
-        f"backend = {server.backend}\n" for server in servers))
+    text = site.weir("showconf").stdout + "".join(
+        f"[backend cache {server.backend}]\n" for server in servers)
     (tmp_path / "weir.ini").write_text(text)
     site.weir("apply", tmp_path / "weir.ini")
     cache.servers = servers

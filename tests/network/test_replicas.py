@@ -226,3 +226,41 @@ def test_there_are_at_most_eight_replicas(site):
     for backend in fitting:
         site.weir("backend", "add", "cache", backend)
     assert "already has 8 replicas" in site.refusal("backend", "add", "cache", last)
+
+
+def test_replicas_cannot_be_on_the_box(site):
+    Replicated(site)
+    here = site.hosts[0].box_addr
+    site.weir("backend", "add", "cache", f"{here}:12001")
+    assert "must be on other hosts" in site.refusal("backend", "add", "cache", f"{here}:12002")
+
+
+def test_two_boxes_write_in_one_order(bed):
+    def race(name, client):
+        for _ in range(50):
+            client.set(b"k", name)
+        for _ in range(10):
+            while True:
+                *_, token, count, _ = client.ask(b"gets n\r\n", b"END\r\n").split()
+                cas = b"cas n 0 0 2 %b\r\n%02d\r\n" % (token, int(count) + 1)
+                if client.talk(cas) == b"STORED\r\n":
+                    break
+
+    bed.one_armed(3, boxes=2).attach().serve()
+    servers = [Server(host) for host in bed.hosts[1:]]
+    # An address for each, so that a client can choose its box.
+    addrs = [bed.address(0, 100), bed.address(0, 101)]
+    for box, addr in zip(bed.boxes, addrs):
+        box.add_addr(addr, "port0")
+        box.weir("service", "add", "cache", "--listen", f"{addr}:{PORT}",
+                 "--protocol", "memcached", "--replicated", "--shared")
+        for server in servers:
+            box.weir("backend", "add", "cache", server.backend)
+        wait_until(lambda: "is flushed" in box.log(), "the second replica")
+    clients = [Cache(bed.hosts[0], PORT, addr) for addr in addrs]
+    clients[0].set(b"n", b"00")
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(race, [b"a", b"b"], clients))
+    assert [server.get(b"n") for server in servers] == [b"20"] * 2
+    assert {server.get(b"k") for server in servers} in ({b"a"}, {b"b"})
+    assert clients[1].store(b"cas", b"n", b"0", clients[0].token(b"n")) == b"EXISTS\r\n"

@@ -104,7 +104,8 @@ def test_a_second_memcached_needs_a_replicated_service(bed, cache):
              "--protocol", "memcached", "--replicated")
     for host in bed.hosts:
         bed.weir("backend", "add", "twins", f"{host.addr}:11211")
-    assert [row["queues_in_use"] for row in bed.ask("service", "list")["services"]] == [5, 2]
+    # Nothing listens at the second, so it cannot be flushed, and stays stale.
+    assert [row["queues_in_use"] for row in bed.ask("service", "list")["services"]] == [5, 1]
     # One queue serves two services, and its replies are told apart.
     bed.weir("backend", "drain", "twins", f"{other.addr}:11211")
     assert Client(other, 11311).ask(b"version\r\n").startswith(b"VERSION")

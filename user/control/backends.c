@@ -72,6 +72,12 @@ static int choose_server(const struct service *service, const struct backend *ba
 			    WEIR_MAX_QUEUES, room);
 	if (server >= 0)
 		return server;
+	/* Their writes would reach the controller, and so them, without passing the firewall. */
+	if (other && weir_is_local(kind) && service->config.protocol == WEIR_PROTOCOL_MEMCACHED)
+		return fail(
+			EEXIST,
+			"'%s' already has a server, at %s, and replicas must be on other hosts than the box; give one server's ports as one range, or give each memcached its own service",
+			service->config.name, endpoint_text(&other->path.peer).text);
 	if (other && kind != WEIR_QUEUE_RECEIVE &&
 	    service->config.protocol == WEIR_PROTOCOL_MEMCACHED && !service->config.replicated)
 		return fail(

@@ -336,6 +336,8 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	err = err ?: slow_path_open(&controller.slow_path, state, owner);
 	err = err ?: prober_start(&controller.prober, state, owner);
 	err = err ?: serve(&controller);
+	/* The slow path's thread may be waiting for the lock. */
+	state_unlock(state);
 	prober_stop(controller.prober);
 	slow_path_close(controller.slow_path);
 	for (int i = 0; i < WATCHED; i++)

@@ -157,16 +157,24 @@ static void judge(const struct weir_service *config, struct proposal *next)
 					   "none of its queues answers");
 }
 
+/*
+ * The first stays so while it can, since it has the fullest cache. Boxes that share an address take
+ * the earliest added instead, so that they agree without knowing each other's past.
+ */
 static void choose_first(struct weir_service *config, struct proposal *next)
 {
-	if (next->first != NO_REPLICA && is_current(&next->replicas[next->first]))
+	const int before = next->first;
+
+	if (before != NO_REPLICA && is_current(&next->replicas[before]) && !config->shared)
 		return;
 	next->first = NO_REPLICA;
-	for (int n = WEIR_MAX_REPLICAS - 1; n >= 0; n--)
-		if (is_current(&next->replicas[n]))
+	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+		if (is_current(&next->replicas[n]) &&
+		    (next->first == NO_REPLICA ||
+		     next->replicas[n].server < next->replicas[next->first].server))
 			next->first = n;
 	/* The start is random, so that another box's tokens, or an earlier boot's, do not match. */
-	if (next->first != NO_REPLICA)
+	if (next->first != NO_REPLICA && next->first != before)
 		config->replica_term =
 			(config->replica_term ?: randombytes_uniform(MAX_TERM)) % MAX_TERM + 1;
 }
@@ -280,6 +288,7 @@ void roster_update(struct roster *roster)
 	roster->config = roster->tools->service->config;
 	roster->moves_flush = false;
 	roster->first = next.first;
+	roster->version += term != roster->config.replica_term;
 	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
 		adopt_replica(roster, n, &next.replicas[n], next.fresh[n]);
 	if (term != roster->config.replica_term && roster->first != NO_REPLICA)

@@ -61,7 +61,7 @@ struct roster {
 	struct weir_service config;
 	struct replica replicas[WEIR_MAX_REPLICAS];
 	int first;
-	uint64_t version; /* counts the replicas that have ceased to be current */
+	uint64_t version; /* rises when a replica ceases to be current, or to be the first */
 	bool pinned;	  /* until it is, no write may go on */
 	bool moves_flush;
 	uint64_t flush_at_ns;

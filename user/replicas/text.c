@@ -94,12 +94,13 @@ static void answer_retrieval(const struct command *command, uint32_t term, struc
 {
 	struct slice rest = message_slice(reply);
 	const struct words words = split(take_line(&rest));
-	bool hit = slice_is(words.at[0], "VALUE");
 
-	if (hit)
+	if (slice_is(words.at[0], "VALUE"))
 		text_tag_token(reply, words.at[4], term);
-	if (command->more && (hit || slice_is(message_slice(reply), END)))
-		reply->length -= strlen(END);
+	rest = message_slice(reply);
+	take_bytes(&rest, rest.length - MIN(rest.length, strlen(END)));
+	if (command->more && slice_is(rest, END))
+		reply->length -= rest.length;
 }
 
 static const struct syntax retrieval_syntax = { write_retrieval, answer_retrieval,
