@@ -1,0 +1,177 @@
+"""A DNS client gets through the box what the server would give it directly, and nothing more."""
+
+import collections
+import re
+import socket
+
+import pytest
+
+from services import Client
+from test_dns import A, ZONE, query
+from test_late_replies import BURST, Echo, response
+from testbed import wait_until
+
+SECRET = "c2VjcmV0IG9mIHRoZSB0ZXN0cyBvZiBXZWlyLi4uLi4="
+
+# Its access lists are BIND's own. The second stands for the rest of the world's names.
+RESOLVER = f"""\
+key signer {{ algorithm hmac-sha256; secret "{SECRET}"; }};
+options {{ directory "{{folder}}"; pid-file none; session-keyfile none; dnssec-validation no;
+          listen-on {{ {{addr}}; }}; listen-on-v6 {{ none; }}; notify no;
+          forward only; forwarders {{ 127.0.0.1 port 5353; }}; }};
+controls {{ }};
+zone "weir.test" {{ type primary; file "zone"; allow-update {{ localnets; }}; }};
+"""
+WORLD = """\
+options { directory "{folder}"; pid-file none; session-keyfile none; recursion no; notify no;
+          listen-on port 5353 { 127.0.0.1; }; listen-on-v6 { none; }; };
+controls { };
+zone "world.test" { type primary; file "world"; };
+"""
+
+
+def wire(bed):
+    """The server and a neighbour share a subnet, and two remote hosts are routed to it."""
+    server, *_ = bed.one_armed(2).port_per_host(2).hosts
+    bed.box.sysctl("ipv4/ip_forward", 1)
+    for host in bed.hosts:
+        host.ip(f"route add default via {host.box_addr}")
+    return bed
+
+
+def dig(host, addr, *words):
+    return host.run("dig", f"@{addr}", "+tries=1", "+time=10", "+notcp", "+ignore", *words,
+                    status=None).stdout
+
+
+def outcome(report):
+    """Its status, its flags and its answers."""
+    status = re.search(r"status: (\w+)", report)
+    assert status and "WARNING: Message" not in report and "(bad)" not in report, report
+    return (status[1], re.search(r"flags: ([a-z ]*);", report)[1],
+            re.findall(r"^www\S+\s+\d+\s+IN\s+A\s+(\S+)", report, re.M))
+
+
+@pytest.fixture(scope="module")
+def bind(lasting_bed, tmp_path_factory):
+    server, folder = lasting_bed.hosts[0], tmp_path_factory.mktemp("bind")
+    (folder / "zone").write_text(ZONE)
+    (folder / "world").write_text(ZONE.replace("weir.test", "world.test"))
+    for name, config in [("world.conf", WORLD), ("resolver.conf", RESOLVER)]:
+        (folder / name).write_text(
+            config.replace("{folder}", str(folder)).replace("{addr}", server.addr))
+        server.start("named", "-f", "-n", 1, "-c", folder / name)
+    for addr, *words in [("127.0.0.1", "-p5353", "www.world.test"), (server.addr, "www.weir.test")]:
+        wait_until(lambda: "NOERROR" in dig(server, addr, *words), "BIND")
+    return server
+
+
+@pytest.fixture
+def front(lasting_bed, bind):
+    """Puts the service before BIND, and returns its address."""
+    def add(*options):
+        lasting_bed.weir("service", "add", "names", "--listen", f"{lasting_bed.box.addr}:53",
+                         "--protocol", "dns", *options)
+        lasting_bed.weir("backend", "add", "names", f"{bind.addr}:53")
+        return lasting_bed.box.addr
+
+    yield add
+    lasting_bed.weir("service", "del", "names")
+
+
+@pytest.mark.parametrize("options", [(), ("--client-address", "source")], ids=["hidden", "source"])
+def test_each_client_gets_what_bind_gives_it_directly(lasting_bed, bind, front, options):
+    _, neighbour, remote, _ = lasting_bed.hosts
+    addr = front(*options)
+    # A server's replies to its own subnet do not pass the box, so source is for remote clients.
+    clients = [remote] if options else [remote, neighbour, remote]
+    for host in clients:
+        for question in [("www.world.test",), ("www.world.test", "+norec"), ("www.weir.test",),
+                         ("none.weir.test",), ("www.weir.test", f"-yhmac-sha256:signer:{SECRET}")]:
+            report = dig(host, addr, *question)
+            assert outcome(report) == outcome(dig(host, bind.addr, *question)), report
+            assert "verify" not in report
+    assert outcome(dig(remote, addr, "www.world.test"))[::2] == ("REFUSED", [])
+    assert outcome(dig(remote, addr, "www.weir.test")) == ("NOERROR", "qr aa rd", ["198.18.0.80"])
+
+
+def test_allow_names_the_clients_that_may_recurse(lasting_bed, front):
+    _, neighbour, first, second = lasting_bed.hosts
+    addr = front("--allow", f"{first.addr}/32")
+
+    def statuses():
+        return [outcome(dig(host, addr, "www.world.test"))[0] for host in (neighbour, first, second)]
+
+    assert statuses() == ["REFUSED", "NOERROR", "REFUSED"]
+    lasting_bed.weir("service", "set", "names", "--allow", "none")
+    assert statuses() == ["NOERROR", "REFUSED", "REFUSED"]
+    assert lasting_bed.ask("service", "list")["services"][0]["trusted"] == "198.18.0.0/24"
+
+
+def test_updates_notifies_and_transfers_are_for_trusted_clients(lasting_bed, front):
+    _, neighbour, remote, _ = lasting_bed.hosts
+    addr = front()
+
+    def update(host, name):
+        script = f"server {addr}\nzone weir.test\nupdate add {name}.weir.test 60 A 198.18.9.9\nsend\n"
+        host.run("nsupdate", text=script, status=None)
+        return outcome(dig(host, addr, f"{name}.weir.test"))[0]
+
+    assert (update(remote, "remote"), update(neighbour, "near")) == ("NXDOMAIN", "NOERROR")
+    assert outcome(dig(remote, addr, "+opcode=notify", "weir.test", "SOA"))[0] == "REFUSED"
+    assert "SOA" in dig(neighbour, addr, "+noall", "+answer", "weir.test", "IXFR=0")
+    assert "SOA" not in dig(remote, addr, "+noall", "+answer", "weir.test", "IXFR=0")
+
+
+def test_two_hosts_get_cookies_of_their_own(lasting_bed, front):
+    addr, mine = front(), "0123456789abcdef"
+
+    def cookie(host):
+        report = dig(host, addr, f"+cookie={mine}", "www.weir.test")
+        return re.search(rf"COOKIE: {mine}(\w{{8}})(\w{{8}})(\w{{16}}) \(good\)", report).groups()
+
+    def differ_within_one_second():
+        (_, when, digest), (_, other_when, other_digest) = map(cookie, lasting_bed.hosts[2:])
+        assert digest != other_digest
+        return when == other_when
+
+    wait_until(differ_within_one_second, "two cookies of the same time")
+
+
+def test_ids_and_ports_cannot_be_guessed(bed):
+    echo, seen = Echo(bed, "--protocol", "dns"), []
+    echo.pass_by(query("www.test", A), response, 40 * BURST, seen.extend)
+    ids = [int.from_bytes(datagram[:2], "big") for datagram, _ in seen]
+    ports = [sender[1] for _, sender in seen]
+    assert len(set(ports)) == 64
+    assert len({(after - before) % 65536 for before, after in zip(ids, ids[1:])}) > 1900
+    assert sum(before == after for before, after in zip(ports, ports[1:])) < 100
+    for bit in range(16):
+        assert 850 < sum(number >> bit & 1 for number in ids) < 1150
+
+
+@pytest.mark.parametrize("options", [("--protocol", "dns"), ("--protocol", "memcached")])
+def test_requests_spread_over_sockets_that_share_a_port(bed, options):
+    server, client = bed.port_per_host(2).attach().hosts
+    with server.entered():
+        socks = [bed.stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(4)]
+    for sock in socks:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        sock.bind(("", 6000))
+        sock.setblocking(False)
+    bed.weir("service", "add", "names", "--listen", f"{client.box_addr}:53", *options)
+    bed.weir("backend", "add", "names", f"{server.addr}:6000")
+    asker, served = Client(client, 53).sock, collections.Counter()
+
+    def take():
+        for sock in socks:
+            try:
+                served[sock] += bool(sock.recv(2000))
+            except BlockingIOError:
+                pass
+        return served.total()
+
+    for number in range(400):
+        asker.send(query("www.test", A) if "dns" in options else bytes(8) + b"get k\r\n")
+        wait_until(lambda: take() > number, "the request")
+    assert len(+served) == 4

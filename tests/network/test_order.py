@@ -1,0 +1,181 @@
+"""Where a write is involved, a client's requests take effect in the order that it sent them."""
+
+import select
+import socket
+import struct
+import time
+
+import pytest
+
+from services import Client, binary, frame, ports_of, start_memcached
+from testbed import PATIENCE, wait_until
+
+POLICIES = ["auto", "hash", "jsq2", "pallas"]
+KEYS = 2000
+# Fewer than a server's socket holds, so that none is lost and every wrong value is one of order.
+BURST = 40
+STORE = struct.pack("!II", 0, 0)
+
+
+def text_set(key, value):
+    return b"set %s 0 0 %d noreply\r\n%s\r\n" % (key, len(value), value)
+
+
+WRITES = {
+    "text": (text_set, lambda key: b"delete %s noreply\r\n" % key),
+    "meta": (lambda key, value: b"ms %s %d q\r\n%s\r\n" % (key, len(value), value),
+             lambda key: b"md %s q\r\n" % key),
+    "binary": (lambda key, value: binary(0x11, key, STORE, value), lambda key: binary(0x14, key)),
+}
+
+
+def wire(bed):
+    return bed.port_per_host(2)
+
+
+@pytest.fixture(scope="module")
+def cache(lasting_bed):
+    return start_memcached(lasting_bed, *lasting_bed.hosts)
+
+
+def values_after(client, requests_for, prefix):
+    """Sends each key's requests with no pause, and returns what the keys then hold."""
+    values = []
+    for first in range(0, KEYS, BURST):
+        keys = [b"%s%d" % (prefix.encode(), number) for number in range(first, first + BURST)]
+        for key in keys:
+            for request in requests_for(key):
+                client.sock.send(frame(0, request))
+        values += [client.ask(b"get %s\r\n" % key, b"END\r\n").split(b"\r\n")[1] for key in keys]
+    return values
+
+
+@pytest.mark.parametrize("policy, protocol", [(policy, "text") for policy in POLICIES] +
+                         [("auto", "meta"), ("auto", "binary")])
+def test_quiet_writes_keep_their_order(lasting_bed, cache, policy, protocol):
+    lasting_bed.weir("service", "set", "cache", "--policy", policy)
+    store, delete = WRITES[protocol]
+    prefix = policy + protocol
+    assert set(values_after(cache, lambda key: [store(key, b"v"), delete(key)], prefix)) == {b""}
+    assert set(values_after(cache, lambda key: [store(key, b"old"), store(key, b"new")],
+                            prefix)) == {b"new"}
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_read_sees_the_writes_before_it_and_none_after(lasting_bed, cache, policy):
+    lasting_bed.weir("service", "set", "cache", "--policy", policy)
+    for turn in range(20):
+        # Each is a new client, whose reads are spread until it first writes.
+        sock = Client(lasting_bed.hosts[1], 11211).sock
+        key = b"%s%d" % (policy.encode(), turn)
+        for number in range(BURST):
+            body = b"get %s\r\n" % key if number % 10 < 9 else text_set(key, b"%d" % number)
+            sock.send(frame(number, body))
+        for _ in range(BURST - BURST // 10):
+            reply = sock.recv(2000)
+            tens = struct.unpack("!H", reply[:2])[0] // 10
+            assert reply[8:].split(b"\r\n")[1] == (b"%d" % (10 * tens - 1) if tens else b"")
+
+
+class Queues:
+    """A service whose queues the test serves by hand, and so can stall."""
+
+    def __init__(self, bed, *options):
+        self.bed = bed
+        server, self.host = bed.hosts
+        self.ports = range(6000, 6004)
+        self.socks = [server.udp(port) for port in self.ports]
+        bed.weir("service", "add", "kv", "--listen", bed.endpoint(self.host.box_addr, 7000),
+                 "--policy", "pallas", *options)
+        bed.weir("backend", "add", "kv", ports_of(bed, server, self.ports))
+        self.client = Client(self.host, 7000).sock
+
+    def take(self, timeout=PATIENCE):
+        """The next request of a client: its queue, its sender and itself. Probes are answered."""
+        while ready := select.select(self.socks, [], [], timeout)[0]:
+            datagram, sender = ready[0].recvfrom(2000)
+            if b"key" in datagram:
+                return self.socks.index(ready[0]), sender, datagram
+            ready[0].sendto(datagram[:8] + b"VERSION 1\r\n", sender)
+        raise socket.timeout("no request arrived")
+
+    def send(self, request):
+        self.client.send(request)
+        return self.take()
+
+    def answer(self, taken):
+        queue, sender, datagram = taken
+        self.socks[queue].sendto(datagram[:8] + b"END\r\n", sender)
+        self.client.recv(2000)
+
+
+GET, DELETE = frame(1, b"get key\r\n"), frame(2, b"delete key\r\n")
+
+
+@pytest.fixture
+def queues(bed):
+    return Queues(wire(bed).attach(), "--protocol", "memcached")
+
+
+@pytest.mark.guest
+def test_a_stalled_queue_keeps_the_clients_whose_writes_it_holds(bed, queues):
+    queues.answer(queues.send(GET))
+    write = queues.send(DELETE)
+    wait_until(lambda: bed.ask("backend", "list")["backends"][write[0]]["health"] == "silent",
+               "the queue to count as silent")
+    later = [queues.send(request) for request in (GET, DELETE, GET, GET)]
+    assert {taken[:2] for taken in later} == {write[:2]}
+
+    # The last reply shows that all before it are done.
+    queues.answer(later[-1])
+    time.sleep(0.1)
+    assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
+
+
+def test_a_write_waits_for_reads_in_other_queues(bed, queues):
+    bed.serve()
+    bed.weir("service", "set", "kv", "--timeout", "1min")
+    reads = [queues.send(GET) for _ in range(3)]
+    assert len({queue for queue, *_ in reads}) == 3
+    queues.client.send(DELETE)
+    queues.client.send(GET)
+    for read in reads:
+        with pytest.raises(socket.timeout):
+            queues.take(0.03)
+        queues.answer(read)
+    write, read = queues.take(), queues.take()
+    assert (write[2][8:], read[2][8:]) == (DELETE[8:], GET[8:]) and write[:2] == read[:2]
+
+
+def test_a_lost_read_holds_a_write_up_for_the_timeout_at_most(bed, queues):
+    bed.serve()
+    bed.weir("service", "set", "kv", "--timeout", "200ms")
+    assert queues.send(GET)[0] != queues.send(GET)[0]
+    assert queues.send(DELETE)[2][8:] == DELETE[8:]
+
+
+def test_a_writer_leaves_a_drained_queue_once_its_writes_are_done(bed, queues):
+    bed.serve()
+    bed.weir("service", "set", "kv", "--timeout", "1min")
+    write = queues.send(DELETE)
+    bed.weir("backend", "drain", "kv", bed.endpoint(bed.hosts[0].addr, queues.ports[write[0]]))
+    queues.client.send(DELETE)
+    with pytest.raises(socket.timeout):
+        queues.take(0.05)
+    queues.answer(write)
+    assert queues.take()[0] != write[0]
+
+
+def test_one_clients_write_binds_no_other(queues):
+    queues.send(DELETE)
+    queues.client = Client(queues.host, 7000).sock
+    assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
+
+
+def test_raw_types_that_are_named_as_writes(bed):
+    queues = Queues(wire(bed).attach(), "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:2",
+                    "--writes", "7")
+    read, write = b"\1idkey", b"\7idkey"
+    assert len({queues.send(request)[:2] for request in (write, read, read, write)}) == 1
+    queues.client = Client(queues.host, 7000).sock
+    assert len({queues.send(read)[0] for _ in queues.ports}) > 1
