@@ -85,7 +85,9 @@ __global int dns_admit_query(struct xdp_md *ctx, struct frame *frame, struct wei
 			 question->type == DNS_TYPE_IXFR))
 		return false;
 	errand->request.traits |= trusted ? 0 : WEIR_TRAIT_UNTRUSTED;
-	if (errand->walk.is_signed) {
+	/* A server answers nothing under a TSIG that is wrong, but may just ignore such a SIG. */
+	if (errand->walk.signature == DNS_TYPE_TSIG ||
+	    (trusted && errand->walk.signature == DNS_TYPE_SIG)) {
 		errand->request.traits |= WEIR_TRAIT_SIGNED;
 		return true;
 	}

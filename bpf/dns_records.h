@@ -32,7 +32,7 @@ struct dns_option {
 struct dns_walk {
 	__u32 next, end;
 	__u32 cookie;	 /* where the client's is, or 0 */
-	__u32 is_signed; /* the last record so far is a signature */
+	__u32 signature; /* the type of the last record, if that is an additional one */
 };
 
 /* Steps over the option at offset. Returns where the next is, or -1 if the message is unsound. */
@@ -63,8 +63,7 @@ __global int dns_step_record(struct xdp_md *ctx, struct dns_walk *walk)
 		return false;
 	offset += sizeof(record);
 	walk->next = offset + bpf_ntohs(record.length);
-	walk->is_signed =
-		record.type == bpf_htons(DNS_TYPE_TSIG) || record.type == bpf_htons(DNS_TYPE_SIG);
+	walk->signature = bpf_ntohs(record.type);
 	if (record.type != bpf_htons(DNS_TYPE_OPT))
 		return walk->next <= walk->end;
 #pragma clang loop unroll(disable)
@@ -83,7 +82,7 @@ __global int dns_walk_records(struct xdp_md *ctx, const struct frame *frame,
 
 	if (!header || !question || !walk)
 		return false;
-	*walk = (struct dns_walk){ payload_offset(frame) + question->end, frame->ip_end, 0, false };
+	*walk = (struct dns_walk){ payload_offset(frame) + question->end, frame->ip_end, 0, 0 };
 	additional = bpf_ntohs(header->records[2]);
 	count = bpf_ntohs(header->records[0]) + bpf_ntohs(header->records[1]) + additional;
 	if (question->count != !!question->digest || count > DNS_MAX_RECORDS)
@@ -92,8 +91,7 @@ __global int dns_walk_records(struct xdp_md *ctx, const struct frame *frame,
 	for (__u32 i = 0; i < DNS_MAX_RECORDS && i < count; i++)
 		if (!dns_step_record(ctx, walk))
 			return false;
-	/* Only among the additional records is one a signature. */
-	walk->is_signed &= !!additional;
+	walk->signature = additional ? walk->signature : 0;
 	return true;
 }
 

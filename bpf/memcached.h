@@ -270,21 +270,32 @@ __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 	       text_traits(ctx, *first_four, span.start, span.end);
 }
 
-/* Whether a reply says that the server failed, as when it is out of memory, and not the client. */
-static __always_inline bool memcached_failed(struct xdp_md *ctx, const struct frame *frame)
+/* A reply's frame header, and as much as says how its request went. */
+#define MEMCACHED_STATUS_LEN (MEMCACHED_FRAME_LEN + 8)
+
+/* Whether those bytes say that the server failed, as when it is out of memory, and not the client.
+ */
+static __always_inline bool memcached_says_failed(const __u8 *reply)
 {
 	const __u64 server_error = TEXT4('S', 'E', 'R', 'V') | (__u64)TEXT4('E', 'R', '_', 'E')
 								       << 32;
-	const __u8 *reply = bytes_at(BYTES(ctx), payload_offset(frame), MEMCACHED_FRAME_LEN + 8);
 
 	/* Only the first datagram of a reply starts with its status. */
-	if (!reply || frame->shape.payload_len < MEMCACHED_FRAME_LEN + 8 || reply[2] || reply[3])
+	if (reply[2] || reply[3])
 		return false;
 	reply += MEMCACHED_FRAME_LEN;
 	/* The binary statuses from 0x82 on are out of memory, an internal error, busy and the like.
 	 */
 	return *(const weir_word *)reply == server_error ||
 	       (reply[0] == BINARY_REPLY_MAGIC && !reply[6] && reply[7] >= 0x82);
+}
+
+static __always_inline bool memcached_failed(struct xdp_md *ctx, const struct frame *frame)
+{
+	const __u8 *reply = bytes_at(BYTES(ctx), payload_offset(frame), MEMCACHED_STATUS_LEN);
+
+	return reply && frame->shape.payload_len >= MEMCACHED_STATUS_LEN &&
+	       memcached_says_failed(reply);
 }
 
 #endif

@@ -158,8 +158,7 @@ __global int find_turn(struct weir_errand *errand, const struct weir_service *se
 	if (!client || !service)
 		return true;
 	writes = errand->request.traits & WEIR_TRAIT_WRITES;
-	if (!resumed && client->diverted && (writes || client->diverted_write) &&
-	    can_divert(service, errand->service))
+	if (!resumed && client->diverted && (writes || client->diverted_write) && has_controller())
 		return false;
 	bound = writes || client->wrote;
 	if (!client->since_ns || (!bound && errand->now >= client->wrote_ns + WRITER_NS))
@@ -172,7 +171,7 @@ __global int find_turn(struct weir_errand *errand, const struct weir_service *se
 		if (!bound)
 			return true;
 		if (resumed ? has_pending(errand, client, weir_timeout_ns(service)) :
-			      can_divert(service, errand->service))
+			      has_controller())
 			return false;
 		pending = PENDING_NONE;
 	}

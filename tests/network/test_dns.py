@@ -110,7 +110,7 @@ def test_ipv6(make_bed, tmp_path):
 
 
 def test_a_truncated_answer_is_retried_over_tcp(bed, wiring, tmp_path):
-    server, client = wiring(bed, 2).attach().hosts
+    server, client = wiring(bed, 2).attach().serve().hosts
     start_nsd(bed, server, client, tmp_path)
     assert header(ask(client, "long.weir.test", TXT))[1] & TRUNCATED
 

@@ -87,10 +87,11 @@ def test_each_client_gets_what_bind_gives_it_directly(lasting_bed, bind, front, 
     clients = [remote] if options else [remote, neighbour, remote]
     for host in clients:
         for question in [("www.world.test",), ("www.world.test", "+norec"), ("www.weir.test",),
-                         ("none.weir.test",), ("www.weir.test", f"-yhmac-sha256:signer:{SECRET}")]:
+                         ("none.weir.test",)]:
             report = dig(host, addr, *question)
             assert outcome(report) == outcome(dig(host, bind.addr, *question)), report
-            assert "verify" not in report
+        report = dig(host, addr, "www.weir.test", f"-yhmac-sha256:signer:{SECRET}")
+        assert outcome(report)[::2] == ("NOERROR", ["198.18.0.80"]) and "verify" not in report
     assert outcome(dig(remote, addr, "www.world.test"))[::2] == ("REFUSED", [])
     assert outcome(dig(remote, addr, "www.weir.test")) == ("NOERROR", "qr aa rd", ["198.18.0.80"])
 

@@ -38,6 +38,14 @@ def cache(lasting_bed):
     return start_memcached(lasting_bed, *lasting_bed.hosts)
 
 
+def value_of(sock, key):
+    sock.send(frame(1, b"get %s\r\n" % key))
+    # memcached answers a quiet binary request with a frame header alone.
+    while len(reply := sock.recv(2000)) == 8:
+        pass
+    return reply[8:].split(b"\r\n")[1]
+
+
 def values_after(client, requests_for, prefix):
     """Sends each key's requests with no pause, and returns what the keys then hold."""
     values = []
@@ -46,7 +54,7 @@ def values_after(client, requests_for, prefix):
         for key in keys:
             for request in requests_for(key):
                 client.sock.send(frame(0, request))
-        values += [client.ask(b"get %s\r\n" % key, b"END\r\n").split(b"\r\n")[1] for key in keys]
+        values += [value_of(client.sock, key) for key in keys]
     return values
 
 

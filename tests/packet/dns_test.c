@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The type of a DNS query. */
+/* The type of a DNS query, and what the box keeps from a client that it does not trust. */
 #include <sys/socket.h>
 
 #include "common/util.h"
@@ -9,7 +9,8 @@
 #define HEADER_LEN 12
 #define TYPE_AAAA  28
 /* The host that --allow names. */
-#define TRUSTED 1
+#define TRUSTED	 1
+#define STRANGER 2
 
 static const struct weir_field id_at = { 0, 2 }, flags_at = { 2, 2 }, questions_at = { 4, 2 };
 
@@ -138,6 +139,82 @@ static void only_a_server_may_respond(void **state)
 	expect_no_query(*state, query.length);
 }
 
+static void a_reply_must_repeat_its_question(void **state)
+{
+	struct weir_path client;
+	struct order order;
+	struct query reply;
+
+	open_shop(*state, AF_INET);
+	client = shop_client(*state, TRUSTED);
+	ask(2, 7, TYPE_AAAA);
+	order = expect_type(*state, "AAAA");
+	field_put(query.bytes, flags_at, 0x8400);
+	for (size_t i = HEADER_LEN + 1; i < query.length; i++) {
+		begin_row("byte %zu differs", i);
+		reply = query;
+		field_put(reply.bytes, id_at, order.id);
+		reply.bytes[i] ^= 2;
+		/* A length that is changed leaves no question to compare. */
+		if (query.bytes[i] == 'a' || i >= query.length - 4)
+			expect_refused(*state, &order.path, reply.bytes, reply.length,
+				       REASON(unknown_reply));
+	}
+	begin_row("in capitals");
+	query.bytes[HEADER_LEN + 1] = 'A';
+	expect_returned(*state, &order, &client, query.bytes, query.length, NULL);
+}
+
+/* The frame must turn into a refusal of the query, with nothing else left in it. */
+static void expect_refusal(const struct shop *shop, const struct weir_path *from,
+			   const struct query *sent, uint64_t moved)
+{
+	const struct weir_path client = shop_client(shop, STRANGER);
+	struct query wanted = query;
+	struct test_frame frame;
+	struct frame_view view;
+
+	frame_build(&frame, from, sent->bytes, sent->length, NULL);
+	expect_run(shop->box, &frame, XDP_TX, moved);
+	for (size_t i = query.length; i < sent->length; i++)
+		expect(!frame.bytes[--frame.length]);
+	field_put(wanted.bytes, flags_at, field_get(query.bytes, flags_at) | 0x8005);
+	view = expect_addressed(&frame, &client, CHECKSUM_VALID);
+	expect_payload(&view, wanted.bytes, wanted.length);
+}
+
+static void a_stranger_gets_no_transfer_update_or_cached_answer(void **state)
+{
+	static const unsigned int rows[][2] = {
+		{ 252, 0 }, { 251, 0x0100 }, { 6, 0x2000 }, { 6, 0x2800 }
+	};
+	const int families[] = { AF_INET, AF_INET6 };
+
+	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
+		struct weir_path client;
+		struct order order;
+		struct query reply;
+
+		open_shop(*state, families[f]);
+		client = shop_client(*state, STRANGER);
+		for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+			begin_row("type %u, flags %#x", rows[i][0], rows[i][1]);
+			ask(2, 7, rows[i][0]);
+			field_put(query.bytes, flags_at, rows[i][1]);
+			expect_refusal(*state, &client, &query, EVENT(refusals));
+		}
+		begin_row("an answer from the cache");
+		ask(2, 7, TYPE_AAAA);
+		order = expect_forwarded(*state, &client, query.bytes, query.length, NULL);
+		reply = query;
+		field_put(reply.bytes, (struct weir_field){ 0, 8 },
+			  order.id << 48 | 0x808000010001);
+		memset(reply.bytes + reply.length, 'x', 333);
+		reply.length += 333;
+		expect_refusal(*state, &order.path, &reply, EVENT(refusals) | EVENT(replies));
+	}
+}
+
 static void types_by_name(void **state)
 {
 	const struct weir_service service = { .protocol = WEIR_PROTOCOL_DNS };
@@ -165,6 +242,8 @@ int main(void)
 		cmocka_unit_test(a_query_may_have_no_question),
 		cmocka_unit_test(a_query_cut_short_is_dropped),
 		cmocka_unit_test(only_a_server_may_respond),
+		cmocka_unit_test(a_reply_must_repeat_its_question),
+		cmocka_unit_test(a_stranger_gets_no_transfer_update_or_cached_answer),
 		cmocka_unit_test(types_by_name),
 	};
 

@@ -435,9 +435,83 @@ static void a_quiet_request_may_still_be_answered(void **state)
 	expect_returned(*state, &order, &client, request.bytes, request.length, NULL);
 }
 
+static void expect_traits(struct shop *shop, unsigned int wanted)
+{
+	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_request *entry;
+
+	expect_forwarded(shop, &client, request.bytes, request.length, NULL);
+	entry = &shop_read_table(shop, 0)[(shop_load(shop, 0).next_ticket - 1) % WEIR_TABLE_SIZE];
+	expect(entry->traits == (wanted | WEIR_TRAIT_ORDERED));
+}
+
+#define WRITES	WEIR_TRAIT_WRITES
+#define SEVERAL WEIR_TRAIT_SEVERAL
+#define CAS	WEIR_TRAIT_READS_CAS
+
+static void whatever_may_change_the_cache_is_a_write(void **state)
+{
+	static const struct {
+		const char *text;
+		unsigned int traits;
+	} rows[] = {
+		{ "get a b c\r\n", 0 },
+		{ "gets a\r\n", CAS },
+		{ "stats\r\n", 0 },
+		{ "version\r\n", 0 },
+		{ "gat 9 a\r\n", WRITES },
+		{ "touch a 9\r\n", WRITES },
+		{ "flush_all\r\n", WRITES },
+		{ "  delete a\r\n", WRITES },
+		{ "set a 0 0 1\r\nv\r\n", WRITES },
+		{ "ms a 1\r\nv\r\n", WRITES },
+		{ "set a 0 0 0\r\n\r\ndelete b\r\n", WRITES | SEVERAL },
+		{ "get a\r\ndelete a\r\n", WRITES | SEVERAL },
+		{ "mg a v\r\n", 0 },
+		{ "mg Team v\r\nmg Name v\r\nmg cat v\r\nmn\r\n", SEVERAL },
+		{ "mg a c v\r\n", CAS },
+		{ "mg a T9\r\n", WRITES },
+		{ "mg a v\r\nmg long-enough-for-several-words N9\r\n", WRITES | SEVERAL },
+		{ "mg a v\r\nmd a\r\n", WRITES | SEVERAL },
+		{ "mg a v\r\ndelete a\r\n", WRITES | SEVERAL },
+	};
+	static const struct {
+		__u8 first, second;
+		unsigned int traits;
+	} pairs[] = {
+		{ OP_GETKQ, OP_NOOP, SEVERAL | CAS },
+		{ OP_GETKQ, OP_SETQ, SEVERAL | CAS | WRITES },
+		{ OP_SETQ, OP_NOOP, SEVERAL | WRITES },
+	};
+
+	open_shop(*state, AF_INET);
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		begin_row("row %zu", i);
+		start_request();
+		add_text(rows[i].text);
+		expect_traits(*state, rows[i].traits);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+		begin_row("pair %zu", i);
+		start_request();
+		add_binary(pairs[i].first, 3);
+		add_binary(pairs[i].second, 0);
+		expect_traits(*state, pairs[i].traits);
+	}
+	for (size_t length = 1; length <= 16; length++) {
+		begin_row("a flag after a key of %zu bytes", length);
+		start_request();
+		add_text("mg ");
+		add_bytes('T', length);
+		add_text(" T9\r\n");
+		expect_traits(*state, WRITES);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(whatever_may_change_the_cache_is_a_write),
 		cmocka_unit_test(text_commands),
 		cmocka_unit_test(spaces_alone_are_no_keys),
 		cmocka_unit_test(a_gat_without_arguments_is_small),

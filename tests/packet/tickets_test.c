@@ -255,6 +255,70 @@ static void a_late_reply_reaches_its_client_or_nobody(void **state)
 	}
 }
 
+/* Returns false if the entry that the last request took has no ticket left, and the next is used.
+ */
+static bool ask_there_again(const struct shop *shop, struct order *order)
+{
+	__u32 after = shop_load(shop, 0).next_ticket;
+
+	shop_keep_until(shop, 0, WEIR_REQUEST_WAITING, EXPIRED);
+	shop_keep_until(shop, 0, WEIR_REQUEST_SETTLED, EXPIRED);
+	show_life(shop);
+	come_round_again(shop, 0);
+	*order = ask(shop, 2);
+	return shop_load(shop, 0).next_ticket == after;
+}
+
+static bool same_ticket(const struct order *a, const struct order *b)
+{
+	return a->id == b->id && a->path.local.port == b->path.local.port;
+}
+
+static void an_unanswered_ticket_is_not_reused(void **state)
+{
+	struct order next;
+
+	open_with_ids(*state, 1, 1);
+	set_next_ticket(*state, 0);
+	orders[0] = ask(*state, 1);
+	for (int i = 0; i < 12; i++) {
+		begin_row("answered request %d", i);
+		expect(ask_there_again(*state, &next) && !same_ticket(&next, &orders[0]));
+		answer(*state, &next, 2);
+	}
+	for (int lost = 1; lost < 4; lost++) {
+		begin_row("lost request %d", lost);
+		expect(ask_there_again(*state, &orders[lost]));
+		for (int i = 0; i < lost; i++)
+			expect(!same_ticket(&orders[i], &orders[lost]));
+	}
+	begin_row("all four are overdue");
+	expect(!ask_there_again(*state, &next));
+	for (int i = 0; i < 4; i++)
+		expect_unknown(*state, orders[i]);
+}
+
+static void a_one_way_request_spends_no_short_ticket(void **state)
+{
+	struct shop *shop = *state;
+
+	open_with_ids(shop, 1, 1);
+	shop->service.plan.one_way[0] = true;
+	assert_ok(service_publish(&shop->service));
+	begin_row("one way");
+	orders[0] = ask(shop, 1);
+	expect_unknown(shop, orders[0]);
+	shop->service.plan.one_way[0] = false;
+	assert_ok(service_publish(&shop->service));
+	set_next_ticket(shop, WEIR_TABLE_SIZE - 256);
+	orders[1] = ask(shop, 1);
+	for (int i = 0; i < 8; i++) {
+		begin_row("lap %d of the entry that its ticket would name", i);
+		answer(shop, &orders[1], i ? 2 : 1);
+		expect(ask_there_again(shop, &orders[1]) && !same_ticket(&orders[0], &orders[1]));
+	}
+}
+
 static void an_entry_in_use_is_stepped_over(void **state)
 {
 	open_with_ids(*state, 2, 1);
@@ -338,6 +402,8 @@ int main(void)
 		cmocka_unit_test(services_may_share_a_server),
 		cmocka_unit_test(tickets_wrap),
 		cmocka_unit_test(a_late_reply_reaches_its_client_or_nobody),
+		cmocka_unit_test(an_unanswered_ticket_is_not_reused),
+		cmocka_unit_test(a_one_way_request_spends_no_short_ticket),
 		cmocka_unit_test(an_entry_in_use_is_stepped_over),
 		cmocka_unit_test(a_burst_of_lost_requests_blocks_no_others),
 		cmocka_unit_test(a_full_table_drops_and_recovers),
