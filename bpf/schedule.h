@@ -8,6 +8,18 @@
 #include "memcached.h"
 #include "replies.h"
 
+__global int is_raw_write(const struct weir_service *service, __u64 value)
+{
+	if (!service)
+		return false;
+	if (service->type_at.length == 1 || value < WEIR_FIRST_WIDE_TYPE)
+		return service->writes[value % WEIR_MAX_TYPES];
+	for (__u32 i = 0; i < WEIR_MAX_WIDE_TYPES && service->wide_writes[i]; i++)
+		if (service->wide_writes[i] == value)
+			return true;
+	return false;
+}
+
 /* The request's type, perhaps with TYPE_QUIET and its traits, or -1 if it has none. */
 __global int request_type(struct xdp_md *ctx, const struct frame *frame, struct weir_errand *errand)
 {
@@ -17,7 +29,6 @@ __global int request_type(struct xdp_md *ctx, const struct frame *frame, struct 
 	const struct weir_plan *plan;
 	__u64 value;
 	__u32 type;
-	bool wide;
 
 	if (!frame || !service)
 		return -1;
@@ -34,13 +45,10 @@ __global int request_type(struct xdp_md *ctx, const struct frame *frame, struct 
 		if (!plan || !read_field(ctx, frame, service->type_at, &value))
 			return -1;
 		type = weir_raw_type(plan, value, service->type_at.length);
-		wide = service->type_at.length > 1 && type >= WEIR_FIRST_WIDE_TYPE;
-		if (wide && type == WEIR_OTHER_TYPE)
+		if (type == WEIR_OTHER_TYPE && service->type_at.length > 1)
 			note_stranger(errand->service, value);
 		return (int)type |
-		       (service->writes[wide ? WEIR_OTHER_TYPE : type % WEIR_MAX_TYPES] ?
-				TYPE_WRITES :
-				0);
+		       (service->keeps_order && is_raw_write(service, value) ? TYPE_WRITES : 0);
 	}
 }
 

@@ -58,6 +58,14 @@ struct weir_subnets {
 	struct weir_subnet at[WEIR_MAX_SUBNETS];
 };
 
+/*
+ * A raw type of more than one byte is its own index below WEIR_FIRST_WIDE_TYPE. A larger value has
+ * an index once a group names it or the controller has met it, and otherwise is WEIR_OTHER_TYPE.
+ */
+#define WEIR_FIRST_WIDE_TYPE 192
+#define WEIR_OTHER_TYPE	     255
+#define WEIR_MAX_WIDE_TYPES  (WEIR_OTHER_TYPE - WEIR_FIRST_WIDE_TYPE)
+
 struct weir_service {
 	char name[WEIR_NAME_LEN];
 	enum weir_protocol protocol;
@@ -77,7 +85,8 @@ struct weir_service {
 	__u32 timeout_ms;     /* how long a reply is waited for; 0: the protocol's default */
 	__u8 idempotent[WEIR_MAX_TYPES]; /* the types that may be cloned */
 	__u8 writes[WEIR_MAX_TYPES];	 /* the raw types that change what the server holds */
-	struct weir_subnets allow;	 /* as the user gave them */
+	__u64 wide_writes[WEIR_MAX_WIDE_TYPES]; /* the values of the wide ones among them; then 0 */
+	struct weir_subnets allow;		/* as the user gave them */
 	__u32 replica_term; /* changes with the first replica; cas tokens carry it. 0: none yet */
 	__u64 flush_at_ns;  /* when the replicas' delayed flush_all is due; 0: none is */
 
@@ -127,14 +136,6 @@ struct weir_group {
 	__u8 tier;    /* the bit length of its costliest type's cost */
 	__u8 learned; /* split off the default group by the controller, not set by hand */
 };
-
-/*
- * A raw type of more than one byte is its own index below WEIR_FIRST_WIDE_TYPE. A larger value has
- * an index once a group names it or the controller has met it, and otherwise is WEIR_OTHER_TYPE.
- */
-#define WEIR_FIRST_WIDE_TYPE 192
-#define WEIR_OTHER_TYPE	     255
-#define WEIR_MAX_WIDE_TYPES  (WEIR_OTHER_TYPE - WEIR_FIRST_WIDE_TYPE)
 
 /* What a type is expected to take on a queue of normal pace. 0: not known yet. */
 struct weir_cost {

@@ -180,10 +180,11 @@ def test_one_clients_write_binds_no_other(queues):
     assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
 
 
-def test_raw_types_that_are_named_as_writes(bed):
-    queues = Queues(wire(bed).attach(), "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:2",
-                    "--writes", "7")
-    read, write = b"\1idkey", b"\7idkey"
+@pytest.mark.parametrize("kind", [7, 7000])
+def test_raw_types_that_are_named_as_writes(bed, kind):
+    queues = Queues(wire(bed).attach(), "--protocol", "raw", "--type-at", "0:2", "--id-at", "2:2",
+                    "--writes", f"{kind},999")
+    read, write = (struct.pack("!H", number) + b"idkey" for number in (kind + 1, kind))
     assert len({queues.send(request)[:2] for request in (write, read, read, write)}) == 1
     queues.client = Client(queues.host, 7000).sock
     assert len({queues.send(read)[0] for _ in queues.ports}) > 1

@@ -23,7 +23,6 @@ def add(bed, *options, status=0):
     ((*RAW, "--allow", ",".join(f"10.0.0.{host}" for host in range(33))), "at most 32 subnets"),
     ((*RAW, "--timeout", "1h"), "from 1ms to 10min"),
     ((*RAW, "--requests", "65537"), "from 1 to 65536"),
-    ((*RAW, "--writes", "500"), "'other' for all the rest"),
     ((*RAW, "--client-address", "sorce"), "Did you mean 'source'?"),
     ((*SHORT, "--requests", "8192"), "at most 4096 with an id of 1 byte"),
     ((*SHORT, "--writes", "1"), "an id of at least 2 bytes"),
@@ -35,12 +34,12 @@ def test_a_mistake_is_named(site, options, words):
 
 def test_they_survive_a_file(site, tmp_path):
     add(site, *RAW, "--allow", "10.0.0.0/8, fd00::/64,192.0.2.7", "--timeout", "30s",
-        "--requests", "9000", "--writes", "3,other", "--client-address", "source")
+        "--requests", "9000", "--writes", "3,500", "--client-address", "source")
     shown, listed = site.weir("showconf").stdout, site.ask("service", "list")
     assert listed["services"][0].items() >= {
         "allow": "10.0.0.0/8,fd00::/64,192.0.2.7/32", "timeout": "30s", "requests": 16384,
         "client_address": "source"}.items()
-    assert "writes = 3,other\n" in shown
+    assert "writes = 3,500\n" in shown
     site.weir("service", "del", "kv")
     (tmp_path / "weir.ini").write_text(shown)
     site.weir("apply", tmp_path / "weir.ini")

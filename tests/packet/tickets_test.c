@@ -294,8 +294,9 @@ static void an_unanswered_ticket_is_not_reused(void **state)
 	}
 	begin_row("all four are overdue");
 	expect(!ask_there_again(*state, &next));
-	for (int i = 0; i < 4; i++)
+	for (int i = 0; i < 3; i++)
 		expect_unknown(*state, orders[i]);
+	answer(*state, &orders[3], 2);
 }
 
 static void a_one_way_request_spends_no_short_ticket(void **state)

@@ -121,6 +121,15 @@ static struct printbuf *list_types(const struct service *service, const __u8 *ma
 	return list;
 }
 
+/* Wide types have other indexes among the writes than in the plan. */
+static void put_writes(json_object *section, const struct service *service)
+{
+	struct service named = { .config = service->config };
+
+	memcpy(named.plan.wide_types, named.config.wide_writes, sizeof(named.plan.wide_types));
+	put_items(section, "writes", list_types(&named, named.config.writes, true));
+}
+
 static void put_place(json_object *section, const char *key, struct weir_field field)
 {
 	put(section, key, "%u:%u", field.offset, field.length);
@@ -142,7 +151,7 @@ static void put_service(json_object *section, const struct service *service)
 			put_place(section, "reply-id-at", config->reply_id_at);
 	}
 	if (memchr(config->writes, true, sizeof(config->writes)))
-		put_items(section, "writes", list_types(service, config->writes, true));
+		put_writes(section, service);
 	if (config->allow.count)
 		put_text(section, "allow", subnets_text(&config->allow).text);
 	if (config->timeout_ms)

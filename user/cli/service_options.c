@@ -80,8 +80,10 @@ static int parse_policy(const struct args *args, struct weir_service *config)
 	return arg_choice(args, "policy", policy_names, ARRAY_SIZE(policy_names), &config->policy);
 }
 
-/* marks has an entry for each type. */
-static int parse_types(const char *list, const struct weir_service *config, __u8 *marks)
+/* marks has an entry for each type. wide_types gets the values of those that are wide, if it is
+ * given. */
+static int parse_types(const char *list, const struct weir_service *config, __u8 *marks,
+		       __u64 *wide_types)
 {
 	struct service unsaved = { .config = *config };
 	bool chosen[WEIR_MAX_TYPES] = { false };
@@ -89,6 +91,8 @@ static int parse_types(const char *list, const struct weir_service *config, __u8
 		strcasecmp(list, "none") != 0 ? as_usage(types_select(&unsaved, list, chosen)) : 0;
 
 	memcpy(marks, chosen, sizeof(chosen));
+	if (wide_types)
+		memcpy(wide_types, unsaved.plan.wide_types, sizeof(unsaved.plan.wide_types));
 	return err;
 }
 
@@ -99,7 +103,7 @@ static int parse_idempotent(const struct args *args, struct weir_service *config
 	if (list && config->protocol != WEIR_PROTOCOL_WEIR)
 		return fail_usage(
 			"--idempotent is for --protocol weir, whose servers can decline a clone");
-	return list ? parse_types(list, config, config->idempotent) : 0;
+	return list ? parse_types(list, config, config->idempotent, NULL) : 0;
 }
 
 static int parse_writes(const struct args *args, struct weir_service *config)
@@ -112,17 +116,12 @@ static int parse_writes(const struct args *args, struct weir_service *config)
 	if (config->protocol != WEIR_PROTOCOL_RAW)
 		return fail_usage(
 			"--writes is for --protocol raw; Weir knows which of memcached's requests write");
-	err = parse_types(list, config, config->writes);
+	err = parse_types(list, config, config->writes, config->wide_writes);
 	if (err || !memchr(config->writes, true, sizeof(config->writes)))
 		return err;
 	if (config->id_at.length == 1)
 		return fail_usage(
 			"--writes needs an id of at least 2 bytes, so that one client's requests can share a port");
-	/* Larger types have no lasting index, so they are all taken together. */
-	if (config->type_at.length > 1 &&
-	    memchr(config->writes + WEIR_FIRST_WIDE_TYPE, true, WEIR_MAX_WIDE_TYPES))
-		return fail_usage("--writes takes types below %d, and 'other' for all the rest",
-				  WEIR_FIRST_WIDE_TYPE);
 	return 0;
 }
 

@@ -49,6 +49,7 @@ static int subnet_parse(const char *text, int length, struct weir_subnet *subnet
 	char copy[2 * INET6_ADDRSTRLEN], *slash = copy;
 	struct in6_addr bytes;
 	struct weir_addr addr;
+	unsigned int most;
 	uint64_t bits;
 	int family;
 
@@ -60,10 +61,10 @@ static int subnet_parse(const char *text, int length, struct weir_subnet *subnet
 			    "'%.*s' is no address or subnet, such as 10.0.0.0/8 or fd00::/64",
 			    length, text);
 	addr = addr_from_bytes(family, &bytes);
-	bits = SUBNET_BITS - leading_bits(&addr);
-	if (slash && !parse_number(slash, 0, bits, &bits))
+	bits = most = SUBNET_BITS - leading_bits(&addr);
+	if (slash && !parse_number(slash, 0, most, &bits))
 		return fail(EINVAL, "'%.*s' needs a length from 0 to %u after its slash", length,
-			    text, (unsigned int)bits);
+			    text, most);
 	*subnet = subnet_around(addr, bits);
 	/* 10.1.2.3/8 may mean the host or the whole subnet, and a wrong guess lets strangers in. */
 	if (!addr_equal(&subnet->addr, &addr))

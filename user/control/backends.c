@@ -285,14 +285,16 @@ int backend_drain(struct service *service, const struct backend *backend)
 
 int backend_delete_queues(struct service *service, const bool *chosen)
 {
+	/* Requests stop counting at their timeout, but a long one must not keep others from the
+	 * lock. */
+	const uint64_t deadline = now_ns() + WEIR_DNS_TIMEOUT_MS * NS_PER_MS;
 	int err = set_states(service, chosen, WEIR_QUEUE_DRAINED);
 
 	if (err)
 		return err;
-	/* Each request stops counting at its timeout, so this ends. */
 	sleep_ms(SETTLE_MS);
 	for (int i = 0; i < WEIR_MAX_QUEUES; i++)
-		while (chosen[i] && queue_outstanding(service->state, i) > 0)
+		while (chosen[i] && now_ns() < deadline && queue_outstanding(service->state, i) > 0)
 			sleep_ms(SETTLE_MS);
 	sleep_ms(SETTLE_MS);
 	return destroy_chosen(service, chosen) ?: service_publish(service);

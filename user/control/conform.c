@@ -40,6 +40,7 @@ static void take_settings(struct weir_service *config, const struct weir_service
 	config->timeout_ms = wanted->timeout_ms;
 	config->allow = wanted->allow;
 	memcpy(config->writes, wanted->writes, sizeof(config->writes));
+	memcpy(config->wide_writes, wanted->wide_writes, sizeof(config->wide_writes));
 	memcpy(config->idempotent, wanted->idempotent, sizeof(config->idempotent));
 }
 
