@@ -112,6 +112,23 @@ def test_dns(reader):
     reader["box"].nft(reader.block("table ip"))
 
 
+def test_kernel_path(reader):
+    start_memcached(reader)
+    box = reader["box"]
+    box.weir("attach", "eth0")
+    box.serve()
+    box.nft(reader.block("table inet"))
+    reader.type("box", "weir service add cache --listen 10.0.0.1:11211 --protocol memcached\n"
+                "weir backend add cache 10.0.0.5:11211-11214")
+    assert_cache_answers(reader, "10.0.0.1")
+    assert box.packets("resumed")
+    reader.run("box", "--allow", ("10.0.1.0", "10.0.0.0"))
+    box.stop_controller()
+    assert_cache_answers(reader, "10.0.0.1")
+    reader.save("unbound.conf", reader.block("proxy-protocol-port"))
+    reader.type("server", "unbound-checkconf unbound.conf")
+
+
 def test_planning(reader):
     assert "jsq2" in reader.run("client", "--workload", ("--svg", "--requests 20000 --svg"))
     assert "<svg" in (reader.folder / "latency.svg").read_text()

@@ -150,13 +150,13 @@ def test_ip_options(bed):
 
 
 @pytest.mark.parametrize("ipv6", [False, True])
-def test_fragments_are_counted_and_never_forwarded(make_bed, ipv6):
+def test_with_no_controller_fragments_are_counted_and_never_forwarded(make_bed, ipv6):
     bed = make_bed(ipv6=ipv6).one_armed(2).attach()
     raw = Raw(bed, *bed.hosts)
     raw.echo()
     raw.send(body=bytes(4000))
     raw.echo()
-    wait_until(lambda: bed.drops() == {"fragment": 1}, "the drop")
+    wait_until(lambda: bed.drops() == {"no_controller": 1}, "the drop")
     assert sum(row["requests"] for row in bed.ask("backend", "list")["backends"]) == 2
 
 
@@ -185,7 +185,7 @@ def test_adding_a_server_again_resolves_it_again(bed):
 
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("mode", ["native", "generic"])
-def test_what_exceeds_the_next_mtu_is_counted(make_bed, mode):
+def test_with_no_controller_what_exceeds_the_next_mtu_is_counted(make_bed, mode):
     bed = make_bed(mtu=3000).port_per_host(2).attach("--mode", mode)
     raw = Raw(bed, *bed.hosts)
     bed.box.ip("link set port0 mtu 1500")

@@ -13,8 +13,14 @@
 static void programs_leave_the_verifier_room(void **state)
 {
 	const struct box *box = *state;
-	const int programs[] = { box->program, box->state.finish_prog, box->state.relay_prog,
-				 box->state.watch_prog, box->state.select_prog };
+	const int programs[] = { box->program,
+				 box->state.finish_prog,
+				 box->state.relay_prog,
+				 box->state.watch_prog,
+				 box->state.select_prog,
+				 box->state.resume_prog,
+				 box->state.receive_prog,
+				 box->state.transmit_prog };
 	struct utsname system;
 
 	uname(&system);
