@@ -3,11 +3,47 @@
 #ifndef WEIR_BPF_UNREACHABLE_H
 #define WEIR_BPF_UNREACHABLE_H
 
+#include "payload.h"
 #include "requests.h"
 #include "steer.h"
 
 #define ICMP_CLOSED_PORT   3
 #define ICMPV6_CLOSED_PORT 4
+
+/* A PROXY header's, with two addresses and two ports. */
+#define PROXY_HEADER_LEN(ipv6) ((ipv6) ? 52 : 28)
+
+/*
+ * Whether the packet that an ICMP error quotes is a request that the queue was sent. Anyone can
+ * write an error, but only one who saw the request knows its ticket.
+ */
+__global int quotes_request(struct xdp_md *ctx, const struct frame *quoted, __u32 index, bool ipv6)
+{
+	const struct weir_queue *queue = lookup(&weir_queues, index);
+	const struct weir_service *service = queue ? lookup(&weir_services, queue->service) : NULL;
+	const struct weir_request *entry;
+	struct weir_request_table *page;
+	__u32 offset, ticket;
+	__be64 bytes = 0;
+
+	if (!quoted || !service)
+		return false;
+	offset = payload_offset(quoted) + service->id_at.offset;
+	if (service->client_address == WEIR_CLIENT_PROXY)
+		offset += PROXY_HEADER_LEN(ipv6);
+	if (bpf_xdp_load_bytes(ctx, offset, &bytes, field_length(service->id_at)))
+		return false;
+	ticket = (quoted->back.local.port - WEIR_FIRST_TICKET_PORT) % TICKET_PORTS
+			 << id_bits(service) |
+		 field_value(service->id_at, bytes);
+	if (id_bits(service) == SHORT_ID_BITS && ticket >= FIRST_ONE_WAY_TICKET)
+		return true;
+	page = page_for(index, lookup(&weir_loads, index), ticket);
+	if (!page)
+		return false;
+	entry = entry_for(page, ticket);
+	return entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket && !entry->answered;
+}
 
 /* code is that of a "destination unreachable" which quotes a request to the queue. */
 __global int note_unreachable(__u32 queue, __u32 code, bool ipv6)

@@ -225,6 +225,35 @@ static void only_a_type_that_gets_replies_leaves_a_silent_group(void **state)
 	}
 }
 
+static void any_type_leaves_queues_that_are_out(void **state)
+{
+	struct shop *shop = *state;
+
+	for (enum weir_policy policy = 0; policy < WEIR_POLICIES; policy++) {
+		open_with(shop, policy);
+		assert_ok(group_add(&shop->service, "mine", "78", "198.18.0.200:7002-7003"));
+		for (int i = 1; i < QUEUES; i++)
+			board->queues[i].out_until_ns = UINT64_MAX / 4;
+		expect(queues_used(shop, ONE_WAY) == QUEUE(0));
+		/* With all of them out, a request still has a chance. */
+		board->queues[0].out_until_ns = UINT64_MAX / 4;
+		expect(queues_used(shop, SHORT));
+	}
+}
+
+static void a_search_looks_past_a_dead_server_of_many_queues(void **state)
+{
+	const unsigned int queues = 4 * WEIR_OWN_CANDIDATES;
+	struct shop *shop = *state;
+
+	open_with(shop, WEIR_POLICY_AUTO);
+	shop_open(shop, shop->service.config, AF_INET, queues);
+	for (unsigned int i = 0; i < queues / 4 * 3; i++)
+		board->queues[i].out_until_ns = UINT64_MAX / 4;
+	for (int i = 0; i < TRIES; i++)
+		expect(ask(shop, SHORT).queue >= queues / 4 * 3);
+}
+
 static void an_unlearned_type_leaves_a_dead_default_group(void **state)
 {
 	open_with(*state, WEIR_POLICY_AUTO);
@@ -292,6 +321,8 @@ int main(void)
 		cmocka_unit_test(a_reply_retires_the_requests_that_were_lost_before_it),
 		cmocka_unit_test(every_policy_shuns_a_silent_queue_and_tries_it_again),
 		cmocka_unit_test(only_a_type_that_gets_replies_leaves_a_silent_group),
+		cmocka_unit_test(any_type_leaves_queues_that_are_out),
+		cmocka_unit_test(a_search_looks_past_a_dead_server_of_many_queues),
 		cmocka_unit_test(an_unlearned_type_leaves_a_dead_default_group),
 		cmocka_unit_test(a_one_way_type_is_no_work_and_tests_no_queue),
 		cmocka_unit_test(replies_are_measured_once),

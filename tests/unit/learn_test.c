@@ -257,6 +257,61 @@ static void a_queue_learns_that_it_is_slow_and_that_it_no_longer_is(void **state
 	assert_int_equal(outlook.slowness, 0);
 }
 
+/* One query in five takes 50 ms, and the cost is the mean of all: 10.08 ms. */
+static void a_resolvers_late_answers_do_not_make_it_slow(void **state)
+{
+	struct weir_outlook outlook = { .may_recurse = true };
+	const struct weir_cost cost = { 10080000, 10080000 };
+	struct weir_ledger ledger = { 0 };
+
+	(void)state;
+	for (int i = 0; i < 100000; i++) {
+		struct weir_reply reply = { .sent_ns = now, .cost_ns = cost.mean_ns };
+
+		weir_note_request(&outlook, &ledger, cost, 0, now);
+		reply.through = ledger.sent;
+		reply.now = now += vectors_mix(++draws) % 5 ? 100000 : 50 * NS_PER_MS;
+		weir_note_reply(&outlook, &ledger, &reply);
+		assert_int_equal(outlook.slowness, 0);
+	}
+}
+
+static void a_failure_says_nothing_of_pace(void **state)
+{
+	struct weir_outlook outlook = { 0 };
+	struct weir_ledger ledger = { 0 };
+
+	(void)state;
+	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
+	weir_note_reply(&outlook, &ledger,
+			&(struct weir_reply){ now + 1, now, ledger.sent, 1000, 0, true });
+	assert_true(!ledger.samples && !outlook.outstanding && outlook.failures == 1);
+}
+
+/* Chance must give the shortest run that counts once in 10,000 at most. */
+static void a_run_of_failures_counts_only_beyond_chance(void **state)
+{
+	(void)state;
+	assert_true(weir_is_beyond_chance(WEIR_FEWEST_FAILURES, 0));
+	for (unsigned int share = 0; share <= WEIR_WHOLE_SHARE; share += 64)
+		for (unsigned int run = 0; run <= UINT8_MAX; run++)
+			if (weir_is_beyond_chance(run, share))
+				assert_true(pow((double)share / WEIR_WHOLE_SHARE, run) <= 1e-4);
+}
+
+static void a_probed_queue_is_retried_only_once_it_has_answered(void **state)
+{
+	struct weir_outlook outlook = { .probed_until_ns = now + WEIR_VERDICT_NS };
+	struct weir_ledger ledger = { 0 };
+
+	(void)state;
+	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
+	assert_true(weir_is_down(&outlook, now + NS_PER_S, 0, false));
+	assert_false(weir_is_down(&outlook, outlook.probed_until_ns, 0, false));
+	outlook.probe_answered_ns = now + NS_PER_S / 2;
+	assert_false(weir_is_down(&outlook, now + NS_PER_S, 0, true));
+}
+
 static void more_requests_do_not_hide_a_dead_queue(void **state)
 {
 	const struct weir_cost cost = { 100000, 70000 };
@@ -295,6 +350,10 @@ int main(void)
 		cmocka_unit_test_setup(stalls_and_queues_that_come_and_go_move_no_cores, start),
 		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
 		cmocka_unit_test_setup(more_requests_do_not_hide_a_dead_queue, start),
+		cmocka_unit_test_setup(a_resolvers_late_answers_do_not_make_it_slow, start),
+		cmocka_unit_test_setup(a_failure_says_nothing_of_pace, start),
+		cmocka_unit_test_setup(a_run_of_failures_counts_only_beyond_chance, start),
+		cmocka_unit_test_setup(a_probed_queue_is_retried_only_once_it_has_answered, start),
 		cmocka_unit_test_setup(a_type_is_one_way_until_it_is_answered, start),
 		cmocka_unit_test_setup(a_changed_cost_is_followed, start),
 		cmocka_unit_test_setup(the_round_trip_is_what_a_lone_request_takes_extra, start),

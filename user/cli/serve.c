@@ -76,7 +76,7 @@ const struct command serve_commands[] = {
 		.usage = "[--config FILE] [--port PORT] [--http [ADDR:]PORT]",
 		.summary = "Run the controller, in the foreground",
 		.details =
-			"It admits workers, expires leases and follows routes and neighbours. Running jobs\n"
+			"It admits workers, expires leases, probes queues and follows routes. Running jobs\n"
 			"and services go on without it. With --json it prints an object a line.\n"
 			"Over HTTP, /ready and /ready/SERVICE answer 200 if the box should be sent traffic,\n"
 			"and otherwise 503 with the reason. /metrics is for Prometheus.",

@@ -24,12 +24,12 @@
 	X(IDLE, idle, "it is in the type's group, and had nothing to do")                   \
 	X(LEAST_WORK, least_work, "of the group's queues it should be free soonest")        \
 	X(BORROWED, borrowed, "it is an idle one of a costlier group")                      \
-	X(REFUGE, refuge, "the group's own queues are silent")                              \
+	X(REFUGE, refuge, "the group's own queues cannot answer")                           \
 	X(SILENT, silent, "it is silent: the request tests it, or has nowhere else to go")  \
 	X(HASH, hash, "by the client's address and port")                                   \
 	X(TURN, turn, "it was its turn in the group")                                       \
 	X(SHORTER, shorter, "it had no more requests than another, both drawn at random")   \
-	X(DETOUR, detour, "the queue that the policy named is silent")                      \
+	X(DETOUR, detour, "the named queue cannot answer, or this one has a trial")         \
 	X(IN_ORDER, in_order, "has its client's earlier requests, and a write is involved") \
 	X(SAME_REQUEST, same_request, "an earlier part of the request went there")
 

@@ -64,8 +64,8 @@ static bool ignores_requests(const struct weir_outlook *queue, uint64_t now, __u
 	return !queue->may_recurse || weir_silence_ns(queue, now, round_trip_ns) > LONG_SILENCE_NS;
 }
 
-static enum health judge(const struct weir_outlook *queue, const struct comparison *others,
-			 uint64_t now, __u32 round_trip_ns)
+static enum health judge(const struct weir_outlook *queue, bool stale,
+			 const struct comparison *others, uint64_t now, __u32 round_trip_ns)
 {
 	if (weir_is_out(queue, now) && queue->trouble == WEIR_TROUBLE_FAILING)
 		return HEALTH_FAILING;
@@ -73,6 +73,8 @@ static enum health judge(const struct weir_outlook *queue, const struct comparis
 		return queue->trouble == WEIR_TROUBLE_REFUSING ? HEALTH_REFUSING : HEALTH_SILENT;
 	if (ignores_requests(queue, now, round_trip_ns))
 		return HEALTH_SILENT;
+	if (stale)
+		return HEALTH_STALE;
 	/* Only its trials were a fair sample of the requests. */
 	if (others->least_failing &&
 	    weir_is_beyond_chance(queue->trials, others->least_failing->failure_share))
@@ -86,7 +88,8 @@ void health_judge(const struct service *service, const struct weir_board *board,
 	const struct comparison others = compare(&service->plan, board, now);
 
 	for_each_queue(i, service)
-		healths[i] = judge(&board->queues[i], &others, now, service->plan.round_trip_ns);
+		healths[i] = judge(&board->queues[i], service->queues[i].stale, &others, now,
+				   service->plan.round_trip_ns);
 }
 
 bool health_is_doubtful(enum health health, const struct weir_outlook *outlook, uint64_t now)

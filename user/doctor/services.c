@@ -186,7 +186,7 @@ static enum health weigh(const struct survey *survey, unsigned int queue, enum h
 	bool ignores_probes = survey->has_controller && outlook->successes &&
 			      now_ns() >= outlook->probed_until_ns;
 
-	if (known == HEALTH_STALE || !survey->probes[queue].protocol ||
+	if (!survey->probes[queue].protocol ||
 	    outlook->successes != survey->before.queues[queue].successes)
 		return known;
 	if (outcome == PROBE_REFUSED)
@@ -292,8 +292,11 @@ static void check_service(struct survey *survey, const struct service *service)
 		sound = false;
 	}
 	health_judge(service, &survey->after, now_ns(), healths);
-	for_each_queue(i, service)
+	for_each_queue(i, service) {
 		healths[i] = weigh(survey, i, healths[i]);
+		if (service->queues[i].stale && health_answers(healths[i]))
+			healths[i] = HEALTH_STALE;
+	}
 	if (health_check_queues(service, healths))
 		report_no_queue(&check, service);
 	else if (sound)
