@@ -33,7 +33,7 @@ struct client_map {
 
 MAP_OF_MAPS(weir_clients, ARRAY, struct client_map, WEIR_MAX_SERVICES);
 /* Linux 6.1 allows no lock inside an inner map. */
-MAP(weir_client_lock, ARRAY, __u32, struct weir_client_lock, WEIR_CLIENT_LOCKS);
+MAP(weir_locks, ARRAY, __u32, struct weir_client_lock, WEIR_CLIENT_LOCKS);
 
 static __always_inline __u32 client_entry(const struct weir_endpoint *client)
 {
@@ -49,7 +49,7 @@ static __always_inline struct weir_client *client_at(__u32 service, __u32 entry)
 
 static __always_inline struct weir_client_lock *lock_of(__u32 entry)
 {
-	return lookup(&weir_client_lock, entry % WEIR_CLIENT_LOCKS);
+	return lookup(&weir_locks, entry % WEIR_CLIENT_LOCKS);
 }
 
 static __always_inline bool is_stalled(const struct weir_outlook *outlook, __u64 now)

@@ -83,9 +83,12 @@ __global int cut_payload(struct xdp_md *ctx, struct frame *frame, __u32 length)
 	if (!frame)
 		return false;
 	end = offset = payload_offset(frame) + length;
-	/* The controller sends what it has resumed, as long as the program leaves it. */
-	if (frame->resumed)
-		return !bpf_xdp_adjust_tail(ctx, (int)(end - frame->ip_end));
+	/* weir_resume cuts its own frame short, and the controller makes the headers. */
+	if (frame->resumed) {
+		frame->ip_end = end;
+		frame->shape.payload_len = length;
+		return true;
+	}
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < MAX_SUM_PIECES && offset < frame->ip_end; i++, offset += SUM_PIECE)
 		if (!clear_piece(ctx, offset, frame->ip_end))

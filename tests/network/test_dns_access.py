@@ -96,12 +96,20 @@ def test_each_client_gets_what_bind_gives_it_directly(lasting_bed, bind, front, 
     assert outcome(dig(remote, addr, "www.weir.test")) == ("NOERROR", "qr aa rd", ["198.18.0.80"])
 
 
+def test_a_refusal_on_the_slow_path_is_cut_short(lasting_bed, front):
+    addr, request = front(), query("www.weir.test", 252)
+    sock = Client(lasting_bed.hosts[2], 53, addr).sock
+    sock.send(request + bytes(3000))
+    assert sock.recv(4000) == request[:2] + b"\x80\x05" + request[4:]
+
+
 def test_allow_names_the_clients_that_may_recurse(lasting_bed, front):
     _, neighbour, first, second = lasting_bed.hosts
     addr = front("--allow", f"{first.addr}/32")
 
     def statuses():
-        return [outcome(dig(host, addr, "www.world.test"))[0] for host in (neighbour, first, second)]
+        return [outcome(dig(host, addr, "www.world.test"))[0]
+                for host in (neighbour, first, second)]
 
     assert statuses() == ["REFUSED", "NOERROR", "REFUSED"]
     lasting_bed.weir("service", "set", "names", "--allow", "none")
@@ -114,7 +122,7 @@ def test_updates_notifies_and_transfers_are_for_trusted_clients(lasting_bed, fro
     addr = front()
 
     def update(host, name):
-        script = f"server {addr}\nzone weir.test\nupdate add {name}.weir.test 60 A 198.18.9.9\nsend\n"
+        script = f"server {addr}\nzone weir.test\nadd {name}.weir.test 60 A 198.18.9.9\nsend\n"
         host.run("nsupdate", text=script, status=None)
         return outcome(dig(host, addr, f"{name}.weir.test"))[0]
 

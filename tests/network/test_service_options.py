@@ -2,6 +2,8 @@
 
 import pytest
 
+from testbed import ROOT
+
 RAW = ("--protocol", "raw", "--type-at", "0:2", "--id-at", "2:2")
 SHORT = ("--protocol", "raw", "--type-at", "0:1", "--id-at", "1:1")
 
@@ -39,7 +41,7 @@ def test_they_survive_a_file(site, tmp_path):
     assert listed["services"][0].items() >= {
         "allow": "10.0.0.0/8,fd00::/64,192.0.2.7/32", "timeout": "30s", "requests": 16384,
         "client_address": "source"}.items()
-    assert "writes = 3,500\n" in shown
+    assert shown == (ROOT / "tests/fixtures/config-1-services.ini").read_text()
     site.weir("service", "del", "kv")
     (tmp_path / "weir.ini").write_text(shown)
     site.weir("apply", tmp_path / "weir.ini")

@@ -206,7 +206,7 @@ const struct command service_commands[] = {
 			{ "type-at", "OFFSET:LEN", "raw: the request's type", 0 },
 			{ "id-at", "OFFSET:LEN", "raw: the request's id", 0 },
 			{ "reply-id-at", "OFFSET:LEN", "raw: the id in a reply, if it is elsewhere", 0 },
-			{ "replicated", NULL, "memcached: several servers hold the same data", 0 },
+			{ "replicated", NULL, "memcached: copy writes to several servers", 0 },
 			{ "shared", NULL, "other boxes have the address too, by VRRP or ECMP", 0 },
 		},
 		.run = add,
