@@ -102,13 +102,6 @@ static __always_inline bool has_local_queues(const struct weir_service *service,
 	return queue && weir_is_local(queue->kind);
 }
 
-/* Whether divert() would get a request to the controller. */
-static __always_inline bool can_divert(const struct weir_service *service __attribute__((unused)),
-				       __u32 index __attribute__((unused)))
-{
-	return has_controller();
-}
-
 /* It could be cut up on its way out, but then its client's next request would overtake it. */
 static __always_inline bool is_too_big_for_server(struct xdp_md *ctx, const struct frame *frame,
 						  const struct weir_service *service)

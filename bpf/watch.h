@@ -11,14 +11,12 @@
 #include "dns.h"
 #include "icmp.h"
 #include "measure.h"
+#include "memcached.h"
 #include "payload.h"
 #include "placements.h"
 #include "rpc_wire.h"
 #include "steer.h"
 #include "trace.h"
-
-/* "SERVER_E", as a big-endian number. */
-#define MEMCACHED_SERVER_ERROR 0x5345525645525f45ULL
 
 /* The payload may be in pages, so this copies. */
 static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct frame *frame,
@@ -37,15 +35,16 @@ static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct 
 static __always_inline bool says_failed(struct __sk_buff *skb, const struct frame *frame,
 					const struct weir_service *service)
 {
-	const struct weir_field dns_code = { 3, 1 }, memcached_start = { 8, 8 };
+	const struct weir_field dns_code = { 3, 1 };
+	__u64 status[MEMCACHED_STATUS_LEN / sizeof(__u64)];
 	__u64 value;
 
 	if (service->protocol == WEIR_PROTOCOL_DNS)
 		return read_sent_field(skb, frame, dns_code, &value) &&
 		       (value % 16 == DNS_SERVFAIL || value % 16 == DNS_REFUSED);
 	return service->protocol == WEIR_PROTOCOL_MEMCACHED &&
-	       read_sent_field(skb, frame, memcached_start, &value) &&
-	       value == MEMCACHED_SERVER_ERROR;
+	       !bpf_skb_load_bytes(skb, payload_offset(frame), status, sizeof(status)) &&
+	       memcached_says_failed((const __u8 *)status);
 }
 
 /* Returns whether its request was found. */

@@ -98,7 +98,9 @@ def test_vlans_and_untagged_hosts_on_one_port(bed, mode):
     both_jobs(bed)
     for server, client in [(2, 0), (1, 0)]:
         bed.weir("service", "del", "raw")
-        Raw(bed, bed.hosts[server], bed.hosts[client]).echo()
+        raw = Raw(bed, bed.hosts[server], bed.hosts[client])
+        raw.echo()
+        raw.echo(body=bytes(3000))
 
 
 @pytest.mark.parametrize("bond_mode", ["active-backup", "balance-xor xmit_hash_policy layer3+4"])
@@ -121,6 +123,7 @@ def test_a_bond(bed, bond_mode):
     assert "attach to bond0" in bed.refusal("attach", "port0")
     assert bed.ask("attach", "bond0")["interfaces"][0]["mode"] == "native"
     raw = both_jobs(bed)
+    raw.echo(body=bytes(3000))
     bed.box.ip("link set port0 down")
     bed.allreduce(2, "f32:sum:50000")
     raw.echo()
