@@ -103,7 +103,8 @@ __global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
 	queue = replying_queue(&quoted);
 	listener = find_listener(&quoted.back.local);
 	if (!says_too_big(error, ipv6)) {
-		if (queue && comes_from_queue(frame, *queue) && is_from_box(&quoted, *queue))
+		if (queue && comes_from_queue(frame, *queue) && is_from_box(&quoted, *queue) &&
+		    quotes_request(ctx, &quoted, *queue, ipv6))
 			note_unreachable(*queue, error->code, ipv6);
 	} else if (queue || (listener && listener->kind == WEIR_LISTENER_SERVICE)) {
 		learn_mtu(&quoted.back, ipv6, bpf_ntohl(error->mtu) & (ipv6 ? ~0U : 0xffff));

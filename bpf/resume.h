@@ -126,6 +126,9 @@ int weir_resume(struct xdp_md *ctx)
 	verdict = schedule_resumed(ctx, &frame, task == WEIR_RESUME_REQUEST);
 	if (traced)
 		trace_outcome(ctx, &frame);
+	/* The code that weir_xdp shares may not resize a frame, and only notes where it ends. */
+	if (verdict == XDP_TX)
+		bpf_xdp_adjust_tail(ctx, (int)(frame.ip_end - bpf_xdp_get_buff_len(ctx)));
 	return verdict;
 }
 
