@@ -31,7 +31,7 @@ MOCK(void *, malloc, size_t bytes)
 
 static struct session take_session(struct input *input)
 {
-	struct session session = { .token = 1, .result_token = 2, .epoch = 3 };
+	struct session session = { .token = 1, .result_token = 2, .epoch = 3, .lease_ms = 60000 };
 
 	session.size = 1 + input_below(input, 10);
 	session.seat = session.rank = input_below(input, session.size);

@@ -184,7 +184,7 @@ static void play(uint64_t seed)
 	uint64_t lost_at;
 
 	set_up(seed);
-	lost_at = below(60ULL * now.size);
+	lost_at = below(60) * now.size;
 	for (uint64_t event = 0; !all_have_ended(); event++) {
 		struct rank *rank = &now.ranks[below(now.size)];
 		unsigned int choice = below(SLOTS + 2);
