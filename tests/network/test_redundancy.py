@@ -346,10 +346,9 @@ def remote_queues(bed, client, _):
 def local_ports(bed, client, _):
     here = client.box_addr
     run_memcached(bed, bed.box, here, [11212, 11213])
-    bed.weir("service", "add", "cache", "--listen", f"{here}:11211", "--protocol", "memcached",
-             "--replicated")
-    for port in [11212, 11213]:
-        bed.weir("backend", "add", "cache", f"{here}:{port}@{CPUS[port % len(CPUS)]}")
+    bed.weir("service", "add", "cache", "--listen", f"{here}:11211", "--protocol", "memcached")
+    cpus = ON_CPUS if CPUS == [CPUS[0], CPUS[0] + 1] else ""
+    bed.weir("backend", "add", "cache", f"{here}:11212-11213{cpus}")
     return cache_traffic(client, here)
 
 

@@ -1,4 +1,4 @@
-"""Whatever befalls a replica, its path or the controller, nobody reads what a write has replaced."""
+"""Whatever befalls a replica, its path or the controller, nobody reads a replaced value."""
 
 import contextlib
 import random
@@ -202,6 +202,16 @@ def test_servers_that_a_file_adds_together_are_all_flushed(site, tmp_path):
     assert cache.reads(b"k") == {b"kept"}
 
 
+def test_a_stale_server_serves_once_it_is_no_replica(site, tmp_path):
+    first, stubborn = Server(site.hosts[1]), Server(site.hosts[2], "-F")
+    cache = Replicated(site, first, stubborn).wait_for("first", "stale")
+    text = site.weir("showconf").stdout.replace("replicated = yes", "")
+    (tmp_path / "weir.ini").write_text(text.replace(f"[backend cache {first.backend}]", ""))
+    site.weir("apply", tmp_path / "weir.ini")
+    cache.set(b"k", b"alone")
+    assert cache.held(b"k") == [None, b"alone"]
+
+
 def test_without_a_controller_reads_go_on_and_writes_fail(site, cache):
     first, other = cache.servers
     cache.set(b"k", b"old")
@@ -229,7 +239,6 @@ def test_the_next_controller_finishes_a_half_copied_write(site, spoiled, request
             return [datagram]
         site.box.controller.kill()
         return []
-
 
     other.requests = kill_at_the_copy
     cache.send(request_)

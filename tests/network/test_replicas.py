@@ -21,7 +21,6 @@ def cache(site):
     return Replicated(site, *map(Server, site.hosts[1:]))
 
 
-@pytest.mark.guest
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_every_get_finds_what_was_stored(make_bed, ipv6):
     bed = wire(make_bed(ipv6=ipv6)).attach().serve()
@@ -31,6 +30,7 @@ def test_every_get_finds_what_was_stored(make_bed, ipv6):
     assert cache.held(b"k") == [b"value"] * 2 and cache.roles() == ["first", "copy"]
     assert all(row["types"].get("get:s") for row in bed.ask("backend", "list")["backends"])
     assert cache.ask(b"delete k\r\n") == b"DELETED\r\n" and cache.reads(b"k") == {None}
+    bed.stop_controller()
 
 
 # TOKEN stands for k's present cas token. Each script starts with no keys, and uses k, n and "a b".
@@ -80,7 +80,8 @@ def counted(opcode, delta, expiry=0):
 
 
 BINARY = [
-    binary(0x00, b"k"), binary(0x09, b"k"), stored(0x03, b"k", b"a"), binary(0x0e, b"k", value=b"a"),
+    binary(0x00, b"k"), binary(0x09, b"k"), stored(0x03, b"k", b"a"),
+    binary(0x0e, b"k", value=b"a"),
     binary(0x04, b"k"), counted(0x05, 1, 0xffffffff), stored(0x01, b"k", b"a", 3, 5000),
     stored(0x02, b"k", b"b"), stored(0x12, b"k", b"b"), stored(0x13, b"k", b"c", 4),
     stored(0x11, b"a b", b"d") + binary(0x0d, b"a b") + binary(0x0d, b"n") + binary(0x0c, b"k"),

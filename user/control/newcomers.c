@@ -31,8 +31,13 @@ int newcomers_mark(struct service *service)
 	struct weir_queue pinned[WEIR_MAX_QUEUES];
 	int err = map_get_range(service->state->queues, 0, WEIR_MAX_QUEUES, pinned);
 
-	for_each_queue(i, service)
-		if (!err && has_replicas(&service->config) && pinned[i].state == WEIR_QUEUE_UNUSED)
+	if (err)
+		return err;
+	for_each_queue(i, service) {
+		if (!has_replicas(&service->config))
+			service->queues[i].stale = service->queues[i].first = false;
+		else if (pinned[i].state == WEIR_QUEUE_UNUSED)
 			mark(&service->queues[i], service, pinned);
-	return err;
+	}
+	return 0;
 }

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "replicas/lane.h"
 
-#include <inttypes.h>
-
 #include "control/map.h"
+#include "replicas/item.h"
 #include "replicas/syntaxes.h"
 
 /* A guard fails if something else writes the key, or a reply was lost. */
@@ -19,7 +18,9 @@ static bool is_other(const struct lane *lane, int n)
 
 static bool has_others(const struct lane *lane)
 {
-	for_each_replica(n) if (is_other(lane, n)) return true;
+	for_each_replica(n)
+		if (is_other(lane, n))
+			return true;
 	return false;
 }
 
@@ -119,8 +120,7 @@ static void give_up(struct lane *lane, int err)
 static void look(struct lane *lane)
 {
 	enter(lane, STEP_LOOK);
-	for_each_replica(n)
-	{
+	for_each_replica(n) {
 		lane->found[n] = (struct condition){ .absent = true };
 		if (lane->command.effect == EFFECT_WRITE &&
 		    (is_other(lane, n) ||
@@ -170,7 +170,7 @@ static void apply(struct lane *lane)
 static void read_back(struct lane *lane)
 {
 	enter(lane, STEP_READ);
-	ask(lane, lane->first, "mg", " v f t c u");
+	ask(lane, lane->first, "mg", ITEM_FLAGS);
 }
 
 static void copy_flush(struct lane *lane)
@@ -178,13 +178,14 @@ static void copy_flush(struct lane *lane)
 	enter(lane, STEP_COPY);
 	lane->copied = true;
 	draft_print(new_draft(lane), "flush_all\r\n");
-	for_each_replica(n) if (is_other(lane, n)) send_draft(lane, n, (struct sending){ 0 });
+	for_each_replica(n)
+		if (is_other(lane, n))
+			send_draft(lane, n, (struct sending){ 0 });
 }
 
 static void after_look(struct lane *lane)
 {
-	for_each_replica(n)
-	{
+	for_each_replica(n) {
 		const struct slice reply = reply_of(lane, n);
 		uint64_t token = reply_token(reply);
 
@@ -205,12 +206,13 @@ static void after_look(struct lane *lane)
 	}
 }
 
+/* One of the tries may have succeeded unseen, so the replicas are made alike in any case. */
 static void try_again(struct lane *lane)
 {
-	if (++lane->rounds < MAX_ROUNDS)
-		look(lane);
-	else
-		give_up(lane, -ETIMEDOUT);
+	lane->applied = ++lane->rounds >= MAX_ROUNDS;
+	if (lane->applied)
+		lose_answer(lane, -ETIMEDOUT);
+	look(lane);
 }
 
 /* Whether the box's guard, and not the client's command, is what the reply declines. */
@@ -263,49 +265,23 @@ static void after_apply(struct lane *lane)
 	}
 }
 
-/* An item as the first replica has it. */
-struct item {
-	struct slice value, flags; /* the value with its line's end */
-	int64_t expiry;
-};
-
-/* Fails if the others are better off without: also if it is marked for a client to fetch anew. */
-static bool read_item(struct slice reply, struct item *item)
-{
-	int64_t left;
-
-	*item = (struct item){ .value = reply, .flags = meta_flag(reply, 'f') };
-	if (!slice_starts(take_line(&item->value), "VA ") || item->value.length < 2 ||
-	    meta_flag(reply, 'W').at || meta_flag(reply, 'X').at || meta_flag(reply, 'Z').at ||
-	    !slice_to_signed(meta_flag(reply, 't'), &left) || !left)
-		return false;
-	item->expiry = left > MAX_RELATIVE_TIME ? left + time(NULL) : MAX(left, 0);
-	return item->expiry <= INT32_MAX;
-}
-
-static bool send_item(struct lane *lane, int n, const struct item *item)
-{
-	const struct weir_cache_key *key = &lane->command.key;
-	struct draft *draft = new_draft(lane);
-
-	draft_print(draft, "ms %s %zu c F%.*s T%" PRId64 "%s", key->text, item->value.length - 2,
-		    SLICE_ARGS(item->flags), item->expiry, key->base64 ? " b" : "");
-	meta_finish_store(&(struct command){ .value = item->value }, 0, lane->found[n], draft);
-	if (draft->length <= MAX_DRAFT_LEN)
-		send_draft(lane, n, (struct sending){ .stores = true });
-	return lane->asked[n];
-}
-
 static void after_read(struct lane *lane)
 {
 	const struct slice reply = reply_of(lane, lane->first);
 	struct item item;
-	bool copies = lane->rounds < COPY_ROUNDS && read_item(reply, &item);
+	bool copies = lane->rounds < COPY_ROUNDS && item_read(reply, &item);
 
 	enter(lane, STEP_COPY);
 	lane->copied = true;
-	for_each_replica(n) if (is_other(lane, n) && !(copies && send_item(lane, n, &item)))
-		ask(lane, n, "md", "");
+	for_each_replica(n) {
+		if (!is_other(lane, n))
+			continue;
+		if (copies &&
+		    item_write(&item, &lane->command.key, lane->found[n], new_draft(lane)))
+			send_draft(lane, n, (struct sending){ .stores = true });
+		else
+			ask(lane, n, "md", "");
+	}
 	/* The first to read an invalidated item wins the right to renew it, which is a client's. */
 	if (meta_flag(reply, 'W').at)
 		ask(lane, lane->first, "md", " I");
@@ -315,8 +291,7 @@ static void after_copy(struct lane *lane)
 {
 	bool again = false;
 
-	for_each_replica(n)
-	{
+	for_each_replica(n) {
 		enum outcome outcome = reply_outcome(reply_of(lane, n));
 
 		if (!lane->asked[n] || outcome == OUTCOME_DONE)
@@ -357,7 +332,7 @@ static void begin(struct lane *lane)
 	if (command->effect == EFFECT_REFUSED) {
 		command->syntax->answer_alone(command, &lane->answer);
 		finish(lane);
-	} else if (lane->applied ? lane->first == NO_REPLICA : !roster_can_serve(lane->roster)) {
+	} else if (lane->recorded ? lane->first == NO_REPLICA : !roster_can_serve(lane->roster)) {
 		give_up(lane, -EHOSTUNREACH);
 	} else if (command->effect == EFFECT_FLUSH && delay > 0) {
 		delay_flush(lane, delay);
@@ -374,7 +349,9 @@ static void follow_roster(struct lane *lane)
 	bool applying = lane->step == STEP_APPLY && !new_first;
 
 	lane->version = roster->version;
-	for_each_replica(n) if (!applying || n != lane->first) replica_link_close(&lane->links[n]);
+	for_each_replica(n)
+		if (!applying || n != lane->first)
+			replica_link_close(&lane->links[n]);
 	if (lane->step == STEP_DONE || lane->step == STEP_PIN || applying)
 		return;
 	/* Once copies are out, the new first may or may not have the write. */
@@ -387,8 +364,7 @@ static void follow_roster(struct lane *lane)
 /* Returns whether there was any. */
 static bool report_trouble(struct lane *lane)
 {
-	for_each_replica(n)
-	{
+	for_each_replica(n) {
 		struct replica_link *link = &lane->links[n];
 
 		if (link->state != LINK_FAILED && link->state != LINK_UNSAFE)
@@ -422,8 +398,7 @@ uint64_t lane_advance(struct lane *lane, uint64_t now)
 
 		if (lane->version != lane->roster->version)
 			follow_roster(lane);
-		for_each_replica(n)
-		{
+		for_each_replica(n) {
 			uint64_t next = lane->asked[n] ? replica_link_tick(&lane->links[n], now) :
 							 UINT64_MAX;
 
@@ -464,6 +439,7 @@ bool lane_resume(struct lane *lane)
 
 void lane_free(struct lane *lane)
 {
-	for_each_replica(n) replica_link_close(&lane->links[n]);
+	for_each_replica(n)
+		replica_link_close(&lane->links[n]);
 	message_free(&lane->answer);
 }

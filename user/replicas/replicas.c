@@ -54,8 +54,8 @@ struct replicas {
 	struct cache *caches[WEIR_MAX_SERVICES];
 };
 
-#define for_each_task(each, cache)                                                             \
-	for (struct task *each = (cache)->tasks; (each) < (cache)->tasks + WEIR_REPLICA_LANES; \
+#define for_each_task(each, cache)                                                                \
+	for (struct task * (each) = (cache)->tasks; (each) < (cache)->tasks + WEIR_REPLICA_LANES; \
 	     (each)++)
 
 static void end_request(struct cache *cache, struct request *request, int err)
@@ -103,8 +103,9 @@ static void send_answer(const struct cache *cache, const struct request *request
 
 static bool is_being_served(struct cache *cache, const struct request *request)
 {
-	for_each_task(task, cache) if (task->request && endpoint_equal(&task->request->from,
-								       &request->from)) return true;
+	for_each_task(task, cache)
+		if (task->request && endpoint_equal(&task->request->from, &request->from))
+			return true;
 	return false;
 }
 
@@ -155,10 +156,11 @@ static bool writes(const struct task *task)
 
 static bool has_to_wait(struct cache *cache, const struct task *task)
 {
-	for_each_task(other, cache) if (writes(task) && writes(other) && other->turn < task->turn &&
-					(other->key == task->key ||
-					 other->lane.command.effect == EFFECT_FLUSH ||
-					 task->lane.command.effect == EFFECT_FLUSH)) return true;
+	for_each_task(other, cache)
+		if (writes(task) && writes(other) && other->turn < task->turn &&
+		    (other->key == task->key || other->lane.command.effect == EFFECT_FLUSH ||
+		     task->lane.command.effect == EFFECT_FLUSH))
+			return true;
 	return false;
 }
 
@@ -188,8 +190,7 @@ static uint64_t run_cache(struct cache *cache, uint64_t now)
 		uint64_t due = roster_recover(&cache->roster, now);
 		bool ended = false;
 
-		for_each_task(task, cache)
-		{
+		for_each_task(task, cache) {
 			uint64_t next;
 
 			if (task->turn && !task->started && !has_to_wait(cache, task)) {
@@ -219,8 +220,7 @@ static int add_request(struct cache *cache, struct request model, struct slice b
 	request->length = bytes.length;
 	memcpy(request->bytes, bytes.at, bytes.length);
 	cache->backlog_bytes += size;
-	for_each_task(task, cache)
-	{
+	for_each_task(task, cache) {
 		if (task->turn || is_being_served(cache, request))
 			continue;
 		assign(task, request);
@@ -239,8 +239,7 @@ static struct cache *open_cache(struct replicas *replicas, __u32 index)
 		return NULL;
 	TAILQ_INIT(&cache->backlog);
 	roster_init(&cache->roster, &replicas->tools, index);
-	for_each_task(task, cache)
-	{
+	for_each_task(task, cache) {
 		task->lane.roster = &cache->roster;
 		task->lane.index = task - cache->tasks;
 		task->started = lane_resume(&task->lane);
@@ -256,8 +255,7 @@ static void close_cache(struct replicas *replicas, __u32 index)
 
 	if (!cache)
 		return;
-	for_each_task(task, cache)
-	{
+	for_each_task(task, cache) {
 		if (task->request)
 			end_request(cache, task->request, -ECANCELED);
 		lane_free(&task->lane);
