@@ -22,9 +22,20 @@ def routes(outputs):
 
 
 @pytest.mark.parametrize("check", checks("collectives") + checks("ddp") + checks("failures")
-                         + checks("sparse"))
+                         + checks("sparse") + checks("devices") + checks("works"))
 def test_through_the_box(launcher, box, check):
     assert WARNING not in "".join(launcher.run(box, check))
+
+
+@pytest.mark.parametrize("check", checks("timeouts"))
+def test_timeouts(launcher, box, check):
+    launcher.run(box, check, 2)
+
+
+def test_two_launches_of_one_job_do_not_mix(launcher, box):
+    """The second to be complete gets the job after the first, or else falls back."""
+    outputs = launcher.run(box, "failures.two_launches", 4, WEIR_JOIN_TIMEOUT="3s", **MAY_FALL_BACK)
+    assert ["weir"] in routes(outputs)
 
 
 @pytest.mark.parametrize("backend", ["weir", "gloo"])
@@ -54,7 +65,7 @@ def test_on_a_gpu(launcher, box, check):
 
 @pytest.mark.parametrize("check", [*checks("collectives"), "ddp.check_buffers",
                                    "ddp.check_16_bit_gradients", "ddp.check_sparse_gradients",
-                                   "ddp.check_the_hook"])
+                                   "ddp.check_the_hook", "devices.check_an_order_for_each_device"])
 def test_after_a_fallback(launcher, box, check):
     outputs = launcher.run(box, check, WEIR_JOB="other", **MAY_FALL_BACK)
     assert "no such job" in the_one_warning(outputs)

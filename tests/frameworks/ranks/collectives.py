@@ -35,7 +35,7 @@ def reduce_each_way(inputs, op, expected):
     parts = torch.zeros_like(own[:2])
     dist.reduce_scatter(parts[0], list(own), op)
     dist.reduce_scatter_tensor(parts[1], own.flatten(), op)
-    same(parts, expected[[rank, rank]])
+    same(parts, expected[rank].expand_as(parts))
     same(own, inputs[rank])
 
 
@@ -214,6 +214,39 @@ def check_a_callback_may_wait_for_another_call(rank, size):
     future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
     announce("chained")
     assert future.wait() == size * size
+
+
+@in_world
+def check_a_barrier_follows_calls_that_went_to_gloo(rank, size):
+    """They are large, and the barrier takes one round trip."""
+    own = torch.full([size, 1_000_000], rank + 1.0)
+    everyones = torch.arange(1.0, size + 1)
+    for call, expected in (
+            (lambda got: dist.all_to_all_single(got, own, async_op=True), everyones),
+            (lambda got: dist.gather(own[0], list(got) if rank == 0 else None, async_op=True),
+             everyones * (rank == 0)),
+            (lambda got: dist.scatter(got, [own] * size if rank == 0 else None, async_op=True),
+             torch.ones(size))):
+        got = torch.zeros_like(own)
+        call(got)
+        dist.barrier()
+        same(got[:, -1].clone(), expected)
+
+
+@in_world
+def check_calls_reach_gloo_in_their_order(rank, size):
+    """On rank 0, the sparse call is still holding up the product when the gather is made."""
+    if rank:
+        await_event("started")
+    sparse = dist.all_reduce(torch.ones(2, 2).to_sparse(), async_op=True)
+    if rank:
+        sparse.wait()
+    product, gathered = torch.full([5], 2.0), torch.zeros(size, 7)
+    works = [dist.all_reduce(product, ReduceOp.PRODUCT, async_op=True),
+             dist.gather(torch.ones(7), list(gathered) if rank == 0 else None, async_op=True)]
+    announce("started")
+    assert all(work.wait() for work in [sparse, *works])
+    assert (product == 2**size).all() and (gathered == (rank == 0)).all()
 
 
 @in_world

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import pyweir.torch
 from common import announce, await_event, wait_until
 from worlds import (assert_identical_on_all_ranks, calls, has_fallen_back, in_world, init, leave,
-                    need_torch_2, same, weights)
+                    need_fully_shard, need_torch_2, same, weights)
 
 
 def network(*middle):
@@ -195,7 +195,7 @@ def compare_sharded(shard, whole):
 
 
 def fully_shard_over(*shape):
-    need_torch_2()
+    need_fully_shard()
     from torch.distributed.fsdp import fully_shard
 
     names = ("replicate", "shard")[-len(shape):]

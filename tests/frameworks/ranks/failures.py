@@ -3,19 +3,20 @@
 import errno
 import os
 import signal
-import weakref
-from datetime import timedelta
+import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 import pyweir.torch
-from common import meet, own_rank, raises, wait_until
+from common import announce, await_event, meet, own_rank, raises, wait_until
 from ddp import network, train
 from pyweir import WeirError
-from worlds import calls, in_world, init, same
+from pyweir.handle import Handle
+from worlds import assert_identical_on_all_ranks, calls, in_world, init, leave, same
 
 
 @in_world
@@ -33,45 +34,12 @@ def check_ranks_that_disagree(rank, size):
 @in_world
 def check_precision(rank, size):
     values = torch.tensor([2.0**40, 2.0**-40]).repeat(2000)
-    pyweir.torch.set_precision("element")
     total = values.clone()
     dist.all_reduce(total)
     same(total, size * values)
-
-
-@in_world
-def check_finished_calls_let_go_of_their_tensors(rank, size):
-    for finish in (lambda work: work.wait(), lambda work: work.get_future().wait(),
-                   lambda work: wait_until(work.is_completed)):
-        tensor = torch.ones(1000)
-        finish(dist.all_reduce(tensor, async_op=True))
-        reference = weakref.ref(tensor)
-        del tensor
-        dist.barrier()
-        assert reference() is None
-
-
-def check_the_timeout():
-    # Long enough for Gloo to connect on a busy machine.
-    meet("start")
-    rank, _ = init(seconds=3)
-    if rank == 0:
-        work = dist.all_reduce(torch.zeros(1), async_op=True)
-        with raises(WeirError, "still running"):
-            work.wait(timedelta(milliseconds=10))
-        with raises(WeirError, r"ranks? 1", errno.ETIMEDOUT):
-            work.wait()
-    meet("over")
-
-
-@in_world
-def check_the_timeout_of_a_subgroup(rank, size):
-    meet("start")
-    group = dist.new_group([0, 1], timeout=timedelta(seconds=3))
-    if rank == 0:
-        with raises(WeirError, "after 3 s", errno.ETIMEDOUT):
-            dist.barrier(group)
-    meet("over")
+    pyweir.torch.set_precision("block")
+    dist.all_reduce(values)
+    assert values[1] == 0
 
 
 def check_destroying_leaves_the_job():
@@ -124,6 +92,47 @@ def a_rank_is_killed():
         os.kill(os.getpid(), signal.SIGKILL)
     with raises(RuntimeError, "weir: "):
         train(model)
+
+
+def check_each_init_names_a_launch_of_its_own():
+    """Even where the environment names the same one each time, or another on each rank."""
+    os.environ["WEIR_LAUNCH"] = f"rank {own_rank()}"
+    launches = []
+    with mock.patch.object(Handle, "open", wraps=Handle.open) as opening:
+        for attempt in "first", "second":
+            init(name=attempt)
+            launches.append(opening.call_args.kwargs["launch"])
+            leave()
+        init("gloo", name="hook")
+        pyweir.torch.HookState().close()
+        launches.append(opening.call_args.kwargs["launch"])
+    assert len(set(launches)) == 3
+    assert_identical_on_all_ranks(torch.tensor(list("".join(launches).encode())))
+    leave()
+
+
+def two_launches():
+    """Ranks 0 and 1 are one launch, and 2 and 3 another. Left to themselves, 0 and 3 would meet."""
+    launch, rank = divmod(own_rank(), 2)
+    real_open = Handle.open
+
+    def open_in_turn(**settings):
+        if own_rank() in (0, 3):
+            announce(f"joining-{launch}")
+        else:
+            await_event("joining-0")
+            await_event("joining-1")
+            time.sleep(0.3)
+        return real_open(**settings)
+
+    with mock.patch.object(Handle, "open", open_in_turn):
+        dist.init_process_group("weir", f"file://{os.environ['SCRATCH']}/store{launch}", rank=rank,
+                                world_size=2)
+    total = torch.full([1000], 1000**launch)
+    dist.all_reduce(total)
+    same(total, torch.full([1000], 2 * 1000**launch))
+    print("weir" if pyweir.torch.stats() else "gloo")
+    leave()
 
 
 def sum_and_say_how():

@@ -15,7 +15,10 @@ import pyweir.torch
 from collectives import FLOATS, INTEGERS, reduce_each_way
 from common import announce, await_event, own_rank, raises, skip, wait_until
 from ddp import compare, network, train
-from worlds import assert_identical_on_all_ranks, calls, everyone, init, need_torch_2, same, weights
+from devices import cross_over, save_while_training
+from works import chain_calls
+from worlds import (assert_identical_on_all_ranks, calls, everyone, init, need_fully_shard,
+                    need_torch_2, same, weights)
 
 # Enough that a copy which ignored the stream's order would come first.
 DELAY_CYCLES = 200_000_000
@@ -107,8 +110,8 @@ def check_in_place_and_uneven_parts(rank, size, scale):
 
 @twice
 def check_stream_order(rank, size, scale):
-    """A call on the CPU must not overtake one that waits for its stream."""
-    late, early = torch.zeros(1_000_000, device="cuda"), torch.ones(7)
+    """A call must not overtake one that waits for another stream."""
+    late, early = torch.zeros(1_000_000, device="cuda"), torch.ones(7, device="cuda")
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         if rank == 0:
@@ -245,7 +248,7 @@ def check_ddp_with_many_buckets():
 
 
 def check_fully_shard():
-    need_torch_2()
+    need_fully_shard()
     from torch.distributed.fsdp import fully_shard
 
     _, size = start()
@@ -258,6 +261,43 @@ def check_fully_shard():
     train(module, batch=batch_on_gpu)
     whole = torch.cat([one.detach().full_tensor().flatten() for one in module.parameters()])
     torch.testing.assert_close(whole.cpu(), weights(plain), rtol=0, atol=1e-5)
+
+
+def check_an_order_for_each_device():
+    start()
+    cross_over(torch.ones(1000, device="cuda"))
+
+
+def check_async_save_during_training():
+    need_torch_2()
+    start()
+    save_while_training(network().cuda(), batch_on_gpu)
+
+
+def check_gloo_for_the_cpu_and_weir_for_cuda():
+    need_torch_2()
+    _, size = start("cpu:gloo,cuda:weir")
+    for device, expected in ("cpu", 0), ("cuda", 1):
+        total = torch.ones(1000, device=device)
+        dist.all_reduce(total)
+        assert (total == size).all() and calls() == expected
+    save_while_training(network().cuda(), batch_on_gpu)
+
+
+def check_weir_for_the_cpu_and_nccl_for_cuda():
+    need_torch_2()
+    _, size = start("cpu:weir,cuda:nccl", gpus=2)
+    for device, expected in ("cuda", 0), ("cpu", 1):
+        total = torch.ones(1000, device=device)
+        dist.all_reduce(total)
+        assert (total == size).all() and calls() == expected
+    dist.barrier(device_ids=[torch.cuda.current_device()])
+    assert calls() == 1
+
+
+def check_calls_on_one_tensor():
+    start()
+    chain_calls("cuda")
 
 
 def check_a_group_of_one_goes_to_nccl():

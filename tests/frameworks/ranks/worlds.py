@@ -1,10 +1,12 @@
 """Process groups and comparisons, for the checks that use PyTorch."""
 
+import contextlib
 import functools
 import gc
 import os
 import warnings
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -54,6 +56,31 @@ def has_fallen_back():
 def need_torch_2():
     if not IS_TORCH_2:
         skip("needs PyTorch 2: see make test-torch2")
+
+
+def need_fully_shard():
+    if torch.__version__ < "2.6":
+        skip("needs PyTorch 2.6, for torch.distributed.fsdp.fully_shard: see make test-torch2")
+
+
+@contextlib.contextmanager
+def pretend_to_have_gpus():
+    """Gives a dtype whose tensors the backend routes as if they were on CUDA. They stay on the CPU,
+    so this tries all but the copies to and from a GPU.
+    """
+    def device_of(arguments):
+        for one in arguments:
+            if isinstance(one, torch.Tensor):
+                return "cuda" if one.dtype == torch.float64 else "cpu"
+            if isinstance(one, list) and one:
+                return device_of(one)
+
+    with_gpus = mock.Mock(wraps=torch, uint8=torch.uint8)
+    with_gpus.cuda.is_available.return_value = True
+    with mock.patch("pyweir.torch.group.device_of", device_of, create=True), \
+            mock.patch("pyweir.torch.backend.torch", with_gpus), \
+            mock.patch.object(dist.distributed_c10d, "is_nccl_available", lambda: False):
+        yield torch.float64
 
 
 def calls(group=None):

@@ -229,6 +229,10 @@ class Communicator:
         """How floats are summed by the calls that start afterwards."""
         self._pipeline.set_precision(precision)
 
+    def set_timeout(self, timeout: float) -> None:
+        """In seconds, for the calls in flight too. A subset starts out with its parent's."""
+        self._handle.set_timeout(timeout)
+
     def use_quorum(self, use: bool) -> None:
         """With False, later calls of allreduce() and iallreduce() wait for every rank."""
         self._pipeline.in_turn(lambda: self._handle.use_quorum(use))

@@ -259,6 +259,10 @@ class Handle:
         with self._in_use() as comm:
             check(self._library.weir_comm_set_precision(comm, _PRECISIONS[precision]))
 
+    def set_timeout(self, seconds: float) -> None:
+        with self._in_use() as comm:
+            check(self._library.weir_comm_set_timeout(comm, _milliseconds("timeout", seconds)))
+
     def stats(self) -> Stats:
         stats = CommStats(ctypes.sizeof(CommStats))
         with self._in_use() as comm:

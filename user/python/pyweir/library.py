@@ -59,6 +59,7 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "weir_comm_rank": (c_int, [_COMM]),
     "weir_comm_size": (c_int, [_COMM]),
     "weir_comm_set_precision": (c_int, [_COMM, c_int]),
+    "weir_comm_set_timeout": (c_int, [_COMM, c_uint]),
     "weir_comm_stats": (c_int, [_COMM, POINTER(CommStats)]),
     "weir_comm_abort": (None, [_COMM]),
     "weir_comm_close": (None, [_COMM]),

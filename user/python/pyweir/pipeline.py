@@ -11,7 +11,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 
 from .handle import Handle, Precision, Wait, check_precision
@@ -36,6 +36,7 @@ class Call:
         self._starts = starts
         self._deliver = deliver
         self._waits: list[Wait] = []
+        self._finishing = threading.Lock()
 
     def begin(self) -> None:
         with self._noting_failure():
@@ -51,14 +52,16 @@ class Call:
             self._starts = ()
 
     def finish(self) -> None:
+        """Returns once the output is in place. Any thread may call this, any number of times."""
         self.begun.wait()
-        for wait in self._waits:
-            with self._noting_failure():
-                wait()
-        if self._deliver and not self.error:
-            with self._noting_failure():
-                self._deliver()
-        self._starts, self._waits, self._deliver, self.ready = (), [], None, None
+        with self._finishing:
+            for wait in self._waits:
+                with self._noting_failure():
+                    wait()
+            if self._deliver and not self.error:
+                with self._noting_failure():
+                    self._deliver()
+            self._starts, self._waits, self._deliver, self.ready = (), [], None, None
 
     def announce(self) -> None:
         self.done.set()
@@ -74,33 +77,27 @@ class Call:
 class Pipeline:
     """Owns its handle, if it has one, and closes it after the last call."""
 
-    def __init__(self, handle: Handle | None, timeout: float | None = None) -> None:
-        """A timeout is only for a limit that is shorter than the handle's own."""
+    def __init__(self, handle: Handle | None) -> None:
         self._handle = handle
         self._process = os.getpid()
         # Reentrant, since the garbage collector may call stop() anywhere.
         self._lock = threading.RLock()
         self._stopping = False
         self._ended = threading.Event()
-        self._unfinished: set[Call] = set()
+        self._unfinished: dict[Call, None] = {}  # in order
         self._held_back = 0
         self._to_begin: SimpleQueue[Call | None] = SimpleQueue()
         self._to_finish: SimpleQueue[Call | None] = SimpleQueue()
-        self._awaited: tuple[Call, float] | None = None
         self._starter: threading.Thread | None = None
         self._waiter = _spawn("waiter", self._finish_calls)
         _running.add(self)
-        if timeout is not None:
-            _spawn("watchdog", functools.partial(self._watch, timeout))
 
     def submit(self, call: Call, *, blocks: bool = False) -> None:
         """If the call's starts may block, they run in the background and hold back later calls."""
-        if os.getpid() != self._process:
-            raise WeirError(errno.ENOTCONN, "a communicator does not survive fork")
+        self.require_open()
         with self._lock:
-            if self._stopping:
-                raise WeirError(errno.EBADF, "the communicator is closed")
-            self._unfinished.add(call)
+            self.require_open()
+            self._unfinished[call] = None
             if blocks or call.ready or self._held_back:
                 self._starter = self._starter or _spawn("starter", self._begin_calls)
                 self._held_back += 1
@@ -109,6 +106,17 @@ class Pipeline:
                 call.begin()
             self._to_finish.put(call)
         self._finish_if_nested(call)
+
+    def require_open(self) -> None:
+        """A forked child must learn this before it asks for the lock, which none may release."""
+        if os.getpid() != self._process:
+            raise WeirError(errno.ENOTCONN, "a communicator does not survive fork")
+        if self._stopping:
+            raise WeirError(errno.EBADF, "the communicator is closed")
+
+    def unfinished(self) -> list[Call]:
+        """Oldest first."""
+        return list(self._unfinished)
 
     def in_turn(self, change: Callable[[], None]) -> None:
         """Changes a setting for later calls, but not for earlier ones that are held back."""
@@ -157,7 +165,7 @@ class Pipeline:
         try:
             self._ended.wait(patience)
         finally:
-            if self._handle and (self._unfinished or self._awaited):
+            if self._handle and self._unfinished:
                 self._handle.abort()
             self._waiter.join(GRACE_SECONDS)
 
@@ -168,10 +176,8 @@ class Pipeline:
 
     def _finish(self, call: Call) -> None:
         if call in self._unfinished:
-            self._awaited = call, time.monotonic()
-            self._unfinished.remove(call)
             call.finish()
-            self._awaited = None
+            del self._unfinished[call]
             call.announce()
 
     def _begin_calls(self) -> None:
@@ -195,18 +201,20 @@ class Pipeline:
         self._ended.set()
         _running.discard(self)
 
-    def _watch(self, timeout: float) -> None:
-        while not self._ended.wait(min(timeout / 8, 1)):
-            awaited = self._awaited
-            if self._handle and awaited and time.monotonic() - awaited[1] > timeout:
-                awaited[0].error = WeirError(
-                    errno.ETIMEDOUT, f"the call timed out after {timeout:g} s; "
-                    "has every rank of the group made it?")
-                self._handle.abort()
-                return
-
 
 _running: set[Pipeline] = set()
+
+
+def finishing(calls: Sequence[Call]) -> Wait | None:
+    """What waits for the calls' outputs, if there are any calls.
+
+    It does not depend on their pipeline's thread, which a future's callback may be holding up.
+    """
+    def wait() -> None:
+        for call in calls:
+            call.finish()
+
+    return wait if calls else None
 
 
 def _spawn(name: str, work: Callable[[], None]) -> threading.Thread:

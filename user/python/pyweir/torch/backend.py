@@ -3,9 +3,12 @@
 import functools
 import hashlib
 import inspect
+import time
 import weakref
-from datetime import timedelta
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import astuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -13,81 +16,173 @@ from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
-from .group import WeirProcessGroup
+from ..pipeline import GRACE_SECONDS
+from .device import Backend, DeviceGroup
+from .group import WeirProcessGroup, passing_on_timeouts
 from .joining import join_seconds, join_together
+from .work import is_held_by_cpp
 
 # Its interfaces differ between versions, and few are typed.
 c10d: Any = dist.distributed_c10d
 _groups: "weakref.WeakSet[WeirProcessGroup]" = weakref.WeakSet()
 
 
+class _Request(NamedTuple):
+    """What init_process_group() or new_group() was given."""
+
+    backend: str
+    device_id: torch.device | None
+
+
+_request: ContextVar[_Request] = ContextVar("request", default=_Request("weir", None))
+
+
 def register() -> None:
     takes_devices = "devices" in inspect.signature(c10d.Backend.register_backend).parameters
     c10d.Backend.register_backend("weir", _create, extended_api=True,
                                   **({"devices": ["cpu", "cuda"]} if takes_devices else {}))
+    _note_requests()
     if not hasattr(ProcessGroup, "shutdown"):
         _shut_down_on_destroy()
 
 
 def stats(group: ProcessGroup | None = None) -> Stats | None:
     """What a group, by default the world, has sent through the middlebox; None if it uses none."""
-    handle = _handle_of(group)
-    return handle.stats() if handle else None
+    totals = [astuple(one.handle.stats()) for one in _device_groups(group) if one.handle]
+    return Stats(*map(sum, zip(*totals))) if totals else None
 
 
 def set_precision(precision: Precision, group: ProcessGroup | None = None) -> None:
     """How the middlebox sums a group's floats from now on. All its ranks must choose alike."""
+    for one in _device_groups(group):
+        one.collectives.pipeline.set_precision(precision)
+
+
+def _device_groups(group: ProcessGroup | None) -> list[DeviceGroup]:
     group = group or c10d._get_default_group()
-    if isinstance(group, WeirProcessGroup):
-        group.collectives.pipeline.set_precision(precision)
+    return group.device_groups if isinstance(group, WeirProcessGroup) else []
 
 
-def _handle_of(group: ProcessGroup | None) -> Handle | None:
-    group = group or c10d._get_default_group()
-    return group.handle if isinstance(group, WeirProcessGroup) else None
-
-
-def _create(options: Any, _: Any) -> WeirProcessGroup:
-    rank, size, timeout = options.group_rank, options.group_size, options.timeout.total_seconds()
-    members = list(options.global_ranks_in_group)
-    world = c10d._get_default_group() if members else None
+def _create(options: Any, backend_options: Any) -> WeirProcessGroup:
+    request = _request.get()
+    names = _device_map(request.backend)
     _shut_down_destroyed()
-    # Gloo connects all ranks at once, so this cannot be put off until two of them send and recv.
-    gloo = c10d.ProcessGroupGloo(PrefixStore("gloo", options.store), rank, size,
-                                 timeout=options.timeout)
-    nccl = _make_nccl(options.store, rank, size, options.timeout)
-
-    def gather(own: Tensor) -> list[Tensor]:
-        parts = [torch.empty_like(own) for _ in range(size)]
-        gloo.allgather([parts], [own]).wait()
-        return parts
-
-    agree = functools.partial(join_together, rank=rank, gather=gather,
-                              who=f"the group of ranks {members}" if members else "this job",
-                              instead="Gloo and NCCL" if nccl else "Gloo")
-    handle, handle_timeout = None, timeout
-    if not isinstance(world, WeirProcessGroup):
-        handle = agree(lambda: Handle.open(rank=rank, size=size, timeout=timeout,
-                                           join_timeout=join_seconds()))
-    elif world.handle and size > 1:
-        handle = agree(functools.partial(world.handle.subset, members, _tag(options.group_id)))
-        handle_timeout = world.timeout
-    group = WeirProcessGroup(handle, gloo, nccl, timeout, handle_timeout)
+    ours = _make_device_groups([device for device in names if names[device] == "weir"], options,
+                               backend_options)
+    others = {device: _make_gloo(options, f"{device}-mapped") if name == "gloo"
+              else _make_nccl(options, backend_options)
+              for device, name in names.items() if name != "weir"}
+    group = WeirProcessGroup(ours, others if ":" in request.backend else None, request.device_id)
+    group.set_timeout(options.timeout)
     _groups.add(group)
     return group
 
 
-def _make_nccl(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+def _device_map(backend: str) -> dict[str, str]:
+    """The name of each kind of device's backend."""
+    if ":" not in backend:
+        return {"cpu": "weir", "cuda": "weir"}
+    names: dict[str, str] = c10d.BackendConfig(backend).get_device_backend_map()
+    for device, name in names.items():
+        if name not in ("weir", "gloo", "nccl"):
+            raise ValueError(f'in "{backend}", weir cannot share a group with {name}, only with '
+                             f"gloo and nccl; give {name} a group of its own with new_group()")
+        if name != "gloo" and device != "cuda" and (name, device) != ("weir", "cpu"):
+            raise ValueError(f'in "{backend}", {name} cannot take tensors on {device}; name '
+                             "another backend for them, such as gloo")
+    return names
+
+
+def _make_device_groups(devices: list[str], options: Any,
+                        backend_options: Any) -> dict[str, DeviceGroup]:
+    """The first is the main one, and the only one that can use a job's quorum."""
+    members = list(options.global_ranks_in_group)
+    who = f"the group of ranks {members}" if members else "this job"
+    # Gloo connects all ranks at once, so this cannot be put off until two of them send and recv.
+    gloo = _make_gloo(options, "main")
+    nccl = _make_nccl(options, backend_options) if "cuda" in devices else None
+    gather = functools.partial(_gather, gloo)
+    agree = functools.partial(join_together, rank=gloo.rank(), gather=gather)
+    join = _way_to_join(options)
+    handle = join and agree(join, who=who, instead="Gloo and NCCL" if nccl else "Gloo")
+    main = DeviceGroup(handle, gloo, nccl)
+    # Calls on the two devices may come from two threads, and so in another order on each rank.
+    has_cuda = torch.tensor([torch.cuda.is_available()], dtype=torch.uint8, device="cpu")
+    if len(devices) == 1 or gloo.size() == 1 or not all(gather(has_cuda)):
+        return dict.fromkeys(devices, main)
+    try:
+        second = handle and agree(_subset(handle, range(gloo.size()), "cpu"),
+                                  who=f"for CPU tensors, {who}", instead="Gloo")
+        return {"cuda": main, "cpu": DeviceGroup(second, _make_gloo(options, "cpu"), None)}
+    except BaseException:
+        main.close()
+        raise
+
+
+def _way_to_join(options: Any) -> Callable[[str], Handle] | None:
+    """None if the group is not to use the middlebox."""
+    members = list(options.global_ranks_in_group)
+    world = c10d._get_default_group() if members else None
+    if not isinstance(world, WeirProcessGroup):
+        return lambda launch: Handle.open(
+            rank=options.group_rank, size=options.group_size, launch=launch,
+            timeout=options.timeout.total_seconds(), join_timeout=join_seconds())
+    if (parent := world.main.handle) and options.group_size > 1:
+        return _subset(parent, members, options.group_id)
+    return None
+
+
+def _subset(parent: Handle, ranks: Sequence[int], name: str) -> Callable[[str], Handle]:
+    """A subset is part of its parent's launch, and needs no name for one."""
+    tag = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
+    return lambda _: parent.subset(ranks, tag)
+
+
+def _gather(gloo: Backend, own: Tensor) -> list[Tensor]:
+    parts = [torch.empty_like(own) for _ in range(gloo.size())]
+    work = gloo.allgather([parts], [own])
+    work.wait()
+    # A failed join may end the interpreter at once. If Gloo's thread were left to free the tensors
+    # then, its asking for the GIL would abort the process.
+    deadline = time.monotonic() + GRACE_SECONDS
+    while is_held_by_cpp(work) and time.monotonic() < deadline:
+        time.sleep(0.0005)
+    return parts
+
+
+def _make_gloo(options: Any, use: str) -> Backend:
+    return passing_on_timeouts(c10d.ProcessGroupGloo)(
+        PrefixStore(f"gloo-{use}", options.store), options.group_rank, options.group_size,
+        timeout=options.timeout)
+
+
+def _make_nccl(options: Any, given: Any) -> Backend | None:
     """NCCL connects at its first call, so a job that gives it none pays little."""
     if not (c10d.is_nccl_available() and torch.cuda.is_available()):
         return None
-    options = c10d.ProcessGroupNCCL.Options()
-    options._timeout = timeout
-    return c10d.ProcessGroupNCCL(PrefixStore("nccl", store), rank, size, options)
+    kind = c10d.ProcessGroupNCCL
+    settings = given if isinstance(given, kind.Options) else kind.Options()
+    settings._timeout = options.timeout
+    return passing_on_timeouts(kind)(PrefixStore("nccl", options.store), options.group_rank,
+                                     options.group_size, settings)
 
 
-def _tag(group_name: str) -> int:
-    return int.from_bytes(hashlib.sha256(group_name.encode()).digest()[:8], "little")
+def _note_requests() -> None:
+    """PyTorch drops the rest of a map such as "cpu:gloo,cuda:weir" once a backend has made a whole
+    process group, and does not tell the backend what the map was.
+    """
+    make_group = c10d._new_process_group_helper
+
+    @functools.wraps(make_group)
+    def make_group_as_requested(*arguments: Any, **named: Any) -> Any:
+        given = inspect.signature(make_group).bind(*arguments, **named).arguments
+        token = _request.set(_Request(str(given["backend"]), given.get("device_id")))
+        try:
+            return make_group(*arguments, **named)
+        finally:
+            _request.reset(token)
+
+    c10d._new_process_group_helper = make_group_as_requested
 
 
 def _shut_down_destroyed() -> None:

@@ -3,18 +3,19 @@
 import contextlib
 import weakref
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from torch import Tensor
 
-from ..handle import Handle, Reduction
+from ..handle import Handle, Reduction, Wait
 from ..library import CCoverage
-from ..pipeline import Pipeline, Start
+from ..pipeline import Call, Pipeline, Start, finishing
 from .engines import Engine, GlooEngine, WeirEngine, reduction
 from .sparse import rows_of
 from .staging import Staging, staging_for
-from .work import FutureCall, Keeper, WeirWork
+from .work import FutureCall, WeirWork
 
 # One rank's tensor, and the tensors that hold all ranks' end to end.
 Share = tuple[Tensor, Sequence[Tensor]]
@@ -23,14 +24,16 @@ Share = tuple[Tensor, Sequence[Tensor]]
 class Collectives:
     """Takes lists, as the coalesced forms do. Each member is a call to libweir of its own."""
 
-    def __init__(self, rank: int, size: int, handle: Handle | None, gloo: Any = None,
-                 timeout: float | None = None) -> None:
+    def __init__(self, rank: int, size: int, handle: Handle | None, gloo: Any = None) -> None:
         self._rank, self._size = rank, size
         self._weir = WeirEngine(handle) if handle else None
         self._gloo = GlooEngine(gloo) if gloo else None
-        self._keeper = Keeper()
-        self.pipeline = Pipeline(handle, timeout)
+        self.pipeline = Pipeline(handle)
         weakref.finalize(self, self.pipeline.stop)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        if self._weir:
+            self._weir.set_timeout(timeout)
 
     def allreduce(self, tensors: Sequence[Tensor], op: Any) -> WeirWork:
         with self._planning(tensors) as (staging, starts):
@@ -107,8 +110,16 @@ class Collectives:
                     starts.append(partial(engine.broadcast, buffer, root))
         return self._submit(staging, starts, [part for _, whole in shares for part in whole])
 
-    def barrier(self) -> WeirWork:
-        return self._submit(staging_for([]), [self._engine().barrier], [])
+    def barrier(self, earlier: Sequence[Call], timeout: timedelta | None) -> WeirWork:
+        """Follows the calls of other pipelines in earlier. timeout replaces the group's."""
+        staging = staging_for([])
+        if self._weir:
+            return self._submit(staging, [partial(self._weir.barrier, timeout)], [], after=earlier)
+        assert self._gloo
+        starts: list[Start] = [partial(self._gloo.barrier, timeout)]
+        if wait := finishing(earlier):
+            starts.append(_started(wait))
+        return self._submit(staging, starts, [])
 
     def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> WeirWork:
         """Through Gloo, whose own form for lists is absent or takes only parts of one size."""
@@ -162,12 +173,31 @@ class Collectives:
             yield staging_for(tensors), []
 
     def _submit(self, staging: Staging, starts: list[Start], result: Sequence[Tensor], *,
-                blocks: bool = False) -> WeirWork:
-        call = FutureCall(staging, starts, list(result))
-        work = WeirWork(self.pipeline, call)
-        self._keeper.keep(work, result)
+                blocks: bool = False, after: Sequence[Call] = ()) -> WeirWork:
+        writers = [call for call in self.pipeline.unfinished()
+                   if isinstance(call, FutureCall) and staging.must_follow(call.written)]
+        ready = staging.seal(finishing([*after, *writers]))
+        if any(map(_is_gloos, starts)):
+            # Gloo pairs calls in the order that it gets them, and gets some straight from the
+            # caller. So those from here must not wait in the pipeline.
+            self.pipeline.require_open()
+            if ready:
+                ready()
+            ready = None
+            starts = [_started(start()) if _is_gloos(start) else start for start in starts]
+        call = FutureCall(staging, ready, starts, list(result))
         self.pipeline.submit(call, blocks=blocks)
-        return work
+        return WeirWork(self.pipeline, call)
+
+
+def _is_gloos(start: Start) -> bool:
+    """Whether it is a partial() of one of GlooEngine's methods."""
+    method = getattr(start, "func", None)
+    return isinstance(getattr(method, "__self__", None), GlooEngine)
+
+
+def _started(wait: Wait) -> Start:
+    return lambda: wait
 
 
 def _require_one_type(tensors: Sequence[Tensor]) -> None:

@@ -1,10 +1,12 @@
 """Two ways to run a collective on flat host tensors: through the middlebox, or through Gloo."""
 
+from datetime import timedelta
 from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import BarrierOptions
 
 from ..handle import Handle, Memory, Reduction, Wait
 from ..library import CCoverage
@@ -45,13 +47,15 @@ class Engine(Protocol):
     def broadcast(self, buffer: Tensor, root: int) -> Wait:
         ...
 
-    def barrier(self) -> Wait:
-        ...
-
 
 class WeirEngine:
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
+        self._timeout = timedelta.max  # a group sets it
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._handle.set_timeout(timeout.total_seconds())
+        self._timeout = timeout
 
     def allreduce(self, buffer: Tensor, how: Reduction) -> Wait:
         memory = _memory(buffer)
@@ -87,8 +91,21 @@ class WeirEngine:
     def broadcast(self, buffer: Tensor, root: int) -> Wait:
         return self._handle.broadcast(_memory(buffer), root)
 
-    def barrier(self) -> Wait:
-        return self._handle.barrier()
+    def barrier(self, timeout: timedelta | None) -> Wait:
+        """libweir has one timeout for all calls, so a barrier's own replaces that meanwhile."""
+        wait = self._handle.barrier()
+        if not timeout:
+            return wait
+        seconds = timeout.total_seconds()
+
+        def wait_and_restore() -> None:
+            self._handle.set_timeout(seconds)
+            try:
+                wait()
+            finally:
+                self.set_timeout(self._timeout)
+
+        return wait_and_restore
 
 
 class GlooEngine:
@@ -119,8 +136,10 @@ class GlooEngine:
             return self.barrier()
         return _wait_for(self._gloo.broadcast(buffer.view(torch.uint8), root))
 
-    def barrier(self) -> Wait:
-        return _wait_for(self._gloo.barrier())
+    def barrier(self, timeout: timedelta | None = None) -> Wait:
+        opts: Any = BarrierOptions()
+        opts.timeout = timeout or opts.timeout
+        return _wait_for(self._gloo.barrier(opts))
 
     def alltoall(self, source: Tensor, target: Tensor, sent: list[int],
                  received: list[int]) -> Wait:

@@ -14,6 +14,7 @@ from ..handle import Handle
 from ..library import WeirError
 
 JOIN_SECONDS = 10.0
+_LAUNCH_BYTES = 16
 _REPORT_BYTES = 4096
 _REASON_LENGTH = 320  # fits a report even if JSON escapes every character
 
@@ -36,12 +37,17 @@ def join_seconds() -> float | None:
     return None if os.environ.get("WEIR_JOIN_TIMEOUT") else JOIN_SECONDS
 
 
-def join_together(join: Callable[[], Handle], rank: int, gather: Gather, who: str,
+def join_together(join: Callable[[str], Handle], rank: int, gather: Gather, who: str,
                   instead: str) -> Handle | None:
-    """Returns a handle on every rank, or None on every rank, or raises on every rank."""
-    # Ranks may arrive minutes apart, and the join's timeout is for the middlebox alone.
-    gather(torch.zeros(1, dtype=torch.uint8, device="cpu"))
-    handle, report = _attempt(join)
+    """Returns a handle on every rank, or None on every rank, or raises on every rank.
+
+    join is given a name for the launch, which these ranks have and no others. It is new each time,
+    which a key in their store would not be: that can outlast a restart by torchrun.
+    """
+    # This also waits for all: ranks may arrive minutes apart, and the join's timeout is for the
+    # middlebox alone.
+    launch = _gather_bytes(os.urandom(_LAUNCH_BYTES), gather)[0].hex()
+    handle, report = _attempt(lambda: join(launch))
     try:
         reports = _exchange(report, gather)
     except BaseException:
@@ -81,6 +87,10 @@ def _attempt(join: Callable[[], Handle]) -> tuple[Handle | None, _Report]:
 
 
 def _exchange(report: _Report, gather: Gather) -> list[_Report]:
-    text = json.dumps(report).encode().ljust(_REPORT_BYTES)
-    texts = gather(torch.frombuffer(bytearray(text), dtype=torch.uint8))
-    return [_Report(*json.loads(bytes(one.tolist()))) for one in texts]
+    texts = _gather_bytes(json.dumps(report).encode().ljust(_REPORT_BYTES), gather)
+    return [_Report(*json.loads(text)) for text in texts]
+
+
+def _gather_bytes(own: bytes, gather: Gather) -> list[bytes]:
+    parts = gather(torch.frombuffer(bytearray(own), dtype=torch.uint8))
+    return [bytes(part.tolist()) for part in parts]

@@ -32,12 +32,12 @@ class Seat:
         if isinstance(self._group, WeirProcessGroup):
             if job is not None or timeout is not None:
                 raise ValueError('a group whose backend is "weir" has its own job and timeout')
-            self._handle, self._collectives = self._group.handle, self._group.collectives
+            self._handle, self._collectives = self._group.main.handle, self._group.main.collectives
             return
         rank, size = self._group.rank(), self._group.size()
         self._handle = join_together(
-            lambda: Handle.open(job=job, rank=rank, size=size, timeout=timeout,
-                                join_timeout=join_seconds()),
+            lambda launch: Handle.open(job=job, rank=rank, size=size, timeout=timeout,
+                                       join_timeout=join_seconds(), launch=launch),
             rank, self._gather, "the hook", "DDP's own backend")
         self._collectives = Collectives(rank, size, self._handle)
 
@@ -82,11 +82,17 @@ class Seat:
                           stacklevel=3)
 
     def _gather(self, own: Tensor) -> list[Tensor]:
-        if "gloo" not in c10d.get_backend(self._group) and torch.cuda.is_available():
+        if not _takes_cpu_tensors(self._group):
             own = own.cuda()
         parts = [torch.empty_like(own) for _ in range(self._group.size())]
         c10d.all_gather(parts, own, group=self._group)
         return parts
+
+
+def _takes_cpu_tensors(group: Any) -> bool:
+    if hasattr(group, "_device_types"):
+        return torch.device("cpu") in group._device_types
+    return bool(c10d.get_backend(group) != "nccl")
 
 
 def only_tensor(work: Any) -> Future[Tensor]:

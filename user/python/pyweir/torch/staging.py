@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,24 +10,37 @@ from torch import Tensor
 from ..handle import Wait
 
 
+class Span(NamedTuple):
+    """The addresses from a tensor's first element to the end of its last."""
+
+    start: int
+    end: int
+    in_place: bool  # libweir is given this memory, and not a copy
+
+
 class Staging:
     """For one call. A tensor that has the right form already is used where it lies."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+        self.written: list[Span] = []
+        self._used: list[Span] = []
+        self._inputs: list[tuple[Tensor, Tensor]] = []
         self._outputs: list[tuple[Tensor, Tensor]] = []
 
     def flat(self, tensors: Sequence[Tensor], *, read: bool = False, write: bool = False) -> Tensor:
         """One buffer for the tensors, which the call will read, write, or both."""
         # Like Gloo's, these writes are no business of autograd's.
         tensors = [tensor.data for tensor in tensors]
-        if len(tensors) == 1 and _is_plain(tensors[0]):
+        in_place = len(tensors) == 1 and _is_plain(tensors[0])
+        self._note(tensors, write=write, in_place=in_place)
+        if in_place:
             # view(-1) would keep a lone element's stride, which then forbids a view as bytes.
             return tensors[0].as_strided([tensors[0].numel()], [1])
         buffer = self._allocate(sum(tensor.numel() for tensor in tensors), tensors[0].dtype)
         for tensor, part in _parts(buffer, tensors):
             if read:
-                self._copy_in(part, tensor)
+                self._inputs.append((tensor, part))
             if write:
                 self._outputs.append((tensor, part))
         return buffer
@@ -35,13 +48,36 @@ class Staging:
     def relay(self, source: Tensor, target: Tensor) -> Tensor:
         """A buffer for a call in place, which starts as source and ends up in target."""
         buffer = self._allocate(source.numel(), source.dtype)
-        self._copy_in(buffer.view(source.shape), source.data)
+        self._note([source.data], write=False)
+        self._note([target.data], write=True)
+        self._inputs.append((source.data, buffer.view(source.shape)))
         self._outputs.append((target.data, buffer.view(target.shape)))
         return buffer
 
-    def seal(self) -> Wait | None:
-        """If the inputs are still on their way, returns what waits for them."""
-        return None
+    def must_follow(self, written: list[Span]) -> bool:
+        """Whether an earlier call writes what this one uses, in a way that libweir cannot see."""
+        for theirs in written:
+            for own in self._used:
+                if (own.start < theirs.end and theirs.start < own.end
+                        and not (own.in_place and theirs.in_place)):
+                    return True
+        return False
+
+    def seal(self, earlier: Wait | None) -> Wait | None:
+        """Copies the inputs, after earlier. If they are not there yet, returns what waits."""
+        if not earlier:
+            return self._copy_inputs()
+
+        def wait() -> None:
+            assert earlier
+            earlier()
+            self._enter_thread()
+            with torch.inference_mode():
+                copied = self._copy_inputs()
+            if copied:
+                copied()
+
+        return wait
 
     def deliver(self) -> None:
         # Only this mode may write to a tensor that was made in it, and it may write to any.
@@ -52,8 +88,20 @@ class Staging:
     def _allocate(self, count: int, dtype: torch.dtype) -> Tensor:
         return torch.empty(count, dtype=dtype, device="cpu")
 
-    def _copy_in(self, part: Tensor, tensor: Tensor) -> None:
-        part.copy_(tensor)
+    def _copy_inputs(self) -> Wait | None:
+        for tensor, part in self._inputs:
+            part.copy_(tensor)
+        return None
+
+    def _enter_thread(self) -> None:
+        """Prepares a thread other than the caller's to use the device."""
+
+    def _note(self, tensors: Sequence[Tensor], *, write: bool, in_place: bool = False) -> None:
+        # A subclass may have no memory of its own.
+        spans = [_span(one, in_place) for one in tensors if type(one) is Tensor and one.numel()]
+        self._used += spans
+        if write:
+            self.written += spans
 
 
 class CudaStaging(Staging):
@@ -66,22 +114,11 @@ class CudaStaging(Staging):
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device)
-        self._inputs: list[Tensor] = []
         self._to_host, self._to_device = _side_streams(device)
         self._to_host.wait_stream(torch.cuda.current_stream(device))
 
-    def seal(self) -> Wait | None:
-        copied = _mark(self._to_host)
-
-        def wait() -> None:
-            # A new thread starts out on device 0, and would make a context there.
-            torch.cuda.set_device(self.device)
-            copied.synchronize()
-
-        return wait
-
     def deliver(self) -> None:
-        torch.cuda.set_device(self.device)
+        self._enter_thread()
         with torch.cuda.stream(self._to_device):
             super().deliver()
         _mark(self._to_device).synchronize()
@@ -89,11 +126,22 @@ class CudaStaging(Staging):
     def _allocate(self, count: int, dtype: torch.dtype) -> Tensor:
         return torch.empty(count, dtype=dtype, device="cpu", pin_memory=True)
 
-    def _copy_in(self, part: Tensor, tensor: Tensor) -> None:
-        self._inputs.append(tensor)
+    def _copy_inputs(self) -> Wait | None:
         with torch.cuda.stream(self._to_host):
-            # copy_() would change the signs on the host, before the values have arrived there.
-            part.copy_(tensor.resolve_conj().resolve_neg(), non_blocking=True)
+            for tensor, part in self._inputs:
+                # copy_() would change the signs on the host, before the values have arrived there.
+                part.copy_(tensor.resolve_conj().resolve_neg(), non_blocking=True)
+        copied = _mark(self._to_host)
+
+        def wait() -> None:
+            self._enter_thread()
+            copied.synchronize()
+
+        return wait
+
+    def _enter_thread(self) -> None:
+        # A new thread starts out on device 0, and would make a context there.
+        torch.cuda.set_device(self.device)
 
 
 def staging_for(tensors: Sequence[Tensor]) -> Staging:
@@ -111,6 +159,13 @@ def _is_plain(tensor: Tensor) -> bool:
     """Whether the memory at data_ptr() holds the values, in order."""
     return (type(tensor) is Tensor and tensor.device.type == "cpu" and tensor.is_contiguous()
             and not tensor.is_conj() and not tensor.is_neg())
+
+
+def _span(tensor: Tensor, in_place: bool) -> Span:
+    elements = tensor.numel() if in_place else 1 + sum(
+        (length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
+    start = tensor.data_ptr()
+    return Span(start, start + elements * tensor.element_size(), in_place)
 
 
 def _parts(buffer: Tensor, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,22 +1,26 @@
 """A call in flight, as torch.distributed and DDP want to see one."""
 
-import threading
+import contextlib
+import ctypes
+from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._C._distributed_c10d import Work
 from torch.futures import Future
 
+from ..handle import Wait
 from ..pipeline import Call, Pipeline, Start
 from .staging import Staging
 
 
 class FutureCall(Call):
-    def __init__(self, staging: Staging, starts: list[Start], result: list[Tensor]) -> None:
-        super().__init__(*starts, ready=staging.seal(), deliver=staging.deliver)
+    def __init__(self, staging: Staging, ready: Wait | None, starts: Sequence[Start],
+                 result: list[Tensor]) -> None:
+        super().__init__(*starts, ready=ready, deliver=staging.deliver)
+        self.written = staging.written
         self.result = result
         # With its device named, a future orders the kernels of its callbacks and its consumers.
         devices: Any = [staging.device] if staging.device.type == "cuda" else None
@@ -40,27 +44,30 @@ def _result_or_raise(outcome: Future[Any]) -> Any:
 
 
 class WeirWork(Work):
+    """PyTorch's C++ often holds only the C++ half of a work, whose wait() never returns once the
+    Python half has gone. So a work that Python drops lives on in _kept until C++ drops it too.
+    """
+
     def __init__(self, pipeline: Pipeline, call: FutureCall) -> None:
         super().__init__()
         self._pipeline, self._call = pipeline, call
-        self.claimed = False
+        release_kept_works()
+
+    def __del__(self) -> None:
+        # Python calls this just once, so leaving _kept is the work's end.
+        if is_held_by_cpp(self):
+            _kept.append(self)
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         """As elsewhere in torch.distributed, a timeout of 0 leaves it to the group's."""
-        try:
-            self._pipeline.wait(self._call, timeout.total_seconds() or None)
-        finally:
-            self.claimed = True
+        self._pipeline.wait(self._call, timeout.total_seconds() or None)
         return True
 
     def get_future(self) -> Future[list[Tensor]]:
-        self.claimed = True
         return self._call.future
 
     def is_completed(self) -> bool:
-        completed = self._call.future.done()
-        self.claimed |= completed
-        return completed
+        return self._call.future.done()
 
     def is_success(self) -> bool:
         return self._call.error is None
@@ -73,23 +80,29 @@ class WeirWork(Work):
         return self._call.result
 
 
-class Keeper:
-    """Keeps works alive for C++ callers.
+_kept: deque[WeirWork] = deque()
+# Looking on past every work that is still held would make n outstanding calls cost n * n.
+_MOST_HELD_LOOKED_AT = 8
+_PybindFields = ctypes.c_void_p * 2
 
-    PyTorch 1.13 holds only the C++ half of a work, whose wait() never returns once the Python half
-    has gone. 2.13 still does so with the work of DDP's join(), which sums one number. Those callers
-    are done with a work soon after they have waited for it or taken its future, and never have many
-    others.
+
+def release_kept_works() -> None:
+    """Frees those that C++ is done with. The others go to the back, so each has its turn."""
+    looks = min(len(_kept), _MOST_HELD_LOOKED_AT)
+    with contextlib.suppress(IndexError):  # none is left
+        while looks:
+            if is_held_by_cpp(work := _kept.popleft()):
+                _kept.append(work)
+                looks -= 1
+
+
+def is_held_by_cpp(work: Work) -> bool:
+    """Reads the C++ half's reference count, for which PyTorch has no call.
+
+    A pybind11 object starts with a pointer to its C++ half and then the intrusive_ptr that owns
+    that, which is one reference. There the count follows the pointer to the virtual functions.
     """
-
-    KEEPS_ALL = tuple(map(int, torch.__version__.split(".")[:2])) < (2, 13)
-    LIMIT = 64
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._works: list[WeirWork] = []
-
-    def keep(self, work: WeirWork, result: Sequence[Tensor]) -> None:
-        if self.KEEPS_ALL or sum(tensor.numel() for tensor in result) == 1:
-            with self._lock:
-                self._works = [one for one in self._works[-self.LIMIT:] if not one.claimed] + [work]
+    half, owner = _PybindFields.from_address(id(work) + object.__basicsize__)
+    if not half or half != owner:
+        return False
+    return ctypes.c_uint32.from_address(half + ctypes.sizeof(ctypes.c_void_p)).value > 1

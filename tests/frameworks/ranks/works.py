@@ -1,0 +1,92 @@
+"""Calls in flight: how many there can be, what they wait for, and what they keep alive."""
+
+import gc
+import weakref
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from common import announce, await_event, wait_until
+from ddp import network, train
+from worlds import everyone, in_world, need_torch_2, same
+
+
+def living_works():
+    return sum(type(one).__name__ == "WeirWork" for one in gc.get_objects())
+
+
+@in_world
+def check_finished_calls_let_go_of_their_tensors(rank, size):
+    for finish in (lambda work: work.wait(), lambda work: work.get_future().wait(),
+                   lambda work: wait_until(work.is_completed), lambda work: None):
+        tensor = torch.ones(1000)
+        finish(dist.all_reduce(tensor, async_op=True))
+        reference = weakref.ref(tensor)
+        del tensor
+        dist.barrier()
+        assert reference() is None
+
+
+@in_world
+def check_many_functional_collectives(rank, size):
+    need_torch_2()
+    import torch.distributed._functional_collectives as functional
+
+    results = [functional.all_reduce(torch.full([3], number), "sum", dist.group.WORLD)
+               for number in range(1000)]
+    same(torch.stack([result + 0 for result in results])[:, 0], size * torch.arange(1000))
+    dist.barrier()
+    assert living_works() <= 1
+
+
+@in_world
+def check_works_that_cpp_drops_unused_are_freed(rank, size):
+    """In join(), DDP hands its C++ a work in each step, for which that has no use by default."""
+    model = DistributedDataParallel(network())
+    with model.join():
+        train(model, 20)
+        assert living_works() <= 5
+
+
+def chain_calls(device):
+    """Each call takes what the one before gives, while rank 0 is alone in having made any."""
+    rank, size = dist.get_rank(), dist.get_world_size()
+    inputs = everyone(torch.float32, size, 300).to(device)
+    own, part = inputs[rank].clone(), torch.zeros(300, device=device)
+    gathered = torch.zeros_like(own)
+    if rank:
+        await_event("chained")
+    works = [dist.all_reduce(own, async_op=True),
+             dist.all_reduce(own.t(), async_op=True),
+             dist.all_reduce(own, async_op=True),
+             dist.reduce_scatter(part, list(own), async_op=True),
+             dist.all_gather(list(gathered), part, async_op=True),
+             dist.all_reduce(gathered, async_op=True)]
+    announce("chained")
+    assert all(work.wait() for work in works)
+    same(gathered, inputs.sum(0) * size**4)
+
+
+@in_world
+def check_calls_on_one_tensor(rank, size):
+    chain_calls("cpu")
+
+
+@in_world
+def check_a_callback_may_use_the_tensor_of_a_later_call(rank, size):
+    def again(_):
+        dist.all_reduce(later.t())
+
+    later = torch.ones(20, 30)
+    if rank:
+        await_event("started")
+    future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+    if rank == 0:
+        future = future.then(again)
+    dist.all_reduce(later.t(), async_op=True)
+    announce("started")
+    if rank:
+        again(future)
+    future.wait()
+    assert (later == size * size).all()

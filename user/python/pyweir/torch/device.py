@@ -1,0 +1,208 @@
+"""A group's calls on one kind of device: sends each to the middlebox, or to Gloo or NCCL."""
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._distributed_c10d import Work
+
+from ..handle import Handle
+from ..pipeline import Call, Pipeline
+from .collectives import Collectives, Share, tensors_of
+from .engines import OPS, reduction
+
+Tensors = list[Tensor]
+# Gloo or NCCL, whose methods have the names of a process group's.
+Backend = Any
+
+
+class DeviceGroup:
+    """Has a process group's calls, in an order of its own. After a fallback, handle is None."""
+
+    def __init__(self, handle: Handle | None, gloo: Backend, nccl: Backend | None) -> None:
+        self.handle, self.gloo, self.nccl = handle, gloo, nccl
+        self.collectives = Collectives(gloo.rank(), gloo.size(), handle, gloo)
+        # These two know the collectives that went straight to Gloo or NCCL, for a barrier's sake.
+        self._on_gloo: Pipeline | None = None
+        self._last_on_nccl: Work | None = None
+
+    # Through the middlebox.
+
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
+        tensors = _listed(tensors)
+        if other := self._elsewhere(tensors, _op(opts), takes_sparse=True):
+            return self._noted(other.allreduce, tensors, *_given(opts))
+        return self.collectives.allreduce(tensors, _op(opts))
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        if other := self._elsewhere(tensors, _op(opts), takes_sparse=True):
+            return self._noted(other.allreduce_coalesced, tensors, *_given(opts))
+        return self.collectives.allreduce(tensors, _op(opts))
+
+    def reduce(self, tensors: Tensors, opts: Any) -> Work:
+        if other := self._elsewhere(tensors, _op(opts)):
+            return self._noted(other.reduce, tensors, opts)
+        return self.collectives.reduce(tensors, _op(opts), opts.rootRank)
+
+    def broadcast(self, tensors: Tensors | Tensor, opts: Any = 0) -> Work:
+        if other := self._elsewhere(_listed(tensors)):
+            return self._noted(other.broadcast, tensors, opts)
+        return self.collectives.broadcast(_listed(tensors), getattr(opts, "rootRank", opts))
+
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work:
+        if other := self._elsewhere(_listed(inputs)):
+            return self._noted(other.allgather, outputs, inputs, *_given(opts))
+        return self.collectives.allgather(_paired(inputs, outputs))
+
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors,
+                            opts: Any = None) -> Work:
+        """Unlike in allgather, outputs has a list for each rank."""
+        if other := self._elsewhere(inputs):
+            return self._noted(other.allgather_coalesced, outputs, inputs, *_given(opts))
+        return self.collectives.allgather(_paired(inputs, zip(*outputs, strict=True)))
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        if other := self._elsewhere([input]):
+            return self._noted(other._allgather_base, output, input, *_given(opts))
+        return self.collectives.allgather([(input, [output])])
+
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors,
+                                    opts: Any = None) -> Work:
+        if self._elsewhere(inputs):
+            return _in_turn([self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs)])
+        return self.collectives.allgather(_shares(inputs, outputs))
+
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> Work:
+        shares = _paired(outputs, inputs)
+        if other := self._elsewhere(tensors_of(shares), _op(opts)):
+            return self._noted(other.reduce_scatter, outputs, inputs, *_given(opts))
+        return self.collectives.reduce_scatter(shares, _op(opts))
+
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+        if other := self._elsewhere([input], _op(opts)):
+            return self._noted(other._reduce_scatter_base, output, input, *_given(opts))
+        return self.collectives.reduce_scatter([(output, [input])], _op(opts))
+
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors,
+                                        opts: Any = None) -> Work:
+        if self._elsewhere(inputs, _op(opts)):
+            return _in_turn([self.reduce_scatter_single(*pair, opts)
+                             for pair in zip(outputs, inputs)])
+        return self.collectives.reduce_scatter(_shares(outputs, inputs), _op(opts))
+
+    def barrier(self, timeout: timedelta | None, others: Sequence["DeviceGroup"]) -> Work:
+        """Follows all this group's earlier collectives, wherever they went, and those of others."""
+        for group in self, *others:
+            if group._last_on_nccl:
+                group._last_on_nccl.wait()  # only orders the caller's stream
+        pipelines = [self._on_gloo, *(one for group in others for one in group._pipelines())]
+        earlier = [call for one in pipelines if one for call in one.unfinished()]
+        return self.collectives.barrier(earlier, timeout)
+
+    # What a middlebox cannot speed up.
+
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        return self._direct(tensors).send(tensors, peer, tag)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        return self._direct(tensors).recv(tensors, peer, tag)
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
+        return self._direct(tensors).recv_anysource(tensors, tag)
+
+    def gather(self, outputs: list[Tensors], inputs: Tensors, *opts: Any) -> Work:
+        return self._noted(self._direct(_listed(inputs)).gather, outputs, inputs, *opts)
+
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], *opts: Any) -> Work:
+        return self._noted(self._direct(_listed(outputs)).scatter, outputs, inputs, *opts)
+
+    def alltoall(self, outputs: Tensors, inputs: Tensors, *opts: Any) -> Work:
+        if (other := self._direct(inputs)) is not self.gloo:
+            return self._noted(other.alltoall, outputs, inputs, *opts)
+        return self.collectives.alltoall(outputs, inputs)
+
+    def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
+        return self._noted(self._direct([input]).alltoall_base, output, input, *splits_and_opts)
+
+    # The names that earlier versions of PyTorch call.
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def close(self, patience: float | None = None) -> None:
+        """Waits for the calls in flight, but aborts them after so many seconds."""
+        for pipeline in self._pipelines():
+            pipeline.close(patience)
+
+    def _pipelines(self) -> list[Pipeline]:
+        return [one for one in (self.collectives.pipeline, self._on_gloo) if one]
+
+    def _noted(self, method: Any, *arguments: Any) -> Work:
+        """Makes a collective call of Gloo's or NCCL's, so that a later barrier knows of it."""
+        self.collectives.pipeline.require_open()
+        work: Work = method(*arguments)
+        if method.__self__ is self.nccl:
+            self._last_on_nccl = work or self._last_on_nccl
+            return work
+        if not self._on_gloo:
+            # In the other pipeline, it would hold up the results of later calls.
+            self._on_gloo = Pipeline(None)
+            weakref.finalize(self, self._on_gloo.stop)
+        self._on_gloo.submit(Call(lambda: functools.partial(_wait_out, work)))
+        return work
+
+    def _direct(self, tensors: Sequence[Tensor]) -> Backend:
+        return self.nccl if self.nccl and tensors and tensors[0].is_cuda else self.gloo
+
+    def _elsewhere(self, tensors: Sequence[Tensor], op: Any = None, *,
+                   takes_sparse: bool = False) -> Backend | None:
+        """The backend that takes a call as it is, or None for Collectives to take it."""
+        layouts = {torch.strided, torch.sparse_coo if takes_sparse and self.handle else None}
+        if any(tensor.layout not in layouts for tensor in tensors):
+            return self.gloo
+        if not tensors or not tensors[0].is_cuda:
+            return None
+        possible = op is None or all(reduction(tensor, op).is_possible for tensor in tensors)
+        return None if self.handle and possible else self._direct(tensors)
+
+
+def _wait_out(work: Work) -> None:
+    """A failure is for whoever made the call to see."""
+    with contextlib.suppress(RuntimeError):
+        work.wait()
+
+
+def _op(opts: Any) -> Any:
+    """A group's methods take options, or a bare operation, or neither."""
+    return OPS["sum"] if opts is None else getattr(opts, "reduceOp", opts)
+
+
+def _given(opts: Any) -> list[Any]:
+    return [] if opts is None else [opts]
+
+
+def _listed(tensors: Tensors | Tensor) -> Tensors:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
+
+
+def _paired(own: Tensors | Tensor, lists: Any) -> list[Share]:
+    """Takes tensors and a list for each, or just one tensor and its list."""
+    return [(own, lists)] if isinstance(own, Tensor) else list(zip(own, lists, strict=True))
+
+
+def _shares(own: Tensors, wholes: Tensors) -> list[Share]:
+    return _paired(own, [[whole] for whole in wholes])
+
+
+def _in_turn(works: list[Work]) -> Work:
+    """Waiting for NCCL only orders streams, so this does not block."""
+    for work in works[:-1]:
+        work.wait()
+    return works[-1]
