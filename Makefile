@@ -6,7 +6,7 @@
 # make demo     both jobs, on a testbed of network namespaces
 # make test     the tests; make test-quick leaves out guests, frameworks and sanitizers
 #               make test-guests runs more of them on Linux 6.1 and 6.12
-#               make test-torch2 runs the Python tests on a current PyTorch, from conda-forge
+#               make test-torch2 runs the Python tests on PyTorch 2.5 and the current one
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
 # make fixtures  records tests/fixtures anew, for the versions that this build makes
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
@@ -90,7 +90,7 @@ test-huge:
 test-torch2:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all
-	@WEIR_BUILD=$(BUILD) tests/run torch2
+	@WEIR_BUILD=$(BUILD) tests/run torch2 $(if $(WEIR_TORCH_PYTHON),,torch2.5)
 
 soak:
 	@scripts/deps build demo test
