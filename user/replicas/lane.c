@@ -190,7 +190,7 @@ static void after_look(struct lane *lane)
 		uint64_t token = reply_token(reply);
 
 		if (lane->asked[n] && reply_outcome(reply) == OUTCOME_ERROR) {
-			blame(lane, n, "it does not take the meta commands of memcached 1.6.10");
+			blame(lane, n, "it does not take the meta commands of memcached 1.6.13");
 			return;
 		}
 		/* A server that was started with -C has no tokens. */
