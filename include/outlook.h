@@ -189,9 +189,16 @@ WEIR_INLINE __u64 weir_outlier_factor(const struct weir_outlook *queue)
 	return queue->may_recurse ? 2 : 8;
 }
 
-WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *ledger, __u64 took,
-				__u32 expected)
+WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *ledger,
+				const struct weir_reply *reply)
 {
+	__u64 took = weir_service_ns(ledger, reply);
+	__u32 expected = reply->cost_ns;
+
+	/* Where queries overlap, most of their time passes for the round trip. What is left as
+	 * their cost is small beside its jitter. */
+	if (queue->may_recurse)
+		took = weir_excess(took, reply->round_trip_ns);
 	took = weir_least(took, weir_outlier_factor(queue) * expected);
 	ledger->took_ns += ((__s64)took - ledger->took_ns) >> 6;
 	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
@@ -228,7 +235,7 @@ WEIR_INLINE void weir_note_reply(struct weir_outlook *queue, struct weir_ledger 
 	weir_note_outcome(queue, ledger, reply->failed);
 	/* A failure is quick because no work was done. */
 	if (reply->cost_ns && !reply->failed)
-		weir_note_pace(queue, ledger, weir_service_ns(ledger, reply), reply->cost_ns);
+		weir_note_pace(queue, ledger, reply);
 	if ((__s32)(reply->through.requests - ledger->done.requests) > 0)
 		ledger->done = reply->through;
 	ledger->last_reply_ns = reply->now;

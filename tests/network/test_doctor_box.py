@@ -28,7 +28,7 @@ def test_a_sound_box_has_nothing_wrong_and_is_left_as_it_was(bed):
     assert {one["check"] for one in findings} == {
         "kernel", "privileges", "bpffs", "state", "controller", "build", "link", "attached",
         "other_programs", "mode", "lro", "gro", "mtu", "peer_gro", "vlan_offload", "neighbours",
-        "bandwidth"}
+        "bandwidth", "service"}
     bed.weir("doctor", "--strict")
     bed.stop_controller()
     doctor.cure("controller", "failure", "no worker can join")
@@ -96,7 +96,7 @@ def test_a_state_that_is_damaged_unfinished_or_elsewhere(bed):
     doctor.cure("state", "warning", "unfinished")
     change_config(0, 99)
     doctor.find("state", "failure", "layout version 99")
-    change_config(0, 1)
+    change_config(0, 2)
     elsewhere = Doctor(bed.hosts[0])
     elsewhere.apply(elsewhere.find("state", "failure", "another network namespace"))
     bed.box.holder.kill()

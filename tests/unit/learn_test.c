@@ -276,6 +276,28 @@ static void a_resolvers_late_answers_do_not_make_it_slow(void **state)
 	}
 }
 
+static void a_resolver_is_slow_only_beyond_the_round_trips_jitter(void **state)
+{
+	const struct weir_cost cost = { 5000, 5000 };
+	struct weir_outlook outlook = { .may_recurse = true };
+	struct weir_ledger ledger = { 0 };
+
+	(void)state;
+	for (int i = 0; i < 400; i++) {
+		struct weir_reply reply = { .sent_ns = now,
+					    .cost_ns = cost.mean_ns,
+					    .round_trip_ns = 70000 };
+
+		weir_note_request(&outlook, &ledger, cost, reply.round_trip_ns, now);
+		reply.through = ledger.sent;
+		reply.now = now += i < 200 ? 100000 : 300000;
+		weir_note_reply(&outlook, &ledger, &reply);
+		if (i < 200)
+			assert_int_equal(outlook.slowness, 0);
+	}
+	assert_true(outlook.slowness);
+}
+
 static void a_failure_says_nothing_of_pace(void **state)
 {
 	struct weir_outlook outlook = { 0 };
@@ -351,6 +373,8 @@ int main(void)
 		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
 		cmocka_unit_test_setup(more_requests_do_not_hide_a_dead_queue, start),
 		cmocka_unit_test_setup(a_resolvers_late_answers_do_not_make_it_slow, start),
+		cmocka_unit_test_setup(a_resolver_is_slow_only_beyond_the_round_trips_jitter,
+				       start),
 		cmocka_unit_test_setup(a_failure_says_nothing_of_pace, start),
 		cmocka_unit_test_setup(a_run_of_failures_counts_only_beyond_chance, start),
 		cmocka_unit_test_setup(a_probed_queue_is_retried_only_once_it_has_answered, start),

@@ -11,7 +11,7 @@ int drain_set(struct state *state, bool draining);
  * Fails, saying why, unless the box should be sent traffic: for that service, if one is named. It
  * needs no lock, and may run on any thread.
  */
-int drain_check_ready(const struct state *state, const char *service);
+int drain_check_ready(const struct state *state, const char *name);
 
 /*
  * Gives up the lock, and waits until no job runs, no reply is due, and no request has come for
