@@ -33,8 +33,7 @@ backend add wide 198.18.1.1:7000-7002
 backend drain wide 198.18.1.1:7002
 group add wide big --types 5,70000,4000000000 --queues 198.18.1.1:7001
 service add cache --listen 198.18.2.254:3 --protocol memcached --replicated
-backend add cache 198.18.1.1:7003
-backend add cache 198.18.1.1:7004
+backend add cache 198.18.1.1:7003-7004
 service add away --listen 198.18.2.99:53 --protocol dns --shared
 service add rpc --listen 198.18.2.254:4 --protocol weir --idempotent 1,9 --policy pallas
 backend add rpc 198.18.1.1:7005-7006
