@@ -157,6 +157,12 @@ def test_what_is_left_of_a_run_gives_way(job, sums, state, shape, env):
     error(old[1].do(STEP), errno.ECONNRESET)
 
 
+def test_a_quorum_does_not_keep_a_run_that_has_lost_a_rank(site):
+    site.box.add_job(3, "--quorum", 2, "--deadline", "1ms")
+    joined(start(site, "old", range(3), "-"))[2].end("close")
+    joined(start(site, "new", range(3), "-"))
+
+
 def test_too_many_launches_are_told_of_each_other(job):
     for number in range(8):
         start(job, "old", [0], WEIR_LAUNCH=number + 1)
@@ -172,31 +178,28 @@ def test_a_run_gives_way_where_a_quota_leaves_no_room_for_both(site, sums):
     site.box.weir("tenant", "del", "one")
 
 
-def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site):
-    """One is idle, one has a stopped rank, one has its quorum, and one is in a tree."""
+def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site, sums):
+    """One is idle, one has a stopped rank, and one is in a tree."""
     runs = {}
-    for name, words, shape in [("idle", [], "flat"), ("stopped", [], "flat"), ("tree", [], "rack"),
-                               ("quorum", ["--quorum", 2, "--deadline", "1ms"], "flat")]:
+    for name, shape in [("idle", "flat"), ("stopped", "flat"), ("tree", "rack")]:
         for box in site.boxes if name == "tree" else [site.box]:
-            box.add_job(3, *words, name=name)
+            box.add_job(3, name=name)
         runs[name] = joined(start(site, "old", range(3), "-", shape=shape, WEIR_JOB=name)), shape
     send(runs["stopped"][0][1:2], signal.SIGSTOP)
-    runs["quorum"][0].pop().end("kill")
     new = {name: start(site, "new", range(3), shape=shape, WEIR_JOB=name)
            for name, (_, shape) in runs.items()}
     fail_soon(new.pop("stopped"), errno.EBUSY, f"at {site.hosts[1].addr} has been stopped")
     fail_soon(sum(new.values(), []), errno.EBUSY, "already running, held open by rank 0, rank 1")
     assert "is kept out by a run" in site.log()
     send(runs["stopped"][0], signal.SIGCONT)
-    for name, (workers, _) in runs.items():
-        # The tool checks a sum against that of all ranks.
-        step = "i32:sum:0" if name == "quorum" else STEP
-        assert all(line.startswith("ok") for line in together(workers, step)), name
+    for workers, _ in runs.values():
+        assert together(workers, STEP) == sums["new"][1:] * 3
 
 
 @pytest.mark.parametrize("shape", ["flat", "hosts", "stripes", "tree"])
 def test_a_run_that_is_suspended_past_its_lease_goes_on(site, sums, shape):
     workers = joined(start(site.add_job(3, "--lease", "2s"), "new", range(3), "-", shape=shape))
+    workers.reverse()  # The box hears of rank 2 from itself, and not through a host's leader.
     workers[0].go(STEP)
     send(workers, signal.SIGSTOP)
     wait_until(lambda: site.box.job()["state"] != "running", "the lease")

@@ -177,17 +177,6 @@ static bool is_remnant(const struct weir_job *job, const struct weir_clash *clas
 	       job->begun_ns < clash->at_ns + REMNANT_NS && now > job->revised_ns + REMNANT_NS;
 }
 
-/*
- * With a quorum, a run goes on without some of its ranks. Those may be here, waiting for the rest
- * to close and follow. So such a run refuses only a launch that has been whole.
- */
-static bool keeps_out(const struct run *holder, const struct run *run, bool whole, uint64_t now)
-{
-	if (holder->job.state != WEIR_JOB_RUNNING || holder->job.broken_ns)
-		return false;
-	return run_is_intact(holder, now) || whole || run->job.obstacle.answer == WEIR_ANSWER_BUSY;
-}
-
 static int note_obstacle(const struct porter *porter, struct run *run,
 			 struct weir_obstacle obstacle)
 {
@@ -219,7 +208,7 @@ int launch_review(const struct porter *porter, struct run *run, bool *may_start)
 		      (holder.job.state != WEIR_JOB_RUNNING || launch_is_abandoned(&holder, now));
 	if (!whole && is_remnant(&run->job, &holder.job.clash, now))
 		return refuse_all(porter, run, holder.job.clash.ranks);
-	if (keeps_out(&holder, run, whole, now))
+	if (run_is_intact(&holder, now))
 		obstacle = launch_as_obstacle(&holder, now);
 	return note_obstacle(porter, run, obstacle);
 }

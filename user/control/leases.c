@@ -47,12 +47,6 @@ static uint64_t wakeable_seats(const struct run *run)
 	return seats;
 }
 
-static bool are_enough(const struct run *run, uint64_t seats)
-{
-	return seats == run->job.members ||
-	       (run->job.quorum && (__u32)__builtin_popcountll(seats) >= run->job.quorum);
-}
-
 uint64_t run_quiet_ns(const struct run *run)
 {
 	return MIN(QUIET_NS, run->job.lease_ms * NS_PER_MS / 2);
@@ -110,7 +104,7 @@ static int expire_running(struct run *run, uint64_t now)
 {
 	struct weir_job *job = &run->job;
 	const uint64_t pause = run_pause_ns(run, now), broken_before = job->broken_ns;
-	const bool paused = pause > run_quiet_ns(run) && are_enough(run, wakeable_seats(run));
+	const bool paused = pause > run_quiet_ns(run) && wakeable_seats(run) == job->members;
 	const bool was_suspended = job->suspended;
 	int err = 0;
 
@@ -127,7 +121,7 @@ static int expire_running(struct run *run, uint64_t now)
 	if (err || !run_live_seats(run) || pause > LONGEST_SUSPENSION_NS)
 		return err ?: run_end(run);
 	job->suspended = paused && pause > job->lease_ms * NS_PER_MS;
-	job->broken_ns = paused || !are_enough(run, able_seats(run)) ? job->broken_ns ?: now : 0;
+	job->broken_ns = run_is_intact(run, now) ? 0 : job->broken_ns ?: now;
 	if (paused || job->suspended != was_suspended || job->broken_ns != broken_before)
 		return run_save_job(run);
 	return 0;
