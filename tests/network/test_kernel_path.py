@@ -12,6 +12,7 @@ import pytest
 
 from services import Client, Raw, start_memcached
 from test_local import CPUS, ON_CPUS
+from test_trace import Trace
 from testbed import PATIENCE, Testbed, error, wait_until
 
 # A request that gets through at all does so well within this.
@@ -56,6 +57,13 @@ def arrivals(raw, count=20):
     return arrived
 
 
+def takes_fast_path(raw):
+    before = raw.bed.box.packets("diverted")
+    raw.echo()
+    raw.echo()
+    return raw.bed.box.packets("diverted") < before + 2
+
+
 def new_socket(raw, host):
     raw.sock = Client(host, Raw.PORT, raw.bed.hosts[1].box_addr).sock
 
@@ -98,7 +106,7 @@ def test_iptables_drops_a_client(make_bed, backend):
     assert arrivals(raw) == 0
     new_socket(raw, other)
     raw.echo()
-    # Legacy iptables changes a table with no sign that Weir can see, so here the lease must run out.
+    # Legacy iptables changes a table with no sign that Weir sees, so its lease must run out.
     bed.box.run(f"iptables-{backend}", "-A", "INPUT", "-s", other.addr, "-j", "DROP")
     wait_until(lambda: arrivals(raw) == 0, "the lease to end")
 
@@ -122,9 +130,16 @@ def test_a_lease_is_for_one_port(raw):
     barred = raw.sock
     bed.box.nft(chain(f"udp sport {barred.getsockname()[1]} drop"))
     raw.sock = leased
-    raw.echo()
+    wait_until(lambda: takes_fast_path(raw), "a lease")
     raw.sock = barred
     assert arrivals(raw) == 0
+
+
+def test_a_trace_shows_what_took_the_slow_path(raw):
+    trace = Trace(raw.bed.box, "--service", "raw")
+    raw.echo(body=bytes(3000))
+    trace.expect("request", id=raw.sent, bytes=3005)
+    trace.expect("reply", id=raw.sent, bytes=3005)
 
 
 def test_a_rejected_client_is_told(raw):
@@ -168,7 +183,7 @@ def test_a_killed_controller_is_missed_at_once_and_the_next_takes_over(bed):
     raw.echo()
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_local_queues_meet_the_rules_on_the_services_port(make_bed, ipv6):
     bed = make_bed(ipv6=ipv6)
@@ -294,7 +309,7 @@ def behind_narrow_hop(bed):
     return host
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_a_client_behind_a_narrow_hop_gets_a_large_value(make_bed, ipv6):
     def get():
