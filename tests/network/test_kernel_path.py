@@ -140,6 +140,7 @@ def test_a_trace_shows_what_took_the_slow_path(raw):
     raw.echo(body=bytes(3000))
     trace.expect("request", id=raw.sent, bytes=3005)
     trace.expect("reply", id=raw.sent, bytes=3005)
+    assert not trace.stop()
 
 
 def test_a_rejected_client_is_told(raw):
@@ -166,6 +167,7 @@ def test_with_no_controller_a_new_firewall_admits_only_the_fast_list(bed):
     bed.box.nft(chain(f"ip saddr {client.addr} drop"))
     assert arrivals(raw) == 0
     assert bed.drops() == {"no_controller": 20}
+    assert "firewall" in " ".join(bed.ask("status")["notes"])
     bed.weir("service", "set", "raw", "--allow", f"{friend.addr}/32")
     new_socket(raw, friend)
     raw.echo()
