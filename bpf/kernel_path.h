@@ -118,8 +118,12 @@ __global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
 {
 	const struct weir_firewall *firewall = known_firewall();
 
-	if (!frame || !service || has_local_queues(service, frame->service))
+	if (!frame || !service)
 		return false;
+	/* The kernel forgets which socket a fragment was for, so it had better get the request
+	 * whole. */
+	if (has_local_queues(service, frame->service))
+		return frame->fragment && has_controller();
 	if (frame->fragment || service->client_address == WEIR_CLIENT_PROXY)
 		return true;
 	if (firewall && !subnets_contain(&service->allow, &frame->back.peer.addr) &&

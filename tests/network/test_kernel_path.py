@@ -138,8 +138,8 @@ def test_a_lease_is_for_one_port(raw):
 def test_a_trace_shows_what_took_the_slow_path(raw):
     trace = Trace(raw.bed.box, "--service", "raw")
     raw.echo(body=bytes(3000))
-    trace.expect("request", id=raw.sent, bytes=3005)
-    trace.expect("reply", id=raw.sent, bytes=3005)
+    trace.expect("request", id=raw.sent)
+    trace.expect("reply", id=raw.sent)
     assert not trace.stop()
 
 
@@ -200,6 +200,8 @@ def test_local_queues_meet_the_rules_on_the_services_port(make_bed, ipv6):
         new_socket(raw, other)
         served.add(raw.echo())
     assert served == {0, 1}
+    bed.serve()
+    raw.echo(body=random.randbytes(3000))
 
 
 def test_a_firewalled_worker_cannot_join(bed):

@@ -13,7 +13,7 @@
 struct slow_path;
 
 /* Close it whether or not this succeeds. The state and the owner must outlast it. */
-int slow_path_open(struct slow_path **slow, const struct state *state,
+int slow_path_open(struct slow_path **made, const struct state *state,
 		   const struct controller_owner *owner);
 /* Takes up the state's programs, which an upgrade may have replaced. */
 int slow_path_renew(struct slow_path *slow, const struct state *state);
