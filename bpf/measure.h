@@ -9,6 +9,7 @@ MAPPABLE_ARRAY(weir_totals, struct weir_service_totals, WEIR_MAX_SERVICES);
 MAP(weir_latencies, ARRAY, __u32, struct weir_latencies, WEIR_MAX_SERVICES *WEIR_MAX_TYPES);
 
 #define LONGEST_FIRST_SAMPLE_NS 2000000000ULL
+#define RECURSION_NS		1000000ULL
 
 static __always_inline struct weir_type_totals *totals_of(__u32 service, __u8 type)
 {
@@ -53,12 +54,21 @@ static __always_inline void count_surprise(const struct weir_errand *errand)
 		__sync_fetch_and_add(&totals->surprises, 1);
 }
 
+/* Whether a resolver has probably waited for other servers, which is no work of its core. */
+static __always_inline bool has_recursed(const struct weir_outlook *outlook, __u64 latency,
+					 const struct weir_errand *errand)
+{
+	return outlook->may_recurse &&
+	       latency > 2ULL * (errand->request.cost_ns + (__u64)errand->round_trip_ns) +
+				 RECURSION_NS;
+}
+
 /* One stall must not pass for a type's cost. A cost that has really risen gets there in steps. */
-static __always_inline __u64 longest_sample(const struct weir_outlook *outlook, __u64 cost)
+static __always_inline __u64 longest_sample(__u64 cost, bool recursed)
 {
 	if (cost)
-		return weir_outlier_factor(outlook) * cost;
-	return outlook->may_recurse ? WEIR_SILENCE_NS : LONGEST_FIRST_SAMPLE_NS;
+		return cost * (recursed ? WEIR_RECURSION_FACTOR : WEIR_OUTLIER_FACTOR);
+	return recursed ? WEIR_SILENCE_NS : LONGEST_FIRST_SAMPLE_NS;
 }
 
 /* Takes a request's first reply. reported_ns is the server's own figure, or 0. */
@@ -67,6 +77,7 @@ __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 	const struct weir_outlook *outlook = errand ? outlook_of(errand->queue) : NULL;
 	struct weir_type_totals *totals;
 	__u64 latency, took, limit, cost;
+	bool recursed;
 
 	totals = outlook ? totals_of(errand->service, errand->request.type) : NULL;
 	if (!totals)
@@ -75,13 +86,16 @@ __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 	count_latency(errand, latency);
 
 	cost = errand->request.cost_ns;
-	limit = longest_sample(outlook, cost);
+	recursed = has_recursed(outlook, latency, errand);
+	limit = longest_sample(cost, recursed);
 	took = weir_least(reported_ns ?: errand->took_ns, limit);
 	__sync_fetch_and_add(&totals->samples, 1);
 	__sync_fetch_and_add(&totals->took_ns, took);
 	if (cost)
 		__sync_fetch_and_add(&totals->spread_ns,
 				     weir_excess(took, cost) + weir_excess(cost, took));
+	if (recursed)
+		return 0;
 	if (errand->request.alone) {
 		__sync_fetch_and_add(&totals->lone_samples, 1);
 		__sync_fetch_and_add(&totals->lone_latency_ns,

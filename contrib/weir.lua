@@ -41,7 +41,7 @@ local ANSWERS = {
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved" }
 local TRAITS = { "box", "unmerged", "inquiry" }
-local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined" }
+local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
 local function expert_info(name, text, group, severity)
     return ProtoExpert.new(name, text, expert.group[group], expert.severity[severity])

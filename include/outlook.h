@@ -25,6 +25,13 @@
 /* No shorter run of failures counts against a queue, however well the others do. */
 #define WEIR_FEWEST_FAILURES 4
 
+/*
+ * The most that one reply counts for, in times its type's cost. One stall says little about a core.
+ * A resolver's late answers are many, and say nothing about it.
+ */
+#define WEIR_OUTLIER_FACTOR   8ULL
+#define WEIR_RECURSION_FACTOR 2ULL
+
 #define WEIR_PACE_SAMPLES 32
 
 /* These three have no branches, each of which would double the verifier's work in a loop. */
@@ -180,15 +187,6 @@ WEIR_INLINE __u64 weir_service_ns(const struct weir_ledger *ledger, const struct
 	return weir_excess(reply->now, arrived + weir_excess(ledger->last_reply_ns, arrived));
 }
 
-/*
- * The most that one reply counts for, in times its type's cost. One stall says little about the
- * core. A resolver's late answers are many, and say nothing about it.
- */
-WEIR_INLINE __u64 weir_outlier_factor(const struct weir_outlook *queue)
-{
-	return queue->may_recurse ? 2 : 8;
-}
-
 WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *ledger,
 				const struct weir_reply *reply)
 {
@@ -199,7 +197,8 @@ WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *
 	 * their cost is small beside its jitter. */
 	if (queue->may_recurse)
 		took = weir_excess(took, reply->round_trip_ns);
-	took = weir_least(took, weir_outlier_factor(queue) * expected);
+	took = weir_least(took, (queue->may_recurse ? WEIR_RECURSION_FACTOR : WEIR_OUTLIER_FACTOR) *
+					expected);
 	ledger->took_ns += ((__s64)took - ledger->took_ns) >> 6;
 	ledger->expected_ns += ((__s64)expected - ledger->expected_ns) >> 6;
 	/* Less than three eighths slower is within the noise of the averages. */
