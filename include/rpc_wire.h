@@ -23,7 +23,8 @@
  * The box asks whether the socket is being read; the reply has this flag too, and no handler runs.
  * A probe also says WEIR_RPC_DECLINED, so that a server which does not know probes drops it.
  */
-#define WEIR_RPC_PROBE 0x20
+#define WEIR_RPC_PROBE	     0x20
+#define WEIR_RPC_PROBE_FLAGS (WEIR_RPC_PROBE | WEIR_RPC_DECLINED)
 
 struct weir_rpc_hdr {
 	__u8 magic;

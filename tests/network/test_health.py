@@ -17,7 +17,7 @@ from metrics import HTTP, Scrape, get
 from services import Client, Raw, frame, run_memcached
 from test_dns import PORTS, start_nsd
 from test_local import CPUS, ON_CPUS
-from testbed import BUILD, Testbed, read_line, wait_until
+from testbed import BUILD, TOOLS, Testbed, read_line, wait_until
 
 POLICIES = ["auto", "pallas", "jsq2", "hash"]
 
@@ -237,7 +237,7 @@ def test_ready_follows_a_server_on_an_idle_box(rack, protocol):
     queue = f"{server.addr}:7000"
 
     def start():
-        return (server.start(BUILD / "weir-timers", queue) if protocol == "weir" else
+        return (server.start(TOOLS / "rpc_tool", queue) if protocol == "weir" else
                 server.start("memcached", "-u", "nobody", "-t", 1, "-U", 7000, "-l", queue))
 
     def wait_for_pages(status, phrase):

@@ -90,7 +90,7 @@ bool probe_aim(struct probe *probe, const struct weir_service *service,
 static size_t write_probe(const struct probe *probe, __u8 *bytes)
 {
 	const struct weir_rpc_hdr rpc = { .magic = WEIR_RPC_MAGIC,
-					  .flags = WEIR_RPC_PROBE | WEIR_RPC_DECLINED,
+					  .flags = WEIR_RPC_PROBE_FLAGS,
 					  .id = htonl(probe->id),
 					  .parts = 1 };
 

@@ -122,7 +122,7 @@ static void admit(struct rpc_worker *self, struct rpc_message *request)
 
 static bool is_probe(const struct rpc_datagram *datagram)
 {
-	return !datagram->malformed && datagram->hdr.flags == (WEIR_RPC_PROBE | WEIR_RPC_DECLINED);
+	return !datagram->malformed && datagram->hdr.flags == WEIR_RPC_PROBE_FLAGS;
 }
 
 static void answer_probe(const struct rpc_station *station, const struct rpc_datagram *probe)

@@ -134,6 +134,11 @@ void queue_receive(struct queue *queue)
 		queue->tally->dropped++;
 		return;
 	}
+	if (job.request.header.flags == WEIR_RPC_PROBE_FLAGS) {
+		job.request.header.flags = WEIR_RPC_PROBE;
+		send_back(queue, &job, WEIR_RPC_REPLY, sizeof(job.request.header));
+		return;
+	}
 	job.length = length;
 	job.arrived_ns = arrival_ns(&message);
 	admit(queue, &job);
