@@ -33,7 +33,7 @@ struct card {
 static void return_the_queue(struct bpf_program *program)
 {
 	size_t count = bpf_program__insn_cnt(program), stores = 0;
-	struct bpf_insn *insns = calloc(count + 3, sizeof(*insns));
+	struct bpf_insn *insns = calloc(count + 4, sizeof(*insns));
 
 	assert_non_null(insns);
 	memcpy(insns, bpf_program__insns(program), count * sizeof(*insns));
@@ -42,16 +42,19 @@ static void return_the_queue(struct bpf_program *program)
 		    insns[at].dst_reg == BPF_REG_10 ||
 		    insns[at].off != offsetof(struct xdp_md, rx_queue_index))
 			continue;
-		insns[count] =
+		/* No queue has that number, but what follows the store must stay reachable. */
+		insns[count] = (struct bpf_insn){ BPF_JMP32 | BPF_JEQ, insns[at].src_reg, 0,
+						  (__s16)(at - count), -1 };
+		insns[count + 1] =
 			(struct bpf_insn){ BPF_ALU | BPF_MOV | BPF_X, 0, insns[at].src_reg, 0, 0 };
-		insns[count + 1] = (struct bpf_insn){ BPF_ALU | BPF_ADD, 0, 0, 0, QUEUE_VERDICT };
-		insns[count + 2] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
+		insns[count + 2] = (struct bpf_insn){ BPF_ALU | BPF_ADD, 0, 0, 0, QUEUE_VERDICT };
+		insns[count + 3] = (struct bpf_insn){ .code = BPF_JMP | BPF_EXIT };
 		insns[at] = (struct bpf_insn){ .code = BPF_JMP | BPF_JA,
 					       .off = (__s16)(count - at - 1) };
 		stores++;
 	}
 	assert_int_equal(stores, 1);
-	assert_int_equal(bpf_program__set_insns(program, insns, count + 3), 0);
+	assert_int_equal(bpf_program__set_insns(program, insns, count + 4), 0);
 	free(insns);
 }
 
