@@ -109,14 +109,20 @@ def test_ipv6(make_bed, tmp_path):
     assert header(response) == (0xbeef, 0x8400, 1) and bytes([198, 18, 0, 80]) in response
 
 
+def tcp_rules(service, server, trusted):
+    """The manual's."""
+    rules = re.search(r"```nft\n(.*?)```", (ROOT / "docs/dns.md").read_text(), re.S)[1]
+    return (rules.replace("192.0.2.53", service).replace("10.0.0.5", server)
+            .replace("10.0.0.0/24", trusted))
+
+
 def test_a_truncated_answer_is_retried_over_tcp(bed, wiring, tmp_path):
     server, client = wiring(bed, 2).attach().serve().hosts
     start_nsd(bed, server, client, tmp_path)
     assert header(ask(client, "long.weir.test", TXT))[1] & TRUNCATED
 
-    rules = re.search(r"```nft\n(.*?)```", (ROOT / "docs/dns.md").read_text(), re.S)[1]
     bed.box.sysctl("ipv4/ip_forward", 1)
-    bed.box.nft(rules.replace("192.0.2.53", client.box_addr).replace("10.0.0.5", server.addr))
+    bed.box.nft(tcp_rules(client.box_addr, server.addr, client.addr))
     retry = query("long.weir.test", TXT)
     for _ in PORTS:
         with client.entered():

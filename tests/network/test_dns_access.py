@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from services import Client
-from test_dns import A, ZONE, query
+from test_dns import A, ZONE, query, tcp_rules
 from test_late_replies import BURST, Echo, response
 from testbed import wait_until
 
@@ -130,6 +130,17 @@ def test_updates_notifies_and_transfers_are_for_trusted_clients(lasting_bed, fro
     assert outcome(dig(remote, addr, "+opcode=notify", "weir.test", "SOA"))[0] == "REFUSED"
     assert "SOA" in dig(neighbour, addr, "+noall", "+answer", "weir.test", "IXFR=0")
     assert "SOA" not in dig(remote, addr, "+noall", "+answer", "weir.test", "IXFR=0")
+
+
+def test_the_manuals_rules_for_tcp_open_nothing(lasting_bed, bind, front):
+    _, neighbour, remote, _ = lasting_bed.hosts
+    addr, rules = front(), tcp_rules(lasting_bed.box.addr, bind.addr, f"{neighbour.addr}/32")
+    lasting_bed.box.nft(re.sub(r"530\d", "53", rules))
+    try:
+        assert [outcome(dig(host, addr, "+tcp", name))[0] for host in (neighbour, remote)
+                for name in ("www.weir.test", "www.world.test")] == ["NOERROR"] * 3 + ["REFUSED"]
+    finally:
+        lasting_bed.box.nft("delete table ip weir_dns")
 
 
 def test_two_hosts_get_cookies_of_their_own(lasting_bed, front):
