@@ -37,6 +37,17 @@ __global int assign_socket(struct __sk_buff *skb, const struct frame *frame, __u
 	return 0;
 }
 
+__global int assign_to_controller(struct __sk_buff *skb)
+{
+	struct bpf_sock *socket = lookup(&weir_receiver, 0);
+
+	if (socket) {
+		bpf_sk_assign(skb, socket, 0);
+		bpf_sk_release(socket);
+	}
+	return 0;
+}
+
 /* The XDP program has noted the request's queue under its client and id. */
 __global int assign_request(struct __sk_buff *skb)
 {
@@ -51,6 +62,8 @@ __global int assign_request(struct __sk_buff *skb)
 	listener = find_listener(&frame.back.local);
 	if (!listener || listener->kind != WEIR_LISTENER_SERVICE)
 		return 0;
+	if (frame.inward && !frame.shape.payload_len)
+		return assign_to_controller(skb);
 	errand->service = listener->service;
 	service = lookup(&weir_services, errand->service);
 	if (!service || !read_sent_field(skb, &frame, service->id_at, &errand->request.client_id))

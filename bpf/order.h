@@ -160,7 +160,10 @@ __global int find_turn(struct weir_errand *errand, const struct weir_service *se
 	writes = errand->request.traits & WEIR_TRAIT_WRITES;
 	if (!resumed && client->diverted && (writes || client->diverted_write) && has_controller())
 		return false;
-	bound = writes || client->wrote;
+	/* Else the reads of another client that has the same entry could hold a write for ever. */
+	bound = writes || client->wrote || (resumed && client->write_waits);
+	if (resumed && writes)
+		client->write_waits = false;
 	if (!client->since_ns || (!bound && errand->now >= client->wrote_ns + WRITER_NS))
 		return true;
 
@@ -171,8 +174,10 @@ __global int find_turn(struct weir_errand *errand, const struct weir_service *se
 		if (!bound)
 			return true;
 		if (resumed ? has_pending(errand, client, weir_timeout_ns(service)) :
-			      has_controller())
+			      has_controller()) {
+			client->write_waits |= writes;
 			return false;
+		}
 		pending = PENDING_NONE;
 	}
 	if (pending == PENDING_NONE)
@@ -259,7 +264,7 @@ __global int note_diverted(const struct weir_errand *errand)
 		return 0;
 	bpf_spin_lock(&lock->lock);
 	if (!client->diverted)
-		client->diverted_write = client->misses = 0;
+		client->write_waits = client->diverted_write = client->misses = 0;
 	client->diverted += client->diverted < 0xffff;
 	client->diverted_write |= errand->request.traits & WEIR_TRAIT_WRITES;
 	client->diverted_ns = errand->now;

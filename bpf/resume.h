@@ -50,6 +50,7 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 		return false;
 	if (!held_back && arrival)
 		resume->path = frame->back = *arrival;
+	frame->held_back = held_back && !resume->admitted;
 	resume->proxied = service->client_address == WEIR_CLIENT_PROXY;
 	if (resume->again)
 		return true;

@@ -136,6 +136,12 @@ __global int choose_path(struct xdp_md *ctx, struct frame *frame, struct weir_er
 			return WEIR_VERDICT_WAIT;
 		if (!is_for_replicas(errand, service))
 			return GO_ON;
+		/* The controller writes to replicas itself, so no later step would meet the
+		 * firewall. */
+		if (frame->held_back && find_firewall(errand->now))
+			return report_inward(ctx, frame, frame->back.local.port, 0) == XDP_TX ?
+				       WEIR_VERDICT_ASK_FIREWALL :
+				       XDP_DROP;
 		count_request(errand);
 		return WEIR_VERDICT_REPLICATE;
 	}

@@ -96,7 +96,8 @@ struct weir_parcel {
 
 /*
  * A request that the controller hands to this host's own stack has a hop limit of 0, which no
- * router sends on. Its IPv4 id or IPv6 flow label is its queue's CPU.
+ * router sends on. Its IPv4 id or IPv6 flow label is its queue's CPU. An empty one only tests
+ * the firewall, and goes to the controller's socket.
  */
 #define WEIR_INWARD_HOP_LIMIT 0
 
@@ -126,7 +127,7 @@ struct weir_resume {
 	__u32 behind_write; /* its client has a write that is still being replicated */
 	__u32 reason;	    /* which of struct weir_drops to count */
 	__u32 count;
-	__u32 reserved;
+	__u32 admitted; /* after WEIR_VERDICT_ASK_FIREWALL, the firewall has let its client in */
 	/* When the controller's socket was last empty: before the request came, or to finish it. */
 	__u64 empty_at_ns;
 };

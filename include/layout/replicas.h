@@ -5,7 +5,8 @@
 
 #include "layout/service.h"
 
-#define WEIR_MAX_REPLICAS 8
+/* Each queue may be a server of its own. */
+#define WEIR_MAX_REPLICAS WEIR_MAX_QUEUES
 /* How many clients of a service are served at once. */
 #define WEIR_REPLICA_LANES   16
 #define WEIR_MAX_OPEN_WRITES (WEIR_MAX_SERVICES * WEIR_REPLICA_LANES)

@@ -6,8 +6,9 @@
 #include "layout/measures.h"
 
 /* Beside XDP's own, the verdicts on a request that the controller resumes. */
-#define WEIR_VERDICT_WAIT      16 /* for its client's earlier requests: try it again soon */
-#define WEIR_VERDICT_REPLICATE 17 /* a write that the controller must copy to every replica */
+#define WEIR_VERDICT_WAIT	  16 /* for its client's earlier requests: try it again soon */
+#define WEIR_VERDICT_REPLICATE	  17 /* a write that the controller must copy to every replica */
+#define WEIR_VERDICT_ASK_FIREWALL 18 /* the same, once the firewall has let its client in */
 
 /* What a queue was sent. Apart from the load, since a map that holds a lock cannot be mapped. */
 struct weir_served {
@@ -126,7 +127,7 @@ struct weir_client {
 	__u8 wrote;	     /* one is a write */
 	__u8 diverted_write; /* one of those on the kernel's path is */
 	__u8 misses;	     /* how often the controller has found none of those left */
-	__u16 reserved;
+	__u16 write_waits;   /* the controller holds a write until the pending ones are done */
 };
 
 /* Where a request went, by its client's own id. */

@@ -1,6 +1,7 @@
 """A replicated memcached service, and a stretch of the path to a replica that a test can spoil."""
 
 import contextlib
+import ipaddress
 import os
 import select
 import signal
@@ -48,15 +49,16 @@ class Cache(Client):
 class Server(Cache):
     """A memcached with no TCP, and a client on its own host that does not go through the box."""
 
-    def __init__(self, host, *options):
-        self.host, self.options, self.port = host, options, PORT
+    def __init__(self, host, *options, port=PORT):
+        self.host, self.options = host, options
+        self.port = self.own_port = port
         self.start()
-        super().__init__(host, PORT, host.addr)
+        super().__init__(host, port, host.addr)
 
     def start(self):
-        self.process = self.host.start("memcached", "-u", "nobody", "-t", 2, "-p", 0, "-U", PORT,
-                                       "-l", self.host.addr, *self.options)
-        wait_until(lambda: f":{PORT} " in self.host.run("ss", "-Hlun").stdout, "memcached")
+        self.process = self.host.start("memcached", "-u", "nobody", "-t", 2, "-p", 0,
+                                       "-U", self.own_port, "-l", self.host.addr, *self.options)
+        wait_until(lambda: f":{self.own_port} " in self.host.run("ss", "-Hlun").stdout, "memcached")
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -68,7 +70,7 @@ class Server(Cache):
 
     @property
     def backend(self):
-        return self.host.bed.endpoint(self.host.addr, self.port)
+        return self.host.bed.endpoint(ipaddress.ip_address(self.host.addr).compressed, self.port)
 
 
 class Spoiler:

@@ -1,5 +1,6 @@
 """Where a write is involved, a client's requests take effect in the order that it sent them."""
 
+import contextlib
 import select
 import socket
 import struct
@@ -178,6 +179,37 @@ def test_one_clients_write_binds_no_other(queues):
     queues.send(DELETE)
     queues.client = Client(queues.host, 7000).sock
     assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
+
+
+def entry_of(addr, port):
+    """As client_entry() in bpf/order.h."""
+    for word in struct.unpack("=4I", socket.inet_pton(socket.AF_INET6, f"::ffff:{addr}")):
+        port = (port + word) * 0x9e3779b97f4a7c15 % 2**64
+        port ^= port >> 32
+    return port % 65536
+
+
+def test_a_reader_that_shares_a_writers_entry_does_not_keep_it_waiting(bed, queues):
+    bed.serve()
+    bed.weir("service", "set", "kv", "--timeout", "1min")
+    host, ports = queues.host, {}
+    port = next(port for port in range(20000, 30000)
+                if ports.setdefault(entry_of(host.addr, port), port) != port)
+    queues.client, writer = host.udp(port), host.udp(ports[entry_of(host.addr, port)])
+    for sock in (queues.client, writer):
+        sock.connect((host.box_addr, 7000))
+    reads = [queues.send(GET) for _ in range(3)]
+    writer.send(DELETE)
+    # The reader sends another before each answer, so it always has some pending.
+    for _ in range(20):
+        queues.client.send(GET)
+        with contextlib.suppress(socket.timeout):
+            while True:
+                reads.append(queues.take(0.03 if reads else PATIENCE))
+        if any(DELETE[8:] in read[2] for read in reads):
+            return
+        queues.answer(reads.pop(0))
+    pytest.fail("the write is still waiting")
 
 
 @pytest.mark.parametrize("kind", [7, 7000])

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import re
+import select
 import struct
 import time
 
@@ -9,6 +10,7 @@ import pytest
 
 from replicas import PORT, Cache, Replicated, Server
 from services import binary
+from test_kernel_path import SILENCE, chain, ip
 from testbed import wait_until
 
 
@@ -221,19 +223,27 @@ def test_a_cut_command_swallows_nothing(site, cache):
     assert site.drops()["short_request"] == before + 1
 
 
-def test_there_are_at_most_eight_replicas(site):
-    Replicated(site)
-    *fitting, last = (f"{site.hosts[1].addr}:{port}" for port in range(12001, 12010))
-    for backend in fitting:
-        site.weir("backend", "add", "cache", backend)
-    assert "already has 8 replicas" in site.refusal("backend", "add", "cache", last)
+def test_a_dozen_replicas(site):
+    cache = Replicated(site, *(Server(site.hosts[1], port=port) for port in range(12001, 12013)))
+    cache.wait_for("first", *["copy"] * 11).set(b"k", b"value")
+    assert cache.held(b"k") == [b"value"] * 12
 
 
-def test_replicas_cannot_be_on_the_box(site):
-    Replicated(site)
-    here = site.hosts[0].box_addr
-    site.weir("backend", "add", "cache", f"{here}:12001")
-    assert "must be on other hosts" in site.refusal("backend", "add", "cache", f"{here}:12002")
+@pytest.mark.guest_wide
+@pytest.mark.parametrize("mode, ipv6", [("native", False), ("generic", True)])
+def test_replicas_on_the_box_are_behind_its_firewall(make_bed, mode, ipv6):
+    bed = make_bed(ipv6=ipv6).one_armed(2).attach("--mode", mode).serve()
+    cache = Replicated(bed, *(Server(bed.box, port=port) for port in (PORT, PORT + 1)))
+    cache.wait_for("first", "copy").set(b"k", b"open")
+    assert cache.held(b"k") == [b"open"] * 2
+
+    stranger = Cache(bed.hosts[1], PORT)
+    bed.box.nft(chain(f"{ip(bed)} saddr {bed.hosts[1].addr} udp dport {PORT} drop"))
+    for value in (b"short", b"long" * 2000):
+        cache.set(b"k", value)
+        stranger.send(b"set k 0 0 %d\r\n%b\r\n" % (len(value), value.upper()))
+        assert not select.select([stranger.sock], [], [], SILENCE)[0]
+        assert cache.held(b"k") == [value] * 2 and cache.reads(b"k", 10) == {value}
 
 
 def test_two_boxes_write_in_one_order(bed):

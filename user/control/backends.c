@@ -9,7 +9,6 @@
 #include "control/offload.h"
 #include "control/queues.h"
 #include "control/route.h"
-#include "layout/replicas.h"
 
 /* Time for the rest of a reply of several datagrams. */
 #define SETTLE_MS 20
@@ -25,21 +24,6 @@ static bool covers(const struct backend *backend, const struct weir_endpoint *pe
 {
 	return addr_equal(&peer->addr, &backend->first.addr) && peer->port >= backend->first.port &&
 	       peer->port <= backend->last_port;
-}
-
-static int count_servers(const struct service *service)
-{
-	int count = 0;
-
-	for_each_queue(i, service) {
-		unsigned int earlier = 0;
-
-		while (!service_owns(service, earlier) ||
-		       service->queues[earlier].server != service->queues[i].server)
-			earlier++;
-		count += earlier == i;
-	}
-	return count;
 }
 
 /* A range that overlaps a server's queues adds to that server. Returns its number. */
@@ -72,21 +56,12 @@ static int choose_server(const struct service *service, const struct backend *ba
 			    WEIR_MAX_QUEUES, room);
 	if (server >= 0)
 		return server;
-	/* Their writes would reach the controller, and so them, without passing the firewall. */
-	if (other && weir_is_local(kind) && service->config.protocol == WEIR_PROTOCOL_MEMCACHED)
-		return fail(
-			EEXIST,
-			"'%s' already has a server, at %s, and replicas must be on other hosts than the box; give one server's ports as one range, or give each memcached its own service",
-			service->config.name, endpoint_text(&other->path.peer).text);
 	if (other && kind != WEIR_QUEUE_RECEIVE &&
 	    service->config.protocol == WEIR_PROTOCOL_MEMCACHED && !service->config.replicated)
 		return fail(
 			EEXIST,
 			"'%s' already has a server, at %s, and a second memcached would return stale values; give one server's ports as one range, give each shard its own service, or add the service with --replicated",
 			service->config.name, endpoint_text(&other->path.peer).text);
-	if (has_replicas(&service->config) && count_servers(service) >= WEIR_MAX_REPLICAS)
-		return fail(ENOSPC, "'%s' already has %d replicas, which is the most; delete one",
-			    service->config.name, WEIR_MAX_REPLICAS);
 	return (int)highest + 1;
 }
 

@@ -34,18 +34,24 @@ void held_free(struct held *held)
 	held_init(held);
 }
 
-static struct held_client *find_or_add(struct held *held, const struct weir_path *back)
+static struct held_client *find(const struct held *held, const struct weir_path *back)
 {
 	const struct held_client wanted = { .back = *back };
 	struct held_client **found = tfind(&wanted, &held->clients, compare_clients);
-	struct held_client *client;
 
-	if (found)
-		return *found;
+	return found ? *found : NULL;
+}
+
+static struct held_client *find_or_add(struct held *held, const struct weir_path *back)
+{
+	struct held_client *client = find(held, back);
+
+	if (client)
+		return client;
 	client = malloc(sizeof(*client));
 	if (!client)
 		return NULL;
-	*client = wanted;
+	*client = (struct held_client){ .back = *back };
 	STAILQ_INIT(&client->requests);
 	if (tsearch(client, &held->clients, compare_clients))
 		return client;
@@ -69,6 +75,18 @@ bool held_add(struct held *held, const struct weir_resume *head, const void *pay
 		TAILQ_INSERT_TAIL(&held->turns, client, turn);
 	STAILQ_INSERT_TAIL(&client->requests, request, next);
 	held->bytes += size;
+	return true;
+}
+
+bool held_admit(struct held *held, const struct weir_path *back)
+{
+	struct held_client *client = find(held, back);
+	struct held_request *request = client ? STAILQ_FIRST(&client->requests) : NULL;
+
+	if (!request || !request->asked_ns)
+		return false;
+	request->head.admitted = true;
+	client->run_at = 0;
 	return true;
 }
 

@@ -13,6 +13,7 @@
 struct held_request {
 	STAILQ_ENTRY(held_request) next;
 	size_t length;
+	uint64_t asked_ns; /* when the firewall was asked about it, or 0 */
 	struct weir_resume head;
 	__u8 payload[];
 };
@@ -39,6 +40,8 @@ void held_free(struct held *held);
 /* Copies a request in behind its client's others. Returns false if there is no room. */
 bool held_add(struct held *held, const struct weir_resume *head, const void *payload,
 	      size_t length);
+/* Notes that the firewall has let a client in. Returns false if no request was waiting for that. */
+bool held_admit(struct held *held, const struct weir_path *back);
 void held_remove_first(struct held *held, struct held_client *client);
 
 static inline bool held_is_idle(const struct held_client *client)

@@ -169,9 +169,13 @@ static void derive_settings(struct service *service)
 
 static int put_in_force(const struct service *service, const struct weir_service *config)
 {
-	/* A server on this host goes on getting its requests while no queue would take them. */
+	/*
+	 * A server on this host goes on getting its requests while no queue would take them. Not so
+	 * a replica, which may be stale, and would be the only one to get the writes.
+	 */
 	bool passive = (config->address_absent && !config->shared) || has_receive_queues(service) ||
-		       (!service->plan.count && listeners_has_socket(&config->listen));
+		       (!service->plan.count && !config->copies_writes &&
+			listeners_has_socket(&config->listen));
 	const struct weir_listener listener = { passive ? WEIR_LISTENER_PASSIVE :
 							  WEIR_LISTENER_SERVICE,
 						service->index };

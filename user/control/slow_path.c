@@ -19,6 +19,8 @@
 
 #define RETRY_NS (200 * NS_PER_US)
 #define IDLE_NS	 (250 * NS_PER_MS)
+/* A busy kernel may take this long over a packet that its firewall lets in. */
+#define FIREWALL_PATIENCE_NS (250 * NS_PER_MS)
 /* So that neither requests nor replies starve the others. */
 #define DATAGRAMS_PER_TURN 64
 #define NO_SERVICE	   WEIR_MAX_SERVICES
@@ -151,6 +153,29 @@ static void replicate(struct slow_path *slow, struct held_client *client,
 		finish_write(slow, client, err);
 }
 
+/*
+ * A request for replicas on this host has come straight from XDP. So an empty datagram with its
+ * addresses goes through the firewall in its place. If that does not come back, all that the client
+ * has waiting is dropped. Returns false until then.
+ */
+static bool ask_firewall(struct slow_path *slow, struct held_client *client)
+{
+	struct held_request *request = STAILQ_FIRST(&client->requests);
+
+	if (!request->asked_ns) {
+		request->asked_ns = now_ns();
+		slow->work.length = 0;
+		send_work(slow, NULL);
+	}
+	if (slow->empty_at_ns < request->asked_ns + FIREWALL_PATIENCE_NS)
+		return false;
+	while (!STAILQ_EMPTY(&client->requests)) {
+		held_remove_first(&slow->held, client);
+		finish_request(slow, client);
+	}
+	return true;
+}
+
 /* Runs the client's first request. Returns false if it has to wait. */
 static bool run_request(struct slow_path *slow, struct held_client *client)
 {
@@ -163,6 +188,8 @@ static bool run_request(struct slow_path *slow, struct held_client *client)
 	if (verdict == WEIR_VERDICT_WAIT)
 		return false;
 	client->service = verdict < 0 ? NO_SERVICE : slow->work.head.service;
+	if (verdict == WEIR_VERDICT_ASK_FIREWALL)
+		return ask_firewall(slow, client);
 	if (verdict < 0)
 		RESUME_DROP(slow->resume, internal, 1);
 	if (verdict == XDP_TX)
@@ -216,7 +243,7 @@ static bool take_requests(struct slow_path *slow)
 	for (int i = 0; i < DATAGRAMS_PER_TURN && length >= 0; i++) {
 		length = receiver_take(&slow->receiver, slow->work.payload,
 				       sizeof(slow->work.payload), &back);
-		if (length >= 0)
+		if (length > 0 || (!length && !held_admit(&slow->held, &back)))
 			hold(slow, &back, slow->work.payload, length);
 	}
 	RESUME_DROP(slow->resume, slow_path_full, receiver_overflows(&slow->receiver));
@@ -380,12 +407,12 @@ static bool allows_everyone(const struct weir_service *config)
 
 const char *slow_path_need(const struct service *service)
 {
+	if (service->config.copies_writes)
+		return "its writes are copied to its replicas";
 	if (!has_remote_queue(service))
 		return NULL;
 	if (service->config.client_address == WEIR_CLIENT_PROXY)
 		return "its requests get a PROXY header";
-	if (service->config.copies_writes)
-		return "its writes are copied to its replicas";
 	if (allows_everyone(&service->config))
 		return NULL;
 	switch (firewall_find(service->state)) {

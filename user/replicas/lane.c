@@ -9,7 +9,7 @@
 #define COPY_ROUNDS 4
 #define MAX_ROUNDS  16
 
-#define for_each_replica(n) for (int(n) = 0; (n) < WEIR_MAX_REPLICAS; (n)++)
+#define for_each_replica(n) for (int(n) = 0; (n) < lane->roster->places; (n)++)
 
 static bool is_other(const struct lane *lane, int n)
 {

@@ -16,6 +16,7 @@
 /* The roster as it should be, given the service in the working copy. */
 struct proposal {
 	struct replica replicas[WEIR_MAX_REPLICAS];
+	int places;
 	int first;
 	int owner[WEIR_MAX_QUEUES];    /* each queue's replica */
 	bool fresh[WEIR_MAX_REPLICAS]; /* its place was empty, or another server's */
@@ -55,7 +56,7 @@ static void find_known(const struct roster *roster, struct proposal *next)
 {
 	const struct service *service = roster->tools->service;
 
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++) {
+	for (int n = 0; n < next->places; n++) {
 		struct replica *replica = &next->replicas[n];
 		const struct weir_queue *queue = &service->queues[replica->queue];
 
@@ -70,18 +71,19 @@ static void find_known(const struct roster *roster, struct proposal *next)
 
 static int find_or_add(struct proposal *next, const struct weir_queue *queue, unsigned int index)
 {
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	int place = 0;
+
+	for (int n = 0; n < next->places; n++)
 		if (is_of(queue, &next->replicas[n]))
 			return n;
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++) {
-		if (next->replicas[n].exists)
-			continue;
-		next->replicas[n] = (struct replica){
-			.exists = true, .server = queue->server, .queue = index, .path = queue->path
-		};
-		return n;
-	}
-	return NO_REPLICA;
+	while (place < next->places && next->replicas[place].exists)
+		place++;
+	next->places += place == next->places;
+	next->fresh[place] = true;
+	next->replicas[place] = (struct replica){
+		.exists = true, .server = queue->server, .queue = index, .path = queue->path
+	};
+	return place;
 }
 
 /* It keeps its queue while none is fitter, so that its requests stay in one socket's order. */
@@ -116,7 +118,7 @@ static int count_current(const struct proposal *next)
 {
 	int count = 0;
 
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	for (int n = 0; n < next->places; n++)
 		count += is_current(&next->replicas[n]);
 	return count;
 }
@@ -136,7 +138,7 @@ static void judge(const struct weir_service *config, struct proposal *next)
 	bool unrelated = !config->replica_term && count_current(next) > 1;
 	enum fitness best = FITNESS_DRAINED;
 
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++) {
+	for (int n = 0; n < next->places; n++) {
 		struct replica *replica = &next->replicas[n];
 
 		if (unrelated)
@@ -149,7 +151,7 @@ static void judge(const struct weir_service *config, struct proposal *next)
 		if (is_current(replica))
 			best = MAX(best, replica->fitness);
 	}
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	for (int n = 0; n < next->places; n++)
 		if (next->replicas[n].fitness < best)
 			make_stale(&next->replicas[n],
 				   next->replicas[n].fitness == FITNESS_DRAINED ?
@@ -168,7 +170,7 @@ static void choose_first(struct weir_service *config, struct proposal *next)
 	if (before != NO_REPLICA && is_current(&next->replicas[before]) && !config->shared)
 		return;
 	next->first = NO_REPLICA;
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	for (int n = 0; n < next->places; n++)
 		if (is_current(&next->replicas[n]) &&
 		    (next->first == NO_REPLICA ||
 		     next->replicas[n].server < next->replicas[next->first].server))
@@ -186,14 +188,15 @@ static int propose(const struct roster *roster, struct proposal *next)
 
 	if (err)
 		return err;
-	memcpy(next->replicas, roster->replicas, sizeof(next->replicas));
+	next->places = roster->places;
+	memcpy(next->replicas, roster->replicas, roster->places * sizeof(*next->replicas));
 	next->first = NO_REPLICA;
 	find_known(roster, next);
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
 		next->owner[i] = service_owns(service, i) && has_replicas(&service->config) ?
 					 find_or_add(next, &service->queues[i], i) :
 					 NO_REPLICA;
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++) {
+	for (int n = 0; n < next->places; n++) {
 		next->replicas[n].exists &= has_replicas(&service->config);
 		read_replica(roster, next, n);
 	}
@@ -205,7 +208,7 @@ static int propose(const struct roster *roster, struct proposal *next)
 		service->config.flush_at_ns = roster->flush_at_ns;
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && has_replicas(&service->config); i++) {
 		struct weir_queue *queue = &service->queues[i];
-		bool stale = next->owner[i] == NO_REPLICA || next->replicas[next->owner[i]].stale;
+		bool stale = next->owner[i] != NO_REPLICA && next->replicas[next->owner[i]].stale;
 		bool first = !stale && next->owner[i] == next->first;
 
 		if (!service_owns(service, i))
@@ -287,9 +290,10 @@ void roster_update(struct roster *roster)
 		return;
 	roster->config = roster->tools->service->config;
 	roster->moves_flush = false;
+	roster->places = next.places;
 	roster->first = next.first;
 	roster->version += term != roster->config.replica_term;
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	for (int n = 0; n < roster->places; n++)
 		adopt_replica(roster, n, &next.replicas[n], next.fresh[n]);
 	if (term != roster->config.replica_term && roster->first != NO_REPLICA)
 		say(roster, &roster->replicas[roster->first], "is the first, and decides writes",
@@ -371,7 +375,7 @@ uint64_t roster_recover(struct roster *roster, uint64_t now)
 {
 	uint64_t due = UINT64_MAX;
 
-	for (int n = 0; n < WEIR_MAX_REPLICAS && roster->pinned; n++) {
+	for (int n = 0; n < roster->places && roster->pinned; n++) {
 		uint64_t next = is_recovering(&roster->replicas[n]) ?
 					recover(roster, &roster->replicas[n], now) :
 					UINT64_MAX;
@@ -383,7 +387,7 @@ uint64_t roster_recover(struct roster *roster, uint64_t now)
 
 bool roster_awaits(const struct roster *roster, uint64_t now)
 {
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++) {
+	for (int n = 0; n < roster->places; n++) {
 		const struct replica *replica = &roster->replicas[n];
 
 		if (is_recovering(replica) && !replica->was_away &&
@@ -410,6 +414,6 @@ void roster_init(struct roster *roster, struct replica_tools *tools, __u32 index
 
 void roster_free(struct roster *roster)
 {
-	for (int n = 0; n < WEIR_MAX_REPLICAS; n++)
+	for (int n = 0; n < roster->places; n++)
 		replica_link_close(&roster->replicas[n].link);
 }

@@ -60,6 +60,7 @@ struct roster {
 	__u32 index;
 	struct weir_service config;
 	struct replica replicas[WEIR_MAX_REPLICAS];
+	int places; /* how many of those have ever been used */
 	int first;
 	uint64_t version; /* rises when a replica ceases to be current, or to be the first */
 	bool pinned;	  /* until it is, no write may go on */
