@@ -34,6 +34,15 @@ def test_a_mistake_is_named(site, options, words):
     assert words in add(site, *options, status=2).stderr
 
 
+def test_a_change_is_shown_and_a_fixed_option_is_not_taken_for_a_slip(site):
+    add(site, "--protocol", "dns")
+    shown = site.weir("service", "set", "kv", "--allow", "10.0.0.0/8", "--timeout", "3s").stdout
+    assert {"allow: 10.0.0.0/8", "timeout: 3s"} <= set(shown.splitlines())
+    refusal = site.refusal("service", "set", "kv", "--client-address", "proxy", status=2)
+    assert "--help lists" in refusal and "Did you mean" not in refusal
+    site.weir("service", "del", "kv")
+
+
 def test_they_survive_a_file(site, tmp_path):
     add(site, *RAW, "--allow", "10.0.0.0/8, fd00::/64,192.0.2.7", "--timeout", "30s",
         "--requests", "9000", "--writes", "3,500", "--client-address", "source")

@@ -40,6 +40,10 @@ static int check_name(const struct option *table, const char *typed)
 			return 0;
 		spelling_offer(&spelling, table->name);
 	}
+	/* A word that differs in most of its letters is another option, not a slip. */
+	if (2 * (size_t)spelling.edits > strlen(name) &&
+	    strncmp(spelling.nearest, name, strlen(name)) != 0)
+		return fail_usage("unknown option --%s; --help lists this command's options", name);
 	return fail_usage("unknown option --%s. Did you mean '--%s'?", name, spelling.nearest);
 }
 

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* weir doctor */
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/command.h"
 #include "cli/result.h"
 #include "common/number.h"
 #include "common/text.h"
+#include "common/util.h"
 #include "doctor/box.h"
 #include "doctor/worker.h"
 #include "lib/options.h"
@@ -49,6 +51,20 @@ static const char *defused(char *buffer, json_object *row, const char *key)
 	return text_defuse(buffer);
 }
 
+/* The cursor is at indent. Lines break between words, and a word that is too long stays whole. */
+static void print_wrapped(const char *text, int indent)
+{
+	size_t room = MAX(terminal_columns(stdout) - indent, 1);
+
+	for (const char *gap; strlen(text) > room; text = gap + 1) {
+		gap = memrchr(text, ' ', room + 1) ?: strchr(text, ' ');
+		if (!gap)
+			break;
+		printf("%.*s\n%*s", (int)(gap - text), text, indent, "");
+	}
+	puts(text);
+}
+
 /* Sentences and commands are too long for a table's cells. */
 static void print_findings(json_object *result)
 {
@@ -58,7 +74,7 @@ static void print_findings(json_object *result)
 		int indent = printf("%-12s %-15s ", text_at(row, "status"), text_at(row, "check"));
 		const char *host = text_at(row, "fix_on");
 
-		puts(defused(buffer, row, "message"));
+		print_wrapped(defused(buffer, row, "message"), indent);
 		if (text_at(row, "fix"))
 			printf("%*sfix%s%s: %s\n", indent, "", host ? " on " : "", host ?: "",
 			       defused(buffer, row, "fix"));

@@ -2,8 +2,10 @@
 #include "cli/result.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "common/text.h"
 #include "common/util.h"
@@ -11,6 +13,7 @@
 #define NOTES	    "notes"
 #define RATE	    "_per_s"
 #define INDENT	    2
+#define GAP	    2
 #define MAX_COLUMNS 24
 #define CELL_LEN    4096
 
@@ -214,37 +217,79 @@ static bool fits_table(json_object *rows)
 	return true;
 }
 
-/* Without out, only widens the columns to fit. */
-static void table_line(json_object *row, bool heading, int *widths, int indent, FILE *out)
+int terminal_columns(FILE *out)
 {
-	int column = 0, last = MIN(json_object_object_length(row), MAX_COLUMNS) - 1;
+	struct winsize size = { 0 };
+
+	if (out == stdout)
+		ioctl(fileno(out), TIOCGWINSZ, &size);
+	return size.ws_col ?: INT_MAX;
+}
+
+/* One that is wider than the terminal is printed in parts, each with the columns that name a row.
+ */
+struct table {
+	int widths[MAX_COLUMNS];
+	int indent;
+	int naming;	 /* how many columns name a row */
+	int first, last; /* the other columns of this part */
+};
+
+/* Without out, only widens the columns to fit. */
+static void table_line(struct table *table, json_object *row, bool heading, FILE *out)
+{
+	int column = -1, last = MIN(json_object_object_length(row) - 1, table->last);
 
 	if (out)
-		fprintf(out, "%*s", indent, "");
+		fprintf(out, "%*s", table->indent, "");
 	json_object_object_foreach(row, key, value) {
 		struct cell cell = heading ? label_of(key, true) : cell_of(value);
 		int width = text_width(cell.text);
 
-		if (column > last)
+		if (++column > last)
 			break;
-		widths[column] = MAX(widths[column], width);
+		if (column >= table->naming && column < table->first)
+			continue;
+		table->widths[column] = MAX(table->widths[column], width);
 		if (out && column < last)
-			fprintf(out, "%s%*s  ", cell.text, widths[column] - width, "");
+			fprintf(out, "%s%*s", cell.text, table->widths[column] - width + GAP, "");
 		else if (out)
 			fprintf(out, "%s\n", cell.text);
-		column++;
 	}
+}
+
+static void table_lines(struct table *table, json_object *rows, FILE *out)
+{
+	table_line(table, json_object_array_get_idx(rows, 0), true, out);
+	for_each_item(row, rows)
+		table_line(table, row, false, out);
+}
+
+/* The last column of the part that starts at table->first. A part has one, however wide. */
+static int last_that_fits(const struct table *table, int columns, int room)
+{
+	int last = table->first, used = table->indent + table->widths[last];
+
+	for (int i = 0; i < table->naming; i++)
+		used += table->widths[i] + GAP;
+	while (last + 1 < columns && used + GAP + table->widths[last + 1] <= room)
+		used += GAP + table->widths[++last];
+	return last;
 }
 
 static void print_table(json_object *rows, int indent, FILE *out)
 {
-	int widths[MAX_COLUMNS] = { 0 };
+	json_object *top = json_object_array_get_idx(rows, 0);
+	int columns = MIN(json_object_object_length(top), MAX_COLUMNS);
+	struct table table = { .indent = indent, .last = columns - 1 };
 
-	for (int print = false; print <= true; print++) {
-		table_line(json_object_array_get_idx(rows, 0), true, widths, indent,
-			   print ? out : NULL);
-		for_each_item(row, rows)
-			table_line(row, false, widths, indent, print ? out : NULL);
+	table_lines(&table, rows, NULL);
+	/* A queue, a type or a group has its name within a service. */
+	table.naming = MIN(text_at(top, "service") ? 2 : 1, columns - 1);
+	for (table.first = table.naming; table.first < columns; table.first = table.last + 1) {
+		table.last = last_that_fits(&table, columns, terminal_columns(out));
+		fputs(table.first > table.naming ? "\n" : "", out);
+		table_lines(&table, rows, out);
 	}
 }
 

@@ -48,6 +48,8 @@ static inline void release_object(json_object *const *object)
 
 /* Whatever bytes a name has, it comes out as valid UTF-8 that cannot steer a terminal. */
 void result_print(json_object *result, bool json);
+/* INT_MAX unless out is the standard output and a terminal, so that a pipe gets whole lines. */
+int terminal_columns(FILE *out);
 /* As text, for a page of several parts. */
 void result_write_fields(json_object *object, FILE *out);
 

@@ -55,6 +55,21 @@ void describe_service(const struct service *service, json_object *object)
 	put_text(object, "policy", policy_names[config->policy]);
 }
 
+/* With all that 'weir service add' can set. */
+static void describe_settings(const struct service *service, json_object *row)
+{
+	describe_service(service, row);
+	put_field(row, "type_at", service->config.type_at);
+	put_field(row, "id_at", service->config.id_at);
+	put_field(row, "reply_id_at", service->config.reply_id_at);
+	put_flag(row, "replicated", service->config.replicated);
+	put_text(row, "client_address", client_address_names[service->config.client_address]);
+	put_subnets(row, "allow", &service->config.allow);
+	put_subnets(row, "trusted", &service->config.trusted);
+	put_text(row, "timeout", duration_text(weir_timeout_ns(&service->config)).text);
+	put_number(row, "requests", (uint64_t)weir_table_pages(&service->config) * WEIR_TABLE_SIZE);
+}
+
 int describe_each_service(const struct state *state, const char *name, service_describer *describe,
 			  json_object *list)
 {
@@ -140,8 +155,9 @@ static int set(const struct args *args, json_object *result)
 		return err;
 	if (arg_text(args, "policy"))
 		plan_unlearn(&service.plan);
-	describe_service(&service, result);
-	return service_publish(&service);
+	err = service_publish(&service);
+	describe_settings(&service, result);
+	return err;
 }
 
 static int describe_row(const struct service *service, json_object *list, bool name_service)
@@ -149,16 +165,7 @@ static int describe_row(const struct service *service, json_object *list, bool n
 	json_object *row = list_object(list);
 
 	(void)name_service;
-	describe_service(service, row);
-	put_field(row, "type_at", service->config.type_at);
-	put_field(row, "id_at", service->config.id_at);
-	put_field(row, "reply_id_at", service->config.reply_id_at);
-	put_flag(row, "replicated", service->config.replicated);
-	put_text(row, "client_address", client_address_names[service->config.client_address]);
-	put_subnets(row, "allow", &service->config.allow);
-	put_subnets(row, "trusted", &service->config.trusted);
-	put_text(row, "timeout", duration_text(weir_timeout_ns(&service->config)).text);
-	put_number(row, "requests", (uint64_t)weir_table_pages(&service->config) * WEIR_TABLE_SIZE);
+	describe_settings(service, row);
 	put_number(row, "queues_in_use", service->plan.count);
 	return 0;
 }
@@ -215,6 +222,8 @@ const struct command service_commands[] = {
 		.name = "service set",
 		.usage = "SERVICE [--policy POLICY] [--allow CIDR,...] [--timeout TIME]",
 		.summary = "Change a running service's settings",
+		.details = "For the other options of 'weir service add', change them in a file for 'weir apply',\n"
+			   "or delete the service and add it again.",
 		.min_words = 1,
 		.max_words = 1,
 		.options = { SETTINGS },
