@@ -49,6 +49,20 @@ def test_a_memcached_that_hangs_and_then_dies(site, doctor):
     doctor.find("service", "failure", f"{queue} is refusing")
 
 
+def test_a_firewall_that_drops_probes_is_suspected(bed):
+    box, = bed.port_per_host(1).attach().boxes
+    addr = bed.hosts[0].box_addr
+    box.start("memcached", "-u", "nobody", "-U", 11211, "-l", f"{addr}:11211,{addr}:11212")
+    wait_until(lambda: f"{addr}:11212" in box.run("ss", "-Hlun").stdout, "memcached")
+    box.weir("service", "add", "cache", "--listen", f"{addr}:11211", "--protocol", "memcached")
+    box.weir("backend", "add", "cache", f"{addr}:11211-11212")
+    box.nft("""table inet wall { chain in { type filter hook input priority 0; policy drop
+                   ct state established accept; udp dport 11211 accept; }; }""")
+    Doctor(box).find("service", "warning", "firewall accept lo")
+    box.nft("insert rule inet wall in iif lo accept")
+    Doctor(box).find("service", "ok", "'cache' can answer")
+
+
 def test_more_closed_raw_ports_than_a_host_reports_at_once(bed):
     raw = Raw(bed, *bed.one_armed(2).attach().hosts, queues=16)
     for sock in raw.queues:

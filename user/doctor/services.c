@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "common/auth.h"
+#include "control/firewall.h"
 #include "control/health.h"
 #include "control/listeners.h"
 #include "control/map.h"
@@ -237,16 +238,28 @@ static bool check_address(const struct survey *survey, const struct check *check
 	return false;
 }
 
-static void report_no_queue(const struct check *check, const struct service *service)
+/* Probes pass this host's firewall by other ports than clients' requests, or over lo. */
+static const char *firewall_doubt(const struct service *service, bool silent)
+{
+	return silent && firewall_find(service->state) == FIREWALL_PRESENT ?
+		       ". If the server runs, have this host's firewall accept lo and established flows, for probes" :
+		       "";
+}
+
+static void report_no_queue(const struct check *check, const struct service *service,
+			    const enum health *healths)
 {
 	const struct fix add = fix_here("weir backend add %s ADDR:PORT", service->config.name);
 	const struct phrase cause = last_cause();
-	bool any_in_use = false;
+	bool any_in_use = false, any_silent = false;
 
-	for_each_queue(i, service)
+	for_each_queue(i, service) {
 		any_in_use |= service->queues[i].state == WEIR_QUEUE_ACTIVE;
+		any_silent |= healths[i] == HEALTH_SILENT;
+	}
 	if (any_in_use)
-		found_failure(check, add, "%s; mend its servers, or else add another", cause.text);
+		found_failure(check, add, "%s; mend its servers, or else add another%s", cause.text,
+			      firewall_doubt(service, any_silent));
 	else if (listeners_has_socket(&service->config.listen))
 		found_warning(check, add, "%s, so a socket of this host gets its requests",
 			      cause.text);
@@ -269,9 +282,10 @@ static void report_queues(const struct check *check, const struct service *servi
 			check,
 			fix_here("weir backend drain %s %s", service->config.name,
 				 shell_word(name.text).text),
-			"the queue %s of the service '%s' is %s: it %s; mend its server, or else take it out",
+			"the queue %s of the service '%s' is %s: it %s; mend its server, or else take it out%s",
 			name.text, service->config.name, health_word(healths[i]),
-			health_meaning(healths[i]));
+			health_meaning(healths[i]),
+			firewall_doubt(service, healths[i] == HEALTH_SILENT));
 	}
 	if (troubled > NAMED_QUEUES)
 		found_warning(check, fix_here("weir backend list %s", service->config.name),
@@ -298,7 +312,7 @@ static void check_service(struct survey *survey, const struct service *service)
 			healths[i] = HEALTH_STALE;
 	}
 	if (health_check_queues(service, healths))
-		report_no_queue(&check, service);
+		report_no_queue(&check, service, healths);
 	else if (sound)
 		report_queues(&check, service, healths);
 }
