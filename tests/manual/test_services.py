@@ -73,6 +73,13 @@ def test_configuration(reader):
     for job in "train", "lab/mine":
         reader.on_workers(2, "weir bench barrier", WEIR_ADDR="box", WEIR_JOB=job, WEIR_KEY=KEY)
 
+    def members():
+        return {job["name"]: job["members"] for job in reader["box"].ask("job", "list")["jobs"]}
+
+    wait_until(lambda: not members()["train"], "the run to end")
+    reader.start(reader.workers(1)[0], "weir bench barrier", RANK=0, WORLD_SIZE=2,
+                 WEIR_ADDR="box", WEIR_JOB="train", WEIR_KEY=KEY)
+    wait_until(lambda: members()["train"], "a run to begin")
     reader.save("weir.ini", swapped(text, ("2 min", "30 s"), ("11214]", "11215]")))
     difference = reader.type("box", "weir apply --dry-run weir.ini").split()
     assert " ".join(reader.block("ACTION").split()) in " ".join(difference)

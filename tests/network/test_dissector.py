@@ -204,7 +204,8 @@ def test_it_names_every_constant_of_the_headers(tmp_path):
          lambda n: packet(wire2.JOIN, at175=n)),
         (defines("WEIR_RPC_"), "RPC_", "weir_rpc.flags.",
          lambda n: b"\xe1\0" + bytes([n]) + rpc_request(0, 0)[3:])]
-    others = {"WEIR_LANES_COUNT", "WEIR_CAUSES", "WEIR_RPC_MAGIC", "WEIR_RPC_WIRE_H"}
+    others = {"WEIR_LANES_COUNT", "WEIR_CAUSES", "WEIR_RPC_MAGIC", "WEIR_RPC_WIRE_H",
+              "WEIR_RPC_PROBE_FLAGS"}
     assert all(len(family[0]) > 1 for family in families)
     cases = [(name, *rest) for names, *rest in families for name in names if name not in others]
     values = evaluate(tmp_path, [case[0] for case in cases])
