@@ -251,6 +251,18 @@ def check_a_timeout_names_the_missing_rank():
         meet("over")
 
 
+@joined
+def check_a_subset_can_have_its_own_timeout(comm):
+    with comm.subset(range(comm.size)) as subset:
+        with raises(ValueError, "positive"):
+            subset.set_timeout(0)
+        subset.set_timeout(0.3)
+        if comm.rank == 0:
+            with raises(pyweir.WeirError, "for 300 ms", errno.ETIMEDOUT):
+                subset.barrier()
+        comm.barrier()
+
+
 def check_refusals_to_join():
     with raises(pyweir.WeirError, "key is wrong", errno.EACCES):
         pyweir.Communicator(key="guess")

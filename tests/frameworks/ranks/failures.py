@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 from unittest import mock
@@ -55,6 +56,16 @@ def check_destroying_leaves_the_job():
     init(name="again")
     dist.barrier()
     assert calls() == 1
+
+
+def check_destroying_just_after_a_call_to_gloo():
+    """Gloo's thread, which may still hold the call, must not then need the GIL."""
+    sys.setswitchinterval(1)
+    for attempt in range(6):
+        _, size = init(name=f"store{attempt}")
+        dist.all_reduce(torch.ones(1000), dist.ReduceOp.PRODUCT)
+        dist.all_to_all_single(torch.ones(size), torch.ones(size))
+        dist.destroy_process_group()
 
 
 def check_a_rank_that_exits_fails_backward():

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import inspect
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -16,11 +15,10 @@ from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
-from ..pipeline import GRACE_SECONDS
 from .device import Backend, DeviceGroup
 from .group import WeirProcessGroup, passing_on_timeouts
 from .joining import join_seconds, join_together
-from .work import is_held_by_cpp
+from .keeping import wait_for_gloo
 
 # Its interfaces differ between versions, and few are typed.
 c10d: Any = dist.distributed_c10d
@@ -140,13 +138,7 @@ def _subset(parent: Handle, ranks: Sequence[int], name: str) -> Callable[[str], 
 
 def _gather(gloo: Backend, own: Tensor) -> list[Tensor]:
     parts = [torch.empty_like(own) for _ in range(gloo.size())]
-    work = gloo.allgather([parts], [own])
-    work.wait()
-    # A failed join may end the interpreter at once. If Gloo's thread were left to free the tensors
-    # then, its asking for the GIL would abort the process.
-    deadline = time.monotonic() + GRACE_SECONDS
-    while is_held_by_cpp(work) and time.monotonic() < deadline:
-        time.sleep(0.0005)
+    wait_for_gloo(gloo.allgather([parts], [own]))
     return parts
 
 

@@ -15,6 +15,7 @@ from ..handle import Handle
 from ..pipeline import Call, Pipeline
 from .collectives import Collectives, Share, tensors_of
 from .engines import OPS, reduction
+from .keeping import wait_for_gloo
 
 Tensors = list[Tensor]
 # Gloo or NCCL, whose methods have the names of a process group's.
@@ -176,7 +177,7 @@ class DeviceGroup:
 def _wait_out(work: Work) -> None:
     """A failure is for whoever made the call to see."""
     with contextlib.suppress(RuntimeError):
-        work.wait()
+        wait_for_gloo(work)
 
 
 def _op(opts: Any) -> Any:

@@ -10,6 +10,7 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ..handle import Handle, Memory, Reduction, Wait
 from ..library import CCoverage
+from .keeping import wait_for_gloo
 from .sparse import store_rows, table_shape
 
 OPS: dict[str, Any] = {
@@ -158,7 +159,7 @@ class GlooEngine:
         work = self._gloo.allreduce([total], OPS["sum" if how.op == "avg" else how.op])
 
         def wait() -> None:
-            work.wait()
+            wait_for_gloo(work)
             if not target.numel():
                 return
             part = total[offset * how.lanes:(offset + target.numel()) * how.lanes]
@@ -179,7 +180,7 @@ class GlooEngine:
         work = self._gloo.allreduce([total], OPS["sum" if op == "avg" else op])
 
         def wait() -> None:
-            work.wait()
+            wait_for_gloo(work)
             part = (total[offset:offset + target.numel()] ^ flip).numpy().view("uint64")
             target.numpy()[:] = part // self._size if op == "avg" else part
 
@@ -195,7 +196,4 @@ def _memory(tensor: Tensor) -> Memory:
 
 
 def _wait_for(work: Any) -> Wait:
-    def wait() -> None:
-        work.wait()
-
-    return wait
+    return lambda: wait_for_gloo(work)

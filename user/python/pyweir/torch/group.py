@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import BarrierOptions, ProcessGroup
 
 from .device import Backend, DeviceGroup
-from .work import release_kept_works
+from .keeping import release_kept_works
 
 
 def device_of(arguments: Iterable[Any]) -> str | None:

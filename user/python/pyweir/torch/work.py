@@ -1,8 +1,5 @@
 """A call in flight, as torch.distributed and DDP want to see one."""
 
-import contextlib
-import ctypes
-from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -13,6 +10,7 @@ from torch.futures import Future
 
 from ..handle import Wait
 from ..pipeline import Call, Pipeline, Start
+from .keeping import keep_while_held, release_kept_works
 from .staging import Staging
 
 
@@ -45,7 +43,7 @@ def _result_or_raise(outcome: Future[Any]) -> Any:
 
 class WeirWork(Work):
     """PyTorch's C++ often holds only the C++ half of a work, whose wait() never returns once the
-    Python half has gone. So a work that Python drops lives on in _kept until C++ drops it too.
+    Python half has gone. So a work that Python drops is kept until C++ drops it too.
     """
 
     def __init__(self, pipeline: Pipeline, call: FutureCall) -> None:
@@ -54,9 +52,8 @@ class WeirWork(Work):
         release_kept_works()
 
     def __del__(self) -> None:
-        # Python calls this just once, so leaving _kept is the work's end.
-        if is_held_by_cpp(self):
-            _kept.append(self)
+        # Python calls this just once, so a work that is released later does not come back.
+        keep_while_held(self)
 
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         """As elsewhere in torch.distributed, a timeout of 0 leaves it to the group's."""
@@ -78,31 +75,3 @@ class WeirWork(Work):
     def result(self) -> list[Tensor]:
         self.wait()
         return self._call.result
-
-
-_kept: deque[WeirWork] = deque()
-# Looking on past every work that is still held would make n outstanding calls cost n * n.
-_MOST_HELD_LOOKED_AT = 8
-_PybindFields = ctypes.c_void_p * 2
-
-
-def release_kept_works() -> None:
-    """Frees those that C++ is done with. The others go to the back, so each has its turn."""
-    looks = min(len(_kept), _MOST_HELD_LOOKED_AT)
-    with contextlib.suppress(IndexError):  # none is left
-        while looks:
-            if is_held_by_cpp(work := _kept.popleft()):
-                _kept.append(work)
-                looks -= 1
-
-
-def is_held_by_cpp(work: Work) -> bool:
-    """Reads the C++ half's reference count, for which PyTorch has no call.
-
-    A pybind11 object starts with a pointer to its C++ half and then the intrusive_ptr that owns
-    that, which is one reference. There the count follows the pointer to the virtual functions.
-    """
-    half, owner = _PybindFields.from_address(id(work) + object.__basicsize__)
-    if not half or half != owner:
-        return False
-    return ctypes.c_uint32.from_address(half + ctypes.sizeof(ctypes.c_void_p)).value > 1
