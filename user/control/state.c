@@ -250,7 +250,9 @@ static int open_for_writing(struct state *state, const char *dir, enum state_acc
 		return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
 	if (!state->present)
 		return folders_have_remains(state) ? state_remove(state) : 0;
-	return begin_writing(state) ?: access == STATE_REMOVE ? 0 : repair_all(state);
+	/* A migration that was killed as it tidied up has left the former maps there. */
+	err = folders_remove_aside(state) ?: begin_writing(state);
+	return err ?: access == STATE_REMOVE ? 0 : repair_all(state);
 }
 
 static int open_for_reading(struct state *state, const char *dir)
