@@ -190,7 +190,8 @@ def test_a_kill_at_any_point_loses_nothing(bed, tmp_path, then):
     steps = find_steps(bed, command)
     exchange = [step[0] for step in steps].index("renameat2")
     tidying = [step for step in steps if step[0] == "unlinkat"]
-    chosen = [*sample(steps[:exchange], 1), steps[exchange], *sample(steps[exchange:], 2), tidying[-1]]
+    chosen = [*sample(steps[:exchange], 1), steps[exchange], *sample(steps[exchange:], 2),
+              tidying[-1]]
     killed = 0
     for step in chosen if SOAK or then == "attach" else chosen[::3]:
         make_again()
