@@ -66,6 +66,15 @@ def test_the_library_keeps_its_abi(tmp_path):
     assert not report, report
 
 
+def test_no_function_is_added_to_a_version_that_was_released():
+    """Else an older library would pass the loader's check, and fail at the first such call."""
+    old, new = ({(symbol.get("name"), symbol.get("version"))
+                 for symbol in xml.fromstring(text).iter("elf-symbol")}
+                for text in (load(STORED), describe(LIBRARY, ROOT / "include")))
+    released = {version for _, version in old}
+    assert not [name for name, version in new - old if version in released]
+
+
 def build_part(folder, changes):
     """Describes a library of just comm.c, which has the communicator's functions."""
     shutil.copytree(ROOT / "include", folder / "include")
