@@ -89,6 +89,8 @@ static void two_launches_have_two_names(void **state)
 		{ NODES SRUN "SLURM_STEP_NUM_TASKS=2", "", "SLURM_JOB_ID=8" },
 		{ NODE, ERRORS "a/attempt_0/0/e", ERRORS "b/attempt_0/0/e" },
 		{ NODE, ERRORS "a/attempt_1/0/e", ERRORS "a/attempt_10/0/e" },
+		/* The user's --log-dir has such a name too. */
+		{ NODE, ERRORS "/attempt_1/a/attempt_0/0/e", ERRORS "/attempt_1/b/attempt_0/0/e" },
 		{ SRUN, "WEIR_LAUNCH=x", "WEIR_LAUNCH=y" },
 	};
 

@@ -55,6 +55,16 @@ static uint64_t mix_slurm_step(uint64_t name)
 	return mix_variable(name, "SLURM_STEP_ID");
 }
 
+/* The last such folder in the path, since the user's --log-dir comes first. NULL if it has none. */
+static const char *find_attempt(const char *path)
+{
+	const char *last = NULL;
+
+	for (; (path = strstr(path, "/attempt_")); path++)
+		last = path;
+	return last;
+}
+
 /*
  * All nodes have one run id and one port. They may spell MASTER_ADDR differently, and each counts
  * only its own restarts. So the name may stay the same from one attempt to the next.
@@ -62,7 +72,7 @@ static uint64_t mix_slurm_step(uint64_t name)
 static uint64_t name_torchrun(void)
 {
 	const char *errors = variable_text("TORCHELASTIC_ERROR_FILE") ?: "";
-	const char *attempt = strstr(errors, "/attempt_");
+	const char *attempt = find_attempt(errors);
 	uint64_t name = mix_variable(mix_variable(0, "TORCHELASTIC_RUN_ID"), "MASTER_PORT");
 	uint64_t nodes = count_in("GROUP_WORLD_SIZE");
 
