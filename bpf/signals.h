@@ -175,7 +175,7 @@ static __always_inline int pass_status_down(struct xdp_md *ctx, struct frame *fr
 		return DROP(malformed);
 	hdr->seat = *hop % WEIR_MAX_RANKS;
 	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
-	hdr->flags &= WEIR_FLAG_UNKNOWN | WEIR_FLAG_MOVED;
+	hdr->flags &= WEIR_FLAG_UNKNOWN | WEIR_FLAG_MOVED | WEIR_FLAG_DETACHED;
 	hdr->meta.status = (struct weir_status){};
 	if (!member || !member->token || !slot_describe(weir_slot_index(job, hdr->slot), hdr))
 		return DROP(stale_round);

@@ -51,7 +51,8 @@ enum weir_answer {
 	WEIR_ANSWER_OVER_QUOTA = 32,   /* the tenant has all the jobs or slots that it may */
 	WEIR_ANSWER_BAD_NAME = 33,     /* for a tenant's job */
 	WEIR_ANSWER_WELCOME = 34,      /* to an inquiry; size is the job's limit */
-	WEIR_ANSWER_CLASH = 35, /* two live workers claim the ranks in present, so all fail */
+	WEIR_ANSWER_CLASH = 35,	   /* two live workers claim the ranks in present, so all fail */
+	WEIR_ANSWER_DESERTED = 36, /* only as upstream: the ranks in present gave up when busy */
 };
 
 /* What a run's members are. */

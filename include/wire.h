@@ -88,6 +88,7 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 ranks)
 #define WEIR_FLAG_QUORUM   0x10 /* opening or result: the call may go ahead without some ranks */
 #define WEIR_FLAG_STANDBY  0x20 /* opening: the rank makes no call, but is ready for its result */
 #define WEIR_FLAG_MOVED	   0x40 /* status: some member has gone to its standby */
+#define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
 
 /*
  * Every rank sends a packet in every round, and gets one back. A route says whose carry values; the

@@ -62,12 +62,12 @@ struct weir_obstacle {
 	__u32 count;
 	__u32 silent_ms;
 	struct weir_addr host;
-	__u32 answer; /* busy, clash or 0 */
+	__u32 answer; /* busy, clash, deserted or 0 */
 	__u32 rivals;
 };
 
-/* When two workers last claimed one rank. */
-struct weir_clash {
+/* What befell some ranks of a launch, kept for those of it that come after they have left. */
+struct weir_setback {
 	__u64 launch;
 	__u64 ranks;
 	__u64 at_ns;
@@ -86,7 +86,8 @@ struct weir_job {
 	__u32 tenant;  /* its tenant's index and 1, or 0 */
 	__u64 used_ns; /* when its last run ended, or this one was last seen making calls */
 	struct weir_uplink uplink;
-	struct weir_clash clash;
+	struct weir_setback clash;    /* two workers claimed them */
+	struct weir_setback kept_out; /* another run held the job */
 	/* 0 for a job that the user added. Other entries, for a subset or a launch, last for one
 	 * run. */
 	__u64 subset;

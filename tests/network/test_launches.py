@@ -196,6 +196,24 @@ def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site, sums
         assert together(workers, STEP) == sums["new"][1:] * 3
 
 
+def test_a_late_rank_is_told_that_its_launch_gave_up_and_a_retry_runs(site, sums):
+    shapes = ["flat", "rack"]
+    holders = []
+    for shape in shapes:
+        site.add_job(3, name=shape)
+        holders += joined(start(site, "old", range(3), "-", shape=shape, WEIR_JOB=shape))
+
+    def start_both(*ranks, **env):
+        return [worker for shape in shapes
+                for worker in start(site, "new", ranks, shape=shape, WEIR_JOB=shape, **env)]
+
+    fail_soon(start_both(0, 1, JOIN_TIMEOUT_MS=2000), errno.EBUSY, "already running")
+    finished(holders)
+    fail_soon(start_both(2), errno.EBUSY, "rank 0, rank 1 gave up while another run held the job")
+    fail_soon(start_both(2, JOIN_TIMEOUT_MS=2000), errno.ETIMEDOUT, "still waiting")
+    assert agreed(start_both(0, 1, 2)) == sums["new"]
+
+
 @pytest.mark.parametrize("shape", ["flat", "hosts", "stripes", "tree"])
 def test_a_run_that_is_suspended_past_its_lease_goes_on(site, sums, shape):
     workers = joined(start(site.add_job(3, "--lease", "2s"), "new", range(3), "-", shape=shape))

@@ -19,9 +19,20 @@ def running(bed, *words):
 
 def test_a_box_that_is_silent_for_a_lease_is_lost(bed):
     workers = running(bed, "--lease", "1s")
+    bed.box.nft("table inet deaf { chain in { type filter hook input priority 0; drop; }; }")
     bed.weir("detach", *bed.ports)
     for line in together(workers, STEP):
         error(line, errno.ETIMEDOUT, "middlebox does not answer", "lease of 1000 ms")
+
+
+def test_a_controller_says_that_its_box_is_detached_long_before_the_lease(bed):
+    """Of the two runs, one has the box as its own, and one as the root of its tree."""
+    bed.port_per_host(2).new_rack(bed.box, 1)
+    bed.attach().serve().add_job(3).add_job(3, name="tree")
+    workers = joined(bed.placed(PLACES, "-") + bed.placed([2, 2, 2], "-", WEIR_JOB="tree"))
+    bed.weir("detach", *bed.ports)
+    for line in together(workers, STEP):
+        error(line, errno.ECONNRESET, "Weir was detached")
 
 
 @pytest.mark.parametrize("ipv6, attached_again", [(True, False), (False, True)])

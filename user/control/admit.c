@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/admit.h"
 
+#include "common/packet.h"
 #include "common/ranks.h"
 #include "common/share.h"
 #include "control/grant.h"
@@ -393,12 +394,33 @@ static bool is_possible(const struct weir_join *request)
 		request->share.count && request->share.count <= UINT32_MAX);
 }
 
+/*
+ * The XDP program answers every poll that it sees, so one gets here only where Weir is detached.
+ * With the port open, the host does not refuse it, and its sender would wait out a lease.
+ */
+static bool answer_stray_poll(const struct porter *porter, struct weir_hdr *poll, size_t length,
+			      const struct weir_path *path)
+{
+	const struct session sender = { .token = poll->token, .epoch = poll->epoch };
+
+	if (length > sizeof(*poll) + sizeof(struct weir_trail) || length < sizeof(*poll) ||
+	    poll->prefix.kind != WEIR_KIND_POLL || !packet_accept(poll, length, &sender))
+		return false;
+	poll->prefix.kind = WEIR_KIND_STATUS;
+	poll->flags = WEIR_FLAG_DETACHED;
+	packet_seal(poll, length);
+	porter->send(porter->context, poll, length, path);
+	return true;
+}
+
 int admit_request(const struct porter *porter, struct weir_join *request, size_t length,
 		  const struct weir_path *path)
 {
 	struct visit visit = { .porter = porter, .request = request, .path = path };
 	int err;
 
+	if (answer_stray_poll(porter, (void *)request, length, path))
+		return 0;
 	/* No answer may be larger than its request, so no later version's join is shorter. */
 	if (length < sizeof(*request) || request->prefix.magic != WEIR_MAGIC)
 		return TALLY(&visit, malformed);

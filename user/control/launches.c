@@ -19,6 +19,9 @@
 #define MOST_SETTLING_NS  (2 * NS_PER_S)
 /* See is_remnant(). */
 #define REMNANT_NS (5 * NS_PER_S)
+/* See deserters(). The first is a worker's default join timeout. */
+#define LATE_NS		(300 * NS_PER_S)
+#define LATE_UNNAMED_NS (2 * REMNANT_NS)
 
 /* Tells the log about a launch. */
 #define SAY(porter, job, format, ...)                                                           \
@@ -77,7 +80,7 @@ static int refuse_all(const struct porter *porter, struct run *run, uint64_t ran
 
 int launch_fail(const struct porter *porter, struct run *run, uint64_t ranks)
 {
-	const struct weir_clash clash = { run->job.launch, ranks, now_ns() };
+	const struct weir_setback clash = { run->job.launch, ranks, now_ns() };
 	struct run owner;
 	int err = 0;
 
@@ -171,10 +174,41 @@ static bool has_settled(const struct weir_job *job, uint64_t now)
  * Ranks that come just after a clash may be the last of those launches, whose peers have failed
  * already, or the first of a new one. They are the former if no more follow.
  */
-static bool is_remnant(const struct weir_job *job, const struct weir_clash *clash, uint64_t now)
+static bool is_remnant(const struct weir_job *job, const struct weir_setback *clash, uint64_t now)
 {
 	return clash->at_ns && clash->launch == job->launch && job->begun_ns > clash->at_ns &&
 	       job->begun_ns < clash->at_ns + REMNANT_NS && now > job->revised_ns + REMNANT_NS;
+}
+
+/*
+ * Ranks that another run keeps out give up after some seconds. If that run then ends, the rest of
+ * their launch would wait for them in vain. Returns those that are gone, of the ranks below 64.
+ */
+static uint64_t deserters(const struct weir_job *job, const struct weir_setback *kept_out,
+			  uint64_t present)
+{
+	const uint64_t late = job->launch & WEIR_LAUNCH_UNIQUE ? LATE_NS : LATE_UNNAMED_NS;
+
+	if (kept_out->launch != job->launch || job->begun_ns > kept_out->at_ns + late)
+		return 0;
+	/* One of them is back after all had left, so the launch is trying again. */
+	if (job->begun_ns > kept_out->at_ns && (present & kept_out->ranks))
+		return 0;
+	return kept_out->ranks & ~present;
+}
+
+/* Notes the ranks of the run's launch that are being turned away, or that there are none now. */
+static int note_kept_out(struct run *run, struct run *holder, uint64_t ranks)
+{
+	struct run *owner = job_is_launch(&run->job) ? holder : run;
+	struct weir_setback *kept_out = &owner->job.kept_out;
+	const bool own = kept_out->launch == run->job.launch;
+
+	if (ranks ? own && kept_out->ranks == ranks && kept_out->at_ns > run->job.begun_ns :
+		    !own || !kept_out->ranks)
+		return 0;
+	*kept_out = (struct weir_setback){ run->job.launch, ranks, now_ns() };
+	return run_save_job(owner);
 }
 
 static int note_obstacle(const struct porter *porter, struct run *run,
@@ -182,7 +216,7 @@ static int note_obstacle(const struct porter *porter, struct run *run,
 {
 	bool news = obstacle.answer != run->job.obstacle.answer;
 
-	if (news && obstacle.answer)
+	if (news && obstacle.answer == WEIR_ANSWER_BUSY)
 		SAY(porter, &run->job, "is kept out by a run that has a rank at %s",
 		    addr_text(&obstacle.host).text);
 	run->job.obstacle = obstacle;
@@ -196,6 +230,7 @@ int launch_review(const struct porter *porter, struct run *run, bool *may_start)
 	const uint64_t now = now_ns();
 	struct weir_obstacle obstacle = { 0 };
 	struct run holder;
+	uint64_t gone;
 	int err;
 
 	*may_start = run_is_ready(run) && !launch_is_in_doubt(run, now);
@@ -208,9 +243,15 @@ int launch_review(const struct porter *porter, struct run *run, bool *may_start)
 		      (holder.job.state != WEIR_JOB_RUNNING || launch_is_abandoned(&holder, now));
 	if (!whole && is_remnant(&run->job, &holder.job.clash, now))
 		return refuse_all(porter, run, holder.job.clash.ranks);
+	gone = deserters(&run->job, &holder.job.kept_out, share.low);
 	if (run_is_intact(&holder, now))
 		obstacle = launch_as_obstacle(&holder, now);
-	return note_obstacle(porter, run, obstacle);
+	else if (gone && !whole)
+		obstacle = (struct weir_obstacle){ .answer = WEIR_ANSWER_DESERTED, .ranks = gone };
+	/* Until it starts, a rank of a whole launch may yet give up on what it heard last. */
+	if (obstacle.answer || !whole || *may_start)
+		err = note_kept_out(run, &holder, obstacle.answer ? share.low | gone : 0);
+	return err ?: note_obstacle(porter, run, obstacle);
 }
 
 /* A controller that is killed on the way leaves no run in two entries: its members join again. */

@@ -201,6 +201,7 @@ static bool is_hopeless(const struct attempt *attempt)
 	case WEIR_ANSWER_NO_PARENT:
 		return false;
 	case WEIR_ANSWER_BUSY:
+	case WEIR_ANSWER_DESERTED:
 	case WEIR_ANSWER_CROWDED:
 	case WEIR_ANSWER_RANK_TAKEN:
 	case WEIR_ANSWER_NO_SEAT:

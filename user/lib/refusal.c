@@ -129,6 +129,10 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 			    ranks_text(answer->present).text);
 	case WEIR_ANSWER_BUSY:
 		return explain_busy(answer, others.text);
+	case WEIR_ANSWER_DESERTED:
+		return fail(EBUSY,
+			    "%s gave up while another run held the job; start all ranks again",
+			    ranks_text(answer->present).text);
 	case WEIR_ANSWER_CLASH:
 		return fail(
 			EBUSY,
@@ -169,7 +173,8 @@ int refusal_explain(const struct weir_join *request, const struct weir_join *ans
 		return mention_rivals(explain_wait(request, answer, waited_ms), answer);
 	err = explain_refusal(request, answer, answer->upstream);
 	/* These concern the whole job, at whichever box they were found. */
-	if (answer->upstream == WEIR_ANSWER_BUSY || answer->upstream == WEIR_ANSWER_CLASH)
+	if (answer->upstream == WEIR_ANSWER_BUSY || answer->upstream == WEIR_ANSWER_CLASH ||
+	    answer->upstream == WEIR_ANSWER_DESERTED)
 		return err;
 	return fail(-err, "at a box above it: %s", last_error());
 }

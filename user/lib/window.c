@@ -391,9 +391,12 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 
 	if (!packet_accept(packet, length, &window->session) || packet->slot >= window->count)
 		return false;
+	window->refused =
+		packet->prefix.kind == WEIR_KIND_STATUS && (packet->flags & WEIR_FLAG_DETACHED);
+	if (window->refused)
+		return false;
 	window->heard_ns = now;
 	window->unanswered = 0;
-	window->refused = false;
 	slot = &window->slots[packet->slot];
 	if (slot->state == SLOT_FRESH || packet->seq != slot->seq ||
 	    (slot->state == SLOT_IDLE &&

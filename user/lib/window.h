@@ -86,7 +86,7 @@ struct window {
 	struct blame gone;	 /* ranks that the rounds in flight cannot do without */
 	unsigned int unanswered; /* timer polls since the box was last heard */
 	bool abandoned;		 /* some member has gone to its standby */
-	bool refused;	/* since it was last heard, its host has sent ICMP port unreachable */
+	bool refused;	/* since it was last heard, its host or controller has refused a packet */
 	bool blocked;	/* for a lease some round's polls have got through, and its packets not */
 	bool forgotten; /* the box no longer knows this member */
 };
