@@ -5,6 +5,7 @@
 # make wheel    pyweir, in build/wheel
 # make demo     both jobs, on a testbed of network namespaces
 # make test     the tests; make test-quick leaves out guests, frameworks and sanitizers
+#               make test-full adds the network tests under sanitizers, installing, and more in guests
 #               make test-guests runs more of them on Linux 6.1 and 6.12
 #               make test-torch2 runs the Python tests on PyTorch 2.5 and the current one
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
@@ -17,7 +18,7 @@
 
 BUILD ?= build
 
-.PHONY: all demo test test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
+.PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train clean FORCE
 .DEFAULT_GOAL := all
 
@@ -26,7 +27,7 @@ BUILD_ONLY = $(MAKE) --no-print-directory -f scripts/build.mk WERROR=$(WERROR) \
 	$(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 # Warnings stop developers and CI. A user's compiler may be newer, with warnings of its own.
-test test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
+test test-full test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
 
 all:
 	@scripts/deps build
@@ -66,11 +67,15 @@ demo:
 	@WEIR_BUILD=$(BUILD) scripts/demo
 
 test:
-	@scripts/deps build man deb wheel demo test guest
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers fuzzers tsan
+	@scripts/deps build man demo test guest
+	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers fuzzers
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host+sanitized frameworks+model+fuzz+manual \
-		scripts+runners+threads+soak 6.1+6.12+install
+	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-c+model+fuzz+manual scripts+6.1-packet
+
+test-full: test
+	@scripts/deps deb wheel
+	@+$(BUILD_ONLY) BUILD=$(BUILD) tsan
+	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install
 
 test-quick:
 	@scripts/deps build demo test

@@ -154,7 +154,7 @@ __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_erran
 		errand->request.copy = WEIR_COPY_ORIGINAL;
 	if (!give_ticket(errand))
 		return DROP(table_full);
-	if (errand->request.traits & WEIR_TRAIT_ORDERED)
+	if (errand->request.traits & WEIR_REQUEST_ORDERED)
 		note_pending(errand, service);
 	if (weir_is_local(queue->kind)) {
 		remember_placement(errand);

@@ -57,7 +57,7 @@ __global int dns_refuse(struct xdp_md *ctx, struct frame *frame, const struct we
 	if (!header || !errand)
 		return false;
 	kept = errand->question.flags & (DNS_OPCODE | DNS_WANTS_RECURSION);
-	if (errand->request.traits & WEIR_TRAIT_WANTED_RECURSION)
+	if (errand->request.traits & WEIR_REQUEST_WANTED_RECURSION)
 		kept |= DNS_WANTS_RECURSION;
 	*header = (struct dns_header){ .id = header->id,
 				       .flags = bpf_htons(DNS_RESPONSE | kept | DNS_REFUSED),
@@ -84,21 +84,21 @@ __global int dns_admit_query(struct xdp_md *ctx, struct frame *frame, struct wei
 	if (!trusted && (question->flags & DNS_OPCODE || question->type == DNS_TYPE_AXFR ||
 			 question->type == DNS_TYPE_IXFR))
 		return false;
-	errand->request.traits |= trusted ? 0 : WEIR_TRAIT_UNTRUSTED;
+	errand->request.traits |= trusted ? 0 : WEIR_REQUEST_UNTRUSTED;
 	/* A server answers nothing under a TSIG that is wrong, but may just ignore such a SIG. */
 	if (errand->walk.signature == DNS_TYPE_TSIG ||
 	    (trusted && errand->walk.signature == DNS_TYPE_SIG)) {
-		errand->request.traits |= WEIR_TRAIT_SIGNED;
+		errand->request.traits |= WEIR_REQUEST_SIGNED;
 		return true;
 	}
 	if (!trusted && question->flags & DNS_WANTS_RECURSION) {
-		errand->request.traits |= WEIR_TRAIT_WANTED_RECURSION;
+		errand->request.traits |= WEIR_REQUEST_WANTED_RECURSION;
 		if (!dns_set_flags(ctx, frame, errand, question->flags & ~DNS_WANTS_RECURSION))
 			return false;
 	}
 	if (!errand->walk.cookie)
 		return true;
-	errand->request.traits |= WEIR_TRAIT_MASKED_COOKIE;
+	errand->request.traits |= WEIR_REQUEST_MASKED_COOKIE;
 	return dns_mask_cookie(ctx, frame, errand, service);
 }
 
@@ -114,18 +114,18 @@ __global int dns_admit_reply(struct xdp_md *ctx, struct frame *frame, struct wei
 	flags = errand->question.flags;
 	traits = errand->request.traits;
 	/* A server that recurses for the box also answers it from the cache, unasked. */
-	if (traits & WEIR_TRAIT_UNTRUSTED &&
+	if (traits & WEIR_REQUEST_UNTRUSTED &&
 	    (flags & (DNS_HAS_RECURSION | DNS_AUTHORITATIVE)) == DNS_HAS_RECURSION &&
 	    (errand->question.rcode == DNS_NOERROR || errand->question.rcode == DNS_NXDOMAIN ||
 	     errand->question.rcode == DNS_SERVFAIL))
 		return dns_refuse(ctx, frame, errand);
-	if (traits & WEIR_TRAIT_SIGNED)
+	if (traits & WEIR_REQUEST_SIGNED)
 		return true;
-	flags &= traits & WEIR_TRAIT_UNTRUSTED ? ~DNS_HAS_RECURSION : ~0;
-	flags |= traits & WEIR_TRAIT_WANTED_RECURSION ? DNS_WANTS_RECURSION : 0;
+	flags &= traits & WEIR_REQUEST_UNTRUSTED ? ~DNS_HAS_RECURSION : ~0;
+	flags |= traits & WEIR_REQUEST_WANTED_RECURSION ? DNS_WANTS_RECURSION : 0;
 	if (!dns_set_flags(ctx, frame, errand, flags))
 		return false;
-	if (!(traits & WEIR_TRAIT_MASKED_COOKIE))
+	if (!(traits & WEIR_REQUEST_MASKED_COOKIE))
 		return true;
 	dns_walk_records(ctx, frame, &errand->question, &errand->walk);
 	return !errand->walk.cookie || dns_mask_cookie(ctx, frame, errand, service);

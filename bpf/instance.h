@@ -13,7 +13,7 @@ MAP(weir_udp_ports, ARRAY, __u32, __u64, 65536 / 64);
 MAP(weir_reserved, ARRAY, __u32, struct weir_reserved, 1);
 MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
 /* Only the controller uses it. */
-MAP(weir_open_writes, ARRAY, __u32, struct weir_open_write, WEIR_MAX_OPEN_WRITES);
+MAP(weir_unfinished, ARRAY, __u32, struct weir_open_write, WEIR_MAX_OPEN_WRITES);
 
 /* The bitmap spares other traffic a hash lookup, which would cost more than all the rest. */
 static __always_inline struct weir_listener *find_listener(const struct weir_endpoint *endpoint)

@@ -9,9 +9,9 @@
 /* Set beside the type where the server answers only a hit or an error, or nothing at all. */
 #define TYPE_QUIET 0x100
 /* So are a request's traits. */
-#define TYPE_WRITES	  (WEIR_TRAIT_WRITES << 16)
-#define TYPE_SEVERAL	  (WEIR_TRAIT_SEVERAL << 16)
-#define TYPE_READS_CAS	  (WEIR_TRAIT_READS_CAS << 16)
+#define TYPE_WRITES	  (WEIR_REQUEST_WRITES << 16)
+#define TYPE_SEVERAL	  (WEIR_REQUEST_SEVERAL << 16)
+#define TYPE_READS_CAS	  (WEIR_REQUEST_READS_CAS << 16)
 #define TYPE_TRAITS(type) ((type) >> 16)
 
 #define BINARY_MAGIC	   0x80

@@ -157,7 +157,7 @@ __global int find_turn(struct weir_errand *errand, const struct weir_service *se
 
 	if (!client || !service)
 		return true;
-	writes = errand->request.traits & WEIR_TRAIT_WRITES;
+	writes = errand->request.traits & WEIR_REQUEST_WRITES;
 	if (!resumed && client->diverted && (writes || client->diverted_write) && has_controller())
 		return false;
 	/* Else the reads of another client that has the same entry could hold a write for ever. */
@@ -213,8 +213,8 @@ __global int note_pending(const struct weir_errand *errand, const struct weir_se
 	client->port = port;
 	client->queues |= 1ULL << errand->queue % 64;
 	client->waiting += waits;
-	client->unsure |= !waits || errand->request.traits & WEIR_TRAIT_SEVERAL;
-	if (errand->request.traits & WEIR_TRAIT_WRITES) {
+	client->unsure |= !waits || errand->request.traits & WEIR_REQUEST_SEVERAL;
+	if (errand->request.traits & WEIR_REQUEST_WRITES) {
 		client->wrote = true;
 		client->wrote_ns = errand->now;
 	}
@@ -237,7 +237,7 @@ __global int note_answered(const struct weir_errand *errand)
 		return 0;
 	/* What was sent to its queue and port up to then is done. A stale value here only errs
 	 * towards waiting. */
-	done_ns = errand->request.sent_ns - !!(errand->request.traits & WEIR_TRAIT_SEVERAL);
+	done_ns = errand->request.sent_ns - !!(errand->request.traits & WEIR_REQUEST_SEVERAL);
 	load->answered_ns = done_ns;
 	load->port_answered_ns[ticket_port(service, errand->request.ticket)] = done_ns;
 	bpf_spin_lock(&lock->lock);
@@ -266,7 +266,7 @@ __global int note_diverted(const struct weir_errand *errand)
 	if (!client->diverted)
 		client->write_waits = client->diverted_write = client->misses = 0;
 	client->diverted += client->diverted < 0xffff;
-	client->diverted_write |= errand->request.traits & WEIR_TRAIT_WRITES;
+	client->diverted_write |= errand->request.traits & WEIR_REQUEST_WRITES;
 	client->diverted_ns = errand->now;
 	bpf_spin_unlock(&lock->lock);
 	return 0;

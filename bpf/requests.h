@@ -161,7 +161,7 @@ __global int recall_request(struct weir_errand *errand, __u32 ticket)
 		load->replies++;
 	}
 	bpf_spin_unlock(&load->lock);
-	if (found && !errand->request.answered && errand->request.traits & WEIR_TRAIT_ORDERED)
+	if (found && !errand->request.answered && errand->request.traits & WEIR_REQUEST_ORDERED)
 		note_answered(errand);
 	return found;
 }

@@ -100,11 +100,11 @@ __global int read_request(struct xdp_md *ctx, struct frame *frame, struct weir_e
 	errand->request.type = type;
 	errand->request.state = type & TYPE_QUIET ? WEIR_REQUEST_SETTLED : WEIR_REQUEST_WAITING;
 	/* What the rest of a fragmented request holds is not known yet. */
-	errand->request.traits = TYPE_TRAITS(type) | (frame->fragment ? WEIR_TRAIT_WRITES : 0);
+	errand->request.traits = TYPE_TRAITS(type) | (frame->fragment ? WEIR_REQUEST_WRITES : 0);
 	errand->request.check = reply_check(errand, service, &frame->back.peer.addr);
 	errand->port = ANY_PORT;
 	if (service->keeps_order) {
-		errand->request.traits |= WEIR_TRAIT_ORDERED;
+		errand->request.traits |= WEIR_REQUEST_ORDERED;
 		errand->client_entry = client_entry(&frame->back.peer);
 	}
 	return true;
@@ -115,7 +115,7 @@ static __always_inline bool is_for_replicas(const struct weir_errand *errand,
 					    const struct weir_service *service)
 {
 	return service->copies_writes &&
-	       errand->request.traits & (WEIR_TRAIT_WRITES | WEIR_TRAIT_READS_CAS);
+	       errand->request.traits & (WEIR_REQUEST_WRITES | WEIR_REQUEST_READS_CAS);
 }
 
 #define GO_ON (-1)
@@ -129,7 +129,7 @@ __global int choose_path(struct xdp_md *ctx, struct frame *frame, struct weir_er
 
 	if (!frame || !errand || !service)
 		return DROP(internal);
-	ordered = errand->request.traits & WEIR_TRAIT_ORDERED;
+	ordered = errand->request.traits & WEIR_REQUEST_ORDERED;
 	if (frame->resumed) {
 		if ((frame->behind_write && !is_for_replicas(errand, service)) ||
 		    (ordered && !find_turn(errand, service, true)))

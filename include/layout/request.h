@@ -41,14 +41,14 @@ struct weir_load {
 
 /* What is known of a request from its bytes, and what the box changed in it. */
 enum weir_request_trait {
-	WEIR_TRAIT_WRITES = 1,
-	WEIR_TRAIT_SEVERAL = 2,	  /* commands, so its first reply does not say that all are done */
-	WEIR_TRAIT_READS_CAS = 4, /* it asks for a token that only one replica understands */
-	WEIR_TRAIT_ORDERED = 8,	  /* it is counted in its client's entry */
-	WEIR_TRAIT_UNTRUSTED = 0x10,	    /* a DNS query that gets authoritative answers only */
-	WEIR_TRAIT_WANTED_RECURSION = 0x20, /* the box cleared its RD bit */
-	WEIR_TRAIT_MASKED_COOKIE = 0x40,
-	WEIR_TRAIT_SIGNED = 0x80, /* its signature covers its flags, so they stay as they are */
+	WEIR_REQUEST_WRITES = 1,
+	WEIR_REQUEST_SEVERAL = 2, /* commands, so its first reply does not say that all are done */
+	WEIR_REQUEST_READS_CAS = 4,    /* it asks for a token that only one replica understands */
+	WEIR_REQUEST_ORDERED = 8,      /* it is counted in its client's entry */
+	WEIR_REQUEST_UNTRUSTED = 0x10, /* a DNS query that gets authoritative answers only */
+	WEIR_REQUEST_WANTED_RECURSION = 0x20, /* the box cleared its RD bit */
+	WEIR_REQUEST_MASKED_COOKIE = 0x40,
+	WEIR_REQUEST_SIGNED = 0x80, /* its signature covers its flags, so they stay as they are */
 };
 
 enum weir_request_state {

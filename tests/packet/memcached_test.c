@@ -442,12 +442,12 @@ static void expect_traits(struct shop *shop, unsigned int wanted)
 
 	expect_forwarded(shop, &client, request.bytes, request.length, NULL);
 	entry = &shop_read_table(shop, 0)[(shop_load(shop, 0).next_ticket - 1) % WEIR_TABLE_SIZE];
-	expect(entry->traits == (wanted | WEIR_TRAIT_ORDERED));
+	expect(entry->traits == (wanted | WEIR_REQUEST_ORDERED));
 }
 
-#define WRITES	WEIR_TRAIT_WRITES
-#define SEVERAL WEIR_TRAIT_SEVERAL
-#define CAS	WEIR_TRAIT_READS_CAS
+#define WRITES	WEIR_REQUEST_WRITES
+#define SEVERAL WEIR_REQUEST_SEVERAL
+#define CAS	WEIR_REQUEST_READS_CAS
 
 static void whatever_may_change_the_cache_is_a_write(void **state)
 {

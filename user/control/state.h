@@ -26,7 +26,7 @@
 	X(parked) X(tenants) X(tenant_key) X(refusals) \
 	X(fanouts) X(uplinks) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
 	X(requests) X(board) X(totals) X(latencies) X(twins) \
-	X(locals) X(cpus) X(sockets) X(placements) X(clients) X(bonds) X(served) X(open_writes) X(tracer) X(trace) \
+	X(locals) X(cpus) X(sockets) X(placements) X(clients) X(bonds) X(served) X(unfinished) X(tracer) X(trace) \
 	X(firewall) X(parcels) X(receiver)
 /* The programs other than the one at the XDP hook. */
 #define STATE_PROGRAMS(X) X(finish) X(relay) X(watch) X(select) X(resume) X(receive) X(transmit)

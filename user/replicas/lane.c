@@ -84,7 +84,7 @@ static int record(struct lane *lane, bool open)
 		write = (struct weir_open_write){ lane->command.key,
 						  lane->command.effect == EFFECT_FLUSH };
 	lane->recorded = open;
-	return map_set(lane->roster->tools->state.open_writes, record_index(lane), &write);
+	return map_set(lane->roster->tools->state.unfinished, record_index(lane), &write);
 }
 
 static void lose_answer(struct lane *lane, int err)
@@ -426,7 +426,7 @@ bool lane_resume(struct lane *lane)
 {
 	struct weir_open_write write;
 
-	if (map_get(lane->roster->tools->state.open_writes, record_index(lane), &write) ||
+	if (map_get(lane->roster->tools->state.unfinished, record_index(lane), &write) ||
 	    (!write.key.text[0] && !write.flush))
 		return false;
 	write.key.text[WEIR_MAX_CACHE_KEY] = '\0';
