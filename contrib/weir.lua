@@ -36,7 +36,7 @@ local ANSWERS = {
     [21] = "too_large", [22] = "no_path", [23] = "other_family", [24] = "unresolved",
     [25] = "no_room", [26] = "no_seat", [27] = "other_stripe", [28] = "ranks_only",
     [29] = "no_parent", [30] = "circle", [31] = "crowded", [32] = "over_quota", [33] = "bad_name",
-    [34] = "welcome", [35] = "clash", [36] = "deserted",
+    [34] = "welcome", [35] = "clash", [36] = "deserted", [37] = "rank_gone",
 }
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved", "detached" }

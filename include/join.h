@@ -51,8 +51,9 @@ enum weir_answer {
 	WEIR_ANSWER_OVER_QUOTA = 32,   /* the tenant has all the jobs or slots that it may */
 	WEIR_ANSWER_BAD_NAME = 33,     /* for a tenant's job */
 	WEIR_ANSWER_WELCOME = 34,      /* to an inquiry; size is the job's limit */
-	WEIR_ANSWER_CLASH = 35,	   /* two live workers claim the ranks in present, so all fail */
-	WEIR_ANSWER_DESERTED = 36, /* only as upstream: the ranks in present gave up when busy */
+	WEIR_ANSWER_CLASH = 35,	    /* two live workers claim the ranks in present, so all fail */
+	WEIR_ANSWER_DESERTED = 36,  /* only as upstream: the ranks in present gave up when busy */
+	WEIR_ANSWER_RANK_GONE = 37, /* the job's ranks in present, which a subset needs */
 };
 
 /* What a run's members are. */
@@ -90,7 +91,7 @@ struct weir_join {
 	__u16 window;  /* the data slots that its round trip calls for. When running, the job's */
 	__u16 burst;   /* how many packets can wait in its socket. When running, in any queue */
 
-	/* In answers only. */
+	/* In answers. A request for a subset may give the job's run, and its ranks in present. */
 	__u16 job;
 	__u32 epoch;
 	__u64 token; /* both tokens are masked with a pad made from the key */

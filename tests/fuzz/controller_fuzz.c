@@ -184,7 +184,7 @@ static void answer_as_parent(struct input *input)
 	struct weir_join answer = last_to_parent;
 
 	answer.prefix.kind = WEIR_KIND_ANSWER;
-	answer.answer = input_below(input, WEIR_ANSWER_DESERTED + 1) ?: WEIR_ANSWER_RUNNING;
+	answer.answer = input_below(input, WEIR_ANSWER_RANK_GONE + 1) ?: WEIR_ANSWER_RUNNING;
 	answer.epoch = answer.token = 1;
 	if (input_below(input, 2))
 		input_patch(input, (char *)&answer + TERMS_AT, TERMS_BYTES);

@@ -38,6 +38,24 @@ def test_no_descriptor_reaches_a_child_whenever_it_is_forked(job, shm):
     assert int(children) > 0
 
 
+@pytest.mark.parametrize("culprit, fate", [(LEADER, "kill"), (GUEST, "kill"), (2, "close")])
+def test_a_subset_does_not_wait_for_a_rank_that_has_gone(job, culprit, fate):
+    workers = joined(gather(job, [0, 1], 3, "-") + [job.worker(2, 3, "-", host=1)])
+    workers.pop(culprit).end(fate)
+    for line in together(workers, "subset"):
+        error(line, errno.ECONNRESET, f"rank {culprit} of the whole job died")
+
+
+def test_a_subset_opens_without_a_rank_that_has_gone(site):
+    """The tool's subset has the first four ranks. The fifth leads a host."""
+    site.add_job(5)
+    workers = gather(site, [4, 0, 1], 5, "-") + [site.worker(rank, 5, "-", host=1)
+                                                 for rank in (2, 3)]
+    joined(workers).pop(0).end("kill")
+    error(workers[-1].do(STEP), errno.ECONNRESET)
+    assert together(workers, "subset") == ["ok 0"] * 4
+
+
 def test_a_fork_during_the_join_does_not_hide_a_later_death(job):
     leader, = gather(job, [0], 3, "-")
     guest, = gather(job, [1], 3, "-", FORK_IN_OPEN=1)

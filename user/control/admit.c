@@ -26,6 +26,7 @@ struct visit {
 	struct key key;
 	int tenant;	     /* whose job is yet to be made, or -1 */
 	uint64_t seat;	     /* the sender's, as a mask; 0 if it has none */
+	uint64_t gone;	     /* the job's ranks that the sender's subset would wait for in vain */
 	unsigned int rivals; /* the other launches that gather here */
 };
 
@@ -61,6 +62,8 @@ static int refuse(const struct visit *visit, enum weir_answer why)
 		answer.present = share.low;
 		if (why == WEIR_ANSWER_RANK_TAKEN)
 			answer.present &= visit->request->share.low;
+		else if (why == WEIR_ANSWER_RANK_GONE)
+			answer.present = visit->gone;
 		answer.joined = share.count;
 		answer.run = job->run;
 		answer.stripe = job->stripe;
@@ -313,6 +316,19 @@ static int make_job(struct visit *visit)
 	return err;
 }
 
+/* Once a subset runs, it no longer matters who has left the job itself. */
+static int open_subset(struct visit *visit)
+{
+	const struct weir_join *request = visit->request;
+	struct run *run = &visit->run;
+	const bool is_parent = run->job.state == WEIR_JOB_RUNNING && run->job.run == request->run;
+	const uint64_t gone = is_parent ? run_gone_ranks(run) & request->present : 0;
+	int err = job_open_subset(visit->porter, run, request->subset, &visit->key);
+
+	visit->gone = run->job.state == WEIR_JOB_RUNNING ? 0 : gone;
+	return err;
+}
+
 /* A lack of room is left for the caller to answer. */
 static int try_request(struct visit *visit)
 {
@@ -322,7 +338,7 @@ static int try_request(struct visit *visit)
 	if (err == -EINVAL)
 		return refuse(visit, WEIR_ANSWER_BAD_NAME);
 	if (!err && request->subset)
-		err = job_open_subset(visit->porter, &visit->run, request->subset, &visit->key);
+		err = open_subset(visit);
 	else if (!err && !(visit->run.job.state == WEIR_JOB_RUNNING && find_seat(visit)))
 		err = launch_open(&visit->run, request, &visit->key, &visit->rivals);
 	/* A box below has found a rank claimed twice. */
@@ -331,6 +347,8 @@ static int try_request(struct visit *visit)
 		err = launch_fail(visit->porter, &visit->run, request->present);
 	if (err)
 		return err;
+	if (visit->gone)
+		return refuse(visit, WEIR_ANSWER_RANK_GONE);
 	visit->seat = find_seat(visit);
 	return visit->seat ? hear_member(visit) : take_newcomer(visit);
 }

@@ -2,6 +2,7 @@
 #include "control/leases.h"
 
 #include "common/ranks.h"
+#include "common/share.h"
 
 /* A joining worker speaks several times a second. */
 #define JOINING_LEASE_NS (3 * NS_PER_S)
@@ -65,6 +66,23 @@ bool run_is_intact(const struct run *run, uint64_t now)
 {
 	return run->job.state == WEIR_JOB_RUNNING && able_seats(run) == run->job.members &&
 	       run_pause_ns(run, now) <= run_quiet_ns(run);
+}
+
+uint64_t run_gone_ranks(const struct run *run)
+{
+	const uint64_t live = run_live_seats(run);
+	uint64_t gone = 0;
+
+	for_each_rank(seat, run->job.members) {
+		const enum weir_cause cause = trouble_at(run, seat);
+
+		/* Of a host, only the leader: its guests may well be alive. */
+		if (!(live & RANK_BIT(seat)) && !(run->members[seat].traits & WEIR_TRAIT_BOX))
+			gone |= share_of(run->members[seat].rank).low;
+		if (cause == WEIR_CAUSE_DEAD || cause == WEIR_CAUSE_SILENT)
+			gone |= share_of(run->presence[seat].trouble.rank).low;
+	}
+	return gone;
 }
 
 int run_end(struct run *run)

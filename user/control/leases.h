@@ -16,5 +16,7 @@ uint64_t run_quiet_ns(const struct run *run);
 uint64_t run_pause_ns(const struct run *run, uint64_t now);
 /* Whether every member is there and has reported no trouble, and some are being heard. */
 bool run_is_intact(const struct run *run, uint64_t now);
+/* The ranks below 64 that this box knows to have died, outstayed their lease or closed. */
+uint64_t run_gone_ranks(const struct run *run);
 
 #endif

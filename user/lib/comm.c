@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "common/ranks.h"
+#include "common/share.h"
 #include "common/util.h"
 #include "lib/sized.h"
 #include "lib/stall.h"
@@ -126,6 +127,15 @@ static uint64_t name_subset(struct weir_comm *parent, const int *ranks, int coun
 	return times ? hash(&name, sizeof(name), times, parent->progress.session.run) | 1 : 0;
 }
 
+static uint64_t mask_of(const int *ranks, int count)
+{
+	uint64_t mask = 0;
+
+	for (int i = 0; i < count; i++)
+		mask |= share_of(ranks[i]).low;
+	return mask;
+}
+
 static void describe_subset(struct weir_comm *comm, const int *ranks, int count)
 {
 	size_t used = snprintf(comm->aside, sizeof(comm->aside), " (ranks count within the subset");
@@ -170,6 +180,8 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options = parent->options;
 		pthread_mutex_unlock(&parent->progress.lock);
 		options.subset = subset;
+		options.parent_run = parent->progress.session.run;
+		options.parent_ranks = parent->options.subset ? 0 : mask_of(ranks, count);
 		options.rank = rank;
 		options.size = count;
 		options.precision = parent->precision;

@@ -305,6 +305,8 @@ int member_join(struct link *link, const struct application *application, struct
 		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
 			     .launch = launch_at(application),
 			     .subset = options->subset,
+			     .run = options->parent_run,
+			     .present = options->parent_ranks,
 			     .rank = options->rank,
 			     .size = options->size,
 			     .share = share_of(options->rank),

@@ -27,6 +27,9 @@ struct options {
 	struct key key;
 	uint64_t launch; /* the same on all ranks of one launch; 0: nothing names it */
 	uint64_t subset; /* 0: the whole job */
+	/* Of a subset of the job itself: that run, and which of its ranks below 64 are needed. */
+	uint32_t parent_run;
+	uint64_t parent_ranks;
 	unsigned int rank, size;
 	enum weir_precision precision;
 	unsigned int timeout_ms, join_timeout_ms;

@@ -129,6 +129,9 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 			    ranks_text(answer->present).text);
 	case WEIR_ANSWER_BUSY:
 		return explain_busy(answer, others.text);
+	case WEIR_ANSWER_RANK_GONE:
+		return fail(ECONNRESET, "%s of the whole job died, lost its connection or closed",
+			    ranks_text(answer->present).text);
 	case WEIR_ANSWER_DESERTED:
 		return fail(EBUSY,
 			    "%s gave up while another run held the job; start all ranks again",
