@@ -31,6 +31,7 @@ struct target {
 	bool exists, aimed;
 	struct probe probe;
 	__u32 service, round_trip_ns;
+	__u64 secret; /* its service's, which tells that from an earlier one at the same index */
 	enum health logged;
 
 	bool waiting; /* for the last probe's answer */
@@ -277,7 +278,7 @@ static void aim(struct prober *prober, unsigned int index)
 	bool aimed = probe_aim(&probe, &service->config, &service->queues[index]) &&
 		     service->queues[index].kind != WEIR_QUEUE_RECEIVE;
 
-	if (!target->exists || target->service != service->index ||
+	if (!target->exists || target->secret != service->config.secret[0] ||
 	    target->probe.protocol != probe.protocol || target->probe.cpu != probe.cpu ||
 	    !endpoint_equal(&target->probe.path.peer, &probe.path.peer)) {
 		/* The queue that had this place may have been judged after it was gone. */
@@ -285,6 +286,7 @@ static void aim(struct prober *prober, unsigned int index)
 			set_trouble(prober, target, WEIR_TROUBLE_NONE, 0);
 		*target = (struct target){ .exists = true,
 					   .service = service->index,
+					   .secret = service->config.secret[0],
 					   .probe.id = randombytes_random(),
 					   .successes = outlook->successes };
 	}
