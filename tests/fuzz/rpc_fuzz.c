@@ -23,9 +23,9 @@ static int open_mock(void)
 	return open("/dev/zero", O_RDWR | O_CLOEXEC);
 }
 
-MOCK(int, rpc_socket_connect, const struct weir_endpoint *endpoint)
+MOCK(int, rpc_socket_connect, struct private_fd *opened, const struct weir_endpoint *endpoint)
 {
-	return open_mock();
+	return private_open(opened, open_mock());
 }
 
 static void make_datagram(struct mmsghdr *message)
