@@ -119,25 +119,12 @@ static __always_inline int meta_batch_type(struct xdp_md *ctx, __u8 letter, stru
 	int type = meta_type(letter, span);
 
 	if (letter == 'g')
-		type = get_type(1 + count_words(ctx, span.start, span.end, '\n') - closed);
+		type = get_type(1 + count_words(ctx, span.start, span.end, '\n') % MORE_LINES -
+				closed);
 	return !closed && has_quiet_flag(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
 }
 
-static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struct span span)
-{
-	enum memcached_command command = text_command(first_four);
-	int type;
-
-	if (is_meta(first_four))
-		return meta_batch_type(ctx, first_four >> 8, span);
-	if (command == MEMCACHED_GET)
-		return get_type(
-			keys_among(count_words(ctx, span.start, span.end, ' '), first_four));
-	type = sized_type(command, span);
-	return has_noreply(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
-}
-
-/* Whatever is not sure to be a read is a write. */
+/* For any command but a get. Whatever is not sure to be a read is a write. */
 __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u32 end)
 {
 	enum memcached_command command = text_command(first_four);
@@ -153,9 +140,6 @@ __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u3
 	if (several)
 		return TYPE_SEVERAL | TYPE_WRITES;
 	switch (first_four) {
-	case TEXT4('g', 'e', 't', 's'):
-		return TYPE_READS_CAS;
-	case TEXT4('g', 'e', 't', ' '):
 	case TEXT4('s', 't', 'a', 't'):
 	case TEXT4('v', 'e', 'r', 's'):
 	case TEXT4('m', 'n', '\r', '\n'):
@@ -163,6 +147,34 @@ __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u3
 	default:
 		return TYPE_WRITES;
 	}
+}
+
+/* One pass over the keys gives both the type and the traits. gat and gats set a time to live. */
+static __always_inline int text_get_type(struct xdp_md *ctx, __u32 first_four, struct span span)
+{
+	__u32 words = count_words(ctx, span.start, span.end, ' ');
+	int type = get_type(keys_among(words % MORE_LINES, first_four));
+
+	if (words & MORE_LINES)
+		return type | TYPE_SEVERAL | TYPE_WRITES;
+	if (first_four == TEXT4('g', 'e', 't', ' '))
+		return type;
+	return type | (first_four == TEXT4('g', 'e', 't', 's') ? TYPE_READS_CAS : TYPE_WRITES);
+}
+
+static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struct span span)
+{
+	enum memcached_command command = text_command(first_four);
+	int type;
+
+	if (command == MEMCACHED_GET)
+		return text_get_type(ctx, first_four, span);
+	if (is_meta(first_four))
+		type = meta_batch_type(ctx, first_four >> 8, span);
+	else
+		type = sized_type(command, span) |
+		       (has_noreply(ctx, span.start, span.end) ? TYPE_QUIET : 0);
+	return type | text_traits(ctx, first_four, span.start, span.end);
 }
 
 #define OPCODE(n) (1ULL << (n))
@@ -266,8 +278,7 @@ __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 		return sized_type(MEMCACHED_OTHER, span);
 	if ((__u8)*first_four == BINARY_MAGIC)
 		return binary_type(ctx, *first_four >> 8, span);
-	return text_type(ctx, *first_four, span) |
-	       text_traits(ctx, *first_four, span.start, span.end);
+	return text_type(ctx, *first_four, span);
 }
 
 /* A reply's frame header, and as much as says how its request went. */

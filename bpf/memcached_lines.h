@@ -42,28 +42,35 @@ static __always_inline __u64 word_starts(__u64 text, char separator, __u64 *carr
 	return starts * EACH_BYTE >> 56;
 }
 
+/* Set beside a count of words if a line ends before the request does, or might. */
+#define MORE_LINES 0x10000U
+
 /* How many words follow a separator: after a space come keys, and after a newline commands. */
 __global int count_words(struct xdp_md *ctx, __u32 start, __u32 end, char separator)
 {
 	struct bytes bytes = BYTES(ctx);
 	__u32 length = end - start;
-	__u64 count, carry = 0;
+	__u64 count, carry = 0, newlines, earlier = 0;
+	__u32 i;
 	weir_word *text;
 
 	/* Loads are aligned with the end, so the first overlaps the frame header. */
 	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
 	if (!text)
-		return 0;
+		return MORE_LINES;
 	count = word_starts(*text & ~(~0ULL >> length % 8 * 8), separator, &carry);
+	newlines = bytes_equal(*text & ~(~0ULL >> length % 8 * 8), '\n');
 #pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
+	for (i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
 		text++;
 		barrier_var(text);
 		if ((void *)(text + 1) > bytes.end)
 			break;
 		count += word_starts(*text, separator, &carry);
+		earlier |= newlines;
+		newlines = bytes_equal(*text, '\n');
 	}
-	return (int)count;
+	return (int)(count | (i < length / 8 || earlier || newlines << 8 ? MORE_LINES : 0));
 }
 
 /* All ones, or 0 for a blank. Without a branch, which the verifier would follow for each byte. */

@@ -499,6 +499,15 @@ static void whatever_may_change_the_cache_is_a_write(void **state)
 		expect_traits(*state, pairs[i].traits);
 	}
 	for (size_t length = 1; length <= 16; length++) {
+		begin_row("a second command after a key of %zu bytes", length);
+		start_request();
+		add_text("get ");
+		add_bytes('k', length);
+		add_text("\n");
+		expect_traits(*state, 0);
+		add_text("md a\n");
+		expect_traits(*state, WRITES | SEVERAL);
+
 		begin_row("a flag after a key of %zu bytes", length);
 		start_request();
 		add_text("mg ");
