@@ -3,7 +3,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/signalfd.h>
 
@@ -66,21 +65,11 @@ struct controller {
 	char last_failure[ERROR_LEN];
 };
 
-static __attribute__((format(printf, 2, 3))) void say(const struct controller *controller,
-						      const char *format, ...)
-{
-	char sentence[ERROR_LEN];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(sentence, sizeof(sentence), format, args);
-	va_end(args);
-	controller->owner->log(controller->owner->context, sentence);
-}
-
 static void log_sentence(void *context, const char *sentence)
 {
-	say(context, "%s", sentence);
+	const struct controller *controller = context;
+
+	controller->owner->log(controller->owner->context, sentence);
 }
 
 /* One failure must not stop the rest of the work, nor fill the log by repeating. */
@@ -89,7 +78,7 @@ static void tolerate(struct controller *controller, int err)
 	if (!err || !strcmp(controller->last_failure, last_error()))
 		return;
 	memcpy(controller->last_failure, last_error(), ERROR_LEN);
-	say(controller, "%s", controller->last_failure);
+	porter_say(&controller->porter, "%s", controller->last_failure);
 }
 
 static void send_datagram(void *context, const void *bytes, size_t length,
@@ -146,23 +135,27 @@ static void report_job(struct controller *controller, const struct run *run)
 	memcpy(now.name, job->name, sizeof(now.name));
 	if (before->epoch != now.epoch) {
 		if (before->state == WEIR_JOB_RUNNING)
-			say(controller, "job %s: ended", before->name);
+			porter_say(&controller->porter, "job %s: ended", before->name);
 		*before = (struct job_news){ 0 };
 	}
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
-		say(controller, "job %s: running with %u ranks, %u bytes a packet, a window of %u",
-		    job->name, job->size, job->payload, job->window);
+		porter_say(&controller->porter,
+			   "job %s: running with %u ranks, %u bytes a packet, a window of %u",
+			   job->name, job->size, job->payload, job->window);
 	if (now.suspended != before->suspended)
-		say(controller, "job %s: %s", job->name,
-		    now.suspended ? "suspended: all its ranks are stopped or cut off" : "resumed");
+		porter_say(&controller->porter, "job %s: %s", job->name,
+			   now.suspended ? "suspended: all its ranks are stopped or cut off" :
+					   "resumed");
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
 
 		now.dead |= member->dead ? RANK_BIT(seat) : 0;
 		if (now.dead & ~before->dead & RANK_BIT(seat))
-			say(controller, "job %s: %s died or lost its connection", job->name,
-			    culprit_text((struct weir_culprit){ member->rank, member->share.count })
-				    .text);
+			porter_say(&controller->porter, "job %s: %s died or lost its connection",
+				   job->name,
+				   culprit_text((struct weir_culprit){ member->rank,
+								       member->share.count })
+					   .text);
 	}
 	*before = now;
 }
@@ -251,7 +244,8 @@ static int serve(struct controller *controller)
 	err = controller->owner->started(controller->owner->context);
 	if (err)
 		return err;
-	say(controller, "ready: admitting workers on UDP port %u", controller->port);
+	porter_say(&controller->porter, "ready: admitting workers on UDP port %u",
+		   controller->port);
 	for (;;) {
 		uint64_t now = now_ns();
 		struct timespec wait = to_timespec(
@@ -262,7 +256,7 @@ static int serve(struct controller *controller)
 			return fail_errno("cannot wait for workers");
 		err = state_lock(controller->state);
 		if (err == -ENOENT) {
-			say(controller, "stopping: Weir was detached");
+			porter_say(&controller->porter, "stopping: Weir was detached");
 			return 0;
 		}
 		if (err == -EBUSY && !controller->watched[SIGNALS].revents) {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The folders of a state's pins, and their locks. Renaming maps/ is the one step that makes a state exist, go, or
- * give way to another; the other folders are made before that, or follow after it.
+ * The folders of a state's pins, and their locks. Renaming maps/ is the one step that makes a state
+ * exist, go, or give way to another; the other folders are made before that, or follow after it.
  */
 #ifndef WEIR_CONTROL_FOLDERS_H
 #define WEIR_CONTROL_FOLDERS_H

@@ -60,6 +60,22 @@ int service_find(struct service *service, const struct state *state, const char 
 	return fail(ENOENT, "there is no service '%s'; 'weir service list' shows them", name);
 }
 
+int services_visit(const struct state *state, service_visitor *visit, void *context)
+{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs);
+	struct service service;
+
+	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
+		if (!configs[i].protocol)
+			continue;
+		err = service_load(&service, state, i);
+		if (!err)
+			visit(context, &service);
+	}
+	return err;
+}
+
 static bool has_receive_queues(const struct service *service)
 {
 	for_each_queue(i, service)

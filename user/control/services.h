@@ -23,6 +23,11 @@ bool services_share(const struct state *state, const struct weir_addr *addr);
 int service_load(struct service *service, const struct state *state, __u32 index);
 int service_find(struct service *service, const struct state *state, const char *name);
 
+typedef void service_visitor(void *context, const struct service *service);
+
+/* Loads each service in turn, and stops at the first that cannot be. */
+int services_visit(const struct state *state, service_visitor *visit, void *context);
+
 static inline bool service_owns(const struct service *service, unsigned int queue)
 {
 	return service->queues[queue].state != WEIR_QUEUE_UNUSED &&

@@ -94,8 +94,9 @@ static unsigned int last_of_server(const struct service *service, unsigned int q
 	return queue;
 }
 
-static void check_servers(struct survey *survey, const struct service *service)
+static void check_servers(void *context, const struct service *service)
 {
+	struct survey *survey = context;
 	for (unsigned int first = 0, last; first < WEIR_MAX_QUEUES; first = last + 1) {
 		const struct weir_path *path = &service->queues[first].path;
 
@@ -110,22 +111,6 @@ static void check_servers(struct survey *survey, const struct service *service)
 						 shell_word(endpoint_text(&path->peer).text).text,
 						 service->queues[last].path.peer.port) });
 	}
-}
-
-static int check_services(struct survey *survey)
-{
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(survey->state, configs);
-	struct service service;
-
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		if (!configs[i].protocol)
-			continue;
-		err = service_load(&service, survey->state, i);
-		if (!err)
-			check_servers(survey, &service);
-	}
-	return err;
 }
 
 static void check_run(struct survey *survey, const struct run *run)
@@ -148,7 +133,7 @@ int examine_neighbours(const struct findings *findings, const struct state *stat
 {
 	const struct check check = { findings, CHECK_NAME, NULL };
 	struct survey survey = { findings, state, 0, 0 };
-	int err = check_services(&survey);
+	int err = services_visit(survey.state, check_servers, &survey);
 	struct run run;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {

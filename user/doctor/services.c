@@ -32,32 +32,15 @@ struct survey {
 	bool has_controller;
 };
 
-typedef void visit_service(struct survey *survey, const struct service *service);
-
-static int visit_services(struct survey *survey, visit_service *visit)
-{
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(survey->state, configs);
-	struct service service;
-
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		if (!configs[i].protocol)
-			continue;
-		err = service_load(&service, survey->state, i);
-		if (!err)
-			visit(survey, &service);
-	}
-	return err;
-}
-
 /* Either its server is broken, or its clients ask only for what fails. */
 static bool only_fails(const struct weir_outlook *outlook)
 {
 	return outlook->failures >= (outlook->successes ? LONG_RUN : WEIR_FEWEST_FAILURES);
 }
 
-static void aim_probes(struct survey *survey, const struct service *service)
+static void aim_probes(void *context, const struct service *service)
 {
+	struct survey *survey = context;
 	for_each_queue(i, service) {
 		struct probe probe;
 
@@ -205,8 +188,9 @@ static enum health weigh(const struct survey *survey, unsigned int queue, enum h
 	return known == HEALTH_FAILING || outlook->strikes >= WEIR_MAX_STRIKES ? known : HEALTH_OK;
 }
 
-static void check_controller_need(struct survey *survey, const struct service *service)
+static void check_controller_need(void *context, const struct service *service)
 {
+	struct survey *survey = context;
 	const struct check check = { survey->findings, CHECK_NAME, service->config.name };
 	const char *need = slow_path_need(service);
 
@@ -295,8 +279,9 @@ static void report_queues(const struct check *check, const struct service *servi
 		found_ok(check, "the service '%s' can answer", service->config.name);
 }
 
-static void check_service(struct survey *survey, const struct service *service)
+static void check_service(void *context, const struct service *service)
 {
+	struct survey *survey = context;
 	const struct check check = { survey->findings, CHECK_NAME, service->config.name };
 	bool sound = check_address(survey, &check, &service->config);
 	enum health healths[WEIR_MAX_QUEUES];
@@ -322,13 +307,14 @@ static int run_survey(struct survey *survey)
 	const struct state *state = survey->state;
 	int err = auth_init() ?: map_get(state->board, 0, &survey->before);
 
-	err = err ?: visit_services(survey, aim_probes);
+	err = err ?: services_visit(survey->state, aim_probes, survey);
 	if (err)
 		return err;
 	state_unlock(state);
 	probe_queues(survey);
 	probe_past_icmp_limit(survey);
-	return map_get(state->board, 0, &survey->after) ?: visit_services(survey, check_service);
+	return map_get(state->board, 0, &survey->after) ?:
+		       services_visit(survey->state, check_service, survey);
 }
 
 int examine_services(const struct findings *findings, const struct state *state)
@@ -346,5 +332,7 @@ int examine_controller_need(const struct findings *findings, const struct state 
 {
 	struct survey survey = { .findings = findings, .state = state };
 
-	return state_has_controller(state) ? 0 : visit_services(&survey, check_controller_need);
+	return state_has_controller(state) ?
+		       0 :
+		       services_visit(survey.state, check_controller_need, &survey);
 }

@@ -13,18 +13,18 @@
 #include "lib/options.h"
 
 enum note_kind {
-	NOTE_HELLO,   /* a guest's first, and its answer to the next two */
+	NOTE_HELLO,	/* a guest's first, and its answer to the next two */
 	NOTE_ROLL_CALL, /* the job's members have changed, and all must show that they run */
-	NOTE_NEWS,    /* why the sender's join has not succeeded, so far or for good */
-	NOTE_ALONE,   /* the rank must join for itself */
-	NOTE_WELCOME, /* it brings the shared memory's descriptor */
+	NOTE_NEWS,	/* why the sender's join has not succeeded, so far or for good */
+	NOTE_ALONE,	/* the rank must join for itself */
+	NOTE_WELCOME,	/* it brings the shared memory's descriptor */
 };
 
 struct note {
 	enum note_kind kind;
-	unsigned int rank; /* the sender's */
+	unsigned int rank;	/* the sender's */
 	unsigned int roll_call; /* its number; in a hello, the latest's */
-	int err;	   /* news; 0 while there is hope */
+	int err;		/* news; 0 while there is hope */
 	char text[ERROR_LEN / 2];
 	unsigned int place, places; /* welcome */
 	struct session session;

@@ -18,7 +18,7 @@ struct guest {
 	uint64_t came_ns;   /* its first hello; 0 before */
 	uint64_t heard_ns;
 	unsigned int called, answered; /* the latest roll calls */
-	unsigned int unanswered; /* news, since then */
+	unsigned int unanswered;       /* news, since then */
 };
 
 struct party {
