@@ -33,6 +33,7 @@ _weir_value() {
 	MODE) _weir_words auto native generic offload ;;
 	ROLE) _weir_words box worker ;;
 	PROTOCOL) _weir_words weir memcached dns raw ;;
+	WAY) _weir_words hidden source proxy ;;
 	POLICY) _weir_words auto pallas jsq2 hash ;;
 	OP) _weir_words sum avg min max band bor bxor ;;
 	PRECISION) _weir_words default block element half ;;

@@ -23,7 +23,8 @@ def test_both_jobs_fill_the_mtu(make_bed, mtu):
 def test_only_native_mode_gets_the_frags_flag(bed, other_weir, tmp_path):  # noqa: F811
     """Few kernels show the harm, so this looks at what each interface is given."""
     def flagged(weir, *words):
-        bed.box.run("strace", "-e", "bpf", "-o", tmp_path / "calls", weir, *words)
+        bed.box.run("strace", "-e", "bpf", "-o", tmp_path / "calls", weir, *words,
+                    ASAN_OPTIONS="detect_leaks=0")
         loads = re.findall(r'BPF_PROG_LOAD.*prog_flags=(\w+)[^,]*, prog_name="weir_xdp".* = \d',
                            (tmp_path / "calls").read_text())
         return [flags != "0" for flags in loads]

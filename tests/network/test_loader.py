@@ -172,7 +172,8 @@ def test_bpftool_shows_named_fields(bed):
     for pin in (bed.pin_dir / "maps").iterdir():
         about = show("-j", "show", "pinned", pin)
         assert about["name"] == pin.name and pin.name.startswith("weir_")
-        assert about.get("btf_id") or about["type"].endswith(("_of_maps", "sockarray", "ringbuf"))
+        assert about.get("btf_id") or about["type"].endswith(
+            ("_of_maps", "sockarray", "sockmap", "ringbuf"))
     assert first("weir_jobs")["name"] == "job" and first("weir_jobs")["max_ranks"] == 3
     assert first("weir_services")["protocol"] == "WEIR_PROTOCOL_RAW"
     assert "arrived" in first("weir_slots")

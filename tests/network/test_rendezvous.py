@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed import TOOLS, WORKER, agreed, error, finished, joined, together
+from testbed import BUILD, TOOLS, WORKER, agreed, error, finished, joined, together
 
 STEP = "f32:sum:9999"
 LEADER, GUEST = 0, 1
@@ -81,6 +81,7 @@ def address_space(pid):
     return int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
 
 
+@pytest.mark.skipif("sanitized" in BUILD.name, reason="the sanitizers meet the limits first")
 @pytest.mark.parametrize("culprit, limit, room, code, cause", [
     (LEADER, resource.RLIMIT_NOFILE, 7, errno.EMFILE, "Too many open files"),
     (LEADER, resource.RLIMIT_FSIZE, 102400, errno.EFBIG, "ulimit -f"),

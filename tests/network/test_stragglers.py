@@ -176,7 +176,7 @@ def test_a_rank_that_stops_after_its_grant_is_named(site):
     ranks = start(site, 3, 2, TIMEOUT_MS=1500)
     ranks[1].go(QUORUM)
     wait_until(lambda: site.box.job()["bytes"], "its opening")
-    ranks[1].process.send_signal(signal.SIGSTOP)
+    ranks[1].stop()
     line = ranks[0].do(QUORUM)
     error(line, errno.ETIMEDOUT, "waiting for rank 1")
     assert "rank 2" not in line

@@ -203,7 +203,15 @@ class Worker:
     def next(self):
         return read_line(self.process)
 
+    def stop(self):
+        """Its threads go on for a moment after the signal is sent, so this waits for them."""
+        self.process.send_signal(signal.SIGSTOP)
+        tasks = Path(f"/proc/{self.process.pid}/task")
+        wait_until(lambda: all("State:\tT" in path.read_text() for path in tasks.glob("*/status")),
+                   "the worker to stop")
+
     def go(self, step=""):
+        assert self.process.poll() is None, (self.process.returncode, self.process.communicate())
         self.process.stdin.write(step + "\n")
         self.process.stdin.flush()
 
