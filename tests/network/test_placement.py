@@ -82,11 +82,9 @@ def test_a_long_path_gets_more_slots(write):
 
 
 @pytest.mark.parametrize("box_links, measured_share, measured_ratio",
-                         [(8, 0.93, 1.71), (4, 0.93, 0.86), (3, 0.93, 0.64), (2, 0.93, 0.43)])
+                         [(8, 0.745, 1.36), (4, 0.745, 0.68), (3, 0.745, 0.51), (2, 0.744, 0.345)])
 def test_it_agrees_with_the_one_armed_measurements(write, box_links, measured_share,
                                                    measured_ratio):
-    """They were made in block precision, which sends four bytes for the default's five."""
-    measured_share, measured_ratio = 0.8 * measured_share, 0.8 * measured_ratio
     result = plan(write("[switch s]\n[host h{1-8}]\nuplink=s\nrate=200mbit\n"
                         f"[box b]\nuplink=s\nrate={200 * box_links}mbit\n"))
     share = 8 * result["bytes"] / (result["weir_ms"] / 1e3) / (200e6 * box_links / 8)
