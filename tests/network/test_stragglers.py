@@ -3,7 +3,6 @@
 import collections
 import errno
 import itertools
-import signal
 
 import pytest
 
