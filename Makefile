@@ -106,7 +106,7 @@ fixtures:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
 	@WEIR_BUILD=$(BUILD) WEIR_RECORD=1 scripts/privileged tests/suite -- \
-		tests/network/test_abi.py tests/network/test_*_versions.py
+		tests/network/versions/test_abi.py tests/network/versions/test_*_versions.py
 
 arm64:
 	@scripts/deps build arm64

@@ -10,7 +10,7 @@ NOT_FOLLOWED = {
     "development": "its blocks run the tests themselves",
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
     "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
-    "state": "its block is an error, which tests/network/test_kills.py brings about",
+    "state": "its block is an error, which tests/network/box/test_kills.py brings about",
     "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
     "wire-format": "its block is pseudocode",
 }

@@ -23,7 +23,7 @@ def serve(bed):
 
 
 def test_the_alerts_fire_when_they_should():
-    cases = ROOT / "tests/network/alert_cases.yml"
+    cases = ROOT / "tests/network/tools/alert_cases.yml"
     promtool("check", "rules", ALERTS)
     promtool("test", "rules", cases)
     assert re.findall(r"alert: (\w+)", ALERTS.read_text()) == \

@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from testbed import PATIENCE, WEIR
+from testbed import PATIENCE, ROOT, WEIR
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS = ROOT / "docs"
 ADD = "weir job add train --ranks 8 --key-file job.key"
 
 

@@ -1,5 +1,5 @@
 # For 'promtool test rules'. In each test one thing is amiss, beside others that are not.
-rule_files: [../../contrib/alerts.yml]
+rule_files: [../../../contrib/alerts.yml]
 tests:
   - interval: 1m
     input_series:
