@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* For 'weir trace': the request that this CPU has just handled, and why it got its queue. */
-#ifndef WEIR_BPF_EXPLAIN_H
-#define WEIR_BPF_EXPLAIN_H
+#pragma once
 
-#include "requests.h"
-#include "services.h"
-#include "tracer.h"
+#include "net/tracer.h"
+#include "service/requests.h"
+#include "service/services.h"
 
 static __always_inline void describe_queue(struct weir_traced_queue *traced, __u32 index)
 {
@@ -118,5 +117,3 @@ __global int explain_choice(struct weir_draft *draft, bool cloned)
 		traced->choice = judge_search(plan, traced->type, queue, idle);
 	return 0;
 }
-
-#endif

@@ -4,8 +4,8 @@
  * group, and changes nothing. It keeps to what the nfp driver compiles: no globals, no stores to
  * maps, few helpers and only 32-bit products.
  */
-#include "memcached.h"
 #include "offload_layout.h"
+#include "proto/memcached.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

@@ -4,10 +4,9 @@
  * what the slow path has brought, with the fast path's own code. Its packet is a struct weir_resume
  * and a UDP payload.
  */
-#ifndef WEIR_BPF_RESUME_H
-#define WEIR_BPF_RESUME_H
+#pragma once
 
-#include "kernel_path.h"
+#include "service/kernel_path.h"
 #include "trace.h"
 
 /* With no UDP checksum to keep right: the controller makes one for what it sends. */
@@ -139,5 +138,3 @@ int weir_transmit(struct __sk_buff *skb)
 {
 	return bpf_clone_redirect(skb, skb->cb[0], skb->cb[1]) < 0;
 }
-
-#endif

@@ -4,12 +4,11 @@
  * this, and so spends neither time nor stack on it: this looks at a packet before and after, and at
  * which of this CPU's counters it has moved.
  */
-#ifndef WEIR_BPF_TRACE_H
-#define WEIR_BPF_TRACE_H
+#pragma once
 
+#include "allreduce/uplink.h"
 #include "explain.h"
-#include "schedule.h"
-#include "uplink.h"
+#include "service/schedule.h"
 
 #define DROP_REASONS	   (sizeof(struct weir_drops) / sizeof(__u64))
 #define REASON(reason)	   (offsetof(struct weir_drops, reason) / sizeof(__u64))
@@ -223,5 +222,3 @@ __global int trace_relay_drop(struct __sk_buff *skb, __u32 reason)
 
 	return draft ? trace_unsent(draft, BYTES(skb), reason) : 0;
 }
-
-#endif

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The XDP entry point: where each packet goes. */
-#include "aggregate.h"
-#include "finish.h"
-#include "fragments.h"
-#include "icmp.h"
-#include "relay.h"
+#include "allreduce/aggregate.h"
+#include "devmap_egress.h"
 #include "resume.h"
-#include "schedule.h"
+#include "service/fragments.h"
+#include "service/icmp.h"
+#include "service/schedule.h"
+#include "tc_egress.h"
+#include "tc_ingress.h"
 #include "trace.h"
-#include "watch.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

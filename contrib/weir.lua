@@ -1,6 +1,6 @@
 -- SPDX-License-Identifier: MIT
 -- Wireshark dissectors for Weir's aggregation packets and joins, and for its RPC header.
--- docs/tracing.md says how to use them. Fields are named as in include/wire.h, join.h and rpc_wire.h.
+-- docs/operate/tracing.md says how to use them. Fields are named as in include/wire.h, join.h and rpc_wire.h.
 
 local weir = Proto("weir", "Weir Aggregation")
 local rpc = Proto("weir_rpc", "Weir RPC")

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The exchange by which the controller admits a worker. docs/wire-format.md describes it. */
+/* The exchange by which the controller admits a worker. docs/reference/wire-format.md describes it.
+ */
 #ifndef WEIR_JOIN_H
 #define WEIR_JOIN_H
 

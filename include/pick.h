@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Choosing a request's queue. This is plain C, so that the XDP program and the simulator run the
- * same source. docs/scheduling.md explains the policies.
+ * same source. docs/services/scheduling.md explains the policies.
  */
 #ifndef WEIR_PICK_H
 #define WEIR_PICK_H

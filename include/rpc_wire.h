@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The header of the weir RPC protocol, which starts every datagram. Its numbers are big-endian.
- * docs/rpc.md describes it.
+ * docs/services/rpc.md describes it.
  */
 #ifndef WEIR_RPC_WIRE_H
 #define WEIR_RPC_WIRE_H

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The aggregation packets that workers and the XDP program exchange. docs/wire-format.md describes
- * them. Every field is little-endian.
+ * The aggregation packets that workers and the XDP program exchange. docs/reference/wire-format.md
+ * describes them. Every field is little-endian.
  */
 #ifndef WEIR_WIRE_H
 #define WEIR_WIRE_H

@@ -15,26 +15,25 @@ ifdef SANITIZE
 CODE_FLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 # The BPF target has no <asm/types.h> of its own, and any little-endian host's will do.
-BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -fno-strict-aliasing -Iinclude \
+BPF_FLAGS := -target bpf -mcpu=v3 -O2 -g -fno-strict-aliasing -Iinclude -Ibpf \
 	-idirafter /usr/include/$(shell $(CLANG) -print-multiarch 2>/dev/null || cc -print-multiarch)
 
 LIB_LIBS := $(shell $(PKG_CONFIG) --libs libsodium)
 CLI_LIBS = $(shell $(PKG_CONFIG) --libs libxdp libbpf libmnl libcap json-c libmicrohttpd) $(LIB_LIBS) -lm
 TEST_LIBS = $(shell $(PKG_CONFIG) --libs cmocka) $(CLI_LIBS)
 
-objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard $(addsuffix /*.c,$(1))))
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(sort $(shell find $(1) -name '*.c')))
 
 # libweir reads no INI file.
 LIB_OBJECTS := $(filter-out %/inifile.o,$(call objects,user/common user/lib))
-CORE_OBJECTS := $(call objects,user/common user/lib user/plan user/control user/replicas \
-	user/doctor user/bench)
+CORE_OBJECTS := $(call objects,user/common user/lib user/plan user/control user/doctor user/bench)
 SKELETONS := $(patsubst bpf/%.bpf.c,$(BUILD)/generated/%.skel.h,$(wildcard bpf/*.bpf.c))
 EXAMPLES := $(patsubst user/examples/%/,$(BUILD)/weir-%,$(wildcard user/examples/*/))
 ROCKSDB_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs rocksdb)
 ifeq ($(strip $(ROCKSDB_LIBS)),)
 EXAMPLES := $(filter-out %/weir-rocksdb,$(EXAMPLES))
 endif
-TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/*_test.c tests/tools/*_tool.c tests/bench/*_bench.c)) \
+TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests -name '*_test.c' -o -name '*_tool.c' -o -name '*_bench.c')) \
 	$(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/*/*.bpf.c))
 
 # A cross-build's pkg-config looks only in its sysroot, which has no MPI.
@@ -85,8 +84,8 @@ $(BUILD)/generated/release.h: FORCE
 		"COMMIT \"$$(scripts/commit)\"" 'ABI $(ABI)') && \
 		{ [ "$$text" = "$$(cat $@ 2>/dev/null)" ] || echo "$$text" > $@; }
 
-$(addprefix $(BUILD)/,objects/user/cli/version.o fuzz/objects/user/cli/version.o \
-	linted/user/cli/version.c): $(BUILD)/generated/release.h
+$(addprefix $(BUILD)/,objects/user/cli/base/version.o fuzz/objects/user/cli/base/version.o \
+	linted/user/cli/base/version.c): $(BUILD)/generated/release.h
 
 # The workers' libraries wait for no skeleton, and so build without clang.
 WORKER_SOURCES := user/common/% user/lib/% user/mpi/%
@@ -100,7 +99,8 @@ $(BUILD)/objects/%.o: %.c | $$(call skeletons_for,$$*)
 $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
 $(addprefix $(BUILD)/objects/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
 $(addprefix $(BUILD)/linted/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
-$(patsubst %,$(BUILD)/objects/user/lib/%.o,block combine element half plain sparse widen): CODE_FLAGS += -O3
+# Only -O3 vectorises the loops over values.
+$(BUILD)/objects/user/lib/codec/%.o: CODE_FLAGS += -O3
 
 $(BUILD)/weir: $(call objects,user/cli) $(CORE_OBJECTS)
 	$(call START,LINK)
@@ -160,7 +160,7 @@ $(BUILD)/tsan/%_tool: $(BUILD)/tsan/objects/tests/tools/%_tool.o \
 	$(CC) $(TSAN_FLAGS) $(LDFLAGS) -o $@ $^ $(LIB_LIBS) -lm
 
 # An ordinary MPI program, which knows nothing of Weir.
-$(BUILD)/tests/frameworks/mpi/cases: $(call objects,tests/frameworks/mpi)
+$(BUILD)/tests/frameworks/mpi/cases: $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/frameworks/mpi/*.c))
 	$(call START,LINK)
 	$(LINK) $^ $(MPI_LIBS) -lm
 
@@ -196,7 +196,7 @@ $(BUILD)/fuzz/objects/%.o: %.c | $(SKELETONS)
 $(BUILD)/fuzz/objects/user/lib/%.o: FUZZ_FLAGS += -fno-sanitize=float-cast-overflow
 
 $(BUILD)/fuzz/core.a: $(call fuzzed,$(filter-out %/main.o, \
-	$(call objects,user/common user/lib user/plan user/control user/replicas user/doctor user/cli)))
+	$(call objects,user/common user/lib user/plan user/control user/doctor user/cli)))
 $(BUILD)/fuzz/support.a: $(call objects,tests/support)
 $(BUILD)/fuzz/core.a $(BUILD)/fuzz/support.a:
 	$(call START,AR)

@@ -1,5 +1,5 @@
 # Makes a box of each node with the label weir=box. The Secret weir-keys holds the key files.
-# NOT RUN ON A CLUSTER: docs/deploy-training.md says what has been tested instead.
+# NOT RUN ON A CLUSTER: docs/start/deploy-training.md says what has been tested instead.
 apiVersion: v1
 kind: ConfigMap
 metadata:

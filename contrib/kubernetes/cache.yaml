@@ -1,6 +1,6 @@
 # Runs memcached, with Weir beside it, on each node with the label weir=cache. Each is a shard, at
 # UDP port 11211 of its node. memcached has no authentication: keep those ports from strangers.
-# NOT RUN ON A CLUSTER: docs/deploy-training.md says what has been tested instead.
+# NOT RUN ON A CLUSTER: docs/start/deploy-training.md says what has been tested instead.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

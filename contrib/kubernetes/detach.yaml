@@ -1,5 +1,5 @@
 # Takes Weir off the node that nodeName names. Delete its DaemonSet first, or that attaches again.
-# NOT RUN ON A CLUSTER: docs/deploy-training.md says what has been tested instead.
+# NOT RUN ON A CLUSTER: docs/start/deploy-training.md says what has been tested instead.
 apiVersion: v1
 kind: Pod
 metadata:

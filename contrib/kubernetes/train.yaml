@@ -1,6 +1,6 @@
 # Trains through Weir on two pods, which need no privileges. The image has PyTorch, pyweir and
 # train.py. For more pods, change completions, parallelism and --nnodes alike.
-# NOT RUN ON A CLUSTER: docs/deploy-training.md says what has been tested instead.
+# NOT RUN ON A CLUSTER: docs/start/deploy-training.md says what has been tested instead.
 apiVersion: v1
 kind: Service
 metadata:

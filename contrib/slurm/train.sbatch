@@ -1,6 +1,6 @@
 #!/bin/bash
 # Usage: sbatch [SBATCH_OPTION...] train.sbatch [TORCHRUN_OPTION...] SCRIPT [ARGUMENT...]
-# Trains through Weir, in a job of the tenant 'vision'. See docs/deploy-training.md, which also
+# Trains through Weir, in a job of the tenant 'vision'. See docs/start/deploy-training.md, which also
 # says how far this has been tested.
 #SBATCH --job-name=train
 #SBATCH --nodes=2

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The services' slow path, through the kernel's stack and the controller: docs/kernel-path.md. */
+/* The services' slow path, through the kernel's stack and the controller:
+ * docs/services/kernel-path.md. */
 #ifndef WEIR_LAYOUT_KERNEL_PATH_H
 #define WEIR_LAYOUT_KERNEL_PATH_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Allreduce of a table in which each rank has only some rows: see docs/sparse.md. */
+/* Allreduce of a table in which each rank has only some rows: see docs/training/sparse.md. */
 #ifndef WEIR_ROWS_H
 #define WEIR_ROWS_H
 

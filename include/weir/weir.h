@@ -45,7 +45,8 @@ enum weir_op {
 	WEIR_BXOR = 6,
 };
 
-/* How floats are summed and averaged: see docs/precision.md. float64 always gets element. */
+/* How floats are summed and averaged: see docs/training/precision.md. float64 always gets element.
+ */
 enum weir_precision {
 	WEIR_PRECISION_DEFAULT = 0, /* the same as element */
 	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale: a fifth fewer bytes */
@@ -140,8 +141,9 @@ int weir_test(const struct weir_work *work);
 int weir_wait(struct weir_work *work);
 
 /*
- * Stragglers: see docs/stragglers.md. In a job with a quorum, an allreduce's sum or average may go
- * ahead without the late ranks. They still get the same result, when they make the call.
+ * Stragglers: see docs/training/stragglers.md. In a job with a quorum, an allreduce's sum or
+ * average may go ahead without the late ranks. They still get the same result, when they make the
+ * call.
  */
 struct weir_coverage {
 	size_t sz;	       /* sizeof(struct weir_coverage); later fields go at the end */

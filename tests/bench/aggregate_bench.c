@@ -11,7 +11,7 @@
 
 #include "bench/replay.h"
 #include "common/util.h"
-#include "control/map.h"
+#include "control/state/map.h"
 #include "support/rounds.h"
 #include "support/samples.h"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The least that a box could do for bare_bench: it neither adds nor checks. */
 #include "bare.h"
-#include "../../bpf/frame.h"
+#include "net/frame.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

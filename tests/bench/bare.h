@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What bare_bench.c and bare.bpf.c share. */
-#ifndef WEIR_BENCH_BARE_H
-#define WEIR_BENCH_BARE_H
+#pragma once
 
 /*
  * A packet is all zeros, or starts with this. That is zero too in ones' complement, so the box can
  * give it a checksum without reading it.
  */
 #define BARE_SEND_BACK 0xffff
-
-#endif

@@ -12,14 +12,14 @@
 #include "bench/bare.h"
 #include "common/error.h"
 #include "common/util.h"
-#include "lib/link.h"
+#include "lib/udp/udp_socket.h"
 #include "wire.h"
 
 #define WINDOW	    127
 #define PATIENCE_NS (10 * NS_PER_S)
 
 struct stream {
-	struct link link;
+	struct udp_socket link;
 	char *packets; /* the vector, as it goes out */
 	size_t count, length;
 	size_t stride; /* one packet in so many comes back */
@@ -28,7 +28,7 @@ struct stream {
 
 static void lay_out(struct stream *stream, size_t bytes, bool reflect)
 {
-	const size_t payload = link_max_payload(&stream->link);
+	const size_t payload = udp_socket_max_payload(&stream->link);
 
 	stream->length = sizeof(struct weir_hdr) + payload;
 	stream->stride = reflect ? 1 : WINDOW / 2;
@@ -55,7 +55,7 @@ static void send_window(struct stream *stream, size_t total)
 		batch[count++] = (struct iovec){ packet, stream->length };
 	}
 	if (count)
-		link_send(&stream->link, batch, count);
+		udp_socket_send(&stream->link, batch, count);
 }
 
 static void note_answer(void *context, void *packet, size_t length)
@@ -74,11 +74,11 @@ static void run(struct stream *stream, size_t total)
 		const uint64_t deadline = now_ns() + PATIENCE_NS;
 
 		send_window(stream, total);
-		while (!link_receive(&stream->link, note_answer, stream)) {
+		while (!udp_socket_receive(&stream->link, note_answer, stream)) {
 			if (now_ns() > deadline)
 				errx(EXIT_FAILURE,
 				     "packets were lost, and nothing here repeats them");
-			link_wait(&stream->link, -1, deadline);
+			udp_socket_wait(&stream->link, -1, deadline);
 		}
 	}
 }
@@ -93,9 +93,9 @@ int main(int argc, char **argv)
 	if (argc != 6)
 		errx(2,
 		     "give reflect or drop, the box's address, bytes, calls and a time to start");
-	if (endpoint_parse(argv[2], WEIR_PORT, &box, NULL) || link_open(&stream.link, &box))
+	if (endpoint_parse(argv[2], WEIR_PORT, &box, NULL) || udp_socket_open(&stream.link, &box))
 		errx(EXIT_FAILURE, "%s", last_error());
-	stream.link.segments = LINK_BATCH;
+	stream.link.segments = UDP_SOCKET_BATCH;
 	lay_out(&stream, strtoul(argv[3], NULL, 10), strcmp(argv[1], "reflect") == 0);
 
 	start = to_timespec((uint64_t)(strtod(argv[5], NULL) * NS_PER_S));
@@ -105,6 +105,6 @@ int main(int argc, char **argv)
 	printf("{\"began_us\": %llu, \"ended_us\": %llu}\n", began / NS_PER_US,
 	       now_ns() / NS_PER_US);
 	free(stream.packets);
-	link_close(&stream.link);
+	udp_socket_close(&stream.link);
 	return EXIT_SUCCESS;
 }

@@ -4,8 +4,8 @@
 
 #include "common/packet.h"
 #include "common/util.h"
-#include "lib/block.h"
-#include "lib/element.h"
+#include "lib/codec/block.h"
+#include "lib/codec/element.h"
 #include "support/samples.h"
 #include "support/vectors.h"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /* The XDP program's choice of a queue, and nothing else, so that it can be timed. */
-#include "../../bpf/picking.h"
+#include "service/picking.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

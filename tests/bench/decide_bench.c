@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "common/util.h"
-#include "control/map.h"
-#include "plan/arrange.h"
+#include "control/state/map.h"
+#include "plan/service/arrange.h"
 #include "support/samples.h"
 
 #define DECISIONS 20000

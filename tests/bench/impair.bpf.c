@@ -2,7 +2,7 @@
 /* What netem and an ECN-marking queue would do, for kernels that have neither. */
 #include <linux/pkt_cls.h>
 
-#include "../../bpf/base.h"
+#include "net/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

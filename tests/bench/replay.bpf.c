@@ -4,7 +4,7 @@
  * other programs each do one part of Weir's work, to compare it with.
  */
 #include "replay.h"
-#include "../../bpf/base.h"
+#include "net/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What aggregate_bench.c and replay.bpf.c share. */
-#ifndef WEIR_BENCH_REPLAY_H
-#define WEIR_BENCH_REPLAY_H
+#pragma once
 
 #include <linux/types.h>
 
@@ -15,5 +14,3 @@
 struct replay_start {
 	__u64 words[REPLAY_WORDS];
 };
-
-#endif

@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "support/samples.h"
-#include "support/shop.h"
+#include "support/test_service.h"
 
 #define QUEUES	16
 #define CLIENTS 128
@@ -40,7 +40,7 @@ static const struct row {
 	{ "dns-cookie", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\1" QUESTION COOKIE) },
 };
 
-static double run_ns(const struct shop *shop, struct test_frame *frame, __u32 verdict)
+static double run_ns(const struct test_service *shop, struct test_frame *frame, __u32 verdict)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame->bytes, .data_size_in = frame->length,
 		    .data_out = frame->bytes, .data_size_out = sizeof(frame->bytes), .repeat = 1);
@@ -51,15 +51,15 @@ static double run_ns(const struct shop *shop, struct test_frame *frame, __u32 ve
 }
 
 /* Each client asks and is answered by an echo, so that every queue is idle. */
-static void time_exchanges(const struct shop *shop, const struct row *row, double *request_ns,
-			   double *reply_ns)
+static void time_exchanges(const struct test_service *shop, const struct row *row,
+			   double *request_ns, double *reply_ns)
 {
 	static struct test_frame frame, reply;
 	struct frame_view view;
 
 	*request_ns = *reply_ns = 0;
 	for (unsigned int i = 0; i < ROUNDS * CLIENTS; i++) {
-		struct weir_path path = shop_client(shop, 1 + i % CLIENTS), other = path;
+		struct weir_path path = test_service_client(shop, 1 + i % CLIENTS), other = path;
 		double passing;
 
 		other.local.port++;
@@ -69,7 +69,7 @@ static void time_exchanges(const struct shop *shop, const struct row *row, doubl
 		*request_ns += (run_ns(shop, &frame, XDP_TX) - passing) / (ROUNDS * CLIENTS);
 		if (!frame_view(&frame, &view))
 			errx(EXIT_FAILURE, "a request was spoilt");
-		path = box_path(AF_INET, SHOP_SERVER_HOST, view.path.local.port);
+		path = box_path(AF_INET, TEST_SERVICE_SERVER_HOST, view.path.local.port);
 		path.peer.port = view.path.peer.port;
 		frame_build(&reply, &path, view.payload, row->length, NULL);
 		*reply_ns += (run_ns(shop, &reply, XDP_TX) - passing) / (ROUNDS * CLIENTS);
@@ -80,7 +80,7 @@ int main(void)
 {
 	void *shop;
 
-	shop_setup(&shop);
+	test_service_setup(&shop);
 	puts("REQUEST REQUEST_NS REPLY_NS");
 	for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		struct weir_service config =
@@ -88,10 +88,10 @@ int main(void)
 		double requests[SAMPLES], replies[SAMPLES];
 
 		config.protocol = row->protocol;
-		shop_open(shop, config, AF_INET, QUEUES);
+		test_service_open(shop, config, AF_INET, QUEUES);
 		for (int i = 0; i < SAMPLES; i++)
 			time_exchanges(shop, row, &requests[i], &replies[i]);
 		printf("%s %.0f %.0f\n", row->name, median_of(requests), median_of(replies));
 	}
-	return shop_teardown(&shop);
+	return test_service_teardown(&shop);
 }

@@ -2,7 +2,7 @@
 /* Addresses as users write them. One that is taken must read back the same. */
 #include "common/address.h"
 #include "fuzz/fuzz.h"
-#include "lib/options.h"
+#include "lib/base/options.h"
 
 static void check_endpoint(const struct weir_endpoint *endpoint)
 {
@@ -34,7 +34,7 @@ static void parse_list(const char *text)
 	require(is_explained(err));
 	if (err)
 		return;
-	require(options.boxes.count >= 1 && options.boxes.count <= LINK_MOST);
+	require(options.boxes.count >= 1 && options.boxes.count <= UDP_SOCKET_MOST);
 	for (unsigned int i = 0; i < options.boxes.count; i++)
 		check_endpoint(&options.boxes.at[i]);
 	require(*options_boxes_text(&options).text);

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "fuzz/fuzz.h"
-#include "plan/picture.h"
-#include "plan/place.h"
+#include "plan/allreduce/outline.h"
+#include "plan/allreduce/place.h"
 
 #define MOST_PLANNED 100
 
@@ -39,7 +39,7 @@ static void check_placement(const struct cluster *cluster, const struct placemen
 static void plan(const struct cluster *cluster)
 {
 	struct placement placement = { 0 };
-	struct picture picture;
+	struct outline picture;
 	struct model model;
 	int err = model_init(&model, cluster, 16 << 20) ?: place_allreduce(&model, &placement);
 
@@ -49,7 +49,7 @@ static void plan(const struct cluster *cluster)
 
 		check_placement(cluster, &placement);
 		require(isfinite(seconds) && seconds > 0 && isfinite(predict_ring(&model)));
-		require(!picture_draw(&picture, cluster, &placement));
+		require(!outline_draw(&picture, cluster, &placement));
 	}
 	placement_free(&placement);
 	model_free(&model);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* A client's memcached datagram, and then any bytes as a replica's reply to each command of it. */
+#include "control/replicas/command.h"
 #include "fuzz/fuzz.h"
-#include "replicas/command.h"
 
 #define TERM 7
 

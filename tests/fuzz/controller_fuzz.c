@@ -6,12 +6,12 @@
  * larger than they are.
  */
 #include "common/share.h"
-#include "control/admit.h"
-#include "control/inner.h"
-#include "control/jobs.h"
-#include "control/map.h"
-#include "control/pool.h"
-#include "control/tenants.h"
+#include "control/job/admit.h"
+#include "control/job/jobs.h"
+#include "control/job/pool.h"
+#include "control/job/tenants.h"
+#include "control/state/inner_maps.h"
+#include "control/state/map.h"
 #include "fuzz/fuzz.h"
 #include "support/snapshot.h"
 
@@ -40,7 +40,7 @@ static const struct key key = { { 1 } };
 static const struct box *box;
 static struct snapshot bystander;
 static struct cookies cookies;
-static struct porter porter;
+static struct join_sender porter;
 static struct weir_job jobs[WEIR_MAX_JOBS];
 static uint64_t now = START_NS;
 
@@ -110,7 +110,7 @@ static void set_up(void)
 
 	require(!box_setup(&state));
 	box = state;
-	porter = (struct porter){
+	porter = (struct join_sender){
 		.state = &box->state, .cookies = &cookies, .port = WEIR_PORT, .send = hear
 	};
 	snapshot_start(&bystander, box, "other");

@@ -3,8 +3,7 @@
  * What the libFuzzer targets share. A target is a file NAME_fuzz.c that defines fuzz(). It may have
  * a dictionary, NAME.dict, and first inputs in seeds/NAME/.
  */
-#ifndef WEIR_TESTS_FUZZ_FUZZ_H
-#define WEIR_TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -42,5 +41,3 @@ bool is_explained(int err);
 	type __real_##name(__VA_ARGS__); \
 	type __wrap_##name(__VA_ARGS__); \
 	type __wrap_##name(__VA_ARGS__)
-
-#endif

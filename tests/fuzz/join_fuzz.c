@@ -4,7 +4,7 @@
  * The join must fail with a sentence, or give terms that the rest of the library can work on.
  */
 #include "fuzz/fuzz.h"
-#include "lib/member.h"
+#include "lib/udp/join_client.h"
 
 #define MOST_WAITING 8
 #define SIZE	     4
@@ -29,12 +29,13 @@ MOCK(int, clock_gettime, clockid_t clock, struct timespec *time)
 	return 0;
 }
 
-MOCK(unsigned int, link_max_payload, const struct link *link)
+MOCK(unsigned int, udp_socket_max_payload, const struct udp_socket *link)
 {
 	return WEIR_MIN_PAYLOAD + WEIR_PAYLOAD_STEP;
 }
 
-MOCK(unsigned int, link_capacity, const struct link *link, int buffer, unsigned int payload)
+MOCK(unsigned int, udp_socket_capacity, const struct udp_socket *link, int buffer,
+     unsigned int payload)
 {
 	return 100;
 }
@@ -84,7 +85,7 @@ static void echo(const void *bytes, size_t length)
 	post(&packet, length);
 }
 
-MOCK(void, link_send_one, const struct link *link, const void *packet, size_t length)
+MOCK(void, udp_socket_send_one, const struct udp_socket *link, const void *packet, size_t length)
 {
 	const struct weir_prefix *prefix = packet;
 
@@ -94,20 +95,20 @@ MOCK(void, link_send_one, const struct link *link, const void *packet, size_t le
 		echo(packet, length);
 }
 
-MOCK(void, link_send, struct link *link, const struct iovec *packets, size_t count)
+MOCK(void, udp_socket_send, struct udp_socket *link, const struct iovec *packets, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		__wrap_link_send_one(link, packets[i].iov_base, packets[i].iov_len);
 }
 
-MOCK(bool, links_wait, const struct link *links, unsigned int count, int wake_fd,
+MOCK(bool, links_wait, const struct udp_socket *links, unsigned int count, int wake_fd,
      uint64_t deadline_ns)
 {
 	now = waiting_count ? now + NS_PER_MS : MAX(now, deadline_ns);
 	return false;
 }
 
-static void drain(link_receiver *receiver, void *context)
+static void drain(udp_socket_receiver *receiver, void *context)
 {
 	for (unsigned int i = 0; i < waiting_count; i++) {
 		if (receiver)
@@ -117,7 +118,8 @@ static void drain(link_receiver *receiver, void *context)
 	waiting_count = 0;
 }
 
-MOCK(bool, link_receive, struct link *link, link_receiver *receiver, void *context)
+MOCK(bool, udp_socket_receive, struct udp_socket *link, udp_socket_receiver *receiver,
+     void *context)
 {
 	bool any = waiting_count;
 
@@ -142,12 +144,12 @@ void fuzz(struct input *input)
 		sizeof(opts), "198.18.0.254", "job", "key", RANK, SIZE, .join_timeout_ms = 6000
 	};
 	struct application application = { .options = &options };
-	struct link link = { 0 };
+	struct udp_socket link = { 0 };
 	struct session session;
 	int err;
 
 	require(!options_resolve(&options, &opts));
-	require(!party_lead(&options, NULL, &application.party));
+	require(!host_group_lead(&options, NULL, &application.party));
 	source = input;
 	now = NS_PER_S;
 	join_clock =
@@ -159,5 +161,5 @@ void fuzz(struct input *input)
 	if (!err)
 		check_terms(&session);
 	drain(NULL, NULL);
-	party_free(application.party);
+	host_group_free(application.party);
 }

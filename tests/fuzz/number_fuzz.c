@@ -4,7 +4,7 @@
 
 #include "common/number.h"
 #include "fuzz/fuzz.h"
-#include "plan/workload.h"
+#include "plan/service/workload.h"
 
 /* The number that the text starts with, to 64 bits. */
 static long double leading(const char *text)

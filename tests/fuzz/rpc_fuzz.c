@@ -6,7 +6,7 @@
 #include <fcntl.h>
 
 #include "fuzz/fuzz.h"
-#include "lib/rpc_station.h"
+#include "lib/rpc/rpc_worker_pool.h"
 
 #define WORKERS 2
 #define IDS	4
@@ -91,27 +91,27 @@ static void work(struct rpc_worker *worker)
 	const struct rpc_message *request = worker->request;
 
 	if (!request) {
-		rpc_station_next(worker);
+		rpc_worker_pool_next(worker);
 		return;
 	}
 	require(worker->station->group_of[request->hdr.type] <= worker->group);
 	check_parts(request->data, request->length, ntohl(request->hdr.id), request->hdr.parts);
-	rpc_station_finish(worker, MIN(request->length, WEIR_RPC_PART_BYTES), 1);
+	rpc_worker_pool_finish(worker, MIN(request->length, WEIR_RPC_PART_BYTES), 1);
 }
 
 static void serve(void)
 {
 	static uint8_t reply[WEIR_RPC_PART_BYTES];
-	static struct rpc_station station;
+	static struct rpc_worker_pool station;
 	struct rpc_worker workers[WORKERS];
 	scoped_fd fd = open_mock();
 
-	station = (struct rpc_station){ .socket.fd = fd,
-					.bounces = true,
-					.workers = workers,
-					.worker_count = WORKERS,
-					.group_of = { [1] = 1 },
-					.lock = PTHREAD_MUTEX_INITIALIZER };
+	station = (struct rpc_worker_pool){ .socket.fd = fd,
+					    .bounces = true,
+					    .workers = workers,
+					    .worker_count = WORKERS,
+					    .group_of = { [1] = 1 },
+					    .lock = PTHREAD_MUTEX_INITIALIZER };
 	for (unsigned int i = 0; i < WORKERS; i++)
 		workers[i] = (struct rpc_worker){
 			.station = &station, .index = i, .group = i, .wake.fd = fd, .reply = reply
@@ -123,7 +123,7 @@ static void serve(void)
 	}
 	for (unsigned int i = 0; i < WORKERS; i++)
 		free(workers[i].request);
-	rpc_station_clear(&station);
+	rpc_worker_pool_clear(&station);
 }
 
 static void call(void)

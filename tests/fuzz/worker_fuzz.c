@@ -5,7 +5,7 @@
  */
 #include "common/ranks.h"
 #include "fuzz/fuzz.h"
-#include "support/world.h"
+#include "support/simulation.h"
 
 #define CALLS	     3
 #define MOST_VALUES  2000
@@ -51,7 +51,7 @@ static void add_call(struct input *input, const struct session *session, unsigne
 	if (vectors.sparsity && vectors.collective == WEIR_COLLECTIVE_ALLREDUCE)
 		vectors.count += SPARSE_LEAST;
 	worker.buffers[index] = vectors_prepare(&vectors, session->rank, index % 2);
-	call = world_call_for(&vectors, &worker.buffers[index]);
+	call = simulation_call_for(&vectors, &worker.buffers[index]);
 	call.quorum = session->quorum && vectors_are_summed(&vectors);
 	require(!task_init(&worker.tasks[index], &call, session));
 	pipeline_add(&worker.pipeline, &worker.tasks[index], worker.now);

@@ -5,12 +5,12 @@
  * service, must never change. libFuzzer cannot see into the kernel, so verdicts and counters guide
  * it.
  */
-#include "control/inner.h"
-#include "control/map.h"
-#include "control/queues.h"
+#include "control/service/queues.h"
+#include "control/state/inner_maps.h"
+#include "control/state/map.h"
 #include "fuzz/fuzz.h"
-#include "support/shop.h"
 #include "support/snapshot.h"
+#include "support/test_service.h"
 
 #define SIZE	     3
 #define MOST_PACKETS 32
@@ -67,15 +67,15 @@ static void add_service(unsigned int index)
 	struct weir_service config = raw_service(protocols[index].type_at, protocols[index].id_at);
 	struct weir_queue queue = { .state = WEIR_QUEUE_ACTIVE,
 				    .service = index,
-				    .path = box_path(AF_INET, SHOP_SERVER_HOST, 0) };
+				    .path = box_path(AF_INET, TEST_SERVICE_SERVER_HOST, 0) };
 	static struct service service;
 
 	config.name[0] = (char)('a' + index);
 	config.protocol = protocols[index].protocol;
-	config.listen = box_path(AF_INET, 1, SHOP_PORT + index).local;
+	config.listen = box_path(AF_INET, 1, TEST_SERVICE_PORT + index).local;
 	assert_ok(service_add(&service, &box->state, &config));
 	for (unsigned int i = index * QUEUES; i < (index + 1) * QUEUES; i++) {
-		queue.path.peer.port = SHOP_QUEUE_PORT + i;
+		queue.path.peer.port = TEST_SERVICE_QUEUE_PORT + i;
 		assert_ok(queue_create(&service, i, &queue));
 	}
 	assert_ok(service_publish(&service));
@@ -99,12 +99,12 @@ static void copy_bystander(struct service_snapshot *snapshot)
 
 static void set_up(void)
 {
-	const struct weir_path client = box_path(AF_INET, 1, SHOP_PORT + BYSTANDER);
+	const struct weir_path client = box_path(AF_INET, 1, TEST_SERVICE_PORT + BYSTANDER);
 	struct test_frame frame;
 	void *shop;
 
-	require(!shop_setup(&shop));
-	box = ((struct shop *)shop)->box;
+	require(!test_service_setup(&shop));
+	box = ((struct test_service *)shop)->box;
 	snapshot_start(&neighbours[0], box, "before");
 	team_start(&team, box, (struct job_shape){ .size = SIZE });
 	snapshot_start(&neighbours[1], box, "after");
@@ -225,9 +225,9 @@ static void send_packet(struct input *input, unsigned int sort)
 /* A damaged port must not make it the other service's own traffic. */
 static bool is_for_bystander(const struct test_frame *frame)
 {
-	const __be16 ports[] = { htons(SHOP_PORT + BYSTANDER),
-				 htons(SHOP_QUEUE_PORT + BYSTANDER * QUEUES),
-				 htons(SHOP_QUEUE_PORT + BYSTANDER * QUEUES + 1) };
+	const __be16 ports[] = { htons(TEST_SERVICE_PORT + BYSTANDER),
+				 htons(TEST_SERVICE_QUEUE_PORT + BYSTANDER * QUEUES),
+				 htons(TEST_SERVICE_QUEUE_PORT + BYSTANDER * QUEUES + 1) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
 		if (memmem(frame->bytes, MIN(frame->length, 2 * HEADERS), &ports[i],
@@ -254,7 +254,7 @@ static int send_datagram(struct input *input, struct test_frame *frame, struct f
 /* If the request reaches a queue, that replies: perhaps to the ports of another service. */
 static void send_request(struct input *input, unsigned int index)
 {
-	struct frame_view view = { .path = box_path(AF_INET, 1, SHOP_PORT + index),
+	struct frame_view view = { .path = box_path(AF_INET, 1, TEST_SERVICE_PORT + index),
 				   .payload = (const __u8 *)protocols[index].request,
 				   .length = protocols[index].length };
 	unsigned int sort = ARRAY_SIZE(kinds) + 2 * index;

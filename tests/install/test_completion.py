@@ -62,7 +62,7 @@ def test_every_command_and_option(tab):
 
 
 def test_every_choice(tab, bed):
-    sources = "".join(path.read_text() for path in ROOT.glob("user/cli/*.c"))
+    sources = "".join(path.read_text() for path in ROOT.glob("user/cli/**/*.c"))
     assert set(re.findall(r'arg_choice\(\s*args,\s*"([-\w]+)"', sources)) == set(CHOOSING)
     expected = {}
     for option, line in CHOOSING.items():

@@ -36,4 +36,4 @@ def anchors(headings):
     return found
 
 
-PAGES = {path.stem: Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.stem: Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]}

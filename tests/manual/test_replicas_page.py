@@ -1,4 +1,4 @@
-"""Follows docs/replicas.md."""
+"""Follows docs/services/replicas.md."""
 
 from replicas import Cache
 from testbed import wait_until

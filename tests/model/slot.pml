@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One slot of bpf/slot.h and bpf/quorum.h, and the ranks that use it, for spin.
+ * One slot of bpf/allreduce/slot.h and bpf/allreduce/quorum.h, and the ranks that use it, for spin.
  *
  * The network is the set of all packets ever sent. Any of them may arrive at any time, any number
  * of times or never, which is every loss, duplication, reordering and delay. The job may be

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* The controller's learning on the real maps, by a made-up clock. */
-#include "control/adapter.h"
-#include "control/groups.h"
-#include "control/map.h"
-#include "control/search.h"
+#include "control/service/groups.h"
+#include "control/service/replan.h"
+#include "control/service/search.h"
+#include "control/state/map.h"
 #include "pick.h"
-#include "support/shop.h"
+#include "support/test_service.h"
 
 #define QUEUES	    8
 #define SHORT	    1
@@ -15,7 +15,7 @@
 #define LEARNED_TYPES 47
 #define FIRST_VALUE   1000
 
-static struct adapter adapter;
+static struct replan adapter;
 static uint64_t now;
 
 static void add_requests(struct weir_type_totals *totals, unsigned int count, __u64 each_ns)
@@ -25,28 +25,28 @@ static void add_requests(struct weir_type_totals *totals, unsigned int count, __
 	totals->took_ns += count * each_ns;
 }
 
-static void look(struct shop *shop)
+static void look(struct test_service *shop)
 {
 	now += ADAPT_INTERVAL_NS;
-	assert_ok(adapter_run(&adapter, &shop->box->state, now));
+	assert_ok(replan_run(&adapter, &shop->box->state, now));
 	assert_ok(service_load(&shop->service, &shop->box->state, 0));
 }
 
-static void start(struct shop *shop, enum weir_policy policy)
+static void start(struct test_service *shop, enum weir_policy policy)
 {
 	struct weir_service config =
 		raw_service((struct weir_field){ 0, 2 }, (struct weir_field){ 2, 4 });
 
-	adapter_free(&adapter);
-	adapter = (struct adapter){ 0 };
+	replan_free(&adapter);
+	adapter = (struct replan){ 0 };
 	now = NS_PER_S;
 	config.policy = policy;
-	shop_open(shop, config, AF_INET, QUEUES);
+	test_service_open(shop, config, AF_INET, QUEUES);
 	look(shop);
 }
 
 /* The mix is one that groups help. */
-static void begin_search(struct shop *shop)
+static void begin_search(struct test_service *shop)
 {
 	static struct weir_service_totals totals;
 
@@ -61,7 +61,7 @@ static void begin_search(struct shop *shop)
 	assert_int_equal(shop->service.plan.type_group[SHORT], WEIR_DEFAULT_GROUP);
 }
 
-static void end_search(struct shop *shop)
+static void end_search(struct test_service *shop)
 {
 	for (int ms = 0; !search_is_done(adapter.searches[0]); ms++) {
 		assert_in_range(ms, 0, PATIENCE_MS);
@@ -71,7 +71,7 @@ static void end_search(struct shop *shop)
 	look(shop);
 }
 
-static const char *group_of_short(const struct shop *shop)
+static const char *group_of_short(const struct test_service *shop)
 {
 	const struct weir_plan *plan = &shop->service.plan;
 
@@ -88,7 +88,7 @@ static void the_answer_is_taken_with_no_further_traffic(void **state)
 
 static void a_group_that_is_added_meanwhile_stays(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	begin_search(shop);
 	assert_ok(group_add(&shop->service, "mine", "1", "198.18.0.200:7000"));
@@ -99,10 +99,10 @@ static void a_group_that_is_added_meanwhile_stays(void **state)
 
 static void a_successor_does_not_get_the_answer(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	begin_search(shop);
-	shop_open(shop, memcached_service(), AF_INET, QUEUES);
+	test_service_open(shop, memcached_service(), AF_INET, QUEUES);
 	look(shop);
 	end_search(shop);
 	assert_string_equal(group_of_short(shop), "default");
@@ -111,7 +111,7 @@ static void a_successor_does_not_get_the_answer(void **state)
 
 static void a_deleted_services_search_is_freed(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	begin_search(shop);
 	assert_ok(service_delete(&shop->service));
@@ -120,9 +120,9 @@ static void a_deleted_services_search_is_freed(void **state)
 	assert_null(adapter.searches[0]);
 }
 
-static void ask(struct shop *shop, uint64_t value)
+static void ask(struct test_service *shop, uint64_t value)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	__u8 payload[8] = { 0 };
 	struct order order;
 
@@ -132,18 +132,18 @@ static void ask(struct shop *shop, uint64_t value)
 	look(shop);
 }
 
-static unsigned int index_of(const struct shop *shop, uint64_t value)
+static unsigned int index_of(const struct test_service *shop, uint64_t value)
 {
 	return weir_raw_type(&shop->service.plan, value, 2);
 }
 
-static __u64 served(const struct shop *shop, unsigned int type)
+static __u64 served(const struct test_service *shop, unsigned int type)
 {
 	static struct weir_service_totals totals;
 	__u64 count = 0;
 
 	for (unsigned int queue = 0; queue < QUEUES; queue++)
-		count += shop_served(shop, queue).requests[type];
+		count += test_service_served(shop, queue).requests[type];
 	assert_ok(map_get(shop->box->state.totals, 0, &totals));
 	assert_int_equal(totals.types[type].requests, count);
 	return count;
@@ -152,7 +152,7 @@ static __u64 served(const struct shop *shop, unsigned int type)
 static void only_a_long_idle_wide_type_makes_room_for_a_new_one(void **state)
 {
 	const uint64_t named = FIRST_VALUE, idle = FIRST_VALUE + 1, newcomer = 5000;
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 	unsigned int index;
 	__u64 others;
 
@@ -195,5 +195,5 @@ int main(void)
 		cmocka_unit_test(only_a_long_idle_wide_type_makes_room_for_a_new_one),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

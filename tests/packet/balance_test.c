@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* How the controller shares slots out among runs that are busy, idle or stalled. */
-#include "control/balance.h"
-#include "control/jobs.h"
-#include "control/pool.h"
-#include "control/tenants.h"
+#include "control/job/balance.h"
+#include "control/job/jobs.h"
+#include "control/job/pool.h"
+#include "control/job/tenants.h"
 #include "support/rounds.h"
 
 #define LENGTH 128

@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 
 #include "common/util.h"
-#include "plan/types.h"
-#include "support/shop.h"
+#include "plan/service/types.h"
+#include "support/test_service.h"
 
 #define HEADER_LEN 12
 #define TYPE_AAAA  28
@@ -19,15 +19,18 @@ static struct query {
 	size_t length;
 } query;
 
-static void open_shop(struct shop *shop, int family)
+static void open_shop(struct test_service *shop, int family)
 {
 	struct weir_service config = raw_service((struct weir_field){ 0 }, id_at);
 
 	config.protocol = WEIR_PROTOCOL_DNS;
 	config.allow = (struct weir_subnets){
-		1, { { shop_client(&(struct shop){ .family = family }, TRUSTED).peer.addr, 128 } }
+		1,
+		{ { test_service_client(&(struct test_service){ .family = family }, TRUSTED)
+			    .peer.addr,
+		    128 } }
 	};
-	shop_open(shop, config, family, 1);
+	test_service_open(shop, config, family, 1);
 }
 
 /* The name has that many labels, all of one length. */
@@ -44,12 +47,12 @@ static void ask(unsigned int labels, unsigned int length, unsigned int type)
 	query.length += 5;
 }
 
-static struct order expect_type(const struct shop *shop, const char *name)
+static struct order expect_type(const struct test_service *shop, const char *name)
 {
-	const struct weir_path client = shop_client(shop, 1);
-	const struct weir_served before = shop_served(shop, 0);
+	const struct weir_path client = test_service_client(shop, 1);
+	const struct weir_served before = test_service_served(shop, 0);
 	struct order order = expect_forwarded(shop, &client, query.bytes, query.length, NULL);
-	const struct weir_served after = shop_served(shop, 0);
+	const struct weir_served after = test_service_served(shop, 0);
 	struct type_text got = { "none" };
 
 	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
@@ -60,9 +63,9 @@ static struct order expect_type(const struct shop *shop, const char *name)
 	return order;
 }
 
-static void expect_no_query(const struct shop *shop, size_t length)
+static void expect_no_query(const struct test_service *shop, size_t length)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 
 	expect_refused(shop, &client, query.bytes, length, REASON(short_request));
 }
@@ -130,7 +133,7 @@ static void only_a_server_may_respond(void **state)
 	struct order order;
 
 	open_shop(*state, AF_INET);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	begin_row("a response");
 	ask(2, 7, TYPE_AAAA);
 	order = expect_type(*state, "AAAA");
@@ -146,7 +149,7 @@ static void a_reply_must_repeat_its_question(void **state)
 	struct query reply;
 
 	open_shop(*state, AF_INET);
-	client = shop_client(*state, TRUSTED);
+	client = test_service_client(*state, TRUSTED);
 	ask(2, 7, TYPE_AAAA);
 	order = expect_type(*state, "AAAA");
 	field_put(query.bytes, flags_at, 0x8400);
@@ -166,10 +169,10 @@ static void a_reply_must_repeat_its_question(void **state)
 }
 
 /* The frame must turn into a refusal of the query, with nothing else left in it. */
-static void expect_refusal(const struct shop *shop, const struct weir_path *from,
+static void expect_refusal(const struct test_service *shop, const struct weir_path *from,
 			   const struct query *sent, uint64_t moved)
 {
-	const struct weir_path client = shop_client(shop, STRANGER);
+	const struct weir_path client = test_service_client(shop, STRANGER);
 	struct query wanted = query;
 	struct test_frame frame;
 	struct frame_view view;
@@ -196,7 +199,7 @@ static void a_stranger_gets_no_transfer_update_or_cached_answer(void **state)
 		struct query reply;
 
 		open_shop(*state, families[f]);
-		client = shop_client(*state, STRANGER);
+		client = test_service_client(*state, STRANGER);
 		for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 			begin_row("type %u, flags %#x", rows[i][0], rows[i][1]);
 			ask(2, 7, rows[i][0]);
@@ -247,5 +250,5 @@ int main(void)
 		cmocka_unit_test(types_by_name),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

@@ -11,8 +11,8 @@
 #include <stdio.h>
 
 #include "common/ranks.h"
+#include "support/simulation.h"
 #include "support/test.h"
-#include "support/world.h"
 
 /* Enough to meet every kind of call in every mode. */
 #define SCHEDULES      10000
@@ -30,10 +30,10 @@ enum mode {
 	MODES
 };
 
-static struct world world;
+static struct simulation world;
 
 static struct network {
-	struct tree_shape shapes[WORLD_STRIPES];
+	struct tree_shape shapes[SIMULATION_STRIPES];
 	unsigned int stripes, quorum;
 	bool regrants;
 } network;
@@ -47,7 +47,7 @@ static struct {
 
 static uint64_t below(uint64_t limit)
 {
-	return weather_draw(&world.weather, limit);
+	return lossy_network_draw(&world.weather, limit);
 }
 
 static uint32_t draw_word(void)
@@ -87,7 +87,7 @@ static void draw_network(uint64_t season)
 	world.size = season % 1000 == 7 ? WEIR_MAX_RANKS : world.size;
 	network.quorum = below(4) ? 0 : 1 + below(world.size);
 	network.regrants = !below(16);
-	network.stripes = network.regrants || below(5) ? 1 : 2 + below(WORLD_STRIPES - 1);
+	network.stripes = network.regrants || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
 	for (unsigned int i = 0; i < network.stripes; i++) {
 		struct tree_shape *shape = &network.shapes[i];
 		bool is_tree = !network.quorum && !network.regrants && !below(3);
@@ -120,21 +120,21 @@ static struct vectors draw_vectors(void)
 
 static void draw_calls(void)
 {
-	world.call_count = 1 + below(!network.regrants && below(30) ? 3 : WORLD_CALLS);
+	world.call_count = 1 + below(!network.regrants && below(30) ? 3 : SIMULATION_CALLS);
 	for (unsigned int i = 0; i < world.call_count; i++) {
-		world.calls[i] = (struct world_call){ .vectors = draw_vectors() };
+		world.calls[i] = (struct simulation_call){ .vectors = draw_vectors() };
 		if (world.size > 1 && !below(30))
 			world.calls[i].dissenter = RANK_BIT(below(world.size));
 	}
 }
 
-static void use_quorum(struct world_call *call, bool may)
+static void use_quorum(struct simulation_call *call, bool may)
 {
 	call->quorum = may && vectors_are_summed(&call->vectors) && !call->dissenter && below(8);
 	call->copies = call->quorum && below(2) ? 1 + below(MIN(world.size, 4)) : 0;
 }
 
-static void run(const struct network *on, enum world_ending ending, __u32 first_seq)
+static void run(const struct network *on, enum simulation_ending ending, __u32 first_seq)
 {
 	for (unsigned int i = 0; i < world.call_count; i++)
 		use_quorum(&world.calls[i], on->quorum);
@@ -148,7 +148,7 @@ static void run(const struct network *on, enum world_ending ending, __u32 first_
 	world.aborter = below(world.size);
 	for (unsigned int i = 0; i < world.stripes; i++)
 		tree_start(&world.trees[i], world.box, &on->shapes[i], first_seq, draw_word());
-	world_run(&world);
+	simulation_run(&world);
 }
 
 static void run_plainly(void)
@@ -156,23 +156,23 @@ static void run_plainly(void)
 	struct network plain = { .stripes = 1 };
 
 	draw_tree(plain.shapes, 0, 1);
-	run(&plain, WORLD_FINISHES, 0);
+	run(&plain, SIMULATION_FINISHES, 0);
 }
 
 /* The next run has the same calls, slots and rounds. Only its epoch, tokens and values differ. */
 static void run_in_part(__u32 first_seq)
 {
-	struct world_call *calls = world.calls;
+	struct simulation_call *calls = world.calls;
 
-	run(&network, below(2) ? WORLD_IS_KILLED : WORLD_IS_ABORTED, first_seq);
-	weather_hold_all(&world.weather);
+	run(&network, below(2) ? SIMULATION_IS_KILLED : SIMULATION_IS_ABORTED, first_seq);
+	lossy_network_hold_all(&world.weather);
 	for (unsigned int i = 0; i < world.call_count; i++) {
 		calls[i].vectors.seed++;
 		memset(calls[i].hashes, 0, sizeof(calls[i].hashes));
 	}
 }
 
-static void note_call(const struct world_call *call)
+static void note_call(const struct simulation_call *call)
 {
 	const struct vectors *vectors = &call->vectors;
 	enum mode mode = network.quorum		     ? MODE_QUORUM :
@@ -197,15 +197,15 @@ static void run_schedule(uint64_t seed)
 	world.weather.random = seed << 32;
 	world.weather.now = NS_PER_S;
 	first_seq = draw_first_seq();
-	weather_change(&world.weather);
+	lossy_network_change(&world.weather);
 	draw_calls();
 	/* First in its season, since the boxes must be set up anew after it. */
 	if (seed % SEASON == 0)
 		run_plainly();
 	else if (!below(3))
 		run_in_part(first_seq);
-	run(&network, WORLD_FINISHES, first_seq);
-	weather_free(&world.weather);
+	run(&network, SIMULATION_FINISHES, first_seq);
+	lossy_network_free(&world.weather);
 	for (unsigned int i = 0; i < world.call_count; i++)
 		if (!world.calls[i].dissenter)
 			note_call(&world.calls[i]);

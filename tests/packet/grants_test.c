@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Changing a run's slots while it runs, and the largest run. */
 #include "common/share.h"
-#include "control/slots.h"
+#include "control/job/slots.h"
 #include "support/rounds.h"
 
 #define WINDOW	  63

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* Whatever one service's clients and servers send, another's state stays as it was. */
-#include "control/inner.h"
-#include "control/map.h"
-#include "control/queues.h"
+#include "control/service/queues.h"
+#include "control/state/inner_maps.h"
+#include "control/state/map.h"
 #include "rpc_wire.h"
-#include "support/shop.h"
+#include "support/test_service.h"
 
 #define FLOODED_QUEUES 18
 #define VICTIM_QUEUE   FLOODED_QUEUES
@@ -21,23 +21,23 @@ struct belongings {
 	struct weir_placement placement;
 };
 
-static struct shop victim;
+static struct test_service victim;
 
 static struct weir_rpc_hdr first_part(__u32 id)
 {
 	return (struct weir_rpc_hdr){ WEIR_RPC_MAGIC, 1, .id = htobe32(id), .parts = 2 };
 }
 
-static struct weir_path victims_client(const struct shop *shop)
+static struct weir_path victims_client(const struct test_service *shop)
 {
-	struct weir_path client = shop_client(shop, 1);
+	struct weir_path client = test_service_client(shop, 1);
 
 	client.local.port++;
 	return client;
 }
 
 /* The victim's one queue is a socket that the flooded service has too. */
-static void open_both(struct shop *shop)
+static void open_both(struct test_service *shop)
 {
 	struct weir_service config =
 		raw_service((struct weir_field){ offsetof(struct weir_rpc_hdr, type), 1 },
@@ -46,8 +46,8 @@ static void open_both(struct shop *shop)
 
 	config.protocol = WEIR_PROTOCOL_WEIR;
 	config.policy = WEIR_POLICY_PALLAS;
-	shop_open(shop, config, AF_INET, FLOODED_QUEUES);
-	victim = (struct shop){ .box = shop->box, .family = AF_INET };
+	test_service_open(shop, config, AF_INET, FLOODED_QUEUES);
+	victim = (struct test_service){ .box = shop->box, .family = AF_INET };
 	config.name[0]++;
 	config.listen = victims_client(shop).local;
 	assert_ok(service_add(&victim.service, &shop->box->state, &config));
@@ -63,16 +63,16 @@ static void read_belongings(const struct weir_placement_key *key, struct belongi
 	scoped_fd placements = inner_open(state, state->placements, victim.service.index);
 	static struct weir_board board;
 
-	memcpy(&all->table, shop_read_table(&victim, VICTIM_QUEUE), sizeof(all->table));
-	all->load = shop_load(&victim, VICTIM_QUEUE);
-	all->served = shop_served(&victim, VICTIM_QUEUE);
+	memcpy(&all->table, test_service_read_table(&victim, VICTIM_QUEUE), sizeof(all->table));
+	all->load = test_service_load(&victim, VICTIM_QUEUE);
+	all->served = test_service_served(&victim, VICTIM_QUEUE);
 	assert_ok(map_get(state->board, 0, &board));
 	all->outlook = board.queues[VICTIM_QUEUE];
 	assert_ok(map_get(state->totals, victim.service.index, &all->totals));
 	assert_ok(map_lookup(placements, key, &all->placement));
 }
 
-static int send_along(const struct shop *shop, const struct weir_path *path,
+static int send_along(const struct test_service *shop, const struct weir_path *path,
 		      struct weir_rpc_hdr hdr, struct frame_view *view)
 {
 	static struct test_frame frame;
@@ -85,11 +85,11 @@ static int send_along(const struct shop *shop, const struct weir_path *path,
 	return verdict;
 }
 
-static void flood(const struct shop *shop)
+static void flood(const struct test_service *shop)
 {
 	/* An emulated machine would take minutes, and time its requests out meanwhile. */
 	const __u32 count = getenv("WEIR_GUEST") ? GARBAGE : FLOODED_QUEUES * WEIR_TABLE_SIZE + 999;
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	const struct weir_counters before = box_counters(shop->box);
 	struct weir_counters after;
 
@@ -102,7 +102,7 @@ static void flood(const struct shop *shop)
 }
 
 /* On the flooded service's ports, with every flag, under the ticket of the victim's request. */
-static void reply_falsely(const struct shop *shop, struct weir_rpc_hdr hdr)
+static void reply_falsely(const struct test_service *shop, struct weir_rpc_hdr hdr)
 {
 	struct weir_path server = shop->service.queues[0].path;
 
@@ -116,7 +116,7 @@ static void reply_falsely(const struct shop *shop, struct weir_rpc_hdr hdr)
 static void a_flood_changes_nothing_of_another_service(void **state)
 {
 	static struct belongings before, after;
-	const struct shop *shop = *state;
+	const struct test_service *shop = *state;
 	struct weir_placement_key key = { .id = 7 };
 	struct weir_path client, server;
 	struct weir_rpc_hdr order;
@@ -151,5 +151,5 @@ int main(void)
 		cmocka_unit_test(a_flood_changes_nothing_of_another_service),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "memcached_types.h"
-#include "plan/types.h"
-#include "support/shop.h"
+#include "plan/service/types.h"
+#include "support/test_service.h"
 
 #define BINARY_HEADER 24
 #define OP_GET	      0x00
@@ -33,15 +33,15 @@ static struct filed {
 } filed[WEIR_TABLE_SIZE];
 static size_t filed_count;
 
-static void open_shop(struct shop *shop, int family)
+static void open_shop(struct test_service *shop, int family)
 {
-	shop_open(shop, memcached_service(), family, 1);
+	test_service_open(shop, memcached_service(), family, 1);
 	filed_count = 0;
 }
 
-static void expect_entries(const struct shop *shop)
+static void expect_entries(const struct test_service *shop)
 {
-	const struct weir_request *entries = shop_read_table(shop, 0);
+	const struct weir_request *entries = test_service_read_table(shop, 0);
 
 	for (const struct filed *one = filed; one < filed + filed_count; one++) {
 		enum weir_request_state state = entries[one->ticket % WEIR_TABLE_SIZE].state;
@@ -82,10 +82,10 @@ static void add_binary(__u8 opcode, size_t body)
 	add_bytes('k', body);
 }
 
-static void expect_filed(const struct shop *shop, const struct weir_served *before,
+static void expect_filed(const struct test_service *shop, const struct weir_served *before,
 			 const char *type, enum reply reply)
 {
-	struct weir_served after = shop_served(shop, 0);
+	struct weir_served after = test_service_served(shop, 0);
 	struct filed *one = &filed[filed_count++];
 	struct type_text got = { "none" };
 
@@ -94,14 +94,15 @@ static void expect_filed(const struct shop *shop, const struct weir_served *befo
 			got = type_text(&shop->service.config, NULL, i);
 	if (strcmp(got.text, type) != 0)
 		fail_msg("%s: the type is %s, not %s", row_name(), got.text, type);
-	*one = (struct filed){ .ticket = shop_load(shop, 0).next_ticket - 1, .reply = reply };
+	*one = (struct filed){ .ticket = test_service_load(shop, 0).next_ticket - 1,
+			       .reply = reply };
 	snprintf(one->row, sizeof(one->row), "%s", row_name());
 }
 
-static struct order expect_type(const struct shop *shop, const char *type, enum reply reply)
+static struct order expect_type(const struct test_service *shop, const char *type, enum reply reply)
 {
-	const struct weir_path client = shop_client(shop, 1);
-	const struct weir_served before = shop_served(shop, 0);
+	const struct weir_path client = test_service_client(shop, 1);
+	const struct weir_served before = test_service_served(shop, 0);
 	struct order order = expect_forwarded(shop, &client, request.bytes, request.length, NULL);
 
 	expect_filed(shop, &before, type, reply);
@@ -113,7 +114,7 @@ struct text_row {
 	enum reply reply;
 };
 
-static void run_text_rows(struct shop *shop, const struct text_row *rows, size_t count)
+static void run_text_rows(struct test_service *shop, const struct text_row *rows, size_t count)
 {
 	open_shop(shop, AF_INET);
 	for (size_t i = 0; i < count; i++) {
@@ -385,13 +386,13 @@ static void padding_is_not_part_of_a_request(void **state)
 		{ "ge", "t k\r\n", "other:s" },
 		{ "delete k", " noreply\r\n", "delete:s" },
 	};
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 	struct test_frame frame;
 
 	open_shop(shop, AF_INET);
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		const struct weir_path client = shop_client(shop, 1);
-		const struct weir_served before = shop_served(shop, 0);
+		const struct weir_path client = test_service_client(shop, 1);
+		const struct weir_served before = test_service_served(shop, 0);
 
 		begin_row("row %zu", i);
 		start_request();
@@ -410,7 +411,7 @@ static void a_request_needs_its_frame_header(void **state)
 	struct weir_path client;
 
 	open_shop(*state, AF_INET);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	start_request();
 	for (size_t length = 0; length < MEMCACHED_FRAME_LEN; length++) {
 		begin_row("%zu bytes", length);
@@ -424,7 +425,7 @@ static void a_quiet_request_may_still_be_answered(void **state)
 	struct order order;
 
 	open_shop(*state, AF_INET);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	begin_row("a hit");
 	start_request();
 	add_text("mg k v q\r\n");
@@ -435,13 +436,14 @@ static void a_quiet_request_may_still_be_answered(void **state)
 	expect_returned(*state, &order, &client, request.bytes, request.length, NULL);
 }
 
-static void expect_traits(struct shop *shop, unsigned int wanted)
+static void expect_traits(struct test_service *shop, unsigned int wanted)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	const struct weir_request *entry;
 
 	expect_forwarded(shop, &client, request.bytes, request.length, NULL);
-	entry = &shop_read_table(shop, 0)[(shop_load(shop, 0).next_ticket - 1) % WEIR_TABLE_SIZE];
+	entry = &test_service_read_table(
+		shop, 0)[(test_service_load(shop, 0).next_ticket - 1) % WEIR_TABLE_SIZE];
 	expect(entry->traits == (wanted | WEIR_REQUEST_ORDERED));
 }
 
@@ -538,5 +540,5 @@ int main(void)
 		cmocka_unit_test(a_quiet_request_may_still_be_answered),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

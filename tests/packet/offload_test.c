@@ -9,15 +9,15 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-#include "control/backends.h"
-#include "control/groups.h"
-#include "control/jobs.h"
-#include "control/map.h"
-#include "control/offload.h"
+#include "control/datapath/offload.h"
+#include "control/job/jobs.h"
+#include "control/service/backends.h"
+#include "control/service/groups.h"
+#include "control/state/map.h"
 #include "offload.skel.h"
 #include "support/box.h"
-#include "support/shop.h"
 #include "support/test.h"
+#include "support/test_service.h"
 
 #define QUEUE_VERDICT 100
 #define UNSTEERED     0 /* the empty set of queues */

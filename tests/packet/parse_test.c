@@ -3,7 +3,7 @@
 #include <linux/if_ether.h>
 
 #include "support/rounds.h"
-#include "support/shop.h"
+#include "support/test_service.h"
 
 /* Offsets in an untagged frame with no options. */
 #define ETHERTYPE 12
@@ -82,10 +82,10 @@ static const struct row {
 static const int families[] = { AF_INET, AF_INET6 };
 static struct team team;
 
-static void listen_on(struct shop *shop, int family)
+static void listen_on(struct test_service *shop, int family)
 {
 	team_start(&team, shop->box, (struct job_shape){ .family = family, .size = 1 });
-	shop_open(shop, memcached_service(), family, 1);
+	test_service_open(shop, memcached_service(), family, 1);
 }
 
 static struct packet probe(void)
@@ -117,7 +117,7 @@ static void foreign_frames_pass_and_broken_ones_drop(void **state)
 			if (rows[i].family != families[f])
 				continue;
 			run_row(&rows[i], WEIR_PORT);
-			run_row(&rows[i], SHOP_PORT);
+			run_row(&rows[i], TEST_SERVICE_PORT);
 		}
 	}
 }
@@ -296,5 +296,5 @@ int main(void)
 		cmocka_unit_test(ipv4_options_are_cleared),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

@@ -2,13 +2,13 @@
 /* What each policy does with what it knows of the queues. */
 #include <sys/mman.h>
 
-#include "control/groups.h"
-#include "control/map.h"
-#include "control/measures.h"
-#include "control/tracer.h"
+#include "control/service/groups.h"
+#include "control/service/measures.h"
+#include "control/state/map.h"
+#include "control/state/tracer.h"
 #include "pick.h"
-#include "plan/regroup.h"
-#include "support/shop.h"
+#include "plan/service/regroup.h"
+#include "support/test_service.h"
 
 #define QUEUES	  4
 #define LENGTH	  8
@@ -27,13 +27,13 @@
 
 static struct weir_board *board;
 
-static void open_with(struct shop *shop, enum weir_policy policy)
+static void open_with(struct test_service *shop, enum weir_policy policy)
 {
 	struct weir_service config =
 		raw_service((struct weir_field){ 2, 1 }, (struct weir_field){ 0, 2 });
 
 	config.policy = policy;
-	shop_open(shop, config, AF_INET, QUEUES);
+	test_service_open(shop, config, AF_INET, QUEUES);
 	shop->service.plan.costs[SHORT] = (struct weir_cost){ SHORT_NS, NS_PER_S };
 	shop->service.plan.costs[UNGROUPED] = shop->service.plan.costs[LONG] =
 		(struct weir_cost){ LONG_NS, NS_PER_S };
@@ -46,7 +46,7 @@ static void open_with(struct shop *shop, enum weir_policy policy)
 }
 
 /* Queues 0 and 1 for the short type, and the others for the long one. */
-static void split(struct shop *shop)
+static void split(struct test_service *shop)
 {
 	static const struct regrouping halves = {
 		.pool = { .groups = { WEIR_DEFAULT_GROUP, WEIR_MAX_GROUPS - 1 }, .group_count = 2 },
@@ -60,24 +60,24 @@ static void split(struct shop *shop)
 	assert_ok(service_publish(&shop->service));
 }
 
-static struct order ask(const struct shop *shop, __u8 type)
+static struct order ask(const struct test_service *shop, __u8 type)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	const __u8 payload[LENGTH] = { [2] = type };
 
 	return expect_forwarded(shop, &client, payload, LENGTH, NULL);
 }
 
-static void answer(const struct shop *shop, const struct order *order)
+static void answer(const struct test_service *shop, const struct order *order)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	const __u8 payload[LENGTH] = { 0 };
 
 	expect_returned(shop, order, &client, payload, LENGTH, NULL);
 }
 
 /* The queues that get some of many requests, each answered at once. */
-static unsigned int queues_used(const struct shop *shop, __u8 type)
+static unsigned int queues_used(const struct test_service *shop, __u8 type)
 {
 	unsigned int used = 0;
 
@@ -132,7 +132,7 @@ static void a_trace_says_which_search_found_the_queue(void **state)
 	static const enum weir_choice reasons[] = { WEIR_CHOICE_IDLE, WEIR_CHOICE_IDLE,
 						    WEIR_CHOICE_BORROWED, WEIR_CHOICE_BORROWED,
 						    WEIR_CHOICE_LEAST_WORK };
-	const struct shop *shop = *state;
+	const struct test_service *shop = *state;
 	scoped_tracer tracer = { 0 };
 	enum weir_choice choice;
 
@@ -213,7 +213,7 @@ static void every_policy_shuns_a_silent_queue_and_tries_it_again(void **state)
 
 static void only_a_type_that_gets_replies_leaves_a_silent_group(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	for (int pallas = 0; pallas < 2; pallas++) {
 		open_with(shop, pallas ? WEIR_POLICY_PALLAS : WEIR_POLICY_AUTO);
@@ -227,7 +227,7 @@ static void only_a_type_that_gets_replies_leaves_a_silent_group(void **state)
 
 static void any_type_leaves_queues_that_are_out(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	for (enum weir_policy policy = 0; policy < WEIR_POLICIES; policy++) {
 		open_with(shop, policy);
@@ -244,10 +244,10 @@ static void any_type_leaves_queues_that_are_out(void **state)
 static void a_search_looks_past_a_dead_server_of_many_queues(void **state)
 {
 	const unsigned int queues = 4 * WEIR_OWN_CANDIDATES;
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	open_with(shop, WEIR_POLICY_AUTO);
-	shop_open(shop, shop->service.config, AF_INET, queues);
+	test_service_open(shop, shop->service.config, AF_INET, queues);
 	for (unsigned int i = 0; i < queues / 4 * 3; i++)
 		board->queues[i].out_until_ns = UINT64_MAX / 4;
 	for (int i = 0; i < TRIES; i++)
@@ -266,7 +266,7 @@ static void an_unlearned_type_leaves_a_dead_default_group(void **state)
 static void a_one_way_type_is_no_work_and_tests_no_queue(void **state)
 {
 	struct weir_service_totals totals;
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 	struct order order;
 	unsigned int dead;
 
@@ -286,7 +286,7 @@ static void a_one_way_type_is_no_work_and_tests_no_queue(void **state)
 
 static void replies_are_measured_once(void **state)
 {
-	const struct shop *shop = *state;
+	const struct test_service *shop = *state;
 	struct weir_service_totals totals;
 	struct weir_latencies latencies;
 	struct order first, second;
@@ -328,5 +328,5 @@ int main(void)
 		cmocka_unit_test(replies_are_measured_once),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

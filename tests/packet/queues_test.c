@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Which queue a request goes to. */
-#include "control/groups.h"
-#include "control/queues.h"
-#include "support/shop.h"
+#include "control/service/groups.h"
+#include "control/service/queues.h"
+#include "support/test_service.h"
 
 #define QUEUES 6
 #define LENGTH 16
@@ -17,16 +17,17 @@
 /* The box reads only the id. */
 #define FRAME_HEADER "id......"
 
-static void open_raw(struct shop *shop, unsigned int type_length, enum weir_policy policy)
+static void open_raw(struct test_service *shop, unsigned int type_length, enum weir_policy policy)
 {
 	struct weir_service config =
 		raw_service((struct weir_field){ 3, type_length }, (struct weir_field){ 0, 2 });
 
 	config.policy = policy;
-	shop_open(shop, config, AF_INET, QUEUES);
+	test_service_open(shop, config, AF_INET, QUEUES);
 }
 
-static struct order ask(const struct shop *shop, const struct weir_path *client, uint64_t type)
+static struct order ask(const struct test_service *shop, const struct weir_path *client,
+			uint64_t type)
 {
 	__u8 payload[LENGTH] = { 0 };
 	struct order order;
@@ -39,9 +40,9 @@ static struct order ask(const struct shop *shop, const struct weir_path *client,
 }
 
 /* Each lap of requests visits each of the queues once. */
-static void expect_turns(const struct shop *shop, uint64_t type, unsigned int queues)
+static void expect_turns(const struct test_service *shop, uint64_t type, unsigned int queues)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 
 	for (int lap = 0; lap < LAPS; lap++) {
 		unsigned int seen = 0;
@@ -54,15 +55,15 @@ static void expect_turns(const struct shop *shop, uint64_t type, unsigned int qu
 	}
 }
 
-static void expect_no_queue(const struct shop *shop)
+static void expect_no_queue(const struct test_service *shop)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 	const __u8 payload[LENGTH] = { 0 };
 
 	expect_refused(shop, &client, payload, sizeof(payload), REASON(no_queue));
 }
 
-static void set_state(struct shop *shop, unsigned int queues, enum weir_queue_state state)
+static void set_state(struct test_service *shop, unsigned int queues, enum weir_queue_state state)
 {
 	for (unsigned int i = 0; i < QUEUES; i++) {
 		if (!(queues & QUEUE(i)))
@@ -73,7 +74,7 @@ static void set_state(struct shop *shop, unsigned int queues, enum weir_queue_st
 	assert_ok(service_publish(&shop->service));
 }
 
-static void add_groups(struct shop *shop)
+static void add_groups(struct test_service *shop)
 {
 	assert_ok(group_add(&shop->service, "short", "1,2", SERVER "7000-7002"));
 	assert_ok(group_add(&shop->service, "long", "255", SERVER "7004"));
@@ -81,7 +82,7 @@ static void add_groups(struct shop *shop)
 
 static void a_type_goes_round_its_group(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	open_raw(shop, 1, WEIR_POLICY_AUTO);
 	begin_row("no groups");
@@ -107,7 +108,7 @@ static void groups_take_turns_apart(void **state)
 
 	open_raw(*state, 1, WEIR_POLICY_AUTO);
 	add_groups(*state);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	begin_row("two types, alternating");
 	for (int i = 0; i < 2; i++) {
 		seen |= QUEUE(ask(*state, &client, 0).queue);
@@ -151,7 +152,7 @@ static void a_drained_queue_still_answers(void **state)
 	struct order order;
 
 	open_raw(*state, 1, WEIR_POLICY_AUTO);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	begin_row("all drained");
 	order = ask(*state, &client, 0);
 	set_state(*state, ALL, WEIR_QUEUE_DRAINED);
@@ -161,14 +162,14 @@ static void a_drained_queue_still_answers(void **state)
 
 static void a_queue_that_cannot_be_used_gets_nothing(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	begin_row("none yet");
-	shop_open(shop, memcached_service(), AF_INET, 0);
+	test_service_open(shop, memcached_service(), AF_INET, 0);
 	expect_no_queue(shop);
 
 	begin_row("deleted, and still in the plan");
-	shop_open(shop, memcached_service(), AF_INET, 1);
+	test_service_open(shop, memcached_service(), AF_INET, 1);
 	assert_ok(queue_destroy(&shop->service, 0));
 	expect_no_queue(shop);
 
@@ -181,7 +182,7 @@ static void a_queue_that_cannot_be_used_gets_nothing(void **state)
 
 static void wide_types_count_only_while_named(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	open_raw(shop, 8, WEIR_POLICY_AUTO);
 	assert_ok(group_add(&shop->service, "a", "191,192,0xffffffffffffffff", SERVER "7000"));
@@ -218,14 +219,14 @@ static void memcached_types_find_their_groups(void **state)
 		{ FRAME_HEADER "set k 0 0 1 noreply\r\nv\r\n", 1 },
 		{ FRAME_HEADER "version\r\n", 2 },
 	};
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
-	shop_open(shop, memcached_service(), AF_INET6, 3);
+	test_service_open(shop, memcached_service(), AF_INET6, 3);
 	assert_ok(group_add(&shop->service, "reads", "get:s", "[fd57::c8]:7000"));
 	assert_ok(group_add(&shop->service, "writes", "set", "[fd57::c8]:7001"));
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		/* One client's requests would all follow its writes. */
-		const struct weir_path client = shop_client(shop, 1 + i);
+		const struct weir_path client = test_service_client(shop, 1 + i);
 		const char *request = rows[i].request;
 		struct order order;
 
@@ -247,7 +248,7 @@ static void hashing_follows_the_flow_and_not_the_type(void **state)
 
 		begin_row("flows that differ in their %s", by_port ? "port" : "address");
 		for (unsigned int flow = 1; flow <= flows; flow++) {
-			struct weir_path client = shop_client(*state, by_port ? 1 : flow);
+			struct weir_path client = test_service_client(*state, by_port ? 1 : flow);
 			unsigned int queue;
 
 			client.peer.port = 50000 + by_port * flow;
@@ -274,5 +275,5 @@ int main(void)
 		cmocka_unit_test(hashing_follows_the_flow_and_not_the_type),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

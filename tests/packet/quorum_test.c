@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Openings that may go ahead without some ranks, and the grants in them. */
 #include "common/ranks.h"
-#include "control/map.h"
+#include "control/state/map.h"
 #include "support/totals.h"
 #include "support/vectors.h"
 

@@ -4,9 +4,9 @@
 #include <linux/if_ether.h>
 #include <linux/pkt_cls.h>
 
-#include "control/map.h"
-#include "control/queues.h"
-#include "support/shop.h"
+#include "control/service/queues.h"
+#include "control/state/map.h"
+#include "support/test_service.h"
 
 #define LENGTH 40
 /* More frames than the box keeps routes for. */
@@ -15,17 +15,18 @@
 static const struct weir_field first_byte = { 0, 1 }, usual_id = { 2, 4 };
 static __u8 payload[FRAME_MAX];
 
-static void round_trip(const struct shop *shop, const struct weir_path *client, size_t length,
-		       const struct frame_style *style)
+static void round_trip(const struct test_service *shop, const struct weir_path *client,
+		       size_t length, const struct frame_style *style)
 {
 	struct order order = expect_forwarded(shop, client, payload, length, style);
 
 	expect_returned(shop, &order, client, payload, length, style);
 }
 
-static void with_every_checksum(const struct shop *shop, size_t length, unsigned int options)
+static void with_every_checksum(const struct test_service *shop, size_t length,
+				unsigned int options)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 
 	for (int checksum = 0; checksum <= CHECKSUM_WRONG; checksum++) {
 		const struct frame_style style = { .checksum = checksum, .options = options };
@@ -35,8 +36,8 @@ static void with_every_checksum(const struct shop *shop, size_t length, unsigned
 }
 
 /* Changes a live service, since making a new one waits for the kernel's readers. */
-static void set_fields(struct shop *shop, struct weir_field type_at, struct weir_field id_at,
-		       unsigned int reply_offset)
+static void set_fields(struct test_service *shop, struct weir_field type_at,
+		       struct weir_field id_at, unsigned int reply_offset)
 {
 	struct weir_service *config = &shop->service.config;
 
@@ -48,9 +49,9 @@ static void set_fields(struct shop *shop, struct weir_field type_at, struct weir
 
 static void ids_of_every_length_and_place(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
-	shop_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
+	test_service_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
 	for (unsigned int length = 1; length <= WEIR_MAX_FIELD_LEN; length++) {
 		const unsigned int offsets[] = { 1, 2, 63, WEIR_MAX_FIELD_END - length };
 
@@ -71,26 +72,26 @@ static void ids_of_every_length_and_place(void **state)
 
 static void types_of_every_length_and_place(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
-	shop_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
+	test_service_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
 	for (unsigned int length = 1; length <= WEIR_MAX_FIELD_LEN; length++) {
 		for (unsigned int offset = 8; offset <= 9; offset++) {
 			const struct weir_field at = { offset, length };
-			const struct weir_path client = shop_client(shop, 1);
+			const struct weir_path client = test_service_client(shop, 1);
 			const uint64_t values[] = { 0, 191, 192, 255, 1ULL << (8 * length - 1) };
 
 			set_fields(shop, at, usual_id, usual_id.offset);
 			for (size_t v = 0; v < ARRAY_SIZE(values); v++) {
 				bool own = length == 1 || values[v] < WEIR_FIRST_WIDE_TYPE;
 				unsigned int type = own ? values[v] : WEIR_OTHER_TYPE;
-				__u64 before = shop_served(shop, 0).requests[type];
+				__u64 before = test_service_served(shop, 0).requests[type];
 
 				begin_row("type %u:%u, value %zu", offset, length, v);
 				memset(payload, 0xff, LENGTH);
 				field_put(payload, at, values[v]);
 				expect_forwarded(shop, &client, payload, offset + length, NULL);
-				expect(shop_served(shop, 0).requests[type] == before + 1);
+				expect(test_service_served(shop, 0).requests[type] == before + 1);
 			}
 			expect_refused(shop, &client, payload, offset + length - 1,
 				       REASON(short_request));
@@ -101,12 +102,12 @@ static void types_of_every_length_and_place(void **state)
 static void a_reply_may_carry_its_id_elsewhere(void **state)
 {
 	const unsigned int offsets[] = { 0, 3, 4, 17 };
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
-	shop_open(shop, raw_service(first_byte, usual_id), AF_INET6, 1);
+	test_service_open(shop, raw_service(first_byte, usual_id), AF_INET6, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
 		const struct weir_field at = { offsets[i], usual_id.length };
-		const struct weir_path client = shop_client(shop, 1);
+		const struct weir_path client = test_service_client(shop, 1);
 		__u8 reply[LENGTH];
 		struct order order;
 
@@ -135,7 +136,7 @@ static void checksums_stay_right_at_every_size(void **state)
 
 	fill_bytes(payload, sizeof(payload), 3);
 	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
-		shop_open(*state, raw_service(first_byte, usual_id), families[f], 1);
+		test_service_open(*state, raw_service(first_byte, usual_id), families[f], 1);
 		for (size_t i = 0; i < ARRAY_SIZE(spans); i++) {
 			for (size_t length = spans[i].first; length <= spans[i].last; length++) {
 				begin_row("family %d, %zu bytes", families[f], length);
@@ -150,7 +151,7 @@ static void checksums_stay_right_at_every_size(void **state)
 
 static void the_largest_sums_do_not_overflow(void **state)
 {
-	shop_open(*state, raw_service(first_byte, usual_id), AF_INET6, 1);
+	test_service_open(*state, raw_service(first_byte, usual_id), AF_INET6, 1);
 	for (int byte = 0; byte <= 0xff; byte += 0xff) {
 		begin_row("all bytes %#x", byte);
 		memset(payload, byte, sizeof(payload));
@@ -165,9 +166,9 @@ static void a_checksum_of_zero_is_sent_as_ones(void **state)
 	struct test_frame frame;
 	struct weir_path client;
 
-	shop_open(*state, raw_service(first_byte, usual_id), AF_INET6, 1);
+	test_service_open(*state, raw_service(first_byte, usual_id), AF_INET6, 1);
 	begin_row("a reply that sums to zero");
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	fill_bytes(payload, LENGTH, 4);
 	field_put(payload, spare, 0);
 	/* A frame sums alike in both directions, and its checksum is what its sum lacks. */
@@ -176,7 +177,7 @@ static void a_checksum_of_zero_is_sent_as_ones(void **state)
 	with_every_checksum(*state, LENGTH, 0);
 }
 
-static void move_server(struct shop *shop, unsigned int vlan, unsigned int ifindex)
+static void move_server(struct test_service *shop, unsigned int vlan, unsigned int ifindex)
 {
 	shop->service.queues[0].path.vlan = vlan;
 	shop->service.queues[0].path.ifindex = ifindex;
@@ -187,10 +188,10 @@ static void each_side_keeps_its_vlan(void **state)
 {
 	struct weir_path client;
 
-	shop_open(*state, raw_service(first_byte, usual_id), AF_INET, 1);
+	test_service_open(*state, raw_service(first_byte, usual_id), AF_INET, 1);
 	begin_row("VLAN 10 to VLAN 20");
 	move_server(*state, 20, BOX_IFINDEX);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	client.vlan = 10;
 	round_trip(*state, &client, LENGTH, NULL);
 }
@@ -199,10 +200,10 @@ static void a_way_out_must_be_attached(void **state)
 {
 	struct weir_path client;
 
-	shop_open(*state, raw_service(first_byte, usual_id), AF_INET, 1);
+	test_service_open(*state, raw_service(first_byte, usual_id), AF_INET, 1);
 	begin_row("a server behind another interface");
 	move_server(*state, 0, BOX_IFINDEX + 1);
-	client = shop_client(*state, 1);
+	client = test_service_client(*state, 1);
 	expect_refused(*state, &client, payload, LENGTH, EVENT(requests) | REASON(no_egress));
 }
 
@@ -216,15 +217,15 @@ static void set_relaying(const struct box *box, bool relay)
 
 static int stop_relaying(void **state)
 {
-	const struct shop *shop = *state;
+	const struct test_service *shop = *state;
 
 	set_relaying(shop->box, false);
 	return 0;
 }
 
-static void hand_to_relay(const struct shop *shop, struct test_frame *frame)
+static void hand_to_relay(const struct test_service *shop, struct test_frame *frame)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 
 	frame_build(frame, &client, payload, LENGTH, NULL);
 	expect(box_run(shop->box, frame) == XDP_PASS);
@@ -245,11 +246,11 @@ static void expect_relay(const struct box *box, struct test_frame *frame, int ve
 static void the_relay_sends_only_what_it_was_handed(void **state)
 {
 	struct test_frame frame, other;
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 	struct frame_view view;
 	struct weir_path path;
 
-	shop_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
+	test_service_open(shop, raw_service(first_byte, usual_id), AF_INET, 1);
 	set_relaying(shop->box, true);
 	path = shop->service.queues[0].path;
 
@@ -292,5 +293,5 @@ int main(void)
 		cmocka_unit_test_teardown(the_relay_sends_only_what_it_was_handed, stop_relaying),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The slot engine: which packets a round lets in, and who gets its result. */
 #include "common/ranks.h"
-#include "control/map.h"
+#include "control/state/map.h"
 #include "support/totals.h"
 
 #define LENGTH 256

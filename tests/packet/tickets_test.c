@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The request tables, which lead each reply back to its client. */
-#include "control/map.h"
-#include "control/queues.h"
-#include "support/shop.h"
+#include "control/service/queues.h"
+#include "control/state/map.h"
+#include "support/test_service.h"
 
 #define LENGTH	  16
 #define CLIENT_ID 0x5a
@@ -12,12 +12,13 @@
 static const struct weir_field type_at = { 0, 1 };
 static struct order orders[WEIR_TABLE_SIZE];
 
-static void open_with_ids(struct shop *shop, unsigned int id_length, unsigned int queues)
+static void open_with_ids(struct test_service *shop, unsigned int id_length, unsigned int queues)
 {
-	shop_open(shop, raw_service(type_at, (struct weir_field){ 1, id_length }), AF_INET, queues);
+	test_service_open(shop, raw_service(type_at, (struct weir_field){ 1, id_length }), AF_INET,
+			  queues);
 }
 
-static const __u8 *message(const struct shop *shop, uint64_t id)
+static const __u8 *message(const struct test_service *shop, uint64_t id)
 {
 	static __u8 payload[LENGTH];
 
@@ -27,43 +28,43 @@ static const __u8 *message(const struct shop *shop, uint64_t id)
 }
 
 /* All clients use the same id. */
-static struct order ask(const struct shop *shop, unsigned int host)
+static struct order ask(const struct test_service *shop, unsigned int host)
 {
-	const struct weir_path client = shop_client(shop, host);
+	const struct weir_path client = test_service_client(shop, host);
 
 	return expect_forwarded(shop, &client, message(shop, CLIENT_ID), LENGTH, NULL);
 }
 
-static void answer(const struct shop *shop, const struct order *order, unsigned int host)
+static void answer(const struct test_service *shop, const struct order *order, unsigned int host)
 {
-	const struct weir_path client = shop_client(shop, host);
+	const struct weir_path client = test_service_client(shop, host);
 
 	expect_returned(shop, order, &client, message(shop, CLIENT_ID), LENGTH, NULL);
 }
 
-static void expect_unknown(const struct shop *shop, struct order order)
+static void expect_unknown(const struct test_service *shop, struct order order)
 {
 	expect_refused(shop, &order.path, message(shop, order.id), LENGTH, REASON(unknown_reply));
 }
 
-static void expect_full(const struct shop *shop)
+static void expect_full(const struct test_service *shop)
 {
-	const struct weir_path client = shop_client(shop, 1);
+	const struct weir_path client = test_service_client(shop, 1);
 
 	expect_refused(shop, &client, message(shop, CLIENT_ID), LENGTH, REASON(table_full));
 }
 
-static void set_next_ticket(const struct shop *shop, __u32 ticket)
+static void set_next_ticket(const struct test_service *shop, __u32 ticket)
 {
-	struct weir_load load = shop_load(shop, 0);
+	struct weir_load load = test_service_load(shop, 0);
 
 	load.next_ticket = ticket;
 	assert_ok(map_set_locked(shop->box->state.loads, 0, &load));
 }
 
-static unsigned int waiting(const struct shop *shop)
+static unsigned int waiting(const struct test_service *shop)
 {
-	const struct weir_request *requests = shop_read_table(shop, 0);
+	const struct weir_request *requests = test_service_read_table(shop, 0);
 	unsigned int count = 0;
 
 	for (size_t i = 0; i < WEIR_TABLE_SIZE; i++)
@@ -77,7 +78,7 @@ static void clients_may_share_an_id(void **state)
 
 	open_with_ids(*state, 2, 1);
 	begin_row("three clients, answered out of order");
-	neighbour = shop_client(*state, 1);
+	neighbour = test_service_client(*state, 1);
 	neighbour.peer.port++;
 	orders[0] = ask(*state, 1);
 	orders[1] = ask(*state, 2);
@@ -123,7 +124,7 @@ static void a_reply_needs_the_whole_ticket(void **state)
 		}
 		begin_row("%u-byte id, from the other queue", lengths[i]);
 		other = order;
-		other.path.peer.port = SHOP_QUEUE_PORT + !order.queue;
+		other.path.peer.port = TEST_SERVICE_QUEUE_PORT + !order.queue;
 		expect_unknown(*state, other);
 
 		begin_row("%u-byte id, ticket 0 and an unused entry", lengths[i]);
@@ -134,7 +135,8 @@ static void a_reply_needs_the_whole_ticket(void **state)
 	}
 }
 
-static void expect_passes(const struct shop *shop, const struct weir_path *path, uint64_t id)
+static void expect_passes(const struct test_service *shop, const struct weir_path *path,
+			  uint64_t id)
 {
 	struct test_frame frame;
 
@@ -144,7 +146,7 @@ static void expect_passes(const struct shop *shop, const struct weir_path *path,
 
 static void only_a_queue_can_reply(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 	struct weir_path paths[4];
 	struct order order;
 
@@ -167,15 +169,15 @@ static void only_a_queue_can_reply(void **state)
 
 static void services_may_share_a_server(void **state)
 {
-	static struct shop second;
+	static struct test_service second;
 	struct weir_service config = raw_service(type_at, (struct weir_field){ 4, 4 });
-	struct shop *first = *state;
+	struct test_service *first = *state;
 	struct weir_queue queue;
 	struct weir_path client;
 
 	open_with_ids(first, 2, 1);
-	second = (struct shop){ .box = first->box, .family = AF_INET };
-	client = box_path(AF_INET, 2, SHOP_PORT + 1);
+	second = (struct test_service){ .box = first->box, .family = AF_INET };
+	client = box_path(AF_INET, 2, TEST_SERVICE_PORT + 1);
 	config.listen = client.local;
 	config.name[0]++;
 	assert_ok(service_add(&second.service, &first->box->state, &config));
@@ -218,15 +220,15 @@ static void tickets_wrap(void **state)
 }
 
 /* Makes the next request come to the entry that the last one took. */
-static void come_round_again(const struct shop *shop, unsigned int laps)
+static void come_round_again(const struct test_service *shop, unsigned int laps)
 {
-	set_next_ticket(shop, shop_load(shop, 0).next_ticket - 1 + laps * WEIR_TABLE_SIZE);
+	set_next_ticket(shop, test_service_load(shop, 0).next_ticket - 1 + laps * WEIR_TABLE_SIZE);
 }
 
 /* As if the queue had just answered something. */
-static void show_life(const struct shop *shop)
+static void show_life(const struct test_service *shop)
 {
-	struct weir_load load = shop_load(shop, 0);
+	struct weir_load load = test_service_load(shop, 0);
 
 	load.ledger.last_reply_ns = now_ns();
 	assert_ok(map_set_locked(shop->box->state.loads, 0, &load));
@@ -239,14 +241,14 @@ static void a_late_reply_reaches_its_client_or_nobody(void **state)
 	open_with_ids(*state, 1, 1);
 	begin_row("late, with the entry still there");
 	late = ask(*state, 1);
-	shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
 	answer(*state, &late, 1);
 
 	/* With one-byte ids, the tickets of an entry repeat after four laps. */
 	for (unsigned int laps = 1; laps <= 4; laps++) {
 		begin_row("late, with the entry reused after %u laps", laps);
 		late = ask(*state, 1);
-		shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
+		test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
 		show_life(*state);
 		come_round_again(*state, laps);
 		next = ask(*state, 2);
@@ -257,16 +259,16 @@ static void a_late_reply_reaches_its_client_or_nobody(void **state)
 
 /* Returns false if the entry that the last request took has no ticket left, and the next is used.
  */
-static bool ask_there_again(const struct shop *shop, struct order *order)
+static bool ask_there_again(const struct test_service *shop, struct order *order)
 {
-	__u32 after = shop_load(shop, 0).next_ticket;
+	__u32 after = test_service_load(shop, 0).next_ticket;
 
-	shop_keep_until(shop, 0, WEIR_REQUEST_WAITING, EXPIRED);
-	shop_keep_until(shop, 0, WEIR_REQUEST_SETTLED, EXPIRED);
+	test_service_keep_until(shop, 0, WEIR_REQUEST_WAITING, EXPIRED);
+	test_service_keep_until(shop, 0, WEIR_REQUEST_SETTLED, EXPIRED);
 	show_life(shop);
 	come_round_again(shop, 0);
 	*order = ask(shop, 2);
-	return shop_load(shop, 0).next_ticket == after;
+	return test_service_load(shop, 0).next_ticket == after;
 }
 
 static bool same_ticket(const struct order *a, const struct order *b)
@@ -301,7 +303,7 @@ static void an_unanswered_ticket_is_not_reused(void **state)
 
 static void a_one_way_request_spends_no_short_ticket(void **state)
 {
-	struct shop *shop = *state;
+	struct test_service *shop = *state;
 
 	open_with_ids(shop, 1, 1);
 	shop->service.plan.one_way[0] = true;
@@ -325,14 +327,14 @@ static void an_entry_in_use_is_stepped_over(void **state)
 	open_with_ids(*state, 2, 1);
 	begin_row("waiting");
 	orders[0] = ask(*state, 1);
-	shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
 	come_round_again(*state, 1);
 	orders[1] = ask(*state, 2);
 	answer(*state, &orders[0], 1);
 	answer(*state, &orders[1], 2);
 
 	begin_row("lingering");
-	shop_keep_until(*state, 0, WEIR_REQUEST_SETTLED, FOREVER);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, FOREVER);
 	come_round_again(*state, 1);
 	orders[2] = ask(*state, 3);
 	answer(*state, &orders[1], 2);
@@ -348,10 +350,10 @@ static void a_burst_of_lost_requests_blocks_no_others(void **state)
 	open_with_ids(*state, 2, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(bursts); i++) {
 		begin_row("%u lost", bursts[i]);
-		shop_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
+		test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
 		for (set_next_ticket(*state, lost); lost < bursts[i]; lost++)
 			ask(*state, 1);
-		shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
+		test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
 		set_next_ticket(*state, WEIR_TABLE_SIZE);
 		orders[0] = ask(*state, 2);
 		answer(*state, &orders[0], 2);
@@ -368,19 +370,20 @@ static void a_full_table_drops_and_recovers(void **state)
 	begin_row("filling");
 	for (unsigned int i = 0; i < WEIR_TABLE_SIZE; i++)
 		orders[i] = ask(*state, 1 + i % 199);
-	shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
 	begin_row("full");
 	expect_full(*state);
-	expect(queue_outstanding(&((struct shop *)*state)->box->state, 0) == WEIR_TABLE_SIZE);
+	expect(queue_outstanding(&((struct test_service *)*state)->box->state, 0) ==
+	       WEIR_TABLE_SIZE);
 
 	begin_row("one answered");
 	answer(*state, &orders[1000], 1 + 1000 % 199);
-	shop_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
-	client = shop_client(*state, 1);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
+	client = test_service_client(*state, 1);
 	do {
 		expect(++tries <= WEIR_TABLE_SIZE);
 		frame_build(&frame, &client, message(*state, CLIENT_ID), LENGTH, NULL);
-	} while (box_run(((struct shop *)*state)->box, &frame) != XDP_TX);
+	} while (box_run(((struct test_service *)*state)->box, &frame) != XDP_TX);
 	expect_unknown(*state, orders[1000]);
 
 	begin_row("the others are still known");
@@ -388,7 +391,7 @@ static void a_full_table_drops_and_recovers(void **state)
 		answer(*state, &orders[i], 1 + i % 199);
 
 	begin_row("timed out");
-	shop_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
+	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
 	orders[0] = ask(*state, 7);
 	answer(*state, &orders[0], 7);
 }
@@ -410,5 +413,5 @@ int main(void)
 		cmocka_unit_test(a_full_table_drops_and_recovers),
 	};
 
-	return cmocka_run_group_tests(tests, shop_setup, shop_teardown);
+	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
 }

@@ -3,12 +3,11 @@
  * The real XDP program on real state, in namespaces of the test's own, fed through
  * BPF_PROG_TEST_RUN. Frames seem to arrive on the loopback interface. Needs root.
  */
-#ifndef WEIR_TESTS_SUPPORT_BOX_H
-#define WEIR_TESTS_SUPPORT_BOX_H
+#pragma once
 
 #include "common/address.h"
 #include "common/packet.h"
-#include "control/run.h"
+#include "control/job/run.h"
 #include "support/frames.h"
 
 #define BOX_IFINDEX 1
@@ -49,5 +48,3 @@ void box_start_run(struct run *run, const struct job_shape *shape);
 /* Gives a running job a new epoch, new tokens and fresh slots. Far quicker than a new run. */
 void box_renew_run(struct run *run, __u32 first_seq, uint64_t seed);
 struct session box_session(const struct run *run, unsigned int seat);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What a row of a packet test expects: a verdict, the counters that move, and the bytes sent. */
-#ifndef WEIR_TESTS_SUPPORT_EXPECT_H
-#define WEIR_TESTS_SUPPORT_EXPECT_H
+#pragma once
 
 #include "support/box.h"
 #include "support/test.h"
@@ -32,5 +31,3 @@ void expect_payload(const struct frame_view *view, const void *payload, size_t l
 
 /* The same bytes for the same seed. */
 void fill_bytes(void *bytes, size_t length, uint64_t seed);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Building and taking apart UDP frames, independently of the BPF programs' own code. */
-#ifndef WEIR_TESTS_SUPPORT_FRAMES_H
-#define WEIR_TESTS_SUPPORT_FRAMES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,5 +42,3 @@ void frame_build(struct test_frame *frame, const struct weir_path *path, const v
 		 size_t length, const struct frame_style *style);
 /* Returns false if the frame is not whole UDP. */
 bool frame_view(const struct test_frame *frame, struct frame_view *view);
-
-#endif

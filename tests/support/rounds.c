@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "support/rounds.h"
 
-#include "control/map.h"
+#include "control/state/map.h"
 #include "support/vectors.h"
 
 void team_start(struct team *team, const struct box *box, struct job_shape shape)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Playing a job's ranks by hand, a packet at a time. */
-#ifndef WEIR_TESTS_SUPPORT_ROUNDS_H
-#define WEIR_TESTS_SUPPORT_ROUNDS_H
+#pragma once
 
 #include "support/expect.h"
 
@@ -42,5 +41,3 @@ void expect_dropped(const struct team *team, struct packet packet, uint64_t move
 
 /* A digest of the job's slots in use and of the one after them, to show that none has changed. */
 uint64_t team_slots(const struct team *team);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* For benchmarks: the median of a fixed number of timings. */
-#ifndef WEIR_SUPPORT_SAMPLES_H
-#define WEIR_SUPPORT_SAMPLES_H
+#pragma once
 
 #include <stdlib.h>
 
@@ -19,5 +18,3 @@ static inline double median_of(double samples[SAMPLES])
 	qsort(samples, SAMPLES, sizeof(*samples), compare_samples);
 	return samples[SAMPLES / 2];
 }
-
-#endif

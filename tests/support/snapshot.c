@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "support/snapshot.h"
 
-#include "control/map.h"
+#include "control/state/map.h"
 
 #define SIZE 3
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Copies of all that the maps hold about a job, to show that none of it has changed. */
-#ifndef WEIR_TESTS_SUPPORT_SNAPSHOT_H
-#define WEIR_TESTS_SUPPORT_SNAPSHOT_H
+#pragma once
 
 #include "support/rounds.h"
 
@@ -15,5 +14,3 @@ struct snapshot {
 /* Starts a job of three ranks, each of whose slots has a result, and half of a round. */
 void snapshot_start(struct snapshot *snapshot, const struct box *box, const char *name);
 bool snapshot_holds(const struct snapshot *snapshot);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* cmocka, with what it needs before it, and assertions for code that fails with a sentence. */
-#ifndef WEIR_TESTS_SUPPORT_TEST_H
-#define WEIR_TESTS_SUPPORT_TEST_H
+#pragma once
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -30,5 +29,3 @@
 		if (result_ != -(code) || !strstr(last_error(), text))            \
 			fail_msg("%s gave %d: %s", #call, result_, last_error()); \
 	} while (0)
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What a round's result should hold, worked out apart from the box. */
-#ifndef WEIR_TEST_TOTALS_H
-#define WEIR_TEST_TOTALS_H
+#pragma once
 
 #include "support/rounds.h"
 
@@ -9,5 +8,3 @@ void add_packet(struct packet *total, const struct packet *more);
 void expect_holds(const struct packet *result, const struct packet *total);
 /* Plays one round with all ranks, starting from a different one each round. */
 struct packet play_round(const struct team *job, __u32 seq, size_t length, enum weir_lanes lanes);
-
-#endif

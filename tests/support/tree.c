@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "common/share.h"
-#include "control/map.h"
+#include "control/state/map.h"
 #include "support/test.h"
 #include "support/vectors.h"
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A tree of boxes, played by one XDP program: each is a job of its own, on a port of its own. */
-#ifndef WEIR_TESTS_SUPPORT_TREE_H
-#define WEIR_TESTS_SUPPORT_TREE_H
+#pragma once
 
 #include "support/box.h"
 
@@ -33,5 +32,3 @@ const struct weir_path *tree_path(const struct tree *tree, unsigned int rank);
 /* Which tree a box's port is of, and which of its boxes. Both are large for a worker's port. */
 unsigned int tree_number_at(unsigned int port);
 unsigned int tree_box_at(unsigned int port);
-
-#endif

@@ -278,7 +278,8 @@ static size_t block_of(const struct vectors *vectors)
 		       1;
 }
 
-/* The bounds of docs/precision.md. A long double's own error is an eighth of the tightest. */
+/* The bounds of docs/training/precision.md. A long double's own error is an eighth of the tightest.
+ */
 static bool check_sum(const struct vectors *vectors, size_t index, long double largest,
 		      long double result)
 {

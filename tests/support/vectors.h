@@ -3,8 +3,7 @@
  * Inputs that any rank can work out for all ranks, and so check its own result against. The
  * reference shares no code with the library.
  */
-#ifndef WEIR_SUPPORT_VECTORS_H
-#define WEIR_SUPPORT_VECTORS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -57,5 +56,3 @@ void vectors_release(struct buffers *buffers);
 /* Prints the first value that is wrong or outside the error bound, and returns false. */
 bool vectors_check(const struct vectors *vectors, unsigned int rank, const struct buffers *buffers);
 uint64_t vectors_hash(const void *bytes, size_t length);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What the tools share that make the calls which vectors describe. */
-#ifndef WEIR_TOOLS_CALLS_H
-#define WEIR_TOOLS_CALLS_H
+#pragma once
 
 #include "support/vectors.h"
 
@@ -35,5 +34,3 @@ static inline int call(struct weir_comm *comm, const struct vectors *v, const st
 			      weir_broadcast(comm, b->out, v->count, v->type, root);
 	}
 }
-
-#endif

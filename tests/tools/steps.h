@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What the tools share that a test drives step by step. */
-#ifndef WEIR_TOOLS_STEPS_H
-#define WEIR_TOOLS_STEPS_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,5 +62,3 @@ static inline unsigned long peak_kib(void)
 	fclose(status);
 	return kib;
 }
-
-#endif

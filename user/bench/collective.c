@@ -5,8 +5,8 @@
 
 #include "common/error.h"
 #include "common/util.h"
+#include "lib/codec/widen.h"
 #include "lib/comm.h"
-#include "lib/widen.h"
 
 #define ROOT 0
 /* Inputs are small whole numbers, which every type holds, so that any difference is an error. */
@@ -116,7 +116,7 @@ static void fill(const struct bench *bench)
 		       bench->type->bytes);
 }
 
-/* Whether a value that is not exact is within the bound in docs/precision.md. */
+/* Whether a value that is not exact is within the bound in docs/training/precision.md. */
 static bool is_rounded(const struct bench *bench, const void *value, unsigned int base)
 {
 	const struct collective_trial *trial = bench->trial;

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Timing one size of one collective, and checking what it returns. */
-#ifndef WEIR_BENCH_COLLECTIVE_H
-#define WEIR_BENCH_COLLECTIVE_H
+#pragma once
 
-#include "lib/call.h"
+#include "lib/engine/call.h"
 
 struct collective_trial {
 	enum weir_collective collective;
@@ -24,5 +23,3 @@ struct collective_score {
 
 int bench_collective(struct weir_comm *comm, const struct collective_trial *trial,
 		     struct collective_score *score);
-
-#endif

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* The requests of an RPC benchmark, all drawn before the first is sent. */
-#ifndef WEIR_BENCH_RPC_SCHEDULE_H
-#define WEIR_BENCH_RPC_SCHEDULE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "plan/workload.h"
+#include "plan/service/workload.h"
 
 #define RPC_MAX_REQUESTS 5000000
 #define RPC_MAX_FLOWS	 20000
@@ -61,5 +60,3 @@ static inline uint64_t rpc_end_ns(const struct rpc_trial *trial)
 int rpc_schedule_draw(struct rpc_schedule *schedule, const struct rpc_trial *trial);
 /* The first request that is due at or after a time, or count. */
 size_t rpc_schedule_find(const struct rpc_schedule *schedule, uint64_t ns);
-
-#endif

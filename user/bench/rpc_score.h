@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What became of an RPC benchmark's requests. What never happened is infinitely late. */
-#ifndef WEIR_BENCH_RPC_SCORE_H
-#define WEIR_BENCH_RPC_SCORE_H
+#pragma once
 
 #include "bench/rpc_schedule.h"
 
@@ -41,5 +40,3 @@ int rpc_score(const struct rpc_schedule *schedule, int type, uint64_t from_ns, u
 /* The trial's halves are at least RPC_WINDOWS long. */
 int rpc_score_shift(const struct rpc_schedule *schedule, const struct rpc_trial *trial,
 		    struct rpc_shift_score *score);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Sending requests when they are due, whatever has become of the earlier ones. */
-#ifndef WEIR_BENCH_RPC_SEND_H
-#define WEIR_BENCH_RPC_SEND_H
+#pragma once
 
 #include "bench/rpc_schedule.h"
 #include "endpoint.h"
@@ -9,5 +8,3 @@
 /* Fills in what became of each request. strays counts datagrams that answered none. */
 int rpc_send_all(const struct weir_endpoint *target, const struct rpc_trial *trial,
 		 struct rpc_schedule *schedule, uint64_t *strays);
-
-#endif

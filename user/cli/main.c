@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "cli/command.h"
-#include "cli/result.h"
-#include "cli/version.h"
+#include "cli/base/command.h"
+#include "cli/base/result.h"
+#include "cli/base/version.h"
 #include "common/util.h"
 
 #define EXIT_USAGE 2

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Addresses as text, as sockets take them, and as Weir keeps them. */
-#ifndef WEIR_COMMON_ADDRESS_H
-#define WEIR_COMMON_ADDRESS_H
+#pragma once
 
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -42,5 +41,3 @@ struct weir_addr addr_from_bytes(int family, const void *bytes);
 struct weir_endpoint endpoint_from_socket(const struct sockaddr *address);
 /* Returns the length to pass along with address. */
 socklen_t endpoint_to_socket(const struct weir_endpoint *endpoint, union socket_address *address);
-
-#endif

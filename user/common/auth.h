@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Job keys, and the signatures that prove them. */
-#ifndef WEIR_COMMON_AUTH_H
-#define WEIR_COMMON_AUTH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -26,5 +25,3 @@ void join_sign(struct weir_join *message, const struct key *key);
 bool join_is_signed(const struct weir_join *message, const struct key *key);
 /* Hides an answer's tokens from those without the key. Doing it again brings them back. */
 void join_mask_tokens(struct weir_join *message, const struct key *key);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Passing a descriptor to another process, with a message on a Unix socket. */
-#ifndef WEIR_COMMON_DESCRIPTOR_H
-#define WEIR_COMMON_DESCRIPTOR_H
+#pragma once
 
 #include <sys/socket.h>
 
@@ -9,5 +8,3 @@
 ssize_t send_with_fd(int socket, const void *bytes, size_t length, int flags, int fd);
 /* As recv(). It leaves *fd alone if none came, and with fd NULL it accepts none. */
 ssize_t recv_with_fd(int socket, void *bytes, size_t length, int flags, int *fd);
-
-#endif

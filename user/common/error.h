@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Each thread's last failure, as a sentence. */
-#ifndef WEIR_COMMON_ERROR_H
-#define WEIR_COMMON_ERROR_H
+#pragma once
 
 #include <errno.h>
 #include <string.h>
@@ -24,5 +23,3 @@ static inline int surely_negative(int err)
 }
 
 #define fail_errno(...) surely_negative(set_errno_error(__VA_ARGS__))
-
-#endif

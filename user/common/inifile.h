@@ -6,8 +6,7 @@
  * goes on in an indented line, after a comma or a backslash, or where its key is repeated. An error
  * names its line.
  */
-#ifndef WEIR_COMMON_INIFILE_H
-#define WEIR_COMMON_INIFILE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -59,5 +58,3 @@ int inifile_choice(const struct inifile_section *section, const char *key, const
 		   unsigned int *index);
 
 #define fail_line(line, format, ...) fail(EINVAL, "line %u: " format, line, ##__VA_ARGS__)
-
-#endif

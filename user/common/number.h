@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Numbers as users write them. Each parser takes the whole text or nothing. */
-#ifndef WEIR_COMMON_NUMBER_H
-#define WEIR_COMMON_NUMBER_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ struct duration_text {
 
 /* In the largest unit up to seconds that keeps it whole. */
 struct duration_text duration_text(uint64_t ns);
-
-#endif

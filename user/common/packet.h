@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Building and checking a member's packets. */
-#ifndef WEIR_COMMON_PACKET_H
-#define WEIR_COMMON_PACKET_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -65,5 +64,3 @@ void packet_init(struct weir_hdr *hdr, const struct session *session, enum weir_
 void packet_seal(struct weir_hdr *hdr, size_t length);
 /* Whether the packet is whole and for this member. Clears its check field. */
 bool packet_accept(struct weir_hdr *hdr, size_t length, const struct session *session);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Sets of ranks, as masks. */
-#ifndef WEIR_COMMON_RANKS_H
-#define WEIR_COMMON_RANKS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -28,5 +27,3 @@ struct ranks_text {
 /* "rank 2, rank 5", so that a search of the logs for one rank finds it. */
 struct ranks_text ranks_text(uint64_t mask);
 struct ranks_text culprit_text(struct weir_culprit culprit);
-
-#endif

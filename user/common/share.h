@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Sets of ranks of any size, summed up in a few words. */
-#ifndef WEIR_COMMON_SHARE_H
-#define WEIR_COMMON_SHARE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ void share_add(struct weir_share *sum, const struct weir_share *more);
 bool share_equal(const struct weir_share *a, const struct weir_share *b);
 /* Whether it has each rank below size just once. */
 bool share_is_whole(const struct weir_share *share, unsigned int size);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Finding the word that a mistyped one was meant to be. */
-#ifndef WEIR_COMMON_SPELLING_H
-#define WEIR_COMMON_SPELLING_H
+#pragma once
 
 /* Start with only typed set. */
 struct spelling {
@@ -12,5 +11,3 @@ struct spelling {
 
 /* Keeps word if it is the nearest so far. Letter case does not count. */
 void spelling_offer(struct spelling *spelling, const char *word);
-
-#endif

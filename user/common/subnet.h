@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Subnets, and lists of them, as users write them: 10.0.0.0/8,fd00::/64,192.0.2.7. */
-#ifndef WEIR_COMMON_SUBNET_H
-#define WEIR_COMMON_SUBNET_H
+#pragma once
 
 #include "common/address.h"
 #include "layout/service.h"
@@ -21,5 +20,3 @@ struct subnets_text {
 };
 
 struct subnets_text subnets_text(const struct weir_subnets *subnets);
-
-#endif

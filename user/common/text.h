@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Text that came from outside, which may be any bytes, on its way to a reader. */
-#ifndef WEIR_COMMON_TEXT_H
-#define WEIR_COMMON_TEXT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ char *text_defuse(char *text);
 /* How many columns a character takes on a terminal, at most. */
 int character_width(struct character character);
 int text_width(const char *text);
-
-#endif

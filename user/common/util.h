@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Small helpers that all of user space uses. */
-#ifndef WEIR_COMMON_UTIL_H
-#define WEIR_COMMON_UTIL_H
+#pragma once
 
 #include <poll.h>
 #include <stdint.h>
@@ -63,5 +62,3 @@ static inline int take_fd(int *fd)
 	*fd = -1;
 	return taken;
 }
-
-#endif

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Settings from the environment: see docs/environment.md. An empty variable counts as unset. */
-#ifndef WEIR_COMMON_VARIABLE_H
-#define WEIR_COMMON_VARIABLE_H
+/* Settings from the environment: see docs/reference/environment.md. An empty variable counts as
+ * unset. */
+#pragma once
 
 #include <stdbool.h>
 
@@ -11,5 +11,3 @@ const char *variable_text(const char *name);
 /* These leave the result alone if it is unset, or bad. */
 int variable_switch(const char *name, bool *on);
 int variable_timeout(const char *name, unsigned int *ms);
-
-#endif

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "control/drain.h"
 
-#include "control/health.h"
-#include "control/iface.h"
-#include "control/jobs.h"
-#include "control/map.h"
-#include "control/queues.h"
+#include "control/job/jobs.h"
+#include "control/service/health.h"
+#include "control/service/queues.h"
+#include "control/state/map.h"
+#include "control/sys/iface.h"
 
 #define LOOK_MS 50
 

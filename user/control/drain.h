@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* Taking a box out of use: whether it should be sent traffic, and whether it still has any. */
-#ifndef WEIR_CONTROL_DRAIN_H
-#define WEIR_CONTROL_DRAIN_H
+#pragma once
 
-#include "control/state.h"
+#include "control/state/state.h"
 
 int drain_set(struct state *state, bool draining);
 
@@ -18,5 +17,3 @@ int drain_check_ready(const struct state *state, const char *name);
  * quiet_ns. After patience_ns it fails, naming what is left.
  */
 int drain_wait(const struct state *state, uint64_t quiet_ns, uint64_t patience_ns);
-
-#endif

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT
 #include "control/repair.h"
 
-#include "control/egress.h"
-#include "control/filters.h"
-#include "control/jobs.h"
-#include "control/locals.h"
-#include "control/map.h"
-#include "control/ports.h"
-#include "control/privileges.h"
-#include "control/queues.h"
-#include "control/reserved.h"
-#include "control/tenants.h"
+#include "control/attach/interfaces.h"
+#include "control/datapath/egress.h"
+#include "control/datapath/filters.h"
+#include "control/datapath/locals.h"
+#include "control/datapath/reserved.h"
+#include "control/job/jobs.h"
+#include "control/job/tenants.h"
+#include "control/service/queues.h"
+#include "control/state/map.h"
+#include "control/sys/privileges.h"
 
 static int publish_services(const struct state *state)
 {
@@ -67,9 +67,9 @@ int repair_all(struct state *state)
 	int err = 0;
 
 	if (state->settings.unsettled & WEIR_UNSETTLED_STATE)
-		return ports_detach_all(state);
+		return interfaces_detach_all(state);
 	if ((state->settings.unsettled & WEIR_UNSETTLED_PORTS) && privileges_may_attach() &&
 	    !state_check_namespace(state))
-		err = conclude(state, WEIR_UNSETTLED_PORTS, ports_repair(state));
+		err = conclude(state, WEIR_UNSETTLED_PORTS, interfaces_repair(state));
 	return err ?: repair_maps(state);
 }

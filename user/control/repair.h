@@ -7,14 +7,11 @@
  * it can be worked out again from those entries. So it takes no journal, only a sign that a writer
  * died.
  */
-#ifndef WEIR_CONTROL_REPAIR_H
-#define WEIR_CONTROL_REPAIR_H
+#pragma once
 
-#include "control/state.h"
+#include "control/state/state.h"
 
 /* Settles WEIR_UNSETTLED_MAPS, with no more than the controller's privileges. */
 int repair_maps(struct state *state);
 /* Settles all that is unsettled. That may remove the state. */
 int repair_all(struct state *state);
-
-#endif

@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "common/ranks.h"
-#include "control/jobs.h"
-#include "plan/predict.h"
+#include "control/job/jobs.h"
+#include "plan/allreduce/predict.h"
 
 #define CHECK_NAME "bandwidth"
 

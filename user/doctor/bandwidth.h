@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Whether a middlebox's links can carry its jobs faster than a ring would. */
-#ifndef WEIR_DOCTOR_BANDWIDTH_H
-#define WEIR_DOCTOR_BANDWIDTH_H
+#pragma once
 
-#include "control/ports.h"
+#include "control/attach/interfaces.h"
 #include "doctor/findings.h"
 
 /* worker_rate is in bits a second; 0 takes a worker's link to be as fast as the box's fastest. */
 int examine_bandwidth(const struct findings *findings, const struct state *state,
 		      const struct port_status *ports, int count, uint64_t worker_rate);
-
-#endif

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "doctor/box.h"
 
-#include "control/jobs.h"
-#include "control/map.h"
-#include "control/netns.h"
-#include "control/upgrade.h"
+#include "control/attach/upgrade.h"
+#include "control/job/jobs.h"
+#include "control/state/map.h"
+#include "control/sys/netns.h"
 #include "doctor/bandwidth.h"
 #include "doctor/host.h"
 #include "doctor/interface.h"
@@ -142,7 +142,7 @@ static void check_if_likely(const struct iface *iface, void *box)
 	struct iface attachable;
 
 	if (iface->carrier && !iface->vlan && !iface_is(iface, "bridge") &&
-	    !ports_find_attachable(iface->name, &attachable))
+	    !interfaces_find_attachable(iface->name, &attachable))
 		check_iface(box, iface);
 }
 
@@ -161,7 +161,7 @@ static int check_interfaces(struct box *box, const struct port_status *ports, in
 static int check_contents(struct box *box, uint64_t worker_rate)
 {
 	struct port_status ports[WEIR_MAX_PORTS];
-	int attached = ports_list(box->state, ports), err;
+	int attached = interfaces_list(box->state, ports), err;
 
 	if (attached < 0)
 		return attached;
@@ -183,7 +183,7 @@ int examine_box(const struct findings *findings, const char *const *names, int c
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++)
-		err = ports_find_attachable(names[i], &iface);
+		err = interfaces_find_attachable(names[i], &iface);
 	if (err)
 		return err;
 	examine_host(findings);

@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* A middlebox as a whole: its host, its state, and all that is in that. */
-#ifndef WEIR_DOCTOR_BOX_H
-#define WEIR_DOCTOR_BOX_H
+#pragma once
 
-#include "control/state.h"
+#include "control/state/state.h"
 #include "doctor/findings.h"
 
 /*
@@ -14,5 +13,3 @@ int examine_box(const struct findings *findings, const char *const *names, int c
 		uint64_t worker_rate);
 /* The part of that which tells whether the running programs are this binary's. */
 void examine_build(const struct findings *findings, const struct state *state);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What a check has found, and the command that puts it right. No check changes anything. */
-#ifndef WEIR_DOCTOR_FINDINGS_H
-#define WEIR_DOCTOR_FINDINGS_H
+#pragma once
 
 #include "common/error.h"
 
@@ -59,5 +58,3 @@ struct phrase {
 struct phrase shell_word(const char *word);
 /* The last error without its way out, for which a finding has its fix. */
 struct phrase last_cause(void);
-
-#endif

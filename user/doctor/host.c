@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
-#include "control/privileges.h"
-#include "control/programs.h"
-#include "control/state.h"
+#include "control/datapath/programs.h"
+#include "control/state/state.h"
+#include "control/sys/privileges.h"
 
 #define OLDEST_KERNEL "6.1"
 #define FIX_KERNEL                   \

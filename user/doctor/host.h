@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Whether this host can be a middlebox: its kernel, the caller's privileges, and bpffs. */
-#ifndef WEIR_DOCTOR_HOST_H
-#define WEIR_DOCTOR_HOST_H
+#pragma once
 
 #include "doctor/findings.h"
 
 #define FIX_AS_ROOT fix_here("sudo weir doctor")
 
 void examine_host(const struct findings *findings);
-
-#endif

@@ -42,7 +42,7 @@ static void take_answer(void *context, void *packet, size_t length)
 }
 
 /* Without this, a socket is not told that a host is unreachable. */
-static void hear_all_errors(const struct link *link, int on)
+static void hear_all_errors(const struct udp_socket *link, int on)
 {
 	if (addr_family(&link->box.addr) == AF_INET)
 		setsockopt(link->socket.fd, IPPROTO_IP, IP_RECVERR, &on, sizeof(on));
@@ -50,7 +50,7 @@ static void hear_all_errors(const struct link *link, int on)
 		setsockopt(link->socket.fd, IPPROTO_IPV6, IPV6_RECVERR, &on, sizeof(on));
 }
 
-static void ask_controller(struct exchange *exchange, struct link *link, uint64_t deadline)
+static void ask_controller(struct exchange *exchange, struct udp_socket *link, uint64_t deadline)
 {
 	const enum weir_answer enough = exchange->key ? WEIR_ANSWER_CHALLENGE : 0;
 	struct inquiry *inquiry = exchange->inquiry;
@@ -62,11 +62,11 @@ static void ask_controller(struct exchange *exchange, struct link *link, uint64_
 			request->serial++;
 			if (exchange->key)
 				join_sign(request, exchange->key);
-			link_send(link, &(struct iovec){ request, sizeof(*request) }, 1);
+			udp_socket_send(link, &(struct iovec){ request, sizeof(*request) }, 1);
 			exchange->send_at_ns = now_ns() + ROUND_NS;
 		}
-		link_wait(link, -1, MIN(exchange->send_at_ns, deadline));
-		link_receive(link, take_answer, exchange);
+		udp_socket_wait(link, -1, MIN(exchange->send_at_ns, deadline));
+		udp_socket_receive(link, take_answer, exchange);
 		/* A full queue is only loss. */
 		inquiry->complaint = link->last_errno == ENOBUFS ? 0 : link->last_errno;
 	}
@@ -81,21 +81,21 @@ static void take_echo(void *context, void *packet, size_t length)
 		probe_take_echo(context, echo, length);
 }
 
-static void try_sizes(struct probe *probe, struct link *link, uint64_t deadline)
+static void try_sizes(struct probe *probe, struct udp_socket *link, uint64_t deadline)
 {
 	while (probe->phase == PROBE_SIZE && (probe->payload || now_ns() < deadline)) {
 		uint64_t next_round = now_ns() + ROUND_NS;
 
 		probe_step(probe, link, &stranger);
 		while (probe->phase == PROBE_SIZE && now_ns() < next_round) {
-			link_wait(link, -1, next_round);
-			link_receive(link, take_echo, probe);
+			udp_socket_wait(link, -1, next_round);
+			udp_socket_receive(link, take_echo, probe);
 		}
 	}
 }
 
-void inquire(struct inquiry *inquiry, struct link *link, const char *job, const struct key *key,
-	     uint64_t timeout_ns)
+void inquire(struct inquiry *inquiry, struct udp_socket *link, const char *job,
+	     const struct key *key, uint64_t timeout_ns)
 {
 	*inquiry = (struct inquiry){
 		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },

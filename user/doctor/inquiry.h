@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Asking a box whether this host could join a job, and trying the path, all without a seat. */
-#ifndef WEIR_DOCTOR_INQUIRY_H
-#define WEIR_DOCTOR_INQUIRY_H
+#pragma once
 
-#include "lib/options.h"
-#include "lib/probe.h"
+#include "lib/base/options.h"
+#include "lib/udp/probe.h"
 
 struct inquiry {
 	struct weir_join request;
@@ -15,7 +14,5 @@ struct inquiry {
 };
 
 /* key may be NULL, and the controller is then asked no further than its challenge. */
-void inquire(struct inquiry *inquiry, struct link *link, const char *job, const struct key *key,
-	     uint64_t timeout_ns);
-
-#endif
+void inquire(struct inquiry *inquiry, struct udp_socket *link, const char *job,
+	     const struct key *key, uint64_t timeout_ns);

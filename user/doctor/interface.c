@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 
 #include "common/packet.h"
-#include "control/filters.h"
-#include "control/jobs.h"
-#include "control/map.h"
-#include "control/privileges.h"
+#include "control/datapath/filters.h"
+#include "control/job/jobs.h"
+#include "control/state/map.h"
+#include "control/sys/privileges.h"
 #include "doctor/host.h"
 
 #define USUAL_MTU 1500
@@ -206,7 +206,7 @@ static void check_other_programs(const struct exam *exam)
 	if (exam->iface->xdp != XDP_ATTACHED_NONE && !hook->mode)
 		not_checked(&check, privileges_may_attach() ? NO_FIX : FIX_AS_ROOT,
 			    "%s has an XDP program, which may or may not be Weir's", exam->name);
-	else if (ports_check_hook(exam->iface, hook, HOOK_NONE))
+	else if (interfaces_check_hook(exam->iface, hook, HOOK_NONE))
 		found_failure(
 			&check,
 			hook->other_instance ?

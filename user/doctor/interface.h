@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* One interface of a middlebox, before or after Weir is attached to it. */
-#ifndef WEIR_DOCTOR_INTERFACE_H
-#define WEIR_DOCTOR_INTERFACE_H
+#pragma once
 
-#include "control/ports.h"
+#include "control/attach/interfaces.h"
 #include "doctor/findings.h"
 
 /* The state may be absent, and the port's record empty. */
@@ -12,5 +11,3 @@ void examine_interface(const struct findings *findings, const struct state *stat
 /* The part of that which 'weir status' has no column for, and so gives as notes. */
 void examine_frame_handling(const struct findings *findings, const struct state *state,
 			    const struct port_status *port);
-
-#endif

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "common/ranks.h"
-#include "control/jobs.h"
-#include "control/route.h"
-#include "control/services.h"
+#include "control/datapath/route.h"
+#include "control/job/jobs.h"
+#include "control/service/services.h"
 
 #define CHECK_NAME "neighbours"
 

@@ -4,14 +4,14 @@
 #include <sodium.h>
 
 #include "common/auth.h"
-#include "control/firewall.h"
-#include "control/health.h"
-#include "control/listeners.h"
-#include "control/map.h"
-#include "control/probes.h"
-#include "control/queue_names.h"
-#include "control/route.h"
-#include "control/slow_path.h"
+#include "control/datapath/firewall.h"
+#include "control/datapath/listeners.h"
+#include "control/datapath/route.h"
+#include "control/service/health.h"
+#include "control/service/probes.h"
+#include "control/service/queue_names.h"
+#include "control/slow_path/slow_path.h"
+#include "control/state/map.h"
 #include "outlook.h"
 
 #define CHECK_NAME  "service"

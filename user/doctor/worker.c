@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "control/route.h"
+#include "control/datapath/route.h"
 #include "doctor/inquiry.h"
-#include "lib/refusal.h"
+#include "lib/udp/refusal.h"
 
 #define THE_BOX	    "the box"
 #define FIX_ASK_BOX fix_on(THE_BOX, "weir doctor")
@@ -194,26 +194,28 @@ static void check_buffer(const struct worker *worker, const char *which, const c
 		found_ok(&check, "a socket's %s buffer holds %u packets", which, packets);
 	else
 		found_warning(
-			&check, fix_here("sysctl -w %s=%d", limit, LINK_BUFFER_BYTES),
+			&check, fix_here("sysctl -w %s=%d", limit, UDP_SOCKET_BUFFER_BYTES),
 			"a socket's %s buffer holds %u packets, and a job at full speed has %d under way",
 			which, packets, WEIR_USUAL_WINDOW);
 }
 
-static void check_buffers(struct worker *worker, const struct link *link, const struct probe *probe)
+static void check_buffers(struct worker *worker, const struct udp_socket *link,
+			  const struct probe *probe)
 {
 	unsigned int payload = probe->payload ?: probe->limit;
 
 	worker->buffers_checked = true;
 	check_buffer(worker, "receive", "net.core.rmem_max",
-		     link_capacity(link, SO_RCVBUF, payload));
-	check_buffer(worker, "send", "net.core.wmem_max", link_capacity(link, SO_SNDBUF, payload));
+		     udp_socket_capacity(link, SO_RCVBUF, payload));
+	check_buffer(worker, "send", "net.core.wmem_max",
+		     udp_socket_capacity(link, SO_SNDBUF, payload));
 }
 
 static void check_box(struct worker *worker, const char *kind, const struct weir_endpoint *box)
 {
 	struct exam exam = { .worker = worker, .box = box, .address = endpoint_text(box) };
-	struct link link;
-	int err = link_open(&link, box);
+	struct udp_socket link;
+	int err = udp_socket_open(&link, box);
 
 	snprintf(exam.name.text, sizeof(exam.name.text), "%s %s", kind, exam.address.text);
 	if (err) {
@@ -234,7 +236,7 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 	}
 	if (!worker->buffers_checked)
 		check_buffers(worker, &link, &exam.inquiry.probe);
-	link_close(&link);
+	udp_socket_close(&link);
 }
 
 /* Each variable that is amiss gets a finding, and the others are still used. */

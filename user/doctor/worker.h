@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Whether this host can be a worker of a job. It needs no privileges, and disturbs no run. */
-#ifndef WEIR_DOCTOR_WORKER_H
-#define WEIR_DOCTOR_WORKER_H
+#pragma once
 
 #include <stdint.h>
 
@@ -10,5 +9,3 @@
 /* addr and job are as in struct weir_comm_opts. The timeout is for each answer of each box. */
 int examine_worker(const struct findings *findings, const char *addr, const char *job,
 		   uint64_t timeout_ns);
-
-#endif

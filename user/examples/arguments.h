@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The examples' arguments, as the weir command reads its own. A bad one ends the program. */
-#ifndef WEIR_EXAMPLES_ARGUMENTS_H
-#define WEIR_EXAMPLES_ARGUMENTS_H
+#pragma once
 
 #include "common/address.h"
 
@@ -11,5 +10,3 @@ unsigned int number_argument(const char *flag, const char *text, unsigned int mi
 			     unsigned int max);
 /* ADDR:PORT, or ADDR:PORT[-PORT] unless last_port is NULL. */
 struct weir_endpoint endpoint_argument(const char *text, unsigned int *last_port);
-
-#endif

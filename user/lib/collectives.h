@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Making a call on a communicator, and waiting for it. */
-#ifndef WEIR_LIB_COLLECTIVES_H
-#define WEIR_LIB_COLLECTIVES_H
+#pragma once
 
 #include "lib/comm.h"
 
@@ -10,5 +9,3 @@ int collective_run(struct weir_comm *comm, struct call call);
 int collective_start(struct weir_comm *comm, struct call call, struct weir_work **started);
 /* Fails a call whose arguments are bad, as last_error() says, and the other ranks' with it. */
 int collective_refuse(struct weir_comm *comm, const struct call *call, int err);
-
-#endif

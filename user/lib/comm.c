@@ -8,8 +8,8 @@
 #include "common/ranks.h"
 #include "common/share.h"
 #include "common/util.h"
-#include "lib/sized.h"
-#include "lib/stall.h"
+#include "lib/base/sized.h"
+#include "lib/udp/stall.h"
 
 /* Of a subset, in a complaint. */
 #define NAMED_RANKS 64

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What a communicator holds. */
-#ifndef WEIR_LIB_COMM_H
-#define WEIR_LIB_COMM_H
+#pragma once
 
-#include "lib/options.h"
-#include "lib/progress.h"
+#include "lib/base/options.h"
+#include "lib/worker/progress.h"
 
 struct weir_comm {
 	struct options options;
@@ -18,5 +17,3 @@ struct weir_comm {
 
 /* Fails for NULL, and in a forked child. */
 int comm_check(const struct weir_comm *comm);
-
-#endif

@@ -7,8 +7,8 @@
 #include <weir/rows.h>
 
 #include "common/util.h"
+#include "lib/base/sized.h"
 #include "lib/collectives.h"
-#include "lib/sized.h"
 
 /* Fills up a rank's list of ids, and sorts after them all. */
 #define NO_ID UINT64_MAX

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public sums that say who contributed. */
+#include "lib/base/sized.h"
 #include "lib/collectives.h"
-#include "lib/sized.h"
 
 static struct call quorum_sum(const void *in, void *out, size_t count, enum weir_type type,
 			      enum weir_op op, struct weir_coverage *coverage)

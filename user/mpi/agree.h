@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Decisions that all ranks of a communicator take together, over MPI. */
-#ifndef WEIR_MPI_AGREE_H
-#define WEIR_MPI_AGREE_H
+#pragma once
 
 #include <stdint.h>
 
@@ -24,5 +23,3 @@ void agree_on_largest(MPI_Comm comm, int64_t *values, int count);
  * failed, and otherwise one rank's error and sentence.
  */
 int agree_on_outcome(MPI_Comm comm, int err);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* One intercepted call: which way it goes, and how it ends. */
-#ifndef WEIR_MPI_CALL_H
-#define WEIR_MPI_CALL_H
+#pragma once
 
 #include <stdbool.h>
 #include <weir/weir.h>
@@ -50,5 +49,3 @@ void call_abort(struct mpi_call *call, int err);
 
 /* Gives the call's MPI result, by way of the error handler if it failed. */
 int call_end(const struct mpi_call *call);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The Weir communicator behind each of MPI's. */
-#ifndef WEIR_MPI_COMMS_H
-#define WEIR_MPI_COMMS_H
+#pragma once
 
 #include <stdbool.h>
 #include <weir/weir.h>
@@ -21,5 +20,3 @@ bool comms_eligible(MPI_Comm comm);
  * failure. It may open one, so all ranks must call it for the same collectives.
  */
 int comms_find(MPI_Comm comm, struct weir_comm **weir);
-
-#endif

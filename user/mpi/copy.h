@@ -4,8 +4,7 @@
  * must not touch. The program's MPI can then reach it, whoever made the GPU, so each copy is a
  * message from the rank to itself. That is local: the other ranks need not know, or do the same.
  */
-#ifndef WEIR_MPI_COPY_H
-#define WEIR_MPI_COPY_H
+#pragma once
 
 #include "mpi/call.h"
 
@@ -26,5 +25,3 @@ bool copy_is_needed(const void *buffer);
 /* These do nothing if an earlier step of the call failed. */
 void copy_typed(struct mpi_call *call, struct typed to, struct typed from);
 void copy_bytes(struct mpi_call *call, void *to, const void *from, size_t bytes);
-
-#endif

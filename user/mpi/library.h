@@ -4,8 +4,7 @@
  * preloading would then put Open MPI's names ahead of those of any other MPI that the program
  * loads.
  */
-#ifndef WEIR_MPI_LIBRARY_H
-#define WEIR_MPI_LIBRARY_H
+#pragma once
 
 #include <mpi.h>
 #include <stdbool.h>
@@ -62,5 +61,3 @@ extern struct mpi_library {
 bool library_load(void);
 /* The file that it came from. */
 const char *library_path(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Keeps MPI's messages moving while a thread waits in libweir. */
-#ifndef WEIR_MPI_PROGRESS_H
-#define WEIR_MPI_PROGRESS_H
+#pragma once
 
 /* Needs MPI_THREAD_SERIALIZED or more. */
 int progress_start(void);
@@ -11,5 +10,3 @@ void progress_stop(void);
 /* Between these two, another thread may be in MPI, so the caller must not be. */
 void progress_hand_over(void);
 void progress_take_back(void);
-
-#endif

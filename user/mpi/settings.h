@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What the environment asks for. */
-#ifndef WEIR_MPI_SETTINGS_H
-#define WEIR_MPI_SETTINGS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@ struct settings {
 
 /* Fails if this rank has no chance of joining. It sets the flags even then. */
 int settings_read(struct settings *settings);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Counts the calls that went each way. */
-#ifndef WEIR_MPI_SUMMARY_H
-#define WEIR_MPI_SUMMARY_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -19,5 +18,3 @@ enum collective {
 void summary_count(enum collective collective, bool through_weir);
 /* All ranks call this, and the first prints their totals. */
 void summary_print(void);
-
-#endif

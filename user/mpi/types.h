@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* MPI's datatypes and operations, in Weir's terms. */
-#ifndef WEIR_MPI_TYPES_H
-#define WEIR_MPI_TYPES_H
+#pragma once
 
 #include <stdbool.h>
 #include <weir/weir.h>
@@ -23,5 +22,3 @@ size_t types_packed_size(int count, MPI_Datatype datatype);
 
 /* Whether an array of datatype is laid out just as it is packed. May say no when it is. */
 bool types_is_dense(MPI_Datatype datatype);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Another library's allreduce, as main.c times it. */
-#ifndef WEIR_BENCH_PEERS_PEER_H
-#define WEIR_BENCH_PEERS_PEER_H
+#pragma once
 
 #include <stddef.h>
 
@@ -30,6 +29,4 @@ void peer_add_bf16(void *out, const void *a, const void *b, size_t count);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

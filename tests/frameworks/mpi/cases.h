@@ -3,8 +3,7 @@
  * An ordinary MPI program, for preloading into. It calls MPI_* for what is under test and
  * OWN(MPI_*) for the reference, and says who should have carried each call.
  */
-#ifndef WEIR_TESTS_MPI_CASES_H
-#define WEIR_TESTS_MPI_CASES_H
+#pragma once
 
 #include <mpi.h>
 #include <stdbool.h>
@@ -80,5 +79,3 @@ void case_fatal_mismatch(void);
 void case_refused_subset(void);
 void case_lost_job(void);
 void case_late_rank(void);
-
-#endif

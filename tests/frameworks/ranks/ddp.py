@@ -117,7 +117,7 @@ def check_16_bit_gradients(rank, size):
 
 @in_world
 def check_a_hook_whose_callbacks_make_calls(rank, size):
-    """As docs/pytorch.md has it."""
+    """As docs/training/pytorch.md has it."""
     def in_turn(state, bucket):
         future = powerSGD_hook.powerSGD_hook(state, bucket)
         future.wait()

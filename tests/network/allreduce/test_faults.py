@@ -1,4 +1,4 @@
-"""The promises of docs/faults.md that need a spoiled network, or a part restarted in mid-call."""
+"""The promises of docs/operate/faults.md that need a spoiled network, or a part restarted in mid-call."""
 
 import errno
 import os

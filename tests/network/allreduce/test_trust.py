@@ -1,4 +1,4 @@
-"""The promises of docs/security.md, about joins and floods."""
+"""The promises of docs/operate/security.md, about joins and floods."""
 
 import errno
 import hashlib

@@ -107,7 +107,7 @@ def test_version_1_keeps_its_meaning(bed, conf):
 def test_every_option_is_in_a_fixture_and_in_the_manual(bed):
     """So a new option cannot be left out of showconf, whose output the fixtures pin."""
     fixtures = "".join(path.read_text() for path in FIXTURE.parent.glob("config-*.ini"))
-    manual = (ROOT / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/operate/configuration.md").read_text()
     for noun, command in COMMANDS.items():
         sections = "".join(re.findall(rf"^\[{noun} .*\n(?:.+\n)*", fixtures, re.M))
         (row,) = re.findall(rf"^\| `\[{noun} .*", manual, re.M)

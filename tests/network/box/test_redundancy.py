@@ -93,7 +93,7 @@ def holds(box, addr):
 def start_keepalived(box, addr, priority, folder):
     """With the manual's configuration. An IPv6 address gets the subnet's prefix length, which
     makes it the one that Linux prefers as a source."""
-    manual = (ROOT / "docs/redundancy.md").read_text()
+    manual = (ROOT / "docs/services/redundancy.md").read_text()
     text = re.search(r"```\n(global_defs.*?)```", manual, re.S)[1]
     for old, new in [("eth0", "port0"), ("priority 120", f"priority {priority}"),
                      ("10.0.0.100", addr + "/64" * (":" in addr))]:

@@ -111,7 +111,7 @@ def test_ipv6(make_bed, tmp_path):
 
 def tcp_rules(service, server, trusted):
     """The manual's."""
-    rules = re.search(r"```nft\n(.*?)```", (ROOT / "docs/dns.md").read_text(), re.S)[1]
+    rules = re.search(r"```nft\n(.*?)```", (ROOT / "docs/services/dns.md").read_text(), re.S)[1]
     return (rules.replace("192.0.2.53", service).replace("10.0.0.5", server)
             .replace("10.0.0.0/24", trusted))
 

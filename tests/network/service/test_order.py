@@ -182,7 +182,7 @@ def test_one_clients_write_binds_no_other(queues):
 
 
 def entry_of(addr, port):
-    """As client_entry() in bpf/order.h."""
+    """As client_entry() in bpf/service/order.h."""
     for word in struct.unpack("=4I", socket.inet_pton(socket.AF_INET6, f"::ffff:{addr}")):
         port = (port + word) * 0x9e3779b97f4a7c15 % 2**64
         port ^= port >> 32

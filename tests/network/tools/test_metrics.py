@@ -92,7 +92,7 @@ def test_a_busy_box(bed):
     assert len(secrets) == 3 + 4 * 3 and not [secret for secret in secrets if secret in shown]
 
     # Each metric has a row in the manual, with its labels, and nothing names one that is not there.
-    manual = (ROOT / "docs/monitoring.md").read_text()
+    manual = (ROOT / "docs/operate/monitoring.md").read_text()
     assert set(re.findall(r"# TYPE (\w+)", scrape.text)) <= set(re.findall(r"\w+", manual))
     for text in manual, ALERTS.read_text():
         for name in re.findall(r"\bweir_\w+", text):

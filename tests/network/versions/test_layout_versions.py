@@ -17,7 +17,7 @@ from test_kills import occupied, picture, steady
 from testbed import BUILD, KEY, wait_until
 
 LAYOUT = current("state_layout")
-# The maps that hold what an operator has set up, as in user/control/stored.c.
+# The maps that hold what an operator has set up, as in user/control/migrate/stored.c.
 STORED = ["weir_tenants", "weir_tenant_key", "weir_jobs", "weir_job_keys", "weir_services",
           "weir_plans", "weir_queues", "weir_locals"]
 # Their fields that an operator sets; of a job, only those before its owner. None: all.

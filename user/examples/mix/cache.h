@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The values that weir-mix keeps in memcached, and the datagrams that store and fetch them. */
-#ifndef MIX_CACHE_H
-#define MIX_CACHE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,5 +38,3 @@ static inline bool get_is_answered(const struct get *get)
 {
 	return get->ended && get->found == get->keys;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Sending requests on a schedule, whatever becomes of the earlier ones. Errors end the program. */
-#ifndef MIX_LOAD_H
-#define MIX_LOAD_H
+#pragma once
 
 #include "cache.h"
 #include "common/address.h"
@@ -27,5 +26,3 @@ struct target {
 void load_store_values(const struct target *target);
 /* Takes the requests in the order that they are due, and returns how many it had time to send. */
 size_t load_run(const struct target *target, struct request *requests, size_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A RocksDB database of numbered keys, and the two requests that read it. */
-#ifndef WEIR_EXAMPLES_ROCKSDB_STORE_H
-#define WEIR_EXAMPLES_ROCKSDB_STORE_H
+#pragma once
 
 #include <rocksdb/c.h>
 #include <stdatomic.h>
@@ -36,5 +35,3 @@ void store_close(struct store *store);
 
 /* Its context is the store. */
 weir_rpc_handler store_handle;
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* One emulated core behind a UDP socket, which serves its requests first come, first served. */
-#ifndef TIMERS_QUEUE_H
-#define TIMERS_QUEUE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,5 +46,3 @@ struct queue {
 void queue_receive(struct queue *queue);
 /* Answers the jobs that have ended by then. Returns when the next one will, or NEVER. */
 uint64_t queue_advance(struct queue *queue, uint64_t now);
-
-#endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Fashion-MNIST, read from its gzipped IDX files. */
-#ifndef TRAIN_DATASET_H
-#define TRAIN_DATASET_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -32,5 +31,3 @@ struct dataset {
 /* name is "train" or "t10k". Returns 0, or prints why not and returns -1. */
 int dataset_load(struct dataset *set, const char *dir, const char *name, const struct share *share);
 void dataset_free(struct dataset *set);
-
-#endif

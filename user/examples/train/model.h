@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A perceptron with one hidden ReLU layer and a softmax output. It knows nothing of ranks. */
-#ifndef TRAIN_MODEL_H
-#define TRAIN_MODEL_H
+#pragma once
 
 #include "dataset.h"
 
@@ -35,5 +34,3 @@ int model_predict(const struct model *model, const struct example *example);
 
 /* Of the weights' bits. */
 uint64_t model_hash(const struct model *model);
-
-#endif

@@ -1,12 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* A stand-in for a GPU's memory, which the CPU faults on, and for an MPI that can reach it. */
-#ifndef WEIR_TESTS_MPI_GPU_H
-#define WEIR_TESTS_MPI_GPU_H
+#pragma once
 
 #include <stddef.h>
 
 /* A copy of those bytes on the GPU. It is never freed. */
 void *gpu_upload(const void *from, size_t bytes);
 void gpu_download(void *to, const void *from, size_t bytes);
-
-#endif

@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* A packet to the aggregation port: checking who sent it, and doing what its kind asks. */
+#pragma once
+
+#include "allreduce/fanout.h"
+#include "allreduce/joins.h"
+#include "allreduce/merge.h"
+#include "allreduce/quorum.h"
+#include "allreduce/signals.h"
+
+static __always_inline int drop_for(enum slot_outcome outcome)
+{
+	if (outcome == SLOT_DUPLICATE)
+		return DROP(duplicate);
+	return outcome == SLOT_MISMATCH ? DROP(round_mismatch) : DROP(stale_round);
+}
+
+static __always_inline void seal_result(struct xdp_md *ctx, struct frame *frame,
+					struct weir_hdr *hdr, const struct weir_job *job)
+{
+	hdr->prefix.kind = WEIR_KIND_RESULT;
+	hdr->token = job->result_token;
+	hdr->seat = 0;
+	hdr->tag = 0;
+	seal(ctx, frame);
+}
+
+/* Sends a sealed result to every member. */
+static __always_inline int publish(struct xdp_md *ctx, struct frame *frame,
+				   const struct weir_hdr *hdr, const struct weir_job *job,
+				   __u64 receivers)
+{
+	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
+	bool opening = hdr->slot == WEIR_OPENING_SLOT;
+
+	if (!counts)
+		return DROP(internal);
+	COUNT(results);
+	counts->results++;
+	counts->calls += opening;
+	/* An opening comes alone, and is waited for. */
+	if (!opening && receivers == ~0ULL && !job->unmerged && pass_to_merge(ctx, frame, hdr->job))
+		return XDP_PASS;
+	return fan_out(ctx, frame, hdr->job, hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
+}
+
+/* Answers a packet whose round is complete. */
+static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+				   const struct weir_job *job, const struct weir_member *member,
+				   struct weir_job_counters *counts)
+{
+	bool standby = weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY;
+	__u64 receivers = weir_receivers(hdr->route);
+	enum slot_outcome outcome;
+
+	if (hdr->slot == WEIR_OPENING_SLOT)
+		slot_grant_window(job, hdr);
+	outcome = slot_read(ctx, frame, weir_slot_index(job, hdr->slot));
+	if (outcome == SLOT_TOO_SHORT) {
+		COUNT(signals);
+		hdr->flags = WEIR_FLAG_READY;
+		hdr->meta.status = (struct weir_status){};
+		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+	}
+	/* A standby fits only the result of a call with a quorum. */
+	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
+		return drop_for(standby ? SLOT_STALE : outcome);
+	seal_result(ctx, frame, hdr, job);
+	if (outcome == SLOT_FOR_ONE) {
+		COUNT(retries);
+		counts->retries++;
+		return forward(ctx, frame, &member->path);
+	}
+	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
+		count_late(job->owner, job->members & ~hdr->meta.opening.arrived);
+	return publish(ctx, frame, hdr, job, receivers);
+}
+
+static __always_inline int send_partial(struct xdp_md *ctx, struct frame *frame,
+					struct weir_hdr *hdr, const struct weir_job *job)
+{
+	enum slot_outcome outcome = slot_read_partial(ctx, frame, weir_slot_index(job, hdr->slot));
+
+	if (outcome != SLOT_GATHERED)
+		return drop_for(outcome);
+	COUNT(partials);
+	return send_up(ctx, frame, hdr, &job->uplink);
+}
+
+static __always_inline enum slot_outcome take_in(struct xdp_md *ctx, const struct frame *frame,
+						 const struct weir_hdr *hdr,
+						 const struct weir_job *job)
+{
+	const struct lanes lanes = lanes_of(hdr->lanes, job->size);
+
+	if (!(weir_member_flags(hdr->route) & (WEIR_FLAG_QUORUM | WEIR_FLAG_STANDBY)))
+		return slot_add(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops, lanes.top);
+	if (!job->quorum || hdr->slot != WEIR_OPENING_SLOT)
+		return SLOT_MISMATCH;
+	return slot_enlist(ctx, frame, weir_slot_index(job, WEIR_OPENING_SLOT), job->quorum,
+			   job->deadline_us);
+}
+
+static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+				      const struct weir_job *job, const struct weir_member *member)
+{
+	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
+	enum slot_outcome outcome;
+
+	if (!counts)
+		return DROP(internal);
+	if ((hdr->prefix.kind == WEIR_KIND_OPEN) != (hdr->slot == WEIR_OPENING_SLOT))
+		return DROP(bad_slot);
+	if (hdr->lanes == WEIR_LANES_WIDEN16 &&
+	    frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_WIDENED)
+		return DROP(malformed);
+
+	outcome = take_in(ctx, frame, hdr, job);
+	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED || outcome == SLOT_GATHERED) {
+		COUNT(contributions);
+		counts->contributions++;
+		counts->bytes += frame->shape.payload_len - sizeof(*hdr);
+	}
+	switch (outcome) {
+	case SLOT_NOTED:
+		COUNT(signals);
+		return XDP_DROP;
+	case SLOT_ADDED:
+		return XDP_DROP; /* used up, not lost */
+	case SLOT_COMPLETED:
+	case SLOT_DONE_BEFORE:
+		return deliver(ctx, frame, hdr, job, member, counts);
+	case SLOT_GATHERED:
+	case SLOT_GATHERED_BEFORE:
+		return send_partial(ctx, frame, hdr, job);
+	default:
+		return drop_for(outcome);
+	}
+}
+
+static __always_inline bool comes_along(const struct frame *frame, const struct weir_path *path)
+{
+	return path->peer.port == frame->back.peer.port &&
+	       same_addr(&path->peer.addr, &frame->back.peer.addr);
+}
+
+/* A result or a status, which only a parent sends a box. */
+__global int hear_parent(struct xdp_md *ctx, struct frame *frame)
+{
+	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
+	const __u32 *index = hdr ? lookup(&weir_uplinks, hdr->epoch) : NULL;
+	const struct weir_job *job = index ? lookup(&weir_jobs, *index) : NULL;
+	enum slot_outcome outcome;
+	bool is_result;
+
+	if (!job || !has_parent(job) || job->uplink.epoch != hdr->epoch)
+		return DROP(bad_token);
+	is_result = hdr->prefix.kind == WEIR_KIND_RESULT;
+	if (hdr->token != (is_result ? job->uplink.result_token : job->uplink.token))
+		return DROP(bad_token);
+	if (!comes_along(frame, &job->uplink.path))
+		return DROP(wrong_source);
+	if (hdr->slot >= job->held_slots)
+		return DROP(bad_slot);
+	hdr->epoch = job->epoch;
+	hdr->job = *index;
+	if (!is_result)
+		return pass_status_down(ctx, frame, hdr, job);
+
+	outcome = slot_settle(ctx, frame, weir_slot_index(job, hdr->slot));
+	if (outcome != SLOT_COMPLETED)
+		return drop_for(outcome);
+	seal_result(ctx, frame, hdr, job);
+	return publish(ctx, frame, hdr, job, ~0ULL);
+}
+
+/* A waiting worker is told that its job is gone, in no more bytes than it sent. */
+static __always_inline int refuse_stranger(struct xdp_md *ctx, struct frame *frame,
+					   struct weir_hdr *hdr)
+{
+	int verdict = DROP(bad_token);
+
+	if (hdr->prefix.kind != WEIR_KIND_POLL && hdr->prefix.kind != WEIR_KIND_LEAVE)
+		return verdict;
+	hdr->flags = WEIR_FLAG_UNKNOWN;
+	return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &frame->back);
+}
+
+/* Whole lines, all in the first buffer, and less than a line of padding after them. */
+static __always_inline bool has_valid_length(struct xdp_md *ctx, const struct frame *frame)
+{
+	struct bytes bytes = BYTES(ctx);
+	__u64 padding = bytes.end - bytes.start - frame->ip_end;
+
+	return frame->shape.payload_len % WEIR_LINE == 0 && frame->shape.payload_len &&
+	       frame->shape.payload_len <= PACKET_LINES * WEIR_LINE && padding < WEIR_LINE;
+}
+
+__global int aggregate(struct xdp_md *ctx, struct frame *frame)
+{
+	const struct weir_member *member;
+	const struct weir_job *job;
+	struct weir_hdr *hdr;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!hdr || hdr->prefix.magic != WEIR_MAGIC)
+		return DROP(malformed);
+	if (hdr->prefix.kind == WEIR_KIND_JOIN || hdr->prefix.kind == WEIR_KIND_ANSWER)
+		return pass_join(frame);
+	if (hdr->prefix.version != WEIR_WIRE_VERSION)
+		return DROP(wire_version);
+	if (!has_valid_length(ctx, frame) || !update_check(ctx, frame)) {
+		/* Probes try sizes and batches that may not arrive as they were sent. */
+		if (hdr->prefix.kind == WEIR_KIND_PROBE) {
+			COUNT(signals);
+			return XDP_DROP;
+		}
+		return has_valid_length(ctx, frame) ? DROP(bad_check) : DROP(malformed);
+	}
+	if (hdr->lanes >= WEIR_LANES_COUNT || hdr->seat >= WEIR_MAX_RANKS)
+		return DROP(malformed);
+	if (hdr->prefix.kind == WEIR_KIND_RESULT || hdr->prefix.kind == WEIR_KIND_STATUS)
+		return hear_parent(ctx, frame);
+	if (hdr->prefix.kind == WEIR_KIND_ECHO) { /* of the controller's leave */
+		COUNT(signals);
+		return XDP_DROP;
+	}
+	/* Anyone may try the path, without joining. */
+	if (hdr->prefix.kind == WEIR_KIND_PROBE && !hdr->token) {
+		COUNT(signals);
+		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &frame->back);
+	}
+
+	job = lookup(&weir_jobs, hdr->job);
+	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
+	if (!job || !member || !hdr->token || member->token != hdr->token ||
+	    member->epoch != hdr->epoch || job->epoch != hdr->epoch)
+		return refuse_stranger(ctx, frame, hdr);
+	if (!comes_along(frame, &member->path))
+		return DROP(wrong_source);
+	if (hdr->slot >= job->held_slots)
+		return DROP(bad_slot);
+
+	switch (hdr->prefix.kind) {
+	case WEIR_KIND_OPEN:
+	case WEIR_KIND_DATA:
+		return contribute(ctx, frame, hdr, job, member);
+	case WEIR_KIND_POLL:
+		return answer_poll(ctx, frame, hdr, job, member);
+	case WEIR_KIND_PROBE:
+		COUNT(signals);
+		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
+	case WEIR_KIND_HEARTBEAT:
+	case WEIR_KIND_LEAVE:
+	case WEIR_KIND_ABORT:
+		return note_presence(ctx, frame, hdr, job, member);
+	default:
+		return DROP(malformed);
+	}
+}

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Sending a result to every member. A job's devmap has an entry per seat, so a broadcast makes a
+ * copy for each, also where they share an interface. The egress program then addresses those.
+ */
+#pragma once
+
+#include "allreduce/jobs.h"
+#include "allreduce/lines.h"
+#include "net/forward.h"
+
+MAP_OF_MAPS(weir_fanouts, ARRAY, struct broadcast_devmap, WEIR_MAX_JOBS);
+
+__global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struct notice *notice)
+{
+	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
+	__u32 whole_check;
+	__u64 sum = 0;
+
+	if (!hdr || !notice)
+		return 0;
+	whole_check = hdr->check;
+	hdr->check = 0;
+	notice->check = weir_check_finish(weir_check_line(WEIR_CHECK_SEED, (weir_word *)hdr));
+	hdr->check = notice->check;
+#pragma unroll
+	for (__u32 i = 0; i < sizeof(*hdr) / sizeof(__u32); i++)
+		sum += ((__u32 *)hdr)[i];
+	notice->payload_sum = sum_fold(sum);
+	hdr->check = whole_check;
+	return 0;
+}
+
+static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job,
+				   __u64 receivers)
+{
+	struct weir_handoff *handoff = hand_off(ctx, &frame->shape, job, NULL);
+	void *devmap = lookup(&weir_fanouts, job);
+
+	if (!devmap || !handoff)
+		return DROP(internal);
+	handoff->notice.seats = frame->shape.payload_len > sizeof(struct weir_hdr) ? ~receivers : 0;
+	if (handoff->notice.seats)
+		prepare_notice(ctx, frame, &handoff->notice);
+	return relaying(WEIR_RELAY_ALL) ? XDP_PASS :
+					  (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
+}
+
+/* The first seat from start on that is reached through ifindex, or -1. */
+__global int next_seat_on(__u32 job_index, __u32 ifindex, __u32 start)
+{
+	const struct weir_job *job = lookup(&weir_jobs, job_index);
+
+	if (!job)
+		return -1;
+	for (__u32 i = 0; i < WEIR_MAX_RANKS; i++) {
+		__u32 seat = (start + i) % WEIR_MAX_RANKS;
+
+		if (job->seat_ifindex[seat] == ifindex)
+			return (int)seat;
+	}
+	return -1;
+}
+
+/* Copies are alike and reach an interface in a row, so the nth goes to the nth seat behind it. */
+static __always_inline const struct weir_path *next_recipient(__u32 job, __u32 ifindex,
+							      __u32 *next_seat)
+{
+	int seat = next_seat_on(job, ifindex, *next_seat);
+	const struct weir_member *member;
+
+	if (seat < 0)
+		return NULL;
+	*next_seat = seat + 1;
+	member = lookup(&weir_members, member_index(job, seat));
+	if (!member)
+		return NULL;
+	/* Or clang adds the offset before it tests for NULL. */
+	barrier_var(member);
+	return &member->path;
+}

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Passes over an aggregation packet, a line at a time. They stop at the end of the frame, which
+ * the caller has found to be less than a line past the end of the payload.
+ */
+#pragma once
+
+#include "net/frame.h"
+
+#define PAYLOAD_LINES (WEIR_MAX_PAYLOAD / WEIR_LINE)
+#define PACKET_LINES  (1 + PAYLOAD_LINES)
+
+static __always_inline struct weir_hdr *header_of(struct xdp_md *ctx, const struct frame *frame)
+{
+	return bytes_at(BYTES(ctx), payload_offset(frame), sizeof(struct weir_hdr));
+}
+
+/* Steps to the next line, and says whether the packet has it. */
+static __always_inline bool next_line(weir_word **line, const void *end)
+{
+	*line += WEIR_LINE_WORDS;
+	/* Or the compiler would test one pointer and use another. */
+	barrier_var(*line);
+	return (void *)(*line + WEIR_LINE_WORDS) <= end;
+}
+
+/* Writes the packet's integrity check, and returns whether it was right already. */
+__global int update_check(struct xdp_md *ctx, const struct frame *frame)
+{
+	const void *end = BYTES(ctx).end;
+	__u64 state = WEIR_CHECK_SEED;
+	struct weir_hdr *hdr;
+	weir_word *line;
+	__u32 claimed;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!hdr)
+		return false;
+	claimed = hdr->check;
+	hdr->check = 0;
+	line = (weir_word *)hdr;
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < PACKET_LINES; i++) {
+		state = weir_check_line(state, line);
+		if (!next_line(&line, end))
+			break;
+	}
+	hdr->check = weir_check_finish(state);
+	return hdr->check == claimed;
+}
+
+/* Sums the packet for its UDP checksum, without which a worker's GRO would not merge it. */
+__global int sum_lines(struct xdp_md *ctx, const struct frame *frame)
+{
+	const void *end = BYTES(ctx).end;
+	__u64 all = 0, high = 0;
+	weir_word *line;
+
+	line = frame ? (weir_word *)header_of(ctx, frame) : NULL;
+	if (!line)
+		return 0;
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < PACKET_LINES; i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++) {
+			all += line[w];
+			high += line[w] >> 32;
+			barrier_var(all);
+			barrier_var(high);
+		}
+		if (!next_line(&line, end))
+			break;
+	}
+	/* What the high halves did not put into the wrapped total is the low halves' exact sum. */
+	return sum_fold(all - (high << 32) + high);
+}
+
+/* Makes the packet, as it now is, fit to send. */
+static __always_inline void seal(struct xdp_md *ctx, struct frame *frame)
+{
+	update_check(ctx, frame);
+	frame->shape.payload_sum = sum_lines(ctx, frame);
+	frame->shape.checksummed = true;
+}

@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Packets that carry no values: polls and their answers, heartbeats, leaves and aborts. They are
+ * handled here, not by the controller, so that a job can do without it.
+ */
+#pragma once
+
+#include "allreduce/uplink.h"
+
+/* Turns the packet into an answer of the given kind, and sends it along path. */
+static __always_inline int answer(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+				  enum weir_kind kind, const struct weir_path *path)
+{
+	hdr->prefix.kind = kind;
+	seal(ctx, frame);
+	return forward(ctx, frame, path);
+}
+
+/* 6.1 forgets a pointer's bounds when an index is added, so each element is looked up anew. */
+static __always_inline void *trail_bytes(struct xdp_md *ctx, const struct frame *frame,
+					 __u32 offset, __u32 length)
+{
+	return bytes_at(BYTES(ctx), payload_offset(frame) + sizeof(struct weir_hdr) + offset,
+			length);
+}
+
+static __always_inline struct weir_trail *trail_of(struct xdp_md *ctx, const struct frame *frame)
+{
+	return trail_bytes(ctx, frame, 0, sizeof(struct weir_trail));
+}
+
+/* The trail's entry for the box that is at this depth now, or NULL. */
+static __always_inline __u8 *hop_of(struct xdp_md *ctx, const struct frame *frame,
+				    const struct weir_trail *trail)
+{
+	if (trail->depth >= WEIR_MAX_DEPTH)
+		return NULL;
+	return trail_bytes(ctx, frame, offsetof(struct weir_trail, seats) + trail->depth, 1);
+}
+
+/* WEIR_CAUSES if the member has reported no trouble. */
+static __always_inline __u32 reported_cause(const struct weir_presence *presence,
+					    const struct weir_member *member)
+{
+	__u32 cause;
+
+	if (presence->troubled_token != member->token)
+		return WEIR_CAUSES;
+	cause = presence->trouble.cause;
+	return cause == WEIR_CAUSE_SILENT ? WEIR_CAUSE_DEAD : cause;
+}
+
+/* Adds to status what has become of one member, and returns any flag for it. */
+__global int describe_seat(__u32 job, __u32 seat, struct weir_status *status)
+{
+	const struct weir_presence *presence = lookup(&weir_presence, member_index(job, seat));
+	const struct weir_member *member = lookup(&weir_members, member_index(job, seat));
+	__u32 cause;
+
+	if (!presence || !member || !status || !member->token)
+		return 0;
+	cause = reported_cause(presence, member);
+	if (cause == WEIR_CAUSE_LEFT || presence->left_token == member->token)
+		status->left |= seat_bit(seat);
+	if (cause == WEIR_CAUSE_ABORTED)
+		status->aborted |= seat_bit(seat);
+	if (cause == WEIR_CAUSE_DEAD || member->dead)
+		status->dead |= seat_bit(seat);
+	return cause == WEIR_CAUSE_MOVED ? WEIR_FLAG_MOVED : 0;
+}
+
+static __always_inline __u32 lowest_seat(__u64 seats)
+{
+	__u32 seat = 0;
+
+	/* Without branches, which the verifier would follow one by one. */
+#pragma unroll
+	for (__u32 width = WEIR_MAX_RANKS / 2; width; width /= 2) {
+		__u64 below = (seats >> seat & ((1ULL << width) - 1)) - 1;
+
+		barrier_var(below);
+		seat += (below >> 63) * width;
+	}
+	return seat;
+}
+
+/* Names one of those seats' ranks in the poll's trail, unless a box below has named one. */
+__global int blame(struct xdp_md *ctx, const struct frame *frame, __u32 job, __u64 seats,
+		   __u32 cause)
+{
+	const __u32 index = member_index(job, lowest_seat(seats));
+	const struct weir_presence *presence = lookup(&weir_presence, index);
+	const struct weir_member *member = lookup(&weir_members, index);
+	struct weir_culprit *culprit;
+
+	if (!seats || !presence || !member || !frame)
+		return 0;
+	culprit = trail_bytes(ctx, frame, cause % WEIR_CAUSES * sizeof(*culprit), sizeof(*culprit));
+	if (!culprit || culprit->count)
+		return 0;
+	if (reported_cause(presence, member) == cause)
+		*culprit = (struct weir_culprit){ presence->trouble.rank, 1 };
+	else
+		*culprit = (struct weir_culprit){ member->rank, member->share.count };
+	return 0;
+}
+
+static __always_inline void blame_all(struct xdp_md *ctx, const struct frame *frame,
+				      const struct weir_hdr *hdr)
+{
+	const struct weir_status *status = &hdr->meta.status;
+
+	blame(ctx, frame, hdr->job, status->aborted, WEIR_CAUSE_ABORTED);
+	blame(ctx, frame, hdr->job, status->dead & status->missing, WEIR_CAUSE_DEAD);
+	blame(ctx, frame, hdr->job, status->left & status->missing, WEIR_CAUSE_LEFT);
+	blame(ctx, frame, hdr->job, status->missing & ~seat_bit(hdr->seat), WEIR_CAUSE_MISSING);
+}
+
+static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
+				       struct weir_hdr *hdr, const struct weir_job *job,
+				       const struct weir_member *member)
+{
+	struct weir_status status = {};
+	struct weir_trail *trail;
+	bool repairable;
+	__u8 *hop;
+
+	hdr->flags = 0;
+	/* Seats first: one that contributes and then leaves must not seem missing and gone. */
+	for (__u32 seat = 0; seat < WEIR_MAX_RANKS && job->members >> seat; seat++)
+		hdr->flags |= describe_seat(hdr->job, seat, &status);
+	hdr->meta.status = status;
+	if (!slot_describe(weir_slot_index(job, hdr->slot), hdr))
+		return DROP(stale_round);
+	COUNT(signals);
+	trail = trail_of(ctx, frame);
+	if (!trail || hdr->flags)
+		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+
+	/*
+	 * A loss on the way here need not go up. It is none if a box below is still waiting, and an
+	 * opening may be polled before it is sent.
+	 */
+	repairable = hdr->slot != WEIR_OPENING_SLOT && !trail->culprits[WEIR_CAUSE_MISSING].count &&
+		     (hdr->meta.status.missing & seat_bit(hdr->seat));
+	blame_all(ctx, frame, hdr);
+	/* 6.1 loses track of a test for NULL that the compiler has merged with others. */
+	hop = has_parent(job) && !repairable ? hop_of(ctx, frame, trail) : NULL;
+	if (!hop)
+		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+	*hop = hdr->seat;
+	trail->depth++;
+	return send_up(ctx, frame, hdr, &job->uplink);
+}
+
+/*
+ * Passes the parent's answer to the member that polled. If the parent lacks the partial sum or has
+ * the result, the member is told that its own packet is missing, and that will carry the sum up.
+ */
+static __always_inline int pass_status_down(struct xdp_md *ctx, struct frame *frame,
+					    struct weir_hdr *hdr, const struct weir_job *job)
+{
+	bool lost = (hdr->flags & WEIR_FLAG_READY) ||
+		    (hdr->meta.status.missing & seat_bit(job->uplink.seat));
+	struct weir_trail *trail = trail_of(ctx, frame);
+	const struct weir_member *member;
+	const __u8 *hop;
+
+	if (!trail)
+		return DROP(malformed);
+	trail->depth--;
+	hop = hop_of(ctx, frame, trail);
+	if (!hop)
+		return DROP(malformed);
+	hdr->seat = *hop % WEIR_MAX_RANKS;
+	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
+	hdr->flags &= WEIR_FLAG_UNKNOWN | WEIR_FLAG_MOVED | WEIR_FLAG_DETACHED;
+	hdr->meta.status = (struct weir_status){};
+	if (!member || !member->token || !slot_describe(weir_slot_index(job, hdr->slot), hdr))
+		return DROP(stale_round);
+	if (lost && !hdr->flags && !hdr->meta.status.missing)
+		hdr->meta.status.missing = seat_bit(hdr->seat);
+	COUNT(signals);
+	hdr->token = member->token;
+	return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+}
+
+/* The first trouble is the cause of any other, but an abort must reach ranks that wait for none. */
+static __always_inline void note_trouble(struct weir_presence *presence, const struct weir_hdr *hdr)
+{
+	if (hdr->meta.trouble.cause == WEIR_CAUSE_WELL) {
+		if (presence->trouble.cause == WEIR_CAUSE_SILENT)
+			presence->troubled_token = 0;
+		return;
+	}
+	if (presence->troubled_token == hdr->token && hdr->meta.trouble.cause != WEIR_CAUSE_ABORTED)
+		return;
+	presence->trouble = hdr->meta.trouble;
+	/* A full barrier, so that whoever sees the token sees the trouble. */
+	__sync_lock_test_and_set(&presence->troubled_token, hdr->token);
+}
+
+static __always_inline int note_presence(struct xdp_md *ctx, struct frame *frame,
+					 struct weir_hdr *hdr, const struct weir_job *job,
+					 const struct weir_member *member)
+{
+	struct weir_presence *presence = lookup(&weir_presence, member_index(hdr->job, hdr->seat));
+	bool troubled = hdr->prefix.kind == WEIR_KIND_ABORT;
+
+	if (!presence)
+		return DROP(internal);
+	COUNT(signals);
+	presence->heard_ns = bpf_ktime_get_ns();
+	if (hdr->prefix.kind == WEIR_KIND_LEAVE) {
+		presence->left_token = hdr->token;
+		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
+	}
+	if (troubled)
+		note_trouble(presence, hdr);
+	else
+		presence->settled = (__u64)hdr->epoch << 32 | hdr->meta.settled;
+	/* Only the controller knows whether the other members are well too. */
+	if (troubled && hdr->meta.trouble.cause == WEIR_CAUSE_WELL)
+		return XDP_DROP;
+	/* The first member's heartbeats keep the box's own lease. */
+	if (has_parent(job) && (troubled || !(job->members & (seat_bit(hdr->seat) - 1))))
+		return send_up(ctx, frame, hdr, &job->uplink);
+	return XDP_DROP; /* used up, not lost */
+}

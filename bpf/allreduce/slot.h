@@ -1,0 +1,392 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * The slot engine. A rank sends round n + 1 only once it has the result of round n, so when n + 1
+ * completes, all have acknowledged n and its buffer is free for n + 2. A packet for any round but
+ * the open one changes nothing, however late it comes.
+ *
+ * Linux 6.1 allows no call under a spin lock, so all that runs there is inlined.
+ */
+#pragma once
+
+#include "allreduce/lanes.h"
+#include "allreduce/lines.h"
+
+MAP(weir_slots, ARRAY, __u32, struct weir_slot, WEIR_MAX_SLOTS);
+
+#define WIDENED_LINES (WEIR_MAX_WIDENED / WEIR_LINE)
+
+enum slot_outcome {
+	SLOT_ADDED,
+	SLOT_COMPLETED,
+	SLOT_NOTED,    /* it added nothing, and the round is still open */
+	SLOT_GATHERED, /* all members are in, and the parent has the last word */
+	SLOT_GATHERED_BEFORE,
+	SLOT_DONE_BEFORE, /* its result is still there */
+	SLOT_DUPLICATE,
+	SLOT_STALE,
+	SLOT_MISMATCH,
+	/* Of reading. */
+	SLOT_FOR_ALL,	/* the packet holds the result, which has not gone out yet */
+	SLOT_FOR_ONE,	/* it holds what its sender needs */
+	SLOT_TOO_SHORT, /* to hold that */
+};
+
+enum combining {
+	COMBINE_COPY,
+	COMBINE_WORDS,
+	COMBINE_SUMS,
+	COMBINE_MAXIMA,
+};
+
+static __always_inline __u64 combine(__u64 a, __u64 b, const enum combining how, struct lanes lanes)
+{
+	if (how == COMBINE_SUMS)
+		return add_lanes(a, b, lanes.tops);
+	if (how == COMBINE_MAXIMA)
+		return max_lanes(a, b, lanes.tops, lanes.top);
+	return how == COMBINE_WORDS ? a + b : b;
+}
+
+static __always_inline void combine_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					    const void *end, const enum combining how,
+					    struct lanes lanes)
+{
+	weir_word *line = (weir_word *)hdr;
+	__u64 *words = buffer->words;
+
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++)
+			words[w] = combine(words[w], line[w], how, lanes);
+		words += WEIR_LINE_WORDS;
+	}
+}
+
+/* keep is all ones, or zero to start anew. */
+static __always_inline void widen_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					  const void *end, __u64 keep)
+{
+	weir_word *line = (weir_word *)hdr;
+	__u64 *words = buffer->words;
+
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < WIDENED_LINES && next_line(&line, end); i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++, words += 2) {
+			__u64 word = line[w];
+
+			words[0] = (words[0] & keep) + (word & WIDE_LANES);
+			words[1] = (words[1] & keep) + (word >> 16 & WIDE_LANES);
+		}
+	}
+}
+
+static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shift)
+{
+	__u64 *narrow = buffer->words, *wide = buffer->words;
+
+#pragma clang loop unroll(disable)
+	for (__u32 i = 1; i <= WIDENED_LINES && i * WEIR_LINE < *(volatile __u16 *)&buffer->length;
+	     i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++, wide += 2)
+			*narrow++ = narrow_lanes(wide[0], shift) | narrow_lanes(wide[1], shift)
+									   << 16;
+	}
+}
+
+static __always_inline __u8 route_of(const struct weir_hdr *hdr)
+{
+	return hdr->route ^ weir_member_flags(hdr->route);
+}
+
+static __always_inline __u64 seat_bit(__u32 seat)
+{
+	return 1ULL << seat % WEIR_MAX_RANKS;
+}
+
+static __always_inline void copy_meta(__u64 *to, const __u64 *from)
+{
+#pragma unroll
+	for (int w = 0; w < WEIR_META_WORDS; w++)
+		to[w] = from[w];
+}
+
+static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr)
+{
+	buffer->length = sizeof(*hdr);
+	buffer->lanes = hdr->lanes;
+	buffer->route = route_of(hdr);
+	buffer->flags = weir_member_flags(hdr->route) & (WEIR_FLAG_CONFLICT | WEIR_FLAG_QUORUM);
+	copy_meta(buffer->meta, hdr->meta.words);
+}
+
+/* Keeps the first two descriptions that differ, here or below, for every rank to report. */
+static __always_inline void join_opening(struct weir_buffer *buffer, const struct weir_hdr *hdr,
+					 bool alike)
+{
+	union weir_meta *meta = (union weir_meta *)buffer->meta;
+
+	if (buffer->flags & WEIR_FLAG_CONFLICT)
+		return;
+	if (weir_member_flags(hdr->route) & WEIR_FLAG_CONFLICT) {
+		copy_meta(meta->words, hdr->meta.words);
+	} else if (!alike || !weir_calls_agree(meta, &hdr->meta)) {
+		meta->words[2] = hdr->meta.words[0];
+		meta->words[3] = hdr->meta.words[1];
+	} else {
+		meta->opening.dense |= hdr->meta.opening.dense;
+		return;
+	}
+	buffer->flags |= WEIR_FLAG_CONFLICT;
+}
+
+static __always_inline bool is_empty(const struct weir_buffer *buffer)
+{
+	return buffer->length == sizeof(struct weir_hdr);
+}
+
+/* Whether a header alone can stand for a payload of zeros. */
+static __always_inline bool may_abstain(const struct weir_hdr *hdr)
+{
+	return hdr->prefix.kind == WEIR_KIND_DATA && route_of(hdr) == WEIR_ROUTE_ALL;
+}
+
+/* Takes in the header. Returns false if the packet does not belong with those before it. */
+static __always_inline bool join_round(struct weir_buffer *buffer, struct weir_hdr *hdr,
+				       __u16 length)
+{
+	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8, 0);
+	bool alike = buffer->lanes == hdr->lanes && buffer->route == route_of(hdr) &&
+		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM) ||
+		      (may_abstain(hdr) && (is_empty(buffer) || length == sizeof(*hdr))));
+
+	if (hdr->prefix.kind == WEIR_KIND_OPEN) {
+		join_opening(buffer, hdr, alike);
+		return true;
+	}
+	if (!alike)
+		return false;
+#pragma unroll
+	for (int w = 0; w < WEIR_META_WORDS; w++)
+		buffer->meta[w] =
+			combine(buffer->meta[w], hdr->meta.words[w], COMBINE_MAXIMA, bytes);
+	return true;
+}
+
+static __always_inline void take_values(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					const void *end, __u16 length, struct lanes lanes)
+{
+	bool anew = is_empty(buffer);
+
+	if (anew)
+		buffer->length = length;
+	if (hdr->lanes == WEIR_LANES_WIDEN16) {
+		widen_payload(buffer, hdr, end, (__u64)anew - 1);
+	} else if (anew) {
+		combine_payload(buffer, hdr, end, COMBINE_COPY, lanes);
+	} else if (hdr->lanes == WEIR_LANES_ADD64) {
+		combine_payload(buffer, hdr, end, COMBINE_WORDS, lanes);
+	} else if (lanes.top != SUMMED) {
+		combine_payload(buffer, hdr, end, COMBINE_MAXIMA, lanes);
+	} else {
+		combine_payload(buffer, hdr, end, COMBINE_SUMS, lanes);
+	}
+}
+
+/* The epoch is tested under the lock because the controller may be restarting the job just now. */
+static __always_inline bool is_open_round(const struct weir_slot *slot, const struct weir_hdr *hdr)
+{
+	return slot->epoch == hdr->epoch && slot->seq == hdr->seq;
+}
+
+static __always_inline bool is_last_result(const struct weir_slot *slot, const struct weir_hdr *hdr)
+{
+	return slot->epoch == hdr->epoch && slot->seq == hdr->seq + 1 && slot->has_result;
+}
+
+static __always_inline bool is_gathered(const struct weir_slot *slot)
+{
+	return slot->arrived == slot->contributors;
+}
+
+static __always_inline enum slot_outcome complete_round(struct weir_slot *slot,
+							struct weir_buffer *buffer)
+{
+	slot->arrived = slot->standing = slot->claimed = 0;
+	slot->has_result = true;
+	slot->has_window = false;
+	buffer->undelivered = true;
+	slot->seq++;
+	return SLOT_COMPLETED;
+}
+
+static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, struct weir_hdr *hdr,
+						    const void *end, const struct frame *frame,
+						    struct lanes lanes)
+{
+	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
+	__u16 length = frame->shape.payload_len;
+	__u64 bit = seat_bit(hdr->seat);
+
+	if (!is_open_round(slot, hdr))
+		return is_last_result(slot, hdr) ? SLOT_DONE_BEFORE : SLOT_STALE;
+	if (slot->arrived & bit)
+		return is_gathered(slot) ? SLOT_GATHERED_BEFORE : SLOT_DUPLICATE;
+
+	if (!slot->arrived)
+		start_round(buffer, hdr);
+	else if (!join_round(buffer, hdr, length))
+		return SLOT_MISMATCH;
+	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
+		take_values(buffer, hdr, end, length, lanes);
+
+	buffer->flags |= (frame->marked * WEIR_FLAG_MARKED) |
+			 (weir_member_flags(hdr->route) & WEIR_FLAG_MARKED);
+	slot->arrived |= bit;
+	if (!is_gathered(slot))
+		return SLOT_ADDED;
+	if (slot->has_parent)
+		return SLOT_GATHERED;
+	if (buffer->lanes == WEIR_LANES_WIDEN16)
+		narrow_buffer(buffer, lanes.top & 7);
+	return complete_round(slot, buffer);
+}
+
+/*
+ * Adds the packet to its round, at most once, and returns an enum slot_outcome. The caller looks
+ * up the lanes, so that the verifier follows each loop once and not for every kind.
+ */
+__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index, __u64 tops,
+		      int top)
+{
+	const struct lanes lanes = { tops, top };
+	struct weir_slot *slot = lookup(&weir_slots, index);
+	const void *end = BYTES(ctx).end;
+	enum slot_outcome outcome;
+	struct weir_hdr *hdr;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!slot || !hdr)
+		return SLOT_STALE;
+	bpf_spin_lock(&slot->lock);
+	outcome = add_locked(slot, hdr, end, frame, lanes);
+	bpf_spin_unlock(&slot->lock);
+	return outcome;
+}
+
+/* XDP cannot grow a packet, so a result leaves only in one of its own size. */
+static __always_inline enum slot_outcome judge_carrier(const struct weir_buffer *buffer,
+						       const struct weir_hdr *hdr, __u16 length)
+{
+	bool receives = weir_receivers(buffer->route) >> hdr->seat % WEIR_MAX_RANKS & 1;
+
+	if ((buffer->flags & WEIR_FLAG_CONFLICT) || (is_empty(buffer) && may_abstain(hdr)))
+		return buffer->undelivered ? SLOT_FOR_ALL : SLOT_FOR_ONE;
+	if (buffer->route != route_of(hdr) || (length != buffer->length && length != sizeof(*hdr)))
+		return SLOT_MISMATCH;
+	if (length != buffer->length)
+		return receives ? SLOT_TOO_SHORT : SLOT_FOR_ONE;
+	if (buffer->undelivered)
+		return SLOT_FOR_ALL;
+	return receives || length == sizeof(*hdr) ? SLOT_FOR_ONE : SLOT_DUPLICATE;
+}
+
+/* Where no member sent values, the packet keeps its own, which are zeros. */
+static __always_inline void copy_out(const struct weir_buffer *buffer, struct weir_hdr *hdr,
+				     const void *end)
+{
+	weir_word *line = (weir_word *)hdr;
+	const __u64 *words = buffer->words;
+
+	hdr->flags = buffer->flags;
+	copy_meta(hdr->meta.words, buffer->meta);
+	if ((buffer->flags & WEIR_FLAG_CONFLICT) || is_empty(buffer))
+		return;
+#pragma clang loop unroll(disable)
+	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
+#pragma unroll
+		for (int w = 0; w < WEIR_LINE_WORDS; w++)
+			line[w] = words[w];
+		words += WEIR_LINE_WORDS;
+	}
+}
+
+static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, struct weir_hdr *hdr,
+						     const void *end, __u16 length)
+{
+	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
+	enum slot_outcome outcome;
+
+	if (!is_last_result(slot, hdr))
+		return SLOT_STALE;
+	outcome = judge_carrier(buffer, hdr, length);
+	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
+		return outcome;
+	if (outcome == SLOT_FOR_ALL)
+		buffer->undelivered = false;
+	copy_out(buffer, hdr, end);
+	return outcome;
+}
+
+/* Puts its round's result into the packet, if that can carry it. Returns an enum slot_outcome. */
+__global int slot_read(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+{
+	struct weir_slot *slot = lookup(&weir_slots, index);
+	const void *end = BYTES(ctx).end;
+	enum slot_outcome outcome;
+	struct weir_hdr *hdr;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!slot || !hdr)
+		return SLOT_STALE;
+	bpf_spin_lock(&slot->lock);
+	outcome = read_locked(slot, hdr, end, frame->shape.payload_len);
+	bpf_spin_unlock(&slot->lock);
+	return outcome;
+}
+
+/*
+ * Gives a complete opening its window, once, before any rank hears of it. The grant is read under
+ * the lock, so a controller that changes it and then reads the slot knows from which call it holds.
+ */
+static __always_inline void slot_grant_window(const struct weir_job *job,
+					      const struct weir_hdr *hdr)
+{
+	struct weir_slot *slot = lookup(&weir_slots, weir_slot_index(job, WEIR_OPENING_SLOT));
+	struct weir_buffer *buffer;
+
+	if (!slot)
+		return;
+	buffer = &slot->buffers[hdr->seq & 1];
+	bpf_spin_lock(&slot->lock);
+	if (is_last_result(slot, hdr) && !slot->has_window &&
+	    !(buffer->flags & WEIR_FLAG_CONFLICT)) {
+		__u32 pages = *(const volatile __u8 *)&job->granted_pages;
+
+		((union weir_meta *)buffer->meta)->opening.window =
+			pages ? pages * WEIR_PAGE_SLOTS - 1 : 0;
+		slot->has_window = true;
+	}
+	bpf_spin_unlock(&slot->lock);
+}
+
+/* Adds to a poll how far its round has got. Returns false if the round is stale. */
+static __always_inline bool slot_describe(__u32 index, struct weir_hdr *hdr)
+{
+	struct weir_slot *slot = lookup(&weir_slots, index);
+	bool known = true;
+
+	if (!slot)
+		return false;
+	bpf_spin_lock(&slot->lock);
+	if (is_open_round(slot, hdr))
+		hdr->meta.status.missing = slot->contributors & ~slot->arrived;
+	else if (is_last_result(slot, hdr))
+		hdr->flags |= WEIR_FLAG_READY;
+	else
+		known = false;
+	bpf_spin_unlock(&slot->lock);
+	return known;
+}

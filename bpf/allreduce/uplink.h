@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * A box as a member of its parent's job. Slots and rounds have the same numbers at every level. The
+ * box keeps no timer: its members' polls and repeats become its own, and so repair a loss above.
+ */
+#pragma once
+
+#include "allreduce/jobs.h"
+#include "allreduce/slot.h"
+#include "net/forward.h"
+
+/* From the epoch of a parent's run to the job here that is its member. */
+MAP(weir_uplinks, HASH, __u32, __u32, WEIR_MAX_JOBS);
+
+static __always_inline bool has_parent(const struct weir_job *job)
+{
+	return job->parent.port && job->state == WEIR_JOB_RUNNING;
+}
+
+/* Sends a member's packet on as the box's own. */
+static __always_inline int send_up(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+				   const struct weir_uplink *uplink)
+{
+	hdr->token = uplink->token;
+	hdr->epoch = uplink->epoch;
+	hdr->job = uplink->job;
+	hdr->seat = uplink->seat;
+	seal(ctx, frame);
+	return forward(ctx, frame, &uplink->path);
+}
+
+static __always_inline enum slot_outcome judge_gathered(const struct weir_slot *slot,
+							const struct weir_hdr *hdr, __u16 length,
+							bool conflict)
+{
+	if (!is_open_round(slot, hdr) || !is_gathered(slot))
+		return is_last_result(slot, hdr) ? SLOT_DUPLICATE : SLOT_STALE;
+	return conflict || slot->buffers[hdr->seq & 1].length == length ? SLOT_GATHERED :
+									  SLOT_MISMATCH;
+}
+
+/* Puts its round's partial sum into the packet. Returns SLOT_GATHERED, or why not. */
+__global int slot_read_partial(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+{
+	struct weir_slot *slot = lookup(&weir_slots, index);
+	const void *end = BYTES(ctx).end;
+	const struct weir_buffer *buffer;
+	enum slot_outcome outcome;
+	struct weir_hdr *hdr;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!slot || !hdr)
+		return SLOT_STALE;
+	buffer = &slot->buffers[hdr->seq & 1];
+	bpf_spin_lock(&slot->lock);
+	outcome = judge_gathered(slot, hdr, frame->shape.payload_len,
+				 buffer->flags & WEIR_FLAG_CONFLICT);
+	if (outcome == SLOT_GATHERED)
+		copy_out(buffer, hdr, end);
+	bpf_spin_unlock(&slot->lock);
+	return outcome;
+}
+
+/* Replaces a partial sum with the parent's result. Returns SLOT_COMPLETED, or why not. */
+__global int slot_settle(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+{
+	struct weir_slot *slot = lookup(&weir_slots, index);
+	const void *end = BYTES(ctx).end;
+	struct weir_buffer *buffer;
+	enum slot_outcome outcome;
+	struct weir_hdr *hdr;
+
+	hdr = frame ? header_of(ctx, frame) : NULL;
+	if (!slot || !hdr)
+		return SLOT_STALE;
+	buffer = &slot->buffers[hdr->seq & 1];
+	hdr->flags |= frame->marked * WEIR_FLAG_MARKED;
+	bpf_spin_lock(&slot->lock);
+	outcome = judge_gathered(slot, hdr, frame->shape.payload_len,
+				 hdr->flags & WEIR_FLAG_CONFLICT);
+	if (outcome == SLOT_GATHERED) {
+		buffer->flags = hdr->flags;
+		copy_meta(buffer->meta, hdr->meta.words);
+		combine_payload(buffer, hdr, end, COMBINE_COPY, (struct lanes){});
+		outcome = complete_round(slot, buffer);
+		buffer->undelivered = false;
+	}
+	bpf_spin_unlock(&slot->lock);
+	return outcome;
+}

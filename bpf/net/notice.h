@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * A rank that has no use for a round's values gets only the result's header. The XDP program may
+ * not resize a frame, so it works out both checksums, and the program that sends the copy cuts it.
+ */
+#pragma once
+
+#include "net/frame.h"
+
+struct notice {
+	__u64 seats; /* that get one */
+	__u32 check;
+	__u32 payload_sum;
+};
+
+/* The frame must have been cut after the header, and is to be addressed next. */
+static __always_inline bool become_notice(struct bytes bytes, struct shape *shape,
+					  const struct notice *notice)
+{
+	struct udphdr *udp = bytes_at(bytes, shape->udp, sizeof(*udp) + sizeof(struct weir_hdr));
+	void *ip = bytes_at(bytes, shape->ip, sizeof(struct ipv6hdr));
+	__u16 ip_length = shape->udp - shape->ip + sizeof(*udp) + sizeof(struct weir_hdr);
+
+	if (!udp || !ip)
+		return false;
+	shape->payload_len = sizeof(struct weir_hdr);
+	shape->payload_sum = notice->payload_sum;
+	udp->len = udp_length(shape);
+	((struct weir_hdr *)(udp + 1))->check = notice->check;
+	if (shape->ipv6)
+		((struct ipv6hdr *)ip)->payload_len = bpf_htons(ip_length - sizeof(struct ipv6hdr));
+	else
+		((struct iphdr *)ip)->tot_len = bpf_htons(ip_length);
+	return true;
+}
+
+static __always_inline bool gets_notice(const struct notice *notice, __u32 seat)
+{
+	return notice->seats >> seat % WEIR_MAX_RANKS & 1;
+}

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/* Whether 'weir trace' is listening, and sending it the events that it wants. */
+#pragma once
+
+#include "net/base.h"
+#include "trace_layout.h"
+
+/* The event of the packet that a CPU is handling. */
+struct weir_draft {
+	struct weir_counters before;
+	struct weir_trace_event event;
+	__u32 service;
+	__u16 job;
+	__u8 errand; /* which of weir_errands is its */
+	__u8 detour; /* the queue that the policy named was down */
+};
+
+MAPPABLE_ARRAY(weir_tracer, struct weir_tracer, 1);
+MAP(weir_drafts, PERCPU_ARRAY, __u32, struct weir_draft, 1);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, WEIR_TRACE_BYTES);
+} weir_trace SEC(".maps");
+
+/* All that tracing costs while it is off. */
+static __always_inline bool is_traced(void)
+{
+	const struct weir_tracer *tracer = lookup(&weir_tracer, 0);
+
+	return __builtin_expect(tracer && tracer->until_ns, false);
+}
+
+/* Returns an empty draft, or NULL if the tracer has gone. */
+static __always_inline struct weir_draft *start_draft(void)
+{
+	struct weir_tracer *tracer = lookup(&weir_tracer, 0);
+	struct weir_draft *draft = lookup(&weir_drafts, 0);
+	__u64 now = bpf_ktime_get_ns(), until;
+
+	if (!tracer || !draft)
+		return NULL;
+	until = *(volatile __u64 *)&tracer->until_ns;
+	if (now > until) {
+		__sync_val_compare_and_swap(&tracer->until_ns, until, 0);
+		return NULL;
+	}
+	__builtin_memset(&draft->event, 0, sizeof(draft->event));
+	draft->event.time_ns = now;
+	draft->errand = 0;
+	draft->detour = false;
+	return draft;
+}
+
+/* The one thing about a choice that cannot be told afterwards. */
+static __always_inline void note_detour(void)
+{
+	struct weir_draft *draft = lookup(&weir_drafts, 0);
+
+	if (draft)
+		draft->detour = true;
+}
+
+/* memcpy() would go a byte at a time. */
+static __always_inline void copy_name(char *to, const char *from, const __u32 size)
+{
+#pragma unroll
+	for (__u32 i = 0; i < size / sizeof(weir_word); i++)
+		((weir_word *)to)[i] = ((const weir_word *)from)[i];
+}
+
+static __always_inline bool same_name(const char *a, const char *b)
+{
+	__u64 difference = 0;
+
+#pragma unroll
+	for (__u32 i = 0; i < WEIR_NAME_LEN / sizeof(weir_word); i++)
+		difference |= ((const weir_word *)a)[i] ^ ((const weir_word *)b)[i];
+	return !difference;
+}
+
+static __always_inline bool is_wanted(const struct weir_tracer *tracer,
+				      const struct weir_trace_event *event)
+{
+	if (tracer->drops_only && event->kind != WEIR_TRACE_DROP)
+		return false;
+	if (!tracer->job[0] && !tracer->service[0])
+		return true;
+	return event->name[0] &&
+	       same_name(event->name,
+			 event->subject == WEIR_SUBJECT_JOB ? tracer->job : tracer->service);
+}
+
+__global int emit(struct weir_trace_event *event, enum weir_trace_kind kind)
+{
+	struct weir_tracer *tracer = lookup(&weir_tracer, 0);
+
+	if (!tracer || !event)
+		return 0;
+	event->kind = kind;
+	event->lost = tracer->lost;
+	if (is_wanted(tracer, event) && bpf_ringbuf_output(&weir_trace, event, sizeof(*event), 0))
+		__sync_fetch_and_add(&tracer->lost, 1);
+	return 0;
+}

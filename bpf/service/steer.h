@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * Bringing a request to a queue of this very host: to its CPU through a cpumap, and to its socket
+ * by the port or, where sockets share one, by that CPU. The server sees the real client and id.
+ */
+#pragma once
+
+#include "net/firewall.h"
+#include "net/frame.h"
+#include "net/instance.h"
+#include "service/services.h"
+
+struct cpumap {
+	__uint(type, BPF_MAP_TYPE_CPUMAP);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u32));
+	__uint(max_entries, 1);
+};
+
+/* Nested for the same reason as weir_egress. */
+MAP_OF_MAPS(weir_cpus, ARRAY, struct cpumap, 1);
+MAP(weir_locals, HASH, struct weir_local_key, __u32, WEIR_MAX_LOCAL_KEYS);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_REUSEPORT_SOCKARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(__u64));
+	__uint(max_entries, WEIR_MAX_QUEUES);
+} weir_sockets SEC(".maps");
+
+static __always_inline void set_local_port(struct udphdr *udp, struct frame *frame, __u16 port)
+{
+	const __u64 change = (__u16)~udp->dest + bpf_htons(port);
+
+	frame->back.local.port = port;
+	udp->dest = bpf_htons(port);
+	/* A first fragment's checksum covers bytes that are not here, and is never unfinished. */
+	if (!frame->fragment)
+		udp->check = udp_checksum(&frame->shape, &frame->back);
+	else if (udp->check)
+		udp->check = (__u16)~sum_fold((__u16)~udp->check + change) ?: 0xffff;
+}
+
+/* Tells the controller to hand a resumed request to this host's stack, as its client sent it. */
+__global int report_inward(struct xdp_md *ctx, const struct frame *frame, __u32 port, __u32 cpu)
+{
+	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
+
+	if (!resume || !frame)
+		return DROP(internal);
+	resume->path = frame->back;
+	resume->path.local = frame->back.peer;
+	resume->path.peer = (struct weir_endpoint){ frame->back.local.addr, port };
+	copy_mac(resume->path.next_hop_mac, frame->back.local_mac);
+	copy_mac(resume->path.local_mac, frame->back.next_hop_mac);
+	resume->mtu = 0xffff;
+	resume->inward = true;
+	resume->cpu = cpu;
+	return XDP_TX;
+}
+
+/* Returns the XDP verdict. Needs find_payload_sum() first. */
+__global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_queue *queue)
+{
+	void *cpus = lookup(&weir_cpus, 0);
+	struct udphdr *udp;
+	__u16 port;
+
+	udp = frame ? bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp)) : NULL;
+	if (!udp || !queue)
+		return DROP(internal);
+	/* A firewall must see the port that the client asked for, so there assign.h picks. */
+	port = known_firewall() ? frame->back.local.port : queue->path.peer.port;
+	COUNT(requests);
+	if (frame->resumed)
+		return report_inward(ctx, frame, port, queue->cpu);
+	set_local_port(udp, frame, port);
+	if (queue->cpu == WEIR_ANY_CPU || queue->cpu == bpf_get_smp_processor_id())
+		return XDP_PASS;
+	if (!cpus || bpf_redirect_map(cpus, queue->cpu, 0) != XDP_REDIRECT)
+		return DROP(no_queue);
+	return XDP_REDIRECT;
+}
+
+/* A request comes on its queue's CPU, unless the controller has handed it in and names that. */
+static __always_inline bool read_local_key(struct sk_reuseport_md *ctx, struct weir_local_key *key)
+{
+	struct udphdr *udp = ctx->data;
+	struct ipv6hdr ipv6;
+	struct iphdr ipv4;
+
+	if ((void *)(udp + 1) > ctx->data_end)
+		return false;
+	key->endpoint.port = bpf_ntohs(udp->dest);
+	key->cpu = bpf_get_smp_processor_id();
+	if (ctx->eth_protocol == bpf_htons(ETH_P_IPV6)) {
+		if (bpf_skb_load_bytes_relative(ctx, 0, &ipv6, sizeof(ipv6), BPF_HDR_START_NET))
+			return false;
+		__builtin_memcpy(&key->endpoint.addr, &ipv6.daddr, sizeof(ipv6.daddr));
+		if (ipv6.hop_limit == WEIR_INWARD_HOP_LIMIT)
+			key->cpu = ipv6.flow_lbl[1] << 8 | ipv6.flow_lbl[2];
+		return true;
+	}
+	if (bpf_skb_load_bytes_relative(ctx, 0, &ipv4, sizeof(ipv4), BPF_HDR_START_NET))
+		return false;
+	map_ipv4(&key->endpoint.addr, ipv4.daddr);
+	if (ipv4.ttl == WEIR_INWARD_HOP_LIMIT)
+		key->cpu = bpf_ntohs(ipv4.id);
+	return true;
+}
+
+/* Where this selects no socket, the kernel hashes as it would without Weir. */
+SEC("sk_reuseport")
+int weir_select(struct sk_reuseport_md *ctx)
+{
+	struct weir_local_key key = {};
+	__u32 *place;
+
+	place = read_local_key(ctx, &key) ? bpf_map_lookup_elem(&weir_locals, &key) : NULL;
+	if (place)
+		bpf_sk_select_reuseport(ctx, &weir_sockets, place, 0);
+	return SK_PASS;
+}

@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* The real worker logic and the real XDP program, making some calls in simulated weather. */
+#pragma once
+
+#include "lib/engine/pipeline.h"
+#include "lib/udp/stripes.h"
+#include "support/lossy_network.h"
+#include "support/tree.h"
+#include "support/vectors.h"
+
+#define SIMULATION_CALLS   (PIPELINE_DEPTH + 2)
+#define SIMULATION_STRIPES 3
+
+struct simulation_call {
+	struct vectors vectors; /* its size is the partitions' count too */
+	bool quorum;
+	unsigned int copies; /* if coded, rank r holds so many partitions from r on */
+	uint64_t dissenter;  /* the bit of a rank that makes another call, which must fail on all */
+
+	/* Of its result as first checked, which any other with the same partitions must match. */
+	uint64_t hashes[WEIR_MAX_RANKS];
+	uint64_t hashed_partitions;
+	uint64_t partitions, granted, contributors; /* in this run */
+};
+
+struct simulation_worker {
+	struct stripes stripes;
+	struct pipeline pipeline;
+	unsigned int started, done;
+	uint64_t start_at, wake;
+	bool gone; /* it has aborted the job, or failed for that */
+	struct task tasks[SIMULATION_CALLS];
+	struct buffers buffers[SIMULATION_CALLS], parts[SIMULATION_CALLS][WEIR_MAX_RANKS];
+};
+
+enum simulation_ending {
+	SIMULATION_FINISHES,
+	SIMULATION_IS_KILLED,  /* all ranks at once, and their packets stay in flight */
+	SIMULATION_IS_ABORTED, /* by one rank, which the others must name unless they finish */
+};
+
+struct simulation {
+	const struct box *box;
+	uint64_t seed;
+	struct lossy_network weather;
+	struct simulation_call calls[SIMULATION_CALLS];
+	unsigned int call_count, size, stripes;
+	struct tree trees[SIMULATION_STRIPES]; /* started */
+	bool in_place, skips_zeros;
+	size_t backlog_bytes;
+	bool regrants; /* of the first tree's slots, which must be of one box and alone */
+	__u32 wanted_pages;
+	enum simulation_ending ending;
+	uint64_t events_left; /* until that */
+	unsigned int aborter;
+	struct simulation_worker workers[WEIR_MAX_RANKS];
+	/* How often each was seen, in all runs. */
+	uint64_t sparse_calls, missed_calls, catch_ups, conflicts, aborted_calls, killed_calls;
+	uint64_t shrinks, growths;
+};
+
+struct call simulation_call_for(const struct vectors *vectors, const struct buffers *buffers);
+/* Fails the test, with the seed, if any rank gets a wrong result or is stuck. */
+void simulation_run(struct simulation *world);

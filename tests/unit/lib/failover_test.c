@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Ranks that go to their standby at any moment, each at its own, in any collective or between two.
+ * The boxes only combine packets, as a host's hub does. A schedule follows from its seed:
+ * WEIR_SEED=N replays one.
+ */
+#include "common/ranks.h"
+#include "common/util.h"
+#include "lib/codec/combine.h"
+#include "lib/engine/failover.h"
+#include "support/simulation.h"
+#include "support/test.h"
+
+#define SCHEDULES   2000
+#define RANKS	    4
+#define SLOTS	    3
+#define CALLS	    3
+#define MOST_EVENTS 1000000
+
+struct letter {
+	struct weir_hdr hdr;
+	__u8 payload[WEIR_MIN_PAYLOAD];
+	size_t length;
+};
+
+struct rank {
+	struct rounds rounds; /* first: its functions are handed it */
+	struct pipeline pipeline;
+	struct failover failover;
+	bool moved;
+	unsigned int started, ended;
+	struct letter sent[SLOTS], results[SLOTS];
+	bool has_result[SLOTS];
+	struct task tasks[CALLS];
+	struct buffers buffers[CALLS];
+};
+
+static struct schedule {
+	uint64_t seed, random;
+	unsigned int size;
+	struct vectors calls[CALLS];
+	struct rank ranks[RANKS];
+	/* By box. */
+	struct letter sums[2][SLOTS];
+	uint64_t arrived[2][SLOTS];
+} now;
+
+static unsigned int repeated, kept, released;
+
+static uint64_t below(uint64_t limit)
+{
+	return vectors_mix(++now.random) % limit;
+}
+
+static void require(bool condition, const char *what)
+{
+	if (!condition)
+		fail_msg("%s; replay it with WEIR_SEED=%llu", what, (unsigned long long)now.seed);
+}
+
+static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum weir_lanes lanes)
+{
+	struct weir_hdr *hdr = &((struct rank *)rounds)->sent[slot].hdr;
+
+	*hdr = (struct weir_hdr){ .lanes = lanes };
+	return hdr;
+}
+
+static void submit(struct rounds *rounds, unsigned int slot, size_t length)
+{
+	struct rank *sender = (struct rank *)rounds;
+	struct letter *sum = &now.sums[sender->moved][slot], *sent = &sender->sent[slot];
+	uint64_t *arrived = &now.arrived[sender->moved][slot];
+
+	sent->length = length;
+	if (*arrived)
+		(slot ? combine_data : combine_openings)(&sum->hdr, &sent->hdr, length);
+	else
+		*sum = *sent;
+	*arrived |= RANK_BIT(rounds->session.rank);
+	if (*arrived != all_ranks(now.size))
+		return;
+	*arrived = 0;
+	for (struct rank *rank = now.ranks; rank < now.ranks + now.size; rank++) {
+		if (rank->moved != sender->moved)
+			continue;
+		rank->results[slot] = *sum;
+		rank->has_result[slot] = true;
+	}
+}
+
+static void begin_call(struct rank *rank)
+{
+	const struct vectors *vectors = &now.calls[rank->started];
+	struct buffers *buffers = &rank->buffers[rank->started];
+	struct task *task = &rank->tasks[rank->started++];
+	struct call call;
+
+	*buffers = vectors_prepare(vectors, rank - now.ranks, below(2));
+	call = simulation_call_for(vectors, buffers);
+	assert_ok(task_init(task, &call, &rank->rounds.session));
+	failover_add(&rank->failover, task, 0);
+}
+
+/* The caller is then free to spoil its buffers. */
+static void end_call(struct rank *rank, const struct task *task)
+{
+	struct buffers *buffers = &rank->buffers[rank->ended];
+
+	if (!task)
+		return;
+	require(task == &rank->tasks[rank->ended] && !task_outcome(task), "a call failed");
+	require(vectors_check(&now.calls[rank->ended], rank - now.ranks, buffers),
+		"a result is wrong");
+	if (task->call.in)
+		memset((void *)task->call.in, 0x55, call_input_bytes(&task->call, now.size));
+	vectors_release(buffers);
+	rank->ended++;
+}
+
+static void take_result(struct rank *rank, unsigned int slot)
+{
+	const struct letter letter = rank->results[slot];
+	bool compares = rank->failover.step == FAILOVER_COMPARING;
+	struct task *task;
+
+	rank->has_result[slot] = false;
+	pipeline_receive(&rank->pipeline,
+			 &(struct result){ slot, &letter.hdr, letter.payload, letter.length }, 0);
+	task = failover_take(&rank->failover, 0);
+	require(!rank->pipeline.failure, last_error());
+	kept += compares && task;
+	repeated += compares && rank->failover.step == FAILOVER_CALLING && !task;
+	end_call(rank, task);
+}
+
+static void move(struct rank *rank)
+{
+	struct task *task = below(2) ? failover_release(&rank->failover) : NULL;
+
+	released += task != NULL;
+	end_call(rank, task);
+	rank->moved = true;
+	memset(rank->has_result, 0, sizeof(rank->has_result));
+	pipeline_free(&rank->pipeline);
+	assert_ok(pipeline_init(&rank->pipeline, &rank->rounds, true, 0));
+	failover_resume(&rank->failover, 0);
+}
+
+static bool all_have_ended(void)
+{
+	for (unsigned int i = 0; i < now.size; i++)
+		if (now.ranks[i].ended < CALLS)
+			return false;
+	return true;
+}
+
+static void set_up(uint64_t seed)
+{
+	memset(&now, 0, sizeof(now));
+	now.seed = seed;
+	now.random = seed << 32;
+	now.size = 2 + below(RANKS - 1);
+	for (unsigned int i = 0; i < CALLS; i++)
+		now.calls[i] = vectors_draw(below(UINT32_MAX), now.size, 1500);
+	for (unsigned int i = 0; i < now.size; i++) {
+		struct rank *rank = &now.ranks[i];
+
+		rank->rounds = (struct rounds){ { .rank = i,
+						  .size = now.size,
+						  .shape = WEIR_SHAPE_HOSTS,
+						  .payload = WEIR_MIN_PAYLOAD,
+						  .window = SLOTS - 1 },
+						prepare,
+						submit,
+						NULL };
+		rank->failover.pipeline = &rank->pipeline;
+		assert_ok(pipeline_init(&rank->pipeline, &rank->rounds, true, 0));
+	}
+}
+
+static void play(uint64_t seed)
+{
+	uint64_t lost_at;
+
+	set_up(seed);
+	lost_at = below(60) * now.size;
+	for (uint64_t event = 0; !all_have_ended(); event++) {
+		struct rank *rank = &now.ranks[below(now.size)];
+		unsigned int choice = below(SLOTS + 2);
+
+		require(event < MOST_EVENTS, "the ranks are stuck");
+		if (choice < SLOTS && rank->has_result[choice])
+			take_result(rank, choice);
+		else if (choice == SLOTS && rank->started < CALLS)
+			begin_call(rank);
+		else if (choice > SLOTS && event >= lost_at && !rank->moved)
+			move(rank);
+	}
+	for (struct rank *rank = now.ranks; rank < now.ranks + now.size; rank++) {
+		failover_free(&rank->failover);
+		pipeline_free(&rank->pipeline);
+	}
+}
+
+static void every_call_has_the_right_result_wherever_the_box_is_lost(void **state)
+{
+	const char *seed = getenv("WEIR_SEED");
+
+	(void)state;
+	if (seed) {
+		play(strtoull(seed, NULL, 10));
+		return;
+	}
+	for (unsigned int i = 0; i < SCHEDULES * (getenv("WEIR_SOAK") ? 100 : 1); i++)
+		play(i);
+	print_message(
+		"ranks repeated a call %u times, and kept its result %u, and had it early %u\n",
+		repeated, kept, released);
+	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10 && released > SCHEDULES / 10);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(every_call_has_the_right_result_wherever_the_box_is_lost),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: MIT
+#include "cli/base/version.h"
+
+#include "cli/base/result.h"
+#include "cli/config/config_file.h"
+#include "layout.h"
+#include "release.h"
+#include "rpc_wire.h"
+
+void describe_version(json_object *result)
+{
+	put_text(result, "version", WEIR_VERSION);
+	put_text(result, "commit", *WEIR_COMMIT ? WEIR_COMMIT : NULL);
+	put_number(result, "wire_format", WEIR_WIRE_VERSION);
+	put_number(result, "state_layout", WEIR_LAYOUT_VERSION);
+	put_number(result, "rpc_header", WEIR_RPC_MAGIC & 0xf);
+	put_number(result, "configuration", CONFIG_VERSION);
+	put_number(result, "library_abi", WEIR_ABI);
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT
+/* weir attach and weir detach */
+#include "cli/base/command.h"
+#include "cli/cmd/describe.h"
+#include "cli/cmd/options.h"
+#include "control/attach/interfaces.h"
+#include "control/job/jobs.h"
+#include "control/migrate/migrate.h"
+#include "doctor/box.h"
+#include "doctor/interface.h"
+#include "doctor/services.h"
+
+static void describe_interface(const struct state *state, const struct port_status *status,
+			       json_object *row)
+{
+	const struct iface *iface = &status->iface;
+	const struct hook *hook = &status->hook;
+	const char *absent = state_check_namespace(state) ? "other-namespace" :
+			     iface->index		  ? "detached" :
+							    "gone";
+
+	put_text(row, "name", iface->index ? iface->name : status->port.name);
+	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
+	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
+	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
+	put_text(row, "results", state->settings.merge_port ? "merged" : "copied");
+	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
+	put_number(row, "mtu", iface->mtu);
+	put_number(row, "prog_id", hook->prog_id);
+	put_number(row, "other_programs", hook->other_programs);
+}
+
+static void note_trouble(void *result, const struct finding *finding)
+{
+	if (finding->verdict == VERDICT_WARNING || finding->verdict == VERDICT_FAILURE)
+		put_note(result, "%s; run '%s'", finding->message, finding->fix.command);
+}
+
+int describe_interfaces(const struct state *state, json_object *result)
+{
+	const struct findings notes = { note_trouble, result };
+	json_object *list = put_list(result, "interfaces");
+	struct port_status ports[WEIR_MAX_PORTS];
+	int count = interfaces_list(state, ports);
+
+	for (int i = 0; i < count; i++) {
+		describe_interface(state, &ports[i], list_object(list));
+		if (ports[i].hook.prog_id && !state->peeking)
+			examine_frame_handling(&notes, state, &ports[i]);
+	}
+	if (state->peeking)
+		return MIN(count, 0);
+	examine_build(&notes, state);
+	return MIN(count, 0) ?: examine_controller_need(&notes, state);
+}
+
+static void take_note(void *result, const char *note)
+{
+	put_note(result, "%s", note);
+}
+
+int mode_from_args(const struct args *args, enum hook_mode *mode)
+{
+	*mode = HOOK_NONE;
+	return arg_choice(args, "mode", hook_mode_names, HOOK_MODES, mode);
+}
+
+/* A mistyped name must change nothing. */
+static int check_names(const struct args *args)
+{
+	struct iface iface;
+	int err = 0;
+
+	for (int i = 0; i < args->count && !err; i++)
+		err = interfaces_find_attachable(args->words[i], &iface);
+	return err;
+}
+
+static int attach(const struct args *args, json_object *result)
+{
+	enum hook_mode mode;
+	int err = mode_from_args(args, &mode);
+
+	if (err)
+		return err;
+
+	scoped_state state;
+
+	err = state_open(&state, STATE_CREATE);
+	if (err == -ESTALE)
+		err = check_names(args) ?: migrate(&state, take_note, result);
+	err = err ?: interfaces_attach(&state, args->words, args->count, mode, take_note, result);
+	return err ?: describe_interfaces(&state, result);
+}
+
+static bool is_configured(const struct state *state)
+{
+	struct weir_service services[WEIR_MAX_SERVICES];
+	bool any = jobs_exist(state) || services_read(state, services);
+
+	for (int i = 0; i < WEIR_MAX_SERVICES && !any; i++)
+		any = services[i].protocol != WEIR_PROTOCOL_NONE;
+	return any;
+}
+
+static int detach_some(struct state *state, const struct args *args, json_object *result)
+{
+	int others = interfaces_count_others(state, args->words, args->count), err;
+
+	if (others < 0)
+		return others;
+	if (!others && !is_configured(state))
+		return interfaces_detach_all(state);
+	err = interfaces_detach(state, args->words, args->count) ?:
+								   describe_interfaces(state, result);
+	if (!others)
+		put_note(
+			result,
+			"the jobs and services are kept for the next attach; 'weir detach --all' removes them");
+	return err;
+}
+
+static int detach(const struct args *args, json_object *result)
+{
+	bool all = arg_text(args, "all");
+	int err;
+
+	if (all == (args->count > 0))
+		return fail_usage("give either interfaces or --all");
+
+	scoped_state state;
+
+	err = state_open(&state, all ? STATE_REMOVE : STATE_WRITE);
+	if (err == -ESTALE && all)
+		err = migrate_open_for_removal(&state);
+	put_list(result, "interfaces");
+	return err ?: all ? interfaces_detach_all(&state) : detach_some(&state, args, result);
+}
+
+const struct command attach_commands[] = {
+	{
+		.name = "attach",
+		.usage = "IFACE... [--mode auto|native|generic|offload]",
+		.summary = "Put Weir's XDP program on interfaces",
+		.details =
+			"Name every interface that workers, clients or servers are reached through. If one\n"
+			"fails, none is changed. If another build's programs are running, they are\n"
+			"replaced on every interface, and no packet is lost. A state of an older layout is\n"
+			"upgraded, which ends running jobs.\n"
+			"In offload mode the NIC itself sorts requests into its receive queues.\n"
+			"'weir doctor' checks the interfaces, before or after.",
+		.min_words = 1,
+		.max_words = -1,
+		.options = { { "mode", "MODE", "auto (the default) tries native, then generic",
+			       0 } },
+		.run = attach,
+	},
+	{
+		.name = "detach",
+		.usage = "IFACE... | --all",
+		.summary = "Take the program off interfaces",
+		.details =
+			"Jobs and services outlast their interfaces, until --all removes them too.",
+		.max_words = -1,
+		.options = { { "all", NULL, "detach everywhere, and remove all pinned state", 0 } },
+		.run = detach,
+	},
+	{ 0 },
+};

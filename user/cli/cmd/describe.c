@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+#include "cli/cmd/describe.h"
+
+#include "control/job/jobs.h"
+#include "control/job/pool.h"
+#include "control/state/map.h"
+
+#define PEEK_TRIES    3
+#define PEEK_PAUSE_MS 20
+
+#define PUT_EVENT(name, meaning)   put_number(packets, #name, counters.packets.name);
+#define PUT_DROP(name, meaning)	   put_number(drops, #name, counters.drops.name);
+#define PUT_REFUSAL(name, meaning) put_number(refused, #name, joins.name);
+
+static int describe_counters(const struct state *state, json_object *result)
+{
+	json_object *packets = put_object(result, "packets"), *drops = put_object(result, "drops");
+	json_object *refused = put_object(result, "refused_joins");
+	struct weir_refused_joins joins;
+	struct weir_counters counters;
+	int err = map_sum_cpus(state->counters, 0, &counters, sizeof(counters));
+
+	err = err ?: map_get(state->refusals, 0, &joins);
+	if (err)
+		return err;
+	WEIR_EVENTS(PUT_EVENT)
+	WEIR_DROP_REASONS(PUT_DROP)
+	WEIR_REFUSED_JOINS(PUT_REFUSAL)
+	return 0;
+}
+
+static int describe_pool(const struct state *state, json_object *result)
+{
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+
+	if (err)
+		return err;
+	put_number(result, "slots", WEIR_MAX_SLOTS);
+	put_number(result, "slots_held",
+		   (uint64_t)pool_use(jobs, POOL_ANY_TENANT).held * WEIR_PAGE_SLOTS);
+	return 0;
+}
+
+static int describe_whole_service(const struct service *service, json_object *list,
+				  bool name_service)
+{
+	json_object *object = list_object(list);
+	uint64_t requests = 0;
+	int err;
+
+	(void)name_service;
+	describe_service(service, object);
+	put_real(object, "round_trip_us", service->plan.round_trip_ns / 1e3, 1);
+	put_number(object, "requests", 0); /* to have its place before the tables */
+	err = describe_types(service, put_list(object, "types"), false);
+	for_each_item(type, put_list(object, "types"))
+		requests += number_at(type, "requests");
+	put_number(object, "requests", requests);
+	return err								   ?:
+		       describe_groups(service, put_list(object, "groups"), false) ?:
+		       describe_queues(service, put_list(object, "queues"), false);
+}
+
+int describe_box(enum state_access access, json_object *result)
+{
+	scoped_state state;
+	int err = state_open(&state, access);
+
+	if (err)
+		return err;
+	put_text(result, "pin_dir", state.dir);
+	put_number(result, "layout_version", state.settings.layout_version);
+	put_text(result, "controller", state_has_controller(&state) ? "running" : "stopped");
+	put_flag(result, "draining", state.settings.draining);
+	err = describe_pool(&state, result) ?: describe_interfaces(&state, result);
+	err = err ?: describe_tenants(&state, put_list(result, "tenants"));
+	err = err ?: describe_jobs(&state, put_list(result, "jobs"));
+	err = err   ?:
+		      describe_each_service(&state, NULL, describe_whole_service,
+					    put_list(result, "services"));
+	return err ?: describe_counters(&state, result);
+}
+
+int peek_at_box(json_object **box)
+{
+	for (int tries = 1;; tries++) {
+		int err;
+
+		json_object_put(*box);
+		*box = json_object_new_object();
+		err = describe_box(STATE_PEEK, *box);
+		/* An interface, a queue or a program may have gone as it was being read. */
+		if (err != -ENOENT || tries == PEEK_TRIES)
+			return err;
+		sleep_ms(PEEK_PAUSE_MS);
+	}
+}

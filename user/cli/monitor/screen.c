@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: MIT
+#include "cli/monitor/screen.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+
+#include "common/text.h"
+#include "common/util.h"
+
+/* The alternate screen, with no cursor and no wrapping. */
+#define ENTER	   "\033[?1049h\033[?25l\033[?7l"
+#define LEAVE	   "\033[?7h\033[?25h\033[?1049l"
+#define GO_HOME	   "\033[H"
+#define CLEAR_LINE "\033[2K"
+
+#define USUAL_LINES   24
+#define USUAL_COLUMNS 80
+
+static const int leaving_signals[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM, SIGTSTP,
+				       SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU };
+
+static struct termios usual_mode;
+static bool has_keys;
+static volatile sig_atomic_t entered, stale;
+static sigset_t waiting_mask;
+
+static void say(const char *text)
+{
+	(void)!write(STDOUT_FILENO, text, strlen(text));
+}
+
+static void enter(void)
+{
+	struct termios mode = usual_mode;
+
+	mode.c_lflag &= ~(ICANON | ECHO);
+	mode.c_cc[VMIN] = 1;
+	mode.c_cc[VTIME] = 0;
+	entered = true;
+	if (has_keys)
+		tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+	say(ENTER);
+}
+
+/* In the background the terminal is another's. One that takes no output must not hold up a signal.
+ */
+static void leave(int patience_ms)
+{
+	pid_t owner = tcgetpgrp(STDOUT_FILENO);
+
+	if (entered && (owner < 0 || owner == getpgrp())) {
+		if (has_keys)
+			tcsetattr(STDIN_FILENO, TCSANOW, &usual_mode);
+		if (poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, patience_ms) > 0)
+			say(LEAVE);
+	}
+	entered = false;
+}
+
+static void catch (int signal, void (*handler)(int))
+{
+	sigaction(signal,
+		  &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART | SA_NODEFER },
+		  NULL);
+}
+
+static void leave_and_obey(int signal)
+{
+	int saved = errno;
+
+	leave(1000);
+	catch (signal, SIG_DFL);
+	raise(signal);
+	/* That was a stop, and it is over. */
+	catch (signal, leave_and_obey);
+	errno = saved;
+	raise(SIGWINCH);
+}
+
+static void go_stale(int signal)
+{
+	(void)signal;
+	stale = true;
+}
+
+bool screen_open(void)
+{
+	struct sigaction before;
+	sigset_t redraws;
+
+	if (!isatty(STDOUT_FILENO) || !strcmp(getenv("TERM") ?: "", "dumb"))
+		return false;
+	has_keys = !tcgetattr(STDIN_FILENO, &usual_mode);
+	for (size_t i = 0; i < ARRAY_SIZE(leaving_signals); i++)
+		if (!sigaction(leaving_signals[i], NULL, &before) && before.sa_handler != SIG_IGN)
+			catch (leaving_signals[i], leave_and_obey);
+	sigemptyset(&redraws);
+	sigaddset(&redraws, SIGWINCH);
+	sigaddset(&redraws, SIGCONT);
+	sigprocmask(SIG_BLOCK, &redraws, &waiting_mask);
+	catch (SIGWINCH, go_stale);
+	catch (SIGCONT, go_stale);
+	setvbuf(stdout, NULL, _IOFBF, 0);
+	return true;
+}
+
+void screen_close(void)
+{
+	leave(-1);
+}
+
+static struct winsize measure(void)
+{
+	struct winsize size = { 0 };
+
+	ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+	size.ws_row = size.ws_row ?: USUAL_LINES;
+	size.ws_col = size.ws_col ?: USUAL_COLUMNS;
+	return size;
+}
+
+size_t screen_lines(void)
+{
+	return measure().ws_row;
+}
+
+/* Returns the next line. */
+static const char *draw_line(const char *text, int columns)
+{
+	for (struct character next; *text && *text != '\n'; text += next.length) {
+		next = text_next(text);
+		columns -= character_width(next);
+		if (columns >= 0)
+			fwrite(text, 1, next.length, stdout);
+	}
+	return text + (*text == '\n');
+}
+
+void screen_draw(const char *text)
+{
+	const struct winsize size = measure();
+
+	if (!entered)
+		enter();
+	for (int line = 0; line < size.ws_row; line++) {
+		fputs(line ? "\n" CLEAR_LINE : GO_HOME CLEAR_LINE, stdout);
+		text = draw_line(text, size.ws_col);
+	}
+	fflush(stdout);
+}
+
+enum screen_event screen_wait(uint64_t deadline_ns)
+{
+	for (;;) {
+		struct pollfd keys = { has_keys ? STDIN_FILENO : -1, POLLIN, 0 };
+		uint64_t now = now_ns();
+		struct timespec span = to_timespec(MAX(deadline_ns, now) - now);
+		int ready = ppoll(&keys, 1, &span, &waiting_mask);
+		char key = 0;
+
+		if (stale) {
+			stale = false;
+			return SCREEN_STALE;
+		}
+		/* Nothing to read means that the terminal has hung up. */
+		if (ready > 0 && (read(STDIN_FILENO, &key, 1) <= 0 || key == 'q' || key == 'Q'))
+			return SCREEN_QUIT;
+		if (now_ns() >= deadline_ns)
+			return SCREEN_TIME_UP;
+	}
+}

@@ -1,9 +1,0 @@
-/* SPDX-License-Identifier: MIT */
-/* Telling a service manager that the controller is ready, by the protocol of sd_notify(3). */
-#ifndef WEIR_CLI_NOTIFY_H
-#define WEIR_CLI_NOTIFY_H
-
-/* Does nothing unless NOTIFY_SOCKET is set. */
-int notify_ready(void);
-
-#endif

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT
+/* weir serve */
+#include <signal.h>
+
+#include "cli/base/command.h"
+#include "cli/base/result.h"
+#include "cli/serve/http.h"
+#include "cli/serve/notify.h"
+#include "cli/serve/reload.h"
+#include "control/daemon/controller.h"
+
+struct server {
+	struct state *state;
+	struct http http;
+	bool json;
+};
+
+static void log_event(void *context, const char *sentence)
+{
+	const struct server *server = context;
+	json_object *event = json_object_new_object();
+
+	put_text(event, server->json ? "event" : "weir", sentence);
+	result_print(event, server->json);
+	json_object_put(event);
+}
+
+static int start_serving(void *context)
+{
+	struct server *server = context;
+
+	return http_start(&server->http, server->state) ?: notify_ready();
+}
+
+/* endpoint is NULL for no HTTP. */
+static int control(struct server *server, unsigned int port, const struct weir_endpoint *endpoint)
+{
+	const struct controller_owner owner = { log_event, start_serving, server };
+	scoped_state state;
+	int err = state_open(&state, STATE_WRITE);
+
+	server->state = &state;
+	if (!err && endpoint)
+		err = http_listen(&server->http, endpoint);
+	err = err ?: controller_run(&state, port, &owner);
+	http_close(&server->http);
+	server->state = NULL;
+	return err;
+}
+
+static int serve(const struct args *args, json_object *result)
+{
+	const char *http = arg_text(args, "http"), *config = arg_text(args, "config");
+	struct server server = { .http.listener = -1, .json = args->json };
+	unsigned int port = WEIR_PORT;
+	struct weir_endpoint endpoint;
+	int err = arg_number(args, "port", 1, UINT16_MAX, &port);
+
+	(void)result;
+	if (!err && http)
+		err = as_usage(http_parse(http, &endpoint));
+	if (err)
+		return err;
+
+	/* Losing the log's reader is no reason to stop admitting workers. */
+	signal(SIGPIPE, SIG_IGN);
+	err = config ? reload_start(config, log_event, &server) : 0;
+	err = err ?: control(&server, port, http ? &endpoint : NULL);
+	reload_stop();
+	return err;
+}
+
+const struct command serve_commands[] = {
+	{
+		.name = "serve",
+		.usage = "[--config FILE] [--port PORT] [--http [ADDR:]PORT]",
+		.summary = "Run the controller, in the foreground",
+		.details =
+			"It admits workers, expires leases, probes queues and follows routes. Running jobs\n"
+			"and services go on without it. With --json it prints an object a line.\n"
+			"Over HTTP, /ready and /ready/SERVICE answer 200 if the box should be sent traffic,\n"
+			"and otherwise 503 with the reason. /metrics is for Prometheus.",
+		.options = {
+			{ "config", "FILE", "apply that file now, and again on SIGHUP", 0 },
+			{ "port", "PORT", "the UDP port that workers use (default 9347)", 0 },
+			{ "http", "[ADDR:]PORT", "serve probes and metrics there; by default on 127.0.0.1", 0 },
+		},
+		.run = serve,
+	},
+	{ 0 },
+};

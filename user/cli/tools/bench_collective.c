@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+/* weir bench allreduce, and the other collectives */
+#include "bench/collective.h"
+#include "cli/base/result.h"
+#include "cli/tools/bench.h"
+#include "common/util.h"
+
+#define MAX_ITERATIONS 100000000
+
+struct sweep {
+	uint64_t min_bytes, max_bytes;
+	unsigned int factor;
+	enum weir_precision precision;
+	struct collective_trial trial;
+	struct weir_comm_opts opts;
+};
+
+static int parse_sweep(const struct args *args, struct sweep *sweep)
+{
+	const char *type_names[TYPE_COUNT];
+	int err = arg_size(args, "min-bytes", &sweep->min_bytes);
+
+	for (size_t i = 0; i < TYPE_COUNT; i++)
+		type_names[i] = types[i].name;
+	while (strcmp(collective_names[sweep->trial.collective],
+		      strchr(args->command->name, ' ') + 1) != 0)
+		sweep->trial.collective++;
+	err = err ?: arg_size(args, "max-bytes", &sweep->max_bytes);
+	err = err ?: arg_number(args, "factor", 2, 1 << 20, &sweep->factor);
+	err = err ?: arg_number(args, "iterations", 1, MAX_ITERATIONS, &sweep->trial.iterations);
+	err = err ?: arg_number(args, "warmups", 0, MAX_ITERATIONS, &sweep->trial.warmups);
+	err = err ?: arg_number(args, "density", 0, 100, &sweep->trial.density);
+	err = err ?: arg_number(args, "grain", 1, UINT32_MAX, &sweep->trial.grain);
+	err = err ?: arg_choice(args, "type", type_names, TYPE_COUNT, &sweep->trial.type);
+	err = err ?: arg_choice(args, "op", op_names, OP_COUNT, &sweep->trial.op);
+	err = err   ?:
+		      arg_choice(args, "precision", precision_names, PRECISION_COUNT,
+				 &sweep->precision);
+	if (err)
+		return err;
+	if (!arg_text(args, "max-bytes"))
+		sweep->max_bytes = MAX(sweep->max_bytes, sweep->min_bytes);
+	if (!arg_text(args, "min-bytes"))
+		sweep->min_bytes = MIN(sweep->max_bytes, sweep->min_bytes);
+	if (sweep->trial.op >= WEIR_BAND && types[sweep->trial.type].fraction_bits)
+		return fail_usage("--op %s is for integers", op_names[sweep->trial.op]);
+	if (sweep->min_bytes < types[sweep->trial.type].bytes ||
+	    sweep->min_bytes > sweep->max_bytes)
+		return fail_usage("sizes start at %u bytes, and -b cannot be above -e",
+				  types[sweep->trial.type].bytes);
+	return 0;
+}
+
+static int parse_member(const struct args *args, struct weir_comm_opts *opts)
+{
+	unsigned int rank = 0, size = 0;
+	uint64_t timeout_ns = 0;
+	int err = arg_number(args, "rank", 0, WEIR_MAX_SIZE - 1, &rank);
+
+	err = err ?: arg_number(args, "size", 1, WEIR_MAX_SIZE, &size);
+	err = err ?: arg_duration(args, "timeout", &timeout_ns);
+	if (!err && !arg_text(args, "rank") != !arg_text(args, "size"))
+		return fail_usage("give both --rank and --size, or neither");
+	*opts = (struct weir_comm_opts){
+		.sz = sizeof(*opts),
+		.addr = arg_text(args, "addr"),
+		.job = arg_text(args, "job"),
+		.rank = (int)rank,
+		.size = (int)size,
+		.timeout_ms = MIN(howmany(timeout_ns, NS_PER_MS), UINT32_MAX),
+	};
+	opts->join_timeout_ms = opts->timeout_ms;
+	return err;
+}
+
+/* A ring would need links this many times as fast as the result, to keep up. */
+static double ring_factor(enum weir_collective collective, int size)
+{
+	if (collective == WEIR_COLLECTIVE_REDUCE || collective == WEIR_COLLECTIVE_BROADCAST)
+		return 1;
+	return (collective == WEIR_COLLECTIVE_ALLREDUCE ? 2.0 : 1.0) * (size - 1) / size;
+}
+
+/* As in nccl-tests, a size is that of the larger buffer. */
+static unsigned int segments_of(const struct collective_trial *trial, int size)
+{
+	return call_segments(&(struct call){ .collective = trial->collective }, size);
+}
+
+static void describe_score(json_object *row, const struct collective_trial *trial, int size,
+			   const struct collective_score *score)
+{
+	size_t bytes = trial->count * types[trial->type].bytes * segments_of(trial, size);
+	double gbit_per_s = (double)bytes * 8 / score->seconds / 1e9;
+
+	put_number(row, "bytes", bytes);
+	put_number(row, "count", trial->count);
+	put_real(row, "time_us", score->seconds * 1e6, 1);
+	put_real(row, "algbw_gbit_s", gbit_per_s, 4);
+	put_real(row, "busbw_gbit_s", gbit_per_s * ring_factor(trial->collective, size), 4);
+	put_number(row, "retransmissions", score->retransmissions);
+	put_number(row, "wrong", score->wrong);
+}
+
+static int run_sweep(struct weir_comm *comm, struct sweep *sweep, json_object *result)
+{
+	struct collective_trial *trial = &sweep->trial;
+	uint64_t bytes = sweep->min_bytes, wrong = 0;
+	int size = weir_comm_size(comm);
+
+	if (trial->collective == WEIR_COLLECTIVE_BARRIER)
+		bytes = 0;
+	put_number(result, "ranks", size);
+	put_text(result, "type", types[trial->type].name);
+	put_text(result, "op", op_names[trial->op]);
+	do {
+		struct collective_score score;
+		int err;
+
+		trial->count = bytes / types[trial->type].bytes / segments_of(trial, size);
+		err = bench_collective(comm, trial, &score);
+		if (err)
+			return err;
+		describe_score(list_object(put_list(result, "sizes")), trial, size, &score);
+		wrong += score.wrong;
+	} while (bytes && !__builtin_mul_overflow(bytes, sweep->factor, &bytes) &&
+		 bytes <= sweep->max_bytes);
+	return wrong ? fail(EIO, "%llu values came back wrong", (unsigned long long)wrong) : 0;
+}
+
+int run_bench_collective(const struct args *args, json_object *result)
+{
+	struct sweep sweep = {
+		.min_bytes = 64,
+		.max_bytes = 16 << 20,
+		.factor = 4,
+		.trial = { .type = WEIR_F32,
+			   .op = WEIR_SUM,
+			   .warmups = 1,
+			   .iterations = 10,
+			   .density = 100,
+			   .grain = 32 },
+	};
+	int err = parse_sweep(args, &sweep) ?: parse_member(args, &sweep.opts);
+	json_object *unprinted;
+	struct weir_comm *comm;
+
+	err = err ?: weir_comm_open(&comm, &sweep.opts);
+	if (err)
+		return err;
+	if (arg_text(args, "precision"))
+		weir_comm_set_precision(comm, sweep.precision);
+	unprinted = json_object_new_object();
+	err = run_sweep(comm, &sweep, weir_comm_rank(comm) && !args->json ? unprinted : result);
+	json_object_put(unprinted);
+	weir_comm_close(comm);
+	return err;
+}

@@ -1,0 +1,388 @@
+// SPDX-License-Identifier: MIT
+#include "control/attach/interfaces.h"
+
+#include <stdio.h>
+
+#include "control/attach/upgrade.h"
+#include "control/datapath/dispatchers.h"
+#include "control/datapath/egress.h"
+#include "control/datapath/filters.h"
+#include "control/datapath/locals.h"
+#include "control/datapath/offload.h"
+#include "control/datapath/programs.h"
+#include "control/datapath/reserved.h"
+#include "control/state/map.h"
+#include "control/sys/netns.h"
+#include "control/sys/privileges.h"
+
+struct attachment {
+	struct iface iface;
+	char fallback[ERROR_LEN]; /* why it is not native */
+};
+
+int interfaces_list(const struct state *state, struct port_status *ports)
+{
+	bool visible = !state_check_namespace(state);
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = state_ports(state, indexes);
+
+	for (int i = 0; i < count; i++) {
+		int err;
+
+		ports[i] = (struct port_status){ 0 };
+		err = map_get(state->ports, indexes[i], &ports[i].port);
+		if (err)
+			return err;
+		if (visible && !iface_by_index(indexes[i], &ports[i].iface))
+			hook_inspect(state, indexes[i], &ports[i].hook);
+	}
+	return count;
+}
+
+static int remove_port(const struct state *state, __u32 ifindex)
+{
+	struct weir_port port = { 0 };
+	struct iface iface;
+	int err;
+
+	map_get(state->ports, ifindex, &port);
+	if (!state_check_namespace(state) && !iface_by_index(ifindex, &iface)) {
+		err = hook_detach(state, ifindex);
+		if (err)
+			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
+		filters_remove(ifindex, &port);
+	}
+	dispatchers_forget(state, ifindex, 0);
+	offload_forget(state, ifindex);
+	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);
+}
+
+/* All in one step, which is where an attach or a detach takes effect. */
+static int set_provisional(const struct state *state, const __u32 *indexes, int count,
+			   bool provisional)
+{
+	struct weir_port ports[WEIR_MAX_PORTS];
+	int err = 0;
+
+	for (int i = 0; i < count && !err; i++) {
+		err = map_get(state->ports, indexes[i], &ports[i]);
+		ports[i].provisional = provisional;
+	}
+	return err ?: map_set_many(state->ports, indexes, ports, count);
+}
+
+static int list_provisional(const struct state *state, __u32 *indexes)
+{
+	int count = state_ports(state, indexes), kept = 0;
+	struct weir_port port;
+
+	for (int i = 0; i < count; i++)
+		if (!map_get(state->ports, indexes[i], &port) && port.provisional)
+			indexes[kept++] = indexes[i];
+	return kept;
+}
+
+static int sync_ports(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = state_ports(state, indexes), err = 0;
+	struct iface iface;
+
+	for (int i = 0; i < count && !err; i++)
+		if (iface_by_index(indexes[i], &iface) == -ENODEV)
+			err = remove_port(state, indexes[i]);
+	err = err ?: egress_sync(state);
+	err = err ?: filters_sync(state);
+	return err ?: offload_sync(state);
+}
+
+static int remove_provisional(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = list_provisional(state, indexes), err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = remove_port(state, indexes[i]);
+	return err ?: sync_ports(state);
+}
+
+int interfaces_repair(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int err = remove_provisional(state), count = state_ports(state, indexes);
+
+	programs_sweep(state);
+	for (int i = 0; i < count && !err; i++)
+		err = hook_repair(state, indexes[i]);
+	return err;
+}
+
+int interfaces_check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode)
+{
+	if (hook->other_instance)
+		return fail(
+			EBUSY,
+			"a Weir with other state is there; detach it with its own WEIR_PIN_DIR, or run 'ip link set %s %s off'",
+			iface->name, hook->mode == HOOK_GENERIC ? "xdpgeneric" : "xdp");
+	if (hook->other_programs && !hook->dispatcher)
+		return fail(
+			EBUSY,
+			"the XDP program '%s' has it to itself; remove that, or load it through libxdp so that the two can share",
+			hook->other_name);
+	if (hook->mode && mode && hook->mode != mode)
+		return fail(
+			EBUSY,
+			"%s is already there in %s mode; detach that first, or leave out --mode",
+			hook->prog_id ? "Weir" : "another XDP program",
+			hook_mode_names[hook->mode]);
+	return 0;
+}
+
+static int attach_hook(const struct state *state, struct attachment *attachment,
+		       enum hook_mode mode, struct hook_program *program)
+{
+	int err;
+
+	if (mode == HOOK_OFFLOAD)
+		return offload_attach(state, &attachment->iface);
+	err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE, program);
+	if (err != -EOPNOTSUPP || mode)
+		return err;
+	snprintf(attachment->fallback, sizeof(attachment->fallback), "%.*s",
+		 (int)(strrchr(last_error(), ';') - last_error()), last_error());
+	return hook_attach(state, &attachment->iface, HOOK_GENERIC, program);
+}
+
+static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode mode)
+{
+	struct veth_peer peer;
+
+	if (mode == HOOK_GENERIC || (iface_find_peer(iface, &peer) && peer.deaf))
+		return WEIR_RELAY_ALL;
+	return mode == HOOK_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
+								    WEIR_RELAY_NONE;
+}
+
+static int attach_one(struct state *state, struct attachment *attachment, enum hook_mode mode,
+		      struct hook_program *program)
+{
+	const struct iface *iface = &attachment->iface;
+	struct weir_port port = { 0 };
+	struct hook hook;
+	int err;
+
+	hook_inspect(state, iface->index, &hook);
+	err = interfaces_check_hook(iface, &hook, mode);
+	if (err)
+		return err;
+	map_get(state->ports, iface->index, &port);
+	memcpy(port.name, iface->name, sizeof(port.name));
+	if (!hook.prog_id) {
+		/* The record comes first, so that whatever a killed attach leaves is found. */
+		port.provisional = true;
+		err = map_set(state->ports, iface->index, &port);
+		if (err == -E2BIG)
+			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
+		err = err ?: filters_repair(state);
+		err = err ?: attach_hook(state, attachment, mode ?: hook.mode, program);
+		if (err)
+			return err;
+		hook_inspect(state, iface->index, &hook);
+		/* The filters have written to it. */
+		map_get(state->ports, iface->index, &port);
+	}
+	port.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
+	port.needs_relay = relay_need(iface, hook.mode);
+	return map_set(state->ports, iface->index, &port);
+}
+
+int interfaces_find_attachable(const char *name, struct iface *iface)
+{
+	struct iface master;
+	int err = iface_by_name(name, iface);
+
+	if (err)
+		return err;
+	if (!iface->ethernet)
+		return fail(EINVAL, "cannot attach to %s: it is not an Ethernet interface", name);
+	if (iface->master && !iface_by_index(iface->master, &master) && iface_is(&master, "bond"))
+		return fail(EINVAL, "cannot attach to %s: it is part of a bond; attach to %s", name,
+			    master.name);
+	return 0;
+}
+
+static void undo_attach(struct state *state, bool made_state)
+{
+	char reason[ERROR_LEN];
+
+	memcpy(reason, last_error(), sizeof(reason));
+	if (made_state && !state->present)
+		state_remove(state);
+	else if (made_state)
+		interfaces_detach_all(state);
+	else if (!remove_provisional(state))
+		state_settle(state, WEIR_UNSETTLED_PORTS);
+	set_error("%s", reason);
+}
+
+static int attach_all(struct state *state, struct attachment *attachments, int count,
+		      enum hook_mode mode)
+{
+	bool making = !state->present;
+	int err =
+		making ? programs_create_state(state) : state_unsettle(state, WEIR_UNSETTLED_PORTS);
+	scoped_hook_program program = { 0 };
+	__u32 indexes[WEIR_MAX_PORTS];
+
+	for (int i = 0; i < count && !err; i++) {
+		err = attach_one(state, &attachments[i], mode, &program);
+		if (err)
+			set_error("cannot attach to %s: %s. 'weir doctor' checks the rest",
+				  attachments[i].iface.name, last_error());
+	}
+	err = err ?: sync_ports(state);
+	err = err ?: set_provisional(state, indexes, list_provisional(state, indexes), false);
+	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS | WEIR_UNSETTLED_STATE);
+	if (err)
+		undo_attach(state, making);
+	return err;
+}
+
+int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
+		      interfaces_noter *noter, void *context)
+{
+	struct attachment *attachments = calloc(count, sizeof(*attachments));
+	int err = privileges_check_attach() ?: state->present ? state_check_namespace(state) : 0;
+
+	if (!attachments)
+		return fail(ENOMEM, "out of memory");
+	for (int i = 0; i < count && !err; i++)
+		err = interfaces_find_attachable(names[i], &attachments[i].iface);
+	err = err ?: attach_all(state, attachments, count, mode);
+	if (!err && upgrade_is_due(state)) {
+		err = upgrade_apply(state);
+		if (!err)
+			noter(context, UPGRADE_NOTE);
+	}
+	for (int i = 0; i < count && !err; i++)
+		if (attachments[i].fallback[0]) {
+			set_error("%s is in generic mode, which is slower: %s",
+				  attachments[i].iface.name, attachments[i].fallback);
+			noter(context, last_error());
+		}
+	free(attachments);
+	return err;
+}
+
+/* By its name now or, if it no longer exists, by its name when it was attached. */
+static int find_port(const struct state *state, const char *name, __u32 *ifindex)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = state_ports(state, indexes);
+	struct weir_port port;
+	struct iface iface;
+
+	*ifindex = if_nametoindex(name);
+	if (!map_get(state->ports, *ifindex, &port))
+		return 0;
+	for (int i = 0; i < count; i++) {
+		*ifindex = indexes[i];
+		if (!map_get(state->ports, *ifindex, &port) && !strcmp(port.name, name) &&
+		    iface_by_index(*ifindex, &iface))
+			return 0;
+	}
+	return fail(ENOENT, "Weir is not attached to %s; 'weir status' lists where it is", name);
+}
+
+static bool has_index(const __u32 *indexes, int count, __u32 index)
+{
+	for (int i = 0; i < count; i++)
+		if (indexes[i] == index)
+			return true;
+	return false;
+}
+
+/* Returns how many different ports the names are. */
+static int find_ports(const struct state *state, const char *const *names, int count,
+		      __u32 *indexes)
+{
+	int err = privileges_check_attach() ?: state_check_namespace(state), found = 0;
+	__u32 ifindex;
+
+	for (int i = 0; i < count && !err; i++) {
+		err = find_port(state, names[i], &ifindex);
+		if (!err && !has_index(indexes, found, ifindex))
+			indexes[found++] = ifindex;
+	}
+	return err ?: found;
+}
+
+int interfaces_count_others(const struct state *state, const char *const *names, int count)
+{
+	__u32 named[WEIR_MAX_PORTS], all[WEIR_MAX_PORTS];
+	int found = find_ports(state, names, count, named), total = state_ports(state, all);
+	struct iface iface;
+	int others = 0;
+
+	for (int i = 0; i < total && found >= 0; i++)
+		others += !has_index(named, found, all[i]) &&
+			  iface_by_index(all[i], &iface) != -ENODEV;
+	return found < 0 ? found : others;
+}
+
+int interfaces_detach(struct state *state, const char *const *names, int count)
+{
+	__u32 indexes[WEIR_MAX_PORTS] = { 0 };
+	int found = find_ports(state, names, count, indexes);
+	int err = found < 0 ? found : state_unsettle(state, WEIR_UNSETTLED_PORTS);
+
+	err = err ?: set_provisional(state, indexes, found, true);
+	err = err ?: remove_provisional(state);
+	return err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
+}
+
+struct sweep {
+	const struct state *state;
+	int err;
+};
+
+static void detach_if_ours(const struct iface *iface, void *context)
+{
+	struct sweep *sweep = context;
+	struct hook hook;
+
+	hook_inspect(sweep->state, iface->index, &hook);
+	if (hook.prog_id && !sweep->err)
+		sweep->err = remove_port(sweep->state, iface->index);
+}
+
+int interfaces_detach_all(struct state *state)
+{
+	__u32 indexes[WEIR_MAX_PORTS];
+	int count = state_ports(state, indexes), err = count ? privileges_check_attach() : 0;
+	struct sweep sweep = { state, 0 };
+
+	if (err)
+		return err;
+	/* If the namespace is gone, so are its interfaces, and only the pins are left. */
+	if (state->config_id && state_check_namespace(state) &&
+	    netns_find(state->settings.netns_cookie, &(struct netns_path){ 0 }))
+		return state_check_namespace(state);
+	if (state->config_id)
+		err = state_unsettle(state, WEIR_UNSETTLED_STATE);
+	for (int i = 0; i < count && !err; i++)
+		err = remove_port(state, indexes[i]);
+	/* Without the list of ports, look everywhere. */
+	if (!err && state->config_id && state->ports < 0 && !state_check_namespace(state))
+		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;
+	/* What cannot be taken apart stays in use. */
+	if (err && state->config_id)
+		state_settle(state, WEIR_UNSETTLED_STATE);
+	if (err)
+		return err;
+	locals_release(state);
+	reserved_release(state);
+	if (state->dir_fd >= 0)
+		dispatchers_tidy(state);
+	return state_remove(state);
+}

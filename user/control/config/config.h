@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/* All that an operator sets up, as a value: what the state holds, or what a file asks for. */
+#pragma once
+
+#include "common/auth.h"
+#include "control/datapath/hook.h"
+#include "control/service/services.h"
+
+/* A line is where the file gives the thing, or 0. */
+
+struct config_interface {
+	char name[IF_NAMESIZE];
+	__u32 index;
+	enum hook_mode mode;
+	unsigned int line;
+};
+
+struct config_key {
+	struct key key;
+	bool given;
+};
+
+struct config_tenant {
+	struct weir_tenant tenant;
+	struct config_key key;
+	__u32 index;
+	bool in_use;
+	unsigned int line;
+};
+
+/* The jobs that a tenant's workers make are none. */
+struct config_job {
+	struct weir_job job;
+	struct config_key key;
+	bool in_use;
+	unsigned int line;
+};
+
+struct config_service {
+	struct service service;
+	unsigned int line;
+	unsigned int queue_lines[WEIR_MAX_QUEUES];
+};
+
+struct config {
+	unsigned int interface_count, tenant_count, job_count, service_count;
+	struct config_interface interfaces[WEIR_MAX_PORTS];
+	struct config_tenant tenants[WEIR_MAX_TENANTS];
+	struct config_job jobs[WEIR_MAX_JOBS];
+	struct config_service services[WEIR_MAX_SERVICES];
+};
+
+#define config_each(item, config, noun)                                \
+	for (typeof((config)->noun##s[0]) *(item) = (config)->noun##s; \
+	     (item) < (config)->noun##s + (config)->noun##_count; (item)++)
+
+/* Makes an empty one. */
+int config_new(struct config **config);
+/* Makes one from the state, which may be absent. Free it whether or not this succeeds. */
+int config_read(struct config **config, const struct state *state);
+void config_free(struct config **config);
+
+#define scoped_config __attribute__((cleanup(config_free))) struct config
+
+/* These give NULL if there is none. */
+const struct config_interface *config_interface(const struct config *config, __u32 index);
+const struct config_tenant *config_tenant(const struct config *config, const char *name);
+const struct config_job *config_job(const struct config *config, const char *name);
+const struct service *config_service(const struct config *config, const char *name);
+/* The service, other than except, that listens there or has a queue of this host there. */
+const struct service *config_holder(const struct config *config,
+				    const struct weir_endpoint *endpoint,
+				    const struct service *except);
+
+/* Passes err on. If it is a failure, the sentence gets the line put before it. */
+int config_blame(unsigned int line, int err);

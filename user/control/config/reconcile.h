@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* Bringing the state to a configuration: all of it or none, and touching only what differs. */
+#pragma once
+
+#include "control/attach/interfaces.h"
+#include "control/config/config.h"
+
+/*
+ * present is what config_read() gave, under the lock that is still held. Finds the mistakes that
+ * can be found without a change, and completes wanted.
+ */
+int reconcile_check(const struct state *state, const struct config *present, struct config *wanted,
+		    interfaces_noter *noter, void *context);
+/* Takes what was checked, and makes the state if it is absent. A failure puts present back. */
+int reconcile(struct state *state, const struct config *present, struct config *wanted,
+	      interfaces_noter *noter, void *context);

@@ -1,0 +1,343 @@
+// SPDX-License-Identifier: MIT
+#include "control/daemon/controller.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+
+#include "common/ranks.h"
+#include "control/daemon/prober.h"
+#include "control/datapath/egress.h"
+#include "control/datapath/filters.h"
+#include "control/datapath/listeners.h"
+#include "control/datapath/locals.h"
+#include "control/datapath/route.h"
+#include "control/job/admit.h"
+#include "control/job/balance.h"
+#include "control/job/jobs.h"
+#include "control/job/tenants.h"
+#include "control/service/refresh.h"
+#include "control/service/replan.h"
+#include "control/slow_path/slow_path.h"
+#include "control/state/map.h"
+#include "control/sys/control_socket.h"
+#include "control/sys/privileges.h"
+
+#define LEASE_CHECK_NS (250 * NS_PER_MS)
+#define PATH_CHECK_NS  NS_PER_S
+/* Commands wait for the lock, so a flood of joins must not hold it for long. */
+#define REQUESTS_PER_TURN 64
+
+enum {
+	DOOR_IPV4,
+	DOOR_IPV6,
+	SIGNALS,
+	WATCHED
+};
+
+/* What was last logged about a job. */
+struct job_news {
+	enum weir_job_state state;
+	__u32 epoch;
+	uint64_t dead;
+	bool suspended;
+	char name[WEIR_NAME_LEN]; /* a tenant's next job may have taken its entry since */
+};
+
+struct controller {
+	struct state *state;
+	unsigned int port;
+	unsigned int merge_port; /* 0: results are not to be merged */
+	bool has_jobs;
+	struct pollfd watched[WATCHED];
+	struct join_sender porter;
+	struct cookies cookies;
+	uint64_t check_leases_at, check_paths_at;
+	struct queue_watch queues;
+	struct replan adapter;
+	uint64_t adapt_at;
+	struct slow_path *slow_path;
+	struct prober *prober;
+
+	const struct controller_owner *owner;
+	struct job_news news[WEIR_MAX_JOBS];
+	char last_failure[ERROR_LEN];
+};
+
+static void log_sentence(void *context, const char *sentence)
+{
+	const struct controller *controller = context;
+
+	controller->owner->log(controller->owner->context, sentence);
+}
+
+/* One failure must not stop the rest of the work, nor fill the log by repeating. */
+static void tolerate(struct controller *controller, int err)
+{
+	if (!err || !strcmp(controller->last_failure, last_error()))
+		return;
+	memcpy(controller->last_failure, last_error(), ERROR_LEN);
+	join_sender_say(&controller->porter, "%s", controller->last_failure);
+}
+
+static void send_datagram(void *context, const void *bytes, size_t length,
+			  const struct weir_path *path)
+{
+	const struct controller *controller = context;
+	int door = addr_family(&path->peer.addr) == AF_INET ? DOOR_IPV4 : DOOR_IPV6;
+
+	control_socket_send(controller->watched[door].fd, bytes, length, path);
+}
+
+/* The TC filter costs other traffic a little, so it is there only while there are jobs. */
+static void sync_merging(struct controller *controller)
+{
+	int err;
+
+	controller->has_jobs = jobs_exist(controller->state);
+	err = filters_set_merge_port(controller->state,
+				     controller->has_jobs ? controller->merge_port : 0);
+	tolerate(controller, err);
+	if (err)
+		controller->merge_port = 0;
+}
+
+static void serve_door(struct controller *controller, int door)
+{
+	struct weir_join message;
+	struct weir_path path;
+	ssize_t length;
+
+	/* The first job's workers may come before the next round of checks. */
+	if (!controller->has_jobs && jobs_exist(controller->state))
+		sync_merging(controller);
+	for (int i = 0;
+	     i < REQUESTS_PER_TURN &&
+	     (length = control_socket_receive_bounce(door, &message, sizeof(message))) >= 0;
+	     i++)
+		tolerate(controller, admit_bounce(&controller->porter, &message, length));
+	for (int i = 0;
+	     i < REQUESTS_PER_TURN &&
+	     (length = control_socket_receive(door, &message, sizeof(message), &path)) >= 0;
+	     i++) {
+		path.local.port = controller->port;
+		tolerate(controller, admit_request(&controller->porter, &message, length, &path));
+	}
+}
+
+static void report_job(struct controller *controller, const struct run *run)
+{
+	struct job_news now = { .state = run->job.state,
+				.epoch = run->job.epoch,
+				.suspended = run->job.suspended };
+	struct job_news *before = &controller->news[run->index];
+	const struct weir_job *job = &run->job;
+
+	memcpy(now.name, job->name, sizeof(now.name));
+	if (before->epoch != now.epoch) {
+		if (before->state == WEIR_JOB_RUNNING)
+			join_sender_say(&controller->porter, "job %s: ended", before->name);
+		*before = (struct job_news){ 0 };
+	}
+	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
+		join_sender_say(&controller->porter,
+				"job %s: running with %u ranks, %u bytes a packet, a window of %u",
+				job->name, job->size, job->payload, job->window);
+	if (now.suspended != before->suspended)
+		join_sender_say(&controller->porter, "job %s: %s", job->name,
+				now.suspended ? "suspended: all its ranks are stopped or cut off" :
+						"resumed");
+	for_each_rank(seat, job->members) {
+		const struct weir_member *member = &run->members[seat];
+
+		now.dead |= member->dead ? RANK_BIT(seat) : 0;
+		if (now.dead & ~before->dead & RANK_BIT(seat))
+			join_sender_say(&controller->porter,
+					"job %s: %s died or lost its connection", job->name,
+					culprit_text((struct weir_culprit){ member->rank,
+									    member->share.count })
+						.text);
+	}
+	*before = now;
+}
+
+/* A path that cannot be resolved just now is kept: the old one may well still work. */
+static bool path_changes(const struct run *run, struct weir_path *path)
+{
+	const struct weir_path before = *path;
+
+	return !route_resolve(run->state, path) && memcmp(path, &before, sizeof(before)) != 0;
+}
+
+static int refresh_paths(struct run *run)
+{
+	int err = run->job.uplink.nonce && path_changes(run, &run->job.uplink.path) ?
+			  run_save_job(run) :
+			  0;
+
+	for_each_rank(seat, run->job.members) {
+		struct weir_path path = run->members[seat].path;
+
+		if (!err && path_changes(run, &path))
+			err = run_set_path(run, seat, &path);
+	}
+	return err;
+}
+
+static int check_job(struct controller *controller, __u32 index, bool paths_too)
+{
+	struct run run;
+	int err = run_load(&run, controller->state, index);
+
+	if (err)
+		return err;
+	if (!run.job.subset)
+		report_job(controller, &run);
+	err = job_expire(&controller->porter, &run, now_ns());
+	if (err)
+		return err;
+	admit_ping_silent(&controller->porter, &run, now_ns());
+	return paths_too ? refresh_paths(&run) : 0;
+}
+
+static void keep_house(struct controller *controller, uint64_t now)
+{
+	bool paths_too = now >= controller->check_paths_at;
+	struct state *state = controller->state;
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+
+	tolerate(controller, err);
+	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
+		if (jobs[i].state == WEIR_JOB_UNUSED)
+			controller->news[i] = (struct job_news){ 0 };
+		else if (jobs[i].members || jobs[i].subset || jobs[i].uplink.nonce ||
+			 controller->news[i].state == WEIR_JOB_RUNNING)
+			tolerate(controller, check_job(controller, i, paths_too));
+	}
+	tolerate(controller, slow_path_renew(controller->slow_path, state));
+	tolerate(controller, balance_pool(state, now));
+	tolerate(controller, tenants_expire_jobs(state, now));
+	controller->check_leases_at = now + LEASE_CHECK_NS;
+	if (!paths_too)
+		return;
+	sync_merging(controller);
+	tolerate(controller, egress_sync(state));
+	tolerate(controller, filters_repair(state));
+	tolerate(controller, locals_sync(state));
+	tolerate(controller, listeners_sync_aggregation(state, controller->port));
+	tolerate(controller, queues_refresh(state, &controller->queues));
+	controller->check_paths_at = now + PATH_CHECK_NS;
+}
+
+static void adapt(struct controller *controller)
+{
+	tolerate(controller, replan_run(&controller->adapter, controller->state, now_ns()));
+	controller->adapt_at =
+		now_ns() + (controller->adapter.any ? ADAPT_INTERVAL_NS : LEASE_CHECK_NS);
+}
+
+static int serve(struct controller *controller)
+{
+	int err;
+
+	keep_house(controller, now_ns());
+	err = controller->owner->started(controller->owner->context);
+	if (err)
+		return err;
+	join_sender_say(&controller->porter, "ready: admitting workers on UDP port %u",
+			controller->port);
+	for (;;) {
+		uint64_t now = now_ns();
+		struct timespec wait = to_timespec(
+			MAX(MIN(controller->check_leases_at, controller->adapt_at), now) - now);
+
+		state_unlock(controller->state);
+		if (ppoll(controller->watched, WATCHED, &wait, NULL) < 0 && errno != EINTR)
+			return fail_errno("cannot wait for workers");
+		err = state_lock(controller->state);
+		if (err == -ENOENT) {
+			join_sender_say(&controller->porter, "stopping: Weir was detached");
+			return 0;
+		}
+		if (err == -EBUSY && !controller->watched[SIGNALS].revents) {
+			tolerate(controller, err);
+			continue;
+		}
+		if (err)
+			return err;
+		if (controller->watched[SIGNALS].revents)
+			return filters_set_merge_port(controller->state, 0);
+		for (int door = DOOR_IPV4; door <= DOOR_IPV6; door++)
+			if (controller->watched[door].revents)
+				serve_door(controller, controller->watched[door].fd);
+		if (now_ns() >= controller->adapt_at)
+			adapt(controller);
+		if (now_ns() >= controller->check_leases_at)
+			keep_house(controller, now_ns());
+	}
+}
+
+static int catch_signals(void)
+{
+	sigset_t signals;
+	int fd;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	return fd >= 0 ? fd : fail_errno("cannot catch signals");
+}
+
+static int open_descriptors(struct controller *controller)
+{
+	for (int i = 0; i < WATCHED; i++) {
+		int fd = i == SIGNALS ? catch_signals() :
+					control_socket_open(i == DOOR_IPV4 ? AF_INET : AF_INET6,
+							    controller->port);
+
+		if (fd < 0 && !(i == DOOR_IPV6 && fd == -EAFNOSUPPORT))
+			return fd;
+		controller->watched[i].fd = fd;
+	}
+	return 0;
+}
+
+int controller_run(struct state *state, unsigned int port, const struct controller_owner *owner)
+{
+	struct controller controller = {
+		.state = state,
+		.port = port,
+		.watched = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 }, { -1, POLLIN, 0 } },
+		.porter = { .state = state,
+			    .cookies = &controller.cookies,
+			    .port = port,
+			    .send = send_datagram,
+			    .log = log_sentence,
+			    .context = &controller },
+		.owner = owner,
+	};
+	scoped_fd claim = state_claim_controller(state);
+	scoped_fd merger = control_socket_open_merger(&controller.merge_port);
+	int err = MIN(MIN(claim, 0), merger);
+
+	err = err ?: state_check_namespace(state);
+	err = err ?: listeners_check_port(state, port);
+	err = err ?: auth_init();
+	err = err ?: open_descriptors(&controller);
+	err = err ?: privileges_drop();
+	err = err ?: slow_path_open(&controller.slow_path, state, owner);
+	err = err ?: prober_start(&controller.prober, state, owner);
+	err = err ?: serve(&controller);
+	/* The slow path's thread may be waiting for the lock. */
+	state_unlock(state);
+	prober_stop(controller.prober);
+	slow_path_close(controller.slow_path);
+	for (int i = 0; i < WATCHED; i++)
+		close_fd(&controller.watched[i].fd);
+	replan_free(&controller.adapter);
+	return err;
+}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The controller's thread that probes queues, keeps the dead ones out, and logs each change of
+ * health. It takes no lock, so neither a command nor the controller's other work holds it up.
+ */
+#pragma once
+
+#include "control/daemon/controller.h"
+
+struct prober;
+
+int prober_start(struct prober **started, const struct state *state,
+		 const struct controller_owner *owner);
+/* Takes NULL too. */
+void prober_stop(struct prober *prober);

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+#include "control/datapath/hook.h"
+
+#include <bpf/bpf.h>
+#include <linux/if_link.h>
+#include <stdio.h>
+#include <xdp/libxdp.h>
+
+#include "control/datapath/dispatchers.h"
+#include "control/datapath/offload.h"
+#include "control/datapath/programs.h"
+#include "control/state/map.h"
+#include "control/sys/privileges.h"
+#include "weir.skel.h"
+
+#define PROGRAM_NAME "weir_xdp"
+
+const char *const hook_mode_names[HOOK_MODES] = {
+	[HOOK_NONE] = "auto",
+	[HOOK_NATIVE] = "native",
+	[HOOK_GENERIC] = "generic",
+	[HOOK_OFFLOAD] = "offload",
+};
+
+static void note_program(const struct state *state, const struct xdp_program *program,
+			 struct hook *hook)
+{
+	const char *name = xdp_program__name(program) ?: "";
+
+	if (!strcmp(name, PROGRAM_NAME) && programs_use_state(state, xdp_program__id(program))) {
+		hook->prog_id = MIN(hook->prog_id ?: UINT32_MAX, xdp_program__id(program));
+		hook->copies++;
+		return;
+	}
+	hook->other_instance |= !strcmp(name, PROGRAM_NAME);
+	hook->other_programs++;
+	snprintf(hook->other_name, sizeof(hook->other_name), "%s", name);
+}
+
+/*
+ * Takes a port's program to be ours. Asking whose it is takes CAP_SYS_ADMIN, and libxdp 1.3 leaks a
+ * descriptor each time, which one who peeks again and again cannot afford.
+ */
+static void glance(const struct state *state, __u32 ifindex, struct hook *hook)
+{
+	LIBBPF_OPTS(bpf_xdp_query_opts, query);
+	struct weir_port port;
+
+	if (map_get(state->ports, ifindex, &port) || bpf_xdp_query((int)ifindex, 0, &query))
+		return;
+	hook->prog_id = query.drv_prog_id ?: query.skb_prog_id;
+	if (hook->prog_id)
+		hook->mode = query.drv_prog_id ? HOOK_NATIVE : HOOK_GENERIC;
+}
+
+void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
+{
+	struct xdp_program *program = NULL;
+	struct xdp_multiprog *all;
+
+	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
+	if (hook->prog_id) {
+		hook->mode = HOOK_OFFLOAD;
+		return;
+	}
+	if (state->peeking || !privileges_may_attach()) {
+		glance(state, ifindex, hook);
+		return;
+	}
+	dispatchers_prepare(state);
+	all = xdp_multiprog__get_from_ifindex((int)ifindex);
+	if (libxdp_get_error(all) || !all)
+		return;
+	if (xdp_multiprog__main_prog(all)) {
+		hook->mode = xdp_multiprog__attach_mode(all) == XDP_MODE_SKB ? HOOK_GENERIC :
+									       HOOK_NATIVE;
+		hook->dispatcher = !xdp_multiprog__is_legacy(all);
+		if (hook->dispatcher)
+			hook->dispatcher_id = xdp_program__id(xdp_multiprog__main_prog(all));
+		else
+			note_program(state, xdp_multiprog__main_prog(all), hook);
+	}
+	while (hook->dispatcher && (program = xdp_multiprog__next_prog(program, all)))
+		note_program(state, program, hook);
+	xdp_multiprog__close(all);
+}
+
+static int explain_refusal(const struct iface *iface, enum hook_mode mode, int err)
+{
+	const char *cause = programs_complaint(err);
+
+	if (mode == HOOK_GENERIC || !programs_driver_refused(err))
+		return fail(-err, "%s", cause);
+	if (err == -ERANGE || strcasestr(cause, "mtu"))
+		return fail(
+			EOPNOTSUPP,
+			"MTU %u is above its driver's XDP limit (%s); lower it or use --mode generic",
+			iface->mtu, cause);
+	if (err == -EOPNOTSUPP && !strcmp(cause, strerror(EOPNOTSUPP)))
+		cause = "it has no XDP support";
+	return fail(EOPNOTSUPP, "its driver refuses native XDP (%s); use --mode generic", cause);
+}
+
+void hook_program_close(struct hook_program *ours)
+{
+	xdp_program__close(ours->program);
+	weir_bpf__destroy(ours->object);
+	*ours = (struct hook_program){ 0 };
+}
+
+static int create_program(struct hook_program *ours)
+{
+	DECLARE_LIBXDP_OPTS(xdp_program_opts, opts, .obj = ours->object->obj,
+			    .prog_name = PROGRAM_NAME);
+
+	ours->program = xdp_program__create(&opts);
+	/* libxdp does not learn this from the program's flags, and its dispatcher needs it. */
+	return ours->program ? xdp_program__set_xdp_frags_support(ours->program,
+								  ours->mode != HOOK_GENERIC) :
+			       -errno;
+}
+
+int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode,
+		struct hook_program *ours)
+{
+	enum xdp_attach_mode how = mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE;
+	int err;
+
+	dispatchers_prepare(state);
+	if (ours->mode == mode && !xdp_program__attach(ours->program, (int)iface->index, how, 0))
+		return 0;
+
+	/* It was loaded for one mode, and for a dispatcher or none, which may not suit this
+	 * interface. */
+	hook_program_close(ours);
+	ours->object =
+		mode == HOOK_GENERIC ? programs_open_generic(state) : programs_open_xdp(state);
+	if (!ours->object)
+		return -EIO;
+	ours->mode = mode;
+	programs_capture_log();
+	err = create_program(ours) ?: xdp_program__attach(ours->program, (int)iface->index, how, 0);
+	if (!err)
+		return 0;
+	err = explain_refusal(iface, mode, err);
+	hook_program_close(ours);
+	return err;
+}
+
+static int detach_program(__u32 ifindex, const struct hook *hook)
+{
+	struct xdp_program *program = xdp_program__from_id(hook->prog_id);
+	int err = (int)libxdp_get_error(program);
+
+	if (!err) {
+		err = xdp_program__detach(
+			program, (int)ifindex,
+			hook->mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
+		xdp_program__close(program);
+	}
+	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+}
+
+static int keep_newest(const struct state *state, __u32 ifindex, int kept)
+{
+	struct hook hook;
+	int err = 0;
+
+	hook_inspect(state, ifindex, &hook);
+	for (int extra = hook.copies - kept; extra > 0 && !err; extra--) {
+		err = detach_program(ifindex, &hook);
+		hook_inspect(state, ifindex, &hook);
+	}
+	return err;
+}
+
+/* Under the dispatcher the new one joins the old, which then leaves. Each step is atomic. */
+int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
+		 struct hook_program *ours)
+{
+	LIBBPF_OPTS(bpf_xdp_attach_opts, opts);
+	scoped_fd old = -1;
+	struct hook hook;
+	int err;
+
+	hook_inspect(state, iface->index, &hook);
+	if (!hook.copies)
+		return 0;
+	if (hook.dispatcher)
+		return hook_attach(state, iface, hook.mode, ours) ?:
+			       keep_newest(state, iface->index, 1);
+	opts.old_prog_fd = old = bpf_prog_get_fd_by_id(hook.prog_id);
+	err = old < 0 ? old :
+			bpf_xdp_attach(
+				(int)iface->index, hook.mode == HOOK_GENERIC ? generic : native,
+				hook.mode == HOOK_GENERIC ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE,
+				&opts);
+	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+}
+
+int hook_detach(const struct state *state, __u32 ifindex)
+{
+	return offload_program(state, ifindex) ? offload_detach(ifindex) :
+						 keep_newest(state, ifindex, 0);
+}
+
+int hook_repair(const struct state *state, __u32 ifindex)
+{
+	int err = keep_newest(state, ifindex, 1);
+	struct hook hook;
+
+	hook_inspect(state, ifindex, &hook);
+	if (!err && hook.prog_id)
+		dispatchers_forget(state, ifindex, hook.dispatcher_id);
+	return err;
+}

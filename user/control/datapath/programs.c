@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: MIT
+#include "control/datapath/programs.h"
+
+#include <bpf/bpf.h>
+#include <sodium.h>
+#include <stdio.h>
+#include <xdp/libxdp.h>
+
+#include "common/variable.h"
+#include "control/datapath/firewall.h"
+#include "control/state/inner_maps.h"
+#include "control/state/map.h"
+#include "control/sys/netns.h"
+#include "weir.skel.h"
+
+#define KERNEL_SAYS "Kernel error message: "
+
+static char complaint[256];
+static bool kernel_explained;
+
+static int take_log(enum libbpf_print_level level, const char *format, va_list args)
+{
+	char line[sizeof(complaint)];
+	const char *said;
+	va_list copy;
+
+	va_copy(copy, args);
+	if (strcmp(variable_text("WEIR_DEBUG") ?: "0", "0") != 0)
+		vfprintf(stderr, format, copy);
+	va_end(copy);
+	if (level == LIBBPF_DEBUG)
+		return 0;
+	vsnprintf(line, sizeof(line), format, args);
+	said = strstr(line, KERNEL_SAYS);
+	if (said)
+		said += strlen(KERNEL_SAYS);
+	else if (strstr(line, "BEGIN PROG LOAD LOG"))
+		said = "the kernel refused the program; Weir needs Linux 6.1 or later, and WEIR_DEBUG=1 shows why";
+	else if (strstr(line, "xdp-dispatcher.o"))
+		said = "libxdp cannot find its xdp-dispatcher.o; reinstall libxdp";
+	if (!said)
+		return 0;
+	kernel_explained = strstr(line, KERNEL_SAYS) != NULL;
+	snprintf(complaint, sizeof(complaint), "%.*s", (int)strcspn(said, "\n"), said);
+	return 0;
+}
+
+static int take_libxdp_log(enum libxdp_print_level level, const char *format, va_list args)
+{
+	return take_log(level == LIBXDP_DEBUG ? LIBBPF_DEBUG : LIBBPF_WARN, format, args);
+}
+
+void programs_capture_log(void)
+{
+	complaint[0] = '\0';
+	libbpf_set_print(take_log);
+	libxdp_set_print(take_libxdp_log);
+}
+
+const char *programs_complaint(int err)
+{
+	if (err == -EPERM && !complaint[0])
+		return "not permitted; run weir as root, outside any user namespace";
+	return complaint[0] ? complaint : strerror(-err);
+}
+
+bool programs_driver_refused(int err)
+{
+	if (complaint[0])
+		return kernel_explained && err != -EBUSY && err != -EEXIST;
+	return err == -EOPNOTSUPP || err == -EINVAL || err == -ERANGE || err == -ENOSPC;
+}
+
+enum stages {
+	STAGE_XDP = 1,
+	STAGE_SECOND = 2,
+	STAGE_GENERIC = 4, /* the XDP program is for generic mode */
+};
+
+__u64 programs_build(void)
+{
+	static const unsigned char no_key[crypto_shorthash_KEYBYTES];
+	size_t length;
+	const void *bytes = weir_bpf__elf_bytes(&length);
+	__u64 digest;
+
+	crypto_shorthash((unsigned char *)&digest, bytes, length, no_key);
+	return digest | 1;
+}
+
+static struct weir_bpf *open_object(unsigned int stages)
+{
+	struct bpf_program *program;
+	struct weir_bpf *object;
+
+	programs_capture_log();
+	object = weir_bpf__open();
+	if (!object) {
+		set_errno_error("cannot open the built-in BPF programs");
+		return NULL;
+	}
+	bpf_object__for_each_program(program, object->obj)
+		bpf_program__set_autoload(
+			program,
+			stages & (program == object->progs.weir_xdp ? STAGE_XDP : STAGE_SECOND));
+	/*
+	 * In generic mode the kernel hands a program without this flag any frame in one piece. For
+	 * one with it, Linux 6.12.117 makes a copy that lacks the length of the MAC header, so the
+	 * relay would not find its mark.
+	 */
+	if (!(stages & STAGE_GENERIC))
+		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
+	object->rodata->kernel_is_readable = stages && firewall_is_readable();
+	return object;
+}
+
+struct weir_bpf *programs_open(void)
+{
+	return open_object(0);
+}
+
+static struct weir_bpf *open_on(const struct state *state, unsigned int stages)
+{
+	struct weir_bpf *object = open_object(stages);
+	struct bpf_map *map;
+
+	if (!object)
+		return NULL;
+	bpf_object__for_each_map(map, object->obj) {
+		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
+		scoped_fd fd = -1;
+
+		if (bpf_map__is_internal(map))
+			continue;
+		fd = bpf_obj_get(path.text);
+		if (fd < 0 || bpf_map__reuse_fd(map, fd)) {
+			set_errno_error("cannot use %s", path.text);
+			weir_bpf__destroy(object);
+			return NULL;
+		}
+	}
+	return object;
+}
+
+struct weir_bpf *programs_open_xdp(const struct state *state)
+{
+	return open_on(state, STAGE_XDP);
+}
+
+struct weir_bpf *programs_open_generic(const struct state *state)
+{
+	return open_on(state, STAGE_XDP | STAGE_GENERIC);
+}
+
+static struct weir_bpf *load_on(const struct state *state, unsigned int stages)
+{
+	struct weir_bpf *object = open_on(state, stages);
+	int err = object ? weir_bpf__load(object) : 0;
+
+	if (!err)
+		return object;
+	set_error("cannot load the BPF programs: %s", programs_complaint(err));
+	weir_bpf__destroy(object);
+	return NULL;
+}
+
+struct weir_bpf *programs_load_beside(const struct state *state)
+{
+	return load_on(state, STAGE_XDP | STAGE_SECOND);
+}
+
+struct weir_bpf *programs_load_generic(const struct state *state)
+{
+	return load_on(state, STAGE_XDP | STAGE_GENERIC);
+}
+
+/* Where a program waits to be renamed into its place. */
+static struct pin_path aside_path(const struct state *state)
+{
+	return state_path(state, "progs", "weir_next");
+}
+
+void programs_sweep(const struct state *state)
+{
+	unlink(aside_path(state).text);
+}
+
+int programs_repin(struct state *state, const struct weir_bpf *object)
+{
+	struct pin_path aside = aside_path(state);
+	struct bpf_program *program;
+
+	programs_sweep(state);
+	bpf_object__for_each_program(program, object->obj) {
+		struct pin_path path = state_path(state, "progs", bpf_program__name(program));
+
+		if (program != object->progs.weir_xdp &&
+		    (bpf_obj_pin(bpf_program__fd(program), aside.text) ||
+		     rename(aside.text, path.text)))
+			return fail_errno("cannot pin %s", path.text);
+	}
+	return state_reopen_programs(state);
+}
+
+static int build_state(const struct state *state, struct weir_bpf *object)
+{
+	const struct weir_config config = { .layout_version = WEIR_LAYOUT_VERSION,
+					    .netns_cookie = netns_cookie(),
+					    .build = programs_build(),
+					    .writer = getpid(),
+					    .unsettled = WEIR_UNSETTLED_STATE };
+	struct bpf_program *program;
+	struct bpf_map *map;
+	int err = weir_bpf__load(object);
+
+	if (err)
+		return fail(-err, "cannot load the BPF programs: %s", programs_complaint(err));
+	err = map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	err = err   ?:
+		      inner_put_devmap(state, bpf_map__fd(object->maps.weir_egress), 0,
+				       BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
+	bpf_object__for_each_program(program, object->obj)
+		if (!err && bpf_program__autoload(program))
+			err = state_pin(state, "progs", bpf_program__name(program),
+					bpf_program__fd(program));
+	bpf_object__for_each_map(map, object->obj)
+		if (!err && !bpf_map__is_internal(map))
+			err = state_pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
+	return err;
+}
+
+int programs_create_state(struct state *state)
+{
+	struct weir_bpf *object = open_object(STAGE_SECOND);
+	int err = object ? state_remove(state) : -EIO;
+
+	err = err ?: build_state(state, object);
+	weir_bpf__destroy(object);
+	return err ?: state_publish(state) ?: firewall_locate(state);
+}
+
+bool programs_use_state(const struct state *state, __u32 prog_id)
+{
+	scoped_fd config = map_open_of_program(prog_id, "weir_config");
+	struct bpf_map_info info;
+
+	return config >= 0 && !map_describe(config, &info) &&
+	       (info.id == state->config_id || info.id == state->former_config_id);
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Cookies show that a join's sender is where it claims to be, and make each signed join good once.
+ * A generation has a secret, and a table of the last serial seen with each of its cookies. When the
+ * table fills or grows old both are replaced, so memory is bounded and nothing forgotten is valid.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/auth.h"
+#include "endpoint.h"
+
+#define COOKIES_REMEMBERED 4096
+#define COOKIES_SECONDS	   30
+
+struct cookie_generation {
+	struct key secret;
+	uint64_t until_ns; /* new cookies come from it until then, and stay good as long again */
+	unsigned int count;
+	struct cookie_use {
+		uint64_t tag; /* 0: free */
+		uint64_t next_serial;
+	} uses[2 * COOKIES_REMEMBERED];
+};
+
+/* Starts as zeros. */
+struct cookies {
+	struct cookie_generation generations[2];
+	unsigned int newest;
+	/* Names share these by a secret hash. */
+	__u32 makings[COOKIES_REMEMBERED];
+	struct key name_secret;
+};
+
+/* What a cookie is good for. */
+struct cookie_facts {
+	__u64 nonce;
+	struct weir_endpoint peer;
+	__u32 epoch;
+};
+
+/*
+ * Stands in for the epoch of a tenant's job that is not there. Raise it when the job is made, or
+ * its first cookies would be good again once it is gone.
+ */
+__u32 *cookies_makings(struct cookies *cookies, const char *job_name);
+
+void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uint64_t now,
+		  __u8 *cookie);
+/* Returns the generation that made the cookie, or NULL if the sender needs a new one. */
+struct cookie_generation *cookies_check(struct cookies *cookies, const struct cookie_facts *facts,
+					uint64_t now, const __u8 *cookie);
+/* For a checked cookie, in a request that is known to be signed. Says whether the serial is new. */
+bool cookies_spend(struct cookie_generation *generation, const __u8 *cookie, __u32 serial);

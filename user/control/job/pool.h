@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* The slot pool, in pages. A job holds some only during a run. */
+#pragma once
+
+#include "control/job/run.h"
+
+/* Runs that can change their window leave these for newcomers. */
+#define POOL_RESERVE_PAGES (WEIR_MAX_PAGES / 8)
+#define POOL_ANY_TENANT	   0
+
+static inline __u32 pool_pages_for(__u32 slots)
+{
+	return howmany(slots, WEIR_PAGE_SLOTS);
+}
+
+/* Whether the run's window can change. With stripes or in a tree, other boxes would have a say. */
+bool pool_is_elastic(const struct weir_job *job);
+
+/* In pages. */
+struct pool_use {
+	__u32 held;
+	__u32 firm; /* of those, the ones that cannot be taken back */
+};
+
+/* jobs is every job's entry, and tenant is as they have it. */
+struct pool_use pool_use(const struct weir_job *jobs, __u32 tenant);
+
+/*
+ * None of these saves the run. This one gives it its first page. It fails with -EDQUOT if its
+ * tenant has no room, -ENOSPC if the pool has none, or -EAGAIN if it has none yet.
+ */
+int pool_reserve(struct run *run);
+/* Makes it hold as many of the wanted slots as its tenant and the pool can spare. */
+int pool_take(struct run *run, __u32 wanted);

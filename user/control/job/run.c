@@ -1,0 +1,340 @@
+// SPDX-License-Identifier: MIT
+#include "control/job/run.h"
+
+#include <sodium.h>
+
+#include "common/ranks.h"
+#include "common/share.h"
+#include "control/datapath/egress.h"
+#include "control/job/jobs.h"
+#include "control/job/pool.h"
+#include "control/job/slots.h"
+#include "control/state/inner_maps.h"
+#include "control/state/map.h"
+#include "control/sys/iface.h"
+#include "join.h"
+
+/* More of a rank's packets in a queue would only add delay. */
+#define MAX_BURST 256
+
+int run_load(struct run *run, const struct state *state, __u32 index)
+{
+	__u32 first = index * WEIR_MAX_RANKS, seats;
+	int err;
+
+	*run = (struct run){ .state = state, .index = index };
+	err = map_get(state->jobs, index, &run->job);
+	if (err || !run->job.members)
+		return err;
+	seats = WEIR_MAX_RANKS - __builtin_clzll(run->job.members);
+	return map_get_range(state->members, first, seats, run->members) ?:
+		       map_get_range(state->presence, first, seats, run->presence);
+}
+
+int run_save_job(const struct run *run)
+{
+	return map_set(run->state->jobs, run->index, &run->job);
+}
+
+int run_save_member(const struct run *run, unsigned int seat)
+{
+	return map_set(run->state->members, run->index * WEIR_MAX_RANKS + seat,
+		       &run->members[seat]);
+}
+
+static int clear_member(struct run *run, unsigned int seat)
+{
+	run->members[seat] = (struct weir_member){ 0 };
+	return run_save_member(run, seat);
+}
+
+int run_clear_strays(struct run *run)
+{
+	struct weir_member saved[WEIR_MAX_RANKS];
+	int err = map_get_range(run->state->members, run->index * WEIR_MAX_RANKS, WEIR_MAX_RANKS,
+				saved);
+
+	for_each_rank(seat, ~run->job.members)
+		if (!err && saved[seat].token)
+			err = clear_member(run, seat);
+	return err;
+}
+
+__u64 run_random_token(void)
+{
+	__u64 token = 0;
+
+	while (!token)
+		randombytes_buf(&token, sizeof(token));
+	return token;
+}
+
+int run_reset(struct run *run)
+{
+	struct weir_job *job = &run->job;
+	uint64_t members = job->members;
+	int err;
+
+	job->state = WEIR_JOB_IDLE;
+	job->used_ns = now_ns();
+	/* Slots keep the epoch of their last run, so it must not come up again soon. */
+	job->epoch = 1 + randombytes_uniform(UINT32_MAX);
+	memset(&job->size, 0, sizeof(*job) - offsetof(struct weir_job, size));
+	err = run_save_job(run);
+	for_each_rank(seat, members)
+		err = err ?: clear_member(run, seat);
+	return err;
+}
+
+/* A page is taken now, so that a full pool refuses every rank alike. */
+static int begin(struct run *run, const struct weir_join *request)
+{
+	int err = pool_reserve(run);
+
+	if (err)
+		return err;
+	run->job.state = WEIR_JOB_JOINING;
+	run->job.launch = request->launch;
+	run->job.begun_ns = now_ns();
+	run->job.size = request->size;
+	run->job.stripe = request->stripe;
+	run->job.stripes = request->stripes;
+	run->job.run = run->job.epoch;
+	run->job.result_token = run_random_token();
+	run->job.merge_cookie = randombytes_random();
+	return 0;
+}
+
+/* Its rank, if that can be, since routes name ranks. */
+static unsigned int choose_seat(uint64_t taken, unsigned int rank)
+{
+	return rank < WEIR_MAX_RANKS && !(taken & RANK_BIT(rank)) ?
+		       rank :
+		       WEIR_MAX_RANKS - 1U - __builtin_clzll(~taken);
+}
+
+int run_admit(struct run *run, const struct weir_join *request, const struct weir_path *path)
+{
+	unsigned int seat = choose_seat(run->job.members, request->rank);
+	int err = run->job.state == WEIR_JOB_IDLE ? begin(run, request) : 0;
+
+	if (err)
+		return err;
+	run->members[seat] = (struct weir_member){
+		.token = run_random_token(),
+		.nonce = request->nonce,
+		.joined_ns = now_ns(),
+		.epoch = run->job.epoch,
+		.traits = request->traits,
+		.path = *path,
+	};
+	run->job.members |= RANK_BIT(seat);
+	return run_revise(run, seat, request) ?: (int)seat;
+}
+
+static void revise(struct weir_job *job)
+{
+	job->revision++;
+	job->roster++;
+	job->revised_ns = now_ns();
+}
+
+int run_revise(struct run *run, unsigned int seat, const struct weir_join *request)
+{
+	struct weir_member *member = &run->members[seat];
+
+	member->share = request->share;
+	member->rank = request->rank;
+	member->revision = request->revision;
+	member->payload = 0;
+	if (run->job.claimant == request->nonce)
+		run->job.claimed_ns = 0;
+	revise(&run->job);
+	return run_save_member(run, seat) ?: run_save_job(run);
+}
+
+int run_dismiss(struct run *run, uint64_t seats)
+{
+	int err;
+
+	run->job.members &= ~seats;
+	revise(&run->job);
+	err = run_save_job(run);
+	for_each_rank(seat, seats)
+		err = err ?: clear_member(run, seat);
+	return err;
+}
+
+int run_adopt(struct run *run, const struct run *other)
+{
+	struct weir_job *job = &run->job;
+	int err = 0;
+
+	job->state = other->job.state;
+	job->uplink = other->job.uplink;
+	memcpy(&job->epoch, &other->job.epoch, sizeof(*job) - offsetof(struct weir_job, epoch));
+	memcpy(run->members, other->members, sizeof(run->members));
+	memcpy(run->presence, other->presence, sizeof(run->presence));
+	for_each_rank(seat, job->members)
+		err = err ?: run_save_member(run, seat);
+	return err ?: run_save_job(run);
+}
+
+struct weir_share run_share(const struct run *run, uint64_t seats)
+{
+	struct weir_share share = { 0 };
+
+	for_each_rank(seat, seats)
+		share_add(&share, &run->members[seat].share);
+	return share;
+}
+
+bool run_is_probed(const struct run *run)
+{
+	for_each_rank(seat, run->job.members)
+		if (!run->members[seat].payload)
+			return false;
+	return true;
+}
+
+bool run_has_echoed(const struct run *run, uint64_t seats)
+{
+	for_each_rank(seat, seats)
+		if (run->members[seat].roster != run->job.roster)
+			return false;
+	return true;
+}
+
+bool run_is_ready(const struct run *run)
+{
+	struct weir_share share = run_share(run, run->job.members);
+
+	return run->job.state == WEIR_JOB_JOINING && run_is_probed(run) &&
+	       run_has_echoed(run, run->job.members) && share_is_whole(&share, run->job.size);
+}
+
+static int fill_fanout(struct run *run)
+{
+	scoped_fd devmap = inner_open(run->state, run->state->fanouts, run->index);
+	int err = MIN(devmap, 0);
+
+	for (unsigned int seat = 0; seat < WEIR_MAX_RANKS && !err; seat++) {
+		__u32 ifindex =
+			run->job.members & RANK_BIT(seat) ? run->members[seat].path.ifindex : 0;
+
+		run->job.seat_ifindex[seat] = ifindex;
+		err = ifindex ? egress_set_entry(run->state, devmap, seat, ifindex) :
+				map_unset(devmap, seat);
+	}
+	return err;
+}
+
+/*
+ * A result that XDP copies becomes a frame for every member behind a port, and XDP drops what does
+ * not fit the port's ring. So a burst for all those members must fit.
+ */
+static unsigned int burst_for_port(const struct run *run, __u32 ifindex)
+{
+	unsigned int sharing = 0;
+	struct iface iface;
+
+	if (iface_by_index(ifindex, &iface))
+		return MAX_BURST;
+	for_each_rank(seat, run->job.members)
+		sharing += run->members[seat].path.ifindex == ifindex;
+	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1), 1);
+}
+
+static enum weir_shape shape_for(const struct weir_member *member, unsigned int seat)
+{
+	if (member->traits & WEIR_TRAIT_BOX)
+		return WEIR_SHAPE_TREE;
+	return member->share.count == 1 && member->rank == seat ? WEIR_SHAPE_FLAT :
+								  WEIR_SHAPE_HOSTS;
+}
+
+int run_agree(struct run *run)
+{
+	struct weir_job *job = &run->job;
+	unsigned int window = 0, most = job->slots - 1;
+	int err;
+
+	job->payload = WEIR_MAX_PAYLOAD;
+	job->burst = job->copied_burst = MAX_BURST;
+	job->shape = job->parent.port ? WEIR_SHAPE_TREE : WEIR_SHAPE_FLAT;
+	job->unmerged = false;
+	for_each_rank(seat, job->members) {
+		const struct weir_member *member = &run->members[seat];
+		unsigned int fits = burst_for_port(run, member->path.ifindex);
+
+		job->payload = MIN(job->payload, member->payload);
+		job->burst = MIN(job->burst, member->burst);
+		job->copied_burst = MIN(job->copied_burst, MIN(member->burst, fits));
+		job->shape = MAX(job->shape, shape_for(member, seat));
+		job->unmerged |= !!(member->traits & WEIR_TRAIT_UNMERGED);
+		window = MAX(window, member->window);
+		/* A worker says how many slots it would like, and a box how many it has. */
+		if (member->traits & WEIR_TRAIT_BOX)
+			most = MIN(most, member->window);
+	}
+	if (!run->state->settings.merge_port || job->unmerged)
+		job->burst = job->copied_burst;
+	job->window = MIN(window, most);
+	err = pool_take(run, 1 + job->window);
+	if (!pool_is_elastic(job))
+		job->window = job->held_slots - 1;
+	return err;
+}
+
+int run_start(struct run *run)
+{
+	int err = run_clear_strays(run) ?: fill_fanout(run) ?: slots_open(run, 0);
+
+	run->job.state = WEIR_JOB_RUNNING;
+	run->job.used_ns = now_ns();
+	return err ?: run_save_job(run);
+}
+
+int run_set_path(struct run *run, unsigned int seat, const struct weir_path *path)
+{
+	int err;
+
+	run->members[seat].path = *path;
+	err = run_save_member(run, seat);
+	if (err || run->job.state != WEIR_JOB_RUNNING ||
+	    run->job.seat_ifindex[seat] == path->ifindex)
+		return err;
+	return fill_fanout(run) ?: run_save_job(run);
+}
+
+uint64_t run_live_seats(const struct run *run)
+{
+	uint64_t live = 0;
+
+	for_each_rank(seat, run->job.members)
+		if (!run->members[seat].dead &&
+		    run->presence[seat].left_token != run->members[seat].token)
+			live |= RANK_BIT(seat);
+	return live;
+}
+
+struct weir_culprit run_casualty(const struct run *run)
+{
+	for_each_rank(seat, run->job.members) {
+		const struct weir_presence *presence = &run->presence[seat];
+
+		if (run->members[seat].dead)
+			return (struct weir_culprit){ run->members[seat].rank, 1 };
+		if (presence->troubled_token == run->members[seat].token &&
+		    presence->trouble.cause == WEIR_CAUSE_SILENT)
+			return (struct weir_culprit){ presence->trouble.rank, 1 };
+	}
+	return (struct weir_culprit){ 0 };
+}
+
+uint64_t run_silence_ns(const struct run *run, unsigned int seat, uint64_t now)
+{
+	uint64_t heard = MAX(run->members[seat].joined_ns, run->presence[seat].heard_ns);
+
+	return now > heard ? now - heard : 0;
+}

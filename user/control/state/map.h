@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* BPF map access with errors that name the map. The index forms are for maps keyed by a __u32. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stddef.h>
+
+int map_describe(int map, struct bpf_map_info *info);
+
+/* Fails with -ENOENT if there is no such key. */
+int map_lookup(int map, const void *key, void *value);
+int map_update(int map, const void *key, const void *value);
+/* A key that is absent is no failure. */
+int map_delete(int map, const void *key);
+
+int map_get(int map, __u32 index, void *value);
+int map_set(int map, __u32 index, const void *value);
+int map_unset(int map, __u32 index);
+/* For a value with a spin lock, which these take. */
+int map_get_locked(int map, __u32 index, void *value);
+int map_set_locked(int map, __u32 index, const void *value);
+/* Reads count values of an array, from first on. */
+int map_get_range(int map, __u32 first, __u32 count, void *values);
+/* Writes them in one system call, which no signal can cut short. */
+int map_set_many(int map, const __u32 *indexes, const void *values, __u32 count);
+
+/* Maps the first size bytes of a mappable array, for munmap(). Returns NULL on failure. */
+void *map_memory(int map, size_t size);
+
+/* Lists up to max keys, and returns how many there are. */
+int map_keys(int map, void *keys, size_t key_size, size_t max);
+
+/* For per-CPU values made of __u64 counters. */
+int map_sum_cpus(int map, __u32 index, void *total, size_t size);
+int map_zero_cpus(int map, __u32 index, size_t size);
+
+/* Returns a descriptor for the map of that name among those that a program uses. */
+int map_open_of_program(__u32 prog_id, const char *name);
+/* Returns a new devmap whose entries can name a program. */
+int map_create_devmap(enum bpf_map_type type, const char *name, __u32 size);

@@ -1,0 +1,399 @@
+// SPDX-License-Identifier: MIT
+#include "control/state/state.h"
+
+#include <bpf/bpf.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "control/repair.h"
+#include "control/state/folders.h"
+#include "control/state/map.h"
+#include "control/sys/lock.h"
+#include "control/sys/netns.h"
+
+struct pin_path state_path(const struct state *state, const char *folder, const char *name)
+{
+	struct pin_path path;
+
+	snprintf(path.text, sizeof(path.text), "%s/%s%s%s", state->dir, folder, name ? "/" : "",
+		 name ?: "");
+	return path;
+}
+
+static int not_attached(const struct state *state)
+{
+	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
+		    state->dir);
+}
+
+const char *state_dir(void)
+{
+	const char *dir = getenv("WEIR_PIN_DIR");
+
+	return dir && *dir ? dir : STATE_DEFAULT_DIR;
+}
+
+int state_pin(const struct state *state, const char *folder, const char *name, int fd)
+{
+	struct pin_path path = state_path(state, folder, name);
+
+	mkdirat(state->dir_fd, folder, 0700);
+	return bpf_obj_pin(fd, path.text) ? fail_errno("cannot pin %s", path.text) : 0;
+}
+
+int state_open_pin(const struct state *state, const char *folder, const char *name)
+{
+	int fd = bpf_obj_get(state_path(state, folder, name).text);
+
+	if (fd == -EACCES || fd == -EPERM)
+		return folders_no_permission(state->dir);
+	if (fd == -ENOENT)
+		return fail(ENOENT,
+			    "the state in %s has lost %s; run 'weir detach --all' and attach again",
+			    state->dir, name);
+	return fd >= 0 ? fd : fail_errno("cannot open %s in %s", name, state->dir);
+}
+
+static int open_pin(const struct state *state, const char *folder, const char *name, int *fd)
+{
+	*fd = state_open_pin(state, folder, name);
+	return MIN(*fd, 0);
+}
+
+/* Of another layout's settings, it takes only the version. */
+static int read_settings(int config, struct weir_config *settings, struct bpf_map_info *info)
+{
+	int err = map_describe(config, info);
+	__u32 *value = err ? NULL : calloc(1, info->value_size + sizeof(*settings));
+
+	if (!value)
+		return err ?: fail(ENOMEM, "out of memory");
+	err = map_get(config, 0, value);
+	*settings = (struct weir_config){ .layout_version = *value };
+	if (*value == WEIR_LAYOUT_VERSION)
+		memcpy(settings, value, sizeof(*settings));
+	free(value);
+	return err;
+}
+
+/* The maps aside are the older ones from a migration's exchange until its end. */
+static void find_former_config(struct state *state)
+{
+	scoped_fd config = bpf_obj_get(state_path(state, ASIDE_MAPS, "weir_config").text);
+	struct weir_config settings;
+	struct bpf_map_info info;
+
+	if (config >= 0 && !read_settings(config, &settings, &info) &&
+	    settings.layout_version < state->settings.layout_version)
+		state->former_config_id = info.id;
+}
+
+/* This needs no write access and no descriptor, and sees past what is mounted over the folder. */
+static int find_config_pin(const struct state *state, ino_t *inode)
+{
+	struct stat info;
+
+	if (fstatat(state->dir_fd, "maps/weir_config", &info, 0))
+		return -errno;
+	*inode = info.st_ino;
+	return 0;
+}
+
+static int open_config(struct state *state)
+{
+	struct bpf_map_info info;
+	int err = open_pin(state, "maps", "weir_config", &state->config);
+
+	err = err ?: read_settings(state->config, &state->settings, &info);
+	if (err)
+		return err;
+	state->config_id = info.id;
+	state->btf = bpf_btf_get_fd_by_id(info.btf_id);
+	find_config_pin(state, &state->config_pin);
+	find_former_config(state);
+	return 0;
+}
+
+#define HOW_TO_MIGRATE "run 'weir attach' with any attached interface, or 'weir serve --config'"
+
+static int check_layout(const struct state *state)
+{
+	const __u32 version = state->settings.layout_version;
+
+	if (version > WEIR_LAYOUT_VERSION)
+		return fail(
+			EPROTO,
+			"the state in %s has layout version %u, and this weir knows version %u; use the weir that made it",
+			state->dir, version, WEIR_LAYOUT_VERSION);
+	if (version < WEIR_LAYOUT_VERSION)
+		return fail(
+			ESTALE,
+			"the state in %s has layout version %u, and this weir uses version %u; to upgrade it, " HOW_TO_MIGRATE,
+			state->dir, version, WEIR_LAYOUT_VERSION);
+	if (state->former_config_id)
+		return fail(
+			ESTALE,
+			"an upgrade of the state in %s is unfinished; to finish it, " HOW_TO_MIGRATE,
+			state->dir);
+	return 0;
+}
+
+#define OPEN_MAP(name)               \
+	if (!err && state->name < 0) \
+		err = open_pin(state, "maps", "weir_" #name, &state->name);
+#define FORGET_MAP(name) state->name = -1;
+#define CLOSE_MAP(name)	 close_fd(&state->name);
+
+#define OPEN_PROGRAM(name) \
+	err = err ?: open_pin(state, "progs", "weir_" #name, &state->name##_prog);
+#define FORGET_PROGRAM(name) state->name##_prog = -1;
+#define CLOSE_PROGRAM(name)  close_fd(&state->name##_prog);
+
+static int open_other_pins(struct state *state)
+{
+	int err = 0;
+
+	STATE_MAPS(OPEN_MAP)
+	STATE_PROGRAMS(OPEN_PROGRAM)
+	state->present = !err;
+	return err;
+}
+
+static void forget_pins(struct state *state)
+{
+	STATE_MAPS(FORGET_MAP)
+	STATE_PROGRAMS(FORGET_PROGRAM)
+	state->btf = -1;
+	state->config_id = state->former_config_id = 0;
+	state->present = false;
+}
+
+static void close_pins(struct state *state)
+{
+	STATE_MAPS(CLOSE_MAP)
+	STATE_PROGRAMS(CLOSE_PROGRAM)
+	close_fd(&state->btf);
+	forget_pins(state);
+}
+
+int state_reopen(struct state *state)
+{
+	close_pins(state);
+	return open_config(state) ?: open_other_pins(state);
+}
+
+static int change_marks(struct state *state, __u32 writer, __u32 set, __u32 clear)
+{
+	int err = map_get(state->config, 0, &state->settings);
+
+	state->settings.writer = writer;
+	state->settings.unsettled = (state->settings.unsettled | set) & ~clear;
+	return err ?: map_set(state->config, 0, &state->settings);
+}
+
+int state_unsettle(struct state *state, enum weir_unsettled what)
+{
+	return change_marks(state, getpid(), what, 0);
+}
+
+int state_settle(struct state *state, enum weir_unsettled what)
+{
+	return change_marks(state, getpid(), 0, what);
+}
+
+/* A writer that is still named, now that the lock is ours, has died. */
+static int begin_writing(struct state *state)
+{
+	return state_unsettle(state, state->settings.writer ? WEIR_UNSETTLED_MAPS : 0);
+}
+
+static void end_writing(const struct state *state)
+{
+	struct weir_config settings;
+	const __u32 first = 0;
+
+	/* Not through map_get(), so that the last error stays. */
+	if (!state->present || state->peeking ||
+	    bpf_map_lookup_elem(state->config, &first, &settings) ||
+	    settings.writer != (__u32)getpid())
+		return;
+	settings.writer = 0;
+	bpf_map_update_elem(state->config, &first, &settings, BPF_ANY);
+}
+
+static int open_locked(struct state *state, const char *dir, enum state_access access)
+{
+	int err;
+
+	*state = (struct state){ .dir = dir, .dir_fd = -1, .peeking = access == STATE_PEEK };
+	forget_pins(state);
+	err = folders_lock(state, access);
+	if (err || !folders_have_state(state))
+		return err;
+	return open_config(state) ?: check_layout(state) ?: open_other_pins(state);
+}
+
+bool state_needs_repair(const struct state *state)
+{
+	return state->present ? state->settings.writer || state->settings.unsettled :
+				folders_have_remains(state);
+}
+
+static int open_for_writing(struct state *state, const char *dir, enum state_access access)
+{
+	int err = open_locked(state, dir, access);
+
+	/* What has lost a pin can still be taken apart. */
+	if (err)
+		return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
+	if (!state->present)
+		return folders_have_remains(state) ? state_remove(state) : 0;
+	/* A migration that was killed as it tidied up has left the former maps there. */
+	err = folders_remove_aside(state) ?: begin_writing(state);
+	return err ?: access == STATE_REMOVE ? 0 : repair_all(state);
+}
+
+static int open_for_reading(struct state *state, const char *dir)
+{
+	int err = open_locked(state, dir, STATE_READ);
+
+	if (err || !state_needs_repair(state))
+		return err;
+	/* Not state_close(): the dead writer may have had this process's id. */
+	close_pins(state);
+	close_fd(&state->dir_fd);
+	return open_for_writing(state, dir, STATE_WRITE);
+}
+
+int state_open_in(struct state *state, const char *dir, enum state_access access)
+{
+	int err;
+
+	if (access == STATE_INSPECT)
+		return open_locked(state, dir, STATE_READ);
+	if (access == STATE_PEEK)
+		err = open_locked(state, dir, access);
+	else
+		err = access == STATE_READ ? open_for_reading(state, dir) :
+					     open_for_writing(state, dir, access);
+	if (err || state->present || access == STATE_CREATE || access == STATE_REMOVE)
+		return err;
+	return not_attached(state);
+}
+
+int state_open(struct state *state, enum state_access access)
+{
+	return state_open_in(state, state_dir(), access);
+}
+
+void state_close(struct state *state)
+{
+	end_writing(state);
+	if (state->made_dir && !state->present)
+		rmdir(state->dir);
+	close_pins(state);
+	close_fd(&state->dir_fd);
+}
+
+void state_unlock(const struct state *state)
+{
+	end_writing(state);
+	flock(state->dir_fd, LOCK_UN);
+}
+
+void state_close_programs(struct state *state)
+{
+	STATE_PROGRAMS(CLOSE_PROGRAM)
+	STATE_PROGRAMS(FORGET_PROGRAM)
+}
+
+int state_reopen_programs(struct state *state)
+{
+	int err = 0;
+
+	state_close_programs(state);
+	STATE_PROGRAMS(OPEN_PROGRAM)
+	return err;
+}
+
+int state_check_current(const struct state *state)
+{
+	struct weir_config settings;
+	ino_t pin = 0;
+	int err;
+
+	if (map_get(state->config, 0, &settings))
+		return -EIO;
+	/* Only a detach leaves this mark. Pins may also go while the programs still run. */
+	if (settings.unsettled & WEIR_UNSETTLED_STATE)
+		return fail(ENOENT, "Weir was detached, and %s removed", state->dir);
+	err = find_config_pin(state, &pin);
+	if (err && err != -ENOENT)
+		return fail(-err, "cannot look into %s: %s", state->dir, strerror(-err));
+	if (pin != state->config_pin)
+		return fail(EIO, "the pins in %s were removed or replaced, with no 'weir detach'",
+			    state->dir);
+	return 0;
+}
+
+int state_lock(struct state *state)
+{
+	const __u64 build = state->settings.build;
+	int err = lock_take(state->dir_fd, LOCK_EX, state->dir) ?: state_check_current(state);
+
+	if (err)
+		return err;
+	err = map_get(state->config, 0, &state->settings);
+	/* An upgrade that was cut short has no build to tell it by. */
+	if (!err && (build != state->settings.build || state->settings.writer))
+		err = state_reopen_programs(state);
+	err = err ?: begin_writing(state);
+	/* The controller's own checks meet whatever makes this fail, and report it. */
+	if (!err)
+		repair_maps(state);
+	/* A pin that is lost is no detach. */
+	return err == -ENOENT ? -EIO : err;
+}
+
+int state_publish(struct state *state)
+{
+	return folders_publish(state) ?: state_reopen(state);
+}
+
+int state_remove(struct state *state)
+{
+	int err;
+
+	if (state->dir_fd < 0)
+		return 0;
+	err = folders_remove(state);
+	close_pins(state);
+	/* So that closing removes it, unless it is a mount point or holds something else. */
+	state->made_dir = true;
+	return err;
+}
+
+int state_check_namespace(const struct state *state)
+{
+	if (state->settings.netns_cookie == netns_cookie())
+		return 0;
+	return fail(
+		EXDEV,
+		"the state in %s belongs to another network namespace; run weir there, or set another WEIR_PIN_DIR",
+		state->dir);
+}
+
+static int compare_indexes(const void *a, const void *b)
+{
+	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
+}
+
+int state_ports(const struct state *state, __u32 *indexes)
+{
+	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
+
+	qsort(indexes, count, sizeof(*indexes), compare_indexes);
+	return count;
+}

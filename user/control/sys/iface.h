@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* What the kernel knows of a network interface. */
+#pragma once
+
+#include <linux/types.h>
+#include <net/if.h>
+#include <stdbool.h>
+
+#include "control/sys/netns.h"
+
+struct iface {
+	__u32 index;
+	char name[IF_NAMESIZE];
+	char kind[16]; /* "veth", "vlan" and so on; empty for hardware */
+	__u8 mac[6];
+	bool ethernet;
+	bool up, carrier;
+	bool running; /* it follows the carrier, up to a second later */
+	__u8 xdp;     /* XDP_ATTACHED_NONE, _DRV and so on */
+	__u32 mtu;
+	__u32 master;
+	__u32 lower;	 /* the interface beneath it, or a veth's peer */
+	int lower_netns; /* -1: this one */
+	__u16 vlan;
+};
+
+int iface_by_index(__u32 index, struct iface *iface);
+int iface_by_name(const char *name, struct iface *iface);
+int iface_each(void (*visit)(const struct iface *iface, void *context), void *context);
+bool iface_is(const struct iface *iface, const char *kind);
+
+/* How many receive queues are in use, or 0 if its driver does not say. */
+unsigned int iface_receive_queues(const struct iface *iface);
+/* How many frames XDP can queue on it. */
+unsigned int iface_ring_frames(const struct iface *iface);
+bool iface_has_gro(const struct iface *iface);
+bool iface_has_lro(const struct iface *iface);
+/* In bits a second, or 0 if its driver does not say. */
+uint64_t iface_rate(const struct iface *iface);
+bool iface_carries_vlans(const struct iface *iface);
+/* Whether it takes VLAN tags off before XDP sees them. For a veth, its peer decides. */
+bool iface_strips_tags(const struct iface *iface);
+
+struct xdp_support {
+	bool known; /* Linux says so from 6.3 on */
+	bool native, multi_buffer;
+};
+
+struct xdp_support iface_xdp_support(const struct iface *iface);
+
+struct veth_peer {
+	struct iface iface;
+	struct netns_path netns; /* empty: this one */
+	bool deaf;		 /* it discards the frames that XDP sends */
+	bool sends_tags_aside;	 /* where XDP does not see them */
+};
+
+/* False if it is no veth, or its peer's namespace cannot be entered. */
+bool iface_find_peer(const struct iface *iface, struct veth_peer *peer);

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: MIT
+#include "lib/engine/call.h"
+
+#include <stdio.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+const char *const collective_names[COLLECTIVE_COUNT] = {
+	[WEIR_COLLECTIVE_ALLREDUCE] = "allreduce",
+	[WEIR_COLLECTIVE_REDUCE] = "reduce",
+	[WEIR_COLLECTIVE_REDUCE_SCATTER] = "reduce-scatter",
+	[WEIR_COLLECTIVE_ALLGATHER] = "allgather",
+	[WEIR_COLLECTIVE_BROADCAST] = "broadcast",
+	[WEIR_COLLECTIVE_BARRIER] = "barrier",
+};
+
+const char *call_name(const struct call *call)
+{
+	return call->catches_up ? "catching up" : collective_names[call->collective];
+}
+
+struct span {
+	uintptr_t start, end;
+};
+
+static struct span span_of(const struct call *call, const void *buffer, unsigned int segments)
+{
+	size_t bytes = buffer ? call->count * types[call->type].bytes * segments : 0;
+
+	return (struct span){ (uintptr_t)buffer, (uintptr_t)buffer + bytes };
+}
+
+static struct span input_of(const struct call *call, unsigned int size)
+{
+	return span_of(call, call->in,
+		       call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? size : 1);
+}
+
+static struct span output_of(const struct call *call, unsigned int size)
+{
+	return span_of(call, call->out, call->collective == WEIR_COLLECTIVE_ALLGATHER ? size : 1);
+}
+
+static bool overlap(struct span a, struct span b)
+{
+	return MAX(a.start, b.start) < MIN(a.end, b.end);
+}
+
+bool calls_interfere(const struct call *a, const struct call *b, unsigned int size)
+{
+	return a->parts || b->parts || overlap(output_of(a, size), input_of(b, size)) ||
+	       overlap(output_of(a, size), output_of(b, size)) ||
+	       overlap(input_of(a, size), output_of(b, size));
+}
+
+size_t call_input_bytes(const struct call *call, unsigned int size)
+{
+	return input_of(call, size).end - (uintptr_t)call->in;
+}
+
+size_t call_output_bytes(const struct call *call, unsigned int size)
+{
+	return output_of(call, size).end - (uintptr_t)call->out;
+}
+
+size_t call_overwritten_bytes(const struct call *call, unsigned int size)
+{
+	struct span in = input_of(call, size);
+
+	return overlap(in, output_of(call, size)) ? in.end - in.start : 0;
+}
+
+static int check_overlap(const struct call *call, struct place place)
+{
+	struct span in = input_of(call, place.size), out = output_of(call, place.size);
+	size_t own = place.rank * call->count * types[call->type].bytes;
+
+	if (!overlap(in, out))
+		return 0;
+	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
+		return out.start == in.start + own ?
+			       0 :
+			       fail(EINVAL,
+				    "the buffers overlap, and out is not this rank's part of in");
+	if (call->collective == WEIR_COLLECTIVE_ALLGATHER)
+		return in.start == out.start + own ?
+			       0 :
+			       fail(EINVAL,
+				    "the buffers overlap, and in is not this rank's part of out");
+	return in.start == out.start ? 0 :
+				       fail(EINVAL, "the buffers overlap without being the same");
+}
+
+static int prepare_buffers(struct call *call, struct place place)
+{
+	bool is_root = call->root == (int)place.rank;
+	bool reads = call->count && (call->collective != WEIR_COLLECTIVE_BROADCAST || is_root);
+	bool writes = call->count && (call->collective != WEIR_COLLECTIVE_REDUCE || is_root) &&
+		      (call->collective != WEIR_COLLECTIVE_BROADCAST || !is_root);
+	const struct type *type = &types[call->type];
+
+	if ((reads && !call->in) || (writes && !call->out))
+		return fail(EINVAL, "the %s buffer is NULL",
+			    reads && !call->in ? "input" : "output");
+	call->in = reads ? call->in : NULL;
+	call->out = writes ? call->out : NULL;
+	if (call->count > PTRDIFF_MAX / type->bytes / call_segments(call, place.size))
+		return fail(EINVAL, "a count of %zu is more than memory can hold", call->count);
+	if ((uintptr_t)call->in % type->bytes || (uintptr_t)call->out % type->bytes)
+		return fail(EINVAL, "a buffer is not aligned for %s", type->name);
+	return check_overlap(call, place);
+}
+
+/* It stays at the default just where no floats are added. */
+static enum weir_precision settled_precision(const struct call *call)
+{
+	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
+		return WEIR_PRECISION_DEFAULT;
+	/* Neighbours in a buffer may be unrelated quantities, so they share a scale only if asked.
+	 */
+	return call->precision && call->type != WEIR_F64 ? call->precision : WEIR_PRECISION_ELEMENT;
+}
+
+static int prepare_parts(struct call *call, struct place place)
+{
+	if (!place.quorum)
+		return fail(
+			EINVAL,
+			"a coded sum needs a job with a quorum: see 'weir job add --quorum'. A subset has none");
+	if (call->partitions < 1 || call->partitions > WEIR_MAX_RANKS)
+		return fail(EINVAL, "%d partitions are not possible: there are 1 to %d",
+			    (int)call->partitions, WEIR_MAX_RANKS);
+	for (unsigned int i = 0; i < call->partitions; i++) {
+		struct call one = *call;
+		int err;
+
+		one.in = call->parts[i];
+		call->in = one.in ?: call->in;
+		err = one.in ? prepare_buffers(&one, place) : 0;
+		if (err)
+			return fail(-err, "partition %u: %s", i, last_error());
+	}
+	return call->in ? 0 : fail(EINVAL, "this rank holds no partition");
+}
+
+/* Its opening has no room for values, but a small call must keep its precision. */
+static int prepare_quorum(struct call *call, struct place place)
+{
+	int err = call->parts ? prepare_parts(call, place) : 0;
+
+	if (call->op > WEIR_AVG)
+		return fail(EINVAL, "only a sum or an average can do without some ranks");
+	if (!call->parts && place.quorum)
+		call->partitions = place.size;
+	if (!err && call->partitions && call->precision &&
+	    call->count <= SMALL_CALL_BYTES / call->partitions / types[call->type].bytes)
+		call->precision = WEIR_PRECISION_ELEMENT;
+	return err;
+}
+
+int call_prepare(struct call *call, struct place place)
+{
+	int err;
+
+	if ((unsigned int)call->type >= TYPE_COUNT)
+		return fail(EINVAL, "%d is not a type", call->type);
+	if ((unsigned int)call->op >= OP_COUNT)
+		return fail(EINVAL, "%d is not an operation", call->op);
+	if (call->op >= WEIR_BAND && types[call->type].fraction_bits)
+		return fail(EINVAL, "%s is for integers, not for %s", op_names[call->op],
+			    types[call->type].name);
+	if ((unsigned int)call->root >= place.size)
+		return fail(EINVAL, "the root is %d, and the ranks go from 0 to %u", call->root,
+			    place.size - 1);
+	call->precision = settled_precision(call);
+	err = call->quorum ? prepare_quorum(call, place) : 0;
+	return err ?: prepare_buffers(call, place);
+}
+
+struct weir_call call_describe(const struct call *call, unsigned int rank)
+{
+	return (struct weir_call){ .count = call->count,
+				   .type = call->type,
+				   .op = call->op,
+				   .collective =
+					   call->parts ? WEIR_COLLECTIVE_CODED : call->collective,
+				   .precision = call->precision,
+				   .root = call->partitions ?: (unsigned int)call->root,
+				   .rank = rank };
+}
+
+struct call_text {
+	char text[160];
+};
+
+static struct call_text call_text(const struct weir_call *call, bool with_precision)
+{
+	const char *type = call->type < TYPE_COUNT ? types[call->type].name : "of an unknown type";
+	const char *op = call->op < OP_COUNT ? op_names[call->op] : "unknown reduction";
+	char root[sizeof(" over 65535 partitions")] = "", precision[32] = "";
+	struct call_text out;
+
+	if (call->collective == WEIR_COLLECTIVE_REDUCE ||
+	    call->collective == WEIR_COLLECTIVE_BROADCAST)
+		snprintf(root, sizeof(root), " %s root %u",
+			 call->collective == WEIR_COLLECTIVE_REDUCE ? "at" : "from", call->root);
+	else if (call->collective == WEIR_COLLECTIVE_CODED)
+		snprintf(root, sizeof(root), " over %u partitions", call->partitions);
+	else if (call->partitions)
+		snprintf(root, sizeof(root), " with a quorum");
+	if (with_precision && call->precision < PRECISION_COUNT)
+		snprintf(precision, sizeof(precision), " in %s precision",
+			 precision_names[call->precision]);
+	if (call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER ||
+	    call->collective == WEIR_COLLECTIVE_CODED)
+		snprintf(out.text, sizeof(out.text), "the %s%s of %llu %s%s%s",
+			 call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? "scattered " : "", op,
+			 call->count, type, root, precision);
+	else if (call->collective < WEIR_COLLECTIVE_BARRIER)
+		snprintf(out.text, sizeof(out.text), "the %s of %llu %s%s",
+			 collective_names[call->collective], call->count, type, root);
+	else
+		snprintf(out.text, sizeof(out.text), "%s",
+			 call->collective != WEIR_COLLECTIVE_BARRIER ? "an unknown collective" :
+			 call->op ? "the confirmation that a rank with a standby needs" :
+				    "a barrier");
+	return out;
+}
+
+static const char *difference(const struct weir_call *a, const struct weir_call *b)
+{
+	if (a->collective != b->collective)
+		return "collective";
+	if (a->count != b->count)
+		return "count";
+	if (a->type != b->type)
+		return "type";
+	if (a->op != b->op)
+		return "operation";
+	if (a->root != b->root && a->collective == WEIR_COLLECTIVE_ALLREDUCE)
+		return "quorum";
+	if (a->root != b->root)
+		return a->collective == WEIR_COLLECTIVE_CODED ? "partitions" : "root";
+	return a->precision != b->precision ? "precision" : "call";
+}
+
+int call_explain_conflict(const struct weir_call calls[2])
+{
+	const struct weir_call *a = &calls[calls[0].rank > calls[1].rank];
+	const struct weir_call *b = &calls[calls[0].rank <= calls[1].rank];
+	const char *what = difference(a, b);
+	bool precision = !strcmp(what, "precision");
+
+	if (a->collective == WEIR_COLLECTIVE_INVALID || b->collective == WEIR_COLLECTIVE_INVALID)
+		return fail(EINVAL, "rank %u made this call with a bad argument",
+			    a->collective == WEIR_COLLECTIVE_INVALID ? a->rank : b->rank);
+	return fail(EINVAL,
+		    "the ranks disagree on the %s: rank %u asked for %s, and rank %u asked for %s",
+		    what, a->rank, call_text(a, precision).text, b->rank,
+		    call_text(b, precision).text);
+}

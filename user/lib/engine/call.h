@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/* A call's arguments: checking them, and comparing them between ranks. */
+#pragma once
+
+#include "lib/base/types.h"
+#include "wire.h"
+
+struct call {
+	const void *in;
+	void *out;
+	size_t count;
+	enum weir_type type;
+	enum weir_op op;
+	enum weir_collective collective;
+	int root;
+	enum weir_precision precision;
+	bool quorum;		  /* it may go ahead without late ranks, if its job allows */
+	const void *const *parts; /* of a coded call, which has them in place of in */
+	unsigned int partitions;  /* how many; once prepared, 0 just if it waits for everyone */
+	struct weir_coverage *coverage; /* where to say who contributed, or NULL */
+	bool catches_up; /* it takes a result that is already there, or else is no call at all */
+};
+
+/* A rank's place in its communicator. */
+struct place {
+	unsigned int rank, size;
+	unsigned int quorum;
+};
+
+/* Floats that are this small, of all ranks together, are summed element by element. */
+#define SMALL_CALL_BYTES WEIR_MIN_PAYLOAD
+
+#define COLLECTIVE_COUNT (WEIR_COLLECTIVE_BARRIER + 1)
+
+extern const char *const collective_names[COLLECTIVE_COUNT];
+
+const char *call_name(const struct call *call);
+
+/* Also clears what this rank does not use, and settles the precision. */
+int call_prepare(struct call *call, struct place place);
+/* How much of a prepared call's input its own result overwrites: all of it, or 0. */
+size_t call_overwritten_bytes(const struct call *call, unsigned int size);
+size_t call_input_bytes(const struct call *call, unsigned int size);
+size_t call_output_bytes(const struct call *call, unsigned int size);
+/* Whether one prepared call writes memory that the other uses. */
+bool calls_interfere(const struct call *a, const struct call *b, unsigned int size);
+
+struct weir_call call_describe(const struct call *call, unsigned int rank);
+/* Fails with a sentence that says how two ranks' calls differ. */
+int call_explain_conflict(const struct weir_call calls[2]);
+
+static inline bool call_reduces(const struct call *call)
+{
+	return call->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER;
+}
+
+static inline bool call_has_blocks(const struct call *call)
+{
+	return call->precision == WEIR_PRECISION_BLOCK || call->precision == WEIR_PRECISION_HALF;
+}
+
+/* How many times count elements it moves. */
+static inline unsigned int call_segments(const struct call *call, unsigned int size)
+{
+	return call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ||
+			       call->collective == WEIR_COLLECTIVE_ALLGATHER ?
+		       size :
+		       1;
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: MIT
+#include "lib/engine/opening.h"
+
+#include <string.h>
+
+#include "common/error.h"
+#include "common/ranks.h"
+#include "common/util.h"
+#include "lib/codec/block.h"
+#include "lib/codec/element.h"
+#include "lib/codec/plain.h"
+#include "lib/codec/sparse.h"
+
+static size_t segment_bytes(const struct task *task)
+{
+	return task->call.count * types[task->call.type].bytes;
+}
+
+static size_t vector_bytes(const struct task *task, const struct session *session)
+{
+	return segment_bytes(task) * call_segments(&task->call, session->size);
+}
+
+/* How much of a struct weir_scales a chunk uses. */
+static size_t scales_bytes(const struct task *task)
+{
+	return offsetof(struct weir_scales, exps) + task->chunk_values / CODEC_BLOCK;
+}
+
+static size_t units_scaled(const struct task *task, const struct session *session)
+{
+	return MIN(MIN(task->units, session->window), session->payload / scales_bytes(task));
+}
+
+static size_t payload_bytes(const struct task *task, const struct session *session)
+{
+	switch (task->opening) {
+	case OPENING_WHOLE:
+		return vector_bytes(task, session);
+	case OPENING_GATHERED:
+		return vector_bytes(task, session) * session->size;
+	case OPENING_SCALES:
+		return units_scaled(task, session) * scales_bytes(task);
+	case OPENING_GRANTS:
+		return packet_grants_length(session);
+	default:
+		return 0;
+	}
+}
+
+static void put_whole(const struct task *task, const struct session *session, void *payload)
+{
+	for (unsigned int i = 0; i < call_segments(&task->call, session->size); i++) {
+		struct chunk chunk = task_segment(task, session, i);
+
+		if (chunk.in)
+			plain_put(&chunk, payload + i * segment_bytes(task));
+	}
+}
+
+static void put_scales(const struct codec *codec, const struct task *task,
+		       const struct session *session, void *payload)
+{
+	for (size_t unit = 0; unit < units_scaled(task, session); unit++) {
+		struct chunk chunk = task_unit(task, session, unit);
+		struct weir_scales scales = { 0 };
+
+		block_scan(codec, &chunk, &scales);
+		memcpy(payload + unit * scales_bytes(task), &scales, scales_bytes(task));
+	}
+}
+
+/* Values that are only copied are added to the other ranks' zeros. */
+static enum weir_lanes lanes_for(const struct task *task)
+{
+	if (task->opening == OPENING_SCALES)
+		return WEIR_LANES_MAX8;
+	if (task->opening == OPENING_WHOLE && call_reduces(&task->call))
+		return plain_lanes(task->call.type, task->call.op);
+	return WEIR_LANES_ADD64;
+}
+
+static bool is_dense(const struct task *task, const struct session *session)
+{
+	struct chunk whole = task_segment(task, session, 0);
+
+	for (unsigned int i = 0; i < task->source_count; i++) {
+		whole.in = task->sources[i];
+		if (!sparse_is_worthwhile(&whole))
+			return true;
+	}
+	return false;
+}
+
+void opening_send(struct rounds *rounds, const struct codec *codec, const struct task *task,
+		  bool skips_zeros)
+{
+	const struct session *session = &rounds->session;
+	size_t length = roundup(payload_bytes(task, session), WEIR_LINE);
+	struct weir_hdr *packet = rounds->prepare(rounds, WEIR_OPENING_SLOT, lanes_for(task));
+	void *payload = packet_payload(packet);
+
+	packet->meta.opening.call = call_describe(&task->call, session->rank);
+	packet->meta.opening.dense =
+		!skips_zeros || !task_may_be_sparse(task) || is_dense(task, session);
+	if (task->opening == OPENING_GRANTS) {
+		packet->route = WEIR_FLAG_QUORUM;
+		packet->meta.opening.held = task->held;
+	}
+	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && task->opening != OPENING_SCALES)
+		packet->route = task_route(task, session, 0);
+	memset(payload, 0, length);
+	if (task->opening == OPENING_WHOLE)
+		put_whole(task, session, payload);
+	else if (task->opening == OPENING_SCALES)
+		put_scales(codec, task, session, payload);
+	else if (task->opening == OPENING_GATHERED)
+		memcpy(payload + session->rank * vector_bytes(task, session), task->call.in,
+		       vector_bytes(task, session));
+	rounds->submit(rounds, WEIR_OPENING_SLOT, length);
+}
+
+bool opening_was_missed(const struct session *session, const struct result *result)
+{
+	return (result->hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM &&
+	       !(result->hdr->meta.opening.arrived & RANK_BIT(session->rank));
+}
+
+static struct coverage read_grants(const struct session *session, const struct result *result)
+{
+	const weir_word *grants = result->payload;
+	struct coverage coverage = { 0 };
+
+	for_each_rank(rank, result->hdr->meta.opening.arrived & all_ranks(session->size)) {
+		coverage.contributors |= grants[rank] ? RANK_BIT(rank) : 0;
+		coverage.partitions |= grants[rank];
+		coverage.granted |= rank == session->rank ? grants[rank] : 0;
+	}
+	return coverage;
+}
+
+int opening_check(const struct session *session, const struct result *result)
+{
+	const struct weir_call *call = &result->hdr->meta.opening.call;
+	uint64_t granted;
+
+	if ((result->hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) != WEIR_FLAG_QUORUM)
+		return 0;
+	granted = read_grants(session, result).partitions;
+	if (!granted || !call->partitions || (granted & ~all_ranks(call->partitions)) ||
+	    (call->collective != WEIR_COLLECTIVE_CODED && call->partitions != session->size) ||
+	    call->precision >= PRECISION_COUNT)
+		return fail(EPROTO, "the middlebox let a call go ahead that no rank can have made");
+	return 0;
+}
+
+static void get_small(const struct session *session, const struct task *task, const void *payload)
+{
+	for (unsigned int i = 0; i < call_segments(&task->call, session->size); i++) {
+		struct chunk chunk = task_segment(task, session, i);
+
+		chunk.in = payload + i * segment_bytes(task);
+		if (chunk.out && task->opening == OPENING_WHOLE)
+			plain_get(&chunk, chunk.in);
+		else if (chunk.out)
+			element_sum_locally(&chunk, vector_bytes(task, session));
+	}
+}
+
+void opening_finish(const struct session *session, struct task *task, const struct result *result)
+{
+	task->window = MIN(result->hdr->meta.opening.window ?: session->window, session->window);
+	if (task->opening == OPENING_WHOLE || task->opening == OPENING_GATHERED)
+		get_small(session, task, result->payload);
+	if (task->opening == OPENING_GRANTS)
+		task_grant(task, read_grants(session, result));
+	if (!result->hdr->meta.opening.dense && task_may_be_sparse(task))
+		task_make_sparse(task, session);
+}
+
+bool opening_scales(const struct session *session, const struct task *task, const void *payload,
+		    size_t unit, struct weir_scales *scales)
+{
+	if (task->opening != OPENING_SCALES || task->sparse || unit >= units_scaled(task, session))
+		return false;
+	*scales = (struct weir_scales){ 0 };
+	memcpy(scales, payload + unit * scales_bytes(task), scales_bytes(task));
+	return true;
+}

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: MIT
+#include "lib/engine/pipeline.h"
+
+#include "common/error.h"
+#include "common/util.h"
+#include "lib/engine/opening.h"
+
+int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_zeros,
+		  size_t backlog_bytes)
+{
+	const struct session *session = &rounds->session;
+
+	*pipeline = (struct pipeline){
+		.rounds = rounds,
+		.skips_zeros = skips_zeros,
+		.backlog.limit = backlog_bytes,
+		.codec = codec_list()[0],
+		.tracks = calloc(session->window, sizeof(struct slot_cursor)),
+		.notes = calloc(session->window, session->payload),
+		.openings = calloc(PIPELINE_DEPTH, session->payload),
+	};
+	if (!pipeline->tracks || !pipeline->notes || !pipeline->openings)
+		return fail(ENOMEM, "out of memory");
+	for (unsigned int i = 0; i < session->window; i++)
+		pipeline->tracks[i] = (struct slot_cursor){
+			.rounds = rounds,
+			.codec = pipeline->codec,
+			.slot = 1 + i,
+			.notes = pipeline->notes + (size_t)i * session->payload,
+		};
+	if (session->quorum)
+		rounds->stand_by(rounds);
+	return 0;
+}
+
+void pipeline_free(struct pipeline *pipeline)
+{
+	backlog_free(&pipeline->backlog);
+	free(pipeline->tracks);
+	free(pipeline->notes);
+	free(pipeline->openings);
+	*pipeline = (struct pipeline){ 0 };
+}
+
+static bool has_finished(const struct task *task)
+{
+	return task->opened && !task->units_left;
+}
+
+static bool must_wait(const struct pipeline *pipeline, const struct task *task)
+{
+	if (task != pipeline->first &&
+	    pipeline->opened + 1 - pipeline->first->number >= PIPELINE_DEPTH)
+		return true;
+	for (const struct task *earlier = pipeline->first; earlier != task; earlier = earlier->next)
+		if ((!has_finished(earlier) || earlier->claims) &&
+		    calls_interfere(&earlier->call, &task->call, pipeline->rounds->session.size))
+			return true;
+	return false;
+}
+
+/* A call that went ahead without this rank needs no round of its own. */
+static void claim_results(struct pipeline *pipeline)
+{
+	struct task *task;
+
+	while ((task = pipeline->unopened) &&
+	       (pipeline->backlog.unclaimed || task->call.catches_up)) {
+		backlog_claim(&pipeline->backlog, &pipeline->rounds->session, task);
+		task->number = pipeline->opened;
+		task->opened = true;
+		task->units = 0;
+		pipeline->unopened = task->next;
+	}
+}
+
+static void open_next(struct pipeline *pipeline, uint64_t now)
+{
+	if (pipeline->opening)
+		return;
+	claim_results(pipeline);
+	if (pipeline->unopened && !must_wait(pipeline, pipeline->unopened)) {
+		pipeline->opening = true;
+		pipeline->stalled_ns = now;
+		opening_send(pipeline->rounds, pipeline->codec, pipeline->unopened,
+			     pipeline->skips_zeros);
+	} else if (pipeline->rounds->session.quorum && backlog_has_room(&pipeline->backlog)) {
+		pipeline->rounds->stand_by(pipeline->rounds);
+	}
+}
+
+/* It becomes the first of those that are not open, or the last of all. */
+static void insert(struct pipeline *pipeline, struct task *task, bool at_front)
+{
+	struct task **place = pipeline->first && !(at_front && pipeline->unopened) ?
+				      &pipeline->last->next :
+				      &pipeline->first;
+
+	while (*place && *place != pipeline->unopened)
+		place = &(*place)->next;
+	task->next = *place;
+	*place = task;
+	if (!task->next)
+		pipeline->last = task;
+	if (at_front || !pipeline->unopened)
+		pipeline->unopened = task;
+}
+
+void pipeline_add(struct pipeline *pipeline, struct task *task, uint64_t now)
+{
+	insert(pipeline, task, false);
+	open_next(pipeline, now);
+}
+
+static void *opening_of(const struct pipeline *pipeline, const struct task *task)
+{
+	return pipeline->openings +
+	       task->number % PIPELINE_DEPTH * pipeline->rounds->session.payload;
+}
+
+/* Gives an idle track its share of the next open task that has one for it. */
+static void employ(const struct pipeline *pipeline, struct slot_cursor *track)
+{
+	const struct session *session = &pipeline->rounds->session;
+
+	for (struct task *task = pipeline->first; task != pipeline->unopened && !track->task;
+	     task = task->next) {
+		struct weir_scales scales;
+		size_t unit;
+		bool scaled;
+
+		if (task->number <= track->passed || track->slot > task->window)
+			continue;
+		unit = (track->slot - 1 + task->window - task->first_track) % task->window;
+		if (unit >= task->units)
+			continue;
+		track->passed = task->number;
+		scaled = opening_scales(session, task, opening_of(pipeline, task), unit, &scales);
+		slot_cursor_start(track, task, unit, scaled ? &scales : NULL);
+	}
+}
+
+static void finish_opening(struct pipeline *pipeline, const struct result *result)
+{
+	const struct session *session = &pipeline->rounds->session;
+	struct task *task = pipeline->unopened;
+
+	pipeline->unopened = task->next;
+	task->number = ++pipeline->opened;
+	task->opened = true;
+	if (result->hdr->flags & WEIR_FLAG_CONFLICT) {
+		task->conflicted = true;
+		task->units = 0;
+		memcpy(task->conflict, result->hdr->meta.calls, sizeof(task->conflict));
+		return;
+	}
+	opening_finish(session, task, result);
+	if (task->opening == OPENING_SCALES)
+		memcpy(opening_of(pipeline, task), result->payload, result->length);
+
+	/* It starts at the track that will be free first. */
+	task->units_left = task->units;
+	task->first_track = pipeline->next_track % task->window;
+	pipeline->next_track = (task->first_track + task->units) % task->window;
+	for (size_t unit = 0; unit < MIN(task->units, task->window); unit++)
+		employ(pipeline, &pipeline->tracks[(task->first_track + unit) % task->window]);
+}
+
+static void take_opening(struct pipeline *pipeline, const struct result *result, uint64_t now)
+{
+	const struct session *session = &pipeline->rounds->session;
+
+	if (pipeline->opening)
+		pipeline->wait_ns += now - pipeline->stalled_ns;
+	pipeline->opening = false;
+	pipeline->failure = pipeline->failure ?: opening_check(session, result);
+	if (pipeline->failure)
+		return;
+	if (opening_was_missed(session, result)) {
+		struct task *absentee =
+			backlog_add(&pipeline->backlog, session, &result->hdr->meta.opening.call);
+
+		if (!absentee) {
+			pipeline->failure = -ENOMEM;
+			return;
+		}
+		insert(pipeline, absentee, true);
+	}
+	finish_opening(pipeline, result);
+	open_next(pipeline, now);
+}
+
+void pipeline_receive(struct pipeline *pipeline, const struct result *result, uint64_t now)
+{
+	struct slot_cursor *track;
+
+	if (result->slot == WEIR_OPENING_SLOT) {
+		take_opening(pipeline, result, now);
+		return;
+	}
+	track = &pipeline->tracks[result->slot - 1];
+	pipeline->stalled_ns = now;
+	slot_cursor_advance(track, result);
+	employ(pipeline, track);
+}
+
+uint64_t pipeline_settled(const struct pipeline *pipeline)
+{
+	for (const struct task *task = pipeline->first; task != pipeline->unopened;
+	     task = task->next)
+		if (task->units_left)
+			return task->number - 1;
+	return pipeline->opened;
+}
+
+struct task *pipeline_take(struct pipeline *pipeline, uint64_t now)
+{
+	struct task *task;
+
+	while ((task = pipeline->first) && has_finished(task)) {
+		pipeline->first = task->next;
+		if (task->claims)
+			backlog_deliver(&pipeline->backlog, task);
+		open_next(pipeline, now);
+		if (!task->absentee)
+			return task;
+	}
+	return NULL;
+}

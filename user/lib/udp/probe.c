@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: MIT
+#include "lib/udp/probe.h"
+
+#include <string.h>
+
+#include "common/util.h"
+
+/* How often a probe must be lost before its size, or segmenting, is given up. */
+#define TRIES 4
+/* How long all the timed probes together may take. */
+#define TIMING_NS (60 * NS_PER_MS)
+/* Between rechecks, and between the tries of one. */
+#define RECHECK_NS NS_PER_S
+#define RETRY_NS   (100 * NS_PER_MS)
+
+union probe_packet {
+	struct weir_hdr hdr;
+	__u8 bytes[PACKET_MAX];
+};
+
+void probe_init(struct probe *probe, const struct udp_socket *link)
+{
+	*probe = (struct probe){ .limit = udp_socket_max_payload(link) };
+}
+
+static void next_phase(struct probe *probe)
+{
+	probe->phase++;
+	probe->rounds = 0;
+}
+
+static void send_probes(const struct probe *probe, struct udp_socket *link,
+			const struct session *session, unsigned int payload, unsigned int copies)
+{
+	size_t length = sizeof(struct weir_hdr) + payload;
+	union probe_packet packet;
+	const struct iovec packets[] = { { &packet, length }, { &packet, length } };
+
+	memset(&packet, 0, length);
+	packet_init(&packet.hdr, session, WEIR_KIND_PROBE);
+	packet.hdr.tag = probe->phase;
+	packet_seal(&packet.hdr, length);
+	link->segments = copies;
+	udp_socket_send(link, packets, copies);
+}
+
+void probe_step(struct probe *probe, struct udp_socket *link, const struct session *session)
+{
+	if (probe->phase == PROBE_SIZE && probe->payload && ++probe->rounds_since_echo == TRIES)
+		next_phase(probe);
+	if (probe->phase == PROBE_SEGMENTS && probe->rounds == TRIES)
+		next_phase(probe);
+
+	if (probe->phase == PROBE_SIZE) {
+		/* The largest nearly always passes, so at first it goes alone. */
+		unsigned int smallest = probe->rounds ? WEIR_MIN_PAYLOAD : probe->limit;
+
+		for (unsigned int size = probe->limit; size >= smallest && size > probe->payload;
+		     size -= WEIR_PAYLOAD_STEP)
+			send_probes(probe, link, session, size, 1);
+	} else if (probe->phase == PROBE_SEGMENTS) {
+		send_probes(probe, link, session, probe->payload, 2);
+	}
+	probe->rounds++;
+}
+
+bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length)
+{
+	if (echo->tag != probe->phase || probe->phase == PROBE_DONE ||
+	    length > sizeof(*echo) + probe->limit)
+		return false;
+	if (probe->phase == PROBE_SEGMENTS) {
+		probe->segments = true;
+	} else {
+		probe->payload = MAX(probe->payload, length - sizeof(*echo));
+		if (probe->payload < probe->limit)
+			return false;
+	}
+	next_phase(probe);
+	return true;
+}
+
+struct ping {
+	const struct session *session;
+	struct weir_hdr hdr;
+	bool answered;
+};
+
+static void take_pong(void *context, void *packet, size_t length)
+{
+	const struct weir_hdr *echo = packet;
+	struct ping *ping = context;
+
+	ping->answered |= packet_accept(packet, length, ping->session) &&
+			  echo->prefix.kind == WEIR_KIND_ECHO && echo->tag == ping->hdr.tag;
+}
+
+uint64_t probe_round_trip(struct udp_socket *link, const struct session *session)
+{
+	uint64_t start = now_ns(), shortest = 0;
+
+	for (int try = 0; try < TRIES && now_ns() < start + TIMING_NS; try++) {
+		struct ping ping = { .session = session };
+		uint64_t sent = now_ns(), deadline = sent + TIMING_NS / 2;
+
+		packet_init(&ping.hdr, session, WEIR_KIND_PROBE);
+		ping.hdr.tag = PROBE_DONE + try;
+		packet_seal(&ping.hdr, sizeof(ping.hdr));
+		udp_socket_send_one(link, &ping.hdr, sizeof(ping.hdr));
+		while (!ping.answered && now_ns() < deadline) {
+			udp_socket_wait(link, -1, deadline);
+			udp_socket_receive(link, take_pong, &ping);
+		}
+		if (ping.answered)
+			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
+	}
+	return shortest;
+}
+
+void probe_recheck(struct recheck *recheck, struct udp_socket *link, const struct session *session,
+		   bool in_trouble, uint64_t now)
+{
+	bool lost = recheck->unanswered >= TRIES;
+
+	if (recheck->segments < 2 || now < recheck->due_ns || !(in_trouble || recheck->unanswered))
+		return;
+	send_probes(&(struct probe){ .phase = PROBE_SEGMENTS }, link, session, 0, 2);
+	link->segments = lost ? 1 : recheck->segments;
+	recheck->unanswered += !lost;
+	recheck->due_ns = now + (lost ? RECHECK_NS : RETRY_NS);
+}
+
+void probe_take_recheck(struct recheck *recheck, struct udp_socket *link,
+			const struct weir_hdr *echo, uint64_t now)
+{
+	if (echo->tag != PROBE_SEGMENTS)
+		return;
+	link->segments = recheck->segments;
+	recheck->unanswered = 0;
+	recheck->due_ns = now + RECHECK_NS;
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Finding, at join, the largest payload that makes it to the XDP program and back, whether a
+ * segmented send arrives there as separate packets, and the round trip.
+ */
+#pragma once
+
+#include "common/packet.h"
+#include "lib/udp/udp_socket.h"
+
+enum probe_phase {
+	PROBE_SIZE,
+	PROBE_SEGMENTS,
+	PROBE_DONE,
+};
+
+struct probe {
+	enum probe_phase phase;
+	unsigned int rounds; /* in this phase */
+	unsigned int rounds_since_echo;
+	unsigned int limit;
+	unsigned int payload; /* the largest that came back */
+	bool segments;
+};
+
+void probe_init(struct probe *probe, const struct udp_socket *link);
+/* Sends the next round of probes, or gives up on the phase. */
+void probe_step(struct probe *probe, struct udp_socket *link, const struct session *session);
+/* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
+bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
+
+/* The shortest of a few, or 0 if none came back in time. It discards all other packets meanwhile.
+ */
+uint64_t probe_round_trip(struct udp_socket *link, const struct session *session);
+
+/*
+ * A box that is attached again in generic mode no longer splits segmented sends, and drops them. So
+ * a link whose rounds are in trouble tries a segmented probe, and sends packets singly from when a
+ * few are lost until one comes back.
+ */
+struct recheck {
+	unsigned int segments; /* the link's, as of the join */
+	unsigned int unanswered;
+	uint64_t due_ns;
+};
+
+void probe_recheck(struct recheck *recheck, struct udp_socket *link, const struct session *session,
+		   bool in_trouble, uint64_t now);
+/* Takes an accepted echo. */
+void probe_take_recheck(struct recheck *recheck, struct udp_socket *link,
+			const struct weir_hdr *echo, uint64_t now);

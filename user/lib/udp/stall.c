@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+#include "lib/udp/stall.h"
+
+#include "common/error.h"
+#include "common/util.h"
+
+/* A box is given up after both. The polls show that this process was not merely stopped. */
+#define SILENT_NS    (3 * NS_PER_S)
+#define SILENT_POLLS 4
+/* Where its host refuses packets, this is just enough to be detached and attached again. */
+#define REFUSED_NS (5 * NS_PER_S)
+/* More than chance gives, so that a stop or a partition between two losses proves nothing. */
+#define HOPELESS_LOSSES 100
+
+void stall_count_loss(struct window *window, struct window_slot *slot, bool lost, uint64_t now)
+{
+	if (!slot->losses)
+		slot->first_loss_ns = now;
+	slot->losses = lost ? slot->losses + 1 : 0;
+	window->blocked |= slot->losses > HOPELESS_LOSSES &&
+			   now - slot->first_loss_ns > window->session.lease_ms * NS_PER_MS;
+}
+
+static uint64_t silence_ns(const struct window *window, uint64_t now)
+{
+	if (window->unanswered <= SILENT_POLLS || window->starting)
+		return 0;
+	return now - MAX(window->heard_ns, window->progress_ns);
+}
+
+static const char *box_text(const struct window *window)
+{
+	return window->session.shape == WEIR_SHAPE_TREE ? "the middlebox, or one above it," :
+							  "the middlebox";
+}
+
+static struct suspects missing_ranks(const struct window *window)
+{
+	struct suspects missing = { 0 };
+
+	for (unsigned int i = 0; i < window->count; i++)
+		if (window->slots[i].state != SLOT_IDLE)
+			suspects_add(&missing, window->slots[i].missing);
+	return missing;
+}
+
+static int explain_timeout(const struct window *window, uint64_t now)
+{
+	unsigned long long ms = MIN(now - window->progress_ns, window->timeout_ns) / NS_PER_MS;
+	struct suspects missing = missing_ranks(window);
+	const char *box = box_text(window);
+
+	if (now - window->heard_ns > window->timeout_ns / 2)
+		return fail(ETIMEDOUT, "no progress for %llu ms, and %s does not answer", ms, box);
+	if (window->blocked || !suspects_any(missing))
+		return fail(
+			ETIMEDOUT,
+			"no progress for %llu ms: %s answers polls, but full packets are lost; has the path's MTU shrunk?",
+			ms, box);
+	return missing_ranks_timeout(missing, window->timeout_ns);
+}
+
+int stall_check(struct window *window, uint64_t now)
+{
+	if (window->forgotten)
+		return fail(
+			ECONNRESET,
+			"the middlebox no longer knows this rank: its job was deleted, its lease ran out, or another launch took the job");
+	if (missing_ranks_is_final(&window->gone)) {
+		window->gone.by_cause[WEIR_CAUSE_MISSING] = missing_ranks(window);
+		return missing_ranks_explain(&window->gone);
+	}
+	if (window->blocked ||
+	    (window_is_busy(window) && now - window->progress_ns >= window->timeout_ns))
+		return explain_timeout(window, now);
+	if (window->refused && silence_ns(window, now) > REFUSED_NS)
+		return fail(
+			ECONNRESET,
+			"the middlebox does not answer, and its host refuses this job's packets: Weir was detached there, or has lost its state; see 'weir status' there");
+	if (silence_ns(window, now) > window->session.lease_ms * NS_PER_MS)
+		return fail(
+			ETIMEDOUT,
+			"%s does not answer, and has been silent for the job's lease of %u ms; see 'weir doctor' here and there",
+			box_text(window), window->session.lease_ms);
+	return 0;
+}
+
+int stall_check_box(const struct window *window, uint64_t now)
+{
+	if (window->forgotten)
+		return fail(EHOSTDOWN, "the middlebox no longer knows this rank");
+	if (window->abandoned)
+		return fail(EHOSTDOWN, "another rank has given up on the middlebox");
+	if (silence_ns(window, now) > MIN(SILENT_NS, window->timeout_ns / 2))
+		return fail(EHOSTDOWN, "the middlebox has stopped answering");
+	return 0;
+}

@@ -1,0 +1,450 @@
+// SPDX-License-Identifier: MIT
+#include "lib/udp/window.h"
+
+#include "common/error.h"
+#include "common/ranks.h"
+#include "common/util.h"
+#include "lib/udp/stall.h"
+
+#define MIN_RETRY_NS	 (1 * NS_PER_MS)
+#define FIRST_RETRY_NS	 (5 * NS_PER_MS)
+#define SLOWEST_RETRY_NS (100 * NS_PER_MS)
+#define MAX_BACKOFF	 10
+/* A stall is usually a slow peer, so it starts with few polls, and they double as it lasts. */
+#define FIRST_POLLS 2
+/* A result may overtake this many earlier ones before they are suspect. */
+#define REORDERING 3
+/* Packets cost less in batches, so they wait for room for this many, or a quarter of the window. */
+#define BATCH 32
+/* Smaller payloads are sent even if zero, since a header that completes a round costs a trip. */
+#define WORTH_SKIPPING 512
+
+int window_init(struct window *window, const struct session *session, unsigned int timeout_ms)
+{
+	size_t packet_size = sizeof(struct weir_hdr) + session->payload;
+
+	*window = (struct window){
+		.session = *session,
+		.count = 1 + session->window,
+		.timeout_ns = timeout_ms * NS_PER_MS,
+	};
+	window->slots = calloc(window->count, sizeof(*window->slots));
+	window->packets = aligned_alloc(WEIR_LINE, window->count * packet_size);
+	if (!window->slots || !window->packets) {
+		window_free(window);
+		return fail(ENOMEM, "out of memory");
+	}
+	for (unsigned int i = 0; i < window->count; i++)
+		window->slots[i].packet = window->packets + i * packet_size;
+	TAILQ_INIT(&window->fresh.head);
+	TAILQ_INIT(&window->due.head);
+	TAILQ_INIT(&window->waiting.head);
+	congestion_init(&window->congestion, session);
+	return 0;
+}
+
+void window_free(struct window *window)
+{
+	free(window->slots);
+	free(window->packets);
+	*window = (struct window){ 0 };
+}
+
+static void sample_round_trip(struct window *window, uint64_t sample)
+{
+	uint64_t srtt = window->srtt_ns;
+
+	/* A longer one is a pause of this process or a peer, not the path. */
+	sample = MIN(sample, NS_PER_S / 2);
+	congestion_sample(&window->congestion, sample);
+	if (!srtt) {
+		window->srtt_ns = sample;
+		window->rttvar_ns = sample / 2;
+		return;
+	}
+	window->rttvar_ns = (3 * window->rttvar_ns + MAX(sample, srtt) - MIN(sample, srtt)) / 4;
+	window->srtt_ns = (7 * srtt + sample) / 8;
+}
+
+/*
+ * A result's round trip includes the timers of any ranks that lost a packet. Under heavy loss they
+ * would lengthen each other's without end, but for the polls, which show the path alone.
+ */
+static uint64_t longest_first_wait(const struct window *window)
+{
+	uint64_t path_ns = congestion_slowest_poll(&window->congestion);
+
+	return path_ns ? MAX(4 * path_ns, 2 * FIRST_RETRY_NS) : UINT64_MAX;
+}
+
+static void arm_timer(struct window *window, uint64_t now)
+{
+	uint64_t wait = window->srtt_ns ? window->srtt_ns + 4 * window->rttvar_ns : FIRST_RETRY_NS;
+	uint64_t longest = longest_first_wait(window);
+
+	wait = MAX(MIN(wait, longest), MIN_RETRY_NS) << window->backoff;
+	wait = MIN(wait, MAX(SLOWEST_RETRY_NS, MIN(2 * window->srtt_ns, longest)));
+	/* Several polls must fit in the timeout, or its error could not say who is missing. */
+	window->poll_at_ns = now + MIN(wait, window->timeout_ns / 8);
+}
+
+static void note_progress(struct window *window, uint64_t now)
+{
+	window->starting = false;
+	window->progress_ns = now;
+	window->backoff = 0;
+	arm_timer(window, now);
+}
+
+static struct slot_list *list_for(struct window *window, enum slot_state state)
+{
+	if (state == SLOT_IDLE)
+		return NULL;
+	if (state == SLOT_FRESH)
+		return &window->fresh;
+	return state == SLOT_WAITING ? &window->waiting : &window->due;
+}
+
+static void move(struct window *window, struct window_slot *slot, enum slot_state state)
+{
+	struct slot_list *from = list_for(window, slot->state), *to = list_for(window, state);
+
+	if (from) {
+		TAILQ_REMOVE(&from->head, slot, peers);
+		from->count--;
+	}
+	if (to) {
+		TAILQ_INSERT_TAIL(&to->head, slot, peers);
+		to->count++;
+	}
+	slot->state = state;
+}
+
+struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes)
+{
+	struct window_slot *slot = &window->slots[index];
+
+	packet_init(slot->packet, &window->session,
+		    index == WEIR_OPENING_SLOT ? WEIR_KIND_OPEN : WEIR_KIND_DATA);
+	slot->packet->slot = index;
+	slot->packet->seq = slot->seq;
+	slot->packet->lanes = lanes;
+	return slot->packet;
+}
+
+/* Not in a tree, where a box needs a full packet to carry its partial sum. */
+static bool can_abstain(const struct window *window, const struct weir_hdr *packet, size_t length)
+{
+	const __u8 *payload = packet_payload(packet);
+
+	return packet->prefix.kind == WEIR_KIND_DATA && packet->route == WEIR_ROUTE_ALL &&
+	       window->session.shape != WEIR_SHAPE_TREE && length > WORTH_SKIPPING && !payload[0] &&
+	       !memcmp(payload, payload + 1, length - 1);
+}
+
+void window_submit(struct window *window, unsigned int index, size_t payload_length)
+{
+	struct window_slot *slot = &window->slots[index];
+	uint64_t self = RANK_BIT(window->session.seat);
+	__u8 route = slot->packet->route;
+
+	window->starting |= !window_is_busy(window);
+	slot->abstains = can_abstain(window, slot->packet, payload_length);
+	slot->length = sizeof(struct weir_hdr) +
+		       ((weir_senders(route) & self) && !slot->abstains ? payload_length : 0);
+	slot->result_length =
+		sizeof(struct weir_hdr) + (weir_receivers(route) & self ? payload_length : 0);
+	slot->polled = slot->fetching = false;
+	slot->losses = 0;
+	slot->missing = (struct suspects){ 0 };
+	packet_seal(slot->packet, slot->length);
+	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
+}
+
+void window_stand_by(struct window *window)
+{
+	idle_poll_light(&window->beacon);
+}
+
+void window_watch(struct window *window, uint64_t now)
+{
+	window->progress_ns = window->progress_ns ?: now;
+	window->watching = window->watch_due = true;
+	window->unanswered++;
+}
+
+void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now)
+{
+	window->progress_ns = MIN(window->progress_ns + stopped_ns, now);
+	window->heard_ns = MIN(window->heard_ns + stopped_ns, now);
+}
+
+static struct iovec build_poll(const struct window *window, struct window_slot *slot)
+{
+	size_t length = sizeof(struct weir_hdr) + packet_trail_length(&window->session);
+	struct weir_hdr *poll = &slot->poll.hdr;
+
+	packet_init(poll, &window->session, WEIR_KIND_POLL);
+	poll->slot = slot - window->slots;
+	poll->seq = slot->seq;
+	poll->tag = slot->tag;
+	packet_seal(poll, length);
+	slot->polled = true;
+	return (struct iovec){ poll, length };
+}
+
+static bool has_room(struct window *window)
+{
+	const struct session *session = &window->session;
+	bool routed = TAILQ_FIRST(&window->fresh.head)->packet->route;
+	uint64_t flying = MIN(window->sends - window->drained, window->waiting.count);
+	unsigned int limit = congestion_limit(&window->congestion, window->srtt_ns,
+					      routed ? session->copied_burst : session->burst);
+	unsigned int batch = MIN(MIN(limit / 4, BATCH), window->fresh.count);
+
+	window->held_back = flying + MAX(window->held_back ? batch : 1, 1) > limit;
+	return !window->held_back;
+}
+
+static struct window_slot *next_to_send(struct window *window)
+{
+	if (window->due.count)
+		return TAILQ_FIRST(&window->due.head);
+	return window->fresh.count && has_room(window) ? TAILQ_FIRST(&window->fresh.head) : NULL;
+}
+
+size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now)
+{
+	struct window_slot *slot;
+	size_t taken = 0;
+
+	if (window->starting)
+		note_progress(window, now);
+	if (window->watch_due && !window_is_busy(window))
+		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
+	window->watch_due = false;
+	while (taken < max && (slot = next_to_send(window))) {
+		bool whole = slot->state != SLOT_SUSPECT;
+
+		move(window, slot, SLOT_WAITING);
+		slot->tag += whole;
+		slot->order = window->sends += whole;
+		slot->packet_order = whole ? slot->order : slot->packet_order;
+		slot->sent_ns = now;
+		packets[taken++] = whole ? (struct iovec){ slot->packet, slot->length } :
+					   build_poll(window, slot);
+		/* Repeats must not put off a standby: only that fetches a missed call. */
+		if (whole && !slot->polled && !slot->fetching &&
+		    slot == &window->slots[WEIR_OPENING_SLOT])
+			idle_poll_follow(&window->beacon, &window->session,
+					 weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM,
+					 now);
+	}
+	if (taken < max && window->beacon.lit)
+		taken += idle_poll_take(&window->beacon, &window->session,
+					window->slots[WEIR_OPENING_SLOT].seq, &packets[taken], now);
+	return taken;
+}
+
+static struct fate fate_of(const struct window *window, uint64_t order)
+{
+	return (struct fate){ order, window->sends, window->srtt_ns };
+}
+
+void window_note_mark(struct window *window)
+{
+	congestion_marked(&window->congestion, fate_of(window, window->drained));
+}
+
+/* The box cannot grow a packet, and sends back as much as it gets. */
+static void become_carrier(struct window_slot *slot)
+{
+	slot->fetching = true;
+	if (slot->length == slot->result_length)
+		return;
+	slot->length = slot->result_length;
+	memset(packet_payload(slot->packet), 0, slot->length - sizeof(struct weir_hdr));
+	packet_seal(slot->packet, slot->length);
+}
+
+static void take_blame(struct window *window, struct window_slot *slot,
+		       const struct weir_hdr *packet, size_t length)
+{
+	missing_ranks_read_status(&window->gone, packet, length, window->session.seat);
+	slot->missing = window->gone.by_cause[WEIR_CAUSE_MISSING];
+}
+
+static void take_status(struct window *window, struct window_slot *slot,
+			const struct weir_hdr *packet, size_t length, uint64_t now)
+{
+	const struct weir_status *status = &packet->meta.status;
+	uint64_t self = RANK_BIT(window->session.seat);
+	bool lost;
+
+	window->abandoned |= packet->flags & WEIR_FLAG_MOVED;
+	if (packet->flags & WEIR_FLAG_UNKNOWN) {
+		window->forgotten = true;
+		return;
+	}
+	if (slot->state == SLOT_IDLE) {
+		take_blame(window, slot, packet, length);
+		/* A rank that is silent may yet come back before any call needs it. */
+		if (!window->beacon.lit)
+			window->gone.by_cause[WEIR_CAUSE_DEAD] = (struct suspects){ 0 };
+		return;
+	}
+	/* This rank's own short packet has completed the round: nothing was lost. */
+	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
+		become_carrier(slot);
+		move(window, slot, SLOT_URGENT);
+		return;
+	}
+	/* It answers a poll from before the packet was last sent. */
+	if (packet->tag != slot->tag)
+		return;
+	window->drained = MAX(window->drained, slot->order);
+	if (slot->polled)
+		congestion_sample_poll(&window->congestion, now - slot->sent_ns);
+	/* A data result also waits for the other ranks, so a status only bounds its time. */
+	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
+		sample_round_trip(window, now - slot->sent_ns);
+	take_blame(window, slot, packet, length);
+	lost = (packet->flags & WEIR_FLAG_READY) || (status->missing & self);
+	stall_count_loss(window, slot, lost, now);
+	if (lost) {
+		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
+		window->newest_answered = MAX(window->newest_answered, slot->order);
+		window->backoff = 0;
+		window->retransmissions++;
+		congestion_lost(&window->congestion, fate_of(window, slot->packet_order));
+		arm_timer(window, now);
+		if (packet->flags & WEIR_FLAG_READY)
+			become_carrier(slot);
+		move(window, slot, SLOT_URGENT);
+	}
+}
+
+static bool asks_for_grant(const struct window_slot *slot)
+{
+	return slot->state != SLOT_IDLE &&
+	       (weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM);
+}
+
+static bool fits_quorum(const struct session *session, const struct window_slot *slot,
+			const struct weir_hdr *result, size_t length)
+{
+	if (!session->quorum || length != sizeof(*result) + packet_grants_length(session))
+		return false;
+	return !(result->meta.opening.arrived & RANK_BIT(session->seat)) ||
+	       (asks_for_grant(slot) && weir_calls_agree(&slot->packet->meta, &result->meta));
+}
+
+/* Whoever takes the result trusts its length. */
+static bool fits(const struct window *window, const struct window_slot *slot,
+		 const struct weir_hdr *result, size_t length)
+{
+	bool opening = result->slot == WEIR_OPENING_SLOT;
+
+	if (result->flags & WEIR_FLAG_CONFLICT)
+		return opening && slot->state != SLOT_IDLE;
+	if (result->flags & WEIR_FLAG_QUORUM)
+		return opening && fits_quorum(&window->session, slot, result, length);
+	return slot->state != SLOT_IDLE && !asks_for_grant(slot) &&
+	       (length == slot->result_length || (slot->abstains && length == sizeof(*result)));
+}
+
+static void learn_from(struct window *window, const struct window_slot *slot,
+		       const struct weir_hdr *packet, uint64_t now)
+{
+	if (!slot->polled && !slot->fetching) {
+		window->newest_answered = MAX(window->newest_answered, slot->order);
+		/* An opening waits for the last rank to make the call. */
+		if (packet->slot != WEIR_OPENING_SLOT)
+			sample_round_trip(window, now - slot->sent_ns);
+	}
+	/* The result of a packet that was sent again may be for its first copy. */
+	if (!slot->polled)
+		window->drained = MAX(window->drained, slot->order);
+	if (packet->flags & WEIR_FLAG_MARKED)
+		congestion_marked(&window->congestion, fate_of(window, slot->packet_order));
+	congestion_delivered(&window->congestion, fate_of(window, slot->packet_order),
+			     window->held_back);
+}
+
+static bool take_result(struct window *window, struct window_slot *slot,
+			const struct weir_hdr *packet, size_t length, uint64_t now)
+{
+	if (!fits(window, slot, packet, length))
+		return false;
+	if (slot->state != SLOT_IDLE)
+		learn_from(window, slot, packet, now);
+	move(window, slot, SLOT_IDLE);
+	slot->seq++;
+	window->beacon.lit &= packet->slot != WEIR_OPENING_SLOT;
+	note_progress(window, now);
+	return true;
+}
+
+bool window_receive(struct window *window, struct weir_hdr *packet, size_t length, uint64_t now)
+{
+	struct window_slot *slot;
+
+	if (!packet_accept(packet, length, &window->session) || packet->slot >= window->count)
+		return false;
+	window->refused =
+		packet->prefix.kind == WEIR_KIND_STATUS && (packet->flags & WEIR_FLAG_DETACHED);
+	if (window->refused)
+		return false;
+	window->heard_ns = now;
+	window->unanswered = 0;
+	slot = &window->slots[packet->slot];
+	if (slot->state == SLOT_FRESH || packet->seq != slot->seq ||
+	    (slot->state == SLOT_IDLE &&
+	     (packet->slot != WEIR_OPENING_SLOT || !(window->beacon.lit || window->watching))))
+		return false;
+	if (packet->prefix.kind == WEIR_KIND_STATUS)
+		take_status(window, slot, packet, length, now);
+	return packet->prefix.kind == WEIR_KIND_RESULT &&
+	       take_result(window, slot, packet, length, now);
+}
+
+/* When the oldest round becomes suspect for having been overtaken. */
+static uint64_t suspect_at(const struct window *window)
+{
+	const struct window_slot *oldest = TAILQ_FIRST(&window->waiting.head);
+
+	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
+		return UINT64_MAX;
+	return oldest->sent_ns + window->srtt_ns + window->srtt_ns / 4;
+}
+
+static void poll_oldest(struct window *window)
+{
+	move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
+}
+
+int window_tick(struct window *window, uint64_t now)
+{
+	if (window->starting)
+		note_progress(window, now);
+	while (now >= suspect_at(window))
+		poll_oldest(window);
+	if (now >= window->poll_at_ns) {
+		for (int i = 0; i < FIRST_POLLS << window->backoff && window->waiting.count; i++)
+			poll_oldest(window);
+		window->backoff = MIN(window->backoff + 1, MAX_BACKOFF);
+		window->unanswered += window_is_busy(window);
+		arm_timer(window, now);
+	}
+	return stall_check(window, now);
+}
+
+uint64_t window_deadline(const struct window *window)
+{
+	uint64_t beacon = window->beacon.lit ? window->beacon.due_ns : UINT64_MAX;
+
+	if (!window_is_busy(window))
+		return beacon;
+	return MIN(MIN(window->poll_at_ns, suspect_at(window)),
+		   MIN(window->progress_ns + window->timeout_ns, beacon));
+}

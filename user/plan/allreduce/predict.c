@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MIT
+#include "plan/allreduce/predict.h"
+
+#include <math.h>
+#include <sys/socket.h>
+
+#include "common/packet.h"
+#include "common/util.h"
+#include "join.h"
+#include "layout.h"
+
+#define ETHERNET_HEADER 14
+#define IPV4_HEADER	20
+#define IPV6_HEADER	40
+#define TCP_HEADER	32 /* with timestamps */
+/* A job leaves as much of the pool as it takes. */
+#define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
+/* In the default precision the four bytes of a float32 follow one for its exponent. */
+#define PAYLOAD_PER_BYTE 1.25
+
+/* A flow is a member's packets to its box, and as many back. It loads both directions alike. */
+struct node_load {
+	unsigned int crossing; /* flows on its uplink */
+	unsigned int ending;   /* flows that end at it */
+	unsigned int level;    /* steps to the root, in the stripe at hand; 0 if not yet known */
+	uint64_t distance_ns;  /* to that root */
+};
+
+int model_init(struct model *model, const struct cluster *cluster, uint64_t bytes)
+{
+	*model = (struct model){ cluster, bytes, calloc(cluster->count, sizeof(*model->loads)) };
+	return model->loads ? 0 : fail(ENOMEM, "out of memory");
+}
+
+void model_free(struct model *model)
+{
+	free(model->loads);
+	model->loads = NULL;
+}
+
+static int family_of(const struct cluster *cluster)
+{
+	return cluster->ipv6 ? AF_INET6 : AF_INET;
+}
+
+unsigned int cluster_payload(const struct cluster *cluster)
+{
+	return packet_payload_for(family_of(cluster), cluster->mtu);
+}
+
+double cluster_efficiency(const struct cluster *cluster)
+{
+	double payload = cluster_payload(cluster);
+
+	return payload / (payload + packet_headers_for(family_of(cluster)) + ETHERNET_HEADER);
+}
+
+double stripe_bits(const struct model *model, unsigned int stripes)
+{
+	return 8 * PAYLOAD_PER_BYTE * (double)model->bytes / stripes;
+}
+
+/* Returns the path's latency. */
+static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to)
+{
+	const struct node *nodes = model->cluster->nodes;
+	uint64_t latency_ns = 0;
+
+	model->loads[from].ending++;
+	model->loads[to].ending++;
+	while (from != to) {
+		unsigned int *lower = nodes[from].depth > nodes[to].depth ? &from : &to;
+
+		model->loads[*lower].crossing++;
+		latency_ns += nodes[*lower].group->latency_ns;
+		*lower = nodes[*lower].up;
+	}
+	return latency_ns;
+}
+
+/* Adds the flows between a host and the root, as far as no other host's call has. */
+static void add_branch(struct model *model, const unsigned int *parents, unsigned int host)
+{
+	struct node_load *loads = model->loads;
+	unsigned int known = host, level = 0;
+	uint64_t distance_ns = 0;
+
+	for (; parents[known] != NO_NODE && !loads[known].level; known = parents[known], level++) {
+		loads[known].distance_ns = add_flow(model, known, parents[known]);
+		distance_ns += loads[known].distance_ns;
+	}
+	level += loads[known].level;
+	distance_ns += loads[known].distance_ns;
+	for (unsigned int at = host; at != known; at = parents[at]) {
+		uint64_t step_ns = loads[at].distance_ns;
+
+		loads[at].level = level--;
+		loads[at].distance_ns = distance_ns;
+		distance_ns -= step_ns;
+	}
+}
+
+static void add_stripe(struct model *model, const unsigned int *parents, struct forecast *forecast)
+{
+	for (unsigned int node = 0; node < model->cluster->count; node++) {
+		struct node_load *load = &model->loads[node];
+		uint64_t first_ns;
+
+		if (!node_is(model->cluster, node, NODE_HOST))
+			continue;
+		load->level = 0;
+		add_branch(model, parents, node);
+		forecast->levels = MAX(forecast->levels, load->level);
+		forecast->round_trip_s =
+			fmax(forecast->round_trip_s, 2 * (double)load->distance_ns / NS_PER_S);
+		first_ns = load->distance_ns - model->loads[parents[node]].distance_ns;
+		forecast->first_trip_s =
+			fmax(forecast->first_trip_s, 2 * (double)first_ns / NS_PER_S);
+	}
+}
+
+/* At a tie the first stays, and so a host's link is named if nothing is slower. */
+static void limit_by(struct forecast *forecast, double seconds, enum bottleneck bottleneck,
+		     unsigned int node)
+{
+	if (seconds <= forecast->seconds * (1 + 1e-9))
+		return;
+	forecast->seconds = seconds;
+	forecast->bottleneck = bottleneck;
+	forecast->node = node;
+}
+
+static void limit_by_nodes(const struct model *model, enum node_kind kind, double bits,
+			   struct forecast *forecast)
+{
+	double frame_bits = bits / cluster_efficiency(model->cluster);
+
+	for (unsigned int node = 0; node < model->cluster->count; node++) {
+		const struct node_group *group = model->cluster->nodes[node].group;
+		const struct node_load *load = &model->loads[node];
+
+		if (group->kind != kind)
+			continue;
+		forecast->boxes += kind == NODE_BOX && load->ending;
+		if (load->crossing)
+			limit_by(forecast, load->crossing * frame_bits / (double)group->rate,
+				 BOTTLENECK_LINK, node);
+		if (group->limit)
+			limit_by(forecast, load->ending * bits / (double)group->limit,
+				 BOTTLENECK_LIMIT, node);
+	}
+}
+
+/* A slot carries one packet in a round trip. Workers ask for more if their own box is far. */
+static void limit_by_window(double packets, struct forecast *forecast)
+{
+	const double step = 1 + WEIR_USUAL_WINDOW;
+	double asked = WEIR_USUAL_WINDOW + floor(forecast->first_trip_s * 1e6 / step) * step;
+	double window = fmin(asked, MOST_SLOTS - 1);
+	double needed = packets * forecast->round_trip_s / forecast->seconds;
+
+	forecast->slots = 1 + (unsigned int)fmin(window, ceil(fmin(needed, packets)));
+	if (packets > window)
+		limit_by(forecast, packets / window * forecast->round_trip_s, BOTTLENECK_WINDOW,
+			 NO_NODE);
+}
+
+struct forecast predict_weir(struct model *model, const struct placement *placement)
+{
+	const struct cluster *cluster = model->cluster;
+	double bits = stripe_bits(model, placement->stripes);
+	bool fits_opening = model->bytes <= WEIR_MIN_PAYLOAD / cluster->ranks;
+	struct forecast forecast = { 0 };
+
+	memset(model->loads, 0, cluster->count * sizeof(*model->loads));
+	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++)
+		add_stripe(model, stripe_parents(cluster, placement, stripe), &forecast);
+	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
+		limit_by_nodes(model, kind, bits, &forecast);
+	limit_by_window(bits / 8 / cluster_payload(cluster), &forecast);
+	/* However few the values are, they wait for the round of their exponents. */
+	if (!fits_opening)
+		forecast.seconds = fmax(forecast.seconds, forecast.round_trip_s);
+	/* The opening, and the last packet's way there and back. */
+	forecast.seconds += (fits_opening ? 1 : 2) * forecast.round_trip_s;
+	return forecast;
+}
+
+/* A host's ranks act as one. Each of n parts takes 2(n - 1) steps. */
+static double ring_laps(const struct cluster *cluster)
+{
+	return 2.0 * (cluster->hosts - 1) / cluster->hosts;
+}
+
+/* The bits of TCP frames that a ring puts on a link, for each of the vector's. */
+static double ring_load(const struct cluster *cluster)
+{
+	return ring_laps(cluster) * (cluster->mtu + ETHERNET_HEADER) /
+	       (cluster->mtu - (cluster->ipv6 ? IPV6_HEADER : IPV4_HEADER) - TCP_HEADER);
+}
+
+/*
+ * In its best order a ring visits each switch's hosts together, and so crosses each link between
+ * hosts once each way.
+ */
+double predict_ring(const struct model *model)
+{
+	const struct cluster *cluster = model->cluster;
+	double slowest = INFINITY, lap_s = 0;
+
+	for (const struct node *node = cluster->nodes; node < cluster->nodes + cluster->count;
+	     node++) {
+		if (!node->hosts || node->hosts == cluster->hosts)
+			continue;
+		slowest = fmin(slowest, (double)node->group->rate);
+		lap_s += 2 * (double)node->group->latency_ns / NS_PER_S;
+	}
+	return 8 * (double)model->bytes * ring_load(cluster) / slowest + ring_laps(cluster) * lap_s;
+}
+
+double predict_gain(const struct cluster *cluster, double share)
+{
+	return ring_load(cluster) * cluster_efficiency(cluster) / PAYLOAD_PER_BYTE * fmin(share, 1);
+}
