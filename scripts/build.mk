@@ -52,7 +52,7 @@ endif
 START = mkdir -p $(@D); $(SAY)
 LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
 
-.PHONY: all library command tests peers fuzzers tsan lint format lint-format lint-scripts FORCE
+.PHONY: all library command tests peers fuzzers tsan lint format lint-layers lint-format lint-scripts FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
@@ -213,10 +213,14 @@ $(BUILD)/fuzz/%_fuzz: $(BUILD)/fuzz/objects/tests/fuzz/%_fuzz.o $(BUILD)/fuzz/ob
 SOURCE_DIRS := bpf contrib include user tests scripts vm-testbed .ci
 C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]' -o -name '*.cc')
 SCRIPTS = $(shell grep -rlE '^\#!/.*sh$$|^\# shellcheck shell=' $(SOURCE_DIRS))
-PYTHON_FILES = $(shell find $(SOURCE_DIRS) -name '*.py')
+PYTHON_FILES = $(sort $(shell find $(SOURCE_DIRS) -name '*.py'; \
+	grep -rIlE '^\#!/.*python3$$' $(SOURCE_DIRS)))
 TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
 
-lint: lint-format lint-scripts $(patsubst %,$(BUILD)/linted/%,$(filter-out %.h,$(C_FILES)))
+lint: lint-layers lint-format lint-scripts $(patsubst %,$(BUILD)/linted/%,$(filter-out %.h,$(C_FILES)))
+
+lint-layers:
+	scripts/check-layers
 
 lint-format:
 	clang-format --dry-run -Werror $(C_FILES)
@@ -224,7 +228,7 @@ lint-format:
 lint-scripts:
 	shellcheck -x $(SCRIPTS)
 	/usr/bin/python3 -m flake8 $(PYTHON_FILES)
-	$(if $(TYPED_FILES),/usr/bin/python3 -m mypy --strict --cache-dir=$(BUILD)/mypy $(TYPED_FILES))
+	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir=$(BUILD)/mypy $(TYPED_FILES)
 
 $(BUILD)/linted/%.cc: USER_FLAGS := -Itests
 $(BUILD)/linted/%: % .clang-tidy $(filter %.h,$(C_FILES)) | $(SKELETONS)
