@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Usage: aggregate_bench REPLAY_OBJECT [ceilings]
- * Times the whole XDP program through BPF_PROG_TEST_RUN, less a program that only passes. With
- * "ceilings", times it beside programs that each do one part of its work.
+ * Usage: aggregate_bench REPLAY_OBJECT
+ * Times the whole XDP program on allreduce packets and on other traffic, through BPF_PROG_TEST_RUN,
+ * less the time of a program that only passes. For comparison, it also times the programs of
+ * replay.bpf.c that each do one part of the work. It prints rows for scripts/benchmarks/results.py.
  */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
@@ -16,6 +17,22 @@
 #include "support/samples.h"
 
 #define ROUNDS 16
+
+static const struct row {
+	const char *name;
+	const char *program; /* in replay.bpf.c, or NULL for Weir's own */
+	enum weir_lanes lanes;
+	unsigned int ranks, payload;
+} rows[] = {
+	{ "float32", NULL, WEIR_LANES_ADD64, 4, REPLAY_PAYLOAD },
+	{ "float32", NULL, WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
+	{ "float32", NULL, WEIR_LANES_ADD64, 32, REPLAY_PAYLOAD },
+	{ "float32", NULL, WEIR_LANES_ADD64, 8, WEIR_MAX_PAYLOAD },
+	{ "int32", NULL, WEIR_LANES_ADD32, 8, REPLAY_PAYLOAD },
+	{ "Only the locked add", "only_add", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
+	{ "Only the integrity check", "only_check", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
+	{ "Only a plain sum", "only_sum", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
+};
 
 static struct bpf_object *replay;
 
@@ -48,12 +65,16 @@ static double replay_ns(int program, const struct test_frame *frame, int packets
 }
 
 /*
- * The mean over all ranks' packets, with the one that completes a round and becomes its result.
- * Payloads are zeros, so that a result leaves the frame fit for the next start.
+ * Returns the mean time of all ranks' packets, including the one that completes a round and becomes
+ * its result. A replay replaces only the frame's headers, so the payloads are zeros: their sum then
+ * leaves the frame with the payload that the next headers' integrity check expects.
  */
-static double time_rounds(const struct box *box, int program, struct job_shape shape,
-			  enum weir_lanes lanes)
+static double time_rounds(const struct box *box, const struct row *row)
 {
+	const struct job_shape shape = { .size = row->ranks,
+					 .payload = row->payload,
+					 .window = REPLAY_WINDOW };
+	const int program = row->program ? program_named(row->program) : box->program;
 	const unsigned int packets = ROUNDS * shape.window * shape.size;
 	struct weir_counters before = box_counters(box);
 	struct test_frame frame;
@@ -68,38 +89,31 @@ static double time_rounds(const struct box *box, int program, struct job_shape s
 		packet.length = shape.payload;
 		packet.hdr.slot = DATA_SLOT + i % shape.window;
 		packet.hdr.seq = i / shape.window / shape.size;
-		packet.hdr.lanes = lanes;
+		packet.hdr.lanes = row->lanes;
 		packet_frame(&frame, &packet, NULL);
-		set("starts", i, frame.bytes);
+		set("headers", i, frame.bytes);
 	}
 	ns = replay_ns(program, &frame, (int)packets);
-	if (program == box->program &&
+	if (!row->program &&
 	    box_counters(box).packets.contributions - before.packets.contributions != packets)
 		errx(EXIT_FAILURE, "not every timed packet was added");
 	return ns - replay_ns(program_named("only_pass"), &frame, (int)packets);
 }
 
-static void print_row(const char *name, struct job_shape shape, double samples[SAMPLES])
+/* The rows take turns, since the machine's speed drifts. */
+static void report_rounds(const struct box *box)
 {
-	double ns = median_of(samples);
-
-	printf("%s %u %u %.0f %.1f\n", name, shape.size, shape.payload, ns, shape.payload * 8 / ns);
-}
-
-static void report_rounds(const struct box *box, const char *name, enum weir_lanes lanes,
-			  unsigned int size, unsigned int payload)
-{
-	const struct job_shape shape = { .size = size,
-					 .payload = payload,
-					 .window = REPLAY_WINDOW };
-	double samples[SAMPLES];
+	double samples[ARRAY_SIZE(rows)][SAMPLES];
 
 	for (int i = 0; i < SAMPLES; i++)
-		samples[i] = time_rounds(box, box->program, shape, lanes);
-	print_row(name, shape, samples);
+		for (size_t n = 0; n < ARRAY_SIZE(rows); n++)
+			samples[n][i] = time_rounds(box, &rows[n]);
+	for (size_t n = 0; n < ARRAY_SIZE(rows); n++)
+		printf("{\"packet\": \"%s\", \"ranks\": %u, \"payload\": %u, \"ns\": [%.0f]}\n",
+		       rows[n].name, rows[n].ranks, rows[n].payload, median_of(samples[n]));
 }
 
-static void report_stranger(const struct box *box, const char *name, __u8 protocol)
+static void report_other_traffic(const struct box *box, const char *name, __u8 protocol)
 {
 	const size_t protocol_at = 14 + 9;
 	struct weir_path path = box_path(AF_INET, 1, 443);
@@ -111,51 +125,20 @@ static void report_stranger(const struct box *box, const char *name, __u8 protoc
 	for (int i = 0; i < SAMPLES; i++)
 		samples[i] = run_ns(box->program, &frame, REPLAY_PACKETS) -
 			     run_ns(program_named("only_pass"), &frame, REPLAY_PACKETS);
-	printf("%s - - %.0f -\n", name, median_of(samples));
-}
-
-static void report_costs(const struct box *box)
-{
-	puts("PACKET RANKS PAYLOAD NS GBIT_S");
-	report_rounds(box, "float32", WEIR_LANES_ADD64, 4, REPLAY_PAYLOAD);
-	report_rounds(box, "float32", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD);
-	report_rounds(box, "float32", WEIR_LANES_ADD64, 32, REPLAY_PAYLOAD);
-	report_rounds(box, "float32", WEIR_LANES_ADD64, 8, WEIR_MAX_PAYLOAD);
-	report_rounds(box, "int32", WEIR_LANES_ADD32, 8, REPLAY_PAYLOAD);
-	report_stranger(box, "other-tcp", IPPROTO_TCP);
-	report_stranger(box, "other-udp", IPPROTO_UDP);
-}
-
-/* The programs take turns, since the machine's speed drifts. */
-static void report_ceilings(const struct box *box)
-{
-	static const char *const names[] = { "weir", "only_add", "only_check", "only_sum" };
-	const struct job_shape shape = { .size = 8,
-					 .payload = REPLAY_PAYLOAD,
-					 .window = REPLAY_WINDOW };
-	double samples[ARRAY_SIZE(names)][SAMPLES];
-
-	for (int i = 0; i < SAMPLES; i++)
-		for (size_t n = 0; n < ARRAY_SIZE(names); n++)
-			samples[n][i] = time_rounds(box, n ? program_named(names[n]) : box->program,
-						    shape, WEIR_LANES_ADD64);
-	puts("PROGRAM RANKS PAYLOAD NS GBIT_S");
-	for (size_t n = 0; n < ARRAY_SIZE(names); n++)
-		print_row(names[n], shape, samples[n]);
+	printf("{\"packet\": \"%s\", \"ns\": [%.0f]}\n", name, median_of(samples));
 }
 
 int main(int argc, char **argv)
 {
 	void *box;
 
-	replay = argc > 1 ? bpf_object__open(argv[1]) : NULL;
+	replay = argc == 2 ? bpf_object__open(argv[1]) : NULL;
 	if (!replay || bpf_object__load(replay))
-		errx(EXIT_FAILURE, "cannot load the object that the first argument names");
+		errx(EXIT_FAILURE, "cannot load the object that the one argument names");
 	box_setup(&box);
-	if (argc > 2)
-		report_ceilings(box);
-	else
-		report_costs(box);
+	report_rounds(box);
+	report_other_traffic(box, "TCP that is not Weir's", IPPROTO_TCP);
+	report_other_traffic(box, "UDP that is not Weir's", IPPROTO_UDP);
 	bpf_object__close(replay);
 	return box_teardown(&box);
 }

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* The least that a box could do for bare_bench: it neither adds nor checks. */
+/*
+ * The box for bare_bench.c's workers. It neither adds nor checks, so its speed bounds that of any
+ * program that handles each packet in XDP.
+ */
 #include "bare.h"
 #include "net/frame.h"
 
@@ -10,12 +13,12 @@ SEC("xdp.frags")
 int reflect(struct xdp_md *ctx)
 {
 	struct frame frame = {};
-	const __u16 *wish;
+	const __u16 *mark;
 
 	if (!frame_parse(BYTES(ctx), &frame) || frame.back.local.port != WEIR_PORT)
 		return XDP_PASS;
-	wish = bytes_at(BYTES(ctx), payload_offset(&frame), sizeof(*wish));
-	if (!wish || *wish != BARE_SEND_BACK)
+	mark = bytes_at(BYTES(ctx), payload_offset(&frame), sizeof(*mark));
+	if (!mark || *mark != BARE_SEND_BACK)
 		return XDP_DROP;
 	/* GRO merges only packets that have a checksum. */
 	frame.shape.checksummed = true;

@@ -3,7 +3,7 @@
 #pragma once
 
 /*
- * A packet is all zeros, or starts with this. That is zero too in ones' complement, so the box can
- * give it a checksum without reading it.
+ * A packet is all zeros, or starts with this mark if the box should send it back. The mark is zero
+ * too in ones' complement, so the box can give the packet a checksum without reading its payload.
  */
 #define BARE_SEND_BACK 0xffff

@@ -15,8 +15,8 @@
 #include "lib/udp/udp_socket.h"
 #include "wire.h"
 
-#define WINDOW	    127
-#define PATIENCE_NS (10 * NS_PER_S)
+#define WINDOW	   127
+#define TIMEOUT_NS (10 * NS_PER_S)
 
 struct stream {
 	struct udp_socket link;
@@ -36,7 +36,7 @@ static void lay_out(struct stream *stream, size_t bytes, bool reflect)
 	stream->packets = calloc(stream->count, stream->length);
 	if (!stream->packets)
 		err(EXIT_FAILURE, "cannot allocate %zu bytes", bytes);
-	/* Or all of it would be the kernel's one page of zeros, which stays in the cache. */
+	/* Memory never written is all the kernel's one page of zeros, which stays in the cache. */
 	explicit_bzero(stream->packets, stream->count * stream->length);
 }
 
@@ -71,7 +71,7 @@ static void note_answer(void *context, void *packet, size_t length)
 static void run(struct stream *stream, size_t total)
 {
 	while (stream->answered < total) {
-		const uint64_t deadline = now_ns() + PATIENCE_NS;
+		const uint64_t deadline = now_ns() + TIMEOUT_NS;
 
 		send_window(stream, total);
 		while (!udp_socket_receive(&stream->link, note_answer, stream)) {

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* Times a worker's passes over a vector on one core, a packet's worth at a time. */
+/*
+ * Times a worker's passes over a vector on one core, a packet's worth at a time. It prints rows for
+ * scripts/benchmarks/results.py.
+ */
 #include <stdio.h>
 
 #include "common/packet.h"
@@ -18,13 +21,14 @@ enum pass {
 	CHECK,
 };
 
+static const char *const pass_names[] = { "to_wire", "from_wire", "check" };
+
 static struct {
 	struct weir_hdr hdr;
 	__u8 payload[PAYLOAD];
 } packet __attribute__((aligned(WEIR_LINE)));
 
-/* The scales and the payload of the last chunk that was sent serve for every one that comes back.
- */
+/* Every result is read from the scales and the payload that the last chunk sent left behind. */
 static void convert(const struct codec *codec, const struct chunk *chunk, enum pass pass)
 {
 	static __u8 exps[CHUNK_FLOATS];
@@ -80,17 +84,17 @@ static void report(enum weir_type type, enum weir_precision precision, size_t by
 				     .ranks = RANKS,
 				     .precision = precision };
 
-	printf("%s %s %zuK", types[type].name, precision_names[precision], bytes >> 10);
+	printf("{\"type\": \"%s\", \"precision\": \"%s\", \"bytes\": %zu", types[type].name,
+	       precision_names[precision], bytes);
 	for (enum pass pass = TO_WIRE; pass <= CHECK; pass++)
-		printf(" %.1f", gb_per_s(whole, pass));
-	putchar('\n');
+		printf(", \"%s_gb_s\": [%.2f]", pass_names[pass], gb_per_s(whole, pass));
+	puts("}");
 	vectors_release(&buffers);
 }
 
 int main(void)
 {
 	codec_enter();
-	puts("TYPE PRECISION VECTOR TO_WIRE_GB_S FROM_WIRE_GB_S CHECK_GB_S");
 	report(WEIR_F32, WEIR_PRECISION_BLOCK, 256 << 10);
 	report(WEIR_F32, WEIR_PRECISION_BLOCK, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_HALF, 64 << 20);

@@ -2,13 +2,10 @@
 /* The XDP program's choice of a queue, and nothing else, so that it can be timed. */
 #include "service/picking.h"
 
-char LICENSE[] SEC("license") = "Dual MIT/GPL";
+/* After picking.h, which defines a hook that pick.h would otherwise leave empty. */
+#include "decide.h"
 
-struct trial {
-	struct weir_plan plan;
-	__u64 now;
-	__u32 policy;
-};
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 MAP(trials, ARRAY, __u32, struct trial, 1);
 
@@ -22,7 +19,7 @@ int decide(struct xdp_md *ctx)
 	(void)ctx;
 	if (!trial || !turns)
 		return XDP_ABORTED;
-	if (trial->policy == WEIR_POLICIES)
+	if (trial->policy == NO_DECISION)
 		return XDP_PASS;
 	pick.random = bpf_get_prandom_u32();
 	pick.now = trial->now;

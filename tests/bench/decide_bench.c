@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: MIT
-/* Usage: decide_bench OBJECT. Times decide.bpf.c in the kernel, on boards of several sizes. */
+/*
+ * Usage: decide_bench OBJECT
+ * Times decide.bpf.c in the kernel, for several numbers of queues, whose loads are drawn at random.
+ * It prints rows for scripts/benchmarks/results.py.
+ */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <err.h>
 #include <stdio.h>
 
+#include "bench/decide.h"
 #include "common/util.h"
 #include "control/state/map.h"
 #include "plan/service/arrange.h"
@@ -15,10 +20,14 @@
 #define COSTLY_NS 100000
 #define NOW	  NS_PER_S
 
-struct trial {
-	struct weir_plan plan;
-	__u64 now;
-	__u32 policy;
+static const struct row {
+	const char *name;
+	enum weir_policy policy;
+	double busy; /* the share of the queues that have a request */
+} rows[] = {
+	{ "auto", WEIR_POLICY_AUTO, 0.8 },     { "auto_all_busy", WEIR_POLICY_AUTO, 1 },
+	{ "pallas", WEIR_POLICY_PALLAS, 0.8 }, { "jsq2", WEIR_POLICY_JSQ2, 0.8 },
+	{ "hash", WEIR_POLICY_HASH, 0.8 },
 };
 
 /* Half the requests are cheap, and their group has a tenth of the queues. */
@@ -36,7 +45,7 @@ static void make_plan(struct weir_plan *plan, unsigned int queues)
 	plan_arrange(plan, in_use);
 }
 
-static void draw_board(struct weir_board *board, double busy, unsigned short *seed)
+static void draw_loads(struct weir_board *board, double busy, unsigned short *seed)
 {
 	for (size_t i = 0; i < WEIR_MAX_QUEUES; i++) {
 		__u64 free_at = NOW + 1 + (__u64)(erand48(seed) * COSTLY_NS);
@@ -61,19 +70,17 @@ static int run_ns(const struct bpf_object *object, struct trial *trial, __u32 po
 	return (int)run.duration;
 }
 
-/* Less what a run takes that decides nothing. */
-static int median_ns(const struct bpf_object *object, struct trial *trial, __u32 policy,
-		     double busy)
+static int median_ns(const struct bpf_object *object, struct trial *trial, const struct row *row)
 {
 	unsigned short seed[3] = { 1, 2, 3 };
 	struct weir_board board;
 	double times[SAMPLES];
 
 	for (int i = 0; i < SAMPLES; i++) {
-		draw_board(&board, busy, seed);
+		draw_loads(&board, row->busy, seed);
 		if (map_set(bpf_object__find_map_fd_by_name(object, "weir_board"), 0, &board))
 			errx(EXIT_FAILURE, "cannot write the board");
-		times[i] = run_ns(object, trial, policy) - run_ns(object, trial, WEIR_POLICIES);
+		times[i] = run_ns(object, trial, row->policy) - run_ns(object, trial, NO_DECISION);
 	}
 	return (int)median_of(times);
 }
@@ -86,15 +93,12 @@ int main(int argc, char **argv)
 
 	if (!object || bpf_object__load(object))
 		errx(EXIT_FAILURE, "cannot load the object that the one argument names");
-	puts("QUEUES AUTO_80%_BUSY AUTO_ALL_BUSY PALLAS JSQ2 HASH");
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		make_plan(&trial.plan, sizes[i]);
-		printf("%u %d %d %d %d %d\n", sizes[i],
-		       median_ns(object, &trial, WEIR_POLICY_AUTO, 0.8),
-		       median_ns(object, &trial, WEIR_POLICY_AUTO, 1),
-		       median_ns(object, &trial, WEIR_POLICY_PALLAS, 0.8),
-		       median_ns(object, &trial, WEIR_POLICY_JSQ2, 0.8),
-		       median_ns(object, &trial, WEIR_POLICY_HASH, 0.8));
+		printf("{\"queues\": %u", sizes[i]);
+		for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++)
+			printf(", \"%s_ns\": [%d]", row->name, median_ns(object, &trial, row));
+		puts("}");
 	}
 	bpf_object__close(object);
 	return EXIT_SUCCESS;

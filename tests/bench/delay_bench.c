@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Usage: delay_bench LISTEN_ADDR:PORT BOX_ADDR:PORT MICROSECONDS
- * A long path for one worker, for kernels without netem: a relay that holds back what it sends.
+ * A long path for one worker, for kernels without netem. The worker takes this proxy for its box.
+ * The proxy holds each of the worker's packets for that long, and passes results on at once.
  */
 #include <err.h>
 #include <netinet/udp.h>
@@ -15,7 +16,7 @@
 
 #define HELD 2048
 
-/* Several packets, if its control message says so. */
+/* What one recvmsg() returned: a packet, or several of segment bytes each that GRO has merged. */
 struct batch {
 	uint64_t due;
 	size_t length;
@@ -49,7 +50,7 @@ static int open_at(const char *text, bool listening)
 	return fd;
 }
 
-/* sender may be NULL. */
+/* Returns false if nothing is waiting. sender may be NULL. */
 static bool receive(int fd, struct batch *batch, struct sockaddr_in *sender)
 {
 	struct iovec data = { batch->bytes, sizeof(batch->bytes) };

@@ -7,7 +7,7 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 #define LOSS_ONE_IN 100
-/* The marker stands before a link of 500 Mbit/s, and marks once a millisecond's worth is queued. */
+/* mark() models the queue of a link of 500 Mbit/s, and marks once that holds a millisecond. */
 #define NS_PER_BYTE   16
 #define MARK_AFTER_NS 1000000
 #define MOST_MERGED   64
@@ -27,8 +27,9 @@ int lose(struct xdp_md *ctx)
 }
 
 /*
- * The same for merged packets, which cannot be dropped one by one, and would cost the machine much
- * to split. A spoilt magic number has the worker discard just that one.
+ * Loses one packet in a hundred on the way to a worker. GRO has merged those, and splitting a batch
+ * to drop one would cost much CPU time. So this spoils that packet's magic number instead, and the
+ * worker discards it.
  */
 SEC("tc")
 int spoil(struct __sk_buff *skb)
@@ -43,6 +44,7 @@ int spoil(struct __sk_buff *skb)
 	return TC_ACT_OK;
 }
 
+/* Sets the ECN mark. free_at is the time at which the link will have sent all that is queued. */
 SEC("tc")
 int mark(struct __sk_buff *skb)
 {

@@ -1,18 +1,19 @@
 // SPDX-License-Identifier: MIT
 /*
- * Makes each repeat of a test run another packet, by giving it the next start from a list. The
- * other programs each do one part of Weir's work, to compare it with.
+ * BPF_PROG_TEST_RUN repeats one frame, which Weir would take for a duplicate. replay() makes each
+ * repeat another packet, by overwriting the frame's headers with the next from a list, and then
+ * calls the program to be timed. The only_*() programs each do one part of Weir's work.
  */
 #include "replay.h"
 #include "net/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-MAP(starts, ARRAY, __u32, struct replay_start, REPLAY_PACKETS);
+MAP(headers, ARRAY, __u32, struct replay_headers, REPLAY_PACKETS);
 MAP(position, ARRAY, __u32, __u32, 1);
 MAP(target, PROG_ARRAY, __u32, __u32, 1);
 
-/* These know the frame's shape and size, which spares them all parsing and all tests but one. */
+/* The only_*() programs assume IPv4 and one size, so they parse nothing and check one bound. */
 #define HEADERS 42
 
 struct packet {
@@ -30,13 +31,13 @@ MAP(slots, ARRAY, __u32, struct slot, 1 + REPLAY_WINDOW);
 SEC("xdp.frags")
 int replay(struct xdp_md *ctx)
 {
-	struct replay_start *frame = bytes_at(BYTES(ctx), 0, sizeof(*frame));
+	struct replay_headers *frame = bytes_at(BYTES(ctx), 0, sizeof(*frame));
 	__u32 *next = lookup(&position, 0);
-	const struct replay_start *start = next ? lookup(&starts, (*next)++) : NULL;
+	const struct replay_headers *next_headers = next ? lookup(&headers, (*next)++) : NULL;
 
-	if (!frame || !start)
+	if (!frame || !next_headers)
 		return XDP_ABORTED;
-	*frame = *start;
+	*frame = *next_headers;
 	bpf_tail_call(ctx, &target, 0);
 	return XDP_ABORTED;
 }

@@ -6,11 +6,11 @@
 
 #define REPLAY_PACKETS 65536
 #define REPLAY_WINDOW  127
-/* A full packet's at MTU 1500. */
+/* The payload of a full packet at MTU 1500. */
 #define REPLAY_PAYLOAD 1408
 /* Enough for the Ethernet, IPv4, UDP and Weir headers. */
 #define REPLAY_WORDS 14
 
-struct replay_start {
+struct replay_headers {
 	__u64 words[REPLAY_WORDS];
 };

@@ -2,7 +2,7 @@
 /*
  * Usage: request_bench
  * Times the whole XDP program on requests and their replies, through BPF_PROG_TEST_RUN, less its
- * time on a packet that is not Weir's.
+ * time on a packet that is not Weir's. It prints rows for scripts/benchmarks/results.py.
  */
 #include <bpf/bpf.h>
 #include <err.h>
@@ -33,11 +33,11 @@ static const struct row {
 } rows[] = {
 	{ "raw", WEIR_PROTOCOL_RAW, BYTES("id\1payload") },
 	{ "get", WEIR_PROTOCOL_MEMCACHED, BYTES(MEMCACHED "get key:0001\r\n") },
-	{ "get-100-keys", WEIR_PROTOCOL_MEMCACHED,
+	{ "get of 100 keys", WEIR_PROTOCOL_MEMCACHED,
 	  BYTES(MEMCACHED "get" FIFTY_KEYS FIFTY_KEYS "\r\n") },
 	{ "set", WEIR_PROTOCOL_MEMCACHED, BYTES(MEMCACHED "set key:0001 0 0 5\r\nvalue\r\n") },
-	{ "dns", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\0" QUESTION) },
-	{ "dns-cookie", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\1" QUESTION COOKIE) },
+	{ "DNS", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\0" QUESTION) },
+	{ "DNS with a cookie", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\1" QUESTION COOKIE) },
 };
 
 static double run_ns(const struct test_service *shop, struct test_frame *frame, __u32 verdict)
@@ -50,7 +50,7 @@ static double run_ns(const struct test_service *shop, struct test_frame *frame, 
 	return run.duration;
 }
 
-/* Each client asks and is answered by an echo, so that every queue is idle. */
+/* Each request is answered, by an echo, before the next is sent, so that every queue is idle. */
 static void time_exchanges(const struct test_service *shop, const struct row *row,
 			   double *request_ns, double *reply_ns)
 {
@@ -81,7 +81,6 @@ int main(void)
 	void *shop;
 
 	test_service_setup(&shop);
-	puts("REQUEST REQUEST_NS REPLY_NS");
 	for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		struct weir_service config =
 			raw_service((struct weir_field){ 2, 1 }, (struct weir_field){ 0, 2 });
@@ -91,7 +90,8 @@ int main(void)
 		test_service_open(shop, config, AF_INET, QUEUES);
 		for (int i = 0; i < SAMPLES; i++)
 			time_exchanges(shop, row, &requests[i], &replies[i]);
-		printf("%s %.0f %.0f\n", row->name, median_of(requests), median_of(replies));
+		printf("{\"request\": \"%s\", \"request_ns\": [%.0f], \"reply_ns\": [%.0f]}\n",
+		       row->name, median_of(requests), median_of(replies));
 	}
 	return test_service_teardown(&shop);
 }

@@ -47,7 +47,8 @@ def main():
 
     if dist.get_rank() == 0:
         union_rows = statistics.mean(len(tensor.coalesce().values()) for tensor in tensors)
-        options.report.write_text(json.dumps([1000 * seconds, own_rows, union_rows]))
+        options.report.write_text(json.dumps(
+            {"ms": 1000 * seconds, "own_rows": own_rows, "union_rows": union_rows}))
     dist.barrier()
     dist.destroy_process_group()
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * Usage: PEER ALGORITHM float32|bfloat16 MIN_BYTES MAX_BYTES CALLS
- * Times a peer as "weir bench allreduce -f 4 --json" times Weir. Rank 0 prints.
+ * Times another library's allreduce as "weir bench allreduce -f 4 --json" times Weir's. For each
+ * size, rank 0 prints a line of JSON in the same form.
  */
 #include <err.h>
 #include <stdio.h>
