@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "fuzz/fuzz.h"
+#include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/outline.h"
 #include "plan/allreduce/place.h"
 

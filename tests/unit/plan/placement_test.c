@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "common/util.h"
+#include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/outline.h"
 #include "plan/allreduce/place.h"
 #include "support/test.h"

@@ -2,7 +2,6 @@
 #include "cli/base/version.h"
 
 #include "cli/base/result.h"
-#include "cli/config/config_file.h"
 #include "layout.h"
 #include "release.h"
 #include "rpc_wire.h"

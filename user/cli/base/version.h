@@ -4,4 +4,10 @@
 
 #include <json-c/json.h>
 
+/*
+ * The version of the configuration file's format. Raise it when a file may hold something new, and
+ * go on reading the older files in tests/fixtures/config-*.ini.
+ */
+#define CONFIG_VERSION 1
+
 void describe_version(json_object *result);

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "cli/base/version.h"
 #include "cli/cmd/options.h"
 #include "common/inifile.h"
 #include "common/number.h"

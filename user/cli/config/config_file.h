@@ -7,9 +7,6 @@
 
 #include "control/config/config.h"
 
-/* Raise this when a file may hold something new, and go on reading tests/fixtures/config-*.ini. */
-#define CONFIG_VERSION 1
-
 /* Free the configuration whether or not these succeed. Key files are found beside path. */
 int config_file_load(struct config **config, const char *path);
 int config_file_parse(struct config **config, const char *path, const char *text);

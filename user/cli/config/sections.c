@@ -5,9 +5,9 @@
 #include <sodium.h>
 #include <stdarg.h>
 
+#include "cli/base/version.h"
 #include "cli/cmd/describe.h"
 #include "cli/cmd/options.h"
-#include "cli/config/config_file.h"
 #include "common/number.h"
 #include "common/subnet.h"
 #include "common/text.h"

@@ -9,6 +9,7 @@
 #include "common/util.h"
 #include "control/job/jobs.h"
 #include "control/state/names.h"
+#include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/place.h"
 
 #define MAX_KEY_FILE  255

@@ -3,8 +3,9 @@
 #pragma once
 
 #include <limits.h>
+#include <stdint.h>
 
-#include "common/inifile.h"
+#include "common/error.h"
 #include "plan/allreduce/series.h"
 
 #define NO_NODE UINT_MAX
@@ -45,11 +46,12 @@ struct cluster {
 	bool ipv6;
 };
 
-extern const struct inifile_kind cluster_sections[];
-
-/* Free the cluster whether or not this succeeds. */
-int cluster_read(struct cluster *cluster, const struct inifile *file);
 void cluster_free(struct cluster *cluster);
+
+/* The bytes of payload in a full packet. */
+unsigned int cluster_payload(const struct cluster *cluster);
+/* The fraction of a full packet's Ethernet frame that is payload. */
+double cluster_efficiency(const struct cluster *cluster);
 
 /* One name for count nodes that follow each other in a group. */
 struct series_text node_names(const struct cluster *cluster, unsigned int node, unsigned int count);

@@ -2,17 +2,15 @@
 #include "plan/allreduce/predict.h"
 
 #include <math.h>
-#include <sys/socket.h>
+#include <net/ethernet.h>
 
-#include "common/packet.h"
 #include "common/util.h"
 #include "join.h"
 #include "layout.h"
 
-#define ETHERNET_HEADER 14
-#define IPV4_HEADER	20
-#define IPV6_HEADER	40
-#define TCP_HEADER	32 /* with timestamps */
+#define IPV4_HEADER 20
+#define IPV6_HEADER 40
+#define TCP_HEADER  32 /* with timestamps */
 /* A job leaves as much of the pool as it takes. */
 #define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
 /* In the default precision the four bytes of a float32 follow one for its exponent. */
@@ -36,23 +34,6 @@ void model_free(struct model *model)
 {
 	free(model->loads);
 	model->loads = NULL;
-}
-
-static int family_of(const struct cluster *cluster)
-{
-	return cluster->ipv6 ? AF_INET6 : AF_INET;
-}
-
-unsigned int cluster_payload(const struct cluster *cluster)
-{
-	return packet_payload_for(family_of(cluster), cluster->mtu);
-}
-
-double cluster_efficiency(const struct cluster *cluster)
-{
-	double payload = cluster_payload(cluster);
-
-	return payload / (payload + packet_headers_for(family_of(cluster)) + ETHERNET_HEADER);
 }
 
 double stripe_bits(const struct model *model, unsigned int stripes)
@@ -195,7 +176,7 @@ static double ring_laps(const struct cluster *cluster)
 /* The bits of TCP frames that a ring puts on a link, for each of the vector's. */
 static double ring_load(const struct cluster *cluster)
 {
-	return ring_laps(cluster) * (cluster->mtu + ETHERNET_HEADER) /
+	return ring_laps(cluster) * (cluster->mtu + ETH_HLEN) /
 	       (cluster->mtu - (cluster->ipv6 ? IPV6_HEADER : IPV4_HEADER) - TCP_HEADER);
 }
 

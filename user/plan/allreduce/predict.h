@@ -50,10 +50,6 @@ struct model {
 int model_init(struct model *model, const struct cluster *cluster, uint64_t bytes);
 void model_free(struct model *model);
 
-/* The bytes of payload in a full packet. */
-unsigned int cluster_payload(const struct cluster *cluster);
-/* Its share of the frame. */
-double cluster_efficiency(const struct cluster *cluster);
 /* The bits of payload that each host sends in each of that many stripes. */
 double stripe_bits(const struct model *model, unsigned int stripes);
 
