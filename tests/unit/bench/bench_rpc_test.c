@@ -4,7 +4,7 @@
 
 #include "bench/rpc_score.h"
 #include "common/util.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define RATE	 20000
 #define USUAL_NS (100 * NS_PER_US)
@@ -19,7 +19,7 @@ static void assert_near(double value, double expected)
 	assert_in_range((uint64_t)value, (uint64_t)(expected * 0.95), (uint64_t)(expected * 1.05));
 }
 
-/* Those due from one time until another. */
+/* Marks the requests that are due from one time until another as answered after_ns later. */
 static void answer(struct rpc_schedule *schedule, uint64_t from_ns, uint64_t to_ns,
 		   uint64_t after_ns)
 {
@@ -30,13 +30,12 @@ static void answer(struct rpc_schedule *schedule, uint64_t from_ns, uint64_t to_
 	}
 }
 
-static void a_shift_keeps_the_load(void **state)
+TEST(a_shift_keeps_the_load)
 {
 	struct rpc_trial trial = steady;
 	struct rpc_schedule schedule;
 	double work_ns[2] = { 0 };
 
-	(void)state;
 	trial.shifted = &skewed;
 	assert_ok(rpc_schedule_draw(&schedule, &trial));
 	for (size_t i = 0; i < schedule.count; i++)
@@ -47,13 +46,12 @@ static void a_shift_keeps_the_load(void **state)
 	free(schedule.requests);
 }
 
-static void bursts_keep_the_mean_rate(void **state)
+TEST(bursts_keep_the_mean_rate)
 {
 	struct rpc_trial trial = steady;
 	struct rpc_schedule schedule;
 	double within = 0;
 
-	(void)state;
 	trial.bursts = (struct rpc_bursts){ 4, NS_PER_MS, 5 * NS_PER_MS };
 	assert_ok(rpc_schedule_draw(&schedule, &trial));
 	for (size_t i = 0; i < schedule.count; i++)
@@ -63,12 +61,11 @@ static void bursts_keep_the_mean_rate(void **state)
 	free(schedule.requests);
 }
 
-static void a_lost_request_is_infinitely_late(void **state)
+TEST(a_lost_request_is_infinitely_late)
 {
 	struct rpc_schedule schedule;
 	struct rpc_score score;
 
-	(void)state;
 	assert_ok(rpc_schedule_draw(&schedule, &steady));
 	answer(&schedule, 0, RPC_NEVER, USUAL_NS);
 	for (size_t i = 0; i < schedule.count; i += 200)
@@ -94,9 +91,8 @@ static double recovery_after(uint64_t trouble_ns)
 	return score.recovery_ns;
 }
 
-static void recovery_is_when_the_tail_has_come_back(void **state)
+TEST(recovery_is_when_the_tail_has_come_back)
 {
-	(void)state;
 	assert_true(recovery_after(0) == 0);
 	assert_true(recovery_after(60 * NS_PER_MS) == 75 * NS_PER_MS);
 	assert_true(isinf(recovery_after(NS_PER_S)));
@@ -104,12 +100,5 @@ static void recovery_is_when_the_tail_has_come_back(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_shift_keeps_the_load),
-		cmocka_unit_test(bursts_keep_the_mean_rate),
-		cmocka_unit_test(a_lost_request_is_infinitely_late),
-		cmocka_unit_test(recovery_is_when_the_tail_has_come_back),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -3,8 +3,8 @@
 #include "common/check.h"
 #include "common/packet.h"
 #include "common/util.h"
-#include "support/test.h"
 #include "support/vectors.h"
+#include "unit/cases.h"
 
 #define LINES	  (PACKET_MAX / WEIR_LINE)
 #define WORDS	  (LINES * WEIR_LINE_WORDS)
@@ -38,9 +38,8 @@ static __u32 check_of(size_t lines)
 	return weir_check_finish(state);
 }
 
-static void the_vector_code_agrees_at_every_length(void **state)
+TEST(the_vector_code_agrees_at_every_length)
 {
-	(void)state;
 	for (enum filling filling = 0; filling < FILLINGS; filling++) {
 		fill(filling);
 		for (size_t lines = 1; lines <= LINES; lines++)
@@ -84,16 +83,14 @@ static void flip_pairs(enum filling filling, size_t lines)
 	}
 }
 
-static void one_or_two_bits_in_a_line(void **state)
+TEST(one_or_two_bits_in_a_line)
 {
-	(void)state;
 	for (int filling = 0; filling < FILLINGS; filling++)
 		flip_pairs(filling, 1);
 }
 
-static void two_bits_in_neighbouring_lines(void **state)
+TEST(two_bits_in_neighbouring_lines)
 {
-	(void)state;
 	flip_pairs(ZEROS, 2);
 	flip_pairs(RANDOM, 2);
 }
@@ -116,28 +113,25 @@ static void swap_pairs(size_t piece, size_t lines)
 	}
 }
 
-static void swapped_words(void **state)
+TEST(swapped_words)
 {
-	(void)state;
 	swap_pairs(1, 8);
 }
 
-static void swapped_lines(void **state)
+TEST(swapped_lines)
 {
-	(void)state;
 	swap_pairs(WEIR_LINE_WORDS, LINES);
 }
 
-static void lost_or_added_lines_of_zeros(void **state)
+TEST(lost_or_added_lines_of_zeros)
 {
-	(void)state;
 	fill(ZEROS);
 	for (size_t a = 1; a <= LINES; a++)
 		for (size_t b = 1; b < a; b++)
 			assert_int_not_equal(check_of(a), check_of(b));
 }
 
-static void a_worker_accepts_only_its_own_whole_packets(void **state)
+TEST(a_worker_accepts_only_its_own_whole_packets)
 {
 	const struct session session = { .token = 1, .result_token = 2, .epoch = 3 };
 	static const struct {
@@ -159,7 +153,6 @@ static void a_worker_accepts_only_its_own_whole_packets(void **state)
 	const size_t lengths[] = { 0, WEIR_LINE - 1, WEIR_LINE + 1, 2 * WEIR_LINE };
 	struct weir_hdr packet[2] = { 0 };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		packet[0] = rows[i].hdr;
 		packet_seal(packet, WEIR_LINE);
@@ -174,15 +167,5 @@ static void a_worker_accepts_only_its_own_whole_packets(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(the_vector_code_agrees_at_every_length),
-		cmocka_unit_test(one_or_two_bits_in_a_line),
-		cmocka_unit_test(two_bits_in_neighbouring_lines),
-		cmocka_unit_test(swapped_words),
-		cmocka_unit_test(swapped_lines),
-		cmocka_unit_test(lost_or_added_lines_of_zeros),
-		cmocka_unit_test(a_worker_accepts_only_its_own_whole_packets),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

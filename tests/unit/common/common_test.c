@@ -9,7 +9,7 @@
 #include "common/ranks.h"
 #include "common/text.h"
 #include "common/util.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 struct number_row {
 	const char *text;
@@ -36,7 +36,7 @@ static bool parse_any(const char *text, uint64_t *value)
 	return parse_number(text, 0, UINT64_MAX, value);
 }
 
-static void numbers(void **state)
+TEST(numbers)
 {
 	static const struct number_row good[] = {
 		{ "0", 0 },
@@ -64,7 +64,6 @@ static void numbers(void **state)
 	};
 	uint64_t value;
 
-	(void)state;
 	check_parser(parse_any, good, bad);
 	assert_false(parse_number("1", 2, 3, &value));
 	assert_true(parse_number("2", 2, 3, &value));
@@ -72,7 +71,7 @@ static void numbers(void **state)
 	assert_false(parse_number("4", 2, 3, &value));
 }
 
-static void sizes(void **state)
+TEST(sizes)
 {
 	static const struct number_row good[] = {
 		{ "7", 7 },
@@ -88,11 +87,10 @@ static void sizes(void **state)
 		"", "K", "1.5M", "1T", "1KK", "-1K", "17179869184G", NULL
 	};
 
-	(void)state;
 	check_parser(parse_size, good, bad);
 }
 
-static void durations(void **state)
+TEST(durations)
 {
 	static const struct number_row good[] = {
 		{ "5ns", 5 },
@@ -110,11 +108,10 @@ static void durations(void **state)
 	static const char *const bad[] = { "",	    "20",  "ms",	   "1m",
 					   "0.5ns", "1.s", "18446744074s", NULL };
 
-	(void)state;
 	check_parser(parse_duration, good, bad);
 }
 
-static void rates(void **state)
+TEST(rates)
 {
 	static const struct number_row good[] = {
 		{ "500mbit", 500000000 },
@@ -130,11 +127,10 @@ static void rates(void **state)
 	static const char *const bad[] = { "",	      "25",	"gbit", "25 GB/s",   "25GBps",
 					   "2,5gbit", "1.2.3G", "-1G",	"99999999T", NULL };
 
-	(void)state;
 	check_parser(parse_bit_rate, good, bad);
 }
 
-static void endpoints(void **state)
+TEST(endpoints)
 {
 	static const struct {
 		const char *text, *printed;
@@ -149,7 +145,6 @@ static void endpoints(void **state)
 		  "[fd57:1111:2222:3333:4444:5555:6666:7777]:65535", AF_INET6 },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		struct weir_endpoint endpoint, back;
 		union socket_address address;
@@ -170,7 +165,7 @@ static void endpoints(void **state)
 	}
 }
 
-static void bad_endpoints(void **state)
+TEST(bad_endpoints)
 {
 	static const struct {
 		const char *text, *complaint;
@@ -194,7 +189,6 @@ static void bad_endpoints(void **state)
 	struct weir_endpoint endpoint;
 	char huge[2000] = { 0 };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
 		assert_fails(endpoint_parse(rows[i].text, 0, &endpoint, NULL), EINVAL,
 			     rows[i].complaint);
@@ -202,14 +196,13 @@ static void bad_endpoints(void **state)
 	assert_int_equal(endpoint_parse(huge, 80, &endpoint, NULL), -EINVAL);
 }
 
-static void port_ranges(void **state)
+TEST(port_ranges)
 {
 	const char *const bad[] = { "[::1]:9-8", "[::1]:8-", "[::1]:-8", "[::1]:1-2-3",
 				    "[::1]:1-65536" };
 	struct weir_endpoint endpoint;
 	unsigned int last;
 
-	(void)state;
 	assert_ok(endpoint_parse("198.18.0.1:7000-7003", 0, &endpoint, &last));
 	assert_true(endpoint.port == 7000 && last == 7003);
 	assert_ok(endpoint_parse("[::1]:9", 0, &endpoint, &last));
@@ -228,7 +221,7 @@ static int key_from_bytes(const void *bytes, size_t length, struct key *key)
 	return key_from_file(path, key);
 }
 
-static void a_key_is_its_trimmed_text(void **state)
+TEST(a_key_is_its_trimmed_text)
 {
 	const char *const same[] = { "a key", "a key\n", " \ta key\r\n",
 				     "\xef\xbb\xbf"
@@ -237,7 +230,6 @@ static void a_key_is_its_trimmed_text(void **state)
 	const char *const empty[] = { "", " \n", "\xef\xbb\xbf\n" };
 	struct key wanted, key;
 
-	(void)state;
 	assert_ok(key_from_text("a key", &wanted));
 	for (size_t i = 0; i < ARRAY_SIZE(same); i++) {
 		assert_ok(key_from_text(same[i], &key));
@@ -255,12 +247,11 @@ static void a_key_is_its_trimmed_text(void **state)
 	}
 }
 
-static void all_of_a_key_file_counts(void **state)
+TEST(all_of_a_key_file_counts)
 {
 	char bytes[KEY_TEXT_MAX + 1] = "binary";
 	struct key first, second;
 
-	(void)state;
 	assert_ok(key_from_bytes(bytes, KEY_TEXT_MAX, &first));
 	bytes[KEY_TEXT_MAX - 1] = 1;
 	assert_ok(key_from_bytes(bytes, KEY_TEXT_MAX, &second));
@@ -273,12 +264,11 @@ static void all_of_a_key_file_counts(void **state)
 	assert_fails(key_from_file("/", &first), EISDIR, "cannot read");
 }
 
-static void a_signature_covers_every_byte(void **state)
+TEST(a_signature_covers_every_byte)
 {
 	struct weir_join message = { .nonce = 1, .job_name = "job" };
 	struct key key, other;
 
-	(void)state;
 	assert_ok(key_from_text("one", &key));
 	assert_ok(key_from_text("two", &other));
 	assert_false(join_is_signed(&message, &key));
@@ -293,7 +283,7 @@ static void a_signature_covers_every_byte(void **state)
 	}
 }
 
-static void no_two_tokens_share_a_mask(void **state)
+TEST(no_two_tokens_share_a_mask)
 {
 	struct weir_join messages[] = { { .nonce = 1, .epoch = 1 },
 					{ .nonce = 2, .epoch = 1 },
@@ -302,7 +292,6 @@ static void no_two_tokens_share_a_mask(void **state)
 	__u64 masks[1 + 2 * ARRAY_SIZE(messages)] = { 0 };
 	struct key key;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(messages); i++) {
 		assert_ok(key_from_text(i < 3 ? "one" : "two", &key));
 		join_mask_tokens(&messages[i], &key);
@@ -316,11 +305,10 @@ static void no_two_tokens_share_a_mask(void **state)
 			assert_int_not_equal(masks[i], masks[j]);
 }
 
-static void sets_of_ranks(void **state)
+TEST(sets_of_ranks)
 {
 	const struct ranks_text all = ranks_text(all_ranks(WEIR_MAX_RANKS));
 
-	(void)state;
 	assert_int_equal(all_ranks(1), 1);
 	assert_int_equal(all_ranks(33), 0x1ffffffff);
 	assert_int_equal(all_ranks(64), UINT64_MAX);
@@ -329,9 +317,8 @@ static void sets_of_ranks(void **state)
 	assert_non_null(strstr(all.text, "rank 62, rank 63"));
 }
 
-static void sentences_take_context(void **state)
+TEST(sentences_take_context)
 {
-	(void)state;
 	errno = ENOENT;
 	assert_int_equal(fail_errno("cannot open %s", "it"), -ENOENT);
 	set_error("job a: %s", last_error());
@@ -342,7 +329,7 @@ static void sentences_take_context(void **state)
 	assert_int_equal(strlen(last_error()), ERROR_LEN - 1);
 }
 
-static void only_harmless_text_is_kept(void **state)
+TEST(only_harmless_text_is_kept)
 {
 	static const char *const rows[][2] = {
 		{ "a\"\\<&>", "a\"\\<&>" },
@@ -357,7 +344,6 @@ static void only_harmless_text_is_kept(void **state)
 		{ "\xe6\x97 \xf0\x9f", "?? ??" },	 /* cut short */
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		set_error("%s", rows[i][0]);
 		assert_string_equal(last_error(), rows[i][1]);
@@ -367,22 +353,5 @@ static void only_harmless_text_is_kept(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(numbers),
-		cmocka_unit_test(sizes),
-		cmocka_unit_test(durations),
-		cmocka_unit_test(rates),
-		cmocka_unit_test(endpoints),
-		cmocka_unit_test(bad_endpoints),
-		cmocka_unit_test(port_ranges),
-		cmocka_unit_test(a_key_is_its_trimmed_text),
-		cmocka_unit_test(all_of_a_key_file_counts),
-		cmocka_unit_test(a_signature_covers_every_byte),
-		cmocka_unit_test(no_two_tokens_share_a_mask),
-		cmocka_unit_test(sets_of_ranks),
-		cmocka_unit_test(sentences_take_context),
-		cmocka_unit_test(only_harmless_text_is_kept),
-	};
-
-	return auth_init() ?: cmocka_run_group_tests(tests, NULL, NULL);
+	return auth_init() ?: run_cases(NULL);
 }

@@ -4,7 +4,7 @@
 
 #include "common/inifile.h"
 #include "common/util.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 static const struct inifile_kind kinds[] = {
 	{ "link", true, { "rate", "delay", "lanes", "colour", "peers" }, 1 << 4 },
@@ -12,7 +12,7 @@ static const struct inifile_kind kinds[] = {
 	{ 0 },
 };
 
-static void every_spelling_means_the_same(void **state)
+TEST(every_spelling_means_the_same)
 {
 	static const char *const texts[] = {
 		"[link up]\nrate = 25gbit\nlanes = 4\n[general]\n",
@@ -24,7 +24,6 @@ static void every_spelling_means_the_same(void **state)
 		"[link up]# a\nrate = '25gbit'#b\nlanes = \"4\";c\n[general];[d]\n",
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		uint64_t rate = 0, delay = 7;
 		unsigned int lanes = 0;
@@ -43,7 +42,7 @@ static void every_spelling_means_the_same(void **state)
 	}
 }
 
-static void mistakes_name_their_line(void **state)
+TEST(mistakes_name_their_line)
 {
 	static const char *const rows[][2] = {
 		{ "\n[lnik a]", "line 2: unknown section 'lnik'; did you mean 'link'?" },
@@ -76,24 +75,22 @@ static void mistakes_name_their_line(void **state)
 	};
 	struct inifile file;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		assert_fails(inifile_parse(&file, kinds, rows[i][0]), EINVAL, rows[i][1]);
 		inifile_free(&file);
 	}
 }
 
-static void quotes_keep_a_value_as_it_is(void **state)
+TEST(quotes_keep_a_value_as_it_is)
 {
 	struct inifile file;
 
-	(void)state;
 	assert_ok(inifile_parse(&file, kinds, "[general]\nowner = \" it's  #1 ;2\" # it's mine"));
 	assert_string_equal(inifile_get(file.sections, "owner")->text, " it's  #1 ;2");
 	inifile_free(&file);
 }
 
-static void a_list_goes_on_over_lines(void **state)
+TEST(a_list_goes_on_over_lines)
 {
 	static const char *const rows[][2] = {
 		{ "peers = a,b\nlanes = 1\npeers = 'c'", "a,b,c" },
@@ -108,7 +105,6 @@ static void a_list_goes_on_over_lines(void **state)
 	struct inifile file;
 	char text[256];
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		snprintf(text, sizeof(text), "[link [::1]:2]\n%s", rows[i][0]);
 		assert_ok(inifile_parse(&file, kinds, text));
@@ -119,12 +115,11 @@ static void a_list_goes_on_over_lines(void **state)
 	}
 }
 
-static void a_line_may_be_of_any_length(void **state)
+TEST(a_line_may_be_of_any_length)
 {
 	struct inifile file;
 	char text[40000];
 
-	(void)state;
 	snprintf(text, sizeof(text), "[link %09000d] # %09000d\ncolour = %09000d\npeers = %09000d",
 		 0, 0, 0, 0);
 	assert_ok(inifile_parse(&file, kinds, text));
@@ -134,14 +129,13 @@ static void a_line_may_be_of_any_length(void **state)
 	inifile_free(&file);
 }
 
-static void bad_values_name_their_line(void **state)
+TEST(bad_values_name_their_line)
 {
 	static const char *const colours[] = { "red", "green", NULL };
 	unsigned int number;
 	struct inifile file;
 	uint64_t value;
 
-	(void)state;
 	assert_ok(inifile_parse(&file, kinds, "[link a]\nrate=25\ndelay=5\nlanes=9\ncolour=grean"));
 	assert_fails(inifile_rate(file.sections, "rate", &value), EINVAL,
 		     "line 2: rate takes bits");
@@ -156,14 +150,5 @@ static void bad_values_name_their_line(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(every_spelling_means_the_same),
-		cmocka_unit_test(mistakes_name_their_line),
-		cmocka_unit_test(quotes_keep_a_value_as_it_is),
-		cmocka_unit_test(a_list_goes_on_over_lines),
-		cmocka_unit_test(a_line_may_be_of_any_length),
-		cmocka_unit_test(bad_values_name_their_line),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -3,7 +3,7 @@
 #include "plan/service/grouping.h"
 
 #include "common/util.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 static struct workload workload;
 
@@ -34,66 +34,59 @@ static struct scenario scenario_of(const char *mix, unsigned int servers, unsign
 	};
 }
 
-static void tpcc_has_the_papers_groups(void **state)
+TEST(tpcc_has_the_papers_groups)
 {
-	(void)state;
 	expect_counts(divide("tpcc", 3, 80).types, 2, 1, 2);
 	expect_counts(divide("tpcc", 1, 80).types, 5, 0, 0);
 }
 
-static void equal_costs_leave_no_group_empty(void **state)
+TEST(equal_costs_leave_no_group_empty)
 {
-	(void)state;
 	expect_counts(divide("a=5us:1,b=5us:1,c=5us:1", 3, 3).types, 1, 1, 1);
 }
 
-static void cores_follow_time_and_frequency(void **state)
+TEST(cores_follow_time_and_frequency)
 {
-	(void)state;
 	expect_counts(divide("10us:50,100us:50", 2, 110).cores, 10, 100, 0);
 	expect_counts(divide("10us:90,100us:10", 2, 38).cores, 18, 20, 0);
 	expect_counts(divide("trimodal", 3, 111).cores, 1, 10, 100);
 }
 
-static void a_rare_group_still_gets_a_core(void **state)
+TEST(a_rare_group_still_gets_a_core)
 {
-	(void)state;
 	expect_counts(divide("1us:1,10ms:1000", 2, 4).cores, 1, 3, 0);
 	expect_counts(divide("10us:1000000,1ms:1", 2, 4).cores, 3, 1, 0);
 }
 
-static void distant_costs_are_kept_apart(void **state)
+TEST(distant_costs_are_kept_apart)
 {
 	const struct scenario scenario = scenario_of("port-rocksdb", 2, 10);
 	struct grouping grouping;
 	double score;
 
-	(void)state;
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	expect_counts(grouping.types, 1, 1, 0);
 	assert_int_equal(grouping.cores[0] + grouping.cores[1], 20);
 	assert_true(score < 3);
 }
 
-static void a_type_too_rare_to_score_keeps_its_cores(void **state)
+TEST(a_type_too_rare_to_score_keeps_its_cores)
 {
 	/* The scans are 14.3 cores' work, and a run has about nine of them. */
 	const struct scenario scenario = scenario_of("get=12us:2000,scan=200ms:1", 2, 10);
 	struct grouping grouping;
 	double score;
 
-	(void)state;
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	assert_true(grouping.cores[grouping.count - 1] >= 15);
 }
 
-static void groups_are_limited_by_the_cores_and_the_caller(void **state)
+TEST(groups_are_limited_by_the_cores_and_the_caller)
 {
 	struct scenario scenario = scenario_of("trimodal", 1, 1);
 	struct grouping grouping;
 	double score;
 
-	(void)state;
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	expect_counts(grouping.types, 3, 0, 0);
 	scenario.rack.cores = 16;
@@ -101,13 +94,12 @@ static void groups_are_limited_by_the_cores_and_the_caller(void **state)
 	expect_counts(grouping.cores, 16, 0, 0);
 }
 
-static void an_evaluation_reports_the_scenarios_own_run(void **state)
+TEST(an_evaluation_reports_the_scenarios_own_run)
 {
 	const struct scenario scenario = scenario_of("port-bimodal", 2, 4);
 	struct outcome evaluated, simulated;
 	struct grouping grouping;
 
-	(void)state;
 	assert_ok(grouping_evaluate(&scenario, &grouping, &evaluated));
 	assert_ok(simulate(&scenario, &grouping, &simulated));
 	assert_true(evaluated.all.mean_ns == simulated.all.mean_ns);
@@ -115,16 +107,5 @@ static void an_evaluation_reports_the_scenarios_own_run(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(tpcc_has_the_papers_groups),
-		cmocka_unit_test(equal_costs_leave_no_group_empty),
-		cmocka_unit_test(cores_follow_time_and_frequency),
-		cmocka_unit_test(a_rare_group_still_gets_a_core),
-		cmocka_unit_test(distant_costs_are_kept_apart),
-		cmocka_unit_test(a_type_too_rare_to_score_keeps_its_cores),
-		cmocka_unit_test(groups_are_limited_by_the_cores_and_the_caller),
-		cmocka_unit_test(an_evaluation_reports_the_scenarios_own_run),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

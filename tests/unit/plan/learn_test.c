@@ -6,8 +6,8 @@
 #include "pick.h"
 #include "plan/service/arrange.h"
 #include "plan/service/regroup.h"
-#include "support/test.h"
 #include "support/vectors.h"
+#include "unit/cases.h"
 
 #define QUEUES	 16
 #define TICK_NS	 (10 * NS_PER_MS)
@@ -62,7 +62,10 @@ static void regroup(void)
 		regroup_adopt(&regrouping, &plan);
 }
 
-/* Runs with types drawn at random. Returns how many queues changed groups. */
+/*
+ * Runs the controller's loop for so many ticks, on requests whose types are drawn at random.
+ * Returns how many queues changed groups.
+ */
 static unsigned int run(double short_share, unsigned int ticks)
 {
 	double mean = short_share * SHORT_NS + (1 - short_share) * LONG_NS;
@@ -92,9 +95,8 @@ static const struct weir_group *group_of(unsigned int type)
 	return &plan.groups[plan.type_group[type]];
 }
 
-static void types_get_costs_and_groups(void **state)
+TEST(types_get_costs_and_groups)
 {
-	(void)state;
 	run(0.5, 30);
 	assert_int_equal(plan.costs[SHORT].mean_ns, SHORT_NS);
 	assert_int_equal(plan.costs[LONG].mean_ns, LONG_NS);
@@ -107,18 +109,16 @@ static void types_get_costs_and_groups(void **state)
 	assert_int_equal(group_of(LONG)->spare, 0);
 }
 
-static void a_steady_mix_moves_no_cores(void **state)
+TEST(a_steady_mix_moves_no_cores)
 {
-	(void)state;
 	run(0.9, 50);
 	assert_in_range(run(0.9, 500), 0, 1);
 }
 
-static void a_shift_moves_only_the_cores_that_it_must(void **state)
+TEST(a_shift_moves_only_the_cores_that_it_must)
 {
 	unsigned int before, moves;
 
-	(void)state;
 	run(0.5, 50);
 	before = group_of(SHORT)->count;
 	moves = run(0.9, 10);
@@ -142,9 +142,8 @@ static void strike(unsigned int type, unsigned int queues, unsigned int strikes)
 		board.queues[plan.order[group_of(type)->first + i]].strikes = strikes;
 }
 
-static void a_group_whose_queues_died_gets_live_ones(void **state)
+TEST(a_group_whose_queues_died_gets_live_ones)
 {
-	(void)state;
 	load = 0.6;
 	run(0.5, 50);
 	strike(SHORT, group_of(SHORT)->count, 2);
@@ -155,11 +154,10 @@ static void a_group_whose_queues_died_gets_live_ones(void **state)
 	assert_int_equal(plan.count, QUEUES);
 }
 
-static void the_living_are_divided_anew_and_the_revived_too(void **state)
+TEST(queues_are_regrouped_when_some_die_and_when_they_return)
 {
 	unsigned int before;
 
-	(void)state;
 	run(0.9, 50);
 	before = live_cores(LONG);
 	strike(LONG, 6, 2);
@@ -174,11 +172,10 @@ static void the_living_are_divided_anew_and_the_revived_too(void **state)
 	assert_true(group_of(SHORT)->learned);
 }
 
-static void stalls_and_queues_that_come_and_go_move_no_cores(void **state)
+TEST(stalls_and_queues_that_come_and_go_move_no_cores)
 {
 	struct weir_board dead;
 
-	(void)state;
 	load = 0.6;
 	run(0.5, 50);
 	strike(SHORT, group_of(SHORT)->count, 1);
@@ -196,9 +193,8 @@ static void stalls_and_queues_that_come_and_go_move_no_cores(void **state)
 	assert_int_equal(run(0.5, 30), 0);
 }
 
-static void groups_set_by_hand_are_left_alone(void **state)
+TEST(groups_set_by_hand_are_left_alone)
 {
-	(void)state;
 	plan.groups[1] = (struct weir_group){ .name = "mine" };
 	plan.type_group[9] = plan.queue_group[0] = plan.queue_group[7] = 1;
 	plan_arrange(&plan, in_use);
@@ -209,9 +205,8 @@ static void groups_set_by_hand_are_left_alone(void **state)
 	assert_int_equal(group_of(SHORT)->count + group_of(SHORT)->spare, QUEUES - 2);
 }
 
-static void a_changed_cost_is_followed(void **state)
+TEST(a_changed_cost_is_followed)
 {
-	(void)state;
 	run(0.5, 10);
 	for (int tick = 0; tick < 10; tick++) {
 		for (int i = 0; i < 50; i++)
@@ -223,9 +218,8 @@ static void a_changed_cost_is_followed(void **state)
 	assert_false(learner_price(&learner, &plan));
 }
 
-static void the_round_trip_is_what_a_lone_request_takes_extra(void **state)
+TEST(the_round_trip_is_what_a_lone_request_takes_extra)
 {
-	(void)state;
 	totals.types[SHORT] = (struct weir_type_totals){ .requests = 200,
 							 .lone_samples = 100,
 							 .lone_latency_ns = 100 * 45000ULL,
@@ -236,19 +230,28 @@ static void the_round_trip_is_what_a_lone_request_takes_extra(void **state)
 	assert_int_equal(plan.round_trip_ns, 30000);
 }
 
-static void a_queue_learns_that_it_is_slow_and_that_it_no_longer_is(void **state)
+/* Notes a request to the queue, and its reply took_ns later. */
+static void exchange(struct weir_outlook *outlook, struct weir_ledger *ledger,
+		     struct weir_cost cost, __u32 round_trip_ns, uint64_t took_ns)
+{
+	struct weir_reply reply = { .sent_ns = now,
+				    .cost_ns = cost.mean_ns,
+				    .round_trip_ns = round_trip_ns };
+
+	weir_note_request(outlook, ledger, cost, round_trip_ns, now);
+	reply.through = ledger->sent;
+	reply.now = now += took_ns;
+	weir_note_reply(outlook, ledger, &reply);
+}
+
+TEST(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is)
 {
 	struct weir_outlook outlook = { 0 };
 	struct weir_ledger ledger = { 0 };
 
-	(void)state;
 	for (int i = 0; i < 600; i++) {
-		struct weir_reply reply = { .sent_ns = now, .cost_ns = 1000 };
-
-		weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
-		reply.through = ledger.sent;
-		reply.now = now += i < 300 ? 2000 : 1000;
-		weir_note_reply(&outlook, &ledger, &reply);
+		exchange(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0,
+			 i < 300 ? 2000 : 1000);
 		if (i < WEIR_PACE_SAMPLES - 1)
 			assert_int_equal(outlook.slowness, 0);
 		if (i == 299)
@@ -258,62 +261,49 @@ static void a_queue_learns_that_it_is_slow_and_that_it_no_longer_is(void **state
 }
 
 /* One query in five takes 50 ms, and the cost is the mean of all: 10.08 ms. */
-static void a_resolvers_late_answers_do_not_make_it_slow(void **state)
+TEST(a_resolvers_late_answers_do_not_make_it_slow)
 {
 	struct weir_outlook outlook = { .may_recurse = true };
 	const struct weir_cost cost = { 10080000, 10080000 };
 	struct weir_ledger ledger = { 0 };
 
-	(void)state;
 	for (int i = 0; i < 100000; i++) {
-		struct weir_reply reply = { .sent_ns = now, .cost_ns = cost.mean_ns };
-
-		weir_note_request(&outlook, &ledger, cost, 0, now);
-		reply.through = ledger.sent;
-		reply.now = now += vectors_mix(++draws) % 5 ? 100000 : 50 * NS_PER_MS;
-		weir_note_reply(&outlook, &ledger, &reply);
+		exchange(&outlook, &ledger, cost, 0,
+			 vectors_mix(++draws) % 5 ? 100000 : 50 * NS_PER_MS);
 		assert_int_equal(outlook.slowness, 0);
 	}
 }
 
-static void a_resolver_is_slow_only_beyond_the_round_trips_jitter(void **state)
+TEST(a_resolver_is_slow_only_beyond_the_round_trips_jitter)
 {
 	const struct weir_cost cost = { 5000, 5000 };
 	struct weir_outlook outlook = { .may_recurse = true };
 	struct weir_ledger ledger = { 0 };
 
-	(void)state;
 	for (int i = 0; i < 400; i++) {
-		struct weir_reply reply = { .sent_ns = now,
-					    .cost_ns = cost.mean_ns,
-					    .round_trip_ns = 70000 };
-
-		weir_note_request(&outlook, &ledger, cost, reply.round_trip_ns, now);
-		reply.through = ledger.sent;
-		reply.now = now += i < 200 ? 100000 : 300000;
-		weir_note_reply(&outlook, &ledger, &reply);
+		exchange(&outlook, &ledger, cost, 70000, i < 200 ? 100000 : 300000);
 		if (i < 200)
 			assert_int_equal(outlook.slowness, 0);
 	}
 	assert_true(outlook.slowness);
 }
 
-static void a_failure_says_nothing_of_pace(void **state)
+TEST(a_failure_says_nothing_of_pace)
 {
 	struct weir_outlook outlook = { 0 };
 	struct weir_ledger ledger = { 0 };
 
-	(void)state;
 	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
 	weir_note_reply(&outlook, &ledger,
 			&(struct weir_reply){ now + 1, now, ledger.sent, 1000, 0, true });
 	assert_true(!ledger.samples && !outlook.outstanding && outlook.failures == 1);
 }
 
-/* Chance must give the shortest run that counts once in 10,000 at most. */
-static void a_run_of_failures_counts_only_beyond_chance(void **state)
+/*
+ * A run of failures may count against a queue only if chance would give it at most once in 10,000.
+ */
+TEST(a_run_of_failures_counts_only_beyond_chance)
 {
-	(void)state;
 	assert_true(weir_is_beyond_chance(WEIR_FEWEST_FAILURES, 0));
 	for (unsigned int share = 0; share <= WEIR_WHOLE_SHARE; share += 64)
 		for (unsigned int run = 0; run <= UINT8_MAX; run++)
@@ -321,12 +311,11 @@ static void a_run_of_failures_counts_only_beyond_chance(void **state)
 				assert_true(pow((double)share / WEIR_WHOLE_SHARE, run) <= 1e-4);
 }
 
-static void a_probed_queue_is_retried_only_once_it_has_answered(void **state)
+TEST(a_probed_queue_is_retried_only_once_it_has_answered)
 {
 	struct weir_outlook outlook = { .probed_until_ns = now + WEIR_VERDICT_NS };
 	struct weir_ledger ledger = { 0 };
 
-	(void)state;
 	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
 	assert_true(weir_is_down(&outlook, now + NS_PER_S, 0, false));
 	assert_false(weir_is_down(&outlook, outlook.probed_until_ns, 0, false));
@@ -334,22 +323,20 @@ static void a_probed_queue_is_retried_only_once_it_has_answered(void **state)
 	assert_false(weir_is_down(&outlook, now + NS_PER_S, 0, true));
 }
 
-static void more_requests_do_not_hide_a_dead_queue(void **state)
+TEST(more_requests_do_not_hide_a_dead_queue)
 {
 	const struct weir_cost cost = { 100000, 70000 };
 	struct weir_outlook outlook = { 0 };
 	struct weir_ledger ledger = { 0 };
 	uint64_t died = now;
 
-	(void)state;
 	for (; !weir_is_silent(&outlook, now, 10000) && now < died + NS_PER_S; now += 105000)
 		weir_note_request(&outlook, &ledger, cost, 10000, now);
 	assert_in_range(now - died, WEIR_SILENCE_NS, WEIR_SILENCE_NS + NS_PER_MS);
 }
 
-static void a_type_is_one_way_until_it_is_answered(void **state)
+TEST(a_type_is_one_way_until_it_is_answered)
 {
-	(void)state;
 	totals.types[9].requests = 1000;
 	learner_update(&learner, &totals, now += TICK_NS);
 	learner_price(&learner, &plan);
@@ -363,27 +350,5 @@ static void a_type_is_one_way_until_it_is_answered(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(types_get_costs_and_groups, start),
-		cmocka_unit_test_setup(a_steady_mix_moves_no_cores, start),
-		cmocka_unit_test_setup(a_shift_moves_only_the_cores_that_it_must, start),
-		cmocka_unit_test_setup(a_group_whose_queues_died_gets_live_ones, start),
-		cmocka_unit_test_setup(the_living_are_divided_anew_and_the_revived_too, start),
-		cmocka_unit_test_setup(stalls_and_queues_that_come_and_go_move_no_cores, start),
-		cmocka_unit_test_setup(groups_set_by_hand_are_left_alone, start),
-		cmocka_unit_test_setup(more_requests_do_not_hide_a_dead_queue, start),
-		cmocka_unit_test_setup(a_resolvers_late_answers_do_not_make_it_slow, start),
-		cmocka_unit_test_setup(a_resolver_is_slow_only_beyond_the_round_trips_jitter,
-				       start),
-		cmocka_unit_test_setup(a_failure_says_nothing_of_pace, start),
-		cmocka_unit_test_setup(a_run_of_failures_counts_only_beyond_chance, start),
-		cmocka_unit_test_setup(a_probed_queue_is_retried_only_once_it_has_answered, start),
-		cmocka_unit_test_setup(a_type_is_one_way_until_it_is_answered, start),
-		cmocka_unit_test_setup(a_changed_cost_is_followed, start),
-		cmocka_unit_test_setup(the_round_trip_is_what_a_lone_request_takes_extra, start),
-		cmocka_unit_test_setup(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is,
-				       start),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(start);
 }

@@ -7,7 +7,7 @@
 #include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/outline.h"
 #include "plan/allreduce/place.h"
-#include "support/test.h"
+#include "unit/cases.h"
 #include "wire.h"
 
 /*
@@ -39,7 +39,7 @@ static int try_plan(struct planned *plan, const char *text, uint64_t bytes)
 	return err ?: place_allreduce(&plan->model, &plan->placement);
 }
 
-static void forget(struct planned *plan)
+static void free_plan(struct planned *plan)
 {
 	placement_free(&plan->placement);
 	model_free(&plan->model);
@@ -74,7 +74,7 @@ static void check_stripe(const struct planned *plan, unsigned int stripe, unsign
 
 static void make_plan(struct planned *plan, const char *text, uint64_t bytes)
 {
-	struct outline picture;
+	struct outline outline;
 	unsigned int *uses;
 
 	assert_ok(try_plan(plan, text, bytes));
@@ -84,8 +84,8 @@ static void make_plan(struct planned *plan, const char *text, uint64_t bytes)
 		check_stripe(plan, stripe, uses);
 	test_free(uses);
 	plan->forecast = predict_weir(&plan->model, &plan->placement);
-	assert_ok(outline_draw(&picture, &plan->cluster, &plan->placement));
-	assert_in_range(picture.count, 2 * plan->placement.stripes, OUTLINE_LINES);
+	assert_ok(outline_draw(&outline, &plan->cluster, &plan->placement));
+	assert_in_range(outline.count, 2 * plan->placement.stripes, OUTLINE_LINES);
 }
 
 static void assert_near(double got, double due, double share, const char *text)
@@ -94,7 +94,7 @@ static void assert_near(double got, double due, double share, const char *text)
 		fail_msg("%g, not %g, for:\n%s", got, due, text);
 }
 
-static void shapes_and_times(void **state)
+TEST(shapes_and_times)
 {
 	static const struct {
 		const char *text;
@@ -140,18 +140,17 @@ static void shapes_and_times(void **state)
 	};
 	struct planned plan;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		make_plan(&plan, rows[i].text, VECTOR);
 		assert_near(plan.forecast.seconds, rows[i].passes * ONE_PASS, 1e-9, rows[i].text);
 		assert_near(plan.placement.stripes, rows[i].stripes, 0, rows[i].text);
 		assert_near(plan.forecast.levels, rows[i].levels, 0, rows[i].text);
 		assert_near(plan.forecast.boxes, rows[i].boxes, 0, rows[i].text);
-		forget(&plan);
+		free_plan(&plan);
 	}
 }
 
-static void the_window_covers_the_round_trip_up_to_a_point(void **state)
+TEST(the_window_covers_the_round_trip_up_to_a_point)
 {
 	static const struct {
 		const char *link;
@@ -172,63 +171,59 @@ static void the_window_covers_the_round_trip_up_to_a_point(void **state)
 	struct planned plan;
 	char text[128];
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		snprintf(text, sizeof(text), "[box b]\n[host h{1-4}]\nuplink=b\nrate=%s",
 			 rows[i].link);
 		make_plan(&plan, text, rows[i].bytes);
 		assert_near(plan.forecast.seconds, rows[i].seconds, 1e-6, text);
 		assert_int_equal(plan.forecast.slots, rows[i].slots);
-		forget(&plan);
+		free_plan(&plan);
 	}
 }
 
-static void a_distant_parent_does_not_widen_the_window(void **state)
+TEST(a_distant_parent_does_not_widen_the_window)
 {
 	static const char text[] = "[box b1]\n[box b2]\nuplink=b1\nrate=1G\nlatency=1ms\n"
 				   "[host h{1-100}]\n" LINK("b{1-2}", "1G");
 	struct planned plan;
 
-	(void)state;
 	make_plan(&plan, text, VECTOR);
 	assert_near(plan.forecast.seconds, (100000 / 127.0 + 2) * 2e-3, 1e-9, text);
 	assert_int_equal(plan.forecast.bottleneck, BOTTLENECK_WINDOW);
-	forget(&plan);
+	free_plan(&plan);
 }
 
 /* 100,000 segments of 1,448 bytes. A lap crosses eight hosts' links and the racks' twice. */
-static void a_ring_crosses_each_link_once(void **state)
+TEST(a_ring_crosses_each_link_once)
 {
 	static const char text[] = "[box b1]\n[box b2]\nuplink=b1\nrate=250M\nlatency=1ms\n"
 				   "[box idle]\nuplink=b1\nrate=1M\n"
 				   "[host h{1-8}]\nuplink=b{1-2}\nrate=1G\nlatency=10us\nranks=4";
 	struct planned plan;
 
-	(void)state;
 	make_plan(&plan, text, 144800000);
 	assert_near(predict_ring(&plan.model), 2 * 7 / 8.0 * (4 * ONE_PASS + 2 * 1080e-6), 1e-9,
 		    text);
-	forget(&plan);
+	free_plan(&plan);
 }
 
-/* Boxes with three ports give the highest rate, but a small vector wants few hops. */
-static void a_small_vector_gets_a_lower_tree(void **state)
+/* Boxes with three flows each give the highest rate, but a small vector wants few hops. */
+TEST(a_small_vector_gets_a_lower_tree)
 {
 	static const char text[] = "[switch s]\n[host h{1-100}]\nuplink=s\nrate=10G\n"
 				   "[box b{1-100}]\nuplink=s\nrate=10G";
 	struct planned large, small;
 
-	(void)state;
 	make_plan(&large, text, VECTOR);
 	make_plan(&small, text, 64);
 	assert_true(large.forecast.levels > 2);
 	assert_int_equal(small.forecast.levels, 2);
 	assert_int_equal(small.placement.stripes, 1);
-	forget(&large);
-	forget(&small);
+	free_plan(&large);
+	free_plan(&small);
 }
 
-static void bad_clusters(void **state)
+TEST(bad_clusters)
 {
 	static const struct {
 		const char *text, *complaint;
@@ -262,11 +257,10 @@ static void bad_clusters(void **state)
 	};
 	struct planned plan;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		assert_fails(try_plan(&plan, rows[i].text, VECTOR), rows[i].code,
 			     rows[i].complaint);
-		forget(&plan);
+		free_plan(&plan);
 	}
 }
 
@@ -275,7 +269,10 @@ static unsigned int draw(unsigned int *seed, unsigned int count)
 	return rand_r(seed) % count;
 }
 
-/* Boxes n0 and on, then switches, wired in a random order; then groups of up to most_hosts. */
+/*
+ * Writes a cluster file. Its first nodes, from n0, are boxes, and a few switches follow; these are
+ * joined into a random tree. Groups of up to most_hosts hosts hang from them.
+ */
 static void random_cluster(FILE *out, unsigned int *seed, unsigned int boxes, unsigned int groups,
 			   unsigned int most_hosts)
 {
@@ -353,13 +350,15 @@ static double best_of_all_trees(struct planned *plan)
 	return best;
 }
 
-/* A plan may be 1% slower for each level that it saves, and half of that for coming first. */
-static void no_tree_is_faster(void **state)
+/*
+ * Compares the search with trying every tree. The search accepts a plan that is 1% slower for each
+ * level that it saves, and 0.5% slower if it was found first: hence the tolerance.
+ */
+TEST(no_tree_is_faster)
 {
 	unsigned int trees = 0;
 	struct planned plan;
 
-	(void)state;
 	for (unsigned int seed = 0; seed < 300; seed++) {
 		char *text = plan_random(&plan, seed, FEW_BOXES, 2 + seed % 4, 1);
 		double best = best_of_all_trees(&plan);
@@ -367,38 +366,26 @@ static void no_tree_is_faster(void **state)
 		if (plan.placement.stripes == 1 || plan.forecast.seconds > best)
 			assert_near(plan.forecast.seconds, best, 0.026, text);
 		trees += plan.placement.stripes == 1 && plan.forecast.levels > 1;
-		forget(&plan);
+		free_plan(&plan);
 		free(text);
 	}
 	assert_true(trees > 20);
 }
 
 /* make_plan() does the checking. 63 hosts for each box is as full as a cluster gets. */
-static void crowded_clusters_get_sound_plans(void **state)
+TEST(crowded_clusters_get_sound_plans)
 {
 	struct planned plan;
 
-	(void)state;
 	for (unsigned int seed = 0; seed < 300; seed++) {
 		unsigned int boxes = 2 + seed % 20;
 
 		free(plan_random(&plan, seed, boxes, boxes, seed % 3 ? 63 : 8));
-		forget(&plan);
+		free_plan(&plan);
 	}
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(shapes_and_times),
-		cmocka_unit_test(the_window_covers_the_round_trip_up_to_a_point),
-		cmocka_unit_test(a_distant_parent_does_not_widen_the_window),
-		cmocka_unit_test(a_ring_crosses_each_link_once),
-		cmocka_unit_test(a_small_vector_gets_a_lower_tree),
-		cmocka_unit_test(bad_clusters),
-		cmocka_unit_test(no_tree_is_faster),
-		cmocka_unit_test(crowded_clusters_get_sound_plans),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

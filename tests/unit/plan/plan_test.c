@@ -7,8 +7,8 @@
 #include "pick.h"
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
-#include "support/test.h"
 #include "support/vectors.h"
+#include "unit/cases.h"
 
 #define RANDOM_PLANS 60
 
@@ -32,7 +32,7 @@ static unsigned int mark_group(const struct weir_plan *plan, const bool *in_use,
 	return count;
 }
 
-/* With every queue idle. */
+/* The queue that the XDP program's own code picks while every queue is idle. */
 static __u32 pick(const struct weir_plan *plan, enum weir_policy policy, __u32 type, __u32 turn,
 		  __u32 flow_hash)
 {
@@ -43,6 +43,7 @@ static __u32 pick(const struct weir_plan *plan, enum weir_policy policy, __u32 t
 		&(struct weir_pick){ .type = type, .flow_hash = flow_hash, .turn = turn });
 }
 
+/* A round of picks must reach each of the group's queues once, or each of those that it borrows. */
 static void check_group(const struct weir_plan *plan, const bool *in_use, int group)
 {
 	bool due[WEIR_MAX_QUEUES];
@@ -60,14 +61,13 @@ static void check_group(const struct weir_plan *plan, const bool *in_use, int gr
 	}
 }
 
-static void every_type_is_served_by_the_right_queues(void **state)
+TEST(every_type_is_served_by_the_right_queues)
 {
 	/* One plan throughout, since the control code rearranges the last one too. */
 	struct weir_plan plan = { 0 };
 	bool in_use[WEIR_MAX_QUEUES], marks[WEIR_MAX_QUEUES];
 	uint64_t random = 0;
 
-	(void)state;
 	for (int group = 0; group < WEIR_MAX_GROUPS; group++)
 		plan.type_group[group] = group;
 	for (unsigned int i = 0; i < RANDOM_PLANS; i++) {
@@ -82,19 +82,18 @@ static void every_type_is_served_by_the_right_queues(void **state)
 	}
 }
 
-static void hashes_cover_the_queues_in_use(void **state)
+TEST(hashes_cover_the_queues_in_use)
 {
 	const bool in_use[WEIR_MAX_QUEUES] = { [3] = true, [WEIR_MAX_QUEUES - 1] = true };
 	struct weir_plan plan = { 0 };
 
-	(void)state;
 	plan_arrange(&plan, in_use);
 	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, 0), 3);
 	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, INT32_MAX), 3);
 	assert_int_equal(pick(&plan, WEIR_POLICY_HASH, 0, 0, UINT32_MAX), WEIR_MAX_QUEUES - 1);
 }
 
-static void dissolving_touches_one_group(void **state)
+TEST(dissolving_touches_one_group)
 {
 	const struct weir_plan kept = { .wide_types[1] = 2000,
 					.type_group = { [2] = 2, [WEIR_FIRST_WIDE_TYPE + 1] = 2 },
@@ -102,7 +101,6 @@ static void dissolving_touches_one_group(void **state)
 					.groups[2].name = "kept" };
 	struct weir_plan plan = kept;
 
-	(void)state;
 	plan.wide_types[0] = 1000;
 	plan.type_group[1] = plan.type_group[WEIR_FIRST_WIDE_TYPE] = 1;
 	plan.type_group[WEIR_OTHER_TYPE] = plan.queue_group[WEIR_MAX_QUEUES - 1] = 1;
@@ -127,12 +125,11 @@ static unsigned int only_type(const struct weir_service *service, struct weir_pl
 	return type;
 }
 
-static void memcached_names(void **state)
+TEST(memcached_names)
 {
 	const char *const bad[] = { "", "get:", "get:xxl", ":s", "gets", "4" };
 	bool chosen[WEIR_MAX_TYPES] = { false };
 
-	(void)state;
 	assert_int_equal(only_type(&memcached, NULL, "GET:xl"), MEMCACHED_TYPE(MEMCACHED_GET, 3));
 	for (unsigned int type = 0; type < MEMCACHED_TYPE(MEMCACHED_COMMAND_COUNT, 0); type++)
 		assert_int_equal(
@@ -146,13 +143,12 @@ static void memcached_names(void **state)
 		assert_int_equal(chosen[type], type / MEMCACHED_CLASSES == MEMCACHED_SET);
 }
 
-static void a_raw_type_must_fit_its_field(void **state)
+TEST(a_raw_type_must_fit_its_field)
 {
 	const struct weir_service one = raw(1), two = raw(2), eight = raw(8);
 	bool chosen[WEIR_MAX_TYPES] = { false };
 	struct weir_plan plan = { 0 };
 
-	(void)state;
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
 		assert_int_equal(only_type(&one, &plan, type_text(&one, &plan, type).text), type);
 	assert_int_equal(plan.wide_types[0], 0);
@@ -164,14 +160,13 @@ static void a_raw_type_must_fit_its_field(void **state)
 		"18446744073709551615");
 }
 
-static void wide_types_get_an_index_each(void **state)
+TEST(wide_types_get_an_index_each)
 {
 	const struct weir_service service = raw(2);
 	bool chosen[WEIR_MAX_TYPES] = { false };
 	struct weir_plan plan = { 0 };
 	char text[16];
 
-	(void)state;
 	assert_string_equal(type_text(&service, &plan, WEIR_FIRST_WIDE_TYPE).text, "other");
 	/* The second pass finds the indexes that the first gave out. */
 	for (unsigned int i = 0; i < 2 * WEIR_MAX_WIDE_TYPES; i++) {
@@ -191,14 +186,5 @@ static void wide_types_get_an_index_each(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(every_type_is_served_by_the_right_queues),
-		cmocka_unit_test(hashes_cover_the_queues_in_use),
-		cmocka_unit_test(dissolving_touches_one_group),
-		cmocka_unit_test(memcached_names),
-		cmocka_unit_test(a_raw_type_must_fit_its_field),
-		cmocka_unit_test(wide_types_get_an_index_each),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 #include "plan/service/grouping.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define REQUESTS 200000
 
@@ -32,11 +32,10 @@ static struct outcome run(const char *mix, double variation, struct rack rack,
 	return outcome;
 }
 
-static void one_core_with_fixed_times_is_md1(void **state)
+TEST(one_core_with_fixed_times_is_md1)
 {
 	const double load = 0.7, wait_us = 100 * load / (2 * (1 - load));
 
-	(void)state;
 	for (enum weir_policy policy = 0; policy < WEIR_POLICIES; policy++) {
 		struct outcome got = run("100us:1", 0, (struct rack){ 1, 1, 0, 0 }, policy, load);
 
@@ -44,19 +43,18 @@ static void one_core_with_fixed_times_is_md1(void **state)
 	}
 }
 
-static void hashing_makes_each_core_mm1(void **state)
+TEST(hashing_makes_each_core_mm1)
 {
 	const double load = 0.5, mean_us = 100 / (1 - load);
 	struct outcome got = run("100us:1", 1, (struct rack){ 2, 4, 0, 0 }, WEIR_POLICY_HASH, load);
 
-	(void)state;
 	expect_near("the mean", got.all.mean_ns, mean_us, 0.03);
 	expect_near("p50", got.all.p50_ns, mean_us * log(2), 0.03);
 	expect_near("p99", got.all.p99_ns, mean_us * log(100), 0.04);
 	expect_near("p99 with no waiting", got.all.unhindered_p99_ns, 100 * log(100), 0.02);
 }
 
-/* Erlang's C formula, by way of B. */
+/* Erlang's C formula, computed from the recurrence for his B formula. */
 static double chance_of_waiting(unsigned int cores, double load)
 {
 	double blocked = 1;
@@ -66,11 +64,10 @@ static double chance_of_waiting(unsigned int cores, double load)
 	return blocked / (1 - load * (1 - blocked));
 }
 
-static void a_shared_queue_is_mmk(void **state)
+TEST(a_shared_queue_is_mmk)
 {
 	const double load = 0.75;
 
-	(void)state;
 	for (unsigned int cores = 2; cores <= 8; cores *= 2) {
 		const struct rack rack = { 1, cores, 0, 0 };
 		double mean_us = 100 + 100 * chance_of_waiting(cores, load) / (cores * (1 - load));
@@ -84,7 +81,7 @@ static void a_shared_queue_is_mmk(void **state)
 	}
 }
 
-static void the_papers_rack_has_the_ideal_tails(void **state)
+TEST(the_papers_rack_has_the_ideal_tails)
 {
 	/* p99 at 80% load, in microseconds. */
 	static const struct {
@@ -102,13 +99,11 @@ static void the_papers_rack_has_the_ideal_tails(void **state)
 		{ "port-rocksdb", WEIR_POLICY_AUTO, 679, 46 },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		struct outcome got = run(rows[i].mix, 0, paper_rack, rows[i].policy, 0.8);
 
 		expect_near("p99", got.all.p99_ns, rows[i].all, 0.06);
-		/* The model lends no cores between groups, so here the shortest type may do better.
-		 */
+		/* The model lends no cores between groups, so the shortest type may beat it. */
 		if (policy_has_groups(rows[i].policy))
 			assert_true(got.types[0].p99_ns <= rows[i].shortest * NS_PER_US);
 		else
@@ -117,30 +112,27 @@ static void the_papers_rack_has_the_ideal_tails(void **state)
 	}
 }
 
-static void an_idle_rack_adds_only_its_delay(void **state)
+TEST(an_idle_rack_adds_only_its_delay)
 {
 	struct outcome got = run("port-rocksdb", 0, paper_rack, WEIR_POLICY_AUTO, 0.01);
 
-	(void)state;
 	expect_near("get", got.types[0].p99_ns, 22, 0.01);
 	expect_near("scan", got.types[1].p99_ns, 660, 0.01);
 	assert_true(got.score == 1);
 }
 
-static void a_slow_server_takes_twice_as_long(void **state)
+TEST(a_slow_server_takes_twice_as_long)
 {
 	struct outcome got = run("100us:1", 0, (struct rack){ 1, 8, 0, 1 }, WEIR_POLICY_JSQ2, 0.1);
 
-	(void)state;
 	expect_near("p50", got.all.p50_ns, 200, 0.01);
 	expect_near("p99 at full speed", got.all.unhindered_p99_ns, 100, 0.01);
 }
 
-static void workloads_are_sorted_and_scaled(void **state)
+TEST(workloads_are_sorted_and_scaled)
 {
 	struct workload workload;
 
-	(void)state;
 	assert_ok(workload_parse(&workload, " scan = 1 ms : 1 , 12us:3% ", 0));
 	assert_int_equal(workload.count, 2);
 	assert_string_equal(workload.types[0].name, "12us");
@@ -148,7 +140,7 @@ static void workloads_are_sorted_and_scaled(void **state)
 	assert_true(workload.types[0].share == 0.75 && workload_mean_ns(&workload) == 259000);
 }
 
-static void bad_workloads_are_refused(void **state)
+TEST(bad_workloads_are_refused)
 {
 	static const char *const texts[] = {
 		"",	  "10us",    "10us:",	 "10:1",    "0us:1",   "2s:1",
@@ -156,23 +148,11 @@ static void bad_workloads_are_refused(void **state)
 	};
 	struct workload workload;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		assert_fails(workload_parse(&workload, texts[i], 0), EINVAL, "is no workload");
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(one_core_with_fixed_times_is_md1),
-		cmocka_unit_test(hashing_makes_each_core_mm1),
-		cmocka_unit_test(a_shared_queue_is_mmk),
-		cmocka_unit_test(the_papers_rack_has_the_ideal_tails),
-		cmocka_unit_test(an_idle_rack_adds_only_its_delay),
-		cmocka_unit_test(a_slow_server_takes_twice_as_long),
-		cmocka_unit_test(workloads_are_sorted_and_scaled),
-		cmocka_unit_test(bad_workloads_are_refused),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }
