@@ -1,111 +1,30 @@
-"""Hosts in network namespaces, wired to boxes that run the real weir. Nothing has a route out."""
+"""What only tests need of a testbed, on top of scripts/weir_testbed: ranks that run the test tools,
+sockets, firewall rules, and short ways to ask a box."""
 
 import contextlib
-import ctypes
-import itertools
 import json
 import os
 import select
 import signal
 import socket
-import subprocess
-import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = ROOT / os.environ.get("WEIR_BUILD", "build")
-WEIR = str(BUILD / "weir")
+import weir_testbed
+from weir_testbed import (BUILD, IN_GUEST, PATIENCE, ROOT, WEIR, isolate_mounts,  # noqa: F401
+                          read_line, wait_until)
+
 TOOLS = BUILD / os.environ.get("WEIR_TOOLS", "tests/tools")
 WORKER = str(TOOLS / "worker_tool")
 COLLECTIVES_TOOL = str(TOOLS / "collectives_tool")
 STRAGGLERS_TOOL = str(TOOLS / "stragglers_tool")
 CROWD_TOOL = str(TOOLS / "crowd_tool")
-IN_GUEST = bool(os.environ.get("WEIR_GUEST"))
-# Seconds after which anything counts as hung.
-PATIENCE = 90 if IN_GUEST else 60
 KEY = "open sesame"
-
-CLONE_NEWNS = 0x20000
-CLONE_NEWNET = 0x40000000
 SO_RCVBUFFORCE = 33
-libc = ctypes.CDLL(None, use_errno=True)
 
 
-def checked(result):
-    if result:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-
-
-def isolate_mounts():
-    """Keeps the tests' BPF file systems from the machine's, and ends them with this process."""
-    checked(libc.unshare(CLONE_NEWNS))
-    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
-
-
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
-    return result
-
-
-def read_line(process):
-    """The next line of a process's output. Reads no further, so select stays truthful."""
-    line = b""
-    while not line.endswith(b"\n"):
-        assert select.select([process.stdout], [], [], PATIENCE)[0], "no output in time"
-        byte = os.read(process.stdout.fileno(), 1)
-        assert byte, f"the process ended early, after {line!r}"
-        line += byte
-    return line.decode().rstrip()
-
-
-class Host:
-    """A network namespace, which lives as long as the process that holds it."""
-
-    def __init__(self, bed, name):
-        self.bed, self.name = bed, name
-        self.holder = bed.start(["unshare", "--net", "sh", "-c", "echo; exec cat"])
-        read_line(self.holder)
-        self.netns = f"/proc/{self.holder.pid}/ns/net"
-        self.addr = self.box_addr = None
-        self.env = {}
-        self.sysctl("ipv6/conf/default/accept_dad", 0)
-        self.ip("link set lo up")
-
-    @contextlib.contextmanager
-    def entered(self):
-        with open("/proc/thread-self/ns/net") as home, open(self.netns) as there:
-            checked(libc.setns(there.fileno(), CLONE_NEWNET))
-            try:
-                yield
-            finally:
-                checked(libc.setns(home.fileno(), CLONE_NEWNET))
-
-    def start(self, *command, **env):
-        with self.entered():
-            return self.bed.start(command, **{**self.env, **env})
-
-    def run(self, *command, status=0, text=None, **env):
-        process = self.start(*command, **env)
-        out, err = process.communicate(text, timeout=PATIENCE)
-        assert status is None or process.returncode == status, f"{command}: {out}{err}"
-        return subprocess.CompletedProcess(command, process.returncode, out, err)
-
-    def ip(self, *lines):
-        self.run("ip", "-batch", "-", text="\n".join(lines) + "\n")
-
-    def add_addr(self, addr, device):
-        self.ip(f"addr add {addr}/{64 if ':' in addr else 24} dev {device}")
-
+class Host(weir_testbed.Host):
     def nft(self, rules):
         self.run("nft", "-f", "-", text=rules + "\n")
-
-    def sysctl(self, name, value):
-        with self.entered():
-            Path("/proc/sys/net", name).write_text(str(value))
 
     def lose(self, percent):
         """Drops that share of the aggregation packets, or batches of them, each way."""
@@ -128,31 +47,8 @@ class Host:
         return sock
 
 
-class Box(Host):
-    """A host that runs Weir, with a state of its own."""
-
-    def __init__(self, bed, name, pin_dir):
-        super().__init__(bed, name)
-        self.pin_dir = self.env["WEIR_PIN_DIR"] = pin_dir
-        self.ports = []
-        self.controller, self.logged = None, ""
-        self.parent = self.parent_addr = None
-
-    def plug(self, peer, peer_device, gro=True):
-        port = f"port{len(self.ports)}"
-        self.bed.cable(self, port, peer, peer_device)
-        if gro:
-            peer.run("ethtool", "-K", peer_device, "gro", "on")
-        if gro and self.bed.merge:
-            self.run("ethtool", "-K", port, "gro", "on")
-        self.ports.append(port)
-        return port
-
-    def weir(self, *words, status=0):
-        return self.run(WEIR, *words, status=status)
-
-    def ask(self, *words):
-        return json.loads(self.weir(*words, "--json").stdout)
+class Box(Host, weir_testbed.Box):
+    logged = ""
 
     def job(self):
         return self.ask("job", "list")["jobs"][0]
@@ -235,28 +131,10 @@ class Worker:
         return out.splitlines()
 
 
-class Testbed:
+class Testbed(weir_testbed.Testbed):
     """Where it has several boxes, commands that set up go to all, and questions to the first."""
 
-    __test__ = False
-
-    def __init__(self, ipv6=False, mtu=1500, merge=True):
-        self.family = socket.AF_INET6 if ipv6 else socket.AF_INET
-        self.mtu, self.merge = mtu, merge
-        self.stack = contextlib.ExitStack()
-        self.bpffs = self.stack.enter_context(tempfile.TemporaryDirectory())
-        subprocess.run(["mount", "-t", "bpf", "bpf", self.bpffs], check=True)
-        self.stack.callback(subprocess.run, ["umount", self.bpffs], check=True)
-        self.pin_dir = Path(self.bpffs, "weir")
-        self.env = {key: value for key, value in os.environ.items() if key[:5] != "WEIR_"}
-        self.env.update(WEIR_PIN_DIR=str(self.pin_dir), LIBXDP_BPFFS=self.bpffs)
-        self.env["PATH"] += ":/usr/sbin:/sbin"
-        self.box = Box(self, "box", self.pin_dir)
-        self.boxes, self.hosts, self.ports = [self.box], [], self.box.ports
-        self.subnets = itertools.count(1)
-
-    def close(self):
-        self.stack.close()
+    host_class, box_class = Host, Box
 
     @contextlib.contextmanager
     def lent(self):
@@ -271,80 +149,8 @@ class Testbed:
                 for job in box.ask("job", "list")["jobs"]:
                     box.weir("job", "del", job["name"])
 
-    def start(self, command, **env):
-        pipe = subprocess.PIPE
-        env = {**self.env, **{key: str(value) for key, value in env.items()}}
-        process = subprocess.Popen([str(word) for word in command], text=True, env=env,
-                                   stdin=pipe, stdout=pipe, stderr=pipe)
-        self.stack.enter_context(process)
-        self.stack.callback(process.kill)
-        return process
-
-    def address(self, net, host):
-        return f"fd57:{net}::{host}" if self.family == socket.AF_INET6 else f"198.18.{net}.{host}"
-
-    def endpoint(self, addr, port):
-        return f"[{addr}]:{port}" if self.family == socket.AF_INET6 else f"{addr}:{port}"
-
-    def cable(self, host, device, peer, peer_device):
-        host.ip(f"link add {device} mtu {self.mtu} up type veth "
-                f"peer name {peer_device} mtu {self.mtu} netns {peer.holder.pid}")
-        peer.ip(f"link set {peer_device} up")
-
     def plug_box(self, peer, peer_device, gro=True):
         return self.box.plug(peer, peer_device, gro)
-
-    def new_box(self):
-        name = f"box{len(self.boxes)}"
-        self.boxes.append(Box(self, name, Path(self.bpffs, name)))
-        return self.boxes[-1]
-
-    def new_host(self, addr, box_addr):
-        host = Host(self, f"host{len(self.hosts)}")
-        host.addr, host.box_addr = addr, box_addr
-        self.hosts.append(host)
-        return host
-
-    def port_per_host(self, count, gro=True, box=None):
-        """Each host has its own subnet, and no route to any other."""
-        box = box or self.box
-        for net in itertools.islice(self.subnets, count):
-            host = self.new_host(self.address(net, 1), self.address(net, 254))
-            box.add_addr(host.box_addr, box.plug(host, "eth0", gro))
-            host.add_addr(host.addr, "eth0")
-        return self
-
-    def new_rack(self, parent, hosts):
-        """A box with a port for each of its hosts, and a cable from its port0 to the parent."""
-        box, net = self.new_box(), next(self.subnets)
-        box.parent, box.parent_addr = parent, self.address(net, 254)
-        box.addr = self.address(net, 1)
-        box.ports.append("port0")
-        parent.add_addr(box.parent_addr, parent.plug(box, "port0"))
-        box.add_addr(box.addr, "port0")
-        self.port_per_host(hosts, box=box)
-        return box
-
-    def new_switch(self):
-        self.switch = Host(self, "switch")
-        self.switch.ip(f"link add br0 mtu {self.mtu} up type bridge")
-
-    def plug_switch(self, host):
-        self.cable(host, "eth0", self.switch, host.name)
-        self.switch.ip(f"link set {host.name} master br0")
-
-    def one_armed(self, count, gro=True, boxes=1):
-        self.new_switch()
-        for number in range(boxes):
-            box = self.new_box() if number else self.box
-            box.addr = self.address(0, 254 - number)
-            box.add_addr(box.addr, box.plug(self.switch, box.name, gro))
-            self.switch.ip(f"link set {box.name} master br0")
-        for number in range(1, count + 1):
-            host = self.new_host(self.address(0, number), self.address(0, 254))
-            self.plug_switch(host)
-            host.add_addr(host.addr, "eth0")
-        return self
 
     def weir(self, *words, status=0):
         return self.box.weir(*words, status=status)

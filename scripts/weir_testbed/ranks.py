@@ -1,0 +1,105 @@
+"""Running a command as all of a standard testbed's ranks at once, directly or through mpirun."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import time
+from typing import Callable, Mapping, Sequence
+
+from .hosts import Host
+from .standard import StandardTestbed
+from .system import BUILD, ROOT, TestbedError, need, need_built
+
+# Once a process has failed, the others get this long to say what they saw of it.
+LAST_WORDS_SECONDS = 1
+# Takes a process's label and a line of its output, as soon as that is printed.
+Echo = Callable[[str, str], object]
+
+
+def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], command: Sequence[object],
+                 echo: Echo | None = None, timeout: float | None = None) -> list[str]:
+    """Runs a command once for each label, on that host and with those variables.
+
+    Returns each one's output, errors included. If one fails, the rest are ended, since they would
+    wait minutes for it. The error then holds all the output, unless echo has had it already.
+    """
+    outputs = dict.fromkeys(places, "")
+    failures: list[str] = []
+    deadline = timeout and time.monotonic() + timeout
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
+        for label, (host, env) in places.items():
+            process = stack.enter_context(host.popen(
+                *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT, start_new_session=True))
+            stack.callback(end_group, process)
+            assert process.stdout
+            selector.register(process.stdout, selectors.EVENT_READ, (label, process, bytearray()))
+        while selector.get_map() and not (deadline and time.monotonic() > deadline):
+            for key, _ in selector.select(deadline and deadline - time.monotonic()):
+                label, process, unread = key.data
+                more = os.read(key.fd, 65536)
+                unread += more
+                whole = unread.rfind(b"\n") + 1 if more else len(unread)
+                for line in unread[:whole].decode(errors="replace").splitlines():
+                    outputs[label] += line + "\n"
+                    if echo:
+                        echo(label, line)
+                del unread[:whole]
+                if not more:
+                    selector.unregister(key.fd)
+                    if status := process.wait():
+                        failures.append(f"failed on {label}, with status {status}")
+                        deadline = time.monotonic() + LAST_WORDS_SECONDS
+        if selector.get_map():
+            failures.append(f"did not end in {timeout} seconds")
+    if failures:
+        said = "".join(f"\n{label}: {line}" for label, output in outputs.items()
+                       for line in output.splitlines() if not echo)
+        raise TestbedError(f"{command[0]} {failures[0]}{said}")
+    return list(outputs.values())
+
+
+def end_group(process: subprocess.Popen[str]) -> None:
+    """Ends a process that is still running, and its children."""
+    for number in signal.SIGTERM, signal.SIGKILL:
+        if process.returncode is None:
+            os.killpg(process.pid, number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+
+
+def on_host(host: Host, *command: object, env: Mapping[str, object] = {}, echo: Echo | None = None,
+            timeout: float | None = None) -> str:
+    """For a command that takes too long for Host.run(), or whose output is shown as it comes."""
+    return run_together({host.name: (host, env)}, command, echo, timeout)[0]
+
+
+def on_workers(bed: StandardTestbed, *command: object, env: Mapping[str, object] = {},
+               echo: Echo | None = None, timeout: float | None = None) -> list[str]:
+    """Returns the outputs in the order of the ranks. The labels are worker0, worker0.1, ..."""
+    procs = bed.settings.procs
+    places = {worker.name + (f".{local}" if local else ""):
+              (worker, dict(env, RANK=number * procs + local))
+              for number, worker in enumerate(bed.workers) for local in range(procs)}
+    return run_together(places, command, echo, timeout)
+
+
+def mpirun(bed: StandardTestbed, *words: object, weir: bool) -> list[object]:
+    """The command, for worker0, that starts an MPI program as the ranks, with or without Weir."""
+    need("mpirun")
+    if weir:
+        need_built("libweir-mpi.so")
+        words = ("-x", f"LD_PRELOAD={BUILD}/libweir-mpi.so", *words)
+    hosts = ",".join(f"{worker.addr}:{bed.settings.procs}" for worker in bed.workers)
+    # mpirun numbers the ranks itself. The hosts share the machine's cores, so the ranks must
+    # neither bind to one nor spin.
+    return ["env", "-u", "RANK", "-u", "WORLD_SIZE", f"WEIR_TESTBED={bed.name}",
+            "mpirun", "--allow-run-as-root", "--host", hosts,
+            "--mca", "plm_rsh_agent", f"{ROOT}/scripts/testbed-mpirun --agent",
+            "--mca", "plm_rsh_no_tree_spawn", 1, "--mca", "rtc", "^hwloc", "--mca", "pml", "ob1",
+            "--mca", "btl", "tcp,vader,self", "--bind-to", "none",
+            "--mca", "mpi_yield_when_idle", 1, *words]
