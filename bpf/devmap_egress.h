@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The devmaps' egress program, which finishes what the XDP program handed off. */
+/*
+ * weir_finish, the devmaps' egress program, which runs once for each copy of a redirected frame. It
+ * does what the XDP program left in the frame's handoff (net/forward.h): it addresses the copy,
+ * cuts it to a notice, and adds or removes a VLAN tag.
+ */
 #pragma once
 
 #include "allreduce/fanout.h"
@@ -17,8 +21,8 @@ struct weir_cursor {
 MAP(weir_cursors, PERCPU_HASH, __u32, struct weir_cursor, WEIR_MAX_PORTS);
 
 /* Sets where this copy of the frame goes, in frame->back. Returns false if nowhere. */
-static __always_inline bool aim(struct xdp_md *ctx, const struct weir_handoff *handoff,
-				struct frame *frame)
+static __always_inline bool find_destination(struct xdp_md *ctx, const struct weir_handoff *handoff,
+					     struct frame *frame)
 {
 	const struct weir_path *path;
 	struct weir_cursor *cursor;
@@ -45,8 +49,8 @@ static __always_inline bool aim(struct xdp_md *ctx, const struct weir_handoff *h
 }
 
 /*
- * The first redirect to an interface picks the egress program for its whole batch, so every devmap
- * entry names this one, and it lets unmarked frames through.
+ * The kernel runs the program of the first redirect to an interface on that whole batch of frames.
+ * So every devmap entry names this one, and it lets unmarked frames through.
  */
 SEC("xdp.frags/devmap")
 int weir_finish(struct xdp_md *ctx)
@@ -62,7 +66,7 @@ int weir_finish(struct xdp_md *ctx)
 	if (!handoff)
 		return FINISH_DROP(ctx, handoff_lost);
 	frame.shape = handoff->shape;
-	if (!aim(ctx, handoff, &frame))
+	if (!find_destination(ctx, handoff, &frame))
 		return FINISH_DROP(ctx, no_egress);
 
 	growth = tag_growth(&frame.shape, &frame.back);

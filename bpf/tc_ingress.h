@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The TC program. It fans out merged results, and sends frames when XDP cannot: in generic mode,
- * where the copies of a broadcast share their bytes, and towards a veth whose peer does not take
- * XDP frames.
+ * weir_relay, the TC ingress program. It fans out merged results (allreduce/merge.h), and sends the
+ * frames that XDP has handed off because it cannot send them. That is so in generic mode, where the
+ * copies of a broadcast share their bytes and cannot be addressed apart, and towards a veth whose
+ * peer does not take XDP frames.
  */
 #pragma once
 
@@ -16,9 +17,9 @@
 	(trace_relay_drop(skb, REASON(reason)), (void)DROP(reason), TC_ACT_SHOT)
 
 /*
- * A packet from a virtual device may still be marked as needing its checksum finished, and the
- * next device would then do so on top of ours. No helper tells, but this one leaves just such a
- * packet alone.
+ * A packet from a virtual device may be marked as needing its checksum finished, and the next
+ * device would then finish it on top of ours. No helper reports that mark. But
+ * bpf_l4_csum_replace() leaves exactly such a packet unchanged, which shows it.
  */
 static __always_inline bool checksum_is_deferred(struct __sk_buff *skb, __u32 offset)
 {
@@ -29,7 +30,7 @@ static __always_inline bool checksum_is_deferred(struct __sk_buff *skb, __u32 of
 	       !bpf_skb_load_bytes(skb, offset, &after, sizeof(after)) && before == after;
 }
 
-/* Returns 0, or -1 if the packet could not be changed. */
+/* Addresses the packet along path. Returns 0, or -1 if it could not be changed. */
 __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 			   const struct weir_path *path)
 {
@@ -53,7 +54,7 @@ __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 	return 0;
 }
 
-/* Returns 0, or -1 if the packet could not be changed. */
+/* Sends a clone to each of those seats. Returns 0, or -1 if the packet could not be changed. */
 __global int relay_copies(struct __sk_buff *skb, const struct shape *shape, __u32 job_index,
 			  __u64 seats)
 {
@@ -115,11 +116,14 @@ int weir_relay(struct __sk_buff *skb)
 	if (!found)
 		return RELAY_DROP(skb, handoff_lost);
 	handoff = *found;
-	/* Under RPS the CPU that wrote it may have come round to it again meanwhile. */
+	/* Under RPS another CPU wrote the handoff, and may have reused it during the copy. */
 	barrier();
 	if (__sync_fetch_and_or(&found->stamp, 0) != mark->stamp)
 		return RELAY_DROP(skb, handoff_lost);
-	/* Only the batch's first id was replaced, and the others would pass for tickets. */
+	/*
+	 * Of a sender's UDP_SEGMENT batch, XDP replaced only the first request's id with a ticket.
+	 * The replies to the others would be matched to the wrong clients.
+	 */
 	if (skb->gso_size)
 		return RELAY_DROP(skb, unsplit);
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Telling 'weir trace' what became of a packet. The code that handles packets knows nothing of
- * this, and so spends neither time nor stack on it: this looks at a packet before and after, and at
- * which of this CPU's counters it has moved.
+ * Telling 'weir trace' what became of a packet. The code that handles packets has no calls for
+ * tracing, and so spends neither time nor stack on it. Instead this file looks at a packet before
+ * and after it is handled, and works out what happened from which of this CPU's counters rose.
  */
 #pragma once
 
@@ -24,7 +24,7 @@ static __always_inline void describe_service(struct weir_draft *draft, __u32 ind
 		copy_name(draft->event.name, service->name, WEIR_NAME_LEN);
 }
 
-/* The job is the one that the packet names, and the rank is given only if it came from there. */
+/* Gives the job that the packet names, and the rank only if it came from that member's address. */
 static __always_inline void describe_header(struct weir_draft *draft, const struct weir_hdr *hdr)
 {
 	const __u32 *below = lookup(&weir_uplinks, hdr->epoch);
@@ -82,7 +82,7 @@ static __always_inline void describe_packet(struct weir_draft *draft, struct byt
 	const struct weir_listener *listener;
 
 	describe_addresses(draft, frame);
-	/* 6.1 takes no key from a global function's argument. */
+	/* Linux 6.1 takes no map key from a global function's argument, so this uses the copy. */
 	listener = find_listener(&draft->event.to);
 	if (replying_queue(frame))
 		describe_service(draft,
@@ -111,7 +111,7 @@ __global int trace_arrival(struct xdp_md *ctx, const struct frame *frame)
 	return true;
 }
 
-/* DROP_REASONS if the packet was not dropped. */
+/* The index of the drop counter that rose, or DROP_REASONS if the packet was not dropped. */
 __global int find_reason(const struct weir_drops *before, const struct weir_drops *after)
 {
 	if (!before || !after)

@@ -1,5 +1,20 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* The XDP entry point: where each packet goes. */
+/*
+ * Weir's BPF programs. They are one object, so that they share their maps; every header here is
+ * part of this one translation unit.
+ *
+ * weir_xdp, below, sees each packet that arrives on an attached interface. It parses the headers
+ * (net/frame.h) and looks up the destination. An aggregation packet goes to allreduce/aggregate.h,
+ * a request to service/schedule.h and a server's reply to service/replies.h. Anything else passes
+ * to the kernel untouched. The other programs each have a file in this folder:
+ *
+ *   devmap_egress.h  weir_finish addresses the copies of a frame, which XDP cannot do itself
+ *   tc_ingress.h     weir_relay sends frames where XDP cannot, and fans out merged results
+ *   tc_egress.h      weir_watch sees the replies of servers on this host
+ *   resume.h         the programs that the controller runs for the services' slow path
+ *
+ * trace.h and explain.h report to 'weir trace'. offload.bpf.c is a separate object, for NICs.
+ */
 #include "allreduce/aggregate.h"
 #include "devmap_egress.h"
 #include "resume.h"
@@ -12,7 +27,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* queue is NULL unless the frame is a reply from one. */
+/* Handles a packet that is Weir's. queue is NULL unless it is a reply from that queue. */
 static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const __u32 *queue,
 				  const struct weir_listener *listener)
 {
@@ -38,7 +53,7 @@ static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const
 	return frame->held_back ? hold_back(ctx, frame) : verdict;
 }
 
-/* What has no UDP header may still concern a service. */
+/* A later fragment or an ICMP error has no UDP header, but may still concern a service. */
 static __always_inline int handle_other(struct xdp_md *ctx, const struct frame *frame)
 {
 	if (frame->kind == FRAME_LATER_FRAGMENT)
@@ -46,7 +61,7 @@ static __always_inline int handle_other(struct xdp_md *ctx, const struct frame *
 	return frame->kind == FRAME_ICMP ? heed_icmp(ctx, frame) : pass();
 }
 
-/* Not "xdp.frags": programs.c sets that flag, since generic mode must do without it. */
+/* The loader sets the flag that "xdp.frags" would, since generic mode must do without it. */
 SEC("xdp")
 int weir_xdp(struct xdp_md *ctx)
 {
@@ -63,7 +78,10 @@ int weir_xdp(struct xdp_md *ctx)
 	listener = find_listener(&frame.back.local);
 	if (!queue && (!listener || listener->kind == WEIR_LISTENER_PASSIVE))
 		return pass();
-	/* During an upgrade the dispatcher runs two of these, and the first has dealt with it. */
+	/*
+	 * During an upgrade, libxdp's dispatcher runs the old and the new program in turn. A mark
+	 * shows that the first has handled this frame and is passing it to the TC relay.
+	 */
 	if (find_mark(BYTES(ctx)))
 		return XDP_PASS;
 

@@ -2,6 +2,10 @@
 /*
  * The aggregation packets that workers and the XDP program exchange. docs/reference/wire-format.md
  * describes them. Every field is little-endian.
+ *
+ * This folder holds every format that two of Weir's parts share, so that none is written twice.
+ * wire.h, join.h and rpc_wire.h go over the network; layout.h and layout/ are the pinned maps;
+ * pick.h is code that both the XDP program and the simulator run; weir/ is the public C API.
  */
 #ifndef WEIR_WIRE_H
 #define WEIR_WIRE_H
@@ -16,7 +20,7 @@
 #define WEIR_MAGIC	  0x5257 /* "WR" */
 #define WEIR_WIRE_VERSION 2
 
-/* A box has this many seats in a job. Each is for a rank, a host's ranks, or a box below. */
+/* The seats of a job at one box. Each is for a rank, a host's ranks, or a box below. */
 #define WEIR_MAX_RANKS 64
 /* The ranks of a whole job. Lanes count them in 16 bits. */
 #define WEIR_MAX_SIZE 65535
@@ -41,7 +45,7 @@ enum weir_kind {
 	WEIR_KIND_HEARTBEAT = 5,
 	WEIR_KIND_LEAVE = 6,
 	WEIR_KIND_ABORT = 7,
-	/* From the XDP program. Its parent sends a box these, and gets the others. */
+	/* From the XDP program. In a tree, a box gets these from its parent. */
 	WEIR_KIND_RESULT = 64,
 	WEIR_KIND_STATUS = 65,
 	WEIR_KIND_ECHO = 66,
@@ -86,13 +90,14 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 ranks)
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
 #define WEIR_FLAG_MARKED   0x08 /* partial sum or result: one of its packets bore an ECN mark */
 #define WEIR_FLAG_QUORUM   0x10 /* opening or result: the call may go ahead without some ranks */
-#define WEIR_FLAG_STANDBY  0x20 /* opening: the rank makes no call, but is ready for its result */
+#define WEIR_FLAG_STANDBY  0x20 /* opening: an absence, from a rank with no call to make yet */
 #define WEIR_FLAG_MOVED	   0x40 /* status: some member has gone to its standby */
 #define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
 
 /*
- * Every rank sends a packet in every round, and gets one back. A route says whose carry values; the
- * others are just a header. Its low bits are a rank or, in a route to all, flags.
+ * Every member sends a packet in every round, and gets one back. The round's direction, in the
+ * header's route field, says whose packets carry values; the others are just a header. The low six
+ * bits are a rank or, with WEIR_ROUTE_ALL, the member's flags.
  */
 #define WEIR_ROUTE_ALL	0x00
 #define WEIR_ROUTE_TO	0x40 /* only that rank gets values */
@@ -123,7 +128,9 @@ enum weir_collective {
 	WEIR_COLLECTIVE_BROADCAST = 4,
 	WEIR_COLLECTIVE_BARRIER = 5,
 	WEIR_COLLECTIVE_CODED = 6, /* an allreduce over partitions */
-	/* Its rank refused it. It still takes its turn, or later calls would pair up wrongly. */
+	/*
+	 * A call with bad arguments. It still opens, or the ranks' later calls would pair wrongly.
+	 */
 	WEIR_COLLECTIVE_INVALID = 255,
 };
 
@@ -138,7 +145,7 @@ struct weir_call {
 		__u16 root;
 		__u16 partitions; /* of an allreduce that may go ahead with a quorum; else 0 */
 	};
-	__u16 rank; /* who described it so. This alone may differ */
+	__u16 rank; /* whose description this is. Only this field may differ */
 };
 
 struct weir_opening {
@@ -177,7 +184,7 @@ struct weir_trouble {
 	__u16 rank;
 };
 
-/* One of so many ranks, which that one is among. A count of 0 is nobody. */
+/* Some ranks that a call waits for: how many (0 for none), and one of them. */
 struct weir_culprit {
 	__u16 rank;
 	__u16 count;
@@ -186,8 +193,9 @@ struct weir_culprit {
 #define WEIR_MAX_DEPTH 47
 
 /*
- * A poll's payload where seats are not ranks. The poll climbs the tree, each box noting whom it
- * came from and whom it would blame, and its answer comes down the same way.
+ * A poll's payload in a job whose seats are not ranks. The poll climbs the tree. Each box records
+ * the seat that it came from and the ranks that the round lacks, and the answer comes down through
+ * those seats.
  */
 struct weir_trail {
 	struct weir_culprit culprits[WEIR_CAUSES];
@@ -197,7 +205,7 @@ struct weir_trail {
 
 _Static_assert(sizeof(struct weir_trail) == WEIR_LINE, "a trail is one line");
 
-/* The box keeps each byte's maximum. */
+/* A chunk's exponents. The box keeps each byte's maximum, so that all ranks scale alike. */
 struct weir_scales {
 	__u8 nonfinite;
 	__u8 exps[31];
@@ -209,7 +217,7 @@ union weir_meta {
 	struct weir_opening opening;
 	struct weir_call calls[2]; /* a conflict: two that differ */
 	struct weir_trouble trouble;
-	__u32 settled; /* a heartbeat: the member needs no more of the run's first so many calls */
+	__u32 settled; /* in a heartbeat: how many of the run's calls the member has ended */
 	struct weir_scales scales; /* data and its result: for the slot's next chunk */
 	struct weir_status status;
 	__u64 words[WEIR_META_WORDS];

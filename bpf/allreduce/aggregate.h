@@ -1,5 +1,18 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* A packet to the aggregation port: checking who sent it, and doing what its kind asks. */
+/*
+ * Adding up the packets of an allreduce. aggregate(), at the end of this file, takes each packet
+ * that comes to the aggregation port. A packet with values goes this way:
+ *
+ *   1. lines.h verifies its integrity check, and its token must be a member's (jobs.h).
+ *   2. slot.h adds it to its slot's open round, by the arithmetic in lanes.h. An opening that
+ *      may go ahead without some ranks goes to quorum.h instead.
+ *   3. Most packets end there. The one that completes the round is overwritten with the result.
+ *   4. That goes to every member, as copies (fanout.h) or in a merged burst (merge.h). In a tree
+ *      it goes up to the parent box first (uplink.h), whose result comes back through here.
+ *
+ * Polls, heartbeats, leaves and aborts go to signals.h, and joins to the controller (joins.h). The
+ * box keeps no timers and makes no packets: all that it sends is a packet that it received.
+ */
 #pragma once
 
 #include "allreduce/fanout.h"
@@ -25,7 +38,7 @@ static __always_inline void seal_result(struct xdp_md *ctx, struct frame *frame,
 	seal(ctx, frame);
 }
 
-/* Sends a sealed result to every member. */
+/* Sends a sealed result to every member. Those outside receivers get only its header. */
 static __always_inline int publish(struct xdp_md *ctx, struct frame *frame,
 				   const struct weir_hdr *hdr, const struct weir_job *job,
 				   __u64 receivers)
@@ -38,18 +51,21 @@ static __always_inline int publish(struct xdp_md *ctx, struct frame *frame,
 	COUNT(results);
 	counts->results++;
 	counts->calls += opening;
-	/* An opening comes alone, and is waited for. */
+	/* An opening has no burst to be merged with, and the ranks are waiting for it. */
 	if (!opening && receivers == ~0ULL && !job->unmerged && pass_to_merge(ctx, frame, hdr->job))
 		return XDP_PASS;
 	return fan_out(ctx, frame, hdr->job, hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
 }
 
-/* Answers a packet whose round is complete. */
+/*
+ * Answers a packet whose round is complete, by turning it into the result. The first that can carry
+ * the result goes to all members. A later one is a retry, and goes to its sender alone.
+ */
 static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
 				   const struct weir_job *job, const struct weir_member *member,
 				   struct weir_job_counters *counts)
 {
-	bool standby = weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY;
+	bool is_absence = weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY;
 	__u64 receivers = weir_receivers(hdr->route);
 	enum slot_outcome outcome;
 
@@ -60,11 +76,11 @@ static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, stru
 		COUNT(signals);
 		hdr->flags = WEIR_FLAG_READY;
 		hdr->meta.status = (struct weir_status){};
-		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
 	}
-	/* A standby fits only the result of a call with a quorum. */
+	/* An absence has the length of a quorum's result, so after any other call it is stale. */
 	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
-		return drop_for(standby ? SLOT_STALE : outcome);
+		return drop_for(is_absence ? SLOT_STALE : outcome);
 	seal_result(ctx, frame, hdr, job);
 	if (outcome == SLOT_FOR_ONE) {
 		COUNT(retries);
@@ -87,9 +103,9 @@ static __always_inline int send_partial(struct xdp_md *ctx, struct frame *frame,
 	return send_up(ctx, frame, hdr, &job->uplink);
 }
 
-static __always_inline enum slot_outcome take_in(struct xdp_md *ctx, const struct frame *frame,
-						 const struct weir_hdr *hdr,
-						 const struct weir_job *job)
+static __always_inline enum slot_outcome add_to_slot(struct xdp_md *ctx, const struct frame *frame,
+						     const struct weir_hdr *hdr,
+						     const struct weir_job *job)
 {
 	const struct lanes lanes = lanes_of(hdr->lanes, job->size);
 
@@ -97,8 +113,8 @@ static __always_inline enum slot_outcome take_in(struct xdp_md *ctx, const struc
 		return slot_add(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops, lanes.top);
 	if (!job->quorum || hdr->slot != WEIR_OPENING_SLOT)
 		return SLOT_MISMATCH;
-	return slot_enlist(ctx, frame, weir_slot_index(job, WEIR_OPENING_SLOT), job->quorum,
-			   job->deadline_us);
+	return slot_add_to_quorum(ctx, frame, weir_slot_index(job, WEIR_OPENING_SLOT), job->quorum,
+				  job->deadline_us);
 }
 
 static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
@@ -115,7 +131,7 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 	    frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_WIDENED)
 		return DROP(malformed);
 
-	outcome = take_in(ctx, frame, hdr, job);
+	outcome = add_to_slot(ctx, frame, hdr, job);
 	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED || outcome == SLOT_GATHERED) {
 		COUNT(contributions);
 		counts->contributions++;
@@ -126,7 +142,7 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 		COUNT(signals);
 		return XDP_DROP;
 	case SLOT_ADDED:
-		return XDP_DROP; /* used up, not lost */
+		return XDP_DROP; /* it has been added, so this is not counted as a drop */
 	case SLOT_COMPLETED:
 	case SLOT_DONE_BEFORE:
 		return deliver(ctx, frame, hdr, job, member, counts);
@@ -138,14 +154,14 @@ static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, s
 	}
 }
 
-static __always_inline bool comes_along(const struct frame *frame, const struct weir_path *path)
+static __always_inline bool comes_from(const struct frame *frame, const struct weir_path *path)
 {
 	return path->peer.port == frame->back.peer.port &&
 	       same_addr(&path->peer.addr, &frame->back.peer.addr);
 }
 
-/* A result or a status, which only a parent sends a box. */
-__global int hear_parent(struct xdp_md *ctx, struct frame *frame)
+/* Handles a result or a status, which only its parent in a tree sends to a box. */
+__global int handle_from_parent(struct xdp_md *ctx, struct frame *frame)
 {
 	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
 	const __u32 *index = hdr ? lookup(&weir_uplinks, hdr->epoch) : NULL;
@@ -158,7 +174,7 @@ __global int hear_parent(struct xdp_md *ctx, struct frame *frame)
 	is_result = hdr->prefix.kind == WEIR_KIND_RESULT;
 	if (hdr->token != (is_result ? job->uplink.result_token : job->uplink.token))
 		return DROP(bad_token);
-	if (!comes_along(frame, &job->uplink.path))
+	if (!comes_from(frame, &job->uplink.path))
 		return DROP(wrong_source);
 	if (hdr->slot >= job->held_slots)
 		return DROP(bad_slot);
@@ -167,26 +183,33 @@ __global int hear_parent(struct xdp_md *ctx, struct frame *frame)
 	if (!is_result)
 		return pass_status_down(ctx, frame, hdr, job);
 
-	outcome = slot_settle(ctx, frame, weir_slot_index(job, hdr->slot));
+	outcome = slot_store_result(ctx, frame, weir_slot_index(job, hdr->slot));
 	if (outcome != SLOT_COMPLETED)
 		return drop_for(outcome);
 	seal_result(ctx, frame, hdr, job);
 	return publish(ctx, frame, hdr, job, ~0ULL);
 }
 
-/* A waiting worker is told that its job is gone, in no more bytes than it sent. */
-static __always_inline int refuse_stranger(struct xdp_md *ctx, struct frame *frame,
-					   struct weir_hdr *hdr)
+/*
+ * Drops a packet from no member. If it is a poll or a leave, its sender is told that the job is
+ * gone, so that it does not wait for its timeout. The answer is no larger than the packet, so a
+ * forged source address cannot amplify traffic.
+ */
+static __always_inline int refuse_non_member(struct xdp_md *ctx, struct frame *frame,
+					     struct weir_hdr *hdr)
 {
 	int verdict = DROP(bad_token);
 
 	if (hdr->prefix.kind != WEIR_KIND_POLL && hdr->prefix.kind != WEIR_KIND_LEAVE)
 		return verdict;
 	hdr->flags = WEIR_FLAG_UNKNOWN;
-	return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &frame->back);
+	return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &frame->back);
 }
 
-/* Whole lines, all in the first buffer, and less than a line of padding after them. */
+/*
+ * The loops in lines.h need whole lines, all in the frame's first buffer, and less than a line of
+ * padding after them.
+ */
 static __always_inline bool has_valid_length(struct xdp_md *ctx, const struct frame *frame)
 {
 	struct bytes bytes = BYTES(ctx);
@@ -220,23 +243,23 @@ __global int aggregate(struct xdp_md *ctx, struct frame *frame)
 	if (hdr->lanes >= WEIR_LANES_COUNT || hdr->seat >= WEIR_MAX_RANKS)
 		return DROP(malformed);
 	if (hdr->prefix.kind == WEIR_KIND_RESULT || hdr->prefix.kind == WEIR_KIND_STATUS)
-		return hear_parent(ctx, frame);
-	if (hdr->prefix.kind == WEIR_KIND_ECHO) { /* of the controller's leave */
+		return handle_from_parent(ctx, frame);
+	if (hdr->prefix.kind == WEIR_KIND_ECHO) { /* the parent's answer to a leave */
 		COUNT(signals);
 		return XDP_DROP;
 	}
-	/* Anyone may try the path, without joining. */
+	/* Anyone may probe the path without joining, as 'weir doctor' does. */
 	if (hdr->prefix.kind == WEIR_KIND_PROBE && !hdr->token) {
 		COUNT(signals);
-		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &frame->back);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_ECHO, &frame->back);
 	}
 
 	job = lookup(&weir_jobs, hdr->job);
 	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
 	if (!job || !member || !hdr->token || member->token != hdr->token ||
 	    member->epoch != hdr->epoch || job->epoch != hdr->epoch)
-		return refuse_stranger(ctx, frame, hdr);
-	if (!comes_along(frame, &member->path))
+		return refuse_non_member(ctx, frame, hdr);
+	if (!comes_from(frame, &member->path))
 		return DROP(wrong_source);
 	if (hdr->slot >= job->held_slots)
 		return DROP(bad_slot);
@@ -249,11 +272,11 @@ __global int aggregate(struct xdp_md *ctx, struct frame *frame)
 		return answer_poll(ctx, frame, hdr, job, member);
 	case WEIR_KIND_PROBE:
 		COUNT(signals);
-		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
 	case WEIR_KIND_HEARTBEAT:
 	case WEIR_KIND_LEAVE:
 	case WEIR_KIND_ABORT:
-		return note_presence(ctx, frame, hdr, job, member);
+		return record_presence(ctx, frame, hdr, job, member);
 	default:
 		return DROP(malformed);
 	}

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Sending a result to every member. A job's devmap has an entry per seat, so a broadcast makes a
- * copy for each, also where they share an interface. The egress program then addresses those.
+ * Sending a copy of a result to every member. XDP can copy a frame only by broadcasting it to a
+ * devmap. A job's devmap has an entry for each seat, so each gets a copy, also where several share
+ * an interface. The copies are identical, and weir_finish (devmap_egress.h) then addresses them.
  */
 #pragma once
 
@@ -11,6 +12,7 @@
 
 MAP_OF_MAPS(weir_fanouts, ARRAY, struct broadcast_devmap, WEIR_MAX_JOBS);
 
+/* Computes the checksums that the header will need alone, and leaves the packet as it was. */
 __global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struct notice *notice)
 {
 	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
@@ -62,7 +64,10 @@ __global int next_seat_on(__u32 job_index, __u32 ifindex, __u32 start)
 	return -1;
 }
 
-/* Copies are alike and reach an interface in a row, so the nth goes to the nth seat behind it. */
+/*
+ * The path for the next copy on an interface. A broadcast's copies reach each interface in a row,
+ * so counting them is enough: the nth goes to the nth seat behind that interface.
+ */
 static __always_inline const struct weir_path *next_recipient(__u32 job, __u32 ifindex,
 							      __u32 *next_seat)
 {
@@ -75,7 +80,7 @@ static __always_inline const struct weir_path *next_recipient(__u32 job, __u32 i
 	member = lookup(&weir_members, member_index(job, seat));
 	if (!member)
 		return NULL;
-	/* Or clang adds the offset before it tests for NULL. */
+	/* Without this, clang adds the offset before it tests for NULL, which is refused. */
 	barrier_var(member);
 	return &member->path;
 }

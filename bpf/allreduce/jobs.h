@@ -9,7 +9,7 @@ MAP(weir_job_keys, ARRAY, __u32, struct weir_job_key, WEIR_MAX_JOBS);
 MAP(weir_job_counts, PERCPU_ARRAY, __u32, struct weir_job_counters, WEIR_MAX_JOBS);
 MAP(weir_members, ARRAY, __u32, struct weir_member, WEIR_MAX_JOBS *WEIR_MAX_RANKS);
 MAP(weir_presence, ARRAY, __u32, struct weir_presence, WEIR_MAX_JOBS *WEIR_MAX_RANKS);
-/* These are the control code's alone, as the keys are. */
+/* Only user space uses these, and the keys. They are declared here to be pinned with the rest. */
 MAP(weir_parked, ARRAY, __u32, struct weir_parking, WEIR_MAX_JOBS);
 MAP(weir_tenants, ARRAY, __u32, struct weir_tenant, WEIR_MAX_TENANTS);
 MAP(weir_tenant_key, ARRAY, __u32, struct weir_job_key, WEIR_MAX_TENANTS);

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Passing joins to the controller, so few from any one address that it has time for the others. */
+/*
+ * Passing joins to the controller, at a limited rate for each source address, so that one host's
+ * flood cannot keep others from joining. Each join moves its address's meter JOIN_COST_NS into the
+ * future, and is dropped if that is already a whole burst ahead of the clock.
+ */
 #pragma once
 
 #include "net/frame.h"
@@ -21,7 +25,7 @@ static __always_inline __u32 meter_of(const struct weir_addr *addr)
 	return (hash >> 32) * WEIR_JOIN_METERS >> 32;
 }
 
-/* CPUs that race here only let a few more through. */
+/* This takes no lock: CPUs that race here only let a few more joins through. */
 static __always_inline int pass_join(const struct frame *frame)
 {
 	__u64 *used_until = lookup(&weir_meters, meter_of(&frame->back.peer.addr));

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Combining the lanes of a 64-bit word side by side. XOR and OR are the sum and maximum of bits. */
+/*
+ * Arithmetic on lanes. BPF has no vector instructions, so several narrow integers are combined at
+ * once in a 64-bit word. XOR and OR need no code of their own: they are the sum and the maximum of
+ * lanes one bit wide.
+ */
 #pragma once
 
 #include "net/base.h"
@@ -8,8 +12,8 @@
 
 struct lanes {
 	__u64 tops; /* each lane's highest bit */
-	int top;    /* for a maximum, that bit's place in its lane; if widened, the narrowing; or
-		       SUMMED */
+	/* That bit's place for a maximum; the shift that narrows a widened sum; or else SUMMED. */
+	int top;
 };
 
 static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 ranks)
@@ -34,12 +38,13 @@ static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 ranks)
 	}
 }
 
-/* The tops are added apart, so that nothing carries into the next lane. */
+/* Adds without each lane's top bit, so that nothing carries into the next, and XORs those in. */
 static __always_inline __u64 add_lanes(__u64 a, __u64 b, __u64 tops)
 {
 	return ((a & ~tops) + (b & ~tops)) ^ ((a ^ b) & tops);
 }
 
+/* ge has the top bit of each lane in which a >= b, and is then spread into a mask of the lane. */
 static __always_inline __u64 max_lanes(__u64 a, __u64 b, __u64 tops, __u32 top)
 {
 	__u64 low_ge = (a | tops) - (b & ~tops);

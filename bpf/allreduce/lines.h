@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Passes over an aggregation packet, a line at a time. They stop at the end of the frame, which
- * the caller has found to be less than a line past the end of the payload.
+ * An aggregation packet's two checksums, computed a line of 64 bytes at a time. The loops stop at
+ * the end of the frame and not of the payload, since that is the bound that the verifier knows.
+ * aggregate() has checked that the two are less than a line apart.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ static __always_inline struct weir_hdr *header_of(struct xdp_md *ctx, const stru
 static __always_inline bool next_line(weir_word **line, const void *end)
 {
 	*line += WEIR_LINE_WORDS;
-	/* Or the compiler would test one pointer and use another. */
+	/* Without this, clang tests one copy of the pointer and uses another, unverified one. */
 	barrier_var(*line);
 	return (void *)(*line + WEIR_LINE_WORDS) <= end;
 }
@@ -71,11 +72,11 @@ __global int sum_lines(struct xdp_md *ctx, const struct frame *frame)
 		if (!next_line(&line, end))
 			break;
 	}
-	/* What the high halves did not put into the wrapped total is the low halves' exact sum. */
+	/* all has wrapped. Taking the high halves out of it leaves the low halves' exact sum. */
 	return sum_fold(all - (high << 32) + high);
 }
 
-/* Makes the packet, as it now is, fit to send. */
+/* Computes both checksums of a packet that has been changed, before it is sent. */
 static __always_inline void seal(struct xdp_md *ctx, struct frame *frame)
 {
 	update_check(ctx, frame);

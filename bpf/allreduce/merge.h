@@ -1,19 +1,20 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Fan-out with no copy for each packet. A job's results all get the same headers, and are passed up
- * to a port of the box's own, so that GRO merges a burst of them into one packet. The TC relay
- * takes that before the socket does, and its clones share the payload. The device splits them
- * again.
+ * Fan-out a burst at a time. Copying each result for each member is most of a box's work. So a
+ * job's results all get the same headers, and are passed up to a UDP port of the box's own, which
+ * makes GRO merge a burst of them into one packet. The TC relay takes that packet before the socket
+ * does, and clones it for each member. The clones share the payload, and the outgoing device splits
+ * them into the original packets again.
  */
 #pragma once
 
 #include "allreduce/jobs.h"
 #include "net/forward.h"
 
-/* In a mark, where a handoff's has its CPU. The stamp is then a job, and the cookie its secret. */
+/* A merged result's mark has this for its CPU, the job for its stamp and that job's cookie. */
 #define MARK_MERGED 0xffff
 
-/* Returns 0, with the frame unchanged, if it must go another way. */
+/* Readies a result to be passed up. Returns 0, with the frame unchanged, if it cannot be merged. */
 __global int pass_to_merge(struct xdp_md *ctx, struct frame *frame, __u32 job_index)
 {
 	const struct weir_config *config = lookup(&weir_config, 0);
@@ -30,7 +31,7 @@ __global int pass_to_merge(struct xdp_md *ctx, struct frame *frame, __u32 job_in
 	return 1;
 }
 
-/* Finds the shape of what GRO has made. Returns 0 if it is not one of the job's results. */
+/* Parses what GRO has made. Returns 0 if it is not a running job's result. */
 __global int parse_merged(struct __sk_buff *skb, struct frame *frame)
 {
 	const struct weir_job *job;
@@ -42,7 +43,7 @@ __global int parse_merged(struct __sk_buff *skb, struct frame *frame)
 	if (!frame || !job || job->state != WEIR_JOB_RUNNING || mark->cookie != job->merge_cookie ||
 	    !frame_parse(BYTES(skb), frame))
 		return 0;
-	/* If it is alone, its checksum is still whole, and gives the payload's share. */
+	/* A packet that was not merged still has its checksum, which gives the payload's sum. */
 	frame->shape.checksummed = true;
 	frame->shape.payload_sum = sum_fold((__u16)~frame->udp_check +
 					    (__u16)~headers_sum(&frame->shape, &frame->back));

@@ -1,22 +1,23 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * Packets that carry no values: polls and their answers, heartbeats, leaves and aborts. They are
- * handled here, not by the controller, so that a job can do without it.
+ * handled here and not by the controller, so that a running job survives without it.
  */
 #pragma once
 
 #include "allreduce/uplink.h"
 
 /* Turns the packet into an answer of the given kind, and sends it along path. */
-static __always_inline int answer(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
-				  enum weir_kind kind, const struct weir_path *path)
+static __always_inline int send_answer(struct xdp_md *ctx, struct frame *frame,
+				       struct weir_hdr *hdr, enum weir_kind kind,
+				       const struct weir_path *path)
 {
 	hdr->prefix.kind = kind;
 	seal(ctx, frame);
 	return forward(ctx, frame, path);
 }
 
-/* 6.1 forgets a pointer's bounds when an index is added, so each element is looked up anew. */
+/* Linux 6.1 forgets a packet pointer's bounds when an index is added, so each is made anew. */
 static __always_inline void *trail_bytes(struct xdp_md *ctx, const struct frame *frame,
 					 __u32 offset, __u32 length)
 {
@@ -38,7 +39,7 @@ static __always_inline __u8 *hop_of(struct xdp_md *ctx, const struct frame *fram
 	return trail_bytes(ctx, frame, offsetof(struct weir_trail, seats) + trail->depth, 1);
 }
 
-/* WEIR_CAUSES if the member has reported no trouble. */
+/* The trouble that a member has reported, or WEIR_CAUSES if none. */
 static __always_inline __u32 reported_cause(const struct weir_presence *presence,
 					    const struct weir_member *member)
 {
@@ -84,9 +85,12 @@ static __always_inline __u32 lowest_seat(__u64 seats)
 	return seat;
 }
 
-/* Names one of those seats' ranks in the poll's trail, unless a box below has named one. */
-__global int blame(struct xdp_md *ctx, const struct frame *frame, __u32 job, __u64 seats,
-		   __u32 cause)
+/*
+ * Names a rank of one of those seats in the poll's trail, so that the worker's error can. A rank
+ * that a box below has named is kept, since that box knows more exactly.
+ */
+__global int name_culprit(struct xdp_md *ctx, const struct frame *frame, __u32 job, __u64 seats,
+			  __u32 cause)
 {
 	const __u32 index = member_index(job, lowest_seat(seats));
 	const struct weir_presence *presence = lookup(&weir_presence, index);
@@ -105,15 +109,16 @@ __global int blame(struct xdp_md *ctx, const struct frame *frame, __u32 job, __u
 	return 0;
 }
 
-static __always_inline void blame_all(struct xdp_md *ctx, const struct frame *frame,
-				      const struct weir_hdr *hdr)
+static __always_inline void name_culprits(struct xdp_md *ctx, const struct frame *frame,
+					  const struct weir_hdr *hdr)
 {
 	const struct weir_status *status = &hdr->meta.status;
 
-	blame(ctx, frame, hdr->job, status->aborted, WEIR_CAUSE_ABORTED);
-	blame(ctx, frame, hdr->job, status->dead & status->missing, WEIR_CAUSE_DEAD);
-	blame(ctx, frame, hdr->job, status->left & status->missing, WEIR_CAUSE_LEFT);
-	blame(ctx, frame, hdr->job, status->missing & ~seat_bit(hdr->seat), WEIR_CAUSE_MISSING);
+	name_culprit(ctx, frame, hdr->job, status->aborted, WEIR_CAUSE_ABORTED);
+	name_culprit(ctx, frame, hdr->job, status->dead & status->missing, WEIR_CAUSE_DEAD);
+	name_culprit(ctx, frame, hdr->job, status->left & status->missing, WEIR_CAUSE_LEFT);
+	name_culprit(ctx, frame, hdr->job, status->missing & ~seat_bit(hdr->seat),
+		     WEIR_CAUSE_MISSING);
 }
 
 static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
@@ -126,7 +131,10 @@ static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
 	__u8 *hop;
 
 	hdr->flags = 0;
-	/* Seats first: one that contributes and then leaves must not seem missing and gone. */
+	/*
+	 * The seats are read before the slot. In the other order, a member that contributed and
+	 * then left in between would seem both missing and gone, which fails the call.
+	 */
 	for (__u32 seat = 0; seat < WEIR_MAX_RANKS && job->members >> seat; seat++)
 		hdr->flags |= describe_seat(hdr->job, seat, &status);
 	hdr->meta.status = status;
@@ -135,19 +143,20 @@ static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
 	COUNT(signals);
 	trail = trail_of(ctx, frame);
 	if (!trail || hdr->flags)
-		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
 
 	/*
-	 * A loss on the way here need not go up. It is none if a box below is still waiting, and an
-	 * opening may be polled before it is sent.
+	 * If this box lacks the poller's own packet, it answers, and the poll need not go up. But
+	 * the packet is not lost if a box below is still waiting, nor if it is an opening, which
+	 * may be polled before it is sent.
 	 */
 	repairable = hdr->slot != WEIR_OPENING_SLOT && !trail->culprits[WEIR_CAUSE_MISSING].count &&
 		     (hdr->meta.status.missing & seat_bit(hdr->seat));
-	blame_all(ctx, frame, hdr);
-	/* 6.1 loses track of a test for NULL that the compiler has merged with others. */
+	name_culprits(ctx, frame, hdr);
+	/* Kept apart, since Linux 6.1 misses a test for NULL that clang has merged with others. */
 	hop = has_parent(job) && !repairable ? hop_of(ctx, frame, trail) : NULL;
 	if (!hop)
-		return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
 	*hop = hdr->seat;
 	trail->depth++;
 	return send_up(ctx, frame, hdr, &job->uplink);
@@ -182,11 +191,15 @@ static __always_inline int pass_status_down(struct xdp_md *ctx, struct frame *fr
 		hdr->meta.status.missing = seat_bit(hdr->seat);
 	COUNT(signals);
 	hdr->token = member->token;
-	return answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+	return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
 }
 
-/* The first trouble is the cause of any other, but an abort must reach ranks that wait for none. */
-static __always_inline void note_trouble(struct weir_presence *presence, const struct weir_hdr *hdr)
+/*
+ * Keeps a member's first trouble, which is the cause of any later one. Only an abort replaces it,
+ * since that must also fail the ranks that are not waiting for this member.
+ */
+static __always_inline void record_trouble(struct weir_presence *presence,
+					   const struct weir_hdr *hdr)
 {
 	if (hdr->meta.trouble.cause == WEIR_CAUSE_WELL) {
 		if (presence->trouble.cause == WEIR_CAUSE_SILENT)
@@ -200,9 +213,9 @@ static __always_inline void note_trouble(struct weir_presence *presence, const s
 	__sync_lock_test_and_set(&presence->troubled_token, hdr->token);
 }
 
-static __always_inline int note_presence(struct xdp_md *ctx, struct frame *frame,
-					 struct weir_hdr *hdr, const struct weir_job *job,
-					 const struct weir_member *member)
+static __always_inline int record_presence(struct xdp_md *ctx, struct frame *frame,
+					   struct weir_hdr *hdr, const struct weir_job *job,
+					   const struct weir_member *member)
 {
 	struct weir_presence *presence = lookup(&weir_presence, member_index(hdr->job, hdr->seat));
 	bool troubled = hdr->prefix.kind == WEIR_KIND_ABORT;
@@ -213,17 +226,17 @@ static __always_inline int note_presence(struct xdp_md *ctx, struct frame *frame
 	presence->heard_ns = bpf_ktime_get_ns();
 	if (hdr->prefix.kind == WEIR_KIND_LEAVE) {
 		presence->left_token = hdr->token;
-		return answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
+		return send_answer(ctx, frame, hdr, WEIR_KIND_ECHO, &member->path);
 	}
 	if (troubled)
-		note_trouble(presence, hdr);
+		record_trouble(presence, hdr);
 	else
 		presence->settled = (__u64)hdr->epoch << 32 | hdr->meta.settled;
 	/* Only the controller knows whether the other members are well too. */
 	if (troubled && hdr->meta.trouble.cause == WEIR_CAUSE_WELL)
 		return XDP_DROP;
-	/* The first member's heartbeats keep the box's own lease. */
+	/* A box has no timer, so its lowest seat's heartbeats keep its own lease at the parent. */
 	if (has_parent(job) && (troubled || !(job->members & (seat_bit(hdr->seat) - 1))))
 		return send_up(ctx, frame, hdr, &job->uplink);
-	return XDP_DROP; /* used up, not lost */
+	return XDP_DROP; /* it has been recorded, so this is not counted as a drop */
 }

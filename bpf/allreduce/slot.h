@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The slot engine. A rank sends round n + 1 only once it has the result of round n, so when n + 1
- * completes, all have acknowledged n and its buffer is free for n + 2. A packet for any round but
- * the open one changes nothing, however late it comes.
+ * Slots, in which the members' packets are added up one round at a time.
  *
- * Linux 6.1 allows no call under a spin lock, so all that runs there is inlined.
+ * A slot has two buffers: one gathers the open round, and the other keeps the last result for
+ * members that lost it. Two are enough, because a member sends round n + 1 only once it has the
+ * result of round n. So when n + 1 completes, every member has n, and n's buffer is free for n + 2.
+ * A packet changes a slot only if it is for the open round and its seat has not been counted. That
+ * is why loss, duplicates and delay cannot change a sum.
+ *
+ * A slot's packets arrive on any CPU, so a spin lock covers it. Linux 6.1 allows no call under a
+ * spin lock, so all that runs there is inlined.
  */
 #pragma once
 
@@ -19,16 +24,16 @@ enum slot_outcome {
 	SLOT_ADDED,
 	SLOT_COMPLETED,
 	SLOT_NOTED,    /* it added nothing, and the round is still open */
-	SLOT_GATHERED, /* all members are in, and the parent has the last word */
+	SLOT_GATHERED, /* all members are in, and the parent's result is awaited */
 	SLOT_GATHERED_BEFORE,
 	SLOT_DONE_BEFORE, /* its result is still there */
 	SLOT_DUPLICATE,
 	SLOT_STALE,
 	SLOT_MISMATCH,
-	/* Of reading. */
+	/* Only slot_read() returns these. */
 	SLOT_FOR_ALL,	/* the packet holds the result, which has not gone out yet */
 	SLOT_FOR_ONE,	/* it holds what its sender needs */
-	SLOT_TOO_SHORT, /* to hold that */
+	SLOT_TOO_SHORT, /* it is too short to hold the result */
 };
 
 enum combining {
@@ -63,7 +68,7 @@ static __always_inline void combine_payload(struct weir_buffer *buffer, struct w
 	}
 }
 
-/* keep is all ones, or zero to start anew. */
+/* Adds 16-bit lanes into 32-bit ones. keep is all ones, or zero to overwrite the buffer. */
 static __always_inline void widen_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
 					  const void *end, __u64 keep)
 {
@@ -82,6 +87,7 @@ static __always_inline void widen_payload(struct weir_buffer *buffer, struct wei
 	}
 }
 
+/* Rounds the 32-bit sums back to 16 bits, in place. */
 static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shift)
 {
 	__u64 *narrow = buffer->words, *wide = buffer->words;
@@ -96,7 +102,25 @@ static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shif
 	}
 }
 
-static __always_inline __u8 route_of(const struct weir_hdr *hdr)
+/* What the functions that take a slot's lock work on. */
+struct slot_access {
+	struct weir_slot *slot;
+	struct weir_hdr *hdr;
+	const void *end; /* of the frame */
+};
+
+/* Looks all that up, which cannot be done under the lock. Returns false if some is missing. */
+static __always_inline bool find_slot(struct xdp_md *ctx, const struct frame *frame, __u32 index,
+				      struct slot_access *at)
+{
+	at->slot = lookup(&weir_slots, index);
+	at->end = BYTES(ctx).end;
+	at->hdr = frame ? header_of(ctx, frame) : NULL;
+	return at->slot && at->hdr;
+}
+
+/* The header's route field without the flags that share it. */
+static __always_inline __u8 direction_of(const struct weir_hdr *hdr)
 {
 	return hdr->route ^ weir_member_flags(hdr->route);
 }
@@ -117,14 +141,18 @@ static __always_inline void start_round(struct weir_buffer *buffer, struct weir_
 {
 	buffer->length = sizeof(*hdr);
 	buffer->lanes = hdr->lanes;
-	buffer->route = route_of(hdr);
+	buffer->route = direction_of(hdr);
 	buffer->flags = weir_member_flags(hdr->route) & (WEIR_FLAG_CONFLICT | WEIR_FLAG_QUORUM);
 	copy_meta(buffer->meta, hdr->meta.words);
 }
 
-/* Keeps the first two descriptions that differ, here or below, for every rank to report. */
-static __always_inline void join_opening(struct weir_buffer *buffer, const struct weir_hdr *hdr,
-					 bool alike)
+/*
+ * Checks that an opening describes the same call as those before it. If not, the round keeps the
+ * first two descriptions that differ, whether they met here or at a box below, so that every rank
+ * can report them.
+ */
+static __always_inline void compare_openings(struct weir_buffer *buffer, const struct weir_hdr *hdr,
+					     bool alike)
 {
 	union weir_meta *meta = (union weir_meta *)buffer->meta;
 
@@ -148,22 +176,22 @@ static __always_inline bool is_empty(const struct weir_buffer *buffer)
 }
 
 /* Whether a header alone can stand for a payload of zeros. */
-static __always_inline bool may_abstain(const struct weir_hdr *hdr)
+static __always_inline bool may_omit_zeros(const struct weir_hdr *hdr)
 {
-	return hdr->prefix.kind == WEIR_KIND_DATA && route_of(hdr) == WEIR_ROUTE_ALL;
+	return hdr->prefix.kind == WEIR_KIND_DATA && direction_of(hdr) == WEIR_ROUTE_ALL;
 }
 
-/* Takes in the header. Returns false if the packet does not belong with those before it. */
-static __always_inline bool join_round(struct weir_buffer *buffer, struct weir_hdr *hdr,
-				       __u16 length)
+/* Merges a packet's header into its round. Returns false if it does not match those before it. */
+static __always_inline bool merge_header(struct weir_buffer *buffer, struct weir_hdr *hdr,
+					 __u16 length)
 {
 	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8, 0);
-	bool alike = buffer->lanes == hdr->lanes && buffer->route == route_of(hdr) &&
+	bool alike = buffer->lanes == hdr->lanes && buffer->route == direction_of(hdr) &&
 		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM) ||
-		      (may_abstain(hdr) && (is_empty(buffer) || length == sizeof(*hdr))));
+		      (may_omit_zeros(hdr) && (is_empty(buffer) || length == sizeof(*hdr))));
 
 	if (hdr->prefix.kind == WEIR_KIND_OPEN) {
-		join_opening(buffer, hdr, alike);
+		compare_openings(buffer, hdr, alike);
 		return true;
 	}
 	if (!alike)
@@ -195,7 +223,7 @@ static __always_inline void take_values(struct weir_buffer *buffer, struct weir_
 	}
 }
 
-/* The epoch is tested under the lock because the controller may be restarting the job just now. */
+/* Test this under the lock: the controller may be giving the slot to another run just now. */
 static __always_inline bool is_open_round(const struct weir_slot *slot, const struct weir_hdr *hdr)
 {
 	return slot->epoch == hdr->epoch && slot->seq == hdr->seq;
@@ -237,7 +265,7 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 
 	if (!slot->arrived)
 		start_round(buffer, hdr);
-	else if (!join_round(buffer, hdr, length))
+	else if (!merge_header(buffer, hdr, length))
 		return SLOT_MISMATCH;
 	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
 		take_values(buffer, hdr, end, length, lanes);
@@ -255,36 +283,37 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 }
 
 /*
- * Adds the packet to its round, at most once, and returns an enum slot_outcome. The caller looks
- * up the lanes, so that the verifier follows each loop once and not for every kind.
+ * Adds the packet to its round, at most once, and returns an enum slot_outcome. The caller passes
+ * in the lanes' masks, since the verifier would otherwise follow each loop for each kind of lane.
  */
 __global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index, __u64 tops,
 		      int top)
 {
 	const struct lanes lanes = { tops, top };
-	struct weir_slot *slot = lookup(&weir_slots, index);
-	const void *end = BYTES(ctx).end;
 	enum slot_outcome outcome;
-	struct weir_hdr *hdr;
+	struct slot_access at;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr)
+	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
-	bpf_spin_lock(&slot->lock);
-	outcome = add_locked(slot, hdr, end, frame, lanes);
-	bpf_spin_unlock(&slot->lock);
+	bpf_spin_lock(&at.slot->lock);
+	outcome = add_locked(at.slot, at.hdr, at.end, frame, lanes);
+	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }
 
-/* XDP cannot grow a packet, so a result leaves only in one of its own size. */
-static __always_inline enum slot_outcome judge_carrier(const struct weir_buffer *buffer,
+/*
+ * Says whether this packet can carry its round's result, and to whom. XDP cannot grow a packet, so
+ * a result with values can leave only in a packet that came with as many.
+ */
+static __always_inline enum slot_outcome check_carrier(const struct weir_buffer *buffer,
 						       const struct weir_hdr *hdr, __u16 length)
 {
 	bool receives = weir_receivers(buffer->route) >> hdr->seat % WEIR_MAX_RANKS & 1;
 
-	if ((buffer->flags & WEIR_FLAG_CONFLICT) || (is_empty(buffer) && may_abstain(hdr)))
+	if ((buffer->flags & WEIR_FLAG_CONFLICT) || (is_empty(buffer) && may_omit_zeros(hdr)))
 		return buffer->undelivered ? SLOT_FOR_ALL : SLOT_FOR_ONE;
-	if (buffer->route != route_of(hdr) || (length != buffer->length && length != sizeof(*hdr)))
+	if (buffer->route != direction_of(hdr) ||
+	    (length != buffer->length && length != sizeof(*hdr)))
 		return SLOT_MISMATCH;
 	if (length != buffer->length)
 		return receives ? SLOT_TOO_SHORT : SLOT_FOR_ONE;
@@ -293,7 +322,7 @@ static __always_inline enum slot_outcome judge_carrier(const struct weir_buffer 
 	return receives || length == sizeof(*hdr) ? SLOT_FOR_ONE : SLOT_DUPLICATE;
 }
 
-/* Where no member sent values, the packet keeps its own, which are zeros. */
+/* Copies a round into the packet. If no member sent values, it keeps its own, which are zeros. */
 static __always_inline void copy_out(const struct weir_buffer *buffer, struct weir_hdr *hdr,
 				     const void *end)
 {
@@ -321,7 +350,7 @@ static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, str
 
 	if (!is_last_result(slot, hdr))
 		return SLOT_STALE;
-	outcome = judge_carrier(buffer, hdr, length);
+	outcome = check_carrier(buffer, hdr, length);
 	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
 		return outcome;
 	if (outcome == SLOT_FOR_ALL)
@@ -333,23 +362,21 @@ static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, str
 /* Puts its round's result into the packet, if that can carry it. Returns an enum slot_outcome. */
 __global int slot_read(struct xdp_md *ctx, const struct frame *frame, __u32 index)
 {
-	struct weir_slot *slot = lookup(&weir_slots, index);
-	const void *end = BYTES(ctx).end;
 	enum slot_outcome outcome;
-	struct weir_hdr *hdr;
+	struct slot_access at;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr)
+	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
-	bpf_spin_lock(&slot->lock);
-	outcome = read_locked(slot, hdr, end, frame->shape.payload_len);
-	bpf_spin_unlock(&slot->lock);
+	bpf_spin_lock(&at.slot->lock);
+	outcome = read_locked(at.slot, at.hdr, at.end, frame->shape.payload_len);
+	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }
 
 /*
- * Gives a complete opening its window, once, before any rank hears of it. The grant is read under
- * the lock, so a controller that changes it and then reads the slot knows from which call it holds.
+ * Writes the call's grant into a complete opening, once, before any rank hears of it, so that all
+ * ranks use the same slots. The job's grant is read under the slot's lock. A controller that
+ * changes it and then reads the slot therefore knows from which call on the change holds.
  */
 static __always_inline void slot_grant_window(const struct weir_job *job,
 					      const struct weir_hdr *hdr)

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * A box as a member of its parent's job. Slots and rounds have the same numbers at every level. The
- * box keeps no timer: its members' polls and repeats become its own, and so repair a loss above.
+ * A box as a member of its parent's job, in a tree. The packet that fills a round here goes up with
+ * the partial sum, and the round stays open until the parent's result replaces that sum. Slots and
+ * rounds have the same numbers at every level. The box keeps no timer: it passes on its members'
+ * polls and repeats as its own, and those repair a loss above it.
  */
 #pragma once
 
@@ -29,7 +31,7 @@ static __always_inline int send_up(struct xdp_md *ctx, struct frame *frame, stru
 	return forward(ctx, frame, &uplink->path);
 }
 
-static __always_inline enum slot_outcome judge_gathered(const struct weir_slot *slot,
+static __always_inline enum slot_outcome check_gathered(const struct weir_slot *slot,
 							const struct weir_hdr *hdr, __u16 length,
 							bool conflict)
 {
@@ -42,49 +44,43 @@ static __always_inline enum slot_outcome judge_gathered(const struct weir_slot *
 /* Puts its round's partial sum into the packet. Returns SLOT_GATHERED, or why not. */
 __global int slot_read_partial(struct xdp_md *ctx, const struct frame *frame, __u32 index)
 {
-	struct weir_slot *slot = lookup(&weir_slots, index);
-	const void *end = BYTES(ctx).end;
 	const struct weir_buffer *buffer;
 	enum slot_outcome outcome;
-	struct weir_hdr *hdr;
+	struct slot_access at;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr)
+	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
-	buffer = &slot->buffers[hdr->seq & 1];
-	bpf_spin_lock(&slot->lock);
-	outcome = judge_gathered(slot, hdr, frame->shape.payload_len,
+	buffer = &at.slot->buffers[at.hdr->seq & 1];
+	bpf_spin_lock(&at.slot->lock);
+	outcome = check_gathered(at.slot, at.hdr, frame->shape.payload_len,
 				 buffer->flags & WEIR_FLAG_CONFLICT);
 	if (outcome == SLOT_GATHERED)
-		copy_out(buffer, hdr, end);
-	bpf_spin_unlock(&slot->lock);
+		copy_out(buffer, at.hdr, at.end);
+	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }
 
 /* Replaces a partial sum with the parent's result. Returns SLOT_COMPLETED, or why not. */
-__global int slot_settle(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+__global int slot_store_result(struct xdp_md *ctx, const struct frame *frame, __u32 index)
 {
-	struct weir_slot *slot = lookup(&weir_slots, index);
-	const void *end = BYTES(ctx).end;
 	struct weir_buffer *buffer;
 	enum slot_outcome outcome;
-	struct weir_hdr *hdr;
+	struct slot_access at;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
-	if (!slot || !hdr)
+	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
-	buffer = &slot->buffers[hdr->seq & 1];
-	hdr->flags |= frame->marked * WEIR_FLAG_MARKED;
-	bpf_spin_lock(&slot->lock);
-	outcome = judge_gathered(slot, hdr, frame->shape.payload_len,
-				 hdr->flags & WEIR_FLAG_CONFLICT);
+	buffer = &at.slot->buffers[at.hdr->seq & 1];
+	at.hdr->flags |= frame->marked * WEIR_FLAG_MARKED;
+	bpf_spin_lock(&at.slot->lock);
+	outcome = check_gathered(at.slot, at.hdr, frame->shape.payload_len,
+				 at.hdr->flags & WEIR_FLAG_CONFLICT);
 	if (outcome == SLOT_GATHERED) {
-		buffer->flags = hdr->flags;
-		copy_meta(buffer->meta, hdr->meta.words);
-		combine_payload(buffer, hdr, end, COMBINE_COPY, (struct lanes){});
-		outcome = complete_round(slot, buffer);
+		buffer->flags = at.hdr->flags;
+		copy_meta(buffer->meta, at.hdr->meta.words);
+		combine_payload(buffer, at.hdr, at.end, COMBINE_COPY, (struct lanes){});
+		outcome = complete_round(at.slot, buffer);
 		buffer->undelivered = false;
 	}
-	bpf_spin_unlock(&slot->lock);
+	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What every part of the programs uses: map helpers and packet access. */
+/* What every part of the programs uses: declaring maps, and reading packets within bounds. */
 #pragma once
 
 #include <linux/bpf.h>
@@ -26,7 +26,7 @@
 		__uint(max_entries, entries);              \
 	} name SEC(".maps")
 
-/* For where the control code changes a part of a value while the rest is in use. */
+/* An array that user space maps, to change one field of a value while the rest is in use. */
 #define MAPPABLE_ARRAY(name, value_type, entries)  \
 	struct {                                   \
 		__uint(type, BPF_MAP_TYPE_ARRAY);  \
@@ -55,7 +55,7 @@ struct bytes {
 	void *start, *end;
 };
 
-/* Reads the pointers anew each time: 6.1 refuses the copies that the compiler would keep. */
+/* Reads the pointers anew each time, since Linux 6.1 refuses the copies that clang would keep. */
 #define BYTES(ctx)                                                      \
 	((struct bytes){ (void *)(long)*(volatile __u32 *)&(ctx)->data, \
 			 (void *)(long)*(volatile __u32 *)&(ctx)->data_end })

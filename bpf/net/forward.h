@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Sending a frame on. The XDP program may not resize a frame (libxdp's dispatcher would refuse it)
- * or address the copies of a broadcast, and cannot reach every kind of interface. In those cases it
- * leaves a handoff, and puts a mark that names it over the frame's MAC addresses. A second program
- * finishes the job: the devmap's egress program, or the TC relay.
+ * Sending a frame on. There are three things that the XDP program cannot do: resize a frame
+ * (libxdp's dispatcher would refuse the program), address the copies of a broadcast, and reach
+ * every kind of interface. In those cases it writes what remains to be done into a handoff, in a
+ * per-CPU ring, and overwrites the frame's MAC addresses with a mark that names that handoff. The
+ * devmap's egress program or the TC relay then finishes the frame.
  */
 #pragma once
 
@@ -28,7 +29,7 @@ struct clone {
 struct weir_handoff {
 	__u32 stamp;
 	__u32 cookie; /* random, so that a mark cannot be forged from outside */
-	__u32 job;    /* to all its ranks; NO_JOB: along path */
+	__u32 job;    /* to whose members it goes; with NO_JOB it goes along path */
 	struct shape shape;
 	struct weir_path path;
 	struct clone clone;
@@ -63,8 +64,8 @@ struct egress_devmap {
 
 MAP(weir_handoffs, PERCPU_ARRAY, __u32, struct weir_handoff_ring, 1);
 /*
- * Nested, since a devmap that a program names directly must agree with it on frags support, and
- * under the dispatcher the XDP program loses that flag.
+ * The devmap is inside another map. One that a program names directly must agree with that program
+ * on support for fragments, and under the dispatcher the XDP program loses that flag.
  */
 MAP_OF_MAPS(weir_egress, ARRAY, struct egress_devmap, 1);
 
@@ -75,7 +76,7 @@ static __always_inline bool relaying(enum weir_relay_mode mode)
 	return config && config->relay >= mode;
 }
 
-/* path is NULL for a job's broadcast. Returns NULL on failure. */
+/* Writes a handoff and marks the frame. path is NULL for a broadcast. Returns NULL on failure. */
 static __always_inline struct weir_handoff *hand_off(struct xdp_md *ctx, const struct shape *shape,
 						     __u32 job, const struct weir_path *path)
 {
@@ -121,7 +122,7 @@ static __always_inline struct weir_handoff *find_handoff(const struct mark *mark
 	return handoff->stamp == mark->stamp && handoff->cookie == mark->cookie ? handoff : NULL;
 }
 
-/* By how much the frame must grow to have a VLAN tag just if path has one. */
+/* The bytes that the frame gains or loses if its VLAN tag is added or removed to suit path. */
 static __always_inline int tag_growth(const struct shape *shape, const struct weir_path *path)
 {
 	return (path->vlan ? ETH_HLEN + VLAN_LEN : ETH_HLEN) - shape->ip;
@@ -134,7 +135,7 @@ static __always_inline bool is_jumbo(struct xdp_md *ctx, const struct frame *fra
 	return bytes.end - bytes.start < frame->ip_end;
 }
 
-/* Tells the controller, which sends a resumed frame itself, where to. */
+/* The controller sends a resumed frame itself, so this only writes the path into it. */
 __global int report_path(struct xdp_md *ctx, const struct weir_path *path)
 {
 	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));

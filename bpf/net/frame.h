@@ -1,5 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reading and writing the Ethernet, IP and UDP headers. */
+/*
+ * Frames: what both jobs need to receive and send them. This is the folder's main header.
+ *
+ * frame_parse() reads a packet's Ethernet, IP and UDP headers into a struct frame, which then
+ * travels with it through the program. A job decides where the packet goes, as a struct weir_path,
+ * and calls forward() (forward.h). That checks the path's MTU (mtu.h), readdresses the frame in
+ * place with frame_write(), and sends it, or hands it off to a later program.
+ *
+ * base.h has the map and packet helpers, instance.h the shared maps and the counters, notice.h the
+ * cutting of a result to its header, and tracer.h the events for 'weir trace'.
+ */
 #pragma once
 
 #include <linux/if_ether.h>
@@ -36,14 +46,17 @@ struct ipv6_extension {
 	__be16 fragment;
 };
 
-/* What rewriting a frame's headers needs to know of it. */
+/*
+ * A frame's header offsets and lengths: all that rewriting the headers needs. It has nothing to do
+ * with a job's shape, and keeps its name because the pinned handoffs contain it.
+ */
 struct shape {
 	__u16 ip;
 	__u16 udp;
 	__u16 payload_len;
 	__u8 ipv6;
 	__u8 checksummed;
-	__u32 payload_sum; /* its share of the UDP checksum */
+	__u32 payload_sum; /* the payload's part of the UDP checksum */
 };
 
 enum frame_kind {
@@ -175,7 +188,7 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 	__builtin_memcpy(&frame->back.peer.addr, &ip->saddr, sizeof(ip->saddr));
 	__builtin_memcpy(&frame->back.local.addr, &ip->daddr, sizeof(ip->daddr));
 
-	/* Up to three, and not in a loop, so that a NIC gets straight code. */
+	/* Up to three extension headers. A NIC that runs this code cannot take a loop. */
 	next = skip_extension(bytes, frame, ip->nexthdr);
 	next = skip_extension(bytes, frame, next);
 	next = skip_extension(bytes, frame, next);
@@ -225,7 +238,7 @@ static __always_inline bool frame_is_whole(struct xdp_md *ctx, const struct fram
 	       frame->ip_end <= bpf_xdp_get_buff_len(ctx);
 }
 
-/* Makes a first fragment's payload what it has of it. Returns false if its lengths are wrong. */
+/* Shortens payload_len to what a first fragment holds. Returns false if its lengths are wrong. */
 static __always_inline bool cut_to_fragment(struct frame *frame)
 {
 	__u32 present = frame->ip_end - payload_offset(frame);
@@ -307,7 +320,10 @@ static __always_inline bool write_ipv4(struct bytes bytes, const struct shape *s
 
 	if (!ip)
 		return false;
-	/* Options were for the way here. Zero ends their list, and adds nothing to the sum. */
+	/*
+	 * The sender's IP options do not apply to the new path, and the frame cannot shrink. So
+	 * they are zeroed, which ends their list and adds nothing to the checksum.
+	 */
 	for (int i = sizeof(*ip) / 4; i < IPV4_MAX_WORDS && i < ip->ihl; i++) {
 		if ((void *)(words + i + 1) > bytes.end)
 			return false;

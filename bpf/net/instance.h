@@ -14,7 +14,7 @@ MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
 /* Only the controller uses it. */
 MAP(weir_unfinished, ARRAY, __u32, struct weir_open_write, WEIR_MAX_OPEN_WRITES);
 
-/* The bitmap spares other traffic a hash lookup, which would cost more than all the rest. */
+/* The bitmap of ports spares other traffic a hash lookup, which costs more than all the rest. */
 static __always_inline struct weir_listener *find_listener(const struct weir_endpoint *endpoint)
 {
 	const __u64 *ports = lookup(&weir_udp_ports, endpoint->port / 64);

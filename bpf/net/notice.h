@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * A rank that has no use for a round's values gets only the result's header. The XDP program may
- * not resize a frame, so it works out both checksums, and the program that sends the copy cuts it.
+ * A notice is a result cut down to its header, for a member that does not receive the round's
+ * values, as in a reduce. The XDP program may not resize a frame, so it only computes the notice's
+ * checksums, and the program that sends the copy cuts it.
  */
 #pragma once
 

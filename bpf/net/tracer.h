@@ -31,7 +31,7 @@ static __always_inline bool is_traced(void)
 	return __builtin_expect(tracer && tracer->until_ns, false);
 }
 
-/* Returns an empty draft, or NULL if the tracer has gone. */
+/* Returns an empty draft. Returns NULL, and turns tracing off, if 'weir trace' has gone. */
 static __always_inline struct weir_draft *start_draft(void)
 {
 	struct weir_tracer *tracer = lookup(&weir_tracer, 0);
@@ -52,7 +52,7 @@ static __always_inline struct weir_draft *start_draft(void)
 	return draft;
 }
 
-/* The one thing about a choice that cannot be told afterwards. */
+/* Records that the chosen queue was down, which trace.h could not work out afterwards. */
 static __always_inline void note_detour(void)
 {
 	struct weir_draft *draft = lookup(&weir_drafts, 0);

@@ -16,23 +16,23 @@ enum weir_relay_mode {
 	WEIR_RELAY_NONE,
 	/* Those of several buffers, which Linux 6.1 and many drivers cannot redirect. */
 	WEIR_RELAY_JUMBO,
-	WEIR_RELAY_ALL, /* some port cannot take XDP frames */
+	WEIR_RELAY_ALL, /* some interface cannot take XDP frames */
 };
 
-/* What the next process to take the lock must see to, since the last one may have died. */
+/* What the next process to take the lock must repair, if the last one died while changing it. */
 enum weir_unsettled {
-	WEIR_UNSETTLED_MAPS = 1,  /* sweep up after jobs, services and queues */
-	WEIR_UNSETTLED_PORTS = 2, /* detach the provisional ports */
+	WEIR_UNSETTLED_MAPS = 1,  /* remove what a job, service or queue left half made */
+	WEIR_UNSETTLED_PORTS = 2, /* detach the provisional interfaces */
 	WEIR_UNSETTLED_STATE = 4, /* remove it all: it was being made, or removed */
 };
 
 struct weir_config {
 	__u32 layout_version; /* first, in every version */
 	enum weir_relay_mode relay;
-	__u64 netns_cookie; /* where the ports are */
+	__u64 netns_cookie; /* where the interfaces are */
 	__u64 build;	    /* a digest of the programs in use; 0 while they are being replaced */
-	__u32 watch;	    /* some queue is local, so the ports have the TC egress program */
-	__u32 merge_port;   /* where results are merged, so the ports have the TC relay; or 0 */
+	__u32 watch;	    /* some queue is local, so the interfaces have the TC egress program */
+	__u32 merge_port;   /* where results are merged, which needs the TC relay; or 0 */
 	__u32 writer;	    /* the process that has locked the state to change it, or 0 */
 	enum weir_unsettled unsettled;
 	__u32 draining; /* the box says that it is not ready, and serves what still comes */
@@ -50,10 +50,10 @@ struct weir_path {
 	__u32 ifindex; /* 0: unresolved */
 } __attribute__((aligned(4)));
 
-/* An attached interface. */
+/* An attached interface. Here and in the map's name, port is meant as on a switch. */
 struct weir_port {
 	char name[16];
-	__u32 offload_prog_id; /* 0 unless the port is offloaded */
+	__u32 offload_prog_id; /* 0 unless the program is offloaded */
 	enum weir_relay_mode needs_relay;
 	__u32 owns_qdisc;  /* the filters' clsact qdisc is ours to remove */
 	__u32 provisional; /* its attach has not finished, or its detach has begun */
@@ -62,8 +62,7 @@ struct weir_port {
 enum weir_listener_kind {
 	WEIR_LISTENER_AGGREGATION,
 	WEIR_LISTENER_SERVICE,
-	WEIR_LISTENER_PASSIVE, /* offloaded, with its address elsewhere, or left to a local server
-				*/
+	WEIR_LISTENER_PASSIVE, /* XDP passes its packets: offloaded, or a local server's */
 };
 
 /* What an address and port of the box is for. */

@@ -52,11 +52,11 @@ struct weir_tenant {
 	__u32 expire_ms; /* how long a job outlasts its last run */
 };
 
-/* The pool is dealt out in pages. */
+/* Runs take slots from the pool in pages. */
 #define WEIR_PAGE_SLOTS 16
 #define WEIR_MAX_PAGES	(WEIR_MAX_SLOTS / WEIR_PAGE_SLOTS)
 
-/* What keeps the members of a gathering from running, as their grants tell them. */
+/* What keeps the members that have joined from running. The answers to their joins tell them. */
 struct weir_obstacle {
 	__u64 ranks;
 	__u32 count;
@@ -66,7 +66,7 @@ struct weir_obstacle {
 	__u32 rivals;
 };
 
-/* What befell some ranks of a launch, kept for those of it that come after they have left. */
+/* Why some ranks of a launch failed to join, kept to tell those of its ranks that come later. */
 struct weir_setback {
 	__u64 launch;
 	__u64 ranks;
@@ -83,13 +83,12 @@ struct weir_job {
 	__u32 deadline_us;
 	struct weir_endpoint parent; /* its port is 0 at a root */
 	__u32 owner;   /* the job's own index, or that of the job whose subset it is */
-	__u32 tenant;  /* its tenant's index and 1, or 0 */
+	__u32 tenant;  /* its tenant's index plus 1, or 0 */
 	__u64 used_ns; /* when its last run ended, or this one was last seen making calls */
 	struct weir_uplink uplink;
 	struct weir_setback clash;    /* two workers claimed them */
 	struct weir_setback kept_out; /* another run held the job */
-	/* 0 for a job that the user added. Other entries, for a subset or a launch, last for one
-	 * run. */
+	/* 0 for a job that the user added. An entry for a subset or a launch lasts for one run. */
 	__u64 subset;
 
 	/* One run of the job, from its first join to its last close. */
@@ -107,7 +106,7 @@ struct weir_job {
 	__u32 held_slots;
 	__u32 seen_seq;	 /* of its first two slots together, when the controller last looked */
 	__u32 drain_seq; /* calls from this one on keep to the granted pages */
-	__u8 draining; /* that is known, and the other pages go once all earlier calls have ended */
+	__u8 draining;	 /* drain_seq is set; spare pages go once the calls before it have ended */
 	/* For calls that open from now on; 0: the whole window. One byte, so no read is torn. */
 	__u8 granted_pages;
 	__u8 pages[WEIR_MAX_PAGES];
@@ -135,7 +134,7 @@ static inline __attribute__((always_inline)) __u32 weir_slot_index(const struct 
 	       slot % WEIR_PAGE_SLOTS;
 }
 
-/* The rounds that a run's slots had reached when it gave them back, to go on from. */
+/* The round numbers of the slots that a run has given back, to go on from if it regains them. */
 struct weir_parking {
 	__u32 epoch;
 	__u32 seqs[WEIR_MAX_SLOTS];
@@ -168,7 +167,10 @@ struct weir_member {
 	struct weir_path path;
 };
 
-/* What a member told the XDP program. The tokens say which member, so nothing needs clearing. */
+/*
+ * What a member has told the XDP program. Each fact is stored with the member's token, so the next
+ * member in that seat needs nothing cleared.
+ */
 struct weir_presence {
 	__u64 heard_ns;
 	__u64 left_token;
@@ -177,7 +179,7 @@ struct weir_presence {
 	__u64 settled; /* its epoch, and below that how many of the run's calls it has ended */
 };
 
-/* Source addresses share these by their hash. Each holds the time that its joins have used up. */
+/* Meters that limit the rate of joins. Source addresses share them by their hash. */
 #define WEIR_JOIN_METERS 4096
 
 struct weir_buffer {
@@ -202,8 +204,8 @@ struct weir_slot {
 	__u64 contributors;
 	__u64 arrived; /* stays full while the round waits for the parent's result */
 	/* For an opening with a quorum. */
-	__u64 standing;
-	__u64 claimed; /* partitions */
+	__u64 standing; /* the seats that have sent an absence */
+	__u64 claimed;	/* partitions */
 	__u64 due_ns;
 	struct weir_buffer buffers[2];
 };
