@@ -15,6 +15,8 @@
 #define WEIR_JOIN_INTERVAL_MS 50
 /* The data slots that a run has on a short path. */
 #define WEIR_USUAL_WINDOW 127
+/* The most boxes, or trees, that one job can be striped over. */
+#define WEIR_MAX_STRIPES 8
 /* Between a tenant's name and the rest of its job's. */
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */

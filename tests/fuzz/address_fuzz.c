@@ -34,7 +34,7 @@ static void parse_list(const char *text)
 	require(is_explained(err));
 	if (err)
 		return;
-	require(options.boxes.count >= 1 && options.boxes.count <= UDP_SOCKET_MOST);
+	require(options.boxes.count >= 1 && options.boxes.count <= WEIR_MAX_STRIPES);
 	for (unsigned int i = 0; i < options.boxes.count; i++)
 		check_endpoint(&options.boxes.at[i]);
 	require(*options_boxes_text(&options).text);

@@ -98,7 +98,7 @@ MOCK(void, udp_socket_send_one, const struct udp_socket *link, const void *packe
 MOCK(void, udp_socket_send, struct udp_socket *link, const struct iovec *packets, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		__wrap_link_send_one(link, packets[i].iov_base, packets[i].iov_len);
+		__wrap_udp_socket_send_one(link, packets[i].iov_base, packets[i].iov_len);
 }
 
 MOCK(bool, links_wait, const struct udp_socket *links, unsigned int count, int wake_fd,
@@ -149,7 +149,7 @@ void fuzz(struct input *input)
 	int err;
 
 	require(!options_resolve(&options, &opts));
-	require(!host_group_lead(&options, NULL, &application.party));
+	require(!host_group_lead(&options, NULL, NULL, &application.party));
 	source = input;
 	now = NS_PER_S;
 	join_clock =

@@ -6,6 +6,7 @@
 #include "common/ranks.h"
 #include "control/job/pool.h"
 #include "control/job/slots.h"
+#include "lib/udp/stall.h"
 #include "support/test.h"
 
 #define TIMEOUT_MS   600000
@@ -262,7 +263,8 @@ static void step_window(struct simulation *world, struct simulation_worker *work
 	struct window *window = &worker->stripes.windows[stripe];
 	struct iovec packet;
 
-	if (window_tick(window, world->weather.now)) {
+	window_tick(window, world->weather.now);
+	if (stall_check(window, world->weather.now)) {
 		take_failure(world, worker);
 		return;
 	}

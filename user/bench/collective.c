@@ -5,8 +5,6 @@
 
 #include "common/error.h"
 #include "common/util.h"
-#include "lib/codec/widen.h"
-#include "lib/comm.h"
 
 #define ROOT 0
 /* Inputs are small whole numbers, which every type holds, so that any difference is an error. */
@@ -124,7 +122,7 @@ static bool is_rounded(const struct bench *bench, const void *value, unsigned in
 	double exact;
 	float room;
 
-	if (bench->comm->precision != WEIR_PRECISION_HALF || bench->size <= EXACT_HALF_RANKS ||
+	if (comm_precision(bench->comm) != WEIR_PRECISION_HALF || bench->size <= EXACT_HALF_RANKS ||
 	    !bench->type->fraction_bits || trial->type == WEIR_F64 ||
 	    trial->collective > WEIR_COLLECTIVE_REDUCE_SCATTER ||
 	    (trial->op != WEIR_SUM && trial->op != WEIR_AVG))

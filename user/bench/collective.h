@@ -2,7 +2,7 @@
 /* Timing one size of one collective, and checking what it returns. */
 #pragma once
 
-#include "lib/engine/call.h"
+#include "lib/internal.h"
 
 struct collective_trial {
 	enum weir_collective collective;

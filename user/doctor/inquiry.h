@@ -2,8 +2,7 @@
 /* Asking a box whether this host could join a job, and trying the path, all without a seat. */
 #pragma once
 
-#include "lib/base/options.h"
-#include "lib/udp/probe.h"
+#include "lib/internal.h"
 
 struct inquiry {
 	struct weir_join request;

@@ -5,7 +5,6 @@
 
 #include "control/datapath/route.h"
 #include "doctor/inquiry.h"
-#include "lib/udp/refusal.h"
 
 #define THE_BOX	    "the box"
 #define FIX_ASK_BOX fix_on(THE_BOX, "weir doctor")

@@ -9,7 +9,8 @@
 #include "common/share.h"
 #include "common/util.h"
 #include "lib/base/sized.h"
-#include "lib/udp/stall.h"
+#include "lib/internal.h"
+#include "lib/worker/standby.h"
 
 /* Of a subset, in a complaint. */
 #define NAMED_RANKS 64
@@ -46,7 +47,8 @@ static int open_with(struct weir_comm **opened, struct options *options)
 	sodium_memzero(options, sizeof(*options));
 	if (!comm)
 		return fail(ENOMEM, "out of memory");
-	err = progress_init(&comm->progress, &comm->options);
+	err = progress_init(&comm->progress, &comm->options,
+			    comm->options.standby.count ? standby_turn : progress_run);
 	if (err)
 		free_comm(comm);
 	else
@@ -145,17 +147,17 @@ static void describe_subset(struct weir_comm *comm, const int *ranks, int count)
 				 i ? "," : "", ranks[i]);
 	snprintf(comm->aside + used, sizeof(comm->aside) - used, "%s)",
 		 count > NAMED_RANKS ? " and so on" : "");
-	comm->progress.aside = comm->aside;
+	comm->progress.error_suffix = comm->aside;
 }
 
 /* A box that has forgotten the job says so to a join at once, and to the parent a little later. */
 static bool finds_box_lost(const struct weir_comm *parent, int join_err)
 {
-	uint64_t deadline = now_ns() + (join_err == -ENOENT ? 8 * STALL_WATCH_NS : 0);
+	uint64_t deadline = now_ns() + (join_err == -ENOENT ? 8 * TRANSPORT_WATCH_NS : 0);
 
-	while (!parent->progress.standby.needed && now_ns() < deadline)
+	while (!parent->progress.box_lost && now_ns() < deadline)
 		sleep_ms(WEIR_JOIN_INTERVAL_MS);
-	return parent->progress.standby.needed;
+	return parent->progress.box_lost;
 }
 
 int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const int *ranks, int count,
@@ -188,7 +190,7 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		/* If the parent's box is lost meanwhile, the subset opens at the standby instead.
 		 */
 		may_move = options.standby.count;
-		options.cancelled = may_move ? &parent->progress.standby.needed : NULL;
+		options.cancelled = may_move ? &parent->progress.box_lost : NULL;
 		err = open_with(comm, &options);
 	} while (err && may_move && finds_box_lost(parent, err));
 	if (!err)
@@ -204,6 +206,11 @@ int weir_comm_rank(const struct weir_comm *comm)
 int weir_comm_size(const struct weir_comm *comm)
 {
 	return comm ? (int)comm->progress.session.size : fail(EINVAL, "comm is NULL");
+}
+
+enum weir_precision comm_precision(const struct weir_comm *comm)
+{
+	return comm->precision;
 }
 
 int weir_comm_set_precision(struct weir_comm *comm, enum weir_precision precision)
@@ -243,7 +250,16 @@ int weir_comm_use_quorum(struct weir_comm *comm, int use)
 
 int weir_comm_behind(struct weir_comm *comm)
 {
-	return comm_check(comm) ?: (int)progress_behind(&comm->progress);
+	int err = comm_check(comm);
+	uint64_t opened, made;
+
+	if (err)
+		return err;
+	opened = comm->progress.opened;
+	pthread_mutex_lock(&comm->progress.lock);
+	made = comm->progress.made;
+	pthread_mutex_unlock(&comm->progress.lock);
+	return opened > made ? (int)(opened - made) : 0;
 }
 
 int weir_comm_stats(struct weir_comm *comm, struct weir_stats *stats)
@@ -255,7 +271,9 @@ int weir_comm_stats(struct weir_comm *comm, struct weir_stats *stats)
 		return err;
 	size = stats->sz;
 	memset(stats, 0, size);
-	*stats = progress_stats(&comm->progress);
+	pthread_mutex_lock(&comm->progress.lock);
+	*stats = comm->progress.stats;
+	pthread_mutex_unlock(&comm->progress.lock);
 	stats->sz = size;
 	return 0;
 }

@@ -14,7 +14,7 @@ int collective_refuse(struct weir_comm *comm, const struct call *call, int err)
 	memcpy(why, last_error(), sizeof(why));
 	if (work) {
 		task_init(&work->task, &invalid, &comm->progress.session);
-		work->orphan = true;
+		work->detached = true;
 	}
 	if (!work || progress_submit(&comm->progress, work, true)) {
 		free(work);
@@ -30,7 +30,7 @@ static int submit(struct weir_comm *comm, struct call *call, struct weir_work *w
 
 	call->precision = comm->precision;
 	work->name = call_name(call);
-	work->orphan = false;
+	work->detached = false;
 	err = task_init(&work->task, call, &comm->progress.session);
 	if (err && call->catches_up)
 		return fail(-err, "%s failed: %s", work->name, last_error());
@@ -52,7 +52,7 @@ int weir_test(const struct weir_work *work)
 	result = work->result;
 	if (result == -EINPROGRESS)
 		return fail(EINPROGRESS, "the %s has not finished", work->name);
-	return result ? fail(-result, "%s", work->why) : 0;
+	return result ? fail(-result, "%s", work->error) : 0;
 }
 
 int weir_wait(struct weir_work *work)

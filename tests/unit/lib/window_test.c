@@ -2,7 +2,7 @@
 /* A worker's window on a clock of the test's own: when it polls, and what it says on giving up. */
 #include "common/ranks.h"
 #include "common/util.h"
-#include "lib/udp/window.h"
+#include "lib/udp/stall.h"
 #include "support/test.h"
 
 #define SELF	   1
@@ -31,6 +31,12 @@ static int close_window(void **state)
 	return 0;
 }
 
+static int tick(uint64_t at)
+{
+	window_tick(&window, at);
+	return stall_check(&window, at);
+}
+
 static struct weir_hdr take(enum weir_kind kind, unsigned int slot)
 {
 	struct iovec packet;
@@ -48,7 +54,7 @@ static void assert_quiet(void)
 {
 	struct iovec packet;
 
-	assert_ok(window_tick(&window, now));
+	assert_ok(tick(now));
 	assert_int_equal(window_take(&window, &packet, 1, now), 0);
 }
 
@@ -92,7 +98,7 @@ static struct weir_hdr await_poll(void)
 {
 	now = window_deadline(&window) - 1;
 	assert_quiet();
-	assert_ok(window_tick(&window, ++now));
+	assert_ok(tick(++now));
 	return take(WEIR_KIND_POLL, 1);
 }
 
@@ -222,7 +228,7 @@ static void an_overtaken_round_is_polled_before_the_timer(void **state)
 	assert_quiet();
 
 	assert_true(give_result(sent[5], PAYLOAD));
-	assert_ok(window_tick(&window, now));
+	assert_ok(tick(now));
 	take(WEIR_KIND_POLL, 1);
 	assert_quiet();
 }
@@ -269,7 +275,7 @@ static int play_out(struct weir_status status, uint64_t answers_end)
 	struct iovec packet;
 	int err;
 
-	while (!(err = window_tick(&window, now))) {
+	while (!(err = tick(now))) {
 		while (window_take(&window, &packet, 1, now)) {
 			const struct weir_hdr *hdr = packet.iov_base;
 
@@ -364,7 +370,7 @@ static void a_departure_fails_a_round_that_needs_the_rank(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		start(TIMEOUT_MS);
 		give_status(await_poll(), rows[i].flags, rows[i].status);
-		assert_int_equal(window_tick(&window, now), -rows[i].code);
+		assert_int_equal(tick(now), -rows[i].code);
 		if (rows[i].sentence)
 			assert_string_equal(last_error(), rows[i].sentence);
 	}
@@ -394,7 +400,7 @@ static void a_late_ranks_repeats_do_not_put_off_its_standby(void **state)
 	send_round(WEIR_OPENING_SLOT);
 	while (!stood_by) {
 		now = window_deadline(&window);
-		assert_ok(window_tick(&window, now));
+		assert_ok(tick(now));
 		while (window_take(&window, &packet, 1, now)) {
 			const struct weir_hdr *hdr = packet.iov_base;
 

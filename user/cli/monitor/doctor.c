@@ -10,7 +10,7 @@
 #include "common/util.h"
 #include "doctor/box.h"
 #include "doctor/worker.h"
-#include "lib/base/options.h"
+#include "lib/internal.h"
 
 /* The kernel takes 3 s to give up on a neighbour. */
 #define DEFAULT_TIMEOUT_NS (5 * NS_PER_S)

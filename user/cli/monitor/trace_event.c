@@ -6,7 +6,7 @@
 #include "cli/base/result.h"
 #include "common/ranks.h"
 #include "control/service/queues.h"
-#include "lib/engine/call.h"
+#include "lib/internal.h"
 #include "plan/service/types.h"
 
 #define EVENT_NAME(constant, word, meaning)  [WEIR_TRACE_##constant] = #word,

@@ -12,8 +12,8 @@
 #include "common/variable.h"
 #include "lib/base/launch.h"
 #include "lib/base/sized.h"
+#include "lib/base/suspension.h"
 #include "lib/base/types.h"
-#include "lib/udp/stall.h"
 
 #define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
 #define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
@@ -117,9 +117,9 @@ static int add_box(struct boxes *boxes, const char *text, size_t length)
 		text++;
 	if (!length)
 		return fail(EINVAL, "the list of middleboxes has an empty address");
-	if (boxes->count == UDP_SOCKET_MOST)
+	if (boxes->count == WEIR_MAX_STRIPES)
 		return fail(EINVAL, "a job can be striped over at most %d middleboxes",
-			    UDP_SOCKET_MOST);
+			    WEIR_MAX_STRIPES);
 	snprintf(one, sizeof(one), "%.*s", (int)length, text);
 	return endpoint_parse(one, WEIR_PORT, &boxes->at[boxes->count++], NULL);
 }
@@ -168,7 +168,7 @@ uint64_t options_join_deadline(const struct options *options)
 {
 	struct join_clock *clock = options->join_clock;
 
-	clock->deadline_ns += stall_own_stop(&clock->looked_ns, now_ns());
+	clock->deadline_ns += suspended_ns(&clock->looked_ns, now_ns());
 	return clock->deadline_ns;
 }
 

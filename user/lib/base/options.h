@@ -7,11 +7,10 @@
 
 #include "common/address.h"
 #include "common/auth.h"
-#include "lib/udp/udp_socket.h"
 
 /* One for each stripe. */
 struct boxes {
-	struct weir_endpoint at[UDP_SOCKET_MOST];
+	struct weir_endpoint at[WEIR_MAX_STRIPES];
 	unsigned int count;
 };
 
@@ -57,7 +56,7 @@ int options_check_cancelled(const struct options *options);
 uint64_t options_join_deadline(const struct options *options);
 
 struct boxes_text {
-	char text[UDP_SOCKET_MOST * sizeof(struct address_text)];
+	char text[WEIR_MAX_STRIPES * sizeof(struct address_text)];
 };
 
 struct boxes_text options_boxes_text(const struct options *options);

@@ -1,45 +1,83 @@
 /* SPDX-License-Identifier: MIT */
-/* What moves a rank's rounds: its own sockets (network.h), or its host's hub (shared.h). */
+/*
+ * What libweir's folders share. This header is the boundary between the engine, which turns calls
+ * into rounds, and the transports, which carry rounds to a box (udp/) or to the leader of this host
+ * (shm/). Neither side includes the other.
+ *
+ *   options        a communicator's settings, from the caller and the environment
+ *   launch         the name by which the ranks of one launch recognise each other
+ *   types          element types, operations and precisions
+ *   missing_ranks  which ranks a call waits for in vain, and the error that names them
+ *   keepalive      a thread that shows that the process still runs
+ *   suspension     leaving the time for which the process was stopped out of timeouts
+ *   fork_safe_fd   descriptors that a forked child does not inherit
+ *   sized          checks on the size-tagged structs of the public API
+ */
 #pragma once
 
-#include <stdint.h>
+#include "common/packet.h"
+#include "common/util.h"
 
-#include "lib/base/options.h"
-#include "lib/base/rounds.h"
+/* How often a rank that has a standby, and no call in flight, asks whether its box is there. */
+#define TRANSPORT_WATCH_NS (250 * NS_PER_MS)
+
+/* The combination of all ranks' packets in one round. It is valid until the slot is used again. */
+struct result {
+	unsigned int slot;
+	const struct weir_hdr *hdr;
+	const void *payload;
+	size_t length; /* of the payload */
+};
+
+typedef void result_handler(void *context, const struct result *result);
+
+/*
+ * All that the engine sees of a transport: a row of slots, each with at most one round in flight.
+ * The engine converts values straight into the packet that prepare() returns, so they are not
+ * copied again. A test can implement this without sockets.
+ */
+struct rounds {
+	struct session session; /* its window counts the data slots of all stripes */
+	/* Returns the slot's next packet. Fill in its direction, meta and payload, then submit it.
+	 */
+	struct weir_hdr *(*prepare)(struct rounds *rounds, unsigned int slot,
+				    enum weir_lanes lanes);
+	void (*submit)(struct rounds *rounds, unsigned int slot, size_t payload_length);
+	/* Waits for the next opening without a call to make. Only a box's rounds have this. */
+	void (*await_opening)(struct rounds *rounds);
+};
 
 struct traffic {
 	uint64_t bytes_sent, bytes_received, retransmissions;
 };
 
+/* Each transport's own struct starts with this one, so that its operations can cast to it. */
 struct transport {
 	const struct transport_ops *ops;
 	struct rounds *rounds;
 };
 
-/* One thread at a time calls these, but for set_timeout and report. */
+/* Only one thread at a time may call these, except for set_timeout() and report(). */
 struct transport_ops {
+	/* Sends what has been submitted, and what must be repeated. */
 	void (*send)(struct transport *transport, uint64_t now);
-	/* Says whether anything had arrived. */
-	bool (*receive)(struct transport *transport, uint64_t now, result_taker *taker,
+	/* Passes on the results that have arrived, and says whether anything had. Never waits. */
+	bool (*receive)(struct transport *transport, uint64_t now, result_handler *handler,
 			void *context);
-	/* Fails if the rounds in flight cannot finish: -EHOSTDOWN if a standby could go on. */
+	/* Runs timers. Fails if the rounds cannot finish, with -EHOSTDOWN if a standby could help.
+	 */
 	int (*tick)(struct transport *transport, uint64_t now);
-	/* In place of tick while there is no call. It fails only with -EHOSTDOWN. */
+	/* Takes the place of tick() while there is no call. It fails only with -EHOSTDOWN. */
 	int (*watch)(struct transport *transport, uint64_t now);
-	/* Until there is something to do, or the deadline. Says whether wake_fd is readable. */
+	/* Sleeps until there is work, or until the deadline. Says whether wake_fd is readable. */
 	bool (*wait)(struct transport *transport, int wake_fd, uint64_t deadline_ns);
 	unsigned int (*in_flight)(const struct transport *transport);
 	struct traffic (*traffic)(const struct transport *transport);
-	/* In time tells the box that the slots of so many calls are no longer needed. */
+	/* Lets the box know that so many calls have ended, so that it can take back their slots. */
 	void (*settle)(struct transport *transport, __u32 calls);
-	/* Safe from any thread. */
 	void (*set_timeout)(struct transport *transport, unsigned int timeout_ms);
-	/* Tells the other ranks. Safe from any thread, and from a signal handler. */
+	/* Tells the other ranks of an abort or a loss. It is safe in a signal handler. */
 	void (*report)(struct transport *transport, struct weir_trouble trouble);
 	/* Leaves the job, unless this is a forked child, and frees the transport. */
 	void (*close)(struct transport *transport);
 };
-
-/* Joins the job: through another rank of this host, for such ranks, or alone. */
-int transport_open(struct transport **transport, const struct options *options,
-		   unsigned int timeout_ms);

@@ -2,7 +2,7 @@
 /* A call's first round, in which the box compares the ranks' calls, and a small one is done. */
 #pragma once
 
-#include "lib/base/rounds.h"
+#include "lib/base/transport.h"
 #include "lib/engine/task.h"
 
 void opening_send(struct rounds *rounds, const struct codec *codec, const struct task *task,

@@ -29,7 +29,7 @@ int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_z
 			.notes = pipeline->notes + (size_t)i * session->payload,
 		};
 	if (session->quorum)
-		rounds->stand_by(rounds);
+		rounds->await_opening(rounds);
 	return 0;
 }
 
@@ -85,7 +85,7 @@ static void open_next(struct pipeline *pipeline, uint64_t now)
 		opening_send(pipeline->rounds, pipeline->codec, pipeline->unopened,
 			     pipeline->skips_zeros);
 	} else if (pipeline->rounds->session.quorum && backlog_has_room(&pipeline->backlog)) {
-		pipeline->rounds->stand_by(pipeline->rounds);
+		pipeline->rounds->await_opening(pipeline->rounds);
 	}
 }
 

@@ -2,7 +2,7 @@
 /* A data slot's way through a call: the rounds of a unit, then of the one a window further on. */
 #pragma once
 
-#include "lib/base/rounds.h"
+#include "lib/base/transport.h"
 #include "lib/codec/sparse.h"
 #include "lib/engine/task.h"
 

@@ -77,8 +77,8 @@ static int follow(const struct options *options, int socket, struct welcome *wel
 	return take_last_news(&news, options_join_deadline(options));
 }
 
-static int knock(const struct options *options, unsigned int name, struct host_group **party,
-		 struct welcome *welcome)
+static int knock(const struct options *options, memory_check *memory_fits, unsigned int name,
+		 struct host_group **party, struct welcome *welcome)
 {
 	struct sockaddr_un address;
 	socklen_t length = host_message_address(options, name, &address);
@@ -88,7 +88,7 @@ static int knock(const struct options *options, unsigned int name, struct host_g
 	if (private_open(&door, socket(AF_UNIX, SOCKET_KIND, 0)))
 		return VISIT_ALONE;
 	if (!bind(door.fd, (struct sockaddr *)&address, length))
-		return host_group_lead(options, &door, party) ?: VISIT_SETTLED;
+		return host_group_lead(options, &door, memory_fits, party) ?: VISIT_SETTLED;
 	if (connect(door.fd, (struct sockaddr *)&address, length)) {
 		sleep_ms(1);
 		return VISIT_AGAIN;
@@ -99,21 +99,22 @@ static int knock(const struct options *options, unsigned int name, struct host_g
 	return visit;
 }
 
-int visit_find(const struct options *options, struct host_group **party, struct welcome *welcome)
+int visit_find(const struct options *options, memory_check *memory_fits, struct host_group **party,
+	       struct welcome *welcome)
 {
 	/* Any rank may come to lead. One whose limits are too tight for that joins for itself. */
 	bool shares = options->shares_memory && options->size > 1 &&
-		      host_group_is_affordable(2, options->boxes.count);
+		      host_group_is_affordable(memory_fits, 2, options->boxes.count);
 
 	*party = NULL;
 	for (unsigned int name = 0; shares && name < NAMES; name++) {
 		int visit = VISIT_AGAIN;
 
 		for (int i = 0; visit == VISIT_AGAIN && i < KNOCKS; i++)
-			visit = knock(options, name, party, welcome);
+			visit = knock(options, memory_fits, name, party, welcome);
 		if (visit <= VISIT_SETTLED)
 			return visit;
 		shares = visit != VISIT_ALONE;
 	}
-	return host_group_lead(options, NULL, party);
+	return host_group_lead(options, NULL, memory_fits, party);
 }

@@ -5,4 +5,5 @@
 #include "lib/rendezvous/host_group.h"
 
 /* Gives a party that this rank leads, perhaps alone. Or else NULL, once another's has joined. */
-int visit_find(const struct options *options, struct host_group **party, struct welcome *welcome);
+int visit_find(const struct options *options, memory_check *memory_fits, struct host_group **party,
+	       struct welcome *welcome);

@@ -5,7 +5,6 @@
 
 #include "common/share.h"
 #include "common/util.h"
-#include "lib/shm/region.h"
 
 /* Besides a socket for each box: the door, the events, the memory, and a pair of sockets. */
 #define LEADER_DESCRIPTORS 5
@@ -16,9 +15,9 @@
 #define SILENT_NS   (3 * NS_PER_S)
 #define SILENT_NEWS 10
 
-bool host_group_is_affordable(unsigned int ranks, unsigned int stripes)
+bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes)
 {
-	return region_fit(ranks, stripes) && private_has_room(LEADER_DESCRIPTORS + stripes);
+	return memory_fits(ranks, stripes) && private_has_room(LEADER_DESCRIPTORS + stripes);
 }
 
 static void recount(struct host_group *party)
@@ -138,7 +137,7 @@ static bool let_in(struct host_group *party)
 	while (place < HOST_GROUP_MOST && party->guests[place].socket.open)
 		place++;
 	if (err || place == HOST_GROUP_MOST ||
-	    !host_group_is_affordable(place + 1, party->stripes) ||
+	    !host_group_is_affordable(party->memory_fits, place + 1, party->stripes) ||
 	    watch(party, place, socket.fd)) {
 		drop_socket(party, &party->door);
 		return false;
@@ -217,7 +216,8 @@ void host_group_free(struct host_group *party)
 	free(party);
 }
 
-int host_group_lead(const struct options *options, struct private_fd *door, struct host_group **led)
+int host_group_lead(const struct options *options, struct private_fd *door,
+		    memory_check *memory_fits, struct host_group **led)
 {
 	struct host_group *party = calloc(1, sizeof(*party));
 
@@ -225,6 +225,7 @@ int host_group_lead(const struct options *options, struct private_fd *door, stru
 		return fail(ENOMEM, "out of memory");
 	party->guests[0] = (struct guest){ .rank = options->rank, .since = 1 };
 	party->stripes = options->boxes.count;
+	party->memory_fits = memory_fits;
 	recount(party);
 	if (door && !private_open(&party->events, epoll_create1(EPOLL_CLOEXEC)) &&
 	    !listen(door->fd, SOMAXCONN) && !watch(party, 0, door->fd))

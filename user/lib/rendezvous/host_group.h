@@ -10,6 +10,9 @@
 
 #define HOST_GROUP_MOST 64
 
+/* Whether this process may make the shared memory for so many ranks and stripes. */
+typedef bool memory_check(unsigned int ranks, unsigned int stripes);
+
 struct guest {
 	struct private_fd socket;
 	unsigned int rank;
@@ -27,6 +30,7 @@ struct host_group {
 	struct weir_share share;
 	unsigned int revision;
 	unsigned int stripes;
+	memory_check *memory_fits;
 };
 
 /* What a guest gets. */
@@ -37,10 +41,10 @@ struct welcome {
 
 /* Takes door, which is NULL for none. One that cannot be opened only leaves the leader alone. */
 int host_group_lead(const struct options *options, struct private_fd *door,
-		    struct host_group **led);
+		    memory_check *memory_fits, struct host_group **led);
 void host_group_free(struct host_group *party);
 /* Whether this process has the descriptors to lead, and its limits allow memory for so many. */
-bool host_group_is_affordable(unsigned int ranks, unsigned int stripes);
+bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes);
 
 /* Takes in those who have come or gone. */
 void host_group_serve(struct host_group *party);

@@ -9,6 +9,7 @@
 
 #include "common/error.h"
 #include "common/packet.h"
+#include "lib/base/fork_safe_fd.h"
 #include "lib/base/options.h"
 
 enum host_message_kind {

@@ -9,14 +9,14 @@
 #include "common/threads.h"
 #include "common/util.h"
 #include "lib/base/missing_ranks.h"
+#include "lib/base/suspension.h"
 #include "lib/codec/combine.h"
 #include "lib/shm/region.h"
-#include "lib/udp/stall.h"
 
 /* How long a call that the leader refused, and then left, may take to reach the other ranks. */
 #define LINGER_NS (500 * NS_PER_MS)
 /* A rank does not wake the hub to say that it has ended a call. The shortest lease is longer. */
-#define LONGEST_REST_NS (STALL_LOOK_NS / 2)
+#define LONGEST_REST_NS (SUSPENSION_CHECK_NS / 2)
 
 struct hub_slot {
 	uint64_t arrived; /* places; full until the result comes */
@@ -85,7 +85,7 @@ static void take_posting(struct reducer *hub, unsigned int place, struct posting
 		hub->gathering--;
 		forward(hub, posting.slot);
 	} else if (posting.slot == WEIR_OPENING_SLOT) {
-		hub->network->rounds->stand_by(hub->network->rounds);
+		hub->network->rounds->await_opening(hub->network->rounds);
 	}
 }
 
@@ -311,7 +311,7 @@ static int serve(struct reducer *hub)
 
 	for (;;) {
 		uint64_t now = now_ns();
-		bool was_stopped = stall_own_stop(&looked_ns, now);
+		bool was_stopped = suspended_ns(&looked_ns, now);
 		bool received = ops->receive(hub->network, now, post_result, hub);
 		int err;
 

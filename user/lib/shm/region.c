@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "common/util.h"
 
@@ -42,7 +43,7 @@ static bool is_within_file_limit(const struct region *commons)
 	return getrlimit(RLIMIT_FSIZE, &limit) || commons->bytes <= limit.rlim_cur;
 }
 
-bool region_fit(unsigned int places, unsigned int stripes)
+bool region_fits(unsigned int places, unsigned int stripes)
 {
 	struct region largest;
 

@@ -8,9 +8,11 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 #include "common/error.h"
-#include "lib/base/transport.h"
+#include "common/packet.h"
+#include "lib/base/fork_safe_fd.h"
 
 struct posting {
 	__u16 slot;
@@ -42,7 +44,7 @@ struct region {
 };
 
 /* Whether this process may make the memory for so many ranks, whatever terms the box sets. */
-bool region_fit(unsigned int places, unsigned int stripes);
+bool region_fits(unsigned int places, unsigned int stripes);
 /* Close memory whether or not this succeeds. */
 int region_create(struct region *commons, const struct session *session, unsigned int places,
 		  struct private_fd *memory);

@@ -4,8 +4,8 @@
 #include "common/util.h"
 #include "lib/base/keepalive.h"
 #include "lib/base/missing_ranks.h"
+#include "lib/base/suspension.h"
 #include "lib/shm/region.h"
-#include "lib/udp/stall.h"
 
 struct shared {
 	struct transport transport; /* first: its functions are handed it */
@@ -55,7 +55,8 @@ static void send_due(struct transport *transport, uint64_t now)
 	region_wake(shared->results, shared->socket.fd);
 }
 
-static bool receive(struct transport *transport, uint64_t now, result_taker *taker, void *context)
+static bool receive(struct transport *transport, uint64_t now, result_handler *handler,
+		    void *context)
 {
 	struct shared *shared = (struct shared *)transport;
 	uint64_t before = shared->seen, until = shared->results->posted;
@@ -68,8 +69,8 @@ static bool receive(struct transport *transport, uint64_t now, result_taker *tak
 			region_packet(&shared->commons, shared->results, posting.slot);
 
 		shared->in_flight--;
-		taker(context,
-		      &(struct result){ posting.slot, hdr, packet_payload(hdr), posting.length });
+		handler(context,
+			&(struct result){ posting.slot, hdr, packet_payload(hdr), posting.length });
 	}
 	return shared->seen != before;
 }
@@ -103,7 +104,7 @@ static int tick(struct transport *transport, uint64_t now)
 			leader;
 		return missing_ranks_explain(&blame);
 	}
-	if (stall_own_stop(&shared->looked_ns, now) || beats != shared->beats || shared->has_posted)
+	if (suspended_ns(&shared->looked_ns, now) || beats != shared->beats || shared->has_posted)
 		shared->beat_ns = now;
 	shared->beats = beats;
 	if (now - shared->beat_ns > shared->rounds.session.lease_ms * NS_PER_MS) {
@@ -132,8 +133,8 @@ static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t dea
 	shared->own->asleep = true;
 	if (!has_results(shared) && !shared->commons.bulletin->failure)
 		poll_until(fds, ARRAY_SIZE(fds),
-			   MIN(deadline_ns,
-			       now_ns() + MIN(timeout_ns(shared) / REDUCER_BEATS, STALL_LOOK_NS)));
+			   MIN(deadline_ns, now_ns() + MIN(timeout_ns(shared) / REDUCER_BEATS,
+							   SUSPENSION_CHECK_NS)));
 	shared->own->asleep = false;
 	if (fds[1].revents && !region_drain(shared->socket.fd))
 		shared->hub_has_gone = true;

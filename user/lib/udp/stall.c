@@ -9,17 +9,6 @@
 #define SILENT_POLLS 4
 /* Where its host refuses packets, this is just enough to be detached and attached again. */
 #define REFUSED_NS (5 * NS_PER_S)
-/* More than chance gives, so that a stop or a partition between two losses proves nothing. */
-#define HOPELESS_LOSSES 100
-
-void stall_count_loss(struct window *window, struct window_slot *slot, bool lost, uint64_t now)
-{
-	if (!slot->losses)
-		slot->first_loss_ns = now;
-	slot->losses = lost ? slot->losses + 1 : 0;
-	window->blocked |= slot->losses > HOPELESS_LOSSES &&
-			   now - slot->first_loss_ns > window->session.lease_ms * NS_PER_MS;
-}
 
 static uint64_t silence_ns(const struct window *window, uint64_t now)
 {

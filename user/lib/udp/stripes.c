@@ -33,9 +33,9 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t payload_leng
 	window_submit(place.window, place.slot, payload_length);
 }
 
-static void stand_by(struct rounds *rounds)
+static void await_opening(struct rounds *rounds)
 {
-	window_stand_by(locate(rounds, WEIR_OPENING_SLOT).window);
+	window_await_opening(locate(rounds, WEIR_OPENING_SLOT).window);
 }
 
 int stripes_init(struct stripes *stripes, const struct session *sessions, unsigned int count,
@@ -44,7 +44,7 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 	struct session *all = &stripes->rounds.session;
 	int err = 0;
 
-	*stripes = (struct stripes){ .rounds = { sessions[0], prepare, submit, stand_by },
+	*stripes = (struct stripes){ .rounds = { sessions[0], prepare, submit, await_opening },
 				     .windows = calloc(count, sizeof(struct window)) };
 	if (!stripes->windows)
 		return fail(ENOMEM, "out of memory");

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "lib/base/rounds.h"
+#include "lib/base/transport.h"
 #include "lib/udp/window.h"
 
 struct stripes {

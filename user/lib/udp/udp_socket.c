@@ -215,7 +215,7 @@ bool udp_socket_receive(struct udp_socket *link, udp_socket_receiver *receiver, 
 bool links_wait(const struct udp_socket *links, unsigned int count, int wake_fd,
 		uint64_t deadline_ns)
 {
-	struct pollfd fds[1 + UDP_SOCKET_MOST] = { { wake_fd, POLLIN, 0 } };
+	struct pollfd fds[1 + WEIR_MAX_STRIPES] = { { wake_fd, POLLIN, 0 } };
 
 	for (unsigned int i = 0; i < count; i++)
 		fds[1 + i] = (struct pollfd){ links[i].socket.fd, POLLIN, 0 };

@@ -10,8 +10,6 @@
 
 /* The most packets that udp_socket_send() takes at once. */
 #define UDP_SOCKET_BATCH 128
-/* The most links that a worker has: one for each stripe. */
-#define UDP_SOCKET_MOST 8
 /* What a link asks for, each way. The kernel may give less. */
 #define UDP_SOCKET_BUFFER_BYTES (4 << 20)
 

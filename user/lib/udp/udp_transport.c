@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "common/util.h"
+#include "lib/base/suspension.h"
 #include "lib/udp/heartbeat.h"
 #include "lib/udp/join_client.h"
 #include "lib/udp/probe.h"
@@ -15,11 +16,11 @@
 struct network {
 	struct transport transport; /* first: its functions are handed it */
 	unsigned int count;	    /* of boxes joined */
-	struct udp_socket links[UDP_SOCKET_MOST];
-	struct session sessions[UDP_SOCKET_MOST];
-	struct heartbeat heartbeats[UDP_SOCKET_MOST];
-	struct recheck rechecks[UDP_SOCKET_MOST];
-	uint64_t retransmissions[UDP_SOCKET_MOST]; /* as of the last tick */
+	struct udp_socket links[WEIR_MAX_STRIPES];
+	struct session sessions[WEIR_MAX_STRIPES];
+	struct heartbeat heartbeats[WEIR_MAX_STRIPES];
+	struct recheck rechecks[WEIR_MAX_STRIPES];
+	uint64_t retransmissions[WEIR_MAX_STRIPES]; /* as of the last tick */
 	struct stripes stripes;
 	bool has_standby;
 	atomic_uint timeout_ms;
@@ -51,7 +52,7 @@ struct reception {
 	struct network *network;
 	unsigned int stripe;
 	uint64_t now;
-	result_taker *taker;
+	result_handler *handler;
 	void *context;
 };
 
@@ -72,16 +73,17 @@ static void take_packet(void *context, void *packet, size_t length)
 	}
 	network->bytes_received += length;
 	if (stripes_receive(&network->stripes, stripe, hdr, length, reception->now, &result))
-		reception->taker(reception->context, &result);
+		reception->handler(reception->context, &result);
 }
 
-static bool receive(struct transport *transport, uint64_t now, result_taker *taker, void *context)
+static bool receive(struct transport *transport, uint64_t now, result_handler *handler,
+		    void *context)
 {
 	struct network *network = (struct network *)transport;
 	bool any = false;
 
 	for (unsigned int i = 0; i < network->count; i++) {
-		struct reception reception = { network, i, now, taker, context };
+		struct reception reception = { network, i, now, handler, context };
 		struct udp_socket *link = &network->links[i];
 
 		any |= udp_socket_receive(link, take_packet, &reception);
@@ -121,7 +123,7 @@ static bool may_move(const struct network *network)
 static int watch(struct transport *transport, uint64_t now)
 {
 	struct network *network = (struct network *)transport;
-	uint64_t stopped_ns = stall_own_stop(&network->looked_ns, now);
+	uint64_t stopped_ns = suspended_ns(&network->looked_ns, now);
 	bool asks = false;
 
 	for (unsigned int i = 0; stopped_ns && i < network->count; i++)
@@ -129,7 +131,7 @@ static int watch(struct transport *transport, uint64_t now)
 	if (!may_move(network))
 		return 0;
 	if (now >= network->watch_at_ns) {
-		network->watch_at_ns = now + STALL_WATCH_NS;
+		network->watch_at_ns = now + TRANSPORT_WATCH_NS;
 		asks = is_idle(network);
 	}
 	for (unsigned int i = 0; i < network->count; i++) {
@@ -168,7 +170,8 @@ static int tick(struct transport *transport, uint64_t now)
 		struct window *window = &network->stripes.windows[i];
 
 		window->timeout_ns = network->timeout_ms * NS_PER_MS;
-		err = window_tick(window, now);
+		window_tick(window, now);
+		err = stall_check(window, now);
 		recheck(network, i, now);
 		/* A rank that has gone is no fault of the box that said so first. */
 		if (!missing_ranks_is_final(&window->gone))
@@ -182,7 +185,7 @@ static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t dea
 	const struct network *network = (struct network *)transport;
 
 	deadline_ns = MIN(deadline_ns, may_move(network) ? network->watch_at_ns : UINT64_MAX);
-	deadline_ns = MIN(deadline_ns, now_ns() + STALL_LOOK_NS);
+	deadline_ns = MIN(deadline_ns, now_ns() + SUSPENSION_CHECK_NS);
 	for (unsigned int i = 0; i < network->count; i++)
 		deadline_ns = MIN(deadline_ns, window_deadline(&network->stripes.windows[i]));
 	return links_wait(network->links, network->count, wake_fd, deadline_ns);
@@ -235,7 +238,7 @@ static void close_network(struct transport *transport)
 		if (!udp_socket_is_inherited(&network->links[i]))
 			member_leave(&network->links[i], &network->sessions[i]);
 	}
-	for (unsigned int i = 0; i < UDP_SOCKET_MOST; i++)
+	for (unsigned int i = 0; i < WEIR_MAX_STRIPES; i++)
 		udp_socket_close(&network->links[i]);
 	stripes_free(&network->stripes);
 	free(network);

@@ -4,7 +4,6 @@
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
-#include "lib/udp/stall.h"
 
 #define MIN_RETRY_NS	 (1 * NS_PER_MS)
 #define FIRST_RETRY_NS	 (5 * NS_PER_MS)
@@ -18,6 +17,8 @@
 #define BATCH 32
 /* Smaller payloads are sent even if zero, since a header that completes a round costs a trip. */
 #define WORTH_SKIPPING 512
+/* More losses in a row than chance gives, so a pause between two of them proves nothing. */
+#define HOPELESS_LOSSES 100
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms)
 {
@@ -161,7 +162,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
 }
 
-void window_stand_by(struct window *window)
+void window_await_opening(struct window *window)
 {
 	idle_poll_light(&window->beacon);
 }
@@ -274,6 +275,16 @@ static void take_blame(struct window *window, struct window_slot *slot,
 	slot->missing = window->gone.by_cause[WEIR_CAUSE_MISSING];
 }
 
+/* Notices a path that carries short polls but loses every full packet, as when its MTU shrinks. */
+static void count_loss(struct window *window, struct window_slot *slot, bool lost, uint64_t now)
+{
+	if (!slot->losses)
+		slot->first_loss_ns = now;
+	slot->losses = lost ? slot->losses + 1 : 0;
+	window->blocked |= slot->losses > HOPELESS_LOSSES &&
+			   now - slot->first_loss_ns > window->session.lease_ms * NS_PER_MS;
+}
+
 static void take_status(struct window *window, struct window_slot *slot,
 			const struct weir_hdr *packet, size_t length, uint64_t now)
 {
@@ -310,7 +321,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 		sample_round_trip(window, now - slot->sent_ns);
 	take_blame(window, slot, packet, length);
 	lost = (packet->flags & WEIR_FLAG_READY) || (status->missing & self);
-	stall_count_loss(window, slot, lost, now);
+	count_loss(window, slot, lost, now);
 	if (lost) {
 		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
 		window->newest_answered = MAX(window->newest_answered, slot->order);
@@ -423,7 +434,7 @@ static void poll_oldest(struct window *window)
 	move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
 }
 
-int window_tick(struct window *window, uint64_t now)
+void window_tick(struct window *window, uint64_t now)
 {
 	if (window->starting)
 		note_progress(window, now);
@@ -436,7 +447,6 @@ int window_tick(struct window *window, uint64_t now)
 		window->unanswered += window_is_busy(window);
 		arm_timer(window, now);
 	}
-	return stall_check(window, now);
 }
 
 uint64_t window_deadline(const struct window *window)

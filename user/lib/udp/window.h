@@ -99,7 +99,7 @@ struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum 
 void window_submit(struct window *window, unsigned int index, size_t payload_length);
 
 /* Waits for the next opening's result with no call to make yet. */
-void window_stand_by(struct window *window);
+void window_await_opening(struct window *window);
 
 /* Polls the next opening, with no round in flight, to learn whether the box is still of use. */
 void window_watch(struct window *window, uint64_t now);
@@ -116,8 +116,8 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 /* A packet from the box bore an ECN mark. */
 void window_note_mark(struct window *window);
 
-/* Queues polls that are due. Fails if the call cannot go on. */
-int window_tick(struct window *window, uint64_t now);
+/* Queues the polls that are due. Follow it with stall_check(), which decides when to give up. */
+void window_tick(struct window *window, uint64_t now);
 /* When to tick again if nothing arrives. */
 uint64_t window_deadline(const struct window *window);
 

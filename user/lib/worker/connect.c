@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "lib/base/transport.h"
+#include "lib/worker/connect.h"
 
 #include <sodium.h>
 
@@ -7,6 +7,7 @@
 #include "common/util.h"
 #include "lib/rendezvous/find_leader.h"
 #include "lib/shm/reducer.h"
+#include "lib/shm/region.h"
 #include "lib/shm/shm_transport.h"
 #include "lib/udp/udp_transport.h"
 
@@ -37,7 +38,7 @@ static int join(struct transport **transport, const struct options *options)
 	struct welcome welcome = { 0 };
 	struct reducer *hub = NULL;
 	struct host_group *party;
-	int err = visit_find(options, &party, &welcome);
+	int err = visit_find(options, region_fits, &party, &welcome);
 
 	if (!err && party)
 		err = lead(transport, options, party, &hub, &welcome);

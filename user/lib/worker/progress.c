@@ -1,12 +1,202 @@
 // SPDX-License-Identifier: MIT
 #include "lib/worker/progress.h"
 
+#include <sched.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 
 #include "common/threads.h"
-#include "common/util.h"
-#include "lib/udp/stall.h"
-#include "lib/worker/driver.h"
+#include "lib/worker/connect.h"
+
+/* How long a caller yields for a result before it sleeps, and how long it then does not try. */
+#define SPIN_NS	      (300 * NS_PER_US)
+#define SPIN_PAUSE_NS (2 * NS_PER_MS)
+
+static struct traffic traffic_of(const struct transport *transport)
+{
+	return transport ? transport->ops->traffic(transport) : (struct traffic){ 0 };
+}
+
+static void count(struct progress *progress, const struct weir_work *work, int result)
+{
+	struct traffic traffic = traffic_of(progress->transport);
+	struct traffic before = traffic_of(progress->former);
+
+	progress->unfinished--;
+	progress->made -= work->task.voided;
+	progress->stats.calls += !result && !work->detached;
+	progress->stats.bytes_sent = before.bytes_sent + traffic.bytes_sent;
+	progress->stats.bytes_received = before.bytes_received + traffic.bytes_received;
+	progress->stats.retransmissions = before.retransmissions + traffic.retransmissions;
+	progress->stats.wait_ns = progress->pipeline.wait_ns;
+}
+
+void progress_complete(struct progress *progress, struct task *task, int result)
+{
+	struct weir_work *work = (struct weir_work *)task;
+	struct weir_coverage *coverage = task->call.coverage;
+
+	count(progress, work, result);
+	if (work->detached) {
+		free(work);
+		return;
+	}
+	if (result)
+		snprintf(work->error, sizeof(work->error), "%s failed: %s%s", work->name,
+			 last_error(), progress->error_suffix);
+	else if (coverage)
+		*coverage =
+			(struct weir_coverage){ coverage->sz, task->coverage.contributors,
+						task->coverage.partitions, task->coverage.granted };
+	work->result = result;
+	pthread_cond_broadcast(&progress->finished);
+}
+
+/* With the lock held. */
+static struct task *take_submitted(struct progress *progress)
+{
+	struct task *tasks = progress->submitted;
+
+	progress->submitted = NULL;
+	progress->submitted_end = &progress->submitted;
+	progress->has_submitted = false;
+	return tasks;
+}
+
+static void fail_list(struct progress *progress, struct task *task, int err)
+{
+	for (struct task *next; task; task = next) {
+		next = task->next;
+		if (!task->absentee)
+			progress_complete(progress, task, err);
+	}
+}
+
+/* Fails all unfinished calls, and all later ones, as last_error() says. */
+static void fail_all(struct progress *progress, int err)
+{
+	pthread_mutex_lock(&progress->lock);
+	progress->failure = err;
+	progress->failed_in_call = progress->unfinished;
+	memcpy(progress->failure_text, last_error(), ERROR_LEN);
+	fail_list(progress,
+		  progress->failover.pipeline ? progress->failover.first : progress->pipeline.first,
+		  err);
+	progress->pipeline.first = progress->failover.first = NULL;
+	fail_list(progress, take_submitted(progress), err);
+	pthread_mutex_unlock(&progress->lock);
+}
+
+static void start_submitted(struct progress *progress)
+{
+	struct task *task, *next;
+
+	if (!progress->has_submitted)
+		return;
+	pthread_mutex_lock(&progress->lock);
+	task = take_submitted(progress);
+	pthread_mutex_unlock(&progress->lock);
+	progress->now = now_ns();
+	for (; task; task = next) {
+		next = task->next;
+		if (progress->failover.pipeline)
+			failover_add(&progress->failover, task, progress->now);
+		else
+			pipeline_add(&progress->pipeline, task, progress->now);
+	}
+}
+
+static void complete_finished(struct progress *progress)
+{
+	struct task *task;
+
+	while ((task = progress->failover.pipeline ?
+			       failover_take(&progress->failover, progress->now) :
+			       pipeline_take(&progress->pipeline, progress->now))) {
+		pthread_mutex_lock(&progress->lock);
+		progress_complete(progress, task, task_outcome(task));
+		pthread_mutex_unlock(&progress->lock);
+	}
+}
+
+static void take_result(void *context, const struct result *result)
+{
+	struct progress *progress = context;
+
+	pipeline_receive(&progress->pipeline, result, progress->now);
+}
+
+inline bool progress_receive(struct progress *progress)
+{
+	struct transport *transport = progress->transport;
+
+	progress->now = now_ns();
+	return transport->ops->receive(transport, progress->now, take_result, progress);
+}
+
+/*
+ * Sleeping and waking take longer than a short round trip, so a caller that waits for a single
+ * result first only yields the CPU. If the result does not come soon, as on a slow link or a busy
+ * core, that is wasted, and is not tried again for a while.
+ */
+static void idle(struct progress *progress, bool may_spin)
+{
+	eventfd_t wakes;
+
+	progress->idle_since = progress->idle_since ?: progress->now;
+	if (may_spin && progress->now >= progress->spin_again_at) {
+		sched_yield();
+		if (now_ns() - progress->idle_since > SPIN_NS)
+			progress->spin_again_at = now_ns() + SPIN_PAUSE_NS;
+	} else if (progress->transport->ops->wait(progress->transport, progress->wake.fd,
+						  UINT64_MAX)) {
+		eventfd_read(progress->wake.fd, &wakes);
+	}
+}
+
+int progress_run(struct progress *progress, const struct weir_work *goal)
+{
+	struct transport *transport = progress->transport;
+	bool received = false;
+	int err = 0;
+
+	progress->idle_since = 0;
+	progress->now = now_ns();
+	while (!err) {
+		if (progress->aborted)
+			return fail(ECANCELED, "rank %u aborted the job", progress->session.rank);
+		start_submitted(progress);
+		complete_finished(progress);
+		if (progress->pipeline.failure)
+			return progress->pipeline.failure;
+		transport->ops->send(transport, progress->now);
+		if (!progress_is_busy(progress) || progress->stopping ||
+		    (goal && goal->result != -EINPROGRESS))
+			return 0;
+		if (received)
+			progress->idle_since = 0;
+		else
+			idle(progress, goal && transport->ops->in_flight(transport) == 1);
+		received = progress_receive(progress);
+		progress->opened = progress->pipeline.opened;
+		transport->ops->settle(transport, pipeline_settled(&progress->pipeline));
+		complete_finished(progress);
+		if (progress_is_busy(progress) && !progress->pipeline.failure)
+			err = transport->ops->tick(transport, progress->now);
+	}
+	return err;
+}
+
+int progress_make_pipeline(struct progress *progress)
+{
+	struct rounds *rounds = progress->transport->rounds;
+	int err = pipeline_init(&progress->pipeline, rounds, progress->options->skips_zeros,
+				progress->options->backlog_bytes);
+
+	if (!err && progress->failover.pipeline && rounds->session.quorum)
+		return fail(ENOTSUP, "a job with a quorum cannot have a standby");
+	return err;
+}
 
 static void wake(const struct progress *progress)
 {
@@ -24,20 +214,28 @@ void progress_abort(struct progress *progress)
 	wake(progress);
 }
 
-static bool is_wanted(const struct progress *progress)
+static bool needs_driver(const struct progress *progress)
 {
 	return progress->unfinished || (progress->session.quorum && !progress->failure);
 }
 
-/* With the lock held, which it lets go of meanwhile. */
+/* Makes this thread the driver for one turn. Call it with the lock, which it releases meanwhile. */
 static void drive(struct progress *progress, const struct weir_work *goal)
 {
+	uint64_t environment;
+	int err;
+
 	progress->driven = true;
 	pthread_mutex_unlock(&progress->lock);
-	driver_take_turn(progress, goal);
+	environment = codec_enter();
+	err = progress->turn(progress, goal);
+	if (err)
+		fail_all(progress, err);
+	codec_leave(environment);
 	pthread_mutex_lock(&progress->lock);
 	progress->driven = false;
-	if (is_wanted(progress)) {
+	/* Another waiting caller, or else the background thread, must take over. */
+	if (needs_driver(progress)) {
 		pthread_cond_broadcast(&progress->finished);
 		pthread_cond_signal(&progress->wanted);
 	}
@@ -50,14 +248,14 @@ static void *work_in_background(void *context)
 
 	pthread_mutex_lock(&progress->lock);
 	while (!progress->stopping) {
-		struct timespec due = to_timespec(now_ns() + STALL_WATCH_NS);
-		bool drives = !progress->driven &&
-			      (is_wanted(progress) || (watch_due && driver_is_watchful(progress)));
+		struct timespec due = to_timespec(now_ns() + TRANSPORT_WATCH_NS);
+		bool drives = !progress->driven && (needs_driver(progress) ||
+						    (watch_due && progress_may_move(progress)));
 
 		watch_due = false;
 		if (drives)
 			drive(progress, NULL);
-		else if (driver_is_watchful(progress))
+		else if (progress_may_move(progress))
 			watch_due = pthread_cond_clockwait(&progress->wanted, &progress->lock,
 							   CLOCK_MONOTONIC, &due);
 		else
@@ -75,19 +273,20 @@ static int start_thread(struct progress *progress)
 	return err;
 }
 
-int progress_init(struct progress *progress, struct options *options)
+int progress_init(struct progress *progress, struct options *options, progress_turn *turn)
 {
 	struct transport *transport;
 	int err;
 
 	*progress = (struct progress){
 		.options = options,
-		.aside = "",
+		.turn = turn,
+		.error_suffix = "",
 		.failover.pipeline = options->standby.count ? &progress->pipeline : NULL,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.finished = PTHREAD_COND_INITIALIZER,
 		.wanted = PTHREAD_COND_INITIALIZER,
-		.inbox_end = &progress->inbox,
+		.submitted_end = &progress->submitted,
 	};
 	if (private_open(&progress->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 		return fail_errno("cannot make an eventfd");
@@ -97,10 +296,10 @@ int progress_init(struct progress *progress, struct options *options)
 	options->cancelled = &progress->cancelled;
 	progress->transport = transport;
 	progress->session = transport->rounds->session;
-	err = driver_start(progress);
-	return err || !(progress->session.quorum || options->standby.count) ?
-		       err :
-		       start_thread(progress);
+	err = progress_make_pipeline(progress);
+	if (!err && (progress->session.quorum || options->standby.count))
+		err = start_thread(progress);
+	return err;
 }
 
 static int submit_locked(struct progress *progress, struct weir_work *work, bool background)
@@ -119,9 +318,9 @@ static int submit_locked(struct progress *progress, struct weir_work *work, bool
 	work->progress = progress;
 	work->result = -EINPROGRESS;
 	work->task.next = NULL;
-	*progress->inbox_end = &work->task;
-	progress->inbox_end = &work->task.next;
-	progress->has_mail = true;
+	*progress->submitted_end = &work->task;
+	progress->submitted_end = &work->task.next;
+	progress->has_submitted = true;
 	if (!progress->unfinished++ && progress->failover.pipeline)
 		progress->called_ns = now_ns();
 	progress->made++;
@@ -146,7 +345,7 @@ void progress_wait(struct weir_work *work)
 {
 	struct progress *progress = work->progress;
 
-	/* Its communicator may have been closed. */
+	/* Finished work must not touch its communicator, which may have been closed. */
 	if (work->result != -EINPROGRESS)
 		return;
 	pthread_mutex_lock(&progress->lock);
@@ -159,16 +358,6 @@ void progress_wait(struct weir_work *work)
 	pthread_mutex_unlock(&progress->lock);
 }
 
-struct weir_stats progress_stats(struct progress *progress)
-{
-	struct weir_stats stats;
-
-	pthread_mutex_lock(&progress->lock);
-	stats = progress->stats;
-	pthread_mutex_unlock(&progress->lock);
-	return stats;
-}
-
 void progress_set_timeout(struct progress *progress, unsigned int timeout_ms)
 {
 	pthread_mutex_lock(&progress->lock);
@@ -178,30 +367,20 @@ void progress_set_timeout(struct progress *progress, unsigned int timeout_ms)
 	pthread_mutex_unlock(&progress->lock);
 }
 
-unsigned int progress_behind(struct progress *progress)
-{
-	uint64_t opened = progress->opened, made;
-
-	pthread_mutex_lock(&progress->lock);
-	made = progress->made;
-	pthread_mutex_unlock(&progress->lock);
-	return opened > made ? opened - made : 0;
-}
-
 static void stop(struct progress *progress)
 {
 	pthread_mutex_lock(&progress->lock);
 	progress->stopping = progress->cancelled = true;
 	pthread_cond_signal(&progress->wanted);
 	wake(progress);
-	/* So that a refused call, which nobody waits for, still tells the other ranks. */
+	/* Nobody waits for a call with bad arguments, but it must still fail the other ranks'. */
 	if (progress->unfinished && !progress->driven)
 		drive(progress, NULL);
 	pthread_mutex_unlock(&progress->lock);
 	if (progress->has_thread)
 		pthread_join(progress->thread, NULL);
 	if (progress->unfinished)
-		driver_fail_all(progress, fail(ECANCELED, "its communicator was closed"));
+		fail_all(progress, fail(ECANCELED, "its communicator was closed"));
 }
 
 void progress_free(struct progress *progress)

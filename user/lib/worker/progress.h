@@ -1,9 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Joins the pipeline to the transport, the clock and the callers' threads. One thread at a time
- * drives it: a caller that waits anyway, which saves a small call two wake-ups, or else a
- * background one. With a quorum that one always drives, since a call may go ahead at any time.
- * With a standby it looks in between calls, so that a rank moves there whatever its program does.
+ * Driving a communicator: the one place where the engine, a transport, the clock and the callers'
+ * threads meet.
+ *
+ * A caller puts its call on the list of submitted ones. One thread at a time is the driver. It
+ * moves submitted calls into the pipeline, sends their packets, feeds the results back and
+ * completes the calls that have finished. A caller that waits for its result becomes the driver
+ * itself, which saves a small call two wake-ups. A background thread drives when no caller waits.
+ * With a quorum it drives all the time, since a call may go ahead without this rank at any moment.
+ *
+ *   progress  submitting, waiting, choosing the driver, and the driver's loop
+ *   connect   joining the job, and choosing the transport
+ *   standby   what a driver does besides if there is a standby: watching the box, and moving
  */
 #pragma once
 
@@ -12,70 +20,99 @@
 
 #include "common/error.h"
 #include "lib/base/fork_safe_fd.h"
+#include "lib/base/options.h"
 #include "lib/engine/failover.h"
-#include "lib/worker/standby.h"
 
 struct weir_work {
-	struct task task; /* first: the pipeline hands it back */
+	struct task task; /* first, so that a task from the pipeline can be cast to its work */
 	struct progress *progress;
 	const char *name;
-	bool orphan; /* nobody waits for it, so it is freed when it ends */
-	atomic_int
-		result; /* -EINPROGRESS at first. Whoever sets it must not touch the work again */
-	char why[ERROR_LEN];
+	bool detached; /* nobody waits for it, so the driver frees it when it ends */
+	/* -EINPROGRESS at first. The caller may free the work as soon as it is anything else. */
+	atomic_int result;
+	char error[ERROR_LEN];
 };
 
-struct progress {
-	struct options *options;	     /* they change, under the lock, at a move */
-	struct transport *_Atomic transport; /* it is a standby's after a move */
-	struct transport *former;	     /* kept, to go on telling the other ranks */
-	struct session session;		     /* the first */
-	const char *aside;		     /* ends every complaint */
-	struct private_fd wake;
-	atomic_bool aborted, cancelled; /* the second also once it is being closed */
+/*
+ * One turn as the driver, called without the lock. It goes on until goal has finished or, if that
+ * is NULL, until there is nothing to do. If it returns sooner it is called again. A failure fails
+ * all unfinished and later calls.
+ */
+typedef int progress_turn(struct progress *progress, const struct weir_work *goal);
 
-	/* The driver's. */
+struct progress {
+	struct options *options; /* a move to the standby changes them, under the lock */
+	progress_turn *turn;
+	struct transport *_Atomic transport;
+	struct transport *former; /* after a move: kept to tell the other ranks to follow */
+	struct session session;	  /* at the first box, even after a move */
+	const char *error_suffix; /* is added to the error of every call */
+	struct private_fd wake;	  /* an eventfd that ends the driver's sleep */
+	atomic_bool aborted;
+	atomic_bool cancelled; /* aborted or closing, either of which ends a join */
+
+	/* Only the driver uses these. */
 	struct pipeline pipeline;
-	struct failover failover; /* calls go through this if it has a pipeline */
-	struct standby standby;
+	struct failover failover; /* with a standby, calls reach the pipeline through this */
 	uint64_t now;
 	uint64_t idle_since; /* 0 while packets keep coming */
 	uint64_t spin_again_at;
 
-	pthread_mutex_t lock; /* for all below */
-	pthread_cond_t finished, wanted;
-	struct task *inbox, **inbox_end;
-	atomic_bool has_mail;
+	pthread_mutex_t lock; /* for all below. The atomic fields may be read without it */
+	pthread_cond_t finished, wanted; /* wake the callers, and the background thread */
+	struct task *submitted, **submitted_end;
+	atomic_bool has_submitted;
 	unsigned int unfinished;
-	uint64_t called_ns;	 /* with a standby: since when some call has been unfinished */
-	uint64_t made;		 /* calls, by this rank */
-	_Atomic uint64_t opened; /* by any */
+	uint64_t made;		 /* calls that this rank has made */
+	_Atomic uint64_t opened; /* calls that have opened, with or without this rank */
 	bool driven, has_thread;
 	atomic_bool stopping;
 	pthread_t thread;
 	struct weir_stats stats;
-	/* After a failure in mid-call the slots are out of step, for good. */
+	/* After a failure the ranks' slots are out of step, so every later call fails too. */
 	int failure;
 	bool failed_in_call;
 	char failure_text[ERROR_LEN];
+	/* With a standby. */
+	uint64_t called_ns; /* since when some call has been unfinished */
+	atomic_bool box_lost;
+	uint64_t lost_ns;
+	char loss_text[ERROR_LEN / 2];
 };
 
-/* Joins the job. Free it whether or not this succeeds. */
-int progress_init(struct progress *progress, struct options *options);
+/* Joins the job. turn is progress_run(), or wraps it. Free it whether or not this succeeds. */
+int progress_init(struct progress *progress, struct options *options, progress_turn *turn);
 /* Fails all unfinished work, and leaves the job. */
 void progress_free(struct progress *progress);
 
-/* Unless in the background, nothing need happen until progress_wait(). */
+/* Unless the work is to run in the background, nothing need happen until progress_wait(). */
 int progress_submit(struct progress *progress, struct weir_work *work, bool background);
 void progress_wait(struct weir_work *work);
-
-struct weir_stats progress_stats(struct progress *progress);
 void progress_set_timeout(struct progress *progress, unsigned int timeout_ms);
-unsigned int progress_behind(struct progress *progress);
 /* Safe in a signal handler. */
 void progress_abort(struct progress *progress);
 
-/* Whether this is a forked child, which has no thread, and may have the lock held by none. */
+/* The ordinary turn, and the steps from which standby.c builds its own. */
+int progress_run(struct progress *progress, const struct weir_work *goal);
+int progress_make_pipeline(struct progress *progress);
+/* Passes the results that have arrived to the pipeline, and says whether anything had. */
+bool progress_receive(struct progress *progress);
+/* Hands a call back to its caller. The lock must be held. last_error() describes a failure. */
+void progress_complete(struct progress *progress, struct task *task, int result);
+
+/* Whether there are results to wait for. */
+static inline bool progress_is_busy(const struct progress *progress)
+{
+	return progress->pipeline.first || progress->session.quorum;
+}
+
+/* Whether it could still move to a standby, and so needs turns between calls too. */
+static inline bool progress_may_move(const struct progress *progress)
+{
+	return progress->failover.pipeline && !progress->former && !progress->failure;
+}
+
+/* Whether this is a forked child. It has no background thread, and its lock may be held forever. */
 static inline bool progress_is_inherited(const struct progress *progress)
 {
 	return !progress->wake.open;

@@ -1,45 +1,150 @@
 // SPDX-License-Identifier: MIT
 #include "lib/worker/standby.h"
 
+#include <sodium.h>
 #include <stdio.h>
 
-#include "common/util.h"
 #include "lib/base/launch.h"
+#include "lib/worker/connect.h"
 
-/* Time for every rank that still runs to find the box lost, and to come. */
+/* Time for every rank that still runs to find the box lost, and to reach the standby. */
 #define GATHERING_MS 5000
+/* A join that is shorter than this could not find out who is missing, so it is not started. */
+#define SHORTEST_JOIN_MS 1000
 
-void standby_turn_to(struct standby *standby, struct options *options)
+/* Keeps last_error() as the cause, and points the options at the standby. */
+static void note_loss(struct progress *progress)
 {
-	snprintf(standby->why, sizeof(standby->why), "%.*s", (int)sizeof(standby->why) - 1,
-		 last_error());
+	struct options *options = progress->options;
+
+	pthread_mutex_lock(&progress->lock);
+	snprintf(progress->loss_text, sizeof(progress->loss_text), "%.*s",
+		 (int)sizeof(progress->loss_text) - 1, last_error());
 	options->boxes = options->standby;
 	options->standby.count = 0;
-	standby->lost_ns = now_ns();
-	standby->needed = true;
+	progress->lost_ns = now_ns();
+	progress->box_lost = true;
+	pthread_mutex_unlock(&progress->lock);
 }
 
-unsigned int standby_patience_ms(const struct standby *standby, const struct standby_errand *errand)
+/*
+ * How much longer the other ranks are worth waiting for. The lock must be held. If the call in
+ * flight has its result they may have ended it and closed, so they do not get the lease.
+ */
+static unsigned int patience_ms(const struct progress *progress)
 {
-	uint64_t most = errand->has_result ? GATHERING_MS : GATHERING_MS + errand->lost->lease_ms;
-	uint64_t waited;
+	bool has_result = progress->failover.has_result && !progress->failover.first->absentee;
+	uint64_t most = GATHERING_MS + (has_result ? 0 : progress->session.lease_ms), waited;
 
-	if (!errand->called_ns)
+	if (!progress->unfinished)
 		return most;
-	most = MIN(most, errand->options.timeout_ms);
-	waited = (now_ns() - MAX(errand->called_ns, standby->lost_ns)) / NS_PER_MS;
+	most = MIN(most, progress->options->timeout_ms);
+	waited = (now_ns() - MAX(progress->called_ns, progress->lost_ns)) / NS_PER_MS;
 	return most - MIN(waited, most);
 }
 
-int standby_join(const struct standby *standby, struct standby_errand *errand,
-		 struct transport **transport)
+static int join(struct progress *progress, struct transport **transport)
 {
-	struct options *options = &errand->options;
+	struct options options;
+	unsigned int timeout_ms;
 	int err;
 
+	pthread_mutex_lock(&progress->lock);
+	options = *progress->options;
+	timeout_ms = MAX(patience_ms(progress), 1);
+	pthread_mutex_unlock(&progress->lock);
 	/* Ranks of two runs must not meet there. A subset's name already comes from its run. */
-	if (!options->subset)
-		options->launch = launch_after(options->launch, errand->lost->run);
-	err = transport_open(transport, options, MAX(standby_patience_ms(standby, errand), 1));
-	return err ? fail(-err, "%s, and this one %s", standby->why, last_error()) : 0;
+	if (!options.subset)
+		options.launch = launch_after(options.launch, progress->session.run);
+	err = transport_open(transport, &options, timeout_ms);
+	sodium_memzero(&options, sizeof(options));
+	return err ? fail(-err, "%s, and this one %s", progress->loss_text, last_error()) : 0;
+}
+
+static int resume(struct progress *progress, struct transport *transport)
+{
+	int err;
+
+	pthread_mutex_lock(&progress->lock);
+	progress->former = progress->transport;
+	progress->transport = transport;
+	transport->ops->set_timeout(transport, progress->options->timeout_ms);
+	pthread_mutex_unlock(&progress->lock);
+	/* An abort during the join has reached only the lost box. */
+	if (progress->aborted)
+		progress_abort(progress);
+	pipeline_free(&progress->pipeline);
+	err = progress_make_pipeline(progress);
+	if (!err)
+		failover_resume(&progress->failover, now_ns());
+	return err;
+}
+
+/* Gives the call in flight to its caller if it lacks only its confirmation. Says whether it did. */
+static bool release(struct progress *progress)
+{
+	struct task *task = failover_release(&progress->failover);
+
+	if (!task)
+		return false;
+	pthread_mutex_lock(&progress->lock);
+	progress_complete(progress, task, task_outcome(task));
+	progress->called_ns = now_ns();
+	pthread_mutex_unlock(&progress->lock);
+	return true;
+}
+
+/* This fails only if a caller has waited long enough. Otherwise a later turn tries again. */
+static int move(struct progress *progress, const struct weir_work *goal)
+{
+	struct transport *transport;
+	bool retries;
+	int err;
+
+	if (!progress->box_lost)
+		note_loss(progress);
+	err = join(progress, &transport);
+	if (!err)
+		return resume(progress, transport) ?: progress_run(progress, goal);
+	pthread_mutex_lock(&progress->lock);
+	retries = !progress->unfinished ||
+		  (err == -ETIMEDOUT && patience_ms(progress) > SHORTEST_JOIN_MS);
+	pthread_mutex_unlock(&progress->lock);
+	return !progress->cancelled && (release(progress) || retries) ? 0 : err;
+}
+
+/* Between calls, asks whether the box is still there. */
+static int watch(struct progress *progress)
+{
+	struct transport *transport = progress->transport;
+	int err;
+
+	progress_receive(progress);
+	err = transport->ops->watch(transport, progress->now);
+	transport->ops->send(transport, progress->now);
+	return err;
+}
+
+static int run_or_move(struct progress *progress, const struct weir_work *goal)
+{
+	int err;
+
+	if (progress->box_lost && !progress->former)
+		return move(progress, goal);
+	err = progress_run(progress, goal);
+	if (!progress_may_move(progress))
+		return err;
+	if (!err && !goal && !progress_is_busy(progress))
+		err = watch(progress);
+	return err == -EHOSTDOWN ? move(progress, goal) : err;
+}
+
+int standby_turn(struct progress *progress, const struct weir_work *goal)
+{
+	int err = run_or_move(progress, goal);
+
+	/* If another rank leaves the standby at once, a call that had its result still succeeds. */
+	if (err && progress->failover.step == FAILOVER_COMPARING)
+		release(progress);
+	return err;
 }

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the weir command uses of libweir beyond its public headers. Code outside user/lib includes
+ * no other header from here, so the rest can change freely. Nothing here is exported.
+ */
+#pragma once
+
+#include "lib/base/options.h" /* the doctor reads a worker's environment as a worker does */
+#include "lib/codec/widen.h"  /* the benchmark makes and checks 16-bit floats */
+#include "lib/engine/call.h"  /* the names of collectives, types and operations */
+#include "lib/udp/probe.h"    /* the doctor tries the path to a box */
+#include "lib/udp/refusal.h"  /* and explains why a join would fail */
+
+enum weir_precision comm_precision(const struct weir_comm *comm);
