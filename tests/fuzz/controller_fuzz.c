@@ -40,7 +40,7 @@ static const struct key key = { { 1 } };
 static const struct box *box;
 static struct snapshot bystander;
 static struct cookies cookies;
-static struct join_sender porter;
+static struct join_io io;
 static struct weir_job jobs[WEIR_MAX_JOBS];
 static uint64_t now = START_NS;
 
@@ -50,7 +50,7 @@ static int route_failure;
 
 MOCK(int, clock_gettime, clockid_t clock, struct timespec *time)
 {
-	if (clock != CLOCK_MONOTONIC || !porter.state)
+	if (clock != CLOCK_MONOTONIC || !io.state)
 		return __real_clock_gettime(clock, time);
 	*time = to_timespec(now);
 	return 0;
@@ -110,7 +110,7 @@ static void set_up(void)
 
 	require(!box_setup(&state));
 	box = state;
-	porter = (struct join_sender){
+	io = (struct join_io){
 		.state = &box->state, .cookies = &cookies, .port = WEIR_PORT, .send = hear
 	};
 	snapshot_start(&bystander, box, "other");
@@ -132,7 +132,7 @@ static void deliver(const struct weir_join *message, size_t length, const struct
 	struct weir_join copy = *message;
 
 	bytes_sent = 0;
-	require(!admit_request(&porter, &copy, length, path));
+	require(!admit_request(&io, &copy, length, path));
 }
 
 static void expire_all(void)
@@ -142,8 +142,8 @@ static void expire_all(void)
 	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++) {
 		if (jobs[i].state == WEIR_JOB_UNUSED || i == bystander.run.index)
 			continue;
-		require(!run_load(&run, &box->state, i) && !job_expire(&porter, &run, now));
-		admit_ping_silent(&porter, &run, now);
+		require(!run_load(&run, &box->state, i) && !job_expire(&io, &run, now));
+		admit_ping_silent(&io, &run, now);
 	}
 }
 
@@ -201,7 +201,7 @@ static void bounce(struct input *input)
 	input_patch(input, &ping, sizeof(ping));
 	/* A nonce is all that a bounce has to prove, and the bystander's are no secret. */
 	if (ping.job != bystander.run.index)
-		require(!admit_bounce(&porter, &ping, sizeof(ping)));
+		require(!admit_returned_ping(&io, &ping, sizeof(ping)));
 }
 
 static void take_step(struct input *input)

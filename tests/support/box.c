@@ -13,6 +13,7 @@
 #include "control/job/jobs.h"
 #include "control/job/slots.h"
 #include "control/job/uplink.h"
+#include "control/open.h"
 #include "control/state/map.h"
 #include "support/test.h"
 #include "support/vectors.h"

@@ -33,7 +33,7 @@ static int is_draining(const struct state *state)
 static int check_ports(const struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 	struct iface iface;
 
 	for (int i = 0; i < count; i++)

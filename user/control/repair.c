@@ -9,6 +9,7 @@
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
 #include "control/service/queues.h"
+#include "control/service/services.h"
 #include "control/state/map.h"
 #include "control/sys/privileges.h"
 

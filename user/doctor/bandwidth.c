@@ -12,7 +12,7 @@
 
 struct uplinks {
 	const struct findings *findings;
-	const struct port_status *ports;
+	const struct interface_status *ports;
 	int count;
 	double worker_rate;
 	const char *guess; /* what to add to a warning if that rate is only assumed */
@@ -141,7 +141,7 @@ static bool measure(struct uplinks *links)
 }
 
 int examine_bandwidth(const struct findings *findings, const struct state *state,
-		      const struct port_status *ports, int count, uint64_t worker_rate)
+		      const struct interface_status *ports, int count, uint64_t worker_rate)
 {
 	struct uplinks links = { .findings = findings,
 				 .ports = ports,

@@ -7,4 +7,4 @@
 
 /* worker_rate is in bits a second; 0 takes a worker's link to be as fast as the box's fastest. */
 int examine_bandwidth(const struct findings *findings, const struct state *state,
-		      const struct port_status *ports, int count, uint64_t worker_rate);
+		      const struct interface_status *ports, int count, uint64_t worker_rate);

@@ -3,6 +3,7 @@
 
 #include "control/attach/upgrade.h"
 #include "control/job/jobs.h"
+#include "control/open.h"
 #include "control/state/map.h"
 #include "control/sys/netns.h"
 #include "doctor/bandwidth.h"
@@ -128,7 +129,7 @@ static bool check_state(const struct box *box, int err)
 
 static void check_iface(const struct box *box, const struct iface *iface)
 {
-	struct port_status port = { .iface = *iface };
+	struct interface_status port = { .iface = *iface };
 
 	if (box->state->present)
 		map_get(box->state->ports, iface->index, &port.port);
@@ -146,7 +147,7 @@ static void check_if_likely(const struct iface *iface, void *box)
 		check_iface(box, iface);
 }
 
-static int check_interfaces(struct box *box, const struct port_status *ports, int attached)
+static int check_interfaces(struct box *box, const struct interface_status *ports, int attached)
 {
 	struct iface iface;
 
@@ -160,7 +161,7 @@ static int check_interfaces(struct box *box, const struct port_status *ports, in
 
 static int check_contents(struct box *box, uint64_t worker_rate)
 {
-	struct port_status ports[WEIR_MAX_PORTS];
+	struct interface_status ports[WEIR_MAX_PORTS];
 	int attached = interfaces_list(box->state, ports), err;
 
 	if (attached < 0)

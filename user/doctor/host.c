@@ -7,6 +7,7 @@
 #include <sys/utsname.h>
 
 #include "control/datapath/programs.h"
+#include "control/state/folders.h"
 #include "control/state/state.h"
 #include "control/sys/privileges.h"
 

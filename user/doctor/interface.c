@@ -19,7 +19,7 @@
 struct exam {
 	const struct findings *findings;
 	const struct state *state;
-	const struct port_status *port;
+	const struct interface_status *port;
 	const struct iface *iface;
 	const char *name;
 	struct phrase word;  /* the name, for a command */
@@ -29,7 +29,7 @@ struct exam {
 #define CHECK(exam, what) ((struct check){ (exam)->findings, what, (exam)->name })
 
 static struct exam start_exam(const struct findings *findings, const struct state *state,
-			      const struct port_status *port)
+			      const struct interface_status *port)
 {
 	const char *name = port->iface.index ? port->iface.name : port->port.name;
 
@@ -77,7 +77,7 @@ static void check_peer_gro(const struct exam *exam)
 	fix = fix_peer(&peer, "gro on");
 	if (exam->mode)
 		fix = fix_here("%s && %s", fix.command, fix_attach(exam).command);
-	if (peer.deaf)
+	if (peer.drops_xdp_frames)
 		found(&check, lost ? VERDICT_FAILURE : VERDICT_WARNING, fix,
 		      "the peer of %s has GRO off and takes no XDP frames, so %s", exam->name,
 		      lost ? "all that Weir sends there is lost" :
@@ -163,7 +163,7 @@ static void check_frame_handling(const struct exam *exam)
 }
 
 void examine_frame_handling(const struct findings *findings, const struct state *state,
-			    const struct port_status *port)
+			    const struct interface_status *port)
 {
 	const struct exam exam = start_exam(findings, state, port);
 
@@ -321,7 +321,7 @@ static void check_gro(const struct exam *exam)
 }
 
 void examine_interface(const struct findings *findings, const struct state *state,
-		       const struct port_status *port)
+		       const struct interface_status *port)
 {
 	const struct exam exam = start_exam(findings, state, port);
 	struct xdp_support driver;

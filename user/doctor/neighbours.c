@@ -7,6 +7,7 @@
 #include "control/datapath/route.h"
 #include "control/job/jobs.h"
 #include "control/service/services.h"
+#include "control/state/folders.h"
 
 #define CHECK_NAME "neighbours"
 
@@ -23,7 +24,7 @@ struct peer {
 };
 
 static void report_silence(const struct check *check, const struct peer *peer,
-			   const struct way *way)
+			   const struct route_report *way)
 {
 	bool removable = peer->removal.command[0];
 
@@ -37,7 +38,7 @@ static void report_silence(const struct check *check, const struct peer *peer,
 		      removable ? "take the server out" : "give its MAC address");
 }
 
-static struct fix fix_way(const struct peer *peer, const struct way *way)
+static struct fix fix_way(const struct peer *peer, const struct route_report *way)
 {
 	if (way->unattached[0])
 		return fix_here("weir attach %s", shell_word(way->unattached).text);
@@ -53,7 +54,7 @@ static void check_peer(struct survey *survey, const struct peer *peer)
 	const struct check check = { survey->findings, CHECK_NAME, addr.text };
 	/* A server needs its path now. A parent is looked up when a run starts. */
 	bool pathless = !peer->path.ifindex && peer->removal.command[0];
-	struct way way;
+	struct route_report way;
 	int err = route_inspect(survey->state, &peer->path, &way);
 
 	survey->peers++;

@@ -11,6 +11,7 @@
 #include "control/service/probes.h"
 #include "control/service/queue_names.h"
 #include "control/slow_path/slow_path.h"
+#include "control/state/folders.h"
 #include "control/state/map.h"
 #include "outlook.h"
 

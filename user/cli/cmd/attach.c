@@ -6,11 +6,12 @@
 #include "control/attach/interfaces.h"
 #include "control/job/jobs.h"
 #include "control/migrate/migrate.h"
+#include "control/open.h"
 #include "doctor/box.h"
 #include "doctor/interface.h"
 #include "doctor/services.h"
 
-static void describe_interface(const struct state *state, const struct port_status *status,
+static void describe_interface(const struct state *state, const struct interface_status *status,
 			       json_object *row)
 {
 	const struct iface *iface = &status->iface;
@@ -40,7 +41,7 @@ int describe_interfaces(const struct state *state, json_object *result)
 {
 	const struct findings notes = { note_trouble, result };
 	json_object *list = put_list(result, "interfaces");
-	struct port_status ports[WEIR_MAX_PORTS];
+	struct interface_status ports[WEIR_MAX_PORTS];
 	int count = interfaces_list(state, ports);
 
 	for (int i = 0; i < count; i++) {
@@ -88,8 +89,10 @@ static int attach(const struct args *args, json_object *result)
 
 	err = state_open(&state, STATE_CREATE);
 	if (err == -ESTALE)
-		err = check_names(args) ?: migrate(&state, take_note, result);
-	err = err ?: interfaces_attach(&state, args->words, args->count, mode, take_note, result);
+		err = check_names(args) ?: migrate(&state, &(struct logger){ take_note, result });
+	err = err   ?:
+		      interfaces_attach(&state, args->words, args->count, mode,
+					&(struct logger){ take_note, result });
 	return err ?: describe_interfaces(&state, result);
 }
 

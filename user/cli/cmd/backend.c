@@ -3,6 +3,7 @@
 #include "cli/base/command.h"
 #include "cli/cmd/describe.h"
 #include "common/address.h"
+#include "control/open.h"
 #include "control/service/backends.h"
 #include "control/service/health.h"
 #include "control/service/queues.h"

@@ -3,6 +3,7 @@
 
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
+#include "control/open.h"
 #include "control/state/map.h"
 
 #define PEEK_TRIES    3

@@ -3,6 +3,7 @@
 #include "control/drain.h"
 #include "cli/base/command.h"
 #include "cli/base/result.h"
+#include "control/open.h"
 
 #define DEFAULT_QUIET_NS (3 * NS_PER_S)
 

@@ -3,6 +3,7 @@
 #include "cli/base/command.h"
 #include "cli/cmd/describe.h"
 #include "cli/cmd/options.h"
+#include "control/open.h"
 #include "control/service/groups.h"
 #include "control/service/queues.h"
 #include "plan/service/types.h"

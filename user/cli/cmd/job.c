@@ -7,6 +7,7 @@
 #include "common/ranks.h"
 #include "control/job/jobs.h"
 #include "control/job/slots.h"
+#include "control/open.h"
 #include "control/state/map.h"
 #include "control/state/names.h"
 

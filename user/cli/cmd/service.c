@@ -8,6 +8,7 @@
 #include "common/number.h"
 #include "common/subnet.h"
 #include "control/datapath/listeners.h"
+#include "control/open.h"
 #include "plan/service/arrange.h"
 
 const char *const protocol_names[WEIR_PROTOCOL_WEIR + 1] = {

@@ -6,6 +6,7 @@
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
 #include "control/job/tenants.h"
+#include "control/open.h"
 #include "control/state/names.h"
 
 static void describe_tenant(const struct weir_tenant *tenant, json_object *row)

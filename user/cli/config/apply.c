@@ -9,6 +9,7 @@
 #include "control/attach/upgrade.h"
 #include "control/config/reconcile.h"
 #include "control/migrate/migrate.h"
+#include "control/open.h"
 #include "control/sys/privileges.h"
 
 static void take_note(void *result, const char *note)
@@ -28,11 +29,12 @@ static int apply_config(struct state *state, struct config *wanted, bool dry_run
 	scoped_config *present = NULL;
 	int err = config_read(&present, state);
 
-	err = err ?: reconcile_check(state, present, wanted, take_note, result);
+	err = err ?: reconcile_check(state, present, wanted, &(struct logger){ take_note, result });
 	if (err)
 		return err;
 	changes_describe(changes, present, wanted);
-	return dry_run ? 0 : reconcile(state, present, wanted, take_note, result);
+	return dry_run ? 0 :
+			 reconcile(state, present, wanted, &(struct logger){ take_note, result });
 }
 
 static int check_no_controller(const struct state *state)
@@ -67,7 +69,7 @@ int apply_file(const char *path, enum apply_purpose purpose, json_object *result
 
 	err = state_open(&state, purpose == APPLY_RELOAD ? STATE_WRITE : STATE_CREATE);
 	if (err == -ESTALE && purpose == APPLY_AT_START)
-		err = migrate(&state, take_note, result);
+		err = migrate(&state, &(struct logger){ take_note, result });
 	if (!err && purpose == APPLY_AT_START)
 		err = check_no_controller(&state);
 	err = err ?: in_file(path, apply_config(&state, wanted, purpose == APPLY_DRY_RUN, result));

@@ -4,6 +4,7 @@
 #include "cli/base/result.h"
 #include "cli/config/config_file.h"
 #include "cli/config/sections.h"
+#include "control/open.h"
 
 static int read_present(struct config **config)
 {

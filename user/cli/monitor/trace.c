@@ -8,6 +8,7 @@
 #include "cli/monitor/trace_event.h"
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
+#include "control/open.h"
 #include "control/service/services.h"
 #include "control/state/tracer.h"
 

@@ -8,6 +8,7 @@
 #include "cli/serve/notify.h"
 #include "cli/serve/reload.h"
 #include "control/daemon/controller.h"
+#include "control/open.h"
 
 struct server {
 	struct state *state;
@@ -35,7 +36,7 @@ static int start_serving(void *context)
 /* endpoint is NULL for no HTTP. */
 static int control(struct server *server, unsigned int port, const struct weir_endpoint *endpoint)
 {
-	const struct controller_owner owner = { log_event, start_serving, server };
+	const struct controller_owner owner = { { log_event, server }, start_serving };
 	scoped_state state;
 	int err = state_open(&state, STATE_WRITE);
 

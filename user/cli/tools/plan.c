@@ -8,6 +8,7 @@
 #include "cli/cmd/describe.h"
 #include "cli/tools/svg.h"
 #include "common/util.h"
+#include "control/open.h"
 #include "control/service/measures.h"
 #include "plan/service/grouping.h"
 

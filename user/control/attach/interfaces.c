@@ -11,6 +11,7 @@
 #include "control/datapath/offload.h"
 #include "control/datapath/programs.h"
 #include "control/datapath/reserved.h"
+#include "control/state/folders.h"
 #include "control/state/map.h"
 #include "control/sys/netns.h"
 #include "control/sys/privileges.h"
@@ -20,16 +21,16 @@ struct attachment {
 	char fallback[ERROR_LEN]; /* why it is not native */
 };
 
-int interfaces_list(const struct state *state, struct port_status *ports)
+int interfaces_list(const struct state *state, struct interface_status *ports)
 {
 	bool visible = !state_check_namespace(state);
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 
 	for (int i = 0; i < count; i++) {
 		int err;
 
-		ports[i] = (struct port_status){ 0 };
+		ports[i] = (struct interface_status){ 0 };
 		err = map_get(state->ports, indexes[i], &ports[i].port);
 		if (err)
 			return err;
@@ -73,7 +74,7 @@ static int set_provisional(const struct state *state, const __u32 *indexes, int 
 
 static int list_provisional(const struct state *state, __u32 *indexes)
 {
-	int count = state_ports(state, indexes), kept = 0;
+	int count = state_interfaces(state, indexes), kept = 0;
 	struct weir_port port;
 
 	for (int i = 0; i < count; i++)
@@ -85,7 +86,7 @@ static int list_provisional(const struct state *state, __u32 *indexes)
 static int sync_ports(struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes), err = 0;
+	int count = state_interfaces(state, indexes), err = 0;
 	struct iface iface;
 
 	for (int i = 0; i < count && !err; i++)
@@ -109,7 +110,7 @@ static int remove_provisional(struct state *state)
 int interfaces_repair(struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int err = remove_provisional(state), count = state_ports(state, indexes);
+	int err = remove_provisional(state), count = state_interfaces(state, indexes);
 
 	programs_sweep(state);
 	for (int i = 0; i < count && !err; i++)
@@ -157,7 +158,7 @@ static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode
 {
 	struct veth_peer peer;
 
-	if (mode == HOOK_GENERIC || (iface_find_peer(iface, &peer) && peer.deaf))
+	if (mode == HOOK_GENERIC || (iface_find_peer(iface, &peer) && peer.drops_xdp_frames))
 		return WEIR_RELAY_ALL;
 	return mode == HOOK_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
 								    WEIR_RELAY_NONE;
@@ -249,7 +250,7 @@ static int attach_all(struct state *state, struct attachment *attachments, int c
 }
 
 int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
-		      interfaces_noter *noter, void *context)
+		      const struct logger *notes)
 {
 	struct attachment *attachments = calloc(count, sizeof(*attachments));
 	int err = privileges_check_attach() ?: state->present ? state_check_namespace(state) : 0;
@@ -262,14 +263,12 @@ int interfaces_attach(struct state *state, const char *const *names, int count, 
 	if (!err && upgrade_is_due(state)) {
 		err = upgrade_apply(state);
 		if (!err)
-			noter(context, UPGRADE_NOTE);
+			logger_say(notes, UPGRADE_NOTE);
 	}
 	for (int i = 0; i < count && !err; i++)
-		if (attachments[i].fallback[0]) {
-			set_error("%s is in generic mode, which is slower: %s",
-				  attachments[i].iface.name, attachments[i].fallback);
-			noter(context, last_error());
-		}
+		if (attachments[i].fallback[0])
+			logger_say(notes, "%s is in generic mode, which is slower: %s",
+				   attachments[i].iface.name, attachments[i].fallback);
 	free(attachments);
 	return err;
 }
@@ -278,7 +277,7 @@ int interfaces_attach(struct state *state, const char *const *names, int count, 
 static int find_port(const struct state *state, const char *name, __u32 *ifindex)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 	struct weir_port port;
 	struct iface iface;
 
@@ -320,7 +319,7 @@ static int find_ports(const struct state *state, const char *const *names, int c
 int interfaces_count_others(const struct state *state, const char *const *names, int count)
 {
 	__u32 named[WEIR_MAX_PORTS], all[WEIR_MAX_PORTS];
-	int found = find_ports(state, names, count, named), total = state_ports(state, all);
+	int found = find_ports(state, names, count, named), total = state_interfaces(state, all);
 	struct iface iface;
 	int others = 0;
 
@@ -359,7 +358,7 @@ static void detach_if_ours(const struct iface *iface, void *context)
 int interfaces_detach_all(struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes), err = count ? privileges_check_attach() : 0;
+	int count = state_interfaces(state, indexes), err = count ? privileges_check_attach() : 0;
 	struct sweep sweep = { state, 0 };
 
 	if (err)

@@ -3,25 +3,23 @@
 #pragma once
 
 #include "control/datapath/hook.h"
+#include "control/sys/logger.h"
 
 /* Every driver holds a frame of this MTU in one buffer. */
 #define ONE_BUFFER_MTU 1500
 
-struct port_status {
+struct interface_status {
 	struct weir_port port;
 	struct iface iface; /* its index is 0 if it no longer exists */
 	struct hook hook;
 };
-
-/* Told what the user should know about an attach that succeeded. */
-typedef void interfaces_noter(void *context, const char *note);
 
 int interfaces_find_attachable(const char *name, struct iface *iface);
 /* Fails if what is on the interface leaves Weir no room in that mode. */
 int interfaces_check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode);
 /* Makes the state if it is absent. */
 int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
-		      interfaces_noter *noter, void *context);
+		      const struct logger *notes);
 int interfaces_detach(struct state *state, const char *const *names, int count);
 /* Returns how many ports that would leave, or fails as it would. */
 int interfaces_count_others(const struct state *state, const char *const *names, int count);
@@ -31,4 +29,4 @@ int interfaces_detach_all(struct state *state);
 int interfaces_repair(struct state *state);
 
 /* Fills up to WEIR_MAX_PORTS entries, by interface index, and returns how many. */
-int interfaces_list(const struct state *state, struct port_status *ports);
+int interfaces_list(const struct state *state, struct interface_status *ports);

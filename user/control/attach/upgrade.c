@@ -38,7 +38,7 @@ static void unload(struct loaded *loaded)
 static bool has_direct_generic_hook(const struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 	struct hook hook;
 
 	for (int i = 0; i < count; i++) {
@@ -70,7 +70,7 @@ static int replace_hooks(const struct state *state, const struct loaded *loaded)
 {
 	scoped_hook_program program = { 0 };
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 
 	for (int i = 0; i < count; i++) {
 		struct iface iface;

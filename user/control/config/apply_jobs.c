@@ -108,13 +108,13 @@ int amend(const struct state *state, const struct config *from, const struct con
 		const struct config_tenant *old = config_tenant(from, entry->tenant.name);
 
 		if ((old && old->in_use) == in_use)
-			err = err ?: config_blame(entry->line, put_tenant(state, old, entry));
+			err = err ?: config_at_line(entry->line, put_tenant(state, old, entry));
 	}
 	config_each(entry, to, job) {
 		const struct config_job *old = config_job(from, entry->job.name);
 
 		if ((old && old->in_use) == in_use)
-			err = err ?: config_blame(entry->line, put_job(state, old, entry));
+			err = err ?: config_at_line(entry->line, put_job(state, old, entry));
 	}
 	return err;
 }

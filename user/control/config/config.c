@@ -28,7 +28,7 @@ void config_free(struct config **config)
 /* An interface that is gone, or has lost the program, is not attached. */
 static int read_interfaces(struct config *config, const struct state *state)
 {
-	struct port_status ports[WEIR_MAX_PORTS];
+	struct interface_status ports[WEIR_MAX_PORTS];
 	int count = interfaces_list(state, ports);
 
 	for (int i = 0; i < count; i++) {
@@ -162,7 +162,7 @@ const struct service *config_holder(const struct config *config,
 	return NULL;
 }
 
-int config_blame(unsigned int line, int err)
+int config_at_line(unsigned int line, int err)
 {
 	return err < 0 && line ? fail(-err, "line %u: %s", line, last_error()) : err;
 }

@@ -73,4 +73,4 @@ const struct service *config_holder(const struct config *config,
 				    const struct service *except);
 
 /* Passes err on. If it is a failure, the sentence gets the line put before it. */
-int config_blame(unsigned int line, int err);
+int config_at_line(unsigned int line, int err);

@@ -16,7 +16,7 @@ static bool is_attached(const struct config *config, const struct config_interfa
 }
 
 static int attach(struct state *state, const struct config *from, const struct config *to,
-		  interfaces_noter *noter, void *context)
+		  const struct logger *notes)
 {
 	int err = 0;
 
@@ -26,8 +26,8 @@ static int attach(struct state *state, const struct config *from, const struct c
 		if (err || is_attached(from, entry))
 			continue;
 		err = config_interface(from, entry->index) ? interfaces_detach(state, &name, 1) : 0;
-		err = err ?: interfaces_attach(state, &name, 1, entry->mode, noter, context);
-		err = config_blame(entry->line, err);
+		err = err ?: interfaces_attach(state, &name, 1, entry->mode, notes);
+		err = config_at_line(entry->line, err);
 	}
 	return err;
 }
@@ -122,18 +122,12 @@ static int put_rest(struct state *state, const struct config *from, const struct
 	int err = make_way(state, from, to);
 
 	config_each(entry, to, service)
-		err = err ?: config_blame(entry->line, put_service(state, from, &entry->service));
+		err = err ?: config_at_line(entry->line, put_service(state, from, &entry->service));
 	err = err ?: amend(state, from, to, false);
 	config_each(entry, to, service)
 		err = err ?: shed(state, &entry->service);
 	err = err ?: detach(state, from, to);
 	return err ?: amend(state, from, to, true);
-}
-
-static void ignore_note(void *context, const char *note)
-{
-	(void)context;
-	(void)note;
 }
 
 static int restore(struct state *state, const struct config *before)
@@ -143,7 +137,7 @@ static int restore(struct state *state, const struct config *before)
 	int err = state_unsettle(state, WEIR_UNSETTLED_MAPS) ?: repair_all(state);
 
 	err = err ?: config_read(&now, state);
-	err = err ?: attach(state, now, before, ignore_note, NULL);
+	err = err ?: attach(state, now, before, NULL);
 	return err ?: put_rest(state, now, before);
 }
 
@@ -170,17 +164,17 @@ static bool is_all_attached(const struct state *state, const struct config *pres
 }
 
 int reconcile_check(const struct state *state, const struct config *present, struct config *wanted,
-		    interfaces_noter *noter, void *context)
+		    const struct logger *notes)
 {
 	int err = validate_config(state, present, wanted);
 
 	if (err || !is_all_attached(state, present, wanted))
 		return err;
-	return validate_queues(state, present, wanted, noter, context);
+	return validate_queues(state, present, wanted, notes);
 }
 
 int reconcile(struct state *state, const struct config *present, struct config *wanted,
-	      interfaces_noter *noter, void *context)
+	      const struct logger *notes)
 {
 	bool had_state = state->present, vetted = is_all_attached(state, present, wanted);
 	sigset_t signals, usual;
@@ -188,8 +182,8 @@ int reconcile(struct state *state, const struct config *present, struct config *
 
 	sigfillset(&signals);
 	sigprocmask(SIG_BLOCK, &signals, &usual);
-	err = attach(state, present, wanted, noter, context);
-	err = err ?: vetted ? 0 : validate_queues(state, present, wanted, noter, context);
+	err = attach(state, present, wanted, notes);
+	err = err ?: vetted ? 0 : validate_queues(state, present, wanted, notes);
 	err = err ?: put_rest(state, present, wanted);
 	if (err)
 		err = undo(state, present, had_state, err);

@@ -10,7 +10,7 @@
  * can be found without a change, and completes wanted.
  */
 int reconcile_check(const struct state *state, const struct config *present, struct config *wanted,
-		    interfaces_noter *noter, void *context);
+		    const struct logger *notes);
 /* Takes what was checked, and makes the state if it is absent. A failure puts present back. */
 int reconcile(struct state *state, const struct config *present, struct config *wanted,
-	      interfaces_noter *noter, void *context);
+	      const struct logger *notes);

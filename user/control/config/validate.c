@@ -122,12 +122,12 @@ static int vet_service(const struct state *state, const struct config *present,
 	int err = vet_listen(present, service);
 
 	err = err ?: vet_port(state, present, wanted, service, &service->config.listen);
-	err = config_blame(entry->line, err);
+	err = config_at_line(entry->line, err);
 	for_each_queue(i, service)
 		err = err   ?:
-			      config_blame(entry->queue_lines[i],
-					   vet_queue(state, present, wanted, service,
-						     &service->queues[i]));
+			      config_at_line(entry->queue_lines[i],
+					     vet_queue(state, present, wanted, service,
+						       &service->queues[i]));
 	return err;
 }
 
@@ -139,14 +139,14 @@ int validate_config(const struct state *state, const struct config *present, str
 	    (wanted->tenant_count || wanted->job_count || wanted->service_count))
 		return fail(EINVAL, "nothing is attached, so the file needs an [interface NAME]");
 	config_each(entry, wanted, interface)
-		err = err ?: config_blame(entry->line, vet_interface(present, wanted, entry));
+		err = err ?: config_at_line(entry->line, vet_interface(present, wanted, entry));
 	config_each(old, present, interface)
 		if (!config_interface(wanted, old->index))
 			err = err ?: privileges_check_attach();
 	config_each(entry, wanted, tenant)
-		err = err ?: config_blame(entry->line, vet_tenant(present, entry));
+		err = err ?: config_at_line(entry->line, vet_tenant(present, entry));
 	config_each(entry, wanted, job)
-		err = err ?: config_blame(entry->line, vet_job(present, entry));
+		err = err ?: config_at_line(entry->line, vet_job(present, entry));
 	config_each(entry, wanted, service)
 		err = err ?: vet_service(state, present, wanted, entry);
 	return err;
@@ -173,7 +173,7 @@ static int find_way(const struct state *state, const struct config *wanted,
 
 /* Returns how many servers have yet to answer, and tells any noter of each. */
 static int find_ways(const struct state *state, const struct config *present, struct config *wanted,
-		     interfaces_noter *noter, void *context)
+		     const struct logger *notes)
 {
 	int silent = 0;
 
@@ -191,30 +191,29 @@ static int find_ways(const struct state *state, const struct config *present, st
 				continue;
 			err = find_way(state, wanted, queue);
 			if (err && err != -EAGAIN)
-				return config_blame(entry->queue_lines[i], err);
+				return config_at_line(entry->queue_lines[i], err);
 			silent_server = err ? queue->server : 0;
 			silent += !!err;
-			if (err && noter) {
-				set_error(
+			if (err)
+				logger_say(
+					notes,
 					"%s, so its queues are not in use until 'weir serve' reaches it",
 					last_error());
-				noter(context, last_error());
-			}
 		}
 	}
 	return silent;
 }
 
 int validate_queues(const struct state *state, const struct config *present, struct config *wanted,
-		    interfaces_noter *noter, void *context)
+		    const struct logger *notes)
 {
 	uint64_t deadline = now_ns() + RESOLVE_PATIENCE_NS;
 	int silent;
 
 	/* All are asked at once, so that many dead servers take no longer than one. */
-	while ((silent = find_ways(state, present, wanted, NULL, NULL)) > 0 && now_ns() < deadline)
+	while ((silent = find_ways(state, present, wanted, NULL)) > 0 && now_ns() < deadline)
 		sleep_ms(RESOLVE_POLL_MS);
 	if (silent > 0)
-		silent = find_ways(state, present, wanted, noter, context);
+		silent = find_ways(state, present, wanted, notes);
 	return MIN(silent, 0);
 }

@@ -12,4 +12,4 @@
 int validate_config(const struct state *state, const struct config *present, struct config *wanted);
 /* Finds the way to each new queue, for which the interfaces must be attached. */
 int validate_queues(const struct state *state, const struct config *present, struct config *wanted,
-		    interfaces_noter *noter, void *context);
+		    const struct logger *notes);

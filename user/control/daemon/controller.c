@@ -17,6 +17,7 @@
 #include "control/job/balance.h"
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
+#include "control/open.h"
 #include "control/service/refresh.h"
 #include "control/service/replan.h"
 #include "control/slow_path/slow_path.h"
@@ -51,7 +52,7 @@ struct controller {
 	unsigned int merge_port; /* 0: results are not to be merged */
 	bool has_jobs;
 	struct pollfd watched[WATCHED];
-	struct join_sender porter;
+	struct join_io io;
 	struct cookies cookies;
 	uint64_t check_leases_at, check_paths_at;
 	struct queue_watch queues;
@@ -65,20 +66,13 @@ struct controller {
 	char last_failure[ERROR_LEN];
 };
 
-static void log_sentence(void *context, const char *sentence)
-{
-	const struct controller *controller = context;
-
-	controller->owner->log(controller->owner->context, sentence);
-}
-
 /* One failure must not stop the rest of the work, nor fill the log by repeating. */
 static void tolerate(struct controller *controller, int err)
 {
 	if (!err || !strcmp(controller->last_failure, last_error()))
 		return;
 	memcpy(controller->last_failure, last_error(), ERROR_LEN);
-	join_sender_say(&controller->porter, "%s", controller->last_failure);
+	logger_say(&controller->owner->logger, "%s", controller->last_failure);
 }
 
 static void send_datagram(void *context, const void *bytes, size_t length,
@@ -114,15 +108,15 @@ static void serve_door(struct controller *controller, int door)
 		sync_merging(controller);
 	for (int i = 0;
 	     i < REQUESTS_PER_TURN &&
-	     (length = control_socket_receive_bounce(door, &message, sizeof(message))) >= 0;
+	     (length = control_socket_receive_refused(door, &message, sizeof(message))) >= 0;
 	     i++)
-		tolerate(controller, admit_bounce(&controller->porter, &message, length));
+		tolerate(controller, admit_returned_ping(&controller->io, &message, length));
 	for (int i = 0;
 	     i < REQUESTS_PER_TURN &&
 	     (length = control_socket_receive(door, &message, sizeof(message), &path)) >= 0;
 	     i++) {
 		path.local.port = controller->port;
-		tolerate(controller, admit_request(&controller->porter, &message, length, &path));
+		tolerate(controller, admit_request(&controller->io, &message, length, &path));
 	}
 }
 
@@ -137,27 +131,27 @@ static void report_job(struct controller *controller, const struct run *run)
 	memcpy(now.name, job->name, sizeof(now.name));
 	if (before->epoch != now.epoch) {
 		if (before->state == WEIR_JOB_RUNNING)
-			join_sender_say(&controller->porter, "job %s: ended", before->name);
+			logger_say(&controller->owner->logger, "job %s: ended", before->name);
 		*before = (struct job_news){ 0 };
 	}
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
-		join_sender_say(&controller->porter,
-				"job %s: running with %u ranks, %u bytes a packet, a window of %u",
-				job->name, job->size, job->payload, job->window);
+		logger_say(&controller->owner->logger,
+			   "job %s: running with %u ranks, %u bytes a packet, a window of %u",
+			   job->name, job->size, job->payload, job->window);
 	if (now.suspended != before->suspended)
-		join_sender_say(&controller->porter, "job %s: %s", job->name,
-				now.suspended ? "suspended: all its ranks are stopped or cut off" :
-						"resumed");
+		logger_say(&controller->owner->logger, "job %s: %s", job->name,
+			   now.suspended ? "suspended: all its ranks are stopped or cut off" :
+					   "resumed");
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
 
 		now.dead |= member->dead ? RANK_BIT(seat) : 0;
 		if (now.dead & ~before->dead & RANK_BIT(seat))
-			join_sender_say(&controller->porter,
-					"job %s: %s died or lost its connection", job->name,
-					culprit_text((struct weir_culprit){ member->rank,
-									    member->share.count })
-						.text);
+			logger_say(&controller->owner->logger,
+				   "job %s: %s died or lost its connection", job->name,
+				   culprit_text((struct weir_culprit){ member->rank,
+								       member->share.count })
+					   .text);
 	}
 	*before = now;
 }
@@ -194,10 +188,10 @@ static int check_job(struct controller *controller, __u32 index, bool paths_too)
 		return err;
 	if (!run.job.subset)
 		report_job(controller, &run);
-	err = job_expire(&controller->porter, &run, now_ns());
+	err = job_expire(&controller->io, &run, now_ns());
 	if (err)
 		return err;
-	admit_ping_silent(&controller->porter, &run, now_ns());
+	admit_ping_silent(&controller->io, &run, now_ns());
 	return paths_too ? refresh_paths(&run) : 0;
 }
 
@@ -243,11 +237,11 @@ static int serve(struct controller *controller)
 	int err;
 
 	keep_house(controller, now_ns());
-	err = controller->owner->started(controller->owner->context);
+	err = controller->owner->started(controller->owner->logger.context);
 	if (err)
 		return err;
-	join_sender_say(&controller->porter, "ready: admitting workers on UDP port %u",
-			controller->port);
+	logger_say(&controller->owner->logger, "ready: admitting workers on UDP port %u",
+		   controller->port);
 	for (;;) {
 		uint64_t now = now_ns();
 		struct timespec wait = to_timespec(
@@ -258,7 +252,7 @@ static int serve(struct controller *controller)
 			return fail_errno("cannot wait for workers");
 		err = state_lock(controller->state);
 		if (err == -ENOENT) {
-			join_sender_say(&controller->porter, "stopping: Weir was detached");
+			logger_say(&controller->owner->logger, "stopping: Weir was detached");
 			return 0;
 		}
 		if (err == -EBUSY && !controller->watched[SIGNALS].revents) {
@@ -312,12 +306,12 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 		.state = state,
 		.port = port,
 		.watched = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 }, { -1, POLLIN, 0 } },
-		.porter = { .state = state,
-			    .cookies = &controller.cookies,
-			    .port = port,
-			    .send = send_datagram,
-			    .log = log_sentence,
-			    .context = &controller },
+		.io = { .state = state,
+			.cookies = &controller.cookies,
+			.port = port,
+			.send = send_datagram,
+			.logger = &owner->logger,
+			.context = &controller },
 		.owner = owner,
 	};
 	scoped_fd claim = state_claim_controller(state);
@@ -329,8 +323,8 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	err = err ?: auth_init();
 	err = err ?: open_descriptors(&controller);
 	err = err ?: privileges_drop();
-	err = err ?: slow_path_open(&controller.slow_path, state, owner);
-	err = err ?: prober_start(&controller.prober, state, owner);
+	err = err ?: slow_path_open(&controller.slow_path, state, &owner->logger);
+	err = err ?: prober_start(&controller.prober, state, &owner->logger);
 	err = err ?: serve(&controller);
 	/* The slow path's thread may be waiting for the lock. */
 	state_unlock(state);

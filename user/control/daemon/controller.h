@@ -3,13 +3,15 @@
 #pragma once
 
 #include "control/state/state.h"
+#include "control/sys/logger.h"
 
 struct controller_owner {
-	/* Told, as a sentence, of what happens. */
-	void (*log)(void *context, const char *sentence);
-	/* Called once all is set up, with SIGINT and SIGTERM blocked. A failure ends the run. */
+	struct logger logger;
+	/*
+	 * Called with the logger's context once all is set up, with SIGINT and SIGTERM blocked. A
+	 * failure stops the controller.
+	 */
 	int (*started)(void *context);
-	void *context;
 };
 
 /* Takes a locked state. Runs until SIGINT or SIGTERM, or until the state is removed. */

@@ -49,7 +49,7 @@ struct target {
 };
 
 struct prober {
-	const struct controller_owner *owner;
+	const struct logger *logger;
 	struct weir_board *board;
 	struct probe_sockets sockets;
 	pthread_t thread;
@@ -300,17 +300,15 @@ static void aim(struct prober *prober, unsigned int index)
 static void log_health(struct prober *prober, unsigned int index, enum health health, uint64_t now)
 {
 	struct target *target = &prober->targets[index];
-	char sentence[ERROR_LEN];
 
 	health = health_answers(health) ? HEALTH_OK : health;
 	if (health == target->logged ||
 	    health_is_doubtful(health, &prober->board->queues[index], now))
 		return;
 	target->logged = health;
-	snprintf(sentence, sizeof(sentence), "service %s: queue %s is %s: it %s",
-		 prober->service.config.name, queue_text(&prober->service.queues[index]).text,
-		 health_word(health), health_meaning(health));
-	prober->owner->log(prober->owner->context, sentence);
+	logger_say(prober->logger, "service %s: queue %s is %s: it %s", prober->service.config.name,
+		   queue_text(&prober->service.queues[index]).text, health_word(health),
+		   health_meaning(health));
 }
 
 static void survey_service(struct prober *prober, uint64_t now)
@@ -353,8 +351,7 @@ static void survey(struct prober *prober, uint64_t now)
 	for (service->index = 0; service->index < WEIR_MAX_SERVICES; service->index++) {
 		service->config = configs[service->index];
 		if (service->config.protocol &&
-		    !map_get(state->plans, 2 * service->index + service->config.plan,
-			     &service->plan))
+		    !map_get(state->plans, service_plan_index(service), &service->plan))
 			survey_service(prober, now);
 	}
 }
@@ -402,15 +399,14 @@ static void free_prober(struct prober *prober)
 	free(prober);
 }
 
-int prober_start(struct prober **started, const struct state *state,
-		 const struct controller_owner *owner)
+int prober_start(struct prober **started, const struct state *state, const struct logger *logger)
 {
 	struct prober *prober = calloc(1, sizeof(*prober));
 	int err;
 
 	if (!prober)
 		return fail(ENOMEM, "out of memory");
-	prober->owner = owner;
+	prober->logger = logger;
 	prober->service.state = state;
 	prober->board = map_memory(state->board, sizeof(*prober->board));
 	err = probe_sockets_open(&prober->sockets) ?: prober->board ? 0 : -ENOMEM;

@@ -5,11 +5,11 @@
  */
 #pragma once
 
-#include "control/daemon/controller.h"
+#include "control/state/state.h"
+#include "control/sys/logger.h"
 
 struct prober;
 
-int prober_start(struct prober **started, const struct state *state,
-		 const struct controller_owner *owner);
+int prober_start(struct prober **started, const struct state *state, const struct logger *logger);
 /* Takes NULL too. */
 void prober_stop(struct prober *prober);

@@ -137,7 +137,7 @@ static int sync_all(struct state *state, unsigned int merge_port)
 {
 	enum weir_relay_mode needed = WEIR_RELAY_NONE;
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes), err = 0;
+	int count = state_interfaces(state, indexes), err = 0;
 	struct weir_port port;
 
 	for (int i = 0; i < count; i++)
@@ -173,7 +173,7 @@ int filters_sync(struct state *state)
 static bool all_have_gro(const struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 	struct iface iface;
 
 	for (int i = 0; i < count; i++)
@@ -224,7 +224,7 @@ bool filter_is_missing(const struct state *state, __u32 ifindex)
 int filters_repair(struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(state, indexes);
+	int count = state_interfaces(state, indexes);
 
 	for (int i = 0; i < count; i++)
 		if (filter_is_missing(state, indexes[i]))

@@ -4,7 +4,7 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 
-#include "control/slow_path/resume.h"
+#include "control/datapath/resume.h"
 #include "control/state/map.h"
 
 bool firewall_is_readable(void)

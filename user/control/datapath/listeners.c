@@ -6,8 +6,8 @@
 #include "common/ranks.h"
 #include "control/datapath/reserved.h"
 #include "control/datapath/route.h"
-#include "control/job/run.h"
 #include "control/state/map.h"
+#include "control/state/records.h"
 #include "control/sys/sockets.h"
 
 int listeners_check_free(const struct state *state, const struct weir_endpoint *endpoint)

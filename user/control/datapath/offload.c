@@ -5,10 +5,9 @@
 #include <linux/if_link.h>
 
 #include "control/datapath/programs.h"
-#include "control/job/jobs.h"
-#include "control/service/services.h"
 #include "control/state/inner_maps.h"
 #include "control/state/map.h"
+#include "control/state/records.h"
 #include "offload.skel.h"
 
 #define NO_AGGREGATION \
@@ -27,7 +26,7 @@ struct offloaded {
 static void find_offloaded(const struct state *state, struct offloaded *found)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int ports = state_ports(state, indexes);
+	int ports = state_interfaces(state, indexes);
 	struct weir_port port;
 
 	found->count = 0;

@@ -8,6 +8,7 @@
 
 #include "common/variable.h"
 #include "control/datapath/firewall.h"
+#include "control/state/folders.h"
 #include "control/state/inner_maps.h"
 #include "control/state/map.h"
 #include "control/sys/netns.h"

@@ -4,8 +4,8 @@
 #include <linux/if_ether.h>
 
 #include "common/subnet.h"
-#include "control/service/services.h"
 #include "control/state/map.h"
+#include "control/state/records.h"
 #include "control/sys/netlink.h"
 
 #define NUD_CHECKED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
@@ -138,7 +138,7 @@ static void use_neighbour(const struct route *route)
 	netlink_ask(&request, NULL, NULL);
 }
 
-void route_doubt(const struct weir_path *path)
+void route_recheck(const struct weir_path *path)
 {
 	struct netlink_request request;
 	struct route route;
@@ -188,7 +188,7 @@ static int unanswered(const struct route *route)
 
 /* Goes down from the route's interface to the attached one that carries its frames. */
 static int find_port(const struct state *state, const struct route *route, struct weir_path *path,
-		     struct way *way)
+		     struct route_report *way)
 {
 	__u32 ifindex = route->ifindex;
 	struct weir_port port;
@@ -315,7 +315,8 @@ static int choose_source(const struct state *state, const struct route *route,
 }
 
 /* Only if it may ask does it have the kernel look for the next hop. */
-static int follow(const struct state *state, struct weir_path *path, struct way *way, bool may_ask)
+static int follow(const struct state *state, struct weir_path *path, struct route_report *way,
+		  bool may_ask)
 {
 	struct weir_path found = { .local = path->local, .peer = path->peer };
 	struct address_text peer = addr_text(&path->peer.addr);
@@ -323,7 +324,7 @@ static int follow(const struct state *state, struct weir_path *path, struct way 
 	struct route route;
 	int err = find_route(&path->peer.addr, &path->local.addr, &route);
 
-	*way = (struct way){ .routed = !err, .next_hop = route.next_hop };
+	*way = (struct route_report){ .routed = !err, .next_hop = route.next_hop };
 	if (err)
 		return fail(ENETUNREACH, "there is no route to %s: %s", peer.text, strerror(-err));
 	if (route.type == RTN_LOCAL)
@@ -346,7 +347,7 @@ static int follow(const struct state *state, struct weir_path *path, struct way 
 	if (may_ask && !(neighbour.state & NUD_CHECKED))
 		use_neighbour(&route);
 	else if (may_ask && err)
-		route_doubt(&found); /* its answer teaches the bridge */
+		route_recheck(&found); /* its answer teaches the bridge */
 	if (err || !(neighbour.state & NUD_USABLE) || addr_equal(&found.local.addr, &no_addr))
 		return unanswered(&route);
 	*path = found;
@@ -355,12 +356,12 @@ static int follow(const struct state *state, struct weir_path *path, struct way 
 
 int route_resolve(const struct state *state, struct weir_path *path)
 {
-	struct way way;
+	struct route_report way;
 
 	return follow(state, path, &way, true);
 }
 
-int route_inspect(const struct state *state, const struct weir_path *path, struct way *way)
+int route_inspect(const struct state *state, const struct weir_path *path, struct route_report *way)
 {
 	struct weir_path copy = *path;
 

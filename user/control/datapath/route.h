@@ -22,7 +22,7 @@ int route_resolve(const struct state *state, struct weir_path *path);
 struct weir_subnet route_subnet_of(const struct weir_addr *addr);
 
 /* How far that got. */
-struct way {
+struct route_report {
 	bool routed;
 	struct weir_addr next_hop;
 	char iface[IF_NAMESIZE];      /* the route's */
@@ -31,7 +31,8 @@ struct way {
 };
 
 /* Fails as route_resolve() would, but sends nothing and changes nothing. */
-int route_inspect(const struct state *state, const struct weir_path *path, struct way *way);
+int route_inspect(const struct state *state, const struct weir_path *path,
+		  struct route_report *way);
 
 /* Makes the kernel test now that the next hop to path->peer still has the same MAC address. */
-void route_doubt(const struct weir_path *path);
+void route_recheck(const struct weir_path *path);

@@ -13,13 +13,14 @@
 #include "control/job/pool.h"
 #include "control/job/tenants.h"
 #include "control/job/uplink.h"
+#include "control/job/uplink_answers.h"
 #include "control/state/map.h"
 
 #define PING_AFTER_NS (2 * WEIR_HEARTBEAT_MS * NS_PER_MS)
 
 /* One request being handled. */
 struct visit {
-	const struct join_sender *porter;
+	const struct join_io *io;
 	const struct weir_join *request;
 	const struct weir_path *path;
 	struct run run;
@@ -35,23 +36,23 @@ struct visit {
 static int tally(const struct visit *visit, size_t offset)
 {
 	struct weir_refused_joins counts;
-	int err = map_get(visit->porter->state->refusals, 0, &counts);
+	int err = map_get(visit->io->state->refusals, 0, &counts);
 
 	if (err)
 		return err;
 	++*(__u64 *)((char *)&counts + offset);
-	return map_set(visit->porter->state->refusals, 0, &counts);
+	return map_set(visit->io->state->refusals, 0, &counts);
 }
 
 static int reply(const struct visit *visit, const struct weir_join *answer)
 {
-	join_sender_send(visit->porter, answer, visit->path);
+	join_io_send(visit->io, answer, visit->path);
 	return 0;
 }
 
 static int refuse(const struct visit *visit, enum weir_answer why)
 {
-	struct weir_join answer = join_answer_answer(why, visit->request->nonce);
+	struct weir_join answer = join_answer_new(why, visit->request->nonce);
 	const struct weir_job *job = &visit->run.job;
 
 	if (why >= WEIR_ANSWER_ADMITTED) {
@@ -170,11 +171,11 @@ static int turn_down(struct visit *visit, enum weir_answer why)
 
 	if (why != WEIR_ANSWER_RANK_TAKEN)
 		return refuse(visit, why);
-	err = launch_contest(visit->porter, run, visit->request, others);
+	err = launch_contest(visit->io, run, visit->request, others);
 	if (run->job.obstacle.answer == WEIR_ANSWER_CLASH)
 		why = WEIR_ANSWER_CLASH;
 	if (!err && (why == WEIR_ANSWER_CLASH || run->job.roster != roster))
-		join_answer_send(visit->porter, run, &visit->key, others);
+		join_answer_send(visit->io, run, &visit->key, others);
 	return err ?: refuse(visit, why);
 }
 
@@ -186,16 +187,16 @@ static int answer_members(struct visit *visit, __u32 roster_before, bool news)
 	int err = 0;
 
 	if (!run->job.parent.port && run->job.state == WEIR_JOB_JOINING) {
-		err = launch_review(visit->porter, run, &start);
+		err = launch_review(visit->io, run, &start);
 		run->job.obstacle.rivals = visit->rivals;
 	}
 	if (!err && start)
-		err = launch_take_job(visit->porter, run) ?: run_agree(run) ?: run_start(run);
+		err = launch_take_job(visit->io, run) ?: run_agree(run) ?: run_start(run);
 	/* Repeats are not passed on, or a root would hear every one in its tree. */
 	if (!err && news && run->job.state == WEIR_JOB_JOINING)
-		err = uplink_report(visit->porter, run);
+		err = uplink_report(visit->io, run);
 	if (!err)
-		join_answer_send(visit->porter, run, &visit->key,
+		join_answer_send(visit->io, run, &visit->key,
 				 start || (full && run->job.roster != roster_before) ?
 					 run->job.members :
 					 visit->seat);
@@ -205,7 +206,7 @@ static int answer_members(struct visit *visit, __u32 roster_before, bool news)
 /* Returns 0, with the path filled in, if XDP can send to it. */
 static enum weir_answer find_way(const struct visit *visit, struct weir_path *path)
 {
-	int err = route_resolve(visit->porter->state, path);
+	int err = route_resolve(visit->io->state, path);
 
 	return !err ? 0 : err == -EAGAIN ? WEIR_ANSWER_UNRESOLVED : WEIR_ANSWER_NO_PATH;
 }
@@ -226,11 +227,10 @@ static int take_newcomer(struct visit *visit)
 		return seat;
 	visit->seat = RANK_BIT(seat);
 	if (job_is_launch(&run->job) && run->job.members == visit->seat)
-		join_sender_say(
-			visit->porter,
-			"job %s: launch %s, with a rank at %s, gathers apart: the job is in use",
-			run->job.name, job_launch_text(&run->job).text,
-			addr_text(&path.peer.addr).text);
+		logger_say(visit->io->logger,
+			   "job %s: launch %s, with a rank at %s, gathers apart: the job is in use",
+			   run->job.name, job_launch_text(&run->job).text,
+			   addr_text(&path.peer.addr).text);
 	return answer_members(visit, roster, true);
 }
 
@@ -273,7 +273,7 @@ static int hear_member(struct visit *visit)
 /* Loads the job and its key, or else the key of the tenant that may make it. */
 static int open_job(struct visit *visit)
 {
-	const struct state *state = visit->porter->state;
+	const struct state *state = visit->io->state;
 	int index = job_find(state, visit->request->job_name), err;
 
 	visit->tenant = -1;
@@ -290,12 +290,11 @@ static int open_job(struct visit *visit)
 /* It takes no seat, and makes no job. */
 static int answer_inquiry(const struct visit *visit)
 {
-	struct weir_join answer = join_answer_answer(WEIR_ANSWER_WELCOME, visit->request->nonce);
+	struct weir_join answer = join_answer_new(WEIR_ANSWER_WELCOME, visit->request->nonce);
 	struct weir_tenant tenant = { 0 };
 	struct weir_path path = *visit->path;
-	int err = visit->tenant < 0 ?
-			  0 :
-			  map_get(visit->porter->state->tenants, visit->tenant, &tenant);
+	int err =
+		visit->tenant < 0 ? 0 : map_get(visit->io->state->tenants, visit->tenant, &tenant);
 
 	if (err)
 		return err;
@@ -310,11 +309,10 @@ static int answer_inquiry(const struct visit *visit)
 static int make_job(struct visit *visit)
 {
 	const char *name = visit->request->job_name;
-	int err = tenant_make_job(&visit->run, visit->porter->state, visit->tenant, name,
-				  &visit->key);
+	int err = tenant_make_job(&visit->run, visit->io->state, visit->tenant, name, &visit->key);
 
 	if (!err)
-		++*cookies_makings(visit->porter->cookies, name);
+		++*cookies_absent_epoch(visit->io->cookies, name);
 	return err;
 }
 
@@ -325,7 +323,7 @@ static int open_subset(struct visit *visit)
 	struct run *run = &visit->run;
 	const bool is_parent = run->job.state == WEIR_JOB_RUNNING && run->job.run == request->run;
 	const uint64_t gone = is_parent ? run_gone_ranks(run) & request->present : 0;
-	int err = job_open_subset(visit->porter, run, request->subset, &visit->key);
+	int err = job_open_subset(visit->io, run, request->subset, &visit->key);
 
 	visit->gone = run->job.state == WEIR_JOB_RUNNING ? 0 : gone;
 	return err;
@@ -346,7 +344,7 @@ static int try_request(struct visit *visit)
 	/* A box below has found a rank claimed twice. */
 	if (!err && request->upstream == WEIR_ANSWER_CLASH &&
 	    visit->run.job.state == WEIR_JOB_JOINING)
-		err = launch_fail(visit->porter, &visit->run, request->present);
+		err = launch_fail(visit->io, &visit->run, request->present);
 	if (err)
 		return err;
 	if (visit->gone)
@@ -376,7 +374,7 @@ static int take_request(struct visit *visit)
 	if (means_no_room(err) && !visit->request->subset)
 		err = try_in_place(visit, err);
 	if (err == -EDQUOT || err == -ENOSPC)
-		ended = jobs_end_deserted(visit->porter, err == -EDQUOT ? tenant : POOL_ANY_TENANT);
+		ended = jobs_end_deserted(visit->io, err == -EDQUOT ? tenant : POOL_ANY_TENANT);
 	if (ended)
 		err = MIN(ended, 0) ?: open_job(visit) ?: try_request(visit);
 	return refuse_for(visit, err);
@@ -386,11 +384,11 @@ static int take_request(struct visit *visit)
 static int authenticate(struct visit *visit)
 {
 	const struct weir_join *request = visit->request;
-	struct cookies *cookies = visit->porter->cookies;
+	struct cookies *cookies = visit->io->cookies;
 	const __u32 epoch = visit->tenant < 0 ? visit->run.job.epoch :
-						*cookies_makings(cookies, request->job_name);
+						*cookies_absent_epoch(cookies, request->job_name);
 	const struct cookie_facts facts = { request->nonce, visit->path->peer, epoch };
-	struct weir_join challenge = join_answer_answer(WEIR_ANSWER_CHALLENGE, request->nonce);
+	struct weir_join challenge = join_answer_new(WEIR_ANSWER_CHALLENGE, request->nonce);
 	uint64_t now = now_ns();
 	struct cookie_generation *generation = cookies_check(cookies, &facts, now, request->cookie);
 
@@ -418,8 +416,8 @@ static bool is_possible(const struct weir_join *request)
  * The XDP program answers every poll that it sees, so one gets here only where Weir is detached.
  * With the port open, the host does not refuse it, and its sender would wait out a lease.
  */
-static bool answer_stray_poll(const struct join_sender *porter, struct weir_hdr *poll,
-			      size_t length, const struct weir_path *path)
+static bool answer_stray_poll(const struct join_io *io, struct weir_hdr *poll, size_t length,
+			      const struct weir_path *path)
 {
 	const struct session sender = { .token = poll->token, .epoch = poll->epoch };
 
@@ -429,29 +427,28 @@ static bool answer_stray_poll(const struct join_sender *porter, struct weir_hdr 
 	poll->prefix.kind = WEIR_KIND_STATUS;
 	poll->flags = WEIR_FLAG_DETACHED;
 	packet_seal(poll, length);
-	porter->send(porter->context, poll, length, path);
+	io->send(io->context, poll, length, path);
 	return true;
 }
 
-int admit_request(const struct join_sender *porter, struct weir_join *request, size_t length,
+int admit_request(const struct join_io *io, struct weir_join *request, size_t length,
 		  const struct weir_path *path)
 {
-	struct visit visit = { .porter = porter, .request = request, .path = path };
+	struct visit visit = { .io = io, .request = request, .path = path };
 	int err;
 
-	if (answer_stray_poll(porter, (void *)request, length, path))
+	if (answer_stray_poll(io, (void *)request, length, path))
 		return 0;
 	/* No answer may be larger than its request, so no later version's join is shorter. */
 	if (length < sizeof(*request) || request->prefix.magic != WEIR_MAGIC)
 		return TALLY(&visit, malformed);
 	if (request->prefix.kind != WEIR_KIND_JOIN)
-		return request->prefix.kind == WEIR_KIND_ANSWER ?
-			       uplink_hear(porter, request, path) :
-			       0;
+		return request->prefix.kind == WEIR_KIND_ANSWER ? uplink_hear(io, request, path) :
+								  0;
 	if (request->prefix.version != WEIR_WIRE_VERSION)
 		return refuse(&visit, WEIR_ANSWER_BAD_VERSION) ?: TALLY(&visit, wire_version);
 	if (request->answer)
-		return admit_bounce(porter, request, length);
+		return admit_returned_ping(io, request, length);
 	if (!is_possible(request))
 		return TALLY(&visit, malformed);
 	err = open_job(&visit);
@@ -460,21 +457,20 @@ int admit_request(const struct join_sender *porter, struct weir_join *request, s
 	return err ?: authenticate(&visit);
 }
 
-void admit_ping_silent(const struct join_sender *porter, const struct run *run, uint64_t now)
+void admit_ping_silent(const struct join_io *io, const struct run *run, uint64_t now)
 {
 	for_each_rank(seat, run_live_seats(run)) {
-		struct weir_join ping =
-			join_answer_answer(WEIR_ANSWER_PING, run->members[seat].nonce);
+		struct weir_join ping = join_answer_new(WEIR_ANSWER_PING, run->members[seat].nonce);
 
 		if (run_silence_ns(run, seat, now) < PING_AFTER_NS)
 			continue;
 		ping.job = run->index;
 		ping.seat = seat;
-		join_sender_send(porter, &ping, &run->members[seat].path);
+		join_io_send(io, &ping, &run->members[seat].path);
 	}
 }
 
-int admit_bounce(const struct join_sender *porter, const struct weir_join *message, size_t length)
+int admit_returned_ping(const struct join_io *io, const struct weir_join *message, size_t length)
 {
 	struct run run;
 	int err;
@@ -482,7 +478,7 @@ int admit_bounce(const struct join_sender *porter, const struct weir_join *messa
 	if (length < sizeof(*message) || message->answer != WEIR_ANSWER_PING ||
 	    message->job >= WEIR_MAX_JOBS || message->seat >= WEIR_MAX_RANKS)
 		return 0;
-	err = run_load(&run, porter->state, message->job);
+	err = run_load(&run, io->state, message->job);
 	if (err || !(run_live_seats(&run) & RANK_BIT(message->seat)) ||
 	    run.members[message->seat].nonce != message->nonce)
 		return err;

@@ -33,7 +33,7 @@ static struct cookie_use *find_use(struct cookie_generation *generation, const _
 	}
 }
 
-__u32 *cookies_makings(struct cookies *cookies, const char *job_name)
+__u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name)
 {
 	uint64_t hash;
 

@@ -44,7 +44,7 @@ struct cookie_facts {
  * Stands in for the epoch of a tenant's job that is not there. Raise it when the job is made, or
  * its first cookies would be good again once it is gone.
  */
-__u32 *cookies_makings(struct cookies *cookies, const char *job_name);
+__u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name);
 
 void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uint64_t now,
 		  __u8 *cookie);

@@ -4,28 +4,9 @@
 #include "control/datapath/offload.h"
 #include "control/job/leases.h"
 #include "control/job/pool.h"
-#include "control/job/tenants.h"
 #include "control/job/uplink.h"
 #include "control/state/inner_maps.h"
 #include "control/state/map.h"
-
-int jobs_read(const struct state *state, struct weir_job *jobs)
-{
-	return map_get_range(state->jobs, 0, WEIR_MAX_JOBS, jobs);
-}
-
-bool jobs_exist(const struct state *state)
-{
-	struct weir_tenant tenants[WEIR_MAX_TENANTS];
-	struct weir_job jobs[WEIR_MAX_JOBS];
-	bool any = jobs_read(state, jobs) || tenants_read(state, tenants);
-
-	for (int i = 0; i < WEIR_MAX_TENANTS && !any; i++)
-		any = tenants[i].name[0];
-	for (int i = 0; i < WEIR_MAX_JOBS && !any; i++)
-		any = jobs[i].state != WEIR_JOB_UNUSED;
-	return any;
-}
 
 int job_find(const struct state *state, const char *name)
 {
@@ -181,15 +162,15 @@ int job_add(const struct state *state, const struct weir_job *wanted, const stru
 	return create(&run, jobs, key);
 }
 
-int job_expire(const struct join_sender *porter, struct run *run, uint64_t now)
+int job_expire(const struct join_io *io, struct run *run, uint64_t now)
 {
-	int err = run_expire(run, now) ?: uplink_report(porter, run);
+	int err = run_expire(run, now) ?: uplink_report(io, run);
 
 	return err || !run->job.subset || run->job.state != WEIR_JOB_IDLE ? err : job_destroy(run);
 }
 
 /* Of one tenant's runs or of any, and of one job's or of any. Returns how many it has ended. */
-static int end_longest_suspended(const struct join_sender *porter, const struct weir_job *jobs,
+static int end_longest_suspended(const struct join_io *io, const struct weir_job *jobs,
 				 __u32 tenant, const __u32 *owner)
 {
 	int oldest = -1, err;
@@ -202,34 +183,29 @@ static int end_longest_suspended(const struct join_sender *porter, const struct 
 			oldest = i;
 	if (oldest < 0)
 		return 0;
-	join_sender_say(porter, "job %s: a suspended run is ended, to make room for another",
-			jobs[oldest].name);
-	err = run_load(&run, porter->state, oldest) ?: run_end(&run);
-	return err ?: job_expire(porter, &run, now_ns()) ?: 1;
+	logger_say(io->logger, "job %s: a suspended run is ended, to make room for another",
+		   jobs[oldest].name);
+	err = run_load(&run, io->state, oldest) ?: run_end(&run);
+	return err ?: job_expire(io, &run, now_ns()) ?: 1;
 }
 
-int jobs_end_deserted(const struct join_sender *porter, __u32 tenant)
+int jobs_end_deserted(const struct join_io *io, __u32 tenant)
 {
 	struct weir_job jobs[WEIR_MAX_JOBS];
-	int err = jobs_read(porter->state, jobs), ended = 0;
+	int err = jobs_read(io->state, jobs), ended = 0;
 	struct run run;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		if ((!jobs[i].members && !jobs[i].subset && !jobs[i].uplink.nonce) ||
 		    (tenant != POOL_ANY_TENANT && jobs[i].tenant != tenant))
 			continue;
-		err = run_load(&run, porter->state, i);
+		err = run_load(&run, io->state, i);
 		if (err || run_live_seats(&run))
 			continue;
-		err = job_expire(porter, &run, now_ns());
+		err = job_expire(io, &run, now_ns());
 		ended++;
 	}
-	return err ?: ended ?: end_longest_suspended(porter, jobs, tenant, NULL);
-}
-
-bool job_belongs_to(const struct weir_job *job, __u32 owner)
-{
-	return job->state != WEIR_JOB_UNUSED && job->subset && job->owner == owner;
+	return err ?: ended ?: end_longest_suspended(io, jobs, tenant, NULL);
 }
 
 struct launch_text job_launch_text(const struct weir_job *job)
@@ -274,8 +250,7 @@ static __u32 slots_for_subset(const struct weir_job *jobs, __u32 owner)
 	return used + slots <= WEIR_MAX_SLOTS / 2 ? slots : MIN(slots, WEIR_PAGE_SLOTS);
 }
 
-int job_open_subset(const struct join_sender *porter, struct run *run, __u64 subset,
-		    const struct key *key)
+int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, const struct key *key)
 {
 	const struct state *state = run->state;
 	struct weir_job jobs[WEIR_MAX_JOBS];
@@ -290,12 +265,12 @@ int job_open_subset(const struct join_sender *porter, struct run *run, __u64 sub
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		if (!job_is_subset_of(&jobs[i], owner))
 			continue;
-		err = run_load(run, state, i) ?: job_expire(porter, run, now_ns());
+		err = run_load(run, state, i) ?: job_expire(io, run, now_ns());
 		jobs[i] = run->job;
 		siblings += job_is_subset_of(&jobs[i], owner);
 	}
 	if (!err && siblings >= JOB_MAX_SUBSETS) {
-		int ended = end_longest_suspended(porter, jobs, POOL_ANY_TENANT, &owner);
+		int ended = end_longest_suspended(io, jobs, POOL_ANY_TENANT, &owner);
 
 		err = ended > 0 ? jobs_read(state, jobs) : ended ?: -EMLINK;
 	}

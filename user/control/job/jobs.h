@@ -3,21 +3,10 @@
 #pragma once
 
 #include "common/auth.h"
-#include "control/job/join_sender.h"
+#include "control/job/join_io.h"
 #include "control/job/run.h"
 #include "join.h"
 
-#define JOB_DEFAULT_SLOTS    1024
-#define JOB_USUAL_SLOTS	     (1 + WEIR_USUAL_WINDOW)
-#define JOB_MAX_SUBSETS	     128
-#define JOB_MAX_LAUNCHES     8 /* that gather at a time */
-#define JOB_MIN_SLOTS	     2 /* one opens calls */
-#define JOB_DEFAULT_LEASE_MS 60000
-
-/* Reads all WEIR_MAX_JOBS entries, used or not. */
-int jobs_read(const struct state *state, struct weir_job *jobs);
-/* A tenant counts, since its workers may make a job at any time. */
-bool jobs_exist(const struct state *state);
 /* Returns the job's index. */
 int job_find(const struct state *state, const char *name);
 
@@ -37,32 +26,6 @@ __u32 jobs_of_tenant(const struct weir_job *jobs, __u32 tenant);
 /* Whether it is a tenant's, and not in use. */
 bool job_is_disposable(const struct weir_job *jobs, __u32 index);
 
-/*
- * A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. So
- * has a launch while it gathers, if the job's entry is in use.
- */
-bool job_belongs_to(const struct weir_job *job, __u32 owner);
-
-static inline bool job_is_launch(const struct weir_job *job)
-{
-	return job->subset == WEIR_NO_SUBSET;
-}
-
-static inline bool job_is_subset(const struct weir_job *job)
-{
-	return job->subset && !job_is_launch(job);
-}
-
-static inline bool job_is_launch_of(const struct weir_job *job, __u32 owner)
-{
-	return job_belongs_to(job, owner) && job_is_launch(job);
-}
-
-static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
-{
-	return job_belongs_to(job, owner) && job_is_subset(job);
-}
-
 struct launch_text {
 	char text[sizeof("unnamed") + 1];
 };
@@ -76,12 +39,11 @@ int job_add_launch(struct run *run, const struct weir_job *jobs, const struct ke
  * Replaces a job's run with that subset's, which it makes if need be. Fails as job_add(), or with
  * -EMLINK if the job has all that it may.
  */
-int job_open_subset(const struct join_sender *porter, struct run *run, __u64 subset,
-		    const struct key *key);
+int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, const struct key *key);
 /* As run_expire(). It then tells any parent, and removes a subset that nobody is left in. */
-int job_expire(const struct join_sender *porter, struct run *run, uint64_t now);
+int job_expire(const struct join_io *io, struct run *run, uint64_t now);
 /*
  * Makes room by doing that to the runs that nobody is left in, of one tenant or of any. If there is
  * none, it ends the one that has been suspended for longest. Returns how many it has ended.
  */
-int jobs_end_deserted(const struct join_sender *porter, __u32 tenant);
+int jobs_end_deserted(const struct join_io *io, __u32 tenant);

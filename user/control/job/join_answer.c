@@ -3,7 +3,7 @@
 
 #include "common/ranks.h"
 
-struct weir_join join_answer_answer(enum weir_answer answer, __u64 nonce)
+struct weir_join join_answer_new(enum weir_answer answer, __u64 nonce)
 {
 	return (struct weir_join){ .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_ANSWER },
 				   .answer = answer,
@@ -25,7 +25,7 @@ static struct weir_join describe_run(const struct run *run)
 {
 	const struct weir_job *job = &run->job;
 	struct weir_share share = run_share(run, job->members);
-	struct weir_join answer = join_answer_answer(
+	struct weir_join answer = join_answer_new(
 		job->state == WEIR_JOB_RUNNING ? WEIR_ANSWER_RUNNING : WEIR_ANSWER_ADMITTED, 0);
 
 	answer.size = job->size;
@@ -55,8 +55,8 @@ static struct weir_join describe_run(const struct run *run)
 	return answer;
 }
 
-void join_answer_send(const struct join_sender *porter, const struct run *run,
-		      const struct key *key, uint64_t seats)
+void join_answer_send(const struct join_io *io, const struct run *run, const struct key *key,
+		      uint64_t seats)
 {
 	const struct weir_join common = describe_run(run);
 
@@ -72,6 +72,6 @@ void join_answer_send(const struct join_sender *porter, const struct run *run,
 		answer.token = member->token;
 		join_mask_tokens(&answer, key);
 		join_sign(&answer, key);
-		join_sender_send(porter, &answer, &member->path);
+		join_io_send(io, &answer, &member->path);
 	}
 }

@@ -24,9 +24,9 @@
 #define LATE_UNNAMED_NS (2 * REMNANT_NS)
 
 /* Tells the log about a launch. */
-#define SAY(porter, job, format, ...)                                     \
-	join_sender_say(porter, "job %s: launch %s " format, (job)->name, \
-			job_launch_text(job).text, ##__VA_ARGS__)
+#define SAY(io, job, format, ...)                                        \
+	logger_say(io->logger, "job %s: launch %s " format, (job)->name, \
+		   job_launch_text(job).text, ##__VA_ARGS__)
 
 static bool gathers(const struct weir_job *job, __u64 launch)
 {
@@ -72,13 +72,13 @@ bool launch_is_in_doubt(const struct run *run, uint64_t now)
 }
 
 /* Its members hear of it in their grants, and leave. */
-static int refuse_all(const struct join_sender *porter, struct run *run, uint64_t ranks)
+static int refuse_all(const struct join_io *io, struct run *run, uint64_t ranks)
 {
 	run->job.obstacle = (struct weir_obstacle){ .answer = WEIR_ANSWER_CLASH, .ranks = ranks };
-	return run_save_job(run) ?: uplink_report(porter, run);
+	return run_save_job(run) ?: uplink_report(io, run);
 }
 
-int launch_fail(const struct join_sender *porter, struct run *run, uint64_t ranks)
+int launch_fail(const struct join_io *io, struct run *run, uint64_t ranks)
 {
 	const struct weir_setback clash = { run->job.launch, ranks, now_ns() };
 	struct run owner;
@@ -86,7 +86,7 @@ int launch_fail(const struct join_sender *porter, struct run *run, uint64_t rank
 
 	if (run->job.obstacle.answer == WEIR_ANSWER_CLASH)
 		return 0;
-	SAY(porter, &run->job,
+	SAY(io, &run->job,
 	    "fails: two workers claim %s; if two launches have this name, give each its own WEIR_LAUNCH",
 	    ranks ? ranks_text(ranks).text : "one rank");
 	if (job_is_launch(&run->job)) {
@@ -96,7 +96,7 @@ int launch_fail(const struct join_sender *porter, struct run *run, uint64_t rank
 	} else {
 		run->job.clash = clash;
 	}
-	return err ?: refuse_all(porter, run, ranks);
+	return err ?: refuse_all(io, run, ranks);
 }
 
 /* Where parents go round in a circle, a box's own ranks come back to it. That takes a while to see.
@@ -112,8 +112,8 @@ static bool may_be_circle(const struct weir_job *job, const struct weir_join *re
  * leader that no longer speaks for the rank. So the members must echo a new roster, which shows
  * that they are alive and still claim what they did.
  */
-int launch_contest(const struct join_sender *porter, struct run *run,
-		   const struct weir_join *request, uint64_t seats)
+int launch_contest(const struct join_io *io, struct run *run, const struct weir_join *request,
+		   uint64_t seats)
 {
 	uint64_t now = now_ns();
 
@@ -125,7 +125,7 @@ int launch_contest(const struct join_sender *porter, struct run *run,
 		run->job.roster++;
 		run->job.doubted_ns = now;
 	} else if (run_has_echoed(run, seats) && !may_be_circle(&run->job, request, now)) {
-		return launch_fail(porter, run, run_share(run, seats).low & request->share.low);
+		return launch_fail(io, run, run_share(run, seats).low & request->share.low);
 	}
 	run->job.claimed_ns = now;
 	return run_save_job(run);
@@ -211,19 +211,18 @@ static int note_kept_out(struct run *run, struct run *holder, uint64_t ranks)
 	return run_save_job(owner);
 }
 
-static int note_obstacle(const struct join_sender *porter, struct run *run,
-			 struct weir_obstacle obstacle)
+static int note_obstacle(const struct join_io *io, struct run *run, struct weir_obstacle obstacle)
 {
 	bool news = obstacle.answer != run->job.obstacle.answer;
 
 	if (news && obstacle.answer == WEIR_ANSWER_BUSY)
-		SAY(porter, &run->job, "is kept out by a run that has a rank at %s",
+		SAY(io, &run->job, "is kept out by a run that has a rank at %s",
 		    addr_text(&obstacle.host).text);
 	run->job.obstacle = obstacle;
 	return news ? run_save_job(run) : 0;
 }
 
-int launch_review(const struct join_sender *porter, struct run *run, bool *may_start)
+int launch_review(const struct join_io *io, struct run *run, bool *may_start)
 {
 	const struct weir_share share = run_share(run, run->job.members);
 	const bool whole = share_is_whole(&share, run->job.size);
@@ -242,7 +241,7 @@ int launch_review(const struct join_sender *porter, struct run *run, bool *may_s
 	*may_start &= has_settled(&run->job, now) &&
 		      (holder.job.state != WEIR_JOB_RUNNING || launch_is_abandoned(&holder, now));
 	if (!whole && is_remnant(&run->job, &holder.job.clash, now))
-		return refuse_all(porter, run, holder.job.clash.ranks);
+		return refuse_all(io, run, holder.job.clash.ranks);
 	gone = deserters(&run->job, &holder.job.kept_out, share.low);
 	if (run_is_intact(&holder, now))
 		obstacle = launch_as_obstacle(&holder, now);
@@ -251,11 +250,11 @@ int launch_review(const struct join_sender *porter, struct run *run, bool *may_s
 	/* Until it starts, a rank of a whole launch may yet give up on what it heard last. */
 	if (obstacle.answer || !whole || *may_start)
 		err = note_kept_out(run, &holder, obstacle.answer ? share.low | gone : 0);
-	return err ?: note_obstacle(porter, run, obstacle);
+	return err ?: note_obstacle(io, run, obstacle);
 }
 
 /* A controller that is killed on the way leaves no run in two entries: its members join again. */
-int launch_take_job(const struct join_sender *porter, struct run *run)
+int launch_take_job(const struct join_io *io, struct run *run)
 {
 	const struct run chosen = *run;
 	int err;
@@ -264,11 +263,11 @@ int launch_take_job(const struct join_sender *porter, struct run *run)
 		return 0;
 	err = job_destroy(run) ?: run_load(run, chosen.state, chosen.job.owner);
 	if (!err && run->job.members) {
-		SAY(porter, &chosen.job, "takes the job from launch %s, which %s",
+		SAY(io, &chosen.job, "takes the job from launch %s, which %s",
 		    job_launch_text(&run->job).text,
 		    run->job.state == WEIR_JOB_RUNNING ? "has lost ranks or is silent" :
 							 "has yet to gather");
 		err = run_end(run);
 	}
-	return err ?: uplink_report(porter, run) ?: run_adopt(run, &chosen);
+	return err ?: uplink_report(io, run) ?: run_adopt(run, &chosen);
 }

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "common/auth.h"
-#include "control/job/join_sender.h"
+#include "control/job/join_io.h"
 #include "control/job/run.h"
 
 /*
@@ -18,17 +18,17 @@ int launch_open(struct run *run, const struct weir_join *request, const struct k
 		unsigned int *rivals);
 
 /* Notes a claim to a rank that the members in those seats have. If both last, the launch fails. */
-int launch_contest(const struct join_sender *porter, struct run *run,
-		   const struct weir_join *request, uint64_t seats);
+int launch_contest(const struct join_io *io, struct run *run, const struct weir_join *request,
+		   uint64_t seats);
 /* Fails a gathering in which two workers claim those ranks, or some above 63. */
-int launch_fail(const struct join_sender *porter, struct run *run, uint64_t ranks);
+int launch_fail(const struct join_io *io, struct run *run, uint64_t ranks);
 /* Whether some rank of it is claimed twice, or may be. */
 bool launch_is_in_doubt(const struct run *run, uint64_t now);
 
 /* For a run that gathers at a root. Notes what is in its way, and says whether it may start. */
-int launch_review(const struct join_sender *porter, struct run *run, bool *may_start);
+int launch_review(const struct join_io *io, struct run *run, bool *may_start);
 /* Moves it into its job's entry, unless it is there. Whatever that had ends, or gathers anew. */
-int launch_take_job(const struct join_sender *porter, struct run *run);
+int launch_take_job(const struct join_io *io, struct run *run);
 
 /* What to tell those whom a running one keeps out. */
 struct weir_obstacle launch_as_obstacle(const struct run *running, uint64_t now);

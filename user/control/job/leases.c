@@ -87,7 +87,7 @@ uint64_t run_gone_ranks(const struct run *run)
 
 int run_end(struct run *run)
 {
-	run->job.uplink.lost = run_casualty(run);
+	run->job.uplink.lost = run_lost_rank(run);
 	return run_reset(run);
 }
 

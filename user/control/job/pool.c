@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/pool.h"
 
-#include "control/job/jobs.h"
 #include "control/state/map.h"
 
 bool pool_is_elastic(const struct weir_job *job)

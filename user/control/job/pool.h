@@ -2,7 +2,7 @@
 /* The slot pool, in pages. A job holds some only during a run. */
 #pragma once
 
-#include "control/job/run.h"
+#include "control/state/records.h"
 
 /* Runs that can change their window leave these for newcomers. */
 #define POOL_RESERVE_PAGES (WEIR_MAX_PAGES / 8)

@@ -6,7 +6,6 @@
 #include "common/ranks.h"
 #include "common/share.h"
 #include "control/datapath/egress.h"
-#include "control/job/jobs.h"
 #include "control/job/pool.h"
 #include "control/job/slots.h"
 #include "control/state/inner_maps.h"
@@ -16,31 +15,6 @@
 
 /* More of a rank's packets in a queue would only add delay. */
 #define MAX_BURST 256
-
-int run_load(struct run *run, const struct state *state, __u32 index)
-{
-	__u32 first = index * WEIR_MAX_RANKS, seats;
-	int err;
-
-	*run = (struct run){ .state = state, .index = index };
-	err = map_get(state->jobs, index, &run->job);
-	if (err || !run->job.members)
-		return err;
-	seats = WEIR_MAX_RANKS - __builtin_clzll(run->job.members);
-	return map_get_range(state->members, first, seats, run->members) ?:
-		       map_get_range(state->presence, first, seats, run->presence);
-}
-
-int run_save_job(const struct run *run)
-{
-	return map_set(run->state->jobs, run->index, &run->job);
-}
-
-int run_save_member(const struct run *run, unsigned int seat)
-{
-	return map_set(run->state->members, run->index * WEIR_MAX_RANKS + seat,
-		       &run->members[seat]);
-}
 
 static int clear_member(struct run *run, unsigned int seat)
 {
@@ -318,7 +292,7 @@ uint64_t run_live_seats(const struct run *run)
 	return live;
 }
 
-struct weir_culprit run_casualty(const struct run *run)
+struct weir_culprit run_lost_rank(const struct run *run)
 {
 	for_each_rank(seat, run->job.members) {
 		const struct weir_presence *presence = &run->presence[seat];

@@ -5,18 +5,8 @@
  */
 #pragma once
 
-#include "control/state/state.h"
+#include "control/state/records.h"
 
-struct run {
-	const struct state *state;
-	__u32 index;
-	struct weir_job job;
-	struct weir_member members[WEIR_MAX_RANKS];
-	struct weir_presence presence[WEIR_MAX_RANKS];
-};
-
-int run_load(struct run *run, const struct state *state, __u32 index);
-int run_save_member(const struct run *run, unsigned int seat);
 /* Clears the seats that are no member's, which a killed controller may have left taken. */
 int run_clear_strays(struct run *run);
 
@@ -47,11 +37,10 @@ bool run_is_ready(const struct run *run);
 int run_agree(struct run *run);
 /* Opens the slots, on the terms that the job now has. */
 int run_start(struct run *run);
-int run_save_job(const struct run *run);
 int run_set_path(struct run *run, unsigned int seat, const struct weir_path *path);
 
 /* The members that have neither left nor died. */
 uint64_t run_live_seats(const struct run *run);
 /* A rank that has died or fallen silent, here or below, or else nobody. */
-struct weir_culprit run_casualty(const struct run *run);
+struct weir_culprit run_lost_rank(const struct run *run);
 uint64_t run_silence_ns(const struct run *run, unsigned int seat, uint64_t now);

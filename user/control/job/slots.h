@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "control/job/run.h"
+#include "control/state/records.h"
 
 /* Opens the held slots from that one on. Saving the run then grants them. */
 int slots_open(struct run *run, __u32 first);

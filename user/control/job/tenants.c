@@ -8,11 +8,6 @@
 #include "control/state/map.h"
 #include "control/state/names.h"
 
-int tenants_read(const struct state *state, struct weir_tenant *tenants)
-{
-	return map_get_range(state->tenants, 0, WEIR_MAX_TENANTS, tenants);
-}
-
 /* The empty name finds an unused entry. */
 static int find(const struct state *state, const char *name)
 {

@@ -9,8 +9,6 @@
 #define TENANT_DEFAULT_SLOTS	 1024
 #define TENANT_DEFAULT_EXPIRE_MS 300000
 
-/* Reads all WEIR_MAX_TENANTS entries, used or not. */
-int tenants_read(const struct state *state, struct weir_tenant *tenants);
 /* Returns the tenant's index. */
 int tenant_find(const struct state *state, const char *name);
 /* Returns the index of the tenant that a job's name starts with. */

@@ -5,13 +5,14 @@
  */
 #pragma once
 
-#include "control/job/join_sender.h"
+#include "control/job/join_io.h"
 #include "control/job/run.h"
 
 /* Tells the job's parent, if it has one, how the run stands: joining, running or over. */
-int uplink_report(const struct join_sender *porter, struct run *run);
-/* Acts on a datagram of the kind answer. */
-int uplink_hear(const struct join_sender *porter, struct weir_join *answer,
-		const struct weir_path *path);
+int uplink_report(const struct join_io *io, struct run *run);
+/* Sends the parent a join request for the members that the run has now. */
+int uplink_send_request(const struct join_io *io, struct run *run);
+/* Tells the parent that this box has left its run, and forgets the uplink. */
+int uplink_leave(const struct join_io *io, struct run *run);
 /* Stops taking the parent's packets. It is left to find that out by a ping. */
 int uplink_forget(struct run *run);

@@ -10,8 +10,10 @@
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
 #include "control/migrate/stored.h"
+#include "control/open.h"
 #include "control/repair.h"
 #include "control/service/queues.h"
+#include "control/service/services.h"
 #include "control/state/folders.h"
 #include "control/state/map.h"
 #include "control/sys/privileges.h"
@@ -24,7 +26,7 @@
 static int copy_ports(const struct state *to, const struct state *from, bool with_offload)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_ports(from, indexes), err = 0;
+	int count = state_interfaces(from, indexes), err = 0;
 	struct weir_port port;
 
 	for (int i = 0; i < count && !err; i++) {
@@ -208,7 +210,7 @@ static int check_old_state(const struct state *state)
 	return state_check_namespace(state);
 }
 
-int migrate(struct state *state, interfaces_noter *noter, void *context)
+int migrate(struct state *state, const struct logger *notes)
 {
 	const unsigned int version = state->settings.layout_version;
 	int err = privileges_check_attach() ?: auth_init();
@@ -223,8 +225,9 @@ int migrate(struct state *state, interfaces_noter *noter, void *context)
 	}
 	err = err ?: finish(state);
 	if (!err)
-		noter(context,
-		      "the state had an older layout, and has been upgraded; jobs that were running have ended");
+		logger_say(
+			notes,
+			"the state had an older layout, and has been upgraded; jobs that were running have ended");
 	return err;
 }
 

@@ -14,6 +14,6 @@
 /* These two are for a state that was opened for writing, which failed with -ESTALE. */
 
 /* Leaves it as a successful state_open() with STATE_CREATE would. */
-int migrate(struct state *state, interfaces_noter *noter, void *context);
+int migrate(struct state *state, const struct logger *notes);
 /* Opens enough of it for interfaces_detach_all(). */
 int migrate_open_for_removal(struct state *state);

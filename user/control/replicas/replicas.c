@@ -9,6 +9,7 @@
 
 #include "common/address.h"
 #include "common/auth.h"
+#include "control/open.h"
 #include "control/replicas/lane.h"
 #include "control/service/newcomers.h"
 #include "control/state/map.h"

@@ -4,6 +4,7 @@
 #include <sodium.h>
 #include <stdio.h>
 
+#include "control/open.h"
 #include "control/replicas/command.h"
 #include "control/service/newcomers.h"
 #include "control/service/queues.h"

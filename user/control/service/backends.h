@@ -3,6 +3,7 @@
 #pragma once
 
 #include "control/service/queue_names.h"
+#include "control/service/services.h"
 
 /* How long a server gets to answer ARP, and how often that is looked at. */
 #define RESOLVE_PATIENCE_NS (1500 * NS_PER_MS)

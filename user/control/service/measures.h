@@ -2,7 +2,7 @@
 /* What the box has measured of a service. */
 #pragma once
 
-#include "control/service/services.h"
+#include "control/state/records.h"
 #include "plan/service/workload.h"
 
 /* Forgets what was measured at a service's index. */

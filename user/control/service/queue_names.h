@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/address.h"
-#include "control/service/services.h"
+#include "control/state/records.h"
 
 /* Stands for the address in the name of an offloaded NIC's receive queue. */
 #define RECEIVE_QUEUE_PREFIX "rx:"

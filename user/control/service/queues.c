@@ -10,7 +10,7 @@
 
 static int create_table(const struct state *state, __u32 pages)
 {
-	const struct inner_shape shape = {
+	const struct inner_spec shape = {
 		.type = BPF_MAP_TYPE_ARRAY,
 		.name = "weir_table",
 		.key = { "unsigned int", sizeof(__u32) },

@@ -3,6 +3,7 @@
 
 #include "control/datapath/route.h"
 #include "control/service/queues.h"
+#include "control/service/services.h"
 #include "control/state/map.h"
 
 /* A server whose MAC address has changed gets nothing, so it has no reason to announce itself. */
@@ -17,7 +18,7 @@ static void doubt_if_silent(const struct service *service, unsigned int index,
 		return;
 	if (served_total(&served) != watch->requests[index] &&
 	    load.replies == watch->replies[index])
-		route_doubt(&service->queues[index].path);
+		route_recheck(&service->queues[index].path);
 	watch->requests[index] = served_total(&served);
 	watch->replies[index] = load.replies;
 }

@@ -2,6 +2,7 @@
 #include "control/service/replan.h"
 
 #include "control/service/search.h"
+#include "control/service/services.h"
 #include "control/state/map.h"
 
 /* Searches take at most one part in this many of a core: one service's, and all together. */

@@ -16,37 +16,6 @@
 #include "control/state/map.h"
 #include "plan/service/arrange.h"
 
-int services_read(const struct state *state, struct weir_service *configs)
-{
-	return map_get_range(state->services, 0, WEIR_MAX_SERVICES, configs);
-}
-
-bool services_share(const struct state *state, const struct weir_addr *addr)
-{
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(state, configs);
-
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++)
-		if (configs[i].shared && addr_equal(&configs[i].listen.addr, addr))
-			return true;
-	return false;
-}
-
-static __u32 plan_index(const struct service *service)
-{
-	return 2 * service->index + service->config.plan;
-}
-
-int service_load(struct service *service, const struct state *state, __u32 index)
-{
-	int err;
-
-	*service = (struct service){ .state = state, .index = index };
-	err = map_get(state->services, index, &service->config);
-	err = err ?: map_get(state->plans, plan_index(service), &service->plan);
-	return err ?: map_get_range(state->queues, 0, WEIR_MAX_QUEUES, service->queues);
-}
-
 int service_find(struct service *service, const struct state *state, const char *name)
 {
 	struct weir_service configs[WEIR_MAX_SERVICES];
@@ -102,7 +71,7 @@ static int prepare_cloning(const struct service *service)
 
 /* Gives the service its map in outer, unless it has one. */
 static int provide_inner_map(const struct service *service, int outer,
-			     const struct inner_shape *shape)
+			     const struct inner_spec *shape)
 {
 	scoped_fd map = -1;
 	__u32 id;
@@ -116,7 +85,7 @@ static int provide_inner_map(const struct service *service, int outer,
 /* Only requests of several parts, and those to local queues, are found by their clients' ids. */
 static int prepare_placing(const struct service *service)
 {
-	static const struct inner_shape shape = {
+	static const struct inner_spec shape = {
 		.type = BPF_MAP_TYPE_LRU_HASH,
 		.name = "weir_placed",
 		.key = INNER_STRUCT(weir_placement_key),
@@ -132,7 +101,7 @@ static int prepare_placing(const struct service *service)
 
 static int prepare_ordering(const struct service *service)
 {
-	static const struct inner_shape shape = {
+	static const struct inner_spec shape = {
 		.type = BPF_MAP_TYPE_ARRAY,
 		.name = "weir_pending",
 		.key = { "unsigned int", sizeof(__u32) },
@@ -207,7 +176,7 @@ int service_publish(struct service *service)
 	bool in_use[WEIR_MAX_QUEUES];
 	struct weir_service before;
 	struct weir_plan former;
-	int err = map_get(service->state->plans, plan_index(service), &former);
+	int err = map_get(service->state->plans, service_plan_index(service), &former);
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
 		const struct weir_queue *queue = &service->queues[i];
@@ -226,7 +195,7 @@ int service_publish(struct service *service)
 	err = err ?: prepare_cloning(service);
 	err = err ?: prepare_placing(service);
 	err = err ?: prepare_ordering(service);
-	err = err ?: map_set(service->state->plans, plan_index(service), &service->plan);
+	err = err ?: map_set(service->state->plans, service_plan_index(service), &service->plan);
 	if (err)
 		return err;
 	err = put_in_force(service, &service->config);

@@ -9,12 +9,12 @@
 #include "common/address.h"
 #include "common/threads.h"
 #include "control/datapath/firewall.h"
+#include "control/datapath/resume.h"
 #include "control/replicas/replicas.h"
 #include "control/slow_path/held.h"
 #include "control/slow_path/proxy_header.h"
 #include "control/slow_path/reassembly.h"
 #include "control/slow_path/receiver.h"
-#include "control/slow_path/resume.h"
 #include "control/slow_path/transmit.h"
 
 #define RETRY_NS (200 * NS_PER_US)
@@ -34,7 +34,7 @@ enum {
 };
 
 struct slow_path {
-	const struct controller_owner *owner;
+	const struct logger *logger;
 	/* Copies of the state's, which the controller's other thread closes at an upgrade. */
 	int resume, transmit;
 	__u64 build;
@@ -136,7 +136,7 @@ static void log_for_replicas(void *context, const char *sentence)
 {
 	const struct slow_path *slow = context;
 
-	slow->owner->log(slow->owner->context, sentence);
+	logger_say(slow->logger, "%s", sentence);
 }
 
 /* The request is still held, so that a write which ends at once does not free its client. */
@@ -325,15 +325,14 @@ static void *serve(void *context)
 	return NULL;
 }
 
-int slow_path_open(struct slow_path **made, const struct state *state,
-		   const struct controller_owner *owner)
+int slow_path_open(struct slow_path **made, const struct state *state, const struct logger *logger)
 {
 	struct slow_path *slow = *made = calloc(1, sizeof(*slow));
 	int err;
 
 	if (!slow)
 		return fail(ENOMEM, "out of memory");
-	slow->owner = owner;
+	slow->logger = logger;
 	slow->build = state->settings.build;
 	slow->receiver = (struct receiver){ .socket = -1, .link = -1 };
 	held_init(&slow->held);

@@ -6,14 +6,13 @@
  */
 #pragma once
 
-#include "control/daemon/controller.h"
 #include "control/service/services.h"
+#include "control/sys/logger.h"
 
 struct slow_path;
 
-/* Close it whether or not this succeeds. The state and the owner must outlast it. */
-int slow_path_open(struct slow_path **made, const struct state *state,
-		   const struct controller_owner *owner);
+/* Close it whether or not this succeeds. The state and the logger must outlast it. */
+int slow_path_open(struct slow_path **made, const struct state *state, const struct logger *logger);
 /* Takes up the state's programs, which an upgrade may have replaced. */
 int slow_path_renew(struct slow_path *slow, const struct state *state);
 /* Takes NULL too. */

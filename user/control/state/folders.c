@@ -21,11 +21,6 @@ static bool is_bpffs(const char *path)
 	return !statfs(path, &fs) && (unsigned int)fs.f_type == BPF_FS_MAGIC;
 }
 
-int folders_no_permission(const char *dir)
-{
-	return fail(EPERM, "no permission to use the state in %s; run weir as root", dir);
-}
-
 int state_check_bpffs(const char *dir)
 {
 	char parent[PATH_MAX];
@@ -36,7 +31,7 @@ int state_check_bpffs(const char *dir)
 	if (is_bpffs(dir) || is_bpffs(dirname(parent)))
 		return 0;
 	if (errno == EACCES)
-		return folders_no_permission(dir);
+		return state_no_permission(dir);
 	return fail(
 		ENOENT,
 		"cannot keep state in %s: %s is not on a BPF file system; run 'mount -t bpf bpf /sys/fs/bpf', or point WEIR_PIN_DIR into one ('ip netns exec' hides any under /sys)",
@@ -52,7 +47,7 @@ static int make_dir(struct state *state)
 	if (!mkdir(state->dir, 0700))
 		state->made_dir = true;
 	else if (errno == EACCES || errno == EPERM)
-		return folders_no_permission(state->dir);
+		return state_no_permission(state->dir);
 	else if (errno != EEXIST)
 		return fail_errno("cannot make %s", state->dir);
 	return 0;
@@ -79,7 +74,7 @@ int folders_lock(struct state *state, enum state_access access)
 		if (state->dir_fd < 0 && errno == ENOENT)
 			return 0;
 		if (state->dir_fd < 0)
-			return errno == EACCES ? folders_no_permission(state->dir) :
+			return errno == EACCES ? state_no_permission(state->dir) :
 						 fail_errno("cannot open %s", state->dir);
 		/* Whatever else has a maps/ folder is not ours to read, let alone to remove. */
 		if (fstatfs(state->dir_fd, &fs) || (unsigned int)fs.f_type != BPF_FS_MAGIC) {
@@ -118,11 +113,11 @@ bool folders_have_remains(const struct state *state)
 		has_folder(state, "inner") || has_folder(state, ASIDE));
 }
 
-int folders_publish(const struct state *state)
+int state_publish(struct state *state)
 {
 	if (renameat(state->dir_fd, "staging", state->dir_fd, "maps"))
 		return fail_errno("cannot publish the state in %s", state->dir);
-	return 0;
+	return state_reopen(state);
 }
 
 static int remove_folder(const struct state *state, const char *name)
@@ -167,9 +162,17 @@ int folders_remove_aside(const struct state *state)
 }
 
 /* What is aside goes last: while there are maps, it tells that their migration is unfinished. */
-int folders_remove(const struct state *state)
+int state_remove(struct state *state)
 {
-	return remove_own(state) ?: folders_remove_aside(state);
+	int err;
+
+	if (state->dir_fd < 0)
+		return 0;
+	err = remove_own(state) ?: folders_remove_aside(state);
+	state_close_pins(state);
+	/* So that closing removes it, unless it is a mount point or holds something else. */
+	state->made_dir = true;
+	return err;
 }
 
 int folders_exchange(const struct state *state)

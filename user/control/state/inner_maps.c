@@ -55,7 +55,7 @@ static struct btf *read_btf(int fd)
 	return btf;
 }
 
-int inner_create(const struct state *state, const struct inner_shape *shape)
+int inner_create(const struct state *state, const struct inner_spec *shape)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, opts, .map_flags = shape->flags);
 	struct btf *btf = read_btf(state->btf);

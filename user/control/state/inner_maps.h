@@ -17,7 +17,7 @@ struct inner_type {
 #name, sizeof(struct name) \
 	}
 
-struct inner_shape {
+struct inner_spec {
 	enum bpf_map_type type;
 	const char *name;
 	struct inner_type key, value;
@@ -26,7 +26,7 @@ struct inner_shape {
 };
 
 /* Where it can, the new map gets the BTF of the others, so that bpftool names its fields too. */
-int inner_create(const struct state *state, const struct inner_shape *shape);
+int inner_create(const struct state *state, const struct inner_spec *shape);
 /* Returns a descriptor for the map that outer holds at index. */
 int inner_open(const struct state *state, int outer, __u32 index);
 int inner_put(const struct state *state, int outer, __u32 index, int map);

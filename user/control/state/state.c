@@ -7,10 +7,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "control/repair.h"
-#include "control/state/folders.h"
 #include "control/state/map.h"
-#include "control/sys/lock.h"
 #include "control/sys/netns.h"
 
 struct pin_path state_path(const struct state *state, const char *folder, const char *name)
@@ -22,10 +19,9 @@ struct pin_path state_path(const struct state *state, const char *folder, const 
 	return path;
 }
 
-static int not_attached(const struct state *state)
+int state_no_permission(const char *dir)
 {
-	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
-		    state->dir);
+	return fail(EPERM, "no permission to use the state in %s; run weir as root", dir);
 }
 
 const char *state_dir(void)
@@ -48,7 +44,7 @@ int state_open_pin(const struct state *state, const char *folder, const char *na
 	int fd = bpf_obj_get(state_path(state, folder, name).text);
 
 	if (fd == -EACCES || fd == -EPERM)
-		return folders_no_permission(state->dir);
+		return state_no_permission(state->dir);
 	if (fd == -ENOENT)
 		return fail(ENOENT,
 			    "the state in %s has lost %s; run 'weir detach --all' and attach again",
@@ -170,7 +166,13 @@ static void forget_pins(struct state *state)
 	state->present = false;
 }
 
-static void close_pins(struct state *state)
+void state_init(struct state *state, const char *dir)
+{
+	*state = (struct state){ .dir = dir, .dir_fd = -1 };
+	forget_pins(state);
+}
+
+void state_close_pins(struct state *state)
 {
 	STATE_MAPS(CLOSE_MAP)
 	STATE_PROGRAMS(CLOSE_PROGRAM)
@@ -178,9 +180,14 @@ static void close_pins(struct state *state)
 	forget_pins(state);
 }
 
+int state_open_pins(struct state *state)
+{
+	return open_config(state) ?: check_layout(state) ?: open_other_pins(state);
+}
+
 int state_reopen(struct state *state)
 {
-	close_pins(state);
+	state_close_pins(state);
 	return open_config(state) ?: open_other_pins(state);
 }
 
@@ -203,12 +210,6 @@ int state_settle(struct state *state, enum weir_unsettled what)
 	return change_marks(state, getpid(), 0, what);
 }
 
-/* A writer that is still named, now that the lock is ours, has died. */
-static int begin_writing(struct state *state)
-{
-	return state_unsettle(state, state->settings.writer ? WEIR_UNSETTLED_MAPS : 0);
-}
-
 static void end_writing(const struct state *state)
 {
 	struct weir_config settings;
@@ -223,77 +224,12 @@ static void end_writing(const struct state *state)
 	bpf_map_update_elem(state->config, &first, &settings, BPF_ANY);
 }
 
-static int open_locked(struct state *state, const char *dir, enum state_access access)
-{
-	int err;
-
-	*state = (struct state){ .dir = dir, .dir_fd = -1, .peeking = access == STATE_PEEK };
-	forget_pins(state);
-	err = folders_lock(state, access);
-	if (err || !folders_have_state(state))
-		return err;
-	return open_config(state) ?: check_layout(state) ?: open_other_pins(state);
-}
-
-bool state_needs_repair(const struct state *state)
-{
-	return state->present ? state->settings.writer || state->settings.unsettled :
-				folders_have_remains(state);
-}
-
-static int open_for_writing(struct state *state, const char *dir, enum state_access access)
-{
-	int err = open_locked(state, dir, access);
-
-	/* What has lost a pin can still be taken apart. */
-	if (err)
-		return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
-	if (!state->present)
-		return folders_have_remains(state) ? state_remove(state) : 0;
-	/* A migration that was killed as it tidied up has left the former maps there. */
-	err = folders_remove_aside(state) ?: begin_writing(state);
-	return err ?: access == STATE_REMOVE ? 0 : repair_all(state);
-}
-
-static int open_for_reading(struct state *state, const char *dir)
-{
-	int err = open_locked(state, dir, STATE_READ);
-
-	if (err || !state_needs_repair(state))
-		return err;
-	/* Not state_close(): the dead writer may have had this process's id. */
-	close_pins(state);
-	close_fd(&state->dir_fd);
-	return open_for_writing(state, dir, STATE_WRITE);
-}
-
-int state_open_in(struct state *state, const char *dir, enum state_access access)
-{
-	int err;
-
-	if (access == STATE_INSPECT)
-		return open_locked(state, dir, STATE_READ);
-	if (access == STATE_PEEK)
-		err = open_locked(state, dir, access);
-	else
-		err = access == STATE_READ ? open_for_reading(state, dir) :
-					     open_for_writing(state, dir, access);
-	if (err || state->present || access == STATE_CREATE || access == STATE_REMOVE)
-		return err;
-	return not_attached(state);
-}
-
-int state_open(struct state *state, enum state_access access)
-{
-	return state_open_in(state, state_dir(), access);
-}
-
 void state_close(struct state *state)
 {
 	end_writing(state);
 	if (state->made_dir && !state->present)
 		rmdir(state->dir);
-	close_pins(state);
+	state_close_pins(state);
 	close_fd(&state->dir_fd);
 }
 
@@ -338,43 +274,6 @@ int state_check_current(const struct state *state)
 	return 0;
 }
 
-int state_lock(struct state *state)
-{
-	const __u64 build = state->settings.build;
-	int err = lock_take(state->dir_fd, LOCK_EX, state->dir) ?: state_check_current(state);
-
-	if (err)
-		return err;
-	err = map_get(state->config, 0, &state->settings);
-	/* An upgrade that was cut short has no build to tell it by. */
-	if (!err && (build != state->settings.build || state->settings.writer))
-		err = state_reopen_programs(state);
-	err = err ?: begin_writing(state);
-	/* The controller's own checks meet whatever makes this fail, and report it. */
-	if (!err)
-		repair_maps(state);
-	/* A pin that is lost is no detach. */
-	return err == -ENOENT ? -EIO : err;
-}
-
-int state_publish(struct state *state)
-{
-	return folders_publish(state) ?: state_reopen(state);
-}
-
-int state_remove(struct state *state)
-{
-	int err;
-
-	if (state->dir_fd < 0)
-		return 0;
-	err = folders_remove(state);
-	close_pins(state);
-	/* So that closing removes it, unless it is a mount point or holds something else. */
-	state->made_dir = true;
-	return err;
-}
-
 int state_check_namespace(const struct state *state)
 {
 	if (state->settings.netns_cookie == netns_cookie())
@@ -390,7 +289,7 @@ static int compare_indexes(const void *a, const void *b)
 	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
 }
 
-int state_ports(const struct state *state, __u32 *indexes)
+int state_interfaces(const struct state *state, __u32 *indexes)
 {
 	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
 

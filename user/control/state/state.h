@@ -17,6 +17,10 @@
 
 #define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
 
+/* A migration builds a whole state in here. After the exchange it holds the former maps. */
+#define ASIDE	   "weir_aside"
+#define ASIDE_MAPS ASIDE "/maps"
+
 /* The maps that the control code uses, without their weir_ prefix. */
 /* clang-format off */
 #define STATE_MAPS(X) \
@@ -60,16 +64,14 @@ enum state_access {
 };
 
 const char *state_dir(void);
-/* Fails unless state could be pinned in that folder. */
-int state_check_bpffs(const char *dir);
+/* Records the sentence for a caller who may not use that folder, and returns -EPERM. */
+int state_no_permission(const char *dir);
 
-/*
- * Opens and locks the state, and repairs what a killed writer left. Close it whether or not this
- * succeeds. Fails with -ESTALE, and keeps the lock, if the state needs migrate().
- */
-int state_open(struct state *state, enum state_access access);
-/* The same in another folder than state_dir(). */
-int state_open_in(struct state *state, const char *dir, enum state_access access);
+/* Makes a state that is closed. state_open() in control/open.h does this, and all that follows. */
+void state_init(struct state *state, const char *dir);
+/* Opens the pins under a locked folder. Fails with -ESTALE or -EPROTO for another layout. */
+int state_open_pins(struct state *state);
+void state_close_pins(struct state *state);
 /* Opens the pins anew, after a migration has exchanged them. */
 int state_reopen(struct state *state);
 void state_close(struct state *state);
@@ -78,11 +80,6 @@ void state_close(struct state *state);
 
 /* For a process that stays: lets others in between its own changes. */
 void state_unlock(const struct state *state);
-/*
- * Takes up any newer programs. Fails as state_check_current() does, so with -ENOENT only after a
- * detach, and with -EBUSY as lock_take() does.
- */
-int state_lock(struct state *state);
 
 int state_reopen_programs(struct state *state);
 /* For a process that stays and has no use for them, so that it keeps none alive past an upgrade. */
@@ -93,7 +90,6 @@ void state_close_programs(struct state *state);
  */
 int state_check_current(const struct state *state);
 
-bool state_needs_repair(const struct state *state);
 /* If the process dies between these two, the next one repairs that part. */
 int state_unsettle(struct state *state, enum weir_unsettled what);
 int state_settle(struct state *state, enum weir_unsettled what);
@@ -106,19 +102,9 @@ struct pin_path state_path(const struct state *state, const char *folder, const 
 int state_pin(const struct state *state, const char *folder, const char *name, int fd);
 /* Returns a descriptor. */
 int state_open_pin(const struct state *state, const char *folder, const char *name);
-/* Makes what was pinned under progs/ and staging/ the state, in one step, and opens it. */
-int state_publish(struct state *state);
-/* Unpins everything, also what an interrupted command left. */
-int state_remove(struct state *state);
 
 /* Fails unless the caller is in the network namespace of the attached interfaces. */
 int state_check_namespace(const struct state *state);
 
-/* Marks the controller as running for as long as the returned descriptor is open. */
-int state_claim_controller(const struct state *state);
-bool state_has_controller(const struct state *state);
-/* The same for a tracer. Gives -EWOULDBLOCK if there is one, and records no sentence. */
-int state_claim_tracer(const struct state *state);
-
 /* Fills in up to WEIR_MAX_PORTS attached interfaces, by rising index, and returns how many. */
-int state_ports(const struct state *state, __u32 *indexes);
+int state_interfaces(const struct state *state, __u32 *indexes);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "control/state/folders.h"
 #include "control/state/map.h"
 
 #define RENEWAL_NS (TRACER_LEASE_NS / 8)

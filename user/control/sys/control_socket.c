@@ -117,7 +117,7 @@ int control_socket_receive_error(int door, struct weir_endpoint *peer)
 	return receive_error(door, &(struct iovec){ 0 }, peer);
 }
 
-ssize_t control_socket_receive_bounce(int door, void *buffer, size_t size)
+ssize_t control_socket_receive_refused(int door, void *buffer, size_t size)
 {
 	struct iovec quoted = { buffer, size };
 	struct weir_endpoint peer;

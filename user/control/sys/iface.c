@@ -245,7 +245,8 @@ static bool read_peer(void *context)
 
 	if (iface_by_index(peer->iface.index, &peer->iface))
 		return false;
-	peer->deaf = peer->iface.xdp != XDP_ATTACHED_DRV && !iface_has_gro(&peer->iface);
+	peer->drops_xdp_frames =
+		peer->iface.xdp != XDP_ATTACHED_DRV && !iface_has_gro(&peer->iface);
 	peer->sends_tags_aside = ethtool_value(&peer->iface, ETHTOOL_GFLAGS, 0) & ETH_FLAG_TXVLAN;
 	return true;
 }

@@ -51,7 +51,7 @@ struct xdp_support iface_xdp_support(const struct iface *iface);
 struct veth_peer {
 	struct iface iface;
 	struct netns_path netns; /* empty: this one */
-	bool deaf;		 /* it discards the frames that XDP sends */
+	bool drops_xdp_frames;	 /* it discards the frames that XDP sends */
 	bool sends_tags_aside;	 /* where XDP does not see them */
 };
 

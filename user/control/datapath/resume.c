@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "control/slow_path/resume.h"
+#include "control/datapath/resume.h"
 
 #include <bpf/bpf.h>
 

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT
+#include "control/state/records.h"
+
+#include "common/address.h"
+#include "control/state/map.h"
+
+int jobs_read(const struct state *state, struct weir_job *jobs)
+{
+	return map_get_range(state->jobs, 0, WEIR_MAX_JOBS, jobs);
+}
+
+int tenants_read(const struct state *state, struct weir_tenant *tenants)
+{
+	return map_get_range(state->tenants, 0, WEIR_MAX_TENANTS, tenants);
+}
+
+bool jobs_exist(const struct state *state)
+{
+	struct weir_tenant tenants[WEIR_MAX_TENANTS];
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	bool any = jobs_read(state, jobs) || tenants_read(state, tenants);
+
+	for (int i = 0; i < WEIR_MAX_TENANTS && !any; i++)
+		any = tenants[i].name[0];
+	for (int i = 0; i < WEIR_MAX_JOBS && !any; i++)
+		any = jobs[i].state != WEIR_JOB_UNUSED;
+	return any;
+}
+
+int run_load(struct run *run, const struct state *state, __u32 index)
+{
+	__u32 first = index * WEIR_MAX_RANKS, seats;
+	int err;
+
+	*run = (struct run){ .state = state, .index = index };
+	err = map_get(state->jobs, index, &run->job);
+	if (err || !run->job.members)
+		return err;
+	seats = WEIR_MAX_RANKS - __builtin_clzll(run->job.members);
+	return map_get_range(state->members, first, seats, run->members) ?:
+		       map_get_range(state->presence, first, seats, run->presence);
+}
+
+int run_save_job(const struct run *run)
+{
+	return map_set(run->state->jobs, run->index, &run->job);
+}
+
+int run_save_member(const struct run *run, unsigned int seat)
+{
+	return map_set(run->state->members, run->index * WEIR_MAX_RANKS + seat,
+		       &run->members[seat]);
+}
+
+int services_read(const struct state *state, struct weir_service *configs)
+{
+	return map_get_range(state->services, 0, WEIR_MAX_SERVICES, configs);
+}
+
+bool services_share(const struct state *state, const struct weir_addr *addr)
+{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+	int err = services_read(state, configs);
+
+	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++)
+		if (configs[i].shared && addr_equal(&configs[i].listen.addr, addr))
+			return true;
+	return false;
+}
+
+__u32 service_plan_index(const struct service *service)
+{
+	return 2 * service->index + service->config.plan;
+}
+
+int service_load(struct service *service, const struct state *state, __u32 index)
+{
+	int err;
+
+	*service = (struct service){ .state = state, .index = index };
+	err = map_get(state->services, index, &service->config);
+	err = err ?: map_get(state->plans, service_plan_index(service), &service->plan);
+	return err ?: map_get_range(state->queues, 0, WEIR_MAX_QUEUES, service->queues);
+}

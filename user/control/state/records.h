@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The records of jobs, tenants and services, as the maps hold them. The code that changes them is
+ * in job/ and service/. Reading them is here, because the layers below those need it too.
+ */
+#pragma once
+
+#include "control/state/state.h"
+#include "join.h"
+
+#define JOB_DEFAULT_SLOTS    1024
+#define JOB_USUAL_SLOTS	     (1 + WEIR_USUAL_WINDOW)
+#define JOB_MAX_SUBSETS	     128
+#define JOB_MAX_LAUNCHES     8 /* that gather at a time */
+#define JOB_MIN_SLOTS	     2 /* one opens calls */
+#define JOB_DEFAULT_LEASE_MS 60000
+
+/* Each of these reads all the entries of its map, used or not. */
+int jobs_read(const struct state *state, struct weir_job *jobs);
+int tenants_read(const struct state *state, struct weir_tenant *tenants);
+int services_read(const struct state *state, struct weir_service *configs);
+
+/* A tenant counts as a job here, since its workers may make one at any time. */
+bool jobs_exist(const struct state *state);
+
+/*
+ * A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. So
+ * has a launch while it gathers, if the job's entry is in use.
+ */
+static inline bool job_belongs_to(const struct weir_job *job, __u32 owner)
+{
+	return job->state != WEIR_JOB_UNUSED && job->subset && job->owner == owner;
+}
+
+static inline bool job_is_launch(const struct weir_job *job)
+{
+	return job->subset == WEIR_NO_SUBSET;
+}
+
+static inline bool job_is_subset(const struct weir_job *job)
+{
+	return job->subset && !job_is_launch(job);
+}
+
+static inline bool job_is_launch_of(const struct weir_job *job, __u32 owner)
+{
+	return job_belongs_to(job, owner) && job_is_launch(job);
+}
+
+static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
+{
+	return job_belongs_to(job, owner) && job_is_subset(job);
+}
+
+/* A working copy of a job's entry and of its members. Changes take effect when they are saved. */
+struct run {
+	const struct state *state;
+	__u32 index;
+	struct weir_job job;
+	struct weir_member members[WEIR_MAX_RANKS];
+	struct weir_presence presence[WEIR_MAX_RANKS];
+};
+
+int run_load(struct run *run, const struct state *state, __u32 index);
+int run_save_member(const struct run *run, unsigned int seat);
+int run_save_job(const struct run *run);
+
+/* A working copy of all that the maps hold about one service. */
+struct service {
+	const struct state *state;
+	__u32 index;
+	struct weir_service config;
+	struct weir_plan plan;
+	struct weir_queue queues[WEIR_MAX_QUEUES]; /* every service's */
+};
+
+int service_load(struct service *service, const struct state *state, __u32 index);
+/* Each service has two entries in weir_plans. This is the one that its config points to. */
+__u32 service_plan_index(const struct service *service);
+/* Whether some service shares the address with other boxes. */
+bool services_share(const struct state *state, const struct weir_addr *addr);
+
+static inline bool service_owns(const struct service *service, unsigned int queue)
+{
+	return service->queues[queue].state != WEIR_QUEUE_UNUSED &&
+	       service->queues[queue].service == service->index;
+}
+
+#define for_each_queue(index, service)                                      \
+	for (unsigned int(index) = 0; (index) < WEIR_MAX_QUEUES; (index)++) \
+		if (service_owns(service, index))

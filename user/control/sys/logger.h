@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where the control code sends sentences for the user: the log of the controller, or the notes of a
+ * command.
+ */
+#pragma once
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "common/error.h"
+
+struct logger {
+	void (*write)(void *context, const char *sentence);
+	void *context;
+};
+
+/* A logger of NULL discards the sentence. */
+static inline __attribute__((format(printf, 2, 3))) void logger_say(const struct logger *logger,
+								    const char *format, ...)
+{
+	char sentence[ERROR_LEN];
+	va_list args;
+
+	if (!logger)
+		return;
+	va_start(args, format);
+	vsnprintf(sentence, sizeof(sentence), format, args);
+	va_end(args);
+	logger->write(logger->context, sentence);
+}
