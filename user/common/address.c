@@ -104,7 +104,7 @@ struct address_text endpoint_text(const struct weir_endpoint *endpoint)
 	return out;
 }
 
-/* Cuts text in place. ports is NULL if there are none. */
+/* Cuts text, in place, into its host and its ports. ports is NULL if there are none. */
 static bool split_host(char *text, char **host, char **ports)
 {
 	char *end;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Addresses as text, as sockets take them, and as Weir keeps them. */
+/*
+ * Converts addresses between text, the form that sockets take, and struct weir_addr, which holds an
+ * IPv4 address mapped into IPv6. An endpoint is an address with a port.
+ */
 #pragma once
 
 #include <netinet/in.h>

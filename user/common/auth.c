@@ -34,7 +34,10 @@ int key_from_text(const char *text, struct key *key)
 	return digest(text, strlen(text), key) ? 0 : fail(EINVAL, "the key is empty");
 }
 
-/* As PowerShell saves a key. Any other bytes may be a binary key. */
+/*
+ * Recognises a key that PowerShell saved, which would silently differ from the same text in UTF-8.
+ * The test is narrow, since any other bytes may be a binary key.
+ */
 static bool is_utf16(const char *text, size_t length)
 {
 	bool little = !strncmp(text, "\xff\xfe", 2);

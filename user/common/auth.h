@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Job keys, and the signatures that prove them. */
+/* The secret keys of jobs and tenants, and the signatures with which a join proves one. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,13 +12,13 @@ struct key {
 	__u8 digest[WEIR_KEY_LEN];
 };
 
-/* Call before anything else here, or libsodium's random numbers. */
+/* Call this before anything else here, and before asking libsodium for random numbers. */
 int auth_init(void);
 
 /* A key is any text. White space around it, and a byte order mark, are not part of it. */
 int key_from_text(const char *text, struct key *key);
 int key_from_file(const char *path, struct key *key);
-/* From its digest in hexadecimal, which is all that a box keeps. */
+/* Takes the key's digest in hexadecimal. The digest is all that a box keeps of a key. */
 int key_from_digest(const char *hex, struct key *key);
 
 void join_sign(struct weir_join *message, const struct key *key);

@@ -17,7 +17,7 @@ static inline AVX2 __m256i load_pairs(const weir_word *words)
 				   (const void *)words);
 }
 
-/* Each lane does for one line what weir_check_line() does. */
+/* Takes four lines at a time. Each element of a vector does what weir_check_line() does for one. */
 static AVX2 __u64 check_fours(__u64 state, const weir_word *words, size_t fours)
 {
 	for (; fours; fours--, words += LANES * (size_t)WEIR_LINE_WORDS) {

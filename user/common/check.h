@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The integrity check of wire.h, as fast as this CPU can do it. */
+/*
+ * Computes the integrity check that wire.h defines, with vector instructions where there are any.
+ */
 #pragma once
 
 #include <stddef.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Passing a descriptor to another process, with a message on a Unix socket. */
+/* Passes a file descriptor to another process, along with a message on a Unix socket. */
 #pragma once
 
 #include <sys/socket.h>

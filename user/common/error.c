@@ -13,7 +13,7 @@ static __attribute__((format(printf, 1, 0))) void record(const char *format, va_
 	char text[ERROR_LEN];
 
 	vsnprintf(text, sizeof(text), format, args);
-	/* It may quote a name, and goes on to logs and terminals. */
+	/* The sentence may quote a name from outside, and goes on to logs and terminals. */
 	memcpy(sentence, text_defuse(text), sizeof(text));
 }
 

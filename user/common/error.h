@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Each thread's last failure, as a sentence. */
+/*
+ * A function that fails returns a negative errno, and records a sentence for the user that names
+ * the thing, the cause and the way out. Each thread has its own last sentence.
+ */
 #pragma once
 
 #include <errno.h>
@@ -17,6 +20,7 @@ const char *last_error(void);
 /* The same for a failed system call: appends errno's text, and gives -errno. */
 __attribute__((format(printf, 1, 2))) int set_errno_error(const char *format, ...);
 
+/* A failure must never read as success, even if errno was 0. This also shows the analyzer so. */
 static inline int surely_negative(int err)
 {
 	return err < 0 ? err : -EIO;

@@ -103,7 +103,7 @@ static int find_word(const char *typed, const char *const *words, const char *no
 }
 
 /* Leaves out spaces and quotes around the text. */
-static int keep(struct inifile_value *value, const char *text, unsigned int line)
+static int store_value(struct inifile_value *value, const char *text, unsigned int line)
 {
 	size_t length;
 
@@ -118,6 +118,7 @@ static int keep(struct inifile_value *value, const char *text, unsigned int line
 	return value->text ? 0 : fail(ENOMEM, "out of memory");
 }
 
+/* A kind of section either needs a name, or takes none and may be in the file only once. */
 static int check_name(const struct inifile *file, const struct inifile_section *section)
 {
 	const struct inifile_kind *kind = section->kind;
@@ -181,8 +182,8 @@ static int add_section(struct reader *reader)
 	file->sections = section;
 	section += file->count++;
 	*section = (struct inifile_section){ .kind = &reader->kinds[kind] };
-	return keep(&section->name, start + strlen(word), reader->line) ?:
-									  check_name(file, section);
+	return store_value(&section->name, start + strlen(word), reader->line) ?:
+		       check_name(file, section);
 }
 
 static int unclosed_quote(unsigned int line)
@@ -215,6 +216,7 @@ static int unquote_items(char *text, unsigned int line)
 	return 0;
 }
 
+/* Appends a line's items to the list that is being read. */
 static int extend_list(struct reader *reader, char *text)
 {
 	struct inifile_value *list = reader->list;
@@ -249,6 +251,7 @@ static int end_list(struct reader *reader)
 	return 0;
 }
 
+/* Stores the value of a setting that is not a list. */
 static int set_value(struct inifile_value *value, char *text, unsigned int line)
 {
 	size_t quoted = quoted_length(text, strchr(text, '\0'));
@@ -262,7 +265,7 @@ static int set_value(struct inifile_value *value, char *text, unsigned int line)
 	while (isspace((unsigned char)end[-1]))
 		end--;
 	*end = '\0';
-	return keep(value, text, line);
+	return store_value(value, text, line);
 }
 
 /* How long the key is in a line KEY = VALUE or KEY: VALUE. 0 for any other line. */
@@ -304,8 +307,9 @@ static int add_setting(struct reader *reader)
 }
 
 /*
- * Headings and settings may be indented too, and items may look like either: [::1]:53, get:xl. But
- * no item is wholly in brackets, has an equals sign, ends with a colon or starts with a key.
+ * Whether an indented line continues a list. Headings and settings may be indented too, and items
+ * may look like either: [::1]:53, get:xl. But no item is wholly in brackets, has an equals sign,
+ * ends with a colon or starts with a key.
  */
 static bool holds_items(const struct reader *reader)
 {

@@ -32,7 +32,7 @@ bool parse_number(const char *text, uint64_t min, uint64_t max, uint64_t *value)
 	return rest && !*rest && *value >= min && *value <= max;
 }
 
-/* Adds that fraction of a unit, which must come to a whole number. */
+/* Adds the digits after a decimal point, in units of factor. Fails unless the result is whole. */
 static bool add_fraction(const char *digits, size_t count, uint64_t factor, uint64_t *value)
 {
 	for (size_t i = 0; i < count; i++) {

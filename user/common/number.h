@@ -20,5 +20,5 @@ struct duration_text {
 	char text[24];
 };
 
-/* In the largest unit up to seconds that keeps it whole. */
+/* Writes a time in the largest unit, up to seconds, in which it is a whole number. */
 struct duration_text duration_text(uint64_t ns);

@@ -9,7 +9,7 @@
 
 #define PACKET_MAX (sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD)
 
-/* What the controller granted. */
+/* The terms on which a member takes part in a run, from the controller's answer to its join. */
 struct session {
 	__u64 token;
 	__u64 result_token;
@@ -25,7 +25,7 @@ struct session {
 	unsigned int payload;
 	unsigned int window;	   /* data slots, which follow the opening slot */
 	unsigned int burst;	   /* how many of a rank's packets can wait in one queue */
-	unsigned int copied_burst; /* the same, of rounds with a route */
+	unsigned int copied_burst; /* the same, for rounds with a direction */
 	unsigned int lease_ms;
 	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
 };
@@ -35,13 +35,13 @@ static inline void *packet_payload(const struct weir_hdr *hdr)
 	return (void *)(hdr + 1);
 }
 
-/* Of an opening with a quorum: a mask of partitions for each rank. */
+/* The length of the assigned partitions in a quorum's opening: a mask for each rank. */
 static inline size_t packet_grants_length(const struct session *session)
 {
 	return (session->size + WEIR_LINE_WORDS - 1) / WEIR_LINE_WORDS * (size_t)WEIR_LINE;
 }
 
-/* Of a poll. */
+/* The length of the trail that follows a poll's header. A flat job's polls have none. */
 static inline size_t packet_trail_length(const struct session *session)
 {
 	return session->shape == WEIR_SHAPE_FLAT ? 0 : sizeof(struct weir_trail);

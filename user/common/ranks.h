@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sets of ranks, as masks. */
+/* Sets of ranks below 64, or of seats, as masks with a bit for each. */
 #pragma once
 
 #include <stdint.h>
@@ -14,7 +14,7 @@
 		if (RANK_BIT(rank) & (mask))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Those of them that a mask can hold. size is not 0. */
+/* The ranks of a job of that size, as far as a mask can hold them. size is not 0. */
 static inline uint64_t all_ranks(unsigned int size)
 {
 	return size < WEIR_MAX_RANKS ? RANK_BIT(size) - 1 : ~0ULL;
@@ -24,6 +24,9 @@ struct ranks_text {
 	char text[WEIR_MAX_RANKS * sizeof("rank 63, ")];
 };
 
-/* "rank 2, rank 5", so that a search of the logs for one rank finds it. */
+/*
+ * Writes "rank 2, rank 5", with the word repeated so that a search of logs for one rank finds it.
+ */
 struct ranks_text ranks_text(uint64_t mask);
+/* Names the member that is to blame for a failure, which may stand for many ranks. */
 struct ranks_text culprit_text(struct weir_culprit culprit);

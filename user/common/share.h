@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Sets of ranks of any size, summed up in a few words. */
+/*
+ * A share is the set of ranks that one member sends for. A job may have far more ranks than a mask
+ * holds, so a share keeps only their count, the sum of their hashes, and a mask of those below 64.
+ * That is enough to check that the members together have each rank once.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
 /* Finding the word that a mistyped one was meant to be. */
 #pragma once
 
-/* Start with only typed set. */
+/* Set only typed, offer each valid word, and then read nearest. */
 struct spelling {
 	const char *typed;
 	const char *nearest;

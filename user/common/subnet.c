@@ -66,7 +66,7 @@ static int subnet_parse(const char *text, int length, struct weir_subnet *subnet
 		return fail(EINVAL, "'%.*s' needs a length from 0 to %u after its slash", length,
 			    text, most);
 	*subnet = subnet_around(addr, bits);
-	/* 10.1.2.3/8 may mean the host or the whole subnet, and a wrong guess lets strangers in. */
+	/* 10.1.2.3/8 may mean the host or its subnet, and a wrong guess would admit too many. */
 	if (!addr_equal(&subnet->addr, &addr))
 		return fail(
 			EINVAL,

@@ -12,7 +12,7 @@ struct weir_subnet subnet_around(struct weir_addr addr, unsigned int length);
 bool subnet_holds(const struct weir_subnet *subnet, const struct weir_addr *addr);
 bool subnets_hold(const struct weir_subnets *subnets, const struct weir_addr *addr);
 
-/* Commas or spaces part them, and "none" is the empty list. */
+/* Commas or spaces separate the subnets, and "none" is the empty list. */
 int subnets_parse(const char *list, struct weir_subnets *subnets);
 
 struct subnets_text {

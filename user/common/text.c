@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "common/text.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -23,7 +24,7 @@ static bool is_harmless(uint32_t code)
 	return true;
 }
 
-/* Not mbrtowc(), since the locale is the application's. */
+/* Decodes UTF-8 itself, because mbrtowc() follows the locale, which the application owns. */
 struct character text_next(const char *text)
 {
 	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
@@ -76,4 +77,12 @@ int text_width(const char *text)
 		width += character_width(next);
 	}
 	return width;
+}
+
+bool text_is_word(const char *text, const char *punctuation)
+{
+	for (; *text; text++)
+		if (!isalnum((unsigned char)*text) && !strchr(punctuation, *text))
+			return false;
+	return true;
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Text that came from outside, which may be any bytes, on its way to a reader. */
+/*
+ * Text from outside, such as an interface's name, may hold any bytes. These functions make it safe
+ * to show, and measure it.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -20,3 +23,11 @@ char *text_defuse(char *text);
 /* How many columns a character takes on a terminal, at most. */
 int character_width(struct character character);
 int text_width(const char *text);
+/* Whether the text has nothing but letters, digits and the characters in punctuation. */
+bool text_is_word(const char *text, const char *punctuation);
+
+/* The ending of a regular noun that follows that count. */
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Starting threads inside someone else's program. */
+/* Starts a thread that can live inside someone else's program. */
 #pragma once
 
 #include <pthread.h>
 
-/* The thread gets none of the program's signals. */
+/* All signals are blocked in the thread, so that the program's own threads still get them. */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Settings from the environment: see docs/reference/environment.md. An empty variable counts as
- * unset. */
+/*
+ * Reads settings from the environment, which docs/reference/environment.md lists. An empty variable
+ * counts as unset.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,6 +10,6 @@
 /* NULL if it is unset. */
 const char *variable_text(const char *name);
 
-/* These leave the result alone if it is unset, or bad. */
+/* These leave the result alone if the variable is unset, and also when they fail. */
 int variable_switch(const char *name, bool *on);
 int variable_timeout(const char *name, unsigned int *ms);

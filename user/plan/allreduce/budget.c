@@ -6,7 +6,7 @@
 #include "common/util.h"
 #include "wire.h"
 
-#define COUNTLESS 1e8
+#define UNLIMITED 1e8
 
 int budget_init(struct budget *budget, const struct cluster *cluster)
 {
@@ -34,44 +34,46 @@ void budget_free(struct budget *budget)
 	*budget = (struct budget){ 0 };
 }
 
-static int by_worth(const void *left, const void *right)
+static int by_score(const void *left, const void *right)
 {
 	const struct ranked *a = left, *b = right;
 
-	if (a->worth != b->worth)
-		return a->worth > b->worth ? -1 : 1;
+	if (a->score != b->score)
+		return a->score > b->score ? -1 : 1;
 	return (a->node > b->node) - (a->node < b->node);
 }
 
 void rank_nodes(struct ranked *ranking, unsigned int count)
 {
-	qsort(ranking, count, sizeof(*ranking), by_worth);
+	qsort(ranking, count, sizeof(*ranking), by_score);
 }
 
+/* How many flows fit a capacity. The margin keeps rounding from losing one that fits exactly. */
 static int flows_in(const struct budget *budget, double capacity)
 {
-	return (int)fmin(capacity / budget->rate * (1 + 1e-9), COUNTLESS);
+	return (int)fmin(capacity / budget->rate * (1 + 1e-9), UNLIMITED);
 }
 
+/* The highest balance that the node's own box can have in the stripe; 0 if it cannot help. */
 static int box_offer(const struct budget *budget, unsigned int node, unsigned int stripe)
 {
 	const struct node_group *group = budget->cluster->nodes[node].group;
-	int ports = WEIR_MAX_RANKS + 1;
+	int ends = WEIR_MAX_RANKS + 1;
 
 	if (group->kind != NODE_BOX || budget->stripe_of[node] != stripe)
 		return 0;
 	if (group->limit)
-		ports = MIN(ports, flows_in(budget, (double)group->limit));
-	return MAX(ports - 2, 0);
+		ends = MIN(ends, flows_in(budget, (double)group->limit));
+	return MAX(ends - 2, 0);
 }
 
 static int whole_balance(const struct budget *budget)
 {
-	return budget->spare_port ? -1 : -2;
+	return budget->spare_end ? -1 : -2;
 }
 
-/* Cuts the wishes down to the room, evenly; what a modest one leaves goes to the others. */
-static void share(int *wishes, unsigned int count, int room)
+/* Cuts the wishes down to the room, evenly. What a small one does not need goes to the others. */
+static void divide_room(int *wishes, unsigned int count, int room)
 {
 	struct ranked ranking[PLACEMENT_STRIPES];
 
@@ -86,7 +88,10 @@ static void share(int *wishes, unsigned int count, int room)
 	}
 }
 
-/* Flows that must leave a node's part come first. Ports that it can offer get what is left. */
+/*
+ * Cuts a part's offers down to what its uplink can carry. Flows that must leave the part come
+ * first, and false means that they do not fit. Ends that it offers to others get what is left.
+ */
 static bool cross_uplink(struct budget *budget, unsigned int node)
 {
 	const struct cluster *cluster = budget->cluster;
@@ -106,15 +111,15 @@ static bool cross_uplink(struct budget *budget, unsigned int node)
 	}
 	if (room < 0)
 		return false;
-	share(wishes, budget->stripes, room);
+	divide_room(wishes, budget->stripes, room);
 	for (unsigned int stripe = 0; stripe < budget->stripes; stripe++)
 		offers[stripe] = part->hosts ? MIN(offers[stripe], wishes[stripe] - 1) :
 					       MAX(wishes[stripe] - 2, 0);
 	return true;
 }
 
-/* Returns how many stripes' trees this node completes. */
-static unsigned int gather(struct budget *budget, unsigned int node)
+/* Adds up the offers of the node's box and its children. Returns how many trees that completes. */
+static unsigned int sum_offers(struct budget *budget, unsigned int node)
 {
 	const struct cluster *cluster = budget->cluster;
 	unsigned int completed = 0;
@@ -147,7 +152,7 @@ bool budget_fits(struct budget *budget, double rate)
 
 		if (node_is(cluster, node, NODE_HOST))
 			continue;
-		open -= gather(budget, node);
+		open -= sum_offers(budget, node);
 		if (!open || !i || !cross_uplink(budget, node))
 			break;
 	}
@@ -155,8 +160,9 @@ bool budget_fits(struct budget *budget, double rate)
 }
 
 /*
- * Each part with hosts sums them as far as it can, which keeps traffic local. What is then missing
- * comes from the node's own box, then from parts without hosts, and from the largest first.
+ * Divides the balance that the node's part must have among its box and its children. Each child
+ * with hosts sums them as far as it can, which keeps traffic local. What is then missing comes from
+ * the node's own box, then from children without hosts, and from the largest offers first.
  */
 static void assign_children(struct budget *budget, unsigned int node, unsigned int stripe)
 {
@@ -175,7 +181,7 @@ static void assign_children(struct budget *budget, unsigned int node, unsigned i
 			if (offer > -1)
 				budget->ranking[count++] = (struct ranked){ child, offer };
 		} else if (offer) {
-			budget->ranking[count++] = (struct ranked){ child, COUNTLESS + offer };
+			budget->ranking[count++] = (struct ranked){ child, UNLIMITED + offer };
 		}
 	}
 	parts[node].own = MIN(box_offer(budget, node, stripe), missing);

@@ -1,13 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Whether trees exist in which every flow has a given rate, and which boxes they need.
+ * Decides whether trees exist in which every flow has a given rate, and which boxes they need.
  *
- * At that rate each link carries so many flows, and each box ends so many. Call a flow's two ends
- * ports: a host has one. A tree of n nodes uses 2n - 2 ports, so let a node's balance be its ports
- * less 2: -1 for a host, and up to 63 for a box. Nodes can form a tree if their balances add up to
- * -2. Those below a link, joined as far as they can be, are either one tree with balance + 2 ports
- * free, or -balance trees with a port each. Either way the free ports are flows on that link. So
- * one number tells all about a part of the network, and one pass upwards decides the question.
+ * At that rate each link can carry only so many flows, and each box can be the end of only so many.
+ * A host is the end of one. A tree of n nodes has n - 1 flows and so uses 2n - 2 ends. Let a node's
+ * balance be the ends that it can offer less 2: -1 for a host, and up to 63 for a box. Then nodes
+ * can form a tree if their balances add up to -2.
+ *
+ * A part is a node with all that is below it. Its nodes, connected as far as they can be, are
+ * either one tree with balance + 2 ends free, or -balance trees with one free end each. Either way,
+ * the free ends are flows on the part's uplink. So one number tells all about a part, and one pass
+ * from the hosts upwards decides the question.
  */
 #pragma once
 
@@ -20,17 +23,17 @@ struct part {
 	int own;     /* of the node's box alone; 0 if that is not used */
 };
 
-/* For ordering nodes. */
+/* An entry for rank_nodes() to sort. */
 struct ranked {
 	unsigned int node;
-	double worth;
+	double score;
 };
 
 struct budget {
 	const struct cluster *cluster;
 	unsigned int stripes;
 	unsigned char *stripe_of; /* by node: the stripe that may use this box */
-	bool spare_port;	  /* leave one free, as a root has no parent to spend one on */
+	bool spare_end;		  /* leave one end free, as a root has no parent for its 65th */
 
 	double rate;			      /* of a flow, in bits of payload a second */
 	int (*offers)[PLACEMENT_STRIPES];     /* by node: the most that its balance can be */
@@ -48,5 +51,5 @@ bool budget_fits(struct budget *budget, double rate);
 /* After budget_fits() has said yes, fills parts with just enough for that stripe's tree. */
 void budget_assign(struct budget *budget, unsigned int stripe);
 
-/* The most worthy first, and then as the file lists them. */
+/* Sorts by falling score, and equal scores in the order of the file. */
 void rank_nodes(struct ranked *ranking, unsigned int count);

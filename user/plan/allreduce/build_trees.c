@@ -4,185 +4,194 @@
 #include "common/util.h"
 #include "wire.h"
 
-struct port {
+/* A free end of a flow at a node, in a list that is linked by indexes. */
+struct flow_end {
 	unsigned int node, next;
 };
 
-struct port_list {
+struct end_list {
 	unsigned int head, tail, count;
 };
 
-struct knot {
-	struct port_list free; /* of the node's part; of its own box while that part is woven */
+struct tree_node {
+	struct end_list free; /* of its part, or of its own box until the part is connected */
 	unsigned int flows;
 	unsigned int peers; /* the XOR of the flows' other ends, so the last one left is known */
 };
 
-struct loom {
+struct builder {
 	struct budget *budget;
-	struct knot *knots; /* by node */
-	struct port *ports;
-	unsigned int port_count;
+	struct tree_node *nodes; /* by node */
+	struct flow_end *ends;
+	unsigned int end_count;
 };
 
-static void append(struct loom *loom, struct port_list *list, struct port_list more)
+static void append(struct builder *builder, struct end_list *list, struct end_list more)
 {
 	if (!more.count)
 		return;
 	if (list->count)
-		loom->ports[list->tail].next = more.head;
+		builder->ends[list->tail].next = more.head;
 	else
 		list->head = more.head;
 	list->tail = more.tail;
 	list->count += more.count;
 }
 
-static struct port_list make_ports(struct loom *loom, unsigned int node, unsigned int count)
+static struct end_list make_ends(struct builder *builder, unsigned int node, unsigned int count)
 {
-	struct port_list list = { loom->port_count, loom->port_count + count - 1, count };
+	struct end_list list = { builder->end_count, builder->end_count + count - 1, count };
 
-	for (; count--; loom->port_count++)
-		loom->ports[loom->port_count] = (struct port){ node, loom->port_count + 1 };
+	for (; count--; builder->end_count++)
+		builder->ends[builder->end_count] =
+			(struct flow_end){ node, builder->end_count + 1 };
 	return list;
 }
 
-static struct port_list take_first(const struct loom *loom, struct port_list *list)
+static struct end_list take_first(const struct builder *builder, struct end_list *list)
 {
-	struct port_list first = { list->head, list->head, 1 };
+	struct end_list first = { list->head, list->head, 1 };
 
-	list->head = loom->ports[list->head].next;
+	list->head = builder->ends[list->head].next;
 	list->count--;
 	return first;
 }
 
-/* Makes a flow of the first port of each list. */
-static void tie(struct loom *loom, struct port_list *left, struct port_list *right)
+/* Makes a flow of the first end of each list. */
+static void add_flow(struct builder *builder, struct end_list *left, struct end_list *right)
 {
-	unsigned int a = loom->ports[take_first(loom, left).head].node;
-	unsigned int b = loom->ports[take_first(loom, right).head].node;
+	unsigned int a = builder->ends[take_first(builder, left).head].node;
+	unsigned int b = builder->ends[take_first(builder, right).head].node;
 
-	loom->knots[a].flows++;
-	loom->knots[a].peers ^= b;
-	loom->knots[b].flows++;
-	loom->knots[b].peers ^= a;
+	builder->nodes[a].flows++;
+	builder->nodes[a].peers ^= b;
+	builder->nodes[b].flows++;
+	builder->nodes[b].peers ^= a;
 }
 
-/* Ranks the hubs, which are trees with several free ports, and lists the ports of the others. */
-static unsigned int find_hubs(struct loom *loom, unsigned int node, struct port_list *loose)
+/*
+ * Sorts the node's box and those children that have several free ends into budget->ranking, the
+ * widest first, and returns how many they are. The other children's ends are added to single.
+ */
+static unsigned int find_wide_trees(struct builder *builder, unsigned int node,
+				    struct end_list *single)
 {
-	const struct cluster *cluster = loom->budget->cluster;
-	const struct part *parts = loom->budget->parts;
-	struct ranked *hubs = loom->budget->ranking;
+	const struct cluster *cluster = builder->budget->cluster;
+	const struct part *parts = builder->budget->parts;
+	struct ranked *wide = builder->budget->ranking;
 	unsigned int count = 0;
 
 	if (parts[node].own) {
-		loom->knots[node].free = make_ports(loom, node, parts[node].own + 2);
-		hubs[count++] = (struct ranked){ node, parts[node].own };
+		builder->nodes[node].free = make_ends(builder, node, parts[node].own + 2);
+		wide[count++] = (struct ranked){ node, parts[node].own };
 	}
 	for (unsigned int i = 0; i < cluster->nodes[node].children; i++) {
 		unsigned int child = node_child(cluster, node, i);
 
 		if (parts[child].balance >= 0)
-			hubs[count++] = (struct ranked){ child, parts[child].balance };
+			wide[count++] = (struct ranked){ child, parts[child].balance };
 		else
-			append(loom, loose, loom->knots[child].free);
+			append(builder, single, builder->nodes[child].free);
 	}
-	rank_nodes(hubs, count);
+	rank_nodes(wide, count);
 	return count;
 }
 
-/* Breadth first from the widest hub, which keeps the tree low. Its first port is kept for last. */
-static struct port_list weave_part(struct loom *loom, unsigned int node)
+/*
+ * Connects the part breadth first from its widest tree, which keeps the result low, and returns the
+ * ends left free. The widest tree's first end is kept for the way out of the part.
+ */
+static struct end_list connect_part(struct builder *builder, unsigned int node)
 {
-	const struct ranked *hubs = loom->budget->ranking;
-	struct port_list loose = { 0 }, queue, left;
-	unsigned int count = find_hubs(loom, node, &loose);
+	const struct ranked *wide = builder->budget->ranking;
+	struct end_list single = { 0 }, queue, left;
+	unsigned int count = find_wide_trees(builder, node, &single);
 
 	if (!count)
-		return loose;
-	queue = loom->knots[hubs[0].node].free;
-	left = take_first(loom, &queue);
+		return single;
+	queue = builder->nodes[wide[0].node].free;
+	left = take_first(builder, &queue);
 	for (unsigned int i = 1; i < count; i++) {
-		struct port_list hub = loom->knots[hubs[i].node].free;
+		struct end_list tree = builder->nodes[wide[i].node].free;
 
-		tie(loom, &queue, &hub);
-		append(loom, &queue, hub);
+		add_flow(builder, &queue, &tree);
+		append(builder, &queue, tree);
 	}
-	while (queue.count && loose.count)
-		tie(loom, &queue, &loose);
-	append(loom, &left, queue);
-	append(loom, &left, loose);
+	while (queue.count && single.count)
+		add_flow(builder, &queue, &single);
+	append(builder, &left, queue);
+	append(builder, &left, single);
 	return left;
 }
 
-/* Returns a node near the tree's middle. */
-static unsigned int weave_parts(struct loom *loom, unsigned int top)
+/* Connects every part up to top, and returns a node near the middle of the tree. */
+static unsigned int connect_parts(struct builder *builder, unsigned int top)
 {
-	const struct cluster *cluster = loom->budget->cluster;
-	struct port_list *last = &loom->knots[top].free;
+	const struct cluster *cluster = builder->budget->cluster;
+	struct end_list *last = &builder->nodes[top].free;
 	unsigned int middle;
 
 	for (unsigned int i = cluster->count; i--;) {
 		unsigned int node = cluster->order[i];
 
 		if (node_is(cluster, node, NODE_HOST))
-			loom->knots[node].free = make_ports(loom, node, 1);
-		else if (loom->budget->parts[node].balance != UNUSED_PART)
-			loom->knots[node].free = weave_part(loom, node);
+			builder->nodes[node].free = make_ends(builder, node, 1);
+		else if (builder->budget->parts[node].balance != UNUSED_PART)
+			builder->nodes[node].free = connect_part(builder, node);
 	}
-	middle = loom->ports[last->head].node;
+	middle = builder->ends[last->head].node;
 	if (last->count == 2)
-		tie(loom, last, last);
+		add_flow(builder, last, last);
 	return middle;
 }
 
-static bool can_be_root(const struct loom *loom, unsigned int node)
+static bool can_be_root(const struct builder *builder, unsigned int node)
 {
-	return loom->knots[node].flows > 1 && loom->knots[node].flows <= WEIR_MAX_RANKS;
+	return builder->nodes[node].flows > 1 && builder->nodes[node].flows <= WEIR_MAX_RANKS;
 }
 
-static unsigned int choose_root(const struct loom *loom, unsigned int middle)
+static unsigned int choose_root(const struct builder *builder, unsigned int middle)
 {
-	const struct cluster *cluster = loom->budget->cluster;
+	const struct cluster *cluster = builder->budget->cluster;
 
-	if (can_be_root(loom, middle))
+	if (can_be_root(builder, middle))
 		return middle;
 	for (unsigned int i = 0; i < cluster->count; i++)
-		if (can_be_root(loom, cluster->order[i]))
+		if (can_be_root(builder, cluster->order[i]))
 			return cluster->order[i];
 	return NO_NODE;
 }
 
-/* Takes off leaves until only the root is left. A leaf's one peer is its parent. */
-static void hang_from(struct loom *loom, unsigned int root, unsigned int *parents)
+/* Gives the flows their direction, by taking off leaves: a leaf's one peer is its parent. */
+static void set_parents(struct builder *builder, unsigned int root, unsigned int *parents)
 {
-	struct knot *knots = loom->knots;
-	unsigned int count = loom->budget->cluster->count;
+	struct tree_node *nodes = builder->nodes;
+	unsigned int count = builder->budget->cluster->count;
 
 	for (unsigned int node = 0; node < count; node++)
 		parents[node] = NO_NODE;
 	for (unsigned int node = 0; node < count; node++) {
-		for (unsigned int at = node; at != root && knots[at].flows == 1; at = parents[at]) {
-			parents[at] = knots[at].peers;
-			knots[at].flows = 0;
-			knots[parents[at]].flows--;
-			knots[parents[at]].peers ^= at;
+		for (unsigned int at = node; at != root && nodes[at].flows == 1; at = parents[at]) {
+			parents[at] = nodes[at].peers;
+			nodes[at].flows = 0;
+			nodes[parents[at]].flows--;
+			nodes[parents[at]].peers ^= at;
 		}
 	}
 }
 
-static int weave_stripe(struct loom *loom, unsigned int stripe, struct placement *placement)
+static int build_stripe(struct builder *builder, unsigned int stripe, struct placement *placement)
 {
-	struct budget *budget = loom->budget;
+	struct budget *budget = builder->budget;
 	unsigned int root;
 
-	memset(loom->knots, 0, budget->cluster->count * sizeof(*loom->knots));
-	loom->port_count = 0;
+	memset(builder->nodes, 0, budget->cluster->count * sizeof(*builder->nodes));
+	builder->end_count = 0;
 	budget_assign(budget, stripe);
-	root = choose_root(loom, weave_parts(loom, budget->tops[stripe]));
+	root = choose_root(builder, connect_parts(builder, budget->tops[stripe]));
 	if (root == NO_NODE)
 		return fail(ENOSPC, "every box is too full to be the root");
-	hang_from(loom, root, stripe_parents(budget->cluster, placement, stripe));
+	set_parents(builder, root, stripe_parents(budget->cluster, placement, stripe));
 	placement->roots[stripe] = root;
 	return 0;
 }
@@ -190,17 +199,17 @@ static int weave_stripe(struct loom *loom, unsigned int stripe, struct placement
 int build_trees(struct budget *budget, struct placement *placement)
 {
 	size_t count = budget->cluster->count;
-	struct loom loom = {
+	struct builder builder = {
 		.budget = budget,
-		.knots = calloc(count, sizeof(*loom.knots)),
-		.ports = calloc(2 * count, sizeof(*loom.ports)),
+		.nodes = calloc(count, sizeof(*builder.nodes)),
+		.ends = calloc(2 * count, sizeof(*builder.ends)),
 	};
-	int err = loom.knots && loom.ports ? 0 : fail(ENOMEM, "out of memory");
+	int err = builder.nodes && builder.ends ? 0 : fail(ENOMEM, "out of memory");
 
 	placement->stripes = budget->stripes;
 	for (unsigned int stripe = 0; stripe < budget->stripes && !err; stripe++)
-		err = weave_stripe(&loom, stripe, placement);
-	free(loom.knots);
-	free(loom.ports);
+		err = build_stripe(&builder, stripe, placement);
+	free(builder.nodes);
+	free(builder.ends);
 	return err;
 }

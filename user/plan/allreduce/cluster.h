@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A cluster's hosts, switches and boxes, which their uplinks join into a tree. */
+/* A cluster's hosts, switches and boxes. These are its nodes, and their uplinks make a tree. */
 #pragma once
 
 #include <limits.h>
@@ -23,16 +23,16 @@ struct node_group {
 	uint64_t rate, latency_ns;		 /* of the uplink, each way; bits a second */
 	uint64_t limit;				 /* bits of payload a second; 0: none */
 	unsigned int ranks;
-	unsigned int first; /* node */
-	unsigned int line, uplink_line;
+	unsigned int first;		/* the index of its first node */
+	unsigned int line, uplink_line; /* in the file, for errors */
 };
 
 struct node {
 	const struct node_group *group;
 	unsigned int up; /* NO_NODE at the top */
 	unsigned int depth;
-	unsigned int hosts;		    /* here and below */
-	unsigned int first_child, children; /* a run of the cluster's order */
+	unsigned int hosts;		    /* at or below this node */
+	unsigned int first_child, children; /* a range of the cluster's order */
 };
 
 struct cluster {

@@ -12,7 +12,7 @@
 #define DEFAULT_MTU	   1500
 #define NAME_SIGNS	   "._-"
 #define ADDRESS_SIGNS	   "._-:[]"
-/* It bounds the cost of following a path. */
+/* A bound on the levels of the network finds loops, and bounds the cost of following a path. */
 #define MAX_DEPTH 32
 
 enum {
@@ -124,6 +124,7 @@ static int read_network(struct cluster *cluster, const struct inifile_section *s
 	return err ?: inifile_number(section, "mtu", 1, UINT16_MAX, &cluster->mtu);
 }
 
+/* A node's name, in an array that is sorted to look uplinks up. */
 struct entry {
 	char name[SERIES_LEN];
 	unsigned int node;
@@ -136,16 +137,16 @@ static int by_name(const void *a, const void *b)
 	return strcasecmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
 }
 
-static struct entry entry_of(const struct series *names, unsigned int index)
+static struct entry entry_of(const struct series *names, unsigned int entries)
 {
 	struct entry entry = { 0 };
 
-	/* A member's name is no longer than its series' own. */
-	memccpy(entry.name, series_text(names, index, 1).text, '\0', SERIES_LEN - 1);
+	/* One name of a series is never longer than the series' own text, so it fits. */
+	memccpy(entry.name, series_text(names, entries, 1).text, '\0', SERIES_LEN - 1);
 	return entry;
 }
 
-static int list_nodes(struct cluster *cluster, struct entry *directory)
+static int list_nodes(struct cluster *cluster, struct entry *entries)
 {
 	for (unsigned int i = 0; i < cluster->group_count; i++) {
 		const struct node_group *group = &cluster->groups[i];
@@ -153,31 +154,31 @@ static int list_nodes(struct cluster *cluster, struct entry *directory)
 		for (unsigned int at = 0, node = group->first; at < group->names.count;
 		     at++, node++) {
 			cluster->nodes[node] = (struct node){ .group = group, .up = NO_NODE };
-			directory[node] = entry_of(&group->names, at);
-			directory[node].node = node;
-			directory[node].line = group->line;
-			directory[node].host = group->kind == NODE_HOST;
+			entries[node] = entry_of(&group->names, at);
+			entries[node].node = node;
+			entries[node].line = group->line;
+			entries[node].host = group->kind == NODE_HOST;
 		}
 	}
-	qsort(directory, cluster->count, sizeof(*directory), by_name);
+	qsort(entries, cluster->count, sizeof(*entries), by_name);
 	for (unsigned int i = 1; i < cluster->count; i++) {
-		unsigned int a = directory[i - 1].line, b = directory[i].line;
+		unsigned int a = entries[i - 1].line, b = entries[i].line;
 
-		if (!by_name(&directory[i - 1], &directory[i]))
+		if (!by_name(&entries[i - 1], &entries[i]))
 			return fail_line(MAX(a, b), "the name '%s' is used on line %u already",
-					 directory[i].name, MIN(a, b));
+					 entries[i].name, MIN(a, b));
 	}
 	return 0;
 }
 
-static int fail_unknown(const struct cluster *cluster, const struct entry *directory,
+static int fail_unknown(const struct cluster *cluster, const struct entry *entries,
 			const char *name, unsigned int line)
 {
 	struct spelling spelling = { .typed = name };
 
 	for (unsigned int i = 0; i < cluster->count; i++)
-		if (!directory[i].host)
-			spelling_offer(&spelling, directory[i].name);
+		if (!entries[i].host)
+			spelling_offer(&spelling, entries[i].name);
 	if (!spelling.nearest)
 		return fail_line(line, "'%s' needs a section: [switch %s] or [box %s]", name, name,
 				 name);
@@ -185,17 +186,18 @@ static int fail_unknown(const struct cluster *cluster, const struct entry *direc
 			 spelling.nearest);
 }
 
-static int plug_group(struct cluster *cluster, const struct entry *directory,
-		      const struct node_group *group)
+/* The group's nodes are divided evenly, in order, among the uplinks that it names. */
+static int resolve_uplinks(struct cluster *cluster, const struct entry *entries,
+			   const struct node_group *group)
 {
 	for (unsigned int i = 0; i < group->uplinks.count; i++) {
 		unsigned int each = group->names.count / group->uplinks.count;
 		struct entry wanted = entry_of(&group->uplinks, i);
 		const struct entry *found =
-			bsearch(&wanted, directory, cluster->count, sizeof(wanted), by_name);
+			bsearch(&wanted, entries, cluster->count, sizeof(wanted), by_name);
 
 		if (!found)
-			return fail_unknown(cluster, directory, wanted.name, group->uplink_line);
+			return fail_unknown(cluster, entries, wanted.name, group->uplink_line);
 		if (found->host)
 			return fail_line(group->uplink_line,
 					 "'%s' is a host; an uplink leads to a switch or a box",
@@ -208,7 +210,8 @@ static int plug_group(struct cluster *cluster, const struct entry *directory,
 }
 
 /* Gives the node its depth, and counts a host at every node above it. */
-static int climb(struct cluster *cluster, const struct node_group *group, unsigned int node)
+static int follow_uplinks(struct cluster *cluster, const struct node_group *group,
+			  unsigned int node)
 {
 	struct node *nodes = cluster->nodes;
 
@@ -238,11 +241,12 @@ static int measure_group(struct cluster *cluster, const struct node_group *group
 				node_names(cluster, node, 1).text);
 		if (!group->uplinks.count)
 			*top = node;
-		err = climb(cluster, group, node);
+		err = follow_uplinks(cluster, group, node);
 	}
 	return err;
 }
 
+/* Lists the nodes breadth first, so that each node's children are next to each other. */
 static void order_nodes(struct cluster *cluster, unsigned int top)
 {
 	unsigned int ordered = 1;
@@ -255,7 +259,7 @@ static void order_nodes(struct cluster *cluster, unsigned int top)
 			ordered += parent->children;
 			parent->first_child = ordered;
 		}
-		/* Each run is filled from its end. */
+		/* first_child is now the end of each range, and moves down as the range fills. */
 		for (unsigned int node = cluster->count; node--;)
 			if (cluster->nodes[node].depth == depth)
 				cluster->order[--cluster->nodes[cluster->nodes[node].up]
@@ -263,19 +267,19 @@ static void order_nodes(struct cluster *cluster, unsigned int top)
 	}
 }
 
-static int wire_cluster(struct cluster *cluster)
+static int build_nodes(struct cluster *cluster)
 {
-	struct entry *directory = calloc(cluster->count, sizeof(*directory));
+	struct entry *entries = calloc(cluster->count, sizeof(*entries));
 	unsigned int top = NO_NODE;
 	int err;
 
 	cluster->nodes = calloc(cluster->count, sizeof(*cluster->nodes));
 	cluster->order = calloc(cluster->count, sizeof(*cluster->order));
-	err = directory && cluster->nodes && cluster->order ? list_nodes(cluster, directory) :
-							      fail(ENOMEM, "out of memory");
+	err = entries && cluster->nodes && cluster->order ? list_nodes(cluster, entries) :
+							    fail(ENOMEM, "out of memory");
 	for (unsigned int i = 0; i < cluster->group_count && !err; i++)
-		err = plug_group(cluster, directory, &cluster->groups[i]);
-	free(directory);
+		err = resolve_uplinks(cluster, entries, &cluster->groups[i]);
+	free(entries);
 	for (unsigned int i = 0; i < cluster->group_count && !err; i++)
 		err = measure_group(cluster, &cluster->groups[i], &top);
 	if (!err)
@@ -301,5 +305,5 @@ int cluster_read(struct cluster *cluster, const struct inifile *file)
 	if (cluster_payload(cluster) < WEIR_MIN_PAYLOAD)
 		return fail(EINVAL, "an MTU of %u is too small for Weir's %d bytes of payload",
 			    cluster->mtu, WEIR_MIN_PAYLOAD);
-	return wire_cluster(cluster);
+	return build_nodes(cluster);
 }

@@ -3,32 +3,28 @@
 
 #include <stdio.h>
 
+#include "common/text.h"
 #include "common/util.h"
 #include "wire.h"
 
 struct branch {
 	unsigned int first_member, next_member;
 	unsigned int members;
-	unsigned int hosts; /* here and below */
+	unsigned int hosts; /* at or below this node */
 };
 
-struct sketch {
-	struct outline *picture;
+struct outliner {
+	struct outline *outline;
 	const struct cluster *cluster;
 	struct branch *branches; /* by node */
-	unsigned int fan, depth; /* the most that is shown */
+	unsigned int fan, depth; /* the most lines under a box, and levels, that are shown */
 };
 
-static const char *plural(unsigned int count)
+/* Links each box's members into a list, with boxes before hosts. */
+static void list_members(struct outliner *outliner, const unsigned int *parents)
 {
-	return count == 1 ? "" : "s";
-}
-
-/* Lists each box's boxes before its hosts. */
-static void grow_branches(struct sketch *sketch, const unsigned int *parents)
-{
-	const struct cluster *cluster = sketch->cluster;
-	struct branch *branches = sketch->branches;
+	const struct cluster *cluster = outliner->cluster;
+	struct branch *branches = outliner->branches;
 
 	for (unsigned int node = 0; node < cluster->count; node++)
 		branches[node] = (struct branch){ NO_NODE, NO_NODE, 0, 0 };
@@ -46,110 +42,113 @@ static void grow_branches(struct sketch *sketch, const unsigned int *parents)
 }
 
 /* NULL if the page is full. */
-static struct outline_line *add_line(struct outline *picture, struct outline_line *parent)
+static struct outline_line *add_line(struct outline *outline, struct outline_line *parent)
 {
-	struct outline_line *line = &picture->lines[picture->count];
+	struct outline_line *line = &outline->lines[outline->count];
 
-	if (picture->count == OUTLINE_LINES)
+	if (outline->count == OUTLINE_LINES)
 		return NULL;
-	picture->count++;
+	outline->count++;
 	*line = (struct outline_line){ .last = true };
 	if (parent) {
 		line->depth = parent->depth + 1;
-		line->above = parent - picture->lines;
+		line->above = parent - outline->lines;
 	}
 	return line;
 }
 
 /* Draws the hosts whose names follow on from this one's, and returns the last of them. */
-static unsigned int draw_hosts(const struct sketch *sketch, struct outline_line *line,
+static unsigned int draw_hosts(const struct outliner *outliner, struct outline_line *line,
 			       unsigned int first)
 {
-	const struct node *nodes = sketch->cluster->nodes;
+	const struct node *nodes = outliner->cluster->nodes;
 	unsigned int last = first, count, ranks = nodes[first].group->ranks;
 
-	while (sketch->branches[last].next_member == last + 1 &&
+	while (outliner->branches[last].next_member == last + 1 &&
 	       nodes[last + 1].group == nodes[first].group)
 		last++;
 	count = last - first + 1;
-	line->name = node_names(sketch->cluster, first, count);
+	line->name = node_names(outliner->cluster, first, count);
 	snprintf(line->about, sizeof(line->about), "%u host%s of %u rank%s", count, plural(count),
 		 ranks, plural(ranks));
 	return last;
 }
 
-static void draw_rest(const struct sketch *sketch, struct outline_line *line, unsigned int member)
+/* Sums up in one line the members, from this one on, that there is no room for. */
+static void draw_rest(const struct outliner *outliner, struct outline_line *line,
+		      unsigned int member)
 {
 	unsigned int members = 0, hosts = 0;
 
-	line->box = node_is(sketch->cluster, member, NODE_BOX);
-	for (; member != NO_NODE; member = sketch->branches[member].next_member) {
+	line->box = node_is(outliner->cluster, member, NODE_BOX);
+	for (; member != NO_NODE; member = outliner->branches[member].next_member) {
 		members++;
-		hosts += sketch->branches[member].hosts;
+		hosts += outliner->branches[member].hosts;
 	}
 	line->name = (struct series_text){ "..." };
 	snprintf(line->about, sizeof(line->about), "%u more member%s, for %u host%s", members,
 		 plural(members), hosts, plural(hosts));
 }
 
-/* Returns whether it fits. */
+/* Draws the box and all below it, and returns whether that fits the page. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than the page is long */
-static bool draw_box(const struct sketch *sketch, struct outline_line *line, unsigned int box)
+static bool draw_box(const struct outliner *outliner, struct outline_line *line, unsigned int box)
 {
-	const struct branch *branches = sketch->branches;
-	unsigned int fan = line->depth < sketch->depth ? sketch->fan : 0;
+	const struct branch *branches = outliner->branches;
+	unsigned int fan = line->depth < outliner->depth ? outliner->fan : 0;
 
 	line->box = true;
-	line->name = node_names(sketch->cluster, box, 1);
+	line->name = node_names(outliner->cluster, box, 1);
 	snprintf(line->about, sizeof(line->about), "%s with %u member%s, for %u host%s",
 		 line->depth ? "box" : "root", branches[box].members, plural(branches[box].members),
 		 branches[box].hosts, plural(branches[box].hosts));
 	for (unsigned int at = branches[box].first_member; at != NO_NODE;
 	     at = branches[at].next_member) {
-		struct outline_line *below = add_line(sketch->picture, line);
+		struct outline_line *below = add_line(outliner->outline, line);
 
 		if (!below)
 			return false;
 		if (!fan--) {
-			draw_rest(sketch, below, at);
+			draw_rest(outliner, below, at);
 			break;
 		}
-		if (node_is(sketch->cluster, at, NODE_HOST))
-			at = draw_hosts(sketch, below, at);
-		else if (!draw_box(sketch, below, at))
+		if (node_is(outliner->cluster, at, NODE_HOST))
+			at = draw_hosts(outliner, below, at);
+		else if (!draw_box(outliner, below, at))
 			return false;
 		below->last = branches[at].next_member == NO_NODE;
 	}
 	return true;
 }
 
-static bool draw_stripes(struct sketch *sketch, const struct placement *placement)
+static bool draw_stripes(struct outliner *outliner, const struct placement *placement)
 {
-	sketch->picture->count = 0;
+	outliner->outline->count = 0;
 	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++) {
-		struct outline_line *line = add_line(sketch->picture, NULL);
+		struct outline_line *line = add_line(outliner->outline, NULL);
 
-		grow_branches(sketch, stripe_parents(sketch->cluster, placement, stripe));
-		if (!line || !draw_box(sketch, line, placement->roots[stripe]))
+		list_members(outliner, stripe_parents(outliner->cluster, placement, stripe));
+		if (!line || !draw_box(outliner, line, placement->roots[stripe]))
 			return false;
 	}
 	return true;
 }
 
-int outline_draw(struct outline *picture, const struct cluster *cluster,
+int outline_draw(struct outline *outline, const struct cluster *cluster,
 		 const struct placement *placement)
 {
-	struct sketch sketch = { picture, cluster, calloc(cluster->count, sizeof(*sketch.branches)),
-				 WEIR_MAX_RANKS, OUTLINE_LINES };
+	struct outliner outliner = { outline, cluster,
+				     calloc(cluster->count, sizeof(*outliner.branches)),
+				     WEIR_MAX_RANKS, OUTLINE_LINES };
 
-	if (!sketch.branches)
+	if (!outliner.branches)
 		return fail(ENOMEM, "out of memory");
-	while (!draw_stripes(&sketch, placement)) {
-		if (sketch.fan > 1)
-			sketch.fan = MIN(sketch.fan / 2, 4);
+	while (!draw_stripes(&outliner, placement)) {
+		if (outliner.fan > 1)
+			outliner.fan = MIN(outliner.fan / 2, 4);
 		else
-			sketch.depth /= 2;
+			outliner.depth /= 2;
 	}
-	free(sketch.branches);
+	free(outliner.branches);
 	return 0;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A placement's trees as an outline, which leaves out branches until it fits a page. */
+/* A placement's trees as an indented list, which leaves out branches until it fits a page. */
 #pragma once
 
 #include "plan/allreduce/predict.h"
@@ -20,5 +20,5 @@ struct outline {
 	unsigned int count;
 };
 
-int outline_draw(struct outline *picture, const struct cluster *cluster,
+int outline_draw(struct outline *outline, const struct cluster *cluster,
 		 const struct placement *placement);

@@ -8,10 +8,10 @@
 #include "wire.h"
 
 /* Each stripe and each level must save this share of the time, to be worth setting up. */
-#define UPKEEP 0.01
+#define SETUP_COST 0.01
 /* A later candidate replaces an earlier one only if it costs less than this share of it. */
 #define BETTER 0.995
-/* The strongest boxes, which are tried alone. */
+/* So many of the boxes with the most capacity are each tried as the only box. */
 #define SOLO_BOXES     256
 #define RATE_PRECISION 1e-3
 
@@ -25,12 +25,13 @@ struct search {
 	unsigned int most_stripes;
 };
 
-/* Keeps the trial if it is the best so far, and returns its time. */
-static double judge(struct search *search)
+/* Keeps the trial placement if it is the best so far, and returns its predicted time. */
+static double keep_if_best(struct search *search)
 {
 	struct placement trial = search->trial;
 	struct forecast forecast = predict_weir(search->model, &trial);
-	double cost = forecast.seconds * (1 + UPKEEP * (trial.stripes - 1 + forecast.levels - 1));
+	double cost =
+		forecast.seconds * (1 + SETUP_COST * (trial.stripes - 1 + forecast.levels - 1));
 
 	if (forecast.levels <= WEIR_MAX_DEPTH && cost < BETTER * search->best_cost) {
 		search->trial = *search->best;
@@ -40,8 +41,8 @@ static double judge(struct search *search)
 	return forecast.seconds;
 }
 
-/* Its links together, or its limit. */
-static struct ranked box_strength(const struct cluster *cluster, unsigned int box)
+/* Scores a box by the sum of its links' rates, or by its limit if that is lower. */
+static struct ranked box_capacity(const struct cluster *cluster, unsigned int box)
 {
 	const struct node_group *group = cluster->nodes[box].group;
 	double rate = (double)group->rate;
@@ -51,7 +52,7 @@ static struct ranked box_strength(const struct cluster *cluster, unsigned int bo
 	return (struct ranked){ box, group->limit ? fmin(rate, (double)group->limit) : rate };
 }
 
-/* A stripe for each box, with no trees. */
+/* Tries a stripe for each of the boxes, with every host a direct member of each. */
 static double try_flat(struct search *search, const struct ranked *boxes, unsigned int count)
 {
 	const struct cluster *cluster = search->cluster;
@@ -65,9 +66,10 @@ static double try_flat(struct search *search, const struct ranked *boxes, unsign
 			parents[node] =
 				node_is(cluster, node, NODE_HOST) ? boxes[stripe].node : NO_NODE;
 	}
-	return judge(search);
+	return keep_if_best(search);
 }
 
+/* Tries the largest boxes alone, and then stripes over those that were fastest alone. */
 static void search_flat(struct search *search)
 {
 	const struct cluster *cluster = search->cluster;
@@ -76,18 +78,21 @@ static void search_flat(struct search *search)
 
 	for (unsigned int node = 0; node < cluster->count; node++)
 		if (node_is(cluster, node, NODE_BOX))
-			boxes[count++] = box_strength(cluster, node);
+			boxes[count++] = box_capacity(cluster, node);
 	rank_nodes(boxes, count);
 	count = MIN(count, SOLO_BOXES);
 	for (unsigned int i = 0; i < count; i++)
-		boxes[i].worth = -try_flat(search, &boxes[i], 1);
+		boxes[i].score = -try_flat(search, &boxes[i], 1);
 	rank_nodes(boxes, count);
 	for (unsigned int stripes = 2; stripes <= search->most_stripes; stripes++)
 		try_flat(search, boxes, stripes);
 }
 
-/* Each box on a switch goes to the stripe that has least there; at a tie, least overall. */
-static void deal_boxes_on(struct search *search, unsigned int node, double *overall)
+/*
+ * Gives each box that hangs from the node to the stripe with the least capacity there so far, and
+ * at a tie to the one with the least overall. So each stripe has boxes near all hosts.
+ */
+static void assign_boxes_on(struct search *search, unsigned int node, double *overall)
 {
 	const struct cluster *cluster = search->cluster;
 	double here[PLACEMENT_STRIPES] = { 0 };
@@ -96,9 +101,9 @@ static void deal_boxes_on(struct search *search, unsigned int node, double *over
 	for (unsigned int i = 0; i < cluster->nodes[node].children; i++)
 		if (node_is(cluster, node_child(cluster, node, i), NODE_BOX))
 			search->boxes[count++] =
-				box_strength(cluster, node_child(cluster, node, i));
+				box_capacity(cluster, node_child(cluster, node, i));
 	if (node_is(cluster, node, NODE_BOX) && cluster->nodes[node].up == NO_NODE)
-		search->boxes[count++] = box_strength(cluster, node);
+		search->boxes[count++] = box_capacity(cluster, node);
 	rank_nodes(search->boxes, count);
 	for (const struct ranked *box = search->boxes; box < search->boxes + count; box++) {
 		unsigned int least = 0;
@@ -108,19 +113,19 @@ static void deal_boxes_on(struct search *search, unsigned int node, double *over
 			    (here[stripe] == here[least] && overall[stripe] < overall[least]))
 				least = stripe;
 		search->budget.stripe_of[box->node] = least;
-		here[least] += box->worth;
-		overall[least] += box->worth;
+		here[least] += box->score;
+		overall[least] += box->score;
 	}
 }
 
-static void deal_boxes(struct search *search, unsigned int stripes)
+static void assign_boxes(struct search *search, unsigned int stripes)
 {
 	double overall[PLACEMENT_STRIPES] = { 0 };
 
 	search->budget.stripes = stripes;
 	for (unsigned int i = 0; i < search->cluster->count; i++)
 		if (!node_is(search->cluster, search->cluster->order[i], NODE_HOST))
-			deal_boxes_on(search, search->cluster->order[i], overall);
+			assign_boxes_on(search, search->cluster->order[i], overall);
 }
 
 /* The least that any link or limit allows, in bits of payload a second. */
@@ -141,7 +146,7 @@ static double narrowest(const struct cluster *cluster, bool hosts_only)
 	return rate;
 }
 
-/* low must fit. */
+/* Bisects for the highest rate of a flow that the budget allows. low must fit. */
 static double highest_rate(struct budget *budget, double low, double high)
 {
 	if (budget_fits(budget, high))
@@ -155,16 +160,17 @@ static double highest_rate(struct budget *budget, double low, double high)
 }
 
 /*
- * The trees with the highest rate can be tall. So lower rates, at which boxes take more members,
- * are tried too, down to where the rate alone would lose, or where nothing holds a box back.
+ * The trees with the highest rate can be tall, which lengthens the round trip. So lower rates, at
+ * which boxes take more members, are tried too. The search ends where the rate alone would lose to
+ * the best placement, or where no link or limit holds a box back any more.
  */
 static int search_trees(struct search *search)
 {
 	const struct cluster *cluster = search->cluster;
 	struct budget *budget = &search->budget;
 	double bits = stripe_bits(search->model, budget->stripes);
-	double unhindered = narrowest(cluster, false) / cluster->count / budget->stripes;
-	double low = fmax(unhindered, bits / search->best_cost);
+	double always_fits = narrowest(cluster, false) / cluster->count / budget->stripes;
+	double low = fmax(always_fits, bits / search->best_cost);
 	double rate = narrowest(cluster, true) / budget->stripes;
 
 	if (rate < low || !budget_fits(budget, low))
@@ -176,11 +182,11 @@ static int search_trees(struct search *search)
 
 		if (err && err != -ENOSPC)
 			return err;
-		achieved = err ? rate : bits / judge(search);
-		if (rate <= unhindered)
+		achieved = err ? rate : bits / keep_if_best(search);
+		if (rate <= always_fits)
 			break;
 		/* Rates far above what the round trip allows are skipped. */
-		rate = fmax(fmin(rate / 2, 4 * achieved), unhindered);
+		rate = fmax(fmin(rate / 2, 4 * achieved), always_fits);
 	}
 	return 0;
 }
@@ -188,18 +194,18 @@ static int search_trees(struct search *search)
 static int search_all(struct search *search)
 {
 	const struct cluster *cluster = search->cluster;
-	bool crowded = cluster->hosts > WEIR_MAX_RANKS;
+	bool needs_tree = cluster->hosts > WEIR_MAX_RANKS;
 	int err;
 
-	if (!crowded)
+	if (!needs_tree)
 		search_flat(search);
 	if (cluster->hosts < 3)
 		return 0;
 	err = budget_init(&search->budget, cluster);
 	for (unsigned int stripes = 1; stripes <= search->most_stripes && !err; stripes++) {
-		deal_boxes(search, stripes);
-		for (int spare = false; spare <= crowded && !err; spare++) {
-			search->budget.spare_port = spare;
+		assign_boxes(search, stripes);
+		for (int spare = false; spare <= needs_tree && !err; spare++) {
+			search->budget.spare_end = spare;
 			err = search_trees(search);
 		}
 	}
@@ -207,7 +213,7 @@ static int search_all(struct search *search)
 	return err;
 }
 
-/* Every box but the root is itself a member of one. */
+/* Every box but the root takes a seat at another, so each box adds 63 seats for hosts. */
 static int check_boxes(const struct cluster *cluster)
 {
 	unsigned int needed = MAX(howmany(cluster->hosts - 1, WEIR_MAX_RANKS - 1), 1);
@@ -222,7 +228,7 @@ static int check_boxes(const struct cluster *cluster)
 	return 0;
 }
 
-/* Each needs a box, and a packet of the vector. */
+/* Each stripe needs a box of its own, and at least one packet of the vector. */
 static unsigned int most_stripes(const struct model *model)
 {
 	double packets = ceil((double)model->bytes / cluster_payload(model->cluster));

@@ -1,5 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* Choosing an allreduce's boxes: one, a tree, stripes, or stripes of trees. */
+/*
+ * This folder chooses the boxes for an allreduce on a cluster, and predicts how long it takes. It
+ * does no I/O, and is what 'weir plan allreduce' runs.
+ *
+ *   cluster_file  reads the file, with its series of names, into a cluster: a tree of nodes
+ *   place         tries single boxes, stripes and trees, and keeps the fastest placement
+ *   budget        says whether trees can run at a given rate, and which boxes they need
+ *   build_trees   connects those boxes and the hosts into the trees
+ *   predict       gives the time of each candidate, and that of a ring
+ *   outline       lays the chosen trees out for printing
+ *
+ * A flow is one member's packets to its box, with the results that come back. Apart from all this,
+ * shares divides a box's pool of slots among its runs for the controller.
+ */
 #pragma once
 
 #include "plan/allreduce/predict.h"

@@ -11,9 +11,9 @@
 #define IPV4_HEADER 20
 #define IPV6_HEADER 40
 #define TCP_HEADER  32 /* with timestamps */
-/* A job leaves as much of the pool as it takes. */
+/* A job is planned to take at most half of the pool, and so leave as much to others. */
 #define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
-/* In the default precision the four bytes of a float32 follow one for its exponent. */
+/* In the default precision a float32 takes four bytes, and a fifth for its scale. */
 #define PAYLOAD_PER_BYTE 1.25
 
 /* A flow is a member's packets to its box, and as many back. It loads both directions alike. */
@@ -41,7 +41,7 @@ double stripe_bits(const struct model *model, unsigned int stripes)
 	return 8 * PAYLOAD_PER_BYTE * (double)model->bytes / stripes;
 }
 
-/* Returns the path's latency. */
+/* Counts a flow on each link between two nodes, and returns the latency of that path. */
 static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to)
 {
 	const struct node *nodes = model->cluster->nodes;
@@ -59,7 +59,10 @@ static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to
 	return latency_ns;
 }
 
-/* Adds the flows between a host and the root, as far as no other host's call has. */
+/*
+ * Adds the flows from a host up to the root, stopping at the first box whose flows an earlier host
+ * has added. A second pass gives the nodes on the way their levels and distances.
+ */
 static void add_branch(struct model *model, const unsigned int *parents, unsigned int host)
 {
 	struct node_load *loads = model->loads;
@@ -100,7 +103,10 @@ static void add_stripe(struct model *model, const unsigned int *parents, struct 
 	}
 }
 
-/* At a tie the first stays, and so a host's link is named if nothing is slower. */
+/*
+ * Makes this the bottleneck if it is slower than all before. At a tie the earlier one stays, and
+ * since hosts come first, a host's link is named if nothing is slower.
+ */
 static void limit_by(struct forecast *forecast, double seconds, enum bottleneck bottleneck,
 		     unsigned int node)
 {
@@ -132,7 +138,10 @@ static void limit_by_nodes(const struct model *model, enum node_kind kind, doubl
 	}
 }
 
-/* A slot carries one packet in a round trip. Workers ask for more if their own box is far. */
+/*
+ * A slot carries one packet in each round trip. Workers ask for more slots if their own box is far
+ * away, but they do not know how far the root is.
+ */
 static void limit_by_window(double packets, struct forecast *forecast)
 {
 	const double step = 1 + WEIR_USUAL_WINDOW;
@@ -159,24 +168,27 @@ struct forecast predict_weir(struct model *model, const struct placement *placem
 	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
 		limit_by_nodes(model, kind, bits, &forecast);
 	limit_by_window(bits / 8 / cluster_payload(cluster), &forecast);
-	/* However few the values are, they wait for the round of their exponents. */
+	/* However few the values are, they wait for the round that agrees on their scales. */
 	if (!fits_opening)
 		forecast.seconds = fmax(forecast.seconds, forecast.round_trip_s);
-	/* The opening, and the last packet's way there and back. */
+	/* Add the opening, and the last packet's way there and back. */
 	forecast.seconds += (fits_opening ? 1 : 2) * forecast.round_trip_s;
 	return forecast;
 }
 
-/* A host's ranks act as one. Each of n parts takes 2(n - 1) steps. */
-static double ring_laps(const struct cluster *cluster)
+/*
+ * How many times the vector crosses each link of a ring of n hosts: it is cut into n parts, and the
+ * ring takes 2(n - 1) steps. A host's ranks count as one.
+ */
+static double ring_passes(const struct cluster *cluster)
 {
 	return 2.0 * (cluster->hosts - 1) / cluster->hosts;
 }
 
-/* The bits of TCP frames that a ring puts on a link, for each of the vector's. */
+/* The bits of TCP frames that a ring puts on a link, for each bit of the vector. */
 static double ring_load(const struct cluster *cluster)
 {
-	return ring_laps(cluster) * (cluster->mtu + ETH_HLEN) /
+	return ring_passes(cluster) * (cluster->mtu + ETH_HLEN) /
 	       (cluster->mtu - (cluster->ipv6 ? IPV6_HEADER : IPV4_HEADER) - TCP_HEADER);
 }
 
@@ -196,7 +208,8 @@ double predict_ring(const struct model *model)
 		slowest = fmin(slowest, (double)node->group->rate);
 		lap_s += 2 * (double)node->group->latency_ns / NS_PER_S;
 	}
-	return 8 * (double)model->bytes * ring_load(cluster) / slowest + ring_laps(cluster) * lap_s;
+	return 8 * (double)model->bytes * ring_load(cluster) / slowest +
+	       ring_passes(cluster) * lap_s;
 }
 
 double predict_gain(const struct cluster *cluster, double share)

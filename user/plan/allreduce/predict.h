@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * How long an allreduce of float32 takes on a cluster: through its boxes in the default precision,
- * and around a ring.
+ * Predicts how long an allreduce of float32 takes on a cluster, through its boxes in the default
+ * precision and around a ring. The time is that of the busiest link, limit or window.
  */
 #pragma once
 

@@ -1,21 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "plan/allreduce/series.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 #include "common/error.h"
 #include "common/number.h"
+#include "common/text.h"
 
 #define MAX_DIGITS 9
-
-static bool is_word(const char *text, const char *punctuation)
-{
-	for (; *text; text++)
-		if (!isalnum((unsigned char)*text) && !strchr(punctuation, *text))
-			return false;
-	return true;
-}
 
 /* text follows the opening brace. The shell's {1..4} is taken too. */
 static bool parse_braces(struct series *series, const char *text)
@@ -48,8 +40,8 @@ int series_parse(struct series *series, const char *text, const char *punctuatio
 		return fail(EINVAL,
 			    "'%s' has a bad range; write {1-16}, with the lower number first",
 			    text);
-	if (!*text || !is_word(series->prefix, punctuation) ||
-	    !is_word(series->suffix, punctuation))
+	if (!*text || !text_is_word(series->prefix, punctuation) ||
+	    !text_is_word(series->suffix, punctuation))
 		return fail(
 			EINVAL,
 			"'%s' must be made of letters, digits, the signs %s and at most one range such as {1-16}",

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One word that stands for many: node{01-16} for node01 to node16. */
+/* A series is one word that stands for many names, as node{01-16} does for node01 to node16. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "plan/allreduce/shares.h"
 
+/* Hands out one unit at a time, in turn, to the busy or to the idle. Returns what is left. */
 static unsigned int deal_to(struct claim *const *claims, size_t count, unsigned int left, bool busy)
 {
 	for (bool wanted = true; wanted && left;) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Sharing out a pool fairly. */
+/* Dividing a box's pool of slots fairly among the runs that claim a share of it. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,7 +12,7 @@ struct claim {
 };
 
 /*
- * Gives each claim one, whatever the total. The rest goes evenly to the busy ones, and what they
- * cannot use goes evenly to the others.
+ * Sets each claim's share. Each gets one unit, whatever the total. The rest goes evenly to the busy
+ * claims, up to their most, and what they cannot use goes evenly to the others.
  */
 void shares_deal(struct claim *const *claims, size_t count, unsigned int total);

@@ -5,6 +5,7 @@
 
 #include "common/util.h"
 
+/* Appends the group's queues to the order. Its tier is the bit length of its highest cost. */
 static void place_group(struct weir_plan *plan, unsigned int index, const bool *in_use)
 {
 	struct weir_group *group = &plan->groups[index];

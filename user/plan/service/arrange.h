@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Laying out a plan's queues so that the XDP program can pick from a group in one step. */
+/*
+ * Lays a plan's queues out so that each group is one range of order[], from which the XDP program
+ * picks. Learned groups come first, by rising cost, so the idle queues that a group may borrow are
+ * those that follow its own.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -15,5 +19,5 @@ void plan_arrange(struct weir_plan *plan, const bool *in_use);
 
 /* Gives a group's types and queues back to the default group. */
 void plan_dissolve(struct weir_plan *plan, unsigned int group);
-/* Dissolves the learned groups. */
+/* Dissolves all learned groups. */
 void plan_unlearn(struct weir_plan *plan);

@@ -5,15 +5,15 @@
 
 #include "common/util.h"
 
-/* A change must gain this much, or the simulation's own noise would decide. */
+/* A change must cut the score to this share, or the simulation's own noise would decide. */
 #define WORTHWHILE   0.99
 #define MAX_MOVES    24
 #define FINE_PARTS   32
 #define COARSE_PARTS 8
-/* Moving less than this part of the cores is lost in the noise, and would only take time. */
+/* Moving less than 1/64 of the cores is lost in the noise, and would only take time. */
 #define FINEST_PARTS 64
-/* Choosing takes dozens of runs, so each is shorter than the one that is reported. */
-#define REHEARSAL_SHARE 4
+/* A search takes dozens of runs, so each is this many times shorter than the one reported. */
+#define SEARCH_RUN_DIVISOR 4
 
 void grouping_cluster(struct grouping *grouping, const struct workload *workload, unsigned int k)
 {
@@ -70,9 +70,9 @@ void grouping_reserve(struct grouping *grouping, const struct workload *workload
 	}
 }
 
-/* Returns 1 if the candidate is better, and has become the best. */
-static int try(const struct scenario *scenario, const struct grouping *candidate,
-	       struct grouping *best, double *score)
+/* Simulates the candidate. Returns 1 if it is better, and has become the best. */
+static int keep_if_better(const struct scenario *scenario, const struct grouping *candidate,
+			  struct grouping *best, double *score)
 {
 	struct outcome outcome;
 	int err = simulate(scenario, candidate, &outcome);
@@ -122,12 +122,12 @@ static int improve(const struct scenario *scenario, unsigned int step, struct gr
 		candidate.cores[from] -= step;
 		candidate.cores[to] += step;
 		if (!starves(scenario, &candidate))
-			result = try(scenario, &candidate, best, score);
+			result = keep_if_better(scenario, &candidate, best, score);
 	}
 	return result;
 }
 
-/* The first moves are of one in so many of the rack's cores. */
+/* Moves cores while that helps: 1/parts of the rack's at first, and then ever fewer. */
 static int refine(const struct scenario *scenario, unsigned int parts, struct grouping *best,
 		  double *score)
 {
@@ -159,7 +159,7 @@ static int try_groups(const struct scenario *scenario, unsigned int k, struct gr
 	grouping_cluster(&candidate, scenario->workload, k);
 	grouping_reserve(&candidate, scenario->workload,
 			 scenario->rack.servers * scenario->rack.cores);
-	result = try(scenario, &candidate, best, score);
+	result = keep_if_better(scenario, &candidate, best, score);
 	return MIN(result, 0);
 }
 
@@ -174,7 +174,10 @@ int grouping_choose(const struct scenario *scenario, unsigned int most, struct g
 	return err ?: refine(scenario, FINE_PARTS, best, score);
 }
 
-/* With a slow server the reservation starts far off, so every k is refined, in strides. */
+/*
+ * With a slow server, cores in proportion to work are a poor first guess, and the best k may not
+ * look it. So every k is refined, in larger steps.
+ */
 static int choose_thoroughly(const struct scenario *scenario, struct grouping *best)
 {
 	double best_score;
@@ -197,16 +200,16 @@ static int choose_thoroughly(const struct scenario *scenario, struct grouping *b
 int grouping_evaluate(const struct scenario *scenario, struct grouping *grouping,
 		      struct outcome *outcome)
 {
-	struct scenario rehearsal = *scenario;
+	struct scenario search = *scenario;
 	double score;
 	int err = 0;
 
-	rehearsal.seed = ~scenario->seed;
-	rehearsal.requests = howmany(scenario->requests, REHEARSAL_SHARE);
+	search.seed = ~scenario->seed;
+	search.requests = howmany(scenario->requests, SEARCH_RUN_DIVISOR);
 	*grouping = (struct grouping){ 0 };
 	if (policy_has_groups(scenario->policy) && scenario->rack.slow_servers)
-		err = choose_thoroughly(&rehearsal, grouping);
+		err = choose_thoroughly(&search, grouping);
 	else if (policy_has_groups(scenario->policy))
-		err = grouping_choose(&rehearsal, MAX_LEARNED_GROUPS, grouping, &score);
+		err = grouping_choose(&search, MAX_LEARNED_GROUPS, grouping, &score);
 	return err ?: simulate(scenario, grouping, outcome);
 }

@@ -4,9 +4,12 @@
 
 #include "plan/service/simulate.h"
 
-/* k-means over the logarithms of the types' costs, solved exactly. Sets count and types. */
+/*
+ * Divides the types into k groups of similar cost, and sets count and types. This is k-means over
+ * the logarithms of the costs, which dynamic programming solves exactly in one dimension.
+ */
 void grouping_cluster(struct grouping *grouping, const struct workload *workload, unsigned int k);
-/* Shares out the cores by time x frequency, at least one to each group. */
+/* Shares out the cores in proportion to the groups' work, with at least one for each. */
 void grouping_reserve(struct grouping *grouping, const struct workload *workload,
 		      unsigned int cores);
 

@@ -19,7 +19,7 @@
 #define LEARNED_WIDE_TYPES 47
 #define STALE_NS	   (60 * NS_PER_S)
 #define LEAST_COST_NS	   100
-/* A plan is not rewritten for less. */
+/* An estimate must differ from the plan's value by this share before the plan is rewritten. */
 #define NOTABLE 0.06
 
 void learner_init(struct learner *learner, const struct weir_service_totals *totals,
@@ -89,7 +89,7 @@ void learner_update(struct learner *learner, const struct weir_service_totals *t
 	learner->seen_ns = now;
 }
 
-static bool reprice(__u32 *value, double estimate, double scale)
+static bool update_if_notable(__u32 *value, double estimate, double scale)
 {
 	if (fabs(estimate - *value) <= NOTABLE * scale)
 		return false;
@@ -97,8 +97,12 @@ static bool reprice(__u32 *value, double estimate, double scale)
 	return true;
 }
 
-/* The cheapest type shows it most clearly. Until a queue has had a backlog, it counts as cost. */
-static bool price_round_trip(const struct learner *learner, struct weir_plan *plan)
+/*
+ * The round trip is what a request to an idle queue takes beyond its cost, which the cheapest type
+ * shows most clearly. Until a queue has had a backlog the two cannot be told apart, and the round
+ * trip counts as cost.
+ */
+static bool update_round_trip(const struct learner *learner, struct weir_plan *plan)
 {
 	const struct estimate *best = NULL;
 
@@ -108,11 +112,14 @@ static bool price_round_trip(const struct learner *learner, struct weir_plan *pl
 		    fmin(type->lone_samples, type->sure_samples) >= FEWEST_FOR_ROUND_TRIP &&
 		    (!best || type->sure_ns < best->sure_ns))
 			best = type;
-	return best &&
-	       reprice(&plan->round_trip_ns, fmax(best->lone_ns - best->sure_ns, 0), best->lone_ns);
+	return best && update_if_notable(&plan->round_trip_ns,
+					 fmax(best->lone_ns - best->sure_ns, 0), best->lone_ns);
 }
 
-/* While no type at all is answered, the servers may simply be down. */
+/*
+ * Marks the types that never get a reply, so that none is waited for. While no type at all is
+ * answered, the servers may simply be down, so none is marked.
+ */
 static bool mark_one_way(const struct weir_service_totals *totals, struct weir_plan *plan)
 {
 	bool answering = false, changed = false;
@@ -130,8 +137,11 @@ static bool mark_one_way(const struct weir_service_totals *totals, struct weir_p
 	return changed;
 }
 
-/* The most frequent are the likeliest to be met first. Some indexes are left for groups to name. */
-static bool meet_stranger(__u64 value, struct weir_plan *plan)
+/*
+ * Gives an index to the value that the XDP program last saw without one. Frequent values are the
+ * likeliest to be seen first. Some indexes are left for the types that a user's groups name.
+ */
+static bool index_wide_type(__u64 value, struct weir_plan *plan)
 {
 	if (weir_raw_type(plan, value, sizeof(value)) != WEIR_OTHER_TYPE)
 		return false;
@@ -146,9 +156,9 @@ static bool meet_stranger(__u64 value, struct weir_plan *plan)
 
 bool learner_price(const struct learner *learner, struct weir_plan *plan)
 {
-	bool changed = price_round_trip(learner, plan);
+	bool changed = update_round_trip(learner, plan);
 
-	changed |= meet_stranger(learner->seen.stranger, plan);
+	changed |= index_wide_type(learner->seen.stranger, plan);
 	changed |= mark_one_way(&learner->seen, plan);
 	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++) {
 		const struct estimate *type = &learner->types[i];
@@ -156,8 +166,9 @@ bool learner_price(const struct learner *learner, struct weir_plan *plan)
 
 		if (type->samples < FEWEST_SAMPLES)
 			continue;
-		changed |= reprice(&plan->costs[i].mean_ns, mean, mean);
-		changed |= reprice(&plan->costs[i].spread_ns, fmin(type->spread_ns, mean), mean);
+		changed |= update_if_notable(&plan->costs[i].mean_ns, mean, mean);
+		changed |= update_if_notable(&plan->costs[i].spread_ns, fmin(type->spread_ns, mean),
+					     mean);
 	}
 	return changed;
 }

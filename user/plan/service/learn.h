@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Learning a service's mix, costs and round trip from the totals that the XDP program keeps. */
+/*
+ * Learns a service's mix of types, their costs and the round trip to its queues. The XDP program
+ * only adds to totals; each update takes their growth into moving averages.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,12 +11,12 @@
 #include "plan/service/workload.h"
 
 struct estimate {
-	double rate; /* a second */
-	double mean_ns, spread_ns;
-	double samples; /* that the mean rests on, up to a limit */
-	double lone_ns, lone_samples;
-	double sure_ns, sure_samples;
-	uint64_t heard_ns; /* when it last had a request */
+	double rate;		      /* requests a second */
+	double mean_ns, spread_ns;    /* its cost, and the mean distance from that */
+	double samples;		      /* that the mean rests on, up to a limit */
+	double lone_ns, lone_samples; /* latency at an idle queue: cost plus round trip */
+	double sure_ns, sure_samples; /* cost alone: reported, or seen under a backlog */
+	uint64_t heard_ns;	      /* when it last had a request */
 };
 
 struct learner {
@@ -32,7 +35,11 @@ void learner_update(struct learner *learner, const struct weir_service_totals *t
 /* Writes new types, costs and the round trip into plan, and says whether any changed enough. */
 bool learner_price(const struct learner *learner, struct weir_plan *plan);
 
-/* The index of a learned wide type that has long been idle, if a new one needs it; or -1. */
+/*
+ * A raw type too large to be its own index is a wide type, and needs one of a few spare indexes. If
+ * a new one finds none free, this gives the index of a learned one that has long been idle;
+ * otherwise -1.
+ */
 int learner_find_stale(const struct learner *learner, const struct weir_plan *plan);
 /* Frees that index. The totals must be changed alike, by totals_retire(). */
 void learner_retire(struct learner *learner, struct weir_plan *plan, unsigned int type);

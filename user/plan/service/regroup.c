@@ -8,22 +8,28 @@
 #include "common/util.h"
 #include "outlook.h"
 
-/* The grouping is judged again once this share of the work has moved between types. */
+/*
+ * The groups are judged again once this share of the work has moved between types, or the load has
+ * changed by so much. That is never sooner, and never later, than these times after the last.
+ */
 #define SHIFT	   0.08
 #define LOAD_SHIFT 0.2
 #define SOONEST_NS (30 * NS_PER_MS)
 #define LATEST_NS  (2 * NS_PER_S)
-/* A new grouping must score this much better than the one in force, so that none flaps. */
+/* New groups must cut the score to this share of the present one, so that groups do not flap. */
 #define CLEAR_GAIN 0.85
-/* At light load every grouping does well, so plan for when it is not. */
+/* At a light load any groups do well, so the search assumes a load within these bounds. */
 #define LEAST_LOAD	0.6
 #define MOST_LOAD	0.9
 #define MOST_GROUP_LOAD 0.97
 #define REQUESTS	5000
-/* One strike may be a lost reply or a stall. By the second, the queue has also failed a test. */
+/*
+ * Strikes count a queue's silences. One may be a lost reply or a stall, but by the second the queue
+ * has also failed a test, and counts as dead.
+ */
 #define DEAD_STRIKES 2
-/* It counts again once it has been back this long, so that one that flaps moves no cores. */
-#define PROBATION_NS NS_PER_S
+/* A dead queue counts again once it has been back this long, so that flapping moves no cores. */
+#define RETURN_WAIT_NS NS_PER_S
 
 static bool is_pooled(const struct weir_plan *plan, unsigned int group)
 {
@@ -48,7 +54,7 @@ static bool is_dead(const struct weir_outlook *queue, uint64_t now)
 	       queue->trials >= WEIR_FEWEST_FAILURES;
 }
 
-/* The dead stay in some group, so that they get requests as soon as they are back. */
+/* Dead queues do not count as cores, but stay in a group, so that they get requests on return. */
 static void leave_out_dead(struct regrouper *regrouper, const struct weir_board *board,
 			   struct queue_pool *pool, uint64_t now)
 {
@@ -58,27 +64,27 @@ static void leave_out_dead(struct regrouper *regrouper, const struct weir_board 
 		unsigned int queue = pool->queues[i];
 
 		if (is_dead(&board->queues[queue], now))
-			regrouper->dead_until_ns[queue] = now + PROBATION_NS;
+			regrouper->dead_until_ns[queue] = now + RETURN_WAIT_NS;
 		if (now >= regrouper->dead_until_ns[queue])
 			pool->queues[live++] = queue;
 	}
 	pool->queue_count = live;
 }
 
-/* A queue stays where it is while its group has room. */
+/* room has each group's new size. A queue stays where it is while its group has room. */
 static void move_queues(struct weir_plan *plan, const struct queue_pool *pool, unsigned int *room)
 {
-	bool homeless[WEIR_MAX_QUEUES];
+	bool must_move[WEIR_MAX_QUEUES];
 	unsigned int group = 0;
 
 	for (unsigned int i = 0; i < pool->queue_count; i++) {
 		unsigned int *own = &room[plan->queue_group[pool->queues[i]]];
 
-		homeless[i] = !*own;
-		*own -= !homeless[i];
+		must_move[i] = !*own;
+		*own -= !must_move[i];
 	}
 	for (unsigned int i = 0; i < pool->queue_count; i++) {
-		if (!homeless[i])
+		if (!must_move[i])
 			continue;
 		while (group < WEIR_MAX_GROUPS - 1 && !room[group])
 			group++;
@@ -87,9 +93,11 @@ static void move_queues(struct weir_plan *plan, const struct queue_pool *pool, u
 	}
 }
 
-static void divide(struct weir_plan *plan, const struct queue_pool *pool,
-		   const struct grouping *grouping, const unsigned int *indexes)
+void regroup_adopt(const struct regrouping *regrouping, struct weir_plan *plan)
 {
+	const struct queue_pool *pool = &regrouping->pool;
+	const struct grouping *grouping = &regrouping->best;
+	const unsigned int *indexes = regrouping->indexes;
 	unsigned int room[WEIR_MAX_GROUPS] = { 0 };
 
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES; type++)
@@ -98,16 +106,16 @@ static void divide(struct weir_plan *plan, const struct queue_pool *pool,
 	for (unsigned int i = 1; i < pool->group_count; i++)
 		plan->groups[pool->groups[i]] = (struct weir_group){ 0 };
 
-	for (unsigned int rank = 0; rank < grouping->count; rank++) {
-		unsigned int group = pool->groups[grouping->count - 1 - rank];
+	for (unsigned int nth = 0; nth < grouping->count; nth++) {
+		unsigned int group = pool->groups[grouping->count - 1 - nth];
 
-		room[group] = grouping->cores[rank];
-		for (unsigned int i = 0; i < grouping->types[rank]; i++)
+		room[group] = grouping->cores[nth];
+		for (unsigned int i = 0; i < grouping->types[nth]; i++)
 			plan->type_group[*indexes++] = group;
 		if (group == WEIR_DEFAULT_GROUP)
 			continue;
 		/* No name that a user gives has a colon. */
-		snprintf(plan->groups[group].name, WEIR_GROUP_NAME_LEN, "learned:%u", rank + 1);
+		snprintf(plan->groups[group].name, WEIR_GROUP_NAME_LEN, "learned:%u", nth + 1);
 		plan->groups[group].learned = true;
 	}
 	move_queues(plan, pool, room);
@@ -117,7 +125,10 @@ static void divide(struct weir_plan *plan, const struct queue_pool *pool,
 			plan->queue_group[queue] = WEIR_DEFAULT_GROUP;
 }
 
-/* Returns false if the plan's groups are not runs of the workload's types, each with a core. */
+/*
+ * Reads the plan's present groups as a grouping that can be simulated. Returns false if they are
+ * not ranges of the workload's types by cost, each with a core.
+ */
 static bool read_grouping(const struct weir_plan *plan, const struct queue_pool *pool,
 			  const struct workload *workload, const unsigned int *indexes,
 			  struct grouping *grouping)
@@ -126,21 +137,21 @@ static bool read_grouping(const struct weir_plan *plan, const struct queue_pool 
 
 	*grouping = (struct grouping){ 0 };
 	for (unsigned int i = pool->group_count; i--;) {
-		unsigned int group = pool->groups[i], rank = grouping->count;
+		unsigned int group = pool->groups[i], nth = grouping->count;
 
 		if (!is_pooled(plan, group))
 			continue;
 		for (; type < workload->count && plan->type_group[indexes[type]] == group; type++)
-			grouping->types[rank]++;
+			grouping->types[nth]++;
 		for (unsigned int queue = 0; queue < pool->queue_count; queue++)
-			grouping->cores[rank] += plan->queue_group[pool->queues[queue]] == group;
+			grouping->cores[nth] += plan->queue_group[pool->queues[queue]] == group;
 		if (!grouping->cores[grouping->count++])
 			return false;
 	}
 	return type == workload->count;
 }
 
-/* A short simulation can miss that a group's backlog grows without end. */
+/* Whether a group has more work than its cores can do, which a short simulation can miss. */
 static bool starves_a_group(const struct grouping *grouping, const struct scenario *scenario,
 			    double rate)
 {
@@ -152,11 +163,11 @@ static bool starves_a_group(const struct grouping *grouping, const struct scenar
 	double work = 0, cores = 0;
 
 	/* Under auto a group may also use the cores of those that cost more. */
-	for (unsigned int rank = grouping->count; rank-- && grouping->count > 1;) {
+	for (unsigned int nth = grouping->count; nth-- && grouping->count > 1;) {
 		if (scenario->policy != WEIR_POLICY_AUTO)
 			work = cores = 0;
-		cores += grouping->cores[rank];
-		for (unsigned int i = 0; i < grouping->types[rank]; i++) {
+		cores += grouping->cores[nth];
+		for (unsigned int i = 0; i < grouping->types[nth]; i++) {
 			type--;
 			work += rate * type->share * type->mean_ns / NS_PER_S;
 		}
@@ -234,9 +245,4 @@ int regroup_search(struct regrouping *regrouping)
 	    !starves_a_group(&regrouping->current, &scenario, regrouping->rate))
 		err = simulate(&scenario, &regrouping->current, &outcome);
 	return err ?: score <= outcome.score * CLEAR_GAIN;
-}
-
-void regroup_adopt(const struct regrouping *regrouping, struct weir_plan *plan)
-{
-	divide(plan, &regrouping->pool, &regrouping->best, regrouping->indexes);
 }

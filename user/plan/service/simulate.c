@@ -10,7 +10,8 @@
 /* Latencies are counted in bins of about half a percent. */
 #define BINS_PER_OCTAVE 128
 #define OCTAVES		40
-#define WARM_UP_SHARE	10
+/* The first tenth of the requests fills the queues, and is not counted. */
+#define WARM_UP_SHARE 10
 /* With fewer requests than this, a type's p99 is too noisy, and its mean is judged. */
 #define FEWEST_TO_SCORE 200
 
@@ -44,6 +45,7 @@ struct simulation {
 	struct tally tallies[]; /* for each type, then for all */
 };
 
+/* A counter passed through a mixing function, so that a seed gives the same run everywhere. */
 static uint64_t draw(struct simulation *sim)
 {
 	uint64_t value = sim->random += 0x9e3779b97f4a7c15ULL;
@@ -116,7 +118,7 @@ static struct reply_event pop_reply(struct simulation *sim)
 	return first;
 }
 
-/* A group's cores in the order of its round robin: a core of each server, then the next of each. */
+/* Orders a group's cores for its round robin, so that each server's are spread evenly. */
 static void order_group(struct simulation *sim, unsigned int first, unsigned int count)
 {
 	const struct rack *rack = &sim->scenario->rack;
@@ -133,7 +135,7 @@ static void order_group(struct simulation *sim, unsigned int first, unsigned int
 	}
 }
 
-static void lay_out(struct simulation *sim, const struct grouping *grouping)
+static void make_plan(struct simulation *sim, const struct grouping *grouping)
 {
 	const struct scenario *scenario = sim->scenario;
 	unsigned int type = 0, core = 0, cores = scenario->rack.servers * scenario->rack.cores;
@@ -165,7 +167,7 @@ static bool shares_queues(const struct scenario *scenario)
 	       (scenario->policy == WEIR_POLICY_JSQ2 || scenario->policy == WEIR_POLICY_PALLAS);
 }
 
-/* The core of the queue's server that is first free for the group. Its own come first. */
+/* The core of the queue's server that is first free for the group. Its own win a tie. */
 static unsigned int first_free_core(const struct simulation *sim, unsigned int queue,
 				    unsigned int group, uint64_t arrival)
 {
@@ -180,7 +182,7 @@ static unsigned int first_free_core(const struct simulation *sim, unsigned int q
 	return best;
 }
 
-/* Returns the request's latency. */
+/* Sends a request to a queue, schedules its reply, and returns its latency. */
 static uint64_t dispatch(struct simulation *sim, unsigned int type, uint64_t work, uint64_t now)
 {
 	const struct scenario *scenario = sim->scenario;
@@ -194,7 +196,7 @@ static uint64_t dispatch(struct simulation *sim, unsigned int type, uint64_t wor
 	struct reply_event event = { .queue = queue };
 
 	if (shares_queues(scenario)) {
-		/* It is never overdue, so that only the count matters. */
+		/* The queue is never overdue, so that only its count of requests matters. */
 		sim->board.queues[queue].reply_due_ns = UINT64_MAX / 4;
 		sim->board.queues[queue].outstanding++;
 		core = first_free_core(sim, queue, group, arrival);
@@ -214,6 +216,7 @@ static uint64_t dispatch(struct simulation *sim, unsigned int type, uint64_t wor
 	return event.reply.now - now;
 }
 
+/* Lets the box see the replies that have arrived by now. */
 static void take_replies(struct simulation *sim, uint64_t now)
 {
 	while (sim->pending && sim->replies[0].reply.now <= now) {
@@ -294,7 +297,7 @@ int simulate(const struct scenario *scenario, const struct grouping *grouping,
 	sim->scenario = scenario;
 	sim->random = scenario->seed;
 	sim->replies = replies;
-	lay_out(sim, grouping);
+	make_plan(sim, grouping);
 	run(sim);
 
 	outcome->all = summarize(&sim->tallies[types]);

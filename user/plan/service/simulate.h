@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A rack in simulation: Poisson arrivals at a box that picks with the XDP program's own code, a
- * fixed delay each way, and servers that never preempt.
+ * Simulates a rack of servers behind a box. Requests arrive at random (Poisson), the box picks
+ * queues with the XDP program's own code, each way has a fixed delay, and no server preempts.
  */
 #pragma once
 
@@ -18,7 +18,7 @@ struct rack {
 	unsigned int slow_servers;   /* the first ones, which run at half speed */
 };
 
-/* Groups hold runs of a workload's types, the cheapest first. */
+/* Each group has the next so many of a workload's types, from the cheapest, and so many cores. */
 struct grouping {
 	unsigned int count;
 	unsigned int types[MAX_LEARNED_GROUPS];
@@ -34,7 +34,7 @@ struct scenario {
 	const struct workload *workload;
 	struct rack rack;
 	enum weir_policy policy;
-	double load; /* of what the rack can do */
+	double load; /* as a share of the rack's capacity */
 	unsigned int requests;
 	uint64_t seed;
 };

@@ -33,6 +33,7 @@ static const char *const dns_names[DNS_FIRST_MOVED + DNS_MOVED_COUNT] = {
 	[256] = "URI",	[257] = "CAA",
 };
 
+/* A few DNS types have numbers too large for an index, and were moved to unused ones. */
 static struct type_text dns_text(unsigned int type)
 {
 	struct type_text out;

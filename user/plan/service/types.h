@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Request types by name. */
+/* Converts between request types' names, which differ by protocol, and their indexes in a plan. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "layout.h"
 
-/* Of every type that has no name of its own. */
+/* The name of every type that has none of its own. */
 #define OTHER_TYPE_NAME "other"
 
 struct type_text {

@@ -10,13 +10,13 @@
 
 /* An exponential's mean distance from its mean, over that mean. */
 #define EXPONENTIAL_SPREAD (2 / M_E)
-/* So that the shares have a finite sum. */
+/* A bound on each share keeps their sum finite. */
 #define MAX_SHARE 1e18
 
 const char *const workload_names[] = { "normal-bimodal", "port-bimodal", "trimodal", "tpcc",
 				       "normal-rocksdb", "port-rocksdb", NULL };
 
-/* Those of the Pallas paper, in the order of their names. */
+/* The workloads of the Pallas paper, in the order of workload_names. */
 static const char *const published[] = {
 	"10us:90,100us:10",	     "10us:50,100us:50",
 	"5us:1,50us:1,500us:1",	     "5us:43,6us:4,16us:45,62us:4,74us:4",
@@ -63,7 +63,7 @@ static bool parse_type(char *text, struct workload_type *type)
 	*colon = '\0';
 	if (equals)
 		*equals = '\0';
-	/* Cut short, two names could become one. */
+	/* A long name is refused, because two names that were cut short could become one. */
 	if (snprintf(type->name, sizeof(type->name), "%s", trim(text)) >= (int)sizeof(type->name))
 		return false;
 	type->share = strtod(trim(colon + 1), &end);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A mix of request types. */
+/* A workload is a mix of request types, each with its cost and its share of the requests. */
 #pragma once
 
 #include "layout.h"
@@ -19,12 +19,12 @@ struct workload {
 	unsigned int count;
 };
 
-/* NULL at the end. */
+/* The names of the built-in workloads, with NULL at the end. */
 extern const char *const workload_names[];
 
-/* One of workload_names, or [NAME=]TIME:SHARE,... such as get=12us:90,scan=650us:10. */
+/* Takes one of workload_names, or [NAME=]TIME:SHARE,... such as get=12us:90,scan=650us:10. */
 int workload_parse(struct workload *workload, const char *text, double variation);
 double workload_mean_ns(const struct workload *workload);
-/* The type as a plan holds it. */
+/* These convert between a type's variation and the spread that a plan holds for it. */
 struct weir_cost workload_cost(const struct workload_type *type);
 double workload_variation(struct weir_cost cost);
