@@ -17,25 +17,26 @@ static __always_inline void describe_queue(struct weir_traced_queue *traced, __u
 	traced->cpu = queue->cpu;
 }
 
+/* Describes the request in the scratch area, as far as the program got with it. */
 __global int explain_request(struct weir_draft *draft)
 {
 	const struct weir_service *service = draft ? lookup(&weir_services, draft->service) : NULL;
 	const struct weir_plan *plan = service ? plan_of(service, draft->service) : NULL;
-	const struct weir_errand *errand = draft ? lookup(&weir_errands, draft->errand) : NULL;
+	const struct weir_errand *scratch = draft ? lookup(&weir_errands, draft->errand) : NULL;
 	struct weir_traced_request *traced;
 	__u64 wide;
 
-	if (!plan || !errand)
+	if (!plan || !scratch)
 		return 0;
 	traced = &draft->event.request;
-	describe_queue(&traced->queue, errand->queue);
-	if (!errand->request.client.local.port)
+	describe_queue(&traced->queue, scratch->queue);
+	if (!scratch->request.client.local.port)
 		return 0;
 	traced->protocol = service->protocol;
-	traced->client = errand->request.client.peer;
-	traced->id = errand->request.client_id;
-	traced->latency_ns = weir_excess(errand->now, errand->request.sent_ns);
-	traced->type = errand->request.type;
+	traced->client = scratch->request.client.peer;
+	traced->id = scratch->request.client_id;
+	traced->latency_ns = weir_excess(scratch->now, scratch->request.sent_ns);
+	traced->type = scratch->request.type;
 	traced->type_length = service->type_at.length;
 	copy_name(traced->group, plan->groups[weir_group_of(plan, traced->type)].name,
 		  WEIR_GROUP_NAME_LEN);
@@ -56,9 +57,9 @@ __global int place_of(const struct weir_plan *plan, __u32 queue)
 	return (int)place;
 }
 
-/* Which of weir_pick_least_work()'s searches must have found the queue. */
-static __always_inline enum weir_choice judge_search(const struct weir_plan *plan, __u32 type,
-						     __u32 queue, bool idle)
+/* Works out from the queue's place which of weir_pick_least_work()'s searches found it. */
+static __always_inline enum weir_choice reason_for_auto(const struct weir_plan *plan, __u32 type,
+							__u32 queue, bool idle)
 {
 	const struct weir_group *group = &plan->groups[weir_group_of(plan, type)];
 	__u32 offset = place_of(plan, queue) - group->first;
@@ -69,7 +70,7 @@ static __always_inline enum weir_choice judge_search(const struct weir_plan *pla
 							      WEIR_CHOICE_REFUGE;
 }
 
-static __always_inline enum weir_choice judge_policy(enum weir_policy policy, bool detour)
+static __always_inline enum weir_choice reason_for_policy(enum weir_policy policy, bool detour)
 {
 	if (detour)
 		return WEIR_CHOICE_DETOUR;
@@ -83,37 +84,38 @@ __global int explain_choice(struct weir_draft *draft, bool cloned)
 {
 	const struct weir_service *service = draft ? lookup(&weir_services, draft->service) : NULL;
 	const struct weir_plan *plan = service ? plan_of(service, draft->service) : NULL;
-	const struct weir_errand *errand = draft ? lookup(&weir_errands, draft->errand) : NULL;
-	const struct weir_board *board = lookup(&weir_board, 0);
+	const struct weir_errand *scratch = draft ? lookup(&weir_errands, draft->errand) : NULL;
 	const struct weir_outlook *outlook;
 	struct weir_traced_request *traced;
 	bool idle;
 	__u32 queue;
 
-	if (!plan || !errand || !board)
+	if (!plan || !scratch)
 		return 0;
 	traced = &draft->event.request;
-	queue = errand->queue;
-	idle = errand->request.alone;
-	/* The errand has gone on to the second copy, which is made only if the first must wait. */
-	if (errand->request.copy == WEIR_COPY_CLONE) {
+	queue = scratch->queue;
+	idle = scratch->request.alone;
+	/* The scratch area now holds the clone, which is made only if the original has to wait. */
+	if (scratch->request.copy == WEIR_COPY_CLONE) {
 		if (cloned)
 			describe_queue(&traced->clone, queue);
-		queue = errand->request.original_queue;
+		queue = scratch->request.original_queue;
 		idle = false;
 		describe_queue(&traced->queue, queue);
 	}
-	outlook = &board->queues[queue % WEIR_MAX_QUEUES];
+	outlook = outlook_of(queue);
+	if (!outlook)
+		return 0;
 	traced->outstanding = outlook->outstanding;
-	if (!errand->request.sent_ns)
+	if (!scratch->request.sent_ns)
 		traced->choice = WEIR_CHOICE_SAME_REQUEST;
-	else if (errand->port != ANY_PORT)
+	else if (scratch->port != ANY_PORT)
 		traced->choice = WEIR_CHOICE_IN_ORDER;
 	else if (service->policy != WEIR_POLICY_AUTO)
-		traced->choice = judge_policy(service->policy, draft->detour);
-	else if (weir_is_silent(outlook, errand->now, plan->round_trip_ns))
+		traced->choice = reason_for_policy(service->policy, draft->detour);
+	else if (weir_is_silent(outlook, scratch->now, plan->round_trip_ns))
 		traced->choice = WEIR_CHOICE_SILENT;
 	else
-		traced->choice = judge_search(plan, traced->type, queue, idle);
+		traced->choice = reason_for_auto(plan, traced->type, queue, idle);
 	return 0;
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The programs that are never attached, and that the controller runs instead. weir_resume schedules
- * what the slow path has brought, with the fast path's own code. Its packet is a struct weir_resume
- * and a UDP payload.
+ * The two programs that are never attached. The controller runs them with BPF_PROG_TEST_RUN.
+ * weir_resume schedules what the slow path has brought, with the fast path's own code; its packet
+ * is a struct weir_resume and a UDP payload. weir_transmit sends the frames that result.
  */
 #pragma once
 
-#include "service/kernel_path.h"
+#include "service/schedule.h"
 #include "trace.h"
 
-/* With no UDP checksum to keep right: the controller makes one for what it sends. */
+/* Makes up the frame that XDP would have parsed. It has no checksum: the controller makes one. */
 static __always_inline void describe_resumed(struct xdp_md *ctx, const struct weir_resume *resume,
 					     struct frame *frame)
 {
@@ -23,8 +23,8 @@ static __always_inline void describe_resumed(struct xdp_md *ctx, const struct we
 	frame->behind_write = resume->behind_write;
 }
 
-/* Completes the way back to the request's client, and names its service. */
-__global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
+/* Finds the request's service and the way back to its client, and grants the firewall lease. */
+__global int find_arrival(struct xdp_md *ctx, struct frame *frame)
 {
 	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
 	const struct weir_listener *listener;
@@ -32,7 +32,7 @@ __global int recall_arrival(struct xdp_md *ctx, struct frame *frame)
 	const struct weir_path *arrival;
 	struct weir_endpoint local;
 	struct weir_flow flow;
-	bool held_back; /* it came whole from XDP, and has yet to meet the firewall */
+	bool held_back; /* hold_back() copied it, with its path, before it met the firewall */
 
 	if (!resume || !frame)
 		return false;
@@ -69,8 +69,8 @@ static __always_inline void count_drops(__u64 reason, __u32 count)
 		((__u64 *)&counters->drops)[reason] += count;
 }
 
-/* The tasks that have no payload. */
-__global int do_chore(struct xdp_md *ctx, const struct frame *frame)
+/* Runs the tasks that have no payload. */
+__global int run_task(struct xdp_md *ctx, const struct frame *frame)
 {
 	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
 
@@ -101,8 +101,8 @@ static __always_inline int schedule_resumed(struct xdp_md *ctx, struct frame *fr
 	const __u32 *queue;
 
 	if (request)
-		return recall_arrival(ctx, frame) ? schedule_request(ctx, frame, frame->service) :
-						    DROP(slow_path_full);
+		return find_arrival(ctx, frame) ? schedule_request(ctx, frame, frame->service) :
+						  DROP(slow_path_full);
 	queue = replying_queue(frame);
 	return queue ? return_reply(ctx, frame, *queue) : DROP(unknown_reply);
 }
@@ -121,12 +121,14 @@ int weir_resume(struct xdp_md *ctx)
 	task = resume->task;
 	describe_resumed(ctx, resume, &frame);
 	if (task != WEIR_RESUME_REQUEST && task != WEIR_RESUME_REPLY)
-		return do_chore(ctx, &frame);
+		return run_task(ctx, &frame);
 	traced = is_traced() && trace_arrival(ctx, &frame);
 	verdict = schedule_resumed(ctx, &frame, task == WEIR_RESUME_REQUEST);
 	if (traced)
 		trace_outcome(ctx, &frame);
-	/* The code that weir_xdp shares may not resize a frame, and only notes where it ends. */
+	/*
+	 * The code shared with weir_xdp may not resize a frame, and has only noted where it ends.
+	 */
 	if (verdict == XDP_TX)
 		bpf_xdp_adjust_tail(ctx, (int)(frame.ip_end - bpf_xdp_get_buff_len(ctx)));
 	return verdict;

@@ -1,76 +1,40 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The TC egress program for servers on this host, whose replies XDP does not see. It learns from
- * them, and makes them come from the service's port. It never drops one.
+ * The TC egress program, for the replies of local queues, which XDP does not see. It measures them,
+ * and rewrites their source port to the service's. It never drops one.
  */
 #pragma once
 
 #include <linux/pkt_cls.h>
 
-#include "proto/dns.h"
-#include "proto/memcached.h"
-#include "proto/payload.h"
-#include "rpc_wire.h"
 #include "service/icmp.h"
-#include "service/measure.h"
-#include "service/request_ids.h"
-#include "service/steer.h"
 #include "trace.h"
 
-/* The payload may be in pages, so this copies. */
-static __always_inline bool read_sent_field(struct __sk_buff *skb, const struct frame *frame,
-					    struct weir_field field, __u64 *value)
-{
-	__be64 bytes = 0;
-
-	if (bpf_skb_load_bytes(skb, payload_offset(frame) + field.offset, &bytes,
-			       field_length(field)))
-		return false;
-	*value = field_value(field, bytes);
-	return true;
-}
-
-/* As read_reply() judges the reply of a server on another host. */
-static __always_inline bool says_failed(struct __sk_buff *skb, const struct frame *frame,
-					const struct weir_service *service)
-{
-	const struct weir_field dns_code = { 3, 1 };
-	__u64 status[MEMCACHED_STATUS_LEN / sizeof(__u64)];
-	__u64 value;
-
-	if (service->protocol == WEIR_PROTOCOL_DNS)
-		return read_sent_field(skb, frame, dns_code, &value) &&
-		       (value % 16 == DNS_SERVFAIL || value % 16 == DNS_REFUSED);
-	return service->protocol == WEIR_PROTOCOL_MEMCACHED &&
-	       !bpf_skb_load_bytes(skb, payload_offset(frame), status, sizeof(status)) &&
-	       memcached_says_failed((const __u8 *)status);
-}
-
-/* Returns whether its request was found. */
+/* Retires and measures the reply's request. Returns whether that was found. */
 __global int note_local_reply(struct __sk_buff *skb, const struct frame *frame, __u32 index)
 {
 	const struct weir_field took = { offsetof(struct weir_rpc_hdr, took_ns), sizeof(__be32) };
 	const struct weir_service *service = lookup(&weir_services, index);
 	const struct weir_plan *plan = service ? plan_of(service, index) : NULL;
-	struct weir_errand *errand = lookup(&weir_errands, 0);
+	struct weir_errand *scratch = lookup(&weir_errands, 0);
 	__u64 reported = 0;
 
-	if (!frame || !plan || !errand ||
-	    !read_sent_field(skb, frame, service->reply_id_at, &errand->request.client_id))
+	if (!frame || !plan || !scratch ||
+	    !read_skb_field(skb, frame, service->reply_id_at, &scratch->request.client_id))
 		return false;
 	if (service->protocol == WEIR_PROTOCOL_WEIR)
-		read_sent_field(skb, frame, took, &reported);
-	errand->now = bpf_ktime_get_ns();
-	errand->service = index;
-	errand->request.client.peer = frame->back.local;
-	errand->round_trip_ns = plan->round_trip_ns;
-	errand->unserved = false;
-	if (!recall_placement(errand))
+		read_skb_field(skb, frame, took, &reported);
+	scratch->now = bpf_ktime_get_ns();
+	scratch->service = index;
+	scratch->request.client.peer = frame->back.local;
+	scratch->round_trip_ns = plan->round_trip_ns;
+	scratch->unserved = false;
+	if (!find_request_id(scratch))
 		return false;
-	errand->failed = says_failed(skb, frame, service);
-	if (!recall_request(errand, errand->request.ticket))
+	scratch->failed = local_reply_failed(skb, frame, service);
+	if (!match_reply(scratch, scratch->request.ticket))
 		return false;
-	learn_from_reply(errand, plan, reported);
+	learn_from_reply(scratch, plan, reported);
 	return true;
 }
 
@@ -95,7 +59,7 @@ int weir_watch(struct __sk_buff *skb)
 
 	if (!frame_parse(BYTES(skb), &frame)) {
 		if (frame.kind == FRAME_ICMP)
-			heed_own_icmp(skb, &frame);
+			handle_own_icmp(skb, &frame);
 		return TC_ACT_UNSPEC;
 	}
 	key = (struct weir_local_key){ frame.back.peer, WEIR_ANY_CPU };

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * A queue's outlook: what it says of the queue's health, and how requests, replies and ICMP change
- * it. Like pick.h, this is plain C for both the XDP program and user space.
+ * A queue's outlook is what the box predicts of it: when it will be free, and whether it is
+ * healthy. Its ledger holds the running totals behind that. This file reads the outlook's health,
+ * and updates both for each request, reply and ICMP error. Like pick.h, it is plain C for both the
+ * XDP program and user space.
  */
 #ifndef WEIR_OUTLOOK_H
 #define WEIR_OUTLOOK_H
@@ -14,27 +16,31 @@
 
 /* A queue this far past its expected reply is taken for dead, or for having lost the request. */
 #define WEIR_SILENCE_NS 20000000ULL
-/* It is tried again after twice that, and then after twice as long, up to this many times over. */
+/* It is retried after twice that. Each unanswered retry is a strike, and doubles the wait. */
 #define WEIR_MAX_DOUBLINGS 6
 #define WEIR_MAX_STRIKES   8
 /* This many late requests say nothing of a resolver, which may be waiting for other servers. */
 #define WEIR_RECURSIONS 2
-/* How long ICMP's word, or the controller's, holds unless it is renewed. */
+/* How long ICMP or a probe keeps a queue out of use, unless the controller renews that. */
 #define WEIR_VERDICT_NS 3000000000ULL
 
 /* No shorter run of failures counts against a queue, however well the others do. */
 #define WEIR_FEWEST_FAILURES 4
 
 /*
- * The most that one reply counts for, in times its type's cost. One stall says little about a core.
- * A resolver's late answers are many, and say nothing about it.
+ * The most that one reply counts for, as a multiple of its type's cost. One stall says little about
+ * a core. A resolver's answers are often late through no fault of its own, so they count less.
  */
 #define WEIR_OUTLIER_FACTOR   8ULL
 #define WEIR_RECURSION_FACTOR 2ULL
 
+/* How many replies it takes before a queue can be called slow. */
 #define WEIR_PACE_SAMPLES 32
 
-/* These three have no branches, each of which would double the verifier's work in a loop. */
+/*
+ * All ones if a < b, else 0. These three have no branches, each of which would double the
+ * verifier's work in a loop.
+ */
 WEIR_INLINE __u64 weir_mask_if_below(__u64 a, __u64 b)
 {
 	__u64 mask = (__s64)(a - b) >> 63;
@@ -43,6 +49,7 @@ WEIR_INLINE __u64 weir_mask_if_below(__u64 a, __u64 b)
 	return mask;
 }
 
+/* a - b, or 0 if that would be negative. */
 WEIR_INLINE __u64 weir_excess(__u64 a, __u64 b)
 {
 	return (a - b) & ~weir_mask_if_below(a, b);
@@ -53,20 +60,20 @@ WEIR_INLINE __u64 weir_least(__u64 a, __u64 b)
 	return a - weir_excess(a, b);
 }
 
-/* How long past when a queue that holds requests should have been heard from. */
+/* How long the queue's next reply is overdue; 0 if it holds no request. */
 WEIR_INLINE __u64 weir_silence_ns(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
 {
 	return weir_excess(now, queue->reply_due_ns + round_trip_ns) &
 	       weir_mask_if_below(0, queue->outstanding);
 }
 
-/* How many of its requests may be late while it is idle and well. */
+/* How many of the queue's requests may be late although it is healthy. */
 WEIR_INLINE __u32 weir_excused(const struct weir_outlook *queue)
 {
 	return queue->may_recurse * WEIR_RECURSIONS;
 }
 
-/* As far as requests show. It may only have lost one, or stalled. */
+/* Whether replies have stopped. The queue may only have lost a request, or stalled. */
 WEIR_INLINE bool weir_is_silent(const struct weir_outlook *queue, __u64 now, __u32 round_trip_ns)
 {
 	__u64 late =
@@ -82,8 +89,7 @@ WEIR_INLINE bool weir_is_proven_alive(const struct weir_outlook *queue)
 	return queue->probe_answered_ns > queue->reply_due_ns;
 }
 
-/* Whether to write off what it holds, and start afresh. While it is probed, that takes an answer.
- */
+/* Whether to write off its requests and try it again. While it is probed, it must answer first. */
 WEIR_INLINE bool weir_is_due_a_retry(const struct weir_outlook *queue, __u64 now,
 				     __u32 round_trip_ns)
 {
@@ -93,13 +99,9 @@ WEIR_INLINE bool weir_is_due_a_retry(const struct weir_outlook *queue, __u64 now
 	       (now >= queue->probed_until_ns || weir_is_proven_alive(queue));
 }
 
-/* ICMP has said that nothing listens there, so whatever the queue was sent is gone. */
-WEIR_INLINE bool weir_is_refusing(const struct weir_outlook *queue)
-{
-	return queue->refusing;
-}
-
-/* Whether it is known to be of no use, and not just suspected. */
+/*
+ * Whether ICMP or probes have shown the queue to be of no use. Silence alone is only a suspicion.
+ */
 WEIR_INLINE bool weir_is_out(const struct weir_outlook *queue, __u64 now)
 {
 	return now < queue->out_until_ns;
@@ -117,9 +119,9 @@ WEIR_INLINE bool weir_is_down(const struct weir_outlook *queue, __u64 now, __u32
 }
 
 /*
- * Whether so many failures in a row are the server's fault. Requests that fail anywhere fail on
- * other queues too, and with that share p they make runs by chance. So this takes a run of (4 + 8p)
- * / (1 - p), which chance gives once in 10,000 at most.
+ * Whether so many failures in a row are the server's fault. Some requests fail on any server. If
+ * they are a share p of all, as another queue shows, they form runs by chance. Chance gives a run
+ * of (4 + 8p) / (1 - p) once in 10,000 at most.
  */
 WEIR_INLINE bool weir_is_beyond_chance(__u64 failures, __u64 others_share)
 {
@@ -138,8 +140,7 @@ WEIR_INLINE void weir_update_outlook(struct weir_outlook *queue, const struct we
 	queue->doubt_ns = ledger->sent.doubt_ns - ledger->done.doubt_ns;
 }
 
-/* Notes a request that expects a reply. It must keep ledger->sent, as that is then, for its reply.
- */
+/* Notes a request that expects a reply. The caller keeps the new ledger->sent for that reply. */
 WEIR_INLINE void weir_note_request(struct weir_outlook *queue, struct weir_ledger *ledger,
 				   struct weir_cost cost, __u32 round_trip_ns, __u64 now)
 {
@@ -156,8 +157,9 @@ WEIR_INLINE void weir_note_request(struct weir_outlook *queue, struct weir_ledge
 	ledger->sent.doubt_ns += cost.spread_ns;
 	ledger->last_sent_ns = now;
 	ledger->last_work_ns = work;
-	/* Later requests do not put off the next reply, or a dead queue under load would never
-	 * show. */
+	/*
+	 * Only an idle queue gets a new due time, or a dead one under load would never look silent.
+	 */
 	if (ledger->sent.requests - ledger->done.requests == 1) {
 		ledger->patience_ns = 0;
 		queue->reply_due_ns = now + patience;
@@ -179,7 +181,7 @@ struct weir_reply {
 	__u32 failed; /* the server said that it could not serve the request */
 };
 
-/* On one core that serves in order, a request starts when it arrives or when the last has ended. */
+/* The request's service time. It began when it arrived, or when the one before it ended. */
 WEIR_INLINE __u64 weir_service_ns(const struct weir_ledger *ledger, const struct weir_reply *reply)
 {
 	__u64 arrived = reply->sent_ns + reply->round_trip_ns;
@@ -187,14 +189,17 @@ WEIR_INLINE __u64 weir_service_ns(const struct weir_ledger *ledger, const struct
 	return weir_excess(reply->now, arrived + weir_excess(ledger->last_reply_ns, arrived));
 }
 
+/* Updates the queue's slowness: its service times over the expected ones, in moving averages. */
 WEIR_INLINE void weir_note_pace(struct weir_outlook *queue, struct weir_ledger *ledger,
 				const struct weir_reply *reply)
 {
 	__u64 took = weir_service_ns(ledger, reply);
 	__u32 expected = reply->cost_ns;
 
-	/* Where queries overlap, most of their time passes for the round trip. What is left as
-	 * their cost is small beside its jitter. */
+	/*
+	 * A resolver's queries overlap, so most of their time is taken for the round trip. The cost
+	 * that is left is smaller than the round trip's jitter, which must not look like slowness.
+	 */
 	if (queue->may_recurse)
 		took = weir_excess(took, reply->round_trip_ns);
 	took = weir_least(took, (queue->may_recurse ? WEIR_RECURSION_FACTOR : WEIR_OUTLIER_FACTOR) *

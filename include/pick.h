@@ -2,6 +2,11 @@
 /*
  * Choosing a request's queue. This is plain C, so that the XDP program and the simulator run the
  * same source. docs/services/scheduling.md explains the policies.
+ *
+ * weir_pick_queue() applies the policy. Under auto, or if the policy's queue is down, it searches
+ * for the queue with the least penalty: the time that the request would lose there. Then
+ * weir_avoid_failing() may move the request off a queue that answers with failures, or onto one as
+ * a trial. A queue's place is its index in the plan's order[], where each group is one run.
  */
 #ifndef WEIR_PICK_H
 #define WEIR_PICK_H
@@ -18,8 +23,10 @@
 #define WEIR_OWN_CANDIDATES   48
 #define WEIR_SPARE_CANDIDATES 32
 
+/* The cost that is assumed for a type that has not been measured. */
 #define WEIR_UNKNOWN_COST_NS 20000
-#define WEIR_REMEASURE_NS    100000000ULL
+/* A slow queue that has been idle this long is given a request, to see if it has recovered. */
+#define WEIR_REMEASURE_NS 100000000ULL
 
 /* A queue that fails gets a trial after this long, and then after twice as long each time. */
 #define WEIR_TRIAL_NS		 1000000ULL
@@ -51,6 +58,11 @@ WEIR_INLINE __u32 weir_raw_type(const struct weir_plan *plan, __u64 value, __u32
 	return WEIR_OTHER_TYPE;
 }
 
+WEIR_INLINE bool weir_uses_groups(enum weir_policy policy)
+{
+	return policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS;
+}
+
 WEIR_INLINE __u32 weir_group_of(const struct weir_plan *plan, __u32 type)
 {
 	return plan->type_group[type % WEIR_MAX_TYPES] % WEIR_MAX_GROUPS;
@@ -64,7 +76,7 @@ WEIR_INLINE struct weir_cost weir_cost_of(const struct weir_plan *plan, __u32 ty
 			      (struct weir_cost){ WEIR_UNKNOWN_COST_NS, WEIR_UNKNOWN_COST_NS };
 }
 
-/* Silence after a type that nobody ever answers is no reason to send it anywhere else. */
+/* Only a type that has been answered has a cost. For any other, a queue's silence means nothing. */
 WEIR_INLINE bool weir_gets_replies(const struct weir_plan *plan, __u32 type)
 {
 	return plan->costs[type % WEIR_MAX_TYPES].mean_ns;
@@ -83,21 +95,21 @@ struct weir_search {
 	__u32 cost_ns;
 	__u16 first, count, start;
 	__u8 stride, limit;
-	__u8 failures; /* unless 0: only queues that make so many in a row look bad */
+	__u8 failures; /* unless 0: take only a queue that fails clearly less than this run */
 	bool idle_only;
 	bool quiet;
 };
 
 /*
- * Has the compiler read memory anew, where it would keep earlier values on the stack. Linux 6.1
- * allows a chain of calls 512 bytes in all, and a search is at the end of the longest.
+ * Makes the compiler read memory again instead of keeping earlier values on the stack. Linux 6.1
+ * allows a chain of calls 512 bytes in all, and a search is at the end of a long one.
  */
 WEIR_INLINE void weir_reread(void)
 {
 	__asm__ volatile("" ::: "memory");
 }
 
-/* What the request would lose on this queue, beside an idle one of normal pace. */
+/* The time that the request would lose on this queue, compared with an idle one of normal pace. */
 WEIR_INLINE __u64 weir_penalty(const struct weir_plan *plan, const struct weir_outlook *queue,
 			       const struct weir_search *search)
 {
@@ -139,7 +151,7 @@ WEIR_INLINE bool weir_consider(const struct weir_plan *plan, const struct weir_b
 	queue = weir_queue_at(
 		plan, search->first + (offset >= search->count ? offset - search->count : offset));
 	outlook = &board->queues[queue];
-	/* Or the compiler works the address out for each field. */
+	/* Without this, the compiler computes the address again for each field. */
 	__asm__("" : "+r"(outlook));
 	if (search->idle_only && outlook->outstanding)
 		return true;
@@ -166,6 +178,7 @@ WEIR_OUT_OF_LINE int weir_search_queues(const struct weir_plan *plan,
 	return 0;
 }
 
+/* Looks at up to most of the count queues from place first on, beginning start places in. */
 WEIR_INLINE void weir_search_among(const struct weir_plan *plan, const struct weir_board *board,
 				   struct weir_search *search, __u32 first, __u32 count,
 				   __u32 start, __u32 most)
@@ -176,13 +189,16 @@ WEIR_INLINE void weir_search_among(const struct weir_plan *plan, const struct we
 	search->count = count;
 	search->start = start % count;
 	search->limit = count < most ? count : most;
-	/* A server's queues come in a row and die together, so look beyond them. */
+	/* One server's queues are neighbours and die together, so spread the looks evenly. */
 	search->stride = count / search->limit;
 	weir_search_queues(plan, board, search);
 }
 
-/* How many queues, from the start of the order, a type may use when its own are all down. */
-WEIR_INLINE __u32 weir_refuge(const struct weir_plan *plan, __u32 type, __u64 penalty)
+/*
+ * How many queues, from the start of the order, a type may use when its own are all down. A type
+ * that gets no replies leaves a group set by hand only for queues that are known to be out.
+ */
+WEIR_INLINE __u32 weir_fallback_count(const struct weir_plan *plan, __u32 type, __u64 penalty)
 {
 	const struct weir_group *last_pooled = &plan->groups[WEIR_DEFAULT_GROUP];
 
@@ -193,7 +209,10 @@ WEIR_INLINE __u32 weir_refuge(const struct weir_plan *plan, __u32 type, __u64 pe
 		       0;
 }
 
-/* With failures, it takes only a queue that is up and fails less, or else WEIR_NO_QUEUE. */
+/*
+ * The policy auto. Given a run of failures, it takes only a queue that is up and fails less, and
+ * may return WEIR_NO_QUEUE.
+ */
 WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struct weir_board *board,
 				       const struct weir_pick *pick, __u32 failures)
 {
@@ -210,16 +229,16 @@ WEIR_INLINE __u32 weir_pick_least_work(const struct weir_plan *plan, const struc
 	search.idle_only = true;
 	weir_search_among(plan, board, &search, group->first + group->count, group->spare,
 			  pick->random, WEIR_SPARE_CANDIDATES);
-	/* Rather behind cheaper requests than on a dead queue. */
+	/* Waiting behind cheaper requests is better than a dead queue. */
 	search.idle_only = false;
 	if (search.penalty >= WEIR_NEVER)
 		weir_search_among(plan, board, &search, 0,
-				  weir_refuge(plan, pick->type, search.penalty), pick->random,
-				  WEIR_OWN_CANDIDATES);
+				  weir_fallback_count(plan, pick->type, search.penalty),
+				  pick->random, WEIR_OWN_CANDIDATES);
 	return failures && search.penalty >= WEIR_NEVER ? WEIR_NO_QUEUE : search.queue;
 }
 
-/* What a queue that is due a retry holds is about to be written off. */
+/* The queue's length for jsq2. If it is due a retry, its requests are about to be written off. */
 WEIR_INLINE __u32 weir_length_at(const struct weir_plan *plan, const struct weir_board *board,
 				 __u32 place, __u64 now)
 {
@@ -239,7 +258,7 @@ WEIR_INLINE __u32 weir_pick_place(const struct weir_plan *plan, const struct wei
 		return (__u64)pick->flow_hash * plan->count >> 32;
 	if (policy == WEIR_POLICY_PALLAS)
 		return group->first + pick->turn % group->count;
-	/* Two that differ. */
+	/* Two different places at random. */
 	a = (pick->random & 0xffff) * plan->count >> 16;
 	b = (a + 1 + ((pick->random >> 16) * (plan->count - 1) >> 16)) % plan->count;
 	return weir_length_at(plan, board, b, pick->now) <
@@ -248,7 +267,7 @@ WEIR_INLINE __u32 weir_pick_place(const struct weir_plan *plan, const struct wei
 		       a;
 }
 
-/* For whoever wants to know that a policy's own choice was passed over. */
+/* The tracer defines this, to learn that the policy's own choice was passed over. */
 #ifndef WEIR_NOTE_DETOUR
 #define WEIR_NOTE_DETOUR()
 #endif
@@ -270,17 +289,17 @@ WEIR_INLINE __u32 weir_pick_queue(const struct weir_plan *plan, const struct wei
 }
 
 /*
- * A queue that has been passed over for its failures, and should have this request in the place of
- * the chosen one; or WEIR_NO_QUEUE. The request is drawn by chance from all clients', since its own
- * clients may have been asking for what fails anywhere. The first few trials settle that, and come
- * sooner.
+ * A queue that is avoided for its failures, and should get this request as a trial instead of the
+ * chosen queue; or WEIR_NO_QUEUE. Trials are drawn at random from all clients' requests, since the
+ * queue's own clients may have asked for what fails anywhere. The first few settle that, and are
+ * drawn four times as often.
  */
 WEIR_INLINE __u32 weir_pick_trial(const struct weir_plan *plan, const struct weir_board *board,
 				  enum weir_policy policy, const struct weir_pick *pick,
 				  const struct weir_outlook *chosen)
 {
 	const struct weir_group *group = &plan->groups[weir_group_of(plan, pick->type)];
-	bool grouped = policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS;
+	bool grouped = weir_uses_groups(policy);
 	__u32 sixteenth = pick->random >> 28, draw = pick->random & 0xffff, queue;
 	const struct weir_outlook *outlook;
 	__u64 wait;
@@ -301,7 +320,7 @@ WEIR_INLINE __u32 weir_pick_trial(const struct weir_plan *plan, const struct wei
 }
 
 /* Takes what weir_pick_queue() gave, and returns the queue to use once failures are considered. */
-WEIR_INLINE __u32 weir_mind_failures(const struct weir_plan *plan, struct weir_board *board,
+WEIR_INLINE __u32 weir_avoid_failing(const struct weir_plan *plan, struct weir_board *board,
 				     enum weir_policy policy, const struct weir_pick *pick,
 				     __u32 queue)
 {
@@ -321,10 +340,7 @@ WEIR_INLINE __u32 weir_mind_failures(const struct weir_plan *plan, struct weir_b
 	return other;
 }
 
-/*
- * An idle queue for a second copy of a request that will wait on its own, or -1. Under auto that is
- * never a cheaper group's.
- */
+/* An idle queue for the clone of a request, or -1. Under auto it is never a cheaper group's. */
 WEIR_INLINE int weir_pick_clone(const struct weir_plan *plan, const struct weir_board *board,
 				enum weir_policy policy, const struct weir_pick *pick)
 {

@@ -10,18 +10,18 @@
 #include "net/base.h"
 
 #define LOOK_INTERVAL_NS 1000000ULL
-/* A host with more than this is taken to have a hook on one of the rest. */
+/* A host with more devices than this is assumed to have a hook on one of the rest. */
 #define MAX_DEVICES 8192
 
 MAP(weir_firewall, ARRAY, __u32, struct weir_firewall, 1);
 
 /*
- * Set before loading. A kernel in lockdown refuses a program that could read its memory, and this
- * shows its verifier that ours will not.
+ * Set before loading. A kernel in lockdown refuses any program that could read its memory. When
+ * this is false, the verifier sees that those reads are dead code.
  */
 const volatile bool kernel_is_readable;
 
-/* Up to eight bytes of a member. What cannot be read counts as a hook. */
+/* Reads up to eight bytes of a kernel structure. A failure gives all ones, and counts as a hook. */
 static __always_inline __u64 read_member(__u64 base, const struct weir_member_span *span)
 {
 	__u64 value = 0;
@@ -58,7 +58,7 @@ static long visit_device(__u32 turn __attribute__((unused)), struct device_walk 
 	return 0;
 }
 
-/* Of all devices, since a request may pass a bond, a bridge and a VLAN on its way in. */
+/* Looks at all devices, since a request may pass a bond, a bridge and a VLAN on its way in. */
 static __always_inline __u64 read_ingress_hooks(const struct weir_firewall *firewall)
 {
 	const __u64 head = firewall->net + firewall->places.devices.offset;
@@ -68,7 +68,7 @@ static __always_inline __u64 read_ingress_hooks(const struct weir_firewall *fire
 	return walk.at == head ? walk.hooks : ~0ULL;
 }
 
-/* CPUs that race here come to the same answer, and at worst end the leases once too often. */
+/* Updates weir_firewall. CPUs that race here agree, and at worst end the leases once too often. */
 __global int look_for_firewall(__u64 now)
 {
 	struct weir_firewall *firewall = lookup(&weir_firewall, 0);
@@ -95,7 +95,7 @@ __global int look_for_firewall(__u64 now)
 	return 0;
 }
 
-/* As last seen, or NULL if the host had none. */
+/* The firewall as it was last seen, or NULL if the host had none. */
 static __always_inline const struct weir_firewall *known_firewall(void)
 {
 	const struct weir_firewall *firewall = lookup(&weir_firewall, 0);
@@ -103,7 +103,7 @@ static __always_inline const struct weir_firewall *known_firewall(void)
 	return firewall && firewall->present ? firewall : NULL;
 }
 
-/* NULL if the host has none. */
+/* The same, after a new look if the last is LOOK_INTERVAL_NS old. */
 static __always_inline const struct weir_firewall *find_firewall(__u64 now)
 {
 	const struct weir_firewall *firewall = lookup(&weir_firewall, 0);
@@ -113,7 +113,9 @@ static __always_inline const struct weir_firewall *find_firewall(__u64 now)
 	return firewall && firewall->present ? firewall : NULL;
 }
 
-/* Must run for a process in the box's network namespace, with the places filled in. */
+/*
+ * Finds the caller's struct net. The caller must be in the box's namespace, with places filled in.
+ */
 static __always_inline void locate_namespace(void)
 {
 	struct weir_firewall *firewall = lookup(&weir_firewall, 0);

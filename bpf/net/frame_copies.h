@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Copying a frame's bytes straight to the controller. This is for what must not meet the firewall:
- * the kernel never saw the request, so it would take the reply for a stranger's.
+ * Copying a frame's bytes straight to the controller, as records in a ring buffer. This is for what
+ * must not meet the firewall. The kernel never saw a reply's request, so it would reject the reply.
  */
 #pragma once
 
 #include "layout/kernel_path.h"
 #include "net/instance.h"
 
+/* Where a CPU builds a record, which is too large for the stack. */
 struct weir_packing {
 	struct weir_parcel parcel;
 	__u8 bytes[WEIR_MAX_PARCEL];
@@ -33,8 +34,8 @@ __global int has_controller(void)
 	return true;
 }
 
-/* Returns an empty parcel, which is this CPU's until send_parcel(). */
-static __always_inline struct weir_parcel *start_parcel(enum weir_parcel_kind kind)
+/* Returns a new record's header, for the caller to fill in before send_record(). */
+static __always_inline struct weir_parcel *start_record(enum weir_parcel_kind kind)
 {
 	struct weir_packing *packing = lookup(&weir_packing, 0);
 
@@ -44,8 +45,8 @@ static __always_inline struct weir_parcel *start_parcel(enum weir_parcel_kind ki
 	return &packing->parcel;
 }
 
-/* Sends the parcel with that part of the frame. Returns false if there is no room. */
-__global int send_parcel(struct xdp_md *ctx, __u32 offset, __u32 length)
+/* Sends the record with that part of the frame. Returns false if the ring has no room. */
+__global int send_record(struct xdp_md *ctx, __u32 offset, __u32 length)
 {
 	struct weir_packing *packing = lookup(&weir_packing, 0);
 	__u64 last = length - 1;

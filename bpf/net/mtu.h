@@ -26,7 +26,7 @@ static __always_inline bool exceeds_mtu(void *ctx, const struct shape *shape, __
 	return ip_length(shape) > link_mtu(ctx, ifindex);
 }
 
-/* What routers have said of the way to path's peer. */
+/* The MTU that routers have reported for the way to path's peer, or UNKNOWN_MTU. */
 __global int reported_mtu(const struct weir_path *path)
 {
 	const struct weir_path_mtu *known;
@@ -34,13 +34,13 @@ __global int reported_mtu(const struct weir_path *path)
 
 	if (!path)
 		return UNKNOWN_MTU;
-	/* 6.1 takes no key from a global function's argument. */
+	/* Linux 6.1 takes no map key that points into a global function's argument. */
 	peer = path->peer.addr;
 	known = bpf_map_lookup_elem(&weir_mtus, &peer);
 	return known && bpf_ktime_get_ns() < known->until_ns ? (int)known->mtu : UNKNOWN_MTU;
 }
 
-/* Exact if it is below length: a packet that every path takes is spared the lookup. */
+/* The path's MTU. Routers' reports are not looked up for a length that every path carries. */
 static __always_inline __u32 path_mtu(struct xdp_md *ctx, const struct weir_path *path,
 				      __u32 length)
 {
@@ -65,14 +65,14 @@ static __always_inline void learn_mtu(const struct weir_path *path, bool ipv6, _
 static __always_inline int send_in_fragments(struct xdp_md *ctx, const struct frame *frame,
 					     const struct weir_path *path, __u32 mtu)
 {
-	struct weir_parcel *parcel = start_parcel(WEIR_PARCEL_TOO_BIG);
+	struct weir_parcel *record = start_record(WEIR_PARCEL_TOO_BIG);
 
-	if (!parcel || !has_controller())
+	if (!record || !has_controller())
 		return DROP(too_big);
-	parcel->path = *path;
-	parcel->mtu = mtu;
-	parcel->udp_check = udp_checksum(&frame->shape, path);
-	if (!send_parcel(ctx, payload_offset(frame), frame->shape.payload_len))
+	record->path = *path;
+	record->mtu = mtu;
+	record->udp_check = udp_checksum(&frame->shape, path);
+	if (!send_record(ctx, payload_offset(frame), frame->shape.payload_len))
 		return DROP(slow_path_full);
 	COUNT(oversized);
 	return XDP_DROP;

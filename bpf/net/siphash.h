@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Numbers that nobody outside can predict. Those of bpf_get_prandom_u32() follow from a few of
- * them. */
+/* Numbers that no outsider can predict, unlike those of bpf_get_prandom_u32(). */
 #pragma once
 
 #include "net/base.h"

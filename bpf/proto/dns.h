@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dns_types.h"
-#include "net/frame.h"
+#include "proto/proto.h"
 
 /* The header's flags, as a big-endian number. */
 #define DNS_RESPONSE	    0x8000
@@ -32,16 +32,20 @@ struct dns_header {
 
 /* What is known of a message once its first question has been read. */
 struct dns_question {
-	__u32 digest; /* whatever the letters' case; 0: there is none that can be read */
-	__u16 end;    /* in the payload; just after the header if there is none */
+	__u32 digest; /* a hash of the question that ignores case; 0: none could be read */
+	__u16 end;    /* the payload offset after the question, or after the header if none */
 	__u16 type;
 	__u16 flags;
 	__u16 rcode;
 	__u32 count; /* of questions */
 };
 
-/* The byte at offset, or -1. Being global, it leaves the verifier no ranges to carry round a loop.
- */
+static __always_inline bool dns_says_failed(__u32 rcode)
+{
+	return rcode == DNS_SERVFAIL || rcode == DNS_REFUSED;
+}
+
+/* The byte at offset, or -1. It is global so that the verifier tracks no ranges round a loop. */
 __global int dns_byte(struct xdp_md *ctx, __u32 offset, __u32 end)
 {
 	const __u8 *byte = bytes_at(BYTES(ctx), offset, 1);
@@ -51,7 +55,7 @@ __global int dns_byte(struct xdp_md *ctx, __u32 offset, __u32 end)
 		return -1;
 	if (byte)
 		return *byte;
-	/* Only a message of several buffers comes to this. */
+	/* The byte is in a later buffer of a jumbo frame. */
 	return bpf_xdp_load_bytes(ctx, offset, &copy, 1) ? -1 : copy;
 }
 
@@ -77,7 +81,7 @@ __global int dns_skip_name(struct xdp_md *ctx, __u32 offset, __u32 end, bool may
 	return DNS_BAD_NAME;
 }
 
-/* Takes in the eight bytes before offset, less the first few. */
+/* Mixes the eight bytes before offset into the digest, leaving out the first skipped of them. */
 __global int dns_mix(struct xdp_md *ctx, __u32 digest, __u32 offset, __u32 skipped)
 {
 	const __u64 *word = bytes_at(BYTES(ctx), offset - sizeof(*word), sizeof(*word));
@@ -89,7 +93,10 @@ __global int dns_mix(struct xdp_md *ctx, __u32 digest, __u32 offset, __u32 skipp
 		      0;
 }
 
-/* A name has at most 255 bytes, and servers refuse a longer one without repeating it. */
+/*
+ * Hashes a question, never to 0. The loop covers the longest valid name, of 255 bytes. A server
+ * refuses a longer one without repeating it, so its digest is never compared.
+ */
 __global int dns_digest(struct xdp_md *ctx, __u32 start, __u32 end)
 {
 	__u32 length = end - start, offset = start + length % 8;
@@ -103,7 +110,7 @@ __global int dns_digest(struct xdp_md *ctx, __u32 start, __u32 end)
 	return (int)(digest | 1);
 }
 
-/* Returns 0, DNS_CUT_SHORT or DNS_BAD_NAME. */
+/* Fills in question. Returns 0, DNS_CUT_SHORT or DNS_BAD_NAME. */
 __global int dns_read_question(struct xdp_md *ctx, const struct frame *frame,
 			       struct dns_question *question)
 {
@@ -121,7 +128,7 @@ __global int dns_read_question(struct xdp_md *ctx, const struct frame *frame,
 	question->flags = bpf_ntohs(header->flags);
 	question->rcode = question->flags & DNS_RCODE;
 	question->count = bpf_ntohs(header->questions);
-	/* A client may ask for a cookie alone. */
+	/* A query with no question is valid: a client may ask for a cookie alone. */
 	if (!question->count)
 		return 0;
 	start = payload_offset(frame) + sizeof(*header);
@@ -139,8 +146,8 @@ __global int dns_read_question(struct xdp_md *ctx, const struct frame *frame,
 }
 
 /*
- * The type of the first question, or -1 for a response or a query that is cut short. What else is
- * amiss is for the server to answer.
+ * The type of the first question, or -1 for a response or a query that is cut short. A query that
+ * is malformed in any other way goes to the server, which knows how to answer it.
  */
 static __always_inline int dns_type(struct xdp_md *ctx, const struct frame *frame,
 				    struct dns_question *question)

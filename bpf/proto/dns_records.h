@@ -27,14 +27,16 @@ struct dns_option {
 	__be16 length;
 };
 
-/* Offsets are into the packet. */
+/* The state of a walk over the records. Its offsets count from the start of the frame. */
 struct dns_walk {
 	__u32 next, end;
-	__u32 cookie;	 /* where the client's is, or 0 */
+	__u32 cookie;	 /* where the client's cookie is, or 0 */
 	__u32 signature; /* the type of the last record, if that is an additional one */
 };
 
-/* Steps over the option at offset. Returns where the next is, or -1 if the message is unsound. */
+/*
+ * Steps over the EDNS option at offset. Returns the next one's, or -1 if the message is malformed.
+ */
 __global int dns_step_option(struct xdp_md *ctx, struct dns_walk *walk, __u32 offset)
 {
 	struct dns_option option;
@@ -44,7 +46,7 @@ __global int dns_step_option(struct xdp_md *ctx, struct dns_walk *walk, __u32 of
 	offset += sizeof(option);
 	if (option.code == bpf_htons(DNS_OPTION_COOKIE) &&
 	    bpf_ntohs(option.length) >= DNS_CLIENT_COOKIE_LEN) {
-		/* Servers differ in which of two they take. */
+		/* With two cookies, the box cannot know which one the server will take. */
 		if (walk->cookie)
 			return -1;
 		walk->cookie = offset;
@@ -52,7 +54,7 @@ __global int dns_step_option(struct xdp_md *ctx, struct dns_walk *walk, __u32 of
 	return (int)offset + bpf_ntohs(option.length);
 }
 
-/* Returns false if the message is unsound. */
+/* Steps over the record at walk->next. Returns false if the message is malformed. */
 __global int dns_step_record(struct xdp_md *ctx, struct dns_walk *walk)
 {
 	struct dns_record record;
@@ -71,7 +73,7 @@ __global int dns_step_record(struct xdp_md *ctx, struct dns_walk *walk)
 	return (__u32)offset == walk->next && walk->next <= walk->end;
 }
 
-/* Fills in the walk. Returns false if the message is unsound, or has more than one question. */
+/* Fills in walk. Returns false if the message is malformed, or has more than one question. */
 __global int dns_walk_records(struct xdp_md *ctx, const struct frame *frame,
 			      const struct dns_question *question, struct dns_walk *walk)
 {

@@ -5,14 +5,6 @@
 #include "memcached_types.h"
 #include "proto/memcached_lines.h"
 
-/* Set beside the type where the server answers only a hit or an error, or nothing at all. */
-#define TYPE_QUIET 0x100
-/* So are a request's traits. */
-#define TYPE_WRITES	  (WEIR_REQUEST_WRITES << 16)
-#define TYPE_SEVERAL	  (WEIR_REQUEST_SEVERAL << 16)
-#define TYPE_READS_CAS	  (WEIR_REQUEST_READS_CAS << 16)
-#define TYPE_TRAITS(type) ((type) >> 16)
-
 #define BINARY_MAGIC	   0x80
 #define BINARY_REPLY_MAGIC 0x81
 /* As many as fit 2 KB. A longer batch is taken for a write. */
@@ -74,13 +66,13 @@ static __always_inline enum memcached_command text_command(__u32 first_four)
 	}
 }
 
-/* A meta multi-get is a run of quiet gets, closed by mn, which is always answered. */
+/* A meta multi-get is a run of quiet gets, closed by the command mn, which is always answered. */
 static __always_inline bool ends_in_mn(struct xdp_md *ctx, struct span span)
 {
 	const __u64 mn = '\n' | (__u64)TEXT4('m', 'n', '\r', '\n') << 8;
 	__u64 last = 0;
 
-	/* This copies, so it can read jumbo frames. */
+	/* The end may be in a later buffer of a jumbo frame, which only this helper reaches. */
 	bpf_xdp_load_bytes(ctx, span.end - sizeof(last), &last, sizeof(last));
 	return last >> 24 == mn;
 }
@@ -90,7 +82,7 @@ static __always_inline bool is_meta(__u32 first_four)
 	return (first_four & 0xff00ff) == TEXT4('m', 0, ' ', 0);
 }
 
-/* The first argument of gat and gats is a time. */
+/* How many of a retrieval's arguments are keys: the first of gat and gats is a time. */
 static __always_inline __u32 keys_among(__u32 words, __u32 first_four)
 {
 	return words - ((__u8)(first_four >> 8) == 'a' && words);
@@ -123,7 +115,7 @@ static __always_inline int meta_batch_type(struct xdp_md *ctx, __u8 letter, stru
 	return !closed && has_quiet_flag(ctx, span.start, span.end) ? type | TYPE_QUIET : type;
 }
 
-/* For any command but a get. Whatever is not sure to be a read is a write. */
+/* The TYPE_ flags of any text command but a get. Whatever is not surely a read is a write. */
 __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u32 end)
 {
 	enum memcached_command command = text_command(first_four);
@@ -132,7 +124,7 @@ __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u3
 	int several = count_lines(ctx, start, end) > 1 + has_data ? TYPE_SEVERAL : 0, found;
 
 	if ((first_four & 0xffffff) == TEXT4('m', 'g', ' ', 0)) {
-		found = judge_meta_gets(ctx, start, end);
+		found = scan_meta_gets(ctx, start, end);
 		return several | (found & META_CHANGES ? TYPE_WRITES : 0) |
 		       (found & META_ASKS_CAS ? TYPE_READS_CAS : 0);
 	}
@@ -148,7 +140,7 @@ __global int text_traits(struct xdp_md *ctx, __u32 first_four, __u32 start, __u3
 	}
 }
 
-/* One pass over the keys gives both the type and the traits. gat and gats set a time to live. */
+/* One pass over the keys gives the type and the flags. gat and gats write: they set an expiry. */
 static __always_inline int text_get_type(struct xdp_md *ctx, __u32 first_four, struct span span)
 {
 	__u32 words = count_words(ctx, span.start, span.end, ' ');
@@ -176,6 +168,7 @@ static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struc
 	return type | text_traits(ctx, first_four, span.start, span.end);
 }
 
+/* Sets of the binary protocol's opcodes are masks with a bit for each. */
 #define OPCODE(n) (1ULL << (n))
 
 #define BINARY_GETS                                                                                \
@@ -189,7 +182,7 @@ static __always_inline int text_type(struct xdp_md *ctx, __u32 first_four, struc
 #define BINARY_TOUCHES OPCODE(0x1c)
 #define BINARY_STATS   OPCODE(0x10)
 #define BINARY_FLUSHES (OPCODE(0x08) | OPCODE(0x18))
-/* The gets that touch nothing, noop, version and stat. Each get's reply carries a token. */
+/* The reads are the gets that set no expiry, noop, version and stat. */
 #define BINARY_PLAIN_GETS (OPCODE(0x00) | OPCODE(0x09) | OPCODE(0x0c) | OPCODE(0x0d))
 #define BINARY_READS	  (BINARY_PLAIN_GETS | OPCODE(0x0a) | OPCODE(0x0b) | BINARY_STATS)
 #define BINARY_QUIET \
@@ -229,7 +222,7 @@ struct batch {
 	__u32 writes;
 };
 
-/* Takes the next request into batch, and returns whether there was one. */
+/* Adds the request at batch->next to the batch's totals. Returns false if there is none. */
 __global int batch_step(struct xdp_md *ctx, struct batch *batch, __u32 end)
 {
 	const struct binary_header *header;
@@ -258,12 +251,12 @@ static __always_inline int binary_type(struct xdp_md *ctx, __u8 opcode, struct s
 	type = command == MEMCACHED_GET ? get_type(batch.gets) : sized_type(command, span);
 	type |= batch.writes || batch.next < span.end ? TYPE_WRITES : 0;
 	type |= batch.requests > 1 ? TYPE_SEVERAL : 0;
+	/* The reply to every binary get carries a cas token. */
 	type |= batch.gets ? TYPE_READS_CAS : 0;
 	return batch.answered || batch.next < span.end ? type : type | TYPE_QUIET;
 }
 
-/* The request's type, perhaps with TYPE_QUIET and its traits, or -1 if it lacks the frame header.
- */
+/* The request's type with its TYPE_ flags, or -1 if it lacks memcached's frame header. */
 __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 {
 	const __u32 *first_four;
@@ -283,8 +276,7 @@ __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 /* A reply's frame header, and as much as says how its request went. */
 #define MEMCACHED_STATUS_LEN (MEMCACHED_FRAME_LEN + 8)
 
-/* Whether those bytes say that the server failed, as when it is out of memory, and not the client.
- */
+/* Whether those bytes blame the server, as when it is out of memory, and not the request. */
 static __always_inline bool memcached_says_failed(const __u8 *reply)
 {
 	const __u64 server_error = TEXT4('S', 'E', 'R', 'V') | (__u64)TEXT4('E', 'R', '_', 'E')
@@ -294,8 +286,7 @@ static __always_inline bool memcached_says_failed(const __u8 *reply)
 	if (reply[2] || reply[3])
 		return false;
 	reply += MEMCACHED_FRAME_LEN;
-	/* The binary statuses from 0x82 on are out of memory, an internal error, busy and the like.
-	 */
+	/* Binary statuses from 0x82 on mean out of memory, internal error, busy and so on. */
 	return *(const weir_word *)reply == server_error ||
 	       (reply[0] == BINARY_REPLY_MAGIC && !reply[6] && reply[7] >= 0x82);
 }

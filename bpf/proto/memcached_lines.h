@@ -2,13 +2,11 @@
 /* Scanning the lines of a memcached request in the text or meta protocol, eight bytes at a time. */
 #pragma once
 
-#include "net/frame.h"
+#include "proto/proto.h"
 
 /* A command line is a key of up to 250 bytes and a few numbers. */
 #define MAX_LINE 384
-/* Keys are counted in the first buffer, up to this many bytes. */
-#define MAX_KEY_BYTES 2048
-/* A longer request is taken for a write, as its end has not been seen. */
+/* A scan stops here, or where the first buffer ends. A request that goes on counts as a write. */
 #define MAX_SCANNED 2048
 
 #define EACH_BYTE 0x0101010101010101ULL
@@ -41,38 +39,60 @@ static __always_inline __u64 word_starts(__u64 text, char separator, __u64 *carr
 	return starts * EACH_BYTE >> 56;
 }
 
+struct text_counts {
+	__u64 words; /* that follow the separator */
+	__u64 newlines;
+	__u64 inner_newline; /* not 0 if a line ends before the request does */
+	bool whole;	     /* the scan reached the request's end */
+};
+
+/* This is inlined, so each caller's loop computes only the counts that the caller uses. */
+static __always_inline struct text_counts scan_text(struct xdp_md *ctx, __u32 start, __u32 end,
+						    char separator)
+{
+	struct bytes bytes = BYTES(ctx);
+	struct text_counts counts = {};
+	__u32 length = end - start, i;
+	__u64 carry = 0, first, newlines;
+	weir_word *text;
+
+	/* Loads are aligned with the end, so the first overlaps the frame header, which is masked.
+	 */
+	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
+	if (!text)
+		return counts;
+	first = *text & ~(~0ULL >> length % 8 * 8);
+	counts.words = word_starts(first, separator, &carry);
+	newlines = bytes_equal(first, '\n');
+	counts.newlines = newlines * EACH_BYTE >> 56;
+#pragma clang loop unroll(disable)
+	for (i = 0; i < MAX_SCANNED / 8 && i < length / 8; i++) {
+		text++;
+		barrier_var(text);
+		if ((void *)(text + 1) > bytes.end)
+			break;
+		counts.words += word_starts(*text, separator, &carry);
+		counts.inner_newline |= newlines;
+		newlines = bytes_equal(*text, '\n');
+		counts.newlines += newlines * EACH_BYTE >> 56;
+	}
+	counts.inner_newline |= newlines << 8;
+	counts.whole = i >= length / 8;
+	return counts;
+}
+
 /* Set beside a count of words if a line ends before the request does, or might. */
 #define MORE_LINES 0x10000U
 
 /* How many words follow a separator: after a space come keys, and after a newline commands. */
 __global int count_words(struct xdp_md *ctx, __u32 start, __u32 end, char separator)
 {
-	struct bytes bytes = BYTES(ctx);
-	__u32 length = end - start;
-	__u64 count, carry = 0, newlines, earlier = 0;
-	__u32 i;
-	weir_word *text;
+	const struct text_counts counts = scan_text(ctx, start, end, separator);
 
-	/* Loads are aligned with the end, so the first overlaps the frame header. */
-	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
-	if (!text)
-		return MORE_LINES;
-	count = word_starts(*text & ~(~0ULL >> length % 8 * 8), separator, &carry);
-	newlines = bytes_equal(*text & ~(~0ULL >> length % 8 * 8), '\n');
-#pragma clang loop unroll(disable)
-	for (i = 0; i < MAX_KEY_BYTES / 8 && i < length / 8; i++) {
-		text++;
-		barrier_var(text);
-		if ((void *)(text + 1) > bytes.end)
-			break;
-		count += word_starts(*text, separator, &carry);
-		earlier |= newlines;
-		newlines = bytes_equal(*text, '\n');
-	}
-	return (int)(count | (i < length / 8 || earlier || newlines << 8 ? MORE_LINES : 0));
+	return (int)(counts.words | (!counts.whole || counts.inner_newline ? MORE_LINES : 0));
 }
 
-/* All ones, or 0 for a blank. Without a branch, which the verifier would follow for each byte. */
+/* All ones, or 0 for a blank. It has no branch, which the verifier would follow for each byte. */
 static __always_inline __u64 visible_mask(__u64 byte)
 {
 	__s64 margin = ' ' - byte;
@@ -112,7 +132,7 @@ __global int has_quiet_flag(struct xdp_md *ctx, __u32 start, __u32 end)
 	__u64 recent = 0; /* the last two bytes, the newest on top */
 	__u8 *at;
 
-	/* From the key on, which may be q too. */
+	/* Start at the key with no space seen, so that a key named q does not pass for the flag. */
 	start += sizeof("mg ") - 1;
 	at = bytes_at(bytes, start, 1);
 	if (!at)
@@ -136,33 +156,20 @@ __global int has_quiet_flag(struct xdp_md *ctx, __u32 start, __u32 end)
 /* How many newlines there are, or TOO_MANY_LINES if not all of the request can be seen. */
 __global int count_lines(struct xdp_md *ctx, __u32 start, __u32 end)
 {
-	struct bytes bytes = BYTES(ctx);
-	__u32 length = end - start;
-	weir_word *text;
-	__u64 count;
+	const struct text_counts counts = scan_text(ctx, start, end, '\n');
 
-	/* Loads are aligned with the end, so the first overlaps the frame header. */
-	text = bytes_at(bytes, start + length % 8 - 8, sizeof(*text));
-	if (!text || length > MAX_SCANNED)
-		return TOO_MANY_LINES;
-	count = bytes_equal(*text & ~(~0ULL >> length % 8 * 8), '\n') * EACH_BYTE >> 56;
-#pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < MAX_SCANNED / 8 && i < length / 8; i++) {
-		text++;
-		barrier_var(text);
-		if ((void *)(text + 1) > bytes.end)
-			return TOO_MANY_LINES;
-		count += bytes_equal(*text, '\n') * EACH_BYTE >> 56;
-	}
-	return (int)count;
+	return counts.whole && end - start <= MAX_SCANNED ? (int)counts.newlines : TOO_MANY_LINES;
 }
 
-/* What the lines of a run of meta commands hold. */
+/* What a run of meta commands does besides reading values. */
 #define META_CHANGES  1
 #define META_ASKS_CAS 2
 
-/* Judges the eight bytes before offset, less the first few, each by the four bytes before it. */
-__global int judge_meta_word(struct xdp_md *ctx, __u32 offset, __u32 skipped)
+/*
+ * The META_ flags of the eight bytes before offset, leaving out the first skipped of them. The four
+ * bytes before each byte show whether it starts a command, a key or a flag.
+ */
+__global int scan_meta_word(struct xdp_md *ctx, __u32 offset, __u32 skipped)
 {
 	const __u8 *at = bytes_at(BYTES(ctx), offset - 12, 12);
 	__u64 text, flags, other_commands, changes;
@@ -187,17 +194,17 @@ __global int judge_meta_word(struct xdp_md *ctx, __u32 offset, __u32 skipped)
 			0);
 }
 
-/* For a request that starts with mg: whether any line does more than read, or asks for a token. */
-__global int judge_meta_gets(struct xdp_md *ctx, __u32 start, __u32 end)
+/* The META_ flags of a request that starts with mg. */
+__global int scan_meta_gets(struct xdp_md *ctx, __u32 start, __u32 end)
 {
-	/* From the first key's second byte, so that nothing before the request counts. */
+	/* Start at the first key's second byte, so that looking back never leaves the request. */
 	__u32 length = end - start - 4, offset = start + 4 + length % 8;
-	int found = length % 8 ? judge_meta_word(ctx, offset, 8 - length % 8) : 0;
+	int found = length % 8 ? scan_meta_word(ctx, offset, 8 - length % 8) : 0;
 
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < MAX_SCANNED / 8 && offset < end; i++) {
 		offset += 8;
-		found |= judge_meta_word(ctx, offset, 0);
+		found |= scan_meta_word(ctx, offset, 0);
 	}
 	return offset < end ? META_CHANGES : found;
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* Reading and changing fields of an RPC payload, with the UDP checksum kept right. */
+/* Reading and changing numbers in a UDP payload, with the UDP checksum kept right. */
 #pragma once
 
-#include "net/frame.h"
+#include "proto/proto.h"
 
 #define SUM_PIECE 64
 /* Enough for the largest frame that drivers take. */
@@ -20,7 +20,7 @@ static __always_inline __u64 piece_length(__u32 offset, __u32 end)
 	return last % SUM_PIECE + 1;
 }
 
-/* The sum of the payload's next piece from offset on. This copies, so it can read jumbo frames. */
+/* Sums the payload's piece at offset. It is copied first, since it may be in a later buffer. */
 __global int sum_piece(struct xdp_md *ctx, __u32 offset, __u32 end)
 {
 	__u32 words[SUM_PIECE / 4] = {};
@@ -35,9 +35,10 @@ __global int sum_piece(struct xdp_md *ctx, __u32 offset, __u32 end)
 }
 
 /*
- * Finds the payload's share of the UDP checksum. Normally the checksum itself gives it, so a
- * damaged packet stays recognisable. But a virtual device leaves only the pseudo-header's sum
- * there, for hardware that the packet never meets.
+ * Finds the payload's share of the UDP checksum, which must be known before a field is changed.
+ * Normally that is derived from the checksum itself, so a damaged packet still looks damaged to its
+ * receiver. But a virtual device leaves only the pseudo-header's sum there, for hardware to finish
+ * that the packet never meets. Then the payload is summed here.
  */
 __global int find_payload_sum(struct xdp_md *ctx, struct frame *frame)
 {
@@ -104,7 +105,7 @@ __global int cut_payload(struct xdp_md *ctx, struct frame *frame, __u32 length)
 	frame->ip_end = end;
 	frame->shape.payload_len = length;
 	udp->len = udp_length(&frame->shape);
-	/* As a checksum that is left unfinished, which has the payload summed. */
+	/* Pretending that the checksum is unfinished makes find_payload_sum() add up the bytes. */
 	frame->udp_check = pseudo_header_sum(&frame->shape, &frame->back);
 	return !find_payload_sum(ctx, frame);
 }
@@ -130,6 +131,19 @@ static __always_inline bool read_field(struct xdp_md *ctx, const struct frame *f
 
 	if (field.offset + field.length > frame->shape.payload_len ||
 	    bpf_xdp_load_bytes(ctx, payload_offset(frame) + field.offset, &bytes,
+			       field_length(field)))
+		return false;
+	*value = field_value(field, bytes);
+	return true;
+}
+
+/* The same for TC, where the payload may be in pages. */
+static __always_inline bool read_skb_field(struct __sk_buff *skb, const struct frame *frame,
+					   struct weir_field field, __u64 *value)
+{
+	__be64 bytes = 0;
+
+	if (bpf_skb_load_bytes(skb, payload_offset(frame) + field.offset, &bytes,
 			       field_length(field)))
 		return false;
 	*value = field_value(field, bytes);

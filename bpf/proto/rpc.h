@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The weir protocol's header. */
+/* Reading and changing the header of the weir protocol, which rpc_wire.h defines. */
 #pragma once
 
 #include "proto/payload.h"
@@ -35,5 +35,6 @@ __global int set_field(struct xdp_md *ctx, struct frame *frame, __u32 offset, __
 	       replace_field(ctx, frame, field, old, value);
 }
 
+/* Sets length bytes of the header, from the member first on. Needs find_payload_sum() first. */
 #define RPC_SET(ctx, frame, first, length, value) \
 	set_field(ctx, frame, offsetof(struct weir_rpc_hdr, first), length, value)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Sending a request to two queues. XDP copies a frame only in a broadcast, so a port with such
- * queues has a devmap that names it twice, and both queues must be behind that port.
+ * Sending a request to two queues. XDP can copy a frame only by broadcasting it to a devmap. So
+ * each interface has a devmap that names it twice, and both queues must be behind one interface.
  */
 #pragma once
 
@@ -38,7 +38,7 @@ __global int forward_twice(struct xdp_md *ctx, const struct frame *frame,
 	return (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 
-/* Turns a copy into the clone, and sets its path in frame->back. */
+/* For the devmap's egress program: makes a copy the clone, and puts its path in frame->back. */
 static __always_inline bool become_clone(struct xdp_md *ctx, struct frame *frame, __u32 index,
 					 __u32 ticket)
 {

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Copying a datagram to the controller piece by piece, to be put together there: a server's
- * fragmented reply, or a request that must wait for a local queue.
+ * Copying a datagram to the controller fragment by fragment, to be reassembled there. It is either
+ * a server's fragmented reply, or a request for a local queue that has to wait.
  */
 #pragma once
 
 #include "net/frame_copies.h"
 #include "proto/payload.h"
 
-/* Only a first fragment has ports. This holds when each one came, to know the others by. */
+/* Only a first fragment has ports. This notes when each came, so that the others are recognised. */
 MAP(weir_fragments, LRU_HASH, struct weir_datagram_key, __u64, WEIR_MAX_FRAGMENTED);
 
 struct ipv6_fragment {
@@ -67,21 +67,21 @@ static __always_inline bool read_fragment(struct xdp_md *ctx, const struct frame
 static __always_inline bool send_fragment(struct xdp_md *ctx, const struct frame *frame,
 					  const struct fragment *piece)
 {
-	struct weir_parcel *parcel = start_parcel(WEIR_PARCEL_FRAGMENT);
+	struct weir_parcel *record = start_record(WEIR_PARCEL_FRAGMENT);
 
-	if (!parcel)
+	if (!record)
 		return false;
-	parcel->path = frame->back;
-	parcel->path.peer.addr = piece->key.from;
-	parcel->path.local.addr = piece->key.to;
-	parcel->id = piece->key.id;
-	parcel->offset = piece->offset;
-	parcel->more = piece->more;
-	parcel->request = frame->held_back;
-	return send_parcel(ctx, piece->start, piece->end - piece->start);
+	record->path = frame->back;
+	record->path.peer.addr = piece->key.from;
+	record->path.local.addr = piece->key.to;
+	record->id = piece->key.id;
+	record->offset = piece->offset;
+	record->more = piece->more;
+	record->request = frame->held_back;
+	return send_record(ctx, piece->start, piece->end - piece->start);
 }
 
-/* Returns the verdict. */
+/* Copies a first fragment, and notes its datagram and its sender. Returns the verdict. */
 __global int take_first_fragment(struct xdp_md *ctx, const struct frame *frame)
 {
 	const __u64 now = bpf_ktime_get_ns();
@@ -100,10 +100,10 @@ __global int take_first_fragment(struct xdp_md *ctx, const struct frame *frame)
 	return XDP_DROP;
 }
 
-/* For a request that divert() has marked. Returns the verdict. */
+/* Copies a request that divert() has marked as held back. Returns the verdict. */
 __global int hold_back(struct xdp_md *ctx, struct frame *frame)
 {
-	struct weir_parcel *parcel;
+	struct weir_parcel *record;
 	struct udphdr *udp;
 
 	if (!frame)
@@ -114,21 +114,21 @@ __global int hold_back(struct xdp_md *ctx, struct frame *frame)
 	/* The controller tests the checksum, which a virtual device may have left unfinished. */
 	find_payload_sum(ctx, frame);
 	udp = bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp));
-	parcel = start_parcel(WEIR_PARCEL_FRAGMENT);
-	if (!udp || !parcel)
+	record = start_record(WEIR_PARCEL_FRAGMENT);
+	if (!udp || !record)
 		return DROP(internal);
 	udp->check = udp_checksum(&frame->shape, &frame->back);
-	parcel->path = frame->back;
-	parcel->id = bpf_get_prandom_u32();
-	parcel->request = true;
-	return send_parcel(ctx, frame->shape.udp, frame->ip_end - frame->shape.udp) ?
+	record->path = frame->back;
+	record->id = bpf_get_prandom_u32();
+	record->request = true;
+	return send_record(ctx, frame->shape.udp, frame->ip_end - frame->shape.udp) ?
 		       XDP_DROP :
 		       DROP(slow_path_full);
 }
 
 /*
- * Any fragment but a first. One that has overtaken its first may be a reply's or the kernel's, so
- * if it comes from a server both get it. Returns the verdict.
+ * For any fragment but a first. One that has overtaken its first may be part of a reply or be meant
+ * for the kernel. So if its sender has sent fragmented replies, both get it. Returns the verdict.
  */
 __global int take_later_fragment(struct xdp_md *ctx, const struct frame *frame)
 {

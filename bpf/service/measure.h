@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* What replies say of each type, summed up for the controller and for status. */
+/* Adding up what replies show of each type, for the controller's learning and for 'weir status'. */
 #pragma once
 
 #include "service/requests.h"
@@ -7,8 +7,10 @@
 MAPPABLE_ARRAY(weir_totals, struct weir_service_totals, WEIR_MAX_SERVICES);
 MAP(weir_latencies, ARRAY, __u32, struct weir_latencies, WEIR_MAX_SERVICES *WEIR_MAX_TYPES);
 
+/* The most that a sample counts for while its type has no cost yet. */
 #define LONGEST_FIRST_SAMPLE_NS 2000000000ULL
-#define RECURSION_NS		1000000ULL
+/* A DNS answer that is this late has probably waited for other servers. */
+#define RECURSION_NS 1000000ULL
 
 static __always_inline struct weir_type_totals *totals_of(__u32 service, __u8 type)
 {
@@ -20,10 +22,10 @@ static __always_inline struct weir_type_totals *totals_of(__u32 service, __u8 ty
 	return &totals->types[type];
 }
 
-static __always_inline void count_latency(const struct weir_errand *errand, __u64 ns)
+static __always_inline void count_latency(const struct weir_errand *scratch, __u64 ns)
 {
 	struct weir_latencies *latencies =
-		lookup(&weir_latencies, errand->service * WEIR_MAX_TYPES + errand->request.type);
+		lookup(&weir_latencies, scratch->service * WEIR_MAX_TYPES + scratch->request.type);
 	__u32 units = weir_least(weir_excess(ns >> 8, 4) + 4, 0xffffffff);
 	__u32 octave = weir_bit_length(units) - 3;
 	__u64 bin = 4 * octave + (units >> octave) - 4;
@@ -37,7 +39,8 @@ static __always_inline void count_latency(const struct weir_errand *errand, __u6
 	__sync_fetch_and_add(&latencies->sum_ns, ns);
 }
 
-static __always_inline void note_stranger(__u32 service, __u64 value)
+/* Tells the controller of a wide raw type that has no index, so that it can give it one. */
+static __always_inline void note_unindexed_type(__u32 service, __u64 value)
 {
 	struct weir_service_totals *totals = lookup(&weir_totals, service);
 
@@ -45,9 +48,10 @@ static __always_inline void note_stranger(__u32 service, __u64 value)
 		totals->stranger = value;
 }
 
-static __always_inline void count_surprise(const struct weir_errand *errand)
+/* A reply to a type that the plan takes for one-way, which makes the controller think again. */
+static __always_inline void count_unexpected_reply(const struct weir_errand *scratch)
 {
-	struct weir_type_totals *totals = totals_of(errand->service, errand->request.type);
+	struct weir_type_totals *totals = totals_of(scratch->service, scratch->request.type);
 
 	if (totals)
 		__sync_fetch_and_add(&totals->surprises, 1);
@@ -55,10 +59,10 @@ static __always_inline void count_surprise(const struct weir_errand *errand)
 
 /* Whether a resolver has probably waited for other servers, which is no work of its core. */
 static __always_inline bool has_recursed(const struct weir_outlook *outlook, __u64 latency,
-					 const struct weir_errand *errand)
+					 const struct weir_errand *scratch)
 {
 	return outlook->may_recurse &&
-	       latency > 2ULL * (errand->request.cost_ns + (__u64)errand->round_trip_ns) +
+	       latency > 2ULL * (scratch->request.cost_ns + (__u64)scratch->round_trip_ns) +
 				 RECURSION_NS;
 }
 
@@ -70,24 +74,24 @@ static __always_inline __u64 longest_sample(__u64 cost, bool recursed)
 	return recursed ? WEIR_SILENCE_NS : LONGEST_FIRST_SAMPLE_NS;
 }
 
-/* Takes a request's first reply. reported_ns is the server's own figure, or 0. */
-__global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
+/* For a request's first reply. reported_ns is the service time that the server states, or 0. */
+__global int measure_reply(const struct weir_errand *scratch, __u32 reported_ns)
 {
-	const struct weir_outlook *outlook = errand ? outlook_of(errand->queue) : NULL;
+	const struct weir_outlook *outlook = scratch ? outlook_of(scratch->queue) : NULL;
 	struct weir_type_totals *totals;
 	__u64 latency, took, limit, cost;
 	bool recursed;
 
-	totals = outlook ? totals_of(errand->service, errand->request.type) : NULL;
+	totals = outlook ? totals_of(scratch->service, scratch->request.type) : NULL;
 	if (!totals)
 		return 0;
-	latency = weir_excess(errand->now, errand->request.sent_ns);
-	count_latency(errand, latency);
+	latency = weir_excess(scratch->now, scratch->request.sent_ns);
+	count_latency(scratch, latency);
 
-	cost = errand->request.cost_ns;
-	recursed = has_recursed(outlook, latency, errand);
+	cost = scratch->request.cost_ns;
+	recursed = has_recursed(outlook, latency, scratch);
 	limit = longest_sample(cost, recursed);
-	took = weir_least(reported_ns ?: errand->took_ns, limit);
+	took = weir_least(reported_ns ?: scratch->took_ns, limit);
 	__sync_fetch_and_add(&totals->samples, 1);
 	__sync_fetch_and_add(&totals->took_ns, took);
 	if (cost)
@@ -95,24 +99,24 @@ __global int measure_reply(const struct weir_errand *errand, __u32 reported_ns)
 				     weir_excess(took, cost) + weir_excess(cost, took));
 	if (recursed)
 		return 0;
-	if (errand->request.alone) {
+	if (scratch->request.alone) {
 		__sync_fetch_and_add(&totals->lone_samples, 1);
 		__sync_fetch_and_add(&totals->lone_latency_ns,
-				     weir_least(latency, limit + 2ULL * errand->round_trip_ns));
+				     weir_least(latency, limit + 2ULL * scratch->round_trip_ns));
 	}
-	if (reported_ns || errand->backlogged) {
+	if (reported_ns || scratch->backlogged) {
 		__sync_fetch_and_add(&totals->sure_samples, 1);
 		__sync_fetch_and_add(&totals->sure_took_ns, took);
 	}
 	return 0;
 }
 
-/* Needs recall_request() first. */
-static __always_inline void learn_from_reply(const struct weir_errand *errand,
+/* Needs match_reply() first. */
+static __always_inline void learn_from_reply(const struct weir_errand *scratch,
 					     const struct weir_plan *plan, __u32 reported_ns)
 {
-	if (errand->first && !errand->unserved && !errand->failed)
-		measure_reply(errand, reported_ns);
-	if (plan->one_way[errand->request.type])
-		count_surprise(errand);
+	if (scratch->first && !scratch->unserved && !scratch->failed)
+		measure_reply(scratch, reported_ns);
+	if (plan->one_way[scratch->request.type])
+		count_unexpected_reply(scratch);
 }

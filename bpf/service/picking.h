@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The XDP program's side of pick.h. */
+/* The maps and global functions through which the BPF programs run the policies of pick.h. */
 #pragma once
 
 #include "net/tracer.h"
@@ -36,6 +36,7 @@ __global int propose_queue(const struct weir_plan *plan, const struct weir_pick 
 	return (int)weir_pick_queue(plan, board, policy, pick);
 }
 
+/* Returns the proposed queue, or another one if recent failures call for that. */
 __global int confirm_queue(const struct weir_plan *plan, const struct weir_pick *pick, __u32 policy,
 			   __u32 queue)
 {
@@ -43,16 +44,16 @@ __global int confirm_queue(const struct weir_plan *plan, const struct weir_pick 
 
 	if (!plan || !pick || !board)
 		return -1;
-	queue = weir_mind_failures(plan, board, policy, pick, queue) % WEIR_MAX_QUEUES;
-	/* Its server may be back by now, and then this request will not be gone. */
+	queue = weir_avoid_failing(plan, board, policy, pick, queue) % WEIR_MAX_QUEUES;
+	/* The server may be back by now, so order.h must not take this request for lost. */
 	if (board->queues[queue].refusing)
 		board->queues[queue].refusing = false;
 	return (int)queue;
 }
 
 /*
- * The queue for a request, or with clone for its second copy; or -1. The steps are functions
- * side by side, since Linux 6.1 allows a chain of calls only 512 bytes of stack in all.
+ * The queue for a request, or with clone for its second copy; or -1. The steps are called in turn
+ * and not nested, since Linux 6.1 allows a chain of calls only 512 bytes of stack in all.
  */
 static __always_inline int choose_queue(const struct weir_plan *plan, const struct weir_pick *pick,
 					__u32 policy, bool clone)

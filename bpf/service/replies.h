@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* A reply from one of a service's queues, on its way back to the client. */
+/* Recognising a remote queue's reply, and returning it to its client. */
 #pragma once
 
-#include "proto/memcached.h"
 #include "service/dispatch.h"
 
-/* Which bond each member of an attached one belongs to. */
+/* Maps each member of an attached bond to that bond, by their interface indexes. */
 MAP(weir_bonds, HASH, __u32, __u32, WEIR_MAX_PORTS);
 
 /* The index of the queue that sent this frame to the box as a reply, or NULL. */
@@ -19,7 +18,7 @@ static __always_inline __u32 *replying_queue(const struct frame *frame)
 	if (frame->back.local.port < WEIR_FIRST_TICKET_PORT)
 		return NULL;
 	key.peer = frame->back.peer;
-	key.service = (frame->back.local.port - WEIR_FIRST_TICKET_PORT) / TICKET_PORTS;
+	key.service = ticket_service(frame->back.local.port);
 	index = bpf_map_lookup_elem(&weir_queue_ids, &key);
 	queue = index ? lookup(&weir_queues, *index) : NULL;
 	if (!queue)
@@ -30,7 +29,7 @@ static __always_inline __u32 *replying_queue(const struct frame *frame)
 	return service && service->client_address == WEIR_CLIENT_SOURCE ? index : NULL;
 }
 
-/* Anyone can give a packet a server's address, but not make it arrive where that server is. */
+/* Whether the frame came in by the queue's interface and VLAN, which a forger cannot choose. */
 __global int comes_from_queue(const struct frame *frame, __u32 index)
 {
 	const struct weir_queue *queue = lookup(&weir_queues, index);
@@ -44,76 +43,60 @@ __global int comes_from_queue(const struct frame *frame, __u32 index)
 	return bond && *bond == queue->path.ifindex;
 }
 
-/* Notes in the errand what the reply's own bytes say. */
-__global int read_reply(struct xdp_md *ctx, const struct frame *frame, struct weir_errand *errand,
-			const struct weir_service *service)
-{
-	if (!frame || !errand || !service)
-		return 0;
-	errand->failed =
-		service->protocol == WEIR_PROTOCOL_MEMCACHED && memcached_failed(ctx, frame);
-	if (service->protocol == WEIR_PROTOCOL_DNS) {
-		dns_read_question(ctx, frame, &errand->question);
-		errand->failed = errand->question.rcode == DNS_SERVFAIL ||
-				 errand->question.rcode == DNS_REFUSED;
-	}
-	errand->check = reply_check(errand, service, &frame->back.local.addr);
-	return 0;
-}
-
 /* For a reply that leads to no client. Returns the verdict. */
-static __always_inline int unknown_reply(struct weir_errand *errand,
+static __always_inline int unknown_reply(struct weir_errand *scratch,
 					 const struct weir_service *service, __u32 ticket)
 {
-	/* Its client may have asked the server itself, from a port that looks like a ticket's. */
+	/* The client may have asked the server directly, from a port that looks like a ticket's. */
 	if (service->client_address == WEIR_CLIENT_SOURCE)
 		return pass();
-	if (id_bits(service) == SHORT_ID_BITS && ticket >= FIRST_ONE_WAY_TICKET) {
-		errand->request.type = ticket - FIRST_ONE_WAY_TICKET;
-		count_surprise(errand);
+	if (is_one_way_ticket(service, ticket)) {
+		scratch->request.type = ticket - FIRST_ONE_WAY_TICKET;
+		count_unexpected_reply(scratch);
 	}
 	return DROP(unknown_reply);
 }
 
 /* Schedules anew a request that its server handed back. */
 static __always_inline int reschedule(struct xdp_md *ctx, struct frame *frame,
-				      struct weir_errand *errand,
+				      struct weir_errand *scratch,
 				      const struct weir_service *service)
 {
 	/* A duplicate of the bounce would have the request run twice. */
-	if (!errand->first)
+	if (!scratch->first)
 		return DROP(unknown_reply);
 	COUNT(bounces);
-	errand->port = ANY_PORT;
+	scratch->port = ANY_PORT;
 	if (!RPC_SET(ctx, frame, flags, 1, WEIR_RPC_BOUNCED))
 		return DROP(internal);
-	return dispatch(ctx, frame, errand, service, false);
+	return dispatch(ctx, frame, scratch, service, false);
 }
 
-static __always_inline bool lost_the_race(const struct weir_errand *errand)
+/* Whether the request was cloned, and the other copy's reply came first. */
+static __always_inline bool is_slower_copy(const struct weir_errand *scratch)
 {
-	const struct weir_request *request = &errand->request;
+	const struct weir_request *request = &scratch->request;
 
 	if (request->copy == WEIR_COPY_CLONE)
-		return !claim_win(request->original_queue, request->original_ticket, request->copy);
-	return request->copy && !claim_win(errand->queue, request->ticket, request->copy);
+		return !claim_first_reply(request->original_queue, request->original_ticket,
+					  request->copy);
+	return request->copy && !claim_first_reply(scratch->queue, request->ticket, request->copy);
 }
 
 __global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
 {
-	struct weir_errand *errand = frame ? lookup(&weir_errands, frame->resumed) : NULL;
+	struct weir_errand *scratch = frame ? lookup(&weir_errands, frame->resumed) : NULL;
 	const struct weir_service *service;
 	const struct weir_rpc_hdr *hdr;
 	const struct weir_plan *plan;
-	__u32 port, ticket, flags, reported;
+	__u32 ticket, flags, reported;
 	__u64 id;
 
-	if (!frame || !errand)
+	if (!frame || !scratch)
 		return DROP(internal);
-	port = frame->back.local.port - WEIR_FIRST_TICKET_PORT;
-	errand->service = port / TICKET_PORTS;
-	service = lookup(&weir_services, errand->service);
-	plan = service ? plan_of(service, errand->service) : NULL;
+	scratch->service = ticket_service(frame->back.local.port);
+	service = lookup(&weir_services, scratch->service);
+	plan = service ? plan_of(service, scratch->service) : NULL;
 	if (!plan)
 		return DROP(internal);
 	if (!frame->resumed && !comes_from_queue(frame, queue))
@@ -124,25 +107,25 @@ __global int return_reply(struct xdp_md *ctx, struct frame *frame, __u32 queue)
 	flags = hdr ? hdr->flags : 0;
 	reported = hdr ? bpf_ntohl(hdr->took_ns) : 0;
 
-	errand->now = bpf_ktime_get_ns();
-	errand->queue = queue;
-	errand->round_trip_ns = plan->round_trip_ns;
-	errand->unserved = flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED);
-	read_reply(ctx, frame, errand, service);
-	ticket = port % TICKET_PORTS << id_bits(service) | id;
-	if (id >> id_bits(service) || !recall_request(errand, ticket))
-		return unknown_reply(errand, service, ticket);
-	learn_from_reply(errand, plan, reported);
+	scratch->now = bpf_ktime_get_ns();
+	scratch->queue = queue;
+	scratch->round_trip_ns = plan->round_trip_ns;
+	scratch->unserved = flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED);
+	read_reply(ctx, frame, scratch, service);
+	ticket = ticket_from(service, frame->back.local.port, id);
+	if (id >> id_bits(service) || !match_reply(scratch, ticket))
+		return unknown_reply(scratch, service, ticket);
+	learn_from_reply(scratch, plan, reported);
 	find_payload_sum(ctx, frame);
 
 	if (flags & WEIR_RPC_BOUNCE)
-		return reschedule(ctx, frame, errand, service);
-	if (errand->unserved || lost_the_race(errand))
+		return reschedule(ctx, frame, scratch, service);
+	if (scratch->unserved || is_slower_copy(scratch))
 		return DROP(slower_copy);
-	if (!replace_field(ctx, frame, service->reply_id_at, id, errand->request.client_id) ||
+	if (!replace_field(ctx, frame, service->reply_id_at, id, scratch->request.client_id) ||
 	    (service->protocol == WEIR_PROTOCOL_DNS &&
-	     !dns_admit_reply(ctx, frame, errand, service)))
+	     !dns_filter_reply(ctx, frame, scratch, service)))
 		return DROP(internal);
 	COUNT(replies);
-	return forward(ctx, frame, &errand->request.client);
+	return forward(ctx, frame, &scratch->request.client);
 }

@@ -5,9 +5,8 @@
 #include "service/order.h"
 #include "service/tickets.h"
 
-/* How many free entries a request tries, since a page may be full or an entry have no ticket left.
- */
-#define FILING_TRIES 8
+/* A request tries this often, since a page may be full or a free entry have no ticket left. */
+#define INSERT_TRIES 8
 
 struct request_table_map {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -18,7 +17,10 @@ struct request_table_map {
 };
 
 MAPPABLE_ARRAY(weir_served, struct weir_served, WEIR_MAX_QUEUES);
-/* Tables are large, so each is made with its queue. 6.1 allows no lock inside an inner map. */
+/*
+ * Tables are large, so each is an inner map that is made with its queue. Linux 6.1 allows no lock
+ * inside an inner map, so the table's lock is in weir_loads.
+ */
 MAP_OF_MAPS(weir_requests, ARRAY, struct request_table_map, WEIR_MAX_QUEUES);
 
 /* Without a use like this, clang leaves the table's fields out of the BTF. */
@@ -36,27 +38,28 @@ page_for(__u32 queue, const struct weir_load *load, __u32 ticket)
 	return map && load ? lookup(map, ticket >> WEIR_TABLE_BITS & (load->pages - 1)) : NULL;
 }
 
-static __always_inline void file_request(struct weir_errand *errand, struct weir_request *entry,
-					 struct weir_load *load, struct weir_outlook *outlook)
+static __always_inline void fill_entry(struct weir_errand *scratch, struct weir_request *entry,
+				       struct weir_load *load, struct weir_outlook *outlook)
 {
-	struct weir_request *request = &errand->request;
+	struct weir_request *request = &scratch->request;
 	bool waiting = request->state == WEIR_REQUEST_WAITING;
 	/* Copied whole, clang would read it a byte at a time. */
-	const struct weir_cost cost = { errand->cost.mean_ns, errand->cost.spread_ns };
+	const struct weir_cost cost = { scratch->cost.mean_ns, scratch->cost.spread_ns };
 
-	request->sent_ns = errand->now;
-	request->keep_until_ns = errand->now + (waiting ? errand->timeout_ns : WEIR_LINGER_NS);
+	request->sent_ns = scratch->now;
+	request->keep_until_ns = scratch->now + (waiting ? scratch->timeout_ns : WEIR_LINGER_NS);
 	request->alone = !outlook->outstanding;
 	request->answered = false;
 	request->has_overdue = entry->has_overdue;
 	if (waiting)
-		weir_note_request(outlook, &load->ledger, cost, errand->round_trip_ns, errand->now);
+		weir_note_request(outlook, &load->ledger, cost, scratch->round_trip_ns,
+				  scratch->now);
 	request->through = load->ledger.sent;
 	*entry = *request;
 }
 
-/* Tries one page, from start on. */
-__global int file_in_page(struct weir_errand *errand, __u32 start)
+/* Looks for a free entry in one page, from start on, and stores the request there. */
+__global int insert_in_page(struct weir_errand *scratch, __u32 start)
 {
 	struct weir_board *board = lookup(&weir_board, 0);
 	struct weir_request_table *page;
@@ -65,72 +68,72 @@ __global int file_in_page(struct weir_errand *errand, __u32 start)
 	bool filed = false;
 	__u32 place;
 
-	if (!errand)
+	if (!scratch)
 		return false;
-	load = lookup(&weir_loads, errand->queue);
-	page = page_for(errand->queue, load, start);
+	load = lookup(&weir_loads, scratch->queue);
+	page = page_for(scratch->queue, load, start);
 	if (!page || !load || !board)
 		return false;
-	outlook = &board->queues[errand->queue % WEIR_MAX_QUEUES];
+	outlook = &board->queues[scratch->queue % WEIR_MAX_QUEUES];
 	bpf_spin_lock(&load->lock);
-	place = find_free_entry(page, start, errand->now);
+	place = find_free_entry(page, start, scratch->now);
 	if (place == NO_ENTRY) {
-		/* So that later searches come to every entry of every page. */
+		/* Go one page and one entry further, so that in time every entry is tried. */
 		load->next_ticket = start + WEIR_TABLE_SIZE + 1;
 	} else {
 		load->next_ticket = start + (place - start) % WEIR_TABLE_SIZE + 1;
 		place = (place | (start & -WEIR_TABLE_SIZE)) & (load->pages * WEIR_TABLE_SIZE - 1);
-		filed = take_ticket(errand, page, place, load, outlook);
+		filed = take_ticket(scratch, page, place, load, outlook);
 	}
 	if (filed)
-		file_request(errand, entry_for(page, place), load, outlook);
+		fill_entry(scratch, entry_for(page, place), load, outlook);
 	bpf_spin_unlock(&load->lock);
 	return filed;
 }
 
-static __always_inline void count_served(const struct weir_errand *errand)
+static __always_inline void count_served(const struct weir_errand *scratch)
 {
-	struct weir_served *served = lookup(&weir_served, errand->queue);
+	struct weir_served *served = lookup(&weir_served, scratch->queue);
 
 	if (served)
-		__sync_fetch_and_add(&served->requests[errand->request.type], 1);
+		__sync_fetch_and_add(&served->requests[scratch->request.type], 1);
 }
 
-/* Files the errand's request with its queue, under a new ticket. Returns false if it cannot. */
-__global int remember_request(struct weir_errand *errand)
+/* Enters the request in its queue's table, under a new ticket. Returns false if it cannot. */
+__global int insert_request(struct weir_errand *scratch)
 {
-	const struct weir_load *load = errand ? lookup(&weir_loads, errand->queue) : NULL;
+	const struct weir_load *load = scratch ? lookup(&weir_loads, scratch->queue) : NULL;
 
 	if (!load)
 		return false;
 #pragma clang loop unroll(disable)
-	for (__u32 tries = 0; tries < FILING_TRIES; tries++) {
-		if (file_in_page(errand, errand->unguessable ? errand->random >> (32 + tries) :
-							       load->next_ticket)) {
-			count_served(errand);
+	for (__u32 tries = 0; tries < INSERT_TRIES; tries++) {
+		if (insert_in_page(scratch, scratch->unguessable ? scratch->random >> (32 + tries) :
+								   load->next_ticket)) {
+			count_served(scratch);
 			return true;
 		}
 	}
 	return false;
 }
 
-static __always_inline void retire_request(struct weir_errand *errand, struct weir_ledger *ledger,
+static __always_inline void retire_request(struct weir_errand *scratch, struct weir_ledger *ledger,
 					   struct weir_outlook *outlook)
 {
-	const struct weir_request *request = &errand->request;
+	const struct weir_request *request = &scratch->request;
 	const struct weir_reply reply = {
-		errand->now,	       request->sent_ns,
-		request->through,      errand->unserved ? 0 : request->cost_ns,
-		errand->round_trip_ns, errand->failed
+		scratch->now,		request->sent_ns,
+		request->through,	scratch->unserved ? 0 : request->cost_ns,
+		scratch->round_trip_ns, scratch->failed
 	};
 
-	errand->took_ns = weir_service_ns(ledger, &reply);
-	errand->backlogged = request->sent_ns + errand->round_trip_ns < ledger->last_reply_ns;
+	scratch->took_ns = weir_service_ns(ledger, &reply);
+	scratch->backlogged = request->sent_ns + scratch->round_trip_ns < ledger->last_reply_ns;
 	weir_note_reply(outlook, ledger, &reply);
 }
 
-/* Copies the request that holds ticket into the errand, and notes its reply. False if none does. */
-__global int recall_request(struct weir_errand *errand, __u32 ticket)
+/* Copies the ticket's request to the scratch area, and notes its reply. False if there is none. */
+__global int match_reply(struct weir_errand *scratch, __u32 ticket)
 {
 	struct weir_board *board = lookup(&weir_board, 0);
 	struct weir_request_table *table;
@@ -138,36 +141,35 @@ __global int recall_request(struct weir_errand *errand, __u32 ticket)
 	struct weir_load *load;
 	bool found;
 
-	if (!errand)
+	if (!scratch)
 		return false;
-	load = lookup(&weir_loads, errand->queue);
-	table = page_for(errand->queue, load, ticket);
+	load = lookup(&weir_loads, scratch->queue);
+	table = page_for(scratch->queue, load, ticket);
 	if (!table || !load || !board)
 		return false;
 	entry = entry_for(table, ticket);
 	bpf_spin_lock(&load->lock);
 	found = entry->state != WEIR_REQUEST_FREE && entry->ticket == ticket &&
-		(entry->check == errand->check || errand->check == ANY_CHECK);
+		(entry->check == scratch->check || scratch->check == ANY_CHECK);
 	if (found) {
-		errand->first = entry->state == WEIR_REQUEST_WAITING;
-		errand->request = *entry;
-		if (errand->first)
-			retire_request(errand, &load->ledger,
-				       &board->queues[errand->queue % WEIR_MAX_QUEUES]);
+		scratch->first = entry->state == WEIR_REQUEST_WAITING;
+		scratch->request = *entry;
+		if (scratch->first)
+			retire_request(scratch, &load->ledger,
+				       &board->queues[scratch->queue % WEIR_MAX_QUEUES]);
 		entry->state = WEIR_REQUEST_SETTLED;
-		entry->keep_until_ns = errand->now + WEIR_LINGER_NS;
+		entry->keep_until_ns = scratch->now + WEIR_LINGER_NS;
 		entry->answered = true;
 		load->replies++;
 	}
 	bpf_spin_unlock(&load->lock);
-	if (found && !errand->request.answered && errand->request.traits & WEIR_REQUEST_ORDERED)
-		note_answered(errand);
+	if (found && !scratch->request.answered && scratch->request.traits & WEIR_REQUEST_ORDERED)
+		note_answered(scratch);
 	return found;
 }
 
-/* Whether this copy of a cloned request is the one whose reply the client gets: the first to ask.
- */
-__global int claim_win(__u32 queue, __u32 ticket, __u32 copy)
+/* Whether this copy of a cloned request was answered first. The original's entry records that. */
+__global int claim_first_reply(__u32 queue, __u32 ticket, __u32 copy)
 {
 	struct weir_load *load = lookup(&weir_loads, queue);
 	struct weir_request_table *table = page_for(queue, load, ticket);

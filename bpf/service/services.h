@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The maps that describe services and their queues, and how a ticket travels. */
+/* The maps that describe services and their queues, and how a ticket is carried in a packet. */
 #pragma once
 
 #include "net/base.h"
@@ -7,6 +7,7 @@
 MAP(weir_services, ARRAY, __u32, struct weir_service, WEIR_MAX_SERVICES);
 MAP(weir_plans, ARRAY, __u32, struct weir_plan, 2 * WEIR_MAX_SERVICES);
 MAP(weir_queues, ARRAY, __u32, struct weir_queue, WEIR_MAX_QUEUES);
+MAP(weir_loads, ARRAY, __u32, struct weir_load, WEIR_MAX_QUEUES);
 MAP(weir_queue_ids, HASH, struct weir_queue_key, __u32, WEIR_MAX_QUEUES);
 
 #define TICKET_PORTS (1U << WEIR_TICKET_PORT_BITS)
@@ -39,8 +40,20 @@ static __always_inline __u32 ticket_port(const struct weir_service *service, __u
 	return (ticket >> id_bits(service)) % TICKET_PORTS;
 }
 
-/* NULL unless it is the service's: a plan may be replaced, and a queue deleted, after it is read.
- */
+/* The service that a UDP port of the tickets' range belongs to. */
+static __always_inline __u32 ticket_service(__u32 udp_port)
+{
+	return (udp_port - WEIR_FIRST_TICKET_PORT) / TICKET_PORTS;
+}
+
+/* Puts a ticket together again from the UDP port and the id that carried it. */
+static __always_inline __u32 ticket_from(const struct weir_service *service, __u32 udp_port,
+					 __u32 id)
+{
+	return (udp_port - WEIR_FIRST_TICKET_PORT) % TICKET_PORTS << id_bits(service) | id;
+}
+
+/* NULL unless the queue is the service's: it may have been deleted since the plan was read. */
 static __always_inline const struct weir_queue *queue_of(__u32 service, __u32 index)
 {
 	const struct weir_queue *queue = lookup(&weir_queues, index);
@@ -67,7 +80,7 @@ static __always_inline void copy_addr(void *to, const void *from)
 		((__u32 *)to)[i] = ((const __u32 *)from)[i];
 }
 
-/* The path's local address is left alone where it is to be the client's. */
+/* The path to the queue. Where requests keep their source, path->local must hold the client. */
 static __always_inline void ticket_path(struct weir_path *path, const struct weir_service *service,
 					const struct weir_queue *queue, __u32 ticket)
 {

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Bringing a request to a queue of this very host: to its CPU through a cpumap, and to its socket
- * by the port or, where sockets share one, by that CPU. The server sees the real client and id.
+ * Bringing a request to a local queue. A cpumap takes it to the queue's CPU. There its port picks
+ * the socket or, among sockets that share a port, weir_select picks that CPU's. The server sees the
+ * real client and id.
  */
 #pragma once
 
@@ -27,6 +28,37 @@ struct {
 	__uint(value_size, sizeof(__u64));
 	__uint(max_entries, WEIR_MAX_QUEUES);
 } weir_sockets SEC(".maps");
+
+/* The socket that would get a datagram from one endpoint to the other, or NULL. Release it. */
+static __always_inline struct bpf_sock *find_socket(struct __sk_buff *skb,
+						    const struct weir_endpoint *from,
+						    const struct weir_addr *to, __u16 port,
+						    bool ipv6)
+{
+	struct bpf_sock_tuple tuple = {};
+
+	if (ipv6) {
+		copy_addr(tuple.ipv6.saddr, &from->addr);
+		copy_addr(tuple.ipv6.daddr, to);
+		tuple.ipv6.sport = bpf_htons(from->port);
+		tuple.ipv6.dport = bpf_htons(port);
+		return bpf_sk_lookup_udp(skb, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+	}
+	tuple.ipv4.saddr = addr_words(&from->addr)[3];
+	tuple.ipv4.daddr = addr_words(to)[3];
+	tuple.ipv4.sport = bpf_htons(from->port);
+	tuple.ipv4.dport = bpf_htons(port);
+	return bpf_sk_lookup_udp(skb, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
+}
+
+/* Gives the packet to the socket, if there is one, and releases that. */
+static __always_inline void assign_socket(void *ctx, struct bpf_sock *socket)
+{
+	if (!socket)
+		return;
+	bpf_sk_assign(ctx, socket, 0);
+	bpf_sk_release(socket);
+}
 
 static __always_inline void set_local_port(struct udphdr *udp, struct frame *frame, __u16 port)
 {
@@ -69,7 +101,7 @@ __global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_qu
 	udp = frame ? bytes_at(BYTES(ctx), frame->shape.udp, sizeof(*udp)) : NULL;
 	if (!udp || !queue)
 		return DROP(internal);
-	/* A firewall must see the port that the client asked for, so there assign.h picks. */
+	/* A firewall must see the port that the client asked for. Then socket_assign.h picks. */
 	port = known_firewall() ? frame->back.local.port : queue->path.peer.port;
 	COUNT(requests);
 	if (frame->resumed)
@@ -82,7 +114,7 @@ __global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_qu
 	return XDP_REDIRECT;
 }
 
-/* A request comes on its queue's CPU, unless the controller has handed it in and names that. */
+/* A request arrives on its queue's CPU, unless the controller injected it and named the CPU. */
 static __always_inline bool read_local_key(struct sk_reuseport_md *ctx, struct weir_local_key *key)
 {
 	struct udphdr *udp = ctx->data;

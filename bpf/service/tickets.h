@@ -13,8 +13,8 @@
  * Requests are lost in bursts, and each burst holds a run of entries until it times out. So the
  * search for a free entry doubles its distance up to this stride, and then goes all the way round.
  */
-#define PROBE_STRIDE 256
-#define NO_ENTRY     0xffffffff
+#define SEARCH_STRIDE 256
+#define NO_ENTRY      0xffffffff
 
 /*
  * An id of one byte leaves an entry only four laps, too few to spend on requests that expect no
@@ -22,12 +22,17 @@
  */
 #define SHORT_ID_BITS	     8
 #define FIRST_ONE_WAY_TICKET ((TICKET_PORTS - 1) << SHORT_ID_BITS)
-/* And a queue that has stopped answering may use up only one lap in this time. */
+/* With such ids, a queue that has stopped answering may use up only one lap in this time. */
 #define SHORT_ID_PACE_NS 20000000ULL
 
-static __always_inline bool has_short_ids(const struct weir_errand *errand)
+static __always_inline bool has_short_ids(const struct weir_errand *scratch)
 {
-	return errand->id_bits == SHORT_ID_BITS;
+	return scratch->id_bits == SHORT_ID_BITS;
+}
+
+static __always_inline bool is_one_way_ticket(const struct weir_service *service, __u32 ticket)
+{
+	return id_bits(service) == SHORT_ID_BITS && ticket >= FIRST_ONE_WAY_TICKET;
 }
 
 static __always_inline struct weir_request *entry_for(struct weir_request_table *page, __u32 ticket)
@@ -39,12 +44,12 @@ static __always_inline struct weir_request *entry_for(struct weir_request_table 
 	return &page->requests[place % WEIR_TABLE_SIZE];
 }
 
-/* Its place in the page, or NO_ENTRY. */
+/* Returns a free entry's place in the page, or NO_ENTRY. */
 static __always_inline __u32 find_free_entry(struct weir_request_table *page, __u32 start,
 					     __u64 now)
 {
 	for (__u32 distance = 0; distance < WEIR_TABLE_SIZE;
-	     distance += distance < PROBE_STRIDE ? distance ?: 1 : PROBE_STRIDE)
+	     distance += distance < SEARCH_STRIDE ? distance ?: 1 : SEARCH_STRIDE)
 		if (entry_for(page, start + distance)->keep_until_ns <= now)
 			return (start + distance) % WEIR_TABLE_SIZE;
 	return NO_ENTRY;
@@ -67,76 +72,77 @@ static __always_inline __u64 laps_like(__u32 lap, __u32 bits)
 
 /* Whether the entry's last request may yet be answered, although its time is up. */
 static __always_inline bool is_overdue(const struct weir_request *entry,
-				       const struct weir_errand *errand,
+				       const struct weir_errand *scratch,
 				       const struct weir_outlook *outlook)
 {
-	/* A quiet request gets a reply only now and then, which a stalled server would still hold.
-	 */
+	/* A quiet request may get a reply too, which a stalled server would not have sent yet. */
 	return entry->state == WEIR_REQUEST_WAITING ||
 	       (entry->state == WEIR_REQUEST_SETTLED && !entry->answered &&
-		is_stalled(outlook, errand->now));
+		is_stalled(outlook, scratch->now));
 }
 
 /*
- * Those of laps that are safe to use. Overdue ones come free only when half of all are overdue,
- * and then only those that have been so for as long as a packet can exist.
+ * Those of laps that are safe to use. Overdue laps are freed only when half of all are overdue, and
+ * then only those that have been overdue for as long as a packet can exist.
  */
 static __always_inline __u64 safe_laps(struct weir_overdue *overdue, __u64 laps,
-				       const struct weir_errand *errand)
+				       const struct weir_errand *scratch)
 {
 	bool crowded = 2 * count_bits(overdue->laps & laps) >= count_bits(laps) ||
 		       !(laps & ~overdue->laps & ~overdue->older_laps);
 
 	if (crowded &&
 	    (!overdue->aged_ns ||
-	     errand->now >= overdue->aged_ns + WEIR_LIFETIME_TIMEOUTS * errand->timeout_ns))
+	     scratch->now >= overdue->aged_ns + WEIR_LIFETIME_TIMEOUTS * scratch->timeout_ns))
 		*overdue = (struct weir_overdue){ .older_laps = overdue->laps,
-						  .aged_ns = errand->now };
+						  .aged_ns = scratch->now };
 	return laps & ~overdue->laps & ~overdue->older_laps;
 }
 
-/* Gives the errand's request a ticket of the free entry at place. False if it has none to give. */
-static __always_inline bool take_ticket(struct weir_errand *errand, struct weir_request_table *page,
-					__u32 place, const struct weir_load *load,
+/* Gives the request a ticket of the free entry at place. Returns false if it has none to give. */
+static __always_inline bool take_ticket(struct weir_errand *scratch,
+					struct weir_request_table *page, __u32 place,
+					const struct weir_load *load,
 					const struct weir_outlook *outlook)
 {
 	__u32 place_bits = WEIR_TABLE_BITS + count_bits(load->pages - 1);
-	__u32 lap_bits = errand->id_bits + WEIR_TICKET_PORT_BITS - place_bits;
+	__u32 lap_bits = scratch->id_bits + WEIR_TICKET_PORT_BITS - place_bits;
 	struct weir_request *entry = entry_for(page, place);
 	struct weir_overdue *overdue = &page->overdue[entry - page->requests];
 	__u32 lap = entry->ticket >> place_bits;
 	__u64 laps;
 
-	if (is_overdue(entry, errand, outlook)) {
-		if (has_short_ids(errand) && load->ledger.last_reply_ns < entry->sent_ns &&
-		    errand->now < load->ledger.last_sent_ns + SHORT_ID_PACE_NS)
+	if (is_overdue(entry, scratch, outlook)) {
+		if (has_short_ids(scratch) && load->ledger.last_reply_ns < entry->sent_ns &&
+		    scratch->now < load->ledger.last_sent_ns + SHORT_ID_PACE_NS)
 			return false;
 		overdue->laps |= 1ULL << lap % 64;
 		entry->has_overdue = entry->answered = true;
 		entry->state = WEIR_REQUEST_SETTLED;
 	}
-	/* Counting laps makes an entry's last ticket the last to recur. Each entry starts
-	 * elsewhere, which spreads requests over the ports. */
-	lap = errand->unguessable || entry->state == WEIR_REQUEST_FREE ? errand->random : lap + 1;
+	/* Counting laps puts off the reuse of a ticket the longest. Each entry starts at a random
+	 * lap, which spreads requests over the ports. */
+	lap = scratch->unguessable || entry->state == WEIR_REQUEST_FREE ? scratch->random : lap + 1;
 	lap &= low_bits(lap_bits);
-	if (errand->port != ANY_PORT) {
+	/* The lap's top bits are the port, which order.h may have fixed. */
+	if (scratch->port != ANY_PORT) {
 		lap_bits -= WEIR_TICKET_PORT_BITS;
-		lap = errand->port << lap_bits | (lap & low_bits(lap_bits));
+		lap = scratch->port << lap_bits | (lap & low_bits(lap_bits));
 	}
 	laps = laps_like(lap, lap_bits);
-	if (has_short_ids(errand) && place >= FIRST_ONE_WAY_TICKET % WEIR_TABLE_SIZE)
+	if (has_short_ids(scratch) && place >= FIRST_ONE_WAY_TICKET % WEIR_TABLE_SIZE)
 		laps &= ~(1ULL << FIRST_ONE_WAY_TICKET / WEIR_TABLE_SIZE);
 	if (entry->has_overdue)
-		laps = safe_laps(overdue, laps, errand);
+		laps = safe_laps(overdue, laps, scratch);
 	if (!laps) {
-		if (errand->port == ANY_PORT)
+		if (scratch->port == ANY_PORT)
 			entry->keep_until_ns =
-				overdue->aged_ns + WEIR_LIFETIME_TIMEOUTS * errand->timeout_ns;
+				overdue->aged_ns + WEIR_LIFETIME_TIMEOUTS * scratch->timeout_ns;
 		return false;
 	}
-	/* The first of them from lap on, going round within the bits that may change. */
+	/* Take the first safe lap from lap on, wrapping round within the bits that may change. */
 	laps = rotate_left(laps, -lap);
 	lap ^= (lap ^ (lap + count_bits(~laps & (laps - 1)))) & low_bits(lap_bits);
-	errand->request.ticket = lap << place_bits | place;
+	scratch->request.ticket = lap << place_bits | place;
 	return true;
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The services' slow path, through the kernel's stack and the controller:
- * docs/services/kernel-path.md. */
+/* What the BPF programs and the controller exchange for the services' slow path. */
 #ifndef WEIR_LAYOUT_KERNEL_PATH_H
 #define WEIR_LAYOUT_KERNEL_PATH_H
 
@@ -21,9 +20,9 @@ struct weir_hook_places {
 	struct weir_member_span nsproxy, net;  /* the way from a task to its struct net */
 };
 
-/* The control code gives the places, once. The programs write the rest. */
+/* What is known of the host's firewall. The control code fills in places, and BPF the rest. */
 struct weir_firewall {
-	__u64 look_at_ns;
+	__u64 look_at_ns; /* when to look at the hooks again */
 	__u32 present;	  /* some hook sees what comes in, or that cannot be ruled out */
 	__u32 unreadable; /* the hooks cannot be found, so they are taken to be there */
 	__u64 changed_ns; /* when it was last seen to have changed, which ends all leases */
@@ -46,7 +45,7 @@ struct weir_flow_lease {
 	__u64 granted_ns;
 	__u32 ifindex;
 	__u16 vlan;
-	__u16 renewing; /* a request has been sent to earn the next */
+	__u16 renewing; /* a request has been diverted to renew it */
 };
 
 #define WEIR_MAX_NARROW_PATHS 16384
@@ -82,7 +81,7 @@ enum weir_parcel_kind {
 	WEIR_PARCEL_FRAGMENT, /* a piece of a datagram, or all; path leads to its sender */
 };
 
-/* What the XDP program copies to the controller. Its bytes follow. */
+/* The header of a record that the XDP program copies to the controller. The bytes follow. */
 struct weir_parcel {
 	enum weir_parcel_kind kind;
 	struct weir_path path;
@@ -96,9 +95,9 @@ struct weir_parcel {
 };
 
 /*
- * A request that the controller hands to this host's own stack has a hop limit of 0, which no
- * router sends on. Its IPv4 id or IPv6 flow label is its queue's CPU. An empty one only tests
- * the firewall, and goes to the controller's socket.
+ * The controller injects a request for a local queue into this host's stack with a hop limit of 0,
+ * which no router sends on. Its IPv4 id or IPv6 flow label is its queue's CPU. An empty one only
+ * tests the firewall, and comes back to the controller's socket.
  */
 #define WEIR_INWARD_HOP_LIMIT 0
 
@@ -108,7 +107,7 @@ enum weir_resume_task {
 	WEIR_RESUME_FINISH,  /* a diverted request has been dealt with */
 	WEIR_RESUME_MEASURE, /* give the MTU of path */
 	WEIR_RESUME_COUNT,   /* count what the controller had to drop */
-	WEIR_RESUME_LOOK,    /* for a firewall */
+	WEIR_RESUME_LOOK,    /* look for a firewall */
 	WEIR_RESUME_LOCATE,  /* find the calling process's network namespace */
 };
 
@@ -129,7 +128,7 @@ struct weir_resume {
 	__u32 reason;	    /* which of struct weir_drops to count */
 	__u32 count;
 	__u32 admitted; /* after WEIR_VERDICT_ASK_FIREWALL, the firewall has let its client in */
-	/* When the controller's socket was last empty: before the request came, or to finish it. */
+	/* When the controller's socket was last empty. See grant_lease() and finish_diverted(). */
 	__u64 empty_at_ns;
 };
 

@@ -14,7 +14,7 @@ enum weir_trouble_kind {
 };
 
 /*
- * What picking a queue reads of it: one cache line, since a pick looks at many. The controller
+ * All that a pick reads of a queue, in one cache line, since a pick looks at many. The controller
  * cannot take the queue's lock, so it writes single fields through a mapping, and never the whole.
  */
 struct weir_outlook {
@@ -25,9 +25,8 @@ struct weir_outlook {
 	__u8 slowness; /* its extra time over a normal queue's, in sixteenths */
 	__u8 strikes;  /* how often in a row it was tried again after falling silent */
 
-	/* These two run out unless they are renewed, so a controller that dies keeps no queue out.
-	 */
-	__u64 out_until_ns;    /* its trouble keeps requests away until then */
+	/* These two expire unless renewed, so a controller that dies keeps no queue out of use. */
+	__u64 out_until_ns;    /* ICMP or probes keep requests away until then */
 	__u64 probed_until_ns; /* until then probes test it, so that no client's request has to */
 	__u64 probe_answered_ns;
 
@@ -43,6 +42,7 @@ struct weir_outlook {
 
 #define WEIR_WHOLE_SHARE 0x8000
 
+/* The outlooks of all services' queues, as one map value, so that a pick needs one lookup. */
 struct weir_board {
 	struct weir_outlook queues[WEIR_MAX_QUEUES];
 };
@@ -54,7 +54,7 @@ struct weir_totals {
 	__u32 doubt_ns;
 };
 
-/* What keeps a queue's outlook up to date. */
+/* The totals from which a queue's outlook is computed. */
 struct weir_ledger {
 	struct weir_totals sent, done;
 	__u32 took_ns, expected_ns; /* moving averages, whose ratio is its pace */
@@ -73,7 +73,8 @@ struct weir_type_totals {
 	__u64 samples;
 	__u64 took_ns;
 	__u64 spread_ns;
-	/* The round trip is what a lone request's latency has over a service time that is sure. */
+	/* Requests that had their queue to themselves, and those whose service time is exact. The
+	 * first's latency less the second's time is the round trip. */
 	__u64 lone_samples;
 	__u64 lone_latency_ns;
 	__u64 sure_samples;
@@ -82,7 +83,7 @@ struct weir_type_totals {
 
 struct weir_service_totals {
 	struct weir_type_totals types[WEIR_MAX_TYPES];
-	__u64 stranger; /* the last wide raw type that had no index */
+	__u64 stranger; /* the value of the last wide raw type that had no index */
 };
 
 /* Bin 4n + i starts at (4 + i) * 2^n * 256 ns. */

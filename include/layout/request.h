@@ -10,7 +10,9 @@
 #define WEIR_VERDICT_REPLICATE	  17 /* a write that the controller must copy to every replica */
 #define WEIR_VERDICT_ASK_FIREWALL 18 /* the same, once the firewall has let its client in */
 
-/* What a queue was sent. Apart from the load, since a map that holds a lock cannot be mapped. */
+/*
+ * How many requests a queue got. A map with a lock cannot be mapped, so this is not in weir_load.
+ */
 struct weir_served {
 	__u64 requests[WEIR_MAX_TYPES];
 };
@@ -22,7 +24,7 @@ struct weir_served {
 #define WEIR_TICKET_PORT_BITS  6
 #define WEIR_FIRST_TICKET_PORT (65536 - (WEIR_MAX_SERVICES << WEIR_TICKET_PORT_BITS))
 
-/* Its lock also guards the queue's request table and its outlook. */
+/* A queue's changing state. Its lock also guards the queue's request table and its outlook. */
 struct weir_load {
 	struct bpf_spin_lock lock;
 	__u32 next_ticket; /* where the search for a free entry starts */
@@ -42,7 +44,7 @@ struct weir_load {
 /* What is known of a request from its bytes, and what the box changed in it. */
 enum weir_request_trait {
 	WEIR_REQUEST_WRITES = 1,
-	WEIR_REQUEST_SEVERAL = 2, /* commands, so its first reply does not say that all are done */
+	WEIR_REQUEST_SEVERAL = 2,      /* it has several commands, so one reply does not end it */
 	WEIR_REQUEST_READS_CAS = 4,    /* it asks for a token that only one replica understands */
 	WEIR_REQUEST_ORDERED = 8,      /* it is counted in its client's entry */
 	WEIR_REQUEST_UNTRUSTED = 0x10, /* a DNS query that gets authoritative answers only */
@@ -64,21 +66,22 @@ enum weir_copy {
 	WEIR_COPY_CLONE,
 };
 
+/* An entry of a queue's table. */
 struct weir_request {
-	__u64 keep_until_ns;
-	__u64 client_id;
+	__u64 keep_until_ns; /* the entry may be reused from then on */
+	__u64 client_id;     /* the id that the ticket replaced */
 	__u32 ticket;
 	enum weir_request_state state;
 	__u64 sent_ns;
-	struct weir_totals through;
-	__u32 cost_ns;	       /* as expected; 0: not known */
+	struct weir_totals through; /* the ledger's sent, up to and including this request */
+	__u32 cost_ns;		    /* as expected; 0: not known */
 	__u32 original_ticket; /* of a clone: its original's entry says whose reply was first */
 	__u16 original_queue;
 	__u8 type;
-	__u8 alone; /* its queue had nothing else to do */
-	__u8 copy;
-	__u8 winner;
-	__u8 traits;
+	__u8 alone;  /* its queue had nothing else to do */
+	__u8 copy;   /* enum weir_copy */
+	__u8 winner; /* the copy that was answered first */
+	__u8 traits; /* enum weir_request_trait */
 	__u8 answered;
 	__u8 has_overdue; /* the entry's struct weir_overdue is not all zeros */
 	__u32 check;	  /* a digest of what a reply must repeat, beside the ticket */
@@ -102,7 +105,9 @@ struct weir_request_table {
 	struct weir_overdue overdue[WEIR_TABLE_SIZE];
 };
 
-/* Clients share these by the hash of their address and port. Those that do are taken for one. */
+/*
+ * A hash of a client's address and port picks its entry. Clients that collide are ordered as one.
+ */
 #define WEIR_CLIENT_ENTRIES 65536
 #define WEIR_CLIENT_LOCKS   1024
 
@@ -117,20 +122,20 @@ struct weir_client {
 	__u64 wrote_ns;	     /* when its last write was, pending or not */
 	__u64 alive_ns;	     /* when the last one's queue was last seen not to be silent */
 	__u64 queues;	     /* a bit for each queue, modulo 64, that they went to */
-	__u64 diverted_ns;   /* when it last had a request take the kernel's path */
+	__u64 diverted_ns;   /* when it last had a request take the slow path */
 	__u32 waiting;	     /* how many are due a reply */
-	__u16 diverted;	     /* how many are still on the kernel's path */
+	__u16 diverted;	     /* how many are still on the slow path */
 	__u16 queue;	     /* of the last one */
 	__u8 port;	     /* of the last one, among the service's */
 	__u8 spread;	     /* they did not all take that queue and port */
 	__u8 unsure;	     /* one has no reply that says that it is done */
 	__u8 wrote;	     /* one is a write */
-	__u8 diverted_write; /* one of those on the kernel's path is */
+	__u8 diverted_write; /* one of those on the slow path is a write */
 	__u8 misses;	     /* how often the controller has found none of those left */
 	__u16 write_waits;   /* the controller holds a write until the pending ones are done */
 };
 
-/* Where a request went, by its client's own id. */
+/* A request's queue and ticket, by its client's own id: see bpf/service/request_ids.h. */
 #define WEIR_MAX_PLACEMENTS 65536
 
 struct weir_placement_key {

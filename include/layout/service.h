@@ -39,8 +39,7 @@ struct weir_field {
 /* How a server on another host learns who its client is. */
 enum weir_client_address {
 	WEIR_CLIENT_HIDDEN, /* it does not: requests come from the box */
-	WEIR_CLIENT_SOURCE, /* requests keep their source address, and replies route through the box
-			     */
+	WEIR_CLIENT_SOURCE, /* requests keep their source; replies must route through the box */
 	WEIR_CLIENT_PROXY,  /* requests start with a PROXY version 2 header */
 	WEIR_CLIENT_ADDRESSES
 };
@@ -78,7 +77,7 @@ struct weir_service {
 	__u32 shared; /* other boxes have the listen address too, or in turn */
 	enum weir_client_address client_address;
 	__u32 requests; /* how many may be unanswered on a queue; 0: the protocol's default */
-	/* What comes before this cannot change while requests are in flight, but for replicated. */
+	/* While requests are in flight, none of the fields above may change except replicated. */
 	__u32 address_absent; /* the listen address has left this host */
 	__u32 plan;	      /* which of its two plans is in force */
 	__u32 generation;     /* counts the changes */
@@ -184,7 +183,9 @@ struct weir_queue {
 	struct weir_path path; /* only a remote queue has more than a peer */
 };
 
-/* Leads to a local queue's place in weir_sockets, or with WEIR_ANY_CPU to the port's service. */
+/*
+ * A key of weir_locals. With a CPU it gives an index of weir_sockets; with WEIR_ANY_CPU, a service.
+ */
 struct weir_local_key {
 	struct weir_endpoint endpoint;
 	__u32 cpu;
@@ -197,7 +198,7 @@ struct weir_queue_key {
 	__u32 service;
 };
 
-/* Per CPU. */
+/* Each group's round-robin position, per CPU. */
 struct weir_turns {
 	__u32 next[WEIR_MAX_GROUPS];
 };

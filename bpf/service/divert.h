@@ -1,26 +1,30 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * Diverting a request: XDP passes it unchanged to the kernel, which applies the firewall and
- * reassembles. What gets through goes to the controller's socket, and comes back by resume.h.
+ * Diverting a request to the slow path. XDP passes it unchanged to the kernel, which applies the
+ * firewall and reassembles fragments. weir_receive gives what gets through to the controller's
+ * socket, and the controller brings it back by ../resume.h. That earns the client a firewall lease,
+ * under which its next requests skip the kernel.
  */
 #pragma once
 
 #include "net/firewall.h"
 #include "net/mtu.h"
-#include "service/services.h"
+#include "service/steer.h"
 
 MAP(weir_leases, LRU_HASH, struct weir_flow, struct weir_flow_lease, WEIR_MAX_FLOWS);
 /*
- * The way back to each client that was diverted, which a socket does not tell. It is apart from the
- * leases, so that a flood that the firewall drops pushes out none of them.
+ * The interface and MAC addresses of each diverted client, which a socket does not report. They are
+ * kept apart from the leases, so that a flood that the firewall drops evicts no lease.
  */
 MAP(weir_arrivals, LRU_HASH, struct weir_flow, struct weir_path, WEIR_MAX_FLOWS);
 
-static __always_inline bool subnet_contains(const struct weir_subnet *subnet,
-					    const struct weir_addr *addr)
+/* A function of its own, so that the verifier follows its branches once and not for each subnet. */
+__global int is_in_subnet(const struct weir_subnet *subnet, const struct weir_addr *addr)
 {
 	__u32 difference = 0;
 
+	if (!subnet || !addr)
+		return false;
 #pragma unroll
 	for (__u32 i = 0; i < 4; i++) {
 		__u32 bits = subnet->length > 32 * i ? subnet->length - 32 * i : 0;
@@ -29,12 +33,6 @@ static __always_inline bool subnet_contains(const struct weir_subnet *subnet,
 		difference |= bpf_ntohl(addr_words(&subnet->addr)[i] ^ addr_words(addr)[i]) & mask;
 	}
 	return !difference;
-}
-
-/* A function of its own, so that the verifier follows its branches once and not for each subnet. */
-__global int is_in_subnet(const struct weir_subnet *subnet, const struct weir_addr *addr)
-{
-	return subnet && addr && subnet_contains(subnet, addr);
 }
 
 __global int subnets_contain(const struct weir_subnets *subnets, const struct weir_addr *addr)
@@ -48,8 +46,8 @@ __global int subnets_contain(const struct weir_subnets *subnets, const struct we
 }
 
 /*
- * For a request that reached the controller's socket some time after since_ns. If the rules have
- * just changed, it may have met the old ones, and then earns nothing.
+ * For a request that reached the controller's socket some time after since_ns. If the firewall's
+ * rules have just changed, the request may have passed the old ones, and then earns no lease.
  */
 static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back,
 					__u64 since_ns)
@@ -63,7 +61,7 @@ static __always_inline void grant_lease(const struct weir_flow *flow, const stru
 		bpf_map_update_elem(&weir_leases, flow, &lease, BPF_ANY);
 }
 
-/* Halfway through a lease one request takes the kernel's path again, to earn the next. */
+/* Whether the client may skip the firewall. Halfway through a lease, one request renews it. */
 __global int holds_lease(const struct frame *frame, __u64 changed_ns, __u64 now)
 {
 	struct weir_flow_lease *lease;
@@ -84,7 +82,7 @@ __global int holds_lease(const struct frame *frame, __u64 changed_ns, __u64 now)
 	return false;
 }
 
-/* Any queue that is in use, or NULL. A service's are either all this host's or all elsewhere. */
+/* Any queue that is in use, or NULL. A service's queues are either all local or all remote. */
 static __always_inline const struct weir_queue *first_queue(const struct weir_service *service,
 							    __u32 index)
 {
@@ -93,7 +91,7 @@ static __always_inline const struct weir_queue *first_queue(const struct weir_se
 	return plan && plan->count ? lookup(&weir_queues, plan->order[0]) : NULL;
 }
 
-/* Their requests pass through the kernel anyway, on the way to the server's own sockets. */
+/* Requests for local queues meet the firewall anyway, on their way to the server's sockets. */
 static __always_inline bool has_local_queues(const struct weir_service *service, __u32 index)
 {
 	const struct weir_queue *queue = first_queue(service, index);
@@ -101,7 +99,10 @@ static __always_inline bool has_local_queues(const struct weir_service *service,
 	return queue && weir_is_local(queue->kind);
 }
 
-/* It could be cut up on its way out, but then its client's next request would overtake it. */
+/*
+ * The controller could fragment such a request after it is scheduled, but the client's next request
+ * would then overtake it. So it is diverted first.
+ */
 static __always_inline bool is_too_big_for_server(struct xdp_md *ctx, const struct frame *frame,
 						  const struct weir_service *service)
 {
@@ -119,8 +120,7 @@ __global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
 
 	if (!frame || !service)
 		return false;
-	/* The kernel forgets which socket a fragment was for, so it had better get the request
-	 * whole. */
+	/* Reassembly forgets the socket chosen for a first fragment, so the controller does it. */
 	if (has_local_queues(service, frame->service))
 		return frame->fragment && has_controller();
 	if (frame->fragment || service->client_address == WEIR_CLIENT_PROXY)
@@ -131,9 +131,9 @@ __global int lacks_fast_path(struct xdp_md *ctx, const struct frame *frame,
 	return is_too_big_for_server(ctx, frame, service) && has_controller();
 }
 
-/* Whether the request must be diverted. The usual one, small and unfiltered, costs no call. */
-static __always_inline bool needs_kernel_path(struct xdp_md *ctx, const struct frame *frame,
-					      const struct weir_service *service, __u64 now)
+/* Whether the request must be diverted. A small one on a host with no firewall costs no call. */
+static __always_inline bool needs_slow_path(struct xdp_md *ctx, const struct frame *frame,
+					    const struct weir_service *service, __u64 now)
 {
 	return !frame->resumed &&
 	       (find_firewall(now) || frame->fragment ||
@@ -143,9 +143,9 @@ static __always_inline bool needs_kernel_path(struct xdp_md *ctx, const struct f
 }
 
 /*
- * Returns XDP_PASS, or XDP_DROP if no controller would take it. The frame must be unchanged. In the
- * kernel, a request for a local queue would go to the server, so that one is marked for
- * hold_back().
+ * Returns XDP_PASS, or XDP_DROP if no controller would take the request. The frame must be
+ * unchanged. The kernel would give a request for a local queue straight to its server, so such a
+ * one is only marked, for hold_back() to copy to the controller.
  */
 __global int divert(struct frame *frame)
 {
@@ -186,8 +186,8 @@ static __always_inline void read_lookup(const struct bpf_sk_lookup *ctx, struct 
 }
 
 /*
- * The kernel also looks sockets up ahead of the firewall, as for GRO. So only reaching the
- * controller shows that a request was let in.
+ * Gives diverted requests to the controller's socket. It grants no lease, since the kernel also
+ * looks sockets up ahead of the firewall, as for GRO. Only reaching the controller proves entry.
  */
 SEC("sk_lookup")
 int weir_receive(struct bpf_sk_lookup *ctx)
@@ -195,7 +195,6 @@ int weir_receive(struct bpf_sk_lookup *ctx)
 	const struct weir_listener *listener;
 	const struct weir_service *service;
 	struct weir_path back = {};
-	struct bpf_sock *socket;
 	struct weir_flow flow;
 
 	if (ctx->protocol != IPPROTO_UDP)
@@ -206,13 +205,8 @@ int weir_receive(struct bpf_sk_lookup *ctx)
 		return SK_PASS;
 	flow = (struct weir_flow){ back.peer, listener->service };
 	service = lookup(&weir_services, flow.service);
-	if (!service || has_local_queues(service, flow.service) ||
-	    !bpf_map_lookup_elem(&weir_arrivals, &flow))
-		return SK_PASS;
-	socket = lookup(&weir_receiver, 0);
-	if (socket) {
-		bpf_sk_assign(ctx, socket, 0);
-		bpf_sk_release(socket);
-	}
+	if (service && !has_local_queues(service, flow.service) &&
+	    bpf_map_lookup_elem(&weir_arrivals, &flow))
+		assign_socket(ctx, lookup(&weir_receiver, 0));
 	return SK_PASS;
 }
