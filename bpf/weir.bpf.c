@@ -58,7 +58,7 @@ static __always_inline int handle_other(struct xdp_md *ctx, const struct frame *
 {
 	if (frame->kind == FRAME_LATER_FRAGMENT)
 		return take_later_fragment(ctx, frame);
-	return frame->kind == FRAME_ICMP ? heed_icmp(ctx, frame) : pass();
+	return frame->kind == FRAME_ICMP ? handle_icmp(ctx, frame) : pass();
 }
 
 /* The loader sets the flag that "xdp.frags" would, since generic mode must do without it. */

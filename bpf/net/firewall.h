@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 #include "net/base.h"
 
 #define LOOK_INTERVAL_NS 1000000ULL

@@ -19,7 +19,7 @@
 #include <linux/ipv6.h>
 #include <linux/udp.h>
 
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 #include "net/base.h"
 
 #define VLAN_LEN	   4

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 #include "net/instance.h"
 
 /* Where a CPU builds a record, which is too large for the stack. */

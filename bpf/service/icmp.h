@@ -178,7 +178,7 @@ __global int handle_own_icmp(struct __sk_buff *skb, const struct frame *frame)
 }
 
 /* For an ICMP message that arrives, with its header at shape.udp. The kernel gets it too. */
-__global int heed_icmp(struct xdp_md *ctx, const struct frame *frame)
+__global int handle_icmp(struct xdp_md *ctx, const struct frame *frame)
 {
 	const struct weir_listener *listener;
 	const struct icmp_error *error;

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 #include "counters.h"
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 
 #define MAX_UDP_PAYLOAD (65535 - 8)
 

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 
 struct held_request {
 	STAILQ_ENTRY(held_request) next;

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 
 #define MAX_ASSEMBLIES 256
 

@@ -11,7 +11,7 @@
 
 #include "common/address.h"
 #include "common/util.h"
-#include "layout/kernel_path.h"
+#include "layout/slow_path.h"
 
 /* The kernel runs a program only on a frame that fits a page, beside its own bookkeeping. */
 #define MAX_PACKET 3400

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* What the BPF programs and the controller exchange for the services' slow path. */
-#ifndef WEIR_LAYOUT_KERNEL_PATH_H
-#define WEIR_LAYOUT_KERNEL_PATH_H
+#ifndef WEIR_LAYOUT_SLOW_PATH_H
+#define WEIR_LAYOUT_SLOW_PATH_H
 
 #include "layout/box.h"
 
