@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* Each rank adds this. No program's own first call is likely to. */
+/* Each rank adds this in the first exchange. A program's own first call is unlikely to. */
 #define GREETING 0x5765697221
 /* A join's timeout may be short, since it leads only to a fallback. This one ends the job. */
 #define LEAST_PATIENCE_MS 3000U
@@ -38,7 +38,7 @@ void agree_that_all_are_here(unsigned int timeout_ms)
 	}
 	if (done && greetings == size * GREETING)
 		return;
-	/* The request cannot be taken back, so MPI could not go on alone. */
+	/* A collective cannot be cancelled, so falling back to MPI is not possible. */
 	fputs("weir: cannot start: some rank has not preloaded libweir-mpi.so; give '-x LD_PRELOAD' to every program of the mpirun. If it is only slow, raise WEIR_JOIN_TIMEOUT\n",
 	      stderr);
 	mpi.Abort(MPI_COMM_WORLD, EXIT_FAILURE);

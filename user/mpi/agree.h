@@ -7,8 +7,8 @@
 #include "mpi/library.h"
 
 /*
- * The ranks' first word with each other, which ends the job unless they all have this library. Any
- * other agreement would wait for such a rank for ever, or take one of its calls for an answer.
+ * The ranks' first exchange, which ends the job unless they have all loaded this library. Any other
+ * agreement would wait for ever for a rank without it, or take one of its calls for an answer.
  */
 void agree_that_all_are_here(unsigned int timeout_ms);
 

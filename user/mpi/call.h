@@ -1,5 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* One intercepted call: which way it goes, and how it ends. */
+/*
+ * libweir-mpi: a library to preload, which sends a program's MPI collectives through Weir. This is
+ * the folder's main header: one intercepted call, which way it goes, and how it ends.
+ *
+ * init.c joins the job inside MPI_Init. reduce.c and spread.c replace the collectives. Each asks
+ * comms.h for the Weir communicator behind the MPI one, and types.h whether Weir has the datatype
+ * and the operation. If either says no, the call goes to the program's own MPI (library.h).
+ * Otherwise copy.h stages any buffer that libweir cannot use in place, progress.h keeps MPI's own
+ * messages moving while libweir works, and errors.h reports a failure as MPI would.
+ *
+ * All ranks must choose the same way for a call, or they would wait for each other for ever. So a
+ * choice depends only on arguments that MPI requires to match, or is agreed first (agree.h).
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -13,10 +13,10 @@
 
 /*
  * Opening costs as much as hundreds of small calls. Once a program has freed this many
- * communicators before their PROBATION_CALLS, later ones must last that long to be opened.
+ * communicators before their WORTHWHILE_CALLS, later ones must last that long to be opened.
  */
-#define SHORT_LIVES	8
-#define PROBATION_CALLS 100
+#define SHORT_LIVES	 8
+#define WORTHWHILE_CALLS 100
 
 /* An attribute of a communicator, from its first collective on. */
 struct binding {
@@ -46,7 +46,7 @@ static int unbind(MPI_Comm comm, int keyval, void *value, void *unused)
 	pthread_mutex_lock(&comms.lock);
 	LIST_REMOVE(binding, link);
 	pthread_mutex_unlock(&comms.lock);
-	if (binding->weir && binding->calls < PROBATION_CALLS)
+	if (binding->weir && binding->calls < WORTHWHILE_CALLS)
 		comms.short_lives++;
 	weir_comm_close(binding->weir);
 	free(binding);
@@ -87,17 +87,17 @@ bool comms_eligible(MPI_Comm comm)
 	return !is_inter && size > 1;
 }
 
-/* If a communicator spans several worlds, every one of its ranks sees some stranger. */
-static bool has_strangers(MPI_Comm comm)
+/* Whether comm has ranks from another MPI_COMM_WORLD. If so, all of its ranks find that it has. */
+static bool spans_worlds(MPI_Comm comm)
 {
-	MPI_Group group, world, strangers;
+	MPI_Group group, world, outside;
 	int count;
 
 	mpi.Comm_group(comm, &group);
 	mpi.Comm_group(MPI_COMM_WORLD, &world);
-	mpi.Group_difference(group, world, &strangers);
-	mpi.Group_size(strangers, &count);
-	mpi.Group_free(&strangers);
+	mpi.Group_difference(group, world, &outside);
+	mpi.Group_size(outside, &count);
+	mpi.Group_free(&outside);
 	mpi.Group_free(&group);
 	mpi.Group_free(&world);
 	return count;
@@ -129,7 +129,7 @@ static int join_subset(MPI_Comm comm, struct binding *binding)
 	return err;
 }
 
-/* Ranks have different pasts, so they pool what they know before any acts on it. */
+/* The ranks have used different communicators before, so they agree before any of them acts. */
 static void plan(MPI_Comm comm, struct binding *binding)
 {
 	enum {
@@ -153,7 +153,7 @@ static void plan(MPI_Comm comm, struct binding *binding)
 	binding->warned = votes[WARNED];
 	if (comms.must_use_weir || !votes[UNREACHABLE])
 		binding->open_at =
-			votes[WASTEFUL] && !comms.must_use_weir ? PROBATION_CALLS + 1 : 1;
+			votes[WASTEFUL] && !comms.must_use_weir ? WORTHWHILE_CALLS + 1 : 1;
 }
 
 static struct binding *bind_new(MPI_Comm comm)
@@ -162,8 +162,8 @@ static struct binding *bind_new(MPI_Comm comm)
 
 	if (!binding)
 		return NULL;
-	/* Strangers may not even have this library, and so could not take part in a vote. */
-	if (!has_strangers(comm))
+	/* Ranks of another world may not have this library, so there can be no agreement. */
+	if (!spans_worlds(comm))
 		plan(comm, binding);
 	pthread_mutex_lock(&comms.lock);
 	LIST_INSERT_HEAD(&comms.bindings, binding, link);
@@ -196,7 +196,7 @@ static int fall_back(MPI_Comm comm, struct binding *binding, int err)
 		binding->open_at++;
 		return fail(-err, "cannot open a communicator of %d ranks: %s", size, last_error());
 	}
-	/* Room may come free, but a timeout would be paid again for every new communicator. */
+	/* The box may have room later, but a timeout would be paid for each new communicator. */
 	if (err == -ETIMEDOUT)
 		comms.unreachable = true;
 	if (!atomic_exchange(&comms.warned, true) && !binding->warned && rank == 0)

@@ -11,7 +11,7 @@
 #define MOST_BYTES ((size_t)1 << 30)
 
 static MPI_Comm self;
-/* Or one thread could receive another's message. */
+/* Without it, one thread could receive the message that another sends to itself. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void copy_start(void)

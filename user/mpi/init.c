@@ -141,7 +141,10 @@ static void start(void)
 	finish_at_finalize();
 }
 
-/* Returns code. Another MPI cannot even be asked for the rank, so that is the launcher's word. */
+/*
+ * Returns code. An MPI other than Open MPI cannot be asked for the rank, so that comes from the
+ * launcher's variables.
+ */
 static int leave_to_other_mpi(int code)
 {
 	const char *rank = variable_text("PMI_RANK")	      ?:

@@ -9,7 +9,7 @@ import numpy as np
 import pyweir
 from arrays import joined, same
 from common import announce, await_event, raises, wait_until
-from pyweir.placement import count_partitions, members, share_out
+from pyweir.partitions import count_partitions, members, share_out
 
 
 def vector(number):

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from .library import CCoverage, CommOpts, CommStats, CPartitions, CRows, WeirError, check, load
-from .placement import members
+from .partitions import members
 
 Op = Literal["sum", "avg", "min", "max", "band", "bor", "bxor"]
 Precision = Literal["default", "block", "element", "half"]
 # Blocks until a started call has finished, and raises its failure. It must be called just once.
 Wait = Callable[[], None]
 
-# By the names that NumPy and PyTorch share.
+# The enums of weir.h, to which a test holds these. Types have the names that NumPy and PyTorch use.
 _TYPES = {"int32": 0, "float32": 1, "int8": 2, "uint8": 3, "int16": 4, "uint16": 5, "uint32": 6,
           "int64": 7, "uint64": 8, "float16": 9, "bfloat16": 10, "float64": 11}
 _OPS = {"sum": 0, "avg": 1, "min": 2, "max": 3, "band": 4, "bor": 5, "bxor": 6}
@@ -95,7 +95,7 @@ class Memory(NamedTuple):
     itemsize: int
 
     def arguments(self) -> tuple[int, int]:
-        """Any type can be copied as bytes, but under its own name a disagreement shows."""
+        """Gives the real type if libweir has it, so that the box notices ranks that differ."""
         if self.dtype in _TYPES:
             return self.elements, _TYPES[self.dtype]
         return self.elements * self.itemsize, _TYPES["uint8"]

@@ -108,7 +108,7 @@ class Pipeline:
         self._finish_if_nested(call)
 
     def require_open(self) -> None:
-        """A forked child must learn this before it asks for the lock, which none may release."""
+        """A forked child must check this before it takes the lock, whose holder it may lack."""
         if os.getpid() != self._process:
             raise WeirError(errno.ENOTCONN, "a communicator does not survive fork")
         if self._stopping:

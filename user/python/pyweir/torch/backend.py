@@ -10,18 +10,16 @@ from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
+from .compat import after_destroy_unless_shut_down, c10d, live_groups, register_backend
 from .device import Backend, DeviceGroup
 from .group import WeirProcessGroup, passing_on_timeouts
 from .joining import join_seconds, join_together
-from .keeping import wait_for_gloo
+from .work_lifetime import wait_for_gloo
 
-# Its interfaces differ between versions, and few are typed.
-c10d: Any = dist.distributed_c10d
 _groups: "weakref.WeakSet[WeirProcessGroup]" = weakref.WeakSet()
 
 
@@ -36,12 +34,10 @@ _request: ContextVar[_Request] = ContextVar("request", default=_Request("weir", 
 
 
 def register() -> None:
-    takes_devices = "devices" in inspect.signature(c10d.Backend.register_backend).parameters
-    c10d.Backend.register_backend("weir", _create, extended_api=True,
-                                  **({"devices": ["cpu", "cuda"]} if takes_devices else {}))
-    _note_requests()
-    if not hasattr(ProcessGroup, "shutdown"):
-        _shut_down_on_destroy()
+    register_backend("weir", _create, ["cpu", "cuda"])
+    _record_requests()
+    # Otherwise a DDP model that still refers to a destroyed group would keep it in the job.
+    after_destroy_unless_shut_down(_shut_down_destroyed)
 
 
 def stats(group: ProcessGroup | None = None) -> Stats | None:
@@ -159,7 +155,7 @@ def _make_nccl(options: Any, given: Any) -> Backend | None:
                                      options.group_size, settings)
 
 
-def _note_requests() -> None:
+def _record_requests() -> None:
     """PyTorch drops the rest of a map such as "cpu:gloo,cuda:weir" once a backend has made a whole
     process group, and does not tell the backend what the map was.
     """
@@ -178,20 +174,6 @@ def _note_requests() -> None:
 
 
 def _shut_down_destroyed() -> None:
-    known = c10d._world.pg_map if hasattr(c10d, "_world") else c10d._pg_map
-    for group in [group for group in _groups if group not in known]:
+    for group in [group for group in _groups if group not in live_groups()]:
         _groups.remove(group)
         group.shutdown()
-
-
-def _shut_down_on_destroy() -> None:
-    """Older versions only forget a destroyed group, and a DDP model would keep it in the job."""
-    destroy = c10d.destroy_process_group
-
-    @functools.wraps(destroy)
-    def destroy_process_group(group: ProcessGroup | None = None) -> None:
-        destroy(group)
-        _shut_down_destroyed()
-
-    for module in dist, c10d:
-        setattr(module, "destroy_process_group", destroy_process_group)

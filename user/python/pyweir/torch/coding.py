@@ -9,15 +9,16 @@ from torch._C._distributed_c10d import ProcessGroup
 
 from ..handle import Coverage, coverage_of
 from ..library import CCoverage
-from ..placement import count_partitions, members, share_out
+from ..partitions import count_partitions, members, share_out
 from .flat import new_flat, set_gradients, views
-from .seat import Seat, c10d
+from .compat import c10d
+from .hook_base import HookBase
 
 # Gives the mean loss of a partition's batch.
 LossOf = Callable[[int], Tensor]
 
 
-class CodedGradients(Seat):
+class CodedGradients(HookBase):
     """Takes DDP's place, which cannot keep a rank's partitions apart. All ranks make it together.
 
     The placement has each rank's mask of partitions. As in DDP, the module starts out as the first

@@ -91,7 +91,7 @@ class Collectives:
                                           staging.flat([own], write=True), how))
                     continue
                 for root, part in enumerate(whole):
-                    buffer = (staging.relay(part, own) if root == self._rank
+                    buffer = (staging.buffer_between(part, own) if root == self._rank
                               else staging.flat([part], read=True))
                     starts.append(partial(engine.reduce, buffer, how, root))
         return self._submit(staging, starts, [own for own, _ in shares])
@@ -105,7 +105,7 @@ class Collectives:
                                           staging.flat(whole, write=True)))
                     continue
                 for root, part in enumerate(whole):
-                    buffer = (staging.relay(own, part) if root == self._rank
+                    buffer = (staging.buffer_between(own, part) if root == self._rank
                               else staging.flat([part], write=True))
                     starts.append(partial(engine.broadcast, buffer, root))
         return self._submit(staging, starts, [part for _, whole in shares for part in whole])

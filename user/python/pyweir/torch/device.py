@@ -15,7 +15,7 @@ from ..handle import Handle
 from ..pipeline import Call, Pipeline
 from .collectives import Collectives, Share, tensors_of
 from .engines import OPS, reduction
-from .keeping import wait_for_gloo
+from .work_lifetime import wait_for_gloo
 
 Tensors = list[Tensor]
 # Gloo or NCCL, whose methods have the names of a process group's.
@@ -28,7 +28,7 @@ class DeviceGroup:
     def __init__(self, handle: Handle | None, gloo: Backend, nccl: Backend | None) -> None:
         self.handle, self.gloo, self.nccl = handle, gloo, nccl
         self.collectives = Collectives(gloo.rank(), gloo.size(), handle, gloo)
-        # These two know the collectives that went straight to Gloo or NCCL, for a barrier's sake.
+        # The collectives that went straight to Gloo or NCCL, which a barrier must wait for.
         self._on_gloo: Pipeline | None = None
         self._last_on_nccl: Work | None = None
 
@@ -36,64 +36,65 @@ class DeviceGroup:
 
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
         tensors = _listed(tensors)
-        if other := self._elsewhere(tensors, _op(opts), takes_sparse=True):
-            return self._noted(other.allreduce, tensors, *_given(opts))
+        if other := self._other_backend(tensors, _op(opts), takes_sparse=True):
+            return self._call_tracked(other.allreduce, tensors, *_given(opts))
         return self.collectives.allreduce(tensors, _op(opts))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
-        if other := self._elsewhere(tensors, _op(opts), takes_sparse=True):
-            return self._noted(other.allreduce_coalesced, tensors, *_given(opts))
+        if other := self._other_backend(tensors, _op(opts), takes_sparse=True):
+            return self._call_tracked(other.allreduce_coalesced, tensors, *_given(opts))
         return self.collectives.allreduce(tensors, _op(opts))
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        if other := self._elsewhere(tensors, _op(opts)):
-            return self._noted(other.reduce, tensors, opts)
+        if other := self._other_backend(tensors, _op(opts)):
+            return self._call_tracked(other.reduce, tensors, opts)
         return self.collectives.reduce(tensors, _op(opts), opts.rootRank)
 
     def broadcast(self, tensors: Tensors | Tensor, opts: Any = 0) -> Work:
-        if other := self._elsewhere(_listed(tensors)):
-            return self._noted(other.broadcast, tensors, opts)
+        if other := self._other_backend(_listed(tensors)):
+            return self._call_tracked(other.broadcast, tensors, opts)
         return self.collectives.broadcast(_listed(tensors), getattr(opts, "rootRank", opts))
 
     def allgather(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Work:
-        if other := self._elsewhere(_listed(inputs)):
-            return self._noted(other.allgather, outputs, inputs, *_given(opts))
+        if other := self._other_backend(_listed(inputs)):
+            return self._call_tracked(other.allgather, outputs, inputs, *_given(opts))
         return self.collectives.allgather(_paired(inputs, outputs))
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors,
                             opts: Any = None) -> Work:
         """Unlike in allgather, outputs has a list for each rank."""
-        if other := self._elsewhere(inputs):
-            return self._noted(other.allgather_coalesced, outputs, inputs, *_given(opts))
+        if other := self._other_backend(inputs):
+            return self._call_tracked(other.allgather_coalesced, outputs, inputs, *_given(opts))
         return self.collectives.allgather(_paired(inputs, zip(*outputs, strict=True)))
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        if other := self._elsewhere([input]):
-            return self._noted(other._allgather_base, output, input, *_given(opts))
+        if other := self._other_backend([input]):
+            return self._call_tracked(other._allgather_base, output, input, *_given(opts))
         return self.collectives.allgather([(input, [output])])
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors,
                                     opts: Any = None) -> Work:
-        if self._elsewhere(inputs):
-            return _in_turn([self.all_gather_single(*pair, opts) for pair in zip(outputs, inputs)])
+        if self._other_backend(inputs):
+            return _join_works([self.all_gather_single(*pair, opts)
+                                for pair in zip(outputs, inputs)])
         return self.collectives.allgather(_shares(inputs, outputs))
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> Work:
         shares = _paired(outputs, inputs)
-        if other := self._elsewhere(tensors_of(shares), _op(opts)):
-            return self._noted(other.reduce_scatter, outputs, inputs, *_given(opts))
+        if other := self._other_backend(tensors_of(shares), _op(opts)):
+            return self._call_tracked(other.reduce_scatter, outputs, inputs, *_given(opts))
         return self.collectives.reduce_scatter(shares, _op(opts))
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        if other := self._elsewhere([input], _op(opts)):
-            return self._noted(other._reduce_scatter_base, output, input, *_given(opts))
+        if other := self._other_backend([input], _op(opts)):
+            return self._call_tracked(other._reduce_scatter_base, output, input, *_given(opts))
         return self.collectives.reduce_scatter([(output, [input])], _op(opts))
 
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors,
                                         opts: Any = None) -> Work:
-        if self._elsewhere(inputs, _op(opts)):
-            return _in_turn([self.reduce_scatter_single(*pair, opts)
-                             for pair in zip(outputs, inputs)])
+        if self._other_backend(inputs, _op(opts)):
+            return _join_works([self.reduce_scatter_single(*pair, opts)
+                                for pair in zip(outputs, inputs)])
         return self.collectives.reduce_scatter(_shares(outputs, inputs), _op(opts))
 
     def barrier(self, timeout: timedelta | None, others: Sequence["DeviceGroup"]) -> Work:
@@ -117,18 +118,19 @@ class DeviceGroup:
         return self._direct(tensors).recv_anysource(tensors, tag)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, *opts: Any) -> Work:
-        return self._noted(self._direct(_listed(inputs)).gather, outputs, inputs, *opts)
+        return self._call_tracked(self._direct(_listed(inputs)).gather, outputs, inputs, *opts)
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], *opts: Any) -> Work:
-        return self._noted(self._direct(_listed(outputs)).scatter, outputs, inputs, *opts)
+        return self._call_tracked(self._direct(_listed(outputs)).scatter, outputs, inputs, *opts)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, *opts: Any) -> Work:
         if (other := self._direct(inputs)) is not self.gloo:
-            return self._noted(other.alltoall, outputs, inputs, *opts)
+            return self._call_tracked(other.alltoall, outputs, inputs, *opts)
         return self.collectives.alltoall(outputs, inputs)
 
     def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
-        return self._noted(self._direct([input]).alltoall_base, output, input, *splits_and_opts)
+        return self._call_tracked(self._direct([input]).alltoall_base,
+                                  output, input, *splits_and_opts)
 
     # The names that earlier versions of PyTorch call.
     _allgather_base = all_gather_single
@@ -145,7 +147,7 @@ class DeviceGroup:
     def _pipelines(self) -> list[Pipeline]:
         return [one for one in (self.collectives.pipeline, self._on_gloo) if one]
 
-    def _noted(self, method: Any, *arguments: Any) -> Work:
+    def _call_tracked(self, method: Any, *arguments: Any) -> Work:
         """Makes a collective call of Gloo's or NCCL's, so that a later barrier knows of it."""
         self.collectives.pipeline.require_open()
         work: Work = method(*arguments)
@@ -156,14 +158,14 @@ class DeviceGroup:
             # In the other pipeline, it would hold up the results of later calls.
             self._on_gloo = Pipeline(None)
             weakref.finalize(self, self._on_gloo.stop)
-        self._on_gloo.submit(Call(lambda: functools.partial(_wait_out, work)))
+        self._on_gloo.submit(Call(lambda: functools.partial(_wait_ignoring_failure, work)))
         return work
 
     def _direct(self, tensors: Sequence[Tensor]) -> Backend:
         return self.nccl if self.nccl and tensors and tensors[0].is_cuda else self.gloo
 
-    def _elsewhere(self, tensors: Sequence[Tensor], op: Any = None, *,
-                   takes_sparse: bool = False) -> Backend | None:
+    def _other_backend(self, tensors: Sequence[Tensor], op: Any = None, *,
+                       takes_sparse: bool = False) -> Backend | None:
         """The backend that takes a call as it is, or None for Collectives to take it."""
         layouts = {torch.strided, torch.sparse_coo if takes_sparse and self.handle else None}
         if any(tensor.layout not in layouts for tensor in tensors):
@@ -174,8 +176,8 @@ class DeviceGroup:
         return None if self.handle and possible else self._direct(tensors)
 
 
-def _wait_out(work: Work) -> None:
-    """A failure is for whoever made the call to see."""
+def _wait_ignoring_failure(work: Work) -> None:
+    """The caller that made the call gets the failure, from its own wait()."""
     with contextlib.suppress(RuntimeError):
         wait_for_gloo(work)
 
@@ -202,7 +204,7 @@ def _shares(own: Tensors, wholes: Tensors) -> list[Share]:
     return _paired(own, [[whole] for whole in wholes])
 
 
-def _in_turn(works: list[Work]) -> Work:
+def _join_works(works: list[Work]) -> Work:
     """Waiting for NCCL only orders streams, so this does not block."""
     for work in works[:-1]:
         work.wait()

@@ -10,7 +10,7 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ..handle import Handle, Memory, Reduction, Wait
 from ..library import CCoverage
-from .keeping import wait_for_gloo
+from .work_lifetime import wait_for_gloo
 from .sparse import store_rows, table_shape
 
 OPS: dict[str, Any] = {

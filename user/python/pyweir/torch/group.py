@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import BarrierOptions, ProcessGroup
 
 from .device import Backend, DeviceGroup
-from .keeping import release_kept_works
+from .work_lifetime import release_kept_works
 
 
 def device_of(arguments: Iterable[Any]) -> str | None:
@@ -27,7 +27,7 @@ def device_of(arguments: Iterable[Any]) -> str | None:
 def _by_device(name: str) -> Callable[..., Any]:
     def call(group: "WeirProcessGroup", *arguments: Any, **named: Any) -> Any:
         device = device_of((*arguments, *named.values()))
-        return getattr(group._server(device), name)(*arguments, **named)
+        return getattr(group._backend_for(device), name)(*arguments, **named)
 
     return call
 
@@ -68,7 +68,7 @@ class WeirProcessGroup(ProcessGroup):
 
     @property
     def bound_device_id(self) -> None:
-        """Else new_group() has the ranks outside a group wait for NCCL to split off its members."""
+        """With a device, new_group() would make outside ranks wait for NCCL to split a group."""
         return None
 
     @bound_device_id.setter
@@ -105,13 +105,13 @@ class WeirProcessGroup(ProcessGroup):
         opts = opts or BarrierOptions()
         opts.device_ids = opts.device_ids or self._device_ids
         on_cuda = opts.device_ids or not self._takes_cpu
-        server = self._server("cuda" if on_cuda else "cpu")
-        if server is self._plain:
+        backend = self._backend_for("cuda" if on_cuda else "cpu")
+        if backend is self._plain:
             opts.device = torch.device(f"cuda:{opts.device_ids[0]}" if on_cuda else "cpu")
             return self._plain.barrier(opts)
         # Where "weir" has replaced "nccl", a barrier that names no GPU is meant for the GPU too.
-        others = [] if on_cuda else [one for one in self.device_groups if one is not server]
-        return server.barrier(opts.timeout if opts.timeout > timedelta(0) else None, others)
+        others = [] if on_cuda else [one for one in self.device_groups if one is not backend]
+        return backend.barrier(opts.timeout if opts.timeout > timedelta(0) else None, others)
 
     def set_timeout(self, timeout: timedelta) -> None:
         for one in self.device_groups:
@@ -140,7 +140,7 @@ class WeirProcessGroup(ProcessGroup):
             if hasattr(backend, method):
                 getattr(backend, method)()
 
-    def _server(self, device: str | None) -> Any:
+    def _backend_for(self, device: str | None) -> Any:
         if device in self._ours:
             return self._ours[device]
         return self._plain if self._plain and device else self.main

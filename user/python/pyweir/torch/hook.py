@@ -5,10 +5,11 @@ from torch._C._distributed_c10d import GradBucket, ProcessGroup
 from torch.futures import Future
 
 from .group import WeirProcessGroup
-from .seat import Seat, c10d
+from .compat import c10d
+from .hook_base import HookBase
 
 
-class HookState(Seat):
+class HookState(HookBase):
     """A place in the middlebox's job, for all ranks of DDP's group to make together.
 
     Several models may share one. The timeout is in seconds; job replaces WEIR_JOB.

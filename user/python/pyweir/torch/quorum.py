@@ -10,13 +10,13 @@ from torch.nn.parallel import DistributedDataParallel
 from ..handle import Coverage, coverage_of
 from ..library import CCoverage
 from .flat import new_flat, set_gradients
-from .seat import Seat, only_tensor
+from .hook_base import HookBase, only_tensor
 
 # DDP lays out its buckets anew before its second step, in a call that every rank must make.
 _UNSKIPPABLE_STEPS = 2
 
 
-class QuorumState(Seat):
+class QuorumState(HookBase):
     """The state of quorum_hook, for one model. All its ranks make it together.
 
     Unless the model's backend is "weir", job replaces WEIR_JOB, and the timeout is in seconds.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..placement import count_partitions
+from ..partitions import count_partitions
 
 
 class PartitionSampler:

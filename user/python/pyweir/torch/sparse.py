@@ -1,15 +1,12 @@
 """A sparse COO tensor as rows of a table: its sparse dimensions make the id, the rest the row."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..handle import Rows
-
-# PyTorch 2 warns unless it is told whether to check a new tensor's indices.
-_UNCHECKED: dict[str, Any] = {"check_invariants": False} if torch.__version__ >= "2" else {}
+from .compat import UNCHECKED
 
 
 def table_shape(tensor: Tensor) -> tuple[int, int]:
@@ -35,7 +32,7 @@ def store_rows(rows: Rows, target: Tensor) -> None:
             indices[dimension] = ids % target.shape[dimension]
             ids = ids.div(target.shape[dimension], rounding_mode="floor")
         values = _from_buffer(rows.values(), target.dtype).view(rows.count, *target.shape[split:])
-        result = torch.sparse_coo_tensor(indices, values, target.shape, device="cpu", **_UNCHECKED)
+        result = torch.sparse_coo_tensor(indices, values, target.shape, device="cpu", **UNCHECKED)
         target.copy_(result._coalesced_(True))
 
 

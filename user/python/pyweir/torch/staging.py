@@ -33,7 +33,7 @@ class Staging:
         # Like Gloo's, these writes are no business of autograd's.
         tensors = [tensor.data for tensor in tensors]
         in_place = len(tensors) == 1 and _is_plain(tensors[0])
-        self._note(tensors, write=write, in_place=in_place)
+        self._record_use(tensors, write=write, in_place=in_place)
         if in_place:
             # view(-1) would keep a lone element's stride, which then forbids a view as bytes.
             return tensors[0].as_strided([tensors[0].numel()], [1])
@@ -45,11 +45,11 @@ class Staging:
                 self._outputs.append((tensor, part))
         return buffer
 
-    def relay(self, source: Tensor, target: Tensor) -> Tensor:
+    def buffer_between(self, source: Tensor, target: Tensor) -> Tensor:
         """A buffer for a call in place, which starts as source and ends up in target."""
         buffer = self._allocate(source.numel(), source.dtype)
-        self._note([source.data], write=False)
-        self._note([target.data], write=True)
+        self._record_use([source.data], write=False)
+        self._record_use([target.data], write=True)
         self._inputs.append((source.data, buffer.view(source.shape)))
         self._outputs.append((target.data, buffer.view(target.shape)))
         return buffer
@@ -96,7 +96,8 @@ class Staging:
     def _enter_thread(self) -> None:
         """Prepares a thread other than the caller's to use the device."""
 
-    def _note(self, tensors: Sequence[Tensor], *, write: bool, in_place: bool = False) -> None:
+    def _record_use(self, tensors: Sequence[Tensor], *, write: bool,
+                    in_place: bool = False) -> None:
         # A subclass may have no memory of its own.
         spans = [_span(one, in_place) for one in tensors if type(one) is Tensor and one.numel()]
         self._used += spans
@@ -121,7 +122,7 @@ class CudaStaging(Staging):
         self._enter_thread()
         with torch.cuda.stream(self._to_device):
             super().deliver()
-        _mark(self._to_device).synchronize()
+        _record_event(self._to_device).synchronize()
 
     def _allocate(self, count: int, dtype: torch.dtype) -> Tensor:
         return torch.empty(count, dtype=dtype, device="cpu", pin_memory=True)
@@ -131,7 +132,7 @@ class CudaStaging(Staging):
             for tensor, part in self._inputs:
                 # copy_() would change the signs on the host, before the values have arrived there.
                 part.copy_(tensor.resolve_conj().resolve_neg(), non_blocking=True)
-        copied = _mark(self._to_host)
+        copied = _record_event(self._to_host)
 
         def wait() -> None:
             self._enter_thread()
@@ -181,6 +182,6 @@ def _side_streams(device: torch.device) -> tuple[Any, Any]:
     return torch.cuda.Stream(device, priority=-1), torch.cuda.Stream(device, priority=-1)
 
 
-def _mark(stream: Any) -> Any:
+def _record_event(stream: Any) -> Any:
     # Waiting for any other kind of event spins on a core.
     return stream.record_event(torch.cuda.Event(blocking=True))

@@ -10,7 +10,7 @@ from torch.futures import Future
 
 from ..handle import Wait
 from ..pipeline import Call, Pipeline, Start
-from .keeping import keep_while_held, release_kept_works
+from .work_lifetime import keep_while_held, release_kept_works
 from .staging import Staging
 
 

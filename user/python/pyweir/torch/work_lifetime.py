@@ -1,4 +1,4 @@
-"""Keeps works alive for as long as PyTorch's C++ holds them, and no longer."""
+"""Keeps a Work's Python object alive for as long as PyTorch's C++ refers to it, and no longer."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,7 @@ from collections import deque
 from torch._C._distributed_c10d import Work
 
 _kept: deque[Work] = deque()
-# Looking on past every work that is still held would make n outstanding calls cost n * n.
+# Each call looks at only so many works that are still held. Otherwise n calls would cost n * n.
 _MOST_HELD_LOOKED_AT = 8
 _PybindFields = ctypes.c_void_p * 2
 

@@ -4,26 +4,25 @@ import warnings
 from typing import Any, TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import ProcessGroup
 from torch.futures import Future
 
 from ..handle import Handle, Precision, Stats
 from .collectives import Collectives
+from .compat import c10d, takes_cpu_tensors
 from .engines import OPS
 from .group import WeirProcessGroup
 from .joining import join_seconds, join_together
 
-c10d: Any = dist.distributed_c10d
-AnySeat = TypeVar("AnySeat", bound="Seat")
+AnyHook = TypeVar("AnyHook", bound="HookBase")
 
 
-class Seat:
-    """A place in the middlebox's job, for all ranks of a group to make together.
+class HookBase:
+    """Joins the box's job. All ranks of a group must make it together.
 
-    A group whose backend is "weir" has one already, and lends it. Otherwise job replaces WEIR_JOB,
-    and the timeout is in seconds.
+    A group whose backend is "weir" has joined already, and its communicator is used. Otherwise job
+    replaces WEIR_JOB, and the timeout is in seconds.
     """
 
     def __init__(self, process_group: ProcessGroup | None, job: str | None,
@@ -41,7 +40,7 @@ class Seat:
             rank, self._gather, "the hook", "DDP's own backend")
         self._collectives = Collectives(rank, size, self._handle)
 
-    def __deepcopy__(self: AnySeat, memo: object) -> AnySeat:
+    def __deepcopy__(self: AnyHook, memo: object) -> AnyHook:
         """PyTorch 2 copies a hook's state along with a model, but a rank has one place in a job."""
         return self
 
@@ -58,7 +57,7 @@ class Seat:
         self._collectives.pipeline.set_precision(precision)
 
     def close(self) -> None:
-        """Leaves the job, as the end of the process also does. A place that was lent stays."""
+        """Leaves the job, as the end of the process does, unless the group had joined it."""
         if not isinstance(self._group, WeirProcessGroup):
             self._collectives.pipeline.close()
 
@@ -82,17 +81,11 @@ class Seat:
                           stacklevel=3)
 
     def _gather(self, own: Tensor) -> list[Tensor]:
-        if not _takes_cpu_tensors(self._group):
+        if not takes_cpu_tensors(self._group):
             own = own.cuda()
         parts = [torch.empty_like(own) for _ in range(self._group.size())]
         c10d.all_gather(parts, own, group=self._group)
         return parts
-
-
-def _takes_cpu_tensors(group: Any) -> bool:
-    if hasattr(group, "_device_types"):
-        return torch.device("cpu") in group._device_types
-    return bool(c10d.get_backend(group) != "nccl")
 
 
 def only_tensor(work: Any) -> Future[Tensor]:
