@@ -9,11 +9,11 @@ import time
 import uuid
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from weir_testbed import BUILD, IN_GUEST, ROOT  # noqa: F401
+
 SCRIPTS = ROOT / "scripts"
-BUILD = ROOT / os.environ.get("WEIR_BUILD", "build")
 # Seconds after which anything counts as hung.
-PATIENCE = 900 if os.environ.get("WEIR_GUEST") else 180
+PATIENCE = 900 if IN_GUEST else 180
 
 
 def stand_in(folder, name, body):

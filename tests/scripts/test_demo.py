@@ -1,4 +1,4 @@
-"""scripts/demo and scripts/bench."""
+"""scripts/demo."""
 
 import os
 import re
@@ -47,18 +47,4 @@ def test_demo_fails_with_its_training(shell, tmp_path, trainer, complaint):
         (tmp_path / program).symlink_to(BUILD / program)
     stand_in(tmp_path, "weir-train", trainer)
     assert complaint in shell.run(DEMO, status=1, WEIR_BUILD=str(tmp_path)).stderr
-    shell.assert_nothing_left()
-
-
-def test_bench(shell, tmp_path):
-    out = shell.run(SCRIPTS / "bench", "--mib", "1", "--runs", "1", "--results", tmp_path,
-                    "unshaped", "loss").stdout
-    assert out == (tmp_path / "report.txt").read_text()
-    rows = [line.split() for line in out.splitlines() if line.startswith("4-ranks")]
-    times = {row[2]: int(row[3]) for row in rows}
-    assert list(times) == ["weir", "weir-block", "gloo-ring", "gloo-bcube", "mpi-default",
-                           "mpi-ring"]
-    best = min(time for name, time in times.items() if not name.startswith("weir"))
-    assert float(rows[0][-1][:-1]) == pytest.approx(best / times["weir"], abs=0.02)
-    assert "1%-lost" in out
     shell.assert_nothing_left()

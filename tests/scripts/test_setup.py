@@ -127,6 +127,12 @@ def test_a_user_goes_through_sudo(machine):
     assert "sesame" not in machine.log.read_text()
 
 
+def test_the_testbed_keeps_the_key_from_sudo(machine):
+    machine.stand_in("sudo", 'echo "$@"')
+    out = machine.run("testbed", "run", "box", "true", WEIR_KEY="open sesame").stdout
+    assert out == f"--preserve-env=WEIR_KEY -- {machine.root}/scripts/testbed run box true\n"
+
+
 @pytest.mark.parametrize("root", [False, True], ids=["user", "root"])
 @pytest.mark.parametrize("tool, body, reason", [
     ("uname", "echo 5.15.0", "older than 6.1"),

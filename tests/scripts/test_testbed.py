@@ -33,6 +33,7 @@ def test_up_run_down(shell, wiring, ports):
     assert [row[0] for row in rows] == ["cheap", "costly"] and all(int(row[3]) for row in rows)
 
     shell.testbed("run", "client", "sh", "-c", "exit 42", status=42)
+    shell.testbed("run", "client", "no-such-command", status=127)
     assert shell.testbed("shell", "worker1", text="echo $RANK\n").stdout == "1\n"
     shell.testbed("down")
     shell.assert_nothing_left()
@@ -61,6 +62,22 @@ def test_several_boxes_and_ranks(shell, wiring, stripes):
     assert 0 < added_bytes(shell, "box1") - dense < dense / 2
     shell.testbed("down")
     shell.assert_nothing_left()
+
+
+def test_mpirun(shell):
+    shell.testbed("up", "--workers", "2", "--procs", "2", "--wiring", "ports")
+    out = shell.run(SCRIPTS / "testbed-mpirun", "--weir", "off", "sh", "-c",
+                    "echo $OMPI_COMM_WORLD_RANK $WEIR_ADDR $RANK").stdout
+    assert sorted(out.splitlines()) == [f"{rank} 198.18.{1 + rank // 2}.254" for rank in range(4)]
+
+
+def test_a_failed_rank_ends_the_others(shell):
+    shell.testbed("up", "--workers", "2")
+    result = shell.testbed("run", "workers", "sh", "-c", "printf unended; [ $RANK = 0 ] || exit 3; "
+                           "echo; trap '' TERM; sleep 1000", status=1)
+    assert sorted(result.stdout.splitlines()) == ["worker0: unended", "worker1: unended"]
+    assert "sh failed on worker1, with status 3" in result.stderr
+    assert not [command for command in shell.processes() if b"sleep" in command]
 
 
 def test_testbeds_keep_apart(shell):
