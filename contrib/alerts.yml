@@ -14,7 +14,7 @@ groups:
         annotations:
           summary: "Weir's program is no longer on {{ $labels.interface }}"
 
-      # Retransmission and cloning cause the other three.
+      # The three reasons left out are normal results of retransmission and cloning.
       - alert: WeirDropsPackets
         expr: rate(weir_drops_total{reason!~"duplicate|stale_round|slower_copy"}[5m]) > 1
         for: 10m

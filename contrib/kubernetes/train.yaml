@@ -19,7 +19,7 @@ spec:
   completionMode: Indexed
   completions: 2
   parallelism: 2
-  # A rank cannot come back alone.
+  # One failed rank ends the run, so restarting just its pod would not help.
   backoffLimit: 0
   template:
     metadata:

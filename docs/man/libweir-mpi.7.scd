@@ -2,7 +2,7 @@ libweir-mpi(7) "Weir @VERSION@" "Weir"
 
 # NAME
 
-libweir-mpi - send an Open MPI program's collectives through a Weir middlebox
+libweir-mpi - send an Open MPI program's collectives through a Weir box
 
 # SYNOPSIS
 

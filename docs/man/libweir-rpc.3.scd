@@ -2,7 +2,7 @@ libweir-rpc(3) "Weir @VERSION@" "Weir"
 
 # NAME
 
-libweir-rpc - typed requests over UDP, which a Weir middlebox can schedule
+libweir-rpc - typed requests over UDP, which a Weir box can schedule
 
 # SYNOPSIS
 

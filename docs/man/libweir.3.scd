@@ -2,7 +2,7 @@ libweir(3) "Weir @VERSION@" "Weir"
 
 # NAME
 
-libweir - collectives that a Weir middlebox adds up in its kernel
+libweir - collectives that a Weir box adds up in its kernel
 
 # SYNOPSIS
 
@@ -15,9 +15,9 @@ Compile and link with *pkg-config --cflags --libs libweir*.
 
 # DESCRIPTION
 
-The ranks of a job each open a communicator to the box, which *weir*(8) has set
-up, and then make the same collective calls in the same order. Every rank that
-gets a result gets the same bits. No privileges are needed.
+The box is a host on which *weir*(8) has set up a job. The job's processes, its
+ranks, each open a communicator to it, and then make the same collective calls in
+the same order. Every rank gets the same bits. No privileges are needed.
 
 Any thread may call any function, until the communicator is closed. Threads that
 share one must agree on the order of its collectives themselves. A communicator
@@ -183,8 +183,8 @@ Returns this thread's last failure, as a sentence.
 	_out_ is untouched, and the communicator still works.
 
 *-ETIMEDOUT*
-	No progress for the timeout, or no answer from the box for a lease. The
-	sentence names the missing ranks, or the box.
+	No progress for the timeout, or no answer from the box for the job's
+	lease. The error names the missing ranks, or the box.
 
 *-ECONNRESET*
 	A needed rank died or closed, the job was deleted, or Weir was detached.
@@ -209,11 +209,11 @@ close the communicator and open it again. Opening also gives:
 
 # ENVIRONMENT
 
-Each applies where _opts_ leaves the matter open.
+A field that is set in _opts_ overrides its variable.
 
 *WEIR_ADDR*
 	The box, as HOST[:PORT] or [IPV6][:PORT]. The default port is 9347. Several,
-	joined by commas, are stripes.
+	joined by commas, are stripes: each adds an equal part of every call.
 
 *WEIR_STANDBY*
 	Where to go on if the box is lost, in the same form.
@@ -221,7 +221,7 @@ Each applies where _opts_ leaves the matter open.
 *WEIR_LAUNCH*
 	Any text that is the same on all ranks of one launch, and new for each. Ranks
 	of different launches never run together. By default it comes from the
-	variables of torchrun, Slurm or PMIx. _launch_ in the options comes first.
+	variables of torchrun, Slurm or PMIx.
 
 *WEIR_JOB*
 	The job's name.

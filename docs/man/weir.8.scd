@@ -12,7 +12,7 @@ weir - add up gradients and shard RPC requests in the kernel, with XDP
 
 # DESCRIPTION
 
-Weir is an XDP program that gives a Linux host, the _box_, two jobs. It adds up
+Weir is an XDP program that gives a Linux host, the _box_, two uses. It adds up
 the vectors that the workers of an allreduce _job_ send it, and returns the sum.
 And it sends each UDP request for a _service_ to a _queue_ that serves requests
 of similar cost, so that cheap ones never wait behind costly ones. All other
@@ -80,8 +80,8 @@ _@DATADIR@/weir/weir.lua_
 	A Wireshark dissector, for *tshark -X lua_script:*_FILE_.
 
 _@DOCDIR@/_
-	The manual, and examples of the configuration, of Prometheus alerts, and for
-	Slurm and Kubernetes.
+	The manual, which starts at _README.md_ and has a _glossary.md_, and examples
+	of the configuration, of Prometheus alerts, and for Slurm and Kubernetes.
 
 # EXAMPLES
 

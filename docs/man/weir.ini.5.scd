@@ -10,13 +10,12 @@ _@SYSCONFDIR@/weir/weir.ini_
 
 # DESCRIPTION
 
-*weir apply* makes the box as such a file has it, and *weir showconf* writes one.
+*weir apply* makes the box match such a file, and *weir showconf* writes one.
 *weir serve --config* applies it at the start, and again on SIGHUP.
 
-The file is the whole truth: whatever it leaves out is removed, also if it was
-added by hand. What is unchanged is not touched. A mistake is reported with its
-line, and changes nothing. *weir apply --dry-run* shows what would change, and
-which jobs and services would notice.
+Whatever the file leaves out is removed, even if it was added by hand. What is
+unchanged is not touched. A mistake is reported with its line, and changes
+nothing. *weir apply --dry-run* shows what would change, and who would notice.
 
 # SYNTAX
 
@@ -28,6 +27,7 @@ settings are the command's options, with the same values and defaults.
   and their opposites do too.
 - A list is joined by commas, and its items may be in quotes. It goes on in an
   indented line, after a comma or a backslash, or where its setting is repeated.
+- A time has a unit: *us*, *ms*, *s*, *min* or *h*, or as in *30 sec*, *2 minutes*.
 - A relative *key-file* is found beside the file.
 - A comment starts at a # or ; that begins a word, or follows a heading or a
   closing quote. Quotes around a value keep its spaces and any # or ;.
@@ -92,23 +92,8 @@ beside this one.
 
 # EXAMPLES
 
-```
-[weir]
-version = 1
-
-[interface eth0]
-
-[job train]
-ranks = 8
-key-file = train.key
-
-[service cache]
-listen = 10.0.0.1:11211
-protocol = memcached
-
-[backend cache 10.0.0.5:11211-11214]
-```
+_@DOCDIR@/examples/weir.ini_ has an interface, a job and a memcached service.
 
 # SEE ALSO
 
-*weir*(8), _@DOCDIR@/configuration.md_
+*weir*(8), _@DOCDIR@/operate/configuration.md_

@@ -1,16 +1,12 @@
 """The manual is followed on the network tests' testbed."""
 
 import contextlib
-import sys
-from pathlib import Path
 
 import pytest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "network"))
-
-from pages import PAGES  # noqa: E402
-from reader import Reader  # noqa: E402
-from testbed import Testbed, isolate_mounts  # noqa: E402
+from pages import PAGES
+from reader import Reader
+from testbed import Testbed, isolate_mounts
 
 
 def pytest_configure():
@@ -26,9 +22,8 @@ def network(tmp_path):
 
 @pytest.fixture
 def reader(request, network):
-    """Of the page that the test is named after. It must run or skip each of its blocks."""
-    (page,) = [page for name, page in PAGES.items()
-               if request.node.name == "test_" + name.lower().replace("-", "_")]
+    """Of the page that is the test's parameter, or else its name. It must use all its blocks."""
+    page = PAGES[getattr(request, "param", None) or request.node.name[5:].replace("_", "-")]
     failures = request.session.testsfailed
     network.open(page)
     yield network

@@ -13,7 +13,7 @@ Block = collections.namedtuple("Block", "line language text")
 
 class Page:
     def __init__(self, path):
-        self.path, self.name = path, path.stem
+        self.path = path
         tokens = MarkdownIt("commonmark").enable("table").parse(path.read_text())
         self.blocks = [Block(one.map[0] + 1, one.info, one.content)
                        for one in tokens if one.type in ("fence", "code_block")]
@@ -36,4 +36,5 @@ def anchors(headings):
     return found
 
 
-PAGES = {path.stem: Page(path) for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]}
+PAGES = {path.stem: Page(path) for path in sorted(ROOT.glob("docs/**/*.md"))}
+PAGES.update(index=PAGES.pop("README"), readme=Page(ROOT / "README.md"))

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from testbed import BUILD, PATIENCE, ROOT, read_line
+from testbed import BUILD, KEY, PATIENCE, ROOT, read_line
 
 BOXES = {"box": "10.0.0.1", "standby": "10.0.0.2",
          "box-a": "10.0.0.21", "box-b": "10.0.0.22", "box-c": "10.0.0.23"}
@@ -19,7 +19,7 @@ STAND_INS = Path(__file__).with_name("stand-ins")
 # A block may start PyTorch several times over.
 BLOCK_SECONDS = 5 * PATIENCE
 
-# It stays, so that its process group's number cannot go to another before the group is killed.
+# The shell ends in cat, so that its process group's number is not reused before that is killed.
 SHELL = 'hostname "$1"; cd "$2"; bash -eo pipefail -c "$3" </dev/null >"$4" 2>&1; echo $?; exec cat'
 
 
@@ -72,11 +72,21 @@ class Reader:
     def workers(self, count):
         return [self[f"worker{rank}"] for rank in range(count)]
 
+    def serve(self, name="box"):
+        """Attaches that box and starts its controller, for a page that takes those as done."""
+        self.save("job.key", KEY)
+        self[name].weir("attach", "eth0")
+        self[name].serve()
+        return self[name]
+
+    def serve_job(self, name="box"):
+        self.serve(name).add_job(8, name="train")
+
     def open(self, page):
         self.page, self.unread = page, list(page.blocks)
 
     def block(self, phrase, *swaps):
-        """The first unread block with that phrase. A swap is a text that it has, and another."""
+        """The first unread block with that phrase. A swap is a text in it and its replacement."""
         found = [block for block in self.unread if phrase in block.text]
         assert found, f"{self.page.path} has no further block with {phrase!r}"
         self.unread.remove(found[0])
@@ -113,7 +123,7 @@ class Reader:
         return self.type(host, self.block(phrase, *swaps), **env)
 
     def on_workers(self, count, text, numbered=None, **env):
-        """Each worker gets its rank as RANK, or else in place of the 0 that ends numbered."""
+        """Each worker gets its rank as RANK, or in place of the last character of numbered."""
         ends = []
         for rank, host in enumerate(self.workers(count)):
             if numbered:

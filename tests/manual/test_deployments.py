@@ -51,7 +51,8 @@ def test_deploy_training(reader):
 def test_deploy_service(reader):
     reader.run("server", "memcached -u")
     wait_for_port(reader["server"], 11214)
-    reader.save(CONFIG, reader.block("listen = 10.0.0.1"))
+    config = reader.block("listen = 10.0.0.1")
+    reader.save(CONFIG, config)
     enable, plan, switch, drain, undo = map(reader.block, [
         "systemctl enable", "weir plan", "systemctl reload", "backend drain", "service set"])
     removal = reader.block("weir detach")
@@ -73,7 +74,8 @@ def test_deploy_service(reader):
     reader.type("box", removal)
     assert_cache_answers(reader, "10.0.0.5")
 
-    reader.save(CONFIG, reader.block("listen = 10.0.0.5"))
+    (listen,) = [code for code in reader.page.code if code.startswith("listen =")]
+    reader.save(CONFIG, config.replace("listen = 10.0.0.1:11211", listen))
     roll_out("server", "10.0.0.5")
     reader.type("server", removal.split("\n", 1)[1])
     assert_cache_answers(reader, "10.0.0.5")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 
 import pytest
 
@@ -24,12 +25,6 @@ def start_rank(host, job, rank, size, key=KEY):
                              RANK=rank, WORLD_SIZE=size, WEIR_SHM=0))
 
 
-def start_box(box):
-    box.weir("attach", "eth0")
-    box.serve()
-    return box
-
-
 def start_cache(reader):
     cache = start_memcached(reader.bed, reader["server"], reader["client"], range(11211, 11213))
     cache.sock = reader["client"].udp(CLIENT_PORT)
@@ -39,7 +34,7 @@ def start_cache(reader):
 
 def start_jobs(reader):
     """train's rank 0 waits in its second call. Returns once rack has a parent."""
-    box, parent = reader["box"], start_box(reader["standby"])
+    box, parent = reader["box"], reader.serve("standby")
     box.add_job(2, name="train")
     box.add_job(1, "--parent", parent.addr, name="rack")
     parent.add_job(1, name="rack")
@@ -83,7 +78,7 @@ def masked(line):
 
 @pytest.mark.skipif(CPUS != [CPUS[0], CPUS[0] + 1], reason="needs two adjacent CPUs")
 def test_bpftool(reader):
-    box, setup = start_box(reader["box"]), reader.block("cd ")
+    box, setup = reader.serve(), reader.block("cd ")
     start_jobs(reader)
     start_services(reader)
     Trace(box, "--drops")
@@ -102,12 +97,21 @@ def test_bpftool(reader):
         '"[fd57:0000:0000:0000:0000:0000:0000:000a]:7"\n'
 
 
+@pytest.mark.parametrize("reader", ["networks", "state", "upgrading", "faults"], indirect=True)
+def test_a_page_that_opens_with_a_report_on_the_box(reader):
+    reader.serve_job()
+    word = "wire format: " if reader.page.path.stem == "upgrading" else "train"
+    assert word in reader.run("box", "weir ")
+    if reader.page.path.stem == "state":
+        reader.skip("holds the lock", "it is an error, which test_kills.py brings about")
+
+
 def test_tracing(reader):
     def steady(text):
         return re.sub(r"(?m)^\S+ |^.* paused .*\n|(?<=id=)\d+|(?<=latency_us=)\S+|(?<=:1121)\d", "",
                       text).splitlines()
 
-    box, cache = start_box(reader["box"]), start_cache(reader)
+    box, cache = reader.serve(), start_cache(reader)
     first, second = reader.block("weir trace").splitlines()
     trace = box.start(*first.split())
     started = trace.stdout.readline()
@@ -118,9 +122,10 @@ def test_tracing(reader):
     box.add_job(1, name="train")
     worker = reader["worker0"]
     rank, = joined([start_rank(worker, "train", 0, 1)])
-    capture = worker.start("env", "-C", reader.folder, "sh", "-c", f"exec {reader.block('dump')}")
+    dumpcap, tshark = reader.block("dumpcap").splitlines()
+    capture = worker.start("env", "-C", reader.folder, *shlex.split(dumpcap))
     wait_until(lambda: rank.do("i32:sum:9") and capture.poll() is not None, "the capture")
-    lines = reader.run("worker0", "tshark", HOME=reader.folder).splitlines()[1:]
+    lines = reader.type("worker0", tshark, HOME=reader.folder).splitlines()[1:]
     assert lines and all("open seat=0 slot=0" in line and "of 9 i32" in line for line in lines)
     filters = [code for code in reader.page.code if re.match(r"weir(_rpc)?\.(?!lua)", code)]
     assert len(filters) > 5

@@ -2,25 +2,16 @@
 
 import re
 
+import pytest
+
 from programs import JOINING, RANK_C, RANK_PYTHON, build
-from testbed import KEY, PATIENCE, ROOT
+from testbed import PATIENCE, ROOT
 
 JOB = {"WEIR_ADDR": "box", "WEIR_JOB": "train", "WEIR_KEY_FILE": "job.key"}
 BENCH = "weir bench allreduce -b 64K -e 64K -n 1"
 # The page asks for the first two on Debian's torchrun.
 TORCH = {"PET_REDIRECTS": 1, "PET_TEE": 1, "PET_MONITOR_INTERVAL": 0.1,
          "WEIR_FALLBACK": 0, "WEIR_JOIN_TIMEOUT": f"{PATIENCE}s"}
-
-
-def start_boxes(reader, *names):
-    reader.save("job.key", KEY)
-    for name in names:
-        reader[name].weir("attach", "eth0")
-        reader[name].serve()
-
-
-def add_job(reader, name):
-    reader.type(name, "weir job add train --ranks 8 --key-file job.key")
 
 
 def assert_same_weights(outputs, count):
@@ -37,8 +28,7 @@ def test_allreduce(reader):
 
 
 def test_performance(reader):
-    start_boxes(reader, "box")
-    add_job(reader, "box")
+    reader.serve_job()
     table, _ = reader.on_workers(2, reader.block("weir bench", ("-e 64M", "-e 1M")))
     columns = re.findall(r"^\| `(\w+)` \|", reader.page.path.read_text().split("own cluster")[1],
                          re.M)
@@ -46,16 +36,28 @@ def test_performance(reader):
                            for column in columns)
 
 
+@pytest.mark.parametrize("reader", ["launches", "precision"], indirect=True)
+def test_a_page_that_opens_with_a_benchmark(reader):
+    reader.serve_job()
+    reader.on_workers(2, reader.block("weir bench"), **JOB)
+    assert reader["box"].job()["calls"]
+
+
+def test_environment(reader):
+    reader.serve_job()
+    reader.on_workers(2, reader.block("weir bench"), "RANK=0")
+    assert reader["box"].job()["calls"]
+
+
 def test_doctor(reader):
     reader["box"].run("ethtool", "-K", "eth0", "gro", "off")
     assert reader.run("box", "doctor eth0").count(reader.block("fix: ").strip()) == 1
-    start_boxes(reader, "box")
-    add_job(reader, "box")
+    reader.serve_job()
     assert "takes the key for job train" in reader.run("worker0", "--job train")
 
 
 def test_tenants(reader):
-    start_boxes(reader, "box")
+    reader.serve()
     reader.run("box", "tenant add")
     reader.on_workers(2, reader.block("export") + BENCH, SLURM_JOB_ID=77)
     assert reader["box"].job()["name"] == "vision/77"
@@ -63,9 +65,8 @@ def test_tenants(reader):
 
 def test_scaling(reader):
     boxes = "box-a", "box-b", "box-c"
-    start_boxes(reader, *boxes)
     for name in boxes:
-        add_job(reader, name)
+        reader.serve_job(name)
     reader.on_workers(2, reader.block("WEIR_ADDR=") + BENCH, **JOB)
     for name in boxes:
         assert reader[name].job()["bytes"]
@@ -84,7 +85,7 @@ def test_placement(reader):
 
 
 def test_stragglers(reader):
-    start_boxes(reader, "box")
+    reader.serve()
     reader.run("box", "--quorum")
     head = """
         #define compute(step, gradient) (*gradient = step)
@@ -98,8 +99,8 @@ def test_stragglers(reader):
 
 
 def test_sparse(reader):
-    start_boxes(reader, "box")
-    add_job(reader, "box")
+    reader.serve_job()
+    reader.on_workers(2, reader.block("--density"), **JOB)
     reader.save("rows.py", "import numpy as np, pyweir\ncomm = pyweir.Communicator()\n" +
                 reader.block("comm.allreduce_rows") + "print(ids, rows.shape); comm.close()")
     assert reader.on_workers(2, "python3 rows.py", **JOB) == ["[3 7] (2, 64)\n"] * 2
@@ -112,7 +113,7 @@ def test_sparse(reader):
 
 
 def test_pytorch(reader):
-    reader.run("box", "job add")
+    reader.serve_job()
     reader.skip("pip install", "tests/frameworks/test_numpy.py installs it, in a folder of its own")
     reader.skip("scripts/testbed up", "it is slow; test_torch_examples.py runs that example")
     body = f"""
@@ -139,7 +140,7 @@ assert pyweir.torch.stats()
 
 
 def test_pytorch_stragglers(reader):
-    start_boxes(reader, "box")
+    reader.serve()
     reader.run("box", "--quorum", ("--quorum 4", "--quorum 2"))
     body = f"""
 network, optimizer = new_network()
@@ -156,7 +157,7 @@ report(network)
 
 def test_mpi(reader):
     reader.skip("apt-get", "make test has installed those")
-    reader.run("box", "job add")
+    reader.serve_job()
     reader.save("sum.py", reader.block("mpi4py"))
     hosts = " ".join(f"{host.name}={host.netns}" for host in reader.workers(4))
     # In place of ssh, and for hosts that share this machine's cores and memory.
@@ -169,7 +170,6 @@ def test_mpi(reader):
     summary = reader.block("calls of all ranks")
     assert output.count("4.0") == 4 and all(line in output for line in summary.splitlines())
     assert summary.splitlines()[1] in reader.run("client", "testbed-mpirun")
-    reader.skip("pytest", "it is a part of make test")
 
 
 def test_testbed(reader):

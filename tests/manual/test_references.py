@@ -1,6 +1,7 @@
-"""All that the manual names exists: pages, anchors, files, commands, flags and variables."""
+"""All that the manual names exists, and every page is in the index and followed by a test."""
 
 import functools
+import os
 import re
 import subprocess
 from urllib.parse import unquote, urlsplit
@@ -8,11 +9,21 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from pages import PAGES, ROOT, Page
-from testbed import WEIR
+from testbed import BUILD, WEIR
 
 SOURCES = "bpf", "contrib", "include", "scripts", "tests", "user", "vm-testbed"
 # Not the name of a file or a unit, nor the value of an option.
 INVOCATION = re.compile(r"(?:^|(?<=[\s(]))(-+\w\S* )?(?:build/)?weir((?: +[^\s|;&#<>()]+)+)", re.M)
+# The pages with blocks that no test here runs, and why.
+NOT_FOLLOWED = {
+    **dict.fromkeys(["architecture", "architecture-aggregation", "architecture-control"],
+                    "its block is a picture, or a command that another page's test runs"),
+    "development": "its blocks run the tests themselves",
+    "install": "tests/install follows it, where nothing reaches the machine's own /usr",
+    "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
+    "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
+    "wire-format": "its block is pseudocode",
+}
 
 
 def broken_links(page):
@@ -92,12 +103,26 @@ def test_every_variable_that_the_product_reads_is_in_the_table():
     assert "WEIR_ADDR" in read and read - set(listed) == set()
 
 
-def test_every_page_can_be_reached_from_the_readme():
-    reached = [PAGES["README"]]
-    for page in reached:
-        linked = {(page.path.parent / urlsplit(link).path).resolve() for link in page.links}
-        reached += [one for one in PAGES.values() if one.path in linked and one not in reached]
-    assert {page.name for page in reached} == set(PAGES)
+def test_every_page_is_in_the_index():
+    linked = {(ROOT / "docs" / urlsplit(link).path).resolve() for link in PAGES["index"].links}
+    assert {name for name, page in PAGES.items() if page.path not in linked} == {"index", "readme"}
+    assert "docs/README.md" in PAGES["readme"].links
+
+
+def test_every_page_with_blocks_is_followed():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/manual/test_*.py"))
+    followed = re.findall(r"^def test_(\w+)\(reader\)", tests, re.M)
+    followed += re.findall(r"\w+", " ".join(re.findall(r'parametrize\("reader", (.*\])', tests)))
+    assert set(NOT_FOLLOWED) == {name for name, page in PAGES.items()
+                                 if page.blocks and name.replace("-", "_") not in followed}
+
+
+def test_the_installed_manual_has_no_broken_link(tmp_path):
+    subprocess.run([ROOT / "scripts/install", "command"], check=True,
+                   env={**os.environ, "DESTDIR": tmp_path, "WEIR_BUILD": BUILD})
+    pages = [Page(path) for path in tmp_path.rglob("*.md")]
+    assert len(pages) == len(PAGES) - 1, "all but the repository's README"
+    assert [(page.path.name, link) for page in pages for link in broken_links(page)] == []
 
 
 def test_stale_references_are_found(tmp_path):

@@ -6,6 +6,7 @@ import re
 
 from programs import build
 from reader import swapped
+from replicas import Cache
 from services import Client, run_memcached
 from test_dns import CONFIG, ZONE, A, header, query
 from testbed import KEY, PATIENCE, wait_until
@@ -13,6 +14,13 @@ from testbed import KEY, PATIENCE, wait_until
 
 def start_memcached(reader):
     run_memcached(reader.bed, reader["server"], reader["server"].addr)
+
+
+def serve_cache(reader):
+    start_memcached(reader)
+    reader.serve()
+    reader.type("box", "weir service add cache --listen 10.0.0.1:11211 --protocol memcached\n"
+                "weir backend add cache 10.0.0.5:11211-11214")
 
 
 def wait_for_port(host, port):
@@ -119,14 +127,38 @@ def test_dns(reader):
     reader["box"].nft(reader.block("table ip"))
 
 
+def test_scheduling(reader):
+    serve_cache(reader)
+    for command in reader.block("--policy").splitlines():
+        reader.type("box", command)
+        assert reader["box"].ask("service", "list")["services"][0]["policy"] == command.split()[-1]
+
+
+def test_replicas(reader):
+    def parts():
+        return [row["replica"] for row in reader["box"].ask("backend", "list")["backends"]]
+
+    start = reader.block("memcached -u")
+    for server in reader["server"], reader["server2"]:
+        reader.type(server.name, start.replace("10.0.0.5", server.addr))
+        wait_for_port(server, 11211)
+    assert "REPLICA" in reader.run("box", "weir attach")
+    wait_until(lambda: parts() == ["first", "copy"], "the second replica")
+    cache = Cache(reader["client"], 11211, "10.0.0.1")
+    cache.set(b"greeting", b"hello")
+    assert cache.reads(b"greeting") == {b"hello"}
+
+    reader.run("box", "backend drain", ("# restart it here", """
+        until weir backend list cache | grep -q stale; do sleep 0.1; done"""))
+    wait_until(lambda: parts() == ["copy", "first"], "the first replica's return")
+    cache.set(b"greeting", b"again")
+    assert cache.reads(b"greeting") == {b"again"}
+
+
 def test_kernel_path(reader):
-    start_memcached(reader)
     box = reader["box"]
-    box.weir("attach", "eth0")
-    box.serve()
     box.nft(reader.block("table inet"))
-    reader.type("box", "weir service add cache --listen 10.0.0.1:11211 --protocol memcached\n"
-                "weir backend add cache 10.0.0.5:11211-11214")
+    serve_cache(reader)
     assert_cache_answers(reader, "10.0.0.1")
     assert box.packets("resumed")
     reader.run("box", "--allow", ("10.0.1.0", "10.0.0.0"))
@@ -139,11 +171,7 @@ def test_kernel_path(reader):
 def test_planning(reader):
     assert "jsq2" in reader.run("client", "--workload", ("--svg", "--requests 20000 --svg"))
     assert "<svg" in (reader.folder / "latency.svg").read_text()
-    start_memcached(reader)
-    reader["box"].weir("attach", "eth0")
-    reader["box"].serve()
-    reader.type("box", "weir service add cache --listen 10.0.0.1:11211 --protocol memcached\n"
-                "weir backend add cache 10.0.0.5:11211-11214")
+    serve_cache(reader)
     start_load(reader, "10.0.0.1")
     assert "get:xl" in reader.run("box", "--service")
 
