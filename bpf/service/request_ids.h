@@ -12,7 +12,7 @@ struct request_id_map {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__type(key, struct weir_placement_key);
 	__type(value, struct weir_placement);
-	__uint(max_entries, WEIR_MAX_PLACEMENTS);
+	__uint(max_entries, WEIR_MAX_REQUEST_IDS);
 };
 
 /* Each service that needs one has its own map, so that a flood evicts no other's requests. */

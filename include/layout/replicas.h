@@ -8,9 +8,9 @@
 /* Each queue may be a server of its own. */
 #define WEIR_MAX_REPLICAS WEIR_MAX_QUEUES
 /* How many clients of a service are served at once. */
-#define WEIR_REPLICA_LANES   16
-#define WEIR_MAX_OPEN_WRITES (WEIR_MAX_SERVICES * WEIR_REPLICA_LANES)
-#define WEIR_MAX_CACHE_KEY   250
+#define WEIR_REPLICA_EXECUTORS 16
+#define WEIR_MAX_OPEN_WRITES   (WEIR_MAX_SERVICES * WEIR_REPLICA_EXECUTORS)
+#define WEIR_MAX_CACHE_KEY     250
 
 /* A memcached key, as a meta command names it. */
 struct weir_cache_key {
@@ -19,8 +19,8 @@ struct weir_cache_key {
 };
 
 /*
- * At service * WEIR_REPLICA_LANES + lane: a write that may have reached only some replicas. If the
- * controller dies, the next one finishes it. All zeros: there is none.
+ * At service * WEIR_REPLICA_EXECUTORS + executor: a write that may have reached only some replicas.
+ * If the controller dies, the next one finishes it. All zeros: there is none.
  */
 struct weir_open_write {
 	struct weir_cache_key key;

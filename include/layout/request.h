@@ -136,7 +136,7 @@ struct weir_client {
 };
 
 /* A request's queue and ticket, by its client's own id: see bpf/service/request_ids.h. */
-#define WEIR_MAX_PLACEMENTS 65536
+#define WEIR_MAX_REQUEST_IDS 65536
 
 struct weir_placement_key {
 	struct weir_endpoint client;

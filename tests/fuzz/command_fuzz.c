@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A client's memcached datagram, and then any bytes as a replica's reply to each command of it. */
-#include "control/replicas/command.h"
+#include "control/replicas/syntaxes.h"
 #include "fuzz/fuzz.h"
 
 #define TERM 7

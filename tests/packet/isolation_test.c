@@ -10,7 +10,7 @@
 #define VICTIM_QUEUE   FLOODED_QUEUES
 #define GARBAGE	       2000
 
-_Static_assert(FLOODED_QUEUES *WEIR_TABLE_SIZE > WEIR_MAX_PLACEMENTS, "enough to push out all");
+_Static_assert(FLOODED_QUEUES *WEIR_TABLE_SIZE > WEIR_MAX_REQUEST_IDS, "enough to push out all");
 
 struct belongings {
 	struct weir_request_table table;

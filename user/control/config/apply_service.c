@@ -4,7 +4,6 @@
 #include "control/datapath/route.h"
 #include "control/service/backends.h"
 #include "control/service/groups.h"
-#include "control/service/newcomers.h"
 #include "control/service/queues.h"
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
@@ -172,7 +171,7 @@ static int save(struct service *service)
 
 	for_each_queue(i, service)
 		owned[i] = true;
-	err = newcomers_mark(service)		  ?:
+	err = queues_mark_stale(service)	  ?:
 		      queues_save(service, owned) ?:
 						    service_sync_locals(service);
 	return err < 0 ? err : service_publish(service);

@@ -30,13 +30,13 @@ struct header {
 
 enum form {
 	FORM_PLAIN, /* no value follows its key */
-	FORM_GET,   /* the same, and its quiet twin hides misses instead of successes */
+	FORM_GET,   /* the same, and its quiet form hides misses instead of successes */
 	FORM_COUNT, /* the same, and it stores */
 	FORM_STORE,
 };
 
 static const struct operation {
-	uint8_t opcode, quiet_opcode; /* the same if it has no quiet twin */
+	uint8_t opcode, quiet_opcode; /* the same if it has no quiet form */
 	enum form form;
 	enum effect effect;
 	enum guard guard;
@@ -151,11 +151,11 @@ static void answer_alone(const struct command *command, struct message *answer)
 
 static const struct syntax binary_syntax = { write_binary, answer_binary, answer_alone };
 
-/* memcached reads no further in such a datagram. */
+/* After a malformed request, memcached reads no further in the datagram. */
 static bool refuse(struct parser *parser, struct command *command)
 {
 	parser->rest.length = 0;
-	return text_refuse(command, "Invalid arguments");
+	return command_refuse(command, "Invalid arguments");
 }
 
 bool binary_parse(struct parser *parser, struct command *command)

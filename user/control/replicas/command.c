@@ -1,47 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "control/replicas/command.h"
 
+#include <inttypes.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <string.h>
-
-#include "control/replicas/syntaxes.h"
 
 #define TERM_SHIFT 48
 #define BASE64	   sodium_base64_VARIANT_ORIGINAL
 
-struct parser parser_start(struct slice request)
-{
-	return (struct parser){ .rest = request, .binary = binary_is_request(request) };
-}
-
-bool parser_next(struct parser *parser, struct command *command)
-{
-	const struct slice before = parser->rest;
-
-	*command = (struct command){ 0 };
-	if (parser->binary ? binary_parse(parser, command) : text_parse(parser, command))
-		return true;
-	parser->rest = before;
-	return false;
-}
-
-enum outcome reply_outcome(struct slice reply)
-{
-	return binary_is_reply(reply) ? binary_outcome(reply) : meta_outcome(reply);
-}
-
-uint64_t reply_token(struct slice reply)
-{
-	uint64_t token;
-
-	if (reply_outcome(reply) != OUTCOME_DONE)
-		return 0;
-	if (binary_is_reply(reply))
-		return binary_token(reply);
-	return slice_to_unsigned(meta_flag(reply, 'c'), &token) ? token : 0;
-}
-
-/* 0 is no token, and stays so. */
+/* The value 0 means that there is no token, and stays 0. */
 uint64_t token_for_client(uint64_t token, uint32_t term)
 {
 	return token ? token ^ (uint64_t)term << TERM_SHIFT : 0;
@@ -84,4 +52,42 @@ bool key_hash(const struct weir_cache_key *key, uint64_t *hash)
 		return false;
 	return !crypto_shorthash((unsigned char *)hash, key->base64 ? decoded : bytes, length,
 				 seed);
+}
+
+void command_answer_alone(const struct command *command, struct message *answer)
+{
+	const char *line = command->error ?: "OK";
+
+	message_free(answer);
+	if (!command->quiet && message_reset(answer, strlen(line) + 2))
+		snprintf(answer->bytes, answer->length + 1, "%s\r\n", line);
+}
+
+void reply_add_term(struct message *reply, struct slice word, uint32_t term)
+{
+	char text[sizeof("18446744073709551615")];
+	uint64_t token;
+
+	if (!slice_to_unsigned(word, &token))
+		return;
+	snprintf(text, sizeof(text), "%" PRIu64, token_for_client(token, term));
+	message_replace(reply, word, text);
+}
+
+bool command_refuse(struct command *command, const char *error)
+{
+	command->effect = EFFECT_REFUSED;
+	command->error = error;
+	return true;
+}
+
+bool command_take_key(struct command *command, struct slice word)
+{
+	return key_from_bytes(word, &command->key) || command_refuse(command, BAD_LINE);
+}
+
+bool command_take_value(struct parser *parser, struct command *command, int64_t length)
+{
+	command->value = take_bytes(&parser->rest, length + 2);
+	return command->value.length == (size_t)length + 2;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One memcached command of a client's datagram. Commands go to a server one by one, each in a form
- * that is always answered, since only then does one reply say what became of it.
+ * One memcached command of a client's datagram. The box sends commands to a server one by one, each
+ * rewritten so that it is always answered. Only then does one reply say what became of one command.
  */
 #pragma once
 
@@ -17,8 +17,9 @@ enum effect {
 };
 
 /*
- * A store that would succeed again if it arrived twice, or late, is made to depend on the item's
- * cas token as the box has just read it. This says what kind of store it is.
+ * The box repeats requests, and the network may delay them. So a store that would succeed again if
+ * it arrived twice is guarded: it is made to depend on the item's cas token, as the box has just
+ * read it. The kinds of store differ in what they do if there is no item.
  */
 enum guard {
 	GUARD_NONE, /* it needs none, or has the client's own token */
@@ -37,7 +38,7 @@ struct condition {
 enum outcome {
 	OUTCOME_DONE,
 	OUTCOME_OTHER_TOKEN,
-	OUTCOME_DECLINED, /* since the item is absent, or present */
+	OUTCOME_DECLINED, /* because the item is absent, or because it is present */
 	OUTCOME_ERROR,
 };
 
@@ -51,16 +52,17 @@ struct command {
 	uint64_t token; /* as the client gave it */
 	int64_t delay;	/* of a flush, in seconds or as a Unix time */
 	struct weir_cache_key key;
-	struct slice head, value; /* in the datagram */
+	struct slice head, value; /* its line or header, and its data, in the datagram */
 	const char *error;	  /* of one that is refused */
 	bool more;		  /* a retrieval has further keys */
 };
 
 /* What differs between the classic text commands, the meta commands and the binary ones. */
 struct syntax {
+	/* Writes the request for the server. */
 	void (*write)(const struct command *command, struct condition condition,
 		      struct draft *draft);
-	/* Makes the server's reply the client's, which may be empty. */
+	/* Turns the server's reply into the client's answer, which may be empty. */
 	void (*answer)(const struct command *command, uint32_t term, struct message *reply);
 	/* The same without a reply, for a delayed flush or a refused command. */
 	void (*answer_alone)(const struct command *command, struct message *answer);
@@ -72,18 +74,10 @@ struct parser {
 	struct slice verb, keys; /* of a retrieval that is being taken key by key */
 };
 
-struct parser parser_start(struct slice request);
-/* Returns false at the end. What is then left in rest is no whole command. */
-bool parser_next(struct parser *parser, struct command *command);
-
-/* These two take a server's reply in any syntax. The token is 0 if it has none. */
-enum outcome reply_outcome(struct slice reply);
-uint64_t reply_token(struct slice reply);
-
 /*
- * Each server counts its own cas tokens, so a token of one could match another item on the next.
- * Clients therefore get them with the term in their top bits, and those of other terms match
- * nothing.
+ * Each server counts its own cas tokens, so one server's token could match another value on the
+ * next. The term is a number that changes whenever another replica becomes the first. Clients get
+ * tokens with the term in their top bits, and those of other terms match nothing.
  */
 #define MAX_TERM      0x7fff
 #define NO_SUCH_TOKEN UINT64_MAX
@@ -93,8 +87,19 @@ uint64_t token_for_server(uint64_t token, uint32_t term);
 
 /* Fails if meta commands cannot name the key: it has blanks, and is too long in base64. */
 bool key_from_bytes(struct slice bytes, struct weir_cache_key *key);
-/* The same for each spelling of a key. Fails if it is bad base64. */
+/* Gives a key the same hash whether or not it is in base64. Fails if it is bad base64. */
 bool key_hash(const struct weir_cache_key *key, uint64_t *hash);
 
-/* memcached takes a longer time for a date. */
+/* memcached reads a larger expiry as a Unix time. */
 #define MAX_RELATIVE_TIME (30LL * 24 * 60 * 60)
+
+#define BAD_LINE "CLIENT_ERROR bad command line format"
+
+/* Both return true, for a parser to return. The second refuses a key that is too long. */
+bool command_refuse(struct command *command, const char *error);
+bool command_take_key(struct command *command, struct slice word);
+/* Takes a store's data from the parser. Returns false if it is not all there. */
+bool command_take_value(struct parser *parser, struct command *command, int64_t length);
+void command_answer_alone(const struct command *command, struct message *answer);
+/* Puts the term into a cas token, which is that word of the reply. */
+void reply_add_term(struct message *reply, struct slice word, uint32_t term);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The bytes of memcached's requests and replies. */
+/* Byte strings for memcached's requests and replies: borrowed, being written, or owned. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +17,7 @@ struct frame_header {
 	uint16_t id, part, parts, reserved;
 };
 
-/* Bytes that belong to something else. */
+/* Bytes that something else owns. */
 struct slice {
 	const char *at;
 	size_t length;
@@ -33,7 +33,7 @@ bool slice_starts(struct slice slice, const char *text);
 struct slice take_bytes(struct slice *rest, size_t count);
 /* The word is empty if there is none left. */
 struct slice take_word(struct slice *rest);
-/* Without its end. Its at is NULL if there is no whole line. */
+/* The line without its end. Its at is NULL if there is no whole line. */
 struct slice take_line(struct slice *rest);
 
 /* Decimal numbers, as memcached reads them. */
@@ -50,7 +50,7 @@ void draft_add(struct draft *draft, struct slice bytes);
 __attribute__((format(printf, 2, 3))) void draft_print(struct draft *draft, const char *format,
 						       ...);
 
-/* A reply, which owns its bytes, and has room to grow by this much. */
+/* A message owns its bytes, and has room to grow by this much. */
 #define MESSAGE_SPARE 64
 
 struct message {

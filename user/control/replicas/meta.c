@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/util.h"
 #include "control/replicas/syntaxes.h"
 
-/* memcached takes 19 words, and would run the data of a longer store. The box adds up to three. */
+/* memcached reads 19 words, and would run a longer store's data as commands. The box adds three. */
 #define MAX_FLAGS 13
 
 /* The flag's argument. Its at is NULL if the flag is absent. */
@@ -65,7 +66,7 @@ static struct slice flags_of(const struct command *command)
 	return line;
 }
 
-/* 0 if it names none. */
+/* The letter after the flag M, or 0. */
 static char mode_of(struct slice flags)
 {
 	struct slice mode = find_flag(flags, 'M');
@@ -93,7 +94,7 @@ static void write_meta(const struct command *command, struct condition condition
 	draft_print(draft, "m%c %s", letter, command->key.text);
 	if (letter == 's')
 		draft_print(draft, " %zu", command->value.length - 2);
-	/* With I, a store goes ahead though its token is old, which would undo a guard. */
+	/* The box sets C and M itself. I would let a store with an old token pass its guard. */
 	for (struct slice rest = flags, word; (word = take_word(&rest)).length;)
 		if (!strchr(command->guard ? "qCMI" : "qCM", *word.at))
 			draft_print(draft, " %.*s", SLICE_ARGS(word));
@@ -112,7 +113,7 @@ static void answer_meta(const struct command *command, uint32_t term, struct mes
 	if (command->quiet && meta_outcome(whole) == usual)
 		reply->length = 0;
 	else if (token.at && has_any_flag(flags_of(command), "c"))
-		text_tag_token(reply, token, term);
+		reply_add_term(reply, token, term);
 	else if (token.at)
 		message_replace(reply, (struct slice){ token.at - 2, token.length + 2 }, "");
 }
@@ -120,13 +121,12 @@ static void answer_meta(const struct command *command, uint32_t term, struct mes
 /* q does not hide errors. */
 static void answer_alone(const struct command *command, struct message *answer)
 {
-	text_answer_alone(&(struct command){ .error = command->error }, answer);
+	command_answer_alone(&(struct command){ .error = command->error }, answer);
 }
 
 static const struct syntax meta_syntax = { write_meta, answer_meta, answer_alone };
 
-/* Checks what the box rewrites or relies on. The server checks the rest. Returns an error or NULL.
- */
+/* Checks the flags that the box rewrites or relies on. Returns an error for the client, or NULL. */
 static const char *read_flags(struct command *command, struct slice flags)
 {
 	const struct slice token = find_flag(flags, 'C'), mode = find_flag(flags, 'M');
@@ -138,7 +138,7 @@ static const char *read_flags(struct command *command, struct slice flags)
 			return "CLIENT_ERROR options flags too long";
 		else if (find_flag(rest, *word.at).at)
 			return "CLIENT_ERROR duplicate flag";
-	/* It would set an item's token, and guards count on tokens that only rise. */
+	/* E sets an item's token, and guards rely on tokens that only rise. */
 	if (has_any_flag(flags, "E"))
 		return "CLIENT_ERROR invalid flag";
 	if (token.at && !slice_to_unsigned(token, &command->token))
@@ -153,7 +153,7 @@ static const char *read_flags(struct command *command, struct slice flags)
 
 static enum guard guard_of(const struct command *command, char letter, char mode)
 {
-	/* These take the token 0 for none. */
+	/* For arithmetic, append and prepend, memcached reads the token 0 as none. */
 	if (letter == 'a' || mode == 'A' || mode == 'P')
 		return command->token ? GUARD_NONE : GUARD_CHANGE;
 	if (command->has_token)
@@ -175,21 +175,44 @@ bool meta_parse(struct parser *parser, struct command *command)
 	take_word(&line);
 	key = take_word(&line);
 	if (!key.length)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	if (!key_from_bytes(key, &command->key))
-		return text_refuse(command, BAD_LINE);
+		return command_refuse(command, BAD_LINE);
 	if (letter == 's') {
 		if (!slice_to_signed(take_word(&line), &length) || length < 0 || length > INT32_MAX)
-			return text_refuse(command, BAD_LINE);
-		if (!text_take_value(parser, command, length))
+			return command_refuse(command, BAD_LINE);
+		if (!command_take_value(parser, command, length))
 			return false;
 	}
 	error = read_flags(command, flags);
 	if (error)
-		return text_refuse(command, error);
+		return command_refuse(command, error);
 	command->effect = letter != 'g' || has_any_flag(flags, "NRT") ? EFFECT_WRITE : EFFECT_NONE;
 	command->stores = letter == 's' || letter == 'a';
 	if (command->stores)
 		command->guard = guard_of(command, letter, mode_of(flags));
 	return true;
+}
+
+bool item_read(struct slice reply, struct item *item)
+{
+	int64_t left;
+
+	*item = (struct item){ .value = reply, .flags = meta_flag(reply, 'f') };
+	if (!slice_starts(take_line(&item->value), "VA ") || item->value.length < 2 ||
+	    meta_flag(reply, 'W').at || meta_flag(reply, 'X').at || meta_flag(reply, 'Z').at ||
+	    !slice_to_signed(meta_flag(reply, 't'), &left) || !left || left > INT32_MAX)
+		return false;
+	/* An item that never expires has -1 left, and is stored with 0. */
+	item->expiry = left > MAX_RELATIVE_TIME ? left + time(NULL) : MAX(left, 0);
+	return item->expiry <= INT32_MAX;
+}
+
+bool item_write(const struct item *item, const struct weir_cache_key *key,
+		struct condition condition, struct draft *draft)
+{
+	draft_print(draft, "ms %s %zu c F%.*s T%" PRId64 "%s", key->text, item->value.length - 2,
+		    SLICE_ARGS(item->flags), item->expiry, key->base64 ? " b" : "");
+	meta_finish_store(&(struct command){ .value = item->value }, 0, condition, draft);
+	return draft->length <= MAX_DRAFT_LEN;
 }

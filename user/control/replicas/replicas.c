@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* Giving clients' requests to lanes, and their commands their turns. */
 #include "control/replicas/replicas.h"
 
 #include <sys/epoll.h>
@@ -10,37 +9,39 @@
 #include "common/address.h"
 #include "common/auth.h"
 #include "control/open.h"
-#include "control/replicas/lane.h"
-#include "control/service/newcomers.h"
+#include "control/replicas/executor.h"
+#include "control/service/queues.h"
 #include "control/state/map.h"
 
-#define SURVEY_NS	  (100 * NS_PER_MS)
+#define RESCAN_NS	  (100 * NS_PER_MS)
 #define MAX_BACKLOG_BYTES (16 << 20)
 #define EVENTS_PER_TURN	  64
 
 struct request {
 	TAILQ_ENTRY(request) place;
 	struct weir_endpoint from;
-	void *client; /* NULL: it is the box's own */
+	void *client; /* the owner's handle; NULL for the box's own delayed flush */
 	uint16_t id;
 	int err;
 	size_t length;
 	char bytes[];
 };
 
-/* A lane, and the request that it works on. */
+/* An executor, and the request that it works on. */
 struct task {
-	struct lane lane;
+	struct executor executor;
 	struct request *request;
 	struct parser parser;
-	uint64_t turn; /* of its command among all the service's; 0: it has none */
-	uint64_t key;
+	uint64_t turn; /* numbers its command among all the service's; 0: it has none */
+	uint64_t key;  /* a hash of that command's key */
 	bool started;
 };
 
+/* One replicated service. */
 struct cache {
-	struct roster roster;
-	struct task tasks[WEIR_REPLICA_LANES];
+	const struct replicas_owner *owner;
+	struct replica_set set;
+	struct task tasks[WEIR_REPLICA_EXECUTORS];
 	TAILQ_HEAD(, request) backlog;
 	size_t backlog_bytes;
 	uint64_t turns;
@@ -48,23 +49,23 @@ struct cache {
 };
 
 struct replicas {
-	struct replica_tools tools;
+	struct replica_env env;
+	struct replicas_owner owner;
 	struct service service;
 	int timer;
-	uint64_t wake_at_ns, survey_at_ns;
+	uint64_t wake_at_ns, rescan_at_ns;
 	struct cache *caches[WEIR_MAX_SERVICES];
 };
 
-#define for_each_task(each, cache)                                                                \
-	for (struct task * (each) = (cache)->tasks; (each) < (cache)->tasks + WEIR_REPLICA_LANES; \
-	     (each)++)
+#define for_each_task(each, cache)                  \
+	for (struct task * (each) = (cache)->tasks; \
+	     (each) < (cache)->tasks + WEIR_REPLICA_EXECUTORS; (each)++)
 
 static void end_request(struct cache *cache, struct request *request, int err)
 {
-	const struct replicas_owner *owner = &cache->roster.tools->owner;
 
 	if (request->client)
-		owner->finish(owner->context, request->client, request->err ?: err);
+		cache->owner->finish(cache->owner->context, request->client, request->err ?: err);
 	else
 		cache->flush_is_queued = false;
 	cache->backlog_bytes -= sizeof(*request) + request->length;
@@ -85,7 +86,6 @@ static void drop_backlog(struct cache *cache, int err)
 static void send_answer(const struct cache *cache, const struct request *request,
 			struct slice answer)
 {
-	const struct replicas_owner *owner = &cache->roster.tools->owner;
 	struct {
 		struct frame_header header;
 		char bytes[REPLY_PART_LEN];
@@ -97,8 +97,8 @@ static void send_answer(const struct cache *cache, const struct request *request
 
 		datagram.header.part = htons(number);
 		memcpy(datagram.bytes, part.at, part.length);
-		owner->reply(owner->context, request->client, &datagram,
-			     sizeof(datagram.header) + part.length);
+		cache->owner->reply(cache->owner->context, request->client, &datagram,
+				    sizeof(datagram.header) + part.length);
 	}
 }
 
@@ -116,7 +116,7 @@ static void assign(struct task *task, struct request *request)
 	task->parser = parser_start((struct slice){ request->bytes, request->length });
 }
 
-/* So a free task means that all of the backlog is of clients who are being served. */
+/* Gives a free task the oldest request whose client is not being served, if there is one. */
 static void take_from_backlog(struct cache *cache, struct task *task)
 {
 	struct request *request;
@@ -134,13 +134,13 @@ static void take_from_backlog(struct cache *cache, struct task *task)
 static void take_turn(struct cache *cache, struct task *task)
 {
 	task->turn = ++cache->turns;
-	key_hash(&task->lane.command.key, &task->key);
+	key_hash(&task->executor.command.key, &task->key);
 }
 
 static void next_command(struct cache *cache, struct task *task)
 {
 	task->turn = task->started = false;
-	while (task->request && !parser_next(&task->parser, &task->lane.command)) {
+	while (task->request && !parser_next(&task->parser, &task->executor.command)) {
 		end_request(cache, task->request, task->parser.rest.length ? -EBADMSG : 0);
 		task->request = NULL;
 		take_from_backlog(cache, task);
@@ -151,61 +151,62 @@ static void next_command(struct cache *cache, struct task *task)
 
 static bool writes(const struct task *task)
 {
-	return task->turn && (task->lane.command.effect == EFFECT_WRITE ||
-			      task->lane.command.effect == EFFECT_FLUSH);
+	return task->turn && (task->executor.command.effect == EFFECT_WRITE ||
+			      task->executor.command.effect == EFFECT_FLUSH);
 }
 
+/* A write waits for earlier writes to its key, and a flush counts as a write to every key. */
 static bool has_to_wait(struct cache *cache, const struct task *task)
 {
 	for_each_task(other, cache)
 		if (writes(task) && writes(other) && other->turn < task->turn &&
-		    (other->key == task->key || other->lane.command.effect == EFFECT_FLUSH ||
-		     task->lane.command.effect == EFFECT_FLUSH))
+		    (other->key == task->key || other->executor.command.effect == EFFECT_FLUSH ||
+		     task->executor.command.effect == EFFECT_FLUSH))
 			return true;
 	return false;
 }
 
 static void end_command(struct cache *cache, struct task *task)
 {
-	const struct lane *lane = &task->lane;
+	const struct executor *executor = &task->executor;
 
 	if (!task->request) {
 		take_from_backlog(cache, task);
-	} else if (lane->err == -EHOSTUNREACH) {
-		/* What has waited behind it would fail as slowly, or take effect much too late. */
-		drop_backlog(cache, lane->err);
+	} else if (executor->err == -EHOSTUNREACH) {
+		/* The requests that wait would fail as slowly, or take effect much too late. */
+		drop_backlog(cache, executor->err);
 		task->parser = parser_start(slice_of(""));
-		task->request->err = lane->err;
+		task->request->err = executor->err;
 	} else {
-		send_answer(cache, task->request, message_slice(&lane->answer));
-		task->request->err = task->request->err ?: lane->err;
+		send_answer(cache, task->request, message_slice(&executor->answer));
+		task->request->err = task->request->err ?: executor->err;
 	}
 	next_command(cache, task);
 }
 
-/* Returns when to call again. */
+/* Advances all of a service's tasks until none can go on. Returns when to call again. */
 static uint64_t run_cache(struct cache *cache, uint64_t now)
 {
 	for (;;) {
-		const uint64_t version = cache->roster.version;
-		uint64_t due = roster_recover(&cache->roster, now);
+		const uint64_t version = cache->set.version;
+		uint64_t due = replica_set_recover(&cache->set, now);
 		bool ended = false;
 
 		for_each_task(task, cache) {
 			uint64_t next;
 
 			if (task->turn && !task->started && !has_to_wait(cache, task)) {
-				lane_start(&task->lane);
+				executor_start(&task->executor);
 				task->started = true;
 			}
-			next = lane_advance(&task->lane, now);
+			next = executor_advance(&task->executor, now);
 			due = MIN(due, next);
-			if (task->started && task->lane.step == STEP_DONE) {
+			if (task->started && task->executor.step == STEP_DONE) {
 				end_command(cache, task);
 				ended = true;
 			}
 		}
-		if (!ended && version == cache->roster.version)
+		if (!ended && version == cache->set.version)
 			return due;
 	}
 }
@@ -238,12 +239,13 @@ static struct cache *open_cache(struct replicas *replicas, __u32 index)
 
 	if (!cache)
 		return NULL;
+	cache->owner = &replicas->owner;
 	TAILQ_INIT(&cache->backlog);
-	roster_init(&cache->roster, &replicas->tools, index);
+	replica_set_init(&cache->set, &replicas->env, index);
 	for_each_task(task, cache) {
-		task->lane.roster = &cache->roster;
-		task->lane.index = task - cache->tasks;
-		task->started = lane_resume(&task->lane);
+		task->executor.set = &cache->set;
+		task->executor.index = task - cache->tasks;
+		task->started = executor_resume(&task->executor);
 		if (task->started)
 			take_turn(cache, task);
 	}
@@ -259,31 +261,32 @@ static void close_cache(struct replicas *replicas, __u32 index)
 	for_each_task(task, cache) {
 		if (task->request)
 			end_request(cache, task->request, -ECANCELED);
-		lane_free(&task->lane);
+		executor_free(&task->executor);
 	}
 	drop_backlog(cache, -ECANCELED);
-	roster_free(&cache->roster);
+	replica_set_free(&cache->set);
 	free(cache);
 	replicas->caches[index] = NULL;
 }
 
-/* A service that was deleted and added again has another secret. */
+/* Opens or closes the service's cache as needed. One deleted and added again has a new secret. */
 static struct cache *find_cache(struct replicas *replicas, __u32 index,
 				const struct weir_service *config)
 {
 	const struct cache *cache = replicas->caches[index];
 
-	if (cache && (!has_replicas(config) || config->secret[0] != cache->roster.config.secret[0]))
+	if (cache && (!has_replicas(config) || config->secret[0] != cache->set.config.secret[0]))
 		close_cache(replicas, index);
 	return replicas->caches[index] ?: has_replicas(config) ? open_cache(replicas, index) : NULL;
 }
 
-static void survey(struct replicas *replicas, uint64_t now)
+/* Follows what commands have changed, and queues the delayed flushes that are due. */
+static void rescan(struct replicas *replicas, uint64_t now)
 {
 	struct weir_service configs[WEIR_MAX_SERVICES];
 
-	replicas->survey_at_ns = now + SURVEY_NS;
-	if (services_read(&replicas->tools.state, configs))
+	replicas->rescan_at_ns = now + RESCAN_NS;
+	if (services_read(&replicas->env.state, configs))
 		return;
 	for (__u32 i = 0; i < WEIR_MAX_SERVICES; i++) {
 		struct cache *cache = find_cache(replicas, i, &configs[i]);
@@ -291,15 +294,15 @@ static void survey(struct replicas *replicas, uint64_t now)
 
 		if (!cache)
 			continue;
-		roster_update(&cache->roster);
-		flush_at = cache->roster.config.flush_at_ns;
+		replica_set_update(&cache->set);
+		flush_at = cache->set.config.flush_at_ns;
 		if (flush_at && flush_at <= now && !cache->flush_is_queued)
 			cache->flush_is_queued = !add_request(cache, (struct request){ 0 },
 							      slice_of("flush_all\r\n"));
 	}
 }
 
-/* The timer is left alone if it is set too early, which saves a system call for each reply. */
+/* A timer that is set too early is left alone, which saves a system call for each reply. */
 static void wake_by(struct replicas *replicas, uint64_t due, uint64_t now)
 {
 	if (replicas->wake_at_ns > now && replicas->wake_at_ns <= due)
@@ -312,15 +315,15 @@ static void wake_by(struct replicas *replicas, uint64_t due, uint64_t now)
 void replicas_run(struct replicas *replicas)
 {
 	struct epoll_event events[EVENTS_PER_TURN];
-	int count = epoll_wait(replicas->tools.epoll_fd, events, EVENTS_PER_TURN, 0);
+	int count = epoll_wait(replicas->env.epoll_fd, events, EVENTS_PER_TURN, 0);
 	uint64_t now = now_ns(), due;
 
 	for (int i = 0; i < count; i++)
 		if (events[i].data.ptr)
-			replica_link_receive(events[i].data.ptr);
-	if (now >= replicas->survey_at_ns)
-		survey(replicas, now);
-	due = replicas->survey_at_ns;
+			replica_socket_receive(events[i].data.ptr);
+	if (now >= replicas->rescan_at_ns)
+		rescan(replicas, now);
+	due = replicas->rescan_at_ns;
 	for (__u32 i = 0; i < WEIR_MAX_SERVICES; i++) {
 		uint64_t next = replicas->caches[i] ? run_cache(replicas->caches[i], now) : due;
 
@@ -337,7 +340,7 @@ int replicas_take(struct replicas *replicas, __u32 service, const struct weir_en
 	struct weir_service config;
 	struct cache *cache;
 	uint64_t now = now_ns();
-	int err = map_get(replicas->tools.state.services, service, &config);
+	int err = map_get(replicas->env.state.services, service, &config);
 
 	if (length > sizeof(header))
 		memcpy(&header, take_bytes(&bytes, sizeof(header)).at, sizeof(header));
@@ -346,8 +349,8 @@ int replicas_take(struct replicas *replicas, __u32 service, const struct weir_en
 	cache = err ? NULL : find_cache(replicas, service, &config);
 	if (!cache)
 		return fail(EHOSTUNREACH, "the service has no replicas");
-	if (config.generation != cache->roster.config.generation)
-		roster_update(&cache->roster);
+	if (config.generation != cache->set.config.generation)
+		replica_set_update(&cache->set);
 	err = add_request(
 		cache, (struct request){ .from = *from, .client = client, .id = header.id }, bytes);
 	wake_by(replicas, run_cache(cache, now), now);
@@ -356,7 +359,7 @@ int replicas_take(struct replicas *replicas, __u32 service, const struct weir_en
 
 int replicas_fd(const struct replicas *replicas)
 {
-	return replicas->tools.epoll_fd;
+	return replicas->env.epoll_fd;
 }
 
 int replicas_open(struct replicas **opened, const struct state *state,
@@ -364,27 +367,30 @@ int replicas_open(struct replicas **opened, const struct state *state,
 {
 	struct replicas *replicas = *opened = calloc(1, sizeof(*replicas));
 	struct epoll_event timer = { .events = EPOLLIN };
-	struct replica_tools *tools;
+	struct replica_env *env;
 	int err;
 
 	if (!replicas)
 		return fail(ENOMEM, "out of memory");
-	tools = &replicas->tools;
-	tools->owner = *owner;
-	tools->service = &replicas->service;
-	tools->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	env = &replicas->env;
+	replicas->owner = *owner;
+	env->logger = owner->logger;
+	env->service = &replicas->service;
+	env->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	replicas->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-	err = state_open_in(&tools->state, state->dir, STATE_PEEK) ?: auth_init();
+	err = state_open_in(&env->state, state->dir, STATE_PEEK) ?: auth_init();
 	if (err)
 		return err;
-	/* It was opened with no lock, which the caller may hold, but will be written under one. */
-	tools->state.peeking = false;
-	state_close_programs(&tools->state);
-	if (epoll_ctl(tools->epoll_fd, EPOLL_CTL_ADD, replicas->timer, &timer))
+	/*
+	 * The caller may hold the lock now, so it was opened without. Later it is written under it.
+	 */
+	env->state.peeking = false;
+	state_close_programs(&env->state);
+	if (epoll_ctl(env->epoll_fd, EPOLL_CTL_ADD, replicas->timer, &timer))
 		return fail_errno("cannot wait for replicas");
-	tools->board = map_memory(tools->state.board, sizeof(*tools->board));
+	env->board = map_memory(env->state.board, sizeof(*env->board));
 	wake_by(replicas, now_ns(), 0);
-	return tools->board ? 0 : -ENOMEM;
+	return env->board ? 0 : -ENOMEM;
 }
 
 void replicas_close(struct replicas *replicas)
@@ -393,10 +399,10 @@ void replicas_close(struct replicas *replicas)
 		return;
 	for (__u32 i = 0; i < WEIR_MAX_SERVICES; i++)
 		close_cache(replicas, i);
-	if (replicas->tools.board)
-		munmap((void *)replicas->tools.board, sizeof(*replicas->tools.board));
-	state_close(&replicas->tools.state);
-	close_fd(&replicas->tools.epoll_fd);
+	if (replicas->env.board)
+		munmap((void *)replicas->env.board, sizeof(*replicas->env.board));
+	state_close(&replicas->env.state);
+	close_fd(&replicas->env.epoll_fd);
 	close_fd(&replicas->timer);
 	free(replicas);
 }

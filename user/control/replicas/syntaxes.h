@@ -1,32 +1,44 @@
 /* SPDX-License-Identifier: MIT */
-/* What command.c needs of the three syntaxes, and they of each other. */
+/* Parsing commands and reading replies in memcached's three syntaxes: text, meta and binary. */
 #pragma once
 
 #include "control/replicas/command.h"
 
-#define BAD_LINE "CLIENT_ERROR bad command line format"
+struct parser parser_start(struct slice request);
+/* Returns false at the end. What is then left in rest is no whole command. */
+bool parser_next(struct parser *parser, struct command *command);
 
-/* As parser_next(). */
+/* These two take a server's reply in any syntax. The token is 0 if it has none. */
+enum outcome reply_outcome(struct slice reply);
+uint64_t reply_token(struct slice reply);
+
+/* The rest is each syntax's share of that. These three return as parser_next() does. */
 bool text_parse(struct parser *parser, struct command *command);
 bool binary_parse(struct parser *parser, struct command *command);
 /* For a line, already in head, that starts with mg, ms, md or ma. */
 bool meta_parse(struct parser *parser, struct command *command);
 
-/* Both return true, for a parser to pass on. The second refuses a key that is too long. */
-bool text_refuse(struct command *command, const char *error);
-bool text_take_key(struct command *command, struct slice word);
-/* Takes a store's data from the parser. Returns false if it is not all there. */
-bool text_take_value(struct parser *parser, struct command *command, int64_t length);
-void text_answer_alone(const struct command *command, struct message *answer);
-/* Puts the term into the token that this word of the reply is. */
-void text_tag_token(struct message *reply, struct slice word, uint32_t term);
-
-/* The flags that make a meta store of that mode conditional, and the line's end, and the value. */
+/* Ends a meta store's line with the flags for its mode and its condition, and adds its value. */
 void meta_finish_store(const struct command *command, char mode, struct condition condition,
 		       struct draft *draft);
-/* The word of a meta reply that starts with that flag, without it. Its at is NULL if none does. */
+/* The argument of a flag in a meta reply. Its at is NULL if the flag is absent. */
 struct slice meta_flag(struct slice reply, char flag);
 enum outcome meta_outcome(struct slice reply);
+
+/* The flags of the mg whose reply item_read() takes. */
+#define ITEM_FLAGS " v f t c u"
+
+/* An item as one replica has it, on its way to the others. */
+struct item {
+	struct slice value, flags; /* in that reply; the value with its line's end */
+	int64_t expiry;
+};
+
+/* Fails if there is no item, or it is marked for renewal, which only one replica may offer. */
+bool item_read(struct slice reply, struct item *item);
+/* Writes the command that stores it. Fails if that does not fit. */
+bool item_write(const struct item *item, const struct weir_cache_key *key,
+		struct condition condition, struct draft *draft);
 
 bool binary_is_request(struct slice bytes);
 bool binary_is_reply(struct slice bytes);

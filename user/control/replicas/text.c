@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
- * The classic text commands. Stores and arithmetic are sent as meta commands, all of which can
- * depend on a token. What is malformed is refused here as memcached would refuse it, since a server
+ * The classic text commands. Stores and arithmetic are sent as meta commands, since all of those
+ * can depend on a token. What is malformed is refused here as memcached would refuse it. A server
  * that disagreed on where a command ends would run its data, or swallow the next datagram.
  */
 #include <ctype.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/util.h"
@@ -47,26 +45,6 @@ static const struct store *find_store(struct slice verb)
 	return NULL;
 }
 
-void text_answer_alone(const struct command *command, struct message *answer)
-{
-	const char *line = command->error ?: "OK";
-
-	message_free(answer);
-	if (!command->quiet && message_reset(answer, strlen(line) + 2))
-		snprintf(answer->bytes, answer->length + 1, "%s\r\n", line);
-}
-
-void text_tag_token(struct message *reply, struct slice word, uint32_t term)
-{
-	char text[sizeof("18446744073709551615")];
-	uint64_t token;
-
-	if (!slice_to_unsigned(word, &token))
-		return;
-	snprintf(text, sizeof(text), "%" PRIu64, token_for_client(token, term));
-	message_replace(reply, word, text);
-}
-
 static void write_line(const struct command *command, struct condition condition,
 		       struct draft *draft)
 {
@@ -81,7 +59,7 @@ static void answer_line(const struct command *command, uint32_t term, struct mes
 		reply->length = 0;
 }
 
-static const struct syntax line_syntax = { write_line, answer_line, text_answer_alone };
+static const struct syntax line_syntax = { write_line, answer_line, command_answer_alone };
 
 static void write_retrieval(const struct command *command, struct condition condition,
 			    struct draft *draft)
@@ -96,7 +74,7 @@ static void answer_retrieval(const struct command *command, uint32_t term, struc
 	const struct words words = split(take_line(&rest));
 
 	if (slice_is(words.at[0], "VALUE"))
-		text_tag_token(reply, words.at[4], term);
+		reply_add_term(reply, words.at[4], term);
 	rest = message_slice(reply);
 	take_bytes(&rest, rest.length - MIN(rest.length, strlen(END)));
 	if (command->more && slice_is(rest, END))
@@ -104,7 +82,7 @@ static void answer_retrieval(const struct command *command, uint32_t term, struc
 }
 
 static const struct syntax retrieval_syntax = { write_retrieval, answer_retrieval,
-						text_answer_alone };
+						command_answer_alone };
 
 static void write_store(const struct command *command, struct condition condition,
 			struct draft *draft)
@@ -125,6 +103,7 @@ static void write_arithmetic(const struct command *command, struct condition con
 	meta_finish_store(command, slice_is(words.at[0], "incr") ? 'I' : 'D', condition, draft);
 }
 
+/* Translates the meta reply to a store or to arithmetic back into the classic one. */
 static void answer_meta(const struct command *command, uint32_t term, struct message *reply)
 {
 	const struct slice whole = message_slice(reply);
@@ -139,31 +118,14 @@ static void answer_meta(const struct command *command, uint32_t term, struct mes
 		message_replace(reply, whole, "EXISTS\r\n");
 	else if (slice_starts(whole, "NF") && command->guard != GUARD_REPLACE)
 		message_replace(reply, whole, "NOT_FOUND\r\n");
-	else if (reply_outcome(whole) == OUTCOME_DECLINED)
+	else if (meta_outcome(whole) == OUTCOME_DECLINED)
 		message_replace(reply, whole, "NOT_STORED\r\n");
 	answer_line(command, term, reply);
 }
 
-static const struct syntax store_syntax = { write_store, answer_meta, text_answer_alone };
-static const struct syntax arithmetic_syntax = { write_arithmetic, answer_meta, text_answer_alone };
-
-bool text_refuse(struct command *command, const char *error)
-{
-	command->effect = EFFECT_REFUSED;
-	command->error = error;
-	return true;
-}
-
-bool text_take_key(struct command *command, struct slice word)
-{
-	return key_from_bytes(word, &command->key) || text_refuse(command, BAD_LINE);
-}
-
-bool text_take_value(struct parser *parser, struct command *command, int64_t length)
-{
-	command->value = take_bytes(&parser->rest, length + 2);
-	return command->value.length == (size_t)length + 2;
-}
+static const struct syntax store_syntax = { write_store, answer_meta, command_answer_alone };
+static const struct syntax arithmetic_syntax = { write_arithmetic, answer_meta,
+						 command_answer_alone };
 
 /* Notes a closing noreply, and leaves it out of what the server is sent. */
 static void take_noreply(struct command *command, struct words *words)
@@ -185,7 +147,7 @@ static bool next_retrieval(struct parser *parser, struct command *command)
 	command->syntax = &retrieval_syntax;
 	command->head = parser->verb;
 	command->effect = slice_starts(parser->verb, "gat") ? EFFECT_WRITE : EFFECT_NONE;
-	text_take_key(command, take_word(&parser->keys));
+	command_take_key(command, take_word(&parser->keys));
 	after = parser->keys;
 	command->more = take_word(&after).length;
 	if (!command->more)
@@ -201,15 +163,15 @@ static bool parse_retrieval(struct parser *parser, struct command *command,
 	int64_t time;
 
 	if (words->count < 2)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	if (touches && !slice_to_signed(words->at[1], &time))
-		return text_refuse(command, "CLIENT_ERROR invalid exptime argument");
+		return command_refuse(command, "CLIENT_ERROR invalid exptime argument");
 	if (touches && words->count == 2)
-		return text_refuse(command, "END");
+		return command_refuse(command, "END");
 	take_bytes(&keys, words->at[touches].at + words->at[touches].length - keys.at);
 	for (struct slice rest = keys; (word = take_word(&rest)).length;)
 		if (word.length > WEIR_MAX_CACHE_KEY)
-			return text_refuse(command, BAD_LINE);
+			return command_refuse(command, BAD_LINE);
 	parser->verb = (struct slice){ words->at[0].at, keys.at - words->at[0].at };
 	parser->keys = keys;
 	return next_retrieval(parser, command);
@@ -223,19 +185,19 @@ static bool parse_store(struct parser *parser, struct command *command, struct w
 	uint64_t flags;
 
 	if (words->count != needed && words->count != needed + 1)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	take_noreply(command, words);
 	if (!key_from_bytes(words->at[1], &command->key) ||
 	    !slice_to_unsigned(words->at[2], &flags) || !slice_to_signed(words->at[3], &time) ||
 	    !slice_to_signed(words->at[4], &length) || length < 0 || length > INT32_MAX ||
 	    (cas && !slice_to_unsigned(words->at[5], &command->token)))
-		return text_refuse(command, BAD_LINE);
+		return command_refuse(command, BAD_LINE);
 	command->syntax = &store_syntax;
 	command->effect = EFFECT_WRITE;
 	command->guard = find_store(words->at[0])->guard;
 	command->stores = true;
 	command->has_token = cas;
-	return text_take_value(parser, command, length);
+	return command_take_value(parser, command, length);
 }
 
 static bool parse_arithmetic(struct command *command, struct words *words)
@@ -243,38 +205,38 @@ static bool parse_arithmetic(struct command *command, struct words *words)
 	uint64_t delta;
 
 	if (words->count != 3 && words->count != 4)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	take_noreply(command, words);
 	if (!slice_to_unsigned(words->at[2], &delta))
-		return text_refuse(command, "CLIENT_ERROR invalid numeric delta argument");
+		return command_refuse(command, "CLIENT_ERROR invalid numeric delta argument");
 	command->syntax = &arithmetic_syntax;
 	command->effect = EFFECT_WRITE;
 	command->guard = GUARD_CHANGE;
 	command->stores = true;
-	return text_take_key(command, words->at[1]);
+	return command_take_key(command, words->at[1]);
 }
 
 /* delete and touch, whose other words the server checks. */
 static bool parse_keyed(struct command *command, struct words *words)
 {
 	if (words->count < 2 || words->count > 4)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	if (words->count > 2)
 		take_noreply(command, words);
 	/* A second noreply would keep the server from answering. */
 	if (words->count > 2 && slice_is(words->at[words->count - 1], "noreply"))
-		return text_refuse(command, BAD_LINE);
+		return command_refuse(command, BAD_LINE);
 	command->effect = EFFECT_WRITE;
-	return text_take_key(command, words->at[1]);
+	return command_take_key(command, words->at[1]);
 }
 
 static bool parse_flush(struct command *command, struct words *words)
 {
 	if (words->count > 3)
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	take_noreply(command, words);
 	if (words->count > 1 && !slice_to_signed(words->at[1], &command->delay))
-		return text_refuse(command, "CLIENT_ERROR invalid exptime argument");
+		return command_refuse(command, "CLIENT_ERROR invalid exptime argument");
 	command->effect = EFFECT_FLUSH;
 	command->head = words->at[0];
 	return true;
@@ -299,9 +261,9 @@ bool text_parse(struct parser *parser, struct command *command)
 	if (!command->head.at)
 		return false;
 	words = split(command->head);
-	/* At the start of a datagram, some other bytes would make it a binary one. */
+	/* Sent at the start of a datagram, another byte could make it a binary request. */
 	if (!words.count || !islower((unsigned char)*words.at[0].at))
-		return text_refuse(command, "ERROR");
+		return command_refuse(command, "ERROR");
 	if (is_among(words.at[0], "get gets gat gats bget"))
 		return parse_retrieval(parser, command, &words);
 	if (is_among(words.at[0], "mg ms md ma"))

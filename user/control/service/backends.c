@@ -7,7 +7,6 @@
 #include "control/datapath/locals.h"
 #include "control/datapath/offload.h"
 #include "control/datapath/route.h"
-#include "control/service/newcomers.h"
 #include "control/service/queues.h"
 
 /* Time for the rest of a reply of several datagrams. */
@@ -65,7 +64,7 @@ static int choose_server(const struct service *service, const struct backend *ba
 	return (int)highest + 1;
 }
 
-static int resolve_patiently(const struct state *state, struct weir_path *path)
+static int resolve_or_wait(const struct state *state, struct weir_path *path)
 {
 	uint64_t deadline = now_ns() + RESOLVE_PATIENCE_NS;
 	int err;
@@ -95,7 +94,7 @@ static int destroy_chosen(struct service *service, const bool *chosen)
 	return MIN(err, 0);
 }
 
-/* Marks all the backend's queues. New ones are like model, and are yet to be saved. */
+/* Marks all the backend's queues in chosen. Missing ones are made like model, but not yet saved. */
 static int prepare_missing(struct service *service, const struct backend *backend,
 			   const struct weir_queue *model, bool *chosen)
 {
@@ -123,7 +122,7 @@ static int prepare_missing(struct service *service, const struct backend *backen
 	return err;
 }
 
-/* Makes the queues exist and puts them into use, or else changes nothing. As locals_sync(). */
+/* Creates the queues and puts them into use, or else changes nothing. Returns as locals_sync(). */
 static int activate(struct service *service, const struct backend *backend,
 		    struct weir_queue *model, bool resolved)
 {
@@ -137,7 +136,7 @@ static int activate(struct service *service, const struct backend *backend,
 		if (chosen[i])
 			service->queues[i].path = model->path;
 	}
-	err = err ?: newcomers_mark(service);
+	err = err ?: queues_mark_stale(service);
 	err = err ?: save_states(service, chosen, WEIR_QUEUE_ACTIVE);
 	if (!err && weir_is_local(model->kind))
 		absent = service_sync_locals(service);
@@ -153,7 +152,9 @@ static int activate(struct service *service, const struct backend *backend,
 	return err ?: absent;
 }
 
-/* A port's replies say nothing of their service, and its sockets are counted only once. */
+/*
+ * A local port can serve only one backend, since its replies do not say which service they are of.
+ */
 static int check_port_is_free(const struct service *service, const struct weir_queue *queue)
 {
 	const struct weir_queue *holder = NULL;
@@ -229,7 +230,7 @@ static int examine(const struct service *service, const struct backend *backend,
 	if (weir_is_local(model->kind))
 		return check_local(service, backend);
 	return backend->receive_queues ? offload_check_queue(service->state, backend->last_port) :
-					 resolve_patiently(service->state, &model->path);
+					 resolve_or_wait(service->state, &model->path);
 }
 
 int backend_add(struct service *service, const struct backend *backend)
@@ -260,8 +261,9 @@ int backend_drain(struct service *service, const struct backend *backend)
 
 int backend_delete_queues(struct service *service, const bool *chosen)
 {
-	/* Requests stop counting at their timeout, but a long one must not keep others from the
-	 * lock. */
+	/*
+	 * Requests stop counting at their timeout, but a long one must not hold the lock so long.
+	 */
 	const uint64_t deadline = now_ns() + WEIR_DNS_TIMEOUT_MS * NS_PER_MS;
 	int err = set_states(service, chosen, WEIR_QUEUE_DRAINED);
 
@@ -282,7 +284,7 @@ int backend_delete(struct service *service, const struct backend *backend)
 	return backend_select(service, backend, chosen) ?: backend_delete_queues(service, chosen);
 }
 
-/* Returns how many queues the service has, which come first in a copy that is only described. */
+/* For a service that is only described. Returns its number of queues, which are the first ones. */
 static int check_is_apart(const struct service *service, const struct backend *backend,
 			  enum weir_queue_kind kind, unsigned int server)
 {

@@ -20,7 +20,7 @@ int backend_delete(struct service *service, const struct backend *backend);
 int backend_delete_queues(struct service *service, const bool *chosen);
 
 /*
- * Gives the queues to a service that is only described, and in no map. They join that server, or
- * with 0 a new one. Returns its number.
+ * For a service that is only described, as by a file, and is in no map. Adds the queues to that
+ * server, or with 0 to a new one. Returns the server's number.
  */
 int backend_define(struct service *service, const struct backend *backend, int server);

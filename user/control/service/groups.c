@@ -59,7 +59,7 @@ int group_create(struct service *service, const char *name)
 	struct weir_plan *plan = &service->plan;
 	int group;
 
-	/* The controller divides what is left anew. */
+	/* Learned groups are dropped, and the controller divides what is left anew. */
 	plan_unlearn(plan);
 	group = group_find(plan, "");
 	if (*name && group_find(plan, name) >= 0)

@@ -30,7 +30,7 @@ const char *health_meaning(enum health health)
 	return meanings[health];
 }
 
-/* What the service's other queues show: a queue is slow, or fails, only beside them. */
+/* What the service's other queues show. A queue is slow or failing only compared with them. */
 struct comparison {
 	const struct weir_outlook *least_failing;
 	bool has_normal_pace;
@@ -75,7 +75,7 @@ static enum health judge(const struct weir_outlook *queue, bool stale,
 		return HEALTH_SILENT;
 	if (stale)
 		return HEALTH_STALE;
-	/* Only its trials were a fair sample of the requests. */
+	/* Only trials count, since its own clients may have asked for what fails anywhere. */
 	if (others->least_failing &&
 	    weir_is_beyond_chance(queue->trials, others->least_failing->failure_share))
 		return HEALTH_FAILING;
@@ -113,57 +113,58 @@ static bool is_reachable(const struct state *state, const struct weir_queue *que
 
 /* Beside the healths, what keeps a queue from answering. */
 enum {
-	LACK_UNRESOLVED = HEALTH_KINDS,
-	LACK_UNREACHABLE,
-	LACKS
+	OBSTACLE_UNRESOLVED = HEALTH_KINDS,
+	OBSTACLE_UNREACHABLE,
+	OBSTACLES
 };
 
-static unsigned int lack_of(const struct service *service, const struct weir_queue *queue,
-			    enum health health)
+static unsigned int obstacle_of(const struct service *service, const struct weir_queue *queue,
+				enum health health)
 {
 	if (queue->kind == WEIR_QUEUE_REMOTE && !queue->path.ifindex)
-		return LACK_UNRESOLVED;
-	return is_reachable(service->state, queue) ? health : LACK_UNREACHABLE;
+		return OBSTACLE_UNRESOLVED;
+	return is_reachable(service->state, queue) ? health : OBSTACLE_UNREACHABLE;
 }
 
-static void describe_lack(FILE *text, unsigned int lack, const struct weir_queue *first,
-			  unsigned int count)
+static void describe_obstacle(FILE *text, unsigned int obstacle, const struct weir_queue *first,
+			      unsigned int count)
 {
 	fprintf(text, "%s%s", ftell(text) ? ", and " : "", queue_text(first).text);
 	if (count > 1)
 		fprintf(text, ", like %u more,", count - 1);
-	if (lack == LACK_UNRESOLVED)
+	if (obstacle == OBSTACLE_UNRESOLVED)
 		fputs(" is unresolved (the box knows no way to it)", text);
-	else if (lack == LACK_UNREACHABLE)
+	else if (obstacle == OBSTACLE_UNREACHABLE)
 		fputs(" is unreachable (its interface is down or detached)", text);
 	else
-		fprintf(text, " is %s (it %s)", health_word(lack), health_meaning(lack));
+		fprintf(text, " is %s (it %s)", health_word(obstacle), health_meaning(obstacle));
 }
 
 int health_check_queues(const struct service *service, const enum health *healths)
 {
-	unsigned int counts[LACKS] = { 0 }, firsts[LACKS] = { 0 }, queues = 0;
+	unsigned int counts[OBSTACLES] = { 0 }, firsts[OBSTACLES] = { 0 }, queues = 0;
 	char why[ERROR_LEN] = "";
 	FILE *text;
 
 	for_each_queue(i, service) {
-		unsigned int lack;
+		unsigned int obstacle;
 
 		queues++;
 		if (service->queues[i].state != WEIR_QUEUE_ACTIVE)
 			continue;
-		lack = lack_of(service, &service->queues[i], healths[i]);
-		if (lack < HEALTH_KINDS && health_answers(lack))
+		obstacle = obstacle_of(service, &service->queues[i], healths[i]);
+		if (obstacle < HEALTH_KINDS && health_answers(obstacle))
 			return 0;
-		if (!counts[lack]++)
-			firsts[lack] = i;
+		if (!counts[obstacle]++)
+			firsts[obstacle] = i;
 	}
 	text = fmemopen(why, sizeof(why) - 1, "w");
 	if (!text)
 		return fail(ENOMEM, "out of memory");
-	for (unsigned int lack = 0; lack < LACKS; lack++)
-		if (counts[lack])
-			describe_lack(text, lack, &service->queues[firsts[lack]], counts[lack]);
+	for (unsigned int obstacle = 0; obstacle < OBSTACLES; obstacle++)
+		if (counts[obstacle])
+			describe_obstacle(text, obstacle, &service->queues[firsts[obstacle]],
+					  counts[obstacle]);
 	if (!ftell(text))
 		fputs(queues ? "all are drained" : "it has no backend", text);
 	fclose(text);

@@ -4,7 +4,7 @@
 
 #include "control/service/services.h"
 
-/* Each has its word, and what that means, to follow the queue's name. */
+/* Each health has its word, and a phrase that completes "the queue ...". */
 #define HEALTHS(X)                                                 \
 	X(OK, ok, "answers")                                       \
 	X(SLOW, slow, "takes longer than the others")              \
@@ -38,5 +38,5 @@ bool health_is_doubtful(enum health health, const struct weir_outlook *outlook, 
 
 /* Fails, saying what each queue in use lacks, unless one of them can answer. */
 int health_check_queues(const struct service *service, const enum health *healths);
-/* The same by what the box knows for sure. */
+/* The same with the healths as they are now, counting a doubtful queue as healthy. */
 int health_check_service(const struct service *service);

@@ -69,11 +69,9 @@ static int retire_served(const struct service *service, unsigned int type)
 
 	if (!served)
 		return -ENOMEM;
-	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
-		if (service_owns(service, i))
-			__sync_fetch_and_add(
-				&served[i].requests[WEIR_OTHER_TYPE],
-				__sync_lock_test_and_set(&served[i].requests[type], 0));
+	for_each_queue(i, service)
+		__sync_fetch_and_add(&served[i].requests[WEIR_OTHER_TYPE],
+				     __sync_lock_test_and_set(&served[i].requests[type], 0));
 	munmap(served, size);
 	return 0;
 }
@@ -116,7 +114,7 @@ int service_workload(const struct service *service, struct workload *workload,
 	if (err)
 		return err;
 	learner_init(&learner, &totals, &service->plan, now_ns());
-	/* The controller has work to do meanwhile. */
+	/* Let the controller and other commands go on meanwhile. */
 	state_unlock(service->state);
 	sleep_ms(WATCH_MS);
 	err = map_get(service->state->totals, service->index, &totals);

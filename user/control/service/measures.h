@@ -7,7 +7,7 @@
 
 /* Forgets what was measured at a service's index. */
 int service_clear_measures(const struct service *service);
-/* Counts as "other" the wide types that have lost their index, so that none inherits from them. */
+/* Moves the counts of wide types that have lost their index to "other", so none is inherited. */
 int service_retire_types(const struct service *service, const struct weir_plan *former);
 /* Watches the service for a second. Fails if it has no learned type with requests. */
 int service_workload(const struct service *service, struct workload *workload,

@@ -25,8 +25,7 @@
 static const __u8 proxy_local[] = { '\r', '\n', '\r', '\n', 0,	  '\r', '\n', 'Q',
 				    'U',  'I',	'T',  '\n', 0x20, 0,	0,    0 };
 static const char memcached_probe[] = "\0\0\0\0\0\1\0\0version\r\n";
-/* The root's NS records. Without recursion any server answers or refuses that by itself, at once.
- */
+/* Asks for the root's NS records. Without recursion, any server answers or refuses that at once. */
 static const __u8 dns_probe[] = { 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1 };
 
 static void enlarge(int fd, int forced, int limited)
@@ -86,30 +85,84 @@ bool probe_aim(struct probe *probe, const struct weir_service *service,
 	return !service->address_absent;
 }
 
-/* Returns its length. */
-static size_t write_probe(const struct probe *probe, __u8 *bytes)
+static size_t write_memcached(const struct probe *probe, __u8 *bytes)
 {
-	const struct weir_rpc_hdr rpc = { .magic = WEIR_RPC_MAGIC,
+	memcpy(bytes, memcached_probe, sizeof(memcached_probe));
+	memcpy(bytes, &probe->id, sizeof(probe->id));
+	return sizeof(memcached_probe) - 1;
+}
+
+static bool starts_with_id(const struct probe *probe, const struct probe_echo *echo)
+{
+	return echo->length >= sizeof(probe->id) &&
+	       !memcmp(echo->bytes, &probe->id, sizeof(probe->id));
+}
+
+static enum probe_outcome read_memcached(const struct probe *probe, const struct probe_echo *echo)
+{
+	static const char failure[] = "SERVER_ERROR";
+
+	if (!starts_with_id(probe, echo))
+		return PROBE_UNANSWERED;
+	if (echo->length >= MEMCACHED_FRAME + strlen(failure) &&
+	    !memcmp(echo->bytes + MEMCACHED_FRAME, failure, strlen(failure)))
+		return PROBE_FAILED;
+	return PROBE_ANSWERED;
+}
+
+static size_t write_dns(const struct probe *probe, __u8 *bytes)
+{
+	memcpy(bytes, dns_probe, sizeof(dns_probe));
+	memcpy(bytes, &probe->id, sizeof(probe->id));
+	bytes[2] = probe->recurse ? DNS_WANTS_RECURSION : 0;
+	return sizeof(dns_probe);
+}
+
+static enum probe_outcome read_dns(const struct probe *probe, const struct probe_echo *echo)
+{
+	if (!starts_with_id(probe, echo) || echo->length < DNS_HEADER ||
+	    !(echo->bytes[2] & DNS_IS_RESPONSE))
+		return PROBE_UNANSWERED;
+	if ((echo->bytes[3] & DNS_RCODE) == DNS_SERVER_FAILURE)
+		return PROBE_FAILED;
+	return (echo->bytes[3] & DNS_RCODE) == DNS_NO_ERROR ? PROBE_ANSWERED : PROBE_DECLINED;
+}
+
+static size_t write_rpc(const struct probe *probe, __u8 *bytes)
+{
+	const struct weir_rpc_hdr hdr = { .magic = WEIR_RPC_MAGIC,
 					  .flags = WEIR_RPC_PROBE_FLAGS,
 					  .id = htonl(probe->id),
 					  .parts = 1 };
 
-	switch (probe->protocol) {
-	case WEIR_PROTOCOL_MEMCACHED:
-		memcpy(bytes, memcached_probe, sizeof(memcached_probe));
-		memcpy(bytes, &probe->id, sizeof(probe->id));
-		return sizeof(memcached_probe) - 1;
-	case WEIR_PROTOCOL_DNS:
-		memcpy(bytes, dns_probe, sizeof(dns_probe));
-		memcpy(bytes, &probe->id, sizeof(probe->id));
-		bytes[2] = probe->recurse ? DNS_WANTS_RECURSION : 0;
-		return sizeof(dns_probe);
-	case WEIR_PROTOCOL_WEIR:
-		memcpy(bytes, &rpc, sizeof(rpc));
-		return sizeof(rpc);
-	default:
-		return 0;
-	}
+	memcpy(bytes, &hdr, sizeof(hdr));
+	return sizeof(hdr);
+}
+
+static enum probe_outcome read_rpc(const struct probe *probe, const struct probe_echo *echo)
+{
+	struct weir_rpc_hdr hdr;
+
+	memcpy(&hdr, echo->bytes, sizeof(hdr));
+	return echo->length >= sizeof(hdr) && hdr.id == htonl(probe->id) ? PROBE_ANSWERED :
+									   PROBE_UNANSWERED;
+}
+
+/* A protocol with no row is sent an empty datagram, and any datagram counts as its answer. */
+static const struct probe_format {
+	size_t (*write)(const struct probe *probe, __u8 *bytes); /* returns the length */
+	enum probe_outcome (*read)(const struct probe *probe, const struct probe_echo *echo);
+} formats[] = {
+	[WEIR_PROTOCOL_MEMCACHED] = { write_memcached, read_memcached },
+	[WEIR_PROTOCOL_DNS] = { write_dns, read_dns },
+	[WEIR_PROTOCOL_WEIR] = { write_rpc, read_rpc },
+};
+
+static const struct probe_format *format_of(const struct probe *probe)
+{
+	return probe->protocol < ARRAY_SIZE(formats) && formats[probe->protocol].write ?
+		       &formats[probe->protocol] :
+		       NULL;
 }
 
 static bool move_to(unsigned int cpu, cpu_set_t *before)
@@ -130,7 +183,8 @@ bool probe_send(const struct probe_sockets *sockets, const struct probe *probe)
 	__u8 bytes[64];
 
 	memcpy(bytes, proxy_local, length);
-	length += write_probe(probe, bytes + length);
+	if (format_of(probe))
+		length += format_of(probe)->write(probe, bytes + length);
 	if (moves && !move_to(probe->cpu, &before))
 		return false;
 	control_socket_send(sockets->fds[addr_family(&probe->path.peer.addr) == AF_INET6], bytes,
@@ -162,46 +216,11 @@ bool probe_receive(const struct probe_sockets *sockets, struct probe_echo *echo)
 	return receive_from(sockets->fds[0], echo) || receive_from(sockets->fds[1], echo);
 }
 
-static enum probe_outcome read_memcached(const struct probe_echo *echo)
-{
-	static const char failure[] = "SERVER_ERROR";
-
-	if (echo->length >= MEMCACHED_FRAME + strlen(failure) &&
-	    !memcmp(echo->bytes + MEMCACHED_FRAME, failure, strlen(failure)))
-		return PROBE_FAILED;
-	return PROBE_ANSWERED;
-}
-
-static enum probe_outcome read_dns(const struct probe_echo *echo)
-{
-	if (echo->length < DNS_HEADER || !(echo->bytes[2] & DNS_IS_RESPONSE))
-		return PROBE_UNANSWERED;
-	if ((echo->bytes[3] & DNS_RCODE) == DNS_SERVER_FAILURE)
-		return PROBE_FAILED;
-	return (echo->bytes[3] & DNS_RCODE) == DNS_NO_ERROR ? PROBE_ANSWERED : PROBE_DECLINED;
-}
-
-static enum probe_outcome read_rpc(const struct probe *probe, const struct probe_echo *echo)
-{
-	struct weir_rpc_hdr hdr;
-
-	memcpy(&hdr, echo->bytes, sizeof(hdr));
-	return echo->length >= sizeof(hdr) && hdr.id == htonl(probe->id) ? PROBE_ANSWERED :
-									   PROBE_UNANSWERED;
-}
-
 enum probe_outcome probe_read(const struct probe *probe, const struct probe_echo *echo)
 {
 	if (!endpoint_equal(&echo->peer, &probe->path.peer) || echo->error == EMSGSIZE)
 		return PROBE_UNANSWERED;
 	if (echo->error)
 		return echo->error == ECONNREFUSED ? PROBE_REFUSED : PROBE_UNREACHABLE;
-	if (probe->protocol == WEIR_PROTOCOL_RAW)
-		return PROBE_ANSWERED;
-	if (probe->protocol == WEIR_PROTOCOL_WEIR)
-		return read_rpc(probe, echo);
-	if (echo->length < sizeof(probe->id) ||
-	    memcmp(echo->bytes, &probe->id, sizeof(probe->id)) != 0)
-		return PROBE_UNANSWERED;
-	return probe->protocol == WEIR_PROTOCOL_DNS ? read_dns(echo) : read_memcached(echo);
+	return format_of(probe) ? format_of(probe)->read(probe, echo) : PROBE_ANSWERED;
 }

@@ -29,7 +29,7 @@ struct probe {
 	bool recurse; /* a resolver may ask other servers for the answer */
 };
 
-/* Returns false if the box has no way to the queue for now. The id is left 0. */
+/* Fills in a probe for the queue, but for its id. Returns false if the box has no way there. */
 bool probe_aim(struct probe *probe, const struct weir_service *service,
 	       const struct weir_queue *queue);
 /*
@@ -38,6 +38,7 @@ bool probe_aim(struct probe *probe, const struct weir_service *service,
  */
 bool probe_send(const struct probe_sockets *sockets, const struct probe *probe);
 
+/* Whatever came back to the probe sockets. */
 struct probe_echo {
 	struct weir_endpoint peer;
 	int error; /* from ICMP, as an errno; or 0 for a datagram */

@@ -100,10 +100,10 @@ int queues_mark_named(const struct service *service, const struct weir_queue *na
 {
 	int found = -1;
 
-	for (int i = 0; i < WEIR_MAX_QUEUES; i++) {
-		if (service_owns(service, i) && queue_is_named(&service->queues[i], name)) {
+	for_each_queue(i, service) {
+		if (queue_is_named(&service->queues[i], name)) {
 			chosen[i] = true;
-			found = i;
+			found = (int)i;
 		}
 	}
 	return found;

@@ -18,7 +18,7 @@ struct backend {
 };
 
 int backend_parse(const char *text, struct backend *backend);
-/* Marks the backend's queues in chosen, of WEIR_MAX_QUEUES entries. Fails if any port is none. */
+/* Marks the backend's queues in chosen, of WEIR_MAX_QUEUES entries. Fails if one is missing. */
 int backend_select(const struct service *service, const struct backend *backend, bool *chosen);
 
 unsigned int backend_size(const struct backend *backend);

@@ -10,7 +10,7 @@
 
 static int create_table(const struct state *state, __u32 pages)
 {
-	const struct inner_spec shape = {
+	const struct inner_spec spec = {
 		.type = BPF_MAP_TYPE_ARRAY,
 		.name = "weir_table",
 		.key = { "unsigned int", sizeof(__u32) },
@@ -19,7 +19,7 @@ static int create_table(const struct state *state, __u32 pages)
 		.flags = BPF_F_INNER_MAP,
 	};
 
-	return inner_create(state, &shape);
+	return inner_create(state, &spec);
 }
 
 static struct weir_queue_key key_of(const struct weir_queue *queue)
@@ -79,6 +79,43 @@ int queue_prepare(struct service *service, unsigned int index, const struct weir
 	return err || weir_is_local(queue->kind) ? err : map_update(state->queue_ids, &key, &index);
 }
 
+static void mark_new_queue(struct weir_queue *queue, const struct service *service,
+			   const struct weir_queue *pinned)
+{
+	queue->stale = queue->first = false;
+	for_each_queue(i, service) {
+		const struct weir_queue *other = &service->queues[i];
+		bool known = pinned[i].state != WEIR_QUEUE_UNUSED;
+		/* 'weir apply' drains a server that it removes, and may reuse its number. */
+		bool sibling = other->server == queue->server &&
+			       addr_equal(&other->path.peer.addr, &queue->path.peer.addr) &&
+			       (!known || other->state == WEIR_QUEUE_ACTIVE);
+
+		if (sibling && known) {
+			queue->stale = other->stale;
+			queue->first = other->first;
+			return;
+		}
+		queue->stale |= !sibling;
+	}
+}
+
+int queues_mark_stale(struct service *service)
+{
+	struct weir_queue pinned[WEIR_MAX_QUEUES];
+	int err = map_get_range(service->state->queues, 0, WEIR_MAX_QUEUES, pinned);
+
+	if (err)
+		return err;
+	for_each_queue(i, service) {
+		if (!has_replicas(&service->config))
+			service->queues[i].stale = service->queues[i].first = false;
+		else if (pinned[i].state == WEIR_QUEUE_UNUSED)
+			mark_new_queue(&service->queues[i], service, pinned);
+	}
+	return 0;
+}
+
 static int forget_keys(const struct state *state, const bool *gone)
 {
 	struct weir_queue_key keys[WEIR_MAX_QUEUES];
@@ -92,7 +129,7 @@ static int forget_keys(const struct state *state, const bool *gone)
 	return err;
 }
 
-/* The table goes last, since its pin is the sign that something is left. */
+/* The table is removed last, since queues_sweep() takes it for the sign that something is left. */
 static int destroy(const struct state *state, const bool *gone)
 {
 	struct service unused = { .state = state };

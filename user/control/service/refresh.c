@@ -6,9 +6,12 @@
 #include "control/service/services.h"
 #include "control/state/map.h"
 
-/* A server whose MAC address has changed gets nothing, so it has no reason to announce itself. */
-static void doubt_if_silent(const struct service *service, unsigned int index,
-			    struct queue_watch *watch)
+/*
+ * A server whose MAC address has changed gets no requests, so it has no reason to announce itself.
+ * If requests went out and no reply came, this has the kernel look for it again.
+ */
+static void recheck_if_silent(const struct service *service, unsigned int index,
+			      struct queue_watch *watch)
 {
 	struct weir_served served;
 	struct weir_load load;
@@ -39,7 +42,7 @@ static int refresh_service(struct service *service, struct queue_watch *watch)
 
 		if (!service_owns(service, i) || service->queues[i].kind != WEIR_QUEUE_REMOTE)
 			continue;
-		doubt_if_silent(service, i, watch);
+		recheck_if_silent(service, i, watch);
 		if (!addr_equal(&resolved.peer.addr, &path->peer.addr)) {
 			resolved = (struct weir_path){ .peer = path->peer };
 			usable = !route_resolve(service->state, &resolved);

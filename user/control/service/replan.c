@@ -12,97 +12,98 @@
 #define MAX_SEARCHES 4
 #define BUSY_NS	     NS_PER_S
 
-struct adapted {
+/* What the controller has learned of one service. */
+struct learning {
 	struct learner learner;
 	struct regrouper regrouper;
 	__u32 generation; /* of the service, when this last saw it */
-	uint64_t rested_ns;
-	uint64_t heard_ns;
-	bool awaits_search; /* none has changed the service since its search began */
+	uint64_t next_search_ns;
+	uint64_t traffic_ns;
+	bool awaits_search; /* the service is unchanged since its search began */
 };
 
 /* Makes room for a new wide type. Returns whether the plan has changed. */
-static bool retire_stale_type(struct adapted *adapted, struct service *service)
+static bool retire_stale_type(struct learning *learning, struct service *service)
 {
-	int type = learner_find_stale(&adapted->learner, &service->plan);
+	int type = learner_find_stale(&learning->learner, &service->plan);
 
 	if (type < 0)
 		return false;
-	learner_retire(&adapted->learner, &service->plan, type);
-	adapted->awaits_search = false;
+	learner_retire(&learning->learner, &service->plan, type);
+	learning->awaits_search = false;
 	return true;
 }
 
-static unsigned int count_searches(const struct replan *adapter)
+static unsigned int count_searches(const struct replan *replan)
 {
 	unsigned int count = 0;
 
 	for (size_t i = 0; i < WEIR_MAX_SERVICES; i++)
-		count += adapter->searches[i] != NULL;
+		count += replan->searches[i] != NULL;
 	return count;
 }
 
-static int begin_search(struct replan *adapter, const struct service *service, uint64_t now)
+static int begin_search(struct replan *replan, const struct service *service, uint64_t now)
 {
-	struct adapted *adapted = adapter->services[service->index];
+	struct learning *learning = replan->services[service->index];
 	struct regrouping regrouping;
 	struct weir_board board;
 	int err;
 
-	if (!policy_has_groups(service->config.policy) || now < adapted->rested_ns ||
-	    count_searches(adapter) >= MAX_SEARCHES)
+	if (!policy_has_groups(service->config.policy) || now < learning->next_search_ns ||
+	    count_searches(replan) >= MAX_SEARCHES)
 		return 0;
 	err = map_get(service->state->board, 0, &board);
-	if (err || !regroup_is_due(&adapted->regrouper, &adapted->learner, service->config.policy,
+	if (err || !regroup_is_due(&learning->regrouper, &learning->learner, service->config.policy,
 				   &board, &service->plan, now, &regrouping))
 		return err;
-	adapted->awaits_search = true;
-	return search_start(&adapter->searches[service->index], &regrouping);
+	learning->awaits_search = true;
+	return search_start(&replan->searches[service->index], &regrouping);
 }
 
 /* Returns 1 if it has changed the plan. */
-static int end_search(struct replan *adapter, struct service *service, uint64_t now)
+static int end_search(struct replan *replan, struct service *service, uint64_t now)
 {
-	struct adapted *adapted = adapter->services[service->index];
-	struct search **search = &adapter->searches[service->index];
-	int result = adapted->awaits_search ? search_result(*search) : 0;
-	unsigned int share = MAX(SEARCH_SHARE, ALL_SEARCHES_SHARE * adapter->busy);
+	struct learning *learning = replan->services[service->index];
+	struct search **search = &replan->searches[service->index];
+	int result = learning->awaits_search ? search_result(*search) : 0;
+	unsigned int share = MAX(SEARCH_SHARE, ALL_SEARCHES_SHARE * replan->busy);
 
 	if (result > 0)
 		regroup_adopt(&(*search)->regrouping, &service->plan);
-	adapted->rested_ns = now + (*search)->cpu_ns * (share - 1);
+	learning->next_search_ns = now + (*search)->cpu_ns * (share - 1);
 	search_free(search);
 	return result;
 }
 
-static bool has_answer(const struct replan *adapter, __u32 index)
+static bool search_has_ended(const struct replan *replan, __u32 index)
 {
-	return adapter->searches[index] && search_is_done(adapter->searches[index]);
+	return replan->searches[index] && search_is_done(replan->searches[index]);
 }
 
-static int adapt(struct replan *adapter, struct service *service, uint64_t now)
+static int update_plan(struct replan *replan, struct service *service, uint64_t now)
 {
-	struct adapted *adapted = adapter->services[service->index];
-	bool changed = retire_stale_type(adapted, service);
+	struct learning *learning = replan->services[service->index];
+	bool changed = retire_stale_type(learning, service);
 	int err = 0;
 
-	changed |= learner_price(&adapted->learner, &service->plan);
-	if (adapted->generation != service->config.generation) {
-		adapted->regrouper.judged_ns = 0;
-		adapted->awaits_search = false;
+	changed |= learner_price(&learning->learner, &service->plan);
+	if (learning->generation != service->config.generation) {
+		learning->regrouper.judged_ns = 0;
+		learning->awaits_search = false;
 	}
-	if (!adapter->searches[service->index])
-		err = begin_search(adapter, service, now);
-	else if (has_answer(adapter, service->index))
-		err = end_search(adapter, service, now);
+	if (!replan->searches[service->index])
+		err = begin_search(replan, service, now);
+	else if (search_has_ended(replan, service->index))
+		err = end_search(replan, service, now);
 	if (err < 0)
 		return err;
 	err = err || changed ? service_publish(service) : 0;
-	adapted->generation = service->config.generation;
+	learning->generation = service->config.generation;
 	return err;
 }
 
-/* Then a command has put another service or type in the place of one. */
+/* Totals fall only when a command has put another service or type in the place of one. */
 static bool has_restarted(const struct weir_service_totals *before,
 			  const struct weir_service_totals *now)
 {
@@ -112,70 +113,70 @@ static bool has_restarted(const struct weir_service_totals *before,
 	return false;
 }
 
-static int look_at(struct replan *adapter, const struct state *state, __u32 index, uint64_t now)
+static int learn_from(struct replan *replan, const struct state *state, __u32 index, uint64_t now)
 {
-	struct adapted *adapted = adapter->services[index];
+	struct learning *learning = replan->services[index];
 	struct weir_service_totals totals;
 	int err = map_get(state->totals, index, &totals);
 	struct service service;
-	bool fresh = !adapted || has_restarted(&adapted->learner.seen, &totals);
+	bool fresh = !learning || has_restarted(&learning->learner.seen, &totals);
 
 	if (err)
 		return err;
 	if (!fresh) {
-		bool quiet = !memcmp(&adapted->learner.seen, &totals, sizeof(totals));
+		bool quiet = !memcmp(&learning->learner.seen, &totals, sizeof(totals));
 
-		learner_update(&adapted->learner, &totals, now);
+		learner_update(&learning->learner, &totals, now);
 		if (!quiet)
-			adapted->heard_ns = now;
-		else if (!has_answer(adapter, index))
+			learning->traffic_ns = now;
+		else if (!search_has_ended(replan, index))
 			return 0;
-		return service_load(&service, state, index) ?: adapt(adapter, &service, now);
+		return service_load(&service, state, index) ?: update_plan(replan, &service, now);
 	}
 	err = service_load(&service, state, index);
-	free(adapted);
-	adapted = adapter->services[index] = err ? NULL : calloc(1, sizeof(*adapted));
-	if (!adapted)
+	free(learning);
+	learning = replan->services[index] = err ? NULL : calloc(1, sizeof(*learning));
+	if (!learning)
 		return err ?: fail(ENOMEM, "out of memory");
-	learner_init(&adapted->learner, &totals, &service.plan, now);
+	learner_init(&learning->learner, &totals, &service.plan, now);
 	return 0;
 }
 
-static void forget(struct replan *adapter, __u32 index)
+static void forget(struct replan *replan, __u32 index)
 {
-	free(adapter->services[index]);
-	adapter->services[index] = NULL;
-	if (has_answer(adapter, index))
-		search_free(&adapter->searches[index]);
+	free(replan->services[index]);
+	replan->services[index] = NULL;
+	if (search_has_ended(replan, index))
+		search_free(&replan->searches[index]);
 }
 
-int replan_run(struct replan *adapter, const struct state *state, uint64_t now)
+int replan_run(struct replan *replan, const struct state *state, uint64_t now)
 {
 	struct weir_service configs[WEIR_MAX_SERVICES];
 	int err = services_read(state, configs);
 	unsigned int busy = 0;
 
-	adapter->any = false;
+	replan->any = false;
 	if (err)
 		return err;
 	for (__u32 i = 0; i < WEIR_MAX_SERVICES; i++) {
 		if (!configs[i].protocol) {
-			forget(adapter, i);
+			forget(replan, i);
 			continue;
 		}
-		adapter->any = true;
+		replan->any = true;
 		/* One service's failure must not stop the others' learning. */
-		err = look_at(adapter, state, i, now) ?: err;
-		busy += adapter->services[i] && now - adapter->services[i]->heard_ns < BUSY_NS;
+		err = learn_from(replan, state, i, now) ?: err;
+		busy += replan->services[i] && now - replan->services[i]->traffic_ns < BUSY_NS;
 	}
-	adapter->busy = busy;
+	replan->busy = busy;
 	return err;
 }
 
-void replan_free(struct replan *adapter)
+void replan_free(struct replan *replan)
 {
 	for (size_t i = 0; i < WEIR_MAX_SERVICES; i++) {
-		search_free(&adapter->searches[i]);
-		free(adapter->services[i]);
+		search_free(&replan->searches[i]);
+		free(replan->services[i]);
 	}
 }

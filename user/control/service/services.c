@@ -71,37 +71,37 @@ static int prepare_cloning(const struct service *service)
 
 /* Gives the service its map in outer, unless it has one. */
 static int provide_inner_map(const struct service *service, int outer,
-			     const struct inner_spec *shape)
+			     const struct inner_spec *spec)
 {
 	scoped_fd map = -1;
 	__u32 id;
 
 	if (!map_get(outer, service->index, &id))
 		return 0;
-	map = inner_create(service->state, shape);
+	map = inner_create(service->state, spec);
 	return map < 0 ? map : inner_put(service->state, outer, service->index, map);
 }
 
 /* Only requests of several parts, and those to local queues, are found by their clients' ids. */
-static int prepare_placing(const struct service *service)
+static int prepare_request_ids(const struct service *service)
 {
-	static const struct inner_spec shape = {
+	static const struct inner_spec spec = {
 		.type = BPF_MAP_TYPE_LRU_HASH,
 		.name = "weir_placed",
 		.key = INNER_STRUCT(weir_placement_key),
 		.value = INNER_STRUCT(weir_placement),
-		.entries = WEIR_MAX_PLACEMENTS,
+		.entries = WEIR_MAX_REQUEST_IDS,
 	};
 	bool needed = service->plan.count &&
 		      (service->config.protocol == WEIR_PROTOCOL_WEIR ||
 		       weir_is_local(service->queues[service->plan.order[0]].kind));
 
-	return needed ? provide_inner_map(service, service->state->placements, &shape) : 0;
+	return needed ? provide_inner_map(service, service->state->placements, &spec) : 0;
 }
 
 static int prepare_ordering(const struct service *service)
 {
-	static const struct inner_spec shape = {
+	static const struct inner_spec spec = {
 		.type = BPF_MAP_TYPE_ARRAY,
 		.name = "weir_pending",
 		.key = { "unsigned int", sizeof(__u32) },
@@ -110,7 +110,7 @@ static int prepare_ordering(const struct service *service)
 	};
 
 	return service->config.keeps_order ?
-		       provide_inner_map(service, service->state->clients, &shape) :
+		       provide_inner_map(service, service->state->clients, &spec) :
 		       0;
 }
 
@@ -143,9 +143,8 @@ static void derive_settings(struct service *service)
 	config->copies_writes = false;
 	for_each_queue(i, service) {
 		first = first ?: &service->queues[i];
-		config->copies_writes |= config->replicated &&
-					 config->protocol == WEIR_PROTOCOL_MEMCACHED &&
-					 service->queues[i].server != first->server;
+		config->copies_writes |=
+			has_replicas(config) && service->queues[i].server != first->server;
 	}
 	config->hides_clients = config->client_address == WEIR_CLIENT_HIDDEN && first &&
 				first->kind == WEIR_QUEUE_REMOTE;
@@ -154,10 +153,8 @@ static void derive_settings(struct service *service)
 
 static int put_in_force(const struct service *service, const struct weir_service *config)
 {
-	/*
-	 * A server on this host goes on getting its requests while no queue would take them. Not so
-	 * a replica, which may be stale, and would be the only one to get the writes.
-	 */
+	/* A passive listener leaves requests to the kernel. So a server on this host keeps them
+	 * while no queue would take them; but not a replica, which alone would get the writes. */
 	bool passive = (config->address_absent && !config->shared) || has_receive_queues(service) ||
 		       (!service->plan.count && !config->copies_writes &&
 			listeners_has_socket(&config->listen));
@@ -193,7 +190,7 @@ int service_publish(struct service *service)
 	service->config.generation++;
 	err = err ?: map_get(service->state->services, service->index, &before);
 	err = err ?: prepare_cloning(service);
-	err = err ?: prepare_placing(service);
+	err = err ?: prepare_request_ids(service);
 	err = err ?: prepare_ordering(service);
 	err = err ?: map_set(service->state->plans, service_plan_index(service), &service->plan);
 	if (err)

@@ -1,5 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* Services: adding and deleting them, and putting a changed plan into force. */
+/*
+ * This folder changes and watches services. Code here loads a working copy of a service (struct
+ * service), changes it, and calls service_publish(). That writes the idle one of the service's two
+ * plans and then switches, so the XDP program never sees half a change.
+ *
+ *   services     adds, publishes and deletes a service
+ *   backends     adds, drains and deletes a server's queues; queue_names parses their names
+ *   queues       one queue's entries in the maps
+ *   groups       the groups that the user sets by hand
+ *   replan       the controller's learning of costs and groups; search is its thread
+ *   refresh      follows the routes and neighbours that lead to the queues
+ *   probes       sends a queue a probe, and reads the answer
+ *   health       sums up each queue's state in a word
+ *   measures     the latencies and totals that the XDP program keeps
+ */
 #pragma once
 
 #include "control/state/records.h"
@@ -19,10 +33,10 @@ int service_publish(struct service *service);
 /* The DNS clients to trust, by this host's addresses as they are now. */
 struct weir_subnets service_trusted(const struct service *service);
 
-/* For after its queues have changed: as locals_sync(). */
+/* Calls locals_sync(), for after the service's local queues have changed. */
 int service_sync_locals(const struct service *service);
 
-/* Fails unless the address is this host's, or shared. Not asked of one known to be absent. */
+/* Fails unless the listen address is this host's, or is shared with other boxes. */
 int service_check_address(const struct weir_service *config);
 int service_add(struct service *service, const struct state *state,
 		const struct weir_service *wanted);

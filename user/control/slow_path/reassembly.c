@@ -33,7 +33,7 @@ static struct assembly *take_out(struct reassembly *reassembly, unsigned int ind
 	return assembly;
 }
 
-/* Without its first fragment, it may have been meant for the kernel. */
+/* It counts as lost only if its first fragment came. Otherwise it may have been the kernel's. */
 static void give_up(struct reassembly *reassembly, unsigned int index)
 {
 	struct assembly *assembly = take_out(reassembly, index);
@@ -42,17 +42,17 @@ static void give_up(struct reassembly *reassembly, unsigned int index)
 	free(assembly);
 }
 
-/* They are kept oldest first. Returns its index, or -1 for want of memory. */
-static int find_or_begin(struct reassembly *reassembly, const struct weir_parcel *parcel,
+/* Returns the index of the fragment's datagram, or -1 for want of memory. The oldest is first. */
+static int find_or_begin(struct reassembly *reassembly, const struct weir_parcel *record,
 			 uint64_t now)
 {
 	struct assembly *assembly;
 
 	for (int i = (int)reassembly->count - 1; i >= 0; i--) {
 		assembly = reassembly->open[i];
-		if (assembly->id == parcel->id &&
-		    addr_equal(&assembly->back.peer.addr, &parcel->path.peer.addr) &&
-		    addr_equal(&assembly->back.local.addr, &parcel->path.local.addr))
+		if (assembly->id == record->id &&
+		    addr_equal(&assembly->back.peer.addr, &record->path.peer.addr) &&
+		    addr_equal(&assembly->back.local.addr, &record->path.local.addr))
 			return i;
 	}
 	if (reassembly->count == MAX_ASSEMBLIES)
@@ -60,31 +60,31 @@ static int find_or_begin(struct reassembly *reassembly, const struct weir_parcel
 	assembly = malloc(sizeof(*assembly) + IP_MAXPACKET);
 	if (!assembly)
 		return -1;
-	*assembly = (struct assembly){ .back = parcel->path, .id = parcel->id, .began_ns = now };
+	*assembly = (struct assembly){ .back = record->path, .id = record->id, .began_ns = now };
 	reassembly->open[reassembly->count] = assembly;
 	return (int)reassembly->count++;
 }
 
 /* Returns false if the fragment contradicts the others. A duplicate does no harm. */
-static bool fill_in(struct assembly *assembly, const struct weir_parcel *parcel, const void *bytes,
+static bool fill_in(struct assembly *assembly, const struct weir_parcel *record, const void *bytes,
 		    size_t length)
 {
-	const size_t end = parcel->offset + length;
+	const size_t end = record->offset + length;
 
-	if (!parcel->offset) {
-		assembly->back = parcel->path;
-		assembly->request = parcel->request;
+	if (!record->offset) {
+		assembly->back = record->path;
+		assembly->request = record->request;
 		assembly->blocks += isclr(assembly->present, 0);
 		setbit(assembly->present, 0);
 	}
-	if (!parcel->more && !assembly->length)
+	if (!record->more && !assembly->length)
 		assembly->length = end;
 	assembly->reached = MAX(assembly->reached, end);
-	if (end > IP_MAXPACKET || (parcel->more ? length % BLOCK != 0 : end != assembly->length) ||
+	if (end > IP_MAXPACKET || (record->more ? length % BLOCK != 0 : end != assembly->length) ||
 	    (assembly->length && assembly->reached > assembly->length))
 		return false;
-	memcpy(assembly->bytes + parcel->offset, bytes, length);
-	for (size_t block = parcel->offset / BLOCK; block < howmany(end, BLOCK); block++) {
+	memcpy(assembly->bytes + record->offset, bytes, length);
+	for (size_t block = record->offset / BLOCK; block < howmany(end, BLOCK); block++) {
 		assembly->blocks += isclr(assembly->present, block);
 		setbit(assembly->present, block);
 	}
@@ -92,7 +92,7 @@ static bool fill_in(struct assembly *assembly, const struct weir_parcel *parcel,
 }
 
 struct whole_datagram reassembly_add(struct reassembly *reassembly,
-				     const struct weir_parcel *parcel, const void *bytes,
+				     const struct weir_parcel *record, const void *bytes,
 				     size_t length, uint64_t now)
 {
 	const struct whole_datagram none = { 0 };
@@ -100,13 +100,13 @@ struct whole_datagram reassembly_add(struct reassembly *reassembly,
 	int index;
 
 	reassembly_expire(reassembly, now);
-	index = find_or_begin(reassembly, parcel, now);
+	index = find_or_begin(reassembly, record, now);
 	if (index < 0) {
-		reassembly->lost += !parcel->offset;
+		reassembly->lost += !record->offset;
 		return none;
 	}
 	assembly = reassembly->open[index];
-	if (!fill_in(assembly, parcel, bytes, length)) {
+	if (!fill_in(assembly, record, bytes, length)) {
 		give_up(reassembly, index);
 		return none;
 	}

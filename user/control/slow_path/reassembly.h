@@ -29,7 +29,7 @@ struct whole_datagram {
 
 /* Takes a fragment, in any order, and returns the datagram that it completes. */
 struct whole_datagram reassembly_add(struct reassembly *reassembly,
-				     const struct weir_parcel *parcel, const void *bytes,
+				     const struct weir_parcel *record, const void *bytes,
 				     size_t length, uint64_t now);
 /* Gives up what has waited too long for the rest. */
 void reassembly_expire(struct reassembly *reassembly, uint64_t now);

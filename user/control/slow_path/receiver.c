@@ -16,7 +16,7 @@ static int set_option(int fd, int level, int name, int value)
 	return setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/* One for both IP versions. It must have some port, so it has one that no other host can reach. */
+/* One socket serves both IP versions. It needs some port, so it binds one that is on loopback. */
 static int open_socket(void)
 {
 	const struct in_addr loopback = { htonl(INADDR_LOOPBACK) };

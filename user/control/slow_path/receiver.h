@@ -12,7 +12,7 @@
 struct receiver {
 	int socket;
 	int link;	 /* keeps weir_receive on the network namespace */
-	__u32 overflows; /* as last told */
+	__u32 overflows; /* the socket's count of drops, when last read */
 };
 
 /* Close it whether or not this succeeds. From then on the XDP program diverts. */

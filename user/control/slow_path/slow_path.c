@@ -12,7 +12,6 @@
 #include "control/datapath/resume.h"
 #include "control/replicas/replicas.h"
 #include "control/slow_path/held.h"
-#include "control/slow_path/proxy_header.h"
 #include "control/slow_path/reassembly.h"
 #include "control/slow_path/receiver.h"
 #include "control/slow_path/transmit.h"
@@ -28,19 +27,20 @@
 enum {
 	STOP,
 	REQUESTS,
-	PARCELS,
+	RECORDS,
 	REPLICAS,
 	WATCHED
 };
 
 struct slow_path {
-	const struct logger *logger;
-	/* Copies of the state's, which the controller's other thread closes at an upgrade. */
+	/*
+	 * Copies of the programs' descriptors, since the controller closes its own at an upgrade.
+	 */
 	int resume, transmit;
 	__u64 build;
 	struct receiver receiver;
-	struct ring_buffer *parcels;
-	unsigned int parcels_taken; /* in this turn */
+	struct ring_buffer *ring;
+	unsigned int records_taken; /* in this turn */
 	int stop;
 	pthread_t thread;
 	bool started;
@@ -48,9 +48,8 @@ struct slow_path {
 	struct held held;
 	uint64_t empty_at_ns; /* all that came before this has been taken */
 	struct reassembly reassembly;
-	struct replicas_owner replicas_owner;
 	struct replicas *replicas;
-	struct resumed work;
+	struct resumed work; /* the datagram in hand, as weir_resume left it */
 };
 
 static void send_out(const struct slow_path *slow, const struct outgoing *datagram)
@@ -63,20 +62,18 @@ static void send_out(const struct slow_path *slow, const struct outgoing *datagr
 static void send_work(const struct slow_path *slow, const struct weir_path *client)
 {
 	const struct weir_resume *head = &slow->work.head;
-	__u8 header[MAX_PROXY_HEADER];
 	struct outgoing datagram = { .path = &head->path,
 				     .mtu = head->mtu,
-				     .prefix = header,
 				     .payload = slow->work.payload,
 				     .length = slow->work.length,
 				     .inward = head->inward,
 				     .cpu = head->cpu,
 				     .udp_check = NO_UDP_CHECK_GIVEN };
 
-	/* The box answers some requests itself. */
+	/* A refusal goes straight back to the client, and gets no PROXY header. */
 	if (client && head->proxied && !head->inward &&
 	    !endpoint_equal(&head->path.peer, &client->peer))
-		datagram.prefix_length = proxy_header(header, &client->peer, &client->local);
+		datagram.proxy_for = client;
 	send_out(slow, &datagram);
 }
 
@@ -132,13 +129,6 @@ static void finish_write(void *context, void *handle, int err)
 	held_release(&slow->held, client);
 }
 
-static void log_for_replicas(void *context, const char *sentence)
-{
-	const struct slow_path *slow = context;
-
-	logger_say(slow->logger, "%s", sentence);
-}
-
 /* The request is still held, so that a write which ends at once does not free its client. */
 static void replicate(struct slow_path *slow, struct held_client *client,
 		      const struct held_request *request)
@@ -154,9 +144,9 @@ static void replicate(struct slow_path *slow, struct held_client *client,
 }
 
 /*
- * A request for replicas on this host has come straight from XDP. So an empty datagram with its
- * addresses goes through the firewall in its place. If that does not come back, all that the client
- * has waiting is dropped. Returns false until then.
+ * A request for local replicas has come straight from XDP, past the firewall. So an empty datagram
+ * with its addresses is sent through the firewall in its place. If that does not come back in time,
+ * all of the client's requests are dropped. Returns false while it waits.
  */
 static bool ask_firewall(struct slow_path *slow, struct held_client *client)
 {
@@ -258,10 +248,10 @@ static void return_reply(struct slow_path *slow, const struct whole_datagram *re
 		send_work(slow, NULL);
 }
 
-static void take_fragment(struct slow_path *slow, const struct weir_parcel *parcel, size_t length)
+static void take_fragment(struct slow_path *slow, const struct weir_parcel *record, size_t length)
 {
 	const struct whole_datagram whole =
-		reassembly_add(&slow->reassembly, parcel, parcel + 1, length, now_ns());
+		reassembly_add(&slow->reassembly, record, record + 1, length, now_ns());
 
 	if (whole.payload && whole.request)
 		hold(slow, &whole.back, whole.payload, whole.length);
@@ -269,33 +259,33 @@ static void take_fragment(struct slow_path *slow, const struct weir_parcel *parc
 		return_reply(slow, &whole);
 }
 
-/* A negative result ends the turn. */
-static int take_parcel(void *context, void *record, size_t size)
+/* The ring buffer's callback. A negative result makes libbpf stop for this turn. */
+static int take_record(void *context, void *data, size_t size)
 {
-	const struct weir_parcel *parcel = record;
-	const size_t length = size - sizeof(*parcel);
+	const struct weir_parcel *record = data;
+	const size_t length = size - sizeof(*record);
 	struct slow_path *slow = context;
 
-	if (parcel->kind == WEIR_PARCEL_FRAGMENT)
-		take_fragment(slow, parcel, length);
+	if (record->kind == WEIR_PARCEL_FRAGMENT)
+		take_fragment(slow, record, length);
 	else
-		send_out(slow, &(struct outgoing){ .path = &parcel->path,
-						   .mtu = parcel->mtu,
-						   .payload = parcel + 1,
+		send_out(slow, &(struct outgoing){ .path = &record->path,
+						   .mtu = record->mtu,
+						   .payload = record + 1,
 						   .length = length,
-						   .udp_check = parcel->udp_check });
-	return ++slow->parcels_taken < DATAGRAMS_PER_TURN ? 0 : -EAGAIN;
+						   .udp_check = record->udp_check });
+	return ++slow->records_taken < DATAGRAMS_PER_TURN ? 0 : -EAGAIN;
 }
 
 /* Returns whether it took all that there were. */
-static bool take_parcels(struct slow_path *slow)
+static bool take_records(struct slow_path *slow)
 {
-	slow->parcels_taken = 0;
-	ring_buffer__consume(slow->parcels);
+	slow->records_taken = 0;
+	ring_buffer__consume(slow->ring);
 	reassembly_expire(&slow->reassembly, now_ns());
 	RESUME_DROP(slow->resume, fragment, slow->reassembly.lost);
 	slow->reassembly.lost = 0;
-	return slow->parcels_taken < DATAGRAMS_PER_TURN;
+	return slow->records_taken < DATAGRAMS_PER_TURN;
 }
 
 static void *serve(void *context)
@@ -304,13 +294,13 @@ static void *serve(void *context)
 	struct pollfd watched[WATCHED] = {
 		[STOP] = { slow->stop, POLLIN, 0 },
 		[REQUESTS] = { slow->receiver.socket, POLLIN, 0 },
-		[PARCELS] = { ring_buffer__epoll_fd(slow->parcels), POLLIN, 0 },
+		[RECORDS] = { ring_buffer__epoll_fd(slow->ring), POLLIN, 0 },
 		[REPLICAS] = { replicas_fd(slow->replicas), POLLIN, 0 },
 	};
 
 	while (!watched[STOP].revents) {
 		uint64_t next_at, now = now_ns();
-		bool took_all = take_parcels(slow);
+		bool took_all = take_records(slow);
 		struct timespec wait;
 
 		if (take_requests(slow) && took_all)
@@ -332,19 +322,18 @@ int slow_path_open(struct slow_path **made, const struct state *state, const str
 
 	if (!slow)
 		return fail(ENOMEM, "out of memory");
-	slow->logger = logger;
 	slow->build = state->settings.build;
 	slow->receiver = (struct receiver){ .socket = -1, .link = -1 };
 	held_init(&slow->held);
 	slow->resume = fcntl(state->resume_prog, F_DUPFD_CLOEXEC, 0);
 	slow->transmit = fcntl(state->transmit_prog, F_DUPFD_CLOEXEC, 0);
 	slow->stop = eventfd(0, EFD_CLOEXEC);
-	slow->parcels = ring_buffer__new(state->parcels, take_parcel, slow, NULL);
-	if (slow->resume < 0 || slow->transmit < 0 || slow->stop < 0 || !slow->parcels)
+	slow->ring = ring_buffer__new(state->parcels, take_record, slow, NULL);
+	if (slow->resume < 0 || slow->transmit < 0 || slow->stop < 0 || !slow->ring)
 		return fail_errno("cannot set up the services' slow path");
-	slow->replicas_owner = (struct replicas_owner){ slow, send_replicas_reply, finish_write,
-							log_for_replicas };
-	err = replicas_open(&slow->replicas, state, &slow->replicas_owner);
+	err = replicas_open(
+		&slow->replicas, state,
+		&(struct replicas_owner){ slow, send_replicas_reply, finish_write, logger });
 	err = err ?: receiver_open(&slow->receiver, state);
 	err = err ?: thread_start(&slow->thread, "weir-slow-path", serve, slow);
 	slow->started = !err;
@@ -373,9 +362,8 @@ void slow_path_close(struct slow_path *slow)
 		pthread_join(slow->thread, NULL);
 	}
 	receiver_close(&slow->receiver);
-	if (slow->replicas)
-		replicas_close(slow->replicas);
-	ring_buffer__free(slow->parcels);
+	replicas_close(slow->replicas);
+	ring_buffer__free(slow->ring);
 	reassembly_free(&slow->reassembly);
 	held_free(&slow->held);
 	close_fd(&slow->resume);

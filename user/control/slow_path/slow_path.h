@@ -1,8 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The controller's half of the services' slow path: docs/services/kernel-path.md. It has a thread
- * of its own, which never takes the state's lock, so that no request waits for a command or for
- * housekeeping.
+ * This folder is the controller's half of the services' slow path: docs/services/kernel-path.md. It
+ * has a thread of its own, so that no request waits for a command or for housekeeping.
+ *
+ *   receiver    the socket on which diverted requests arrive, through the kernel's stack
+ *   reassembly  puts together the fragments that the XDP program copies into a ring buffer
+ *   held        keeps each client's requests in order until they can be scheduled
+ *   slow_path   runs the BPF program weir_resume on each request and reply. Its verdict says to
+ *               send the result, to try again later, or to hand a write to ../replicas
+ *   transmit    builds the frames, fragments them if need be, and sends them
  */
 #pragma once
 

@@ -19,6 +19,11 @@
 #define HOP_LIMIT  64
 #define VLAN_LEN   4
 
+/* Version 2 of HAProxy's PROXY protocol. The signature ends with the version and the command. */
+#define PROXY_SIGNATURE "\r\n\r\n\0\r\nQUIT\n\x21"
+#define PROXY_UDP_IPV4	0x12
+#define PROXY_UDP_IPV6	0x22
+
 /* A ones' complement sum in network order, not yet folded. */
 static uint64_t add_bytes(uint64_t sum, const void *bytes, size_t length)
 {
@@ -91,7 +96,7 @@ static __u8 *put_ethernet(__u8 *at, const struct weir_path *path)
 	return mempcpy(at, &type, sizeof(type));
 }
 
-/* Routers may fragment it further, so that it is not lost to a hop that is not known yet. */
+/* "Don't fragment" stays clear, so that a narrow hop that is not known yet loses nothing. */
 static __u8 *put_ipv4(__u8 *at, const struct piece *piece)
 {
 	struct iphdr ip = { .version = 4,
@@ -140,16 +145,36 @@ static bool send_piece(int program, const struct piece *piece, const __u8 *datag
 	return !bpf_prog_test_run_opts(program, &run) && !run.retval;
 }
 
-static void put_datagram(__u8 *datagram, size_t length, const struct outgoing *out)
+static __u8 *put_number(__u8 *at, __u16 number)
+{
+	const __be16 big = htons(number);
+
+	return mempcpy(at, &big, sizeof(big));
+}
+
+/* Returns the header's length. */
+static size_t put_proxy_header(__u8 *out, const struct weir_path *client)
+{
+	size_t length;
+	const void *source = addr_bytes(&client->peer.addr, &length);
+	const void *destination = addr_bytes(&client->local.addr, &length);
+	__u8 *at = mempcpy(out, PROXY_SIGNATURE, sizeof(PROXY_SIGNATURE) - 1);
+
+	*at++ = is_ipv4(client) ? PROXY_UDP_IPV4 : PROXY_UDP_IPV6;
+	at = put_number(at, 2 * (length + sizeof(__be16)));
+	at = mempcpy(mempcpy(at, source, length), destination, length);
+	at = put_number(put_number(at, client->peer.port), client->local.port);
+	return at - out;
+}
+
+/* Fills in the UDP header of a datagram whose payload is in place. */
+static void put_udp(__u8 *datagram, size_t length, const struct outgoing *out)
 {
 	struct udphdr udp = { .source = htons(out->path->local.port),
 			      .dest = htons(out->path->peer.port),
 			      .len = htons(length) };
-	__u8 *at = mempcpy(datagram, &udp, sizeof(udp));
 
-	if (out->prefix_length)
-		at = mempcpy(at, out->prefix, out->prefix_length);
-	memcpy(at, out->payload, out->length);
+	memcpy(datagram, &udp, sizeof(udp));
 	if (out->udp_check == NO_UDP_CHECK_GIVEN)
 		udp.check = udp_checksum(out->path, datagram, length) ?: 0xffff;
 	else
@@ -160,7 +185,7 @@ static void put_datagram(__u8 *datagram, size_t length, const struct outgoing *o
 bool transmit(int program, const struct outgoing *out)
 {
 	const bool ipv4 = is_ipv4(out->path);
-	const size_t length = sizeof(struct udphdr) + out->prefix_length + out->length;
+	size_t length = sizeof(struct udphdr);
 	size_t room = MIN(MAX(out->mtu, LEAST_MTU), MAX_PACKET) -
 		      (ipv4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr));
 	struct piece piece = { .path = out->path,
@@ -168,9 +193,13 @@ bool transmit(int program, const struct outgoing *out)
 			       .id = out->inward ? out->cpu : randombytes_random() };
 	__u8 datagram[IP_MAXPACKET];
 
+	if (out->proxy_for)
+		length += put_proxy_header(datagram + length, out->proxy_for);
+	length += out->length;
 	if (length > IP_MAXPACKET - (ipv4 ? sizeof(struct iphdr) : 0))
 		return false;
-	put_datagram(datagram, length, out);
+	memcpy(datagram + length - out->length, out->payload, out->length);
+	put_udp(datagram, length, out);
 	if (length > room)
 		room = (room - (ipv4 ? 0 : sizeof(struct ip6_frag))) / 8 * 8;
 	for (; piece.offset < length; piece.offset += piece.length) {

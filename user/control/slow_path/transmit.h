@@ -16,8 +16,7 @@
 struct outgoing {
 	const struct weir_path *path;
 	__u32 mtu;
-	const void *prefix; /* goes before the payload */
-	size_t prefix_length;
+	const struct weir_path *proxy_for; /* unless NULL, a PROXY header names this client */
 	const void *payload;
 	size_t length;
 	bool inward;   /* it is to come in by the path's interface, for a queue of this host */

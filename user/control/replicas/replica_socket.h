@@ -5,13 +5,13 @@
 #include "control/replicas/message.h"
 #include "layout/box.h"
 
-enum replica_link_state {
-	LINK_IDLE,
-	LINK_WAITING,
-	LINK_ANSWERED,
-	LINK_UNANSWERED, /* no whole reply came, which says nothing against the replica */
-	LINK_FAILED,	 /* the replica cannot be reached */
-	LINK_UNSAFE,	 /* the replica may hold what it should not */
+enum replica_socket_state {
+	SOCKET_IDLE,
+	SOCKET_WAITING,
+	SOCKET_ANSWERED,
+	SOCKET_UNANSWERED, /* no whole reply came, which says nothing against the replica */
+	SOCKET_FAILED,	   /* the replica cannot be reached */
+	SOCKET_UNSAFE,	   /* the replica may hold what it should not */
 };
 
 struct sending {
@@ -21,11 +21,11 @@ struct sending {
 };
 
 /* All zeros is a closed one. */
-struct replica_link {
-	enum replica_link_state state;
+struct replica_socket {
+	enum replica_socket_state state;
 	struct message reply;
 	bool repeated;	      /* the reply is not to the first copy of the request */
-	const char *trouble;  /* says what FAILED or UNSAFE means, as in "it restarted" */
+	const char *reason;   /* for FAILED or UNSAFE, as in "it has restarted" */
 	uint64_t deadline_ns; /* while it waits */
 
 	bool open;
@@ -34,7 +34,7 @@ struct replica_link {
 	struct message request;
 	struct sending sending;
 	uint16_t first_id, next_id; /* each copy of a request has an id of its own */
-	uint16_t settled_id;	    /* what became of the stores before this one is known */
+	uint16_t settled_id;	    /* the outcome of every store with a lower id is known */
 	uint64_t highest_token;
 	/* The reply so far. */
 	bool heard;
@@ -42,12 +42,12 @@ struct replica_link {
 	struct message *parts;
 };
 
-/* Replies make epoll_fd readable, with the link as the event's ptr. */
-void replica_link_send(struct replica_link *link, int epoll_fd, const struct weir_path *path,
-		       struct slice request, struct sending sending);
-void replica_link_receive(struct replica_link *link);
+/* Replies make epoll_fd readable, with sock as the event's ptr. */
+void replica_socket_send(struct replica_socket *sock, int epoll_fd, const struct weir_path *path,
+			 struct slice request, struct sending sending);
+void replica_socket_receive(struct replica_socket *sock);
 /* Repeats the request, or gives up, if that is due. Returns when to call again, or UINT64_MAX. */
-uint64_t replica_link_tick(struct replica_link *link, uint64_t now);
+uint64_t replica_socket_tick(struct replica_socket *sock, uint64_t now);
 /* Puts the reply aside, and waits a little for one to another copy of the request. */
-void replica_link_await_other(struct replica_link *link);
-void replica_link_close(struct replica_link *link);
+void replica_socket_await_other(struct replica_socket *sock);
+void replica_socket_close(struct replica_socket *sock);
