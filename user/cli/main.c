@@ -1,22 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* The weir command: finds the command, runs it, and prints its result or its error. */
-#include <stdio.h>
+/*
+ * Finds the command, runs it, and prints its result or its error. base/command.h has the whole way.
+ */
 #include <sys/resource.h>
 
 #include "cli/base/command.h"
-#include "cli/base/result.h"
 #include "cli/base/version.h"
-#include "common/util.h"
 
 #define EXIT_USAGE 2
 
-static const struct command *const nouns[] = {
-	attach_commands,	 status_commands, top_commands,	   doctor_commands,
-	trace_commands,		 serve_commands,  drain_commands,  apply_commands,
-	showconf_commands,	 job_commands,	  tenant_commands, service_commands,
-	backend_commands,	 group_commands,  type_commands,   plan_commands,
-	plan_allreduce_commands, bench_commands,
-};
+#define TABLE(name) name##_commands,
+
+static const struct command *const tables[] = { COMMAND_TABLES(TABLE) };
 
 /* Whether the command's first word is noun. NULL matches every command. */
 static bool has_noun(const struct command *command, const char *noun)
@@ -29,8 +24,8 @@ static bool has_noun(const struct command *command, const char *noun)
 /* verb may be NULL. */
 static const struct command *find_command(const char *noun, const char *verb, bool *noun_known)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(nouns); i++) {
-		for (const struct command *command = nouns[i]; command->name; command++) {
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+		for (const struct command *command = tables[i]; command->name; command++) {
 			const char *space = strchr(command->name, ' ');
 
 			if (!has_noun(command, noun))
@@ -48,8 +43,8 @@ static void print_overview(const char *noun)
 	printf("Usage: weir %s [ARGUMENT...] [--json]\n\n", noun ? "NOUN VERB" : "COMMAND");
 	if (!noun)
 		printf("Weir adds up gradients and shards RPC requests in the kernel, with XDP.\n\n");
-	for (size_t i = 0; i < ARRAY_SIZE(nouns); i++)
-		for (const struct command *command = nouns[i]; command->name; command++)
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+		for (const struct command *command = tables[i]; command->name; command++)
 			if (has_noun(command, noun))
 				printf("  %s %s\n      %s\n", command->name, command->usage,
 				       command->summary);
@@ -109,11 +104,10 @@ static void report_failure(const struct args *args, int err)
 	const char *sentence = last_error();
 
 	if (args->json && err != -EFINDINGS) {
-		json_object *failure = json_object_new_object();
+		scoped_object *failure = json_object_new_object();
 
 		put_text(failure, "error", sentence);
 		result_print(failure, true);
-		json_object_put(failure);
 	}
 	fprintf(stderr, "weir: %s\n", sentence);
 	if (err == -EUSAGE && args->command)
@@ -131,8 +125,10 @@ static int print_result(const struct args *args, json_object *result)
 	return fflush(stdout) || ferror(stdout) ? fail(EIO, "cannot write the output") : 0;
 }
 
-/* A benchmark's flows, a server's sockets and libxdp on many interfaces each outgrow the usual
- * 1024. */
+/*
+ * A benchmark's flows, a server's sockets and libxdp on many interfaces can each need more than the
+ * usual limit of 1024 descriptors.
+ */
 static void allow_many_files(void)
 {
 	struct rlimit files;
@@ -145,12 +141,12 @@ static void allow_many_files(void)
 
 int main(int argc, char **argv)
 {
-	json_object *result = json_object_new_object();
+	scoped_object *result = json_object_new_object();
 	struct args args = { 0 };
 	int first = 1, err;
 
 	allow_many_files();
-	/* Known before parsing, so that usage errors come as JSON too. */
+	/* Look for --json before parsing, so that usage errors come as JSON too. */
 	for (int i = 1; i < argc; i++)
 		args.json |= !strcmp(argv[i], "--json");
 	while (first < argc && !strcmp(argv[first], "--json"))
@@ -161,6 +157,5 @@ int main(int argc, char **argv)
 		err = print_result(&args, result) ?: err;
 	if (err)
 		report_failure(&args, err);
-	json_object_put(result);
 	return !err ? EXIT_SUCCESS : err == -EUSAGE ? EXIT_USAGE : EXIT_FAILURE;
 }

@@ -76,7 +76,7 @@ static struct fix fix_stripes(double stripes)
 {
 	struct fix fix = fix_on("the workers", "export WEIR_ADDR=BOX1");
 
-	if (stripes > PLACEMENT_STRIPES)
+	if (stripes > WEIR_MAX_STRIPES)
 		return fix_here("weir plan allreduce CLUSTER_FILE");
 	for (int box = 2; box <= stripes; box++)
 		fix = fix_on(fix.on, "%s,BOX%d", fix.command, box);

@@ -78,7 +78,7 @@ static void make_plan(struct planned *plan, const char *text, uint64_t bytes)
 	unsigned int *uses;
 
 	assert_ok(try_plan(plan, text, bytes));
-	assert_in_range(plan->placement.stripes, 1, PLACEMENT_STRIPES);
+	assert_in_range(plan->placement.stripes, 1, WEIR_MAX_STRIPES);
 	uses = test_calloc(plan->cluster.count, sizeof(*uses));
 	for (unsigned int stripe = 0; stripe < plan->placement.stripes; stripe++)
 		check_stripe(plan, stripe, uses);

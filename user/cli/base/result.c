@@ -37,6 +37,27 @@ void put_real(json_object *object, const char *key, double number, int decimals)
 							    NULL);
 }
 
+void put_us(json_object *object, const char *key, double ns)
+{
+	put_real(object, key, ns / NS_PER_US, 1);
+}
+
+void put_endpoint(json_object *object, const char *key, const struct weir_endpoint *endpoint)
+{
+	put_text(object, key, endpoint_text(endpoint).text);
+}
+
+void put_format(json_object *object, const char *key, const char *format, ...)
+{
+	char text[CELL_LEN];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	put_text(object, key, text);
+}
+
 void put_flag(json_object *object, const char *key, bool flag)
 {
 	json_object_object_add(object, key, json_object_new_boolean(flag));
@@ -74,6 +95,16 @@ void list_text(json_object *list, const char *text)
 	json_object_array_add(list, json_object_new_string(text));
 }
 
+void list_number(json_object *list, uint64_t number)
+{
+	json_object_array_add(list, json_object_new_uint64(number));
+}
+
+void take_note(void *result, const char *sentence)
+{
+	list_text(put_list(result, NOTES), sentence);
+}
+
 void put_note(json_object *result, const char *format, ...)
 {
 	char note[CELL_LEN];
@@ -82,7 +113,7 @@ void put_note(json_object *result, const char *format, ...)
 	va_start(args, format);
 	vsnprintf(note, sizeof(note), format, args);
 	va_end(args);
-	list_text(put_list(result, NOTES), note);
+	take_note(result, note);
 }
 
 size_t list_length(json_object *list)
@@ -188,6 +219,7 @@ static struct cell cell_of(json_object *value)
 	return cell;
 }
 
+/* A key as a column's heading in capitals, or as a field's label. "_per_s" becomes "/s". */
 static struct cell label_of(const char *key, bool capitals)
 {
 	size_t stem = strlen(key) - MIN(strlen(key), strlen(RATE));
@@ -207,6 +239,7 @@ static bool has_rows(json_object *value)
 	       json_object_is_type(json_object_array_get_idx(value, 0), json_type_object);
 }
 
+/* Rows that have tables of their own are printed one after another instead. */
 static bool fits_table(json_object *rows)
 {
 	for (size_t i = 0; i < list_length(rows); i++) {
@@ -226,7 +259,9 @@ int terminal_columns(FILE *out)
 	return size.ws_col ?: INT_MAX;
 }
 
-/* One that is wider than the terminal is printed in parts, each with the columns that name a row.
+/*
+ * A table that is wider than the terminal is printed in parts, which each repeat the columns that
+ * name a row.
  */
 struct table {
 	int widths[MAX_COLUMNS];
@@ -235,7 +270,7 @@ struct table {
 	int first, last; /* the other columns of this part */
 };
 
-/* Without out, only widens the columns to fit. */
+/* Prints one row, or its keys as the heading. With out NULL it only widens the columns to fit. */
 static void table_line(struct table *table, json_object *row, bool heading, FILE *out)
 {
 	int column = -1, last = MIN(json_object_object_length(row) - 1, table->last);
@@ -322,7 +357,7 @@ void result_write_fields(json_object *object, FILE *out)
 	print_fields(object, 0, true, out);
 }
 
-/* json-c passes on bytes that are not UTF-8, and controls other than those of ASCII. */
+/* json-c leaves invalid UTF-8 and non-ASCII controls as they are, so they are escaped here. */
 static void print_json(json_object *result)
 {
 	const char *text = json_object_to_json_string_ext(result, JSON_C_TO_STRING_NOSLASHESCAPE);

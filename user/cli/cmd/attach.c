@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* weir attach and weir detach */
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
-#include "cli/cmd/options.h"
+#include "cli/cmd/cmd.h"
 #include "control/attach/interfaces.h"
 #include "control/job/jobs.h"
 #include "control/migrate/migrate.h"
-#include "control/open.h"
 #include "doctor/box.h"
 #include "doctor/interface.h"
 #include "doctor/services.h"
@@ -41,23 +38,18 @@ int describe_interfaces(const struct state *state, json_object *result)
 {
 	const struct findings notes = { note_trouble, result };
 	json_object *list = put_list(result, "interfaces");
-	struct interface_status ports[WEIR_MAX_PORTS];
-	int count = interfaces_list(state, ports);
+	struct interface_status statuses[WEIR_MAX_PORTS];
+	int count = interfaces_list(state, statuses);
 
 	for (int i = 0; i < count; i++) {
-		describe_interface(state, &ports[i], list_object(list));
-		if (ports[i].hook.prog_id && !state->peeking)
-			examine_frame_handling(&notes, state, &ports[i]);
+		describe_interface(state, &statuses[i], list_object(list));
+		if (statuses[i].hook.prog_id && !state->peeking)
+			examine_frame_handling(&notes, state, &statuses[i]);
 	}
 	if (state->peeking)
 		return MIN(count, 0);
 	examine_build(&notes, state);
 	return MIN(count, 0) ?: examine_controller_need(&notes, state);
-}
-
-static void take_note(void *result, const char *note)
-{
-	put_note(result, "%s", note);
 }
 
 int mode_from_args(const struct args *args, enum hook_mode *mode)
@@ -66,7 +58,7 @@ int mode_from_args(const struct args *args, enum hook_mode *mode)
 	return arg_choice(args, "mode", hook_mode_names, HOOK_MODES, mode);
 }
 
-/* A mistyped name must change nothing. */
+/* Migrating the state ends running jobs, so a mistyped interface must be refused before that. */
 static int check_names(const struct args *args)
 {
 	struct iface iface;
@@ -79,20 +71,13 @@ static int check_names(const struct args *args)
 
 static int attach(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	enum hook_mode mode;
-	int err = mode_from_args(args, &mode);
+	int err = mode_from_args(args, &mode) ?: state_open(&state, STATE_CREATE);
 
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_CREATE);
 	if (err == -ESTALE)
-		err = check_names(args) ?: migrate(&state, &(struct logger){ take_note, result });
-	err = err   ?:
-		      interfaces_attach(&state, args->words, args->count, mode,
-					&(struct logger){ take_note, result });
+		err = check_names(args) ?: migrate(&state, AS_NOTES(result));
+	err = err ?: interfaces_attach(&state, args->words, args->count, mode, AS_NOTES(result));
 	return err ?: describe_interfaces(&state, result);
 }
 
@@ -106,6 +91,7 @@ static bool is_configured(const struct state *state)
 	return any;
 }
 
+/* Detaching the last interface removes the state too, unless that holds jobs or services. */
 static int detach_some(struct state *state, const struct args *args, json_object *result)
 {
 	int others = interfaces_count_others(state, args->words, args->count), err;
@@ -114,8 +100,8 @@ static int detach_some(struct state *state, const struct args *args, json_object
 		return others;
 	if (!others && !is_configured(state))
 		return interfaces_detach_all(state);
-	err = interfaces_detach(state, args->words, args->count) ?:
-								   describe_interfaces(state, result);
+	err = interfaces_detach(state, args->words, args->count);
+	err = err ?: describe_interfaces(state, result);
 	if (!others)
 		put_note(
 			result,
@@ -125,14 +111,12 @@ static int detach_some(struct state *state, const struct args *args, json_object
 
 static int detach(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	bool all = arg_text(args, "all");
 	int err;
 
 	if (all == (args->count > 0))
 		return fail_usage("give either interfaces or --all");
-
-	scoped_state state;
-
 	err = state_open(&state, all ? STATE_REMOVE : STATE_WRITE);
 	if (err == -ESTALE && all)
 		err = migrate_open_for_removal(&state);
@@ -152,8 +136,7 @@ const struct command attach_commands[] = {
 			"upgraded, which ends running jobs.\n"
 			"In offload mode the NIC itself sorts requests into its receive queues.\n"
 			"'weir doctor' checks the interfaces, before or after.",
-		.min_words = 1,
-		.max_words = -1,
+		.words = { 1, INT_MAX },
 		.options = { { "mode", "MODE", "auto (the default) tries native, then generic",
 			       0 } },
 		.run = attach,
@@ -164,7 +147,7 @@ const struct command attach_commands[] = {
 		.summary = "Take the program off interfaces",
 		.details =
 			"Jobs and services outlast their interfaces, until --all removes them too.",
-		.max_words = -1,
+		.words = { 0, INT_MAX },
 		.options = { { "all", NULL, "detach everywhere, and remove all pinned state", 0 } },
 		.run = detach,
 	},

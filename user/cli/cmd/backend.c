@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* weir backend */
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "common/address.h"
-#include "control/open.h"
 #include "control/service/backends.h"
 #include "control/service/health.h"
 #include "control/service/queues.h"
@@ -13,11 +11,11 @@
 static const char *state_name(const struct state *state, const struct weir_queue *queue,
 			      int outstanding)
 {
-	struct weir_port port;
+	struct weir_port attached;
 
 	if (queue->state == WEIR_QUEUE_DRAINED)
 		return outstanding ? "draining" : "drained";
-	if (queue->path.ifindex && map_get(state->ports, queue->path.ifindex, &port))
+	if (queue->path.ifindex && map_get(state->ports, queue->path.ifindex, &attached))
 		return "unreachable";
 	return queue->path.ifindex || queue->kind != WEIR_QUEUE_REMOTE ? "active" : "unresolved";
 }
@@ -31,7 +29,7 @@ static const char *replica_name(const struct service *service, const struct weir
 	return queue->first ? "first" : "copy";
 }
 
-/* The scheduler's own count stays as it is when replies are lost. */
+/* The scheduler's count never falls for a lost reply, so after the service's timeout it reads 0. */
 static unsigned int depth_of(const struct service *service, const struct weir_outlook *outlook,
 			     const struct weir_load *load)
 {
@@ -58,7 +56,7 @@ static int describe_queue(const struct service *service, unsigned int index,
 {
 	const struct weir_queue *queue = &service->queues[index];
 	const struct state *state = service->state;
-	/* Counting copies the queue's whole table. */
+	/* Counting copies the queue's whole table of requests, which is too slow for peeking. */
 	int outstanding = state->peeking && queue->state != WEIR_QUEUE_DRAINED ?
 				  0 :
 				  queue_outstanding(state, index);
@@ -85,7 +83,7 @@ static int describe_queue(const struct service *service, unsigned int index,
 	return 0;
 }
 
-int describe_queues(const struct service *service, json_object *list, bool name_service)
+int describe_queues(const struct service *service, json_object *list)
 {
 	enum health healths[WEIR_MAX_QUEUES];
 	struct weir_board board;
@@ -96,31 +94,24 @@ int describe_queues(const struct service *service, json_object *list, bool name_
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES && !err; i++)
 		if (service_owns(service, i))
 			err = describe_queue(service, i, &board.queues[i], healths[i],
-					     service_row(service, list, name_service));
+					     service_row(service, list));
 	return err;
 }
 
+/* An action that succeeds with a warning returns 1, and leaves the warning as the last error. */
 static int change(const struct args *args, json_object *result,
 		  int (*action)(struct service *service, const struct backend *backend))
 {
+	scoped_state state = unopened_state();
 	struct backend backend;
 	struct service service;
 	int err = as_usage(backend_parse(args->words[1], &backend));
 
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
-	if (err)
-		return err;
-	err = action(&service, &backend);
-	if (err < 0)
-		return err;
-	if (err)
-		put_note(result, "%s", last_error());
-	return describe_queues(&service, put_list(result, "backends"), true);
+	err = err ?: open_service(args, &state, &service);
+	err = err ?: action(&service, &backend);
+	if (err > 0)
+		take_note(result, last_error());
+	return err < 0 ? err : describe_queues(&service, put_list(result, "backends"));
 }
 
 static int add(const struct args *args, json_object *result)
@@ -143,8 +134,7 @@ static int list(const struct args *args, json_object *result)
 	return list_for_services(args, describe_queues, put_list(result, "backends"));
 }
 
-#define NAMES_A_BACKEND \
-	.usage = "SERVICE ADDR:PORT[-PORT][@CPU[-CPU]]", .min_words = 2, .max_words = 2
+#define NAMES_A_BACKEND .usage = "SERVICE ADDR:PORT[-PORT][@CPU[-CPU]]", .words = { 2, 2 }
 
 const struct command backend_commands[] = {
 	{
@@ -162,7 +152,7 @@ const struct command backend_commands[] = {
 		.name = "backend list",
 		.usage = "[SERVICE]",
 		.summary = "List the queues, and the types that each has served",
-		.max_words = 1,
+		.words = { 0, 1 },
 		.run = list,
 	},
 	{

@@ -1,41 +1,36 @@
 // SPDX-License-Identifier: MIT
 /* weir drain and weir undrain */
 #include "control/drain.h"
-#include "cli/base/command.h"
-#include "cli/base/result.h"
-#include "control/open.h"
+#include "cli/cmd/cmd.h"
 
-#define DEFAULT_QUIET_NS (3 * NS_PER_S)
+#define DEFAULT_IDLE_NS (3 * NS_PER_S)
 
-static int parse_wait(const struct args *args, uint64_t *patience_ns, uint64_t *quiet_ns)
+static int parse_wait(const struct args *args, uint64_t *wait_ns, uint64_t *idle_ns)
 {
-	int err = arg_duration(args, "wait", patience_ns) ?: arg_duration(args, "idle", quiet_ns);
+	int err = arg_duration(args, "wait", wait_ns) ?: arg_duration(args, "idle", idle_ns);
 
 	if (err)
 		return err;
 	if (!arg_text(args, "wait"))
 		return arg_text(args, "idle") ? fail_usage("--idle goes with --wait") : 0;
-	if (*patience_ns < *quiet_ns)
+	if (*wait_ns < *idle_ns)
 		return fail_usage("--wait must be at least as long as --idle, by default 3s");
 	return 0;
 }
 
 static int drain(const struct args *args, json_object *result)
 {
-	uint64_t patience_ns = 0, quiet_ns = DEFAULT_QUIET_NS;
-	int err = parse_wait(args, &patience_ns, &quiet_ns);
+	scoped_state state = unopened_state();
+	uint64_t wait_ns = 0, idle_ns = DEFAULT_IDLE_NS;
+	int err = parse_wait(args, &wait_ns, &idle_ns);
 
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: drain_set(&state, true);
+	err = err ?: state_open(&state, STATE_WRITE);
+	err = err ?: drain_set(&state, true);
 	put_flag(result, "draining", true);
 	if (err || !arg_text(args, "wait"))
 		return err;
 	put_flag(result, "idle", true);
-	return drain_wait(&state, quiet_ns, patience_ns);
+	return drain_wait(&state, idle_ns, wait_ns);
 }
 
 static int undrain(const struct args *args, json_object *result)

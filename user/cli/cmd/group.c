@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* weir group */
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
-#include "cli/cmd/options.h"
-#include "control/open.h"
+#include "cli/cmd/cmd.h"
 #include "control/service/groups.h"
 #include "control/service/queues.h"
 #include "plan/service/types.h"
@@ -22,17 +19,17 @@ static void describe_group(const struct service *service, unsigned int index, js
 		if (plan->type_group[type] == index)
 			list_text(types, type_text(&service->config, plan, type).text);
 	put_number(row, "cores", group->count);
-	/* Those that its requests really go to, which may be borrowed. */
+	/* These are the queues that its requests really go to, which may be another group's. */
 	queues = put_list(row, "queues");
 	for (unsigned int i = group->first; i < group->first + group->count; i++)
 		list_text(queues, queue_text(&service->queues[plan->order[i]]).text);
 }
 
-int describe_groups(const struct service *service, json_object *list, bool name_service)
+int describe_groups(const struct service *service, json_object *list)
 {
 	for (unsigned int i = 0; i < WEIR_MAX_GROUPS; i++)
 		if (service->plan.groups[i].name[0])
-			describe_group(service, i, service_row(service, list, name_service));
+			describe_group(service, i, service_row(service, list));
 	return 0;
 }
 
@@ -52,22 +49,17 @@ int group_from_args(const struct args *args, struct service *service)
 
 static int add(const struct args *args, json_object *result)
 {
-	int err = check_given(args);
+	scoped_state state = unopened_state();
 	struct service service;
+	int err = check_given(args) ?: open_service(args, &state, &service);
 
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
 	err = err ?: group_from_args(args, &service);
 	err = err ?: service_publish(&service);
 	if (err)
 		return err;
 	if (service.config.policy == WEIR_POLICY_HASH || service.config.policy == WEIR_POLICY_JSQ2)
 		put_note(result, "the service's policy ignores groups");
-	return describe_groups(&service, put_list(result, "groups"), true);
+	return describe_groups(&service, put_list(result, "groups"));
 }
 
 static int list(const struct args *args, json_object *result)
@@ -79,10 +71,9 @@ static int del(const struct args *args, json_object *result)
 {
 	struct service service;
 	scoped_state state;
-	int err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+	int err = open_service(args, &state, &service) ?: group_delete(&service, args->words[1]);
 
-	err = err ?: group_delete(&service, args->words[1]);
-	return err ?: describe_groups(&service, put_list(result, "groups"), true);
+	return err ?: describe_groups(&service, put_list(result, "groups"));
 }
 
 const struct command group_commands[] = {
@@ -93,8 +84,7 @@ const struct command group_commands[] = {
 		.details = "All other types share the queues that are in no group, or all queues if there are\n"
 			   "none such. A raw type is a number. A memcached type is a command, such as get or\n"
 			   "set, and perhaps a size: get:s is one key, get:m 2 or more, get:l 8 and get:xl 64.",
-		.min_words = 2,
-		.max_words = 2,
+		.words = { 2, 2 },
 		.options = {
 			{ "types", "TYPE,...", "the types that the group serves", 0 },
 			{ "queues", "ADDR:PORT[-PORT],...", "the queues that serve them, or none", 0 },
@@ -105,15 +95,14 @@ const struct command group_commands[] = {
 		.name = "group list",
 		.usage = "[SERVICE]",
 		.summary = "List the groups",
-		.max_words = 1,
+		.words = { 0, 1 },
 		.run = list,
 	},
 	{
 		.name = "group del",
 		.usage = "SERVICE GROUP",
 		.summary = "Give a group's types and queues back to the default group",
-		.min_words = 2,
-		.max_words = 2,
+		.words = { 2, 2 },
 		.run = del,
 	},
 	{ 0 },

@@ -1,13 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* weir job */
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
 #include "cli/cmd/job_options.h"
-#include "common/address.h"
 #include "common/ranks.h"
 #include "control/job/jobs.h"
 #include "control/job/slots.h"
-#include "control/open.h"
 #include "control/state/map.h"
 #include "control/state/names.h"
 
@@ -26,32 +22,35 @@ static void describe_quorum(const struct weir_job *job, const struct weir_job_co
 	put_number(row, "deadline_us", job->deadline_us);
 	late = put_list(row, "late");
 	for (unsigned int rank = 0; rank < WEIR_MAX_RANKS; rank++) {
-		json_object *one = counts->late[rank] ? list_object(late) : NULL;
+		json_object *one;
 
-		if (one) {
-			put_number(one, "rank", rank);
-			put_number(one, "calls", counts->late[rank]);
-		}
+		if (!counts->late[rank])
+			continue;
+		one = list_object(late);
+		put_number(one, "rank", rank);
+		put_number(one, "calls", counts->late[rank]);
 	}
 }
 
 static void list_ranks(json_object *list, uint64_t ranks)
 {
 	for_each_rank(rank, ranks)
-		json_object_array_add(list, json_object_new_uint64(rank));
+		list_number(list, rank);
 }
 
-/* The box cannot tell apart the ranks behind one member, and above 63 knows only one of them. */
+/*
+ * Lists the ranks that those members stand for. The box knows each such rank below 64, and of the
+ * higher ones only the member's own.
+ */
 static void list_seats(json_object *list, const struct run *run, uint64_t seats)
 {
 	list_ranks(list, run_share(run, seats).low);
 	for_each_rank(seat, seats)
 		if (run->members[seat].rank >= WEIR_MAX_RANKS)
-			json_object_array_add(list,
-					      json_object_new_uint64(run->members[seat].rank));
+			list_number(list, run->members[seat].rank);
 }
 
-/* Those that gather apart, since the job's entry is another's. */
+/* Launches that are joining in entries of their own, because another holds the job's entry. */
 static int describe_launches(const struct state *state, const struct weir_job *jobs, __u32 owner,
 			     json_object *list)
 {
@@ -64,6 +63,10 @@ static int describe_launches(const struct state *state, const struct weir_job *j
 		if (!job_is_launch_of(&jobs[i], owner))
 			continue;
 		err = run_load(&run, state, i);
+		/*
+		 * | run.job.state == WEIR_JOB_UNUSED | A caller without the lock may find that the
+		 * job has just been deleted.
+		 */
 		if (err)
 			return err;
 		live = run_live_seats(&run);
@@ -98,7 +101,7 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 		return err;
 	row = list_object(list);
 	put_text(row, "name", run.job.name);
-	/* The controller may be stopped, or yet to notice that the last rank has left. */
+	/* With no live member the job is idle, even if the controller has yet to notice. */
 	put_text(row, "state",
 		 run.job.suspended ? "suspended" :
 				     state_names[live ? run.job.state : WEIR_JOB_IDLE]);
@@ -149,6 +152,7 @@ int job_from_args(const struct args *args, struct weir_job *job)
 
 static int add(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	struct weir_job job = { 0 };
 	int err = job_from_args(args, &job);
 	struct key key;
@@ -157,16 +161,11 @@ static int add(const struct args *args, json_object *result)
 	put_number(result, "ranks", job.max_ranks);
 	put_number(result, "slots", job.slots);
 	err = err ?: obtain_key(args, &key, result);
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: job_add(&state, &job, &key);
+	err = err ?: state_open(&state, STATE_WRITE);
+	err = err ?: job_add(&state, &job, &key);
 	if (err < 0)
 		return err;
-	if (!state_has_controller(&state))
-		put_note(result, "workers can join once 'weir serve' is running");
+	note_if_no_controller(&state, result);
 	return 0;
 }
 
@@ -194,8 +193,7 @@ const struct command job_commands[] = {
 		.summary = "Add an allreduce job",
 		.details = "Workers need the job's name and key. Given no key, this makes one and prints it\n"
 			   "once. The job can be opened any number of times, with up to N ranks.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = {
 			JOB_TERMS_OPTIONS,
 			{ "slots", "N", "the most that a run may hold (default 1024)", 0 },
@@ -207,8 +205,7 @@ const struct command job_commands[] = {
 		.name = "job del",
 		.usage = "JOB",
 		.summary = "Delete a job, failing its ranks' calls",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.run = del,
 	},
 	{ 0 },

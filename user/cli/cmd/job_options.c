@@ -107,3 +107,9 @@ int obtain_key(const struct args *args, struct key *key, json_object *result)
 	put_text(result, "key", sodium_bin2hex(made, sizeof(made), bytes, sizeof(bytes)));
 	return key_from_text(made, key);
 }
+
+void note_if_no_controller(const struct state *state, json_object *result)
+{
+	if (!state_has_controller(state))
+		put_note(result, "workers can join once 'weir serve' is running");
+}

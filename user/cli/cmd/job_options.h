@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The options that make a job or a tenant. */
+/* What jobs and tenants have in common: the options for their terms and for their keys. */
 #pragma once
 
-#include "cli/base/command.h"
+#include "cli/cmd/cmd.h"
 #include "common/auth.h"
 #include "layout.h"
 
@@ -18,15 +18,16 @@
 	{ "lease", "TIME", "a rank this silent is dead (default 60s)", 0 }
 /* clang-format on */
 
-/* Reads those options, but for the key. */
+/* Reads JOB_TERMS_OPTIONS, except for the key. */
 int job_terms_from_args(const struct args *args, struct weir_job *job);
 /* For a time from a second to a day. Leaves ms alone if the option was not given. */
 int arg_long_time(const struct args *args, const char *name, __u32 *ms);
 bool key_is_given(const struct args *args);
-/* One of the key's options must have been given. */
+/* Reads the key, of whose options one must have been given. */
 int key_from_args(const struct args *args, struct key *key);
-/* Given none, makes a key and shows it in result this once: only its digest is kept. */
+/* Reads the key or, given none, makes one and shows it in result. Only its digest is kept. */
 int obtain_key(const struct args *args, struct key *key, json_object *result);
+void note_if_no_controller(const struct state *state, json_object *result);
 
 /* These take the name from the first word. */
 int job_from_args(const struct args *args, struct weir_job *job);

@@ -1,35 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* weir service */
-#include <stdio.h>
-
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
-#include "cli/cmd/options.h"
+#include "cli/cmd/cmd.h"
 #include "common/number.h"
 #include "common/subnet.h"
 #include "control/datapath/listeners.h"
-#include "control/open.h"
 #include "plan/service/arrange.h"
-
-const char *const protocol_names[WEIR_PROTOCOL_WEIR + 1] = {
-	[WEIR_PROTOCOL_MEMCACHED] = "memcached",
-	[WEIR_PROTOCOL_RAW] = "raw",
-	[WEIR_PROTOCOL_DNS] = "dns",
-	[WEIR_PROTOCOL_WEIR] = "weir",
-};
-
-const char *const policy_names[WEIR_POLICIES] = {
-	[WEIR_POLICY_AUTO] = "auto",
-	[WEIR_POLICY_HASH] = "hash",
-	[WEIR_POLICY_JSQ2] = "jsq2",
-	[WEIR_POLICY_PALLAS] = "pallas",
-};
-
-const char *const client_address_names[WEIR_CLIENT_ADDRESSES] = {
-	[WEIR_CLIENT_HIDDEN] = "hidden",
-	[WEIR_CLIENT_SOURCE] = "source",
-	[WEIR_CLIENT_PROXY] = "proxy",
-};
 
 static void put_subnets(json_object *object, const char *key, const struct weir_subnets *subnets)
 {
@@ -38,10 +13,10 @@ static void put_subnets(json_object *object, const char *key, const struct weir_
 
 static void put_field(json_object *object, const char *key, struct weir_field field)
 {
-	char text[sizeof("65535:65535")];
-
-	snprintf(text, sizeof(text), "%u:%u", field.offset, field.length);
-	put_text(object, key, field.length ? text : NULL);
+	if (field.length)
+		put_format(object, key, "%u:%u", field.offset, field.length);
+	else
+		put_text(object, key, NULL);
 }
 
 void describe_service(const struct service *service, json_object *object)
@@ -49,14 +24,14 @@ void describe_service(const struct service *service, json_object *object)
 	const struct weir_service *config = &service->config;
 
 	put_text(object, "name", config->name);
-	put_text(object, "listen", endpoint_text(&config->listen).text);
+	put_endpoint(object, "listen", &config->listen);
 	put_text(object, "address", config->address_absent ? "absent" : "present");
 	put_flag(object, "shared", config->shared);
 	put_text(object, "protocol", protocol_names[config->protocol]);
 	put_text(object, "policy", policy_names[config->policy]);
 }
 
-/* With all that 'weir service add' can set. */
+/* Describes the service with all that 'weir service add' can set. */
 static void describe_settings(const struct service *service, json_object *row)
 {
 	describe_service(service, row);
@@ -71,57 +46,55 @@ static void describe_settings(const struct service *service, json_object *row)
 	put_number(row, "requests", (uint64_t)weir_table_pages(&service->config) * WEIR_TABLE_SIZE);
 }
 
-int describe_each_service(const struct state *state, const char *name, service_describer *describe,
-			  json_object *list)
+int open_service(const struct args *args, struct state *state, struct service *service)
+{
+	return state_open(state, STATE_WRITE) ?: service_find(service, state, args->words[0]);
+}
+
+int describe_each_service(const struct state *state, service_describer *describe, json_object *list)
 {
 	struct weir_service configs[WEIR_MAX_SERVICES];
 	struct service service;
-	int err;
+	int err = services_read(state, configs);
 
-	if (name)
-		return service_find(&service, state, name) ?: describe(&service, list, true);
-	err = services_read(state, configs);
 	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
 		if (!configs[i].protocol)
 			continue;
 		err = service_load(&service, state, i);
-		/* One who peeks may find it gone. */
+		/* A caller without the lock may find that the service has just been deleted. */
 		if (!err && service.config.protocol)
-			err = describe(&service, list, true);
+			err = describe(&service, list);
 	}
 	return err;
 }
 
 int list_for_services(const struct args *args, service_describer *describe, json_object *list)
 {
+	struct service service;
 	scoped_state state;
+	int err = state_open(&state, STATE_READ);
 
-	return state_open(&state, STATE_READ) ?:
-		       describe_each_service(&state, args->count ? args->words[0] : NULL, describe,
-					     list);
+	if (err || !args->count)
+		return err ?: describe_each_service(&state, describe, list);
+	return service_find(&service, &state, args->words[0]) ?: describe(&service, list);
 }
 
-json_object *service_row(const struct service *service, json_object *list, bool name_service)
+json_object *service_row(const struct service *service, json_object *list)
 {
 	json_object *row = list_object(list);
 
-	if (name_service)
-		put_text(row, "service", service->config.name);
+	put_text(row, "service", service->config.name);
 	return row;
 }
 
 static int add(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	struct weir_service config = { 0 };
-	int err = service_from_args(args, &config);
 	struct service service;
+	int err = service_from_args(args, &config) ?: state_open(&state, STATE_WRITE);
 
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: service_add(&service, &state, &config);
+	err = err ?: service_add(&service, &state, &config);
 	if (err)
 		return err;
 	describe_service(&service, result);
@@ -142,15 +115,13 @@ static bool any_option_is_given(const struct args *args)
 
 static int set(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	struct service service;
 	int err;
 
 	if (!any_option_is_given(args))
 		return fail_usage("give --policy, --allow, --timeout, --writes or --idempotent");
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
+	err = open_service(args, &state, &service);
 	err = err ?: service_settings_from_args(args, &service.config);
 	if (err)
 		return err;
@@ -161,11 +132,10 @@ static int set(const struct args *args, json_object *result)
 	return err;
 }
 
-static int describe_row(const struct service *service, json_object *list, bool name_service)
+static int describe_row(const struct service *service, json_object *list)
 {
 	json_object *row = list_object(list);
 
-	(void)name_service;
 	describe_settings(service, row);
 	put_number(row, "queues_in_use", service->plan.count);
 	return 0;
@@ -180,13 +150,12 @@ static int del(const struct args *args, json_object *result)
 {
 	struct service service;
 	scoped_state state;
-	int err = state_open(&state, STATE_WRITE) ?: service_find(&service, &state, args->words[0]);
 
 	put_text(result, "deleted", args->words[0]);
-	return err ?: service_delete(&service);
+	return open_service(args, &state, &service) ?: service_delete(&service);
 }
 
-/* Those that can change while the service runs. */
+/* The options that can change while the service runs. */
 /* clang-format off */
 #define SETTINGS \
 	{ "policy", "POLICY", "auto (the default), pallas, jsq2 or hash", 0 }, \
@@ -203,8 +172,7 @@ const struct command service_commands[] = {
 		.summary = "Take over a UDP port of this host for a service",
 		.details = "For raw, --type-at and --id-at say where two big-endian numbers are in a request's\n"
 			   "payload. The server must copy the id into its replies.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = {
 			{ "listen", "ADDR:PORT", "where clients send: any address of this host", 0 },
 			{ "protocol", "PROTOCOL", "weir, memcached, dns or raw", 0 },
@@ -225,8 +193,7 @@ const struct command service_commands[] = {
 		.summary = "Change a running service's settings",
 		.details = "For the other options of 'weir service add', change them in a file for 'weir apply',\n"
 			   "or delete the service and add it again.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = { SETTINGS },
 		.run = set,
 	},
@@ -235,8 +202,7 @@ const struct command service_commands[] = {
 		.name = "service del",
 		.usage = "SERVICE",
 		.summary = "Delete a service, with its backends and groups",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.run = del,
 	},
 	{ 0 },

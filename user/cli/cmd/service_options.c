@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
-/* Reading a service's options, for weir service and for a configuration file. */
-#include <stdio.h>
-
-#include "cli/cmd/describe.h"
-#include "cli/cmd/options.h"
+/* Reads a service's options, for 'weir service' and for a configuration file. */
+#include "cli/cmd/cmd.h"
 #include "common/number.h"
 #include "common/subnet.h"
 #include "control/service/groups.h"
@@ -12,6 +9,26 @@
 #include "rpc_wire.h"
 
 #define MAX_TIMEOUT_MS (10 * 60 * 1000)
+
+const char *const protocol_names[WEIR_PROTOCOL_WEIR + 1] = {
+	[WEIR_PROTOCOL_MEMCACHED] = "memcached",
+	[WEIR_PROTOCOL_RAW] = "raw",
+	[WEIR_PROTOCOL_DNS] = "dns",
+	[WEIR_PROTOCOL_WEIR] = "weir",
+};
+
+const char *const policy_names[WEIR_POLICIES] = {
+	[WEIR_POLICY_AUTO] = "auto",
+	[WEIR_POLICY_HASH] = "hash",
+	[WEIR_POLICY_JSQ2] = "jsq2",
+	[WEIR_POLICY_PALLAS] = "pallas",
+};
+
+const char *const client_address_names[WEIR_CLIENT_ADDRESSES] = {
+	[WEIR_CLIENT_HIDDEN] = "hidden",
+	[WEIR_CLIENT_SOURCE] = "source",
+	[WEIR_CLIENT_PROXY] = "proxy",
+};
 
 static int parse_field(const struct args *args, const char *name, struct weir_field *field)
 {
@@ -56,8 +73,8 @@ static int parse_protocol(const struct args *args, struct weir_service *config)
 {
 	int err = arg_required(args, "protocol");
 
-	err = err   ?:
-		      arg_choice(args, "protocol", protocol_names, ARRAY_SIZE(protocol_names),
+	if (!err)
+		err = arg_choice(args, "protocol", protocol_names, ARRAY_SIZE(protocol_names),
 				 &config->protocol);
 	if (err)
 		return err;
@@ -65,7 +82,7 @@ static int parse_protocol(const struct args *args, struct weir_service *config)
 		return parse_raw_fields(args, config);
 	if (arg_text(args, "type-at") || arg_text(args, "id-at") || arg_text(args, "reply-id-at"))
 		return fail_usage("--type-at, --id-at and --reply-id-at are for --protocol raw");
-	/* DNS has its id where memcached does. */
+	/* DNS has its id in the same place as memcached. */
 	config->id_at = (struct weir_field){ 0, MEMCACHED_ID_LEN };
 	if (config->protocol == WEIR_PROTOCOL_WEIR) {
 		config->type_at = (struct weir_field){ offsetof(struct weir_rpc_hdr, type), 1 };
@@ -75,13 +92,10 @@ static int parse_protocol(const struct args *args, struct weir_service *config)
 	return 0;
 }
 
-static int parse_policy(const struct args *args, struct weir_service *config)
-{
-	return arg_choice(args, "policy", policy_names, ARRAY_SIZE(policy_names), &config->policy);
-}
-
-/* marks has an entry for each type. wide_types gets the values of those that are wide, if it is
- * given. */
+/*
+ * Sets marks, which has an entry for each type, from a list of types or "none". wide_types, unless
+ * it is NULL, gets the values of the raw types that were too large to be their own index.
+ */
 static int parse_types(const char *list, const struct weir_service *config, __u8 *marks,
 		       __u64 *wide_types)
 {
@@ -169,7 +183,7 @@ static int parse_requests(const struct args *args, struct weir_service *config)
 
 int service_settings_from_args(const struct args *args, struct weir_service *config)
 {
-	int err = parse_policy(args, config);
+	int err = arg_choice(args, "policy", policy_names, WEIR_POLICIES, &config->policy);
 
 	err = err ?: parse_allow(args, config);
 	err = err ?: parse_timeout(args, config);
@@ -197,8 +211,8 @@ int service_from_args(const struct args *args, struct weir_service *config)
 	err = err ?: parse_protocol(args, config);
 	err = err ?: service_settings_from_args(args, config);
 	err = err ?: parse_requests(args, config);
-	err = err   ?:
-		      arg_choice(args, "client-address", client_address_names,
+	if (!err)
+		err = arg_choice(args, "client-address", client_address_names,
 				 WEIR_CLIENT_ADDRESSES, &config->client_address);
 	err = err ?: parse_listen(args, &config->listen);
 	config->replicated = !err && arg_text(args, "replicated");

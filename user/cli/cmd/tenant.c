@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* weir tenant */
-#include "cli/cmd/describe.h"
 #include "cli/cmd/job_options.h"
-#include "common/address.h"
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
 #include "control/job/tenants.h"
-#include "control/open.h"
 #include "control/state/names.h"
 
 static void describe_tenant(const struct weir_tenant *tenant, json_object *row)
@@ -26,10 +23,11 @@ int describe_tenants(const struct state *state, json_object *list)
 
 	for (__u32 i = 0; i < WEIR_MAX_TENANTS && !err; i++) {
 		const struct weir_tenant *tenant = &tenants[i];
-		json_object *row = tenant->name[0] ? list_object(list) : NULL;
+		json_object *row;
 
-		if (!row)
+		if (!tenant->name[0])
 			continue;
+		row = list_object(list);
 		describe_tenant(tenant, row);
 		put_text(row, "parent",
 			 tenant->parent.port ? endpoint_text(&tenant->parent).text : "");
@@ -55,9 +53,9 @@ int tenant_from_args(const struct args *args, struct weir_tenant *tenant)
 					.jobs = TENANT_DEFAULT_JOBS,
 					.slots = TENANT_DEFAULT_SLOTS,
 					.expire_ms = TENANT_DEFAULT_EXPIRE_MS };
-	err = err   ?:
-		      as_usage(name_copy(tenant->name, sizeof(tenant->name), args->words[0],
-					 "tenant"));
+	if (!err)
+		err = as_usage(
+			name_copy(tenant->name, sizeof(tenant->name), args->words[0], "tenant"));
 	err = err ?: arg_number(args, "jobs", 1, WEIR_MAX_JOBS, &tenant->jobs);
 	err = err ?: arg_number(args, "slots", WEIR_PAGE_SLOTS, WEIR_MAX_SLOTS, &tenant->slots);
 	if (!err && tenant->slots % WEIR_PAGE_SLOTS)
@@ -67,22 +65,18 @@ int tenant_from_args(const struct args *args, struct weir_tenant *tenant)
 
 static int add(const struct args *args, json_object *result)
 {
+	scoped_state state = unopened_state();
 	struct weir_tenant tenant;
 	struct key key;
 	int err = tenant_from_args(args, &tenant);
 
 	describe_tenant(&tenant, result);
 	err = err ?: obtain_key(args, &key, result);
-	if (err)
-		return err;
-
-	scoped_state state;
-
-	err = state_open(&state, STATE_WRITE) ?: tenant_add(&state, &tenant, &key);
+	err = err ?: state_open(&state, STATE_WRITE);
+	err = err ?: tenant_add(&state, &tenant, &key);
 	if (err < 0)
 		return err;
-	if (!state_has_controller(&state))
-		put_note(result, "workers can join once 'weir serve' is running");
+	note_if_no_controller(&state, result);
 	return 0;
 }
 
@@ -111,8 +105,7 @@ const struct command tenant_commands[] = {
 		.summary = "Let the holders of a key make their own jobs",
 		.details = "Workers make a job by joining one named TENANT/ANYTHING with the tenant's key.\n"
 			   "Given no key, this makes one and prints it once.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = {
 			JOB_TERMS_OPTIONS,
 			{ "jobs", "N", "the most jobs and subsets at a time (default 64)", 0 },
@@ -126,8 +119,7 @@ const struct command tenant_commands[] = {
 		.name = "tenant del",
 		.usage = "TENANT",
 		.summary = "Delete a tenant and its jobs, failing their ranks' calls",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.run = del,
 	},
 	{ 0 },

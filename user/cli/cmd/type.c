@@ -2,8 +2,7 @@
 /* weir type */
 #include <math.h>
 
-#include "cli/base/command.h"
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "control/service/measures.h"
 #include "control/state/map.h"
 #include "plan/service/types.h"
@@ -15,8 +14,8 @@ const struct weir_latencies *latencies_of(json_object *type_row)
 
 void put_percentiles(json_object *row, const struct weir_latencies *latencies)
 {
-	put_real(row, "p50_us", latencies_percentile_ns(latencies, 0.5) / 1e3, 1);
-	put_real(row, "p99_us", latencies_percentile_ns(latencies, 0.99) / 1e3, 1);
+	put_us(row, "p50_us", latencies_percentile_ns(latencies, 0.5));
+	put_us(row, "p99_us", latencies_percentile_ns(latencies, 0.99));
 }
 
 /* What was counted of one type, or of all that go by the name of OTHER_TYPE_NAME. */
@@ -38,8 +37,7 @@ static int describe_type(const struct service *service, unsigned int type,
 	put_text(row, "type", type_text(&service->config, plan, type).text);
 	put_text(row, "group", plan->groups[plan->type_group[type]].name);
 	put_number(row, "requests", tally->requests);
-	put_real(row, "cost_us", plan->costs[type].mean_ns ? plan->costs[type].mean_ns / 1e3 : NAN,
-		 1);
+	put_us(row, "cost_us", (double)plan->costs[type].mean_ns ?: NAN);
 	put_percentiles(row, latencies);
 	put_flag(row, "idempotent", service->config.idempotent[type]);
 	return 0;
@@ -50,7 +48,7 @@ static bool is_other(const struct service *service, unsigned int type)
 	return !strcmp(type_text(&service->config, &service->plan, type).text, OTHER_TYPE_NAME);
 }
 
-int describe_types(const struct service *service, json_object *list, bool name_service)
+int describe_types(const struct service *service, json_object *list)
 {
 	struct weir_service_totals totals;
 	int err = map_get(service->state->totals, service->index, &totals);
@@ -65,13 +63,11 @@ int describe_types(const struct service *service, json_object *list, bool name_s
 		tally->requests += totals.types[type].requests;
 		err = latencies_add(service, type, &tally->latencies);
 		if (!err && own.requests)
-			err = describe_type(service, type, &own,
-					    service_row(service, list, name_service));
+			err = describe_type(service, type, &own, service_row(service, list));
 	}
 	if (err || !others.requests)
 		return err;
-	return describe_type(service, WEIR_OTHER_TYPE, &others,
-			     service_row(service, list, name_service));
+	return describe_type(service, WEIR_OTHER_TYPE, &others, service_row(service, list));
 }
 
 static int list(const struct args *args, json_object *result)
@@ -88,7 +84,7 @@ const struct command type_commands[] = {
 			"A cost is the time that a queue works on a request, as 'weir serve' learns it. A\n"
 			"latency runs from the request's leaving the box to its first reply. These are of all\n"
 			"requests since the service was added; 'weir top' shows the latest.",
-		.max_words = 1,
+		.words = { 0, 1 },
 		.run = list,
 	},
 	{ 0 },

@@ -2,20 +2,13 @@
 /* weir apply */
 #include "cli/config/apply.h"
 
-#include "cli/base/command.h"
-#include "cli/base/result.h"
+#include "cli/cmd/job_options.h"
 #include "cli/config/changes.h"
 #include "cli/config/config_file.h"
 #include "control/attach/upgrade.h"
 #include "control/config/reconcile.h"
 #include "control/migrate/migrate.h"
-#include "control/open.h"
 #include "control/sys/privileges.h"
-
-static void take_note(void *result, const char *note)
-{
-	put_note(result, "%s", note);
-}
 
 static int in_file(const char *path, int err)
 {
@@ -29,14 +22,14 @@ static int apply_config(struct state *state, struct config *wanted, bool dry_run
 	scoped_config *present = NULL;
 	int err = config_read(&present, state);
 
-	err = err ?: reconcile_check(state, present, wanted, &(struct logger){ take_note, result });
+	err = err ?: reconcile_check(state, present, wanted, AS_NOTES(result));
 	if (err)
 		return err;
 	changes_describe(changes, present, wanted);
-	return dry_run ? 0 :
-			 reconcile(state, present, wanted, &(struct logger){ take_note, result });
+	return dry_run ? 0 : reconcile(state, present, wanted, AS_NOTES(result));
 }
 
+/* Claiming the controller's place, and letting it go at once, gives the error if it is taken. */
 static int check_no_controller(const struct state *state)
 {
 	scoped_fd claim = state->present ? state_claim_controller(state) : -1;
@@ -44,7 +37,10 @@ static int check_no_controller(const struct state *state)
 	return state->present ? MIN(claim, 0) : 0;
 }
 
-/* Only at the start: a controller that has run since before an upgrade must not undo it. */
+/*
+ * Replaces another build's programs with this one's. It is done only when a controller starts,
+ * because one that has run since before an upgrade would undo the upgrade at its next reload.
+ */
 static int take_over_programs(struct state *state, json_object *result)
 {
 	int err;
@@ -60,24 +56,21 @@ static int take_over_programs(struct state *state, json_object *result)
 int apply_file(const char *path, enum apply_purpose purpose, json_object *result)
 {
 	scoped_config *wanted = NULL;
+	scoped_state state = unopened_state();
 	int err = in_file(path, config_file_load(&wanted, path));
 
 	if (err)
 		return err;
-
-	scoped_state state;
-
 	err = state_open(&state, purpose == APPLY_RELOAD ? STATE_WRITE : STATE_CREATE);
 	if (err == -ESTALE && purpose == APPLY_AT_START)
-		err = migrate(&state, &(struct logger){ take_note, result });
+		err = migrate(&state, AS_NOTES(result));
 	if (!err && purpose == APPLY_AT_START)
 		err = check_no_controller(&state);
 	err = err ?: in_file(path, apply_config(&state, wanted, purpose == APPLY_DRY_RUN, result));
 	if (!err && purpose == APPLY_AT_START)
 		err = take_over_programs(&state, result);
-	if (!err && purpose == APPLY_NOW && (wanted->job_count || wanted->tenant_count) &&
-	    !state_has_controller(&state))
-		put_note(result, "workers can join once 'weir serve' is running");
+	if (!err && purpose == APPLY_NOW && (wanted->job_count || wanted->tenant_count))
+		note_if_no_controller(&state, result);
 	return err;
 }
 
@@ -96,8 +89,7 @@ const struct command apply_commands[] = {
 		.details =
 			"What the file leaves out is removed, and what is unchanged is not touched. After a\n"
 			"mistake or a failure everything is as it was. 'weir showconf' writes such a file.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = { { "dry-run", NULL, "only show what would change", 'n' } },
 		.run = apply,
 	},

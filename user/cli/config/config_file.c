@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "cli/config/config_file.h"
 
-#include <stdio.h>
-
 #include "cli/base/version.h"
-#include "cli/cmd/options.h"
+#include "cli/cmd/job_options.h"
 #include "common/inifile.h"
 #include "common/number.h"
 #include "common/spelling.h"
@@ -103,7 +101,7 @@ static int find_service(struct config *config, const char *name, struct config_s
 		    spelling.nearest);
 }
 
-/* Several ranges make one server, as one that has had queues deleted from its middle needs. */
+/* A server may be several ranges of ports, as it is once queues were deleted from its middle. */
 static int define_server(struct service *service, const char *list)
 {
 	char *copy = strdup(list), *rest = NULL;
@@ -138,14 +136,16 @@ static int read_backend(struct config *config, const struct args *args, unsigned
 static int read_group(struct config *config, const struct args *args, unsigned int line)
 {
 	struct config_service *entry = NULL;
+	int err = find_service(config, args->words[0], &entry);
 
 	(void)line;
-	return find_service(config, args->words[0], &entry) ?:
-							      group_from_args(args, &entry->service);
+	return err ?: group_from_args(args, &entry->service);
 }
 
-/* Sections are read in this order, whatever the file's. Each list's first command is the one that
- * adds. */
+/*
+ * Sections are read in this order, whatever the file's, so that a backend finds its service. Each
+ * table's first command is its "add", and gives the section's settings.
+ */
 static const struct noun {
 	const char *word;
 	const char *heading;
@@ -168,7 +168,8 @@ struct reader {
 	struct inifile file;
 };
 
-static void start(struct reader *reader, const char *path)
+/* Makes a kind of section from each command's options. One whose value has ",..." is a list. */
+static void reader_init(struct reader *reader, const char *path)
 {
 	*reader = (struct reader){ .path = path };
 	reader->kinds[WEIR_SECTION] = (struct inifile_kind){ "weir", .keys = { "version" } };
@@ -185,8 +186,10 @@ static void start(struct reader *reader, const char *path)
 	}
 }
 
-/* A service manager and a shell have different working folders, and must find the same file. */
-static int place_beside(struct inifile_value *value, const char *path)
+/*
+ * A relative path counts from the file's folder, since systemd and a shell work in different ones.
+ */
+static int resolve_path(struct inifile_value *value, const char *path)
 {
 	const char *slash = strrchr(path, '/');
 	char *whole;
@@ -211,27 +214,30 @@ static int take_options(struct args *args, struct inifile_section *section, cons
 		if (given && !spec->value)
 			err = inifile_flag(section, spec->name, &given);
 		else if (given && !strcmp(spec->value, "FILE"))
-			err = place_beside(&section->values[i], path);
+			err = resolve_path(&section->values[i], path);
 		args->values[i] = given ? section->values[i].text : NULL;
 	}
 	return err;
 }
 
-/* Cuts the name in place. The last word takes all that is left. */
+/* Cuts the heading's name, in place, into the command's words. The last takes all that is left. */
 static int take_words(struct args *args, const char **words, const struct noun *noun,
 		      struct inifile_value *name)
 {
 	char *rest = name->text;
 
-	for (; args->count < noun->command->min_words - 1; args->count++)
+	for (; args->count < noun->command->words.min - 1; args->count++)
 		words[args->count] = strsep(&rest, " ");
 	words[args->count++] = rest;
 	args->words = words;
 	return rest ? 0 : fail_line(name->line, "write this as [%s %s]", noun->word, noun->heading);
 }
 
-/* Words a command's complaint for the file: with the line, and no dashes before a setting. */
-static int complain(const struct inifile_section *section, const char *last_read, int err)
+/*
+ * Rewords a command's error for the file. It gets the line of the option that was read last, or
+ * else of the heading, and options lose their dashes.
+ */
+static int fail_in_section(const struct inifile_section *section, const char *last_read, int err)
 {
 	unsigned int line = section->name.line;
 	char sentence[ERROR_LEN], *out = sentence;
@@ -257,10 +263,10 @@ static int read_section(struct config *config, const struct noun *noun,
 	if (err)
 		return err;
 	err = noun->read(config, &args, section->name.line);
-	return err ? complain(section, last_read, err) : 0;
+	return err ? fail_in_section(section, last_read, err) : 0;
 }
 
-/* A second backend or group of the same name is refused by its service. */
+/* Refuses a repeated heading. A repeated backend or group is left for its service to refuse. */
 static int check_is_first(const struct inifile *file, const struct inifile_section *section)
 {
 	for (const struct inifile_section *other = file->sections; other < section; other++)
@@ -278,14 +284,14 @@ static int read_sections(struct config *config, struct reader *reader, size_t ki
 	for (unsigned int i = 0; i < file->count && !err; i++) {
 		if (file->sections[i].kind != &reader->kinds[kind])
 			continue;
-		err = nouns[kind].command->min_words > 1 ? 0 :
+		err = nouns[kind].command->words.min > 1 ? 0 :
 							   check_is_first(file, &file->sections[i]);
 		err = err ?: read_section(config, &nouns[kind], &file->sections[i], reader->path);
 	}
 	return err;
 }
 
-/* parse_err gives way to a newer version, which explains whatever else is not understood. */
+/* A newer version is reported in place of parse_err, since it explains whatever else is unknown. */
 static int check_version(const struct reader *reader, int parse_err)
 {
 	const struct inifile_value *value = NULL;
@@ -304,11 +310,11 @@ static int check_version(const struct reader *reader, int parse_err)
 			value->line, value->text, CONFIG_VERSION);
 	if (parse_err || value)
 		return parse_err;
-	/* That also keeps a file that was emptied by accident from deleting everything. */
+	/* Requiring a version also keeps a file emptied by accident from deleting everything. */
 	return fail_line(1U, "the file must start with [weir] and 'version = %d'", CONFIG_VERSION);
 }
 
-static int finish(struct config **config, struct reader *reader, int parse_err)
+static int read_config(struct config **config, struct reader *reader, int parse_err)
 {
 	int err = check_version(reader, parse_err);
 
@@ -324,14 +330,14 @@ int config_file_load(struct config **config, const char *path)
 {
 	struct reader reader;
 
-	start(&reader, path);
-	return finish(config, &reader, inifile_load(&reader.file, reader.kinds, path));
+	reader_init(&reader, path);
+	return read_config(config, &reader, inifile_load(&reader.file, reader.kinds, path));
 }
 
 int config_file_parse(struct config **config, const char *path, const char *text)
 {
 	struct reader reader;
 
-	start(&reader, path);
-	return finish(config, &reader, inifile_parse(&reader.file, reader.kinds, text));
+	reader_init(&reader, path);
+	return read_config(config, &reader, inifile_parse(&reader.file, reader.kinds, text));
 }

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Reading a configuration file. A section stands for a command: its heading has the command's
- * words, and its settings are the command's options.
+ * Reads a configuration file. A section stands for an "add" command: its heading has the command's
+ * words, and its settings are the command's options. So a new option needs no code here.
  */
 #pragma once
 
 #include "control/config/config.h"
 
-/* Free the configuration whether or not these succeed. Key files are found beside path. */
+/* Free the configuration whether or not these succeed. Relative key files are found beside path. */
 int config_file_load(struct config **config, const char *path);
 int config_file_parse(struct config **config, const char *path, const char *text);
 

@@ -3,11 +3,9 @@
 
 #include <json-c/printbuf.h>
 #include <sodium.h>
-#include <stdarg.h>
 
 #include "cli/base/version.h"
-#include "cli/cmd/describe.h"
-#include "cli/cmd/options.h"
+#include "cli/cmd/cmd.h"
 #include "common/number.h"
 #include "common/subnet.h"
 #include "common/text.h"
@@ -21,18 +19,6 @@
 /* A longer list goes on in another line. */
 #define LIST_WIDTH 80
 
-static __attribute__((format(printf, 3, 4))) void put(json_object *section, const char *key,
-						      const char *format, ...)
-{
-	char text[128];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	put_text(section, key, text);
-}
-
 static json_object *put_section(json_object *sections, const char *noun, const char *name,
 				const char *more)
 {
@@ -45,7 +31,7 @@ static json_object *put_section(json_object *sections, const char *noun, const c
 	return section;
 }
 
-/* Takes the list, and frees it. */
+/* Writes the list, or "none" if it is empty, and frees it. */
 static void put_items(json_object *section, const char *key, struct printbuf *list)
 {
 	put_text(section, key, list->bpos ? list->buf : "none");
@@ -62,11 +48,11 @@ static void put_key(json_object *section, const struct key *key)
 
 static void put_terms(json_object *section, const struct weir_job *job)
 {
-	put(section, "ranks", "%u", job->max_ranks);
+	put_format(section, "ranks", "%u", job->max_ranks);
 	if (job->parent.port)
-		put_text(section, "parent", endpoint_text(&job->parent).text);
+		put_endpoint(section, "parent", &job->parent);
 	if (job->quorum) {
-		put(section, "quorum", "%u", job->quorum);
+		put_format(section, "quorum", "%u", job->quorum);
 		put_text(section, "deadline", duration_text(job->deadline_us * NS_PER_US).text);
 	}
 	put_text(section, "lease", duration_text(job->lease_ms * NS_PER_MS).text);
@@ -75,7 +61,7 @@ static void put_terms(json_object *section, const struct weir_job *job)
 static void put_job(json_object *section, const struct weir_job *job)
 {
 	put_terms(section, job);
-	put(section, "slots", "%u", job->slots);
+	put_format(section, "slots", "%u", job->slots);
 }
 
 static void put_tenant(json_object *section, const struct weir_tenant *tenant)
@@ -83,19 +69,22 @@ static void put_tenant(json_object *section, const struct weir_tenant *tenant)
 	const struct weir_job terms = tenant_job_terms(tenant);
 
 	put_terms(section, &terms);
-	put(section, "jobs", "%u", tenant->jobs);
-	put(section, "slots", "%u", tenant->slots);
+	put_format(section, "jobs", "%u", tenant->jobs);
+	put_format(section, "slots", "%u", tenant->slots);
 	put_text(section, "expire", duration_text(tenant->expire_ms * NS_PER_MS).text);
 }
 
-/* By name, so that the order does not depend on the indexes that large raw types got. */
+/* Sorts by name, so that the order does not depend on the indexes that large raw types got. */
 static int compare_types(const void *a, const void *b)
 {
 	return strverscmp(((const struct type_text *)a)->text, ((const struct type_text *)b)->text);
 }
 
-/* marks has an entry for each type. */
-static struct printbuf *list_types(const struct service *service, const __u8 *marks, __u8 mark)
+/*
+ * Names the types whose entry in marks equals mark. A memcached command that has all its sizes
+ * marked is named without one.
+ */
+static struct printbuf *types_list(const struct service *service, const __u8 *marks, __u8 mark)
 {
 	bool sized = service->config.protocol == WEIR_PROTOCOL_MEMCACHED;
 	struct type_text names[WEIR_MAX_TYPES];
@@ -121,34 +110,34 @@ static struct printbuf *list_types(const struct service *service, const __u8 *ma
 	return list;
 }
 
-/* Wide types have other indexes among the writes than in the plan. */
+/* Large raw types have indexes of their own among the writes, not those of the plan. */
 static void put_writes(json_object *section, const struct service *service)
 {
 	struct service named = { .config = service->config };
 
 	memcpy(named.plan.wide_types, named.config.wide_writes, sizeof(named.plan.wide_types));
-	put_items(section, "writes", list_types(&named, named.config.writes, true));
+	put_items(section, "writes", types_list(&named, named.config.writes, true));
 }
 
-static void put_place(json_object *section, const char *key, struct weir_field field)
+static void put_field(json_object *section, const char *key, struct weir_field field)
 {
-	put(section, key, "%u:%u", field.offset, field.length);
+	put_format(section, key, "%u:%u", field.offset, field.length);
 }
 
 static void put_service(json_object *section, const struct service *service)
 {
 	const struct weir_service *config = &service->config;
 
-	put_text(section, "listen", endpoint_text(&config->listen).text);
+	put_endpoint(section, "listen", &config->listen);
 	put_text(section, "protocol", protocol_names[config->protocol]);
 	put_text(section, "policy", policy_names[config->policy]);
 	if (memchr(config->idempotent, true, sizeof(config->idempotent)))
-		put_items(section, "idempotent", list_types(service, config->idempotent, true));
+		put_items(section, "idempotent", types_list(service, config->idempotent, true));
 	if (config->protocol == WEIR_PROTOCOL_RAW) {
-		put_place(section, "type-at", config->type_at);
-		put_place(section, "id-at", config->id_at);
+		put_field(section, "type-at", config->type_at);
+		put_field(section, "id-at", config->id_at);
 		if (config->reply_id_at.offset != config->id_at.offset)
-			put_place(section, "reply-id-at", config->reply_id_at);
+			put_field(section, "reply-id-at", config->reply_id_at);
 	}
 	if (memchr(config->writes, true, sizeof(config->writes)))
 		put_writes(section, service);
@@ -157,7 +146,7 @@ static void put_service(json_object *section, const struct service *service)
 	if (config->timeout_ms)
 		put_text(section, "timeout", duration_text(weir_timeout_ns(config)).text);
 	if (config->requests)
-		put(section, "requests", "%u", config->requests);
+		put_format(section, "requests", "%u", config->requests);
 	if (config->client_address)
 		put_text(section, "client-address", client_address_names[config->client_address]);
 	if (config->replicated)
@@ -188,6 +177,7 @@ static size_t sort_queues(const struct service *service, const bool *chosen,
 	return count;
 }
 
+/* Whether the queue continues a range ADDR:PORT-PORT@CPU-CPU that ends with last. */
 static bool follows(const struct weir_queue *queue, const struct weir_queue *last, bool whole_ports)
 {
 	if (queue->kind != last->kind || !addr_equal(&queue->path.peer.addr, &last->path.peer.addr))
@@ -199,8 +189,8 @@ static bool follows(const struct weir_queue *queue, const struct weir_queue *las
 	       (last->cpu == WEIR_ANY_CPU ? queue->cpu == last->cpu : queue->cpu == last->cpu + 1);
 }
 
-static void list_range(struct printbuf *list, struct weir_queue first, struct weir_queue last,
-		       bool whole_ports)
+static void append_range(struct printbuf *list, struct weir_queue first, struct weir_queue last,
+			 bool whole_ports)
 {
 	unsigned int cpu = first.cpu;
 
@@ -219,7 +209,7 @@ static void list_range(struct printbuf *list, struct weir_queue first, struct we
 }
 
 /* With whole_ports, the sockets that share a port are all named, since they are added together. */
-static struct printbuf *list_queues(const struct service *service, const bool *chosen,
+static struct printbuf *queues_list(const struct service *service, const bool *chosen,
 				    bool whole_ports)
 {
 	struct weir_queue queues[WEIR_MAX_QUEUES];
@@ -229,12 +219,13 @@ static struct printbuf *list_queues(const struct service *service, const bool *c
 	for (size_t first = 0, end = 1; end <= count; end++) {
 		if (end < count && follows(&queues[end], &queues[end - 1], whole_ports))
 			continue;
-		list_range(list, queues[first], queues[end - 1], whole_ports);
+		append_range(list, queues[first], queues[end - 1], whole_ports);
 		first = end;
 	}
 	return list;
 }
 
+/* Writes a [backend] section for each server, in the order of their addresses. */
 static void put_backends(json_object *sections, const struct service *service,
 			 const struct service *except)
 {
@@ -252,7 +243,7 @@ static void put_backends(json_object *sections, const struct service *service,
 			chosen[i] = left[i] && service->queues[i].server == queues[n].server;
 			left[i] &= !chosen[i];
 		}
-		list = list_queues(service, chosen, true);
+		list = queues_list(service, chosen, true);
 		if (list->bpos)
 			put_section(sections, "backend", service->config.name, list->buf);
 		printbuf_free(list);
@@ -268,14 +259,14 @@ static void put_group(json_object *sections, const struct service *service, unsi
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
 		chosen[i] = plan->queue_group[i] == group;
-	put_items(section, "types", list_types(service, plan->type_group, group));
-	put_items(section, "queues", list_queues(service, chosen, false));
+	put_items(section, "types", types_list(service, plan->type_group, group));
+	put_items(section, "queues", queues_list(service, chosen, false));
 }
 
 void sections_describe(json_object *sections, const struct config *config,
 		       const struct config *except, bool with_keys)
 {
-	put(put_object(sections, "weir"), "version", "%d", CONFIG_VERSION);
+	put_format(put_object(sections, "weir"), "version", "%d", CONFIG_VERSION);
 	config_each(entry, config, interface)
 		put_text(put_section(sections, "interface", entry->name, NULL), "mode",
 			 hook_mode_names[entry->mode]);

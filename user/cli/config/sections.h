@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A configuration as its file has it: an object with each heading's settings, all as text. */
+/* A configuration as its file has it: a JSON object of headings, each with its settings as text. */
 #pragma once
 
 #include <json-c/json.h>
@@ -9,7 +9,10 @@
 
 #define KEY_SETTING "key-digest"
 
-/* Leaves out the queues that except has too, unless that is NULL. */
+/*
+ * Leaves out the queues that except has too, so that a comparison shows only those that come or go.
+ * except may be NULL.
+ */
 void sections_describe(json_object *sections, const struct config *config,
 		       const struct config *except, bool with_keys);
 void sections_print(json_object *sections, FILE *out);

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* weir showconf */
-#include "cli/base/command.h"
-#include "cli/base/result.h"
+#include "cli/cmd/cmd.h"
 #include "cli/config/config_file.h"
 #include "cli/config/sections.h"
-#include "control/open.h"
 
 static int read_present(struct config **config)
 {
@@ -13,7 +11,7 @@ static int read_present(struct config **config)
 	return state_open(&state, STATE_READ) ?: config_read(config, &state);
 }
 
-/* Other names are checked as they are given, but an interface's is the kernel's affair. */
+/* Weir checks the other names as they are given, but the kernel allows an interface almost any. */
 static void note_odd_interfaces(const struct config *config, json_object *result)
 {
 	config_each(entry, config, interface)

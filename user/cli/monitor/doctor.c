@@ -1,18 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* weir doctor */
-#include <stdio.h>
-#include <string.h>
-
 #include "cli/base/command.h"
-#include "cli/base/result.h"
 #include "common/number.h"
-#include "common/text.h"
-#include "common/util.h"
 #include "doctor/box.h"
 #include "doctor/worker.h"
 #include "lib/internal.h"
 
-/* The kernel takes 3 s to give up on a neighbour. */
+/* It is longer than the 3 s that the kernel takes to report a neighbour as unreachable. */
 #define DEFAULT_TIMEOUT_NS (5 * NS_PER_S)
 #define LONGEST_TIMEOUT_NS (600 * NS_PER_S)
 
@@ -44,7 +38,7 @@ static void describe_finding(void *context, const struct finding *finding)
 	put_text(row, "fix_on", finding->fix.on);
 }
 
-/* It may quote names that others chose. */
+/* A finding may quote names that others chose, so it is made safe for a terminal. */
 static const char *defused(char *buffer, json_object *row, const char *key)
 {
 	snprintf(buffer, ERROR_LEN, "%s", text_at(row, key));
@@ -65,7 +59,7 @@ static void print_wrapped(const char *text, int indent)
 	puts(text);
 }
 
-/* Sentences and commands are too long for a table's cells. */
+/* Findings have their own layout, as their sentences and commands are too long for a table. */
 static void print_findings(json_object *result)
 {
 	char buffer[ERROR_LEN];
@@ -112,9 +106,9 @@ static int as_worker(const struct args *args, const struct findings *findings)
 
 	if (!err && (timeout_ns < NS_PER_MS || timeout_ns > LONGEST_TIMEOUT_NS))
 		return fail_usage("--timeout takes a time from 1ms to 10min");
-	return err   ?:
-		       examine_worker(findings, arg_text(args, "addr"), arg_text(args, "job"),
-				      timeout_ns);
+	if (err)
+		return err;
+	return examine_worker(findings, arg_text(args, "addr"), arg_text(args, "job"), timeout_ns);
 }
 
 static int doctor(const struct args *args, json_object *result)
@@ -136,7 +130,7 @@ static int doctor(const struct args *args, json_object *result)
 	if (err || !(failures || (warnings && arg_text(args, "strict"))))
 		return err;
 	return fail(EFINDINGS, "this %s has %u failure%s and %u warning%s", role_names[role],
-		    failures, failures == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
+		    failures, plural(failures), warnings, plural(warnings));
 }
 
 const struct command doctor_commands[] = {
@@ -149,7 +143,7 @@ const struct command doctor_commands[] = {
 			"else all that are up; without root, as far as it can. With WEIR_ADDR, WEIR_JOB or a\n"
 			"key in the environment it checks a worker, which needs no privileges and takes no\n"
 			"seat in the job. A failure makes the exit status 1. In a fix, fill in the capitals.",
-		.max_words = -1,
+		.words = { 0, INT_MAX },
 		.options = {
 			{ "role", "ROLE", "box or worker (default: from the rest)", 0 },
 			{ "strict", NULL, "exit with status 1 for a warning too", 0 },

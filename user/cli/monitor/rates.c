@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "cli/monitor/rates.h"
 
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "plan/service/types.h"
 
 /* Part of the box, at both ends of the interval. before is NULL for what is new. */
@@ -33,7 +33,9 @@ static struct change change_of_row(struct change whole, json_object *index, json
 				whole.seconds };
 }
 
-/* A count that has fallen belongs to something that was made anew, and began at 0. */
+/*
+ * A count that has fallen belongs to something that was deleted and made anew, and so began at 0.
+ */
 static uint64_t growth(struct change change, const char *key)
 {
 	uint64_t before = number_at(change.before, key), now = number_at(change.now, key);
@@ -53,10 +55,15 @@ static void put_growth(json_object *row, const char *key, struct change change, 
 	put_rate(row, key, (double)growth(change, count), change.seconds);
 }
 
-static void copy(json_object *row, struct change change, const char *key)
+static void copy_keys(json_object *row, struct change change, const char *const *keys)
 {
-	json_object_object_add(row, key, json_object_get(json_object_object_get(change.now, key)));
+	for (; *keys; keys++)
+		json_object_object_add(row, *keys,
+				       json_object_get(json_object_object_get(change.now, *keys)));
 }
+
+/* Gives the row the present values of those keys. */
+#define copy(row, change, ...) copy_keys(row, change, (const char *[]){ __VA_ARGS__, NULL })
 
 static void describe_counters(struct change counters, json_object *rates)
 {
@@ -85,11 +92,7 @@ static void describe_job_rates(struct change jobs, json_object *list)
 		struct change job = change_of_row(jobs, index, now, "name");
 		json_object *row = list_object(list);
 
-		copy(row, job, "name");
-		copy(row, job, "state");
-		copy(row, job, "size");
-		copy(row, job, "held");
-		copy(row, job, "waiting_for");
+		copy(row, job, "name", "state", "size", "held", "waiting_for");
 		describe_late(change_at(job, "late"), put_object(row, "late_per_s"));
 		put_growth(row, "calls_per_s", job, "calls");
 		put_rate(row, "mbit_per_s", (double)growth(job, "bytes") * 8 / 1e6, job.seconds);
@@ -97,6 +100,7 @@ static void describe_job_rates(struct change jobs, json_object *list)
 	}
 }
 
+/* The histogram of the interval. As in growth(), a bin that has fallen means a new start. */
 static struct weir_latencies latencies_between(struct change type)
 {
 	struct weir_latencies between = *latencies_of(type.now);
@@ -118,8 +122,9 @@ static json_object *row_of_service(struct change service, json_object *list)
 }
 
 /*
- * Old counts change hands as wide types lose and gain their names. So the types get no more than
- * the service did, and the nameless ones, which come last, what is left.
+ * When a large raw type loses or gains its index, its old count moves to or from "other", which
+ * would look like traffic. So the types together get no more than the service did, and "other",
+ * which comes last, gets what is left.
  */
 static void describe_type_rates(struct change service, json_object *list)
 {
@@ -136,8 +141,7 @@ static void describe_type_rates(struct change service, json_object *list)
 		json_object *row = row_of_service(service, list);
 
 		left -= requests;
-		copy(row, type, "type");
-		copy(row, type, "group");
+		copy(row, type, "type", "group");
 		put_rate(row, "requests_per_s", (double)requests, type.seconds);
 		copy(row, type, "cost_us");
 		put_percentiles(row, &latencies);
@@ -153,12 +157,9 @@ static void describe_queue_rates(struct change service, json_object *list)
 		struct change queue = change_of_row(queues, index, now, "queue");
 		json_object *row = row_of_service(service, list);
 
-		copy(row, queue, "queue");
-		copy(row, queue, "group");
-		copy(row, queue, "depth");
+		copy(row, queue, "queue", "group", "depth");
 		put_growth(row, "requests_per_s", queue, "requests");
-		copy(row, queue, "state");
-		copy(row, queue, "health");
+		copy(row, queue, "state", "health");
 	}
 }
 
@@ -172,9 +173,7 @@ static void describe_service_rates(struct change services, json_object *frame)
 		struct change service = change_of_row(services, index, now, "name");
 		json_object *row = list_object(list);
 
-		copy(row, service, "name");
-		copy(row, service, "listen");
-		copy(row, service, "policy");
+		copy(row, service, "name", "listen", "policy");
 		put_growth(row, "requests_per_s", service, "requests");
 		describe_type_rates(service, types);
 		describe_queue_rates(service, queues);
@@ -185,15 +184,10 @@ json_object *rates_between(json_object *before, json_object *now, double seconds
 {
 	const struct change box = { before, now, seconds };
 	json_object *frame = json_object_new_object();
-	struct timespec wall;
 
-	clock_gettime(CLOCK_REALTIME, &wall);
-	put_real(frame, "time", (double)wall.tv_sec + (double)wall.tv_nsec / NS_PER_S, 3);
+	put_real(frame, "time", (double)wall_clock_ns() / NS_PER_S, 3);
 	put_real(frame, "interval_ms", seconds * 1e3, 1);
-	copy(frame, box, "controller");
-	copy(frame, box, "draining");
-	copy(frame, box, "slots");
-	copy(frame, box, "slots_held");
+	copy(frame, box, "controller", "draining", "slots", "slots_held");
 	describe_counters(change_at(box, "packets"), put_object(frame, "packets_per_s"));
 	describe_counters(change_at(box, "drops"), put_object(frame, "drops_per_s"));
 	describe_counters(change_at(box, "refused_joins"),

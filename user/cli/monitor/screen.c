@@ -28,7 +28,7 @@ static bool has_keys;
 static volatile sig_atomic_t entered, stale;
 static sigset_t waiting_mask;
 
-static void say(const char *text)
+static void write_text(const char *text)
 {
 	(void)!write(STDOUT_FILENO, text, strlen(text));
 }
@@ -43,45 +43,47 @@ static void enter(void)
 	entered = true;
 	if (has_keys)
 		tcsetattr(STDIN_FILENO, TCSANOW, &mode);
-	say(ENTER);
+	write_text(ENTER);
 }
 
-/* In the background the terminal is another's. One that takes no output must not hold up a signal.
+/*
+ * Restores the terminal, unless we are in the background and it is another program's. A signal
+ * handler calls this too, so a terminal that takes no output is waited for only so long.
  */
-static void leave(int patience_ms)
+static void leave(int timeout_ms)
 {
 	pid_t owner = tcgetpgrp(STDOUT_FILENO);
 
 	if (entered && (owner < 0 || owner == getpgrp())) {
 		if (has_keys)
 			tcsetattr(STDIN_FILENO, TCSANOW, &usual_mode);
-		if (poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, patience_ms) > 0)
-			say(LEAVE);
+		if (poll(&(struct pollfd){ STDOUT_FILENO, POLLOUT, 0 }, 1, timeout_ms) > 0)
+			write_text(LEAVE);
 	}
 	entered = false;
 }
 
-static void catch (int signal, void (*handler)(int))
+static void set_handler(int signal, void (*handler)(int))
 {
 	sigaction(signal,
 		  &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART | SA_NODEFER },
 		  NULL);
 }
 
-static void leave_and_obey(int signal)
+static void leave_and_reraise(int signal)
 {
 	int saved = errno;
 
 	leave(1000);
-	catch (signal, SIG_DFL);
+	set_handler(signal, SIG_DFL);
 	raise(signal);
-	/* That was a stop, and it is over. */
-	catch (signal, leave_and_obey);
+	/* Only a signal that stops gets here, once the process has been continued. */
+	set_handler(signal, leave_and_reraise);
 	errno = saved;
 	raise(SIGWINCH);
 }
 
-static void go_stale(int signal)
+static void mark_stale(int signal)
 {
 	(void)signal;
 	stale = true;
@@ -97,13 +99,14 @@ bool screen_open(void)
 	has_keys = !tcgetattr(STDIN_FILENO, &usual_mode);
 	for (size_t i = 0; i < ARRAY_SIZE(leaving_signals); i++)
 		if (!sigaction(leaving_signals[i], NULL, &before) && before.sa_handler != SIG_IGN)
-			catch (leaving_signals[i], leave_and_obey);
+			set_handler(leaving_signals[i], leave_and_reraise);
+	/* These are let in only during screen_wait(), so that none comes just before it sleeps. */
 	sigemptyset(&redraws);
 	sigaddset(&redraws, SIGWINCH);
 	sigaddset(&redraws, SIGCONT);
 	sigprocmask(SIG_BLOCK, &redraws, &waiting_mask);
-	catch (SIGWINCH, go_stale);
-	catch (SIGCONT, go_stale);
+	set_handler(SIGWINCH, mark_stale);
+	set_handler(SIGCONT, mark_stale);
 	setvbuf(stdout, NULL, _IOFBF, 0);
 	return true;
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The terminal as a page to redraw. It is put back as it was, also by a signal that ends or stops.
- */
+/* The terminal as a page to redraw. It is restored on closing, and if a signal ends or stops us. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* weir top */
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "cli/monitor/rates.h"
 #include "cli/monitor/screen.h"
 #include "cli/monitor/top_view.h"
@@ -73,7 +73,7 @@ static void print(const struct top *top)
 	fflush(stdout);
 }
 
-/* Returns false if the user has had enough. */
+/* Waits out the interval, redrawing when needed. Returns false if the user has quit. */
 static bool pass_interval(const struct top *top)
 {
 	uint64_t deadline = top->sampled_ns + top->interval_ns;
@@ -88,7 +88,7 @@ static bool pass_interval(const struct top *top)
 	return event != SCREEN_QUIT;
 }
 
-/* A count of 0 is no limit. */
+/* Shows count frames, or with 0 any number. The last of a count stays on the terminal. */
 static int watch(struct top *top, unsigned int count)
 {
 	unsigned long frames = 0;

@@ -7,12 +7,12 @@
 
 /* A table's title and its heading. */
 #define TITLE_LINES 2
-/* More than any rate. */
+/* A weight above any rate, so that rows in trouble are the last to be left out. */
 #define URGENT 1e12
 
 static const char *const counters[] = { "packets_per_s", "drops_per_s", "refused_joins_per_s" };
 
-static bool reads(json_object *row, const char *key, const char *text)
+static bool text_is(json_object *row, const char *key, const char *text)
 {
 	return !strcmp(text_at(row, key), text);
 }
@@ -27,7 +27,7 @@ static double weigh_job(json_object *row)
 	bool troubled = list_length(json_object_object_get(row, "waiting_for")) ||
 			json_object_object_length(json_object_object_get(row, "late_per_s"));
 
-	return URGENT * (troubled + !reads(row, "state", "idle")) + real_at(row, "mbit_per_s");
+	return URGENT * (troubled + !text_is(row, "state", "idle")) + real_at(row, "mbit_per_s");
 }
 
 static double weigh_requests(json_object *row)
@@ -37,7 +37,7 @@ static double weigh_requests(json_object *row)
 
 static double weigh_queue(json_object *row)
 {
-	bool troubled = !reads(row, "health", "ok") && !reads(row, "health", "slow");
+	bool troubled = !text_is(row, "health", "ok") && !text_is(row, "health", "slow");
 	double depth = real_at(row, "depth");
 
 	return URGENT * (troubled ? UINT16_MAX + 1 : depth) + weigh_requests(row);

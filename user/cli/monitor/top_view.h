@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A frame of 'weir top' as text. */
+/* Writes a frame of 'weir top' as text. */
 #pragma once
 
 #include "cli/base/result.h"

@@ -1,15 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* weir trace */
 #include <signal.h>
-#include <stdio.h>
 
-#include "cli/base/command.h"
-#include "cli/base/result.h"
+#include "cli/cmd/cmd.h"
 #include "cli/monitor/trace_event.h"
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
-#include "control/open.h"
-#include "control/service/services.h"
 #include "control/state/tracer.h"
 
 #define TICK_MS 100
@@ -30,7 +26,7 @@ static void note_signal(int number)
 	ending_signal = number;
 }
 
-/* The first lets it print what has come, however slow its reader. The second ends it at once. */
+/* After one signal it still prints what has come, however slow its reader. A second ends it. */
 static void catch_signals(void)
 {
 	const struct sigaction once = { .sa_handler = note_signal,
@@ -41,16 +37,12 @@ static void catch_signals(void)
 	signal(SIGPIPE, note_signal);
 }
 
+/* Events are stamped by the monotonic clock, and shown with the time of day. */
 static json_object *start_line(uint64_t monotonic_ns)
 {
 	json_object *line = json_object_new_object();
-	struct timespec wall;
 
-	clock_gettime(CLOCK_REALTIME, &wall);
-	put_real(line, "time",
-		 (double)wall.tv_sec +
-			 ((double)wall.tv_nsec - (double)(now_ns() - monotonic_ns)) / NS_PER_S,
-		 6);
+	put_real(line, "time", (double)(wall_clock_ns() - (now_ns() - monotonic_ns)) / NS_PER_S, 6);
 	return line;
 }
 
@@ -103,7 +95,7 @@ static void finish_line(const struct watch *watch, json_object *line)
 	json_object_put(line);
 }
 
-/* A line about the trace itself. */
+/* Starts a line that is about the trace itself, and no event of the box. */
 static json_object *start_remark(const char *event, uint64_t monotonic_ns)
 {
 	json_object *line = start_line(monotonic_ns);
@@ -153,7 +145,7 @@ static bool show_event(void *context, const struct weir_trace_event *event)
 	return !watch->tracer->on || !is_over(watch);
 }
 
-/* A tenant's job may be yet to come. */
+/* A tenant's job need not exist yet, since its workers make it when they join. */
 static int check_job(const struct state *state, const char *name)
 {
 	bool of_tenant = strchr(name, WEIR_TENANT_MARK) && strlen(name) < WEIR_NAME_LEN;
@@ -172,7 +164,7 @@ static int check_filter(const struct state *state, const struct trace_filter *fi
 
 static int follow(struct watch *watch, const struct state *state)
 {
-	uint64_t look_ns = 0;
+	uint64_t next_check_ns = 0;
 	int err = 0;
 
 	while (!err && !is_over(watch)) {
@@ -182,9 +174,9 @@ static int follow(struct watch *watch, const struct state *state)
 		err = tracer_read(watch->tracer, TICK_MS);
 		if (watch->events == shown)
 			report_gaps(watch, NULL);
-		if (err || now_ns() < look_ns)
+		if (err || now_ns() < next_check_ns)
 			continue;
-		look_ns = now_ns() + TICK_MS * NS_PER_MS;
+		next_check_ns = now_ns() + TICK_MS * NS_PER_MS;
 		err = state_check_current(state);
 		if (err)
 			set_error("the trace has ended: %s", last_error());
@@ -198,7 +190,7 @@ static void conclude(struct watch *watch)
 
 	tracer_stop(watch->tracer);
 	tracer_read(watch->tracer, 0);
-	/* What is lost after the last event that was asked for is no loss. */
+	/* Events that were missed after the last one asked for are not reported as lost. */
 	if (watch->events != watch->limit)
 		report_gaps(watch, NULL);
 	line = start_remark("end", now_ns());
@@ -206,7 +198,7 @@ static void conclude(struct watch *watch)
 	put_number(line, "lost", watch->lost);
 	finish_line(watch, line);
 	fflush(stdout);
-	/* A reader such as head has had enough. */
+	/* A reader such as head(1) closes the pipe when it has enough, which is no error. */
 	if (ending_signal == SIGPIPE)
 		clearerr(stdout);
 }
@@ -217,22 +209,20 @@ static int trace(const struct args *args, json_object *result)
 					     arg_text(args, "service") };
 	struct watch watch = { .json = args->json };
 	uint64_t duration_ns = INT64_MAX;
+	scoped_state state = unopened_state();
+	scoped_tracer tracer = { 0 };
 	unsigned int count = 0;
 	int err = arg_number(args, "count", 1, UINT32_MAX, &count);
 
 	(void)result;
-	err = err ?: arg_duration(args, "duration", &duration_ns);
-	if (err)
-		return err;
-
-	scoped_state state;
-	scoped_tracer tracer = { 0 };
-
 	watch.tracer = &tracer;
 	watch.limit = count ?: UINT64_MAX;
-	err = state_open(&state, STATE_READ) ?: check_filter(&state, &filter);
+	err = err ?: arg_duration(args, "duration", &duration_ns);
+	err = err ?: state_open(&state, STATE_READ);
+	err = err ?: check_filter(&state, &filter);
 	if (err)
 		return err;
+	/* A trace may run for long, and must hold up no command and keep no old program loaded. */
 	state_unlock(&state);
 	state_close_programs(&state);
 	catch_signals();

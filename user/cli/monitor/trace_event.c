@@ -13,7 +13,7 @@
 #define CHOICE_NAME(constant, word, meaning) [WEIR_CHOICE_##constant] = #word,
 #define REASON_NAME(name, meaning)	     #name,
 
-/* Much of an event is as a packet gave it, so any number may come. */
+/* Much of an event is copied from a packet, so an index may be any number. */
 #define NAME_IN(names, index) \
 	(((size_t)(index) < ARRAY_SIZE(names) ? (names)[index] : NULL) ?: "unknown")
 
@@ -29,7 +29,7 @@ static const char *const packet_names[] = {
 	[WEIR_KIND_JOIN] = "join",	     [WEIR_KIND_ANSWER] = "answer",
 };
 
-/* A join's job name is whatever its sender wrote. */
+/* The job's name in a join is whatever its sender wrote, so it may be unprintable or unended. */
 static void put_name(json_object *line, const char *key, const char *name, size_t size)
 {
 	char text[WEIR_NAME_LEN + 1] = "";
@@ -38,11 +38,6 @@ static void put_name(json_object *line, const char *key, const char *name, size_
 		text[i] = isgraph((unsigned char)name[i]) ? name[i] : '?';
 	if (text[0])
 		put_text(line, key, text);
-}
-
-static void put_endpoint(json_object *line, const char *key, const struct weir_endpoint *endpoint)
-{
-	put_text(line, key, endpoint_text(endpoint).text);
 }
 
 static void describe_call(const struct weir_call *call, json_object *line)
@@ -83,7 +78,7 @@ static void describe_round(const struct weir_trace_event *event, json_object *li
 	put_number(line, "round", round->seq);
 	if (event->kind == WEIR_TRACE_QUORUM)
 		for_each_rank(rank, round->late)
-			json_object_array_add(put_list(line, "late"), json_object_new_uint64(rank));
+			list_number(put_list(line, "late"), rank);
 	if (event->kind == WEIR_TRACE_CALL && round->conflict)
 		put_flag(line, "conflict", true);
 	else if (event->kind == WEIR_TRACE_OPEN || event->kind == WEIR_TRACE_CALL ||
@@ -101,7 +96,7 @@ static void put_queue(json_object *line, const char *key, const struct weir_trac
 		put_text(line, key, queue_text(&queue).text);
 }
 
-/* From the event alone, since the service may have changed or gone by now. */
+/* Names the type from the event alone, since the service may have changed or gone by now. */
 static struct type_text type_of(const struct weir_traced_request *request)
 {
 	const struct weir_service service = { .protocol = request->protocol,
@@ -132,7 +127,7 @@ static void describe_request(const struct weir_trace_event *event, json_object *
 		put_queue(line, "clone", &request->clone);
 	}
 	if (event->kind == WEIR_TRACE_REPLY && request->protocol)
-		put_real(line, "latency_us", (double)request->latency_ns / NS_PER_US, 1);
+		put_us(line, "latency_us", (double)request->latency_ns);
 }
 
 void describe_event(const struct weir_trace_event *event, json_object *line)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An event of 'weir trace', in words. */
+/* Puts an event of 'weir trace' into words. The lists below also give the command's help. */
 #pragma once
 
 #include <json-c/json.h>

@@ -3,9 +3,8 @@
 
 #include <microhttpd.h>
 #include <pthread.h>
-#include <stdio.h>
 
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "cli/serve/metrics.h"
 #include "common/address.h"
 #include "control/drain.h"
@@ -17,12 +16,6 @@
 /* The version is that of Prometheus's format. */
 #define CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-struct page {
-	const char *path;
-	/* Writes the body, and returns the status. name is what follows "path/", or NULL. */
-	unsigned int (*write)(const struct state *state, const char *name, FILE *body);
-};
-
 static unsigned int write_ready(const struct state *state, const char *service, FILE *body)
 {
 	if (drain_check_ready(state, service)) {
@@ -33,44 +26,25 @@ static unsigned int write_ready(const struct state *state, const char *service, 
 	return MHD_HTTP_OK;
 }
 
-static unsigned int write_nothing(FILE *body)
-{
-	fputs("no such page; try /metrics or /ready\n", body);
-	return MHD_HTTP_NOT_FOUND;
-}
-
-static unsigned int scrape(FILE *body)
-{
-	scoped_object *box = NULL;
-
-	if (peek_at_box(&box)) {
-		fprintf(body, "%s\n", last_error());
-		return MHD_HTTP_SERVICE_UNAVAILABLE;
-	}
-	metrics_write(box, body);
-	return MHD_HTTP_OK;
-}
-
 /* Scrapes take turns, so that however many come, they use one core. */
-static unsigned int write_metrics(const struct state *state, const char *name, FILE *body)
+static unsigned int write_metrics(FILE *body)
 {
 	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
-	unsigned int status;
+	json_object *box = NULL;
+	int err;
 
-	(void)state;
-	if (name)
-		return write_nothing(body);
 	pthread_mutex_lock(&turn);
-	status = scrape(body);
+	err = peek_at_box(&box);
+	if (err)
+		fprintf(body, "%s\n", last_error());
+	else
+		metrics_write(box, body);
+	json_object_put(box);
 	pthread_mutex_unlock(&turn);
-	return status;
+	return err ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_OK;
 }
 
-static const struct page pages[] = {
-	{ "/metrics", write_metrics },
-	{ "/ready", write_ready },
-};
-
+/* Writes the body, and returns the status. */
 static unsigned int write_page(const struct state *state, const char *method, const char *url,
 			       FILE *body)
 {
@@ -78,13 +52,14 @@ static unsigned int write_page(const struct state *state, const char *method, co
 		fputs("only GET and HEAD are allowed\n", body);
 		return MHD_HTTP_METHOD_NOT_ALLOWED;
 	}
-	for (const struct page *page = pages; page < pages + ARRAY_SIZE(pages); page++) {
-		size_t length = strlen(page->path);
-
-		if (!strncmp(url, page->path, length) && (!url[length] || url[length] == '/'))
-			return page->write(state, url[length] ? url + length + 1 : NULL, body);
-	}
-	return write_nothing(body);
+	if (!strcmp(url, "/metrics"))
+		return write_metrics(body);
+	if (!strcmp(url, "/ready"))
+		return write_ready(state, NULL, body);
+	if (!strncmp(url, "/ready/", strlen("/ready/")))
+		return write_ready(state, url + strlen("/ready/"), body);
+	fputs("no such page; try /metrics or /ready\n", body);
+	return MHD_HTTP_NOT_FOUND;
 }
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned int status, char *text,
@@ -99,7 +74,7 @@ static enum MHD_Result respond(struct MHD_Connection *connection, unsigned int s
 	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, CONTENT_TYPE);
 	MHD_add_response_header(response, "X-Content-Type-Options", "nosniff");
 	MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-	/* Connections are few, so none is kept for a next request. */
+	/* Only a few connections are allowed, so none is kept open for another request. */
 	MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
 	result = MHD_queue_response(connection, status, response);
 	MHD_destroy_response(response);
@@ -166,7 +141,10 @@ int http_start(struct http *http, const struct state *state)
 
 	if (take_fd(&http->listener) < 0)
 		return 0;
-	/* A probe must not wait behind a scrape: that could move the traffic away. */
+	/*
+	 * Each connection has a thread, because a readiness probe that waited behind a scrape could
+	 * time out, and move the traffic to another box.
+	 */
 	http->daemon = MHD_start_daemon(
 		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL,
 		NULL, answer, (void *)state, MHD_OPTION_ARRAY, options, MHD_OPTION_END);

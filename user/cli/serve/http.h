@@ -1,11 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* The HTTP listener of 'weir serve'. It has its own threads, and never takes the state's lock. */
+/*
+ * This folder is 'weir serve': the process around the controller of user/control/daemon.
+ *
+ *   serve    opens the state, starts the other parts, and runs the controller until it stops
+ *   reload   applies --config, and forks a child that applies it again at each SIGHUP
+ *   http     answers /ready and /metrics
+ *   metrics  writes the box's description, as 'weir status' has it, for Prometheus
+ *
+ * The HTTP listener has its own threads and never takes the state's lock, so that a slow client
+ * holds up neither the controller nor a command.
+ */
 #pragma once
 
 #include "control/state/state.h"
 
 struct http {
-	int listener; /* -1: none, or the daemon has it */
+	int listener; /* -1 if there is none, or once the daemon has taken it over */
 	struct MHD_Daemon *daemon;
 };
 

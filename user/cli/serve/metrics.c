@@ -5,8 +5,7 @@
 #include <json-c/printbuf.h>
 
 #include "cli/base/version.h"
-#include "cli/cmd/describe.h"
-#include "common/text.h"
+#include "cli/cmd/cmd.h"
 #include "control/service/measures.h"
 
 /* Clients choose the types, and each costs 26 series. The services share this many. */
@@ -28,7 +27,7 @@ struct metric {
 	const char *name, *type;
 	const char *key; /* of its value in the row */
 	void (*write)(const struct series *series);
-	const char *detail; /* for write */
+	const char *argument; /* for write(), which says what it means */
 	const char *help;
 };
 
@@ -53,7 +52,7 @@ static void add_label(struct printbuf *labels, const char *label, const char *te
 	printbuf_strappend(labels, "\"");
 }
 
-/* Writes a line up to its value. label, which may be NULL, and text are our own words. */
+/* Writes a line up to its value. label may be NULL. It and text are ours, and are not escaped. */
 static FILE *begin(const struct series *series, const char *suffix, const char *label,
 		   const char *text)
 {
@@ -97,24 +96,24 @@ static void from_us(const struct series *series)
 			json_object_get_double(series->value) / 1e6);
 }
 
-/* Whether the value is the detail. */
+/* Writes 1 if the value equals the argument, and otherwise 0. */
 static void as_match(const struct series *series)
 {
 	put_count(series, NULL, NULL,
-		  !strcmp(json_object_get_string(series->value) ?: "", series->metric->detail));
+		  !strcmp(json_object_get_string(series->value) ?: "", series->metric->argument));
 }
 
-/* An object of counts, whose keys go under the detail. */
+/* The value is an object of counts. Each key becomes the label that the argument names. */
 static void by_key(const struct series *series)
 {
 	json_object_object_foreach(series->value, key, count)
-		put_count(series, series->metric->detail, key, json_object_get_uint64(count));
+		put_count(series, series->metric->argument, key, json_object_get_uint64(count));
 }
 
-/* A list of ranks, or of objects with a rank and a count under the detail. */
+/* The value lists ranks, or else objects with a rank and the count that the argument names. */
 static void by_rank(const struct series *series)
 {
-	const char *key = series->metric->detail;
+	const char *key = series->metric->argument;
 
 	for_each_item(item, series->value)
 		put_count(series, "rank",
@@ -122,10 +121,10 @@ static void by_rank(const struct series *series)
 			  key ? number_at(item, key) : 1);
 }
 
-/* The fields that the detail has as words become labels. With no detail, all do. */
+/* Writes 1, with the fields that the argument lists as labels; with no argument, all fields. */
 static void as_labels(const struct series *series)
 {
-	const char *wanted = series->metric->detail;
+	const char *wanted = series->metric->argument;
 	struct printbuf *labels = printbuf_new();
 	struct series labelled = *series;
 
@@ -245,8 +244,8 @@ static const struct family queues = { &services, "queues", "queue", "queue", (co
 /* clang-format on */
 
 /*
- * The family's rows, by their labels. A series must not be there twice, so the last row wins: an
- * interface may have the name of one that is gone.
+ * The family's rows, keyed by their labels. Prometheus refuses a series that is there twice, as
+ * when an interface has the name of one that is gone, so the last such row wins.
  */
 /* NOLINTNEXTLINE(misc-no-recursion): a family has two ancestors at most */
 static json_object *rows_of(const struct family *family, json_object *box)

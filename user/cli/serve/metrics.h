@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The description of a box, in Prometheus's text format. */
+/*
+ * Writes the description of a box in Prometheus's text format. Tables in metrics.c say which of its
+ * keys become which metrics.
+ */
 #pragma once
 
 #include "cli/base/result.h"

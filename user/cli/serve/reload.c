@@ -9,103 +9,100 @@
 #include "cli/base/result.h"
 #include "cli/config/apply.h"
 #include "cli/config/changes.h"
+#include "common/text.h"
 
 #define CHILD_NAME "weir-reload"
 
-/* A byte sent there asks for a reload, and closing it ends the child. */
-static volatile sig_atomic_t bell = -1;
+/* A byte sent on this socket asks for a reload, and closing it ends the child. */
+static volatile sig_atomic_t to_child = -1;
 static pid_t child = -1;
-/* Descriptors above this are an apply's own. */
+/* Any descriptor above this one was opened while applying the file. */
 static int last_kept;
 
-static void ring(int signal)
+static void request_reload(int signal)
 {
 	static const char gone[] =
 		"weir: cannot reload: the process " CHILD_NAME " has ended; run 'weir apply'\n";
 	int saved = errno;
 
 	(void)signal;
-	if (send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE)
+	if (send(to_child, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno == EPIPE)
 		(void)!write(STDERR_FILENO, gone, sizeof(gone) - 1);
 	errno = saved;
 }
 
-static void log_result(const char *path, json_object *result, reload_logger *logger, void *context)
+static void log_result(const char *path, json_object *result, const struct logger *logger)
 {
-	json_object *changes = put_list(result, "changes"), *notes = put_list(result, "notes");
-	size_t count = json_object_array_length(changes);
+	json_object *changes = put_list(result, "changes");
 	char sentence[ERROR_LEN];
 
-	for (size_t i = 0; i < count; i++) {
-		change_sentence(json_object_array_get_idx(changes, i), sentence, sizeof(sentence));
-		logger(context, sentence);
+	for_each_item(change, changes) {
+		change_sentence(change, sentence, sizeof(sentence));
+		logger->write(logger->context, sentence);
 	}
-	for (size_t i = 0; i < json_object_array_length(notes); i++)
-		logger(context, json_object_get_string(json_object_array_get_idx(notes, i)));
-	snprintf(sentence, sizeof(sentence), "applied %s: %zu change%s", path, count,
-		 count == 1 ? "" : "s");
-	logger(context, sentence);
+	for_each_item(note, put_list(result, "notes"))
+		logger->write(logger->context, json_object_get_string(note));
+	logger_say(logger, "applied %s: %zu change%s", path, list_length(changes),
+		   plural(list_length(changes)));
 }
 
-static int apply_and_log(const char *path, enum apply_purpose purpose, reload_logger *logger,
-			 void *context)
+static int apply_and_log(const char *path, enum apply_purpose purpose, const struct logger *logger)
 {
-	json_object *result = json_object_new_object();
+	scoped_object *result = json_object_new_object();
 	int err = apply_file(path, purpose, result);
 
 	if (!err)
-		log_result(path, result, logger, context);
-	json_object_put(result);
-	/* libxdp 1.3 leaks one for each program that it looks at, which keeps that loaded. */
+		log_result(path, result, logger);
+	/*
+	 * libxdp 1.3 leaks a descriptor for each program that it looks at, which would keep that
+	 * program loaded.
+	 */
 	closefrom(last_kept + 1);
 	return err;
 }
 
-static __attribute__((noreturn)) void be_child(int line, const char *path, reload_logger *logger,
-					       void *context)
+static __attribute__((noreturn)) void run_child(int from_parent, const char *path,
+						const struct logger *logger)
 {
-	char rings[256];
+	char requests[256];
 	sigset_t all;
 
-	/* What is sent to the whole process group is for the controller to act on. */
+	/* A signal for the whole process group, such as Ctrl-C, is for the controller to act on. */
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
-	close(bell);
+	close(to_child);
 	prctl(PR_SET_NAME, CHILD_NAME);
-	while (read(line, rings, sizeof(rings)) > 0) {
-		if (!apply_and_log(path, APPLY_RELOAD, logger, context))
-			continue;
-		set_error("not reloaded: %s", last_error());
-		logger(context, last_error());
-	}
+	while (read(from_parent, requests, sizeof(requests)) > 0)
+		if (apply_and_log(path, APPLY_RELOAD, logger))
+			logger_say(logger, "not reloaded: %s", last_error());
 	_exit(EXIT_SUCCESS);
 }
 
-int reload_start(const char *path, reload_logger *logger, void *context)
+int reload_start(const char *path, const struct logger *logger)
 {
-	const struct sigaction action = { .sa_handler = ring, .sa_flags = SA_RESTART };
-	scoped_fd line = -1;
+	const struct sigaction action = { .sa_handler = request_reload, .sa_flags = SA_RESTART };
+	scoped_fd from_parent = -1;
 	int ends[2], err;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return fail_errno("cannot make a pair of sockets");
-	bell = ends[0];
-	line = last_kept = ends[1];
+	to_child = ends[0];
+	from_parent = last_kept = ends[1];
 	sigaction(SIGHUP, &action, NULL);
-	err = apply_and_log(path, APPLY_AT_START, logger, context);
+	err = apply_and_log(path, APPLY_AT_START, logger);
 	if (err)
 		return err;
 	child = fork();
 	if (!child)
-		be_child(line, path, logger, context);
+		run_child(from_parent, path, logger);
 	return child < 0 ? fail_errno("cannot start a process") : 0;
 }
 
 void reload_stop(void)
 {
-	int fd = bell;
+	int fd = to_child;
 
-	bell = -1;
+	to_child = -1;
 	close_fd(&fd);
 	if (child > 0)
 		waitpid(child, NULL, 0);

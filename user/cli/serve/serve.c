@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* weir serve */
 #include <signal.h>
+#include <sys/un.h>
 
 #include "cli/base/command.h"
-#include "cli/base/result.h"
 #include "cli/serve/http.h"
-#include "cli/serve/notify.h"
 #include "cli/serve/reload.h"
 #include "control/daemon/controller.h"
 #include "control/open.h"
@@ -19,11 +18,35 @@ struct server {
 static void log_event(void *context, const char *sentence)
 {
 	const struct server *server = context;
-	json_object *event = json_object_new_object();
+	scoped_object *event = json_object_new_object();
 
 	put_text(event, server->json ? "event" : "weir", sentence);
 	result_print(event, server->json);
-	json_object_put(event);
+}
+
+/* Tells any service manager that the controller is ready, by the protocol of sd_notify(3). */
+static int notify_ready(void)
+{
+	static const char message[] = "READY=1";
+	const char *name = getenv("NOTIFY_SOCKET");
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t length = name ? strlen(name) : 0;
+	scoped_fd fd = -1;
+
+	if (!length)
+		return 0;
+	if (!strchr("/@", *name) || length >= sizeof(address.sun_path))
+		return fail(EINVAL, "NOTIFY_SOCKET is '%s', which names no UNIX socket; unset it",
+			    name);
+	memcpy(address.sun_path, name, length);
+	if (*name == '@')
+		address.sun_path[0] = '\0';
+
+	fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0 || sendto(fd, message, strlen(message), 0, (struct sockaddr *)&address,
+			     offsetof(struct sockaddr_un, sun_path) + length) < 0)
+		return fail_errno("cannot reach the service manager at NOTIFY_SOCKET, %s", name);
+	return 0;
 }
 
 static int start_serving(void *context)
@@ -65,7 +88,7 @@ static int serve(const struct args *args, json_object *result)
 
 	/* Losing the log's reader is no reason to stop admitting workers. */
 	signal(SIGPIPE, SIG_IGN);
-	err = config ? reload_start(config, log_event, &server) : 0;
+	err = config ? reload_start(config, &(struct logger){ log_event, &server }) : 0;
 	err = err ?: control(&server, port, http ? &endpoint : NULL);
 	reload_stop();
 	return err;

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* weir bench allreduce, and the other collectives */
 #include "bench/collective.h"
-#include "cli/base/result.h"
-#include "cli/tools/bench.h"
-#include "common/util.h"
+#include "cli/base/command.h"
 
 #define MAX_ITERATIONS 100000000
 
@@ -33,8 +31,8 @@ static int parse_sweep(const struct args *args, struct sweep *sweep)
 	err = err ?: arg_number(args, "grain", 1, UINT32_MAX, &sweep->trial.grain);
 	err = err ?: arg_choice(args, "type", type_names, TYPE_COUNT, &sweep->trial.type);
 	err = err ?: arg_choice(args, "op", op_names, OP_COUNT, &sweep->trial.op);
-	err = err   ?:
-		      arg_choice(args, "precision", precision_names, PRECISION_COUNT,
+	if (!err)
+		err = arg_choice(args, "precision", precision_names, PRECISION_COUNT,
 				 &sweep->precision);
 	if (err)
 		return err;
@@ -73,7 +71,7 @@ static int parse_member(const struct args *args, struct weir_comm_opts *opts)
 	return err;
 }
 
-/* A ring would need links this many times as fast as the result, to keep up. */
+/* To keep up, a ring would need links this many times as fast as the result's own rate. */
 static double ring_factor(enum weir_collective collective, int size)
 {
 	if (collective == WEIR_COLLECTIVE_REDUCE || collective == WEIR_COLLECTIVE_BROADCAST)
@@ -128,7 +126,7 @@ static int run_sweep(struct weir_comm *comm, struct sweep *sweep, json_object *r
 	return wrong ? fail(EIO, "%llu values came back wrong", (unsigned long long)wrong) : 0;
 }
 
-int run_bench_collective(const struct args *args, json_object *result)
+static int run_bench_collective(const struct args *args, json_object *result)
 {
 	struct sweep sweep = {
 		.min_bytes = 64,
@@ -142,7 +140,7 @@ int run_bench_collective(const struct args *args, json_object *result)
 			   .grain = 32 },
 	};
 	int err = parse_sweep(args, &sweep) ?: parse_member(args, &sweep.opts);
-	json_object *unprinted;
+	scoped_object *unprinted = json_object_new_object();
 	struct weir_comm *comm;
 
 	err = err ?: weir_comm_open(&comm, &sweep.opts);
@@ -150,9 +148,47 @@ int run_bench_collective(const struct args *args, json_object *result)
 		return err;
 	if (arg_text(args, "precision"))
 		weir_comm_set_precision(comm, sweep.precision);
-	unprinted = json_object_new_object();
+	/* As text, only rank 0 prints the table, since launchers merge all ranks' output. */
 	err = run_sweep(comm, &sweep, weir_comm_rank(comm) && !args->json ? unprinted : result);
-	json_object_put(unprinted);
 	weir_comm_close(comm);
 	return err;
 }
+
+/* clang-format off */
+#define COLLECTIVE(collective) { \
+	.name = "bench " collective, \
+	.usage = "[-b SIZE] [-e SIZE] [-f FACTOR] [-n N]", \
+	.summary = "Time " collective ", as one rank of a job", \
+	.details = "Start it on every worker; it needs no privileges. The key comes from WEIR_KEY_FILE\n" \
+		   "or WEIR_KEY. A size is that of the larger buffer, and rank 0 is the root. It prints\n" \
+		   "the table; with --json, every rank does.", \
+	.options = { \
+		{ "min-bytes", "SIZE", "the first size (default 64)", 'b' }, \
+		{ "max-bytes", "SIZE", "the last size (default 16M)", 'e' }, \
+		{ "factor", "FACTOR", "from one size to the next (default 4)", 'f' }, \
+		{ "iterations", "N", "timed calls for each size (default 10)", 'n' }, \
+		{ "warmups", "N", "untimed calls before them (default 1)", 'w' }, \
+		{ "type", "TYPE", "float32 (the default), bfloat16, int8 and so on", 'd' }, \
+		{ "op", "OP", "sum (the default), avg, min, max, band, bor, bxor", 'o' }, \
+		{ "precision", "PRECISION", "element, block or half (default WEIR_PRECISION, or element)", 0 }, \
+		{ "density", "PERCENT", "of the grains have values, and the rest zeros (default 100)", 0 }, \
+		{ "grain", "N", "values that are zero or not together (default 32)", 0 }, \
+		{ "addr", "HOST[:PORT]", "the box (default WEIR_ADDR)", 0 }, \
+		{ "job", "JOB", "the job (default WEIR_JOB)", 0 }, \
+		{ "rank", "RANK", "default: from torchrun, mpirun or srun", 0 }, \
+		{ "size", "N", "how many ranks there are; the same default", 0 }, \
+		{ "timeout", "TIME", "for joining, and for each call", 0 }, \
+	}, \
+	.run = run_bench_collective, \
+}
+/* clang-format on */
+
+const struct command bench_collective_commands[] = {
+	COLLECTIVE("allreduce"),
+	COLLECTIVE("reduce"),
+	COLLECTIVE("reduce-scatter"),
+	COLLECTIVE("allgather"),
+	COLLECTIVE("broadcast"),
+	COLLECTIVE("barrier"),
+	{ 0 },
+};

@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT
 /* weir bench rpc */
 #include <math.h>
-#include <stdio.h>
 
 #include "bench/rpc_score.h"
 #include "bench/rpc_send.h"
-#include "cli/base/result.h"
-#include "cli/tools/bench.h"
+#include "cli/base/command.h"
 #include "common/address.h"
 #include "common/number.h"
-#include "common/util.h"
 
 #define MAX_SECONDS	 600
 #define MAX_RATE	 RPC_MAX_REQUESTS
@@ -116,11 +113,6 @@ static int parse_bursts(const struct args *args, struct rpc_bursts *bursts)
 	return 0;
 }
 
-static void put_us(json_object *object, const char *key, double ns)
-{
-	put_real(object, key, ns / NS_PER_US, 1);
-}
-
 static void put_percentiles(json_object *object, const struct rpc_percentiles *percentiles)
 {
 	put_us(object, "p50_us", percentiles->p50_ns);
@@ -207,7 +199,7 @@ static int run_trial(const struct weir_endpoint *target, const struct rpc_trial 
 	return err;
 }
 
-int run_bench_rpc(const struct args *args, json_object *result)
+static int run_bench_rpc(const struct args *args, json_object *result)
 {
 	struct workload workload, shifted;
 	struct weir_endpoint target;
@@ -230,3 +222,39 @@ int run_bench_rpc(const struct args *args, json_object *result)
 	err = err ?: as_usage(endpoint_parse(args->words[0], 0, &target, NULL));
 	return err ?: run_trial(&target, &trial, result);
 }
+
+const struct command bench_rpc_commands[] = {
+	{
+		.name = "bench rpc",
+		.usage = "ADDR:PORT --workload WORKLOAD (--rate N | --load PERCENT --cores N)",
+		.summary = "Send requests of the weir protocol at random times, and time their replies",
+		.details = "It needs no privileges, and never waits for a reply before sending. Latency runs from\n"
+			   "when a request was due until its reply reached this host; of that, 'sent late' is the\n"
+			   "generator's own delay. A percentile that falls on a lost request is shown as '-'.\n"
+			   "\n"
+			   "A workload is [NAME=]TIME:SHARE,... as in get=12us:90,scan=650us:10, or one of\n"
+			   "normal-bimodal, port-bimodal, trimodal, tpcc, normal-rocksdb and port-rocksdb. Types\n"
+			   "are numbered from 1, the cheapest first. Each request tells weir-timers how long to take.\n"
+			   "\n"
+			   "After a shift, the cheapest type has recovered once its p99 stays for four windows\n"
+			   "within twice that of the last quarter, if that is within four times what it was.",
+		.words = { 1, 1 },
+		.options = {
+			{ "workload", "WORKLOAD", "the types, with their times and shares", 0 },
+			{ "rate", "N", "requests a second", 0 },
+			{ "load", "PERCENT", "or how busy to keep the cores", 0 },
+			{ "cores", "N", "how many serve in all, for --load", 0 },
+			{ "scale", "FACTOR", "multiply the workload's times", 0 },
+			{ "vary", "PERCENT", "from fixed times (0, the default) to exponential (100)", 0 },
+			{ "duration", "TIME", "for how long to measure (default 5s)", 0 },
+			{ "warmup", "TIME", "unmeasured load before that (default 1s)", 0 },
+			{ "flows", "N", "sockets to send from (default 4000)", 0 },
+			{ "shift-to", "WORKLOAD", "change the workload halfway, at the same load", 0 },
+			{ "bursts", "X:LENGTH:PERIOD", "send X times as fast for part of each period", 0 },
+			{ "no-payload", NULL, "send only headers, for a real server", 0 },
+			{ "seed", "N", "the same seed gives the same requests (default 1)", 0 },
+		},
+		.run = run_bench_rpc,
+	},
+	{ 0 },
+};

@@ -1,12 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* weir plan allreduce */
-#include <ctype.h>
-#include <stdio.h>
 
 #include "cli/base/command.h"
-#include "cli/base/result.h"
 #include "cli/tools/svg.h"
-#include "common/util.h"
 #include "control/job/jobs.h"
 #include "control/state/names.h"
 #include "plan/allreduce/cluster_file.h"
@@ -32,17 +28,9 @@ struct report {
 /* Writes nothing for a node that needs no setting. */
 typedef void setting_writer(const struct report *report, unsigned int node, char *text);
 
-static bool is_plain_word(const char *text)
-{
-	for (; *text; text++)
-		if (!isalnum((unsigned char)*text) && !strchr("._-:/,~", *text))
-			return false;
-	return true;
-}
-
 static const char *quote_for(const char *text)
 {
-	return is_plain_word(text) ? "" : "'";
+	return text_is_word(text, "._-:/,~") ? "" : "'";
 }
 
 static void write_command(const struct report *report, unsigned int box, char *text)
@@ -81,7 +69,7 @@ static void write_environment(const struct report *report, unsigned int host, ch
 	}
 }
 
-/* Neighbours with the same setting share a row. */
+/* Nodes that follow each other and have the same setting share a row, unless --each is given. */
 static void describe_group(const struct report *report, const struct node_group *group,
 			   setting_writer *write_setting, const char *key, json_object *list)
 {
@@ -119,15 +107,16 @@ static void describe_settings(const struct report *report, json_object *result)
 	}
 }
 
-static void describe_picture(const struct outline *picture, json_object *list)
+/* Draws the branches in front of each name, as tree(1) does. */
+static void describe_outline(const struct outline *outline, json_object *list)
 {
-	for (const struct outline_line *line = picture->lines;
-	     line < picture->lines + picture->count; line++) {
+	for (const struct outline_line *line = outline->lines;
+	     line < outline->lines + outline->count; line++) {
 		char text[3 * OUTLINE_LINES + sizeof(line->name)];
 		json_object *row = list_object(list);
 
 		for (const struct outline_line *at = line; at->depth;
-		     at = &picture->lines[at->above]) {
+		     at = &outline->lines[at->above]) {
 			static const char strokes[2][2][4] = { { "|  ", "   " }, { "|- ", "`- " } };
 
 			memcpy(text + 3 * (at->depth - 1), strokes[at == line][at->last], 3);
@@ -138,34 +127,32 @@ static void describe_picture(const struct outline *picture, json_object *list)
 	}
 }
 
-static const char *shape_of(const struct report *report)
+static const char *plan_name(const struct report *report)
 {
-	static const char *const shapes[2][2] = { { "one box", "tree" },
-						  { "stripes", "stripes of trees" } };
+	static const char *const names[2][2] = { { "one box", "tree" },
+						 { "stripes", "stripes of trees" } };
 
-	return shapes[report->placement.stripes > 1][report->forecast.levels > 1];
+	return names[report->placement.stripes > 1][report->forecast.levels > 1];
 }
 
 static void describe_bottleneck(const struct report *report, json_object *result)
 {
 	const struct forecast *forecast = &report->forecast;
-	char text[SETTING_LEN];
 
 	if (forecast->bottleneck == BOTTLENECK_WINDOW)
-		snprintf(text, sizeof(text), "the window of %u packets in a round trip",
-			 forecast->slots - 1);
+		put_format(result, "bottleneck", "the window of %u packets in a round trip",
+			   forecast->slots - 1);
 	else
-		snprintf(text, sizeof(text), "the %s of %s",
-			 forecast->bottleneck == BOTTLENECK_LINK ? "uplink" : "limit",
-			 node_names(&report->cluster, forecast->node, 1).text);
-	put_text(result, "bottleneck", text);
+		put_format(result, "bottleneck", "the %s of %s",
+			   forecast->bottleneck == BOTTLENECK_LINK ? "uplink" : "limit",
+			   node_names(&report->cluster, forecast->node, 1).text);
 }
 
 static void describe_forecast(const struct report *report, json_object *result)
 {
 	const struct forecast *forecast = &report->forecast;
 
-	put_text(result, "plan", shape_of(report));
+	put_text(result, "plan", plan_name(report));
 	put_number(result, "stripes", report->placement.stripes);
 	put_number(result, "levels", forecast->levels);
 	put_number(result, "unused_boxes", report->cluster.boxes - forecast->boxes);
@@ -213,29 +200,29 @@ static void add_notes(const struct report *report, json_object *result)
 			rate / 1e9, ONE_CORE_BITS_PER_S / 1e9);
 }
 
-static int draw(const struct report *report, const struct outline *picture, const char *path)
+static int draw(const struct report *report, const struct outline *outline, const char *path)
 {
 	char title[SETTING_LEN];
 
 	snprintf(title, sizeof(title),
 		 "Allreduce of %llu bytes by %s: %.3f ms predicted, a ring %.3f ms",
-		 (unsigned long long)report->model.bytes, shape_of(report),
+		 (unsigned long long)report->model.bytes, plan_name(report),
 		 report->forecast.seconds * 1e3, report->ring_s * 1e3);
-	return svg_write_picture(picture, title, path);
+	return svg_write_outline(outline, title, path);
 }
 
 static int describe(const struct report *report, const char *svg, json_object *result)
 {
-	struct outline picture;
-	int err = outline_draw(&picture, &report->cluster, &report->placement);
+	struct outline outline;
+	int err = outline_draw(&outline, &report->cluster, &report->placement);
 
 	if (err)
 		return err;
 	describe_settings(report, result);
-	describe_picture(&picture, put_list(result, "picture"));
+	describe_outline(&outline, put_list(result, "picture"));
 	describe_forecast(report, result);
 	add_notes(report, result);
-	return svg ? draw(report, &picture, svg) : 0;
+	return svg ? draw(report, &outline, svg) : 0;
 }
 
 static int parse_options(const struct args *args, struct report *report, uint64_t *bytes)
@@ -251,9 +238,10 @@ static int parse_options(const struct args *args, struct report *report, uint64_
 		return fail_usage(
 			"--key-file takes a path of up to %d characters, with no quote in it",
 			MAX_KEY_FILE);
-	return err   ?:
-		       as_usage(name_copy(report->job, sizeof(report->job),
-					  arg_text(args, "job") ?: "train", "job"));
+	if (err)
+		return err;
+	return as_usage(name_copy(report->job, sizeof(report->job),
+				  arg_text(args, "job") ?: "train", "job"));
 }
 
 static int make_plan(struct report *report, const char *path, uint64_t bytes)
@@ -303,8 +291,7 @@ const struct command plan_allreduce_commands[] = {
 			   "\n"
 			   "A link may have a latency, a host ranks, a box an address, and either a limit. An\n"
 			   "uplink may lead to a box. [network] takes mtu and family. No privileges are needed.",
-		.min_words = 1,
-		.max_words = 1,
+		.words = { 1, 1 },
 		.options = {
 			{ "bytes", "SIZE", "of the float32 vector (default 16M)", 0 },
 			{ "job", "JOB", "for the commands (default train)", 0 },

@@ -152,9 +152,9 @@ static void put_chart(FILE *out, const struct chart *chart)
 	}
 }
 
-static void put_picture_line(FILE *out, const struct outline *picture, unsigned int row)
+static void put_outline_line(FILE *out, const struct outline *outline, unsigned int row)
 {
-	const struct outline_line *line = &picture->lines[row];
+	const struct outline_line *line = &outline->lines[row];
 	unsigned int x = MARGIN + line->depth * LEVEL_WIDTH, y = HEADER_HEIGHT + row * ROW_HEIGHT;
 	char text[sizeof(*line)];
 
@@ -176,7 +176,7 @@ static int finish(FILE *out, const char *path)
 	return fclose(out) || failed ? fail_errno("cannot write %s", path) : 0;
 }
 
-int svg_write(const struct chart *chart, const char *path)
+int svg_write_chart(const struct chart *chart, const char *path)
 {
 	FILE *out = fopen(path, "we");
 
@@ -186,15 +186,15 @@ int svg_write(const struct chart *chart, const char *path)
 	return finish(out, path);
 }
 
-int svg_write_picture(const struct outline *picture, const char *title, const char *path)
+int svg_write_outline(const struct outline *outline, const char *title, const char *path)
 {
 	FILE *out = fopen(path, "we");
 
 	if (!out)
 		return fail_errno("cannot write %s", path);
-	put_start(out, 2 * PANEL_WIDTH, HEADER_HEIGHT + picture->count * ROW_HEIGHT);
+	put_start(out, 2 * PANEL_WIDTH, HEADER_HEIGHT + outline->count * ROW_HEIGHT);
 	put_label(out, MARGIN - 5, 28, "font-size='15'", title);
-	for (unsigned int row = 0; row < picture->count; row++)
-		put_picture_line(out, picture, row);
+	for (unsigned int row = 0; row < outline->count; row++)
+		put_outline_line(out, outline, row);
 	return finish(out, path);
 }

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Charts of latency against load, and pictures of trees, as SVG. */
+/*
+ * This folder has the commands that measure and predict. Each reads its options, calls user/bench
+ * or user/plan, and describes the figures. This module draws two of their results as SVG: the
+ * latencies of 'weir plan rpc' against load, and the trees of 'weir plan allreduce'.
+ */
 #pragma once
 
 #include "plan/allreduce/outline.h"
@@ -22,5 +26,5 @@ struct chart {
 	unsigned int panel_count;
 };
 
-int svg_write(const struct chart *chart, const char *path);
-int svg_write_picture(const struct outline *picture, const char *title, const char *path);
+int svg_write_chart(const struct chart *chart, const char *path);
+int svg_write_outline(const struct outline *outline, const char *title, const char *path);

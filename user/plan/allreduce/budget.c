@@ -20,7 +20,7 @@ int budget_init(struct budget *budget, const struct cluster *cluster)
 	if (!budget->stripe_of || !budget->offers || !budget->parts || !budget->ranking)
 		return fail(ENOMEM, "out of memory");
 	for (unsigned int node = 0; node < cluster->count; node++)
-		for (unsigned int stripe = 0; stripe < PLACEMENT_STRIPES; stripe++)
+		for (unsigned int stripe = 0; stripe < WEIR_MAX_STRIPES; stripe++)
 			budget->offers[node][stripe] = -1;
 	return 0;
 }
@@ -75,7 +75,7 @@ static int whole_balance(const struct budget *budget)
 /* Cuts the wishes down to the room, evenly. What a small one does not need goes to the others. */
 static void divide_room(int *wishes, unsigned int count, int room)
 {
-	struct ranked ranking[PLACEMENT_STRIPES];
+	struct ranked ranking[WEIR_MAX_STRIPES];
 
 	for (unsigned int i = 0; i < count; i++)
 		ranking[i] = (struct ranked){ i, -wishes[i] };
@@ -97,7 +97,7 @@ static bool cross_uplink(struct budget *budget, unsigned int node)
 	const struct cluster *cluster = budget->cluster;
 	const struct node *part = &cluster->nodes[node];
 	int room = flows_in(budget, (double)part->group->rate * cluster_efficiency(cluster));
-	int *offers = budget->offers[node], wishes[PLACEMENT_STRIPES] = { 0 };
+	int *offers = budget->offers[node], wishes[WEIR_MAX_STRIPES] = { 0 };
 
 	for (unsigned int stripe = 0; stripe < budget->stripes; stripe++) {
 		if (budget->tops[stripe] != NO_NODE)

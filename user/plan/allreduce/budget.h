@@ -36,8 +36,8 @@ struct budget {
 	bool spare_end;		  /* leave one end free, as a root has no parent for its 65th */
 
 	double rate;			      /* of a flow, in bits of payload a second */
-	int (*offers)[PLACEMENT_STRIPES];     /* by node: the most that its balance can be */
-	unsigned int tops[PLACEMENT_STRIPES]; /* the lowest node with all of a tree below it */
+	int (*offers)[WEIR_MAX_STRIPES];     /* by node: the most that its balance can be */
+	unsigned int tops[WEIR_MAX_STRIPES]; /* the lowest node with all of a tree below it */
 	struct part *parts;		      /* by node */
 	struct ranked *ranking;		      /* scratch */
 };

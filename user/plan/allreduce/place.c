@@ -95,7 +95,7 @@ static void search_flat(struct search *search)
 static void assign_boxes_on(struct search *search, unsigned int node, double *overall)
 {
 	const struct cluster *cluster = search->cluster;
-	double here[PLACEMENT_STRIPES] = { 0 };
+	double here[WEIR_MAX_STRIPES] = { 0 };
 	unsigned int count = 0;
 
 	for (unsigned int i = 0; i < cluster->nodes[node].children; i++)
@@ -120,7 +120,7 @@ static void assign_boxes_on(struct search *search, unsigned int node, double *ov
 
 static void assign_boxes(struct search *search, unsigned int stripes)
 {
-	double overall[PLACEMENT_STRIPES] = { 0 };
+	double overall[WEIR_MAX_STRIPES] = { 0 };
 
 	search->budget.stripes = stripes;
 	for (unsigned int i = 0; i < search->cluster->count; i++)
@@ -233,13 +233,13 @@ static unsigned int most_stripes(const struct model *model)
 {
 	double packets = ceil((double)model->bytes / cluster_payload(model->cluster));
 
-	return (unsigned int)fmin(MIN(model->cluster->boxes, PLACEMENT_STRIPES), packets);
+	return (unsigned int)fmin(MIN(model->cluster->boxes, WEIR_MAX_STRIPES), packets);
 }
 
 int place_allreduce(struct model *model, struct placement *placement)
 {
 	const struct cluster *cluster = model->cluster;
-	size_t entries = (size_t)PLACEMENT_STRIPES * cluster->count;
+	size_t entries = (size_t)WEIR_MAX_STRIPES * cluster->count;
 	struct search search = {
 		.model = model,
 		.cluster = cluster,

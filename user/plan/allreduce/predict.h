@@ -5,15 +5,14 @@
  */
 #pragma once
 
+#include "join.h"
 #include "plan/allreduce/cluster.h"
-
-#define PLACEMENT_STRIPES 8
 
 /* Each stripe is a tree of boxes, with every host as a leaf. A box serves at most one. */
 struct placement {
 	unsigned int stripes;
 	unsigned int *parents; /* by stripe and node: the box that it sends to, or NO_NODE */
-	unsigned int roots[PLACEMENT_STRIPES];
+	unsigned int roots[WEIR_MAX_STRIPES];
 };
 
 static inline unsigned int *stripe_parents(const struct cluster *cluster,

@@ -1,14 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* weir plan */
+/* weir plan rpc */
 #include <math.h>
-#include <stdio.h>
 
-#include "cli/base/command.h"
-#include "cli/base/result.h"
-#include "cli/cmd/describe.h"
+#include "cli/cmd/cmd.h"
 #include "cli/tools/svg.h"
-#include "common/util.h"
-#include "control/open.h"
 #include "control/service/measures.h"
 #include "plan/service/grouping.h"
 
@@ -16,7 +11,7 @@
 #define MAX_REQUESTS 20000000
 #define MAX_LOAD     99
 #define MAX_DELAY_NS (100 * NS_PER_MS)
-/* A score this near another counts as level with it. */
+/* A score within this factor of another counts as level with it. */
 #define LEVEL 1.05
 
 _Static_assert(CHART_CURVES == WEIR_POLICIES, "a chart has a curve for each policy");
@@ -62,6 +57,7 @@ static int parse_rack(const struct args *args, struct rack *rack)
 	return rack->delay_ns > MAX_DELAY_NS ? fail_usage("--delay is at most 100ms") : 0;
 }
 
+/* Simulates the load that the live service has, as far as the simulator can. */
 static void follow_rate(struct scenario *scenario, double requests_per_s, json_object *result)
 {
 	double load = requests_per_s / rack_capacity(&scenario->rack, scenario->workload);
@@ -103,18 +99,13 @@ static int parse_scenario(const struct args *args, struct scenario *scenario,
 	return 0;
 }
 
-static void put_time(json_object *object, const char *key, double ns)
-{
-	put_real(object, key, ns / NS_PER_US, 1);
-}
-
 static void describe_rack(const struct rack *rack, json_object *result)
 {
 	put_text(result, "figures", "simulated");
 	put_number(result, "servers", rack->servers);
 	put_number(result, "cores_each", rack->cores);
 	put_number(result, "slow_servers", rack->slow_servers);
-	put_time(result, "delay_us", (double)rack->delay_ns);
+	put_us(result, "delay_us", (double)rack->delay_ns);
 }
 
 static void describe_workload(const struct scenario *scenario, json_object *result)
@@ -128,7 +119,7 @@ static void describe_workload(const struct scenario *scenario, json_object *resu
 		json_object *row = list_object(put_list(result, "types"));
 
 		put_text(row, "type", workload->types[i].name);
-		put_time(row, "mean_us", workload->types[i].mean_ns);
+		put_us(row, "mean_us", workload->types[i].mean_ns);
 		put_real(row, "share_percent", 100 * workload->types[i].share, 1);
 		put_real(row, "vary_percent", 100 * workload->types[i].variation, 0);
 	}
@@ -156,10 +147,10 @@ static void describe_latencies(const struct scenario *scenario, const char *type
 
 	put_text(row, "policy", policy_names[scenario->policy]);
 	put_text(row, "type", type);
-	put_time(row, "mean_us", latencies->mean_ns);
-	put_time(row, "p50_us", latencies->p50_ns);
-	put_time(row, "p99_us", latencies->p99_ns);
-	put_time(row, "no_wait_p99_us", latencies->unhindered_p99_ns);
+	put_us(row, "mean_us", latencies->mean_ns);
+	put_us(row, "p50_us", latencies->p50_ns);
+	put_us(row, "p99_us", latencies->p99_ns);
+	put_us(row, "no_wait_p99_us", latencies->unhindered_p99_ns);
 }
 
 static int compare_policies(struct scenario scenario, json_object *result)
@@ -216,7 +207,7 @@ static int draw(struct scenario scenario, const char *path)
 			chart.panels[i].latency_us[scenario.policy][point] =
 				outcome.types[i].p99_ns / NS_PER_US;
 	}
-	return svg_write(&chart, path);
+	return svg_write_chart(&chart, path);
 }
 
 /* Puts each policy's score in the row, and whether auto's is level with the best of the others. */
@@ -284,7 +275,7 @@ static int rpc(const struct args *args, json_object *result)
 	return err || !arg_text(args, "svg") ? err : draw(scenario, arg_text(args, "svg"));
 }
 
-const struct command plan_commands[] = {
+const struct command plan_rpc_commands[] = {
 	{
 		.name = "plan rpc",
 		.usage = "(--workload WORKLOAD | --service SERVICE) [--svg FILE] | --sweep",

@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* Parsing a command's options from its table, and printing its help from the same. */
+/* Parses a command's arguments by its table of options, and prints its help from the same table. */
 #include <getopt.h>
-#include <stdio.h>
 
 #include "cli/base/command.h"
 #include "common/number.h"
 #include "common/spelling.h"
-#include "common/util.h"
 
 /* getopt_long() returns this plus the option's place in the table. */
 #define FIRST_CODE 256
@@ -28,7 +26,10 @@ static const char *typed_option(char **argv)
 	return argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
 }
 
-/* getopt_long() takes any prefix of a name, which a later option could make ambiguous. */
+/*
+ * Refuses anything but an option's whole name. getopt_long() would take any prefix, and a script
+ * that used one would break when a later release added a similar option.
+ */
 static int check_name(const struct option *table, const char *typed)
 {
 	char name[64];
@@ -40,7 +41,7 @@ static int check_name(const struct option *table, const char *typed)
 			return 0;
 		spelling_offer(&spelling, table->name);
 	}
-	/* A word that differs in most of its letters is another option, not a slip. */
+	/* A word that differs in most of its letters is no typing mistake, so suggest nothing. */
 	if (2 * (size_t)spelling.edits > strlen(name) &&
 	    strncmp(spelling.nearest, name, strlen(name)) != 0)
 		return fail_usage("unknown option --%s; --help lists this command's options", name);
@@ -88,6 +89,7 @@ int args_parse(struct args *args, const struct command *command, int argc, char 
 	while (!err && (code = getopt_long(argc, argv, letters, table, NULL)) != -1) {
 		int meant = code == '?' || code == ':' ? optopt : code;
 
+		/* | | Only long options have names to check. optopt is 0 for an unknown one. */
 		if (!meant || meant >= FIRST_CODE)
 			err = check_name(table, typed_option(argv));
 		err = err ?: take_option(args, code, argv);
@@ -97,10 +99,10 @@ int args_parse(struct args *args, const struct command *command, int argc, char 
 
 	args->words = (const char *const *)argv + optind;
 	args->count = argc - optind;
-	if (args->count < command->min_words)
+	if (args->count < command->words.min)
 		return fail_usage("too few arguments");
-	if (command->max_words >= 0 && args->count > command->max_words)
-		return fail_usage("unexpected argument '%s'", args->words[command->max_words]);
+	if (args->count > command->words.max)
+		return fail_usage("unexpected argument '%s'", args->words[command->words.max]);
 	return 0;
 }
 

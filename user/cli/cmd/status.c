@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include "cli/cmd/describe.h"
+/* weir status, and the description of the whole box that it shares with top and the metrics. */
+#include "cli/cmd/cmd.h"
 
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
-#include "control/open.h"
 #include "control/state/map.h"
 
 #define PEEK_TRIES    3
@@ -43,27 +43,35 @@ static int describe_pool(const struct state *state, json_object *result)
 	return 0;
 }
 
-static int describe_whole_service(const struct service *service, json_object *list,
-				  bool name_service)
+/* Within the description of a service, its rows need not name it. */
+static int describe_part(const struct service *service, service_describer *describe,
+			 json_object *list)
+{
+	int err = describe(service, list);
+
+	for_each_item(row, list)
+		json_object_object_del(row, "service");
+	return err;
+}
+
+static int describe_whole_service(const struct service *service, json_object *list)
 {
 	json_object *object = list_object(list);
 	uint64_t requests = 0;
 	int err;
 
-	(void)name_service;
 	describe_service(service, object);
-	put_real(object, "round_trip_us", service->plan.round_trip_ns / 1e3, 1);
-	put_number(object, "requests", 0); /* to have its place before the tables */
-	err = describe_types(service, put_list(object, "types"), false);
+	put_us(object, "round_trip_us", service->plan.round_trip_ns);
+	put_number(object, "requests", 0); /* keeps the total's place before the tables */
+	err = describe_part(service, describe_types, put_list(object, "types"));
 	for_each_item(type, put_list(object, "types"))
 		requests += number_at(type, "requests");
 	put_number(object, "requests", requests);
-	return err								   ?:
-		       describe_groups(service, put_list(object, "groups"), false) ?:
-		       describe_queues(service, put_list(object, "queues"), false);
+	err = err ?: describe_part(service, describe_groups, put_list(object, "groups"));
+	return err ?: describe_part(service, describe_queues, put_list(object, "queues"));
 }
 
-int describe_box(enum state_access access, json_object *result)
+static int describe_box(enum state_access access, json_object *result)
 {
 	scoped_state state;
 	int err = state_open(&state, access);
@@ -77,8 +85,8 @@ int describe_box(enum state_access access, json_object *result)
 	err = describe_pool(&state, result) ?: describe_interfaces(&state, result);
 	err = err ?: describe_tenants(&state, put_list(result, "tenants"));
 	err = err ?: describe_jobs(&state, put_list(result, "jobs"));
-	err = err   ?:
-		      describe_each_service(&state, NULL, describe_whole_service,
+	if (!err)
+		err = describe_each_service(&state, describe_whole_service,
 					    put_list(result, "services"));
 	return err ?: describe_counters(&state, result);
 }
@@ -91,9 +99,31 @@ int peek_at_box(json_object **box)
 		json_object_put(*box);
 		*box = json_object_new_object();
 		err = describe_box(STATE_PEEK, *box);
-		/* An interface, a queue or a program may have gone as it was being read. */
+		/*
+		 * Without the lock, an interface, a queue or a program may go as it is being read.
+		 */
 		if (err != -ENOENT || tries == PEEK_TRIES)
 			return err;
 		sleep_ms(PEEK_PAUSE_MS);
 	}
 }
+
+#define EXPLAIN(name, meaning) "\n  " #name ": " meaning
+
+static int status(const struct args *args, json_object *result)
+{
+	(void)args;
+	return describe_box(STATE_READ, result);
+}
+
+const struct command status_commands[] = {
+	{
+		.name = "status",
+		.usage = "[--json]",
+		.summary = "Show interfaces, tenants, jobs, services and counters",
+		.details = "Packets:" WEIR_EVENTS(EXPLAIN) "\n\nDrops:" WEIR_DROP_REASONS(
+			EXPLAIN) "\n\nRefused joins:" WEIR_REFUSED_JOINS(EXPLAIN),
+		.run = status,
+	},
+	{ 0 },
+};
