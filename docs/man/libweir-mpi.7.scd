@@ -33,12 +33,9 @@ user-defined operations, inter-communicators, and broadcasts and reduces of up t
 *WEIR_MPI_SUMMARY*
 	1 makes rank 0 print who carried the calls, in MPI_Finalize.
 
-*WEIR_JOIN_TIMEOUT*
-	How long opening a communicator may take. The default is 10s.
-
-*WEIR_TIMEOUT*
-	A call's longest wait without progress, such as 5min. By default there is no
-	limit, as in MPI, but a box that is silent for a lease fails the call.
+*WEIR_JOIN_TIMEOUT*, *WEIR_TIMEOUT*
+	As in *libweir*(3), but the defaults are 10s and, as in MPI, no limit. A call
+	still fails if the box is silent for the job's lease.
 
 # SEE ALSO
 

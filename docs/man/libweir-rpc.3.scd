@@ -21,8 +21,7 @@ encrypted.
 
 @declare WEIR_RPC_PART_BYTES WEIR_RPC_MAX_PARTS WEIR_RPC_MAX_BYTES
 
-The parts of a request or a reply leave in one burst, and losing one loses the
-message.
+A message's parts leave in one burst, and losing one loses the message.
 
 Set the field _sz_ of each struct that has one to its size, and zero the fields
 that you do not use.

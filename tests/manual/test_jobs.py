@@ -36,16 +36,11 @@ def test_performance(reader):
                            for column in columns)
 
 
-@pytest.mark.parametrize("reader", ["launches", "precision"], indirect=True)
+@pytest.mark.parametrize("reader", ["launches", "precision", "environment"], indirect=True)
 def test_a_page_that_opens_with_a_benchmark(reader):
     reader.serve_job()
-    reader.on_workers(2, reader.block("weir bench"), **JOB)
-    assert reader["box"].job()["calls"]
-
-
-def test_environment(reader):
-    reader.serve_job()
-    reader.on_workers(2, reader.block("weir bench"), "RANK=0")
+    text = reader.block("weir bench")
+    reader.on_workers(2, text, "RANK=0" if "RANK=0" in text else None, **JOB)
     assert reader["box"].job()["calls"]
 
 
