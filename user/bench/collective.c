@@ -7,13 +7,16 @@
 #include "common/util.h"
 
 #define ROOT 0
-/* Inputs are small whole numbers, which every type holds, so that any difference is an error. */
+/*
+ * An input is a small whole number, which every type holds, so that any difference in a result is
+ * an error. It is the sum of a base, which depends on its index, and a step for its rank.
+ */
 #define BASES 64
-/* So many ranks have numbers of their own. */
+/* So many ranks have steps of their own. */
 #define DISTINCT_RANKS 64
 /* One more base, whose number is zero on every rank. */
 #define EMPTY BASES
-/* Half precision sums those numbers exactly for so many ranks, and beyond within this for each. */
+/* Half precision sums these exactly for so many ranks. With more, each adds at most this error. */
 #define EXACT_HALF_RANKS 128
 #define HALF_ERROR	 (0x1p-13 * (BASES + 2 * DISTINCT_RANKS))
 
@@ -27,7 +30,7 @@ struct bench {
 };
 
 /* The finisher of SplitMix64, so that the grains with values fall in no pattern. */
-static uint64_t scramble(uint64_t bits)
+static uint64_t mix_bits(uint64_t bits)
 {
 	bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
 	bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
@@ -36,12 +39,12 @@ static uint64_t scramble(uint64_t bits)
 
 static unsigned int base_of(const struct collective_trial *trial, size_t index)
 {
-	if (trial->density < 100 && scramble(1 + index / trial->grain) % 100 >= trial->density)
+	if (trial->density < 100 && mix_bits(1 + index / trial->grain) % 100 >= trial->density)
 		return EMPTY;
 	return (index * 2654435761U >> 8) % BASES;
 }
 
-/* Even steps make a float's average whole, and further ranks all have that average. */
+/* Floats get even steps, which makes their average whole. Further ranks all have that average. */
 static int64_t number_of(const struct bench *bench, unsigned int base, int rank)
 {
 	if (base == EMPTY)
@@ -84,6 +87,7 @@ static int64_t combine(enum weir_op op, int64_t a, int64_t b)
 	}
 }
 
+/* The number as an integer of that type holds it after overflowing. */
 static int64_t wrapped(const struct type *type, int64_t number)
 {
 	unsigned int spare = 64 - 8 * type->bytes;
@@ -133,6 +137,7 @@ static bool is_rounded(const struct bench *bench, const void *value, unsigned in
 		       ldexp(exact, -(int)bench->type->fraction_bits);
 }
 
+/* An allgather's output has a segment from each rank in turn. The others have one segment. */
 static uint64_t count_wrong(const struct bench *bench)
 {
 	const struct collective_trial *trial = bench->trial;
@@ -217,7 +222,7 @@ static int measure(const struct bench *bench, struct collective_score *score)
 	score->seconds = (double)(now_ns() - start) / NS_PER_S / bench->trial->iterations;
 	counts[1] = retransmissions(comm) - counts[1];
 
-	/* Checking takes CPU time, which ranks on one host would take from those still timing. */
+	/* This also makes all ranks finish timing before any uses the CPU for checking. */
 	err = err ?: weir_allreduce(comm, &score->seconds, &score->seconds, 1, WEIR_F64, WEIR_AVG);
 	counts[0] = count_wrong(bench);
 	err = err ?: weir_allreduce(comm, counts, counts, ARRAY_SIZE(counts), WEIR_U64, WEIR_SUM);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Timing one size of one collective, and checking what it returns. */
+/*
+ * Times one size of one collective, and checks every value that it returns. It runs on each rank of
+ * a job, for 'weir bench allreduce' and the like. rpc.h has this folder's other benchmark.
+ */
 #pragma once
 
 #include "lib/internal.h"
@@ -10,11 +13,11 @@ struct collective_trial {
 	enum weir_type type;
 	enum weir_op op;
 	unsigned int warmups, iterations;
-	/* Of the runs of grain values, density percent have values. The rest are zeros. */
+	/* The vector is cut into pieces of grain values. density percent of them are not zeros. */
 	unsigned int density, grain;
 };
 
-/* The same on every rank. */
+/* The ranks combine their figures, so this is the same on each. */
 struct collective_score {
 	double seconds; /* of one call: the mean over calls and ranks */
 	uint64_t wrong; /* values, over all ranks, in the last call */

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include "bench/rpc_score.h"
-
+/* Works out the percentiles of an RPC benchmark's latencies, and its recovery after a shift. */
 #include <math.h>
 
+#include "bench/rpc.h"
 #include "common/error.h"
 #include "common/util.h"
 
@@ -106,8 +106,8 @@ int rpc_score_shift(const struct rpc_schedule *schedule, const struct rpc_trial 
 	uint64_t ns = shift_ns - RPC_WINDOWS_BEFORE * RPC_WINDOW_NS;
 	int err = cheapest_p99(schedule, trial->warmup_ns, shift_ns, &score->before_p99_ns);
 
-	err = err   ?:
-		      cheapest_p99(schedule, (shift_ns + end_ns) / 2, end_ns,
+	if (!err)
+		err = cheapest_p99(schedule, (shift_ns + end_ns) / 2, end_ns,
 				   &score->settled_p99_ns);
 	for (int i = 0; !err && i < RPC_WINDOWS; i++, ns += RPC_WINDOW_NS)
 		err = cheapest_p99(schedule, ns, ns + RPC_WINDOW_NS, &score->window_p99_ns[i]);

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * The kernel stamps each reply as it arrives. So replies need not wake this thread, which halves
- * its share of a CPU that it may have in common with the server.
+ * Sends an RPC benchmark's requests when they are due, whatever has become of the earlier ones. The
+ * kernel stamps each reply as it arrives, so replies need not wake this thread. That halves its use
+ * of a CPU, which it may share with the server.
  */
-#include "bench/rpc_send.h"
-
 #include <endian.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
 
+#include "bench/rpc.h"
 #include "common/address.h"
 #include "common/error.h"
 #include "common/util.h"
@@ -23,7 +23,7 @@
 /* A longer reply counts as whole once its first so many parts have come. */
 #define TRACKED_PARTS 64
 
-struct run {
+struct sender {
 	const struct weir_endpoint *target;
 	const struct rpc_trial *trial;
 	struct rpc_schedule *schedule;
@@ -34,130 +34,127 @@ struct run {
 	uint64_t start_ns, start_wall_ns;
 };
 
-static uint64_t elapsed_ns(const struct run *run)
+static uint64_t elapsed_ns(const struct sender *sender)
 {
-	return now_ns() - run->start_ns;
+	return now_ns() - sender->start_ns;
 }
 
-/* Stamps are by the wall clock. The quickest of a few readings has not been interrupted. */
-static void start_clocks(struct run *run)
+/*
+ * The kernel's stamps are by the wall clock, so both clocks are read together. Of a few tries the
+ * quickest is kept, as the least likely to have been interrupted.
+ */
+static void start_clocks(struct sender *sender)
 {
 	uint64_t best_ns = UINT64_MAX;
 
 	for (int i = 0; i < CLOCK_TRIES; i++) {
-		uint64_t before_ns = now_ns(), took_ns;
-		struct timespec wall;
+		uint64_t before_ns = now_ns(), wall_ns, took_ns;
 
-		clock_gettime(CLOCK_REALTIME, &wall);
+		wall_ns = wall_clock_ns();
 		took_ns = now_ns() - before_ns;
 		if (took_ns < best_ns) {
 			best_ns = took_ns;
-			run->start_ns = before_ns + took_ns / 2;
-			run->start_wall_ns = wall.tv_sec * NS_PER_S + wall.tv_nsec;
+			sender->start_ns = before_ns + took_ns / 2;
+			sender->start_wall_ns = wall_ns;
 		}
 	}
 }
 
-static int open_flow(struct run *run)
+static int open_flow(struct sender *sender)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.u32 = run->opened };
+	struct epoll_event event = { .events = EPOLLIN, .data.u32 = sender->opened };
 	union socket_address address;
-	socklen_t length = endpoint_to_socket(run->target, &address);
+	socklen_t length = endpoint_to_socket(sender->target, &address);
 	scoped_fd fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	const int on = 1;
 
 	if (fd < 0 && errno == EMFILE)
 		return fail(EMFILE,
 			    "cannot open more than %u sockets; lower --flows or raise ulimit -n",
-			    run->opened);
+			    sender->opened);
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on)) ||
-	    connect(fd, &address.any, length) || epoll_ctl(run->epoll, EPOLL_CTL_ADD, fd, &event))
-		return fail_errno("cannot open a flow to %s", endpoint_text(run->target).text);
-	run->sockets[run->opened++] = take_fd(&fd);
+	    connect(fd, &address.any, length) ||
+	    epoll_ctl(sender->epoll, EPOLL_CTL_ADD, fd, &event))
+		return fail_errno("cannot open a flow to %s", endpoint_text(sender->target).text);
+	sender->sockets[sender->opened++] = take_fd(&fd);
 	return 0;
 }
 
-static int open_flows(struct run *run)
-{
-	int err = 0;
-
-	while (!err && run->opened < run->trial->flows)
-		err = open_flow(run);
-	return err;
-}
-
-/* A full queue is a loss like any other. */
-static int socket_failure(const struct run *run)
+/* Turns errno into a failure. A full queue is none: it is a loss like any other. */
+static int socket_failure(const struct sender *sender)
 {
 	if (errno == EAGAIN || errno == ENOBUFS || errno == EINTR)
 		return 0;
 	if (errno == ECONNREFUSED)
 		return fail(ECONNREFUSED, "nothing listens on UDP %s; check the address",
-			    endpoint_text(run->target).text);
-	return fail_errno("cannot reach %s", endpoint_text(run->target).text);
+			    endpoint_text(sender->target).text);
+	return fail_errno("cannot reach %s", endpoint_text(sender->target).text);
 }
 
-static int send_next(struct run *run)
+static int send_next(struct sender *sender)
 {
-	struct rpc_request *request = &run->schedule->requests[run->sent];
+	struct rpc_request *request = &sender->schedule->requests[sender->sent];
 	const struct {
 		struct weir_rpc_hdr header;
 		__be64 service_ns;
 	} datagram = {
-		{ WEIR_RPC_MAGIC, request->type + 1, .id = htobe32(run->sent), .parts = 1 },
+		{ WEIR_RPC_MAGIC, request->type + 1, .id = htobe32(sender->sent), .parts = 1 },
 		htobe64(request->service_ns),
 	};
-	size_t length = run->trial->payload ? sizeof(datagram) : sizeof(datagram.header);
+	size_t length = sender->trial->payload ? sizeof(datagram) : sizeof(datagram.header);
 
-	run->sent++;
-	request->sent_ns = elapsed_ns(run);
-	return send(run->sockets[request->flow], &datagram, length, 0) < 0 ? socket_failure(run) :
-									     0;
+	sender->sent++;
+	request->sent_ns = elapsed_ns(sender);
+	return send(sender->sockets[request->flow], &datagram, length, 0) < 0 ?
+		       socket_failure(sender) :
+		       0;
 }
 
-static uint64_t next_due_ns(const struct run *run)
+static uint64_t next_due_ns(const struct sender *sender)
 {
-	return run->sent < run->schedule->count ? run->schedule->requests[run->sent].due_ns :
-						  RPC_NEVER;
+	return sender->sent < sender->schedule->count ?
+		       sender->schedule->requests[sender->sent].due_ns :
+		       RPC_NEVER;
 }
 
-static int send_due(struct run *run)
+static int send_due(struct sender *sender)
 {
 	int err = 0;
 
-	for (int i = 0; !err && i < BATCH && next_due_ns(run) <= elapsed_ns(run); i++)
-		err = send_next(run);
+	for (int i = 0; !err && i < BATCH && next_due_ns(sender) <= elapsed_ns(sender); i++)
+		err = send_next(sender);
 	return err;
 }
 
-static struct rpc_request *request_of(const struct run *run, unsigned int flow,
+/* The request that a datagram answers, or NULL if it is a stray. */
+static struct rpc_request *request_of(const struct sender *sender, unsigned int flow,
 				      const struct weir_rpc_hdr *reply)
 {
 	size_t id = be32toh(reply->id);
 
 	if (reply->magic != WEIR_RPC_MAGIC || !(reply->flags & WEIR_RPC_REPLY) ||
-	    reply->flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED) || id >= run->sent ||
-	    run->schedule->requests[id].flow != flow)
+	    reply->flags & (WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED) || id >= sender->sent ||
+	    sender->schedule->requests[id].flow != flow)
 		return NULL;
-	return &run->schedule->requests[id];
+	return &sender->schedule->requests[id];
 }
 
-static uint64_t arrival_ns(const struct run *run, const struct rpc_request *request,
+static uint64_t arrival_ns(const struct sender *sender, const struct rpc_request *request,
 			   struct msghdr *message)
 {
 	const struct cmsghdr *control = CMSG_FIRSTHDR(message);
-	uint64_t read_ns = elapsed_ns(run), stamp_ns;
+	uint64_t read_ns = elapsed_ns(sender), stamp_ns;
 	struct timespec stamp;
 
 	if (!control || control->cmsg_type != SCM_TIMESTAMPNS)
 		return read_ns;
 	memcpy(&stamp, CMSG_DATA(control), sizeof(stamp));
-	stamp_ns = stamp.tv_sec * NS_PER_S + stamp.tv_nsec - run->start_wall_ns;
-	/* Someone may have set the wall clock. */
+	stamp_ns = stamp.tv_sec * NS_PER_S + stamp.tv_nsec - sender->start_wall_ns;
+	/* A stamp that cannot be right means that someone has set the wall clock. */
 	return stamp_ns < request->sent_ns || stamp_ns > read_ns ? read_ns : stamp_ns;
 }
 
-static void take_part(struct run *run, struct rpc_request *request,
+static void take_part(struct sender *sender, struct rpc_request *request,
 		      const struct weir_rpc_hdr *reply, uint64_t at_ns)
 {
 	if (reply->part >= TRACKED_PARTS)
@@ -170,11 +167,11 @@ static void take_part(struct run *run, struct rpc_request *request,
 	if (request->answered_ns == RPC_NEVER &&
 	    __builtin_popcountll(request->parts_seen) >= MIN(reply->parts, TRACKED_PARTS)) {
 		request->answered_ns = at_ns;
-		run->answered++;
+		sender->answered++;
 	}
 }
 
-static int receive(struct run *run, unsigned int flow)
+static int receive(struct sender *sender, unsigned int flow)
 {
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct timespec))];
 	struct weir_rpc_hdr reply;
@@ -185,54 +182,54 @@ static int receive(struct run *run, unsigned int flow)
 		.msg_control = control,
 		.msg_controllen = sizeof(control),
 	};
-	ssize_t length = recvmsg(run->sockets[flow], &message, 0);
+	ssize_t length = recvmsg(sender->sockets[flow], &message, 0);
 	struct rpc_request *request;
 
 	if (length < 0)
-		return socket_failure(run);
-	request = length == sizeof(reply) ? request_of(run, flow, &reply) : NULL;
+		return socket_failure(sender);
+	request = length == sizeof(reply) ? request_of(sender, flow, &reply) : NULL;
 	if (request)
-		take_part(run, request, &reply, arrival_ns(run, request, &message));
+		take_part(sender, request, &reply, arrival_ns(sender, request, &message));
 	else
-		run->strays++;
+		sender->strays++;
 	return 0;
 }
 
 /* Sends what is due, and then reads some replies, or sleeps if there are none. */
-static int step(struct run *run)
+static int step(struct sender *sender)
 {
 	struct epoll_event events[BATCH];
-	int err = send_due(run), ready = epoll_wait(run->epoll, events, BATCH, 0);
+	int err = send_due(sender), ready = epoll_wait(sender->epoll, events, BATCH, 0);
 	struct timespec until;
 
 	for (int i = 0; !err && i < ready; i++)
-		err = receive(run, events[i].data.u32);
+		err = receive(sender, events[i].data.u32);
 	if (err || ready > 0)
 		return err;
-	until = to_timespec(run->start_ns +
-			    MIN(next_due_ns(run), elapsed_ns(run) + LONGEST_SLEEP_NS));
+	until = to_timespec(sender->start_ns +
+			    MIN(next_due_ns(sender), elapsed_ns(sender) + LONGEST_SLEEP_NS));
 	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 	return 0;
 }
 
-static int exchange(struct run *run)
+static int exchange(struct sender *sender)
 {
-	uint64_t end_ns = rpc_end_ns(run->trial) + LINGER_NS;
+	uint64_t end_ns = rpc_end_ns(sender->trial) + LINGER_NS;
 	int err = 0;
 
 	/* By default a timer may be 50 us late, which is longer than a cheap request takes. */
 	prctl(PR_SET_TIMERSLACK, 1UL);
-	start_clocks(run);
-	while (!err && elapsed_ns(run) < end_ns) {
-		err = step(run);
-		if (run->answered == run->schedule->count)
-			end_ns = MIN(end_ns, elapsed_ns(run) + DUPLICATE_LINGER_NS);
+	start_clocks(sender);
+	while (!err && elapsed_ns(sender) < end_ns) {
+		err = step(sender);
+		if (sender->answered == sender->schedule->count)
+			end_ns = MIN(end_ns, elapsed_ns(sender) + DUPLICATE_LINGER_NS);
 	}
-	if (!err && !run->answered)
+	if (!err && !sender->answered)
 		return fail(
 			ETIMEDOUT,
 			"%s answered no request; check the address, and the drops in 'weir status'",
-			endpoint_text(run->target).text);
+			endpoint_text(sender->target).text);
 	return err;
 }
 
@@ -240,18 +237,20 @@ int rpc_send_all(const struct weir_endpoint *target, const struct rpc_trial *tri
 		 struct rpc_schedule *schedule, uint64_t *strays)
 {
 	scoped_fd epoll = epoll_create1(EPOLL_CLOEXEC);
-	struct run run = { target, trial, schedule, .epoll = epoll };
-	int err;
+	struct sender sender = { target, trial, schedule, .epoll = epoll };
+	int err = 0;
 
 	if (epoll < 0)
 		return fail_errno("cannot wait for replies");
-	run.sockets = calloc(trial->flows, sizeof(*run.sockets));
-	if (!run.sockets)
+	sender.sockets = calloc(trial->flows, sizeof(*sender.sockets));
+	if (!sender.sockets)
 		return fail(ENOMEM, "no memory for %u flows; lower --flows", trial->flows);
-	err = open_flows(&run) ?: exchange(&run);
-	while (run.opened)
-		close(run.sockets[--run.opened]);
-	free(run.sockets);
-	*strays = run.strays;
+	while (!err && sender.opened < trial->flows)
+		err = open_flow(&sender);
+	err = err ?: exchange(&sender);
+	while (sender.opened)
+		close(sender.sockets[--sender.opened]);
+	free(sender.sockets);
+	*strays = sender.strays;
 	return err;
 }

@@ -1,69 +1,69 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/bandwidth.h"
-
+/* Checks whether a box's links can carry its jobs faster than a ring would. */
 #include <math.h>
 #include <stdio.h>
 
 #include "common/ranks.h"
 #include "control/job/jobs.h"
+#include "doctor/doctor.h"
 #include "plan/allreduce/predict.h"
 
 #define CHECK_NAME "bandwidth"
 
-struct uplinks {
+struct links {
 	const struct findings *findings;
-	const struct interface_status *ports;
+	const struct interface_status *interfaces;
 	int count;
 	double worker_rate;
 	const char *guess; /* what to add to a warning if that rate is only assumed */
 	unsigned int mtu;
 	double rates[WEIR_MAX_PORTS];
-	double flows[WEIR_MAX_PORTS]; /* of all running jobs, in workers' links */
+	double flows[WEIR_MAX_PORTS]; /* the running jobs' load, in units of a worker's link */
 };
 
-static int port_of(const struct uplinks *links, const struct weir_path *path)
+static int interface_of(const struct links *links, const struct weir_path *path)
 {
 	for (int i = 0; i < links->count; i++)
-		if (path->ifindex && links->ports[i].iface.index == path->ifindex)
+		if (path->ifindex && links->interfaces[i].iface.index == path->ifindex)
 			return i;
 	return -1;
 }
 
-/* Fills in the ports of a run's members and of its parent, and returns how many there are. */
-static int list_flows(const struct uplinks *links, const struct run *run, int *ports)
+/* Fills in the interface of each of a run's members and of its parent, and returns how many. */
+static int list_flows(const struct links *links, const struct run *run, int *used)
 {
 	int count = 0;
 
 	for_each_rank(seat, run->job.members) {
-		ports[count] = port_of(links, &run->members[seat].path);
-		count += ports[count] >= 0;
+		used[count] = interface_of(links, &run->members[seat].path);
+		count += used[count] >= 0;
 	}
-	ports[count] = port_of(links, &run->job.uplink.path);
-	return count + (ports[count] >= 0);
+	used[count] = interface_of(links, &run->job.uplink.path);
+	return count + (used[count] >= 0);
 }
 
-static void add_flows(struct uplinks *links, const struct run *run)
+static void add_flows(struct links *links, const struct run *run)
 {
-	int ports[WEIR_MAX_RANKS + 1], count = list_flows(links, run, ports);
+	int used[WEIR_MAX_RANKS + 1], count = list_flows(links, run, used);
 
 	for (int i = 0; i < count; i++)
-		links->flows[ports[i]] += 1.0 / MAX(run->job.stripes, 1);
+		links->flows[used[i]] += 1.0 / MAX(run->job.stripes, 1);
 }
 
-/* The part of their links' rate that its busiest port leaves a running job's members. */
-static double running_share(const struct uplinks *links, const struct run *run)
+/* The share of their own links' rate that a running job's members get on its busiest interface. */
+static double running_share(const struct links *links, const struct run *run)
 {
-	int ports[WEIR_MAX_RANKS + 1], count = list_flows(links, run, ports);
+	int used[WEIR_MAX_RANKS + 1], count = list_flows(links, run, used);
 	double share = INFINITY;
 
 	for (int i = 0; i < count; i++)
-		share = fmin(share, links->rates[ports[i]] /
-					    (links->flows[ports[i]] * links->worker_rate));
+		share = fmin(share,
+			     links->rates[used[i]] / (links->flows[used[i]] * links->worker_rate));
 	return share;
 }
 
-/* At best an idle job's hosts are spread over all the ports. */
-static double idle_share(const struct uplinks *links, unsigned int hosts)
+/* The same for an idle job, at its best: with its hosts spread over all the interfaces. */
+static double idle_share(const struct links *links, unsigned int hosts)
 {
 	double total = 0;
 
@@ -83,7 +83,7 @@ static struct fix fix_stripes(double stripes)
 	return fix;
 }
 
-static void check_job(const struct uplinks *links, const struct run *run)
+static void check_job(const struct links *links, const struct run *run)
 {
 	const struct weir_job *job = &run->job;
 	const struct check check = { links->findings, CHECK_NAME, job->name };
@@ -115,15 +115,15 @@ static void check_job(const struct uplinks *links, const struct run *run)
 			100 * share, demand.text, 1 / gain, links->guess);
 }
 
-/* Returns false if the links cannot be judged. */
-static bool measure(struct uplinks *links)
+/* Reads the interfaces' rates and MTU. Returns false if the links cannot be judged. */
+static bool measure(struct links *links)
 {
 	double fastest = 0;
 
 	for (int i = 0; i < links->count; i++) {
-		const struct iface *iface = &links->ports[i].iface;
+		const struct iface *iface = &links->interfaces[i].iface;
 
-		if (!links->ports[i].hook.prog_id || !iface->carrier)
+		if (!links->interfaces[i].hook.prog_id || !iface->carrier)
 			continue;
 		links->rates[i] = (double)iface_rate(iface);
 		if (!links->rates[i]) {
@@ -141,18 +141,18 @@ static bool measure(struct uplinks *links)
 }
 
 int examine_bandwidth(const struct findings *findings, const struct state *state,
-		      const struct interface_status *ports, int count, uint64_t worker_rate)
+		      const struct interface_status *interfaces, int count, uint64_t worker_rate)
 {
-	struct uplinks links = { .findings = findings,
-				 .ports = ports,
-				 .count = count,
-				 .worker_rate = (double)worker_rate };
+	struct links links = { .findings = findings,
+			       .interfaces = interfaces,
+			       .count = count,
+			       .worker_rate = (double)worker_rate };
 	struct run run;
 	int err = 0;
 
 	if (!jobs_exist(state) || !measure(&links))
 		return 0;
-	/* A subset's ranks use the same links as its job's. */
+	/* Subsets are left out, since their ranks use the same links as their jobs'. */
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		err = run_load(&run, state, i);
 		if (!err && run.job.state == WEIR_JOB_RUNNING && !run.job.subset)

@@ -1,16 +1,11 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/box.h"
-
+/* Checks a box as a whole: its state and its controller here, and the rest through the others. */
 #include "control/attach/upgrade.h"
 #include "control/job/jobs.h"
 #include "control/open.h"
 #include "control/state/map.h"
 #include "control/sys/netns.h"
-#include "doctor/bandwidth.h"
-#include "doctor/host.h"
-#include "doctor/interface.h"
-#include "doctor/neighbours.h"
-#include "doctor/services.h"
+#include "doctor/doctor.h"
 
 struct box {
 	const struct findings *findings;
@@ -19,8 +14,8 @@ struct box {
 	int count;
 };
 
-/* Attaching to any one of them replaces the programs on all. */
-static struct phrase any_port(const struct state *state)
+/* An attached interface to name in a fix. Attaching to any one replaces the programs on all. */
+static struct phrase any_interface(const struct state *state)
 {
 	__u32 indexes[WEIR_MAX_PORTS];
 	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
@@ -38,7 +33,7 @@ void examine_build(const struct findings *findings, const struct state *state)
 
 	if (upgrade_is_due(state))
 		found_warning(
-			&check, fix_here("weir attach %s", any_port(state).text),
+			&check, fix_here("weir attach %s", any_interface(state).text),
 			"the running programs are not this weir's; attaching replaces them under traffic");
 	else
 		found_ok(&check, "the running programs are this weir's");
@@ -68,6 +63,7 @@ static struct fix fix_attach(const struct box *box)
 	return fix;
 }
 
+/* Says why the state could not be opened, by the errors of state_open(). */
 static void report_unreadable(const struct box *box, const struct check *check, int err)
 {
 	if (err == -EPERM)
@@ -89,6 +85,7 @@ static void report_unreadable(const struct box *box, const struct check *check, 
 		found_failure(check, NO_FIX, "%s", last_error());
 }
 
+/* The state belongs to interfaces of another network namespace. */
 static void report_elsewhere(const struct box *box, const struct check *check)
 {
 	const struct phrase cause = last_cause();
@@ -129,16 +126,16 @@ static bool check_state(const struct box *box, int err)
 
 static void check_iface(const struct box *box, const struct iface *iface)
 {
-	struct interface_status port = { .iface = *iface };
+	struct interface_status status = { .iface = *iface };
 
 	if (box->state->present)
-		map_get(box->state->ports, iface->index, &port.port);
-	hook_inspect(box->state, iface->index, &port.hook);
-	examine_interface(box->findings, box->state, &port);
+		map_get(box->state->ports, iface->index, &status.port);
+	hook_inspect(box->state, iface->index, &status.hook);
+	examine_interface(box->findings, box->state, &status);
 }
 
-/* Weir goes beneath bridges and VLANs. */
-static void check_if_likely(const struct iface *iface, void *box)
+/* Checks an interface that Weir might be attached to, which is beneath any bridge or VLAN. */
+static void check_if_candidate(const struct iface *iface, void *box)
 {
 	struct iface attachable;
 
@@ -147,7 +144,8 @@ static void check_if_likely(const struct iface *iface, void *box)
 		check_iface(box, iface);
 }
 
-static int check_interfaces(struct box *box, const struct interface_status *ports, int attached)
+static int check_interfaces(struct box *box, const struct interface_status *interfaces,
+			    int attached)
 {
 	struct iface iface;
 
@@ -155,14 +153,14 @@ static int check_interfaces(struct box *box, const struct interface_status *port
 		if (!iface_by_name(box->names[i], &iface))
 			check_iface(box, &iface);
 	for (int i = 0; i < attached && !box->count; i++)
-		examine_interface(box->findings, box->state, &ports[i]);
-	return box->count || attached ? 0 : iface_each(check_if_likely, box);
+		examine_interface(box->findings, box->state, &interfaces[i]);
+	return box->count || attached ? 0 : iface_each(check_if_candidate, box);
 }
 
 static int check_contents(struct box *box, uint64_t worker_rate)
 {
-	struct interface_status ports[WEIR_MAX_PORTS];
-	int attached = interfaces_list(box->state, ports), err;
+	struct interface_status interfaces[WEIR_MAX_PORTS];
+	int attached = interfaces_list(box->state, interfaces), err;
 
 	if (attached < 0)
 		return attached;
@@ -171,9 +169,11 @@ static int check_contents(struct box *box, uint64_t worker_rate)
 			      "Weir is attached to no interface");
 	check_controller(box);
 	examine_build(box->findings, box->state);
-	err = check_interfaces(box, ports, attached);
+	err = check_interfaces(box, interfaces, attached);
 	err = err ?: examine_neighbours(box->findings, box->state);
-	err = err ?: examine_bandwidth(box->findings, box->state, ports, attached, worker_rate);
+	err = err   ?:
+		      examine_bandwidth(box->findings, box->state, interfaces, attached,
+					worker_rate);
 	return err ?: examine_services(box->findings, box->state);
 }
 
@@ -194,7 +194,7 @@ int examine_box(const struct findings *findings, const char *const *names, int c
 
 	if (check_state(&box, state_open(&state, STATE_INSPECT)))
 		return check_contents(&box, worker_rate);
-	/* Another namespace's ports are not this one's, whatever their indexes. */
+	/* Ignore the state from here on: its interfaces' indexes may be another namespace's. */
 	state.present = false;
 	return check_interfaces(&box, NULL, 0);
 }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "doctor/findings.h"
 
-#include <ctype.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
+
+#include "common/text.h"
 
 #define QUOTED_QUOTE "'\\''"
 
@@ -32,20 +32,12 @@ void found(const struct check *check, enum verdict verdict, struct fix fix, cons
 		&(struct finding){ verdict, check->name, check->subject, message, fix });
 }
 
-static bool is_plain(const char *word)
-{
-	for (const char *c = word; *c; c++)
-		if (!isalnum((unsigned char)*c) && !strchr("._-/:@", *c))
-			return false;
-	return *word;
-}
-
 struct phrase shell_word(const char *word)
 {
 	struct phrase out = { "'" };
 	char *end = out.text + 1;
 
-	if (is_plain(word)) {
+	if (*word && text_is_word(word, "._-/:@")) {
 		snprintf(out.text, sizeof(out.text), "%s", word);
 		return out;
 	}

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a check has found, and the command that puts it right. No check changes anything. */
+/* What a check has found, and the command that puts it right. */
 #pragma once
 
 #include "common/error.h"
@@ -12,10 +12,10 @@ enum verdict {
 	VERDICTS
 };
 
-/* A word in capitals is for the user to fill in. */
+/* A shell command. A word in capitals in it is for the user to fill in. */
 struct fix {
 	char command[ERROR_LEN]; /* empty: there is none */
-	const char *on;		 /* NULL: this host */
+	const char *on;		 /* where to run it; NULL for this host */
 };
 
 struct finding {
@@ -26,6 +26,7 @@ struct finding {
 	struct fix fix;
 };
 
+/* Where findings go. */
 struct findings {
 	void (*take)(void *context, const struct finding *finding);
 	void *context;
@@ -40,6 +41,7 @@ struct check {
 __attribute__((format(printf, 2, 3))) struct fix fix_on(const char *host, const char *format, ...);
 
 #define fix_here(...) fix_on(NULL, __VA_ARGS__)
+#define FIX_AS_ROOT   fix_here("sudo weir doctor")
 #define NO_FIX	      ((struct fix){ .on = NULL })
 
 __attribute__((format(printf, 4, 5))) void found(const struct check *check, enum verdict verdict,
@@ -54,7 +56,7 @@ struct phrase {
 	char text[ERROR_LEN / 2];
 };
 
-/* Quoted if need be, since root may paste it. */
+/* Quotes a word for the shell if need be, since a fix may be pasted into root's. */
 struct phrase shell_word(const char *word);
-/* The last error without its way out, for which a finding has its fix. */
+/* The last error up to its "; ", without the advice after that: a finding has its own fix. */
 struct phrase last_cause(void);

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/host.h"
-
+/* Checks whether this host can be a box: its kernel, the caller's privileges, and bpffs. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <stdio.h>
@@ -10,13 +9,14 @@
 #include "control/state/folders.h"
 #include "control/state/state.h"
 #include "control/sys/privileges.h"
+#include "doctor/doctor.h"
 
 #define OLDEST_KERNEL "6.1"
 #define FIX_KERNEL                   \
 	fix_on("Debian 12 or later", \
 	       "apt install linux-image-$(dpkg --print-architecture) && reboot")
 
-/* Capabilities count for nothing in a user namespace, so the kernel is asked too. */
+/* In a user namespace the capabilities look right but allow no BPF, so the kernel is asked too. */
 static bool may_load(void)
 {
 	scoped_fd map =
@@ -37,7 +37,7 @@ static const char *missing_program_type(void)
 	return NULL;
 }
 
-/* Only the first network namespace has the switch. */
+/* Only the initial network namespace has this sysctl. Elsewhere the JIT is taken to be on. */
 static bool jit_is_off(void)
 {
 	FILE *file = fopen("/proc/sys/net/core/bpf_jit_enable", "re");

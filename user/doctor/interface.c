@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/interface.h"
-
+/* Checks one interface of a box, before or after Weir is attached to it. */
 #include <linux/if_link.h>
 #include <sys/socket.h>
 
@@ -9,17 +8,20 @@
 #include "control/job/jobs.h"
 #include "control/state/map.h"
 #include "control/sys/privileges.h"
-#include "doctor/host.h"
+#include "doctor/doctor.h"
 
 #define USUAL_MTU 1500
-/* What a page holds with XDP's headroom, and what every driver with pages for buffers takes. */
+/*
+ * The largest MTU whose frames fit a page with XDP's headroom, and a lower one to recommend, which
+ * every driver with a page for each buffer takes.
+ */
 #define PAGE_MTU      3506
 #define SAFE_PAGE_MTU 3000
 
 struct exam {
 	const struct findings *findings;
 	const struct state *state;
-	const struct interface_status *port;
+	const struct interface_status *status;
 	const struct iface *iface;
 	const char *name;
 	struct phrase word;  /* the name, for a command */
@@ -29,17 +31,17 @@ struct exam {
 #define CHECK(exam, what) ((struct check){ (exam)->findings, what, (exam)->name })
 
 static struct exam start_exam(const struct findings *findings, const struct state *state,
-			      const struct interface_status *port)
+			      const struct interface_status *status)
 {
-	const char *name = port->iface.index ? port->iface.name : port->port.name;
+	const char *name = status->iface.index ? status->iface.name : status->port.name;
 
 	return (struct exam){ .findings = findings,
 			      .state = state,
-			      .port = port,
-			      .iface = &port->iface,
+			      .status = status,
+			      .iface = &status->iface,
 			      .name = name,
 			      .word = shell_word(name),
-			      .mode = port->hook.prog_id ? port->hook.mode : HOOK_NONE };
+			      .mode = status->hook.prog_id ? status->hook.mode : HOOK_NONE };
 }
 
 static struct fix fix_attach(const struct exam *exam)
@@ -54,16 +56,16 @@ static struct fix fix_peer(const struct veth_peer *peer, const char *feature)
 			peer->netns.text[0] ? " " : "", shell_word(peer->iface.name).text, feature);
 }
 
-static void miss_peer(const struct iface *veth, const struct check *check)
+static void report_hidden_peer(const struct iface *veth, const struct check *check)
 {
 	not_checked(check, privileges_may_attach() ? NO_FIX : FIX_AS_ROOT,
 		    "the peer of %s is in a namespace that cannot be entered from here",
 		    veth->name);
 }
 
-static void check_peer_gro(const struct exam *exam)
+/* A veth drops the frames that XDP sends it unless its peer has GRO on or an XDP program. */
+static void check_peer_gro(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "peer_gro");
 	bool lost = exam->mode && exam->state->settings.relay != WEIR_RELAY_ALL;
 	struct veth_peer peer;
 	struct fix fix;
@@ -71,24 +73,24 @@ static void check_peer_gro(const struct exam *exam)
 	if (!iface_is(exam->iface, "veth") || exam->mode == HOOK_GENERIC)
 		return;
 	if (!iface_find_peer(exam->iface, &peer)) {
-		miss_peer(exam->iface, &check);
+		report_hidden_peer(exam->iface, check);
 		return;
 	}
 	fix = fix_peer(&peer, "gro on");
 	if (exam->mode)
 		fix = fix_here("%s && %s", fix.command, fix_attach(exam).command);
 	if (peer.drops_xdp_frames)
-		found(&check, lost ? VERDICT_FAILURE : VERDICT_WARNING, fix,
+		found(check, lost ? VERDICT_FAILURE : VERDICT_WARNING, fix,
 		      "the peer of %s has GRO off and takes no XDP frames, so %s", exam->name,
 		      lost ? "all that Weir sends there is lost" :
 			     "Weir sends through TC, which is slower");
-	else if (exam->mode && exam->port->port.needs_relay == WEIR_RELAY_ALL)
+	else if (exam->mode && exam->status->port.needs_relay == WEIR_RELAY_ALL)
 		found_warning(
-			&check, fix_attach(exam),
+			check, fix_attach(exam),
 			"the peer of %s now takes XDP frames, but Weir still sends through TC, which is slower",
 			exam->name);
 	else
-		found_ok(&check, "the peer of %s takes XDP frames", exam->name);
+		found_ok(check, "the peer of %s takes XDP frames", exam->name);
 }
 
 static void check_tags(const struct exam *exam, const struct iface *nic)
@@ -98,7 +100,7 @@ static void check_tags(const struct exam *exam, const struct iface *nic)
 	struct veth_peer peer;
 
 	if (veth && !iface_find_peer(nic, &peer))
-		miss_peer(nic, &check);
+		report_hidden_peer(nic, &check);
 	else if (veth ? peer.sends_tags_aside : iface_strips_tags(nic))
 		found_failure(
 			&check,
@@ -118,7 +120,7 @@ static void check_tags_if_member(const struct iface *nic, void *context)
 		check_tags(exam, nic);
 }
 
-/* A bond's members take the tags off, whatever the bond itself is set to. */
+/* A bond's members take the tags off, whatever the bond itself is set to, so they are checked. */
 static void check_vlan_offload(const struct exam *exam)
 {
 	if (!iface_carries_vlans(exam->iface))
@@ -129,25 +131,21 @@ static void check_vlan_offload(const struct exam *exam)
 		check_tags(exam, exam->iface);
 }
 
-/* Weir's filters are there only at times, so there is nothing to say if none is missing. */
-static void check_filters(const struct exam *exam)
+/* Weir has TC filters only when it needs them, so there is no finding if none is missing. */
+static void check_filters(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "filter");
-
 	if (exam->mode && filter_is_missing(exam->state, exam->iface->index))
-		found_failure(&check, fix_attach(exam),
+		found_failure(check, fix_attach(exam),
 			      "Weir's TC filter is gone from %s, so packets are lost there",
 			      exam->name);
 }
 
-static void check_raised_mtu(const struct exam *exam)
+static void check_raised_mtu(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "mtu");
-
 	if (exam->mode == HOOK_NATIVE && exam->iface->mtu > ONE_BUFFER_MTU &&
 	    exam->state->settings.relay == WEIR_RELAY_NONE)
 		found_warning(
-			&check, fix_attach(exam),
+			check, fix_attach(exam),
 			"the MTU of %s has risen since Weir was attached, so large frames may be lost",
 			exam->name);
 }
@@ -156,98 +154,93 @@ static void check_frame_handling(const struct exam *exam)
 {
 	if (exam->mode == HOOK_OFFLOAD)
 		return;
-	check_raised_mtu(exam);
-	check_peer_gro(exam);
+	check_raised_mtu(exam, &CHECK(exam, "mtu"));
+	check_peer_gro(exam, &CHECK(exam, "peer_gro"));
 	check_vlan_offload(exam);
-	check_filters(exam);
+	check_filters(exam, &CHECK(exam, "filter"));
 }
 
 void examine_frame_handling(const struct findings *findings, const struct state *state,
-			    const struct interface_status *port)
+			    const struct interface_status *status)
 {
-	const struct exam exam = start_exam(findings, state, port);
+	const struct exam exam = start_exam(findings, state, status);
 
 	check_frame_handling(&exam);
 }
 
-static void check_link(const struct exam *exam)
+static void check_link(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "link");
-
 	if (!exam->iface->up)
-		found_failure(&check, fix_here("ip link set dev %s up", exam->word.text),
+		found_failure(check, fix_here("ip link set dev %s up", exam->word.text),
 			      "%s is down", exam->name);
 	else if (!exam->iface->carrier)
-		found_failure(&check,
+		found_failure(check,
 			      fix_on("the other end of its cable", "ip link set dev IFACE up"),
 			      "%s has no carrier", exam->name);
 	else
-		found_ok(&check, "%s is up", exam->name);
+		found_ok(check, "%s is up", exam->name);
 }
 
-static void check_attached(const struct exam *exam)
+static void check_attached(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "attached");
-
 	if (exam->mode)
-		found_ok(&check, "Weir is attached to %s", exam->name);
-	else if (exam->port->port.name[0])
-		found_failure(&check, fix_attach(exam), "something has taken Weir's program off %s",
+		found_ok(check, "Weir is attached to %s", exam->name);
+	else if (exam->status->port.name[0])
+		found_failure(check, fix_attach(exam), "something has taken Weir's program off %s",
 			      exam->name);
 	else if (exam->state->present)
-		found_warning(&check, fix_attach(exam), "Weir is not attached to %s", exam->name);
+		found_warning(check, fix_attach(exam), "Weir is not attached to %s", exam->name);
 }
 
-static void check_other_programs(const struct exam *exam)
+static void check_other_programs(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "other_programs");
-	const struct hook *hook = &exam->port->hook;
+	const struct hook *hook = &exam->status->hook;
 
 	if (exam->iface->xdp != XDP_ATTACHED_NONE && !hook->mode)
-		not_checked(&check, privileges_may_attach() ? NO_FIX : FIX_AS_ROOT,
+		not_checked(check, privileges_may_attach() ? NO_FIX : FIX_AS_ROOT,
 			    "%s has an XDP program, which may or may not be Weir's", exam->name);
 	else if (interfaces_check_hook(exam->iface, hook, HOOK_NONE))
 		found_failure(
-			&check,
+			check,
 			hook->other_instance ?
 				fix_here("WEIR_PIN_DIR=OTHER_DIR weir detach %s", exam->word.text) :
 				fix_here("ip link set dev %s %s off", exam->word.text,
 					 hook->mode == HOOK_GENERIC ? "xdpgeneric" : "xdp"),
 			"Weir cannot attach to %s: %s", exam->name, last_cause().text);
 	else if (hook->other_programs)
-		found_ok(&check, "'%s' is on %s through libxdp's dispatcher, which Weir can share",
+		found_ok(check, "'%s' is on %s through libxdp's dispatcher, which Weir can share",
 			 hook->other_name, exam->name);
 	else
-		found_ok(&check, "%s has no other XDP program", exam->name);
+		found_ok(check, "%s has no other XDP program", exam->name);
 }
 
-static void check_mode(const struct exam *exam, const struct xdp_support *driver)
+static void check_mode(const struct exam *exam, const struct check *check,
+		       const struct xdp_support *driver)
 {
-	const struct check check = CHECK(exam, "mode");
-	const struct hook *hook = &exam->port->hook;
+	const struct hook *hook = &exam->status->hook;
 	const char *word = exam->word.text;
 
 	if (exam->mode == HOOK_NATIVE || exam->mode == HOOK_OFFLOAD)
-		found_ok(&check, "%s is in %s mode", exam->name, hook_mode_names[exam->mode]);
+		found_ok(check, "%s is in %s mode", exam->name, hook_mode_names[exam->mode]);
 	else if (driver->known && !driver->native)
 		found_warning(
-			&check,
+			check,
 			exam->mode ? fix_here("weir detach %s && weir attach IFACE", word) :
 				     fix_here("weir attach IFACE"),
 			"the driver of %s has no XDP, and generic mode is slower; use the interfaces beneath it, or another NIC",
 			exam->name);
 	else if (hook->mode == HOOK_GENERIC && hook->dispatcher && hook->other_programs)
-		found_warning(&check,
+		found_warning(check,
 			      fix_here("xdp-loader unload --all %s && weir attach %s", word, word),
 			      "'%s' keeps %s in generic mode, which is slower", hook->other_name,
 			      exam->name);
 	else if (exam->mode == HOOK_GENERIC)
-		found_warning(&check, fix_here("weir detach %s && weir attach %s", word, word),
+		found_warning(check, fix_here("weir detach %s && weir attach %s", word, word),
 			      "%s is in generic mode, which is slower", exam->name);
 	else if (driver->known)
-		found_ok(&check, "the driver of %s has native XDP", exam->name);
+		found_ok(check, "the driver of %s has native XDP", exam->name);
 	else
-		not_checked(&check, fix_here("weir attach %s --mode native", word),
+		not_checked(check, fix_here("weir attach %s --mode native", word),
 			    "before Linux 6.3, only attaching shows whether %s has native XDP",
 			    exam->name);
 }
@@ -269,75 +262,71 @@ static struct fix fix_mtu(const struct exam *exam, unsigned int mtu)
 	return fix_here("ip link set dev %s mtu %u", exam->word.text, mtu);
 }
 
-static void check_mtu(const struct exam *exam, const struct xdp_support *driver)
+static void check_mtu(const struct exam *exam, const struct check *check,
+		      const struct xdp_support *driver)
 {
-	const struct check check = CHECK(exam, "mtu");
 	__u32 mtu = exam->iface->mtu, largest = exam->mode ? largest_attached_mtu(exam->state) : 0;
 
 	if (packet_payload_for(AF_INET, mtu) < WEIR_MIN_PAYLOAD)
-		found_failure(&check, fix_mtu(exam, MAX(largest, USUAL_MTU)),
+		found_failure(check, fix_mtu(exam, MAX(largest, USUAL_MTU)),
 			      "%s has MTU %u, which is too small for allreduce", exam->name, mtu);
 	else if (mtu > PAGE_MTU && (driver->known ? driver->native && !driver->multi_buffer :
 						    exam->mode == HOOK_GENERIC))
-		found_warning(&check, fix_mtu(exam, SAFE_PAGE_MTU),
+		found_warning(check, fix_mtu(exam, SAFE_PAGE_MTU),
 			      "%s has MTU %u, which %s above its driver's limit for native XDP",
 			      exam->name, mtu, driver->known ? "is" : "may be");
 	else if (mtu < largest)
 		found_warning(
-			&check, fix_mtu(exam, largest),
+			check, fix_mtu(exam, largest),
 			"%s has MTU %u and another interface %u, so large requests and replies are dropped on their way out",
 			exam->name, mtu, largest);
 	else
-		found_ok(&check, "%s has MTU %u", exam->name, mtu);
+		found_ok(check, "%s has MTU %u", exam->name, mtu);
 }
 
-static void check_lro(const struct exam *exam)
+static void check_lro(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "lro");
-
 	if (!iface_has_lro(exam->iface))
-		found_ok(&check, "%s has LRO off", exam->name);
+		found_ok(check, "%s has LRO off", exam->name);
 	else if (exam->mode == HOOK_NATIVE || exam->mode == HOOK_OFFLOAD)
-		found_ok(&check, "%s has LRO on, and its driver runs XDP all the same", exam->name);
+		found_ok(check, "%s has LRO on, and its driver runs XDP all the same", exam->name);
 	else
-		found_warning(&check, fix_here("ethtool -K %s lro off", exam->word.text),
+		found_warning(check, fix_here("ethtool -K %s lro off", exam->word.text),
 			      "%s has LRO on, with which most drivers refuse native XDP",
 			      exam->name);
 }
 
-static void check_gro(const struct exam *exam)
+static void check_gro(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "gro");
-
 	if (iface_has_gro(exam->iface))
-		found_ok(&check, "%s has GRO on", exam->name);
+		found_ok(check, "%s has GRO on", exam->name);
 	else if (exam->state->present && !jobs_exist(exam->state))
-		found_ok(&check, "%s has GRO off, which only a job would mind", exam->name);
+		found_ok(check, "%s has GRO off, which only a job would mind", exam->name);
 	else
 		found_warning(
-			&check, fix_here("ethtool -K %s gro on", exam->word.text),
+			check, fix_here("ethtool -K %s gro on", exam->word.text),
 			"%s has GRO off, so allreduce results are fanned out one by one, which is slower",
 			exam->name);
 }
 
 void examine_interface(const struct findings *findings, const struct state *state,
-		       const struct interface_status *port)
+		       const struct interface_status *status)
 {
-	const struct exam exam = start_exam(findings, state, port);
+	const struct exam exam = start_exam(findings, state, status);
 	struct xdp_support driver;
 
-	if (!port->iface.index) {
+	if (!status->iface.index) {
 		found_warning(&CHECK(&exam, "attached"), fix_here("weir detach %s", exam.word.text),
 			      "%s was attached, and no longer exists", exam.name);
 		return;
 	}
 	driver = iface_xdp_support(exam.iface);
-	check_link(&exam);
-	check_other_programs(&exam);
-	check_attached(&exam);
-	check_mode(&exam, &driver);
-	check_lro(&exam);
-	check_gro(&exam);
-	check_mtu(&exam, &driver);
+	check_link(&exam, &CHECK(&exam, "link"));
+	check_other_programs(&exam, &CHECK(&exam, "other_programs"));
+	check_attached(&exam, &CHECK(&exam, "attached"));
+	check_mode(&exam, &CHECK(&exam, "mode"), &driver);
+	check_lro(&exam, &CHECK(&exam, "lro"));
+	check_gro(&exam, &CHECK(&exam, "gro"));
+	check_mtu(&exam, &CHECK(&exam, "mtu"), &driver);
 	check_frame_handling(&exam);
 }

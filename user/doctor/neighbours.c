@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/neighbours.h"
-
+/* Checks that a box has a route, and a next hop that answers, to each server, member and parent. */
 #include <stdio.h>
 
 #include "common/ranks.h"
@@ -8,6 +7,7 @@
 #include "control/job/jobs.h"
 #include "control/service/services.h"
 #include "control/state/folders.h"
+#include "doctor/doctor.h"
 
 #define CHECK_NAME "neighbours"
 
@@ -20,29 +20,29 @@ struct survey {
 struct peer {
 	const char *role, *owner; /* "a server of service", and its name */
 	struct weir_path path;	  /* as the maps have it */
-	struct fix removal;	  /* for a server, which a service can do without */
+	struct fix removal;	  /* takes a server out of its service; empty for other peers */
 };
 
 static void report_silence(const struct check *check, const struct peer *peer,
-			   const struct route_report *way)
+			   const struct route_report *route)
 {
 	bool removable = peer->removal.command[0];
 
 	found_failure(check,
-		      removable ?
-			      peer->removal :
-			      fix_here("ip neigh replace %s lladdr MAC dev %s",
-				       addr_text(&way->next_hop).text, shell_word(way->iface).text),
+		      removable ? peer->removal :
+				  fix_here("ip neigh replace %s lladdr MAC dev %s",
+					   addr_text(&route->next_hop).text,
+					   shell_word(route->iface).text),
 		      "%s is %s %s, but %s; bring it up, or else %s", check->subject, peer->role,
 		      peer->owner, last_error(),
 		      removable ? "take the server out" : "give its MAC address");
 }
 
-static struct fix fix_way(const struct peer *peer, const struct route_report *way)
+static struct fix fix_route(const struct peer *peer, const struct route_report *route)
 {
-	if (way->unattached[0])
-		return fix_here("weir attach %s", shell_word(way->unattached).text);
-	if (!way->routed)
+	if (route->unattached[0])
+		return fix_here("weir attach %s", shell_word(route->unattached).text);
+	if (!route->routed)
 		return fix_here("ip route add %s via GATEWAY",
 				addr_text(&peer->path.peer.addr).text);
 	return peer->removal;
@@ -52,21 +52,21 @@ static void check_peer(struct survey *survey, const struct peer *peer)
 {
 	const struct address_text addr = addr_text(&peer->path.peer.addr);
 	const struct check check = { survey->findings, CHECK_NAME, addr.text };
-	/* A server needs its path now. A parent is looked up when a run starts. */
+	/* A server needs its path now, but a parent's is looked up only when a run starts. */
 	bool pathless = !peer->path.ifindex && peer->removal.command[0];
-	struct route_report way;
-	int err = route_inspect(survey->state, &peer->path, &way);
+	struct route_report route;
+	int err = route_inspect(survey->state, &peer->path, &route);
 
 	survey->peers++;
-	/* The kernel forgets a neighbour that only XDP uses. */
-	if (!pathless && (!err || (err == -EAGAIN && !way.silent && peer->path.ifindex)))
+	/* The kernel forgets a neighbour that only XDP sends to, which is no fault. */
+	if (!pathless && (!err || (err == -EAGAIN && !route.silent && peer->path.ifindex)))
 		return;
 	survey->troubled++;
 	if (err && err != -EAGAIN)
-		found_failure(&check, fix_way(peer, &way), "%s is %s %s, but %s", addr.text,
+		found_failure(&check, fix_route(peer, &route), "%s is %s %s, but %s", addr.text,
 			      peer->role, peer->owner, last_error());
-	else if (way.silent)
-		report_silence(&check, peer, &way);
+	else if (route.silent)
+		report_silence(&check, peer, &route);
 	else if (pathless && !state_has_controller(survey->state))
 		found_failure(&check, fix_here("weir serve &"),
 			      "%s is %s %s, and only the controller can find the way to it",
@@ -83,7 +83,7 @@ static bool is_remote(const struct service *service, unsigned int queue)
 	       service->queues[queue].kind == WEIR_QUEUE_REMOTE;
 }
 
-/* A server's queues come in a row. Returns the last of those that one range of ports names. */
+/* Returns the last queue, from this one on, that one range ADDR:PORT-PORT can name. */
 static unsigned int last_of_server(const struct service *service, unsigned int queue)
 {
 	struct weir_endpoint next = service->queues[queue].path.peer;
@@ -98,6 +98,7 @@ static unsigned int last_of_server(const struct service *service, unsigned int q
 static void check_servers(void *context, const struct service *service)
 {
 	struct survey *survey = context;
+
 	for (unsigned int first = 0, last; first < WEIR_MAX_QUEUES; first = last + 1) {
 		const struct weir_path *path = &service->queues[first].path;
 

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/services.h"
-
+/*
+ * Checks whether each service can answer. The box's own record of a queue's health may be old or
+ * empty when there is no traffic or no controller, so this probes the queues itself, and weighs the
+ * outcome against that record.
+ */
 #include <sodium.h>
 
 #include "common/auth.h"
@@ -13,14 +16,15 @@
 #include "control/slow_path/slow_path.h"
 #include "control/state/folders.h"
 #include "control/state/map.h"
+#include "doctor/doctor.h"
 #include "outlook.h"
 
-#define CHECK_NAME  "service"
-#define ROUNDS	    4
-#define PATIENCE_NS (300 * NS_PER_MS)
-/* So many failures in a row put a queue in doubt that has answered before. */
+#define CHECK_NAME "service"
+#define ROUNDS	   4
+#define ROUND_NS   (300 * NS_PER_MS)
+/* A queue that has answered before is suspect after so many failures in a row. */
 #define LONG_RUN 64
-/* Of a service that can do without them, no more queues than this are named. */
+/* If a service can still answer, at most so many of its bad queues get a finding each. */
 #define NAMED_QUEUES 8
 
 struct survey {
@@ -42,6 +46,7 @@ static bool only_fails(const struct weir_outlook *outlook)
 static void aim_probes(void *context, const struct service *service)
 {
 	struct survey *survey = context;
+
 	for_each_queue(i, service) {
 		struct probe probe;
 
@@ -49,14 +54,14 @@ static void aim_probes(void *context, const struct service *service)
 		    !probe_aim(&probe, &service->config, &service->queues[i]))
 			continue;
 		probe.id = randombytes_random();
-		/* A resolver that can look up the root is not broken. */
+		/* To tell those apart, ask a resolver to look up the root: if it can, it works. */
 		probe.recurse = probe.protocol == WEIR_PROTOCOL_DNS &&
 				only_fails(&survey->before.queues[i]);
 		survey->probes[i] = probe;
 	}
 }
 
-static bool is_open(const struct survey *survey, unsigned int queue)
+static bool is_pending(const struct survey *survey, unsigned int queue)
 {
 	return survey->probes[queue].protocol && !survey->outcomes[queue];
 }
@@ -73,28 +78,28 @@ static void listen_for(struct survey *survey, uint64_t ns)
 	struct probe_echo echo;
 
 	for (uint64_t now; (now = now_ns()) < deadline;) {
-		bool came = probe_receive(&survey->sockets, &echo), open = false;
+		bool came = probe_receive(&survey->sockets, &echo), pending = false;
 
 		for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
-			if (came && is_open(survey, i))
+			if (came && is_pending(survey, i))
 				survey->outcomes[i] = probe_read(&survey->probes[i], &echo);
-			open |= is_open(survey, i);
+			pending |= is_pending(survey, i);
 		}
-		if (!open)
+		if (!pending)
 			return;
 		if (!came)
 			probe_sockets_wait(&survey->sockets, deadline - now);
 	}
 }
 
-/* An open raw port stays silent, so it is asked only once. */
+/* A raw server ignores probes, and only a closed port gives an answer. So it is asked only once. */
 static void probe_queues(struct survey *survey)
 {
 	for (int round = 0; round < ROUNDS; round++) {
 		bool sent = false;
 
 		for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
-			if (!is_open(survey, i) || (round && is_raw(survey, i)))
+			if (!is_pending(survey, i) || (round && is_raw(survey, i)))
 				continue;
 			if (probe_send(&survey->sockets, &survey->probes[i]))
 				sent = true;
@@ -102,7 +107,7 @@ static void probe_queues(struct survey *survey)
 				survey->probes[i].protocol = WEIR_PROTOCOL_NONE;
 		}
 		if (sent)
-			listen_for(survey, PATIENCE_NS);
+			listen_for(survey, ROUND_NS);
 	}
 }
 
@@ -113,16 +118,16 @@ static bool shares_host(const struct survey *survey, unsigned int one, unsigned 
 }
 
 /* Whether the queue is the last with no outcome of a host that has reported a closed port. */
-static bool stands_for_host(const struct survey *survey, unsigned int queue)
+static bool is_last_pending_of_host(const struct survey *survey, unsigned int queue)
 {
 	bool refused = false;
 
-	if (!is_open(survey, queue) || !is_raw(survey, queue))
+	if (!is_pending(survey, queue) || !is_raw(survey, queue))
 		return false;
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
 		if (!shares_host(survey, queue, i))
 			continue;
-		if (i > queue && is_open(survey, i) && is_raw(survey, i))
+		if (i > queue && is_pending(survey, i) && is_raw(survey, i))
 			return false;
 		refused |= survey->outcomes[i] == PROBE_REFUSED ||
 			   weir_is_out(&survey->before.queues[i], now_ns());
@@ -131,16 +136,16 @@ static bool stands_for_host(const struct survey *survey, unsigned int queue)
 }
 
 /*
- * A host reports only a few closed ports at once, and the others look open. So one of those is
- * asked again when the host will report it. If it is closed too, the whole server is taken to be
- * gone.
+ * A host limits how often it sends ICMP errors, so it reports only a few closed ports at once, and
+ * the others look open. One of those is therefore asked again once the limit allows. If it is
+ * closed too, the whole server is taken to be gone.
  */
 static void probe_past_icmp_limit(struct survey *survey)
 {
 	bool chosen[WEIR_MAX_QUEUES], any = false;
 
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++) {
-		chosen[i] = stands_for_host(survey, i);
+		chosen[i] = is_last_pending_of_host(survey, i);
 		any |= chosen[i];
 	}
 	if (!any)
@@ -149,12 +154,14 @@ static void probe_past_icmp_limit(struct survey *survey)
 	for (unsigned int i = 0; i < WEIR_MAX_QUEUES; i++)
 		if (chosen[i])
 			probe_send(&survey->sockets, &survey->probes[i]);
-	listen_for(survey, PATIENCE_NS);
+	listen_for(survey, ROUND_NS);
 	for (unsigned int last = 0; last < WEIR_MAX_QUEUES; last++) {
 		if (!chosen[last] || survey->outcomes[last] != PROBE_REFUSED)
 			continue;
-		/* Only the run of ports that ends with it: another server's may be open. */
-		for (unsigned int i = last; i-- && is_open(survey, i) &&
+		/*
+		 * Only the consecutive ports that end with it, since another server's may be open.
+		 */
+		for (unsigned int i = last; i-- && is_pending(survey, i) &&
 					    shares_host(survey, i, last) &&
 					    survey->probes[i].path.peer.port + last ==
 						    survey->probes[last].path.peer.port + i;)
@@ -162,12 +169,12 @@ static void probe_past_icmp_limit(struct survey *survey)
 	}
 }
 
-/* known is by the box's own records, which on an idle box may be old or empty. */
-static enum health weigh(const struct survey *survey, unsigned int queue, enum health known)
+/* Weighs a probe's outcome against known, which is the health by the box's own records. */
+static enum health judge_health(const struct survey *survey, unsigned int queue, enum health known)
 {
 	const struct weir_outlook *outlook = &survey->after.queues[queue];
 	enum probe_outcome outcome = survey->outcomes[queue];
-	/* The controller probes a queue in earnest only if it has ever answered a probe. */
+	/* It serves requests, and the running controller has had no answer to a probe from it. */
 	bool ignores_probes = survey->has_controller && outlook->successes &&
 			      now_ns() >= outlook->probed_until_ns;
 
@@ -223,8 +230,11 @@ static bool check_address(const struct survey *survey, const struct check *check
 	return false;
 }
 
-/* Probes pass this host's firewall by other ports than clients' requests, or over lo. */
-static const char *firewall_doubt(const struct service *service, bool silent)
+/*
+ * Probes meet this host's firewall with other ports than clients' requests, or over lo, so a
+ * firewall may silence them alone.
+ */
+static const char *firewall_hint(const struct service *service, bool silent)
 {
 	return silent && firewall_find(service->state) == FIREWALL_PRESENT ?
 		       ". If the server runs, have this host's firewall accept lo and established flows, for probes" :
@@ -244,7 +254,7 @@ static void report_no_queue(const struct check *check, const struct service *ser
 	}
 	if (any_in_use)
 		found_failure(check, add, "%s; mend its servers, or else add another%s", cause.text,
-			      firewall_doubt(service, any_silent));
+			      firewall_hint(service, any_silent));
 	else if (listeners_has_socket(&service->config.listen))
 		found_warning(check, add, "%s, so a socket of this host gets its requests",
 			      cause.text);
@@ -270,7 +280,7 @@ static void report_queues(const struct check *check, const struct service *servi
 			"the queue %s of the service '%s' is %s: it %s; mend its server, or else take it out%s",
 			name.text, service->config.name, health_word(healths[i]),
 			health_meaning(healths[i]),
-			firewall_doubt(service, healths[i] == HEALTH_SILENT));
+			firewall_hint(service, healths[i] == HEALTH_SILENT));
 	}
 	if (troubled > NAMED_QUEUES)
 		found_warning(check, fix_here("weir backend list %s", service->config.name),
@@ -293,7 +303,7 @@ static void check_service(void *context, const struct service *service)
 	}
 	health_judge(service, &survey->after, now_ns(), healths);
 	for_each_queue(i, service) {
-		healths[i] = weigh(survey, i, healths[i]);
+		healths[i] = judge_health(survey, i, healths[i]);
 		if (service->queues[i].stale && health_answers(healths[i]))
 			healths[i] = HEALTH_STALE;
 	}

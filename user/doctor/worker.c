@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/worker.h"
-
+/* Checks whether this host can be a worker of a job, by asking each of the job's boxes. */
 #include <stdio.h>
 
 #include "control/datapath/route.h"
+#include "doctor/doctor.h"
 #include "doctor/inquiry.h"
 
 #define THE_BOX	    "the box"
@@ -19,7 +19,7 @@ struct worker {
 	uint64_t timeout_ns;
 };
 
-/* Of one box. */
+/* What was learned of one box. */
 struct exam {
 	const struct worker *worker;
 	const struct weir_endpoint *box;
@@ -38,79 +38,76 @@ static struct phrase refusal_of(const struct inquiry *inquiry)
 }
 
 /* Returns whether anything has answered, if only the box's kernel. */
-static bool check_reach(const struct exam *exam)
+static bool check_reach(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "reach");
 	const struct inquiry *inquiry = &exam->inquiry;
 
 	if (inquiry->answer.answer || inquiry->echoed || inquiry->complaint == ECONNREFUSED) {
-		found_ok(&check, "%s is reached through %s", exam->name.text, exam->iface.name);
+		found_ok(check, "%s is reached through %s", exam->name.text, exam->iface.name);
 		return true;
 	}
 	if (inquiry->complaint == EPERM)
-		found_failure(&check,
+		found_failure(check,
 			      fix_here("nft insert rule FAMILY TABLE CHAIN udp dport %u accept",
 				       exam->box->port),
 			      "this host's firewall stops packets to %s", exam->name.text);
 	else if (inquiry->complaint)
-		found_failure(&check, FIX_ASK_BOX,
+		found_failure(check, FIX_ASK_BOX,
 			      "the network says that %s is unreachable (%s); check the address",
 			      exam->name.text, strerror(inquiry->complaint));
 	else
 		found_failure(
-			&check, FIX_ASK_BOX,
+			check, FIX_ASK_BOX,
 			"%s does not answer; check the address, and that firewalls pass UDP port %u",
 			exam->name.text, exam->box->port);
 	return false;
 }
 
-static void check_controller(const struct exam *exam)
+static void check_controller(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "controller");
 	const struct inquiry *inquiry = &exam->inquiry;
 	const struct fix serve = exam->box->port == WEIR_PORT ?
 					 fix_on(THE_BOX, "weir serve &") :
 					 fix_on(THE_BOX, "weir serve --port %u &", exam->box->port);
 
 	if (inquiry->answer.answer == WEIR_ANSWER_BAD_VERSION)
-		found_failure(&check, fix_on("both hosts", "weir --version"),
+		found_failure(check, fix_on("both hosts", "weir --version"),
 			      "%s is of another release: %s", exam->name.text,
 			      refusal_of(inquiry).text);
 	else if (inquiry->answer.answer)
-		found_ok(&check, "the controller of %s answers", exam->name.text);
+		found_ok(check, "the controller of %s answers", exam->name.text);
 	else if (inquiry->complaint == ECONNREFUSED)
-		found_failure(&check, serve, "%s has no controller: nothing listens on that port",
+		found_failure(check, serve, "%s has no controller: nothing listens on that port",
 			      exam->name.text);
 	else
 		found_failure(
-			&check,
+			check,
 			fix_on(THE_BOX, "nft insert rule FAMILY TABLE CHAIN udp dport %u accept",
 			       exam->box->port),
 			"the controller of %s does not answer: it is stuck, or behind that host's firewall",
 			exam->name.text);
 }
 
-static void check_attached(const struct exam *exam)
+static void check_attached(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "attached");
 	const struct inquiry *inquiry = &exam->inquiry;
 	enum weir_answer answer = inquiry->answer.answer;
 
 	if (answer == WEIR_ANSWER_NO_PATH)
-		found_failure(&check, fix_on(THE_BOX, "weir attach IFACE"),
+		found_failure(check, fix_on(THE_BOX, "weir attach IFACE"),
 			      "%s cannot send here: %s", exam->name.text, refusal_of(inquiry).text);
 	else if (answer == WEIR_ANSWER_UNRESOLVED)
-		found_failure(&check, fix_on(THE_BOX, "ip neigh replace ADDR lladdr MAC dev IFACE"),
+		found_failure(check, fix_on(THE_BOX, "ip neigh replace ADDR lladdr MAC dev IFACE"),
 			      "%s cannot send here: %s", exam->name.text, refusal_of(inquiry).text);
 	else if (inquiry->echoed)
-		found_ok(&check, "the XDP program of %s answers", exam->name.text);
+		found_ok(check, "the XDP program of %s answers", exam->name.text);
 	else if (!answer || answer == WEIR_ANSWER_BAD_VERSION)
-		not_checked(&check, NO_FIX,
+		not_checked(check, NO_FIX,
 			    "the XDP program of %s cannot be tried without its controller",
 			    exam->name.text);
 	else
 		found_failure(
-			&check, FIX_ASK_BOX,
+			check, FIX_ASK_BOX,
 			"the XDP program of %s does not answer: it is not attached where this host's packets arrive, or its frames are lost",
 			exam->name.text);
 }
@@ -125,41 +122,39 @@ static struct fix fix_missing_job(const char *job)
 		      shell_word(name).text);
 }
 
-static void check_key(const struct exam *exam)
+static void check_key(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "key");
 	const struct inquiry *inquiry = &exam->inquiry;
 	const char *job = exam->worker->options.job, *name = exam->name.text;
 	enum weir_answer answer = inquiry->answer.answer;
 
 	if (*job && answer == WEIR_ANSWER_NO_JOB)
-		found_failure(&check, fix_missing_job(job), "%s refuses job %s: %s", name, job,
+		found_failure(check, fix_missing_job(job), "%s refuses job %s: %s", name, job,
 			      refusal_of(inquiry).text);
 	else if (!exam->worker->has_key)
-		not_checked(&check, NO_FIX, "there is no job and key to try on %s", name);
+		not_checked(check, NO_FIX, "there is no job and key to try on %s", name);
 	else if (answer == WEIR_ANSWER_BAD_KEY)
-		found_failure(&check, FIX_KEY, "%s refuses job %s: %s (it is from %s)", name, job,
+		found_failure(check, FIX_KEY, "%s refuses job %s: %s (it is from %s)", name, job,
 			      refusal_of(inquiry).text, options_key_variable());
 	else if (answer == WEIR_ANSWER_BAD_NAME)
-		found_failure(&check, fix_here("export WEIR_JOB=TENANT/NAME"),
+		found_failure(check, fix_here("export WEIR_JOB=TENANT/NAME"),
 			      "%s takes the key, but refuses job %s: %s", name, job,
 			      refusal_of(inquiry).text);
 	else if (answer >= WEIR_ANSWER_ADMITTED)
-		found_ok(&check, "%s takes the key for job %s, of up to %u ranks", name, job,
+		found_ok(check, "%s takes the key for job %s, of up to %u ranks", name, job,
 			 inquiry->answer.size);
 	else
-		not_checked(&check, NO_FIX, "the controller of %s has not judged the key", name);
+		not_checked(check, NO_FIX, "the controller of %s has not judged the key", name);
 }
 
-static void check_packet_size(const struct exam *exam)
+static void check_packet_size(const struct exam *exam, const struct check *check)
 {
-	const struct check check = CHECK(exam, "packet_size");
 	const struct probe *probe = &exam->inquiry.probe;
 	const struct fix widen = fix_on("the box, and each hop on the way",
 					"ip link set dev IFACE mtu %u", exam->iface.mtu);
 
 	if (probe->limit < WEIR_MIN_PAYLOAD)
-		found_failure(&check,
+		found_failure(check,
 			      exam->iface.mtu < USUAL_MTU ?
 				      fix_here("ip link set dev %s mtu %u",
 					       shell_word(exam->iface.name).text, USUAL_MTU) :
@@ -167,20 +162,20 @@ static void check_packet_size(const struct exam *exam)
 			      "the route to %s has too small an MTU; 1200 is enough",
 			      exam->name.text);
 	else if (!exam->inquiry.echoed)
-		not_checked(&check, NO_FIX, "no size can be tried without the XDP program of %s",
+		not_checked(check, NO_FIX, "no size can be tried without the XDP program of %s",
 			    exam->name.text);
 	else if (!probe->payload)
-		found_failure(&check, widen,
+		found_failure(check, widen,
 			      "only small packets reach %s and come back; an MTU of 1200 is enough",
 			      exam->name.text);
 	else if (probe->payload <
 		 packet_payload_for(addr_family(&exam->box->addr), exam->iface.mtu))
 		found_warning(
-			&check, widen,
+			check, widen,
 			"only %u bytes of values a packet reach %s and come back, though %s has MTU %u",
 			probe->payload, exam->name.text, exam->iface.name, exam->iface.mtu);
 	else
-		found_ok(&check, "%u bytes of values a packet reach %s and come back",
+		found_ok(check, "%u bytes of values a packet reach %s and come back",
 			 probe->payload, exam->name.text);
 }
 
@@ -198,23 +193,23 @@ static void check_buffer(const struct worker *worker, const char *which, const c
 			which, packets, WEIR_USUAL_WINDOW);
 }
 
-static void check_buffers(struct worker *worker, const struct udp_socket *link,
+static void check_buffers(struct worker *worker, const struct udp_socket *udp,
 			  const struct probe *probe)
 {
 	unsigned int payload = probe->payload ?: probe->limit;
 
 	worker->buffers_checked = true;
 	check_buffer(worker, "receive", "net.core.rmem_max",
-		     udp_socket_capacity(link, SO_RCVBUF, payload));
+		     udp_socket_capacity(udp, SO_RCVBUF, payload));
 	check_buffer(worker, "send", "net.core.wmem_max",
-		     udp_socket_capacity(link, SO_SNDBUF, payload));
+		     udp_socket_capacity(udp, SO_SNDBUF, payload));
 }
 
 static void check_box(struct worker *worker, const char *kind, const struct weir_endpoint *box)
 {
 	struct exam exam = { .worker = worker, .box = box, .address = endpoint_text(box) };
-	struct udp_socket link;
-	int err = udp_socket_open(&link, box);
+	struct udp_socket udp;
+	int err = udp_socket_open(&udp, box);
 
 	snprintf(exam.name.text, sizeof(exam.name.text), "%s %s", kind, exam.address.text);
 	if (err) {
@@ -225,20 +220,20 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 		return;
 	}
 	route_find_iface(&box->addr, &exam.iface);
-	inquire(&exam.inquiry, &link, worker->options.job,
+	inquire(&exam.inquiry, &udp, worker->options.job,
 		worker->has_key ? &worker->options.key : NULL, worker->timeout_ns);
-	if (check_reach(&exam)) {
-		check_controller(&exam);
-		check_attached(&exam);
-		check_key(&exam);
-		check_packet_size(&exam);
+	if (check_reach(&exam, &CHECK(&exam, "reach"))) {
+		check_controller(&exam, &CHECK(&exam, "controller"));
+		check_attached(&exam, &CHECK(&exam, "attached"));
+		check_key(&exam, &CHECK(&exam, "key"));
+		check_packet_size(&exam, &CHECK(&exam, "packet_size"));
 	}
 	if (!worker->buffers_checked)
-		check_buffers(worker, &link, &exam.inquiry.probe);
-	udp_socket_close(&link);
+		check_buffers(worker, &udp, &exam.inquiry.probe);
+	udp_socket_close(&udp);
 }
 
-/* Each variable that is amiss gets a finding, and the others are still used. */
+/* Each variable that is wrong gets a finding, and the others are still used. */
 static bool check_setting(const struct worker *worker, const char *variable, const char *form,
 			  int err)
 {

@@ -2,7 +2,7 @@
 /* Drawing an RPC benchmark's requests, and scoring made-up outcomes. */
 #include <math.h>
 
-#include "bench/rpc_score.h"
+#include "bench/rpc.h"
 #include "common/util.h"
 #include "unit/cases.h"
 

@@ -94,7 +94,7 @@ static void assert_near(double got, double due, double share, const char *text)
 		fail_msg("%g, not %g, for:\n%s", got, due, text);
 }
 
-TEST(shapes_and_times)
+TEST(each_cluster_gets_its_stripes_levels_and_time)
 {
 	static const struct {
 		const char *text;

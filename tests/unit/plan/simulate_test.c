@@ -104,7 +104,7 @@ TEST(the_papers_rack_has_the_ideal_tails)
 
 		expect_near("p99", got.all.p99_ns, rows[i].all, 0.06);
 		/* The model lends no cores between groups, so the shortest type may beat it. */
-		if (policy_has_groups(rows[i].policy))
+		if (weir_uses_groups(rows[i].policy))
 			assert_true(got.types[0].p99_ns <= rows[i].shortest * NS_PER_US);
 		else
 			expect_near("the shortest type's p99", got.types[0].p99_ns,

@@ -4,9 +4,7 @@
 #include "control/attach/interfaces.h"
 #include "control/job/jobs.h"
 #include "control/migrate/migrate.h"
-#include "doctor/box.h"
-#include "doctor/interface.h"
-#include "doctor/services.h"
+#include "doctor/doctor.h"
 
 static void describe_interface(const struct state *state, const struct interface_status *status,
 			       json_object *row)

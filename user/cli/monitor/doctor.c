@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* weir doctor */
+#include "doctor/doctor.h"
 #include "cli/base/command.h"
 #include "common/number.h"
-#include "doctor/box.h"
-#include "doctor/worker.h"
 #include "lib/internal.h"
 
 /* It is longer than the 3 s that the kernel takes to report a neighbour as unreachable. */

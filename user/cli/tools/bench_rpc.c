@@ -2,8 +2,7 @@
 /* weir bench rpc */
 #include <math.h>
 
-#include "bench/rpc_score.h"
-#include "bench/rpc_send.h"
+#include "bench/rpc.h"
 #include "cli/base/command.h"
 #include "common/address.h"
 #include "common/number.h"

@@ -50,7 +50,7 @@ static int begin_search(struct replan *replan, const struct service *service, ui
 	struct weir_board board;
 	int err;
 
-	if (!policy_has_groups(service->config.policy) || now < learning->next_search_ns ||
+	if (!weir_uses_groups(service->config.policy) || now < learning->next_search_ns ||
 	    count_searches(replan) >= MAX_SEARCHES)
 		return 0;
 	err = map_get(service->state->board, 0, &board);

@@ -207,9 +207,9 @@ int grouping_evaluate(const struct scenario *scenario, struct grouping *grouping
 	search.seed = ~scenario->seed;
 	search.requests = howmany(scenario->requests, SEARCH_RUN_DIVISOR);
 	*grouping = (struct grouping){ 0 };
-	if (policy_has_groups(scenario->policy) && scenario->rack.slow_servers)
+	if (weir_uses_groups(scenario->policy) && scenario->rack.slow_servers)
 		err = choose_thoroughly(&search, grouping);
-	else if (policy_has_groups(scenario->policy))
+	else if (weir_uses_groups(scenario->policy))
 		err = grouping_choose(&search, MAX_LEARNED_GROUPS, grouping, &score);
 	return err ?: simulate(scenario, grouping, outcome);
 }

@@ -142,7 +142,7 @@ static void make_plan(struct simulation *sim, const struct grouping *grouping)
 	const struct grouping one = { 1, { scenario->workload->count }, { cores } };
 	struct weir_plan *plan = &sim->plan;
 
-	if (!policy_has_groups(scenario->policy))
+	if (!weir_uses_groups(scenario->policy))
 		grouping = &one;
 	plan->round_trip_ns = 2 * scenario->rack.delay_ns;
 	/* The order starts with a core of each server, which jsq2 takes for the whole server. */

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "pick.h"
 #include "plan/service/workload.h"
 
 #define MAX_LEARNED_GROUPS 8
@@ -48,11 +49,6 @@ struct outcome {
 	struct latencies all, types[WEIR_MAX_TYPES];
 	double score; /* the worst type's p99 over its unhindered p99 */
 };
-
-static inline bool policy_has_groups(enum weir_policy policy)
-{
-	return policy == WEIR_POLICY_AUTO || policy == WEIR_POLICY_PALLAS;
-}
 
 /* How many requests a second the rack can serve. */
 double rack_capacity(const struct rack *rack, const struct workload *workload);
