@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The configuration file. A mistake must name its line, and what is taken must write back the same.
  */
-#include "cli/config/changes.h"
-#include "cli/config/config_file.h"
-#include "cli/config/sections.h"
+#include "cli/config/config.h"
 #include "fuzz/fuzz.h"
 
 /* No path that a fuzzer makes up may be opened, nor may the host's addresses count. */

@@ -12,6 +12,15 @@ static const struct inifile_kind kinds[] = {
 	{ 0 },
 };
 
+static struct inifile file;
+
+/* Replaces the file with the one that the text gives. */
+static int parse(const char *text)
+{
+	inifile_free(&file);
+	return inifile_parse(&file, kinds, text);
+}
+
 TEST(every_spelling_means_the_same)
 {
 	static const char *const texts[] = {
@@ -27,9 +36,8 @@ TEST(every_spelling_means_the_same)
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		uint64_t rate = 0, delay = 7;
 		unsigned int lanes = 0;
-		struct inifile file;
 
-		assert_ok(inifile_parse(&file, kinds, texts[i]));
+		assert_ok(parse(texts[i]));
 		assert_int_equal(file.count, 2);
 		assert_ptr_equal(file.sections[1].kind, &kinds[1]);
 		assert_string_equal(file.sections[0].name.text, "up");
@@ -38,7 +46,6 @@ TEST(every_spelling_means_the_same)
 		assert_ok(inifile_duration(file.sections, "delay", &delay));
 		assert_true(rate == 25000000000 && lanes == 4 && delay == 7);
 		assert_int_equal(inifile_get(file.sections, "lanes")->line, 3);
-		inifile_free(&file);
 	}
 }
 
@@ -73,21 +80,15 @@ TEST(mistakes_name_their_line)
 		{ "[general a]", "line 1: [general] takes no name" },
 		{ "[general]\n[general]", "line 2: [general] is on line 1 already" },
 	};
-	struct inifile file;
 
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		assert_fails(inifile_parse(&file, kinds, rows[i][0]), EINVAL, rows[i][1]);
-		inifile_free(&file);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
+		assert_fails(parse(rows[i][0]), EINVAL, rows[i][1]);
 }
 
 TEST(quotes_keep_a_value_as_it_is)
 {
-	struct inifile file;
-
-	assert_ok(inifile_parse(&file, kinds, "[general]\nowner = \" it's  #1 ;2\" # it's mine"));
+	assert_ok(parse("[general]\nowner = \" it's  #1 ;2\" # it's mine"));
 	assert_string_equal(inifile_get(file.sections, "owner")->text, " it's  #1 ;2");
-	inifile_free(&file);
 }
 
 TEST(a_list_goes_on_over_lines)
@@ -102,41 +103,36 @@ TEST(a_list_goes_on_over_lines)
 		{ "peers = \"a, b\"\n  lanes:1", "a, b" },
 		{ "  peers = a,\n  [general]\n  owner = me", "a," },
 	};
-	struct inifile file;
 	char text[256];
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		snprintf(text, sizeof(text), "[link [::1]:2]\n%s", rows[i][0]);
-		assert_ok(inifile_parse(&file, kinds, text));
+		assert_ok(parse(text));
 		assert_string_equal(file.sections->name.text, "[::1]:2");
 		assert_string_equal(inifile_get(file.sections, "peers")->text, rows[i][1]);
 		assert_int_equal(inifile_get(file.sections, "peers")->line, 2);
-		inifile_free(&file);
 	}
 }
 
 TEST(a_line_may_be_of_any_length)
 {
-	struct inifile file;
 	char text[40000];
 
 	snprintf(text, sizeof(text), "[link %09000d] # %09000d\ncolour = %09000d\npeers = %09000d",
 		 0, 0, 0, 0);
-	assert_ok(inifile_parse(&file, kinds, text));
+	assert_ok(parse(text));
 	assert_int_equal(strlen(file.sections->name.text), 9000);
 	assert_int_equal(strlen(inifile_get(file.sections, "colour")->text), 9000);
 	assert_int_equal(strlen(inifile_get(file.sections, "peers")->text), 9000);
-	inifile_free(&file);
 }
 
 TEST(bad_values_name_their_line)
 {
 	static const char *const colours[] = { "red", "green", NULL };
 	unsigned int number;
-	struct inifile file;
 	uint64_t value;
 
-	assert_ok(inifile_parse(&file, kinds, "[link a]\nrate=25\ndelay=5\nlanes=9\ncolour=grean"));
+	assert_ok(parse("[link a]\nrate=25\ndelay=5\nlanes=9\ncolour=grean"));
 	assert_fails(inifile_rate(file.sections, "rate", &value), EINVAL,
 		     "line 2: rate takes bits");
 	assert_fails(inifile_duration(file.sections, "delay", &value), EINVAL,
@@ -145,7 +141,6 @@ TEST(bad_values_name_their_line)
 		     "line 4: lanes takes a number from 1 to 4, not '9'");
 	assert_fails(inifile_choice(file.sections, "colour", colours, &number), EINVAL,
 		     "line 5: unknown colour 'grean'; did you mean 'green'?");
-	inifile_free(&file);
 }
 
 int main(void)

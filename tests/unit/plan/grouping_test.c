@@ -6,6 +6,8 @@
 #include "unit/cases.h"
 
 static struct workload workload;
+static struct grouping grouping;
+static double score;
 
 static void expect_counts(const unsigned int *got, unsigned int first, unsigned int second,
 			  unsigned int third)
@@ -17,8 +19,7 @@ static void expect_counts(const unsigned int *got, unsigned int first, unsigned 
 
 static struct grouping divide(const char *mix, unsigned int k, unsigned int cores)
 {
-	struct grouping grouping = { 0 };
-
+	grouping = (struct grouping){ 0 };
 	assert_ok(workload_parse(&workload, mix, 0));
 	grouping_cluster(&grouping, &workload, k);
 	grouping_reserve(&grouping, &workload, cores);
@@ -61,8 +62,6 @@ TEST(a_rare_group_still_gets_a_core)
 TEST(distant_costs_are_kept_apart)
 {
 	const struct scenario scenario = scenario_of("port-rocksdb", 2, 10);
-	struct grouping grouping;
-	double score;
 
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	expect_counts(grouping.types, 1, 1, 0);
@@ -74,8 +73,6 @@ TEST(a_type_too_rare_to_score_keeps_its_cores)
 {
 	/* The scans are 14.3 cores' work, and a run has about nine of them. */
 	const struct scenario scenario = scenario_of("get=12us:2000,scan=200ms:1", 2, 10);
-	struct grouping grouping;
-	double score;
 
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	assert_true(grouping.cores[grouping.count - 1] >= 15);
@@ -84,8 +81,6 @@ TEST(a_type_too_rare_to_score_keeps_its_cores)
 TEST(groups_are_limited_by_the_cores_and_the_caller)
 {
 	struct scenario scenario = scenario_of("trimodal", 1, 1);
-	struct grouping grouping;
-	double score;
 
 	assert_ok(grouping_choose(&scenario, MAX_LEARNED_GROUPS, &grouping, &score));
 	expect_counts(grouping.types, 3, 0, 0);
@@ -98,7 +93,6 @@ TEST(an_evaluation_reports_the_scenarios_own_run)
 {
 	const struct scenario scenario = scenario_of("port-bimodal", 2, 4);
 	struct outcome evaluated, simulated;
-	struct grouping grouping;
 
 	assert_ok(grouping_evaluate(&scenario, &grouping, &evaluated));
 	assert_ok(simulate(&scenario, &grouping, &simulated));

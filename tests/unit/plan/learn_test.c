@@ -21,6 +21,9 @@ static struct regrouper regrouper;
 static bool in_use[WEIR_MAX_QUEUES];
 static struct weir_board board;
 static struct learner learner;
+/* Of one queue, for the tests of how its replies are judged. */
+static struct weir_outlook outlook;
+static struct weir_ledger ledger;
 static struct weir_plan plan;
 static uint64_t now, draws;
 static double load;
@@ -37,6 +40,8 @@ static int start(void **state)
 	draws = 0;
 	load = 0.8;
 	board = (struct weir_board){ 0 };
+	outlook = (struct weir_outlook){ 0 };
+	ledger = (struct weir_ledger){ 0 };
 	learner_init(&learner, &totals, &plan, now);
 	return 0;
 }
@@ -81,7 +86,7 @@ static unsigned int run(double short_share, unsigned int ticks)
 		}
 		now += TICK_NS;
 		learner_update(&learner, &totals, now);
-		learner_price(&learner, &plan);
+		learner_apply(&learner, &plan);
 		regroup();
 		plan_arrange(&plan, in_use);
 		for (int i = 0; i < QUEUES; i++)
@@ -213,9 +218,9 @@ TEST(a_changed_cost_is_followed)
 			serve(SHORT, 3 * SHORT_NS);
 		learner_update(&learner, &totals, now += TICK_NS);
 	}
-	assert_true(learner_price(&learner, &plan));
+	assert_true(learner_apply(&learner, &plan));
 	assert_in_range(plan.costs[SHORT].mean_ns, 2.9 * SHORT_NS, 3 * SHORT_NS);
-	assert_false(learner_price(&learner, &plan));
+	assert_false(learner_apply(&learner, &plan));
 }
 
 TEST(the_round_trip_is_what_a_lone_request_takes_extra)
@@ -226,32 +231,27 @@ TEST(the_round_trip_is_what_a_lone_request_takes_extra)
 							 .sure_samples = 100,
 							 .sure_took_ns = 100 * 15000ULL };
 	learner_update(&learner, &totals, now + TICK_NS);
-	learner_price(&learner, &plan);
+	learner_apply(&learner, &plan);
 	assert_int_equal(plan.round_trip_ns, 30000);
 }
 
 /* Notes a request to the queue, and its reply took_ns later. */
-static void exchange(struct weir_outlook *outlook, struct weir_ledger *ledger,
-		     struct weir_cost cost, __u32 round_trip_ns, uint64_t took_ns)
+static void exchange(struct weir_cost cost, __u32 round_trip_ns, uint64_t took_ns)
 {
 	struct weir_reply reply = { .sent_ns = now,
 				    .cost_ns = cost.mean_ns,
 				    .round_trip_ns = round_trip_ns };
 
-	weir_note_request(outlook, ledger, cost, round_trip_ns, now);
-	reply.through = ledger->sent;
+	weir_note_request(&outlook, &ledger, cost, round_trip_ns, now);
+	reply.through = ledger.sent;
 	reply.now = now += took_ns;
-	weir_note_reply(outlook, ledger, &reply);
+	weir_note_reply(&outlook, &ledger, &reply);
 }
 
 TEST(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is)
 {
-	struct weir_outlook outlook = { 0 };
-	struct weir_ledger ledger = { 0 };
-
 	for (int i = 0; i < 600; i++) {
-		exchange(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0,
-			 i < 300 ? 2000 : 1000);
+		exchange((struct weir_cost){ 1000, 0 }, 0, i < 300 ? 2000 : 1000);
 		if (i < WEIR_PACE_SAMPLES - 1)
 			assert_int_equal(outlook.slowness, 0);
 		if (i == 299)
@@ -263,13 +263,11 @@ TEST(a_queue_learns_that_it_is_slow_and_that_it_no_longer_is)
 /* One query in five takes 50 ms, and the cost is the mean of all: 10.08 ms. */
 TEST(a_resolvers_late_answers_do_not_make_it_slow)
 {
-	struct weir_outlook outlook = { .may_recurse = true };
 	const struct weir_cost cost = { 10080000, 10080000 };
-	struct weir_ledger ledger = { 0 };
 
+	outlook.may_recurse = true;
 	for (int i = 0; i < 100000; i++) {
-		exchange(&outlook, &ledger, cost, 0,
-			 vectors_mix(++draws) % 5 ? 100000 : 50 * NS_PER_MS);
+		exchange(cost, 0, vectors_mix(++draws) % 5 ? 100000 : 50 * NS_PER_MS);
 		assert_int_equal(outlook.slowness, 0);
 	}
 }
@@ -277,11 +275,10 @@ TEST(a_resolvers_late_answers_do_not_make_it_slow)
 TEST(a_resolver_is_slow_only_beyond_the_round_trips_jitter)
 {
 	const struct weir_cost cost = { 5000, 5000 };
-	struct weir_outlook outlook = { .may_recurse = true };
-	struct weir_ledger ledger = { 0 };
 
+	outlook.may_recurse = true;
 	for (int i = 0; i < 400; i++) {
-		exchange(&outlook, &ledger, cost, 70000, i < 200 ? 100000 : 300000);
+		exchange(cost, 70000, i < 200 ? 100000 : 300000);
 		if (i < 200)
 			assert_int_equal(outlook.slowness, 0);
 	}
@@ -290,9 +287,6 @@ TEST(a_resolver_is_slow_only_beyond_the_round_trips_jitter)
 
 TEST(a_failure_says_nothing_of_pace)
 {
-	struct weir_outlook outlook = { 0 };
-	struct weir_ledger ledger = { 0 };
-
 	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
 	weir_note_reply(&outlook, &ledger,
 			&(struct weir_reply){ now + 1, now, ledger.sent, 1000, 0, true });
@@ -313,9 +307,7 @@ TEST(a_run_of_failures_counts_only_beyond_chance)
 
 TEST(a_probed_queue_is_retried_only_once_it_has_answered)
 {
-	struct weir_outlook outlook = { .probed_until_ns = now + WEIR_VERDICT_NS };
-	struct weir_ledger ledger = { 0 };
-
+	outlook.probed_until_ns = now + WEIR_VERDICT_NS;
 	weir_note_request(&outlook, &ledger, (struct weir_cost){ 1000, 0 }, 0, now);
 	assert_true(weir_is_down(&outlook, now + NS_PER_S, 0, false));
 	assert_false(weir_is_down(&outlook, outlook.probed_until_ns, 0, false));
@@ -326,8 +318,6 @@ TEST(a_probed_queue_is_retried_only_once_it_has_answered)
 TEST(more_requests_do_not_hide_a_dead_queue)
 {
 	const struct weir_cost cost = { 100000, 70000 };
-	struct weir_outlook outlook = { 0 };
-	struct weir_ledger ledger = { 0 };
 	uint64_t died = now;
 
 	for (; !weir_is_silent(&outlook, now, 10000) && now < died + NS_PER_S; now += 105000)
@@ -339,7 +329,7 @@ TEST(a_type_is_one_way_until_it_is_answered)
 {
 	totals.types[9].requests = 1000;
 	learner_update(&learner, &totals, now += TICK_NS);
-	learner_price(&learner, &plan);
+	learner_apply(&learner, &plan);
 	assert_false(plan.one_way[9]);
 	run(0.5, 1);
 	assert_true(plan.one_way[9] && !plan.one_way[SHORT] && !plan.one_way[10]);

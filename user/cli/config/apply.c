@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MIT
-/* weir apply */
-#include "cli/config/apply.h"
-
+/* weir apply, and the same for 'weir serve'. */
 #include "cli/cmd/job_options.h"
-#include "cli/config/changes.h"
-#include "cli/config/config_file.h"
+#include "cli/config/config.h"
 #include "control/attach/upgrade.h"
 #include "control/config/reconcile.h"
 #include "control/migrate/migrate.h"

@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include "cli/config/changes.h"
-
+/* The difference between two configurations, for the user to read. It never shows a key. */
 #include <json-c/printbuf.h>
 
-#include "cli/base/result.h"
-#include "cli/config/sections.h"
+#include "cli/config/config.h"
 #include "control/config/apply_jobs.h"
 #include "control/config/apply_service.h"
 

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: MIT
-#include "cli/config/config_file.h"
-
+/*
+ * Reads a configuration file. A section stands for an "add" command: its heading has the command's
+ * words, and its settings are the command's options. So a new option needs no code here.
+ */
 #include "cli/base/version.h"
 #include "cli/cmd/job_options.h"
+#include "cli/config/config.h"
 #include "common/inifile.h"
 #include "common/number.h"
 #include "common/spelling.h"

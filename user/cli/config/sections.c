@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
-#include "cli/config/sections.h"
-
+/* A configuration as its file has it: a JSON object of headings, each with its settings as text. */
 #include <json-c/printbuf.h>
 #include <sodium.h>
 
 #include "cli/base/version.h"
 #include "cli/cmd/cmd.h"
+#include "cli/config/config.h"
 #include "common/number.h"
 #include "common/subnet.h"
 #include "common/text.h"
@@ -38,12 +38,14 @@ static void put_items(json_object *section, const char *key, struct printbuf *li
 	printbuf_free(list);
 }
 
-static void put_key(json_object *section, const struct key *key)
+static void put_key(json_object *section, const struct config_key *key)
 {
-	char hex[2 * sizeof(key->digest) + 1];
+	char hex[2 * sizeof(key->key.digest) + 1];
 
-	put_text(section, KEY_SETTING,
-		 sodium_bin2hex(hex, sizeof(hex), key->digest, sizeof(key->digest)));
+	if (key->given)
+		put_text(
+			section, KEY_SETTING,
+			sodium_bin2hex(hex, sizeof(hex), key->key.digest, sizeof(key->key.digest)));
 }
 
 static void put_terms(json_object *section, const struct weir_job *job)
@@ -56,12 +58,6 @@ static void put_terms(json_object *section, const struct weir_job *job)
 		put_text(section, "deadline", duration_text(job->deadline_us * NS_PER_US).text);
 	}
 	put_text(section, "lease", duration_text(job->lease_ms * NS_PER_MS).text);
-}
-
-static void put_job(json_object *section, const struct weir_job *job)
-{
-	put_terms(section, job);
-	put_format(section, "slots", "%u", job->slots);
 }
 
 static void put_tenant(json_object *section, const struct weir_tenant *tenant)
@@ -274,15 +270,16 @@ void sections_describe(json_object *sections, const struct config *config,
 		json_object *section = put_section(sections, "tenant", entry->tenant.name, NULL);
 
 		put_tenant(section, &entry->tenant);
-		if (with_keys && entry->key.given)
-			put_key(section, &entry->key.key);
+		if (with_keys)
+			put_key(section, &entry->key);
 	}
 	config_each(entry, config, job) {
 		json_object *section = put_section(sections, "job", entry->job.name, NULL);
 
-		put_job(section, &entry->job);
-		if (with_keys && entry->key.given)
-			put_key(section, &entry->key.key);
+		put_terms(section, &entry->job);
+		put_format(section, "slots", "%u", entry->job.slots);
+		if (with_keys)
+			put_key(section, &entry->key);
 	}
 	config_each(entry, config, service) {
 		const struct service *service = &entry->service;

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* weir showconf */
 #include "cli/cmd/cmd.h"
-#include "cli/config/config_file.h"
-#include "cli/config/sections.h"
+#include "cli/config/config.h"
 
 static int read_present(struct config **config)
 {

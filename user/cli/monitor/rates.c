@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
-#include "cli/monitor/rates.h"
-
+/* Works out what happened between two descriptions of a box. */
 #include "cli/cmd/cmd.h"
+#include "cli/monitor/monitor.h"
 #include "plan/service/types.h"
 
 /* Part of the box, at both ends of the interval. before is NULL for what is new. */

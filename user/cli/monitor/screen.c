@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "cli/monitor/screen.h"
-
+/* The terminal as a page to redraw. It is restored on closing, and if a signal ends or stops us. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -8,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include "cli/monitor/monitor.h"
 #include "common/text.h"
 #include "common/util.h"
 

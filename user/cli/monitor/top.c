@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* weir top */
 #include "cli/cmd/cmd.h"
-#include "cli/monitor/rates.h"
-#include "cli/monitor/screen.h"
-#include "cli/monitor/top_view.h"
+#include "cli/monitor/monitor.h"
 
 #define MIN_INTERVAL_NS (100 * NS_PER_MS)
 #define MAX_INTERVAL_NS (3600 * NS_PER_S)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
-#include "cli/monitor/top_view.h"
-
+/* Writes a frame of 'weir top' as text. */
 #include <string.h>
 
+#include "cli/monitor/monitor.h"
 #include "common/util.h"
 
 /* A table's title and its heading. */

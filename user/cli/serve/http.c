@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
-#include "cli/serve/http.h"
-
+/* The HTTP listener of 'weir serve', for readiness probes and Prometheus. */
 #include <microhttpd.h>
 #include <pthread.h>
 
 #include "cli/cmd/cmd.h"
-#include "cli/serve/metrics.h"
+#include "cli/serve/serve.h"
 #include "common/address.h"
 #include "control/drain.h"
 

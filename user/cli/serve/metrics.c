@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
-#include "cli/serve/metrics.h"
-
+/*
+ * Writes the description of a box in Prometheus's text format. Tables in metrics.c say which of its
+ * keys become which metrics.
+ */
 #include <inttypes.h>
 #include <json-c/printbuf.h>
 
 #include "cli/base/version.h"
 #include "cli/cmd/cmd.h"
+#include "cli/serve/serve.h"
 #include "control/service/measures.h"
 
 /* Clients choose the types, and each costs 26 series. The services share this many. */

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT
-#include "cli/serve/reload.h"
-
+/*
+ * Applies a configuration file while 'weir serve' runs. The controller gives up the privileges that
+ * attaching takes, because it reads packets from the network. So a child process, which keeps them
+ * and reads nothing but the file, applies it as 'weir apply' would.
+ */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "cli/base/result.h"
-#include "cli/config/apply.h"
-#include "cli/config/changes.h"
+#include "cli/config/config.h"
+#include "cli/serve/serve.h"
 #include "common/text.h"
 
 #define CHILD_NAME "weir-reload"

@@ -4,8 +4,7 @@
 #include <sys/un.h>
 
 #include "cli/base/command.h"
-#include "cli/serve/http.h"
-#include "cli/serve/reload.h"
+#include "cli/serve/serve.h"
 #include "control/daemon/controller.h"
 #include "control/open.h"
 

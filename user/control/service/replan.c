@@ -87,7 +87,7 @@ static int update_plan(struct replan *replan, struct service *service, uint64_t 
 	bool changed = retire_stale_type(learning, service);
 	int err = 0;
 
-	changed |= learner_price(&learning->learner, &service->plan);
+	changed |= learner_apply(&learning->learner, &service->plan);
 	if (learning->generation != service->config.generation) {
 		learning->regrouper.judged_ns = 0;
 		learning->awaits_search = false;

@@ -154,7 +154,7 @@ static bool index_wide_type(__u64 value, struct weir_plan *plan)
 	return false;
 }
 
-bool learner_price(const struct learner *learner, struct weir_plan *plan)
+bool learner_apply(const struct learner *learner, struct weir_plan *plan)
 {
 	bool changed = update_round_trip(learner, plan);
 

@@ -33,7 +33,7 @@ void learner_update(struct learner *learner, const struct weir_service_totals *t
 		    uint64_t now);
 
 /* Writes new types, costs and the round trip into plan, and says whether any changed enough. */
-bool learner_price(const struct learner *learner, struct weir_plan *plan);
+bool learner_apply(const struct learner *learner, struct weir_plan *plan);
 
 /*
  * A raw type too large to be its own index is a wide type, and needs one of a few spare indexes. If

@@ -12,8 +12,21 @@
  */
 #pragma once
 
+#include "cli/base/result.h"
 #include "control/state/state.h"
+#include "control/sys/logger.h"
 
+/* reload.c */
+
+/*
+ * Applies the file now, and again at each SIGHUP. It forks, so call it with no state open and no
+ * other thread.
+ */
+int reload_start(const char *path, const struct logger *logger);
+/* Waits for any reload that is under way, so the caller must not hold the state's lock. */
+void reload_stop(void);
+
+/* http.c */
 struct http {
 	int listener; /* -1 if there is none, or once the daemon has taken it over */
 	struct MHD_Daemon *daemon;
@@ -25,3 +38,8 @@ int http_listen(struct http *http, const struct weir_endpoint *endpoint);
 /* The threads inherit the caller's capabilities and signal mask. The state must outlast it. */
 int http_start(struct http *http, const struct state *state);
 void http_close(struct http *http);
+
+/* metrics.c */
+
+/* Takes the rarest types out of box, if it has too many. */
+void metrics_write(json_object *box, FILE *out);

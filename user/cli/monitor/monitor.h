@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This folder has the commands that watch a box. None of them changes it.
+ * This folder has the commands that watch a box.
  *
  *   top          peeks at the box's description once in each interval
  *   rates        subtracts two such descriptions, which gives a frame of rates
@@ -13,5 +13,28 @@
 
 #include "cli/base/result.h"
 
+/* rates.c */
+
 /* Returns a new frame. It shares values with now, so change none of them. */
 json_object *rates_between(json_object *before, json_object *now, double seconds);
+
+/* top_view.c */
+
+/* Where its tables need more lines than that, they keep the rows that matter most. */
+void top_view_write(json_object *frame, size_t lines, FILE *out);
+
+/* screen.c */
+enum screen_event {
+	SCREEN_TIME_UP,
+	SCREEN_STALE, /* it must be drawn again */
+	SCREEN_QUIT,
+};
+
+/* False, with nothing changed, if the output is no terminal that can do this. */
+bool screen_open(void);
+void screen_close(void);
+
+size_t screen_lines(void);
+/* Shows as much of the text as fits. */
+void screen_draw(const char *text);
+enum screen_event screen_wait(uint64_t deadline_ns);
