@@ -40,58 +40,57 @@ static const struct row {
 	{ "DNS with a cookie", WEIR_PROTOCOL_DNS, BYTES("id\1\0\0\1\0\0\0\0\0\1" QUESTION COOKIE) },
 };
 
-static double run_ns(const struct test_service *shop, struct test_frame *frame, __u32 verdict)
+static double run_ns(struct test_frame *frame, __u32 verdict)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame->bytes, .data_size_in = frame->length,
 		    .data_out = frame->bytes, .data_size_out = sizeof(frame->bytes), .repeat = 1);
 
-	if (bpf_prog_test_run_opts(shop->box->program, &run) || run.retval != verdict)
+	if (bpf_prog_test_run_opts(fixture.box->program, &run) || run.retval != verdict)
 		errx(EXIT_FAILURE, "a packet got the verdict %u", run.retval);
 	return run.duration;
 }
 
 /* Each request is answered, by an echo, before the next is sent, so that every queue is idle. */
-static void time_exchanges(const struct test_service *shop, const struct row *row,
-			   double *request_ns, double *reply_ns)
+static void time_exchanges(const struct row *row, double *request_ns, double *reply_ns)
 {
 	static struct test_frame frame, reply;
 	struct frame_view view;
 
 	*request_ns = *reply_ns = 0;
 	for (unsigned int i = 0; i < ROUNDS * CLIENTS; i++) {
-		struct weir_path path = test_service_client(shop, 1 + i % CLIENTS), other = path;
+		struct weir_path path = client_path(1 + i % CLIENTS), other = path;
 		double passing;
 
 		other.local.port++;
 		frame_build(&frame, &other, row->payload, row->length, NULL);
-		passing = run_ns(shop, &frame, XDP_PASS);
+		passing = run_ns(&frame, XDP_PASS);
 		frame_build(&frame, &path, row->payload, row->length, NULL);
-		*request_ns += (run_ns(shop, &frame, XDP_TX) - passing) / (ROUNDS * CLIENTS);
+		*request_ns += (run_ns(&frame, XDP_TX) - passing) / (ROUNDS * CLIENTS);
 		if (!frame_view(&frame, &view))
 			errx(EXIT_FAILURE, "a request was spoilt");
 		path = box_path(AF_INET, TEST_SERVICE_SERVER_HOST, view.path.local.port);
 		path.peer.port = view.path.peer.port;
 		frame_build(&reply, &path, view.payload, row->length, NULL);
-		*reply_ns += (run_ns(shop, &reply, XDP_TX) - passing) / (ROUNDS * CLIENTS);
+		*reply_ns += (run_ns(&reply, XDP_TX) - passing) / (ROUNDS * CLIENTS);
 	}
 }
 
 int main(void)
 {
-	void *shop;
+	void *state;
 
-	test_service_setup(&shop);
+	test_service_setup(&state);
 	for (const struct row *row = rows; row < rows + ARRAY_SIZE(rows); row++) {
 		struct weir_service config =
 			raw_service((struct weir_field){ 2, 1 }, (struct weir_field){ 0, 2 });
 		double requests[SAMPLES], replies[SAMPLES];
 
 		config.protocol = row->protocol;
-		test_service_open(shop, config, AF_INET, QUEUES);
+		test_service_open(config, AF_INET, QUEUES);
 		for (int i = 0; i < SAMPLES; i++)
-			time_exchanges(shop, row, &requests[i], &replies[i]);
+			time_exchanges(row, &requests[i], &replies[i]);
 		printf("{\"request\": \"%s\", \"request_ns\": [%.0f], \"reply_ns\": [%.0f]}\n",
 		       row->name, median_of(requests), median_of(replies));
 	}
-	return test_service_teardown(&shop);
+	return test_service_teardown(&state);
 }

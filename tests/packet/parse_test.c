@@ -4,6 +4,7 @@
 
 #include "support/rounds.h"
 #include "support/test_service.h"
+#include "unit/cases.h"
 
 /* Offsets in an untagged frame with no options. */
 #define ETHERTYPE 12
@@ -82,10 +83,10 @@ static const struct row {
 static const int families[] = { AF_INET, AF_INET6 };
 static struct team team;
 
-static void listen_on(struct test_service *shop, int family)
+static void listen_on(int family)
 {
-	team_start(&team, shop->box, (struct job_shape){ .family = family, .size = 1 });
-	test_service_open(shop, memcached_service(), family, 1);
+	team_start(&team, fixture.box, (struct job_shape){ .family = family, .size = 1 });
+	test_service_open(memcached_service(), family, 1);
 }
 
 static struct packet probe(void)
@@ -109,10 +110,10 @@ static void run_row(const struct row *row, unsigned int port)
 	expect_run(team.box, &frame, row->verdict, row->moved);
 }
 
-static void foreign_frames_pass_and_broken_ones_drop(void **state)
+TEST(foreign_frames_pass_and_broken_ones_drop)
 {
 	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
-		listen_on(*state, families[f]);
+		listen_on(families[f]);
 		for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 			if (rows[i].family != families[f])
 				continue;
@@ -129,13 +130,13 @@ static void insert(struct test_frame *frame, size_t at, const void *bytes, size_
 	frame->length += length;
 }
 
-static void two_tags_pass(void **state)
+TEST(two_tags_pass)
 {
 	const unsigned int outer[] = { ETH_P_8021Q, ETH_P_8021AD };
 	struct test_frame frame;
 	struct packet packet;
 
-	listen_on(*state, AF_INET);
+	listen_on(AF_INET);
 	packet = probe();
 	packet.path.vlan = 7;
 	for (size_t i = 0; i < ARRAY_SIZE(outer); i++) {
@@ -148,13 +149,13 @@ static void two_tags_pass(void **state)
 	}
 }
 
-static void a_mapped_address_is_no_ipv4_listener(void **state)
+TEST(a_mapped_address_is_no_ipv4_listener)
 {
 	struct test_frame frame;
 	struct weir_addr mapped;
 	struct packet packet;
 
-	listen_on(*state, AF_INET);
+	listen_on(AF_INET);
 	begin_row("to ::ffff:a.b.c.d");
 	packet = probe();
 	mapped = packet.path.local.addr;
@@ -165,7 +166,7 @@ static void a_mapped_address_is_no_ipv4_listener(void **state)
 }
 
 /* Until the ports are there, nothing says that a frame is Weir's. */
-static void cut_frames_pass_until_they_have_ports(void **state)
+TEST(cut_frames_pass_until_they_have_ports)
 {
 	const struct frame_style style = { .options = 8 };
 	struct test_frame frame;
@@ -174,7 +175,7 @@ static void cut_frames_pass_until_they_have_ports(void **state)
 		struct packet packet;
 		size_t whole, headers;
 
-		listen_on(*state, families[f]);
+		listen_on(families[f]);
 		packet = probe();
 		packet.path.vlan = 7;
 		packet_frame(&frame, &packet, &style);
@@ -208,12 +209,12 @@ static void expect_echo(const struct frame_style *style, unsigned int vlan, size
 	expect(!memcmp(packet_in(&frame, PAYLOAD).payload, packet.payload, PAYLOAD));
 }
 
-static void every_header_shape_is_answered(void **state)
+TEST(every_header_shape_is_answered)
 {
 	const size_t paddings[] = { 0, 1, ETH_FCS_LEN, WEIR_LINE - 1 };
 
 	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
-		listen_on(*state, families[f]);
+		listen_on(families[f]);
 		for (unsigned int options = 0; options <= 40; options += 8) {
 			for (size_t i = 0; i < 2 * ARRAY_SIZE(paddings); i++) {
 				const struct frame_style style = { .options = options };
@@ -227,7 +228,7 @@ static void every_header_shape_is_answered(void **state)
 	}
 }
 
-static void ipv6_extension_chains(void **state)
+TEST(ipv6_extension_chains)
 {
 	static const struct {
 		const char *name;
@@ -246,7 +247,7 @@ static void ipv6_extension_chains(void **state)
 	};
 	struct test_frame frame;
 
-	listen_on(*state, AF_INET6);
+	listen_on(AF_INET6);
 	for (size_t i = 0; i < ARRAY_SIZE(chains); i++) {
 		struct packet packet = probe();
 
@@ -269,14 +270,14 @@ static void ipv6_extension_chains(void **state)
 }
 
 /* A recorded route or a timestamp was for the way in. */
-static void ipv4_options_are_cleared(void **state)
+TEST(ipv4_options_are_cleared)
 {
 	const struct frame_style style = { .options = 40 };
 	static const __u8 zeros[40];
 	struct test_frame frame;
 	struct packet packet;
 
-	listen_on(*state, AF_INET);
+	listen_on(AF_INET);
 	begin_row("40 bytes of options");
 	packet = probe();
 	packet_frame(&frame, &packet, &style);
@@ -286,15 +287,5 @@ static void ipv4_options_are_cleared(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(foreign_frames_pass_and_broken_ones_drop),
-		cmocka_unit_test(two_tags_pass),
-		cmocka_unit_test(a_mapped_address_is_no_ipv4_listener),
-		cmocka_unit_test(cut_frames_pass_until_they_have_ports),
-		cmocka_unit_test(every_header_shape_is_answered),
-		cmocka_unit_test(ipv6_extension_chains),
-		cmocka_unit_test(ipv4_options_are_cleared),
-	};
-
-	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
+	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
 }

@@ -13,9 +13,12 @@
 #include "control/state/inner_maps.h"
 #include "control/state/map.h"
 #include "memcached_types.h"
+#include "plan/service/types.h"
 
 #define ADDRESS_PATIENCE_MS 10000
+#define CLIENT_ID	    0x5a
 
+struct test_service fixture;
 static struct weir_request_table table;
 
 /* The loopback interface here is the one in the box's own namespace. */
@@ -52,12 +55,11 @@ static void stay_on_this_cpu(void)
 
 int test_service_setup(void **state)
 {
-	static struct test_service shop;
 
 	if (box_setup(state))
 		return -1;
-	shop.box = *state;
-	*state = &shop;
+	fixture.box = *state;
+	*state = &fixture;
 	add_box_addresses();
 	stay_on_this_cpu();
 	return 0;
@@ -65,15 +67,13 @@ int test_service_setup(void **state)
 
 int test_service_teardown(void **state)
 {
-	const struct test_service *shop = *state;
-	void *box = (void *)shop->box;
-
-	return box_teardown(&box);
+	*state = (void *)fixture.box;
+	return box_teardown(state);
 }
 
 struct weir_service raw_service(struct weir_field type_at, struct weir_field id_at)
 {
-	return (struct weir_service){ .name = "shop",
+	return (struct weir_service){ .name = "first",
 				      .protocol = WEIR_PROTOCOL_RAW,
 				      .type_at = type_at,
 				      .id_at = id_at,
@@ -89,28 +89,40 @@ struct weir_service memcached_service(void)
 	return config;
 }
 
-void test_service_open(struct test_service *shop, struct weir_service config, int family,
-		       unsigned int queues)
+void test_service_open(struct weir_service config, int family, unsigned int queues)
 {
-	struct weir_queue queue = { .state = WEIR_QUEUE_ACTIVE,
-				    .path = box_path(family, TEST_SERVICE_SERVER_HOST, 0) };
-
-	if (shop->family)
-		assert_ok(service_delete(&shop->service));
-	shop->family = family;
-	config.listen = test_service_client(shop, 1).local;
-	assert_ok(service_add(&shop->service, &shop->box->state, &config));
-	queue.service = shop->service.index;
-	for (unsigned int i = 0; i < queues; i++) {
-		queue.path.peer.port = TEST_SERVICE_QUEUE_PORT + i;
-		assert_ok(queue_create(&shop->service, i, &queue));
-	}
-	assert_ok(service_publish(&shop->service));
+	if (fixture.family)
+		assert_ok(service_delete(&fixture.service));
+	fixture.family = family;
+	config.listen = client_path(1).local;
+	assert_ok(service_add(&fixture.service, &fixture.box->state, &config));
+	for (unsigned int i = 0; i < queues; i++)
+		queue_create(&fixture.service, i, i);
+	publish();
 }
 
-struct weir_path test_service_client(const struct test_service *shop, unsigned int host)
+void test_service_add_second(struct weir_service config, unsigned int index, unsigned int like)
 {
-	return box_path(shop->family, host, TEST_SERVICE_PORT);
+	config.name[0]++;
+	config.listen = box_path(fixture.family, 1, TEST_SERVICE_PORT + 1).local;
+	assert_ok(service_add(&fixture.second, &fixture.box->state, &config));
+	queue_create(&fixture.second, index, like);
+	assert_ok(service_publish(&fixture.second));
+}
+
+void publish(void)
+{
+	assert_ok(service_publish(&fixture.service));
+}
+
+static const struct service *service_of(const struct weir_path *client)
+{
+	return client->local.port == TEST_SERVICE_PORT ? &fixture.service : &fixture.second;
+}
+
+struct weir_path client_path(unsigned int host)
+{
+	return box_path(fixture.family, host, TEST_SERVICE_PORT);
 }
 
 uint64_t field_get(const void *payload, struct weir_field field)
@@ -160,35 +172,34 @@ static void build(struct test_frame *frame, const struct weir_path *path, const 
 		frame->bytes[frame->length - length - 1]++;
 }
 
-struct order expect_forwarded(const struct test_service *shop, const struct weir_path *client,
-			      const void *payload, size_t length, const struct frame_style *style)
+struct forwarded expect_forwarded(const struct weir_path *client, const void *payload,
+				  size_t length, const struct frame_style *style)
 {
-	const struct service *service = &shop->service;
+	const struct service *service = service_of(client);
 	struct test_frame frame;
 	struct frame_view view;
 	__u8 wanted[FRAME_MAX];
-	struct order order;
+	struct forwarded request = { .client = *client };
 
 	build(&frame, client, payload, length, style);
-	expect_run(shop->box, &frame, XDP_TX, EVENT(requests));
+	expect_run(fixture.box, &frame, XDP_TX, EVENT(requests));
 	expect(frame_view(&frame, &view));
-	order.queue = view.path.peer.port - TEST_SERVICE_QUEUE_PORT;
-	expect(order.queue < WEIR_MAX_QUEUES && service_owns(service, order.queue));
-	order.path = service->queues[order.queue].path;
-	order.path.local.port = view.path.local.port;
-	expect((order.path.local.port - WEIR_FIRST_TICKET_PORT) >> WEIR_TICKET_PORT_BITS ==
+	request.queue = view.path.peer.port - TEST_SERVICE_QUEUE_PORT;
+	expect(request.queue < WEIR_MAX_QUEUES && service_owns(service, request.queue));
+	request.path = service->queues[request.queue].path;
+	request.path.local.port = view.path.local.port;
+	expect((request.path.local.port - WEIR_FIRST_TICKET_PORT) >> WEIR_TICKET_PORT_BITS ==
 	       service->index);
-	order.id = field_get(view.payload, service->config.id_at);
+	request.id = field_get(view.payload, service->config.id_at);
 
 	memcpy(wanted, payload, length);
-	field_put(wanted, service->config.id_at, order.id);
-	view = expect_passed_on(&frame, &order.path, style);
+	field_put(wanted, service->config.id_at, request.id);
+	view = expect_passed_on(&frame, &request.path, style);
 	expect_payload(&view, wanted, length);
-	return order;
+	return request;
 }
 
-void expect_returned(const struct test_service *shop, const struct order *order,
-		     const struct weir_path *client, const void *payload, size_t length,
+void expect_returned(const struct forwarded *request, const void *payload, size_t length,
 		     const struct frame_style *style)
 {
 	struct test_frame frame;
@@ -196,54 +207,98 @@ void expect_returned(const struct test_service *shop, const struct order *order,
 	__u8 reply[FRAME_MAX];
 
 	memcpy(reply, payload, length);
-	field_put(reply, shop->service.config.reply_id_at, order->id);
-	build(&frame, &order->path, reply, length, style);
-	expect_run(shop->box, &frame, XDP_TX, EVENT(replies));
-	view = expect_passed_on(&frame, client, style);
+	field_put(reply, service_of(&request->client)->config.reply_id_at, request->id);
+	build(&frame, &request->path, reply, length, style);
+	expect_run(fixture.box, &frame, XDP_TX, EVENT(replies));
+	view = expect_passed_on(&frame, &request->client, style);
 	expect_payload(&view, payload, length);
 }
 
-void expect_refused(const struct test_service *shop, const struct weir_path *from,
-		    const void *payload, size_t length, uint64_t reason)
+void expect_refused(struct weir_path from, const void *payload, size_t length, uint64_t reason)
 {
 	struct test_frame frame;
 
-	frame_build(&frame, from, payload, length, NULL);
+	frame_build(&frame, &from, payload, length, NULL);
 	/* Padding must not be taken for the bytes that a short payload lacks. */
 	memset(frame.bytes + frame.length, 0, WEIR_MAX_FIELD_LEN);
 	frame.length += WEIR_MAX_FIELD_LEN;
-	expect_run(shop->box, &frame, XDP_DROP, reason);
+	expect_run(fixture.box, &frame, XDP_DROP, reason);
 }
 
-struct weir_load test_service_load(const struct test_service *shop, unsigned int queue)
+const __u8 *short_payload(uint64_t type, uint64_t id)
+{
+	static __u8 payload[SHORT_LENGTH];
+
+	memset(payload, 0, sizeof(payload));
+	field_put(payload, fixture.service.config.type_at, type);
+	field_put(payload, fixture.service.config.id_at, id);
+	return payload;
+}
+
+struct forwarded ask_from(struct weir_path client, uint64_t type)
+{
+	return expect_forwarded(&client, short_payload(type, CLIENT_ID), SHORT_LENGTH, NULL);
+}
+
+struct forwarded ask(uint64_t type)
+{
+	return ask_from(client_path(1), type);
+}
+
+unsigned int answer(struct forwarded request)
+{
+	expect_returned(&request, short_payload(0, CLIENT_ID), SHORT_LENGTH, NULL);
+	return request.queue;
+}
+
+void expect_served(const struct weir_served *before, const char *type)
+{
+	const struct weir_served after = served_by(0);
+	struct type_text got = { "none" };
+
+	for (unsigned int i = 0; i < WEIR_MAX_TYPES; i++)
+		if (after.requests[i] != before->requests[i])
+			got = type_text(&fixture.service.config, NULL, i);
+	if (strcmp(got.text, type) != 0)
+		fail_msg("%s: the type is %s, not %s", row_name(), got.text, type);
+}
+
+struct weir_type_totals totals_of(unsigned int type)
+{
+	struct weir_service_totals totals;
+
+	assert_ok(map_get(fixture.box->state.totals, fixture.service.index, &totals));
+	return totals.types[type];
+}
+
+struct weir_load load_of(unsigned int queue)
 {
 	struct weir_load load;
 
-	assert_ok(map_get_locked(shop->box->state.loads, queue, &load));
+	assert_ok(map_get_locked(fixture.box->state.loads, queue, &load));
 	return load;
 }
 
-struct weir_served test_service_served(const struct test_service *shop, unsigned int queue)
+struct weir_served served_by(unsigned int queue)
 {
 	struct weir_served served;
 
-	assert_ok(map_get(shop->box->state.served, queue, &served));
+	assert_ok(map_get(fixture.box->state.served, queue, &served));
 	return served;
 }
 
-struct weir_request *test_service_read_table(const struct test_service *shop, unsigned int queue)
+struct weir_request *table_of(unsigned int queue)
 {
-	scoped_fd map = inner_open(&shop->box->state, shop->box->state.requests, queue);
+	scoped_fd map = inner_open(&fixture.box->state, fixture.box->state.requests, queue);
 
 	assert_ok(map_get(map, 0, &table));
 	return table.requests;
 }
 
-void test_service_keep_until(const struct test_service *shop, unsigned int queue,
-			     enum weir_request_state state, uint64_t until_ns)
+void keep_entries_until(unsigned int queue, enum weir_request_state state, uint64_t until_ns)
 {
-	scoped_fd map = inner_open(&shop->box->state, shop->box->state.requests, queue);
-	struct weir_request *requests = test_service_read_table(shop, queue);
+	scoped_fd map = inner_open(&fixture.box->state, fixture.box->state.requests, queue);
+	struct weir_request *requests = table_of(queue);
 
 	for (size_t i = 0; i < WEIR_TABLE_SIZE; i++)
 		if (requests[i].state == state)
@@ -260,15 +315,20 @@ int group_add(struct service *service, const char *name, const char *types, cons
 	return err ?: service_publish(service);
 }
 
-int queue_create(struct service *service, unsigned int index, const struct weir_queue *queue)
+void queue_create(struct service *service, unsigned int index, unsigned int like)
 {
-	return queue_prepare(service, index, queue) ?: queue_save(service, index);
+	struct weir_queue queue = { .state = WEIR_QUEUE_ACTIVE,
+				    .service = service->index,
+				    .path = box_path(fixture.family, TEST_SERVICE_SERVER_HOST, 0) };
+
+	queue.path.peer.port = TEST_SERVICE_QUEUE_PORT + like;
+	assert_ok(queue_prepare(service, index, &queue) ?: queue_save(service, index));
 }
 
-int queue_destroy(struct service *service, unsigned int index)
+void queue_destroy(unsigned int index)
 {
 	bool chosen[WEIR_MAX_QUEUES] = { false };
 
 	chosen[index] = true;
-	return queues_destroy(service, chosen);
+	assert_ok(queues_destroy(&fixture.service, chosen));
 }

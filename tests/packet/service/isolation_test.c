@@ -5,6 +5,7 @@
 #include "control/state/map.h"
 #include "rpc_wire.h"
 #include "support/test_service.h"
+#include "unit/cases.h"
 
 #define FLOODED_QUEUES 18
 #define VICTIM_QUEUE   FLOODED_QUEUES
@@ -12,144 +13,121 @@
 
 _Static_assert(FLOODED_QUEUES *WEIR_TABLE_SIZE > WEIR_MAX_REQUEST_IDS, "enough to push out all");
 
-struct belongings {
+struct victim_state {
 	struct weir_request_table table;
 	struct weir_load load;
 	struct weir_served served;
 	struct weir_outlook outlook;
 	struct weir_service_totals totals;
-	struct weir_placement placement;
+	struct weir_placement id_entry;
 };
-
-static struct test_service victim;
 
 static struct weir_rpc_hdr first_part(__u32 id)
 {
 	return (struct weir_rpc_hdr){ WEIR_RPC_MAGIC, 1, .id = htobe32(id), .parts = 2 };
 }
 
-static struct weir_path victims_client(const struct test_service *shop)
-{
-	struct weir_path client = test_service_client(shop, 1);
-
-	client.local.port++;
-	return client;
-}
-
 /* The victim's one queue is a socket that the flooded service has too. */
-static void open_both(struct test_service *shop)
+static void open_both(void)
 {
 	struct weir_service config =
 		raw_service((struct weir_field){ offsetof(struct weir_rpc_hdr, type), 1 },
 			    (struct weir_field){ offsetof(struct weir_rpc_hdr, id), 4 });
-	struct weir_queue queue;
 
 	config.protocol = WEIR_PROTOCOL_WEIR;
 	config.policy = WEIR_POLICY_PALLAS;
-	test_service_open(shop, config, AF_INET, FLOODED_QUEUES);
-	victim = (struct test_service){ .box = shop->box, .family = AF_INET };
-	config.name[0]++;
-	config.listen = victims_client(shop).local;
-	assert_ok(service_add(&victim.service, &shop->box->state, &config));
-	queue = shop->service.queues[0];
-	queue.service = victim.service.index;
-	assert_ok(queue_create(&victim.service, VICTIM_QUEUE, &queue));
-	assert_ok(service_publish(&victim.service));
+	test_service_open(config, AF_INET, FLOODED_QUEUES);
+	test_service_add_second(config, VICTIM_QUEUE, 0);
 }
 
-static void read_belongings(const struct weir_placement_key *key, struct belongings *all)
+static void read_victim(const struct weir_placement_key *key, struct victim_state *all)
 {
-	const struct state *state = &victim.box->state;
-	scoped_fd placements = inner_open(state, state->placements, victim.service.index);
+	const struct state *state = &fixture.box->state;
+	scoped_fd ids = inner_open(state, state->placements, fixture.second.index);
 	static struct weir_board board;
 
-	memcpy(&all->table, test_service_read_table(&victim, VICTIM_QUEUE), sizeof(all->table));
-	all->load = test_service_load(&victim, VICTIM_QUEUE);
-	all->served = test_service_served(&victim, VICTIM_QUEUE);
+	memcpy(&all->table, table_of(VICTIM_QUEUE), sizeof(all->table));
+	all->load = load_of(VICTIM_QUEUE);
+	all->served = served_by(VICTIM_QUEUE);
 	assert_ok(map_get(state->board, 0, &board));
 	all->outlook = board.queues[VICTIM_QUEUE];
-	assert_ok(map_get(state->totals, victim.service.index, &all->totals));
-	assert_ok(map_lookup(placements, key, &all->placement));
+	assert_ok(map_get(state->totals, fixture.second.index, &all->totals));
+	assert_ok(map_lookup(ids, key, &all->id_entry));
 }
 
-static int send_along(const struct test_service *shop, const struct weir_path *path,
-		      struct weir_rpc_hdr hdr, struct frame_view *view)
+static int send_along(const struct weir_path *path, struct weir_rpc_hdr hdr,
+		      struct frame_view *view)
 {
 	static struct test_frame frame;
 	int verdict;
 
 	frame_build(&frame, path, &hdr, sizeof(hdr), NULL);
-	verdict = box_run(shop->box, &frame);
+	verdict = box_run(fixture.box, &frame);
 	if (view)
 		expect(frame_view(&frame, view));
 	return verdict;
 }
 
-static void flood(const struct test_service *shop)
+static void flood(void)
 {
 	/* An emulated machine would take minutes, and time its requests out meanwhile. */
 	const __u32 count = getenv("WEIR_GUEST") ? GARBAGE : FLOODED_QUEUES * WEIR_TABLE_SIZE + 999;
-	const struct weir_path client = test_service_client(shop, 1);
-	const struct weir_counters before = box_counters(shop->box);
+	const struct weir_path client = client_path(1);
+	const struct weir_counters before = box_counters(fixture.box);
 	struct weir_counters after;
 
 	for (__u32 id = 0; id < count; id++)
-		send_along(shop, &client, first_part(id), NULL);
-	after = box_counters(shop->box);
+		send_along(&client, first_part(id), NULL);
+	after = box_counters(fixture.box);
 	assert_int_equal(after.packets.requests - before.packets.requests + after.drops.table_full -
 				 before.drops.table_full,
 			 count);
 }
 
 /* On the flooded service's ports, with every flag, under the ticket of the victim's request. */
-static void reply_falsely(const struct test_service *shop, struct weir_rpc_hdr hdr)
+static void reply_falsely(struct weir_rpc_hdr hdr)
 {
-	struct weir_path server = shop->service.queues[0].path;
+	struct weir_path server = fixture.service.queues[0].path;
 
 	for (unsigned int i = 0; i < GARBAGE; i++) {
 		server.local.port = WEIR_FIRST_TICKET_PORT + i % (1 << WEIR_TICKET_PORT_BITS);
 		hdr.flags = i >> WEIR_TICKET_PORT_BITS;
-		send_along(shop, &server, hdr, NULL);
+		send_along(&server, hdr, NULL);
 	}
 }
 
-static void a_flood_changes_nothing_of_another_service(void **state)
+TEST(a_flood_changes_nothing_of_another_service)
 {
-	static struct belongings before, after;
-	const struct test_service *shop = *state;
+	static struct victim_state before, after;
 	struct weir_placement_key key = { .id = 7 };
 	struct weir_path client, server;
-	struct weir_rpc_hdr order;
+	struct weir_rpc_hdr request;
 	struct frame_view view;
 
-	open_both(*state);
+	open_both();
 	begin_row("the victim's request");
-	client = victims_client(shop);
+	client = box_path(AF_INET, 1, TEST_SERVICE_PORT + 1);
 	key.client = client.peer;
-	expect(send_along(shop, &client, first_part(key.id), &view) == XDP_TX);
-	memcpy(&order, view.payload, sizeof(order));
-	server = victim.service.queues[VICTIM_QUEUE].path;
+	expect(send_along(&client, first_part(key.id), &view) == XDP_TX);
+	memcpy(&request, view.payload, sizeof(request));
+	server = fixture.second.queues[VICTIM_QUEUE].path;
 	server.local.port = view.path.local.port;
-	read_belongings(&key, &before);
+	read_victim(&key, &before);
 
 	begin_row("the flood");
-	flood(shop);
-	reply_falsely(shop, order);
-	read_belongings(&key, &after);
+	flood();
+	reply_falsely(request);
+	read_victim(&key, &after);
 	assert_memory_equal(&before, &after, sizeof(before));
 
 	begin_row("the victim's reply");
-	order.flags = WEIR_RPC_REPLY;
-	expect(send_along(shop, &server, order, &view) == XDP_TX);
-	memcpy(&order, view.payload, sizeof(order));
-	expect(endpoint_equal(&view.path.local, &client.local) && be32toh(order.id) == key.id);
+	request.flags = WEIR_RPC_REPLY;
+	expect(send_along(&server, request, &view) == XDP_TX);
+	memcpy(&request, view.payload, sizeof(request));
+	expect(endpoint_equal(&view.path.local, &client.local) && be32toh(request.id) == key.id);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_flood_changes_nothing_of_another_service),
-	};
-
-	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
+	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
 }

@@ -3,68 +3,42 @@
 #include "control/service/queues.h"
 #include "control/state/map.h"
 #include "support/test_service.h"
+#include "unit/cases.h"
 
-#define LENGTH	  16
-#define CLIENT_ID 0x5a
-#define FOREVER	  UINT64_MAX
-#define EXPIRED	  0
+#define FOREVER UINT64_MAX
+#define EXPIRED 0
 
 static const struct weir_field type_at = { 0, 1 };
-static struct order orders[WEIR_TABLE_SIZE];
+static struct forwarded sent[WEIR_TABLE_SIZE];
 
-static void open_with_ids(struct test_service *shop, unsigned int id_length, unsigned int queues)
+static void open_with_ids(unsigned int id_length, unsigned int queues)
 {
-	test_service_open(shop, raw_service(type_at, (struct weir_field){ 1, id_length }), AF_INET,
+	test_service_open(raw_service(type_at, (struct weir_field){ 1, id_length }), AF_INET,
 			  queues);
 }
 
-static const __u8 *message(const struct test_service *shop, uint64_t id)
+static struct forwarded ask_as(unsigned int host)
 {
-	static __u8 payload[LENGTH];
-
-	memset(payload, 0, sizeof(payload));
-	field_put(payload, shop->service.config.id_at, id);
-	return payload;
+	return ask_from(client_path(host), 0);
 }
 
-/* All clients use the same id. */
-static struct order ask(const struct test_service *shop, unsigned int host)
+static void expect_unknown(struct forwarded request)
 {
-	const struct weir_path client = test_service_client(shop, host);
-
-	return expect_forwarded(shop, &client, message(shop, CLIENT_ID), LENGTH, NULL);
+	expect_refused(request.path, short_payload(0, request.id), SHORT_LENGTH,
+		       REASON(unknown_reply));
 }
 
-static void answer(const struct test_service *shop, const struct order *order, unsigned int host)
+static void set_next_ticket(__u32 ticket)
 {
-	const struct weir_path client = test_service_client(shop, host);
-
-	expect_returned(shop, order, &client, message(shop, CLIENT_ID), LENGTH, NULL);
-}
-
-static void expect_unknown(const struct test_service *shop, struct order order)
-{
-	expect_refused(shop, &order.path, message(shop, order.id), LENGTH, REASON(unknown_reply));
-}
-
-static void expect_full(const struct test_service *shop)
-{
-	const struct weir_path client = test_service_client(shop, 1);
-
-	expect_refused(shop, &client, message(shop, CLIENT_ID), LENGTH, REASON(table_full));
-}
-
-static void set_next_ticket(const struct test_service *shop, __u32 ticket)
-{
-	struct weir_load load = test_service_load(shop, 0);
+	struct weir_load load = load_of(0);
 
 	load.next_ticket = ticket;
-	assert_ok(map_set_locked(shop->box->state.loads, 0, &load));
+	assert_ok(map_set_locked(fixture.box->state.loads, 0, &load));
 }
 
-static unsigned int waiting(const struct test_service *shop)
+static unsigned int waiting(void)
 {
-	const struct weir_request *requests = test_service_read_table(shop, 0);
+	const struct weir_request *requests = table_of(0);
 	unsigned int count = 0;
 
 	for (size_t i = 0; i < WEIR_TABLE_SIZE; i++)
@@ -72,133 +46,118 @@ static unsigned int waiting(const struct test_service *shop)
 	return count;
 }
 
-static void clients_may_share_an_id(void **state)
+TEST(clients_may_share_an_id)
 {
 	struct weir_path neighbour;
 
-	open_with_ids(*state, 2, 1);
+	open_with_ids(2, 1);
 	begin_row("three clients, answered out of order");
-	neighbour = test_service_client(*state, 1);
+	neighbour = client_path(1);
 	neighbour.peer.port++;
-	orders[0] = ask(*state, 1);
-	orders[1] = ask(*state, 2);
-	orders[2] = expect_forwarded(*state, &neighbour, message(*state, CLIENT_ID), LENGTH, NULL);
-	answer(*state, &orders[1], 2);
-	expect_returned(*state, &orders[2], &neighbour, message(*state, CLIENT_ID), LENGTH, NULL);
-	answer(*state, &orders[0], 1);
+	sent[0] = ask_as(1);
+	sent[1] = ask_as(2);
+	sent[2] = ask_from(neighbour, 0);
+	answer(sent[1]);
+	answer(sent[2]);
+	answer(sent[0]);
 }
 
-static void the_first_of_several_replies_retires_the_work(void **state)
+TEST(the_first_of_several_replies_retires_the_work)
 {
-	open_with_ids(*state, 2, 1);
-	orders[0] = ask(*state, 1);
-	orders[1] = ask(*state, 2);
-	expect(waiting(*state) == 2);
+	open_with_ids(2, 1);
+	sent[0] = ask_as(1);
+	sent[1] = ask_as(2);
+	expect(waiting() == 2);
 	for (int i = 0; i < 3; i++) {
 		begin_row("reply %d", i);
-		answer(*state, &orders[0], 1);
-		expect(waiting(*state) == 1);
+		answer(sent[0]);
+		expect(waiting() == 1);
 	}
 }
 
-static void a_reply_needs_the_whole_ticket(void **state)
+TEST(a_reply_needs_the_whole_ticket)
 {
 	const unsigned int lengths[] = { 1, 2, 3, 4, 8 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
-		struct order order, other;
+		struct forwarded request, other;
 
-		open_with_ids(*state, lengths[i], 2);
-		order = ask(*state, 1);
+		open_with_ids(lengths[i], 2);
+		request = ask_as(1);
 		for (unsigned int bit = 0; bit < 8 * lengths[i]; bit++) {
 			begin_row("%u-byte id, bit %u", lengths[i], bit);
-			other = order;
+			other = request;
 			other.id ^= 1ULL << bit;
-			expect_unknown(*state, other);
+			expect_unknown(other);
 		}
 		for (unsigned int bit = 0; bit < WEIR_TICKET_PORT_BITS; bit++) {
 			begin_row("%u-byte id, port bit %u", lengths[i], bit);
-			other = order;
+			other = request;
 			other.path.local.port ^= 1 << bit;
-			expect_unknown(*state, other);
+			expect_unknown(other);
 		}
 		begin_row("%u-byte id, from the other queue", lengths[i]);
-		other = order;
-		other.path.peer.port = TEST_SERVICE_QUEUE_PORT + !order.queue;
-		expect_unknown(*state, other);
+		other = request;
+		other.path.peer.port = TEST_SERVICE_QUEUE_PORT + !request.queue;
+		expect_unknown(other);
 
 		begin_row("%u-byte id, ticket 0 and an unused entry", lengths[i]);
 		other.id = 0;
 		other.path.local.port = WEIR_FIRST_TICKET_PORT;
-		expect_unknown(*state, other);
-		answer(*state, &order, 1);
+		expect_unknown(other);
+		answer(request);
 	}
 }
 
-static void expect_passes(const struct test_service *shop, const struct weir_path *path,
-			  uint64_t id)
+static void expect_passes(const struct weir_path *path, uint64_t id)
 {
 	struct test_frame frame;
 
-	frame_build(&frame, path, message(shop, id), LENGTH, NULL);
-	expect_run(shop->box, &frame, XDP_PASS, EVENT(passed));
+	frame_build(&frame, path, short_payload(0, id), SHORT_LENGTH, NULL);
+	expect_run(fixture.box, &frame, XDP_PASS, EVENT(passed));
 }
 
-static void only_a_queue_can_reply(void **state)
+TEST(only_a_queue_can_reply)
 {
-	struct test_service *shop = *state;
 	struct weir_path paths[4];
-	struct order order;
+	struct forwarded request;
 
-	open_with_ids(shop, 2, 1);
-	order = ask(shop, 1);
+	open_with_ids(2, 1);
+	request = ask_as(1);
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
-		paths[i] = order.path;
+		paths[i] = request.path;
 	paths[0].peer.port++;
 	paths[1].peer.addr.bytes[15]++;
 	paths[2].local.addr.bytes[15]--;
 	paths[3].local.port += 1 << WEIR_TICKET_PORT_BITS;
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
 		begin_row("path %zu", i);
-		expect_passes(shop, &paths[i], order.id);
+		expect_passes(&paths[i], request.id);
 	}
 	begin_row("a deleted queue");
-	assert_ok(queue_destroy(&shop->service, 0));
-	expect_passes(shop, &order.path, order.id);
+	queue_destroy(0);
+	expect_passes(&request.path, request.id);
 }
 
-static void services_may_share_a_server(void **state)
+TEST(services_may_share_a_server)
 {
-	static struct test_service second;
-	struct weir_service config = raw_service(type_at, (struct weir_field){ 4, 4 });
-	struct test_service *first = *state;
-	struct weir_queue queue;
-	struct weir_path client;
+	const struct weir_path client = box_path(AF_INET, 2, TEST_SERVICE_PORT + 1);
+	const __u8 payload[SHORT_LENGTH] = { [7] = 9 };
 
-	open_with_ids(first, 2, 1);
-	second = (struct test_service){ .box = first->box, .family = AF_INET };
-	client = box_path(AF_INET, 2, TEST_SERVICE_PORT + 1);
-	config.listen = client.local;
-	config.name[0]++;
-	assert_ok(service_add(&second.service, &first->box->state, &config));
+	open_with_ids(2, 1);
 	/* Queues 1 and 2 are one socket, in two services. */
-	queue = first->service.queues[0];
-	queue.service = second.service.index;
-	queue.path.peer.port++;
-	assert_ok(queue_create(&second.service, 1, &queue));
-	assert_ok(service_publish(&second.service));
-	queue.service = first->service.index;
-	assert_ok(queue_create(&first->service, 2, &queue));
+	test_service_add_second(raw_service(type_at, (struct weir_field){ 4, 4 }), 1, 1);
+	queue_create(&fixture.service, 2, 1);
 
 	begin_row("two services");
-	orders[0] = ask(first, 1);
-	orders[1] = expect_forwarded(&second, &client, message(&second, 9), LENGTH, NULL);
-	expect_returned(&second, &orders[1], &client, message(&second, 9), LENGTH, NULL);
-	answer(first, &orders[0], 1);
-	assert_ok(service_delete(&second.service));
+	sent[0] = ask_as(1);
+	sent[1] = expect_forwarded(&client, payload, sizeof(payload), NULL);
+	expect_returned(&sent[1], payload, sizeof(payload), NULL);
+	answer(sent[0]);
+	assert_ok(service_delete(&fixture.second));
 }
 
-static void tickets_wrap(void **state)
+TEST(tickets_wrap)
 {
 	const unsigned int lengths[] = { 1, 2, 3, 4, 8 }, count = 8;
 
@@ -208,210 +167,192 @@ static void tickets_wrap(void **state)
 		const __u32 ends[] = { 1U << bits, 1ULL << (bits + WEIR_TICKET_PORT_BITS), 0 };
 
 		for (size_t end = 0; end < ARRAY_SIZE(ends); end++) {
-			open_with_ids(*state, lengths[i], 1);
+			open_with_ids(lengths[i], 1);
 			begin_row("%u-byte id, across %#x", lengths[i], ends[end]);
-			set_next_ticket(*state, ends[end] - count / 2);
+			set_next_ticket(ends[end] - count / 2);
 			for (unsigned int n = 0; n < count; n++)
-				orders[n] = ask(*state, 1 + n);
+				sent[n] = ask_as(1 + n);
 			for (unsigned int n = 0; n < count; n++)
-				answer(*state, &orders[n], 1 + n);
+				answer(sent[n]);
 		}
 	}
 }
 
 /* Makes the next request come to the entry that the last one took. */
-static void come_round_again(const struct test_service *shop, unsigned int laps)
+static void come_round_again(unsigned int laps)
 {
-	set_next_ticket(shop, test_service_load(shop, 0).next_ticket - 1 + laps * WEIR_TABLE_SIZE);
+	set_next_ticket(load_of(0).next_ticket - 1 + laps * WEIR_TABLE_SIZE);
 }
 
 /* As if the queue had just answered something. */
-static void show_life(const struct test_service *shop)
+static void show_life(void)
 {
-	struct weir_load load = test_service_load(shop, 0);
+	struct weir_load load = load_of(0);
 
 	load.ledger.last_reply_ns = now_ns();
-	assert_ok(map_set_locked(shop->box->state.loads, 0, &load));
+	assert_ok(map_set_locked(fixture.box->state.loads, 0, &load));
 }
 
-static void a_late_reply_reaches_its_client_or_nobody(void **state)
+TEST(a_late_reply_reaches_its_client_or_nobody)
 {
-	struct order late, next;
+	struct forwarded late, next;
 
-	open_with_ids(*state, 1, 1);
+	open_with_ids(1, 1);
 	begin_row("late, with the entry still there");
-	late = ask(*state, 1);
-	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
-	answer(*state, &late, 1);
+	late = ask_as(1);
+	keep_entries_until(0, WEIR_REQUEST_WAITING, EXPIRED);
+	answer(late);
 
 	/* With one-byte ids, the tickets of an entry repeat after four laps. */
 	for (unsigned int laps = 1; laps <= 4; laps++) {
 		begin_row("late, with the entry reused after %u laps", laps);
-		late = ask(*state, 1);
-		test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
-		show_life(*state);
-		come_round_again(*state, laps);
-		next = ask(*state, 2);
-		expect_unknown(*state, late);
-		answer(*state, &next, 2);
+		late = ask_as(1);
+		keep_entries_until(0, WEIR_REQUEST_WAITING, EXPIRED);
+		show_life();
+		come_round_again(laps);
+		next = ask_as(2);
+		expect_unknown(late);
+		answer(next);
 	}
 }
 
 /* Returns false if the entry that the last request took has no ticket left, and the next is used.
  */
-static bool ask_there_again(const struct test_service *shop, struct order *order)
+static bool ask_there_again(struct forwarded *request)
 {
-	__u32 after = test_service_load(shop, 0).next_ticket;
+	__u32 after = load_of(0).next_ticket;
 
-	test_service_keep_until(shop, 0, WEIR_REQUEST_WAITING, EXPIRED);
-	test_service_keep_until(shop, 0, WEIR_REQUEST_SETTLED, EXPIRED);
-	show_life(shop);
-	come_round_again(shop, 0);
-	*order = ask(shop, 2);
-	return test_service_load(shop, 0).next_ticket == after;
+	keep_entries_until(0, WEIR_REQUEST_WAITING, EXPIRED);
+	keep_entries_until(0, WEIR_REQUEST_SETTLED, EXPIRED);
+	show_life();
+	come_round_again(0);
+	*request = ask_as(2);
+	return load_of(0).next_ticket == after;
 }
 
-static bool same_ticket(const struct order *a, const struct order *b)
+static bool same_ticket(const struct forwarded *a, const struct forwarded *b)
 {
 	return a->id == b->id && a->path.local.port == b->path.local.port;
 }
 
-static void an_unanswered_ticket_is_not_reused(void **state)
+TEST(an_unanswered_ticket_is_not_reused)
 {
-	struct order next;
+	struct forwarded next;
 
-	open_with_ids(*state, 1, 1);
-	set_next_ticket(*state, 0);
-	orders[0] = ask(*state, 1);
+	open_with_ids(1, 1);
+	set_next_ticket(0);
+	sent[0] = ask_as(1);
 	for (int i = 0; i < 12; i++) {
 		begin_row("answered request %d", i);
-		expect(ask_there_again(*state, &next) && !same_ticket(&next, &orders[0]));
-		answer(*state, &next, 2);
+		expect(ask_there_again(&next) && !same_ticket(&next, &sent[0]));
+		answer(next);
 	}
 	for (int lost = 1; lost < 4; lost++) {
 		begin_row("lost request %d", lost);
-		expect(ask_there_again(*state, &orders[lost]));
+		expect(ask_there_again(&sent[lost]));
 		for (int i = 0; i < lost; i++)
-			expect(!same_ticket(&orders[i], &orders[lost]));
+			expect(!same_ticket(&sent[i], &sent[lost]));
 	}
 	begin_row("all four are overdue");
-	expect(!ask_there_again(*state, &next));
+	expect(!ask_there_again(&next));
 	for (int i = 0; i < 3; i++)
-		expect_unknown(*state, orders[i]);
-	answer(*state, &orders[3], 2);
+		expect_unknown(sent[i]);
+	answer(sent[3]);
 }
 
-static void a_one_way_request_spends_no_short_ticket(void **state)
+TEST(a_one_way_request_spends_no_short_ticket)
 {
-	struct test_service *shop = *state;
-
-	open_with_ids(shop, 1, 1);
-	shop->service.plan.one_way[0] = true;
-	assert_ok(service_publish(&shop->service));
+	open_with_ids(1, 1);
+	fixture.service.plan.one_way[0] = true;
+	publish();
 	begin_row("one way");
-	orders[0] = ask(shop, 1);
-	expect_unknown(shop, orders[0]);
-	shop->service.plan.one_way[0] = false;
-	assert_ok(service_publish(&shop->service));
-	set_next_ticket(shop, WEIR_TABLE_SIZE - 256);
-	orders[1] = ask(shop, 1);
+	sent[0] = ask_as(1);
+	expect_unknown(sent[0]);
+	fixture.service.plan.one_way[0] = false;
+	publish();
+	set_next_ticket(WEIR_TABLE_SIZE - 256);
+	sent[1] = ask_as(1);
 	for (int i = 0; i < 8; i++) {
 		begin_row("lap %d of the entry that its ticket would name", i);
-		answer(shop, &orders[1], i ? 2 : 1);
-		expect(ask_there_again(shop, &orders[1]) && !same_ticket(&orders[0], &orders[1]));
+		answer(sent[1]);
+		expect(ask_there_again(&sent[1]) && !same_ticket(&sent[0], &sent[1]));
 	}
 }
 
-static void an_entry_in_use_is_stepped_over(void **state)
+TEST(an_entry_in_use_is_stepped_over)
 {
-	open_with_ids(*state, 2, 1);
+	open_with_ids(2, 1);
 	begin_row("waiting");
-	orders[0] = ask(*state, 1);
-	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
-	come_round_again(*state, 1);
-	orders[1] = ask(*state, 2);
-	answer(*state, &orders[0], 1);
-	answer(*state, &orders[1], 2);
+	sent[0] = ask_as(1);
+	keep_entries_until(0, WEIR_REQUEST_WAITING, FOREVER);
+	come_round_again(1);
+	sent[1] = ask_as(2);
+	answer(sent[0]);
+	answer(sent[1]);
 
 	begin_row("lingering");
-	test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, FOREVER);
-	come_round_again(*state, 1);
-	orders[2] = ask(*state, 3);
-	answer(*state, &orders[1], 2);
-	answer(*state, &orders[2], 3);
+	keep_entries_until(0, WEIR_REQUEST_SETTLED, FOREVER);
+	come_round_again(1);
+	sent[2] = ask_as(3);
+	answer(sent[1]);
+	answer(sent[2]);
 }
 
 /* As when a server's socket overflows: what it lost holds a run of entries until it expires. */
-static void a_burst_of_lost_requests_blocks_no_others(void **state)
+TEST(a_burst_of_lost_requests_blocks_no_others)
 {
 	const unsigned int bursts[] = { 16, 17, 300, 2049, 3800 };
 	unsigned int lost = 0;
 
-	open_with_ids(*state, 2, 1);
+	open_with_ids(2, 1);
 	for (size_t i = 0; i < ARRAY_SIZE(bursts); i++) {
 		begin_row("%u lost", bursts[i]);
-		test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
-		for (set_next_ticket(*state, lost); lost < bursts[i]; lost++)
-			ask(*state, 1);
-		test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
-		set_next_ticket(*state, WEIR_TABLE_SIZE);
-		orders[0] = ask(*state, 2);
-		answer(*state, &orders[0], 2);
+		keep_entries_until(0, WEIR_REQUEST_SETTLED, EXPIRED);
+		for (set_next_ticket(lost); lost < bursts[i]; lost++)
+			ask_as(1);
+		keep_entries_until(0, WEIR_REQUEST_WAITING, FOREVER);
+		set_next_ticket(WEIR_TABLE_SIZE);
+		sent[0] = ask_as(2);
+		answer(sent[0]);
 	}
 }
 
-static void a_full_table_drops_and_recovers(void **state)
+TEST(a_full_table_drops_and_recovers)
 {
 	unsigned int tries = 0;
 	struct test_frame frame;
 	struct weir_path client;
 
-	open_with_ids(*state, 1, 1);
+	open_with_ids(1, 1);
 	begin_row("filling");
 	for (unsigned int i = 0; i < WEIR_TABLE_SIZE; i++)
-		orders[i] = ask(*state, 1 + i % 199);
-	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, FOREVER);
+		sent[i] = ask_as(1 + i % 199);
+	keep_entries_until(0, WEIR_REQUEST_WAITING, FOREVER);
 	begin_row("full");
-	expect_full(*state);
-	expect(queue_outstanding(&((struct test_service *)*state)->box->state, 0) ==
-	       WEIR_TABLE_SIZE);
+	expect_refused(client_path(1), short_payload(0, 0), SHORT_LENGTH, REASON(table_full));
+	expect(queue_outstanding(&fixture.box->state, 0) == WEIR_TABLE_SIZE);
 
 	begin_row("one answered");
-	answer(*state, &orders[1000], 1 + 1000 % 199);
-	test_service_keep_until(*state, 0, WEIR_REQUEST_SETTLED, EXPIRED);
-	client = test_service_client(*state, 1);
+	answer(sent[1000]);
+	keep_entries_until(0, WEIR_REQUEST_SETTLED, EXPIRED);
+	client = client_path(1);
 	do {
 		expect(++tries <= WEIR_TABLE_SIZE);
-		frame_build(&frame, &client, message(*state, CLIENT_ID), LENGTH, NULL);
-	} while (box_run(((struct test_service *)*state)->box, &frame) != XDP_TX);
-	expect_unknown(*state, orders[1000]);
+		frame_build(&frame, &client, short_payload(0, 0), SHORT_LENGTH, NULL);
+	} while (box_run(fixture.box, &frame) != XDP_TX);
+	expect_unknown(sent[1000]);
 
 	begin_row("the others are still known");
 	for (unsigned int i = 0; i < WEIR_TABLE_SIZE; i += 13)
-		answer(*state, &orders[i], 1 + i % 199);
+		answer(sent[i]);
 
 	begin_row("timed out");
-	test_service_keep_until(*state, 0, WEIR_REQUEST_WAITING, EXPIRED);
-	orders[0] = ask(*state, 7);
-	answer(*state, &orders[0], 7);
+	keep_entries_until(0, WEIR_REQUEST_WAITING, EXPIRED);
+	sent[0] = ask_as(7);
+	answer(sent[0]);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(clients_may_share_an_id),
-		cmocka_unit_test(the_first_of_several_replies_retires_the_work),
-		cmocka_unit_test(a_reply_needs_the_whole_ticket),
-		cmocka_unit_test(only_a_queue_can_reply),
-		cmocka_unit_test(services_may_share_a_server),
-		cmocka_unit_test(tickets_wrap),
-		cmocka_unit_test(a_late_reply_reaches_its_client_or_nobody),
-		cmocka_unit_test(an_unanswered_ticket_is_not_reused),
-		cmocka_unit_test(a_one_way_request_spends_no_short_ticket),
-		cmocka_unit_test(an_entry_in_use_is_stepped_over),
-		cmocka_unit_test(a_burst_of_lost_requests_blocks_no_others),
-		cmocka_unit_test(a_full_table_drops_and_recovers),
-	};
-
-	return cmocka_run_group_tests(tests, test_service_setup, test_service_teardown);
+	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
 }
