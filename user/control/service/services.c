@@ -45,10 +45,10 @@ int services_visit(const struct state *state, service_visitor *visit, void *cont
 	return err;
 }
 
-static bool has_receive_queues(const struct service *service)
+bool service_has_queue(const struct service *service, enum weir_queue_kind kind)
 {
 	for_each_queue(i, service)
-		if (service->queues[i].kind == WEIR_QUEUE_RECEIVE)
+		if (service->queues[i].kind == kind)
 			return true;
 	return false;
 }
@@ -155,7 +155,8 @@ static int put_in_force(const struct service *service, const struct weir_service
 {
 	/* A passive listener leaves requests to the kernel. So a server on this host keeps them
 	 * while no queue would take them; but not a replica, which alone would get the writes. */
-	bool passive = (config->address_absent && !config->shared) || has_receive_queues(service) ||
+	bool passive = (config->address_absent && !config->shared) ||
+		       service_has_queue(service, WEIR_QUEUE_RECEIVE) ||
 		       (!service->plan.count && !config->copies_writes &&
 			listeners_has_socket(&config->listen));
 	const struct weir_listener listener = { passive ? WEIR_LISTENER_PASSIVE :

@@ -372,14 +372,6 @@ void slow_path_close(struct slow_path *slow)
 	free(slow);
 }
 
-static bool has_remote_queue(const struct service *service)
-{
-	for_each_queue(index, service)
-		if (service->queues[index].kind == WEIR_QUEUE_REMOTE)
-			return true;
-	return false;
-}
-
 static bool allows_everyone(const struct weir_service *config)
 {
 	const bool ipv4 = addr_family(&config->listen.addr) == AF_INET;
@@ -396,7 +388,7 @@ const char *slow_path_need(const struct service *service)
 {
 	if (service->config.copies_writes)
 		return "its writes are copied to its replicas";
-	if (!has_remote_queue(service))
+	if (!service_has_queue(service, WEIR_QUEUE_REMOTE))
 		return NULL;
 	if (service->config.client_address == WEIR_CLIENT_PROXY)
 		return "its requests get a PROXY header";
