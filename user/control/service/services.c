@@ -45,7 +45,7 @@ int services_visit(const struct state *state, service_visitor *visit, void *cont
 	return err;
 }
 
-bool service_has_queue(const struct service *service, enum weir_queue_kind kind)
+bool service_has_kind(const struct service *service, enum weir_queue_kind kind)
 {
 	for_each_queue(i, service)
 		if (service->queues[i].kind == kind)
@@ -156,7 +156,7 @@ static int put_in_force(const struct service *service, const struct weir_service
 	/* A passive listener leaves requests to the kernel. So a server on this host keeps them
 	 * while no queue would take them; but not a replica, which alone would get the writes. */
 	bool passive = (config->address_absent && !config->shared) ||
-		       service_has_queue(service, WEIR_QUEUE_RECEIVE) ||
+		       service_has_kind(service, WEIR_QUEUE_RECEIVE) ||
 		       (!service->plan.count && !config->copies_writes &&
 			listeners_has_socket(&config->listen));
 	const struct weir_listener listener = { passive ? WEIR_LISTENER_PASSIVE :

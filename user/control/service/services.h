@@ -21,7 +21,7 @@
 #define EMPTY_PLAN ((struct weir_plan){ .groups[WEIR_DEFAULT_GROUP].name = "default" })
 
 int service_find(struct service *service, const struct state *state, const char *name);
-bool service_has_queue(const struct service *service, enum weir_queue_kind kind);
+bool service_has_kind(const struct service *service, enum weir_queue_kind kind);
 
 typedef void service_visitor(void *context, const struct service *service);
 

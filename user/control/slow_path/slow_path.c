@@ -388,7 +388,7 @@ const char *slow_path_need(const struct service *service)
 {
 	if (service->config.copies_writes)
 		return "its writes are copied to its replicas";
-	if (!service_has_queue(service, WEIR_QUEUE_REMOTE))
+	if (!service_has_kind(service, WEIR_QUEUE_REMOTE))
 		return NULL;
 	if (service->config.client_address == WEIR_CLIENT_PROXY)
 		return "its requests get a PROXY header";
