@@ -29,12 +29,12 @@ MOCK(int, clock_gettime, clockid_t clock, struct timespec *time)
 	return 0;
 }
 
-MOCK(unsigned int, udp_socket_max_payload, const struct udp_socket *link)
+MOCK(unsigned int, udp_socket_max_payload, const struct udp_socket *udp)
 {
 	return WEIR_MIN_PAYLOAD + WEIR_PAYLOAD_STEP;
 }
 
-MOCK(unsigned int, udp_socket_capacity, const struct udp_socket *link, int buffer,
+MOCK(unsigned int, udp_socket_capacity, const struct udp_socket *udp, int buffer,
      unsigned int payload)
 {
 	return 100;
@@ -85,7 +85,7 @@ static void echo(const void *bytes, size_t length)
 	post(&packet, length);
 }
 
-MOCK(void, udp_socket_send_one, const struct udp_socket *link, const void *packet, size_t length)
+MOCK(void, udp_socket_send_one, const struct udp_socket *udp, const void *packet, size_t length)
 {
 	const struct weir_prefix *prefix = packet;
 
@@ -95,13 +95,13 @@ MOCK(void, udp_socket_send_one, const struct udp_socket *link, const void *packe
 		echo(packet, length);
 }
 
-MOCK(void, udp_socket_send, struct udp_socket *link, const struct iovec *packets, size_t count)
+MOCK(void, udp_socket_send, struct udp_socket *udp, const struct iovec *packets, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		__wrap_udp_socket_send_one(link, packets[i].iov_base, packets[i].iov_len);
+		__wrap_udp_socket_send_one(udp, packets[i].iov_base, packets[i].iov_len);
 }
 
-MOCK(bool, links_wait, const struct udp_socket *links, unsigned int count, int wake_fd,
+MOCK(bool, udp_sockets_wait, const struct udp_socket *sockets, unsigned int count, int wake_fd,
      uint64_t deadline_ns)
 {
 	now = waiting_count ? now + NS_PER_MS : MAX(now, deadline_ns);
@@ -118,8 +118,7 @@ static void drain(udp_socket_receiver *receiver, void *context)
 	waiting_count = 0;
 }
 
-MOCK(bool, udp_socket_receive, struct udp_socket *link, udp_socket_receiver *receiver,
-     void *context)
+MOCK(bool, udp_socket_receive, struct udp_socket *udp, udp_socket_receiver *receiver, void *context)
 {
 	bool any = waiting_count;
 
@@ -143,23 +142,23 @@ void fuzz(struct input *input)
 	const struct weir_comm_opts opts = {
 		sizeof(opts), "198.18.0.254", "job", "key", RANK, SIZE, .join_timeout_ms = 6000
 	};
-	struct application application = { .options = &options };
-	struct udp_socket link = { 0 };
+	struct join_params params = { .options = &options };
+	struct udp_socket udp = { 0 };
 	struct session session;
 	int err;
 
 	require(!options_resolve(&options, &opts));
-	require(!host_group_lead(&options, NULL, NULL, &application.party));
+	require(!host_group_lead(&options, NULL, NULL, &params.group));
 	source = input;
 	now = NS_PER_S;
 	join_clock =
 		(struct join_clock){ .deadline_ns = now + options.join_timeout_ms * NS_PER_MS };
 	options.join_clock = &join_clock;
-	err = member_join(&link, &application, &session);
+	err = join_box(&udp, &params, &session);
 	source = NULL;
 	require(is_explained(err));
 	if (!err)
 		check_terms(&session);
 	drain(NULL, NULL);
-	host_group_free(application.party);
+	host_group_free(params.group);
 }

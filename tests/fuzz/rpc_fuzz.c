@@ -23,9 +23,9 @@ static int open_mock(void)
 	return open("/dev/zero", O_RDWR | O_CLOEXEC);
 }
 
-MOCK(int, rpc_socket_connect, struct private_fd *opened, const struct weir_endpoint *endpoint)
+MOCK(int, rpc_socket_connect, struct fork_safe_fd *opened, const struct weir_endpoint *endpoint)
 {
-	return private_open(opened, open_mock());
+	return fork_safe_open(opened, open_mock());
 }
 
 static void make_datagram(struct mmsghdr *message)
@@ -94,7 +94,7 @@ static void work(struct rpc_worker *worker)
 		rpc_worker_pool_next(worker);
 		return;
 	}
-	require(worker->station->group_of[request->hdr.type] <= worker->group);
+	require(worker->pool->group_of[request->hdr.type] <= worker->group);
 	check_parts(request->data, request->length, ntohl(request->hdr.id), request->hdr.parts);
 	rpc_worker_pool_finish(worker, MIN(request->length, WEIR_RPC_PART_BYTES), 1);
 }
@@ -102,28 +102,28 @@ static void work(struct rpc_worker *worker)
 static void serve(void)
 {
 	static uint8_t reply[WEIR_RPC_PART_BYTES];
-	static struct rpc_worker_pool station;
+	static struct rpc_worker_pool pool;
 	struct rpc_worker workers[WORKERS];
 	scoped_fd fd = open_mock();
 
-	station = (struct rpc_worker_pool){ .socket.fd = fd,
-					    .bounces = true,
-					    .workers = workers,
-					    .worker_count = WORKERS,
-					    .group_of = { [1] = 1 },
-					    .lock = PTHREAD_MUTEX_INITIALIZER };
+	pool = (struct rpc_worker_pool){ .socket.fd = fd,
+					 .bounces = true,
+					 .workers = workers,
+					 .worker_count = WORKERS,
+					 .group_of = { [1] = 1 },
+					 .lock = PTHREAD_MUTEX_INITIALIZER };
 	for (unsigned int i = 0; i < WORKERS; i++)
 		workers[i] = (struct rpc_worker){
-			.station = &station, .index = i, .group = i, .wake.fd = fd, .reply = reply
+			.pool = &pool, .index = i, .group = i, .wake.fd = fd, .reply = reply
 		};
 	first_id = usual_flags = 0;
 	while (source->length) {
 		work(&workers[input_below(source, WORKERS)]);
-		require(station.assembly.parts <= RPC_ASSEMBLY_PARTS);
+		require(pool.assembly.parts <= RPC_ASSEMBLY_PARTS);
 	}
 	for (unsigned int i = 0; i < WORKERS; i++)
 		free(workers[i].request);
-	rpc_worker_pool_clear(&station);
+	rpc_worker_pool_clear(&pool);
 }
 
 static void call(void)

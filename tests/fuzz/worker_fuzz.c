@@ -5,6 +5,7 @@
  */
 #include "common/ranks.h"
 #include "fuzz/fuzz.h"
+#include "lib/udp/stall.h"
 #include "support/simulation.h"
 
 #define CALLS	     3
@@ -140,7 +141,8 @@ static bool step(struct input *input)
 
 	while ((task = pipeline_take(&worker.pipeline, worker.now)))
 		require(is_explained(task_outcome(task)));
-	err = worker.pipeline.failure ?: window_tick(window, worker.now);
+	window_tick(window, worker.now);
+	err = worker.pipeline.failure ?: stall_check(window, worker.now);
 	require(is_explained(err));
 	if (err || (!worker.pipeline.first && !input->length))
 		return false;

@@ -5,46 +5,45 @@
 #include "support/test.h"
 #include "support/vectors.h"
 
-uint64_t lossy_network_draw(struct lossy_network *weather, uint64_t limit)
+uint64_t lossy_network_draw(struct lossy_network *net, uint64_t limit)
 {
-	return vectors_mix(++weather->random) % limit;
+	return vectors_mix(++net->random) % limit;
 }
 
-void lossy_network_change(struct lossy_network *weather)
+void lossy_network_draw_faults(struct lossy_network *net)
 {
-	weather->loss = lossy_network_draw(weather, 250);
-	weather->duplicates = lossy_network_draw(weather, 200);
-	weather->damage = lossy_network_draw(weather, 50);
-	weather->holds = lossy_network_draw(weather, 100);
-	weather->jitter_ns = lossy_network_draw(weather, 1ULL << lossy_network_draw(weather, 22));
+	net->loss = lossy_network_draw(net, 250);
+	net->duplicates = lossy_network_draw(net, 200);
+	net->damage = lossy_network_draw(net, 50);
+	net->holds = lossy_network_draw(net, 100);
+	net->jitter_ns = lossy_network_draw(net, 1ULL << lossy_network_draw(net, 22));
 }
 
-static void launch(struct lossy_network *weather, struct datagram *datagram)
+static void put_in_flight(struct lossy_network *net, struct datagram *datagram)
 {
-	size_t at = weather->count++;
+	size_t at = net->count++;
 
 	assert_true(at < MAX_IN_FLIGHT);
-	datagram->due =
-		weather->now + 20 * NS_PER_US + lossy_network_draw(weather, weather->jitter_ns + 1);
-	for (; at && weather->flying[(at - 1) / 2]->due > datagram->due; at = (at - 1) / 2)
-		weather->flying[at] = weather->flying[(at - 1) / 2];
-	weather->flying[at] = datagram;
+	datagram->due = net->now + 20 * NS_PER_US + lossy_network_draw(net, net->jitter_ns + 1);
+	for (; at && net->flying[(at - 1) / 2]->due > datagram->due; at = (at - 1) / 2)
+		net->flying[at] = net->flying[(at - 1) / 2];
+	net->flying[at] = datagram;
 }
 
-struct datagram *lossy_network_land(struct lossy_network *weather)
+struct datagram *lossy_network_next(struct lossy_network *net)
 {
-	struct datagram *first = weather->flying[0], *last = weather->flying[--weather->count];
+	struct datagram *first = net->flying[0], *last = net->flying[--net->count];
 	size_t at = 0;
 
-	for (size_t child = 1; child < weather->count; at = child, child = 2 * at + 1) {
-		child += child + 1 < weather->count &&
-			 weather->flying[child + 1]->due < weather->flying[child]->due;
-		if (last->due <= weather->flying[child]->due)
+	for (size_t child = 1; child < net->count; at = child, child = 2 * at + 1) {
+		child += child + 1 < net->count &&
+			 net->flying[child + 1]->due < net->flying[child]->due;
+		if (last->due <= net->flying[child]->due)
 			break;
-		weather->flying[at] = weather->flying[child];
+		net->flying[at] = net->flying[child];
 	}
-	weather->flying[at] = last;
-	weather->now = first->due;
+	net->flying[at] = last;
+	net->now = first->due;
 	return first;
 }
 
@@ -58,56 +57,55 @@ static struct datagram *copy_of(const struct weir_path *path, const void *bytes,
 	return datagram;
 }
 
-static bool happens(struct lossy_network *weather, unsigned int per_thousand)
+static bool happens(struct lossy_network *net, unsigned int per_thousand)
 {
-	return lossy_network_draw(weather, 1000) < per_thousand;
+	return lossy_network_draw(net, 1000) < per_thousand;
 }
 
-void lossy_network_send(struct lossy_network *weather, const struct weir_path *path,
-			const void *bytes, size_t length)
+void lossy_network_send(struct lossy_network *net, const struct weir_path *path, const void *bytes,
+			size_t length)
 {
-	unsigned int copies = !happens(weather, weather->loss);
+	unsigned int copies = !happens(net, net->loss);
 
-	for (copies += happens(weather, weather->duplicates); copies; copies--) {
+	for (copies += happens(net, net->duplicates); copies; copies--) {
 		struct datagram *datagram = copy_of(path, bytes, length);
-		uint64_t flips =
-			happens(weather, weather->damage) ? 1 + lossy_network_draw(weather, 3) : 0;
+		uint64_t flips = happens(net, net->damage) ? 1 + lossy_network_draw(net, 3) : 0;
 
 		while (flips--) {
-			uint64_t bit = lossy_network_draw(weather, 8 * length);
+			uint64_t bit = lossy_network_draw(net, 8 * length);
 
 			((__u8 *)datagram->bytes)[bit / 8] ^= 1 << bit % 8;
 		}
-		launch(weather, datagram);
+		put_in_flight(net, datagram);
 	}
-	if (happens(weather, weather->holds)) {
-		struct datagram **place = &weather->held[lossy_network_draw(weather, MAX_HELD)];
+	if (happens(net, net->holds)) {
+		struct datagram **place = &net->held[lossy_network_draw(net, MAX_HELD)];
 
 		if (*place)
-			launch(weather, *place);
+			put_in_flight(net, *place);
 		*place = copy_of(path, bytes, length);
 	}
 }
 
-void lossy_network_hold_all(struct lossy_network *weather)
+void lossy_network_hold_all(struct lossy_network *net)
 {
-	uint64_t now = weather->now;
+	uint64_t now = net->now;
 
-	while (weather->count) {
-		struct datagram **place = &weather->held[lossy_network_draw(weather, MAX_HELD)];
+	while (net->count) {
+		struct datagram **place = &net->held[lossy_network_draw(net, MAX_HELD)];
 
 		free(*place);
-		*place = lossy_network_land(weather);
+		*place = lossy_network_next(net);
 	}
-	weather->now = now;
-	weather->holds = MAX(weather->holds, 300);
+	net->now = now;
+	net->holds = MAX(net->holds, 300);
 }
 
-void lossy_network_free(struct lossy_network *weather)
+void lossy_network_free(struct lossy_network *net)
 {
-	while (weather->count)
-		free(lossy_network_land(weather));
+	while (net->count)
+		free(lossy_network_next(net));
 	for (size_t i = 0; i < MAX_HELD; i++)
-		free(weather->held[i]);
-	memset(weather->held, 0, sizeof(weather->held));
+		free(net->held[i]);
+	memset(net->held, 0, sizeof(net->held));
 }

@@ -21,19 +21,20 @@ struct lossy_network {
 	uint64_t random, now;
 	unsigned int loss, duplicates, damage, holds; /* per thousand */
 	uint64_t jitter_ns;
-	struct datagram *flying[MAX_IN_FLIGHT]; /* a heap, by due time */
+	struct datagram *flying[MAX_IN_FLIGHT]; /* a heap, ordered by due time */
 	size_t count;
-	/* Until another takes its place, perhaps in a later run of the job. */
+	/* Copies that are sent only when another displaces them, perhaps in a later run. */
 	struct datagram *held[MAX_HELD];
 };
 
 /* The next random number below limit. */
-uint64_t lossy_network_draw(struct lossy_network *weather, uint64_t limit);
-void lossy_network_change(struct lossy_network *weather);
-void lossy_network_send(struct lossy_network *weather, const struct weir_path *path,
-			const void *bytes, size_t length);
-/* Moves the clock to the first that is in flight, which the caller must free. */
-struct datagram *lossy_network_land(struct lossy_network *weather);
-/* What is in flight turns up bit by bit among later packets. */
-void lossy_network_hold_all(struct lossy_network *weather);
-void lossy_network_free(struct lossy_network *weather);
+uint64_t lossy_network_draw(struct lossy_network *net, uint64_t limit);
+/* Chooses the rates of the faults at random. */
+void lossy_network_draw_faults(struct lossy_network *net);
+void lossy_network_send(struct lossy_network *net, const struct weir_path *path, const void *bytes,
+			size_t length);
+/* Moves the clock to the next datagram's arrival, and returns it for the caller to free. */
+struct datagram *lossy_network_next(struct lossy_network *net);
+/* Holds back what is in flight, so that it turns up bit by bit among later packets. */
+void lossy_network_hold_all(struct lossy_network *net);
+void lossy_network_free(struct lossy_network *net);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Playing a job's ranks by hand, a packet at a time. */
+/* Playing a job's ranks against the XDP program, a packet at a time. */
 #pragma once
 
 #include "support/expect.h"

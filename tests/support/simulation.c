@@ -11,23 +11,25 @@
 
 #define TIMEOUT_MS   600000
 #define ABORT_GAP_NS (5 * NS_PER_MS)
-/* box_path() gives a worker this port, and its rank. */
+/* box_path() gives a worker this port plus its rank. */
 #define FIRST_WORKER_PORT 40001
 
-#define require(world, condition, what)                                                          \
-	do {                                                                                     \
-		if (!(condition))                                                                \
-			fail_msg("%s; WEIR_SEED=%llu", what, (unsigned long long)(world)->seed); \
+#define require(sim, condition, what)                                                          \
+	do {                                                                                   \
+		if (!(condition))                                                              \
+			fail_msg("%s; WEIR_SEED=%llu", what, (unsigned long long)(sim)->seed); \
 	} while (0)
 
-static uint64_t below(struct simulation *world, uint64_t limit)
+static uint64_t below(struct simulation *sim, uint64_t limit)
 {
-	return lossy_network_draw(&world->weather, limit);
+	return lossy_network_draw(&sim->net, limit);
 }
 
-/* A test run has no egress program, so this cuts the copies as that would. */
-static void fan_out(struct simulation *world, const struct run *run,
-		    const struct datagram *datagram, const void *result)
+/*
+ * BPF_PROG_RUN has no egress program, so this makes each member's copy of a result as that would.
+ */
+static void fan_out(struct simulation *sim, const struct run *run, const struct datagram *datagram,
+		    const void *result)
 {
 	const struct weir_hdr *sent = (const void *)datagram->bytes;
 	uint64_t receivers =
@@ -40,15 +42,15 @@ static void fan_out(struct simulation *world, const struct run *run,
 		const struct weir_path *path = &run->members[seat].path;
 
 		if ((receivers & RANK_BIT(seat)) || (notice.flags & WEIR_FLAG_CONFLICT))
-			lossy_network_send(&world->weather, path, result, datagram->length);
+			lossy_network_send(&sim->net, path, result, datagram->length);
 		else
-			lossy_network_send(&world->weather, path, &notice, sizeof(notice));
+			lossy_network_send(&sim->net, path, &notice, sizeof(notice));
 	}
 }
 
-static void deliver_to_box(struct simulation *world, const struct datagram *datagram)
+static void deliver_to_box(struct simulation *sim, const struct datagram *datagram)
 {
-	const struct tree *tree = &world->trees[tree_number_at(datagram->to.port)];
+	const struct tree *tree = &sim->trees[tree_number_at(datagram->to.port)];
 	const struct frame_style style = { .checksum = CHECKSUM_DEFERRED };
 	unsigned int index = tree_box_at(datagram->to.port);
 	struct weir_path path = box_path(addr_family(&datagram->to.addr), 1, datagram->to.port);
@@ -60,27 +62,26 @@ static void deliver_to_box(struct simulation *world, const struct datagram *data
 	frame_build(&frame, &path, datagram->bytes, datagram->length, &style);
 	if (datagram->from.port < FIRST_WORKER_PORT)
 		tree_expect_packet(tree, index);
-	verdict = box_run(world->box, &frame);
+	verdict = box_run(sim->box, &frame);
 	packet = frame.bytes + frame.length - datagram->length;
 	udp = packet - 8;
 	if (verdict == XDP_REDIRECT)
-		fan_out(world, &tree->runs[index], datagram, packet);
+		fan_out(sim, &tree->runs[index], datagram, packet);
 	if (verdict != XDP_TX)
 		return;
 	path.peer.port = udp[2] << 8 | udp[3];
 	if (path.peer.port < FIRST_WORKER_PORT)
 		path.peer.addr = path.local.addr;
-	lossy_network_send(&world->weather, &path, packet, datagram->length);
+	lossy_network_send(&sim->net, &path, packet, datagram->length);
 }
 
-static void hold_parts(struct simulation *world, struct simulation_worker *worker,
-		       const void **parts)
+static void hold_parts(struct simulation *sim, struct simulation_worker *worker, const void **parts)
 {
-	const struct simulation_call *call = &world->calls[worker->started];
-	unsigned int rank = worker - world->workers;
+	const struct simulation_call *call = &sim->calls[worker->started];
+	unsigned int rank = worker - sim->workers;
 
 	for (unsigned int i = 0; i < call->copies; i++) {
-		unsigned int part = (rank + i) % world->size;
+		unsigned int part = (rank + i) % sim->size;
 		struct buffers *buffers =
 			i ? &worker->parts[worker->started][i] : &worker->buffers[worker->started];
 
@@ -102,70 +103,70 @@ struct call simulation_call_for(const struct vectors *vectors, const struct buff
 			      .precision = vectors->precision };
 }
 
-static void dissent(struct simulation *world, struct call *call)
+/* Turns the call into another, or into one with a bad argument. */
+static void disagree(struct simulation *sim, struct call *call)
 {
-	if (!call->count || !below(world, 3))
+	if (!call->count || !below(sim, 3))
 		call->type = TYPE_COUNT;
-	else if (call->collective == WEIR_COLLECTIVE_ALLREDUCE || !world->in_place)
-		call->count = below(world, call->count);
+	else if (call->collective == WEIR_COLLECTIVE_ALLREDUCE || !sim->in_place)
+		call->count = below(sim, call->count);
 	else
 		*call = (struct call){ .collective = WEIR_COLLECTIVE_BARRIER };
 }
 
-static void begin_call(struct simulation *world, struct simulation_worker *worker)
+static void begin_call(struct simulation *sim, struct simulation_worker *worker)
 {
-	const struct simulation_call *plan = &world->calls[worker->started];
+	const struct simulation_call *plan = &sim->calls[worker->started];
 	struct buffers *buffers = &worker->buffers[worker->started];
 	struct task *task = &worker->tasks[worker->started];
 	const struct vectors *vectors = &plan->vectors;
 	const void *parts[WEIR_MAX_RANKS] = { NULL };
-	uint64_t now = world->weather.now;
+	uint64_t now = sim->net.now;
 	struct call call;
 
-	*buffers = vectors_prepare(vectors, worker - world->workers, world->in_place);
-	hold_parts(world, worker, parts);
+	*buffers = vectors_prepare(vectors, worker - sim->workers, sim->in_place);
+	hold_parts(sim, worker, parts);
 	call = simulation_call_for(vectors, buffers);
 	call.quorum = plan->quorum;
 	call.parts = plan->copies ? parts : NULL;
-	call.partitions = plan->copies ? world->size : 0;
-	call.catches_up = worker->pipeline.opened > worker->started && below(world, 2);
-	world->catch_ups += call.catches_up;
-	if (plan->dissenter & RANK_BIT(worker - world->workers))
-		dissent(world, &call);
+	call.partitions = plan->copies ? sim->size : 0;
+	call.catches_up = worker->pipeline.opened > worker->started && below(sim, 2);
+	sim->catch_ups += call.catches_up;
+	if (plan->odd_rank & RANK_BIT(worker - sim->workers))
+		disagree(sim, &call);
 	worker->started++;
-	require(world,
+	require(sim,
 		!task_init(task, &call, &worker->stripes.rounds.session) || call.type == TYPE_COUNT,
 		last_error());
 	pipeline_add(&worker->pipeline, task, now);
 	/* It starts the next call without waiting for this one, or else afterwards. */
-	worker->start_at = below(world, 2) ? now + below(world, 200000) : UINT64_MAX;
+	worker->start_at = below(sim, 2) ? now + below(sim, 200000) : UINT64_MAX;
 }
 
-static void check_coverage(struct simulation *world, struct simulation_call *call,
+static void check_coverage(struct simulation *sim, struct simulation_call *call,
 			   const struct task *task, unsigned int rank)
 {
 	const struct coverage *coverage = &task->coverage;
-	unsigned int quorum = world->trees[0].shape.job.quorum;
+	unsigned int quorum = sim->trees[0].shape.job.quorum;
 
 	call->partitions = call->partitions ?: coverage->partitions;
 	call->contributors = call->contributors ?: coverage->contributors;
-	require(world,
+	require(sim,
 		coverage->partitions == call->partitions &&
 			coverage->contributors == call->contributors,
 		"ranks differ on who contributed");
-	require(world, !(call->granted & coverage->granted), "a partition was granted twice");
-	require(world, !coverage->granted == !(coverage->contributors & RANK_BIT(rank)),
+	require(sim, !(call->granted & coverage->granted), "a partition was granted twice");
+	require(sim, !coverage->granted == !(coverage->contributors & RANK_BIT(rank)),
 		"a rank differs on whether it contributed");
-	require(world,
-		__builtin_popcountll(call->partitions) >=
-			(int)(call->quorum ? quorum : world->size),
+	require(sim,
+		__builtin_popcountll(call->partitions) >= (int)(call->quorum ? quorum : sim->size),
 		"a call went ahead with too few");
 	call->granted |= coverage->granted;
-	world->missed_calls += task->claims;
-	world->sparse_calls += task->sparse;
+	sim->missed_calls += task->claims;
+	sim->sparse_calls += task->sparse;
 }
 
-static void check_result(struct simulation *world, struct simulation_call *call, unsigned int rank,
+static void check_result(struct simulation *sim, struct simulation_call *call, unsigned int rank,
 			 const struct buffers *buffers)
 {
 	uint64_t hash = vectors_hash(buffers->out, buffers->out_bytes) | 1;
@@ -177,230 +178,230 @@ static void check_result(struct simulation *world, struct simulation_call *call,
 	if (call->hashed_partitions != call->partitions)
 		memset(call->hashes, 0, sizeof(call->hashes));
 	call->hashed_partitions = call->partitions;
-	vectors.absent = all_ranks(world->size) & ~call->partitions;
+	vectors.absent = all_ranks(sim->size) & ~call->partitions;
 	if (*agreed && buffers->out_bytes)
-		require(world, hash == *agreed, "a result has other bits");
+		require(sim, hash == *agreed, "a result has other bits");
 	else
-		require(world, vectors_check(&vectors, rank, buffers), "a result is wrong");
+		require(sim, vectors_check(&vectors, rank, buffers), "a result is wrong");
 	*agreed = hash;
 }
 
-static void check_conflict(struct simulation *world, const struct simulation_call *call,
+static void check_conflict(struct simulation *sim, const struct simulation_call *call,
 			   unsigned int rank, const struct task *task)
 {
-	struct buffers fresh = vectors_prepare(&call->vectors, rank, world->in_place);
-	const struct simulation_worker *worker = &world->workers[rank];
+	struct buffers fresh = vectors_prepare(&call->vectors, rank, sim->in_place);
+	const struct simulation_worker *worker = &sim->workers[rank];
 	char name[32];
 
-	snprintf(name, sizeof(name), "rank %d ", __builtin_ctzll(call->dissenter));
-	require(world, task_outcome(task) == -EINVAL && strstr(last_error(), name),
+	snprintf(name, sizeof(name), "rank %d ", __builtin_ctzll(call->odd_rank));
+	require(sim, task_outcome(task) == -EINVAL && strstr(last_error(), name),
 		"a rank was not told who made another call");
-	require(world, !memcmp(fresh.out, worker->buffers[worker->done].out, fresh.out_bytes),
+	require(sim, !memcmp(fresh.out, worker->buffers[worker->done].out, fresh.out_bytes),
 		"a call that failed wrote its output");
 	vectors_release(&fresh);
-	world->conflicts++;
+	sim->conflicts++;
 }
 
-static void release_call(const struct simulation *world, struct simulation_worker *worker,
+static void release_call(const struct simulation *sim, struct simulation_worker *worker,
 			 unsigned int index)
 {
 	vectors_release(&worker->buffers[index]);
-	for (unsigned int i = 1; i < world->calls[index].copies; i++)
+	for (unsigned int i = 1; i < sim->calls[index].copies; i++)
 		vectors_release(&worker->parts[index][i]);
 }
 
-static void end_call(struct simulation *world, struct simulation_worker *worker,
+static void end_call(struct simulation *sim, struct simulation_worker *worker,
 		     const struct task *task)
 {
-	struct simulation_call *call = &world->calls[worker->done];
-	unsigned int rank = worker - world->workers;
+	struct simulation_call *call = &sim->calls[worker->done];
+	unsigned int rank = worker - sim->workers;
 
 	assert_ptr_equal(task, &worker->tasks[worker->done]);
-	if (call->dissenter) {
-		check_conflict(world, call, rank, task);
+	if (call->odd_rank) {
+		check_conflict(sim, call, rank, task);
 	} else {
-		require(world, !task_outcome(task), last_error());
-		check_coverage(world, call, task, rank);
-		check_result(world, call, rank, &worker->buffers[worker->done]);
+		require(sim, !task_outcome(task), last_error());
+		check_coverage(sim, call, task, rank);
+		check_result(sim, call, rank, &worker->buffers[worker->done]);
 	}
-	release_call(world, worker, worker->done);
+	release_call(sim, worker, worker->done);
 	/* It computes for a while, sometimes long enough for the others to poll or go ahead. */
 	if (++worker->done == worker->started)
 		worker->start_at =
-			world->weather.now + below(world, below(world, 8) ? 50000 : 20 * NS_PER_MS);
+			sim->net.now + below(sim, below(sim, 8) ? 50000 : 20 * NS_PER_MS);
 }
 
-static bool is_listening(const struct simulation *world, const struct simulation_worker *worker)
+static bool is_listening(const struct simulation *sim, const struct simulation_worker *worker)
 {
 	return !worker->gone && (worker->pipeline.first || (worker->stripes.rounds.session.quorum &&
-							    worker->done < world->call_count));
+							    worker->done < sim->call_count));
 }
 
-static void send_to_box(struct simulation *world, unsigned int rank, unsigned int stripe,
+static void send_to_box(struct simulation *sim, unsigned int rank, unsigned int stripe,
 			struct iovec packet)
 {
-	const struct weir_path *back = tree_path(&world->trees[stripe], rank);
+	const struct weir_path *back = tree_path(&sim->trees[stripe], rank);
 	const struct weir_path path = { .local = back->peer, .peer = back->local };
 
-	lossy_network_send(&world->weather, &path, packet.iov_base, packet.iov_len);
+	lossy_network_send(&sim->net, &path, packet.iov_base, packet.iov_len);
 }
 
-static void take_failure(struct simulation *world, struct simulation_worker *worker)
+static void take_failure(struct simulation *sim, struct simulation_worker *worker)
 {
 	char expected[32];
 
-	snprintf(expected, sizeof(expected), "rank %u aborted the job", world->aborter);
-	require(world, world->workers[world->aborter].gone && !strcmp(last_error(), expected),
+	snprintf(expected, sizeof(expected), "rank %u aborted the job", sim->aborter);
+	require(sim, sim->workers[sim->aborter].gone && !strcmp(last_error(), expected),
 		last_error());
-	world->aborted_calls++;
+	sim->aborted_calls++;
 	worker->gone = true;
 	worker->wake = UINT64_MAX;
 }
 
-static void step_window(struct simulation *world, struct simulation_worker *worker,
+static void step_window(struct simulation *sim, struct simulation_worker *worker,
 			unsigned int stripe)
 {
 	struct window *window = &worker->stripes.windows[stripe];
 	struct iovec packet;
 
-	window_tick(window, world->weather.now);
-	if (stall_check(window, world->weather.now)) {
-		take_failure(world, worker);
+	window_tick(window, sim->net.now);
+	if (stall_check(window, sim->net.now)) {
+		take_failure(sim, worker);
 		return;
 	}
-	while (window_take(window, &packet, 1, world->weather.now))
-		send_to_box(world, worker - world->workers, stripe, packet);
+	while (window_take(window, &packet, 1, sim->net.now))
+		send_to_box(sim, worker - sim->workers, stripe, packet);
 	worker->wake = MIN(worker->wake, window_deadline(window));
 }
 
-static bool has_ended(const struct simulation *world)
+static bool has_ended(const struct simulation *sim)
 {
-	for (unsigned int rank = 0; rank < world->size; rank++)
-		if (!world->workers[rank].gone && world->workers[rank].done < world->call_count)
+	for (unsigned int rank = 0; rank < sim->size; rank++)
+		if (!sim->workers[rank].gone && sim->workers[rank].done < sim->call_count)
 			return false;
 	return true;
 }
 
-/* As its heartbeats would, for as long as anybody is left to hear of it. */
-static void repeat_abort(struct simulation *world, struct simulation_worker *worker)
+/* Repeats the abort as the rank's heartbeats would, while anybody is left to hear of it. */
+static void repeat_abort(struct simulation *sim, struct simulation_worker *worker)
 {
 	struct weir_hdr hdr;
 
-	for (unsigned int i = 0; i < world->stripes; i++) {
+	for (unsigned int i = 0; i < sim->stripes; i++) {
 		packet_init(&hdr, &worker->stripes.windows[i].session, WEIR_KIND_ABORT);
-		hdr.meta.trouble = (struct weir_trouble){ WEIR_CAUSE_ABORTED, world->aborter };
+		hdr.meta.trouble = (struct weir_trouble){ WEIR_CAUSE_ABORTED, sim->aborter };
 		packet_seal(&hdr, sizeof(hdr));
-		send_to_box(world, world->aborter, i, (struct iovec){ &hdr, sizeof(hdr) });
+		send_to_box(sim, sim->aborter, i, (struct iovec){ &hdr, sizeof(hdr) });
 	}
 	worker->gone = true;
-	worker->wake = has_ended(world) ? UINT64_MAX : world->weather.now + ABORT_GAP_NS;
+	worker->wake = has_ended(sim) ? UINT64_MAX : sim->net.now + ABORT_GAP_NS;
 }
 
-static void step_worker(struct simulation *world, struct simulation_worker *worker)
+static void step_worker(struct simulation *sim, struct simulation_worker *worker)
 {
 	const struct task *task;
 
 	if (worker->gone) {
-		repeat_abort(world, worker);
+		repeat_abort(sim, worker);
 		return;
 	}
-	if (worker->started < world->call_count && world->weather.now >= worker->start_at)
-		begin_call(world, worker);
-	while ((task = pipeline_take(&worker->pipeline, world->weather.now)))
-		end_call(world, worker, task);
-	worker->wake = worker->started < world->call_count ? worker->start_at : UINT64_MAX;
-	for (unsigned int i = 0; i < world->stripes && is_listening(world, worker); i++)
-		step_window(world, worker, i);
+	if (worker->started < sim->call_count && sim->net.now >= worker->start_at)
+		begin_call(sim, worker);
+	while ((task = pipeline_take(&worker->pipeline, sim->net.now)))
+		end_call(sim, worker, task);
+	worker->wake = worker->started < sim->call_count ? worker->start_at : UINT64_MAX;
+	for (unsigned int i = 0; i < sim->stripes && is_listening(sim, worker); i++)
+		step_window(sim, worker, i);
 }
 
-static void deliver(struct simulation *world, struct datagram *datagram)
+static void deliver(struct simulation *sim, struct datagram *datagram)
 {
 	unsigned int rank = datagram->to.port - FIRST_WORKER_PORT;
 	unsigned int stripe = tree_number_at(datagram->from.port);
 	struct result result;
 
 	if (datagram->to.port < FIRST_WORKER_PORT) {
-		deliver_to_box(world, datagram);
-	} else if (rank < world->size && stripe < world->stripes &&
-		   is_listening(world, &world->workers[rank])) {
-		struct simulation_worker *worker = &world->workers[rank];
+		deliver_to_box(sim, datagram);
+	} else if (rank < sim->size && stripe < sim->stripes &&
+		   is_listening(sim, &sim->workers[rank])) {
+		struct simulation_worker *worker = &sim->workers[rank];
 
 		if (stripes_receive(&worker->stripes, stripe, (void *)datagram->bytes,
-				    datagram->length, world->weather.now, &result))
-			pipeline_receive(&worker->pipeline, &result, world->weather.now);
-		step_worker(world, worker);
+				    datagram->length, sim->net.now, &result))
+			pipeline_receive(&worker->pipeline, &result, sim->net.now);
+		step_worker(sim, worker);
 	}
 	free(datagram);
 }
 
-static void send_heartbeat(struct simulation *world, unsigned int rank)
+static void send_heartbeat(struct simulation *sim, unsigned int rank)
 {
-	const struct simulation_worker *worker = &world->workers[rank];
+	const struct simulation_worker *worker = &sim->workers[rank];
 	struct weir_hdr hdr;
 
 	packet_init(&hdr, &worker->stripes.windows[0].session, WEIR_KIND_HEARTBEAT);
-	hdr.meta.settled = world->trees[0].first_seq + pipeline_settled(&worker->pipeline);
+	hdr.meta.settled = sim->trees[0].first_seq + pipeline_settled(&worker->pipeline);
 	packet_seal(&hdr, sizeof(hdr));
-	send_to_box(world, rank, 0, (struct iovec){ &hdr, sizeof(hdr) });
+	send_to_box(sim, rank, 0, (struct iovec){ &hdr, sizeof(hdr) });
 }
 
-/* As the controller would, but far more often. Another job takes what this one gives back. */
-static void regrant(struct simulation *world)
+/* Resizes as the controller would, but far more often. Another job may take the freed slots. */
+static void resize_slots(struct simulation *sim)
 {
-	static struct run rival;
-	struct run *run = &world->trees[0].runs[0];
+	static struct run other_job;
+	struct run *run = &sim->trees[0].runs[0];
 	__u32 held = run->job.held_slots;
 
-	for (unsigned int rank = 0; rank < world->size; rank++)
-		send_heartbeat(world, rank);
-	if (!run->job.draining || !below(world, 8))
-		world->wanted_pages = 1 + below(world, pool_pages_for(1 + run->job.window));
-	assert_ok(run_load(run, run->state, run->index) ?: slots_resize(run, world->wanted_pages));
-	world->shrinks += run->job.held_slots < held;
-	world->growths += run->job.held_slots > held;
-	if (run->job.held_slots < held && below(world, 2))
-		box_start_job(world->box,
+	for (unsigned int rank = 0; rank < sim->size; rank++)
+		send_heartbeat(sim, rank);
+	if (!run->job.draining || !below(sim, 8))
+		sim->wanted_pages = 1 + below(sim, pool_pages_for(1 + run->job.window));
+	assert_ok(run_load(run, run->state, run->index) ?: slots_resize(run, sim->wanted_pages));
+	sim->shrinks += run->job.held_slots < held;
+	sim->growths += run->job.held_slots > held;
+	if (run->job.held_slots < held && below(sim, 2))
+		box_start_job(sim->box,
 			      &(struct job_shape){ .name = "rival",
 						   .size = 1,
 						   .payload = WEIR_MIN_PAYLOAD,
-						   .window = 1 + below(world, held) },
-			      &rival);
+						   .window = 1 + below(sim, held) },
+			      &other_job);
 }
 
-static void play(struct simulation *world)
+static void play(struct simulation *sim)
 {
-	struct lossy_network *weather = &world->weather;
-	const uint64_t deadline = weather->now + TIMEOUT_MS * NS_PER_MS;
+	struct lossy_network *net = &sim->net;
+	const uint64_t deadline = net->now + TIMEOUT_MS * NS_PER_MS;
 
 	for (;;) {
-		struct simulation_worker *next = &world->workers[0];
+		struct simulation_worker *next = &sim->workers[0];
 
-		if (world->ending != SIMULATION_FINISHES && !world->events_left--) {
-			if (world->ending == SIMULATION_IS_KILLED)
+		if (sim->ending != SIMULATION_FINISHES && !sim->events_left--) {
+			if (sim->ending == SIMULATION_IS_KILLED)
 				return;
-			repeat_abort(world, &world->workers[world->aborter]);
+			repeat_abort(sim, &sim->workers[sim->aborter]);
 		}
-		if (world->regrants && weather->count && !below(world, 16ULL * world->size))
-			regrant(world);
-		require(world, weather->now < deadline, "a rank is stuck");
-		for (unsigned int rank = 1; rank < world->size; rank++)
-			if (world->workers[rank].wake < next->wake)
-				next = &world->workers[rank];
-		if (weather->count && weather->flying[0]->due <= next->wake) {
-			deliver(world, lossy_network_land(weather));
+		if (sim->resizes && net->count && !below(sim, 16ULL * sim->size))
+			resize_slots(sim);
+		require(sim, net->now < deadline, "a rank is stuck");
+		for (unsigned int rank = 1; rank < sim->size; rank++)
+			if (sim->workers[rank].wake < next->wake)
+				next = &sim->workers[rank];
+		if (net->count && net->flying[0]->due <= next->wake) {
+			deliver(sim, lossy_network_next(net));
 		} else if (next->wake == UINT64_MAX) {
 			return;
 		} else {
-			weather->now = MAX(weather->now, next->wake);
-			step_worker(world, next);
+			net->now = MAX(net->now, next->wake);
+			step_worker(sim, next);
 		}
 	}
 }
 
-/* To where its counters will soon wrap. */
-static void wind_window(struct simulation *world, struct window *window, __u32 seq)
+/* Moves the window's counters to where they will soon wrap. */
+static void wind_window(struct simulation *sim, struct window *window, __u32 seq)
 {
-	__u8 tag = UINT8_MAX - below(world, 8);
+	__u8 tag = UINT8_MAX - below(sim, 8);
 
 	for (unsigned int slot = 0; slot < window->count; slot++) {
 		window->slots[slot].seq = seq;
@@ -408,46 +409,44 @@ static void wind_window(struct simulation *world, struct window *window, __u32 s
 	}
 }
 
-static void start_worker(struct simulation *world, unsigned int rank)
+static void start_worker(struct simulation *sim, unsigned int rank)
 {
-	struct simulation_worker *worker = &world->workers[rank];
+	struct simulation_worker *worker = &sim->workers[rank];
 	struct session sessions[SIMULATION_STRIPES];
 
-	for (unsigned int i = 0; i < world->stripes; i++)
-		sessions[i] = tree_session(&world->trees[i], rank);
+	for (unsigned int i = 0; i < sim->stripes; i++)
+		sessions[i] = tree_session(&sim->trees[i], rank);
 	worker->started = worker->done = 0;
 	worker->gone = false;
-	worker->start_at = worker->wake = world->weather.now;
-	assert_ok(stripes_init(&worker->stripes, sessions, world->stripes, TIMEOUT_MS));
-	assert_ok(pipeline_init(&worker->pipeline, &worker->stripes.rounds, world->skips_zeros,
-				world->backlog_bytes));
-	for (unsigned int i = 0; i < world->stripes; i++)
-		wind_window(world, &worker->stripes.windows[i], world->trees[i].first_seq);
+	worker->start_at = worker->wake = sim->net.now;
+	assert_ok(stripes_init(&worker->stripes, sessions, sim->stripes, TIMEOUT_MS));
+	assert_ok(pipeline_init(&worker->pipeline, &worker->stripes.rounds, sim->skips_zeros,
+				sim->backlog_bytes));
+	for (unsigned int i = 0; i < sim->stripes; i++)
+		wind_window(sim, &worker->stripes.windows[i], sim->trees[i].first_seq);
 }
 
-static void stop_worker(struct simulation *world, struct simulation_worker *worker)
+static void stop_worker(struct simulation *sim, struct simulation_worker *worker)
 {
 	for (unsigned int i = worker->done; i < worker->started; i++) {
-		release_call(world, worker, i);
-		world->killed_calls += world->ending == SIMULATION_IS_KILLED;
+		release_call(sim, worker, i);
+		sim->killed_calls += sim->ending == SIMULATION_IS_KILLED;
 	}
 	pipeline_free(&worker->pipeline);
 	stripes_free(&worker->stripes);
 }
 
-void simulation_run(struct simulation *world)
+void simulation_run(struct simulation *sim)
 {
-	for (unsigned int i = 0; i < world->call_count; i++)
-		world->calls[i].partitions = world->calls[i].granted =
-			world->calls[i].contributors = 0;
-	for (unsigned int rank = 0; rank < world->size; rank++)
-		start_worker(world, rank);
-	play(world);
-	require(world, world->ending == SIMULATION_IS_KILLED || has_ended(world),
-		"a rank is stuck");
-	for (unsigned int rank = 0; rank < world->size; rank++)
-		stop_worker(world, &world->workers[rank]);
-	for (unsigned int i = 0; i < world->call_count && world->ending == SIMULATION_FINISHES; i++)
-		require(world, world->calls[i].granted == world->calls[i].partitions,
+	for (unsigned int i = 0; i < sim->call_count; i++)
+		sim->calls[i].partitions = sim->calls[i].granted = sim->calls[i].contributors = 0;
+	for (unsigned int rank = 0; rank < sim->size; rank++)
+		start_worker(sim, rank);
+	play(sim);
+	require(sim, sim->ending == SIMULATION_IS_KILLED || has_ended(sim), "a rank is stuck");
+	for (unsigned int rank = 0; rank < sim->size; rank++)
+		stop_worker(sim, &sim->workers[rank]);
+	for (unsigned int i = 0; i < sim->call_count && sim->ending == SIMULATION_FINISHES; i++)
+		require(sim, sim->calls[i].granted == sim->calls[i].partitions,
 			"a partition was granted to nobody");
 }

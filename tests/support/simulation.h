@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The real worker logic and the real XDP program, making some calls in simulated weather. */
+/*
+ * A job in one process: the library's engine and windows, the real XDP program, and a lossy network
+ * between them, all on a simulated clock. It checks every rank's result of every call.
+ */
 #pragma once
 
 #include "lib/engine/pipeline.h"
@@ -12,12 +15,12 @@
 #define SIMULATION_STRIPES 3
 
 struct simulation_call {
-	struct vectors vectors; /* its size is the partitions' count too */
+	struct vectors vectors; /* with coding, its size is the number of partitions too */
 	bool quorum;
-	unsigned int copies; /* if coded, rank r holds so many partitions from r on */
-	uint64_t dissenter;  /* the bit of a rank that makes another call, which must fail on all */
+	unsigned int copies; /* with coding, rank r holds so many partitions from r on */
+	uint64_t odd_rank;   /* the bit of a rank that makes another call, so that all must fail */
 
-	/* Of its result as first checked, which any other with the same partitions must match. */
+	/* Hashes of its first results, which later ones with the same partitions must match. */
 	uint64_t hashes[WEIR_MAX_RANKS];
 	uint64_t hashed_partitions;
 	uint64_t partitions, granted, contributors; /* in this run */
@@ -28,7 +31,7 @@ struct simulation_worker {
 	struct pipeline pipeline;
 	unsigned int started, done;
 	uint64_t start_at, wake;
-	bool gone; /* it has aborted the job, or failed for that */
+	bool gone; /* it has aborted the job, or failed because another did */
 	struct task tasks[SIMULATION_CALLS];
 	struct buffers buffers[SIMULATION_CALLS], parts[SIMULATION_CALLS][WEIR_MAX_RANKS];
 };
@@ -42,16 +45,16 @@ enum simulation_ending {
 struct simulation {
 	const struct box *box;
 	uint64_t seed;
-	struct lossy_network weather;
+	struct lossy_network net;
 	struct simulation_call calls[SIMULATION_CALLS];
 	unsigned int call_count, size, stripes;
 	struct tree trees[SIMULATION_STRIPES]; /* started */
 	bool in_place, skips_zeros;
 	size_t backlog_bytes;
-	bool regrants; /* of the first tree's slots, which must be of one box and alone */
+	bool resizes; /* the slots grow and shrink meanwhile. This needs a single box */
 	__u32 wanted_pages;
 	enum simulation_ending ending;
-	uint64_t events_left; /* until that */
+	uint64_t events_left; /* until the kill or the abort */
 	unsigned int aborter;
 	struct simulation_worker workers[WEIR_MAX_RANKS];
 	/* How often each was seen, in all runs. */
@@ -61,4 +64,4 @@ struct simulation {
 
 struct call simulation_call_for(const struct vectors *vectors, const struct buffers *buffers);
 /* Fails the test, with the seed, if any rank gets a wrong result or is stuck. */
-void simulation_run(struct simulation *world);
+void simulation_run(struct simulation *sim);

@@ -31,7 +31,7 @@ static struct weir_path path_between(const struct tree *tree, unsigned int from,
 	return path;
 }
 
-/* As the controllers would, but for the parent's start, which is still to come. */
+/* Joins a box to its parent as their controllers would. The parent's run starts later. */
 static void join_parent(struct tree *tree, unsigned int index)
 {
 	unsigned int above = tree->shape.parents[index];
@@ -51,7 +51,7 @@ static void join_parent(struct tree *tree, unsigned int index)
 	run->job.parent = run->job.uplink.path.peer;
 }
 
-/* Siblings have the same parent's epoch, and only here do they share a map. */
+/* Siblings know their parent by one epoch, and here they share a map, so they take turns in it. */
 void tree_expect_packet(const struct tree *tree, unsigned int index)
 {
 	const struct run *run = &tree->runs[index];

@@ -7,7 +7,7 @@
 #define TREE_BOXES 5
 
 struct tree_shape {
-	struct job_shape job; /* with no name and no first round */
+	struct job_shape job; /* its name and first round are left out */
 	unsigned int number;  /* trees that run at once need different ones */
 	unsigned int boxes;
 	unsigned int parents[TREE_BOXES];   /* each before its children; the root is box 0 */
@@ -21,7 +21,7 @@ struct tree {
 	unsigned int seats[WEIR_MAX_RANKS];
 };
 
-/* Starts a run, whose epochs and tokens follow from the seed. Quick if the shape is the last's. */
+/* Starts a run, whose epochs and tokens follow from the seed. An unchanged shape is not rebuilt. */
 void tree_start(struct tree *tree, const struct box *box, const struct tree_shape *shape,
 		__u32 first_seq, uint64_t seed);
 /* Call before that box is given a packet from its parent. */

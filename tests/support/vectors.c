@@ -103,7 +103,7 @@ static int top_exponent(const struct format *format)
 	return (int)low_bits(format->bits - 1 - format->fraction);
 }
 
-/* A rank has none for long stretches, so that whole packets are zero too. */
+/* Whether a value is left zero. Some stretches are long, so that whole packets are zero too. */
 static bool is_hole(const struct vectors *vectors, unsigned int rank, size_t index)
 {
 	size_t block = index / BLOCK;
@@ -133,7 +133,7 @@ static uint64_t bits_at(const struct vectors *vectors, unsigned int rank, size_t
 		return random & low_bits(format->bits);
 	if (vectors->pattern != PATTERN_GRADIENT)
 		exponent = (int)(vectors_mix(~vectors->seed + index / BLOCK) % (top + 7));
-	/* Some stretches have none, so that slots switch between the two paths. */
+	/* Some stretches are all finite, so that a slot switches between the two paths. */
 	if (vectors->pattern == PATTERN_NONFINITE && index / 1000 % 3 != 1 &&
 	    (choice >> 8) % (4ULL * vectors->size) == 0)
 		return sign | (uint64_t)top << format->fraction |
@@ -278,7 +278,9 @@ static size_t block_of(const struct vectors *vectors)
 		       1;
 }
 
-/* The bounds of docs/training/precision.md. A long double's own error is an eighth of the tightest.
+/*
+ * Applies the bounds of docs/training/precision.md. The error of the long doubles that it computes
+ * in is an eighth of the tightest bound.
  */
 static bool check_sum(const struct vectors *vectors, size_t index, long double largest,
 		      long double result)

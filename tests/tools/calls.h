@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the tools share that make the calls which vectors describe. */
+/* Making whichever collective a struct vectors describes. */
 #pragma once
 
 #include "support/vectors.h"

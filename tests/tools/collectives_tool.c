@@ -1,34 +1,22 @@
 // SPDX-License-Identifier: MIT
 /*
- * A rank that plays the scenes named in its arguments, through the public API alone. It prints a
- * line for each, and exits at the first thing that is wrong.
+ * A rank that runs the scenarios named in its arguments. It prints a line for each, and exits at
+ * the first thing that is wrong.
  */
-#include <errno.h>
-#include <math.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
 
-#include "common/util.h"
 #include "tools/calls.h"
+#include "tools/tool.h"
 
 #define LARGE	  100000
 #define IN_FLIGHT 40
 #define THREADS	  3
 
-#define CHECK(condition)	 ((condition) ? (void)0 : die(__LINE__, #condition))
 #define FAILS(call, code, words) CHECK((call) == -(code) && strstr(weir_last_error(), words))
 
 static struct weir_comm *world;
 static int rank, size;
 static _Thread_local uint64_t results_hash;
-
-static __attribute__((noreturn)) void die(int line, const char *condition)
-{
-	fprintf(stderr, "rank %d, line %d: not %s; last error: %s\n", rank, line, condition,
-		weir_last_error());
-	exit(EXIT_FAILURE);
-}
 
 static void check_call(struct weir_comm *comm, struct vectors vectors)
 {
@@ -323,9 +311,7 @@ static void hoard(void)
 
 	for (int count = 0; !weir_comm_subset(&comms[count], world, &rank, 1, 0);)
 		count++;
-	puts("full");
-	fflush(stdout);
-	getchar();
+	pause_after("full");
 }
 
 /* Keeps two subsets, until its input ends. */
@@ -338,9 +324,7 @@ static void hold(void)
 		CHECK(rank != turn || !weir_comm_subset(&comm, world, &rank, 1, 0));
 		CHECK(!weir_barrier(world));
 	}
-	puts("held");
-	fflush(stdout);
-	getchar();
+	pause_after("held");
 }
 
 /* Rank 0 gives up on calls that the others never make. */
@@ -364,7 +348,7 @@ static void closing(void)
 		weir_comm_close(comm);
 }
 
-#define SCENE(name)         \
+#define SCENARIO(name)      \
 	{                   \
 #name, name \
 	}
@@ -373,12 +357,13 @@ int main(int argc, char **argv)
 {
 	static const struct {
 		const char *name;
-		void (*play)(void);
-	} scenes[] = {
-		SCENE(every_type_and_op), SCENE(large),	   SCENE(digest),    SCENE(traffic),
-		SCENE(splitting),	  SCENE(overflow), SCENE(in_flight), SCENE(dependent),
-		SCENE(disagreement),	  SCENE(threads),  SCENE(subsets),   SCENE(exhaustion),
-		SCENE(closing),		  SCENE(hoard),	   SCENE(hold),
+		void (*run)(void);
+	} scenarios[] = {
+		SCENARIO(every_type_and_op), SCENARIO(large),	  SCENARIO(digest),
+		SCENARIO(traffic),	     SCENARIO(splitting), SCENARIO(overflow),
+		SCENARIO(in_flight),	     SCENARIO(dependent), SCENARIO(disagreement),
+		SCENARIO(threads),	     SCENARIO(subsets),	  SCENARIO(exhaustion),
+		SCENARIO(closing),	     SCENARIO(hoard),	  SCENARIO(hold),
 	};
 	const struct weir_comm_opts opts = { sizeof(opts), .timeout_ms = 40000,
 					     .join_timeout_ms = 40000 };
@@ -389,9 +374,9 @@ int main(int argc, char **argv)
 	for (int word = 1; word < argc; word++) {
 		size_t i = 0;
 
-		while (strcmp(scenes[i].name, argv[word]) != 0)
-			CHECK(++i < ARRAY_SIZE(scenes));
-		scenes[i].play();
+		while (strcmp(scenarios[i].name, argv[word]) != 0)
+			CHECK(++i < ARRAY_SIZE(scenarios));
+		scenarios[i].run();
 		puts("ok");
 	}
 	weir_comm_close(world);

@@ -7,12 +7,9 @@
  *   sum:COUNT   makes a checked allreduce in each, all at once
  *   peak        answers with KiB of memory in place of the time
  */
-#include <stdio.h>
-#include <string.h>
 
-#include "common/util.h"
 #include "layout.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 static struct weir_comm *comms[WEIR_MAX_JOBS + 1];
 static unsigned int count;
@@ -37,8 +34,7 @@ static int sum_all(size_t length)
 	struct weir_work *works[ARRAY_SIZE(comms)] = { NULL };
 	int err = 0;
 
-	if (!values)
-		die("out of memory");
+	CHECK(values);
 	for (size_t i = 0; i < count * length; i++)
 		values[i] = i;
 	for (size_t job = 0; job < count && !err; job++)
@@ -47,8 +43,7 @@ static int sum_all(size_t length)
 	for (size_t job = 0; job < count && works[job]; job++)
 		err = weir_wait(works[job]) ?: err;
 	for (size_t i = 0; i < count * length && !err; i++)
-		if (values[i] != (uint32_t)(i * weir_comm_size(comms[0])))
-			die("a sum is wrong");
+		CHECK(values[i] == (uint32_t)(i * weir_comm_size(comms[0])));
 	free(values);
 	return err;
 }
@@ -59,20 +54,16 @@ int main(void)
 
 	snprintf(prefix, sizeof(prefix), "%s", getenv("WEIR_JOB") ?: "");
 	while (fgets(step, sizeof(step), stdin)) {
+		const char *name = split_step(step, fields);
 		uint64_t start = now_ns();
-		int err;
+		int err = 0;
 
-		split_step(step, fields);
-		err = !strcmp(fields[0], "open") ? open_more(prefix, number(fields[1], 1)) :
-		      !strcmp(fields[0], "sum")	 ? sum_all(number(fields[1], 1)) :
-						   0;
-		if (err)
-			report_error(err);
-		else if (!strcmp(fields[0], "peak"))
-			printf("ok %u %lu\n", count, peak_kib());
-		else
-			printf("ok %u %llu\n", count, (now_ns() - start) / NS_PER_US);
-		fflush(stdout);
+		if (!strcmp(name, "open"))
+			err = open_more(prefix, number(fields[1], 1));
+		else if (!strcmp(name, "sum"))
+			err = sum_all(number(fields[1], 1));
+		report(err, "ok %u %llu\n", count,
+		       strcmp(name, "peak") ? (now_ns() - start) / NS_PER_US : peak_kib());
 	}
 	while (count)
 		weir_comm_close(comms[--count]);

@@ -7,24 +7,17 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
+
 #include <sys/wait.h>
 #include <weir/rpc.h>
 
-#include "common/util.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 #define SIZE	   3
 #define RUNS	   4
 #define HIGHEST_FD 128
 
 static atomic_int running = SIZE;
-
-static void require(int err)
-{
-	if (err)
-		die(weir_last_error());
-}
 
 static size_t ignore(void *context, const struct weir_rpc_request *request, void *reply)
 {
@@ -41,9 +34,9 @@ static void *be_rank(void *number)
 	for (int run = 0; run < RUNS; run++) {
 		struct weir_comm *world, *subset;
 
-		require(weir_comm_open(&world, &opts));
-		require(weir_comm_subset(&subset, world, everyone, SIZE, 0));
-		require(weir_barrier(subset));
+		CHECK(!weir_comm_open(&world, &opts));
+		CHECK(!weir_comm_subset(&subset, world, everyone, SIZE, 0));
+		CHECK(!weir_barrier(subset));
 		weir_comm_close(subset);
 		weir_comm_close(world);
 	}
@@ -62,8 +55,8 @@ static void *use_rpc(void *unused)
 		struct weir_rpc_server *server;
 		struct weir_rpc_client *client;
 
-		require(weir_rpc_server_open(&server, &serving));
-		require(weir_rpc_client_open(&client, &calling));
+		CHECK(!weir_rpc_server_open(&server, &serving));
+		CHECK(!weir_rpc_client_open(&client, &calling));
 		sleep_ms(1);
 		weir_rpc_client_close(client);
 		weir_rpc_server_close(server);
@@ -85,13 +78,11 @@ int main(void)
 	int children = 0, status;
 
 	for (uintptr_t i = 0; i <= SIZE; i++)
-		if (pthread_create(&threads[i], NULL, i < SIZE ? be_rank : use_rpc, (void *)i))
-			die("cannot start a thread");
+		CHECK(!pthread_create(&threads[i], NULL, i < SIZE ? be_rank : use_rpc, (void *)i));
 	for (; running; children++) {
 		if (!fork())
 			_exit(has_descriptors());
-		if (wait(&status) < 0 || status)
-			die("a child has a descriptor of libweir's");
+		CHECK(wait(&status) > 0 && !status);
 	}
 	for (int i = 0; i <= SIZE; i++)
 		pthread_join(threads[i], NULL);

@@ -1,14 +1,10 @@
 // SPDX-License-Identifier: MIT
 /* A rank that compares weir_allreduce_rows() with the dense call, and exits at the first fault. */
-#include <errno.h>
-#include <stdio.h>
-#include <string.h>
+
 #include <weir/rows.h>
 
-#include "common/util.h"
 #include "support/vectors.h"
-
-#define CHECK(condition) ((condition) ? (void)0 : die(__LINE__, #condition))
+#include "tools/tool.h"
 
 struct trial {
 	struct vectors vectors;
@@ -18,13 +14,6 @@ struct trial {
 
 static struct weir_comm *world;
 static int rank, size;
-
-static __attribute__((noreturn)) void die(int line, const char *condition)
-{
-	fprintf(stderr, "rank %d, line %d: not %s; last error: %s\n", rank, line, condition,
-		weir_last_error());
-	exit(EXIT_FAILURE);
-}
 
 static bool has_row(const struct trial *trial, int holder, uint64_t id)
 {

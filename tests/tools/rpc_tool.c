@@ -3,9 +3,9 @@
  * rpc_tool ADDR              a server that returns each request backwards, until its input ends
  * rpc_tool ADDR TYPE LENGTH  one call, with counting bytes; prints what came back
  */
-#include <stdio.h>
-#include <stdlib.h>
 #include <weir/rpc.h>
+
+#include "tools/tool.h"
 
 #define TIMEOUT_MS 40000
 
@@ -25,9 +25,7 @@ static int serve(const char *addr)
 
 	if (err)
 		return err;
-	puts("ready");
-	fflush(stdout);
-	getchar();
+	pause_after("ready");
 	weir_rpc_server_close(server);
 	return 0;
 }

@@ -7,9 +7,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "common/util.h"
 #include "tools/calls.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 #define MOST_AT_ONCE 4
 #define MOST_VALUES  50000
@@ -48,8 +47,7 @@ static int make_calls(uint64_t seed)
 	}
 	for (unsigned int i = 0; i < count; i++) {
 		errs[i] = works[i] ? weir_wait(works[i]) : errs[i];
-		if (!errs[i] && !vectors_check(&vectors[i], rank, &buffers[i]))
-			die("a value is outside its bound");
+		CHECK(errs[i] || vectors_check(&vectors[i], rank, &buffers[i]));
 		err = err ?: errs[i];
 		values += buffers[i].out_bytes / vectors_width(vectors[i].type);
 		vectors_release(&buffers[i]);
@@ -77,16 +75,11 @@ int main(int argc, char **argv)
 	int err = open_comm(&comm);
 	pthread_t reader;
 
-	setvbuf(stdout, NULL, _IOLBF, 0);
-	if (!err && (pthread_create(&reader, NULL, read_input, NULL) || pthread_detach(reader)))
-		die("cannot start a thread");
-	if (!err)
-		puts("ok 0");
-	err = err ?: soak(number(argv[argc > 1], 0) << 32);
-	if (err)
-		report_error(err);
-	else
-		printf("ok %lu %lu\n", calls, values);
+	CHECK(err || (!pthread_create(&reader, NULL, read_input, NULL) && !pthread_detach(reader)));
+	if (!report(err, "ok 0\n"))
+		return 1;
+	err = soak(number(argv[argc > 1], 0) << 32);
+	report(err, "ok %lu %lu\n", calls, values);
 	pthread_mutex_lock(&comm_lock);
 	weir_comm_close(comm);
 	comm = NULL;

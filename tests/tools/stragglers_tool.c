@@ -11,7 +11,7 @@
  */
 #include "common/ranks.h"
 #include "support/vectors.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 struct outcome {
 	uint64_t value;
@@ -75,8 +75,7 @@ static int reduce(char **fields, struct outcome *outcome)
 	int err = call(&vectors, fields, &buffers, &outcome->coverage, calls % 2 ? &work : NULL);
 
 	vectors.absent = all_ranks(vectors.size) & ~outcome->coverage.partitions;
-	if (!err && outcome->coverage.partitions && !vectors_check(&vectors, 0, &buffers))
-		die("the result is not that of the partitions that it names");
+	CHECK(err || !outcome->coverage.partitions || vectors_check(&vectors, 0, &buffers));
 	outcome->value = vectors_hash(buffers.out, buffers.out_bytes);
 	vectors_release(&buffers);
 	calls += !err;
@@ -100,26 +99,19 @@ static int run_step(char *step, struct outcome *outcome)
 	return 0;
 }
 
-static void report(int err, const struct outcome *outcome)
-{
-	if (err)
-		report_error(err);
-	else
-		printf("ok %lu %lu %lu %lu\n", outcome->value, outcome->coverage.contributors,
-		       outcome->coverage.partitions, outcome->coverage.granted);
-	fflush(stdout);
-}
-
 int main(void)
 {
 	int err = open_comm(&comm);
 	char step[STEP_LEN];
 
-	report(err, &(struct outcome){ .value = err ? 0 : weir_comm_quorum(comm) });
+	report(err, "ok %d 0 0 0\n", err ? 0 : weir_comm_quorum(comm));
 	while (comm && fgets(step, sizeof(step), stdin)) {
 		struct outcome outcome = { .coverage.sz = sizeof(outcome.coverage) };
+		int failure = run_step(step, &outcome);
 
-		report(run_step(step, &outcome), &outcome);
+		report(failure, "ok %lu %lu %lu %lu\n", outcome.value,
+		       outcome.coverage.contributors, outcome.coverage.partitions,
+		       outcome.coverage.granted);
 	}
 	weir_comm_close(comm);
 	return err != 0;

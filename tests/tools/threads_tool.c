@@ -4,7 +4,7 @@
  * which a second thread waits for and checks, while a third asks about the communicator. The
  * argument says how each of the runs ends: finish, abort, signal or close.
  */
-#include <errno.h>
+
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -13,16 +13,14 @@
 #include <sys/stat.h>
 
 #include "common/ranks.h"
-#include "common/util.h"
+
 #include "tools/calls.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 #define SIZE	    3
 #define RUNS	    3
 #define CALLS	    24
 #define MOST_VALUES 8000
-
-#define CHECK(condition) ((condition) ? (void)0 : die(#condition))
 
 struct rank {
 	int number;
@@ -44,8 +42,8 @@ static const char *ending;
 static unsigned int run;
 
 /*
- * The sanitizer knows memory by its address. So that it sees a hub and its ranks share theirs, all
- * who map it get the first mapping, which stays.
+ * The sanitizer knows memory by its address. So that it can see that a reducer and its ranks share
+ * theirs, all who map it get the first mapping, which is never removed.
  */
 static pthread_mutex_t mapping_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
@@ -83,7 +81,7 @@ static bool ends_by(const char *way)
 	return !strcmp(ending, way);
 }
 
-static bool is_culprit(const struct rank *rank)
+static bool ends_the_run(const struct rank *rank)
 {
 	return rank->number == (int)run % SIZE;
 }
@@ -130,18 +128,18 @@ static void *wait_for_calls(void *context)
 	return NULL;
 }
 
-static void abort_culprit(int signal)
+static void abort_from_signal(int signal)
 {
 	(void)signal;
 	/* NOLINTNEXTLINE(bugprone-signal-handler): the library says that it is safe */
 	weir_comm_abort(ranks[run % SIZE].comm);
 }
 
-static void *meddle(void *context)
+static void *ask_meanwhile(void *context)
 {
 	struct weir_stats stats = { .sz = sizeof(stats) };
 	struct rank *rank = context;
-	bool aborts = is_culprit(rank) && (ends_by("abort") || ends_by("signal"));
+	bool aborts = ends_the_run(rank) && (ends_by("abort") || ends_by("signal"));
 
 	while (rank->checked < (aborts ? CALLS / 2 : CALLS)) {
 		CHECK(!weir_comm_stats(rank->comm, &stats) && weir_comm_behind(rank->comm) >= 0);
@@ -156,27 +154,27 @@ static void *meddle(void *context)
 
 static void make_calls(struct rank *rank)
 {
-	pthread_t waiter, meddler;
+	pthread_t waiter, asker;
 
 	rank->checked = 0;
 	CHECK(!sem_init(&rank->started, 0, 0));
 	CHECK(!pthread_create(&waiter, NULL, wait_for_calls, rank));
-	CHECK(!pthread_create(&meddler, NULL, meddle, rank));
+	CHECK(!pthread_create(&asker, NULL, ask_meanwhile, rank));
 	for (int i = 0; i < CALLS; i++) {
 		start_call(rank, i);
 		sem_post(&rank->started);
 	}
 	pthread_join(waiter, NULL);
-	pthread_join(meddler, NULL);
+	pthread_join(asker, NULL);
 }
 
-/* The culprit closes with one barrier on its way, and the others go on until that tells. */
+/* With "close", one rank closes with a barrier in flight. The others go on until they notice. */
 static void end_run(struct rank *rank)
 {
 	struct weir_work *work = NULL;
 	int err = 0;
 
-	if (ends_by("close") && is_culprit(rank))
+	if (ends_by("close") && ends_the_run(rank))
 		CHECK(!weir_ibarrier(rank->comm, &work));
 	while (!work && !ends_by("finish") && !err)
 		err = weir_barrier(rank->comm);
@@ -192,8 +190,7 @@ static void *play(void *context)
 	const struct weir_comm_opts opts = { sizeof(opts), .rank = rank->number, .size = SIZE,
 					     .timeout_ms = 40000, .join_timeout_ms = 40000 };
 
-	if (weir_comm_open(&rank->comm, &opts))
-		die(weir_last_error());
+	CHECK(!weir_comm_open(&rank->comm, &opts));
 	make_calls(rank);
 	end_run(rank);
 	return NULL;
@@ -202,7 +199,7 @@ static void *play(void *context)
 int main(int argc, char **argv)
 {
 	ending = argv[argc > 1];
-	signal(SIGUSR1, abort_culprit);
+	signal(SIGUSR1, abort_from_signal);
 	for (run = 0; run < RUNS; run++) {
 		for (int i = 0; i < SIZE; i++) {
 			ranks[i].number = i;

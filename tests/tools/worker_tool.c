@@ -17,21 +17,19 @@
  * AS_NOBODY drops all privileges, PIN_TO_RANK gives the ranks a CPU each in turn, and IP_OPTIONS
  * puts options on every packet. With FORK_IN_OPEN, the first line of input has another thread fork.
  */
-#include <errno.h>
+
 #include <limits.h>
 #include <netinet/in.h>
-#include <poll.h>
+
 #include <pthread.h>
 #include <sched.h>
-#include <stdio.h>
-#include <string.h>
+
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "common/util.h"
 #include "support/vectors.h"
-#include "tools/steps.h"
+#include "tools/tool.h"
 
 #define NO_OP	    99
 #define CHILD_MS    120000
@@ -74,11 +72,9 @@ static int reduce(char **fields, uint64_t seed, uint64_t *hash)
 		err = weir_allreduce(comm, buffers.in, buffers.out, vectors.count, vectors.type,
 				     vectors.op);
 		/* Repeats must give the same bits, and the ranks' hashes are compared outside. */
-		if (!err && !i && !rank && kept_percent > 100 &&
-		    !vectors_check(&vectors, rank, &buffers))
-			die("a value is outside its bound");
-		if (!err && i && *hash != vectors_hash(buffers.out, buffers.out_bytes))
-			die("a repeat gave other bits");
+		if (!err && !i && !rank && kept_percent > 100)
+			CHECK(vectors_check(&vectors, rank, &buffers));
+		CHECK(err || !i || *hash == vectors_hash(buffers.out, buffers.out_bytes));
 		*hash = vectors_hash(buffers.out, buffers.out_bytes);
 		vectors_release(&buffers);
 	}
@@ -92,12 +88,10 @@ static int32_t *map_aliased(size_t bytes)
 			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	scoped_fd fd = memfd_create("alias", 0);
 
-	if (base == MAP_FAILED || fd < 0 || ftruncate(fd, ALIAS_BYTES))
-		die("cannot map memory");
+	CHECK(base != MAP_FAILED && fd >= 0 && !ftruncate(fd, ALIAS_BYTES));
 	for (size_t at = 0; at + 2 * ALIAS_BYTES <= bytes; at += ALIAS_BYTES)
-		if (mmap(base + at, ALIAS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd,
-			 0) == MAP_FAILED)
-			die("cannot alias memory");
+		CHECK(mmap(base + at, ALIAS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+			   fd, 0) != MAP_FAILED);
 	return (int32_t *)base;
 }
 
@@ -111,8 +105,7 @@ static int reduce_huge(size_t count)
 		in[i] = (int32_t)(i % 1000003);
 	err = weir_allreduce(comm, in, out, count, WEIR_I32, WEIR_SUM);
 	for (size_t i = 0; i < count && !err; i = i + 1 == stretch ? tail : i + 1)
-		if (out[i] != in[i] * weir_comm_size(comm))
-			die("a sum is wrong");
+		CHECK(out[i] == in[i] * weir_comm_size(comm));
 	return err;
 }
 
@@ -136,8 +129,7 @@ static void *fork_when_told(void *unused)
 {
 	getchar();
 	fork_idler();
-	puts("forked");
-	fflush(stdout);
+	report(0, "forked\n");
 	return unused;
 }
 
@@ -151,8 +143,7 @@ static void fork_children(void)
 		weir_comm_close(comm);
 		_exit(status);
 	}
-	if (wait(&status) < 0 || status)
-		die("a child could use the communicator");
+	CHECK(wait(&status) > 0 && !status);
 	fork_idler();
 }
 
@@ -190,8 +181,7 @@ static int run_step(char *step, uint64_t *output)
 	} else if (!strcmp(fields[0], "timeout")) {
 		return weir_comm_set_timeout(comm, number(fields[1], 0));
 	} else if (!strcmp(fields[0], "read")) {
-		if (!fgets(line, sizeof(line), stdin))
-			die("no line to read");
+		CHECK(fgets(line, sizeof(line), stdin));
 	} else if (!strcmp(fields[0], "fork")) {
 		fork_children();
 	} else if (!strcmp(fields[0], "keep")) {
@@ -217,22 +207,12 @@ static int run_step(char *step, uint64_t *output)
 	return 0;
 }
 
-static bool report(int err, uint64_t output)
-{
-	if (err)
-		report_error(err);
-	else
-		printf("ok %llu\n", (unsigned long long)output);
-	fflush(stdout);
-	return !err;
-}
-
 static bool take_step(char *step)
 {
 	uint64_t output = 0;
 	int err = run_step(step, &output);
 
-	return report(err, output);
+	return report(err, "ok %lu\n", output);
 }
 
 static bool take_input(void)
@@ -251,9 +231,9 @@ int socket(int domain, int type, int protocol)
 	static const uint8_t no_operations[8] = { 1, 1, 1, 1, 1, 1, 1, 1 };
 	int fd = (int)syscall(SYS_socket, domain, type, protocol);
 
-	if (getenv("IP_OPTIONS") && domain == AF_INET &&
-	    setsockopt(fd, IPPROTO_IP, IP_OPTIONS, no_operations, sizeof(no_operations)))
-		die("cannot set IP options");
+	if (getenv("IP_OPTIONS") && domain == AF_INET)
+		CHECK(!setsockopt(fd, IPPROTO_IP, IP_OPTIONS, no_operations,
+				  sizeof(no_operations)));
 	return fd;
 }
 
@@ -277,11 +257,11 @@ int main(int argc, char **argv)
 
 	if (getenv("PIN_TO_RANK"))
 		pin_to_rank();
-	if (getenv("AS_NOBODY") && (setgid(NOBODY) || setuid(NOBODY)))
-		die("cannot drop privileges");
-	if (getenv("FORK_IN_OPEN") && pthread_create(&forker, NULL, fork_when_told, NULL))
-		die("cannot start a thread");
-	fine = report(open_comm(&comm), 0);
+	if (getenv("AS_NOBODY"))
+		CHECK(!setgid(NOBODY) && !setuid(NOBODY));
+	if (getenv("FORK_IN_OPEN"))
+		CHECK(!pthread_create(&forker, NULL, fork_when_told, NULL));
+	fine = report(open_comm(&comm), "ok 0\n");
 	for (int i = 1; i < argc && comm; i++)
 		fine &= strcmp(argv[i], "-") ? take_step(argv[i]) : take_input();
 	if (aborting)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Asking a box whether this host could join a job, and trying the path, all without a seat. */
+/* Asking a box whether this host could join a job, and probing the path, without taking a seat. */
 #pragma once
 
 #include "lib/internal.h"
@@ -13,5 +13,5 @@ struct inquiry {
 };
 
 /* key may be NULL, and the controller is then asked no further than its challenge. */
-void inquire(struct inquiry *inquiry, struct udp_socket *link, const char *job,
+void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	     const struct key *key, uint64_t timeout_ns);

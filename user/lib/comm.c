@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Opening and closing communicators. */
+/* The public calls that open, close, configure and ask about a communicator. */
 #include "lib/comm.h"
 
 #include <sodium.h>
@@ -8,14 +8,18 @@
 #include "common/ranks.h"
 #include "common/share.h"
 #include "common/util.h"
+#include "lib/base/launch.h"
 #include "lib/base/sized.h"
 #include "lib/internal.h"
 #include "lib/worker/standby.h"
 
-/* Of a subset, in a complaint. */
+/* The most ranks of a subset that an error lists. */
 #define NAMED_RANKS 64
 
-/* How often a list of ranks has been used with a tag. Its members count alike. */
+/*
+ * How often a list of ranks has been opened with a tag. All of those ranks count alike, so their
+ * nth subsets find each other at the box.
+ */
 struct subset_use {
 	struct subset_use *next;
 	uint64_t name;
@@ -33,7 +37,7 @@ static void free_comm(struct weir_comm *comm)
 	free(comm);
 }
 
-/* Wipes the options. */
+/* Moves the options into the new communicator, and wipes the caller's copy of the key. */
 static int open_with(struct weir_comm **opened, struct options *options)
 {
 	struct weir_comm *comm = calloc(1, sizeof(*comm));
@@ -80,7 +84,7 @@ int comm_check(const struct weir_comm *comm)
 	return 0;
 }
 
-/* Returns the caller's place in the list. */
+/* Returns the caller's index in the list, which is its rank in the subset. */
 static int check_subset(const struct session *parent, const int *ranks, int count)
 {
 	uint64_t seen[howmany(WEIR_MAX_SIZE, 64)] = { 0 };
@@ -101,19 +105,11 @@ static int check_subset(const struct session *parent, const int *ranks, int coun
 	return own >= 0 ? own : fail(EINVAL, "rank %u is not in the subset", parent->rank);
 }
 
-static uint64_t hash(const void *bytes, size_t length, uint64_t first, uint64_t second)
-{
-	const uint64_t key[] = { first, second };
-	uint64_t digest;
-
-	crypto_shorthash((unsigned char *)&digest, bytes, length, (const unsigned char *)key);
-	return digest;
-}
-
-/* A number that the subset's members, and no others, come to. Returns 0 if memory runs out. */
+/* A number that all the subset's ranks work out alike, and no others. 0 if memory runs out. */
 static uint64_t name_subset(struct weir_comm *parent, const int *ranks, int count, uint64_t tag)
 {
-	uint64_t name = hash(ranks, count * sizeof(*ranks), tag, parent->options.subset), times = 0;
+	uint64_t name = keyed_hash(ranks, count * sizeof(*ranks), tag, parent->options.subset),
+		 times = 0;
 	struct subset_use *use;
 
 	pthread_mutex_lock(&parent->progress.lock);
@@ -126,7 +122,7 @@ static uint64_t name_subset(struct weir_comm *parent, const int *ranks, int coun
 	if (use)
 		times = ++use->times;
 	pthread_mutex_unlock(&parent->progress.lock);
-	return times ? hash(&name, sizeof(name), times, parent->progress.session.run) | 1 : 0;
+	return times ? keyed_hash(&name, sizeof(name), times, parent->progress.session.run) | 1 : 0;
 }
 
 static uint64_t mask_of(const int *ranks, int count)
@@ -140,17 +136,21 @@ static uint64_t mask_of(const int *ranks, int count)
 
 static void describe_subset(struct weir_comm *comm, const int *ranks, int count)
 {
-	size_t used = snprintf(comm->aside, sizeof(comm->aside), " (ranks count within the subset");
+	size_t used = snprintf(comm->subset_text, sizeof(comm->subset_text),
+			       " (ranks count within the subset");
 
 	for (int i = 0; i < MIN(count, NAMED_RANKS); i++)
-		used += snprintf(comm->aside + used, sizeof(comm->aside) - used, "%s %d",
-				 i ? "," : "", ranks[i]);
-	snprintf(comm->aside + used, sizeof(comm->aside) - used, "%s)",
+		used += snprintf(comm->subset_text + used, sizeof(comm->subset_text) - used,
+				 "%s %d", i ? "," : "", ranks[i]);
+	snprintf(comm->subset_text + used, sizeof(comm->subset_text) - used, "%s)",
 		 count > NAMED_RANKS ? " and so on" : "");
-	comm->progress.error_suffix = comm->aside;
+	comm->progress.error_suffix = comm->subset_text;
 }
 
-/* A box that has forgotten the job says so to a join at once, and to the parent a little later. */
+/*
+ * Whether a subset's join failed because the parent's box is lost. A box that has forgotten the job
+ * says so to a join at once, but the parent finds out only at its next watch, so this waits.
+ */
 static bool finds_box_lost(const struct weir_comm *parent, int join_err)
 {
 	uint64_t deadline = now_ns() + (join_err == -ENOENT ? 8 * TRANSPORT_WATCH_NS : 0);
@@ -187,8 +187,7 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.rank = rank;
 		options.size = count;
 		options.precision = parent->precision;
-		/* If the parent's box is lost meanwhile, the subset opens at the standby instead.
-		 */
+		/* If the parent's box is lost meanwhile, the subset opens at the standby. */
 		may_move = options.standby.count;
 		options.cancelled = may_move ? &parent->progress.box_lost : NULL;
 		err = open_with(comm, &options);

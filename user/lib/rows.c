@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Row-sparse allreduce, in three collectives: the ranks compare their arguments, gather their ids,
- * and reduce the table with the stretches that nobody touches cut out.
+ * Row-sparse allreduce, built from three collectives. The ranks compare their arguments, gather
+ * their row ids, and then reduce a packed table: the whole table, less the stretches in which no
+ * rank has a row. The result has the same bits as a dense allreduce would give.
  */
 #include <inttypes.h>
 #include <weir/rows.h>
@@ -10,7 +11,7 @@
 #include "lib/base/sized.h"
 #include "lib/collectives.h"
 
-/* Fills up a rank's list of ids, and sorts after them all. */
+/* Pads a rank's list of ids to the length of the longest, and sorts after every real id. */
 #define NO_ID UINT64_MAX
 
 struct own_row {
@@ -21,20 +22,20 @@ struct own_row {
 struct exchange {
 	struct weir_comm *comm;
 	const struct weir_rows *in;
-	struct call call;    /* that reduces the packed table */
+	struct call call;    /* the call that reduces the packed table */
 	struct own_row *own; /* by rising id */
-	size_t longest;	     /* of any rank's count */
-	uint64_t *ids;	     /* the union, rising */
+	size_t longest;	     /* the most rows that any rank has */
+	uint64_t *ids;	     /* the union of all ranks' ids, rising */
 	size_t count;
 	char *packed;
 	struct weir_rows *result;
 };
 
-/* Gives rows their places in the packed table. They must come by rising id. */
+/* Works out where each row goes in the packed table. Rows must be given to it by rising id. */
 struct packer {
 	uint64_t width, block;
-	uint64_t end; /* in the whole table, of the last block that was kept */
-	uint64_t cut; /* elements left out before that */
+	uint64_t end; /* where the last block that was kept ends, in the whole table */
+	uint64_t cut; /* how many elements before that have been left out */
 };
 
 /* Takes the turn of the next collective, so that the other ranks fail and do not wait. */
@@ -44,7 +45,7 @@ static int refuse(struct weir_comm *comm, int err)
 	return err;
 }
 
-/* Never NULL just because count is 0. */
+/* Unlike calloc(), this returns NULL only if memory has run out. */
 static void *allocate(size_t count, size_t bytes)
 {
 	return calloc(MAX(count, 1), MAX(bytes, 1));
@@ -99,8 +100,7 @@ static int prepare(struct exchange *x, enum weir_op op)
 				 .type = in->type,
 				 .op = op,
 				 .precision = x->comm->precision };
-	err = call_prepare(&x->call, (struct place){ .rank = weir_comm_rank(x->comm),
-						     .size = weir_comm_size(x->comm) });
+	err = call_prepare(&x->call, &x->comm->progress.session);
 	if (err)
 		return err;
 	if (in->width > INT64_MAX / types[in->type].bytes / MAX(in->table_rows, 1) ||
@@ -116,7 +116,10 @@ static int prepare(struct exchange *x, enum weir_op op)
 	return x->result ? sort_own(x) : fail(ENOMEM, "out of memory");
 }
 
-/* The largest complement is that of the least value, so one maximum finds both. */
+/*
+ * Fails unless all ranks gave the same arguments. The largest complement is that of the least
+ * value, so a single allreduce of maxima finds each argument's least and greatest.
+ */
 static int agree(struct exchange *x)
 {
 	static const char *const names[] = { "table's size", "width", "type", "operation",
@@ -157,7 +160,7 @@ static void merge(const uint64_t *from, size_t middle, size_t end, uint64_t *to)
 	}
 }
 
-/* x->ids has a list from each rank, and then as much room again. */
+/* Merges the ranks' sorted lists in x->ids into one. The buffer's second half is scratch space. */
 static void unite(struct exchange *x, size_t total)
 {
 	uint64_t *from = x->ids, *to = from + total;
@@ -193,7 +196,9 @@ static int gather_ids(struct exchange *x)
 	return err;
 }
 
-/* Where neighbours share a scale, only whole blocks may be cut, or the bits would change. */
+/*
+ * Where a block's elements share a scale, cutting part of a block would change the result's bits.
+ */
 static struct packer new_packer(const struct exchange *x)
 {
 	return (struct packer){ .width = x->in->width,
@@ -210,7 +215,10 @@ static size_t place_row(struct packer *packer, uint64_t id)
 	return start - packer->cut;
 }
 
-/* A small call has other arithmetic, so this one must be small just if the whole table's is. */
+/*
+ * A small call is summed in element precision whatever was asked for. So packing must not make a
+ * call small if the whole table's would not be.
+ */
 static size_t packed_count(const struct exchange *x)
 {
 	size_t least = SMALL_CALL_BYTES / types[x->in->type].bytes / weir_comm_size(x->comm) + 1;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The public sums that say who contributed. */
+/* The public sums that may go ahead without stragglers, and that say who contributed. */
 #include "lib/base/sized.h"
 #include "lib/collectives.h"
 
@@ -36,7 +36,7 @@ static int take_partitions(struct call *call, const struct weir_partitions *part
 	return call->parts ? 0 : fail(EINVAL, "the list of partitions is NULL");
 }
 
-/* partitions counts only if it is coded. */
+/* Checks the arguments that only these calls have. partitions is read only if the sum is coded. */
 static int prepare(struct weir_comm *comm, struct call *call, bool coded,
 		   const struct weir_partitions *partitions)
 {

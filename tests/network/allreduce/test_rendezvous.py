@@ -86,7 +86,7 @@ def address_space(pid):
     (LEADER, resource.RLIMIT_NOFILE, 7, errno.EMFILE, "Too many open files"),
     (LEADER, resource.RLIMIT_FSIZE, 102400, errno.EFBIG, "ulimit -f"),
     (LEADER, resource.RLIMIT_AS, 0, errno.EAGAIN, "thread weir-heartbeat"),
-    (LEADER, resource.RLIMIT_AS, 12 << 20, errno.EAGAIN, "thread weir-hub"),
+    (LEADER, resource.RLIMIT_AS, 12 << 20, errno.EAGAIN, "thread weir-reducer"),
     (GUEST, resource.RLIMIT_NOFILE, 3, errno.EMFILE, "Too many open files"),
     (GUEST, resource.RLIMIT_AS, 0, errno.ENOMEM, "cannot map")])
 def test_a_shortage_as_the_job_starts_is_named_on_its_host(job, culprit, limit, room, code, cause):

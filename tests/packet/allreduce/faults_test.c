@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * The real worker logic against the real XDP program, over a simulated network that loses,
- * duplicates, damages, reorders and holds back packets. A schedule is a run of a job, with some of
- * trees, stripes, a quorum and coding, and follows from its seed alone. Before it may come a run
- * that was cut short, whose packets are still about, or one of the same calls on a plain box, whose
- * bits it must match.
+ * The library's engine against the real XDP program, over a simulated network that loses,
+ * duplicates, damages, reorders and holds back packets. A schedule is one run of a job, with some
+ * of trees, stripes, a quorum and coding, and follows from its seed alone. It may be preceded by a
+ * run that was cut short, whose packets are still in the network, or by a run of the same calls on
+ * a plain box, whose bits it must match.
  *
- * WEIR_SEED=N starts at that seed, and WEIR_SCHEDULES=N runs that many: after a seed, one.
+ * WEIR_SEED=N starts at that seed. WEIR_SCHEDULES=N runs that many; with a seed the default is one.
  */
 #include <stdio.h>
 
@@ -18,7 +18,7 @@
 #define SCHEDULES      10000
 #define SOAK_SCHEDULES 1000000
 /* So many seeds in a row share their ranks and boxes, which take longer to set up than to use. */
-#define SEASON 16
+#define SEEDS_PER_LAYOUT 16
 /* The kernel's clock is not the simulation's, so a deadline is past at once or never. */
 #define NEVER_US 3600000000U
 
@@ -30,12 +30,12 @@ enum mode {
 	MODES
 };
 
-static struct simulation world;
+static struct simulation sim;
 
 static struct network {
 	struct tree_shape shapes[SIMULATION_STRIPES];
 	unsigned int stripes, quorum;
-	bool regrants;
+	bool resizes;
 } network;
 
 static struct {
@@ -47,7 +47,7 @@ static struct {
 
 static uint64_t below(uint64_t limit)
 {
-	return lossy_network_draw(&world.weather, limit);
+	return lossy_network_draw(&sim.net, limit);
 }
 
 static uint32_t draw_word(void)
@@ -69,33 +69,33 @@ static void draw_tree(struct tree_shape *shape, unsigned int number, unsigned in
 	memset(shape, 0, sizeof(*shape));
 	shape->number = number;
 	shape->boxes = boxes;
-	shape->job.size = world.size;
+	shape->job.size = sim.size;
 	shape->job.family = below(4) ? AF_INET : AF_INET6;
 	shape->job.payload = WEIR_MIN_PAYLOAD + WEIR_PAYLOAD_STEP * below(below(4) ? 2 : steps);
 	shape->job.window = 1 + below(below(50) ? 4 : 200 / boxes);
 	shape->job.burst = 1 + below(100);
 	for (unsigned int i = 1; i < boxes; i++)
 		shape->parents[i] = below(i);
-	for (unsigned int rank = 0; rank < world.size; rank++)
+	for (unsigned int rank = 0; rank < sim.size; rank++)
 		shape->homes[rank] = rank + 1 < boxes ? rank + 1 : below(boxes);
 }
 
-static void draw_network(uint64_t season)
+static void draw_network(uint64_t layout)
 {
-	world.weather.random = ~season << 32;
-	world.size = below(16) ? 2 + below(below(4) ? 2 : 4) : 1 + below(below(30) ? 8 : 64);
-	world.size = season % 1000 == 7 ? WEIR_MAX_RANKS : world.size;
-	network.quorum = below(4) ? 0 : 1 + below(world.size);
-	network.regrants = !below(16);
-	network.stripes = network.regrants || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
+	sim.net.random = ~layout << 32;
+	sim.size = below(16) ? 2 + below(below(4) ? 2 : 4) : 1 + below(below(30) ? 8 : 64);
+	sim.size = layout % 1000 == 7 ? WEIR_MAX_RANKS : sim.size;
+	network.quorum = below(4) ? 0 : 1 + below(sim.size);
+	network.resizes = !below(16);
+	network.stripes = network.resizes || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
 	for (unsigned int i = 0; i < network.stripes; i++) {
 		struct tree_shape *shape = &network.shapes[i];
-		bool is_tree = !network.quorum && !network.regrants && !below(3);
+		bool is_tree = !network.quorum && !network.resizes && !below(3);
 
-		draw_tree(shape, i, is_tree ? 2 + below(MIN(world.size, TREE_BOXES - 1)) : 1);
+		draw_tree(shape, i, is_tree ? 2 + below(MIN(sim.size, TREE_BOXES - 1)) : 1);
 		shape->job.quorum = network.quorum;
 		shape->job.deadline_us = network.quorum && !below(4) ? NEVER_US : 0;
-		if (network.regrants)
+		if (network.resizes)
 			shape->job.window = WEIR_PAGE_SLOTS + below(2ULL * WEIR_PAGE_SLOTS);
 	}
 }
@@ -104,15 +104,13 @@ static void draw_network(uint64_t season)
 static struct vectors draw_vectors(void)
 {
 	/* The largest have more chunks than the opening has scales for. */
-	size_t most = below(40) ? 1500U << network.regrants :
-		      below(40) ? 16000 :
-				  400000 / world.size;
-	struct vectors call = vectors_draw(draw_word(), world.size, most);
+	size_t most = below(40) ? 1500U << network.resizes : below(40) ? 16000 : 400000 / sim.size;
+	struct vectors call = vectors_draw(draw_word(), sim.size, most);
 
 	for (int tries = network.quorum ? 3 : 0; tries && !vectors_are_summed(&call); tries--)
-		call = vectors_draw(draw_word(), world.size, most);
+		call = vectors_draw(draw_word(), sim.size, most);
 	/* Sometimes with more spans than slots. */
-	if (call.sparsity && call.collective == WEIR_COLLECTIVE_ALLREDUCE && world.size <= 8 &&
+	if (call.sparsity && call.collective == WEIR_COLLECTIVE_ALLREDUCE && sim.size <= 8 &&
 	    !below(12))
 		call.count += SPARSE_LEAST + (below(50) ? 0 : below(300000));
 	return call;
@@ -120,35 +118,35 @@ static struct vectors draw_vectors(void)
 
 static void draw_calls(void)
 {
-	world.call_count = 1 + below(!network.regrants && below(30) ? 3 : SIMULATION_CALLS);
-	for (unsigned int i = 0; i < world.call_count; i++) {
-		world.calls[i] = (struct simulation_call){ .vectors = draw_vectors() };
-		if (world.size > 1 && !below(30))
-			world.calls[i].dissenter = RANK_BIT(below(world.size));
+	sim.call_count = 1 + below(!network.resizes && below(30) ? 3 : SIMULATION_CALLS);
+	for (unsigned int i = 0; i < sim.call_count; i++) {
+		sim.calls[i] = (struct simulation_call){ .vectors = draw_vectors() };
+		if (sim.size > 1 && !below(30))
+			sim.calls[i].odd_rank = RANK_BIT(below(sim.size));
 	}
 }
 
 static void use_quorum(struct simulation_call *call, bool may)
 {
-	call->quorum = may && vectors_are_summed(&call->vectors) && !call->dissenter && below(8);
-	call->copies = call->quorum && below(2) ? 1 + below(MIN(world.size, 4)) : 0;
+	call->quorum = may && vectors_are_summed(&call->vectors) && !call->odd_rank && below(8);
+	call->copies = call->quorum && below(2) ? 1 + below(MIN(sim.size, 4)) : 0;
 }
 
 static void run(const struct network *on, enum simulation_ending ending, __u32 first_seq)
 {
-	for (unsigned int i = 0; i < world.call_count; i++)
-		use_quorum(&world.calls[i], on->quorum);
-	world.stripes = on->stripes;
-	world.regrants = on->regrants;
-	world.skips_zeros = on == &network;
-	world.in_place = below(2);
-	world.backlog_bytes = 1ULL << below(24);
-	world.ending = ending;
-	world.events_left = below(16ULL * world.size);
-	world.aborter = below(world.size);
-	for (unsigned int i = 0; i < world.stripes; i++)
-		tree_start(&world.trees[i], world.box, &on->shapes[i], first_seq, draw_word());
-	simulation_run(&world);
+	for (unsigned int i = 0; i < sim.call_count; i++)
+		use_quorum(&sim.calls[i], on->quorum);
+	sim.stripes = on->stripes;
+	sim.resizes = on->resizes;
+	sim.skips_zeros = on == &network;
+	sim.in_place = below(2);
+	sim.backlog_bytes = 1ULL << below(24);
+	sim.ending = ending;
+	sim.events_left = below(16ULL * sim.size);
+	sim.aborter = below(sim.size);
+	for (unsigned int i = 0; i < sim.stripes; i++)
+		tree_start(&sim.trees[i], sim.box, &on->shapes[i], first_seq, draw_word());
+	simulation_run(&sim);
 }
 
 static void run_plainly(void)
@@ -162,11 +160,11 @@ static void run_plainly(void)
 /* The next run has the same calls, slots and rounds. Only its epoch, tokens and values differ. */
 static void run_in_part(__u32 first_seq)
 {
-	struct simulation_call *calls = world.calls;
+	struct simulation_call *calls = sim.calls;
 
 	run(&network, below(2) ? SIMULATION_IS_KILLED : SIMULATION_IS_ABORTED, first_seq);
-	lossy_network_hold_all(&world.weather);
-	for (unsigned int i = 0; i < world.call_count; i++) {
+	lossy_network_hold_all(&sim.net);
+	for (unsigned int i = 0; i < sim.call_count; i++) {
 		calls[i].vectors.seed++;
 		memset(calls[i].hashes, 0, sizeof(calls[i].hashes));
 	}
@@ -177,7 +175,7 @@ static void note_call(const struct simulation_call *call)
 	const struct vectors *vectors = &call->vectors;
 	enum mode mode = network.quorum		     ? MODE_QUORUM :
 			 network.shapes[0].boxes > 1 ? MODE_TREE :
-			 world.stripes > 1	     ? MODE_STRIPES :
+			 sim.stripes > 1	     ? MODE_STRIPES :
 						       MODE_ONE_BOX;
 
 	seen.calls++;
@@ -192,23 +190,23 @@ static void run_schedule(uint64_t seed)
 {
 	__u32 first_seq;
 
-	draw_network(seed / SEASON);
-	world.seed = seed;
-	world.weather.random = seed << 32;
-	world.weather.now = NS_PER_S;
+	draw_network(seed / SEEDS_PER_LAYOUT);
+	sim.seed = seed;
+	sim.net.random = seed << 32;
+	sim.net.now = NS_PER_S;
 	first_seq = draw_first_seq();
-	lossy_network_change(&world.weather);
+	lossy_network_draw_faults(&sim.net);
 	draw_calls();
-	/* First in its season, since the boxes must be set up anew after it. */
-	if (seed % SEASON == 0)
+	/* This comes first in a layout, since the boxes must be set up anew after it. */
+	if (seed % SEEDS_PER_LAYOUT == 0)
 		run_plainly();
 	else if (!below(3))
 		run_in_part(first_seq);
 	run(&network, SIMULATION_FINISHES, first_seq);
-	lossy_network_free(&world.weather);
-	for (unsigned int i = 0; i < world.call_count; i++)
-		if (!world.calls[i].dissenter)
-			note_call(&world.calls[i]);
+	lossy_network_free(&sim.net);
+	for (unsigned int i = 0; i < sim.call_count; i++)
+		if (!sim.calls[i].odd_rank)
+			note_call(&sim.calls[i]);
 }
 
 static void expect_seen(const uint64_t *counts, size_t length, const char *what, int mode, int row)
@@ -236,21 +234,21 @@ static void expect_every_call(enum mode mode)
 
 static void report(uint64_t count)
 {
-	const struct weir_counters box = box_counters(world.box);
+	const struct weir_counters box = box_counters(sim.box);
 	const struct {
 		const char *name;
 		uint64_t count;
 	} rows[] = {
 		{ "calls", seen.calls },
 		{ "coded", seen.coded_calls },
-		{ "sparse on a rank", world.sparse_calls },
-		{ "missed", world.missed_calls },
-		{ "caught up", world.catch_ups },
-		{ "disagreed on", world.conflicts },
-		{ "aborted", world.aborted_calls },
-		{ "killed", world.killed_calls },
-		{ "times fewer slots", world.shrinks },
-		{ "times more", world.growths },
+		{ "sparse on a rank", sim.sparse_calls },
+		{ "missed", sim.missed_calls },
+		{ "caught up", sim.catch_ups },
+		{ "disagreed on", sim.conflicts },
+		{ "aborted", sim.aborted_calls },
+		{ "killed", sim.killed_calls },
+		{ "times fewer slots", sim.shrinks },
+		{ "times more", sim.growths },
 		{ "packets added", box.packets.contributions },
 		{ "partial sums", box.packets.partials },
 		{ "results sent again", box.packets.retries },
@@ -282,10 +280,10 @@ static void faults_never_change_a_result(void **state)
 						   SCHEDULES;
 	uint64_t first = setting("WEIR_SEED", 1), count = setting("WEIR_SCHEDULES", usual);
 
-	world.box = *state;
+	sim.box = *state;
 	for (uint64_t seed = first; seed < first + count; seed++)
 		run_schedule(seed);
-	world.seed = 0;
+	sim.seed = 0;
 	report(count);
 	for (enum mode mode = 0; mode < MODES && count >= SCHEDULES && first == 1; mode++)
 		expect_every_call(mode);
@@ -295,8 +293,8 @@ static void faults_never_change_a_result(void **state)
 static int name_seed(void **state)
 {
 	(void)state;
-	if (world.seed)
-		fprintf(stderr, "WEIR_SEED=%lu replays this\n", world.seed);
+	if (sim.seed)
+		fprintf(stderr, "WEIR_SEED=%lu replays this\n", sim.seed);
 	return 0;
 }
 

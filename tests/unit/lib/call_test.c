@@ -2,11 +2,11 @@
 /* Checking a call's arguments, and saying how two ranks' calls differ. */
 #include "common/util.h"
 #include "lib/engine/call.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 static uint32_t values[16];
 
-static void arguments_are_checked(void **state)
+TEST(arguments_are_checked)
 {
 	static const struct {
 		struct call call;
@@ -51,30 +51,28 @@ static void arguments_are_checked(void **state)
 		  "more than memory" },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		const struct place place = { .rank = 1, .size = 4 };
+		const struct session session = { .rank = 1, .size = 4 };
 		struct call call = rows[i].call;
 
 		if (rows[i].complaint)
-			assert_fails(call_prepare(&call, place), EINVAL, rows[i].complaint);
+			assert_fails(call_prepare(&call, &session), EINVAL, rows[i].complaint);
 		else
-			assert_ok(call_prepare(&call, place));
+			assert_ok(call_prepare(&call, &session));
 	}
 }
 
 /* The box compares descriptions byte for byte. */
-static void a_description_holds_nothing_of_the_buffers(void **state)
+TEST(a_description_holds_nothing_of_the_buffers)
 {
 	const struct call call = { values, values + 1, 1ULL << 40, WEIR_F32, .op = WEIR_AVG };
 	const struct weir_call wanted = { .count = 1ULL << 40, .type = WEIR_F32, .op = WEIR_AVG };
 	const struct weir_call described = call_describe(&call, 0);
 
-	(void)state;
 	assert_memory_equal(&described, &wanted, sizeof(wanted));
 }
 
-static void a_conflict_names_the_lower_rank_first(void **state)
+TEST(a_conflict_names_the_lower_rank_first)
 {
 	static const struct {
 		struct weir_call call;
@@ -94,7 +92,6 @@ static void a_conflict_names_the_lower_rank_first(void **state)
 		  "unknown reduction of 5 of an unknown type" },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(rows); i++) {
 		struct weir_call calls[2];
 
@@ -109,11 +106,5 @@ static void a_conflict_names_the_lower_rank_first(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(arguments_are_checked),
-		cmocka_unit_test(a_description_holds_nothing_of_the_buffers),
-		cmocka_unit_test(a_conflict_names_the_lower_rank_first),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

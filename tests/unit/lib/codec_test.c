@@ -4,17 +4,10 @@
 #include <fenv.h>
 #include <float.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
 
-#include <cmocka.h>
-
-#include "lib/codec/codec_impl.h"
-
-#define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
+#include "common/util.h"
+#include "lib/codec/fixed_point.h"
+#include "unit/cases.h"
 
 #define MAX_RANKS  64
 #define MAX_EXP	   254
@@ -37,25 +30,9 @@ static unsigned int random_below(unsigned int limit)
 	return (uint64_t)random_bits() * limit >> 32;
 }
 
-static float from_bits(uint32_t bits)
-{
-	float value;
-
-	memcpy(&value, &bits, sizeof(value));
-	return value;
-}
-
-static uint32_t to_bits(float value)
-{
-	uint32_t bits;
-
-	memcpy(&bits, &value, sizeof(bits));
-	return bits;
-}
-
 static float random_with_exp(unsigned int exp)
 {
-	return from_bits((random_bits() & ~F32_EXP_MASK) | exp << F32_EXP_SHIFT);
+	return float_of((random_bits() & ~F32_EXP_MASK) | exp << F32_EXP_SHIFT);
 }
 
 /* Up to 40 binades under exp, which spans every place that a value can be rounded at. */
@@ -85,17 +62,16 @@ static void allreduce(const struct codec *codec, float in[][CODEC_BLOCK], unsign
 	codec->decode(sum, 1, &shared, ranks, divisor, out);
 }
 
-static void portable_is_listed_last(void **state)
+TEST(portable_is_listed_last)
 {
 	const struct codec *const *codec = codec_list();
 
-	(void)state;
 	while (codec[1])
 		codec++;
 	assert_ptr_equal(*codec, &codec_portable);
 }
 
-static void wire_format_is_as_documented(void **state)
+TEST(wire_format_is_as_documented)
 {
 	/* With 3 ranks and 1.0 the largest value, one unit is 2^-28. */
 	static const struct {
@@ -115,7 +91,6 @@ static void wire_format_is_as_documented(void **state)
 	uint64_t wire[PAIRS];
 	uint8_t exp;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		in[2 * i] = rows[i].low;
 		in[2 * i + 1] = rows[i].high;
@@ -150,7 +125,7 @@ static float random_edge(void)
 		0x7f7fffff, 0x7f800000, 0x7f800001, 0x7fc00000, 0x7fffffff,
 	};
 
-	return from_bits(edges[random_below(ARRAY_SIZE(edges))] | (random_bits() & 0x80000000));
+	return float_of(edges[random_below(ARRAY_SIZE(edges))] | (random_bits() & 0x80000000));
 }
 
 static void random_trial(struct trial *trial)
@@ -164,7 +139,7 @@ static void random_trial(struct trial *trial)
 	trial->raise = random_below(2) ? random_below(32) : 0;
 	for (size_t i = 0; i < ARRAY_SIZE(trial->in); i++) {
 		if (kind == 0)
-			trial->in[i] = from_bits(random_bits());
+			trial->in[i] = float_of(random_bits());
 		else if (kind == 1 || (kind == 2 && !random_below(64)))
 			trial->in[i] = random_edge();
 		else
@@ -195,12 +170,11 @@ static void run_trial(const struct codec *codec, const struct trial *trial, stru
 	memcpy(got->decoded_noise, out, sizeof(out));
 }
 
-static void implementations_match_portable(void **state)
+TEST(implementations_match_portable)
 {
 	struct outputs want, got;
 	struct trial trial;
 
-	(void)state;
 	for (int round = 0; round < 10000; round++) {
 		random_trial(&trial);
 		run_trial(&codec_portable, &trial, &want);
@@ -222,7 +196,7 @@ struct exact {
 
 static void exact_add(struct exact *sum, float value, int times)
 {
-	uint32_t bits = to_bits(value), exp = (bits & F32_EXP_MASK) >> F32_EXP_SHIFT;
+	uint32_t bits = bits_of_float(value), exp = (bits & F32_EXP_MASK) >> F32_EXP_SHIFT;
 	uint64_t mantissa = (bits & (F32_EXP_ONE - 1)) | (exp ? F32_EXP_ONE : 0);
 	unsigned int place = exp ? exp - 1 : 0;
 
@@ -284,7 +258,7 @@ static void check_bound(float in[][CODEC_BLOCK], unsigned int ranks)
 /* The hard cases for a sum, a few to each block. No value has an exponent above exp. */
 static float hard_value(float in[][CODEC_BLOCK], unsigned int rank, int i, unsigned int exp)
 {
-	float fullest = from_bits(exp << F32_EXP_SHIFT | (F32_EXP_ONE - 1));
+	float fullest = float_of(exp << F32_EXP_SHIFT | (F32_EXP_ONE - 1));
 
 	switch (i % 7) {
 	case 0: /* all the headroom, in either half of a pair */
@@ -304,11 +278,10 @@ static float hard_value(float in[][CODEC_BLOCK], unsigned int rank, int i, unsig
 	}
 }
 
-static void error_is_bounded_over_the_whole_range(void **state)
+TEST(error_is_bounded_over_the_whole_range)
 {
 	float in[MAX_RANKS][CODEC_BLOCK];
 
-	(void)state;
 	for (unsigned int ranks = 1; ranks <= MAX_RANKS; ranks++) {
 		for (unsigned int exp = 0; exp <= MAX_EXP; exp++) {
 			for (unsigned int r = 0; r < ranks; r++)
@@ -320,11 +293,10 @@ static void error_is_bounded_over_the_whole_range(void **state)
 }
 
 /* The bound is tightest when M is a power of two, and one rank alone sets the exponent. */
-static void error_is_bounded_beside_an_outlier(void **state)
+TEST(error_is_bounded_beside_an_outlier)
 {
 	float in[MAX_RANKS][CODEC_BLOCK];
 
-	(void)state;
 	for (unsigned int ranks = 1; ranks <= MAX_RANKS; ranks++) {
 		for (unsigned int r = 0; r < ranks; r++)
 			for (int i = 0; i < CODEC_BLOCK; i++)
@@ -344,19 +316,18 @@ static void check_uniform(float value, unsigned int ranks, unsigned int divisor,
 	for (const struct codec *const *codec = codec_list(); *codec; codec++) {
 		allreduce(*codec, in, ranks, divisor, out);
 		for (int i = 0; i < CODEC_BLOCK; i++)
-			assert_int_equal(to_bits(out[i]), to_bits(want));
+			assert_int_equal(bits_of_float(out[i]), bits_of_float(want));
 	}
 }
 
-static void ends_of_the_range_are_exact(void **state)
+TEST(ends_of_the_range_are_exact)
 {
-	(void)state;
 	for (unsigned int ranks = 1; ranks <= MAX_RANKS; ranks++) {
 		check_uniform(FLT_MAX, ranks, ranks, FLT_MAX);
 		check_uniform(-FLT_MAX, ranks, ranks, -FLT_MAX);
 		check_uniform(FLT_MAX, ranks, 1, ranks > 1 ? INFINITY : FLT_MAX);
 		check_uniform(-FLT_MAX, ranks, 1, ranks > 1 ? -INFINITY : -FLT_MAX);
-		check_uniform(FLT_TRUE_MIN, ranks, 1, from_bits(ranks));
+		check_uniform(FLT_TRUE_MIN, ranks, 1, float_of(ranks));
 		check_uniform(-FLT_TRUE_MIN, ranks, ranks, -FLT_TRUE_MIN);
 		check_uniform(-0.0F, ranks, 1, 0);
 	}
@@ -376,7 +347,7 @@ static void check_nonfinite(const struct codec *codec, float odd, int at)
 	codec->encode(in, 2, exps, 4, wire);
 	codec->decode(wire, 2, exps, 4, 1, out);
 	for (int i = 0; i < 2 * CODEC_BLOCK; i++)
-		assert_int_equal(to_bits(out[i]), to_bits(i == at ? 0 : -3));
+		assert_int_equal(bits_of_float(out[i]), bits_of_float(i == at ? 0 : -3));
 
 	for (int i = 0; i < CODEC_BLOCK; i++)
 		in[i] = odd;
@@ -384,16 +355,15 @@ static void check_nonfinite(const struct codec *codec, float odd, int at)
 	assert_int_equal(exps[0], 0);
 }
 
-static void nonfinite_values_are_flagged_and_left_out(void **state)
+TEST(nonfinite_values_are_flagged_and_left_out)
 {
 	static const uint32_t odd[] = { 0x7f800000, 0xff800000, 0x7f800001, 0x7fc00000,
 					0xffffffff };
 
-	(void)state;
 	for (const struct codec *const *codec = codec_list(); *codec; codec++)
 		for (size_t i = 0; i < ARRAY_SIZE(odd); i++)
 			for (int at = 0; at < 2 * CODEC_BLOCK; at++)
-				check_nonfinite(*codec, from_bits(odd[i]), at);
+				check_nonfinite(*codec, float_of(odd[i]), at);
 }
 
 /* What -ffast-math does to a whole process. */
@@ -416,7 +386,8 @@ static uint64_t arithmetic_fingerprint(void)
 	volatile float one = 1, nudge = 0x3p-25F, tiny = FLT_TRUE_MIN;
 	volatile float up = one + nudge, down = -one - nudge, twice = tiny + tiny;
 
-	return (uint64_t)to_bits(twice) << 2 | (to_bits(up) & 1) << 1 | (to_bits(down) & 1);
+	return (uint64_t)bits_of_float(twice) << 2 | (bits_of_float(up) & 1) << 1 |
+	       (bits_of_float(down) & 1);
 }
 
 static void check_environment(const struct codec *codec, int rounding, bool flush)
@@ -449,11 +420,10 @@ static void check_environment(const struct codec *codec, int rounding, bool flus
 	assert_int_equal(after, before);
 }
 
-static void callers_environment_is_ignored_and_kept(void **state)
+TEST(callers_environment_is_ignored_and_kept)
 {
 	static const int modes[] = { FE_TONEAREST, FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO };
 
-	(void)state;
 	for (const struct codec *const *codec = codec_list(); *codec; codec++)
 		for (size_t m = 0; m < ARRAY_SIZE(modes); m++)
 			for (int round = 0; round < 200; round++)
@@ -462,16 +432,5 @@ static void callers_environment_is_ignored_and_kept(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(portable_is_listed_last),
-		cmocka_unit_test(wire_format_is_as_documented),
-		cmocka_unit_test(implementations_match_portable),
-		cmocka_unit_test(error_is_bounded_over_the_whole_range),
-		cmocka_unit_test(error_is_bounded_beside_an_outlier),
-		cmocka_unit_test(ends_of_the_range_are_exact),
-		cmocka_unit_test(nonfinite_values_are_flagged_and_left_out),
-		cmocka_unit_test(callers_environment_is_ignored_and_kept),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -2,7 +2,7 @@
 /* The congestion window, on a path with one queue that the test works out. */
 #include "common/util.h"
 #include "lib/udp/congestion.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define SLOTS	  1023
 #define BURST	  100
@@ -26,32 +26,31 @@ static uint64_t round_trip_ns(void)
 }
 
 /* Of the oldest packet in a full window, after which one more is sent. */
-static struct fate next_fate(void)
+static struct packet_outcome next_outcome(void)
 {
 	uint64_t flying = (uint64_t)congestion.window;
 
 	sends = MAX(sends + 1, flying);
-	return (struct fate){ sends - flying + 1, sends, round_trip_ns() };
+	return (struct packet_outcome){ sends - flying + 1, sends, round_trip_ns() };
 }
 
 static void deliver(unsigned int packets)
 {
 	while (packets--)
-		congestion_delivered(&congestion, next_fate(), true);
+		congestion_delivered(&congestion, next_outcome(), true);
 }
 
 static void lose(uint64_t queue_ns)
 {
 	for (int i = 0; i < CONGESTION_POLLS; i++)
 		congestion_sample_poll(&congestion, base_ns + queue_ns);
-	congestion_lost(&congestion, next_fate());
+	congestion_lost(&congestion, next_outcome());
 }
 
-static void it_fills_the_path_and_one_queue(void **state)
+TEST(it_fills_the_path_and_one_queue)
 {
 	const uint64_t trips[] = { 20 * NS_PER_US, NS_PER_MS, 5 * NS_PER_MS };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(trips); i++) {
 		start(trips[i]);
 		deliver(5000);
@@ -65,39 +64,37 @@ static void it_fills_the_path_and_one_queue(void **state)
 	assert_int_equal(congestion.window, SLOTS);
 }
 
-static void it_grows_only_while_it_is_the_limit(void **state)
+TEST(it_grows_only_while_it_is_the_limit)
 {
 	double first;
 
-	(void)state;
 	start(5 * NS_PER_MS);
 	first = congestion.window;
 	for (int i = 0; i < 1000; i++)
-		congestion_delivered(&congestion, next_fate(), false);
+		congestion_delivered(&congestion, next_outcome(), false);
 	assert_true(congestion.window == first);
 }
 
-static void marks_cut_it_once_a_round_trip_down_to_a_floor(void **state)
+TEST(marks_cut_it_once_a_round_trip_down_to_a_floor)
 {
-	struct fate fate;
+	struct packet_outcome outcome;
 
-	(void)state;
 	start(20 * NS_PER_US);
 	deliver(1000);
-	fate = next_fate();
-	for (; fate.order <= fate.sends; fate.order++)
-		congestion_marked(&congestion, fate);
+	outcome = next_outcome();
+	for (; outcome.order <= outcome.sends; outcome.order++)
+		congestion_marked(&congestion, outcome);
 	assert_in_range(congestion.window, 69, 71);
 
 	/* Ten round trips add about five packets. */
 	deliver(11 * 72);
 	assert_in_range(congestion.window, 74, 77);
 	for (int i = 0; i < 2000; i++)
-		congestion_marked(&congestion, next_fate());
+		congestion_marked(&congestion, next_outcome());
 	assert_int_equal(congestion.window, CONGESTION_MIN_WINDOW);
 }
 
-static void a_loss_cuts_it_behind_a_queue_or_when_common(void **state)
+TEST(a_loss_cuts_it_behind_a_queue_or_when_common)
 {
 	static const struct {
 		uint64_t queue_ns;
@@ -110,7 +107,6 @@ static void a_loss_cuts_it_behind_a_queue_or_when_common(void **state)
 		{ 0, 5, true },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		start(20 * NS_PER_US);
 		deliver(1000);
@@ -122,26 +118,17 @@ static void a_loss_cuts_it_behind_a_queue_or_when_common(void **state)
 	}
 }
 
-static void one_slow_poll_is_no_queue(void **state)
+TEST(one_slow_poll_is_no_queue)
 {
-	(void)state;
 	start(20 * NS_PER_US);
 	deliver(1000);
 	lose(0);
 	congestion_sample_poll(&congestion, 10 * NS_PER_MS);
-	congestion_lost(&congestion, next_fate());
+	congestion_lost(&congestion, next_outcome());
 	assert_true(congestion.window > BURST - 2);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(it_fills_the_path_and_one_queue),
-		cmocka_unit_test(it_grows_only_while_it_is_the_limit),
-		cmocka_unit_test(marks_cut_it_once_a_round_trip_down_to_a_floor),
-		cmocka_unit_test(a_loss_cuts_it_behind_a_queue_or_when_common),
-		cmocka_unit_test(one_slow_poll_is_no_queue),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

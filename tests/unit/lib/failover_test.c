@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
 /*
- * Ranks that go to their standby at any moment, each at its own, in any collective or between two.
- * The boxes only combine packets, as a host's hub does. A schedule follows from its seed:
- * WEIR_SEED=N replays one.
+ * Ranks move to their standby at random moments, each at its own, in any collective or between two.
+ * The boxes here only combine packets. A schedule follows from its seed, and WEIR_SEED=N replays
+ * one.
  */
 #include "common/ranks.h"
 #include "common/util.h"
 #include "lib/codec/combine.h"
 #include "lib/engine/failover.h"
 #include "support/simulation.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define SCHEDULES   2000
 #define RANKS	    4
@@ -17,45 +17,46 @@
 #define CALLS	    3
 #define MOST_EVENTS 1000000
 
-struct letter {
+struct packet {
 	struct weir_hdr hdr;
 	__u8 payload[WEIR_MIN_PAYLOAD];
 	size_t length;
 };
 
 struct rank {
-	struct rounds rounds; /* first: its functions are handed it */
+	struct rounds rounds; /* first, so that its functions can cast it to the rank */
 	struct pipeline pipeline;
 	struct failover failover;
 	bool moved;
 	unsigned int started, ended;
-	struct letter sent[SLOTS], results[SLOTS];
+	struct packet sent[SLOTS], results[SLOTS];
 	bool has_result[SLOTS];
 	struct task tasks[CALLS];
 	struct buffers buffers[CALLS];
 };
 
-static struct schedule {
+static struct {
 	uint64_t seed, random;
 	unsigned int size;
 	struct vectors calls[CALLS];
 	struct rank ranks[RANKS];
-	/* By box. */
-	struct letter sums[2][SLOTS];
+	/* For the first box and for the standby. */
+	struct packet sums[2][SLOTS];
 	uint64_t arrived[2][SLOTS];
-} now;
+} schedule;
 
 static unsigned int repeated, kept, released;
 
 static uint64_t below(uint64_t limit)
 {
-	return vectors_mix(++now.random) % limit;
+	return vectors_mix(++schedule.random) % limit;
 }
 
 static void require(bool condition, const char *what)
 {
 	if (!condition)
-		fail_msg("%s; replay it with WEIR_SEED=%llu", what, (unsigned long long)now.seed);
+		fail_msg("%s; replay it with WEIR_SEED=%llu", what,
+			 (unsigned long long)schedule.seed);
 }
 
 static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum weir_lanes lanes)
@@ -69,8 +70,8 @@ static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum w
 static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 {
 	struct rank *sender = (struct rank *)rounds;
-	struct letter *sum = &now.sums[sender->moved][slot], *sent = &sender->sent[slot];
-	uint64_t *arrived = &now.arrived[sender->moved][slot];
+	struct packet *sum = &schedule.sums[sender->moved][slot], *sent = &sender->sent[slot];
+	uint64_t *arrived = &schedule.arrived[sender->moved][slot];
 
 	sent->length = length;
 	if (*arrived)
@@ -78,10 +79,10 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 	else
 		*sum = *sent;
 	*arrived |= RANK_BIT(rounds->session.rank);
-	if (*arrived != all_ranks(now.size))
+	if (*arrived != all_ranks(schedule.size))
 		return;
 	*arrived = 0;
-	for (struct rank *rank = now.ranks; rank < now.ranks + now.size; rank++) {
+	for (struct rank *rank = schedule.ranks; rank < schedule.ranks + schedule.size; rank++) {
 		if (rank->moved != sender->moved)
 			continue;
 		rank->results[slot] = *sum;
@@ -91,12 +92,12 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 
 static void begin_call(struct rank *rank)
 {
-	const struct vectors *vectors = &now.calls[rank->started];
+	const struct vectors *vectors = &schedule.calls[rank->started];
 	struct buffers *buffers = &rank->buffers[rank->started];
 	struct task *task = &rank->tasks[rank->started++];
 	struct call call;
 
-	*buffers = vectors_prepare(vectors, rank - now.ranks, below(2));
+	*buffers = vectors_prepare(vectors, rank - schedule.ranks, below(2));
 	call = simulation_call_for(vectors, buffers);
 	assert_ok(task_init(task, &call, &rank->rounds.session));
 	failover_add(&rank->failover, task, 0);
@@ -110,23 +111,23 @@ static void end_call(struct rank *rank, const struct task *task)
 	if (!task)
 		return;
 	require(task == &rank->tasks[rank->ended] && !task_outcome(task), "a call failed");
-	require(vectors_check(&now.calls[rank->ended], rank - now.ranks, buffers),
+	require(vectors_check(&schedule.calls[rank->ended], rank - schedule.ranks, buffers),
 		"a result is wrong");
 	if (task->call.in)
-		memset((void *)task->call.in, 0x55, call_input_bytes(&task->call, now.size));
+		memset((void *)task->call.in, 0x55, call_input_bytes(&task->call, schedule.size));
 	vectors_release(buffers);
 	rank->ended++;
 }
 
 static void take_result(struct rank *rank, unsigned int slot)
 {
-	const struct letter letter = rank->results[slot];
+	const struct packet packet = rank->results[slot];
 	bool compares = rank->failover.step == FAILOVER_COMPARING;
 	struct task *task;
 
 	rank->has_result[slot] = false;
 	pipeline_receive(&rank->pipeline,
-			 &(struct result){ slot, &letter.hdr, letter.payload, letter.length }, 0);
+			 &(struct result){ slot, &packet.hdr, packet.payload, packet.length }, 0);
 	task = failover_take(&rank->failover, 0);
 	require(!rank->pipeline.failure, last_error());
 	kept += compares && task;
@@ -149,25 +150,25 @@ static void move(struct rank *rank)
 
 static bool all_have_ended(void)
 {
-	for (unsigned int i = 0; i < now.size; i++)
-		if (now.ranks[i].ended < CALLS)
+	for (unsigned int i = 0; i < schedule.size; i++)
+		if (schedule.ranks[i].ended < CALLS)
 			return false;
 	return true;
 }
 
 static void set_up(uint64_t seed)
 {
-	memset(&now, 0, sizeof(now));
-	now.seed = seed;
-	now.random = seed << 32;
-	now.size = 2 + below(RANKS - 1);
+	memset(&schedule, 0, sizeof(schedule));
+	schedule.seed = seed;
+	schedule.random = seed << 32;
+	schedule.size = 2 + below(RANKS - 1);
 	for (unsigned int i = 0; i < CALLS; i++)
-		now.calls[i] = vectors_draw(below(UINT32_MAX), now.size, 1500);
-	for (unsigned int i = 0; i < now.size; i++) {
-		struct rank *rank = &now.ranks[i];
+		schedule.calls[i] = vectors_draw(below(UINT32_MAX), schedule.size, 1500);
+	for (unsigned int i = 0; i < schedule.size; i++) {
+		struct rank *rank = &schedule.ranks[i];
 
 		rank->rounds = (struct rounds){ { .rank = i,
-						  .size = now.size,
+						  .size = schedule.size,
 						  .shape = WEIR_SHAPE_HOSTS,
 						  .payload = WEIR_MIN_PAYLOAD,
 						  .window = SLOTS - 1 },
@@ -184,9 +185,9 @@ static void play(uint64_t seed)
 	uint64_t lost_at;
 
 	set_up(seed);
-	lost_at = below(60) * now.size;
+	lost_at = below(60) * schedule.size;
 	for (uint64_t event = 0; !all_have_ended(); event++) {
-		struct rank *rank = &now.ranks[below(now.size)];
+		struct rank *rank = &schedule.ranks[below(schedule.size)];
 		unsigned int choice = below(SLOTS + 2);
 
 		require(event < MOST_EVENTS, "the ranks are stuck");
@@ -197,17 +198,16 @@ static void play(uint64_t seed)
 		else if (choice > SLOTS && event >= lost_at && !rank->moved)
 			move(rank);
 	}
-	for (struct rank *rank = now.ranks; rank < now.ranks + now.size; rank++) {
+	for (struct rank *rank = schedule.ranks; rank < schedule.ranks + schedule.size; rank++) {
 		failover_free(&rank->failover);
 		pipeline_free(&rank->pipeline);
 	}
 }
 
-static void every_call_has_the_right_result_wherever_the_box_is_lost(void **state)
+TEST(every_call_has_the_right_result_wherever_the_box_is_lost)
 {
 	const char *seed = getenv("WEIR_SEED");
 
-	(void)state;
 	if (seed) {
 		play(strtoull(seed, NULL, 10));
 		return;
@@ -222,9 +222,5 @@ static void every_call_has_the_right_result_wherever_the_box_is_lost(void **stat
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(every_call_has_the_right_result_wherever_the_box_is_lost),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

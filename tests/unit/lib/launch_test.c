@@ -8,7 +8,7 @@
 
 #include "common/util.h"
 #include "join.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define SIZE 4
 
@@ -18,7 +18,7 @@
 #define NODE   NODES "GROUP_WORLD_SIZE=1 "
 #define ERRORS "TORCHELASTIC_ERROR_FILE=/tmp/torchelastic_"
 
-/* Of a word that sets a variable again, the later counts. */
+/* Sets the variables that the two strings list. If one is listed twice, the later value counts. */
 static uint64_t name_in(const char *common, const char *own, const char *given)
 {
 	char words[512], *rest = words, *word;
@@ -46,12 +46,11 @@ static void compare(const struct row *rows, size_t count, bool same)
 			fail_msg("with %s: %s and %s", row->common, row->one, row->other);
 }
 
-static void ranks_of_one_launch_have_one_name(void **state)
+TEST(ranks_of_one_launch_have_one_name)
 {
 	static const struct row rows[] = {
 		{ SRUN, "SLURM_PROCID=0 SLURM_NODEID=0", "SLURM_PROCID=3 SLURM_NODEID=1" },
-		/* A step for each node, with or without PMIx; a job for each; a rank outside Slurm.
-		 */
+		/* One step for each node, with or without PMIx; one job each; no Slurm at all. */
 		{ SRUN "SLURM_STEP_NUM_TASKS=2", "", "SLURM_STEP_ID=1" },
 		{ SRUN "SLURM_STEP_NUM_TASKS=2", "PMIX_NAMESPACE=a",
 		  "SLURM_STEP_ID=1 PMIX_NAMESPACE=b" },
@@ -70,11 +69,10 @@ static void ranks_of_one_launch_have_one_name(void **state)
 		{ "WEIR_LAUNCH=x", SRUN, MPIRUN },
 	};
 
-	(void)state;
 	compare(rows, ARRAY_SIZE(rows), true);
 }
 
-static void two_launches_have_two_names(void **state)
+TEST(two_launches_have_two_names)
 {
 	static const struct row rows[] = {
 		{ SRUN, "", "SLURM_JOB_ID=8" },
@@ -94,19 +92,16 @@ static void two_launches_have_two_names(void **state)
 		{ SRUN, "WEIR_LAUNCH=x", "WEIR_LAUNCH=y" },
 	};
 
-	(void)state;
 	compare(rows, ARRAY_SIZE(rows), false);
 }
 
-static void a_given_name_comes_first(void **state)
+TEST(a_given_name_comes_first)
 {
-	(void)state;
 	assert_int_equal(name_in(SRUN, "WEIR_LAUNCH=x", "y"), name_in("", "WEIR_LAUNCH=y", ""));
 }
 
-static void a_name_that_may_recur_is_not_called_unique(void **state)
+TEST(a_name_that_may_recur_is_not_called_unique)
 {
-	(void)state;
 	assert_int_equal(name_in("", "", NULL), 0);
 	assert_false(name_in(NODES, "", NULL) & WEIR_LAUNCH_UNIQUE);
 	assert_true(name_in(SRUN, "", NULL) & WEIR_LAUNCH_UNIQUE);
@@ -116,12 +111,5 @@ static void a_name_that_may_recur_is_not_called_unique(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(ranks_of_one_launch_have_one_name),
-		cmocka_unit_test(two_launches_have_two_names),
-		cmocka_unit_test(a_given_name_comes_first),
-		cmocka_unit_test(a_name_that_may_recur_is_not_called_unique),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -8,8 +8,8 @@
 #include "lib/codec/block.h"
 #include "lib/codec/combine.h"
 #include "lib/codec/element.h"
-#include "support/test.h"
 #include "support/vectors.h"
+#include "unit/cases.h"
 
 static const unsigned int sizes[] = { 65, 127, 128, 257, 4096, 32769, WEIR_MAX_SIZE };
 
@@ -70,11 +70,10 @@ static void check_bound(float largest, unsigned int size, enum weir_precision pr
 				 in[i]);
 }
 
-static void averages_keep_their_bound(void **state)
+TEST(averages_keep_their_bound)
 {
 	static const float largest[] = { 0x1.fffffep-1F, 1, 0x1p-140F, FLT_MIN, FLT_MAX };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(largest); j++)
 			for (int precision = WEIR_PRECISION_BLOCK; precision < PRECISION_COUNT;
@@ -82,11 +81,10 @@ static void averages_keep_their_bound(void **state)
 				check_bound(largest[j], sizes[i], precision);
 }
 
-static void infinities_are_counted_without_wrapping(void **state)
+TEST(infinities_are_counted_without_wrapping)
 {
 	float in[CODEC_BLOCK] = { INFINITY, -INFINITY, NAN }, out[CODEC_BLOCK];
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		average(in, out, sizes[i], WEIR_PRECISION_ELEMENT);
 		assert_true(out[0] == INFINITY && out[1] == -INFINITY && isnan(out[2]) &&
@@ -94,7 +92,7 @@ static void infinities_are_counted_without_wrapping(void **state)
 	}
 }
 
-static void the_largest_doubles_have_a_finite_average(void **state)
+TEST(the_largest_doubles_have_a_finite_average)
 {
 	const double in[] = { DBL_MAX, -DBL_MAX };
 	double out[2];
@@ -107,7 +105,6 @@ static void the_largest_doubles_have_a_finite_average(void **state)
 	int64_t lanes[2];
 	__u16 exps[2];
 
-	(void)state;
 	element_scan(&chunk, exps);
 	element_put(&chunk, exps, lanes);
 	lanes[0] *= WEIR_MAX_SIZE;
@@ -116,11 +113,10 @@ static void the_largest_doubles_have_a_finite_average(void **state)
 	assert_memory_equal(in, out, sizeof(in));
 }
 
-static void a_share_shows_a_rank_that_is_there_twice(void **state)
+TEST(a_share_shows_a_rank_that_is_there_twice)
 {
 	struct weir_share all = { 0 }, twice = { 0 };
 
-	(void)state;
 	for (unsigned int rank = 0; rank < 1000; rank++) {
 		/* The plain sum of these ranks is right. */
 		struct weir_share one = share_of(rank),
@@ -136,12 +132,5 @@ static void a_share_shows_a_rank_that_is_there_twice(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(averages_keep_their_bound),
-		cmocka_unit_test(infinities_are_counted_without_wrapping),
-		cmocka_unit_test(the_largest_doubles_have_a_finite_average),
-		cmocka_unit_test(a_share_shows_a_rank_that_is_there_twice),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

@@ -5,7 +5,7 @@
 
 #include "common/util.h"
 #include "lib/base/options.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 static const struct weir_comm_opts given = {
 	.sz = sizeof(given),
@@ -43,9 +43,8 @@ static void assert_place(unsigned int rank, unsigned int size)
 	assert_int_equal(options.size, size);
 }
 
-static void what_is_given_wins(void **state)
+TEST(what_is_given_wins)
 {
-	(void)state;
 	setenv("WEIR_KEY_FILE", "/nonexistent/key", 1);
 	setenv("WEIR_TIMEOUT", "1h", 1);
 	setenv("WEIR_JOIN_TIMEOUT", "never", 1);
@@ -57,12 +56,11 @@ static void what_is_given_wins(void **state)
 	assert_true(options.timeout_ms == 11 && options.join_timeout_ms == 22);
 }
 
-static void the_environment_fills_in_the_rest(void **state)
+TEST(the_environment_fills_in_the_rest)
 {
 	const struct weir_comm_opts empty = { .sz = sizeof(empty) };
 	const struct weir_comm_opts *const forms[] = { NULL, &empty };
 
-	(void)state;
 	for (size_t i = 0; i < 2; i++) {
 		assert_ok(options_resolve(&options, forms[i]));
 		assert_string_equal(endpoint_text(&options.boxes.at[0]).text, "198.18.0.1:9347");
@@ -78,12 +76,11 @@ static void the_environment_fills_in_the_rest(void **state)
 	assert_true(options.timeout_ms == 120000 && options.join_timeout_ms == 1500);
 }
 
-static void a_key_file_comes_before_a_key(void **state)
+TEST(a_key_file_comes_before_a_key)
 {
 	scoped_fd file = memfd_create("key", 0);
 	char path[32];
 
-	(void)state;
 	assert_true(dprintf(file, "file key\n") > 0);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", file);
 	setenv("WEIR_KEY_FILE", path, 1);
@@ -94,9 +91,8 @@ static void a_key_file_comes_before_a_key(void **state)
 	assert_key("env key");
 }
 
-static void launchers_are_asked_in_order(void **state)
+TEST(launchers_are_asked_in_order)
 {
-	(void)state;
 	setenv("OMPI_COMM_WORLD_RANK", "3", 1);
 	setenv("OMPI_COMM_WORLD_SIZE", "4", 1);
 	setenv("SLURM_PROCID", "5", 1);
@@ -109,7 +105,7 @@ static void launchers_are_asked_in_order(void **state)
 	assert_place(5, 6);
 }
 
-static void a_bad_variable_is_explained(void **state)
+TEST(a_bad_variable_is_explained)
 {
 	static const struct {
 		const char *name, *value;
@@ -147,12 +143,11 @@ static void a_bad_variable_is_explained(void **state)
 	}
 }
 
-static void a_bad_field_is_explained(void **state)
+TEST(a_bad_field_is_explained)
 {
 	struct weir_comm_opts opts = given;
 	char name[WEIR_NAME_LEN + 1] = { 0 };
 
-	(void)state;
 	opts.job = name;
 	assert_fails(options_resolve(&options, &opts), EINVAL, "no job name");
 	memset(name, 'j', WEIR_NAME_LEN);
@@ -166,7 +161,7 @@ static void a_bad_field_is_explained(void **state)
 	assert_fails(options_resolve(&options, &opts), EINVAL, "size of -1");
 }
 
-static void callers_of_other_releases(void **state)
+TEST(callers_of_other_releases)
 {
 	const size_t first_release =
 		offsetof(struct weir_comm_opts, join_timeout_ms) + sizeof(given.join_timeout_ms);
@@ -176,7 +171,6 @@ static void callers_of_other_releases(void **state)
 		char later[8];
 	} newer = { .opts = given };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(bad_sizes); i++) {
 		newer.opts.sz = bad_sizes[i];
 		assert_fails(options_resolve(&options, &newer.opts), EINVAL,
@@ -194,15 +188,5 @@ static void callers_of_other_releases(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(what_is_given_wins, set_environment),
-		cmocka_unit_test_setup(the_environment_fills_in_the_rest, set_environment),
-		cmocka_unit_test_setup(a_key_file_comes_before_a_key, set_environment),
-		cmocka_unit_test_setup(launchers_are_asked_in_order, set_environment),
-		cmocka_unit_test(a_bad_variable_is_explained),
-		cmocka_unit_test_setup(a_bad_field_is_explained, set_environment),
-		cmocka_unit_test_setup(callers_of_other_releases, set_environment),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(set_environment);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Reassembly of RPC messages, with the clock in the test's hands. */
 #include "lib/rpc/rpc_assembly.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 static struct rpc_assembly assembly;
 static struct rpc_message *whole;
@@ -36,9 +36,8 @@ static void assert_whole(const char *text)
 		    !memcmp(whole->data, text, whole->length));
 }
 
-static void parts_come_in_any_order_and_size_and_twice(void **state)
+TEST(parts_come_in_any_order_and_size_and_twice)
 {
-	(void)state;
 	assert_ok(add(1, 1, 2, 3, "end"));
 	assert_ok(add(1, 1, 0, 3, "the "));
 	assert_ok(add(1, 1, 0, 3, "another "));
@@ -48,9 +47,8 @@ static void parts_come_in_any_order_and_size_and_twice(void **state)
 	assert_int_equal(assembly.count + assembly.parts + assembly.given_up, 0);
 }
 
-static void senders_and_ids_are_kept_apart(void **state)
+TEST(senders_and_ids_are_kept_apart)
 {
-	(void)state;
 	assert_ok(add(1, 1, 0, 2, "a"));
 	assert_ok(add(2, 1, 0, 2, "b"));
 	assert_ok(add(1, 2, 0, 2, "c"));
@@ -62,18 +60,16 @@ static void senders_and_ids_are_kept_apart(void **state)
 	assert_whole("aA");
 }
 
-static void a_part_that_disagrees_is_refused(void **state)
+TEST(a_part_that_disagrees_is_refused)
 {
-	(void)state;
 	assert_ok(add(1, 1, 0, 2, "a"));
 	assert_int_equal(add(1, 1, 200, 255, "far outside"), -EBADMSG);
 	assert_ok(add(1, 1, 1, 2, "b"));
 	assert_whole("ab");
 }
 
-static void old_parts_expire(void **state)
+TEST(old_parts_expire)
 {
-	(void)state;
 	assert_ok(add(1, 1, 0, 2, "old"));
 	now = 1;
 	assert_ok(add(1, 2, 0, 2, "new"));
@@ -85,9 +81,8 @@ static void old_parts_expire(void **state)
 	assert_whole("newer");
 }
 
-static void memory_is_bounded(void **state)
+TEST(memory_is_bounded)
 {
-	(void)state;
 	for (unsigned int id = 0; id < 1000; id++) {
 		assert_ok(add(1, id, 0, id < 500 ? WEIR_RPC_MAX_PARTS : 2, "a"));
 		assert_in_range(assembly.parts, 1, RPC_ASSEMBLY_PARTS);
@@ -99,13 +94,5 @@ static void memory_is_bounded(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_teardown(parts_come_in_any_order_and_size_and_twice, reset),
-		cmocka_unit_test_teardown(senders_and_ids_are_kept_apart, reset),
-		cmocka_unit_test_teardown(a_part_that_disagrees_is_refused, reset),
-		cmocka_unit_test_teardown(old_parts_expire, reset),
-		cmocka_unit_test_teardown(memory_is_bounded, reset),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(reset);
 }

@@ -6,7 +6,7 @@
 
 #include "common/util.h"
 #include "lib/rpc/rpc_socket.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define PATIENCE_MS 60000
 #define CALLERS	    4
@@ -108,11 +108,10 @@ static void assert_echoes(size_t length)
 	assert_true(reply.took_ns >= 1);
 }
 
-static void every_size_comes_back(void **state)
+TEST(every_size_comes_back)
 {
 	const size_t lengths[] = { 0, 1, 1199, 1200, 1201, 2400, 50000 };
 
-	(void)state;
 	start(own_host(), own_host());
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++)
 		assert_echoes(lengths[i]);
@@ -124,13 +123,12 @@ static void every_size_comes_back(void **state)
 	assert_echoes(10);
 }
 
-static void the_largest_message_comes_back(void **state)
+TEST(the_largest_message_comes_back)
 {
 	struct weir_endpoint endpoint;
-	scoped_private socket = { 0 };
+	scoped_fork_safe_fd socket = { 0 };
 	int room = 0;
 
-	(void)state;
 	start(own_host(), own_host());
 	assert_ok(endpoint_parse(address(own_host(), port), 0, &endpoint, NULL));
 	assert_ok(rpc_socket_connect(&socket, &endpoint));
@@ -141,7 +139,7 @@ static void the_largest_message_comes_back(void **state)
 }
 
 /* The client's socket is connected, so it would not hear from any other address. */
-static void a_wildcard_replies_from_the_address_asked(void **state)
+TEST(a_wildcard_replies_from_the_address_asked)
 {
 	start("0.0.0.0", own_host());
 	assert_echoes(2000);
@@ -153,12 +151,11 @@ static void a_wildcard_replies_from_the_address_asked(void **state)
 	assert_echoes(2000);
 }
 
-static void each_port_has_a_pinned_worker(void **state)
+TEST(each_port_has_a_pinned_worker)
 {
 	cpu_set_t allowed;
 	int cpu = -1;
 
-	(void)state;
 	assert_ok(sched_getaffinity(0, sizeof(allowed), &allowed));
 	opts.workers = 0;
 	assert_ok(listen_on(own_host()));
@@ -190,7 +187,7 @@ static void *call_often(void *caller)
 	return caller;
 }
 
-static void every_mode_serves_many_callers(void **state)
+TEST(every_mode_serves_many_callers)
 {
 	const struct weir_rpc_reservation reservations[] = { { (uint8_t[]){ ECHO }, 1, 1 },
 							     { NULL, 0, 2 } };
@@ -239,15 +236,14 @@ static void answer(int fd, const struct rpc_datagram *first, int call, int flags
 	assert_ok(rpc_socket_send(fd, &first->path, hdr, text, strlen(text)));
 }
 
-static void a_call_is_sent_once_and_takes_only_its_reply(void **state)
+TEST(a_call_is_sent_once_and_takes_only_its_reply)
 {
 	struct weir_endpoint endpoint;
 	union socket_address bound = { 0 };
 	struct rpc_datagram first;
-	scoped_private socket = { 0 };
+	scoped_fork_safe_fd socket = { 0 };
 	int fd;
 
-	(void)state;
 	assert_ok(endpoint_parse(own_host(), 1, &endpoint, NULL));
 	endpoint.port = 0;
 	assert_ok(rpc_socket_listen(&socket, &endpoint, false));
@@ -268,16 +264,15 @@ static void a_call_is_sent_once_and_takes_only_its_reply(void **state)
 	assert_fails(weir_rpc_call(client, ECHO, NULL, 0, &reply, 10), ETIMEDOUT, "no reply");
 }
 
-static void a_handler_may_stay_silent_or_stop_the_server(void **state)
+TEST(a_handler_may_stay_silent_or_stop_the_server)
 {
-	(void)state;
 	start(own_host(), own_host());
 	assert_fails(weir_rpc_call(client, SILENT, NULL, 0, &reply, 10), ETIMEDOUT, "no reply");
 	assert_ok(weir_rpc_call(client, STOP, NULL, 0, &reply, PATIENCE_MS));
 	assert_fails(weir_rpc_call(client, ECHO, NULL, 0, &reply, 10), ETIMEDOUT, "no reply");
 }
 
-static void bad_options_are_explained(void **state)
+TEST(bad_options_are_explained)
 {
 	struct weir_rpc_reservation twice = { (uint8_t[]){ 5, 5 }, 2, 2 };
 	struct weir_rpc_client_opts newer[2] = { { sizeof(newer), NULL }, { 1, NULL } };
@@ -310,16 +305,7 @@ static void bad_options_are_explained(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(every_size_comes_back, reset),
-		cmocka_unit_test_setup(the_largest_message_comes_back, reset),
-		cmocka_unit_test_setup(a_wildcard_replies_from_the_address_asked, reset),
-		cmocka_unit_test_setup(each_port_has_a_pinned_worker, reset),
-		cmocka_unit_test_setup(every_mode_serves_many_callers, reset),
-		cmocka_unit_test_setup(a_call_is_sent_once_and_takes_only_its_reply, reset),
-		cmocka_unit_test_setup(a_handler_may_stay_silent_or_stop_the_server, reset),
-		cmocka_unit_test_setup(bad_options_are_explained, reset),
-	};
+	int failed = run_cases(reset);
 
-	return cmocka_run_group_tests(tests, NULL, reset);
+	return reset(NULL) ?: failed;
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "lib/rpc/rpc_worker_pool.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define PATIENCE_S 60
 #define NAMES	   16
@@ -24,7 +24,7 @@ static struct {
 
 static struct weir_rpc_server_opts opts;
 static struct weir_rpc_server *server;
-static struct private_fd client;
+static struct fork_safe_fd client;
 
 static size_t handle(void *context, const struct weir_rpc_request *request, void *reply)
 {
@@ -39,11 +39,9 @@ static size_t handle(void *context, const struct weir_rpc_request *request, void
 }
 
 /* On one CPU, loopback delivers datagrams in the order of their sending. */
-static int stay_on_one_cpu(void **state)
+static int stay_on_one_cpu(void)
 {
 	cpu_set_t only;
-
-	(void)state;
 	CPU_ZERO(&only);
 	CPU_SET(sched_getcpu(), &only);
 	return sched_setaffinity(0, sizeof(only), &only);
@@ -90,7 +88,7 @@ static int finish(void **state)
 	weir_rpc_server_close(server);
 	server = NULL;
 	opts = (struct weir_rpc_server_opts){ 0 };
-	private_close(&client);
+	fork_safe_close(&client);
 	return 0;
 }
 
@@ -171,9 +169,8 @@ static void move_a_busy_queue_to_a_cheaper_group(void)
 	ask(6, .tier = 0);
 }
 
-static void costly_waiting_requests_are_bounced(void **state)
+TEST(costly_waiting_requests_are_bounced)
 {
-	(void)state;
 	move_a_busy_queue_to_a_cheaper_group();
 	release(1);
 	assert_int_equal(expect(2, WEIR_RPC_BOUNCE).type, COSTLY);
@@ -184,27 +181,24 @@ static void costly_waiting_requests_are_bounced(void **state)
 	assert_int_equal(stats().served, 5);
 }
 
-static void bouncing_can_be_turned_off(void **state)
+TEST(bouncing_can_be_turned_off)
 {
-	(void)state;
 	opts.flags = WEIR_RPC_NO_BOUNCE;
 	move_a_busy_queue_to_a_cheaper_group();
 	for (int name = 1; name <= 6; name++)
 		complete(name);
 }
 
-static void only_the_latest_tier_counts(void **state)
+TEST(only_the_latest_tier_counts)
 {
-	(void)state;
 	move_a_busy_queue_to_a_cheaper_group();
 	ask(7, .tier = 20, .queue_tier = 20);
 	for (int name = 1; name <= 7; name++)
 		complete(name);
 }
 
-static void a_clone_starts_at_once_or_never(void **state)
+TEST(a_clone_starts_at_once_or_never)
 {
-	(void)state;
 	start(WEIR_RPC_PORTS, 1);
 	ask(1, .flags = WEIR_RPC_CLONE);
 	await_start(1);
@@ -217,11 +211,10 @@ static void a_clone_starts_at_once_or_never(void **state)
 	assert_int_equal(stats().declined, 1);
 }
 
-static void a_shared_queue_is_served_in_order_by_whoever_is_free(void **state)
+TEST(a_shared_queue_is_served_in_order_by_whoever_is_free)
 {
 	unsigned int second;
 
-	(void)state;
 	start(WEIR_RPC_SHARED, 2);
 	for (int name = 1; name <= 4; name++)
 		ask(name, .type = name);
@@ -233,12 +226,11 @@ static void a_shared_queue_is_served_in_order_by_whoever_is_free(void **state)
 	}
 }
 
-static void cheap_types_borrow_and_costly_ones_do_not(void **state)
+TEST(cheap_types_borrow_and_costly_ones_do_not)
 {
 	const struct weir_rpc_reservation reservations[] = { { (uint8_t[]){ CHEAP }, 1, 1 },
 							     { (uint8_t[]){ COSTLY }, 1, 1 } };
 
-	(void)state;
 	opts.reservations = reservations;
 	opts.reservation_count = ARRAY_SIZE(reservations);
 	start(WEIR_RPC_RESERVED, 2);
@@ -261,18 +253,17 @@ static void cheap_types_borrow_and_costly_ones_do_not(void **state)
 	assert_int_equal(await_start(6), 1);
 }
 
-static void a_full_line_is_a_counted_drop(void **state)
+TEST(a_full_wait_list_is_a_counted_drop)
 {
 	const struct weir_rpc_reservation reservations[] = { { (uint8_t[]){ CHEAP }, 1, 1 },
 							     { NULL, 0, 1 } };
 
-	(void)state;
 	opts.reservations = reservations;
 	opts.reservation_count = ARRAY_SIZE(reservations);
 	start(WEIR_RPC_RESERVED, 2);
 	ask(1, .type = COSTLY);
 	/* The cheap requests show that the socket has been emptied, and that they still get in. */
-	for (int sent = 0; sent < RPC_LINE_PARTS + 64; sent += 64) {
+	for (int sent = 0; sent < RPC_WAITING_PARTS + 64; sent += 64) {
 		for (int i = 0; i < 64; i++)
 			ask(2, .type = COSTLY);
 		ask(3, .type = CHEAP);
@@ -281,12 +272,12 @@ static void a_full_line_is_a_counted_drop(void **state)
 	assert_int_equal(stats().dropped, 64);
 }
 
-static void malformed_datagrams_are_counted(void **state)
+TEST(malformed_datagrams_are_counted)
 {
 	const struct {
 		struct weir_rpc_hdr hdr;
 		size_t length;
-	} cases[] = {
+	} rows[] = {
 		{ { .magic = WEIR_RPC_MAGIC, .parts = 1 }, 0 },
 		{ { .magic = WEIR_RPC_MAGIC, .parts = 1 }, 15 },
 		{ { .magic = WEIR_RPC_MAGIC, .parts = 1 }, 16 + WEIR_RPC_PART_BYTES + 1 },
@@ -297,31 +288,20 @@ static void malformed_datagrams_are_counted(void **state)
 		{ { .magic = WEIR_RPC_MAGIC, .parts = 1, .flags = WEIR_RPC_BOUNCE }, 17 },
 	};
 
-	(void)state;
 	start(WEIR_RPC_PORTS, 1);
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-		struct rpc_datagram datagram = { .hdr = cases[i].hdr };
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct rpc_datagram datagram = { .hdr = rows[i].hdr };
 
-		assert_int_equal(send(client.fd, &datagram, cases[i].length, 0), cases[i].length);
+		assert_int_equal(send(client.fd, &datagram, rows[i].length, 0), rows[i].length);
 	}
 	ask(1, .type = CHEAP);
 	complete(1);
-	assert_int_equal(stats().malformed, ARRAY_SIZE(cases));
+	assert_int_equal(stats().malformed, ARRAY_SIZE(rows));
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_teardown(costly_waiting_requests_are_bounced, finish),
-		cmocka_unit_test_teardown(bouncing_can_be_turned_off, finish),
-		cmocka_unit_test_teardown(only_the_latest_tier_counts, finish),
-		cmocka_unit_test_teardown(a_clone_starts_at_once_or_never, finish),
-		cmocka_unit_test_teardown(a_shared_queue_is_served_in_order_by_whoever_is_free,
-					  finish),
-		cmocka_unit_test_teardown(cheap_types_borrow_and_costly_ones_do_not, finish),
-		cmocka_unit_test_teardown(a_full_line_is_a_counted_drop, finish),
-		cmocka_unit_test_teardown(malformed_datagrams_are_counted, finish),
-	};
+	int failed = stay_on_one_cpu() ?: run_cases(finish);
 
-	return cmocka_run_group_tests(tests, stay_on_one_cpu, NULL);
+	return finish(NULL) ?: failed;
 }

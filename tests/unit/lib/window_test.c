@@ -3,7 +3,7 @@
 #include "common/ranks.h"
 #include "common/util.h"
 #include "lib/udp/stall.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define SELF	   1
 #define SLOTS	   8
@@ -23,13 +23,6 @@ static const struct session session = { .token = 1,
 					.copied_burst = SLOTS };
 static struct window window;
 static uint64_t now;
-
-static int close_window(void **state)
-{
-	(void)state;
-	window_free(&window);
-	return 0;
-}
 
 static int tick(uint64_t at)
 {
@@ -84,6 +77,19 @@ static bool give_result(struct weir_hdr sent, size_t payload)
 	return window_receive(&window, packet, WEIR_LINE + payload, now);
 }
 
+/* Runs enough rounds with that round trip for the timer to settle. Returns the one in flight. */
+static struct weir_hdr settle_on(uint64_t trip_ns, unsigned int timeout_ms)
+{
+	struct weir_hdr sent = start(timeout_ms);
+
+	for (int round = 0; round < 50; round++) {
+		now += trip_ns;
+		assert_true(give_result(sent, PAYLOAD));
+		sent = send_round(1);
+	}
+	return sent;
+}
+
 static void give_status(struct weir_hdr poll, __u8 flags, struct weir_status status)
 {
 	poll.prefix.kind = WEIR_KIND_STATUS;
@@ -107,11 +113,10 @@ static uint64_t wait_ns(void)
 	return window_deadline(&window) - now;
 }
 
-static void polls_back_off_to_a_limit(void **state)
+TEST(polls_back_off_to_a_limit)
 {
 	const unsigned int waits_ms[] = { 5, 10, 20, 40, 80 };
 
-	(void)state;
 	start(60000);
 	for (size_t i = 0; i < 100; i++) {
 		assert_int_equal(wait_ns(),
@@ -120,38 +125,23 @@ static void polls_back_off_to_a_limit(void **state)
 	}
 }
 
-static void the_timer_follows_the_round_trip(void **state)
+TEST(the_timer_follows_the_round_trip)
 {
 	const uint64_t trips[] = { 20 * NS_PER_US, 10 * NS_PER_MS, 300 * NS_PER_MS };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(trips); i++) {
-		struct weir_hdr sent = start(60000);
-
-		for (int round = 0; round < 50; round++) {
-			now += trips[i];
-			assert_true(give_result(sent, PAYLOAD));
-			sent = send_round(1);
-		}
+		settle_on(trips[i], 60000);
 		assert_in_range(wait_ns(), MAX(trips[i], NS_PER_MS),
 				MAX(trips[i] + trips[i] / 10, NS_PER_MS));
 	}
 }
 
-static void the_timer_follows_the_path_once_a_poll_has_shown_it(void **state)
+TEST(the_timer_follows_the_path_once_a_poll_has_shown_it)
 {
 	const uint64_t paths[] = { 20 * NS_PER_US, 20 * NS_PER_MS };
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
-		struct weir_hdr sent = start(60000), poll;
-
-		for (int round = 0; round < 50; round++) {
-			now += 300 * NS_PER_MS;
-			assert_true(give_result(sent, PAYLOAD));
-			sent = send_round(1);
-		}
-		poll = await_poll();
+		struct weir_hdr sent = settle_on(300 * NS_PER_MS, 60000), poll = await_poll();
 		now += paths[i];
 		give_status(poll, 0, (struct weir_status){ .missing = RANK_BIT(SELF + 1) });
 		assert_true(give_result(sent, PAYLOAD));
@@ -160,25 +150,17 @@ static void the_timer_follows_the_path_once_a_poll_has_shown_it(void **state)
 	}
 }
 
-static void a_long_pause_is_no_round_trip(void **state)
+TEST(a_long_pause_is_no_round_trip)
 {
-	struct weir_hdr sent = start(600000);
-
-	(void)state;
-	for (int round = 0; round < 50; round++) {
-		now += 30 * NS_PER_S;
-		assert_true(give_result(sent, PAYLOAD));
-		sent = send_round(1);
-	}
+	settle_on(30 * NS_PER_S, 600000);
 	assert_in_range(wait_ns(), NS_PER_MS, NS_PER_S);
 }
 
-static void waiting_for_peers_is_no_round_trip(void **state)
+TEST(waiting_for_peers_is_no_round_trip)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS);
 	uint64_t first_wait = wait_ns();
 
-	(void)state;
 	await_poll();
 	now += NS_PER_S;
 	assert_true(give_result(sent, PAYLOAD));
@@ -191,13 +173,12 @@ static void waiting_for_peers_is_no_round_trip(void **state)
 	assert_int_equal(wait_ns(), first_wait);
 }
 
-static void a_payload_is_sent_again_only_if_the_box_asks(void **state)
+TEST(a_payload_is_sent_again_only_if_the_box_asks)
 {
 	const struct weir_status peer_late = { .missing = RANK_BIT(2) };
 	const struct weir_status self_lost = { .missing = RANK_BIT(SELF) | RANK_BIT(2) };
 	struct weir_hdr poll;
 
-	(void)state;
 	start(TIMEOUT_MS);
 	give_status(await_poll(), 0, peer_late);
 	assert_quiet();
@@ -213,11 +194,10 @@ static void a_payload_is_sent_again_only_if_the_box_asks(void **state)
 	take(WEIR_KIND_DATA, 1);
 }
 
-static void an_overtaken_round_is_polled_before_the_timer(void **state)
+TEST(an_overtaken_round_is_polled_before_the_timer)
 {
 	struct weir_hdr sent[SLOTS + 1];
 
-	(void)state;
 	start(TIMEOUT_MS);
 	for (unsigned int slot = 2; slot <= SLOTS; slot++)
 		sent[slot] = send_round(slot);
@@ -234,11 +214,10 @@ static void an_overtaken_round_is_polled_before_the_timer(void **state)
 }
 
 /* Other ranks may have sent other slots' rounds first, so no result need ever come. */
-static void rounds_held_back_go_once_a_poll_is_answered(void **state)
+TEST(rounds_held_back_go_once_a_poll_is_answered)
 {
 	struct weir_hdr poll;
 
-	(void)state;
 	start(TIMEOUT_MS);
 	window.congestion.window = 1;
 	memset(packet_payload(window_prepare(&window, 2, WEIR_LANES_ADD32)), 0, PAYLOAD);
@@ -249,11 +228,10 @@ static void rounds_held_back_go_once_a_poll_is_answered(void **state)
 	take(WEIR_KIND_DATA, 2);
 }
 
-static void only_the_awaited_result_counts(void **state)
+TEST(only_the_awaited_result_counts)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS), other = sent;
 
-	(void)state;
 	assert_false(give_result(sent, 0));
 	other.seq++;
 	assert_false(give_result(other, PAYLOAD));
@@ -288,7 +266,7 @@ static int play_out(struct weir_status status, uint64_t answers_end)
 	return err;
 }
 
-static void a_timeout_says_what_it_waited_for(void **state)
+TEST(a_timeout_says_what_it_waited_for)
 {
 	static const struct {
 		unsigned int timeout_ms;
@@ -304,7 +282,6 @@ static void a_timeout_says_what_it_waited_for(void **state)
 		{ 4000, RANK_BIT(2), START_NS + NS_PER_S, "the middlebox does not answer" },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		const struct weir_status status = { .missing = rows[i].missing };
 
@@ -314,11 +291,10 @@ static void a_timeout_says_what_it_waited_for(void **state)
 	}
 }
 
-static void progress_renews_the_timeout(void **state)
+TEST(progress_renews_the_timeout)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS);
 
-	(void)state;
 	send_round(2);
 	now += (TIMEOUT_MS - 1) * NS_PER_MS;
 	assert_true(give_result(sent, PAYLOAD));
@@ -326,7 +302,7 @@ static void progress_renews_the_timeout(void **state)
 	assert_int_equal(now - START_NS, (2 * TIMEOUT_MS - 1) * NS_PER_MS);
 }
 
-static void a_departure_fails_a_round_that_needs_the_rank(void **state)
+TEST(a_departure_fails_a_round_that_needs_the_rank)
 {
 	static const struct {
 		struct weir_status status;
@@ -366,7 +342,6 @@ static void a_departure_fails_a_round_that_needs_the_rank(void **state)
 		{ { .left = RANK_BIT(2), .aborted = RANK_BIT(3) }, WEIR_FLAG_READY, 0, NULL },
 	};
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		start(TIMEOUT_MS);
 		give_status(await_poll(), rows[i].flags, rows[i].status);
@@ -376,29 +351,27 @@ static void a_departure_fails_a_round_that_needs_the_rank(void **state)
 	}
 }
 
-static void the_longest_sentence_is_whole(void **state)
+TEST(the_longest_sentence_is_whole)
 {
 	const struct weir_status status = { .missing = UINT64_MAX, .left = UINT32_MAX };
 
-	(void)state;
 	start(TIMEOUT_MS);
 	assert_fails(play_out(status, UINT64_MAX), ECONNRESET, "rank 62, rank 63");
 }
 
 /* The box drops an opening of another length than the call that went ahead without its rank. */
-static void a_late_ranks_repeats_do_not_put_off_its_standby(void **state)
+TEST(a_late_ranks_repeats_do_not_delay_its_absence)
 {
 	struct session with_quorum = session;
-	bool stood_by = false;
+	bool sent_absence = false;
 	struct iovec packet;
 
-	(void)state;
 	with_quorum.quorum = 2;
 	window_free(&window);
 	assert_ok(window_init(&window, &with_quorum, TIMEOUT_MS));
 	now = START_NS;
 	send_round(WEIR_OPENING_SLOT);
-	while (!stood_by) {
+	while (!sent_absence) {
 		now = window_deadline(&window);
 		assert_ok(tick(now));
 		while (window_take(&window, &packet, 1, now)) {
@@ -406,7 +379,7 @@ static void a_late_ranks_repeats_do_not_put_off_its_standby(void **state)
 
 			if (hdr->prefix.kind == WEIR_KIND_POLL)
 				give_status(*hdr, WEIR_FLAG_READY, (struct weir_status){ 0 });
-			stood_by |= hdr->route == WEIR_FLAG_STANDBY;
+			sent_absence |= hdr->route == WEIR_FLAG_STANDBY;
 		}
 	}
 	assert_true(now - START_NS <= 100 * NS_PER_MS);
@@ -414,22 +387,5 @@ static void a_late_ranks_repeats_do_not_put_off_its_standby(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(polls_back_off_to_a_limit),
-		cmocka_unit_test(the_timer_follows_the_round_trip),
-		cmocka_unit_test(the_timer_follows_the_path_once_a_poll_has_shown_it),
-		cmocka_unit_test(a_long_pause_is_no_round_trip),
-		cmocka_unit_test(waiting_for_peers_is_no_round_trip),
-		cmocka_unit_test(a_payload_is_sent_again_only_if_the_box_asks),
-		cmocka_unit_test(an_overtaken_round_is_polled_before_the_timer),
-		cmocka_unit_test(rounds_held_back_go_once_a_poll_is_answered),
-		cmocka_unit_test(only_the_awaited_result_counts),
-		cmocka_unit_test(a_timeout_says_what_it_waited_for),
-		cmocka_unit_test(progress_renews_the_timeout),
-		cmocka_unit_test(a_departure_fails_a_round_that_needs_the_rank),
-		cmocka_unit_test(the_longest_sentence_is_whole),
-		cmocka_unit_test(a_late_ranks_repeats_do_not_put_off_its_standby),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, close_window);
+	return run_cases(NULL);
 }

@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/uplink.h"
 
-#include <sodium.h>
-
-#include "common/auth.h"
+#include "common/handshake.h"
 #include "common/packet.h"
 #include "common/ranks.h"
 #include "common/share.h"
@@ -53,8 +51,7 @@ static void report_running(const struct join_io *io, const struct run *run)
 	const struct weir_uplink *uplink = &run->job.uplink;
 	struct weir_culprit silent = run_lost_rank(run);
 
-	/* While its members are silent so is the box, or the root could not see that all ranks are.
-	 */
+	/* If all its members are silent the box is too, so that the root can see that. */
 	if (!gone &&
 	    run_pause_ns(run, now_ns()) > run_quiet_ns(run) + WEIR_HEARTBEAT_MS * NS_PER_MS)
 		return;
@@ -67,8 +64,11 @@ static void report_running(const struct join_io *io, const struct run *run)
 						     run->members[__builtin_ctzll(gone)].rank });
 }
 
-/* A box cannot probe its way up, since the XDP program would take the echoes. */
-static int state_needs(struct run *run, struct weir_join *request)
+/*
+ * A box cannot probe the path to its parent, since its own XDP program would take the echoes. It
+ * goes by the interface's MTU instead.
+ */
+static int add_terms(struct run *run, struct weir_join *request)
 {
 	const struct weir_path *path = &run->job.uplink.path;
 	struct iface iface;
@@ -87,8 +87,7 @@ int uplink_send_request(const struct join_io *io, struct run *run)
 {
 	const struct weir_job *job = &run->job;
 	struct weir_join request = {
-		.prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
-		.nonce = job->uplink.nonce,
+
 		.launch = job->launch,
 		.subset = job_is_subset(job) ? job->subset : 0,
 		.rank = run->members[__builtin_ctzll(job->members)].rank,
@@ -101,20 +100,20 @@ int uplink_send_request(const struct join_io *io, struct run *run)
 		.revision = job->revision,
 		.stripe = job->stripe,
 		.stripes = job->stripes,
-		.serial = ++run->job.uplink.serial,
+		.serial = run->job.uplink.serial++, /* signing raises the request's to match */
 	};
 	struct key key;
 	int err = map_get(run->state->job_keys, run->index, key.digest);
 
 	if (run->state->settings.relay == WEIR_RELAY_ALL)
 		request.traits |= WEIR_TRAIT_UNMERGED;
-	memcpy(request.job_name, job->name, sizeof(job->name));
+	handshake_begin(&request, job->uplink.nonce, job->name);
 	memcpy(request.cookie, job->uplink.cookie, WEIR_COOKIE_LEN);
-	err = err ?: run_is_probed(run) ? state_needs(run, &request) : 0;
+	err = err ?: run_is_probed(run) ? add_terms(run, &request) : 0;
 	err = err ?: run_save_job(run);
 	if (err)
 		return err;
-	join_sign(&request, &key);
+	handshake_sign_next(&request, &key);
 	join_io_send(io, &request, &job->uplink.path);
 	return 0;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A box's side of joining its parent. It joins as a worker would, for all the ranks below it, and
- * starts its own run when the parent has started.
+ * What a box sends to its parent in a tree. It joins as a worker would, for all the ranks below it,
+ * and then reports on them. uplink_answers.h deals with what the parent sends back.
  */
 #pragma once
 
@@ -14,5 +14,5 @@ int uplink_report(const struct join_io *io, struct run *run);
 int uplink_send_request(const struct join_io *io, struct run *run);
 /* Tells the parent that this box has left its run, and forgets the uplink. */
 int uplink_leave(const struct join_io *io, struct run *run);
-/* Stops taking the parent's packets. It is left to find that out by a ping. */
+/* Stops taking the parent's packets without telling it. Its next ping will find this box gone. */
 int uplink_forget(struct run *run);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/uplink_answers.h"
 
+#include "common/handshake.h"
 #include "common/packet.h"
 #include "common/share.h"
 #include "control/job/join_answer.h"
@@ -33,8 +34,11 @@ static int start(const struct join_io *io, struct run *run, const struct weir_jo
 	return err;
 }
 
-/* An echo of the parent's roster says that all below are alive, so they must first echo one. */
-static int call_roll(const struct join_io *io, struct run *run, const struct key *key)
+/*
+ * By echoing the parent's new roster number, this box will say that all its members are alive. So
+ * it first has them echo a new number of its own.
+ */
+static int check_members(const struct join_io *io, struct run *run, const struct key *key)
 {
 	int err;
 
@@ -45,45 +49,41 @@ static int call_roll(const struct join_io *io, struct run *run, const struct key
 	return err;
 }
 
-static bool is_grant(const struct weir_join *answer)
-{
-	return answer->answer == WEIR_ANSWER_ADMITTED || answer->answer == WEIR_ANSWER_RUNNING;
-}
-
 /* Each box passes down the highest epoch above it, so in a circle one of them hears its own. */
-static enum weir_answer refusal_in(const struct weir_join *answer, const struct weir_job *job)
+static enum weir_answer refusal_in(const struct weir_join *answer, bool admitted,
+				   const struct weir_job *job)
 {
 	if (answer->run == job->epoch)
 		return WEIR_ANSWER_CIRCLE;
-	return is_grant(answer) ? answer->upstream : answer->answer;
+	return admitted ? answer->upstream : answer->answer;
 }
 
 static int take_answer(const struct join_io *io, struct run *run, struct weir_join *answer,
 		       const struct key *key)
 {
 	struct weir_uplink *uplink = &run->job.uplink;
-	bool news;
+	enum handshake_event event = handshake_read(answer, uplink->nonce, uplink->cookie, key);
+	bool changed;
 
-	if (answer->answer == WEIR_ANSWER_CHALLENGE) {
-		news = memcmp(uplink->cookie, answer->cookie, WEIR_COOKIE_LEN) != 0;
-		memcpy(uplink->cookie, answer->cookie, WEIR_COOKIE_LEN);
-		return news ? uplink_send_request(io, run) : 0;
-	}
+	if (event == HANDSHAKE_IGNORED || event == HANDSHAKE_SAME_COOKIE)
+		return 0;
+	if (event == HANDSHAKE_NEW_COOKIE)
+		return uplink_send_request(io, run);
 	uplink->present = answer->present;
 	uplink->joined = answer->joined;
 	uplink->size = answer->size;
-	uplink->refusal = refusal_in(answer, &run->job);
+	uplink->refusal = refusal_in(answer, event == HANDSHAKE_ADMITTED, &run->job);
 	run->job.run = MAX(run->job.epoch, answer->run);
 	run->job.obstacle.host = answer->host;
 	run->job.obstacle.silent_ms = answer->silent_ms;
 	run->job.obstacle.rivals = answer->rivals;
-	/* The parent says this only until its other members have left, so none here may miss it. */
+	/* The parent soon stops reporting a clash, so it is passed down to all at once. */
 	if (uplink->refusal == WEIR_ANSWER_CLASH)
 		join_answer_send(io, run, key, run->job.members);
-	if (!is_grant(answer))
+	if (event != HANDSHAKE_ADMITTED)
 		return run_save_job(run);
-	join_mask_tokens(answer, key);
-	news = answer->roster != uplink->roster || answer->epoch != uplink->epoch;
+
+	changed = answer->roster != uplink->roster || answer->epoch != uplink->epoch;
 	uplink->roster = answer->roster;
 	uplink->token = answer->token;
 	uplink->result_token = answer->result_token;
@@ -92,10 +92,10 @@ static int take_answer(const struct join_io *io, struct run *run, struct weir_jo
 	uplink->seat = answer->seat;
 	if (answer->answer == WEIR_ANSWER_RUNNING)
 		return start(io, run, answer, key);
-	return news ? call_roll(io, run, key) : run_save_job(run);
+	return changed ? check_members(io, run, key) : run_save_job(run);
 }
 
-static int find_asker(const struct state *state, __u64 nonce)
+static int find_by_nonce(const struct state *state, __u64 nonce)
 {
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	int err = jobs_read(state, jobs);
@@ -109,11 +109,13 @@ static int find_asker(const struct state *state, __u64 nonce)
 
 int uplink_hear(const struct join_io *io, struct weir_join *answer, const struct weir_path *path)
 {
-	int index = find_asker(io->state, answer->nonce), err;
+	int index = find_by_nonce(io->state, answer->nonce), err;
 	struct run run;
 	struct key key;
 
-	/* A worker's host would say this by ICMP, but a box's port stays open. */
+	/*
+	 * A dead worker's host answers a ping by ICMP. A box's port stays open, so it must reply.
+	 */
 	if (index == -ENOENT && answer->answer == WEIR_ANSWER_PING) {
 		answer->prefix.kind = WEIR_KIND_JOIN;
 		join_io_send(io, answer, path);
@@ -122,8 +124,7 @@ int uplink_hear(const struct join_io *io, struct weir_join *answer, const struct
 		return index == -ENOENT ? 0 : index;
 	err = run_load(&run, io->state, index);
 	err = err ?: map_get(io->state->job_keys, index, key.digest);
-	if (err || run.job.state != WEIR_JOB_JOINING || answer->answer == WEIR_ANSWER_PING ||
-	    (answer->answer >= WEIR_ANSWER_ADMITTED && !join_is_signed(answer, &key)))
+	if (err || run.job.state != WEIR_JOB_JOINING)
 		return err;
 	return take_answer(io, &run, answer, &key);
 }

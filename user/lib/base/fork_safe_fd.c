@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct private_fd *list;
+static struct fork_safe_fd *list;
 
-void private_hold_forks(void)
+void forks_hold(void)
 {
 	pthread_mutex_lock(&list_lock);
 }
@@ -31,57 +31,57 @@ static void close_in_child(void)
 
 static __attribute__((constructor)) void watch_forks(void)
 {
-	pthread_atfork(private_hold_forks, unlock_list, close_in_child);
+	pthread_atfork(forks_hold, unlock_list, close_in_child);
 }
 
-int private_allow_forks(int err)
+int forks_allow(int err)
 {
 	unlock_list();
 	return err;
 }
 
-int private_adopt(struct private_fd *private, int fd)
+int fork_safe_adopt(struct fork_safe_fd *safe, int fd)
 {
 	if (fd < 0)
 		return -errno;
-	*private = (struct private_fd){ list, true, fd };
-	list = private;
+	*safe = (struct fork_safe_fd){ list, true, fd };
+	list = safe;
 	return 0;
 }
 
-/* Returns the descriptor, which is still open. */
-static int disown(struct private_fd *private)
+/* Takes it off the list, and returns the descriptor, which is still open. */
+static int disown(struct fork_safe_fd *safe)
 {
-	struct private_fd **place = &list;
+	struct fork_safe_fd **place = &list;
 
-	while (*place != private)
+	while (*place != safe)
 		place = &(*place)->next;
-	*place = private->next;
-	private->open = false;
-	return private->fd;
+	*place = safe->next;
+	safe->open = false;
+	return safe->fd;
 }
 
-void private_move(struct private_fd *to, struct private_fd *from)
+void fork_safe_move(struct fork_safe_fd *to, struct fork_safe_fd *from)
 {
 	if (from->open)
-		private_open(to, disown(from));
+		fork_safe_open(to, disown(from));
 }
 
-void private_close(struct private_fd *private)
+void fork_safe_close(struct fork_safe_fd *safe)
 {
-	if (!private->open)
+	if (!safe->open)
 		return;
-	private_hold_forks();
-	close(disown(private));
+	forks_hold();
+	close(disown(safe));
 	unlock_list();
 }
 
-bool private_has_room(unsigned int count)
+bool has_free_descriptors(unsigned int count)
 {
 	int *fds = calloc(count, sizeof(*fds));
 	unsigned int opened = 0;
 
-	private_hold_forks();
+	forks_hold();
 	while (fds && opened < count && (fds[opened] = eventfd(0, EFD_CLOEXEC)) >= 0)
 		opened++;
 	for (unsigned int i = 0; i < opened; i++)

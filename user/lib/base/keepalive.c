@@ -9,28 +9,28 @@
 
 static void *run(void *context)
 {
-	struct keepalive *pulse = context;
+	struct keepalive *keepalive = context;
 	struct timespec due;
 
 	do {
-		pulse->beat(pulse->context);
-		due = to_timespec(now_ns() + pulse->interval_ns);
-	} while (sem_clockwait(&pulse->stop, CLOCK_MONOTONIC, &due));
+		keepalive->beat(keepalive->context);
+		due = to_timespec(now_ns() + keepalive->interval_ns);
+	} while (sem_clockwait(&keepalive->stop, CLOCK_MONOTONIC, &due));
 	return NULL;
 }
 
-int keepalive_start(struct keepalive *pulse, unsigned int lease_ms, void (*beat)(void *),
+int keepalive_start(struct keepalive *keepalive, unsigned int lease_ms, void (*beat)(void *),
 		    void *context)
 {
-	pulse->beat = beat;
-	pulse->context = context;
-	pulse->interval_ns = MIN(lease_ms / BEATS_PER_LEASE, WEIR_HEARTBEAT_MS) * NS_PER_MS;
-	sem_init(&pulse->stop, 0, 0);
-	return thread_start(&pulse->thread, "weir-heartbeat", run, pulse);
+	keepalive->beat = beat;
+	keepalive->context = context;
+	keepalive->interval_ns = MIN(lease_ms / BEATS_PER_LEASE, WEIR_HEARTBEAT_MS) * NS_PER_MS;
+	sem_init(&keepalive->stop, 0, 0);
+	return thread_start(&keepalive->thread, "weir-heartbeat", run, keepalive);
 }
 
-void keepalive_stop(struct keepalive *pulse)
+void keepalive_stop(struct keepalive *keepalive)
 {
-	sem_post(&pulse->stop);
-	pthread_join(pulse->thread, NULL);
+	sem_post(&keepalive->stop);
+	pthread_join(keepalive->thread, NULL);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A thread that shows that its process runs, several times a lease, whatever the program does. */
+/*
+ * A thread that calls beat() several times in each lease. It shows others that this process still
+ * runs, even while the program computes for a long time between calls.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -14,7 +17,7 @@ struct keepalive {
 	pthread_t thread;
 };
 
-int keepalive_start(struct keepalive *pulse, unsigned int lease_ms, void (*beat)(void *),
+int keepalive_start(struct keepalive *keepalive, unsigned int lease_ms, void (*beat)(void *),
 		    void *context);
-/* Not in a forked child, which has no thread. */
-void keepalive_stop(struct keepalive *pulse);
+/* Do not call this in a forked child, which has no such thread. */
+void keepalive_stop(struct keepalive *keepalive);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * Ranks whose names differ never meet. So a variable counts only if it is the same on every rank,
- * and a launcher only if it has started all of them. Too vague a name costs less: the box then
- * notices two launches by their claims to one rank.
+ * Ranks whose launch names differ never meet. So a variable is used only if it is the same on every
+ * rank, and a launcher is asked only if it has started all of them. A name that is too vague does
+ * less harm, since the box still notices two launches when both claim one rank.
  */
 #include "lib/base/launch.h"
 
@@ -13,12 +13,18 @@
 #include "common/variable.h"
 #include "join.h"
 
+uint64_t keyed_hash(const void *bytes, size_t length, uint64_t first, uint64_t second)
+{
+	const uint64_t key[] = { first, second };
+	uint64_t digest;
+
+	crypto_shorthash((unsigned char *)&digest, bytes, length, (const unsigned char *)key);
+	return digest;
+}
+
 static uint64_t mix(uint64_t name, const void *bytes, size_t length)
 {
-	const uint64_t key[] = { name, 0 };
-
-	crypto_shorthash((unsigned char *)&name, bytes, length, (const unsigned char *)key);
-	return name & ~WEIR_LAUNCH_UNIQUE;
+	return keyed_hash(bytes, length, name, 0) & ~WEIR_LAUNCH_UNIQUE;
 }
 
 static uint64_t mix_variable(uint64_t name, const char *variable)
@@ -28,7 +34,7 @@ static uint64_t mix_variable(uint64_t name, const char *variable)
 	return mix(name, text, strlen(text));
 }
 
-/* 0 if it is not set. */
+/* The number in a variable, or 0 if it has none. */
 static uint64_t count_in(const char *variable)
 {
 	uint64_t count;
@@ -36,7 +42,7 @@ static uint64_t count_in(const char *variable)
 	return parse_number(variable_text(variable) ?: "", 1, UINT32_MAX, &count) ? count : 0;
 }
 
-/* Whether a launcher that started so many processes, if it says, can have started all of these. */
+/* Whether a launcher can have started all the ranks. started is 0 if it does not say how many. */
 static bool covers(uint64_t started, uint64_t size)
 {
 	return !started || started == size;
@@ -47,7 +53,7 @@ static uint64_t slurm_tasks(void)
 	return count_in("SLURM_STEP_NUM_TASKS") ?: count_in("SLURM_NTASKS");
 }
 
-/* A job that is requeued keeps its id, and counts its steps from 0 again. */
+/* A job that is requeued keeps its id and numbers its steps from 0 again, so restarts count too. */
 static uint64_t mix_slurm_step(uint64_t name)
 {
 	name = mix_variable(name, "SLURM_JOB_ID");
@@ -55,7 +61,7 @@ static uint64_t mix_slurm_step(uint64_t name)
 	return mix_variable(name, "SLURM_STEP_ID");
 }
 
-/* The last such folder in the path, since the user's --log-dir comes first. NULL if it has none. */
+/* Finds torchrun's own "attempt_" folder in a path. The user's --log-dir may have one before it. */
 static const char *find_attempt(const char *path)
 {
 	const char *last = NULL;
@@ -66,8 +72,9 @@ static const char *find_attempt(const char *path)
 }
 
 /*
- * All nodes have one run id and one port. They may spell MASTER_ADDR differently, and each counts
- * only its own restarts. So the name may stay the same from one attempt to the next.
+ * The run id and the port are the same on all nodes. MASTER_ADDR is of no use, as nodes may spell
+ * it differently, and nor is the restart count, as each node counts only its own. So with several
+ * nodes the name may stay the same from one attempt to the next.
  */
 static uint64_t name_torchrun(void)
 {
@@ -79,7 +86,9 @@ static uint64_t name_torchrun(void)
 	/* Each torchrun makes a folder with a random name, and in it one for each attempt. */
 	if (nodes == 1 && attempt)
 		return mix(name, errors, strchrnul(attempt + 1, '/') - errors) | WEIR_LAUNCH_UNIQUE;
-	/* Without --rdzv-id all runs have this id. A step that has all their nodes tells more. */
+	/*
+	 * Without --rdzv-id every run is "none". A Slurm step with all the nodes tells them apart.
+	 */
 	if (!strcmp(variable_text("TORCHELASTIC_RUN_ID"), "none") && nodes &&
 	    count_in("SLURM_STEP_NUM_TASKS") == nodes)
 		return mix_slurm_step(name);

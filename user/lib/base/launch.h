@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 /*
@@ -12,5 +13,8 @@
  * 0 if nothing names the launch.
  */
 uint64_t launch_identify(const char *given, unsigned int size);
-/* What the ranks of a run call themselves at a further box, so that no others join them there. */
+/* The name that a run's ranks use at a later stripe or a standby, so that no others join them. */
 uint64_t launch_after(uint64_t launch, uint32_t run);
+
+/* SipHash of some bytes, keyed by two numbers. It gives every rank the same name for a thing. */
+uint64_t keyed_hash(const void *bytes, size_t length, uint64_t first, uint64_t second);

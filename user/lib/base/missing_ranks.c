@@ -5,12 +5,12 @@
 #include "common/ranks.h"
 #include "common/util.h"
 
-static struct ranks_text suspects_text(struct suspects suspects)
+static struct ranks_text names_of(struct named_ranks named)
 {
-	return suspects.ranks ? ranks_text(suspects.ranks) : culprit_text(suspects.one);
+	return named.ranks ? ranks_text(named.ranks) : culprit_text(named.one);
 }
 
-void missing_ranks_read_status(struct missing_ranks *blame, const struct weir_hdr *packet,
+void missing_ranks_read_status(struct missing_ranks *ranks, const struct weir_hdr *packet,
 			       size_t length, unsigned int seat)
 {
 	const struct weir_status *status = &packet->meta.status;
@@ -21,46 +21,46 @@ void missing_ranks_read_status(struct missing_ranks *blame, const struct weir_hd
 					      [WEIR_CAUSE_LEFT] = status->left & missing,
 					      [WEIR_CAUSE_MISSING] = missing };
 
-	blame->by_cause[WEIR_CAUSE_MISSING] = (struct suspects){ 0 };
+	ranks->by_cause[WEIR_CAUSE_MISSING] = (struct named_ranks){ 0 };
 	for (int cause = 0; cause < WEIR_CAUSES && !(packet->flags & WEIR_FLAG_READY); cause++)
-		suspects_add(&blame->by_cause[cause],
-			     length > sizeof(*packet) ?
-				     (struct suspects){ .one = trail->culprits[cause] } :
-				     (struct suspects){ .ranks = masks[cause] });
+		named_ranks_add(&ranks->by_cause[cause],
+				length > sizeof(*packet) ?
+					(struct named_ranks){ .one = trail->culprits[cause] } :
+					(struct named_ranks){ .ranks = masks[cause] });
 }
 
-bool missing_ranks_is_final(const struct missing_ranks *blame)
+bool missing_ranks_is_final(const struct missing_ranks *ranks)
 {
-	return suspects_any(blame->by_cause[WEIR_CAUSE_ABORTED]) ||
-	       suspects_any(blame->by_cause[WEIR_CAUSE_DEAD]) ||
-	       suspects_any(blame->by_cause[WEIR_CAUSE_LEFT]);
+	return named_ranks_any(ranks->by_cause[WEIR_CAUSE_ABORTED]) ||
+	       named_ranks_any(ranks->by_cause[WEIR_CAUSE_DEAD]) ||
+	       named_ranks_any(ranks->by_cause[WEIR_CAUSE_LEFT]);
 }
 
-static int explain_departure(const struct missing_ranks *blame, enum weir_cause cause,
+static int explain_departure(const struct missing_ranks *ranks, enum weir_cause cause,
 			     const char *what)
 {
-	struct suspects gone = blame->by_cause[cause];
-	uint64_t others = blame->by_cause[WEIR_CAUSE_MISSING].ranks & ~gone.ranks;
+	struct named_ranks gone = ranks->by_cause[cause];
+	uint64_t others = ranks->by_cause[WEIR_CAUSE_MISSING].ranks & ~gone.ranks;
 
 	if (!others)
-		return fail(ECONNRESET, "%s %s", suspects_text(gone).text, what);
-	return fail(ECONNRESET, "%s %s; also waiting for %s", suspects_text(gone).text, what,
+		return fail(ECONNRESET, "%s %s", names_of(gone).text, what);
+	return fail(ECONNRESET, "%s %s; also waiting for %s", names_of(gone).text, what,
 		    ranks_text(others).text);
 }
 
-int missing_ranks_explain(const struct missing_ranks *blame)
+int missing_ranks_explain(const struct missing_ranks *ranks)
 {
-	if (suspects_any(blame->by_cause[WEIR_CAUSE_ABORTED]))
+	if (named_ranks_any(ranks->by_cause[WEIR_CAUSE_ABORTED]))
 		return fail(ECANCELED, "%s aborted the job",
-			    suspects_text(blame->by_cause[WEIR_CAUSE_ABORTED]).text);
-	if (suspects_any(blame->by_cause[WEIR_CAUSE_DEAD]))
-		return explain_departure(blame, WEIR_CAUSE_DEAD, "died or lost its connection");
-	return explain_departure(blame, WEIR_CAUSE_LEFT,
+			    names_of(ranks->by_cause[WEIR_CAUSE_ABORTED]).text);
+	if (named_ranks_any(ranks->by_cause[WEIR_CAUSE_DEAD]))
+		return explain_departure(ranks, WEIR_CAUSE_DEAD, "died or lost its connection");
+	return explain_departure(ranks, WEIR_CAUSE_LEFT,
 				 "closed the job without finishing this call");
 }
 
-int missing_ranks_timeout(struct suspects missing, uint64_t timeout_ns)
+int missing_ranks_timeout(struct named_ranks missing, uint64_t timeout_ns)
 {
 	return fail(ETIMEDOUT, "no progress for %llu ms, waiting for %s", timeout_ns / NS_PER_MS,
-		    suspects_text(missing).text);
+		    names_of(missing).text);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Which ranks a call is waiting for in vain, and the sentence that says so. */
+/* Keeping track of the ranks that a call waits for in vain, and the error that names them. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,32 +8,35 @@
 
 #include "wire.h"
 
-/* Where seats are ranks, a mask names them all. Elsewhere the box names one. */
-struct suspects {
+/*
+ * The ranks that an error can name. In a flat job each seat is a rank, so the box's mask has them
+ * all. With host groups or a tree, the box gives one rank and a count.
+ */
+struct named_ranks {
 	uint64_t ranks;
 	struct weir_culprit one;
 };
 
 struct missing_ranks {
-	struct suspects by_cause[WEIR_CAUSES];
+	struct named_ranks by_cause[WEIR_CAUSES];
 };
 
-static inline bool suspects_any(struct suspects suspects)
+static inline bool named_ranks_any(struct named_ranks named)
 {
-	return suspects.ranks || suspects.one.count;
+	return named.ranks || named.one.count;
 }
 
-static inline void suspects_add(struct suspects *suspects, struct suspects more)
+static inline void named_ranks_add(struct named_ranks *named, struct named_ranks more)
 {
-	suspects->ranks |= more.ranks;
-	suspects->one = suspects->one.count ? suspects->one : more.one;
+	named->ranks |= more.ranks;
+	named->one = named->one.count ? named->one : more.one;
 }
 
-/* Adds those that a status to that seat says have gone, and replaces those that are missing. */
-void missing_ranks_read_status(struct missing_ranks *blame, const struct weir_hdr *packet,
+/* Reads a status sent to that seat. Ranks that have gone add up; the missing ones are replaced. */
+void missing_ranks_read_status(struct missing_ranks *missing, const struct weir_hdr *packet,
 			       size_t length, unsigned int seat);
-/* Whether some rank has aborted, died or left. */
-bool missing_ranks_is_final(const struct missing_ranks *blame);
-/* Fails with the gravest of those causes. */
-int missing_ranks_explain(const struct missing_ranks *blame);
-int missing_ranks_timeout(struct suspects missing, uint64_t timeout_ns);
+/* Whether some rank has aborted, died or left, so that waiting is of no use. */
+bool missing_ranks_is_final(const struct missing_ranks *missing);
+/* Fails with the first of those three causes that applies. */
+int missing_ranks_explain(const struct missing_ranks *missing);
+int missing_ranks_timeout(struct named_ranks missing, uint64_t timeout_ns);

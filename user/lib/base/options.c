@@ -19,7 +19,7 @@
 #define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
 #define DEFAULT_BACKLOG_BYTES	(256 << 20)
 
-/* The smallest struct that programs have been built with. */
+/* The size of struct weir_comm_opts in the first release. */
 #define SMALLEST_OPTS (offsetof(struct weir_comm_opts, join_timeout_ms) + sizeof(unsigned int))
 
 static const struct launcher {
@@ -168,7 +168,7 @@ uint64_t options_join_deadline(const struct options *options)
 {
 	struct join_clock *clock = options->join_clock;
 
-	clock->deadline_ns += suspended_ns(&clock->looked_ns, now_ns());
+	clock->deadline_ns += suspended_ns(&clock->checked_ns, now_ns());
 	return clock->deadline_ns;
 }
 

@@ -8,24 +8,24 @@
 #include "common/address.h"
 #include "common/auth.h"
 
-/* One for each stripe. */
+/* A box for each stripe. */
 struct boxes {
 	struct weir_endpoint at[WEIR_MAX_STRIPES];
 	unsigned int count;
 };
 
-/* For all the stripes and tries of one join. */
+/* The one deadline that all the stripes and tries of a join share. */
 struct join_clock {
-	uint64_t deadline_ns, looked_ns;
+	uint64_t deadline_ns, checked_ns;
 };
 
 struct options {
 	struct boxes boxes, standby;
 	char job[WEIR_NAME_LEN];
 	struct key key;
-	uint64_t launch; /* the same on all ranks of one launch; 0: nothing names it */
-	uint64_t subset; /* 0: the whole job */
-	/* Of a subset of the job itself: that run, and which of its ranks below 64 are needed. */
+	uint64_t launch; /* the same on all ranks of one launch; 0 if nothing names it */
+	uint64_t subset; /* a subset's name, or 0 for the whole job */
+	/* For a subset: its parent's run and, if that is the whole job, its ranks below 64. */
 	uint32_t parent_run;
 	uint64_t parent_ranks;
 	unsigned int rank, size;
@@ -34,25 +34,25 @@ struct options {
 	struct join_clock *join_clock;
 	size_t backlog_bytes;
 	bool shares_memory, skips_zeros;
-	const atomic_bool *cancelled; /* ends a join; may be NULL */
+	const atomic_bool *cancelled; /* a join gives up once this is set; may be NULL */
 };
 
-/* given may be NULL. */
+/* What is given comes first, then the environment, then the defaults. given may be NULL. */
 int options_resolve(struct options *options, const struct weir_comm_opts *given);
-/* Parts of that, for options that start as zeros. Given NULL, each reads its variable. */
+/* Steps of that, which the doctor takes one by one. Given NULL, each reads its variable. */
 int options_take_boxes(struct options *options, const char *list);
 int options_take_standby(struct options *options, const char *given);
 int options_take_job(struct options *options, const char *job);
 int options_take_key(struct options *options, const char *key);
-/* The one of the two that counts. */
+/* WEIR_KEY_FILE if it is set, or else WEIR_KEY. */
 const char *options_key_variable(void);
 /* Whether the environment names a box, a job or a key. */
 bool options_are_in_environment(void);
 
-/* A join looks at this at least every JOIN_PATIENCE_MS. */
+/* A join checks its cancellation and its deadline at least this often. */
 #define JOIN_PATIENCE_MS (4 * WEIR_JOIN_INTERVAL_MS)
 int options_check_cancelled(const struct options *options);
-/* And at this, which moves on by any time for which the process was stopped. */
+/* The deadline moves on by any time for which the process was suspended. */
 uint64_t options_join_deadline(const struct options *options);
 
 struct boxes_text {

@@ -12,6 +12,7 @@
  *   suspension     leaving the time for which the process was stopped out of timeouts
  *   fork_safe_fd   descriptors that a forked child does not inherit
  *   sized          checks on the size-tagged structs of the public API
+ *   sockets        socket options and control messages
  */
 #pragma once
 

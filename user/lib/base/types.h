@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The element types and operations. */
+/* Tables of the element types, operations and precisions that the public API names. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,7 @@ struct type {
 	const char *name;
 	unsigned int bytes;
 	bool is_signed;
-	unsigned int fraction_bits; /* 0: an integer */
+	unsigned int fraction_bits; /* 0 for an integer type */
 };
 
 extern const struct type types[TYPE_COUNT];

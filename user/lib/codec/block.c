@@ -2,7 +2,7 @@
 #include "lib/codec/block.h"
 
 #include "common/util.h"
-#include "lib/codec/codec_impl.h"
+#include "lib/codec/fixed_point.h"
 #include "lib/codec/half.h"
 #include "lib/codec/widen.h"
 
@@ -40,7 +40,7 @@ size_t block_wire_bytes(const struct chunk *chunk)
 	return count_blocks(chunk) * BLOCK_BYTES / (is_narrow(chunk) ? 2 : 1);
 }
 
-/* The input as whole blocks of float32. room takes CHUNK_FLOATS. */
+/* The input as float32, padded to whole blocks. room must hold CHUNK_FLOATS. */
 static const float *whole_blocks(const struct chunk *chunk, float *room)
 {
 	const float *values = widen(chunk, room);
@@ -77,7 +77,7 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 		half_widen(lanes, count_blocks(chunk) * CODEC_BLOCK, payload);
 }
 
-/* For 16-bit floats, where the codec's rounding to float32 would be a second one. */
+/* For 16-bit results. Going through float32, as the codec does, would round them twice. */
 static VECTORIZED void decode_to_doubles(const struct chunk *chunk, const int32_t *lanes,
 					 const uint8_t *exps, double *sums)
 {

@@ -5,7 +5,7 @@
 #include "lib/codec/chunk.h"
 
 enum weir_lanes block_lanes(const struct chunk *chunk);
-/* Whole blocks, padded with zeros. */
+/* The chunk travels as whole blocks, padded with zeros. */
 size_t block_wire_bytes(const struct chunk *chunk);
 
 void block_scan(const struct codec *codec, const struct chunk *chunk, struct weir_scales *scales);

@@ -1,5 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* One packet's worth of a call's values. plain.h, block.h and element.h convert it. */
+/*
+ * The codecs convert a caller's values into the integer lanes that a box can combine, and results
+ * back. They work on a chunk, which is one packet's worth of a call, and know nothing of rounds.
+ * docs/training/precision.md has the arithmetic.
+ *
+ *   plain    integers, minima, maxima and copies, at their own width
+ *   element  sums of floats, each under its own scale (the default)
+ *   block    sums of floats, with one scale for each block of 32
+ *   half     the same in 16-bit lanes
+ *   codec    block's inner loops for float32: portable, AVX2 and NEON, all with the same bits
+ *   widen    16-bit floats to float32, and sums back to the caller's type
+ *   sparse   leaves out the blocks that are zero on every rank
+ *   combine  adds one packet to another as the box would, for a host's leader
+ *
+ * A *_scan() function finds the scales that the ranks must agree first, *_put() fills a payload,
+ * and *_get() turns a result into the caller's output.
+ */
 #pragma once
 
 #include "lib/base/types.h"
@@ -17,8 +33,8 @@ struct chunk {
 	enum weir_op op;
 	unsigned int ranks; /* how many terms a sum must have room for */
 	enum weir_precision precision;
-	unsigned int absent; /* how many of those it lacks */
-	bool wide; /* half precision in 32-bit lanes, since its sums are added to others */
+	unsigned int absent; /* how many of those terms are missing, with a quorum */
+	bool wide; /* half precision uses 32-bit lanes, since packets may hold sums already */
 };
 
 static inline unsigned int chunk_terms(const struct chunk *chunk)
@@ -31,7 +47,7 @@ static inline unsigned int chunk_divisor(const struct chunk *chunk)
 	return chunk->op == WEIR_AVG ? chunk_terms(chunk) : 1;
 }
 
-/* Its elements from first on, and at most so many. */
+/* The chunk's elements from first on, but at most so many. */
 static inline struct chunk chunk_part(struct chunk chunk, size_t first, size_t most)
 {
 	size_t offset = first * types[chunk.type].bytes;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* What the codec needs from the CPU: which implementations run, and a known FP environment. */
-#include "codec_impl.h"
+#include "lib/codec/codec.h"
 
 const struct codec *const *codec_list(void)
 {

@@ -28,6 +28,10 @@ struct codec {
 		       unsigned int divisor, float *out);
 };
 
+extern const struct codec codec_portable;
+extern const struct codec codec_avx2; /* x86-64 only */
+extern const struct codec codec_neon; /* little-endian arm64 only */
+
 /* What this CPU can run: the fastest first, the portable one last, then NULL. */
 const struct codec *const *codec_list(void);
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The codec in AVX2. */
-#include "codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 #ifdef __x86_64__
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The codec in NEON, which every arm64 CPU has. */
-#include "codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 #ifdef __AARCH64EL__
 

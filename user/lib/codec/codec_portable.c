@@ -2,7 +2,7 @@
 /* The codec in plain C: the definition that the vector versions must match. */
 #include <endian.h>
 
-#include "codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 static uint32_t exponent_field(float value)
 {

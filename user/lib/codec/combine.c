@@ -2,7 +2,7 @@
 #include "lib/codec/combine.h"
 
 #include "common/util.h"
-#include "lib/codec/codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 #define ADD(a, b) ((a) + (b))
 #define OR(a, b)  ((a) | (b))

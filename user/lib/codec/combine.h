@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Combining one packet into another of its round, as a box does. No lanes are widened. */
+/* Adding one packet to another of the same round, as a box does. It cannot widen lanes. */
 #pragma once
 
 #include "common/packet.h"

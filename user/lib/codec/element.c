@@ -2,7 +2,7 @@
 #include "lib/codec/element.h"
 
 #include "common/util.h"
-#include "lib/codec/codec_impl.h"
+#include "lib/codec/fixed_point.h"
 #include "lib/codec/widen.h"
 
 #define F32_NONFINITE 0xff
@@ -19,14 +19,6 @@ static inline int32_t count_signs(double value)
 static void put_counted(const struct chunk *chunk, size_t index, int64_t signs)
 {
 	put_nonfinite(chunk, index, (uint16_t)signs, signs >> NEGATIVE_SHIFT);
-}
-
-static inline uint64_t bits_of(double value)
-{
-	uint64_t bits;
-
-	memcpy(&bits, &value, sizeof(bits));
-	return bits;
 }
 
 static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *exps)
@@ -52,8 +44,8 @@ static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *exps
 	const float *values = widen(chunk, room);
 
 	for (size_t i = 0; i < chunk->count; i++)
-		lanes[i] = (int32_t)bits_of(values[i] * codec_pow2(codec_shift(exps[i], ranks)) +
-					    rounder);
+		lanes[i] = (int32_t)bits_of_double(
+			values[i] * codec_pow2(codec_shift(exps[i], ranks)) + rounder);
 	if (!any_nonfinite(exps, chunk->count))
 		return;
 	for (size_t i = 0; i < chunk->count; i++)
@@ -86,7 +78,7 @@ static int double_shift(uint16_t exp, unsigned int ranks)
 	return 1085 - (32 - __builtin_clz(ranks)) - (exp ? exp : 1);
 }
 
-/* No double holds the largest powers, so this takes two steps. */
+/* Multiplies by 2^shift in two steps, since no double can hold the largest such powers. */
 static double scale(double value, int shift)
 {
 	return value * codec_pow2(shift / 2) * codec_pow2(shift - shift / 2);
@@ -104,7 +96,7 @@ static void scan_doubles(const struct chunk *chunk, uint16_t *exps)
 	const double *values = chunk->in;
 
 	for (size_t i = 0; i < chunk->count; i++)
-		exps[i] = bits_of(values[i]) >> F64_EXP_SHIFT & F64_NONFINITE;
+		exps[i] = bits_of_double(values[i]) >> F64_EXP_SHIFT & F64_NONFINITE;
 }
 
 static void put_doubles(const struct chunk *chunk, const uint16_t *exps, int64_t *lanes)
@@ -166,7 +158,7 @@ void element_get(const struct chunk *chunk, const void *exps, const void *payloa
 		get_floats(chunk, exps, payload);
 }
 
-/* A small call has at most this many values, of 16 bits. */
+/* The most values in a small call, which it has if they are 16 bits wide. */
 #define SMALL_VALUES (WEIR_MIN_PAYLOAD / 2)
 
 union exps {

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Sums in element precision: floats as fixed point, each under its own exponent, which a round of
- * maxima agrees first. Where that says that a value is not finite, its lane counts signs instead.
+ * Sums in element precision: each float becomes fixed point under its own exponent, the largest
+ * that the element has on any rank. A round of maxima agrees those exponents first. If one shows
+ * that an element is NaN or infinite somewhere, that element's lane counts infinities instead.
  */
 #pragma once
 
 #include "lib/codec/chunk.h"
 
-/* An exponent takes this fraction of a value's lane. */
+/* A value's lane is this many times as wide as its exponent. */
 #define ELEMENT_RATIO 4
 
 static inline size_t element_lane_bytes(enum weir_type type)
@@ -21,7 +22,7 @@ void element_put(const struct chunk *chunk, const void *exps, void *payload);
 void element_get(const struct chunk *chunk, const void *exps, const void *payload);
 
 /*
- * Gives the same bits with no box: the chunk's input is rank 0's values, and each next rank's are
- * stride bytes on.
+ * Adds the gathered values of a small call, with the same bits as a box would give. The chunk's
+ * input is rank 0's values, and each further rank's are stride bytes on.
  */
 void element_sum_locally(const struct chunk *chunk, size_t stride);

@@ -2,7 +2,7 @@
 #include "lib/codec/half.h"
 
 #include "common/util.h"
-#include "lib/codec/codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 #define LANE_BIAS 0x8000
 #define LANE_MOST 0x7fff

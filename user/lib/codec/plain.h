@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Values that travel at their own width: integers, the minimum and maximum of floats, and whatever
- * is only copied. The box has unsigned maxima and no minimum or AND, so these flip bits to fit.
+ * is only copied. The box has only an unsigned maximum, and no minimum or AND. So values are turned
+ * into keys, by flipping bits, on which its maximum or its OR gives what was asked for.
  */
 #pragma once
 

@@ -7,7 +7,7 @@
 
 #define PIECE_VALUES ((size_t)PIECE_BLOCKS * CODEC_BLOCK)
 #define SAMPLES	     128
-/* A span with fewer would mostly send part-filled packets. */
+/* A span with fewer pieces than this would mostly send part-filled packets. */
 #define USUAL_PIECES 8
 
 struct extent {
@@ -19,7 +19,7 @@ static size_t block_bytes(const struct chunk *whole)
 	return (size_t)CODEC_BLOCK * types[whole->type].bytes;
 }
 
-/* The last block may be short. */
+/* Where a block lies in the vector, in bytes. The last block may be short. */
 static struct extent extent_of(const struct chunk *whole, size_t block)
 {
 	size_t offset = block * block_bytes(whole);
@@ -28,7 +28,7 @@ static struct extent extent_of(const struct chunk *whole, size_t block)
 					    whole->count * types[whole->type].bytes - offset) };
 }
 
-/* Where floats are added, -0 is as good as 0. */
+/* The bits of a word that make it nonzero. Where floats are added -0 is zero, so signs do not. */
 static uint64_t bits_that_count(const struct chunk *whole)
 {
 	uint64_t signs = whole->precision ? type_top_bit(&types[whole->type]) : 0;
@@ -54,14 +54,13 @@ static bool has_values(const struct chunk *whole, size_t block, uint64_t counted
 	return (any | word) & counted;
 }
 
-/* An eighth of its blocks must be zero. */
 bool sparse_is_worthwhile(const struct chunk *whole)
 {
 	const uint64_t counted = bits_that_count(whole);
 	size_t stride = whole->count / CODEC_BLOCK / SAMPLES;
 	unsigned int zeros = 0;
 
-	/* At uneven places, so that no regular pattern hides from it. */
+	/* The samples are unevenly spaced, so that a regular pattern cannot mislead them. */
 	for (size_t i = 0; i < SAMPLES && zeros < SAMPLES / 8; i++)
 		zeros += !has_values(whole, i * stride + (i * 0x9e3779b97f4a7c15 >> 32) % stride,
 				     counted);

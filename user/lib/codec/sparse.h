@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Leaving out the blocks that are zero on every rank. The vector is dealt out in pieces to spans,
- * so that values in one part of it still use all slots. A round of ORs gives a span's map of the
- * blocks that some rank has, and those alone are packed into chunks. Each keeps its own scale, so
- * the results have the bits that they would have had.
+ * Leaving out the blocks that are zero on every rank. The vector is cut into pieces, which are
+ * dealt out in turn to spans, so that all slots are used even if the values lie close together. A
+ * round of ORs gives each span a map of the blocks that some rank has values in. Only those are
+ * packed into chunks. Each keeps its own scale, so the result has the bits of a dense call.
  */
 #pragma once
 
@@ -20,14 +20,14 @@ struct span {
 	uint64_t map[SPAN_BLOCKS / 64];
 };
 
-/* Some of the blocks in a span's map: those from first to before end. */
+/* The mapped blocks of a span from bit first up to bit end, and how many they are. */
 struct batch {
 	unsigned int first, end, blocks;
 };
 
-/* In all of these, whole is the call's vector. */
+/* In all of these functions, whole is the call's entire vector. */
 
-/* Judges by a sample. */
+/* Whether at least an eighth of a sample of its blocks is zero. */
 bool sparse_is_worthwhile(const struct chunk *whole);
 size_t sparse_spans(size_t count, unsigned int window);
 
@@ -37,7 +37,7 @@ void span_put_map(const struct span *span, const struct chunk *whole, void *payl
 /* Takes the agreed map, and zeroes the output's other blocks. */
 void span_get_map(struct span *span, const struct chunk *whole, const void *payload);
 
-/* The next ones from first on, as many as there are up to most. */
+/* The next mapped blocks from bit first on, but at most so many. */
 struct batch span_batch(const struct span *span, unsigned int first, unsigned int most);
 void span_pack(const struct span *span, struct batch batch, const struct chunk *whole,
 	       void *packed);

@@ -5,30 +5,24 @@
 #include <string.h>
 
 #include "common/util.h"
-#include "lib/codec/codec_impl.h"
+#include "lib/codec/fixed_point.h"
 
 #define F16_FRACTION  10
 #define F16_BIAS      15
 #define F16_INFINITY  0x7c00
 #define BF16_FRACTION 7
 #define SIGN16	      0x8000
-/* Up to so many, a lane has every bit of its largest value. */
+/* With up to so many ranks, a lane keeps every bit of the largest value. */
 #define EXACT_RANKS 127
-
-static inline float float_of(uint32_t bits)
-{
-	float value;
-
-	memcpy(&value, &bits, sizeof(value));
-	return value;
-}
 
 static inline float widen_f16(uint32_t half)
 {
 	const uint32_t rebias = (F32_BIAS - F16_BIAS) << F32_EXP_SHIFT;
 	uint32_t size = half & (SIGN16 - 1), bits = size << (F32_EXP_SHIFT - F16_FRACTION);
 	float tiny = (float)(int32_t)size * 0x1p-24f;
-	/* Masks, since the compiler will not vectorize a choice that involves a product. */
+	/*
+	 * These are masks because the compiler will not vectorize a choice that involves a product.
+	 */
 	uint32_t special = -(uint32_t)(size >= F16_INFINITY);
 	uint32_t subnormal = -(uint32_t)(size >> F16_FRACTION == 0);
 
@@ -60,15 +54,13 @@ static inline uint16_t narrow_one(double value, int fraction, int bias)
 {
 	const int64_t infinity = (2 * bias + 1) << fraction;
 	int64_t exponent, size;
-	uint64_t bits, rounded;
+	uint64_t bits = bits_of_double(value);
 	double sum;
-
-	memcpy(&bits, &value, sizeof(bits));
 	exponent = (int64_t)(bits << 1 >> (F64_EXP_SHIFT + 1)) - F64_BIAS + bias;
 	exponent = exponent < 1 ? 1 : exponent;
 	sum = __builtin_fabs(value) + codec_pow2((int)exponent - bias + F64_EXP_SHIFT - fraction);
-	memcpy(&rounded, &sum, sizeof(rounded));
-	size = ((exponent - 1) << fraction) + (uint32_t)rounded;
+
+	size = ((exponent - 1) << fraction) + (uint32_t)bits_of_double(sum);
 	return (size < infinity ? size : infinity) | (bits >> 48 & SIGN16);
 }
 

@@ -4,13 +4,16 @@
 
 #include "lib/codec/chunk.h"
 
-/* The chunk's input as float32: itself, or converted into room for as many. */
+/* The chunk's input as float32. Unless it is that already, it is converted into room. */
 const float *widen(const struct chunk *chunk, float *room);
-/* Rounds the sums once, to nearest and ties to even, into the chunk's output. None is NaN. */
+/* Rounds sums, none of them NaN, into the chunk's output: once, to nearest and ties to even. */
 void narrow(const struct chunk *chunk, const double *sums);
 
-/* Stores an infinity, or with both signs NaN, as the chunk's element. */
+/* Sets an element of the output to an infinity, or to NaN if both signs were seen. */
 void put_nonfinite(const struct chunk *chunk, size_t index, bool positive, bool negative);
 
-/* With many ranks, the largest values round up past their type. It undoes put_nonfinite(). */
+/*
+ * With many ranks the largest finite values round up, and their average would overflow. This clamps
+ * the output. Call it before put_nonfinite(), whose infinities it would clamp too.
+ */
 void keep_average_finite(const struct chunk *chunk);

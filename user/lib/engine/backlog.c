@@ -4,79 +4,77 @@
 #include "common/error.h"
 #include "common/util.h"
 
-struct absentee {
+struct missed_call {
 	struct task task;
-	struct absentee *next;
+	struct missed_call *next;
 	struct weir_call call;
 	size_t bytes;
 	max_align_t out[];
 };
 
-/* It claims the first partition only to pass for a whole call, and is granted none. */
-static int init_task(struct absentee *absentee, const struct session *session)
+/* A coded call must hold a partition to be valid, so this one holds the first. It is assigned none.
+ */
+static int init_task(struct missed_call *missed, const struct session *session)
 {
-	const void *parts[WEIR_MAX_RANKS] = { absentee->out };
-	const struct weir_call *call = &absentee->call;
-	int err =
-		task_init(&absentee->task,
-			  &(struct call){
-				  .in = absentee->out,
-				  .out = absentee->out,
-				  .count = call->count,
-				  .type = call->type,
-				  .op = call->op,
-				  .precision = call->precision,
-				  .quorum = true,
-				  .parts = call->collective == WEIR_COLLECTIVE_CODED ? parts : NULL,
-				  .partitions = call->partitions,
-			  },
-			  session);
+	const void *parts[WEIR_MAX_RANKS] = { missed->out };
+	const struct weir_call *theirs = &missed->call;
+	const struct call call = { missed->out,
+				   missed->out,
+				   theirs->count,
+				   theirs->type,
+				   theirs->op,
+				   .precision = theirs->precision,
+				   .quorum = true,
+				   .parts = theirs->collective == WEIR_COLLECTIVE_CODED ? parts :
+											  NULL,
+				   .partitions = theirs->partitions };
+	int err = task_init(&missed->task, &call, session);
 
-	absentee->task.absentee = true;
+	missed->task.internal = true;
 	return err;
 }
 
 struct task *backlog_add(struct backlog *backlog, const struct session *session,
 			 const struct weir_call *call)
 {
-	struct absentee *absentee = NULL;
+	struct missed_call *missed = NULL;
 	size_t bytes = 0;
 
 	if (call->type < TYPE_COUNT && call->count < PTRDIFF_MAX / sizeof(double)) {
 		bytes = call->count * types[call->type].bytes;
-		absentee = malloc(sizeof(*absentee) + bytes);
+		missed = malloc(sizeof(*missed) + bytes);
 	}
-	if (!absentee) {
+	if (!missed) {
 		set_error("no memory for the result of a call that went ahead without this rank");
 		return NULL;
 	}
-	*absentee = (struct absentee){ .call = *call, .bytes = bytes };
-	if (init_task(absentee, session)) {
-		free(absentee);
+	*missed = (struct missed_call){ .call = *call, .bytes = bytes };
+	if (init_task(missed, session)) {
+		free(missed);
 		return NULL;
 	}
-	*(backlog->first ? &backlog->last->next : &backlog->first) = absentee;
-	backlog->last = absentee;
-	backlog->unclaimed = backlog->unclaimed ?: absentee;
-	backlog->bytes += sizeof(*absentee) + bytes;
-	return &absentee->task;
+	*(backlog->first ? &backlog->last->next : &backlog->first) = missed;
+	backlog->last = missed;
+	backlog->unclaimed = backlog->unclaimed ?: missed;
+	backlog->bytes += sizeof(*missed) + bytes;
+	return &missed->task;
 }
 
-void backlog_claim(struct backlog *backlog, const struct session *session, struct task *task)
+void backlog_claim(struct backlog *backlog, struct task *task)
 {
-	struct absentee *absentee = backlog->unclaimed;
+	struct missed_call *missed = backlog->unclaimed;
 	union weir_meta theirs, own;
 
-	task->voided = !absentee;
-	if (!absentee)
+	task->voided = !missed;
+	if (!missed)
 		return;
-	own.opening.call = call_describe(&task->call, session->rank);
-	theirs.opening.call = absentee->call;
+	own.opening.call = call_describe(&task->call, task->session->rank);
+	theirs.opening.call = missed->call;
 	if (task->call.catches_up) {
-		own.opening.call = absentee->call;
+		own.opening.call = missed->call;
 		own.opening.call.count = task->call.count;
 		own.opening.call.type = task->call.type;
-		own.opening.call.rank = session->rank;
+		own.opening.call.rank = task->session->rank;
 	}
 	task->conflicted = !weir_calls_agree(&theirs, &own);
 	task->conflict[0] = theirs.opening.call;
@@ -85,24 +83,24 @@ void backlog_claim(struct backlog *backlog, const struct session *session, struc
 	if (task->voided)
 		return;
 	task->claims = true;
-	backlog->unclaimed = absentee->next;
+	backlog->unclaimed = missed->next;
 }
 
 void backlog_deliver(struct backlog *backlog, struct task *task)
 {
-	struct absentee *absentee = backlog->first;
+	struct missed_call *missed = backlog->first;
 
-	if (!task->conflicted && absentee->bytes)
-		memcpy(task->call.out, absentee->out, absentee->bytes);
-	task->coverage = absentee->task.coverage;
-	backlog->first = absentee->next;
-	backlog->bytes -= sizeof(*absentee) + absentee->bytes;
-	free(absentee);
+	if (!task->conflicted && missed->bytes)
+		memcpy(task->call.out, missed->out, missed->bytes);
+	task->coverage = missed->task.coverage;
+	backlog->first = missed->next;
+	backlog->bytes -= sizeof(*missed) + missed->bytes;
+	free(missed);
 }
 
 void backlog_free(struct backlog *backlog)
 {
-	for (struct absentee *next; backlog->first; backlog->first = next) {
+	for (struct missed_call *next; backlog->first; backlog->first = next) {
 		next = backlog->first->next;
 		free(backlog->first);
 	}

@@ -20,29 +20,29 @@ const char *call_name(const struct call *call)
 	return call->catches_up ? "catching up" : collective_names[call->collective];
 }
 
-struct span {
+struct extent {
 	uintptr_t start, end;
 };
 
-static struct span span_of(const struct call *call, const void *buffer, unsigned int segments)
+static struct extent extent_of(const struct call *call, const void *buffer, unsigned int segments)
 {
 	size_t bytes = buffer ? call->count * types[call->type].bytes * segments : 0;
 
-	return (struct span){ (uintptr_t)buffer, (uintptr_t)buffer + bytes };
+	return (struct extent){ (uintptr_t)buffer, (uintptr_t)buffer + bytes };
 }
 
-static struct span input_of(const struct call *call, unsigned int size)
+static struct extent input_of(const struct call *call, unsigned int size)
 {
-	return span_of(call, call->in,
-		       call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? size : 1);
+	return extent_of(call, call->in,
+			 call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? size : 1);
 }
 
-static struct span output_of(const struct call *call, unsigned int size)
+static struct extent output_of(const struct call *call, unsigned int size)
 {
-	return span_of(call, call->out, call->collective == WEIR_COLLECTIVE_ALLGATHER ? size : 1);
+	return extent_of(call, call->out, call->collective == WEIR_COLLECTIVE_ALLGATHER ? size : 1);
 }
 
-static bool overlap(struct span a, struct span b)
+static bool overlap(struct extent a, struct extent b)
 {
 	return MAX(a.start, b.start) < MIN(a.end, b.end);
 }
@@ -66,15 +66,15 @@ size_t call_output_bytes(const struct call *call, unsigned int size)
 
 size_t call_overwritten_bytes(const struct call *call, unsigned int size)
 {
-	struct span in = input_of(call, size);
+	struct extent in = input_of(call, size);
 
 	return overlap(in, output_of(call, size)) ? in.end - in.start : 0;
 }
 
-static int check_overlap(const struct call *call, struct place place)
+static int check_overlap(const struct call *call, const struct session *session)
 {
-	struct span in = input_of(call, place.size), out = output_of(call, place.size);
-	size_t own = place.rank * call->count * types[call->type].bytes;
+	struct extent in = input_of(call, session->size), out = output_of(call, session->size);
+	size_t own = session->rank * call->count * types[call->type].bytes;
 
 	if (!overlap(in, out))
 		return 0;
@@ -92,9 +92,9 @@ static int check_overlap(const struct call *call, struct place place)
 				       fail(EINVAL, "the buffers overlap without being the same");
 }
 
-static int prepare_buffers(struct call *call, struct place place)
+static int prepare_buffers(struct call *call, const struct session *session)
 {
-	bool is_root = call->root == (int)place.rank;
+	bool is_root = call->root == (int)session->rank;
 	bool reads = call->count && (call->collective != WEIR_COLLECTIVE_BROADCAST || is_root);
 	bool writes = call->count && (call->collective != WEIR_COLLECTIVE_REDUCE || is_root) &&
 		      (call->collective != WEIR_COLLECTIVE_BROADCAST || !is_root);
@@ -105,26 +105,25 @@ static int prepare_buffers(struct call *call, struct place place)
 			    reads && !call->in ? "input" : "output");
 	call->in = reads ? call->in : NULL;
 	call->out = writes ? call->out : NULL;
-	if (call->count > PTRDIFF_MAX / type->bytes / call_segments(call, place.size))
+	if (call->count > PTRDIFF_MAX / type->bytes / call_segments(call, session->size))
 		return fail(EINVAL, "a count of %zu is more than memory can hold", call->count);
 	if ((uintptr_t)call->in % type->bytes || (uintptr_t)call->out % type->bytes)
 		return fail(EINVAL, "a buffer is not aligned for %s", type->name);
-	return check_overlap(call, place);
+	return check_overlap(call, session);
 }
 
-/* It stays at the default just where no floats are added. */
-static enum weir_precision settled_precision(const struct call *call)
+/* The result is WEIR_PRECISION_DEFAULT if and only if the call adds no floats. */
+static enum weir_precision effective_precision(const struct call *call)
 {
 	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
 		return WEIR_PRECISION_DEFAULT;
-	/* Neighbours in a buffer may be unrelated quantities, so they share a scale only if asked.
-	 */
+	/* Neighbouring elements may be unrelated, so they share a scale only on request. */
 	return call->precision && call->type != WEIR_F64 ? call->precision : WEIR_PRECISION_ELEMENT;
 }
 
-static int prepare_parts(struct call *call, struct place place)
+static int prepare_parts(struct call *call, const struct session *session)
 {
-	if (!place.quorum)
+	if (!session->quorum)
 		return fail(
 			EINVAL,
 			"a coded sum needs a job with a quorum: see 'weir job add --quorum'. A subset has none");
@@ -137,29 +136,32 @@ static int prepare_parts(struct call *call, struct place place)
 
 		one.in = call->parts[i];
 		call->in = one.in ?: call->in;
-		err = one.in ? prepare_buffers(&one, place) : 0;
+		err = one.in ? prepare_buffers(&one, session) : 0;
 		if (err)
 			return fail(-err, "partition %u: %s", i, last_error());
 	}
 	return call->in ? 0 : fail(EINVAL, "this rank holds no partition");
 }
 
-/* Its opening has no room for values, but a small call must keep its precision. */
-static int prepare_quorum(struct call *call, struct place place)
+/*
+ * With a quorum the opening has no room for values, so even a small call takes data rounds. It gets
+ * element precision, so that its bits are the same as without a quorum.
+ */
+static int prepare_quorum(struct call *call, const struct session *session)
 {
-	int err = call->parts ? prepare_parts(call, place) : 0;
+	int err = call->parts ? prepare_parts(call, session) : 0;
 
 	if (call->op > WEIR_AVG)
 		return fail(EINVAL, "only a sum or an average can do without some ranks");
-	if (!call->parts && place.quorum)
-		call->partitions = place.size;
+	if (!call->parts && session->quorum)
+		call->partitions = session->size;
 	if (!err && call->partitions && call->precision &&
 	    call->count <= SMALL_CALL_BYTES / call->partitions / types[call->type].bytes)
 		call->precision = WEIR_PRECISION_ELEMENT;
 	return err;
 }
 
-int call_prepare(struct call *call, struct place place)
+int call_prepare(struct call *call, const struct session *session)
 {
 	int err;
 
@@ -170,12 +172,12 @@ int call_prepare(struct call *call, struct place place)
 	if (call->op >= WEIR_BAND && types[call->type].fraction_bits)
 		return fail(EINVAL, "%s is for integers, not for %s", op_names[call->op],
 			    types[call->type].name);
-	if ((unsigned int)call->root >= place.size)
+	if ((unsigned int)call->root >= session->size)
 		return fail(EINVAL, "the root is %d, and the ranks go from 0 to %u", call->root,
-			    place.size - 1);
-	call->precision = settled_precision(call);
-	err = call->quorum ? prepare_quorum(call, place) : 0;
-	return err ?: prepare_buffers(call, place);
+			    session->size - 1);
+	call->precision = effective_precision(call);
+	err = call->quorum ? prepare_quorum(call, session) : 0;
+	return err ?: prepare_buffers(call, session);
 }
 
 struct weir_call call_describe(const struct call *call, unsigned int rank)

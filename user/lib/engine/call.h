@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A call's arguments: checking them, and comparing them between ranks. */
+/* A call's arguments: checking them, and describing them so that the box can compare ranks. */
 #pragma once
 
+#include "common/packet.h"
 #include "lib/base/types.h"
-#include "wire.h"
 
 struct call {
 	const void *in;
@@ -14,20 +14,14 @@ struct call {
 	enum weir_collective collective;
 	int root;
 	enum weir_precision precision;
-	bool quorum;		  /* it may go ahead without late ranks, if its job allows */
-	const void *const *parts; /* of a coded call, which has them in place of in */
-	unsigned int partitions;  /* how many; once prepared, 0 just if it waits for everyone */
+	bool quorum;		  /* it may go ahead without stragglers, if its job has a quorum */
+	const void *const *parts; /* a coded sum's input: a buffer or NULL for each partition */
+	unsigned int partitions;  /* once prepared, 0 if and only if the call waits for all ranks */
 	struct weir_coverage *coverage; /* where to say who contributed, or NULL */
-	bool catches_up; /* it takes a result that is already there, or else is no call at all */
+	bool catches_up; /* it takes a result from the backlog, and makes no new call */
 };
 
-/* A rank's place in its communicator. */
-struct place {
-	unsigned int rank, size;
-	unsigned int quorum;
-};
-
-/* Floats that are this small, of all ranks together, are summed element by element. */
+/* If all ranks' floats together fit in this, the opening gathers them and each rank adds them. */
 #define SMALL_CALL_BYTES WEIR_MIN_PAYLOAD
 
 #define COLLECTIVE_COUNT (WEIR_COLLECTIVE_BARRIER + 1)
@@ -36,8 +30,8 @@ extern const char *const collective_names[COLLECTIVE_COUNT];
 
 const char *call_name(const struct call *call);
 
-/* Also clears what this rank does not use, and settles the precision. */
-int call_prepare(struct call *call, struct place place);
+/* Checks the arguments, clears the buffers that this rank does not use, and fixes the precision. */
+int call_prepare(struct call *call, const struct session *session);
 /* How much of a prepared call's input its own result overwrites: all of it, or 0. */
 size_t call_overwritten_bytes(const struct call *call, unsigned int size);
 size_t call_input_bytes(const struct call *call, unsigned int size);
@@ -59,7 +53,7 @@ static inline bool call_has_blocks(const struct call *call)
 	return call->precision == WEIR_PRECISION_BLOCK || call->precision == WEIR_PRECISION_HALF;
 }
 
-/* How many times count elements it moves. */
+/* How many segments of count elements the call moves. */
 static inline unsigned int call_segments(const struct call *call, unsigned int size)
 {
 	return call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ||

@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* A call that was refused passes again, as the same refusal. */
+/* task_init() fails only for a call that was invalid already, and leaves it so. */
 static void run(struct failover *failover, enum failover_step step, struct call call, uint64_t now)
 {
 	failover->step = step;
@@ -50,7 +50,10 @@ void failover_add(struct failover *failover, struct task *task, uint64_t now)
 		start_next(failover, now);
 }
 
-/* No caller's barrier has an operation, so a rank with no standby cannot pass for confirming. */
+/*
+ * The confirmation is a barrier with an operation, which no caller's barrier has. So a rank with no
+ * standby, which does not confirm, causes a conflict and cannot be mistaken for one that does.
+ */
 static void confirm(struct failover *failover, uint64_t now)
 {
 	failover->has_result = true;
@@ -117,7 +120,7 @@ struct task *failover_release(struct failover *failover)
 	if (!failover->scratch ||
 	    (!failover->input && !keep_input(failover, call_input_bytes(&task->call, size))))
 		return NULL;
-	*stand_in = (struct task){ .call = task->call, .next = task->next, .absentee = true };
+	*stand_in = (struct task){ .call = task->call, .next = task->next, .internal = true };
 	stand_in->call.out = task->call.out ? failover->scratch : NULL;
 	stand_in->call.coverage = NULL;
 	failover->first = stand_in;

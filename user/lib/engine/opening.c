@@ -16,53 +16,54 @@ static size_t segment_bytes(const struct task *task)
 	return task->call.count * types[task->call.type].bytes;
 }
 
-static size_t vector_bytes(const struct task *task, const struct session *session)
+static size_t vector_bytes(const struct task *task)
 {
-	return segment_bytes(task) * call_segments(&task->call, session->size);
+	return segment_bytes(task) * call_segments(&task->call, task->session->size);
 }
 
-/* How much of a struct weir_scales a chunk uses. */
+/* How much of a struct weir_scales one chunk uses. */
 static size_t scales_bytes(const struct task *task)
 {
 	return offsetof(struct weir_scales, exps) + task->chunk_values / CODEC_BLOCK;
 }
 
-static size_t units_scaled(const struct task *task, const struct session *session)
+/* How many of the first units have their scales in the opening. */
+static size_t units_scaled(const struct task *task)
 {
-	return MIN(MIN(task->units, session->window), session->payload / scales_bytes(task));
+	return MIN(MIN(task->units, task->session->window),
+		   task->session->payload / scales_bytes(task));
 }
 
-static size_t payload_bytes(const struct task *task, const struct session *session)
+static size_t payload_bytes(const struct task *task)
 {
 	switch (task->opening) {
 	case OPENING_WHOLE:
-		return vector_bytes(task, session);
+		return vector_bytes(task);
 	case OPENING_GATHERED:
-		return vector_bytes(task, session) * session->size;
+		return vector_bytes(task) * task->session->size;
 	case OPENING_SCALES:
-		return units_scaled(task, session) * scales_bytes(task);
-	case OPENING_GRANTS:
-		return packet_grants_length(session);
+		return units_scaled(task) * scales_bytes(task);
+	case OPENING_ASSIGNMENTS:
+		return packet_grants_length(task->session);
 	default:
 		return 0;
 	}
 }
 
-static void put_whole(const struct task *task, const struct session *session, void *payload)
+static void put_whole(const struct task *task, void *payload)
 {
-	for (unsigned int i = 0; i < call_segments(&task->call, session->size); i++) {
-		struct chunk chunk = task_segment(task, session, i);
+	for (unsigned int i = 0; i < call_segments(&task->call, task->session->size); i++) {
+		struct chunk chunk = task_segment(task, i);
 
 		if (chunk.in)
 			plain_put(&chunk, payload + i * segment_bytes(task));
 	}
 }
 
-static void put_scales(const struct codec *codec, const struct task *task,
-		       const struct session *session, void *payload)
+static void put_scales(const struct codec *codec, const struct task *task, void *payload)
 {
-	for (size_t unit = 0; unit < units_scaled(task, session); unit++) {
-		struct chunk chunk = task_unit(task, session, unit);
+	for (size_t unit = 0; unit < units_scaled(task); unit++) {
+		struct chunk chunk = task_unit(task, unit);
 		struct weir_scales scales = { 0 };
 
 		block_scan(codec, &chunk, &scales);
@@ -70,7 +71,7 @@ static void put_scales(const struct codec *codec, const struct task *task,
 	}
 }
 
-/* Values that are only copied are added to the other ranks' zeros. */
+/* Where values are only copied, the other ranks send zeros, so any addition will do. */
 static enum weir_lanes lanes_for(const struct task *task)
 {
 	if (task->opening == OPENING_SCALES)
@@ -80,9 +81,10 @@ static enum weir_lanes lanes_for(const struct task *task)
 	return WEIR_LANES_ADD64;
 }
 
-static bool is_dense(const struct task *task, const struct session *session)
+/* Whether some source has too few zero blocks to gain from leaving them out. */
+static bool is_dense(const struct task *task)
 {
-	struct chunk whole = task_segment(task, session, 0);
+	struct chunk whole = task_segment(task, 0);
 
 	for (unsigned int i = 0; i < task->source_count; i++) {
 		whole.in = task->sources[i];
@@ -96,27 +98,26 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 		  bool skips_zeros)
 {
 	const struct session *session = &rounds->session;
-	size_t length = roundup(payload_bytes(task, session), WEIR_LINE);
+	size_t length = roundup(payload_bytes(task), WEIR_LINE);
 	struct weir_hdr *packet = rounds->prepare(rounds, WEIR_OPENING_SLOT, lanes_for(task));
 	void *payload = packet_payload(packet);
 
 	packet->meta.opening.call = call_describe(&task->call, session->rank);
-	packet->meta.opening.dense =
-		!skips_zeros || !task_may_be_sparse(task) || is_dense(task, session);
-	if (task->opening == OPENING_GRANTS) {
+	packet->meta.opening.dense = !skips_zeros || !task_may_be_sparse(task) || is_dense(task);
+	if (task->opening == OPENING_ASSIGNMENTS) {
 		packet->route = WEIR_FLAG_QUORUM;
 		packet->meta.opening.held = task->held;
 	}
 	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && task->opening != OPENING_SCALES)
-		packet->route = task_route(task, session, 0);
+		packet->route = task_direction(task, 0);
 	memset(payload, 0, length);
 	if (task->opening == OPENING_WHOLE)
-		put_whole(task, session, payload);
+		put_whole(task, payload);
 	else if (task->opening == OPENING_SCALES)
-		put_scales(codec, task, session, payload);
+		put_scales(codec, task, payload);
 	else if (task->opening == OPENING_GATHERED)
-		memcpy(payload + session->rank * vector_bytes(task, session), task->call.in,
-		       vector_bytes(task, session));
+		memcpy(payload + session->rank * vector_bytes(task), task->call.in,
+		       vector_bytes(task));
 	rounds->submit(rounds, WEIR_OPENING_SLOT, length);
 }
 
@@ -126,7 +127,7 @@ bool opening_was_missed(const struct session *session, const struct result *resu
 	       !(result->hdr->meta.opening.arrived & RANK_BIT(session->rank));
 }
 
-static struct coverage read_grants(const struct session *session, const struct result *result)
+static struct coverage read_assignments(const struct session *session, const struct result *result)
 {
 	const weir_word *grants = result->payload;
 	struct coverage coverage = { 0 };
@@ -146,7 +147,7 @@ int opening_check(const struct session *session, const struct result *result)
 
 	if ((result->hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) != WEIR_FLAG_QUORUM)
 		return 0;
-	granted = read_grants(session, result).partitions;
+	granted = read_assignments(session, result).partitions;
 	if (!granted || !call->partitions || (granted & ~all_ranks(call->partitions)) ||
 	    (call->collective != WEIR_COLLECTIVE_CODED && call->partitions != session->size) ||
 	    call->precision >= PRECISION_COUNT)
@@ -154,34 +155,35 @@ int opening_check(const struct session *session, const struct result *result)
 	return 0;
 }
 
-static void get_small(const struct session *session, const struct task *task, const void *payload)
+static void get_small(const struct task *task, const void *payload)
 {
-	for (unsigned int i = 0; i < call_segments(&task->call, session->size); i++) {
-		struct chunk chunk = task_segment(task, session, i);
+	for (unsigned int i = 0; i < call_segments(&task->call, task->session->size); i++) {
+		struct chunk chunk = task_segment(task, i);
 
 		chunk.in = payload + i * segment_bytes(task);
 		if (chunk.out && task->opening == OPENING_WHOLE)
 			plain_get(&chunk, chunk.in);
 		else if (chunk.out)
-			element_sum_locally(&chunk, vector_bytes(task, session));
+			element_sum_locally(&chunk, vector_bytes(task));
 	}
 }
 
-void opening_finish(const struct session *session, struct task *task, const struct result *result)
+void opening_finish(struct task *task, const struct result *result)
 {
-	task->window = MIN(result->hdr->meta.opening.window ?: session->window, session->window);
+	task->window = MIN(result->hdr->meta.opening.window ?: task->session->window,
+			   task->session->window);
 	if (task->opening == OPENING_WHOLE || task->opening == OPENING_GATHERED)
-		get_small(session, task, result->payload);
-	if (task->opening == OPENING_GRANTS)
-		task_grant(task, read_grants(session, result));
+		get_small(task, result->payload);
+	if (task->opening == OPENING_ASSIGNMENTS)
+		task_assign(task, read_assignments(task->session, result));
 	if (!result->hdr->meta.opening.dense && task_may_be_sparse(task))
-		task_make_sparse(task, session);
+		task_make_sparse(task);
 }
 
-bool opening_scales(const struct session *session, const struct task *task, const void *payload,
-		    size_t unit, struct weir_scales *scales)
+bool opening_scales(const struct task *task, const void *payload, size_t unit,
+		    struct weir_scales *scales)
 {
-	if (task->opening != OPENING_SCALES || task->sparse || unit >= units_scaled(task, session))
+	if (task->opening != OPENING_SCALES || task->sparse || unit >= units_scaled(task))
 		return false;
 	*scales = (struct weir_scales){ 0 };
 	memcpy(scales, payload + unit * scales_bytes(task), scales_bytes(task));

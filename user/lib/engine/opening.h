@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A call's first round, in which the box compares the ranks' calls, and a small one is done. */
+/*
+ * A call's first round. In it the box checks that all ranks make the same call, and grants the call
+ * its slots. A small call's values travel in it too, so that such a call needs no other round.
+ */
 #pragma once
 
 #include "lib/base/transport.h"
@@ -9,10 +12,10 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 		  bool skips_zeros);
 /* Whether that result is of a call that has gone ahead without this rank. */
 bool opening_was_missed(const struct session *session, const struct result *result);
-/* Fails if the call and the grants in a quorum's result make no sense. */
+/* Fails if the call or the assignments in a quorum's result make no sense. */
 int opening_check(const struct session *session, const struct result *result);
-/* Takes the result of an opening that had no conflict. */
-void opening_finish(const struct session *session, struct task *task, const struct result *result);
-/* Finds a unit's scales in that result's payload, and says whether it had room for them. */
-bool opening_scales(const struct session *session, const struct task *task, const void *payload,
-		    size_t unit, struct weir_scales *scales);
+/* Takes the result of an opening on which the ranks agreed. */
+void opening_finish(struct task *task, const struct result *result);
+/* Copies a unit's scales out of that result's payload. Returns false if it does not have them. */
+bool opening_scales(const struct task *task, const void *payload, size_t unit,
+		    struct weir_scales *scales);

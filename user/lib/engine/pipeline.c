@@ -15,18 +15,18 @@ int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_z
 		.skips_zeros = skips_zeros,
 		.backlog.limit = backlog_bytes,
 		.codec = codec_list()[0],
-		.tracks = calloc(session->window, sizeof(struct slot_cursor)),
-		.notes = calloc(session->window, session->payload),
+		.cursors = calloc(session->window, sizeof(struct slot_cursor)),
+		.agreed = calloc(session->window, session->payload),
 		.openings = calloc(PIPELINE_DEPTH, session->payload),
 	};
-	if (!pipeline->tracks || !pipeline->notes || !pipeline->openings)
+	if (!pipeline->cursors || !pipeline->agreed || !pipeline->openings)
 		return fail(ENOMEM, "out of memory");
 	for (unsigned int i = 0; i < session->window; i++)
-		pipeline->tracks[i] = (struct slot_cursor){
+		pipeline->cursors[i] = (struct slot_cursor){
 			.rounds = rounds,
 			.codec = pipeline->codec,
 			.slot = 1 + i,
-			.notes = pipeline->notes + (size_t)i * session->payload,
+			.agreed = pipeline->agreed + (size_t)i * session->payload,
 		};
 	if (session->quorum)
 		rounds->await_opening(rounds);
@@ -36,8 +36,8 @@ int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_z
 void pipeline_free(struct pipeline *pipeline)
 {
 	backlog_free(&pipeline->backlog);
-	free(pipeline->tracks);
-	free(pipeline->notes);
+	free(pipeline->cursors);
+	free(pipeline->agreed);
 	free(pipeline->openings);
 	*pipeline = (struct pipeline){ 0 };
 }
@@ -47,6 +47,7 @@ static bool has_finished(const struct task *task)
 	return task->opened && !task->units_left;
 }
 
+/* A task may not open while too many are open, or while an earlier one still uses its memory. */
 static bool must_wait(const struct pipeline *pipeline, const struct task *task)
 {
 	if (task != pipeline->first &&
@@ -66,7 +67,7 @@ static void claim_results(struct pipeline *pipeline)
 
 	while ((task = pipeline->unopened) &&
 	       (pipeline->backlog.unclaimed || task->call.catches_up)) {
-		backlog_claim(&pipeline->backlog, &pipeline->rounds->session, task);
+		backlog_claim(&pipeline->backlog, task);
 		task->number = pipeline->opened;
 		task->opened = true;
 		task->units = 0;
@@ -74,6 +75,7 @@ static void claim_results(struct pipeline *pipeline)
 	}
 }
 
+/* With a quorum, a rank that has no call to open must still hear of calls that go ahead. */
 static void open_next(struct pipeline *pipeline, uint64_t now)
 {
 	if (pipeline->opening)
@@ -89,7 +91,7 @@ static void open_next(struct pipeline *pipeline, uint64_t now)
 	}
 }
 
-/* It becomes the first of those that are not open, or the last of all. */
+/* With at_front the task goes before all that are not open yet, and otherwise at the end. */
 static void insert(struct pipeline *pipeline, struct task *task, bool at_front)
 {
 	struct task **place = pipeline->first && !(at_front && pipeline->unopened) ?
@@ -118,31 +120,28 @@ static void *opening_of(const struct pipeline *pipeline, const struct task *task
 	       task->number % PIPELINE_DEPTH * pipeline->rounds->session.payload;
 }
 
-/* Gives an idle track its share of the next open task that has one for it. */
-static void employ(const struct pipeline *pipeline, struct slot_cursor *track)
+/* Starts an idle cursor on the next open task that has a unit for its slot. */
+static void give_work(const struct pipeline *pipeline, struct slot_cursor *cursor)
 {
-	const struct session *session = &pipeline->rounds->session;
-
-	for (struct task *task = pipeline->first; task != pipeline->unopened && !track->task;
+	for (struct task *task = pipeline->first; task != pipeline->unopened && !cursor->task;
 	     task = task->next) {
 		struct weir_scales scales;
 		size_t unit;
 		bool scaled;
 
-		if (task->number <= track->passed || track->slot > task->window)
+		if (task->number <= cursor->passed || cursor->slot > task->window)
 			continue;
-		unit = (track->slot - 1 + task->window - task->first_track) % task->window;
+		unit = (cursor->slot - 1 + task->window - task->first_cursor) % task->window;
 		if (unit >= task->units)
 			continue;
-		track->passed = task->number;
-		scaled = opening_scales(session, task, opening_of(pipeline, task), unit, &scales);
-		slot_cursor_start(track, task, unit, scaled ? &scales : NULL);
+		cursor->passed = task->number;
+		scaled = opening_scales(task, opening_of(pipeline, task), unit, &scales);
+		slot_cursor_start(cursor, task, unit, scaled ? &scales : NULL);
 	}
 }
 
 static void finish_opening(struct pipeline *pipeline, const struct result *result)
 {
-	const struct session *session = &pipeline->rounds->session;
 	struct task *task = pipeline->unopened;
 
 	pipeline->unopened = task->next;
@@ -154,16 +153,16 @@ static void finish_opening(struct pipeline *pipeline, const struct result *resul
 		memcpy(task->conflict, result->hdr->meta.calls, sizeof(task->conflict));
 		return;
 	}
-	opening_finish(session, task, result);
+	opening_finish(task, result);
 	if (task->opening == OPENING_SCALES)
 		memcpy(opening_of(pipeline, task), result->payload, result->length);
 
-	/* It starts at the track that will be free first. */
+	/* Unit 0 goes to the slot after the previous call's last, which will be free first. */
 	task->units_left = task->units;
-	task->first_track = pipeline->next_track % task->window;
-	pipeline->next_track = (task->first_track + task->units) % task->window;
+	task->first_cursor = pipeline->next_cursor % task->window;
+	pipeline->next_cursor = (task->first_cursor + task->units) % task->window;
 	for (size_t unit = 0; unit < MIN(task->units, task->window); unit++)
-		employ(pipeline, &pipeline->tracks[(task->first_track + unit) % task->window]);
+		give_work(pipeline, &pipeline->cursors[(task->first_cursor + unit) % task->window]);
 }
 
 static void take_opening(struct pipeline *pipeline, const struct result *result, uint64_t now)
@@ -177,14 +176,14 @@ static void take_opening(struct pipeline *pipeline, const struct result *result,
 	if (pipeline->failure)
 		return;
 	if (opening_was_missed(session, result)) {
-		struct task *absentee =
+		struct task *missed =
 			backlog_add(&pipeline->backlog, session, &result->hdr->meta.opening.call);
 
-		if (!absentee) {
+		if (!missed) {
 			pipeline->failure = -ENOMEM;
 			return;
 		}
-		insert(pipeline, absentee, true);
+		insert(pipeline, missed, true);
 	}
 	finish_opening(pipeline, result);
 	open_next(pipeline, now);
@@ -192,16 +191,16 @@ static void take_opening(struct pipeline *pipeline, const struct result *result,
 
 void pipeline_receive(struct pipeline *pipeline, const struct result *result, uint64_t now)
 {
-	struct slot_cursor *track;
+	struct slot_cursor *cursor;
 
 	if (result->slot == WEIR_OPENING_SLOT) {
 		take_opening(pipeline, result, now);
 		return;
 	}
-	track = &pipeline->tracks[result->slot - 1];
+	cursor = &pipeline->cursors[result->slot - 1];
 	pipeline->stalled_ns = now;
-	slot_cursor_advance(track, result);
-	employ(pipeline, track);
+	slot_cursor_advance(cursor, result);
+	give_work(pipeline, cursor);
 }
 
 uint64_t pipeline_settled(const struct pipeline *pipeline)
@@ -222,7 +221,7 @@ struct task *pipeline_take(struct pipeline *pipeline, uint64_t now)
 		if (task->claims)
 			backlog_deliver(&pipeline->backlog, task);
 		open_next(pipeline, now);
-		if (!task->absentee)
+		if (!task->internal)
 			return task;
 	}
 	return NULL;

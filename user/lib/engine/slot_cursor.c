@@ -9,300 +9,306 @@
 #include "lib/codec/element.h"
 #include "lib/codec/plain.h"
 
-/* A chunk's values in memory are never more than a payload. */
+/* Scratch space for a packet, or for a chunk's values, which never take more than a payload. */
 union room {
 	struct weir_hdr hdr;
 	__u8 bytes[PACKET_MAX];
 };
 
-struct round {
+struct format {
 	enum weir_lanes lanes;
 	size_t bytes;
 };
 
-static struct chunk vector_of(const struct slot_cursor *track, const void *source)
+static struct chunk vector_of(const struct slot_cursor *cursor, const void *source)
 {
-	struct chunk whole = task_segment(track->task, &track->rounds->session, 0);
+	struct chunk whole = task_segment(cursor->task, 0);
 
 	whole.in = source;
 	return whole;
 }
 
-/* The load as one of the rank's sources has it. */
-static struct chunk read_load(const struct slot_cursor *track, const struct load *load,
+/* The part's values in one of the rank's sources. A sparse batch is first packed into room. */
+static struct chunk read_part(const struct slot_cursor *cursor, const struct part *part,
 			      const void *source, union room *room)
 {
-	struct chunk chunk = load->chunk, whole;
+	struct chunk chunk = part->chunk, whole;
 
-	if (!track->task->sparse) {
-		chunk.in = source + (chunk.in - track->task->call.in);
+	if (!cursor->task->sparse) {
+		chunk.in = source + (chunk.in - cursor->task->call.in);
 		return chunk;
 	}
-	whole = vector_of(track, source);
-	span_pack(&track->span, load->batch, &whole, room);
+	whole = vector_of(cursor, source);
+	span_pack(&cursor->span, part->batch, &whole, room);
 	chunk.in = room;
 	return chunk;
 }
 
-static struct chunk part_of(const struct slot_cursor *track, struct chunk load, size_t first)
+/* As much of a part, from its element first on, as fits in one round. */
+static struct chunk slice_of(const struct slot_cursor *cursor, struct chunk part, size_t first)
 {
-	return chunk_part(load, first, track->task->chunk_values);
+	return chunk_part(part, first, cursor->task->chunk_values);
 }
 
-static size_t exponent_bytes(const struct slot_cursor *track, size_t values)
+static size_t exponent_bytes(const struct slot_cursor *cursor, size_t values)
 {
-	return values * element_lane_bytes(track->task->call.type) / ELEMENT_RATIO;
+	return values * element_lane_bytes(cursor->task->call.type) / ELEMENT_RATIO;
 }
 
-static struct round round_for(const struct slot_cursor *track)
+static struct format format_of(const struct slot_cursor *cursor)
 {
-	const struct chunk *load = &track->load.chunk;
-	bool doubles = load->type == WEIR_F64;
+	const struct chunk *part = &cursor->part.chunk;
+	bool doubles = part->type == WEIR_F64;
 
-	switch (track->stage) {
-	case STAGE_MAP:
-		return (struct round){ WEIR_LANES_OR, span_map_bytes(&track->span) };
-	case STAGE_PLAIN:
-		return (struct round){ plain_lanes(load->type, load->op),
-				       load->count * types[load->type].bytes };
-	case STAGE_SCALES:
-		return (struct round){ WEIR_LANES_MAX8, 0 };
-	case STAGE_CLASSES:
-		return (struct round){ WEIR_LANES_OR, load->count };
-	case STAGE_BLOCKS:
-		return (struct round){ block_lanes(load), block_wire_bytes(load) };
-	case STAGE_EXPONENTS:
-		return (struct round){ doubles ? WEIR_LANES_MAX16 : WEIR_LANES_MAX8,
-				       exponent_bytes(track, load->count) };
+	switch (cursor->round) {
+	case ROUND_MAP:
+		return (struct format){ WEIR_LANES_OR, span_map_bytes(&cursor->span) };
+	case ROUND_PLAIN:
+		return (struct format){ plain_lanes(part->type, part->op),
+					part->count * types[part->type].bytes };
+	case ROUND_SCALES:
+		return (struct format){ WEIR_LANES_MAX8, 0 };
+	case ROUND_CLASSES:
+		return (struct format){ WEIR_LANES_OR, part->count };
+	case ROUND_BLOCKS:
+		return (struct format){ block_lanes(part), block_wire_bytes(part) };
+	case ROUND_EXPONENTS:
+		return (struct format){ doubles ? WEIR_LANES_MAX16 : WEIR_LANES_MAX8,
+					exponent_bytes(cursor, part->count) };
 	default:
-		return (struct round){ doubles ? WEIR_LANES_ADD64 : WEIR_LANES_ADD32,
-				       part_of(track, *load, track->done).count *
-					       element_lane_bytes(load->type) };
+		return (struct format){ doubles ? WEIR_LANES_ADD64 : WEIR_LANES_ADD32,
+					slice_of(cursor, *part, cursor->done).count *
+						element_lane_bytes(part->type) };
 	}
 }
 
-static void fill(const struct slot_cursor *track, const void *source, struct weir_hdr *packet)
+/* Converts one source's values into the packet of the cursor's round. */
+static void fill(const struct slot_cursor *cursor, const void *source, struct weir_hdr *packet)
 {
 	void *payload = packet_payload(packet);
-	struct chunk chunk, part;
+	struct chunk chunk, slice;
 	union room room;
 
-	chunk = track->stage == STAGE_MAP ? vector_of(track, source) :
-					    read_load(track, &track->load, source, &room);
-	switch (track->stage) {
-	case STAGE_MAP:
-		span_put_map(&track->span, &chunk, payload);
+	chunk = cursor->round == ROUND_MAP ? vector_of(cursor, source) :
+					     read_part(cursor, &cursor->part, source, &room);
+	switch (cursor->round) {
+	case ROUND_MAP:
+		span_put_map(&cursor->span, &chunk, payload);
 		break;
-	case STAGE_PLAIN:
+	case ROUND_PLAIN:
 		plain_put(&chunk, payload);
 		break;
-	case STAGE_SCALES:
-		block_scan(track->codec, &chunk, &packet->meta.scales);
+	case ROUND_SCALES:
+		block_scan(cursor->codec, &chunk, &packet->meta.scales);
 		break;
-	case STAGE_CLASSES:
+	case ROUND_CLASSES:
 		block_put_classes(&chunk, payload);
 		break;
-	case STAGE_BLOCKS:
-		block_put(track->codec, &chunk, &track->scales, payload);
-		if (!track->next.chunk.count)
+	case ROUND_BLOCKS:
+		block_put(cursor->codec, &chunk, &cursor->scales, payload);
+		if (!cursor->next.chunk.count)
 			break;
-		chunk = read_load(track, &track->next, source, &room);
-		block_scan(track->codec, &chunk, &packet->meta.scales);
+		chunk = read_part(cursor, &cursor->next, source, &room);
+		block_scan(cursor->codec, &chunk, &packet->meta.scales);
 		break;
-	case STAGE_EXPONENTS:
-		for (size_t first = 0; first < chunk.count; first += part.count) {
-			part = part_of(track, chunk, first);
-			element_scan(&part, payload + exponent_bytes(track, first));
+	case ROUND_EXPONENTS:
+		for (size_t first = 0; first < chunk.count; first += slice.count) {
+			slice = slice_of(cursor, chunk, first);
+			element_scan(&slice, payload + exponent_bytes(cursor, first));
 		}
 		break;
-	case STAGE_ELEMENTS:
-		part = part_of(track, chunk, track->done);
-		element_put(&part, track->notes + exponent_bytes(track, track->done), payload);
+	case ROUND_ELEMENTS:
+		slice = slice_of(cursor, chunk, cursor->done);
+		element_put(&slice, cursor->agreed + exponent_bytes(cursor, cursor->done), payload);
 	}
 }
 
-/* Each is converted by itself, so that the bits do not depend on which rank was granted it. */
-static void add_source(const struct slot_cursor *track, const void *source, struct weir_hdr *packet,
-		       size_t bytes)
+/*
+ * Adds a further partition. Each is converted by itself and then added as the box would, so that
+ * the result's bits do not depend on which rank it was assigned to.
+ */
+static void add_source(const struct slot_cursor *cursor, const void *source,
+		       struct weir_hdr *packet, size_t bytes)
 {
 	union room more;
 
 	more.hdr = (struct weir_hdr){ 0 };
-	fill(track, source, &more.hdr);
+	fill(cursor, source, &more.hdr);
 	combine_data(packet, &more.hdr, bytes);
 }
 
-static void send_round(struct slot_cursor *track, enum stage stage)
+static void send_round(struct slot_cursor *cursor, enum round_kind round)
 {
-	const struct task *task = track->task;
-	const struct session *session = &track->rounds->session;
-	unsigned int sources = task->sparse || track->load.chunk.in ? task->source_count : 0;
+	const struct task *task = cursor->task;
+
+	unsigned int sources = task->sparse || cursor->part.chunk.in ? task->source_count : 0;
 	struct weir_hdr *packet;
-	struct round round;
+	struct format format;
 	size_t filled, length;
 
-	track->stage = stage;
-	round = round_for(track);
-	length = roundup(round.bytes, WEIR_LINE);
-	packet = track->rounds->prepare(track->rounds, track->slot, round.lanes);
-	/* Every rank needs the exponents. */
-	if (stage != STAGE_SCALES && stage != STAGE_EXPONENTS)
-		packet->route = task_route(task, session, track->unit);
+	cursor->round = round;
+	format = format_of(cursor);
+	length = roundup(format.bytes, WEIR_LINE);
+	packet = cursor->rounds->prepare(cursor->rounds, cursor->slot, format.lanes);
+	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
+	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
+		packet->route = task_direction(task, cursor->unit);
 	if (sources)
-		fill(track, task->sources[0], packet);
+		fill(cursor, task->sources[0], packet);
 	for (unsigned int i = 1; i < sources; i++)
-		add_source(track, task->sources[i], packet, round.bytes);
-	filled = sources || (packet->route & WEIR_ROUTE_FROM) ? round.bytes : 0;
+		add_source(cursor, task->sources[i], packet, format.bytes);
+	filled = sources || (packet->route & WEIR_ROUTE_FROM) ? format.bytes : 0;
 	memset(packet_payload(packet) + filled, 0, length - filled);
-	track->rounds->submit(track->rounds, track->slot, length);
+	cursor->rounds->submit(cursor->rounds, cursor->slot, length);
 }
 
-static void get_values(const struct slot_cursor *track, const struct chunk *chunk,
+static void get_values(const struct slot_cursor *cursor, const struct chunk *chunk,
 		       const void *payload)
 {
-	if (track->stage == STAGE_BLOCKS)
-		block_get(track->codec, chunk, &track->scales, payload, track->notes);
-	else if (track->stage == STAGE_ELEMENTS)
-		element_get(chunk, track->notes + exponent_bytes(track, track->done), payload);
-	else if (chunk->in && !call_reduces(&track->task->call))
-		/* A rank's own part of an allgather need not come back. */
+	if (cursor->round == ROUND_BLOCKS)
+		block_get(cursor->codec, chunk, &cursor->scales, payload, cursor->agreed);
+	else if (cursor->round == ROUND_ELEMENTS)
+		element_get(chunk, cursor->agreed + exponent_bytes(cursor, cursor->done), payload);
+	else if (chunk->in && !call_reduces(&cursor->task->call))
+		/* The box does not send a rank its own segment of an allgather. */
 		memmove(chunk->out, chunk->in, chunk->count * types[chunk->type].bytes);
 	else
 		plain_get(chunk, payload);
 }
 
-static void take_values(struct slot_cursor *track, const void *payload)
+static void take_values(struct slot_cursor *cursor, const void *payload)
 {
-	struct chunk chunk = part_of(track, track->load.chunk, track->done), whole;
+	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done), whole;
 	union room room;
 
-	chunk.out = track->task->sparse ? &room : chunk.out;
+	chunk.out = cursor->task->sparse ? &room : chunk.out;
 	if (chunk.out)
-		get_values(track, &chunk, payload);
-	track->done += chunk.count;
-	if (!track->task->sparse)
+		get_values(cursor, &chunk, payload);
+	cursor->done += chunk.count;
+	if (!cursor->task->sparse)
 		return;
-	whole = vector_of(track, NULL);
-	span_unpack(&track->span, track->load.batch, &whole, &room);
+	whole = vector_of(cursor, NULL);
+	span_unpack(&cursor->span, cursor->part.batch, &whole, &room);
 }
 
-static void take_result(struct slot_cursor *track, const struct result *result)
+static void take_result(struct slot_cursor *cursor, const struct result *result)
 {
 	struct chunk whole;
 
-	switch (track->stage) {
-	case STAGE_MAP:
-		whole = vector_of(track, NULL);
-		span_get_map(&track->span, &whole, result->payload);
+	switch (cursor->round) {
+	case ROUND_MAP:
+		whole = vector_of(cursor, NULL);
+		span_get_map(&cursor->span, &whole, result->payload);
 		break;
-	case STAGE_SCALES:
-		track->scales = result->hdr->meta.scales;
+	case ROUND_SCALES:
+		cursor->scales = result->hdr->meta.scales;
 		break;
-	case STAGE_CLASSES:
-	case STAGE_EXPONENTS:
-		memcpy(track->notes, result->payload, result->length);
+	case ROUND_CLASSES:
+	case ROUND_EXPONENTS:
+		memcpy(cursor->agreed, result->payload, result->length);
 		break;
 	default:
-		take_values(track, result->payload);
-		track->scales = result->hdr->meta.scales;
+		take_values(cursor, result->payload);
+		cursor->scales = result->hdr->meta.scales;
 	}
 }
 
-static size_t next_unit(const struct slot_cursor *track)
+static size_t next_unit(const struct slot_cursor *cursor)
 {
-	return track->unit + track->task->window;
+	return cursor->unit + cursor->task->window;
 }
 
-static struct load unit_load(const struct slot_cursor *track, size_t unit)
+static struct part unit_part(const struct slot_cursor *cursor, size_t unit)
 {
-	if (unit >= track->task->units)
-		return (struct load){ 0 };
-	return (struct load){ .chunk = task_unit(track->task, &track->rounds->session, unit) };
+	if (unit >= cursor->task->units)
+		return (struct part){ 0 };
+	return (struct part){ .chunk = task_unit(cursor->task, unit) };
 }
 
-static struct load batch_load(const struct slot_cursor *track, unsigned int first)
+static struct part batch_part(const struct slot_cursor *cursor, unsigned int first)
 {
-	struct load load = { task_segment(track->task, &track->rounds->session, 0),
-			     span_batch(&track->span, first,
-					track->task->chunk_values / CODEC_BLOCK) };
+	struct part part = { task_segment(cursor->task, 0),
+			     span_batch(&cursor->span, first,
+					cursor->task->chunk_values / CODEC_BLOCK) };
 
-	load.chunk.in = load.chunk.out = NULL;
-	load.chunk.count = (size_t)load.batch.blocks * CODEC_BLOCK;
-	return load;
+	part.chunk.in = part.chunk.out = NULL;
+	part.chunk.count = (size_t)part.batch.blocks * CODEC_BLOCK;
+	return part;
 }
 
-/* With blocks, the load's scales must be agreed. */
-static enum stage first_stage(const struct slot_cursor *track)
+/* The part's first round, once any scales that it needs are agreed. */
+static enum round_kind first_round(const struct slot_cursor *cursor)
 {
-	if (call_has_blocks(&track->task->call))
-		return track->scales.nonfinite ? STAGE_CLASSES : STAGE_BLOCKS;
-	return track->task->call.precision ? STAGE_EXPONENTS : STAGE_PLAIN;
+	if (call_has_blocks(&cursor->task->call))
+		return cursor->scales.nonfinite ? ROUND_CLASSES : ROUND_BLOCKS;
+	return cursor->task->call.precision ? ROUND_EXPONENTS : ROUND_PLAIN;
 }
 
-static void start_load(struct slot_cursor *track, struct load load, bool has_scales)
+static void start_part(struct slot_cursor *cursor, struct part part, bool has_scales)
 {
-	track->load = load;
-	track->next = track->task->sparse ? batch_load(track, load.batch.end) :
-					    unit_load(track, next_unit(track));
-	track->done = 0;
-	send_round(track, has_scales || !call_has_blocks(&track->task->call) ? first_stage(track) :
-									       STAGE_SCALES);
+	cursor->part = part;
+	cursor->next = cursor->task->sparse ? batch_part(cursor, part.batch.end) :
+					      unit_part(cursor, next_unit(cursor));
+	cursor->done = 0;
+	send_round(cursor, has_scales || !call_has_blocks(&cursor->task->call) ?
+				   first_round(cursor) :
+				   ROUND_SCALES);
 }
 
-static void start_span(struct slot_cursor *track)
+static void start_span(struct slot_cursor *cursor)
 {
-	struct chunk whole = task_segment(track->task, &track->rounds->session, 0);
+	struct chunk whole = task_segment(cursor->task, 0);
 
-	span_init(&track->span, &whole, track->unit, track->task->units);
-	send_round(track, STAGE_MAP);
+	span_init(&cursor->span, &whole, cursor->unit, cursor->task->units);
+	send_round(cursor, ROUND_MAP);
 }
 
-void slot_cursor_start(struct slot_cursor *track, struct task *task, size_t unit,
+void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
 		       const struct weir_scales *scales)
 {
-	track->task = task;
-	track->unit = unit;
+	cursor->task = task;
+	cursor->unit = unit;
 	if (scales)
-		track->scales = *scales;
+		cursor->scales = *scales;
 	if (task->sparse)
-		start_span(track);
+		start_span(cursor);
 	else
-		start_load(track, unit_load(track, unit), scales);
+		start_part(cursor, unit_part(cursor, unit), scales);
 }
 
-static void finish_unit(struct slot_cursor *track)
+static void finish_unit(struct slot_cursor *cursor)
 {
-	track->task->units_left--;
-	track->unit = next_unit(track);
-	if (track->unit >= track->task->units)
-		track->task = NULL;
-	else if (track->task->sparse)
-		start_span(track);
+	cursor->task->units_left--;
+	cursor->unit = next_unit(cursor);
+	if (cursor->unit >= cursor->task->units)
+		cursor->task = NULL;
+	else if (cursor->task->sparse)
+		start_span(cursor);
 	else
-		start_load(track, track->next, true);
+		start_part(cursor, cursor->next, true);
 }
 
-static void continue_span(struct slot_cursor *track, struct load load, bool has_scales)
+static void continue_span(struct slot_cursor *cursor, struct part part, bool has_scales)
 {
-	if (load.chunk.count)
-		start_load(track, load, has_scales);
+	if (part.chunk.count)
+		start_part(cursor, part, has_scales);
 	else
-		finish_unit(track);
+		finish_unit(cursor);
 }
 
-void slot_cursor_advance(struct slot_cursor *track, const struct result *result)
+void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result)
 {
-	take_result(track, result);
-	if (track->stage == STAGE_MAP)
-		continue_span(track, batch_load(track, 0), false);
-	else if (track->stage == STAGE_SCALES)
-		send_round(track, first_stage(track));
-	else if (track->stage == STAGE_CLASSES)
-		send_round(track, STAGE_BLOCKS);
-	else if (track->done < track->load.chunk.count)
-		send_round(track, STAGE_ELEMENTS);
-	else if (track->task->sparse)
-		continue_span(track, track->next, true);
+	take_result(cursor, result);
+	if (cursor->round == ROUND_MAP)
+		continue_span(cursor, batch_part(cursor, 0), false);
+	else if (cursor->round == ROUND_SCALES)
+		send_round(cursor, first_round(cursor));
+	else if (cursor->round == ROUND_CLASSES)
+		send_round(cursor, ROUND_BLOCKS);
+	else if (cursor->done < cursor->part.chunk.count)
+		send_round(cursor, ROUND_ELEMENTS);
+	else if (cursor->task->sparse)
+		continue_span(cursor, cursor->next, true);
 	else
-		finish_unit(track);
+		finish_unit(cursor);
 }

@@ -1,5 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* A data slot's way through a call: the rounds of a unit, then of the one a window further on. */
+/*
+ * One data slot's way through a call. It sends the rounds of one unit, then those of the unit a
+ * window further on, and so on. The rounds of a unit depend on how its values are converted:
+ *
+ *   plain values       PLAIN
+ *   block or half      [SCALES] [CLASSES] BLOCKS
+ *   element precision  EXPONENTS, then ELEMENTS up to ELEMENT_RATIO times
+ *
+ * A sparse unit starts with MAP, and then sends its nonzero blocks in batches, each as above. A new
+ * wire format needs a kind here, a case in format_of(), fill() and get_values(), and a place in
+ * first_round() or slot_cursor_advance().
+ */
 #pragma once
 
 #include "lib/base/transport.h"
@@ -7,19 +18,19 @@
 #include "lib/engine/task.h"
 
 /* What the round in flight carries. */
-enum stage {
-	STAGE_MAP, /* of a sparse call's span */
-	STAGE_PLAIN,
-	STAGE_SCALES,  /* of a block chunk that no earlier round had them for */
-	STAGE_CLASSES, /* which of a block chunk's values are NaN or infinite */
-	STAGE_BLOCKS,  /* values, and the scales of the track's next load */
-	STAGE_EXPONENTS,
-	STAGE_ELEMENTS,
+enum round_kind {
+	ROUND_MAP, /* which blocks of a span some rank has values in */
+	ROUND_PLAIN,
+	ROUND_SCALES,  /* a chunk's scales, if no earlier round carried them */
+	ROUND_CLASSES, /* which of a chunk's values are NaN or infinite, if any is */
+	ROUND_BLOCKS,  /* a chunk's values, and the scales of the slot's next chunk */
+	ROUND_EXPONENTS,
+	ROUND_ELEMENTS,
 };
 
-/* What goes through the stages together: a unit, or a batch of a sparse unit's blocks. */
-struct load {
-	struct chunk chunk; /* in a sparse call, with no buffers. Its count is 0 if there is none */
+/* The values that go through those rounds together: a unit, or one batch of a sparse unit. */
+struct part {
+	struct chunk chunk; /* its count is 0 if there is no such part. A batch has no buffers */
 	struct batch batch;
 };
 
@@ -29,18 +40,18 @@ struct slot_cursor {
 	unsigned int slot;
 
 	struct task *task; /* NULL while it is idle */
-	uint64_t passed;   /* the number of the last task that it has started or skipped */
+	uint64_t passed;   /* the number of the last task that it has started */
 	size_t unit;
-	struct load load, next;
-	size_t done; /* of the load's values */
-	enum stage stage;
+	struct part part, next;
+	size_t done; /* how many of the part's values have their result */
+	enum round_kind round;
 	struct weir_scales scales;
-	__u8 *notes; /* a payload's room, for classes or exponents */
+	__u8 *agreed; /* the part's classes or exponents, as the ranks have agreed them */
 	struct span span;
 };
 
 /* scales is NULL unless the opening gave them. */
-void slot_cursor_start(struct slot_cursor *track, struct task *task, size_t unit,
+void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
 		       const struct weir_scales *scales);
-/* Takes its round's result and sends the next round, or else becomes idle. */
-void slot_cursor_advance(struct slot_cursor *track, const struct result *result);
+/* Takes a round's result and sends the next round, or else becomes idle. */
+void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result);

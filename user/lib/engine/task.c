@@ -12,7 +12,7 @@ static enum opening choose_opening(const struct call *call, const struct session
 	size_t bytes = call->count * types[call->type].bytes * call_segments(call, session->size);
 
 	if (call->partitions)
-		return OPENING_GRANTS;
+		return OPENING_ASSIGNMENTS;
 	if (!bytes)
 		return OPENING_BARE;
 	if (!call->precision)
@@ -22,6 +22,7 @@ static enum opening choose_opening(const struct call *call, const struct session
 	return call_has_blocks(call) ? OPENING_SCALES : OPENING_BARE;
 }
 
+/* Half precision needs 32-bit lanes if a packet may hold a sum already: of a host, box or rank. */
 static bool is_wide(const struct call *call, const struct session *session)
 {
 	return session->shape != WEIR_SHAPE_FLAT || call->parts;
@@ -53,7 +54,7 @@ static void find_sources(struct task *task, const struct session *session)
 		task->held |= RANK_BIT(i);
 		task->sources[task->source_count++] = call->parts[i];
 	}
-	/* The caller's list need not last, and from now on this only says that it is coded. */
+	/* The caller may free its list now. From here on, parts only marks the call as coded. */
 	call->parts = task->sources;
 }
 
@@ -63,9 +64,8 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	size_t chunks;
 	int err;
 
-	*task = (struct task){ .call = *call };
-	err = call_prepare(&task->call,
-			   (struct place){ session->rank, session->size, session->quorum });
+	*task = (struct task){ .call = *call, .session = session };
+	err = call_prepare(&task->call, session);
 	if (err)
 		task->call = (struct call){ .collective = WEIR_COLLECTIVE_INVALID };
 	call = &task->call;
@@ -84,7 +84,7 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	return err;
 }
 
-void task_grant(struct task *task, struct coverage coverage)
+void task_assign(struct task *task, struct coverage coverage)
 {
 	unsigned int next = 0;
 
@@ -103,11 +103,11 @@ bool task_may_be_sparse(const struct task *task)
 	       task->call.count >= SPARSE_LEAST;
 }
 
-void task_make_sparse(struct task *task, const struct session *session)
+void task_make_sparse(struct task *task)
 {
 	task->sparse = true;
 	task->chunk_values -= task->chunk_values % CODEC_BLOCK;
-	task->units = sparse_spans(task->call.count, session->window);
+	task->units = sparse_spans(task->call.count, task->session->window);
 }
 
 int task_outcome(const struct task *task)
@@ -117,8 +117,7 @@ int task_outcome(const struct task *task)
 	return task->conflicted ? call_explain_conflict(task->conflict) : 0;
 }
 
-struct chunk task_segment(const struct task *task, const struct session *session,
-			  unsigned int segment)
+struct chunk task_segment(const struct task *task, unsigned int segment)
 {
 	const struct call *call = &task->call;
 	size_t offset = segment * call->count * types[call->type].bytes;
@@ -127,43 +126,43 @@ struct chunk task_segment(const struct task *task, const struct session *session
 			       .count = call->count,
 			       .type = call->type,
 			       .op = call->op,
-			       .ranks = call->partitions ?: session->size,
+			       .ranks = call->partitions ?: task->session->size,
 			       .precision = call->precision,
-			       .wide = is_wide(call, session) };
+			       .wide = is_wide(call, task->session) };
 
 	if (call->partitions)
 		chunk.absent = call->partitions - __builtin_popcountll(task->coverage.partitions);
 	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER) {
 		chunk.in += offset;
-		chunk.out = segment == session->rank ? chunk.out : NULL;
+		chunk.out = segment == task->session->rank ? chunk.out : NULL;
 	} else if (call->collective == WEIR_COLLECTIVE_ALLGATHER) {
-		chunk.in = segment == session->rank ? chunk.in : NULL;
+		chunk.in = segment == task->session->rank ? chunk.in : NULL;
 		chunk.out += offset;
 	}
 	return chunk;
 }
 
-/* Units take the segments in turn, which keeps every rank's link busy. */
-struct chunk task_unit(const struct task *task, const struct session *session, size_t unit)
+/* Consecutive units come from different segments, which keeps every rank's link busy. */
+struct chunk task_unit(const struct task *task, size_t unit)
 {
-	unsigned int segments = call_segments(&task->call, session->size);
+	unsigned int segments = call_segments(&task->call, task->session->size);
 
-	return chunk_part(task_segment(task, session, unit % segments),
-			  unit / segments * task->unit_values, task->unit_values);
+	return chunk_part(task_segment(task, unit % segments), unit / segments * task->unit_values,
+			  task->unit_values);
 }
 
-__u8 task_route(const struct task *task, const struct session *session, size_t unit)
+__u8 task_direction(const struct task *task, size_t unit)
 {
-	/* Routes name seats. Without them, ranks that have no values add zeros. */
-	if (session->shape != WEIR_SHAPE_FLAT)
+	/* A direction names a seat, so only a flat job can use one. Elsewhere ranks add zeros. */
+	if (task->session->shape != WEIR_SHAPE_FLAT)
 		return WEIR_ROUTE_ALL;
 	switch (task->call.collective) {
 	case WEIR_COLLECTIVE_REDUCE:
 		return WEIR_ROUTE_TO | task->call.root;
 	case WEIR_COLLECTIVE_REDUCE_SCATTER:
-		return WEIR_ROUTE_TO | unit % session->size;
+		return WEIR_ROUTE_TO | unit % task->session->size;
 	case WEIR_COLLECTIVE_ALLGATHER:
-		return WEIR_ROUTE_FROM | unit % session->size;
+		return WEIR_ROUTE_FROM | unit % task->session->size;
 	case WEIR_COLLECTIVE_BROADCAST:
 		return WEIR_ROUTE_FROM | task->call.root;
 	default:

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One call, and how it is cut into units. A unit goes through one data slot, in one round or a few.
- * All this follows from what the ranks agree on, so they know what every round holds.
+ * A call as the engine runs it, cut into units. Each unit goes through one data slot, in one round
+ * or a few. The cutting depends only on what all ranks agree on, so each knows what every round
+ * holds without being told.
  */
 #pragma once
 
@@ -12,58 +13,59 @@
 /* What a call's opening carries. */
 enum opening {
 	OPENING_BARE,
-	OPENING_WHOLE,	  /* all its plain values, to be combined there */
-	OPENING_GATHERED, /* every rank's floats, side by side */
-	OPENING_SCALES,	  /* of its first blocks */
-	OPENING_GRANTS,	  /* room for the box to say whose values count */
+	OPENING_WHOLE,	     /* all of a small call's plain values, for the box to combine */
+	OPENING_GATHERED,    /* every rank's few floats side by side, for each to add up */
+	OPENING_SCALES,	     /* the scales of the first units, which saves them a round */
+	OPENING_ASSIGNMENTS, /* room for the box to say who adds which partitions */
 };
 
+/* As struct weir_coverage: masks of who contributed, of what, and of this rank's part in that. */
 struct coverage {
 	uint64_t contributors, partitions, granted;
 };
 
 struct task {
 	struct call call;
+	const struct session *session;
 	enum opening opening;
-	size_t chunk_values; /* in a round */
+	size_t chunk_values; /* how many elements one round carries */
 	size_t unit_values;
 	size_t units;
-	bool sparse; /* its units are spans: see sparse.h */
+	bool sparse; /* its units are the spans of codec/sparse.h */
 
-	uint64_t held; /* partitions */
+	uint64_t held; /* a mask of the partitions that this rank has */
 	struct coverage coverage;
-	/* What this rank adds: its input or, in their order, its partitions. */
+	/* The buffers that this rank adds: its input, or its partitions in their order. */
 	const void *sources[WEIR_MAX_RANKS];
 	unsigned int source_count;
 
-	/* The pipeline's. */
+	/* The pipeline sets the rest. */
 	struct task *next;
-	uint64_t number;
-	unsigned int window; /* the data slots that it was granted */
-	unsigned int first_track;
+	uint64_t number;	   /* its position among the communicator's calls, from 1 */
+	unsigned int window;	   /* the data slots that it was granted */
+	unsigned int first_cursor; /* the one that takes unit 0 */
 	size_t units_left;
 	bool opened, conflicted;
 	struct weir_call conflict[2];
-	bool absentee; /* made for a call that went ahead without this rank */
-	bool claims;   /* such a one's result is this one's */
-	bool voided;   /* there was none to catch up with */
+	bool internal; /* the engine made it, so no caller waits for it */
+	bool claims;   /* its result is in the backlog */
+	bool voided;   /* it was to catch up, but the backlog has no result for it */
 };
 
 /*
- * Fails if an argument is bad. The task is then one that fails the other ranks' calls, and must
- * still take its turn.
+ * Fails if an argument is bad. The task then holds an invalid call, which must still take its turn
+ * so that the other ranks' calls fail too.
  */
 int task_init(struct task *task, const struct call *call, const struct session *session);
-/* Keeps the sources that the rank was granted. */
-void task_grant(struct task *task, struct coverage coverage);
+/* Keeps only the sources of the partitions that the box has assigned to this rank. */
+void task_assign(struct task *task, struct coverage coverage);
 bool task_may_be_sparse(const struct task *task);
-void task_make_sparse(struct task *task, const struct session *session);
-/* Once it has finished: fails if the ranks disagreed on the call. */
+void task_make_sparse(struct task *task);
+/* The result of a task that has finished. It is a failure if the ranks disagreed on the call. */
 int task_outcome(const struct task *task);
 
 /* A segment is a rank's part of a reduce-scatter or an allgather, or else the whole vector. */
-struct chunk task_segment(const struct task *task, const struct session *session,
-			  unsigned int segment);
-struct chunk task_unit(const struct task *task, const struct session *session, size_t unit);
+struct chunk task_segment(const struct task *task, unsigned int segment);
+struct chunk task_unit(const struct task *task, size_t unit);
 /* Who sends and who receives a unit's values. */
-__u8 task_route(const struct task *task, const struct session *session, size_t unit);
+__u8 task_direction(const struct task *task, size_t unit);

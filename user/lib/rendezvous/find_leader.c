@@ -4,117 +4,119 @@
 #include "common/util.h"
 
 #define SOCKET_KIND (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
-/* How long a name may be held by a socket that does not listen. */
-#define KNOCKS 1000
+/* How often a name is tried, 1 ms apart, while a socket holds it and does not listen. */
+#define TRIES 1000
 /*
- * So many waits for a leader's first word. One that is stopped keeps its name, so its successors
- * meet at the next. They are counted, not timed, since this process may have been stopped as well.
+ * How many waits a leader gets for its first message. A stopped leader keeps its name, so the ranks
+ * after it meet at the next one. Waits are counted and not timed, since this process may have been
+ * stopped as well.
  */
 #define SILENT_WAITS 10
 #define NAMES	     8
-/* With less time than this left, a guest whose leader has timed out does not start again. */
+/* A rank whose leader has timed out starts again only if it has at least this long left. */
 #define WORTH_RETRYING_NS NS_PER_S
 
-enum visit {
-	VISIT_SETTLED, /* the rank leads, or has been welcomed */
-	VISIT_ALONE,
-	VISIT_AGAIN,
-	VISIT_ELSEWHERE, /* at the next name */
+enum search {
+	SEARCH_DONE, /* the rank leads, or its leader has started it */
+	SEARCH_ALONE,
+	SEARCH_AGAIN,
+	SEARCH_NEXT_NAME,
 };
 
-/* A lack of these is the leader's own, where the box's refusals are everyone's. */
+/* These errors are about the leader's own process, so they name it. Others apply to every rank. */
 static bool is_shortage(int err)
 {
 	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -EAGAIN ||
 	       err == -EFBIG;
 }
 
-static int take_last_news(const struct host_message *news, uint64_t deadline)
+static int take_last_report(const struct host_message *report, uint64_t deadline)
 {
-	/* That the leader has gone, or its time is up, says nothing of this rank. */
-	if (now_ns() + (news->kind == HOST_MESSAGE_NEWS ? WORTH_RETRYING_NS : 0) < deadline &&
-	    (!news->err || news->err == -ETIMEDOUT))
-		return VISIT_AGAIN;
-	if (is_shortage(news->err))
-		return fail(-news->err, "rank %u, which joins for this host, failed: %s",
-			    news->rank, news->text);
-	return fail(-news->err ?: ETIMEDOUT, "%s", news->text);
+	/* A leader that has gone, or whose own time is up, is no reason for this rank to fail. */
+	if (now_ns() + (report->kind == HOST_MESSAGE_REPORT ? WORTH_RETRYING_NS : 0) < deadline &&
+	    (!report->err || report->err == -ETIMEDOUT))
+		return SEARCH_AGAIN;
+	if (is_shortage(report->err))
+		return fail(-report->err, "rank %u, which joins for this host, failed: %s",
+			    report->rank, report->text);
+	return fail(-report->err ?: ETIMEDOUT, "%s", report->text);
 }
 
-/* Returns an enum visit, or fails as the leader has. */
-static int follow(const struct options *options, int socket, struct welcome *welcome)
+/* Answers the leader until it has joined. Returns an enum search, or fails as the leader has. */
+static int follow(const struct options *options, int socket, struct group_start *start)
 {
 	struct host_message hello = { .kind = HOST_MESSAGE_HELLO, .rank = options->rank };
-	struct host_message *note = &welcome->note,
-			    news = { .text = "the rank that joins for this host does not answer" };
+	struct host_message *message = &start->message, report = {
+		.text = "the rank that joins for this host does not answer"
+	};
 	struct pollfd readable = { socket, POLLIN, 0 };
 	int err = 0;
 
 	if (!host_message_peer_is_own_user(socket))
-		return VISIT_ELSEWHERE;
-	for (int waits = 0; err != -EPIPE && !news.err; waits++) {
+		return SEARCH_NEXT_NAME;
+	for (int waits = 0; err != -EPIPE && !report.err; waits++) {
 		uint64_t now = now_ns(), deadline = options_join_deadline(options);
 
 		if (now >= deadline)
 			break;
 		if (options_check_cancelled(options))
 			return -ECANCELED;
-		if (news.kind != HOST_MESSAGE_NEWS && waits == SILENT_WAITS)
-			return VISIT_ELSEWHERE;
+		if (report.kind != HOST_MESSAGE_REPORT && waits == SILENT_WAITS)
+			return SEARCH_NEXT_NAME;
 		if (!err)
 			host_message_send(socket, &hello, -1);
 		poll_until(&readable, 1, MIN(deadline, now + JOIN_PATIENCE_MS * NS_PER_MS));
-		err = host_message_receive(socket, note, &welcome->memory);
+		err = host_message_receive(socket, message, &start->memory);
 		if (err)
 			continue;
-		if (note->kind == HOST_MESSAGE_ROLL_CALL)
-			hello.roll_call = note->roll_call;
-		else if (note->kind == HOST_MESSAGE_NEWS)
-			news = *note;
+		if (message->kind == HOST_MESSAGE_CHECK)
+			hello.check = message->check;
+		else if (message->kind == HOST_MESSAGE_REPORT)
+			report = *message;
 		else
-			return note->kind == HOST_MESSAGE_WELCOME ? VISIT_SETTLED : VISIT_ALONE;
+			return message->kind == HOST_MESSAGE_START ? SEARCH_DONE : SEARCH_ALONE;
 	}
-	return take_last_news(&news, options_join_deadline(options));
+	return take_last_report(&report, options_join_deadline(options));
 }
 
-static int knock(const struct options *options, memory_check *memory_fits, unsigned int name,
-		 struct host_group **party, struct welcome *welcome)
+static int try_name(const struct options *options, memory_check *memory_fits, unsigned int name,
+		    struct host_group **group, struct group_start *start)
 {
 	struct sockaddr_un address;
 	socklen_t length = host_message_address(options, name, &address);
-	scoped_private door = { 0 };
-	int visit;
+	scoped_fork_safe_fd listening = { 0 };
+	int outcome;
 
-	if (private_open(&door, socket(AF_UNIX, SOCKET_KIND, 0)))
-		return VISIT_ALONE;
-	if (!bind(door.fd, (struct sockaddr *)&address, length))
-		return host_group_lead(options, &door, memory_fits, party) ?: VISIT_SETTLED;
-	if (connect(door.fd, (struct sockaddr *)&address, length)) {
+	if (fork_safe_open(&listening, socket(AF_UNIX, SOCKET_KIND, 0)))
+		return SEARCH_ALONE;
+	if (!bind(listening.fd, (struct sockaddr *)&address, length))
+		return host_group_lead(options, &listening, memory_fits, group) ?: SEARCH_DONE;
+	if (connect(listening.fd, (struct sockaddr *)&address, length)) {
 		sleep_ms(1);
-		return VISIT_AGAIN;
+		return SEARCH_AGAIN;
 	}
-	visit = follow(options, door.fd, welcome);
-	if (visit == VISIT_SETTLED)
-		private_move(&welcome->socket, &door);
-	return visit;
+	outcome = follow(options, listening.fd, start);
+	if (outcome == SEARCH_DONE)
+		fork_safe_move(&start->socket, &listening);
+	return outcome;
 }
 
-int visit_find(const struct options *options, memory_check *memory_fits, struct host_group **party,
-	       struct welcome *welcome)
+int find_leader(const struct options *options, memory_check *memory_fits, struct host_group **group,
+		struct group_start *start)
 {
-	/* Any rank may come to lead. One whose limits are too tight for that joins for itself. */
+	/* Any rank may become the leader, so one whose limits forbid that joins for itself. */
 	bool shares = options->shares_memory && options->size > 1 &&
 		      host_group_is_affordable(memory_fits, 2, options->boxes.count);
 
-	*party = NULL;
+	*group = NULL;
 	for (unsigned int name = 0; shares && name < NAMES; name++) {
-		int visit = VISIT_AGAIN;
+		int outcome = SEARCH_AGAIN;
 
-		for (int i = 0; visit == VISIT_AGAIN && i < KNOCKS; i++)
-			visit = knock(options, memory_fits, name, party, welcome);
-		if (visit <= VISIT_SETTLED)
-			return visit;
-		shares = visit != VISIT_ALONE;
+		for (int i = 0; outcome == SEARCH_AGAIN && i < TRIES; i++)
+			outcome = try_name(options, memory_fits, name, group, start);
+		if (outcome <= SEARCH_DONE)
+			return outcome;
+		shares = outcome != SEARCH_ALONE;
 	}
-	return host_group_lead(options, NULL, memory_fits, party);
+	return host_group_lead(options, NULL, memory_fits, group);
 }

@@ -6,230 +6,230 @@
 #include "common/share.h"
 #include "common/util.h"
 
-/* Besides a socket for each box: the door, the events, the memory, and a pair of sockets. */
+/* Besides a socket for each box: the listening one, the epoll, the memory, and a socket pair. */
 #define LEADER_DESCRIPTORS 5
 /*
- * A guest is given up after both, as the box gives up a member that stops while it joins. The news
- * shows that the leader was not stopped too.
+ * A rank is dropped after this time and this many unanswered reports, as the box drops a member
+ * that stops while it joins. Counting reports shows that the leader was not suspended too.
  */
-#define SILENT_NS   (3 * NS_PER_S)
-#define SILENT_NEWS 10
+#define SILENT_NS      (3 * NS_PER_S)
+#define SILENT_REPORTS 10
 
 bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes)
 {
-	return memory_fits(ranks, stripes) && private_has_room(LEADER_DESCRIPTORS + stripes);
+	return memory_fits(ranks, stripes) && has_free_descriptors(LEADER_DESCRIPTORS + stripes);
 }
 
-static void recount(struct host_group *party)
+static void recount(struct host_group *group)
 {
-	party->share = (struct weir_share){ 0 };
-	party->revision++;
-	for (const struct guest *guest = party->guests; guest < party->guests + HOST_GROUP_MOST;
-	     guest++) {
-		struct weir_share one = share_of(guest->rank);
+	group->share = (struct weir_share){ 0 };
+	group->revision++;
+	for (const struct local_rank *local = group->ranks; local < group->ranks + HOST_GROUP_MOST;
+	     local++) {
+		struct weir_share one = share_of(local->rank);
 
-		if (guest->since)
-			share_add(&party->share, &one);
+		if (local->since)
+			share_add(&group->share, &one);
 	}
 }
 
-static int watch(const struct host_group *party, unsigned int place, int socket)
+static int watch(const struct host_group *group, unsigned int index, int socket)
 {
-	struct epoll_event event = { EPOLLIN, { .u32 = place } };
+	struct epoll_event event = { EPOLLIN, { .u32 = index } };
 
-	return epoll_ctl(party->events.fd, EPOLL_CTL_ADD, socket, &event);
+	return epoll_ctl(group->events.fd, EPOLL_CTL_ADD, socket, &event);
 }
 
-int host_group_watch(struct host_group *party, unsigned int place)
+int host_group_watch(struct host_group *group, unsigned int index)
 {
-	if (watch(party, place, party->guests[place].socket.fd))
+	if (watch(group, index, group->ranks[index].socket.fd))
 		return fail_errno("cannot watch a rank of this host");
 	return 0;
 }
 
-/* Closing alone leaves it among the events while a process that is being spawned has a copy. */
-static void drop_socket(const struct host_group *party, struct private_fd *socket)
+/* Closing alone would leave it in the epoll while a process that is being spawned has a copy. */
+static void drop_socket(const struct host_group *group, struct fork_safe_fd *socket)
 {
-	if (socket->open && party->events.open)
-		epoll_ctl(party->events.fd, EPOLL_CTL_DEL, socket->fd, NULL);
-	private_close(socket);
+	if (socket->open && group->events.open)
+		epoll_ctl(group->events.fd, EPOLL_CTL_DEL, socket->fd, NULL);
+	fork_safe_close(socket);
 }
 
-static void remove_guest(struct host_group *party, struct guest *guest)
+static void remove_rank(struct host_group *group, struct local_rank *local)
 {
-	bool counted = guest->since;
+	bool counted = local->since;
 
-	drop_socket(party, &guest->socket);
-	*guest = (struct guest){ 0 };
+	drop_socket(group, &local->socket);
+	*local = (struct local_rank){ 0 };
 	if (counted)
-		recount(party);
+		recount(group);
 }
 
-static void dismiss(struct host_group *party, struct guest *guest)
+static void split_off(struct host_group *group, struct local_rank *local)
 {
-	host_message_send(guest->socket.fd, &(struct host_message){ .kind = HOST_MESSAGE_ALONE },
+	host_message_send(local->socket.fd, &(struct host_message){ .kind = HOST_MESSAGE_ALONE },
 			  -1);
-	remove_guest(party, guest);
+	remove_rank(group, local);
 }
 
-static void hear(struct host_group *party, struct guest *guest, uint64_t now)
+static void hear(struct host_group *group, struct local_rank *local, uint64_t now)
 {
 	struct host_message hello;
 	int err;
 
-	while (!(err = host_message_receive(guest->socket.fd, &hello, NULL))) {
-		guest->rank = hello.rank;
-		guest->answered = hello.roll_call;
-		guest->heard_ns = now;
-		guest->unanswered = 0;
+	while (!(err = host_message_receive(local->socket.fd, &hello, NULL))) {
+		local->rank = hello.rank;
+		local->answered = hello.check;
+		local->heard_ns = now;
+		local->unanswered = 0;
 	}
 	if (err != -EAGAIN ||
-	    (guest->unanswered > SILENT_NEWS && now - guest->heard_ns > SILENT_NS)) {
-		remove_guest(party, guest);
-	} else if (guest->heard_ns && !guest->came_ns) {
-		guest->came_ns = now;
-		host_message_send(guest->socket.fd,
-				  &(struct host_message){ .kind = HOST_MESSAGE_NEWS,
+	    (local->unanswered > SILENT_REPORTS && now - local->heard_ns > SILENT_NS)) {
+		remove_rank(group, local);
+	} else if (local->heard_ns && !local->came_ns) {
+		local->came_ns = now;
+		host_message_send(local->socket.fd,
+				  &(struct host_message){ .kind = HOST_MESSAGE_REPORT,
 							  .text = "its host is still gathering" },
 				  -1);
 	}
 }
 
-static const struct guest *holder_of(const struct host_group *party, unsigned int rank)
+static const struct local_rank *holder_of(const struct host_group *group, unsigned int rank)
 {
 	for (unsigned int i = 0; i < HOST_GROUP_MOST; i++)
-		if (party->guests[i].since && party->guests[i].rank == rank)
-			return &party->guests[i];
+		if (group->ranks[i].since && group->ranks[i].rank == rank)
+			return &group->ranks[i];
 	return NULL;
 }
 
 /*
- * A second claim to a rank waits until the first has gone, or has shown that it still runs. Then it
- * joins for itself, and the box judges between the two.
+ * If two processes claim one rank, the second waits until the first has gone or has shown that it
+ * still runs. In that case the second joins for itself, and the box decides between the two.
  */
-static void count_in(struct host_group *party, struct guest *guest)
+static void count_in(struct host_group *group, struct local_rank *local)
 {
-	const struct guest *holder = holder_of(party, guest->rank);
+	const struct local_rank *holder = holder_of(group, local->rank);
 
 	if (!holder) {
-		guest->since = party->revision + 1;
-		recount(party);
-	} else if (holder == party->guests || holder->heard_ns > guest->came_ns) {
-		dismiss(party, guest);
+		local->since = group->revision + 1;
+		recount(group);
+	} else if (holder == group->ranks || holder->heard_ns > local->came_ns) {
+		split_off(group, local);
 	}
 }
 
 /*
- * Says whether more may be waiting. Without room for one more the door is closed, and those who
- * were at it come again, to a party that one of them leads.
+ * Says whether more may be waiting. A leader that has no room for another stops listening. The
+ * ranks that were waiting then try again, and one of them leads a second group.
  */
-static bool let_in(struct host_group *party)
+static bool accept_rank(struct host_group *group)
 {
-	unsigned int place = 1;
-	scoped_private socket = { 0 };
-	int err = private_open(&socket,
-			       accept4(party->door.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	unsigned int index = 1;
+	scoped_fork_safe_fd socket = { 0 };
+	int err = fork_safe_open(
+		&socket, accept4(group->listening.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
 	if (err == -EAGAIN)
 		return false;
 	if (!err && !host_message_peer_is_own_user(socket.fd))
 		return true;
-	while (place < HOST_GROUP_MOST && party->guests[place].socket.open)
-		place++;
-	if (err || place == HOST_GROUP_MOST ||
-	    !host_group_is_affordable(party->memory_fits, place + 1, party->stripes) ||
-	    watch(party, place, socket.fd)) {
-		drop_socket(party, &party->door);
+	while (index < HOST_GROUP_MOST && group->ranks[index].socket.open)
+		index++;
+	if (err || index == HOST_GROUP_MOST ||
+	    !host_group_is_affordable(group->memory_fits, index + 1, group->stripes) ||
+	    watch(group, index, socket.fd)) {
+		drop_socket(group, &group->listening);
 		return false;
 	}
-	private_move(&party->guests[place].socket, &socket);
+	fork_safe_move(&group->ranks[index].socket, &socket);
 	return true;
 }
 
-void host_group_serve(struct host_group *party)
+void host_group_serve(struct host_group *group)
 {
 	uint64_t now = now_ns();
 
-	while (party->door.open && let_in(party))
+	while (group->listening.open && accept_rank(group))
 		;
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
-		if (party->guests[i].socket.open)
-			hear(party, &party->guests[i], now);
+		if (group->ranks[i].socket.open)
+			hear(group, &group->ranks[i], now);
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
-		if (party->guests[i].came_ns && !party->guests[i].since)
-			count_in(party, &party->guests[i]);
+		if (group->ranks[i].came_ns && !group->ranks[i].since)
+			count_in(group, &group->ranks[i]);
 }
 
-bool host_group_call_roll(struct host_group *party, unsigned int number)
+bool host_group_all_answered(struct host_group *group, unsigned int number)
 {
-	const struct host_message call = { .kind = HOST_MESSAGE_ROLL_CALL, .roll_call = number };
+	const struct host_message call = { .kind = HOST_MESSAGE_CHECK, .check = number };
 	bool complete = true;
 
-	for (struct guest *guest = party->guests + 1; guest < party->guests + HOST_GROUP_MOST;
-	     guest++) {
-		if (!guest->since || guest->answered == number)
+	for (struct local_rank *local = group->ranks + 1; local < group->ranks + HOST_GROUP_MOST;
+	     local++) {
+		if (!local->since || local->answered == number)
 			continue;
 		complete = false;
-		if (guest->called != number && host_message_send(guest->socket.fd, &call, -1))
-			guest->called = number;
+		if (local->called != number && host_message_send(local->socket.fd, &call, -1))
+			local->called = number;
 	}
 	return complete;
 }
 
-void host_group_tell(struct host_group *party, int err)
+void host_group_report(struct host_group *group, int err)
 {
-	for (struct guest *guest = party->guests + 1; guest < party->guests + HOST_GROUP_MOST;
-	     guest++) {
-		if (!guest->since)
+	for (struct local_rank *local = group->ranks + 1; local < group->ranks + HOST_GROUP_MOST;
+	     local++) {
+		if (!local->since)
 			continue;
-		host_message_send_news(guest->socket.fd, party->guests[0].rank, err);
-		guest->unanswered++;
+		host_message_send_report(local->socket.fd, group->ranks[0].rank, err);
+		local->unanswered++;
 	}
 }
 
-void host_group_dismiss(struct host_group *party, uint64_t ranks, unsigned int after)
+void host_group_split_off(struct host_group *group, uint64_t ranks, unsigned int after)
 {
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++) {
-		struct guest *guest = &party->guests[i];
+		struct local_rank *local = &group->ranks[i];
 
-		if (guest->since && ((share_of(guest->rank).low & ranks) || guest->since > after))
-			dismiss(party, guest);
+		if (local->since && ((share_of(local->rank).low & ranks) || local->since > after))
+			split_off(group, local);
 	}
 }
 
-void host_group_close_door(struct host_group *party)
+void host_group_stop_accepting(struct host_group *group)
 {
-	drop_socket(party, &party->door);
+	drop_socket(group, &group->listening);
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
-		if (!party->guests[i].since)
-			remove_guest(party, &party->guests[i]);
+		if (!group->ranks[i].since)
+			remove_rank(group, &group->ranks[i]);
 }
 
-void host_group_free(struct host_group *party)
+void host_group_free(struct host_group *group)
 {
-	if (!party)
+	if (!group)
 		return;
-	private_close(&party->door);
+	fork_safe_close(&group->listening);
 	for (unsigned int i = 0; i < HOST_GROUP_MOST; i++)
-		private_close(&party->guests[i].socket);
-	private_close(&party->events);
-	free(party);
+		fork_safe_close(&group->ranks[i].socket);
+	fork_safe_close(&group->events);
+	free(group);
 }
 
-int host_group_lead(const struct options *options, struct private_fd *door,
+int host_group_lead(const struct options *options, struct fork_safe_fd *listening,
 		    memory_check *memory_fits, struct host_group **led)
 {
-	struct host_group *party = calloc(1, sizeof(*party));
+	struct host_group *group = calloc(1, sizeof(*group));
 
-	if (!party)
+	if (!group)
 		return fail(ENOMEM, "out of memory");
-	party->guests[0] = (struct guest){ .rank = options->rank, .since = 1 };
-	party->stripes = options->boxes.count;
-	party->memory_fits = memory_fits;
-	recount(party);
-	if (door && !private_open(&party->events, epoll_create1(EPOLL_CLOEXEC)) &&
-	    !listen(door->fd, SOMAXCONN) && !watch(party, 0, door->fd))
-		private_move(&party->door, door);
-	*led = party;
+	group->ranks[0] = (struct local_rank){ .rank = options->rank, .since = 1 };
+	group->stripes = options->boxes.count;
+	group->memory_fits = memory_fits;
+	recount(group);
+	if (listening && !fork_safe_open(&group->events, epoll_create1(EPOLL_CLOEXEC)) &&
+	    !listen(listening->fd, SOMAXCONN) && !watch(group, 0, listening->fd))
+		fork_safe_move(&group->listening, listening);
+	*led = group;
 	return 0;
 }

@@ -1,7 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The ranks of a job that share a host. The first to come leads: it joins for all, and tells the
- * box as the others turn up, so nobody needs to know how many there will be.
+ * How the ranks of a job that share a host find each other. The first to come is their leader. It
+ * joins the box for all of them, and tells the box as more turn up, so nobody needs to know how
+ * many there will be. When the run starts, the leader sends each the shared memory of shm/.
+ *
+ *   find_leader   a rank's side: it binds the host's socket name and leads, or connects and follows
+ *   host_group    the leader's side: it accepts ranks, counts them, and checks that they still run
+ *   host_message  the socket's name, and what the two sides send each other
  */
 #pragma once
 
@@ -13,51 +18,50 @@
 /* Whether this process may make the shared memory for so many ranks and stripes. */
 typedef bool memory_check(unsigned int ranks, unsigned int stripes);
 
-struct guest {
-	struct private_fd socket;
+struct local_rank {
+	struct fork_safe_fd socket;
 	unsigned int rank;
-	unsigned int since; /* the revision that counted it; 0 until then */
-	uint64_t came_ns;   /* its first hello; 0 before */
+	unsigned int since; /* the group's revision that first counted it; 0 until then */
+	uint64_t came_ns;   /* when its first hello came; 0 before */
 	uint64_t heard_ns;
-	unsigned int called, answered; /* the latest roll calls */
-	unsigned int unanswered;       /* news, since then */
+	unsigned int called, answered; /* the latest check that it was sent, and that it answered */
+	unsigned int unanswered;       /* reports sent to it since it was last heard */
 };
 
 struct host_group {
-	struct private_fd door;
-	struct private_fd events;	      /* an epoll of the door and the guests */
-	struct guest guests[HOST_GROUP_MOST]; /* the first is the leader */
-	struct weir_share share;
-	unsigned int revision;
+	struct fork_safe_fd listening;
+	struct fork_safe_fd events;		  /* an epoll of all these sockets */
+	struct local_rank ranks[HOST_GROUP_MOST]; /* the first is the leader */
+	struct weir_share share; /* the ranks that are counted, as the box is told of them */
+	unsigned int revision;	 /* rises whenever the share changes */
 	unsigned int stripes;
 	memory_check *memory_fits;
 };
 
-/* What a guest gets. */
-struct welcome {
-	struct host_message note;
-	struct private_fd socket, memory;
+/* What each rank of a group gets from its leader when the run starts. */
+struct group_start {
+	struct host_message message;
+	struct fork_safe_fd socket, memory;
 };
 
-/* Takes door, which is NULL for none. One that cannot be opened only leaves the leader alone. */
-int host_group_lead(const struct options *options, struct private_fd *door,
+/* Takes over a bound socket. If that is NULL, or cannot listen, the leader stays alone. */
+int host_group_lead(const struct options *options, struct fork_safe_fd *listening,
 		    memory_check *memory_fits, struct host_group **led);
-void host_group_free(struct host_group *party);
+void host_group_free(struct host_group *group);
 /* Whether this process has the descriptors to lead, and its limits allow memory for so many. */
 bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes);
 
-/* Takes in those who have come or gone. */
-void host_group_serve(struct host_group *party);
+/* Accepts new ranks, reads their messages, and drops those that have gone. It never waits. */
+void host_group_serve(struct host_group *group);
 /*
- * Whether every guest has been heard since this number was first asked about. The box starts a run
- * only with members that still run, and so a leader must not vouch for a guest that has stopped.
+ * Sends the ranks a check with this number, and says whether all have answered it. The box starts a
+ * run only with members that still run, so a leader must not vouch for a rank that has stopped.
  */
-bool host_group_call_roll(struct host_group *party, unsigned int number);
-/* Passes last_error() on. With err 0 there is still hope. */
-void host_group_tell(struct host_group *party, int err);
-/* Makes guests join for themselves: those in a mask of ranks, or that came after a revision. */
-void host_group_dismiss(struct host_group *party, uint64_t ranks, unsigned int after);
-/* Lets nobody else in. */
-void host_group_close_door(struct host_group *party);
-/* Adds a guest's socket to the events, with its place as their data. */
-int host_group_watch(struct host_group *party, unsigned int place);
+bool host_group_all_answered(struct host_group *group, unsigned int number);
+/* Tells the ranks last_error(). With err 0 the join goes on, and that is only why it waits. */
+void host_group_report(struct host_group *group, int err);
+/* Makes ranks join for themselves: those in the mask, and those counted after that revision. */
+void host_group_split_off(struct host_group *group, uint64_t ranks, unsigned int after);
+void host_group_stop_accepting(struct host_group *group);
+/* Adds a rank's socket to the events, with its index as their data. */
+int host_group_watch(struct host_group *group, unsigned int index);

@@ -7,7 +7,7 @@
 #include "common/descriptor.h"
 #include "common/util.h"
 
-/* Raise this with any change to notes or to the shared memory, so that builds do not mix. */
+/* Raise this with any change to the messages or the shared memory, so that builds do not mix. */
 #define LAYOUT 2
 
 socklen_t host_message_address(const struct options *options, unsigned int nth,
@@ -40,43 +40,44 @@ bool host_message_peer_is_own_user(int socket)
 	       peer.uid == geteuid();
 }
 
-bool host_message_send(int socket, const struct host_message *note, int fd)
+bool host_message_send(int socket, const struct host_message *message, int fd)
 {
-	return send_with_fd(socket, note, sizeof(*note), MSG_DONTWAIT, fd) > 0;
+	return send_with_fd(socket, message, sizeof(*message), MSG_DONTWAIT, fd) > 0;
 }
 
-void host_message_send_news(int socket, unsigned int rank, int err)
+void host_message_send_report(int socket, unsigned int rank, int err)
 {
-	struct host_message news = { .kind = HOST_MESSAGE_NEWS, .rank = rank, .err = err };
+	struct host_message report = { .kind = HOST_MESSAGE_REPORT, .rank = rank, .err = err };
 
-	snprintf(news.text, sizeof(news.text), "%.*s", (int)sizeof(news.text) - 1, last_error());
-	host_message_send(socket, &news, -1);
+	snprintf(report.text, sizeof(report.text), "%.*s", (int)sizeof(report.text) - 1,
+		 last_error());
+	host_message_send(socket, &report, -1);
 }
 
-static ssize_t receive(int socket, struct host_message *note, struct private_fd *fd)
+static ssize_t receive(int socket, struct host_message *message, struct fork_safe_fd *fd)
 {
 	int passed = -1;
 	ssize_t length;
 
 	if (!fd)
-		return recv(socket, note, sizeof(*note), MSG_DONTWAIT);
-	private_hold_forks();
-	length = recv_with_fd(socket, note, sizeof(*note), MSG_DONTWAIT, &passed);
-	private_allow_forks(private_adopt(fd, passed));
+		return recv(socket, message, sizeof(*message), MSG_DONTWAIT);
+	forks_hold();
+	length = recv_with_fd(socket, message, sizeof(*message), MSG_DONTWAIT, &passed);
+	forks_allow(fork_safe_adopt(fd, passed));
 	return length;
 }
 
-int host_message_receive(int socket, struct host_message *note, struct private_fd *fd)
+int host_message_receive(int socket, struct host_message *message, struct fork_safe_fd *fd)
 {
-	ssize_t length = receive(socket, note, fd);
+	ssize_t length = receive(socket, message, fd);
 
-	/* A peer that closed with notes unread leaves this error ahead of its own last notes. */
+	/* If the peer closed with messages unread, this error comes before its own last ones. */
 	if (length < 0 && errno == ECONNRESET)
-		length = receive(socket, note, fd);
+		length = receive(socket, message, fd);
 	if (length <= 0)
 		return length < 0 && errno == EAGAIN ? -EAGAIN : -EPIPE;
-	if (length != sizeof(*note))
-		*note = (struct host_message){ .kind = HOST_MESSAGE_HELLO };
-	note->text[sizeof(note->text) - 1] = '\0';
+	if (length != sizeof(*message))
+		*message = (struct host_message){ .kind = HOST_MESSAGE_HELLO };
+	message->text[sizeof(message->text) - 1] = '\0';
 	return 0;
 }

@@ -10,7 +10,7 @@ struct rpc_partial {
 	unsigned int missing;
 	bool arrived[WEIR_RPC_MAX_PARTS];
 	uint16_t lengths[WEIR_RPC_MAX_PARTS];
-	struct rpc_message *message; /* with each part where it would be if all were full */
+	struct rpc_message *message; /* each part is stored where it would be if all were full */
 };
 
 static struct rpc_message *new_message(const struct rpc_datagram *datagram, size_t room)
@@ -22,7 +22,7 @@ static struct rpc_message *new_message(const struct rpc_datagram *datagram, size
 	return message;
 }
 
-/* Forgets a partial, and hands over its message. */
+/* Removes a partial message from the list, and returns its buffer. */
 static struct rpc_message *take(struct rpc_assembly *assembly, unsigned int index)
 {
 	struct rpc_message *message = assembly->partials[index]->message;
@@ -53,7 +53,7 @@ void rpc_assembly_clear(struct rpc_assembly *assembly)
 		give_up_oldest(assembly);
 }
 
-/* The index of the datagram's partial, which is made if need be, or -ENOMEM. */
+/* Returns the index of the datagram's partial message, which is made if need be, or -ENOMEM. */
 static int find(struct rpc_assembly *assembly, const struct rpc_datagram *datagram, uint64_t now)
 {
 	struct weir_endpoint sender = endpoint_from_socket(&datagram->path.peer.any);

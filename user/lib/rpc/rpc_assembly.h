@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Whole messages out of datagrams, in bounded memory. It knows nothing of sockets or clocks. */
+/* Putting messages together from their parts, in bounded memory, without sockets or clocks. */
 #pragma once
 
 #include "common/util.h"

@@ -10,7 +10,7 @@
 #define DEFAULT_TIMEOUT_MS 1000
 
 struct weir_rpc_client {
-	struct private_fd socket;
+	struct fork_safe_fd socket;
 	struct weir_endpoint server;
 	uint32_t id; /* of the latest call */
 	bool failed; /* that call did */
@@ -21,7 +21,7 @@ struct weir_rpc_client {
 int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_client_opts *opts)
 {
 	struct weir_endpoint server;
-	scoped_private socket = { 0 };
+	scoped_fork_safe_fd socket = { 0 };
 	uint32_t id;
 	int err;
 
@@ -36,7 +36,7 @@ int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_
 	err = endpoint_parse(opts->addr, 0, &server, NULL);
 	if (err)
 		return err;
-	/* The port's last owner may still have replies on their way. */
+	/* The first id is random, since replies to the port's last owner may still come. */
 	if (TEMP_FAILURE_RETRY(getrandom(&id, sizeof(id), 0)) < 0)
 		return fail_errno("cannot draw a request id");
 	err = rpc_socket_connect(&socket, &server);
@@ -46,7 +46,7 @@ int weir_rpc_client_open(struct weir_rpc_client **client, const struct weir_rpc_
 	*client = calloc(1, sizeof(**client));
 	if (!*client)
 		return fail(ENOMEM, "out of memory");
-	private_move(&(*client)->socket, &socket);
+	fork_safe_move(&(*client)->socket, &socket);
 	(*client)->server = server;
 	(*client)->id = id;
 	return 0;
@@ -150,6 +150,6 @@ void weir_rpc_client_close(struct weir_rpc_client *client)
 {
 	if (!client)
 		return;
-	private_close(&client->socket);
+	fork_safe_close(&client->socket);
 	free(client);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The server's public calls: they lay out stations for a mode, and run the workers. */
+/* The server's public calls. They arrange worker pools for the mode, and run the workers. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
@@ -15,8 +15,8 @@ struct weir_rpc_server {
 	void *context;
 	atomic_bool stopped;
 	struct rpc_worker *workers;
-	struct rpc_worker_pool *stations;
-	unsigned int worker_count, station_count, thread_count; /* as many as have been made */
+	struct rpc_worker_pool *pools;
+	unsigned int worker_count, pool_count, thread_count; /* made so far, for closing */
 };
 
 static int check_reservations(const struct weir_rpc_server_opts *opts)
@@ -87,7 +87,7 @@ static int make_workers(struct weir_rpc_server *server, unsigned int count)
 
 		worker->server = server;
 		worker->index = i;
-		if (private_open(&worker->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
+		if (fork_safe_open(&worker->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 			return fail_errno("cannot make an eventfd");
 		worker->reply = calloc(1, WEIR_RPC_MAX_BYTES);
 		if (!worker->reply)
@@ -96,22 +96,23 @@ static int make_workers(struct weir_rpc_server *server, unsigned int count)
 	return 0;
 }
 
-static void reserve(struct rpc_worker_pool *station, const struct weir_rpc_server_opts *opts)
+/* Puts each type and each worker in its group. A type that is not named goes to the last. */
+static void reserve(struct rpc_worker_pool *pool, const struct weir_rpc_server_opts *opts)
 {
-	struct rpc_worker *worker = station->workers;
+	struct rpc_worker *worker = pool->workers;
 
-	memset(station->group_of, (int)opts->reservation_count - 1, sizeof(station->group_of));
+	memset(pool->group_of, (int)opts->reservation_count - 1, sizeof(pool->group_of));
 	for (unsigned int group = 0; group < opts->reservation_count; group++) {
 		const struct weir_rpc_reservation *one = &opts->reservations[group];
 
 		for (unsigned int i = 0; i < one->type_count; i++)
-			station->group_of[one->types[i]] = group;
+			pool->group_of[one->types[i]] = group;
 		for (unsigned int i = 0; i < one->workers; i++)
 			(worker++)->group = group;
 	}
 }
 
-static int make_stations(struct weir_rpc_server *server, const struct weir_rpc_server_opts *opts)
+static int make_pools(struct weir_rpc_server *server, const struct weir_rpc_server_opts *opts)
 {
 	bool shared = opts->mode == WEIR_RPC_SHARED || opts->mode == WEIR_RPC_RESERVED;
 	unsigned int count = shared ? 1 : opts->workers;
@@ -122,22 +123,21 @@ static int make_stations(struct weir_rpc_server *server, const struct weir_rpc_s
 		return err;
 	if (opts->mode == WEIR_RPC_PORTS && endpoint.port + count - 1 > UINT16_MAX)
 		return fail(EINVAL, "%u ports from %s go past 65535", count, opts->listen);
-	server->stations = calloc(count, sizeof(*server->stations));
-	if (!server->stations)
+	server->pools = calloc(count, sizeof(*server->pools));
+	if (!server->pools)
 		return fail(ENOMEM, "out of memory");
 	for (unsigned int i = 0; i < count; i++) {
-		struct rpc_worker_pool *station = &server->stations[server->station_count++];
+		struct rpc_worker_pool *pool = &server->pools[server->pool_count++];
 
-		pthread_mutex_init(&station->lock, NULL);
-		station->bounces = !(opts->flags & WEIR_RPC_NO_BOUNCE);
-		station->workers = &server->workers[i];
-		station->worker_count = shared ? opts->workers : 1;
-		for (unsigned int j = 0; j < station->worker_count; j++)
-			station->workers[j].station = station;
+		pthread_mutex_init(&pool->lock, NULL);
+		pool->bounces = !(opts->flags & WEIR_RPC_NO_BOUNCE);
+		pool->workers = &server->workers[i];
+		pool->worker_count = shared ? opts->workers : 1;
+		for (unsigned int j = 0; j < pool->worker_count; j++)
+			pool->workers[j].pool = pool;
 		if (opts->mode == WEIR_RPC_RESERVED)
-			reserve(station, opts);
-		err = rpc_socket_listen(&station->socket, &endpoint,
-					opts->mode == WEIR_RPC_REUSEPORT);
+			reserve(pool, opts);
+		err = rpc_socket_listen(&pool->socket, &endpoint, opts->mode == WEIR_RPC_REUSEPORT);
 		if (err)
 			return err;
 		if (opts->mode == WEIR_RPC_PORTS)
@@ -207,7 +207,7 @@ static int start(struct weir_rpc_server *server, const struct weir_rpc_server_op
 
 	server->handler = opts->handler;
 	server->context = opts->context;
-	err = err ?: make_stations(server, opts);
+	err = err ?: make_pools(server, opts);
 	for (unsigned int i = 0; !err && i < opts->workers; i++) {
 		err = start_worker(&server->workers[i], opts->cpus ? &opts->cpus[i] : NULL);
 		server->thread_count += !err;
@@ -251,8 +251,8 @@ int weir_rpc_server_stats(struct weir_rpc_server *server, struct weir_rpc_stats 
 	if (!server)
 		return fail(EINVAL, "server is NULL");
 	memset((char *)stats + sizeof(stats->sz), 0, stats->sz - sizeof(stats->sz));
-	for (unsigned int i = 0; i < server->station_count; i++)
-		rpc_worker_pool_add_stats(&server->stations[i], stats);
+	for (unsigned int i = 0; i < server->pool_count; i++)
+		rpc_worker_pool_add_stats(&server->pools[i], stats);
 	return 0;
 }
 
@@ -264,7 +264,7 @@ void weir_rpc_server_stop(struct weir_rpc_server *server)
 		return;
 	server->stopped = true;
 	for (unsigned int i = 0; i < server->worker_count; i++)
-		eventfd_write(private_fd(&server->workers[i].wake), 1);
+		eventfd_write(fork_safe_number(&server->workers[i].wake), 1);
 	errno = saved;
 }
 
@@ -275,17 +275,17 @@ void weir_rpc_server_close(struct weir_rpc_server *server)
 	weir_rpc_server_stop(server);
 	for (unsigned int i = 0; i < server->thread_count; i++)
 		pthread_join(server->workers[i].thread, NULL);
-	for (unsigned int i = 0; i < server->station_count; i++) {
-		rpc_worker_pool_clear(&server->stations[i]);
-		pthread_mutex_destroy(&server->stations[i].lock);
-		private_close(&server->stations[i].socket);
+	for (unsigned int i = 0; i < server->pool_count; i++) {
+		rpc_worker_pool_clear(&server->pools[i]);
+		pthread_mutex_destroy(&server->pools[i].lock);
+		fork_safe_close(&server->pools[i].socket);
 	}
 	for (unsigned int i = 0; i < server->worker_count; i++) {
 		free(server->workers[i].request);
 		free(server->workers[i].reply);
-		private_close(&server->workers[i].wake);
+		fork_safe_close(&server->workers[i].wake);
 	}
-	free(server->stations);
+	free(server->pools);
 	free(server->workers);
 	free(server);
 }

@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "common/util.h"
+#include "lib/base/sockets.h"
 
 #define RECEIVE_BUFFER (4 << 20)
 
@@ -10,15 +11,10 @@ struct control {
 	_Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
 };
 
-static int set_option(int fd, int level, int name, int value)
+static int open_socket(struct fork_safe_fd *opened, const struct weir_endpoint *endpoint)
 {
-	return setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-static int open_socket(struct private_fd *opened, const struct weir_endpoint *endpoint)
-{
-	if (private_open(opened,
-			 socket(addr_family(&endpoint->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0)))
+	if (fork_safe_open(opened,
+			   socket(addr_family(&endpoint->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0)))
 		return fail_errno("cannot make a socket for %s", endpoint_text(endpoint).text);
 	/* A message's parts come in one burst. Without privileges, rmem_max caps the room. */
 	if (set_option(opened->fd, SOL_SOCKET, SO_RCVBUFFORCE, RECEIVE_BUFFER))
@@ -26,7 +22,7 @@ static int open_socket(struct private_fd *opened, const struct weir_endpoint *en
 	return opened->fd;
 }
 
-int rpc_socket_listen(struct private_fd *opened, const struct weir_endpoint *endpoint,
+int rpc_socket_listen(struct fork_safe_fd *opened, const struct weir_endpoint *endpoint,
 		      bool reuse_port)
 {
 	union socket_address address;
@@ -42,7 +38,7 @@ int rpc_socket_listen(struct private_fd *opened, const struct weir_endpoint *end
 	return 0;
 }
 
-int rpc_socket_connect(struct private_fd *opened, const struct weir_endpoint *endpoint)
+int rpc_socket_connect(struct fork_safe_fd *opened, const struct weir_endpoint *endpoint)
 {
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(endpoint, &address);
@@ -103,17 +99,6 @@ int rpc_socket_receive(int fd, struct rpc_datagram *batch)
 	for (int i = 0; i < count; i++)
 		describe(&batch[i], &messages[i]);
 	return count;
-}
-
-static void set_control(struct msghdr *message, int level, int type, const void *info, size_t size)
-{
-	struct cmsghdr *control = message->msg_control;
-
-	*control = (struct cmsghdr){ .cmsg_len = CMSG_LEN(size),
-				     .cmsg_level = level,
-				     .cmsg_type = type };
-	memcpy(CMSG_DATA(control), info, size);
-	message->msg_controllen = CMSG_SPACE(size);
 }
 
 static void follow_path(struct msghdr *message, const struct rpc_path *path,

@@ -5,34 +5,34 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-/* Batches read in one go, so that a flood cannot keep a worker from serving. */
+/* The most batches that are read in one go, so that a flood cannot keep a worker from serving. */
 #define READ_AHEAD 16
 
-static void line_push(struct rpc_line *line, struct rpc_message *request)
+static void list_push(struct rpc_wait_list *list, struct rpc_message *request)
 {
 	request->next = NULL;
-	*(line->first ? &line->last->next : &line->first) = request;
-	line->last = request;
-	line->parts += request->hdr.parts;
+	*(list->first ? &list->last->next : &list->first) = request;
+	list->last = request;
+	list->parts += request->hdr.parts;
 }
 
-static struct rpc_message *line_pop(struct rpc_line *line)
+static struct rpc_message *list_pop(struct rpc_wait_list *list)
 {
-	struct rpc_message *request = line->first;
+	struct rpc_message *request = list->first;
 
 	if (request) {
-		line->first = request->next;
-		line->parts -= request->hdr.parts;
+		list->first = request->next;
+		list->parts -= request->hdr.parts;
 	}
 	return request;
 }
 
-static unsigned int group_count(const struct rpc_worker_pool *station)
+static unsigned int group_count(const struct rpc_worker_pool *pool)
 {
-	return station->workers[station->worker_count - 1].group + 1;
+	return pool->workers[pool->worker_count - 1].group + 1;
 }
 
-static int send_reply(const struct rpc_worker_pool *station, const struct rpc_message *request,
+static int send_reply(const struct rpc_worker_pool *pool, const struct rpc_message *request,
 		      uint8_t flags, uint32_t took_ns, const void *data, size_t length)
 {
 	struct weir_rpc_hdr hdr = { .type = request->hdr.type,
@@ -40,48 +40,49 @@ static int send_reply(const struct rpc_worker_pool *station, const struct rpc_me
 				    .id = request->hdr.id,
 				    .took_ns = htonl(took_ns) };
 
-	return rpc_socket_send(station->socket.fd, &request->path, hdr, data, length);
+	return rpc_socket_send(pool->socket.fd, &request->path, hdr, data, length);
 }
 
-static bool should_bounce(const struct rpc_worker_pool *station, const struct weir_rpc_hdr *hdr)
+static bool should_bounce(const struct rpc_worker_pool *pool, const struct weir_rpc_hdr *hdr)
 {
-	return station->bounces && station->queue_tier && hdr->tier > station->queue_tier &&
+	return pool->bounces && pool->queue_tier && hdr->tier > pool->queue_tier &&
 	       hdr->parts == 1 && !(hdr->flags & (WEIR_RPC_BOUNCED | WEIR_RPC_CLONE));
 }
 
-static bool try_bounce(const struct rpc_worker_pool *station, const struct rpc_message *request)
+static bool try_bounce(const struct rpc_worker_pool *pool, const struct rpc_message *request)
 {
 	struct weir_rpc_hdr hdr = request->hdr;
 
 	hdr.flags |= WEIR_RPC_BOUNCE;
-	return should_bounce(station, &hdr) &&
-	       !rpc_socket_send(station->socket.fd, &request->path, hdr, request->data,
-				request->length);
+	return should_bounce(pool, &hdr) && !rpc_socket_send(pool->socket.fd, &request->path, hdr,
+							     request->data, request->length);
 }
 
-static void bounce_from(struct rpc_worker_pool *station, struct rpc_line *line)
+static void bounce_from(struct rpc_worker_pool *pool, struct rpc_wait_list *list)
 {
-	struct rpc_line kept = { 0 };
+	struct rpc_wait_list kept = { 0 };
 	struct rpc_message *request;
 
-	while ((request = line_pop(line))) {
-		if (try_bounce(station, request)) {
-			station->stats.bounced++;
+	while ((request = list_pop(list))) {
+		if (try_bounce(pool, request)) {
+			pool->stats.bounced++;
 			free(request);
 		} else {
-			line_push(&kept, request);
+			list_push(&kept, request);
 		}
 	}
-	*line = kept;
+	*list = kept;
 }
 
-/* Of the cheapest group that may run it. Among equals, self needs no waking. */
+/*
+ * An idle worker of the cheapest group that may run the request: self if equal, to save a wake-up.
+ */
 static struct rpc_worker *idle_worker(struct rpc_worker *self, unsigned int group)
 {
-	struct rpc_worker_pool *station = self->station;
+	struct rpc_worker_pool *pool = self->pool;
 
-	for (unsigned int i = 0; i < station->worker_count; i++) {
-		struct rpc_worker *worker = &station->workers[i];
+	for (unsigned int i = 0; i < pool->worker_count; i++) {
+		struct rpc_worker *worker = &pool->workers[i];
 
 		if (!worker->request && worker->group >= group)
 			return !self->request && self->group == worker->group ? self : worker;
@@ -95,28 +96,28 @@ static void wake(const struct rpc_worker *self, const struct rpc_worker *worker)
 		eventfd_write(worker->wake.fd, 1);
 }
 
-/* Nothing is overtaken here: no worker is idle while a request that it may run waits. */
+/* No request is overtaken here, since no worker is idle while a request that it may run waits. */
 static void admit(struct rpc_worker *self, struct rpc_message *request)
 {
-	struct rpc_worker_pool *station = self->station;
-	unsigned int group = station->group_of[request->hdr.type];
+	struct rpc_worker_pool *pool = self->pool;
+	unsigned int group = pool->group_of[request->hdr.type];
 	struct rpc_worker *worker = idle_worker(self, group);
-	struct rpc_line *line = &station->lines[group];
+	struct rpc_wait_list *list = &pool->waiting[group];
 
 	if (worker) {
 		worker->request = request;
 		wake(self, worker);
 	} else if (request->hdr.flags & WEIR_RPC_CLONE) {
-		station->stats.declined++;
-		if (send_reply(station, request, WEIR_RPC_DECLINED, 0, NULL, 0))
-			station->stats.dropped++;
+		pool->stats.declined++;
+		if (send_reply(pool, request, WEIR_RPC_DECLINED, 0, NULL, 0))
+			pool->stats.dropped++;
 		free(request);
-	} else if (line->parts + request->hdr.parts > RPC_LINE_PARTS) {
-		station->stats.dropped++;
+	} else if (list->parts + request->hdr.parts > RPC_WAITING_PARTS) {
+		pool->stats.dropped++;
 		free(request);
 	} else {
-		station->bounce_due |= should_bounce(station, &request->hdr);
-		line_push(line, request);
+		pool->bounce_due |= should_bounce(pool, &request->hdr);
+		list_push(list, request);
 	}
 }
 
@@ -125,87 +126,87 @@ static bool is_probe(const struct rpc_datagram *datagram)
 	return !datagram->malformed && datagram->hdr.flags == WEIR_RPC_PROBE_FLAGS;
 }
 
-static void answer_probe(const struct rpc_worker_pool *station, const struct rpc_datagram *probe)
+static void answer_probe(const struct rpc_worker_pool *pool, const struct rpc_datagram *probe)
 {
 	const struct weir_rpc_hdr hdr = { .flags = WEIR_RPC_REPLY | WEIR_RPC_PROBE,
 					  .id = probe->hdr.id };
 
-	rpc_socket_send(station->socket.fd, &probe->path, hdr, NULL, 0);
+	rpc_socket_send(pool->socket.fd, &probe->path, hdr, NULL, 0);
 }
 
 static void take_in(struct rpc_worker *self, const struct rpc_datagram *datagram, uint64_t now)
 {
 	const unsigned int from_a_server = WEIR_RPC_REPLY | WEIR_RPC_BOUNCE | WEIR_RPC_DECLINED;
 	const struct weir_rpc_hdr *hdr = &datagram->hdr;
-	struct rpc_worker_pool *station = self->station;
+	struct rpc_worker_pool *pool = self->pool;
 	struct rpc_message *request;
 	int err;
 
 	if (is_probe(datagram)) {
-		answer_probe(station, datagram);
+		answer_probe(pool, datagram);
 		return;
 	}
 	if (datagram->malformed || (hdr->flags & from_a_server)) {
-		station->stats.malformed++;
+		pool->stats.malformed++;
 		return;
 	}
-	if (hdr->queue_tier && hdr->queue_tier != station->queue_tier) {
-		station->queue_tier = hdr->queue_tier;
-		station->bounce_due = true;
+	if (hdr->queue_tier && hdr->queue_tier != pool->queue_tier) {
+		pool->queue_tier = hdr->queue_tier;
+		pool->bounce_due = true;
 	}
-	err = rpc_assembly_add(&station->assembly, datagram, now, &request);
+	err = rpc_assembly_add(&pool->assembly, datagram, now, &request);
 	if (err == -EBADMSG)
-		station->stats.malformed++;
+		pool->stats.malformed++;
 	else if (err)
-		station->stats.dropped++;
+		pool->stats.dropped++;
 	else if (request)
 		admit(self, request);
 }
 
 static void read_ahead(struct rpc_worker *self)
 {
-	struct rpc_worker_pool *station = self->station;
+	struct rpc_worker_pool *pool = self->pool;
 	uint64_t now = now_ns();
 	int count = RPC_BATCH;
 
-	rpc_assembly_expire(&station->assembly, now);
+	rpc_assembly_expire(&pool->assembly, now);
 	for (int round = 0; round < READ_AHEAD && count == RPC_BATCH; round++) {
-		count = rpc_socket_receive(station->socket.fd, station->batch);
+		count = rpc_socket_receive(pool->socket.fd, pool->batch);
 		for (int i = 0; i < count; i++)
-			take_in(self, &station->batch[i], now);
+			take_in(self, &pool->batch[i], now);
 	}
-	for (unsigned int group = 0; station->bounce_due && group < group_count(station); group++)
-		bounce_from(station, &station->lines[group]);
-	station->bounce_due = false;
+	for (unsigned int group = 0; pool->bounce_due && group < group_count(pool); group++)
+		bounce_from(pool, &pool->waiting[group]);
+	pool->bounce_due = false;
 }
 
-/* Its own group comes first, so that borrowers cannot starve it. */
+/* A worker's own group comes first, so that cheaper requests that borrow it cannot starve those. */
 static struct rpc_message *take_waiting(const struct rpc_worker *self)
 {
-	struct rpc_line *lines = self->station->lines;
-	struct rpc_message *request = line_pop(&lines[self->group]);
+	struct rpc_wait_list *waiting = self->pool->waiting;
+	struct rpc_message *request = list_pop(&waiting[self->group]);
 
 	for (unsigned int group = 0; !request && group < self->group; group++)
-		request = line_pop(&lines[group]);
+		request = list_pop(&waiting[group]);
 	return request;
 }
 
-static void keep_a_listener(struct rpc_worker *self)
+/* Exactly one idle worker waits on the socket, so that a datagram does not wake them all. */
+static void keep_a_reader(struct rpc_worker *self)
 {
-	struct rpc_worker_pool *station = self->station;
+	struct rpc_worker_pool *pool = self->pool;
 
-	if (station->listener && !station->listener->request)
+	if (pool->reader && !pool->reader->request)
 		return;
-	station->listener = self->request ? idle_worker(self, 0) : self;
-	wake(self, station->listener);
+	pool->reader = self->request ? idle_worker(self, 0) : self;
+	wake(self, pool->reader);
 }
 
 /* Returns whether the socket is readable. */
-static bool doze(const struct rpc_worker *self, bool listening)
+static bool sleep_until_woken(const struct rpc_worker *self, bool reading)
 {
 	struct pollfd fds[] = { { .fd = self->wake.fd, .events = POLLIN },
-				{ .fd = listening ? self->station->socket.fd : -1,
-				  .events = POLLIN } };
+				{ .fd = reading ? self->pool->socket.fd : -1, .events = POLLIN } };
 	eventfd_t wakes;
 
 	if (poll(fds, ARRAY_SIZE(fds), -1) > 0 && fds[0].revents)
@@ -215,69 +216,69 @@ static bool doze(const struct rpc_worker *self, bool listening)
 
 const struct rpc_message *rpc_worker_pool_next(struct rpc_worker *worker)
 {
-	struct rpc_worker_pool *station = worker->station;
+	struct rpc_worker_pool *pool = worker->pool;
 	const struct rpc_message *request;
 
-	pthread_mutex_lock(&station->lock);
-	keep_a_listener(worker);
+	pthread_mutex_lock(&pool->lock);
+	keep_a_reader(worker);
 	if (!worker->request) {
-		bool listening = station->listener == worker, readable;
+		bool reading = pool->reader == worker, readable;
 
-		pthread_mutex_unlock(&station->lock);
-		readable = doze(worker, listening);
-		pthread_mutex_lock(&station->lock);
+		pthread_mutex_unlock(&pool->lock);
+		readable = sleep_until_woken(worker, reading);
+		pthread_mutex_lock(&pool->lock);
 		if (readable)
 			read_ahead(worker);
-		keep_a_listener(worker);
+		keep_a_reader(worker);
 	}
 	request = worker->request;
-	pthread_mutex_unlock(&station->lock);
+	pthread_mutex_unlock(&pool->lock);
 	return request;
 }
 
 void rpc_worker_pool_finish(struct rpc_worker *worker, size_t length, uint64_t took_ns)
 {
-	struct rpc_worker_pool *station = worker->station;
+	struct rpc_worker_pool *pool = worker->pool;
 	struct rpc_message *request;
 
 	/*
 	 * Reading comes before replying. What is there now came while the worker was busy, so a
 	 * clone in it is declined; one that the reply prompts finds the worker idle.
 	 */
-	pthread_mutex_lock(&station->lock);
-	station->stats.served++;
+	pthread_mutex_lock(&pool->lock);
+	pool->stats.served++;
 	read_ahead(worker);
 	request = worker->request;
 	worker->request = take_waiting(worker);
-	pthread_mutex_unlock(&station->lock);
+	pthread_mutex_unlock(&pool->lock);
 
 	took_ns = took_ns ? MIN(took_ns, UINT32_MAX) : 1;
 	if (length > WEIR_RPC_MAX_BYTES ||
-	    send_reply(station, request, 0, took_ns, worker->reply, length)) {
-		pthread_mutex_lock(&station->lock);
-		station->stats.dropped++;
-		pthread_mutex_unlock(&station->lock);
+	    send_reply(pool, request, 0, took_ns, worker->reply, length)) {
+		pthread_mutex_lock(&pool->lock);
+		pool->stats.dropped++;
+		pthread_mutex_unlock(&pool->lock);
 	}
 	free(request);
 }
 
-void rpc_worker_pool_add_stats(struct rpc_worker_pool *station, struct weir_rpc_stats *sum)
+void rpc_worker_pool_add_stats(struct rpc_worker_pool *pool, struct weir_rpc_stats *sum)
 {
-	pthread_mutex_lock(&station->lock);
-	rpc_assembly_expire(&station->assembly, now_ns());
-	sum->served += station->stats.served;
-	sum->bounced += station->stats.bounced;
-	sum->declined += station->stats.declined;
-	sum->malformed += station->stats.malformed;
-	sum->incomplete += station->assembly.given_up;
-	sum->dropped += station->stats.dropped;
-	pthread_mutex_unlock(&station->lock);
+	pthread_mutex_lock(&pool->lock);
+	rpc_assembly_expire(&pool->assembly, now_ns());
+	sum->served += pool->stats.served;
+	sum->bounced += pool->stats.bounced;
+	sum->declined += pool->stats.declined;
+	sum->malformed += pool->stats.malformed;
+	sum->incomplete += pool->assembly.given_up;
+	sum->dropped += pool->stats.dropped;
+	pthread_mutex_unlock(&pool->lock);
 }
 
-void rpc_worker_pool_clear(struct rpc_worker_pool *station)
+void rpc_worker_pool_clear(struct rpc_worker_pool *pool)
 {
 	for (unsigned int group = 0; group < RPC_TYPES; group++)
-		while (station->lines[group].first)
-			free(line_pop(&station->lines[group]));
-	rpc_assembly_clear(&station->assembly);
+		while (pool->waiting[group].first)
+			free(list_pop(&pool->waiting[group]));
+	rpc_assembly_clear(&pool->assembly);
 }

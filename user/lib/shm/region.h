@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The memory that a host's ranks share with their hub. Each has a tray: a packet for every slot,
- * and a queue of the slots that it has filled. A rank's tray holds its contributions, and the hub's
- * the results. A slot is filled again only after all have answered it, so no queue overflows and
- * nothing needs a lock.
+ * The memory that a host's ranks share with their reducer: a header, a mailbox for each rank, and
+ * one for the results. A mailbox has a packet for every slot, and a ring of postings that say which
+ * its owner has filled. A slot is filled again only after its round has ended, so no ring can
+ * overflow, and nothing needs a lock.
  */
 #pragma once
 
@@ -20,17 +20,18 @@ struct posting {
 };
 
 struct mailbox {
-	_Atomic uint64_t posted;
-	atomic_bool asleep;	/* its owner needs a byte on its socket to see anything new */
-	atomic_uint cause;	/* a rank's: an enum weir_cause, should its socket close */
-	atomic_uint timeout_ms; /* a rank's */
-	atomic_uint beats;	/* a guest's: rises while its process runs */
-	atomic_uint settled;	/* a rank's: see the transport's settle() */
+	_Atomic uint64_t posted; /* how many postings there have been */
+	atomic_bool asleep;	 /* its owner sleeps, and must be woken by a byte on its socket */
+				 /* These are used only in a rank's mailbox. */
+	atomic_uint cause;	 /* the enum weir_cause to report if its socket closes */
+	atomic_uint timeout_ms;
+	atomic_uint beats;   /* rises while its process runs */
+	atomic_uint settled; /* see the transport's settle() */
 	_Alignas(WEIR_LINE) struct posting queue[];
 };
 
 struct region_header {
-	_Atomic uint64_t beats; /* rises while the hub's process runs */
+	_Atomic uint64_t beats; /* rises while the reducer's process runs */
 	_Atomic uint64_t bytes_sent, bytes_received, retransmissions;
 	unsigned int leader;
 	atomic_int failure;
@@ -38,30 +39,30 @@ struct region_header {
 };
 
 struct region {
-	struct region_header *bulletin; /* the start of the memory */
-	size_t bytes, tray_bytes, queue_bytes, packet_bytes;
-	unsigned int slots, places;
+	struct region_header *header; /* the start of the memory */
+	size_t bytes, mailbox_bytes, queue_bytes, packet_bytes;
+	unsigned int slots, count; /* count is that of the ranks */
 };
 
 /* Whether this process may make the memory for so many ranks, whatever terms the box sets. */
-bool region_fits(unsigned int places, unsigned int stripes);
+bool region_fits(unsigned int count, unsigned int stripes);
 /* Close memory whether or not this succeeds. */
-int region_create(struct region *commons, const struct session *session, unsigned int places,
-		  struct private_fd *memory);
-int region_map(struct region *commons, const struct session *session, unsigned int places, int fd);
-void region_unmap(struct region *commons);
+int region_create(struct region *region, const struct session *session, unsigned int count,
+		  struct fork_safe_fd *memory);
+int region_map(struct region *region, const struct session *session, unsigned int count, int fd);
+void region_unmap(struct region *region);
 
-/* The hub's place is the one after the last rank's. */
-struct mailbox *region_tray(const struct region *commons, unsigned int place);
-struct weir_hdr *region_packet(const struct region *commons, struct mailbox *tray,
+/* The index after the last rank's gives the mailbox of results. */
+struct mailbox *region_mailbox(const struct region *region, unsigned int index);
+struct weir_hdr *region_packet(const struct region *region, struct mailbox *mailbox,
 			       unsigned int slot);
 
-void region_post(const struct region *commons, struct mailbox *tray, struct posting posting);
-/* Gives the posting after those that *seen counts, if there is one. */
-bool region_next(const struct region *commons, struct mailbox *tray, uint64_t *seen,
+void region_post(const struct region *region, struct mailbox *mailbox, struct posting posting);
+/* Gives the next posting, if there is one, and counts it in *seen. */
+bool region_next(const struct region *region, struct mailbox *mailbox, uint64_t *seen,
 		 struct posting *posting);
 
-/* Safe in a signal handler. */
-void region_wake(struct mailbox *tray, int socket);
-/* Reads the bytes that woke it. Returns false once the other end has closed. */
-bool region_drain(int socket);
+/* Wakes the mailbox's owner if it is asleep. Safe in a signal handler. */
+void region_wake(struct mailbox *mailbox, int socket);
+/* Reads the byte that woke this side. Returns false once the other end has closed. */
+bool region_clear_wakeup(int socket);

@@ -7,29 +7,29 @@
 #include "lib/base/suspension.h"
 #include "lib/shm/region.h"
 
-struct shared {
-	struct transport transport; /* first: its functions are handed it */
+struct shm_transport {
+	struct transport transport;
 	struct rounds rounds;
-	struct region commons;
+	struct region region;
 	struct mailbox *own, *results;
-	struct private_fd socket;
-	struct reducer *hub;
-	struct keepalive pulse; /* unless it has the hub */
-	uint64_t seen;
+	struct fork_safe_fd socket;
+	struct reducer *reducer;    /* only in the leader */
+	struct keepalive keepalive; /* only in the other ranks */
+	uint64_t seen;		    /* how many results it has read */
 	unsigned int in_flight;
-	bool has_posted, hub_has_gone;
-	uint64_t beats, beat_ns, looked_ns;
+	bool has_posted, leader_has_gone;
+	uint64_t beats, beat_ns, checked_ns; /* the reducer's count, and when it last rose */
 };
 
-static struct shared *shared_of(struct rounds *rounds)
+static struct shm_transport *shm_of(struct rounds *rounds)
 {
-	return (void *)rounds - offsetof(struct shared, rounds);
+	return (void *)rounds - offsetof(struct shm_transport, rounds);
 }
 
 static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum weir_lanes lanes)
 {
-	struct shared *shared = shared_of(rounds);
-	struct weir_hdr *packet = region_packet(&shared->commons, shared->own, slot);
+	struct shm_transport *shm = shm_of(rounds);
+	struct weir_hdr *packet = region_packet(&shm->region, shm->own, slot);
 
 	*packet = (struct weir_hdr){ .lanes = lanes };
 	return packet;
@@ -37,195 +37,194 @@ static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum w
 
 static void submit(struct rounds *rounds, unsigned int slot, size_t payload_length)
 {
-	struct shared *shared = shared_of(rounds);
+	struct shm_transport *shm = shm_of(rounds);
 
-	region_post(&shared->commons, shared->own, (struct posting){ slot, payload_length });
-	shared->in_flight++;
-	shared->has_posted = true;
+	region_post(&shm->region, shm->own, (struct posting){ slot, payload_length });
+	shm->in_flight++;
+	shm->has_posted = true;
 }
 
 static void send_due(struct transport *transport, uint64_t now)
 {
-	struct shared *shared = (struct shared *)transport;
+	struct shm_transport *shm = (struct shm_transport *)transport;
 
-	if (!shared->has_posted)
+	if (!shm->has_posted)
 		return;
-	shared->has_posted = false;
-	shared->beat_ns = now;
-	region_wake(shared->results, shared->socket.fd);
+	shm->has_posted = false;
+	shm->beat_ns = now;
+	region_wake(shm->results, shm->socket.fd);
 }
 
 static bool receive(struct transport *transport, uint64_t now, result_handler *handler,
 		    void *context)
 {
-	struct shared *shared = (struct shared *)transport;
-	uint64_t before = shared->seen, until = shared->results->posted;
+	struct shm_transport *shm = (struct shm_transport *)transport;
+	uint64_t before = shm->seen, until = shm->results->posted;
 	struct posting posting;
 
 	(void)now;
-	while (shared->seen < until &&
-	       region_next(&shared->commons, shared->results, &shared->seen, &posting)) {
+	while (shm->seen < until && region_next(&shm->region, shm->results, &shm->seen, &posting)) {
 		const struct weir_hdr *hdr =
-			region_packet(&shared->commons, shared->results, posting.slot);
+			region_packet(&shm->region, shm->results, posting.slot);
 
-		shared->in_flight--;
+		shm->in_flight--;
 		handler(context,
 			&(struct result){ posting.slot, hdr, packet_payload(hdr), posting.length });
 	}
-	return shared->seen != before;
+	return shm->seen != before;
 }
 
-static uint64_t timeout_ns(const struct shared *shared)
+static uint64_t timeout_ns(const struct shm_transport *shm)
 {
-	return shared->own->timeout_ms * NS_PER_MS;
+	return shm->own->timeout_ms * NS_PER_MS;
 }
 
-static bool has_results(const struct shared *shared)
+static bool has_results(const struct shm_transport *shm)
 {
-	return shared->seen != shared->results->posted;
+	return shm->seen != shm->results->posted;
 }
 
-/* The hub times the rounds, and explains any failure. This is for when it cannot. */
+/* The reducer times the rounds and explains failures. This notices when it has died or stopped. */
 static int tick(struct transport *transport, uint64_t now)
 {
-	struct shared *shared = (struct shared *)transport;
-	const struct region_header *bulletin = shared->commons.bulletin;
-	const struct suspects leader = { .one = { bulletin->leader, 1 } };
-	uint64_t beats = bulletin->beats;
-	int failure = bulletin->failure;
-	struct missing_ranks blame = { 0 };
+	struct shm_transport *shm = (struct shm_transport *)transport;
+	const struct region_header *header = shm->region.header;
+	const struct named_ranks leader = { .one = { header->leader, 1 } };
+	uint64_t beats = header->beats;
+	int failure = header->failure;
+	struct missing_ranks missing = { 0 };
 
-	if (has_results(shared))
+	if (has_results(shm))
 		return 0;
 	if (failure)
-		return fail(-failure, "%s", bulletin->failure_text);
-	if (shared->hub_has_gone) {
-		blame.by_cause[region_tray(&shared->commons, 0)->cause % WEIR_CAUSE_MISSING] =
+		return fail(-failure, "%s", header->failure_text);
+	if (shm->leader_has_gone) {
+		missing.by_cause[region_mailbox(&shm->region, 0)->cause % WEIR_CAUSE_MISSING] =
 			leader;
-		return missing_ranks_explain(&blame);
+		return missing_ranks_explain(&missing);
 	}
-	if (suspended_ns(&shared->looked_ns, now) || beats != shared->beats || shared->has_posted)
-		shared->beat_ns = now;
-	shared->beats = beats;
-	if (now - shared->beat_ns > shared->rounds.session.lease_ms * NS_PER_MS) {
-		blame.by_cause[WEIR_CAUSE_DEAD] = leader;
-		return missing_ranks_explain(&blame);
+	if (suspended_ns(&shm->checked_ns, now) || beats != shm->beats || shm->has_posted)
+		shm->beat_ns = now;
+	shm->beats = beats;
+	if (now - shm->beat_ns > shm->rounds.session.lease_ms * NS_PER_MS) {
+		missing.by_cause[WEIR_CAUSE_DEAD] = leader;
+		return missing_ranks_explain(&missing);
 	}
-	return now - shared->beat_ns > timeout_ns(shared) ?
-		       missing_ranks_timeout(leader, timeout_ns(shared)) :
+	return now - shm->beat_ns > timeout_ns(shm) ?
+		       missing_ranks_timeout(leader, timeout_ns(shm)) :
 		       0;
 }
 
-/* The hub watches the box. */
+/* The reducer watches the box, and this only passes on its verdict. */
 static int watch(struct transport *transport, uint64_t now)
 {
-	const struct region_header *bulletin = ((struct shared *)transport)->commons.bulletin;
+	const struct region_header *header = ((struct shm_transport *)transport)->region.header;
 
 	(void)now;
-	return bulletin->failure == -EHOSTDOWN ? fail(EHOSTDOWN, "%s", bulletin->failure_text) : 0;
+	return header->failure == -EHOSTDOWN ? fail(EHOSTDOWN, "%s", header->failure_text) : 0;
 }
 
 static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t deadline_ns)
 {
-	struct shared *shared = (struct shared *)transport;
-	struct pollfd fds[] = { { wake_fd, POLLIN, 0 }, { shared->socket.fd, POLLIN, 0 } };
+	struct shm_transport *shm = (struct shm_transport *)transport;
+	struct pollfd fds[] = { { wake_fd, POLLIN, 0 }, { shm->socket.fd, POLLIN, 0 } };
 
-	shared->own->asleep = true;
-	if (!has_results(shared) && !shared->commons.bulletin->failure)
+	shm->own->asleep = true;
+	if (!has_results(shm) && !shm->region.header->failure)
 		poll_until(fds, ARRAY_SIZE(fds),
-			   MIN(deadline_ns, now_ns() + MIN(timeout_ns(shared) / REDUCER_BEATS,
+			   MIN(deadline_ns, now_ns() + MIN(timeout_ns(shm) / REDUCER_BEATS,
 							   SUSPENSION_CHECK_NS)));
-	shared->own->asleep = false;
-	if (fds[1].revents && !region_drain(shared->socket.fd))
-		shared->hub_has_gone = true;
+	shm->own->asleep = false;
+	if (fds[1].revents && !region_clear_wakeup(shm->socket.fd))
+		shm->leader_has_gone = true;
 	return fds[0].revents;
 }
 
 static unsigned int in_flight(const struct transport *transport)
 {
-	return ((const struct shared *)transport)->in_flight;
+	return ((const struct shm_transport *)transport)->in_flight;
 }
 
-/* The leader reports the host's, so that the ranks' figures add up. */
+/* The leader reports the whole host's traffic and the others none, so that the figures add up. */
 static struct traffic traffic(const struct transport *transport)
 {
-	const struct shared *shared = (const struct shared *)transport;
-	const struct region_header *bulletin = shared->commons.bulletin;
+	const struct shm_transport *shm = (const struct shm_transport *)transport;
+	const struct region_header *header = shm->region.header;
 
-	if (!shared->hub)
+	if (!shm->reducer)
 		return (struct traffic){ 0 };
-	return (struct traffic){ bulletin->bytes_sent, bulletin->bytes_received,
-				 bulletin->retransmissions };
+	return (struct traffic){ header->bytes_sent, header->bytes_received,
+				 header->retransmissions };
 }
 
 static void settle(struct transport *transport, __u32 calls)
 {
-	atomic_store_explicit(&((struct shared *)transport)->own->settled, calls,
+	atomic_store_explicit(&((struct shm_transport *)transport)->own->settled, calls,
 			      memory_order_relaxed);
 }
 
 static void set_timeout(struct transport *transport, unsigned int timeout_ms)
 {
-	struct shared *shared = (struct shared *)transport;
+	struct shm_transport *shm = (struct shm_transport *)transport;
 
-	shared->own->timeout_ms = timeout_ms;
-	region_wake(shared->results, shared->socket.fd);
+	shm->own->timeout_ms = timeout_ms;
+	region_wake(shm->results, shm->socket.fd);
 }
 
 static void report(struct transport *transport, struct weir_trouble trouble)
 {
-	struct shared *shared = (struct shared *)transport;
+	struct shm_transport *shm = (struct shm_transport *)transport;
 
-	shared->own->cause = trouble.cause;
-	region_wake(shared->results, shared->socket.fd);
+	shm->own->cause = trouble.cause;
+	region_wake(shm->results, shm->socket.fd);
 }
 
-static void close_shared(struct transport *transport)
+static void close_shm(struct transport *transport)
 {
-	struct shared *shared = (struct shared *)transport;
+	struct shm_transport *shm = (struct shm_transport *)transport;
 	unsigned int unsaid = WEIR_CAUSE_DEAD;
 
-	if (shared->socket.open)
-		atomic_compare_exchange_strong(&shared->own->cause, &unsaid, WEIR_CAUSE_LEFT);
-	if (shared->socket.open && !shared->hub)
-		keepalive_stop(&shared->pulse);
-	private_close(&shared->socket);
-	reducer_stop(shared->hub);
-	region_unmap(&shared->commons);
-	free(shared);
+	if (shm->socket.open)
+		atomic_compare_exchange_strong(&shm->own->cause, &unsaid, WEIR_CAUSE_LEFT);
+	if (shm->socket.open && !shm->reducer)
+		keepalive_stop(&shm->keepalive);
+	fork_safe_close(&shm->socket);
+	reducer_stop(shm->reducer);
+	region_unmap(&shm->region);
+	free(shm);
 }
 
-static void beat(void *tray)
+static void beat(void *mailbox)
 {
-	((struct mailbox *)tray)->beats++;
+	((struct mailbox *)mailbox)->beats++;
 }
 
-static int take_place(struct shared *shared, const struct welcome *welcome)
+static int attach(struct shm_transport *shm, const struct group_start *start)
 {
-	const struct host_message *note = &welcome->note;
+	const struct host_message *message = &start->message;
 	int err;
 
-	if (!shared)
+	if (!shm)
 		return fail(ENOMEM, "out of memory");
-	if (!welcome->memory.open)
+	if (!start->memory.open)
 		return fail(EMFILE,
 			    "cannot take this host's shared memory (WEIR_SHM=0 does without): %s",
 			    strerror(EMFILE));
-	err = region_map(&shared->commons, &note->session, note->places, welcome->memory.fd);
+	err = region_map(&shm->region, &message->session, message->count, start->memory.fd);
 	if (err)
 		return err;
-	shared->own = region_tray(&shared->commons, note->place);
-	shared->results = region_tray(&shared->commons, note->places);
-	err = note->place ?
-		      keepalive_start(&shared->pulse, note->session.lease_ms, beat, shared->own) :
+	shm->own = region_mailbox(&shm->region, message->index);
+	shm->results = region_mailbox(&shm->region, message->count);
+	err = message->index ?
+		      keepalive_start(&shm->keepalive, message->session.lease_ms, beat, shm->own) :
 		      0;
 	if (err)
-		region_unmap(&shared->commons);
+		region_unmap(&shm->region);
 	return err;
 }
 
-int shm_transport_open(struct transport **transport, struct welcome *welcome,
-		       const struct options *options, struct reducer *hub)
+int shm_transport_open(struct transport **transport, struct group_start *start,
+		       const struct options *options, struct reducer *reducer)
 {
 	static const struct transport_ops ops = {
 		.send = send_due,
@@ -238,26 +237,28 @@ int shm_transport_open(struct transport **transport, struct welcome *welcome,
 		.settle = settle,
 		.set_timeout = set_timeout,
 		.report = report,
-		.close = close_shared,
+		.close = close_shm,
 	};
-	struct shared *shared = calloc(1, sizeof(*shared));
-	const struct host_message *note = &welcome->note;
-	int err = take_place(shared, welcome);
+	struct shm_transport *shm = calloc(1, sizeof(*shm));
+	const struct host_message *message = &start->message;
+	int err = attach(shm, start);
 
 	if (err) {
-		/* The run has started with this rank in it, and would take it for dead. */
-		host_message_send_news(welcome->socket.fd, options->rank, err);
-		private_close(&welcome->socket);
-		reducer_stop(hub);
-		free(shared);
+		/*
+		 * The run has started with this rank in it, so the others must learn why it fails.
+		 */
+		host_message_send_report(start->socket.fd, options->rank, err);
+		fork_safe_close(&start->socket);
+		reducer_stop(reducer);
+		free(shm);
 		return err;
 	}
-	shared->transport = (struct transport){ &ops, &shared->rounds };
-	shared->rounds = (struct rounds){ note->session, prepare, submit, NULL };
-	shared->rounds.session.rank = options->rank;
-	shared->hub = hub;
-	private_move(&shared->socket, &welcome->socket);
-	shared->own->timeout_ms = options->timeout_ms;
-	*transport = &shared->transport;
+	shm->transport = (struct transport){ &ops, &shm->rounds };
+	shm->rounds = (struct rounds){ message->session, prepare, submit, NULL };
+	shm->rounds.session.rank = options->rank;
+	shm->reducer = reducer;
+	fork_safe_move(&shm->socket, &start->socket);
+	shm->own->timeout_ms = options->timeout_ms;
+	*transport = &shm->transport;
 	return 0;
 }

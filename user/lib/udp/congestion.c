@@ -4,7 +4,7 @@
 #include "common/util.h"
 
 #define FIRST_WINDOW 64
-/* For each round trip. With this cut, this growth gives Reno's average rate (RFC 9438, 4.3). */
+/* GROWTH is per round trip. With this CUT it gives Reno's average rate (RFC 9438, 4.3). */
 #define CUT    0.7
 #define GROWTH (3 * (1 - CUT) / (1 + CUT))
 
@@ -50,7 +50,7 @@ static uint64_t queueing_ns(const struct congestion *congestion, uint64_t srtt_n
 	return srtt_ns > congestion->base_ns ? srtt_ns - congestion->base_ns : 0;
 }
 
-/* With no round trip to go by, all of them. */
+/* How many of the window's packets are waiting in queues. All, until a round trip is known. */
 static double packets_queued(const struct congestion *congestion, uint64_t srtt_ns)
 {
 	return congestion->window *
@@ -65,27 +65,28 @@ unsigned int congestion_limit(const struct congestion *congestion, uint64_t srtt
 	return (unsigned int)MAX(congestion->window - MAX(excess, 0), 1);
 }
 
-void congestion_delivered(struct congestion *congestion, struct fate fate, bool limited)
+void congestion_delivered(struct congestion *congestion, struct packet_outcome outcome,
+			  bool limited)
 {
 	congestion->loss_rate -= congestion->loss_rate / LOSS_MEMORY;
-	if (!limited || fate.order <= congestion->cut_until ||
-	    packets_queued(congestion, fate.srtt_ns) + 1 > congestion->burst)
+	if (!limited || outcome.order <= congestion->cut_until ||
+	    packets_queued(congestion, outcome.srtt_ns) + 1 > congestion->burst)
 		return;
 	congestion->window += congestion->starting ? 1 : GROWTH / congestion->window;
 	congestion->window = MIN(congestion->window, congestion->most);
 }
 
-void congestion_marked(struct congestion *congestion, struct fate fate)
+void congestion_marked(struct congestion *congestion, struct packet_outcome outcome)
 {
-	if (fate.order <= congestion->cut_until)
+	if (outcome.order <= congestion->cut_until)
 		return;
-	congestion->cut_until = fate.sends;
+	congestion->cut_until = outcome.sends;
 	congestion->starting = false;
 	congestion->window =
 		MAX(congestion->window * CUT, MIN(congestion->window, CONGESTION_MIN_WINDOW));
 }
 
-/* The least of a few, since any one may have waited for a CPU. */
+/* The queueing delay that polls see. It takes the least, as any one may have waited for a CPU. */
 static uint64_t path_queue_ns(const struct congestion *congestion)
 {
 	uint64_t least = UINT64_MAX;
@@ -95,12 +96,12 @@ static uint64_t path_queue_ns(const struct congestion *congestion)
 	return congestion->polls ? queueing_ns(congestion, least) : 0;
 }
 
-void congestion_lost(struct congestion *congestion, struct fate fate)
+void congestion_lost(struct congestion *congestion, struct packet_outcome outcome)
 {
 	double queue_ns = (double)path_queue_ns(congestion);
 
 	congestion->loss_rate += 1.0 / LOSS_MEMORY;
 	if (queue_ns > QUEUE_NS || congestion->loss_rate > HEAVY_LOSS ||
-	    congestion->window * queue_ns > QUEUE_PACKETS * (double)fate.srtt_ns)
-		congestion_marked(congestion, fate);
+	    congestion->window * queue_ns > QUEUE_PACKETS * (double)outcome.srtt_ns)
+		congestion_marked(congestion, outcome);
 }

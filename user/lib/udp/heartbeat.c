@@ -16,16 +16,16 @@ static void send_beat(void *context)
 	else
 		hdr.meta.trouble = trouble;
 	packet_seal(&hdr, sizeof(hdr));
-	udp_socket_send_one(heartbeat->link, &hdr, sizeof(hdr));
+	udp_socket_send_one(heartbeat->udp, &hdr, sizeof(hdr));
 }
 
-int heartbeat_start(struct heartbeat *heartbeat, const struct udp_socket *link,
+int heartbeat_start(struct heartbeat *heartbeat, const struct udp_socket *udp,
 		    const struct session *session)
 {
-	heartbeat->link = link;
+	heartbeat->udp = udp;
 	heartbeat->session = *session;
 	heartbeat->trouble = (struct weir_trouble){ .cause = WEIR_CAUSES };
-	return keepalive_start(&heartbeat->pulse, session->lease_ms, send_beat, heartbeat);
+	return keepalive_start(&heartbeat->keepalive, session->lease_ms, send_beat, heartbeat);
 }
 
 void heartbeat_report(struct heartbeat *heartbeat, struct weir_trouble trouble)
@@ -37,6 +37,6 @@ void heartbeat_report(struct heartbeat *heartbeat, struct weir_trouble trouble)
 
 void heartbeat_stop(struct heartbeat *heartbeat)
 {
-	if (!udp_socket_is_inherited(heartbeat->link))
-		keepalive_stop(&heartbeat->pulse);
+	if (!udp_socket_is_inherited(heartbeat->udp))
+		keepalive_stop(&heartbeat->keepalive);
 }

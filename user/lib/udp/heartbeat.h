@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps the member's lease at a box while its program is busy elsewhere. */
+/* Keeps a member's lease at a box while its program is busy, and carries its reports of trouble. */
 #pragma once
 
 #include <stdatomic.h>
@@ -9,14 +9,14 @@
 #include "lib/udp/udp_socket.h"
 
 struct heartbeat {
-	const struct udp_socket *link;
+	const struct udp_socket *udp;
 	struct session session;
 	_Atomic struct weir_trouble trouble; /* its cause is WEIR_CAUSES while all is well */
 	atomic_uint settled;
-	struct keepalive pulse;
+	struct keepalive keepalive;
 };
 
-int heartbeat_start(struct heartbeat *heartbeat, const struct udp_socket *link,
+int heartbeat_start(struct heartbeat *heartbeat, const struct udp_socket *udp,
 		    const struct session *session);
 /* Tells the box of trouble, now and with every later beat. Safe in a signal handler. */
 void heartbeat_report(struct heartbeat *heartbeat, struct weir_trouble trouble);

@@ -5,37 +5,37 @@
 
 #define FIRST_GAP_NS   (5 * NS_PER_MS)
 #define LONGEST_GAP_NS (100 * NS_PER_MS)
-/* A standby that is sent for the deadline may overtake the opening by a little. */
+/* The absence that is timed for the deadline may come a little early, so another soon follows. */
 #define DEADLINE_GAP_NS (250 * NS_PER_US)
 
-void idle_poll_light(struct idle_poll *beacon)
+void idle_poll_start(struct idle_poll *idle_poll)
 {
-	if (beacon->lit)
+	if (idle_poll->active)
 		return;
-	beacon->lit = true;
-	beacon->due_ns = 0;
-	beacon->gap_ns = FIRST_GAP_NS;
+	idle_poll->active = true;
+	idle_poll->due_ns = 0;
+	idle_poll->gap_ns = FIRST_GAP_NS;
 }
 
-void idle_poll_follow(struct idle_poll *beacon, const struct session *session, bool has_deadline,
+void idle_poll_follow(struct idle_poll *idle_poll, const struct session *session, bool has_deadline,
 		      uint64_t now)
 {
-	beacon->lit = session->quorum;
-	beacon->gap_ns = has_deadline ? DEADLINE_GAP_NS : LONGEST_GAP_NS;
-	beacon->due_ns = now + (has_deadline ? session->deadline_ns : LONGEST_GAP_NS);
+	idle_poll->active = session->quorum;
+	idle_poll->gap_ns = has_deadline ? DEADLINE_GAP_NS : LONGEST_GAP_NS;
+	idle_poll->due_ns = now + (has_deadline ? session->deadline_ns : LONGEST_GAP_NS);
 }
 
-bool idle_poll_take(struct idle_poll *beacon, const struct session *session, __u32 seq,
+bool idle_poll_take(struct idle_poll *idle_poll, const struct session *session, __u32 seq,
 		    struct iovec *packet, uint64_t now)
 {
-	struct weir_hdr *hdr = &beacon->packet.hdr;
+	struct weir_hdr *hdr = &idle_poll->packet.hdr;
 
-	if (!beacon->due_ns)
-		beacon->due_ns = now + (session->quorum ? 0 : LONGEST_GAP_NS);
-	if (!beacon->lit || now < beacon->due_ns)
+	if (!idle_poll->due_ns)
+		idle_poll->due_ns = now + (session->quorum ? 0 : LONGEST_GAP_NS);
+	if (!idle_poll->active || now < idle_poll->due_ns)
 		return false;
-	beacon->due_ns = now + beacon->gap_ns;
-	beacon->gap_ns = MIN(2 * beacon->gap_ns, LONGEST_GAP_NS);
+	idle_poll->due_ns = now + idle_poll->gap_ns;
+	idle_poll->gap_ns = MIN(2 * idle_poll->gap_ns, LONGEST_GAP_NS);
 
 	packet_init(hdr, session, session->quorum ? WEIR_KIND_OPEN : WEIR_KIND_POLL);
 	hdr->seq = seq;

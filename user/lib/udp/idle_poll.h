@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What a member repeats while it waits for an opening that it may have no part in. With a quorum
- * that is a standby, which also closes the deadline and fetches a lost result. Otherwise it is a
- * poll, which finds out whether there is still any point in waiting.
+ * that is an absence, which makes the box check its deadline and resend a lost result. Otherwise it
+ * is a poll, which finds out whether some rank has gone.
  */
 #pragma once
 
@@ -12,8 +12,8 @@
 #include "common/packet.h"
 
 struct idle_poll {
-	bool lit;
-	uint64_t due_ns; /* 0: yet to be set */
+	bool active;
+	uint64_t due_ns; /* 0 until idle_poll_take() has set it */
 	uint64_t gap_ns;
 	struct {
 		struct weir_hdr hdr;
@@ -21,10 +21,10 @@ struct idle_poll {
 	} packet;
 };
 
-void idle_poll_light(struct idle_poll *beacon);
-/* The member's own opening has just been sent. */
-void idle_poll_follow(struct idle_poll *beacon, const struct session *session, bool has_deadline,
+void idle_poll_start(struct idle_poll *idle_poll);
+/* Restarts the timer, since the member's own opening has just been sent. */
+void idle_poll_follow(struct idle_poll *idle_poll, const struct session *session, bool has_deadline,
 		      uint64_t now);
 /* Says whether a packet is due, and gives it. */
-bool idle_poll_take(struct idle_poll *beacon, const struct session *session, __u32 seq,
+bool idle_poll_take(struct idle_poll *idle_poll, const struct session *session, __u32 seq,
 		    struct iovec *packet, uint64_t now);

@@ -4,6 +4,7 @@
 #include <sodium.h>
 
 #include "common/error.h"
+#include "common/handshake.h"
 #include "common/share.h"
 #include "common/util.h"
 #include "lib/base/launch.h"
@@ -11,7 +12,10 @@
 #include "lib/udp/probe.h"
 #include "lib/udp/refusal.h"
 
-/* Long enough for the controller to find out that a rival has died, or to make room. */
+/*
+ * How long a refusal that may pass is endured. The controller needs that long to find that the
+ * worker or launch in the way has died, or to make room.
+ */
 #define RIVAL_PATIENCE_NS (5 * NS_PER_S)
 #define UNANSWERED_PROBES 100
 
@@ -19,17 +23,17 @@
 #define FIRST_LEAVE_WAIT_NS (5 * NS_PER_MS)
 
 struct attempt {
-	struct udp_socket *link;
+	struct udp_socket *udp;
 	const struct options *options;
-	struct host_group *party;
+	struct host_group *group;
 	const struct session *earlier;
 	struct session *session;
 	struct weir_join request;
 	struct weir_join answer; /* the latest; its answer is 0 before the first */
 	uint64_t answer_since_ns;
-	__u32 roster; /* the latest grant's. It is echoed once the guests have answered */
+	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
 	struct probe probe;
-	struct join_poll lookout;
+	struct join_poll poll;
 	uint64_t round_trip_ns;
 	uint64_t send_at_ns;
 };
@@ -40,8 +44,8 @@ static bool is_admitted(const struct attempt *attempt)
 }
 
 /*
- * About a packet for each microsecond, which is 11 Gbit/s at MTU 1500. Slots that are not needed
- * only crowd the caches. It goes in steps, so that a short path always gets the same.
+ * The slots to ask for: about a packet for each microsecond of the round trip, which is 11 Gbit/s
+ * at MTU 1500. More would only crowd the caches. It rises in steps, so that all short paths agree.
  */
 static unsigned int window_for(uint64_t round_trip_ns)
 {
@@ -57,26 +61,23 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	bool probed, waits;
 
 	if (is_admitted(attempt))
-		probe_step(&attempt->probe, attempt->link, attempt->session);
+		probe_step(&attempt->probe, attempt->udp, attempt->session);
 	probed = attempt->probe.phase == PROBE_DONE;
 	if (probed && !request->payload) {
-		attempt->round_trip_ns = probe_round_trip(attempt->link, attempt->session);
+		attempt->round_trip_ns = probe_round_trip(attempt->udp, attempt->session);
 		request->payload = attempt->probe.payload;
 		request->window = window_for(attempt->round_trip_ns);
-		request->burst =
-			MIN(udp_socket_capacity(attempt->link, SO_RCVBUF, request->payload),
-			    UINT16_MAX);
+		request->burst = MIN(udp_socket_capacity(attempt->udp, SO_RCVBUF, request->payload),
+				     UINT16_MAX);
 	}
-	request->serial++;
-	join_sign(request, &attempt->options->key);
-	udp_socket_send(attempt->link, &packet, 1);
-	/* With nothing left to do but wait for other ranks, the controller needs to hear less
-	 * often. */
+	handshake_sign_next(request, &attempt->options->key);
+	udp_socket_send(attempt->udp, &packet, 1);
+	/* A member that only waits for other ranks repeats its request less often. */
 	waits = probed && attempt->answer.joined < request->size;
 	attempt->send_at_ns = now + (waits ? JOIN_PATIENCE_MS : WEIR_JOIN_INTERVAL_MS) * NS_PER_MS;
 }
 
-/* The rest of the library sizes its buffers by these. */
+/* The rest of the library sizes its buffers by these terms, and trusts them. */
 static bool are_possible(const struct session *terms)
 {
 	bool flat = terms->shape == WEIR_SHAPE_FLAT;
@@ -88,12 +89,12 @@ static bool are_possible(const struct session *terms)
 		       !terms->quorum);
 }
 
-static void take_grant(struct attempt *attempt, struct weir_join *answer)
+static void take_admission(struct attempt *attempt, const struct weir_join *answer)
 {
 	/* Probes that were lost when another launch took this seat say nothing about the path. */
 	if (attempt->probe.phase != PROBE_DONE && answer->epoch != attempt->session->epoch)
-		probe_init(&attempt->probe, attempt->link);
-	join_mask_tokens(answer, &attempt->options->key);
+		probe_init(&attempt->probe, attempt->udp);
+
 	*attempt->session = (struct session){
 		.token = answer->token,
 		.result_token = answer->result_token,
@@ -119,8 +120,8 @@ static void take_grant(struct attempt *attempt, struct weir_join *answer)
 }
 
 /*
- * A box that is named again, by any of its addresses, is busy with an earlier stripe of this very
- * run. It then gives this host a second flow, in a run of its own.
+ * WEIR_ADDR may name one box twice, by any of its addresses. The box is then busy with an earlier
+ * stripe of this very run. Asking as a subset gets a run of its own there, and so a second flow.
  */
 static void take_busy(struct attempt *attempt, const struct weir_join *answer)
 {
@@ -137,23 +138,20 @@ static void take_busy(struct attempt *attempt, const struct weir_join *answer)
 
 static void take_answer(struct attempt *attempt, struct weir_join *answer)
 {
-	if (answer->nonce != attempt->request.nonce || answer->answer == WEIR_ANSWER_PING ||
-	    attempt->answer.answer == WEIR_ANSWER_RUNNING)
-		return;
-	if (answer->answer >= WEIR_ANSWER_ADMITTED &&
-	    !join_is_signed(answer, &attempt->options->key))
-		return;
+	struct weir_join *request = &attempt->request;
+	enum handshake_event event;
 
-	if (answer->answer == WEIR_ANSWER_CHALLENGE) {
-		if (memcmp(attempt->request.cookie, answer->cookie, WEIR_COOKIE_LEN) != 0)
-			attempt->send_at_ns = 0;
-		memcpy(attempt->request.cookie, answer->cookie, WEIR_COOKIE_LEN);
-	} else if (answer->answer == WEIR_ANSWER_ADMITTED ||
-		   answer->answer == WEIR_ANSWER_RUNNING) {
-		take_grant(attempt, answer);
-	} else if (answer->answer == WEIR_ANSWER_BUSY) {
+	if (attempt->answer.answer == WEIR_ANSWER_RUNNING)
+		return;
+	event = handshake_read(answer, request->nonce, request->cookie, &attempt->options->key);
+	if (event == HANDSHAKE_IGNORED)
+		return;
+	if (event == HANDSHAKE_NEW_COOKIE)
+		attempt->send_at_ns = 0;
+	else if (event == HANDSHAKE_ADMITTED)
+		take_admission(attempt, answer);
+	else if (answer->answer == WEIR_ANSWER_BUSY)
 		take_busy(attempt, answer);
-	}
 	if (answer->answer != attempt->answer.answer ||
 	    answer->upstream != attempt->answer.upstream)
 		attempt->answer_since_ns = now_ns();
@@ -165,8 +163,7 @@ static void receive(void *context, void *packet, size_t length)
 	const struct weir_prefix *prefix = packet;
 	struct attempt *attempt = context;
 
-	if (length == sizeof(struct weir_join) && prefix->magic == WEIR_MAGIC &&
-	    prefix->kind == WEIR_KIND_ANSWER)
+	if (handshake_is_answer(packet, length))
 		take_answer(attempt, packet);
 	else if (is_admitted(attempt) && packet_accept(packet, length, attempt->session) &&
 		 prefix->kind == WEIR_KIND_ECHO && probe_take_echo(&attempt->probe, packet, length))
@@ -174,7 +171,7 @@ static void receive(void *context, void *packet, size_t length)
 }
 
 /* A member that is admitted may still be refused: by a box above, or with all its launch. */
-static enum weir_answer standing(const struct attempt *attempt)
+static enum weir_answer effective_answer(const struct attempt *attempt)
 {
 	return is_admitted(attempt) && attempt->answer.upstream ? attempt->answer.upstream :
 								  attempt->answer.answer;
@@ -187,14 +184,14 @@ static int explain(const struct attempt *attempt)
 			ETIMEDOUT,
 			"its controller answers, but its XDP program does not; run 'weir doctor' here and there, to check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and that a veth's peer has GRO on");
 	return refusal_explain(&attempt->request, &attempt->answer,
-			       attempt->options->join_timeout_ms, attempt->link->last_errno);
+			       attempt->options->join_timeout_ms, attempt->udp->last_errno);
 }
 
 static bool is_hopeless(const struct attempt *attempt)
 {
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return attempt->probe.rounds > UNANSWERED_PROBES;
-	switch ((int)standing(attempt)) {
+	switch ((int)effective_answer(attempt)) {
 	case 0:
 	case WEIR_ANSWER_CHALLENGE:
 	case WEIR_ANSWER_ADMITTED:
@@ -215,47 +212,51 @@ static bool is_hopeless(const struct attempt *attempt)
 	}
 }
 
-/* Until it is admitted the leader speaks only for itself, since the job may have a quorum. */
-static void keep_party(struct attempt *attempt)
+/*
+ * Brings the request up to date with the host's ranks. Until it is admitted, the leader asks only
+ * for itself: the job may turn out to have a quorum, and then every rank must have its own seat.
+ */
+static void serve_group(struct attempt *attempt)
 {
 	struct weir_join *request = &attempt->request;
-	struct host_group *party = attempt->party;
+	struct host_group *group = attempt->group;
 
 	if (!request->stripe) {
-		host_group_serve(party);
+		host_group_serve(group);
 		if (attempt->session->quorum) {
-			host_group_close_door(party);
-			host_group_dismiss(party, 0, 0);
+			host_group_stop_accepting(group);
+			host_group_split_off(group, 0, 0);
 		}
-		if (standing(attempt) == WEIR_ANSWER_RANK_TAKEN)
-			host_group_dismiss(party, attempt->answer.present, party->revision);
+		if (effective_answer(attempt) == WEIR_ANSWER_RANK_TAKEN)
+			host_group_split_off(group, attempt->answer.present, group->revision);
 	}
-	if (request->revision != party->revision && (request->stripe || attempt->session->token)) {
-		request->share = party->share;
-		request->revision = party->revision;
+	if (request->revision != group->revision && (request->stripe || attempt->session->token)) {
+		request->share = group->share;
+		request->revision = group->revision;
 		attempt->send_at_ns = 0;
 	}
 	if (request->roster != attempt->roster &&
-	    (request->stripe || host_group_call_roll(party, attempt->roster))) {
+	    (request->stripe || host_group_all_answered(group, attempt->roster))) {
 		request->roster = attempt->roster;
 		if (attempt->probe.phase == PROBE_DONE)
 			attempt->send_at_ns = 0;
 	}
 }
 
-static int close_party(const struct attempt *attempt)
+/* The run has started. Ranks that came too late to be counted in it must join for themselves. */
+static int close_group(const struct attempt *attempt)
 {
-	host_group_close_door(attempt->party);
+	host_group_stop_accepting(attempt->group);
 	if (!attempt->request.stripe)
-		host_group_dismiss(attempt->party, 0, attempt->answer.revision);
-	if (!share_equal(&attempt->party->share, &attempt->answer.share))
+		host_group_split_off(attempt->group, 0, attempt->answer.revision);
+	if (!share_equal(&attempt->group->share, &attempt->answer.share))
 		return fail(ECONNRESET, "another rank of this host went away as the job started");
 	return 0;
 }
 
 static int run(struct attempt *attempt)
 {
-	int guests = attempt->request.stripe ? -1 : private_fd(&attempt->party->events);
+	int group_events = attempt->request.stripe ? -1 : fork_safe_number(&attempt->group->events);
 
 	if (attempt->probe.limit < WEIR_MIN_PAYLOAD)
 		return fail(EMSGSIZE, "the route's MTU is too small; 1200 is enough");
@@ -265,47 +266,45 @@ static int run(struct attempt *attempt)
 
 		if (attempt->answer.answer == WEIR_ANSWER_RUNNING)
 			return are_possible(attempt->session) ?
-				       close_party(attempt) :
+				       close_group(attempt) :
 				       fail(EPROTO, "it started the job on impossible terms");
 		err = options_check_cancelled(attempt->options);
 		if (!err && attempt->request.stripe)
-			err = join_poll_check(&attempt->lookout, now);
+			err = join_poll_check(&attempt->poll, now);
 		if (err)
 			return err;
 		if (now >= deadline || is_hopeless(attempt))
 			return explain(attempt);
-		keep_party(attempt);
+		serve_group(attempt);
 		if (now >= attempt->send_at_ns) {
 			send_request(attempt, now);
-			if (attempt->party->share.count > 1 && explain(attempt))
-				host_group_tell(attempt->party, 0);
+			if (attempt->group->share.count > 1 && explain(attempt))
+				host_group_report(attempt->group, 0);
 		}
-		udp_socket_wait(attempt->link, guests, MIN(attempt->send_at_ns, deadline));
-		udp_socket_receive(attempt->link, receive, attempt);
+		udp_socket_wait(attempt->udp, group_events, MIN(attempt->send_at_ns, deadline));
+		udp_socket_receive(attempt->udp, receive, attempt);
 	}
 }
 
 /* The first box has chosen the ranks that run together, whatever names their launches have. */
-static uint64_t launch_at(const struct application *application)
+static uint64_t launch_at(const struct join_params *params)
 {
-	uint64_t launch = application->options->launch;
+	uint64_t launch = params->options->launch;
 
-	return application->stripe ? launch_after(launch, application->earlier[0].run) : launch;
+	return params->stripe ? launch_after(launch, params->earlier[0].run) : launch;
 }
 
-int member_join(struct udp_socket *link, const struct application *application,
-		struct session *session)
+int join_box(struct udp_socket *udp, const struct join_params *params, struct session *session)
 {
-	const struct options *options = application->options;
+	const struct options *options = params->options;
 	struct attempt attempt = {
-		.link = link,
+		.udp = udp,
 		.options = options,
-		.party = application->party,
-		.earlier = application->earlier,
+		.group = params->group,
+		.earlier = params->earlier,
 		.session = session,
-		.lookout = { application->first_link, application->earlier, now_ns() + NS_PER_S },
-		.request = { .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_JOIN },
-			     .launch = launch_at(application),
+		.poll = { params->first_socket, params->earlier, now_ns() + NS_PER_S },
+		.request = { .launch = launch_at(params),
 			     .subset = options->subset,
 			     .run = options->parent_run,
 			     .present = options->parent_ranks,
@@ -313,52 +312,53 @@ int member_join(struct udp_socket *link, const struct application *application,
 			     .size = options->size,
 			     .share = share_of(options->rank),
 			     .revision = 1,
-			     .stripe = application->stripe,
+			     .stripe = params->stripe,
 			     .stripes = options->boxes.count },
 	};
+	__u64 nonce;
 	int err;
 
 	*session = (struct session){ 0 };
-	randombytes_buf(&attempt.request.nonce, sizeof(attempt.request.nonce));
-	memcpy(attempt.request.job_name, options->job, sizeof(options->job));
-	probe_init(&attempt.probe, link);
+	randombytes_buf(&nonce, sizeof(nonce));
+	handshake_begin(&attempt.request, nonce, options->job);
+	probe_init(&attempt.probe, udp);
 
 	err = run(&attempt);
 	if (err && session->token)
-		member_leave(link, session);
-	link->segments = attempt.probe.segments ? session->burst : 1;
+		leave_box(udp, session);
+	udp->segments = attempt.probe.segments ? session->burst : 1;
 	return err;
 }
 
-struct farewell {
+struct leaving {
 	const struct session *session;
 	bool heard;
 };
 
-static void receive_farewell(void *context, void *packet, size_t length)
+static void receive_leave_answer(void *context, void *packet, size_t length)
 {
-	struct farewell *farewell = context;
+	struct leaving *leaving = context;
 	struct weir_hdr *hdr = packet;
 
-	if (length == sizeof(*hdr) && packet_accept(hdr, length, farewell->session))
-		farewell->heard |=
+	if (length == sizeof(*hdr) && packet_accept(hdr, length, leaving->session))
+		leaving->heard |=
 			hdr->prefix.kind == WEIR_KIND_ECHO || (hdr->flags & WEIR_FLAG_UNKNOWN);
 }
 
-void member_leave(struct udp_socket *link, const struct session *session)
+void leave_box(struct udp_socket *udp, const struct session *session)
 {
-	struct farewell farewell = { session, false };
+	struct leaving leaving = { session, false };
 	struct weir_hdr leave;
 
 	packet_init(&leave, session, WEIR_KIND_LEAVE);
 	packet_seal(&leave, sizeof(leave));
-	for (int try = 0; try < LEAVE_TRIES && !farewell.heard; try++) {
+	for (int try = 0; try < LEAVE_TRIES && !leaving.heard; try++) {
 		uint64_t deadline = now_ns() + (FIRST_LEAVE_WAIT_NS << try);
 
-		udp_socket_send_one(link, &leave, sizeof(leave));
-		while (!farewell.heard && now_ns() < deadline) {
-			udp_socket_wait(link, -1, deadline);
-			udp_socket_receive(link, receive_farewell, &farewell);
+		udp_socket_send_one(udp, &leave, sizeof(leave));
+		while (!leaving.heard && now_ns() < deadline) {
+			udp_socket_wait(udp, -1, deadline);
+			udp_socket_receive(udp, receive_leave_answer, &leaving);
 		}
 	}
 }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Asks a run's first box, while the rank waits to join a later one, whether that is still of use.
+/*
+ * While a member waits to join a later stripe, it polls the first box, whose run has started. If a
+ * rank has died or left there, that rank will never come, and the join can fail at once.
  */
 #pragma once
 
@@ -8,11 +10,11 @@
 #include "lib/udp/udp_socket.h"
 
 struct join_poll {
-	struct udp_socket *link;
+	struct udp_socket *udp;
 	const struct session *session;
 	uint64_t due_ns;
 	struct missing_ranks gone;
 };
 
-/* Fails once some rank is known to have gone. It does not wait. */
-int join_poll_check(struct join_poll *lookout, uint64_t now);
+/* Fails once some rank is known to have gone. It never waits. */
+int join_poll_check(struct join_poll *join_poll, uint64_t now);

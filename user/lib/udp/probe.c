@@ -18,9 +18,9 @@ union probe_packet {
 	__u8 bytes[PACKET_MAX];
 };
 
-void probe_init(struct probe *probe, const struct udp_socket *link)
+void probe_init(struct probe *probe, const struct udp_socket *udp)
 {
-	*probe = (struct probe){ .limit = udp_socket_max_payload(link) };
+	*probe = (struct probe){ .limit = udp_socket_max_payload(udp) };
 }
 
 static void next_phase(struct probe *probe)
@@ -29,7 +29,7 @@ static void next_phase(struct probe *probe)
 	probe->rounds = 0;
 }
 
-static void send_probes(const struct probe *probe, struct udp_socket *link,
+static void send_probes(const struct probe *probe, struct udp_socket *udp,
 			const struct session *session, unsigned int payload, unsigned int copies)
 {
 	size_t length = sizeof(struct weir_hdr) + payload;
@@ -40,11 +40,11 @@ static void send_probes(const struct probe *probe, struct udp_socket *link,
 	packet_init(&packet.hdr, session, WEIR_KIND_PROBE);
 	packet.hdr.tag = probe->phase;
 	packet_seal(&packet.hdr, length);
-	link->segments = copies;
-	udp_socket_send(link, packets, copies);
+	udp->segments = copies;
+	udp_socket_send(udp, packets, copies);
 }
 
-void probe_step(struct probe *probe, struct udp_socket *link, const struct session *session)
+void probe_step(struct probe *probe, struct udp_socket *udp, const struct session *session)
 {
 	if (probe->phase == PROBE_SIZE && probe->payload && ++probe->rounds_since_echo == TRIES)
 		next_phase(probe);
@@ -57,9 +57,9 @@ void probe_step(struct probe *probe, struct udp_socket *link, const struct sessi
 
 		for (unsigned int size = probe->limit; size >= smallest && size > probe->payload;
 		     size -= WEIR_PAYLOAD_STEP)
-			send_probes(probe, link, session, size, 1);
+			send_probes(probe, udp, session, size, 1);
 	} else if (probe->phase == PROBE_SEGMENTS) {
-		send_probes(probe, link, session, probe->payload, 2);
+		send_probes(probe, udp, session, probe->payload, 2);
 	}
 	probe->rounds++;
 }
@@ -95,7 +95,7 @@ static void take_pong(void *context, void *packet, size_t length)
 			  echo->prefix.kind == WEIR_KIND_ECHO && echo->tag == ping->hdr.tag;
 }
 
-uint64_t probe_round_trip(struct udp_socket *link, const struct session *session)
+uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
 {
 	uint64_t start = now_ns(), shortest = 0;
 
@@ -106,10 +106,10 @@ uint64_t probe_round_trip(struct udp_socket *link, const struct session *session
 		packet_init(&ping.hdr, session, WEIR_KIND_PROBE);
 		ping.hdr.tag = PROBE_DONE + try;
 		packet_seal(&ping.hdr, sizeof(ping.hdr));
-		udp_socket_send_one(link, &ping.hdr, sizeof(ping.hdr));
+		udp_socket_send_one(udp, &ping.hdr, sizeof(ping.hdr));
 		while (!ping.answered && now_ns() < deadline) {
-			udp_socket_wait(link, -1, deadline);
-			udp_socket_receive(link, take_pong, &ping);
+			udp_socket_wait(udp, -1, deadline);
+			udp_socket_receive(udp, take_pong, &ping);
 		}
 		if (ping.answered)
 			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
@@ -117,25 +117,25 @@ uint64_t probe_round_trip(struct udp_socket *link, const struct session *session
 	return shortest;
 }
 
-void probe_recheck(struct recheck *recheck, struct udp_socket *link, const struct session *session,
+void probe_recheck(struct recheck *recheck, struct udp_socket *udp, const struct session *session,
 		   bool in_trouble, uint64_t now)
 {
 	bool lost = recheck->unanswered >= TRIES;
 
 	if (recheck->segments < 2 || now < recheck->due_ns || !(in_trouble || recheck->unanswered))
 		return;
-	send_probes(&(struct probe){ .phase = PROBE_SEGMENTS }, link, session, 0, 2);
-	link->segments = lost ? 1 : recheck->segments;
+	send_probes(&(struct probe){ .phase = PROBE_SEGMENTS }, udp, session, 0, 2);
+	udp->segments = lost ? 1 : recheck->segments;
 	recheck->unanswered += !lost;
 	recheck->due_ns = now + (lost ? RECHECK_NS : RETRY_NS);
 }
 
-void probe_take_recheck(struct recheck *recheck, struct udp_socket *link,
+void probe_take_recheck(struct recheck *recheck, struct udp_socket *udp,
 			const struct weir_hdr *echo, uint64_t now)
 {
 	if (echo->tag != PROBE_SEGMENTS)
 		return;
-	link->segments = recheck->segments;
+	udp->segments = recheck->segments;
 	recheck->unanswered = 0;
 	recheck->due_ns = now + RECHECK_NS;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Finding, at join, the largest payload that makes it to the XDP program and back, whether a
- * segmented send arrives there as separate packets, and the round trip.
+ * Probes that the XDP program echoes. During a join they find the largest payload that the path
+ * carries, whether a segmented send arrives as separate packets, and the round trip.
  */
 #pragma once
 
@@ -23,29 +23,28 @@ struct probe {
 	bool segments;
 };
 
-void probe_init(struct probe *probe, const struct udp_socket *link);
+void probe_init(struct probe *probe, const struct udp_socket *udp);
 /* Sends the next round of probes, or gives up on the phase. */
-void probe_step(struct probe *probe, struct udp_socket *link, const struct session *session);
+void probe_step(struct probe *probe, struct udp_socket *udp, const struct session *session);
 /* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
 bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
 
-/* The shortest of a few, or 0 if none came back in time. It discards all other packets meanwhile.
- */
-uint64_t probe_round_trip(struct udp_socket *link, const struct session *session);
+/* The shortest of a few, or 0 if none came back. All other packets are discarded meanwhile. */
+uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session);
 
 /*
  * A box that is attached again in generic mode no longer splits segmented sends, and drops them. So
- * a link whose rounds are in trouble tries a segmented probe, and sends packets singly from when a
- * few are lost until one comes back.
+ * when rounds are being lost, the member tries a segmented probe. If a few are lost, it sends
+ * packets singly until one comes back.
  */
 struct recheck {
-	unsigned int segments; /* the link's, as of the join */
+	unsigned int segments; /* what the join found possible */
 	unsigned int unanswered;
 	uint64_t due_ns;
 };
 
-void probe_recheck(struct recheck *recheck, struct udp_socket *link, const struct session *session,
+void probe_recheck(struct recheck *recheck, struct udp_socket *udp, const struct session *session,
 		   bool in_trouble, uint64_t now);
 /* Takes an accepted echo. */
-void probe_take_recheck(struct recheck *recheck, struct udp_socket *link,
+void probe_take_recheck(struct recheck *recheck, struct udp_socket *udp,
 			const struct weir_hdr *echo, uint64_t now);

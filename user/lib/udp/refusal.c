@@ -9,7 +9,7 @@
 
 #define SAME_LIST "all ranks must list as many boxes, in the same order"
 
-/* The mask names them only if all are below 64. */
+/* Names the ranks in the mask, or only counts them if some are beyond its 64 bits. */
 static struct ranks_text who(uint64_t mask, unsigned int count)
 {
 	struct ranks_text out = ranks_text(mask);
@@ -146,7 +146,7 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 	}
 }
 
-/* They may be the missing ranks, under another name, or have taken the room. */
+/* Other launches of the job may be the missing ranks under another name, or have taken the room. */
 static int mention_rivals(int err, const struct weir_join *answer)
 {
 	if (!answer->rivals || (err != -ETIMEDOUT && err != -ENOSPC))
@@ -159,7 +159,7 @@ static int mention_rivals(int err, const struct weir_join *answer)
 }
 
 int refusal_explain(const struct weir_join *request, const struct weir_join *answer,
-		    unsigned int waited_ms, int complaint)
+		    unsigned int waited_ms, int network_errno)
 {
 	int err;
 
@@ -167,7 +167,8 @@ int refusal_explain(const struct weir_join *request, const struct weir_join *ans
 		return fail(
 			ETIMEDOUT,
 			"no answer in %u ms%s%s; is 'weir serve' running there? 'weir doctor' checks the way",
-			waited_ms, complaint ? ": " : "", complaint ? strerror(complaint) : "");
+			waited_ms, network_errno ? ": " : "",
+			network_errno ? strerror(network_errno) : "");
 	if (answer->answer == WEIR_ANSWER_CHALLENGE)
 		return fail(ETIMEDOUT, "it stopped answering after its challenge");
 	if (answer->answer != WEIR_ANSWER_ADMITTED)

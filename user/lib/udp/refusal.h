@@ -4,6 +4,6 @@
 
 #include "join.h"
 
-/* Always fails. The answer is the latest, or all zeros; complaint is the network's errno, or 0. */
+/* Always fails. answer is the latest, or all zeros. network_errno is the socket's last, or 0. */
 int refusal_explain(const struct weir_join *request, const struct weir_join *answer,
-		    unsigned int waited_ms, int complaint);
+		    unsigned int waited_ms, int network_errno);

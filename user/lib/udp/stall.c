@@ -4,10 +4,10 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* A box is given up after both. The polls show that this process was not merely stopped. */
+/* A box is silent after this time and this many polls, which show that this process did run. */
 #define SILENT_NS    (3 * NS_PER_S)
 #define SILENT_POLLS 4
-/* Where its host refuses packets, this is just enough to be detached and attached again. */
+/* How long its host may refuse packets: just enough for Weir to be detached and attached again. */
 #define REFUSED_NS (5 * NS_PER_S)
 
 static uint64_t silence_ns(const struct window *window, uint64_t now)
@@ -23,25 +23,25 @@ static const char *box_text(const struct window *window)
 							  "the middlebox";
 }
 
-static struct suspects missing_ranks(const struct window *window)
+static struct named_ranks missing_ranks(const struct window *window)
 {
-	struct suspects missing = { 0 };
+	struct named_ranks missing = { 0 };
 
 	for (unsigned int i = 0; i < window->count; i++)
 		if (window->slots[i].state != SLOT_IDLE)
-			suspects_add(&missing, window->slots[i].missing);
+			named_ranks_add(&missing, window->slots[i].missing);
 	return missing;
 }
 
 static int explain_timeout(const struct window *window, uint64_t now)
 {
 	unsigned long long ms = MIN(now - window->progress_ns, window->timeout_ns) / NS_PER_MS;
-	struct suspects missing = missing_ranks(window);
+	struct named_ranks missing = missing_ranks(window);
 	const char *box = box_text(window);
 
 	if (now - window->heard_ns > window->timeout_ns / 2)
 		return fail(ETIMEDOUT, "no progress for %llu ms, and %s does not answer", ms, box);
-	if (window->blocked || !suspects_any(missing))
+	if (window->blocked || !named_ranks_any(missing))
 		return fail(
 			ETIMEDOUT,
 			"no progress for %llu ms: %s answers polls, but full packets are lost; has the path's MTU shrunk?",

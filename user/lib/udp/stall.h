@@ -4,7 +4,7 @@
 
 #include "lib/udp/window.h"
 
-/* Fails if a rank that they need has gone, the box is lost, or time is up. */
+/* Fails if a rank that the rounds need has gone, the box is lost, or the timeout has passed. */
 int stall_check(struct window *window, uint64_t now);
-/* Fails if the box is of no more use: silent, without this member, or left by another. */
+/* For a member with a standby. Fails with -EHOSTDOWN if it is time to move there. */
 int stall_check_box(const struct window *window, uint64_t now);

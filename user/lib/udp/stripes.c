@@ -4,33 +4,33 @@
 #include "common/error.h"
 #include "common/util.h"
 
-struct place_in_box {
+struct box_slot {
 	struct window *window;
 	unsigned int slot;
 };
 
-static struct place_in_box locate(struct rounds *rounds, unsigned int slot)
+static struct box_slot locate(struct rounds *rounds, unsigned int slot)
 {
 	const struct stripes *stripes = (struct stripes *)rounds;
 
 	if (slot == WEIR_OPENING_SLOT)
-		return (struct place_in_box){ stripes->windows, slot };
-	return (struct place_in_box){ &stripes->windows[(slot - 1) % stripes->count],
-				      1 + (slot - 1) / stripes->count };
+		return (struct box_slot){ stripes->windows, slot };
+	return (struct box_slot){ &stripes->windows[(slot - 1) % stripes->count],
+				  1 + (slot - 1) / stripes->count };
 }
 
 static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum weir_lanes lanes)
 {
-	struct place_in_box place = locate(rounds, slot);
+	struct box_slot at = locate(rounds, slot);
 
-	return window_prepare(place.window, place.slot, lanes);
+	return window_prepare(at.window, at.slot, lanes);
 }
 
 static void submit(struct rounds *rounds, unsigned int slot, size_t payload_length)
 {
-	struct place_in_box place = locate(rounds, slot);
+	struct box_slot at = locate(rounds, slot);
 
-	window_submit(place.window, place.slot, payload_length);
+	window_submit(at.window, at.slot, payload_length);
 }
 
 static void await_opening(struct rounds *rounds)
@@ -81,6 +81,7 @@ bool stripes_receive(struct stripes *stripes, unsigned int stripe, struct weir_h
 	if (packet->slot == WEIR_OPENING_SLOT)
 		return true;
 	result->slot = 1 + (packet->slot - 1) * stripes->count + stripe;
+	/* A result of all zeros comes as a header alone. */
 	if (!result->length) {
 		result->payload = zeros;
 		result->length = window->slots[packet->slot].result_length - sizeof(*packet);

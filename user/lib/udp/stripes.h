@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The slots of one box or several, as one row. Calls open at the first box, and data slots take the
- * boxes in turn, so that a short call uses them all too. It knows nothing of sockets or clocks.
+ * Presents the slots of one box or several as one row. Calls open at the first box. Consecutive
+ * data slots are at different boxes, so that even a short call uses them all.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "lib/udp/window.h"
 
 struct stripes {
-	struct rounds rounds; /* first: its functions are handed it */
+	struct rounds rounds; /* first, so that its functions can cast it to the stripes */
 	unsigned int count;
 	struct window *windows;
 };
@@ -19,6 +19,6 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 		 unsigned int timeout_ms);
 void stripes_free(struct stripes *stripes);
 
-/* Takes any packet from that stripe's box. Says whether it ends a round, with what result. */
+/* Takes any packet from that stripe's box. If it ends a round, fills in result and returns true. */
 bool stripes_receive(struct stripes *stripes, unsigned int stripe, struct weir_hdr *packet,
 		     size_t length, uint64_t now, struct result *result);

@@ -8,13 +8,14 @@
 #include "common/error.h"
 #include "common/packet.h"
 #include "common/util.h"
+#include "lib/base/sockets.h"
 
 #define RECEIVE_BUFFERS 32
 #define RECEIVE_BYTES	65536
 /* The kernel's limits on one segmented send. */
 #define MAX_SEGMENTS	  64
 #define MAX_SEGMENT_BYTES 65000
-/* A queue that stays full this long is not draining, and the rest of the batch is lost. */
+/* If the send buffer stays full for this long, the rest of the batch counts as lost. */
 #define SEND_WAIT_MS 20
 
 union control {
@@ -22,23 +23,18 @@ union control {
 	size_t alignment;
 };
 
-static void set_option(int fd, int level, int name, int value)
-{
-	/* Each one only makes the link faster, so a kernel that refuses is no failure. */
-	setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-int udp_socket_open(struct udp_socket *link, const struct weir_endpoint *box)
+int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box)
 {
 	int family = addr_family(&box->addr);
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(box, &address);
-	scoped_private opened = { 0 };
+	scoped_fork_safe_fd opened = { 0 };
 	int fd;
 
-	if (private_open(&opened, socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)))
+	if (fork_safe_open(&opened, socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)))
 		return fail_errno("cannot open a UDP socket");
 	fd = opened.fd;
+	/* These options only make it faster, so a kernel that refuses one is no failure. */
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, UDP_SOCKET_BUFFER_BYTES);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, UDP_SOCKET_BUFFER_BYTES);
 	set_option(fd, SOL_UDP, UDP_GRO, 1);
@@ -53,22 +49,22 @@ int udp_socket_open(struct udp_socket *link, const struct weir_endpoint *box)
 		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
 		set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
 	}
-	/* Last, since a new traffic class would forget the route, and its MTU with it. */
+	/* This comes last, since setting the traffic class forgets the route and its MTU. */
 	if (connect(fd, &address.any, length))
 		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
 
-	*link = (struct udp_socket){ .box = *box, .segments = 1 };
-	link->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
-	if (!link->buffers)
+	*udp = (struct udp_socket){ .box = *box, .segments = 1 };
+	udp->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
+	if (!udp->buffers)
 		return fail(ENOMEM, "out of memory");
-	private_move(&link->socket, &opened);
+	fork_safe_move(&udp->socket, &opened);
 	return 0;
 }
 
-void udp_socket_close(struct udp_socket *link)
+void udp_socket_close(struct udp_socket *udp)
 {
-	private_close(&link->socket);
-	free(link->buffers);
+	fork_safe_close(&udp->socket);
+	free(udp->buffers);
 }
 
 static int get_option(int fd, int level, int name)
@@ -80,56 +76,42 @@ static int get_option(int fd, int level, int name)
 	return value;
 }
 
-unsigned int udp_socket_max_payload(const struct udp_socket *link)
+unsigned int udp_socket_max_payload(const struct udp_socket *udp)
 {
-	int family = addr_family(&link->box.addr);
+	int family = addr_family(&udp->box.addr);
 
 	return packet_payload_for(
-		family, family == AF_INET ? get_option(link->socket.fd, IPPROTO_IP, IP_MTU) :
-					    get_option(link->socket.fd, IPPROTO_IPV6, IPV6_MTU));
+		family, family == AF_INET ? get_option(udp->socket.fd, IPPROTO_IP, IP_MTU) :
+					    get_option(udp->socket.fd, IPPROTO_IPV6, IPV6_MTU));
 }
 
-unsigned int udp_socket_capacity(const struct udp_socket *link, int buffer, unsigned int payload)
+unsigned int udp_socket_capacity(const struct udp_socket *udp, int buffer, unsigned int payload)
 {
 	/* The kernel charges a packet for its driver's whole buffer, and a little more. */
 	unsigned int charge = payload < 1536 ? 3072 : 4608;
 
-	return MAX(get_option(link->socket.fd, SOL_SOCKET, buffer) / charge, 1);
+	return MAX(get_option(udp->socket.fd, SOL_SOCKET, buffer) / charge, 1);
 }
 
-/* How many packets can go as one: all of a size, but the last may be shorter. */
-static size_t run_length(const struct udp_socket *link, const struct iovec *packets, size_t count)
+/* How many packets fit one segmented send. All must have one size, but the last may be shorter. */
+static size_t run_length(const struct udp_socket *udp, const struct iovec *packets, size_t count)
 {
 	size_t size = packets[0].iov_len, length = 1;
 
-	count = MIN(MIN(count, link->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
+	count = MIN(MIN(count, udp->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
 	while (length < count && packets[length - 1].iov_len == size &&
 	       packets[length].iov_len <= size)
 		length++;
 	return length;
 }
 
-static void ask_for_segments(struct msghdr *message, union control *control, uint16_t size)
+static void send_messages(struct udp_socket *udp, struct mmsghdr *messages, size_t count)
 {
-	struct cmsghdr *header;
-
-	*control = (union control){ 0 };
-	message->msg_control = control;
-	message->msg_controllen = CMSG_SPACE(sizeof(size));
-	header = CMSG_FIRSTHDR(message);
-	header->cmsg_level = SOL_UDP;
-	header->cmsg_type = UDP_SEGMENT;
-	header->cmsg_len = CMSG_LEN(sizeof(size));
-	memcpy(CMSG_DATA(header), &size, sizeof(size));
-}
-
-static void send_messages(struct udp_socket *link, struct mmsghdr *messages, size_t count)
-{
-	struct pollfd writable = { link->socket.fd, POLLOUT, 0 };
+	struct pollfd writable = { udp->socket.fd, POLLOUT, 0 };
 	bool retried = false;
 
 	for (size_t done = 0; done < count;) {
-		int sent = sendmmsg(link->socket.fd, messages + done, count - done, 0);
+		int sent = sendmmsg(udp->socket.fd, messages + done, count - done, 0);
 
 		if (sent > 0) {
 			done += sent;
@@ -139,14 +121,14 @@ static void send_messages(struct udp_socket *link, struct mmsghdr *messages, siz
 				return;
 		} else {
 			/* The error may be left from an earlier packet's ICMP, so try once more. */
-			link->last_errno = errno;
+			udp->last_errno = errno;
 			done += retried;
 			retried = !retried;
 		}
 	}
 }
 
-void udp_socket_send(struct udp_socket *link, const struct iovec *packets, size_t count)
+void udp_socket_send(struct udp_socket *udp, const struct iovec *packets, size_t count)
 {
 	struct mmsghdr messages[UDP_SOCKET_BATCH];
 	union control controls[UDP_SOCKET_BATCH];
@@ -155,23 +137,27 @@ void udp_socket_send(struct udp_socket *link, const struct iovec *packets, size_
 	for (size_t first = 0, length; first < count; first += length, used++) {
 		struct msghdr *message = &messages[used].msg_hdr;
 
-		length = run_length(link, packets + first, count - first);
+		length = run_length(udp, packets + first, count - first);
 		*message = (struct msghdr){ .msg_iov = (struct iovec *)packets + first,
 					    .msg_iovlen = length };
-		if (length > 1)
-			ask_for_segments(message, &controls[used], packets[first].iov_len);
+		if (length == 1)
+			continue;
+		controls[used] = (union control){ 0 };
+		message->msg_control = &controls[used];
+		set_control(message, SOL_UDP, UDP_SEGMENT, &(uint16_t){ packets[first].iov_len },
+			    sizeof(uint16_t));
 	}
-	send_messages(link, messages, used);
+	send_messages(udp, messages, used);
 }
 
-void udp_socket_send_one(const struct udp_socket *link, const void *packet, size_t length)
+void udp_socket_send_one(const struct udp_socket *udp, const void *packet, size_t length)
 {
-	if (send(link->socket.fd, packet, length, 0) < 0)
-		send(link->socket.fd, packet, length, 0); /* as in send_messages() */
+	if (send(udp->socket.fd, packet, length, 0) < 0)
+		send(udp->socket.fd, packet, length, 0); /* as in send_messages() */
 }
 
 /* Notes an ECN mark, and returns the size of the packets that GRO has merged. */
-static size_t read_control(struct udp_socket *link, struct mmsghdr *message)
+static size_t read_control(struct udp_socket *udp, struct mmsghdr *message)
 {
 	int size = 0;
 
@@ -180,13 +166,13 @@ static size_t read_control(struct udp_socket *link, struct mmsghdr *message)
 		if (header->cmsg_level == SOL_UDP && header->cmsg_type == UDP_GRO)
 			memcpy(&size, CMSG_DATA(header), sizeof(size));
 		else if (header->cmsg_level == IPPROTO_IP || header->cmsg_level == IPPROTO_IPV6)
-			link->marked |= IPTOS_ECN(*CMSG_DATA(header)) == IPTOS_ECN_CE;
+			udp->marked |= IPTOS_ECN(*CMSG_DATA(header)) == IPTOS_ECN_CE;
 	}
-	/* No packet of ours has another size, and the pieces would not be aligned. */
+	/* Weir's packets are whole words. Cutting at any other size would misalign the pieces. */
 	return size > 0 && size % sizeof(__u64) == 0 ? (size_t)size : message->msg_len;
 }
 
-bool udp_socket_receive(struct udp_socket *link, udp_socket_receiver *receiver, void *context)
+bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, void *context)
 {
 	struct mmsghdr messages[RECEIVE_BUFFERS];
 	union control controls[RECEIVE_BUFFERS];
@@ -194,17 +180,17 @@ bool udp_socket_receive(struct udp_socket *link, udp_socket_receiver *receiver, 
 	int count;
 
 	for (size_t i = 0; i < RECEIVE_BUFFERS; i++) {
-		buffers[i] = (struct iovec){ link->buffers + i * RECEIVE_BYTES, RECEIVE_BYTES };
+		buffers[i] = (struct iovec){ udp->buffers + i * RECEIVE_BYTES, RECEIVE_BYTES };
 		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &buffers[i],
 						       .msg_iovlen = 1,
 						       .msg_control = &controls[i],
 						       .msg_controllen = sizeof(controls[i]) };
 	}
-	count = recvmmsg(link->socket.fd, messages, RECEIVE_BUFFERS, 0, NULL);
+	count = recvmmsg(udp->socket.fd, messages, RECEIVE_BUFFERS, 0, NULL);
 	if (count < 0 && errno != EAGAIN)
-		link->last_errno = errno;
+		udp->last_errno = errno;
 	for (int i = 0; i < count; i++) {
-		size_t total = messages[i].msg_len, size = read_control(link, &messages[i]);
+		size_t total = messages[i].msg_len, size = read_control(udp, &messages[i]);
 
 		for (size_t at = 0; at < total; at += size)
 			receiver(context, buffers[i].iov_base + at, MIN(size, total - at));
@@ -212,13 +198,13 @@ bool udp_socket_receive(struct udp_socket *link, udp_socket_receiver *receiver, 
 	return count > 0;
 }
 
-bool links_wait(const struct udp_socket *links, unsigned int count, int wake_fd,
-		uint64_t deadline_ns)
+bool udp_sockets_wait(const struct udp_socket *sockets, unsigned int count, int wake_fd,
+		      uint64_t deadline_ns)
 {
 	struct pollfd fds[1 + WEIR_MAX_STRIPES] = { { wake_fd, POLLIN, 0 } };
 
 	for (unsigned int i = 0; i < count; i++)
-		fds[1 + i] = (struct pollfd){ links[i].socket.fd, POLLIN, 0 };
+		fds[1 + i] = (struct pollfd){ sockets[i].socket.fd, POLLIN, 0 };
 	poll_until(fds, 1 + count, deadline_ns);
 	return fds[0].revents;
 }

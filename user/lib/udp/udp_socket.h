@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A worker's UDP socket to the box, with segmentation offload and GRO. */
+/* A worker's UDP socket to a box. It sends with segmentation offload and receives with GRO. */
 #pragma once
 
 #include <stdint.h>
@@ -10,46 +10,46 @@
 
 /* The most packets that udp_socket_send() takes at once. */
 #define UDP_SOCKET_BATCH 128
-/* What a link asks for, each way. The kernel may give less. */
+/* The size that it asks for, for each of its two buffers. The kernel may give less. */
 #define UDP_SOCKET_BUFFER_BYTES (4 << 20)
 
 typedef void udp_socket_receiver(void *context, void *packet, size_t length);
 
 struct udp_socket {
-	struct private_fd socket;
+	struct fork_safe_fd socket;
 	struct weir_endpoint box;
-	unsigned int segments; /* how many packets may be passed down as one */
-	bool marked;	       /* a packet has come with an ECN mark; for the caller to clear */
+	unsigned int segments; /* how many packets one segmented send may hold */
+	bool marked;	       /* a packet has come with an ECN mark. The caller clears this */
 	void *buffers;
-	int last_errno; /* the network's latest complaint, kept to explain a silence */
+	int last_errno; /* the network's latest error, kept to explain a silence */
 };
 
-int udp_socket_open(struct udp_socket *link, const struct weir_endpoint *box);
-void udp_socket_close(struct udp_socket *link);
+int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box);
+void udp_socket_close(struct udp_socket *udp);
 
-/* Whether this is a forked child, in which the link's socket has been closed. */
-static inline bool udp_socket_is_inherited(const struct udp_socket *link)
+/* Whether this is a forked child, in which the socket has been closed. */
+static inline bool udp_socket_is_inherited(const struct udp_socket *udp)
 {
-	return !link->socket.open;
+	return !udp->socket.open;
 }
 
 /* The largest payload that the route allows. The path may allow less. */
-unsigned int udp_socket_max_payload(const struct udp_socket *link);
+unsigned int udp_socket_max_payload(const struct udp_socket *udp);
 /* How many packets of that payload size can wait in the socket's SO_RCVBUF or SO_SNDBUF. */
-unsigned int udp_socket_capacity(const struct udp_socket *link, int buffer, unsigned int payload);
+unsigned int udp_socket_capacity(const struct udp_socket *udp, int buffer, unsigned int payload);
 
 /* What cannot be sent is lost, as it might be anywhere on the way. */
-void udp_socket_send(struct udp_socket *link, const struct iovec *packets, size_t count);
-/* For any thread, and for signal handlers. */
-void udp_socket_send_one(const struct udp_socket *link, const void *packet, size_t length);
+void udp_socket_send(struct udp_socket *udp, const struct iovec *packets, size_t count);
+/* Unlike udp_socket_send(), this is safe in any thread and in a signal handler. */
+void udp_socket_send_one(const struct udp_socket *udp, const void *packet, size_t length);
 
 /* Passes on the packets that have arrived, and says whether there were any. */
-bool udp_socket_receive(struct udp_socket *link, udp_socket_receiver *receiver, void *context);
+bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, void *context);
 /* Waits for a packet, the deadline or wake_fd, which may be -1. Says whether that is readable. */
-bool links_wait(const struct udp_socket *links, unsigned int count, int wake_fd,
-		uint64_t deadline_ns);
+bool udp_sockets_wait(const struct udp_socket *sockets, unsigned int count, int wake_fd,
+		      uint64_t deadline_ns);
 
-static inline bool udp_socket_wait(const struct udp_socket *link, int wake_fd, uint64_t deadline_ns)
+static inline bool udp_socket_wait(const struct udp_socket *udp, int wake_fd, uint64_t deadline_ns)
 {
-	return links_wait(link, 1, wake_fd, deadline_ns);
+	return udp_sockets_wait(udp, 1, wake_fd, deadline_ns);
 }

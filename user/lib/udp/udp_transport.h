@@ -1,10 +1,26 @@
 /* SPDX-License-Identifier: MIT */
-/* The transport of a member: a socket, a seat and a heartbeat at each of the job's boxes. */
+/*
+ * The transport over UDP. It has a socket, a seat, a window and a heartbeat at each of the job's
+ * boxes. The engine submits a packet through stripes to one box's window. udp_transport takes the
+ * packets that are due from each window and sends them, and passes what arrives back to the window,
+ * which says whether that ends a round. Only the modules marked * use a socket or a clock.
+ *
+ *   udp_transport *  ties the rest together, as a struct transport
+ *   udp_socket *     sends and receives in batches
+ *   stripes          maps the engine's slots to the boxes' windows
+ *   window           keeps each round until its result comes, and recovers from loss
+ *   congestion       limits how many packets are in the network
+ *   poll_timer       says when a result is overdue
+ *   idle_poll        what a member repeats while it waits for an opening
+ *   stall            decides that waiting is of no use, and says why
+ *   heartbeat *      keeps the member's lease, and reports an abort
+ *   join_client *    joins and leaves, with the help of probe *, join_poll * and refusal
+ */
 #pragma once
 
 #include "lib/base/transport.h"
 #include "lib/rendezvous/host_group.h"
 
-/* Joins for the party, which gathers while the first box waits for the job's ranks. */
+/* Joins for the group, which goes on gathering while the first box waits for the job's ranks. */
 int udp_transport_open(struct transport **transport, const struct options *options,
-		       struct host_group *party);
+		       struct host_group *group);

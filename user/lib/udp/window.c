@@ -5,17 +5,13 @@
 #include "common/ranks.h"
 #include "common/util.h"
 
-#define MIN_RETRY_NS	 (1 * NS_PER_MS)
-#define FIRST_RETRY_NS	 (5 * NS_PER_MS)
-#define SLOWEST_RETRY_NS (100 * NS_PER_MS)
-#define MAX_BACKOFF	 10
-/* A stall is usually a slow peer, so it starts with few polls, and they double as it lasts. */
+/* A stall usually means a slow peer, so few slots are polled at first, and then twice as many. */
 #define FIRST_POLLS 2
-/* A result may overtake this many earlier ones before they are suspect. */
+/* A round is polled early once the result of a packet sent this many after it has come. */
 #define REORDERING 3
-/* Packets cost less in batches, so they wait for room for this many, or a quarter of the window. */
+/* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
 #define BATCH 32
-/* Smaller payloads are sent even if zero, since a header that completes a round costs a trip. */
+/* Zeros up to this size are sent anyway: a bare header that completes a round costs a trip more. */
 #define WORTH_SKIPPING 512
 /* More losses in a row than chance gives, so a pause between two of them proves nothing. */
 #define HOPELESS_LOSSES 100
@@ -51,50 +47,12 @@ void window_free(struct window *window)
 	*window = (struct window){ 0 };
 }
 
-static void sample_round_trip(struct window *window, uint64_t sample)
-{
-	uint64_t srtt = window->srtt_ns;
-
-	/* A longer one is a pause of this process or a peer, not the path. */
-	sample = MIN(sample, NS_PER_S / 2);
-	congestion_sample(&window->congestion, sample);
-	if (!srtt) {
-		window->srtt_ns = sample;
-		window->rttvar_ns = sample / 2;
-		return;
-	}
-	window->rttvar_ns = (3 * window->rttvar_ns + MAX(sample, srtt) - MIN(sample, srtt)) / 4;
-	window->srtt_ns = (7 * srtt + sample) / 8;
-}
-
-/*
- * A result's round trip includes the timers of any ranks that lost a packet. Under heavy loss they
- * would lengthen each other's without end, but for the polls, which show the path alone.
- */
-static uint64_t longest_first_wait(const struct window *window)
-{
-	uint64_t path_ns = congestion_slowest_poll(&window->congestion);
-
-	return path_ns ? MAX(4 * path_ns, 2 * FIRST_RETRY_NS) : UINT64_MAX;
-}
-
-static void arm_timer(struct window *window, uint64_t now)
-{
-	uint64_t wait = window->srtt_ns ? window->srtt_ns + 4 * window->rttvar_ns : FIRST_RETRY_NS;
-	uint64_t longest = longest_first_wait(window);
-
-	wait = MAX(MIN(wait, longest), MIN_RETRY_NS) << window->backoff;
-	wait = MIN(wait, MAX(SLOWEST_RETRY_NS, MIN(2 * window->srtt_ns, longest)));
-	/* Several polls must fit in the timeout, or its error could not say who is missing. */
-	window->poll_at_ns = now + MIN(wait, window->timeout_ns / 8);
-}
-
 static void note_progress(struct window *window, uint64_t now)
 {
 	window->starting = false;
 	window->progress_ns = now;
-	window->backoff = 0;
-	arm_timer(window, now);
+	window->timer.backoff = 0;
+	poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
 }
 
 static struct slot_list *list_for(struct window *window, enum slot_state state)
@@ -133,7 +91,10 @@ struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum 
 	return slot->packet;
 }
 
-/* Not in a tree, where a box needs a full packet to carry its partial sum. */
+/*
+ * Whether a header can stand for a payload of zeros. In a tree it cannot, since a box needs a full
+ * packet in which to send its sum to its parent.
+ */
 static bool can_abstain(const struct window *window, const struct weir_hdr *packet, size_t length)
 {
 	const __u8 *payload = packet_payload(packet);
@@ -157,14 +118,14 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 		sizeof(struct weir_hdr) + (weir_receivers(route) & self ? payload_length : 0);
 	slot->polled = slot->fetching = false;
 	slot->losses = 0;
-	slot->missing = (struct suspects){ 0 };
+	slot->missing = (struct named_ranks){ 0 };
 	packet_seal(slot->packet, slot->length);
 	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
 }
 
 void window_await_opening(struct window *window)
 {
-	idle_poll_light(&window->beacon);
+	idle_poll_start(&window->idle_poll);
 }
 
 void window_watch(struct window *window, uint64_t now)
@@ -197,10 +158,10 @@ static struct iovec build_poll(const struct window *window, struct window_slot *
 static bool has_room(struct window *window)
 {
 	const struct session *session = &window->session;
-	bool routed = TAILQ_FIRST(&window->fresh.head)->packet->route;
-	uint64_t flying = MIN(window->sends - window->drained, window->waiting.count);
-	unsigned int limit = congestion_limit(&window->congestion, window->srtt_ns,
-					      routed ? session->copied_burst : session->burst);
+	bool directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
+	uint64_t flying = MIN(window->sends - window->departed, window->waiting.count);
+	unsigned int limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
+					      directed ? session->copied_burst : session->burst);
 	unsigned int batch = MIN(MIN(limit / 4, BATCH), window->fresh.count);
 
 	window->held_back = flying + MAX(window->held_back ? batch : 1, 1) > limit;
@@ -234,31 +195,34 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 		slot->sent_ns = now;
 		packets[taken++] = whole ? (struct iovec){ slot->packet, slot->length } :
 					   build_poll(window, slot);
-		/* Repeats must not put off a standby: only that fetches a missed call. */
+		/*
+		 * A repeat must not delay the absence, which alone can fetch a missed call's
+		 * result.
+		 */
 		if (whole && !slot->polled && !slot->fetching &&
 		    slot == &window->slots[WEIR_OPENING_SLOT])
-			idle_poll_follow(&window->beacon, &window->session,
+			idle_poll_follow(&window->idle_poll, &window->session,
 					 weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM,
 					 now);
 	}
-	if (taken < max && window->beacon.lit)
-		taken += idle_poll_take(&window->beacon, &window->session,
+	if (taken < max && window->idle_poll.active)
+		taken += idle_poll_take(&window->idle_poll, &window->session,
 					window->slots[WEIR_OPENING_SLOT].seq, &packets[taken], now);
 	return taken;
 }
 
-static struct fate fate_of(const struct window *window, uint64_t order)
+static struct packet_outcome outcome_of(const struct window *window, uint64_t order)
 {
-	return (struct fate){ order, window->sends, window->srtt_ns };
+	return (struct packet_outcome){ order, window->sends, window->timer.srtt_ns };
 }
 
 void window_note_mark(struct window *window)
 {
-	congestion_marked(&window->congestion, fate_of(window, window->drained));
+	congestion_marked(&window->congestion, outcome_of(window, window->departed));
 }
 
-/* The box cannot grow a packet, and sends back as much as it gets. */
-static void become_carrier(struct window_slot *slot)
+/* The box cannot grow a packet, so to get a result again the member must send one as long. */
+static void fetch_result(struct window_slot *slot)
 {
 	slot->fetching = true;
 	if (slot->length == slot->result_length)
@@ -268,8 +232,8 @@ static void become_carrier(struct window_slot *slot)
 	packet_seal(slot->packet, slot->length);
 }
 
-static void take_blame(struct window *window, struct window_slot *slot,
-		       const struct weir_hdr *packet, size_t length)
+static void note_missing(struct window *window, struct window_slot *slot,
+			 const struct weir_hdr *packet, size_t length)
 {
 	missing_ranks_read_status(&window->gone, packet, length, window->session.seat);
 	slot->missing = window->gone.by_cause[WEIR_CAUSE_MISSING];
@@ -298,44 +262,46 @@ static void take_status(struct window *window, struct window_slot *slot,
 		return;
 	}
 	if (slot->state == SLOT_IDLE) {
-		take_blame(window, slot, packet, length);
-		/* A rank that is silent may yet come back before any call needs it. */
-		if (!window->beacon.lit)
-			window->gone.by_cause[WEIR_CAUSE_DEAD] = (struct suspects){ 0 };
+		note_missing(window, slot, packet, length);
+		/* With no call waiting, a silent rank may yet come back in time. */
+		if (!window->idle_poll.active)
+			window->gone.by_cause[WEIR_CAUSE_DEAD] = (struct named_ranks){ 0 };
 		return;
 	}
-	/* This rank's own short packet has completed the round: nothing was lost. */
+	/* Not a loss: this rank's header completed the round, and is too short for the result. */
 	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
-		become_carrier(slot);
+		fetch_result(slot);
 		move(window, slot, SLOT_URGENT);
 		return;
 	}
-	/* It answers a poll from before the packet was last sent. */
+	/* It answers a poll from before the packet was last sent, so it is out of date. */
 	if (packet->tag != slot->tag)
 		return;
-	window->drained = MAX(window->drained, slot->order);
+	window->departed = MAX(window->departed, slot->order);
 	if (slot->polled)
 		congestion_sample_poll(&window->congestion, now - slot->sent_ns);
-	/* A data result also waits for the other ranks, so a status only bounds its time. */
-	if (now - slot->sent_ns > window->srtt_ns || packet->slot == WEIR_OPENING_SLOT)
-		sample_round_trip(window, now - slot->sent_ns);
-	take_blame(window, slot, packet, length);
+	/* Data results also wait for other ranks, so a status is only a lower bound for them. */
+	if (now - slot->sent_ns > window->timer.srtt_ns || packet->slot == WEIR_OPENING_SLOT)
+		poll_timer_sample(&window->timer, &window->congestion, now - slot->sent_ns);
+	note_missing(window, slot, packet, length);
 	lost = (packet->flags & WEIR_FLAG_READY) || (status->missing & self);
 	count_loss(window, slot, lost, now);
 	if (lost) {
-		/* This is loss, not a slow peer: suspect all that is older, and do not back off. */
+		/*
+		 * This is loss and not a slow peer, so poll all older rounds, and do not back off.
+		 */
 		window->newest_answered = MAX(window->newest_answered, slot->order);
-		window->backoff = 0;
+		window->timer.backoff = 0;
 		window->retransmissions++;
-		congestion_lost(&window->congestion, fate_of(window, slot->packet_order));
-		arm_timer(window, now);
+		congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
+		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
 		if (packet->flags & WEIR_FLAG_READY)
-			become_carrier(slot);
+			fetch_result(slot);
 		move(window, slot, SLOT_URGENT);
 	}
 }
 
-static bool asks_for_grant(const struct window_slot *slot)
+static bool asks_for_assignment(const struct window_slot *slot)
 {
 	return slot->state != SLOT_IDLE &&
 	       (weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM);
@@ -347,10 +313,10 @@ static bool fits_quorum(const struct session *session, const struct window_slot 
 	if (!session->quorum || length != sizeof(*result) + packet_grants_length(session))
 		return false;
 	return !(result->meta.opening.arrived & RANK_BIT(session->seat)) ||
-	       (asks_for_grant(slot) && weir_calls_agree(&slot->packet->meta, &result->meta));
+	       (asks_for_assignment(slot) && weir_calls_agree(&slot->packet->meta, &result->meta));
 }
 
-/* Whoever takes the result trusts its length. */
+/* Whether a result has the length that the slot expects. The engine relies on this check. */
 static bool fits(const struct window *window, const struct window_slot *slot,
 		 const struct weir_hdr *result, size_t length)
 {
@@ -360,7 +326,7 @@ static bool fits(const struct window *window, const struct window_slot *slot,
 		return opening && slot->state != SLOT_IDLE;
 	if (result->flags & WEIR_FLAG_QUORUM)
 		return opening && fits_quorum(&window->session, slot, result, length);
-	return slot->state != SLOT_IDLE && !asks_for_grant(slot) &&
+	return slot->state != SLOT_IDLE && !asks_for_assignment(slot) &&
 	       (length == slot->result_length || (slot->abstains && length == sizeof(*result)));
 }
 
@@ -369,16 +335,16 @@ static void learn_from(struct window *window, const struct window_slot *slot,
 {
 	if (!slot->polled && !slot->fetching) {
 		window->newest_answered = MAX(window->newest_answered, slot->order);
-		/* An opening waits for the last rank to make the call. */
+		/* An opening's time is not sampled, as it waits for the last rank's call. */
 		if (packet->slot != WEIR_OPENING_SLOT)
-			sample_round_trip(window, now - slot->sent_ns);
+			poll_timer_sample(&window->timer, &window->congestion, now - slot->sent_ns);
 	}
 	/* The result of a packet that was sent again may be for its first copy. */
 	if (!slot->polled)
-		window->drained = MAX(window->drained, slot->order);
+		window->departed = MAX(window->departed, slot->order);
 	if (packet->flags & WEIR_FLAG_MARKED)
-		congestion_marked(&window->congestion, fate_of(window, slot->packet_order));
-	congestion_delivered(&window->congestion, fate_of(window, slot->packet_order),
+		congestion_marked(&window->congestion, outcome_of(window, slot->packet_order));
+	congestion_delivered(&window->congestion, outcome_of(window, slot->packet_order),
 			     window->held_back);
 }
 
@@ -391,7 +357,7 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		learn_from(window, slot, packet, now);
 	move(window, slot, SLOT_IDLE);
 	slot->seq++;
-	window->beacon.lit &= packet->slot != WEIR_OPENING_SLOT;
+	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
 	note_progress(window, now);
 	return true;
 }
@@ -410,8 +376,8 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 	window->unanswered = 0;
 	slot = &window->slots[packet->slot];
 	if (slot->state == SLOT_FRESH || packet->seq != slot->seq ||
-	    (slot->state == SLOT_IDLE &&
-	     (packet->slot != WEIR_OPENING_SLOT || !(window->beacon.lit || window->watching))))
+	    (slot->state == SLOT_IDLE && (packet->slot != WEIR_OPENING_SLOT ||
+					  !(window->idle_poll.active || window->watching))))
 		return false;
 	if (packet->prefix.kind == WEIR_KIND_STATUS)
 		take_status(window, slot, packet, length, now);
@@ -419,14 +385,14 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 	       take_result(window, slot, packet, length, now);
 }
 
-/* When the oldest round becomes suspect for having been overtaken. */
+/* When the oldest round is to be polled because later ones have overtaken it. */
 static uint64_t suspect_at(const struct window *window)
 {
 	const struct window_slot *oldest = TAILQ_FIRST(&window->waiting.head);
 
 	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
 		return UINT64_MAX;
-	return oldest->sent_ns + window->srtt_ns + window->srtt_ns / 4;
+	return oldest->sent_ns + window->timer.srtt_ns + window->timer.srtt_ns / 4;
 }
 
 static void poll_oldest(struct window *window)
@@ -440,21 +406,22 @@ void window_tick(struct window *window, uint64_t now)
 		note_progress(window, now);
 	while (now >= suspect_at(window))
 		poll_oldest(window);
-	if (now >= window->poll_at_ns) {
-		for (int i = 0; i < FIRST_POLLS << window->backoff && window->waiting.count; i++)
+	if (now >= window->timer.due_ns) {
+		for (int i = 0; i < FIRST_POLLS << window->timer.backoff && window->waiting.count;
+		     i++)
 			poll_oldest(window);
-		window->backoff = MIN(window->backoff + 1, MAX_BACKOFF);
+		window->timer.backoff = MIN(window->timer.backoff + 1, MAX_BACKOFF);
 		window->unanswered += window_is_busy(window);
-		arm_timer(window, now);
+		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
 	}
 }
 
 uint64_t window_deadline(const struct window *window)
 {
-	uint64_t beacon = window->beacon.lit ? window->beacon.due_ns : UINT64_MAX;
+	uint64_t idle_poll = window->idle_poll.active ? window->idle_poll.due_ns : UINT64_MAX;
 
 	if (!window_is_busy(window))
-		return beacon;
-	return MIN(MIN(window->poll_at_ns, suspect_at(window)),
-		   MIN(window->progress_ns + window->timeout_ns, beacon));
+		return idle_poll;
+	return MIN(MIN(window->timer.due_ns, suspect_at(window)),
+		   MIN(window->progress_ns + window->timeout_ns, idle_poll));
 }

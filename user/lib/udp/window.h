@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A worker's side of the slots: one round in flight in each, repeated until its result comes. It
- * knows nothing of sockets or clocks, so that a test can be its network.
+ * A member's side of one box's slots. Each has one round in flight, kept until its result comes.
  *
  * A late result usually means a late peer, and sending the payload again would waste the link. So
- * the window first asks with a short poll, and sends again only what the box says it lacks or has
- * answered.
+ * the window first asks with a short poll. It sends a packet again only if the box says that it
+ * lacks it, or that the round is complete and so the result was lost.
  *
- * New rounds wait for the congestion window, in the order that their slots came free. That is
- * nearly the same on all ranks. Where it is not, and ranks wait for each other, the answer to a
- * poll shows that the network is empty, and lets more go.
+ * New rounds wait for the congestion window, in the order in which their slots came free. That
+ * order is nearly the same on all ranks. Where it is not, ranks can fill their windows with
+ * different slots and wait for each other. The answer to a poll then shows that the network is
+ * empty, which lets more packets go.
  */
 #pragma once
 
@@ -19,8 +19,8 @@
 
 #include "common/packet.h"
 #include "lib/base/missing_ranks.h"
-#include "lib/udp/congestion.h"
 #include "lib/udp/idle_poll.h"
+#include "lib/udp/poll_timer.h"
 
 enum slot_state {
 	SLOT_IDLE,
@@ -42,15 +42,15 @@ struct window_slot {
 	size_t result_length;
 	__u32 seq;
 	bool abstains;	/* its values are all zero, so it sends a header alone */
-	bool fetching;	/* the round is complete, and the packet is only a carrier for its result */
+	bool fetching;	/* the round is complete, and the packet is sent only to get its result */
 	__u8 tag;	/* changes with each send, so that only the latest poll's answer counts */
-	bool polled;	/* in this round, so its result says nothing of the round trip */
-	uint64_t order; /* the window's sends, as of its last packet or poll */
+	bool polled;	/* it has been in this round, so the result's time is no round trip */
+	uint64_t order; /* the window's count of sends at this slot's last packet or poll */
 	uint64_t packet_order; /* the same, as of its last packet */
 	uint64_t sent_ns;
-	unsigned int losses; /* of its packet or its result, with no better news between */
+	unsigned int losses; /* how many statuses in a row showed its packet or result lost */
 	uint64_t first_loss_ns;
-	struct suspects missing; /* by the last status */
+	struct named_ranks missing; /* according to the last status */
 };
 
 struct slot_list {
@@ -69,33 +69,31 @@ struct window {
 	bool held_back; /* the congestion window has kept a packet from going */
 
 	uint64_t sends, retransmissions; /* not counting polls */
-	uint64_t drained;		 /* so many sends are known to have left the network */
-	uint64_t newest_answered;	 /* rounds well before this order are suspect */
-	uint64_t srtt_ns, rttvar_ns;
+	uint64_t departed;		 /* so many sends are known to have left the network */
+	uint64_t newest_answered;	 /* the latest order that got an answer */
+	struct poll_timer timer;
 	uint64_t timeout_ns;
 	uint64_t progress_ns; /* the last result, or the call's start */
 	uint64_t heard_ns;    /* the last packet from the box */
-	uint64_t poll_at_ns;
-	unsigned int backoff;
 
-	struct idle_poll beacon;
+	struct idle_poll idle_poll;
 	bool watching, watch_due; /* see window_watch() */
 	bool starting;		  /* a round has been submitted after none was in flight */
 
-	struct missing_ranks gone; /* ranks that the rounds in flight cannot do without */
-	unsigned int unanswered;   /* timer polls since the box was last heard */
+	struct missing_ranks gone; /* the ranks that have aborted, died or left */
+	unsigned int unanswered;   /* how often the timer has polled since the box was last heard */
 	bool abandoned;		   /* some member has gone to its standby */
-	bool refused;	/* since it was last heard, its host or controller has refused a packet */
-	bool blocked;	/* for a lease some round's polls have got through, and its packets not */
+	bool refused;		   /* the box's host has refused a packet since it was last heard */
+	bool blocked;	/* for a whole lease, a round's polls got through and its packets did not */
 	bool forgotten; /* the box no longer knows this member */
 };
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms);
 void window_free(struct window *window);
 
-/* The packet for a slot's next round: fill in its route, meta and payload, then submit it. */
+/* The packet for a slot's next round. Fill in its direction, meta and payload, then submit it. */
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes);
-/* payload_length is the round's. The route says whether this rank sends that much, or gets it. */
+/* The packet's direction decides whether this member sends that payload, receives it, or both. */
 void window_submit(struct window *window, unsigned int index, size_t payload_length);
 
 /* Waits for the next opening's result with no call to make yet. */
@@ -109,8 +107,10 @@ void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now);
 /* Hands out up to max packets to send. They are valid until the next window_receive(). */
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);
 
-/* Takes in any packet. Returns true if it is a result that ends its slot's round. One that is
- * shorter than the slot's result_length is of all zeros. */
+/*
+ * Takes any packet, and says whether it is the result that ends its slot's round. A result that is
+ * shorter than the slot's result_length stands for all zeros.
+ */
 bool window_receive(struct window *window, struct weir_hdr *packet, size_t length, uint64_t now);
 
 /* A packet from the box bore an ECN mark. */

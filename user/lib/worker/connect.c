@@ -11,20 +11,23 @@
 #include "lib/shm/shm_transport.h"
 #include "lib/udp/udp_transport.h"
 
-/* Gives a transport if the rank is alone after all. Or else a hub, which takes the party. */
+/*
+ * Joins for the group. If no other rank came, the UDP transport is this rank's own. Otherwise it
+ * goes to a new reducer, and so does the group.
+ */
 static int lead(struct transport **transport, const struct options *options,
-		struct host_group *party, struct reducer **hub, struct welcome *welcome)
+		struct host_group *group, struct reducer **reducer, struct group_start *start)
 {
 	struct transport *network;
-	int err = udp_transport_open(&network, options, party);
+	int err = udp_transport_open(&network, options, group);
 
 	if (err)
 		return err;
-	if (party->share.count == 1) {
+	if (group->share.count == 1) {
 		*transport = network;
 		return 0;
 	}
-	err = reducer_start(hub, network, party, welcome);
+	err = reducer_start(reducer, network, group, start);
 	if (err) {
 		network->ops->report(network,
 				     (struct weir_trouble){ WEIR_CAUSE_ABORTED, options->rank });
@@ -35,21 +38,21 @@ static int lead(struct transport **transport, const struct options *options,
 
 static int join(struct transport **transport, const struct options *options)
 {
-	struct welcome welcome = { 0 };
-	struct reducer *hub = NULL;
-	struct host_group *party;
-	int err = visit_find(options, region_fits, &party, &welcome);
+	struct group_start start = { 0 };
+	struct reducer *reducer = NULL;
+	struct host_group *group;
+	int err = find_leader(options, region_fits, &group, &start);
 
-	if (!err && party)
-		err = lead(transport, options, party, &hub, &welcome);
-	if (err && party)
-		host_group_tell(party, err);
-	if (!err && (hub || !party))
-		err = shm_transport_open(transport, &welcome, options, hub);
-	if (!hub)
-		host_group_free(party);
-	private_close(&welcome.socket);
-	private_close(&welcome.memory);
+	if (!err && group)
+		err = lead(transport, options, group, &reducer, &start);
+	if (err && group)
+		host_group_report(group, err);
+	if (!err && (reducer || !group))
+		err = shm_transport_open(transport, &start, options, reducer);
+	if (!reducer)
+		host_group_free(group);
+	fork_safe_close(&start.socket);
+	fork_safe_close(&start.memory);
 	return err;
 }
 

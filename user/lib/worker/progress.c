@@ -67,7 +67,7 @@ static void fail_list(struct progress *progress, struct task *task, int err)
 {
 	for (struct task *next; task; task = next) {
 		next = task->next;
-		if (!task->absentee)
+		if (!task->internal)
 			progress_complete(progress, task, err);
 	}
 }
@@ -288,7 +288,7 @@ int progress_init(struct progress *progress, struct options *options, progress_t
 		.wanted = PTHREAD_COND_INITIALIZER,
 		.submitted_end = &progress->submitted,
 	};
-	if (private_open(&progress->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
+	if (fork_safe_open(&progress->wake, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)))
 		return fail_errno("cannot make an eventfd");
 	err = transport_open(&transport, options, options->join_timeout_ms);
 	if (err)
@@ -389,7 +389,7 @@ void progress_free(struct progress *progress)
 		stop(progress);
 	failover_free(&progress->failover);
 	pipeline_free(&progress->pipeline);
-	private_close(&progress->wake);
+	fork_safe_close(&progress->wake);
 	if (progress->transport)
 		progress->transport->ops->close(progress->transport);
 	if (progress->former)

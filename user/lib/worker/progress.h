@@ -47,7 +47,7 @@ struct progress {
 	struct transport *former; /* after a move: kept to tell the other ranks to follow */
 	struct session session;	  /* at the first box, even after a move */
 	const char *error_suffix; /* is added to the error of every call */
-	struct private_fd wake;	  /* an eventfd that ends the driver's sleep */
+	struct fork_safe_fd wake; /* an eventfd that ends the driver's sleep */
 	atomic_bool aborted;
 	atomic_bool cancelled; /* aborted or closing, either of which ends a join */
 

@@ -33,7 +33,7 @@ static void note_loss(struct progress *progress)
  */
 static unsigned int patience_ms(const struct progress *progress)
 {
-	bool has_result = progress->failover.has_result && !progress->failover.first->absentee;
+	bool has_result = progress->failover.has_result && !progress->failover.first->internal;
 	uint64_t most = GATHERING_MS + (has_result ? 0 : progress->session.lease_ms), waited;
 
 	if (!progress->unfinished)

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* What the codec's implementations share: the float32 layout and a block's scale. */
+/* What the conversions share: the layout of floats, and the scale that an exponent gives. */
 #pragma once
 
 #include <string.h>
 
-#include "codec.h"
+#include "lib/codec/codec.h"
 
 #define F32_BIAS      127
 #define F32_EXP_SHIFT 23
@@ -20,14 +20,15 @@
  * ThreadSanitizer.
  */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+/*
+ * Marks a function whose plain loops gain from AVX2. It is built twice, and one version is chosen
+ * when the library loads. That is left off with clang 14, where other files cannot call such a
+ * function, and with ThreadSanitizer, which is not yet running when the choice is made.
+ */
 #define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORIZED
 #endif
-
-extern const struct codec codec_portable;
-extern const struct codec codec_avx2; /* x86-64 only */
-extern const struct codec codec_neon; /* little-endian arm64 only */
 
 /*
  * A block's values are encoded as multiples of 2^-shift. They are below 2^(exp - 126), so this
@@ -41,31 +42,37 @@ static inline int codec_shift(uint8_t exp, unsigned int ranks)
 	return 157 - headroom - (exp ? exp : 1);
 }
 
+#define REINTERPRET(from, to, value) \
+	(((union {                   \
+		 from in;            \
+		 to out;             \
+	 }){ (value) })              \
+		 .out)
+
 static inline uint32_t bits_of_float(float value)
 {
-	uint32_t bits;
+	return REINTERPRET(float, uint32_t, value);
+}
 
-	memcpy(&bits, &value, sizeof(bits));
-	return bits;
+static inline uint64_t bits_of_double(double value)
+{
+	return REINTERPRET(double, uint64_t, value);
+}
+
+static inline float float_of(uint32_t bits)
+{
+	return REINTERPRET(uint32_t, float, bits);
 }
 
 /* 2^n from its bits, since ldexp() would bring in libm. */
 static inline double codec_pow2(int n)
 {
-	uint64_t bits = (uint64_t)(n + F64_BIAS) << F64_EXP_SHIFT;
-	double value;
-
-	memcpy(&value, &bits, sizeof(value));
-	return value;
+	return REINTERPRET(uint64_t, double, (uint64_t)(n + F64_BIAS) << F64_EXP_SHIFT);
 }
 
 static inline float codec_pow2f(int n)
 {
-	uint32_t bits = (uint32_t)(n + F32_BIAS) << F32_EXP_SHIFT;
-	float value;
-
-	memcpy(&value, &bits, sizeof(value));
-	return value;
+	return float_of((uint32_t)(n + F32_BIAS) << F32_EXP_SHIFT);
 }
 
 /*
