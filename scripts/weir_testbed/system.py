@@ -77,8 +77,8 @@ def uninterrupted() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def wait_until(condition: Callable[[], T], what: str) -> T:
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition: Callable[[], T], what: str, seconds: float = PATIENCE) -> T:
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TestbedError(f"timed out waiting for {what}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import signal
 import subprocess
@@ -22,14 +23,24 @@ def stand_in(folder, name, body):
     path.chmod(0o755)
 
 
-def read_until(fd, text):
+def read_until(fd, pattern):
     seen, deadline = b"", time.monotonic() + PATIENCE
-    while text.encode() not in seen:
+    while not re.search(pattern.encode(), seen):
         left = max(deadline - time.monotonic(), 0)
-        assert select.select([fd], [], [], left)[0], f"no {text!r} in time, after {seen!r}"
+        assert select.select([fd], [], [], left)[0], f"no {pattern!r} in time, after {seen!r}"
         more = os.read(fd, 4096)
-        assert more, f"no {text!r} in {seen!r}"
+        assert more, f"no {pattern!r} in {seen!r}"
         seen += more
+
+
+def processes_with(text, where="cmdline"):
+    """The ids and names of the processes that have the text in that file of theirs in /proc."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.fsencode(text) in (process / where).read_bytes():
+                found[int(process.name)] = (process / "comm").read_text().strip()
+    return found
 
 
 def restore_signals():
@@ -71,12 +82,7 @@ class Shell:
         return self.run(SCRIPTS / "testbed", *words, **options)
 
     def processes(self):
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if f"WEIR_TESTBED={self.name}".encode() in (process / "environ").read_bytes():
-                    found.append((process / "cmdline").read_bytes())
-        return found
+        return processes_with(f"WEIR_TESTBED={self.name}", "environ")
 
     def assert_nothing_left(self):
         """With no mount and no process to hold it, a namespace is gone too."""

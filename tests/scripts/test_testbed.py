@@ -77,7 +77,7 @@ def test_a_failed_rank_ends_the_others(shell):
                            "echo; trap '' TERM; sleep 1000", status=1)
     assert sorted(result.stdout.splitlines()) == ["worker0: unended", "worker1: unended"]
     assert "sh failed on worker1, with status 3" in result.stderr
-    assert not [command for command in shell.processes() if b"sleep" in command]
+    assert "sleep" not in shell.processes().values()
 
 
 def test_testbeds_keep_apart(shell):

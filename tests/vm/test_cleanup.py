@@ -2,11 +2,12 @@
 
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-COMMON = Path(__file__).resolve().parents[2] / "vm-testbed" / "lib" / "common.sh"
+from weir_testbed import ROOT
+
+COMMON = ROOT / "vm-testbed/lib/common.sh"
 
 
 def end_with(script, first=":"):

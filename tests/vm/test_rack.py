@@ -6,20 +6,20 @@ import json
 import os
 import pty
 import re
-import select
 import signal
 import struct
 import subprocess
 import termios
-import time
 from pathlib import Path
 
 import pytest
 
-RACK = Path(__file__).resolve().parents[2] / "vm-testbed" / "rack"
+from shell import PATIENCE, processes_with, read_until
+from weir_testbed import ROOT, wait_until
+
+RACK = ROOT / "vm-testbed/rack"
 # Long enough for the first rack to fetch a kernel on a busy machine.
 BOOT_LIMIT = 900
-PATIENCE = 180
 GUESTS = ["box", "worker0", "worker1", "server"]
 
 # Each request has a socket of its own, so that they arrive on all of the box's queues.
@@ -42,23 +42,6 @@ for n in range(40):
 for n in range(40):
     assert ask(n, b"get k%d\r\n" % n) == b"VALUE k%d 0 4\r\n%04d\r\nEND\r\n" % (n, n)
 """
-
-
-def wait_until(condition, what, limit=PATIENCE):
-    deadline = time.monotonic() + limit
-    while not condition():
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.1)
-
-
-def read_until(descriptor, pattern):
-    seen, deadline = b"", time.monotonic() + PATIENCE
-    while not re.search(pattern, seen):
-        left = max(0, deadline - time.monotonic())
-        assert select.select([descriptor], [], [], left)[0], f"no {pattern} in {seen}"
-        more = os.read(descriptor, 4096)
-        assert more, f"no {pattern} in {seen}"
-        seen += more
 
 
 class Rack:
@@ -88,16 +71,10 @@ class Rack:
                 process.kill()
 
     def processes(self):
-        """The ids and names of the processes whose command line mentions the folder."""
-        found = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if bytes(self.folder) + b"/" in (process / "cmdline").read_bytes():
-                    found[int(process.name)] = (process / "comm").read_text()
-        return found
+        return processes_with(f"{self.folder}/")
 
     def qemus(self):
-        return [pid for pid, name in self.processes().items() if name.startswith("qemu")]
+        return [pid for pid, name in self.processes().items() if name.startswith("qemu-sys")]
 
     def leftovers(self):
         return [*self.processes().items(), *self.folder.iterdir()]
@@ -196,11 +173,11 @@ def test_commands_run_side_by_side_and_stop_with_ctrl_c(rack):
     script = "echo $$ >/run/sleeper; echo started; exec sleep 1000"
     alive = "kill -0 $(cat /run/sleeper) 2>/dev/null && echo alive; true"
     with rack.start("run", "workers", "sh", "-c", script) as sleepers:
-        read_until(sleepers.stdout.fileno(), b"started\nstarted\n")
+        read_until(sleepers.stdout.fileno(), "started\nstarted\n")
         assert rack.run("workers", "sh", "-c", alive) == "alive\nalive\n"
         os.killpg(sleepers.pid, signal.SIGINT)
         assert sleepers.wait(PATIENCE) == -signal.SIGINT
-    wait_until(lambda: not rack.run("workers", "sh", "-c", alive), "the commands to end")
+    wait_until(lambda: not rack.run("workers", "sh", "-c", alive), "the commands to end", PATIENCE)
 
 
 def test_shell_has_job_control(rack):
@@ -214,11 +191,11 @@ def test_shell_has_job_control(rack):
 
     with open(keyboard), open(terminal), \
             rack.start("shell", "worker1", stdin=terminal, stdout=terminal) as shell:
-        read_until(keyboard, rb"worker1.*# ")
-        press(b"echo rank $RANK in $(stty size)\r", rb"(?s)rank 1 in 31 97.*# ")
-        press(b"sh -c 'echo $((6 * 7))!; exec sleep 1000'\r", rb"42!")
-        press(b"\x1a", rb"(?s)Stopped.*# ")
-        press(b"kill -9 %1; while kill -0 %1; do sleep 0.1; done; exit 7\r", rb"exit")
+        read_until(keyboard, r"worker1.*# ")
+        press(b"echo rank $RANK in $(stty size)\r", r"(?s)rank 1 in 31 97.*# ")
+        press(b"sh -c 'echo $((6 * 7))!; exec sleep 1000'\r", r"42!")
+        press(b"\x1a", r"(?s)Stopped.*# ")
+        press(b"kill -9 %1; while kill -0 %1; do sleep 0.1; done; exit 7\r", r"exit")
         assert shell.wait(PATIENCE) == 7
         assert termios.tcgetattr(terminal) == settings
 
@@ -272,7 +249,7 @@ def test_interrupted_up_leaves_nothing(no_rack, interruption):
         wait_until(no_rack.qemus, "a guest", BOOT_LIMIT)
         os.killpg(up.pid, interruption)
         assert up.wait(PATIENCE) == -interruption
-    wait_until(lambda: not no_rack.leftovers(), "the rack to go")
+    wait_until(lambda: not no_rack.leftovers(), "the rack to go", PATIENCE)
 
 
 def test_down_spares_a_process_that_took_over_an_id(no_rack):
@@ -284,7 +261,7 @@ def test_down_spares_a_process_that_took_over_an_id(no_rack):
         assert bystander.poll() is None and not folder.exists()
 
 
-@pytest.mark.parametrize("arguments, culprit", [
+@pytest.mark.parametrize("arguments, named", [
     ("", "give a command"),
     ("reboot", "reboot"),
     ("up --workers 0", "--workers"),
@@ -297,8 +274,8 @@ def test_down_spares_a_process_that_took_over_an_id(no_rack):
     ("run box", "a command"),
     ("shell box", "terminal"),
 ])
-def test_bad_usage(no_rack, arguments, culprit):
-    assert culprit in no_rack.call(*arguments.split(), status=2).stderr
+def test_bad_usage(no_rack, arguments, named):
+    assert named in no_rack.call(*arguments.split(), status=2).stderr
     assert not no_rack.leftovers()
 
 

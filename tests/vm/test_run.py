@@ -1,25 +1,26 @@
 """vm-testbed/run as its users see it. Boots are slow, so tests share one where they can."""
 
-import contextlib
 import os
 import select
 import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
-RUN = Path(__file__).resolve().parents[2] / "vm-testbed" / "run"
+from shell import processes_with
+from weir_testbed import ROOT, wait_until
+
+RUN = ROOT / "vm-testbed/run"
 # Long enough for the first run to fetch a kernel on a busy machine.
 TIME_LIMIT = 600
 
 ARGUMENTS = ["", "two words", "it's", '"$HOME" `id` \\', "*", "a\nb", "--help", "é", "\udcff"]
 PAYLOAD = bytes(range(256)) * 4096
 
-TOUR = r"""
+SCRIPT = r"""
 section() { printf '\n== %s\n' "$1"; }
 cat payload
 cat payload >/dev/stderr
@@ -43,17 +44,7 @@ def run(*arguments, **options):
                           timeout=TIME_LIMIT, **options)
 
 
-def processes_naming(path):
-    """The ids of the processes whose command line mentions a path."""
-    found = []
-    for cmdline in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if bytes(path) in cmdline.read_bytes():
-                found.append(int(cmdline.parent.name))
-    return found
-
-
-class Tour:
+class Boot:
     """One boot that exercises everything a well-behaved command relies on."""
 
     def __init__(self, folder):
@@ -61,7 +52,7 @@ class Tour:
         (folder / "payload").write_bytes(PAYLOAD)
         (folder / "kept").write_text("original\n")
         environment = dict(os.environ, WEIR_EXAMPLE="a 'b' $c", HOST_ONLY="1")
-        self.result = run("--check-log", "--", "bash", "-c", TOUR, "tour", *ARGUMENTS,
+        self.result = run("--check-log", "--", "bash", "-c", SCRIPT, "boot", *ARGUMENTS,
                           cwd=folder, env=environment)
 
     def section(self, name):
@@ -70,10 +61,10 @@ class Tour:
 
 
 @pytest.fixture(scope="module")
-def tour():
+def boot():
     # The guest mounts its own /dev/shm, which makes it the hardest place to work from.
     with tempfile.TemporaryDirectory(prefix="weir, test ", dir="/dev/shm") as folder:
-        yield Tour(Path(folder).resolve())
+        yield Boot(Path(folder).resolve())
 
 
 @pytest.fixture
@@ -87,56 +78,56 @@ def running_guest(tmp_path):
         try:
             assert select.select([runner.stdout], [], [], TIME_LIMIT)[0], "output is not live"
             assert runner.stdout.readline() == b"started\n", runner.stderr.read().decode()
-            assert processes_naming(tmp_path)
+            assert processes_with(tmp_path)
             yield runner
         finally:
             runner.kill()
 
 
-def test_exit_status_comes_back_despite_a_leftover_daemon(tour):
-    assert tour.result.returncode == 42, tour.result.stderr[-2000:]
+def test_exit_status_comes_back_despite_a_leftover_daemon(boot):
+    assert boot.result.returncode == 42, boot.result.stderr[-2000:]
 
 
-def test_streams_are_separate_and_byte_clean(tour):
-    assert tour.result.stdout.startswith(PAYLOAD + b"\n== arguments\n")
-    assert tour.result.stderr == PAYLOAD
-    assert b"harmless kernel message" not in tour.result.stdout
+def test_streams_are_separate_and_byte_clean(boot):
+    assert boot.result.stdout.startswith(PAYLOAD + b"\n== arguments\n")
+    assert boot.result.stderr == PAYLOAD
+    assert b"harmless kernel message" not in boot.result.stdout
 
 
-def test_arguments_arrive_exactly(tour):
-    assert tour.section("arguments").split("\0")[:-1] == ARGUMENTS
+def test_arguments_arrive_exactly(boot):
+    assert boot.section("arguments").split("\0")[:-1] == ARGUMENTS
 
 
-def test_runs_as_root_in_the_same_folder(tour):
-    assert tour.section("place").splitlines() == ["0", str(tour.folder)]
+def test_runs_as_root_in_the_same_folder(boot):
+    assert boot.section("place").splitlines() == ["0", str(boot.folder)]
 
 
-def test_only_path_and_weir_variables_pass(tour):
-    environment = dict(line.partition("=")[::2] for line in tour.section("environment").split("\n"))
+def test_only_path_and_weir_variables_pass(boot):
+    environment = dict(line.partition("=")[::2] for line in boot.section("environment").split("\n"))
     assert environment["WEIR_GUEST"] == "1"
     assert environment["WEIR_EXAMPLE"] == "a 'b' $c"
     assert environment["PATH"].startswith(os.environ["PATH"])
     assert "HOST_ONLY" not in environment
 
 
-def test_loopback_is_up_and_alone(tour):
-    (link,) = tour.section("links").splitlines()
+def test_loopback_is_up_and_alone(boot):
+    (link,) = boot.section("links").splitlines()
     assert link.startswith("lo ") and ",UP" in link
 
 
-def test_kernel_filesystems_are_mounted(tour):
-    mounted = {line.split()[1] for line in tour.section("mounts").splitlines()}
+def test_kernel_filesystems_are_mounted(boot):
+    mounted = {line.split()[1] for line in boot.section("mounts").splitlines()}
     assert mounted >= {"/proc", "/sys", "/sys/fs/bpf", "/dev", "/dev/pts", "/dev/shm"}
 
 
-def test_modules_load_on_demand(tour):
-    assert "sch_netem" in tour.section("modules")
+def test_modules_load_on_demand(boot):
+    assert "sch_netem" in boot.section("modules")
 
 
-def test_writes_stay_in_the_guest(tour):
-    assert tour.section("writes") == "original\nchanged\n"
-    assert sorted(path.name for path in tour.folder.iterdir()) == ["kept", "payload"]
-    assert (tour.folder / "kept").read_text() == "original\n"
+def test_writes_stay_in_the_guest(boot):
+    assert boot.section("writes") == "original\nchanged\n"
+    assert sorted(path.name for path in boot.folder.iterdir()) == ["kept", "payload"]
+    assert (boot.folder / "kept").read_text() == "original\n"
     assert not Path("/usr/weir-created").exists()
 
 
@@ -179,16 +170,13 @@ def test_a_failed_boot_is_tried_again(tmp_path):
 def test_ctrl_c_leaves_nothing_behind(running_guest, tmp_path):
     os.killpg(running_guest.pid, signal.SIGINT)
     assert running_guest.wait(30) == -signal.SIGINT
-    assert not processes_naming(tmp_path)
+    assert not processes_with(tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 def test_guest_dies_with_a_killed_runner(running_guest, tmp_path):
     running_guest.kill()
-    deadline = time.monotonic() + 30
-    while processes_naming(tmp_path):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    wait_until(lambda: not processes_with(tmp_path), "the guest to end", 30)
 
 
 def test_missing_tool_names_its_package(tmp_path):
@@ -199,7 +187,7 @@ def test_missing_tool_names_its_package(tmp_path):
     assert b"apt-get install" in result.stderr
 
 
-@pytest.mark.parametrize("arguments, culprit", [
+@pytest.mark.parametrize("arguments, named", [
     ("--frobnicate -- true", "--frobnicate"),
     ("--kernel 5.4 -- true", "5.4"),
     ("--kernel", "--kernel"),
@@ -211,10 +199,10 @@ def test_missing_tool_names_its_package(tmp_path):
     ("true", "put -- before"),
     ("", "terminal"),
 ])
-def test_bad_usage(arguments, culprit):
+def test_bad_usage(arguments, named):
     result = run(*arguments.split(), text=True)
     assert (result.returncode, result.stdout) == (2, "")
-    assert culprit in result.stderr
+    assert named in result.stderr
 
 
 def test_help():

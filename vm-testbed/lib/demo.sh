@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A tour of a running rack. Needs rack.sh and remote.sh.
+# The demo, which uses a running rack for both of Weir's jobs. Needs rack.sh and remote.sh.
 
 # demo_step GUEST|workers COMMAND...
 demo_step() {

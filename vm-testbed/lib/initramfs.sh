@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# A guest's initramfs: busybox, the modules that reach the host, and the job to run.
+# A guest's initramfs: busybox, the modules that it needs to mount the host's files, and a script.
 # Call kernel_select and userland_select first.
 
 readonly BOOT_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay)
 
 # initramfs_build GUEST_FOLDER HOSTNAME [COMMAND...]
-# Writes GUEST_FOLDER/initramfs. With no command, the job is a shell on the terminal port.
+# Writes GUEST_FOLDER/initramfs. With no command, the script opens a shell on the terminal
+# channel.
 initramfs_build() {
 	local folder=$1 hostname=$2 tree=$1/tree
 	local files=$tree/vm-testbed
@@ -13,16 +14,16 @@ initramfs_build() {
 
 	need cpio cpio
 	mkdir -p "$files" "$tree/modules"
-	install "$TESTBED/guest/init" "$tree/init"
-	install "$TESTBED/guest/supervise" "$BUSYBOX" "$files"
+	install "$VM_TESTBED/guest/init" "$tree/init"
+	install "$VM_TESTBED/guest/supervise" "$BUSYBOX" "$files"
 	initramfs_add_modules "$folder" "$tree/modules"
 
 	printf '%s\n' "$hostname" >"$files/hostname"
 	printf '%s\n' "$USERLAND" >"$files/userland"
 	printf '%s\n' "$KERNEL_MODULES" >"$files/modules"
-	# Sorted, so that a folder is mounted before those inside it.
-	printf '%s\n' "$(pwd -P)" "${TESTBED%/*}" | LC_ALL=C sort -u >"$files/shared"
-	job_script "$@" >"$files/job"
+	# The folders that the guest must see. Sorting puts each before those inside it.
+	printf '%s\n' "$(pwd -P)" "${VM_TESTBED%/*}" | LC_ALL=C sort -u >"$files/shared"
+	guest_script "$@" >"$files/script"
 
 	(cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0) >"$folder/initramfs"
 	rm -rf -- "$tree"
@@ -51,14 +52,14 @@ initramfs_add_modules() {
 	rm -r -- "${1:?}/lib"
 }
 
-# job_script [COMMAND...]
+# guest_script [COMMAND...]
 # Prints a bash script that runs the command, or a shell, in this folder and environment.
-job_script() {
+guest_script() {
 	local name rows columns
 
 	# Busybox comes last, to fill the gaps in a small userland.
 	printf 'export PATH=%q\n' "$PATH:/usr/bin:/bin:/run/vm-testbed/bin"
-	# The host's BPF file systems are not the guest's.
+	# WEIR_PIN_DIR is left out, since it names a BPF file system that only the host has.
 	for name in $(compgen -e -X WEIR_PIN_DIR WEIR_); do
 		printf 'export %s=%q\n' "$name" "${!name}"
 	done
@@ -72,7 +73,7 @@ job_script() {
 	else
 		read -r rows columns < <(stty size)
 		printf 'export TERM=%q\n' "${TERM:-vt100}"
-		# A port is not a terminal. script adds the one that job control needs.
+		# A channel is not a terminal, so script(1) adds the one that job control needs.
 		printf 'exec script -qe -E always -c %q /dev/null <>/dev/virtio-ports/terminal >&0\n' \
 			"stty rows $rows columns $columns; exec bash"
 	fi

@@ -10,7 +10,7 @@
 readonly PRIVATE_NETWORK=(unshare --user --map-root-user --net)
 
 # Prints what keeps this user from tap devices, and the way out, or nothing.
-network_tap_obstacle() {
+network_why_no_taps() {
 	local error
 
 	if ! command -v ip >/dev/null; then
@@ -27,17 +27,17 @@ network_tap_obstacle() {
 # network_select auto|tap|socket
 # Sets NETDEV to tap or socket.
 network_select() {
-	local obstacle
+	local reason
 
 	NETDEV=socket
 	[[ $1 != socket ]] || return 0
-	obstacle=$(network_tap_obstacle)
-	if [[ -z $obstacle ]]; then
+	reason=$(network_why_no_taps)
+	if [[ -z $reason ]]; then
 		NETDEV=tap
 	elif [[ $1 == tap ]]; then
-		die "cannot use tap devices: $obstacle; --netdev socket needs none, but has one queue"
+		die "cannot use tap devices: $reason; --netdev socket needs none, but has one queue"
 	else
-		say "the box gets one queue, because $obstacle"
+		say "the box gets one queue, because $reason"
 	fi
 }
 

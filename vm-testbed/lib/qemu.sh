@@ -23,21 +23,23 @@ qemu_need() {
 }
 
 # qemu_command GUEST_FOLDER ARCH CPUS MEGABYTES
-# A guest with no network device. It writes the files console, stdout, stderr and status in its
-# folder. Files, unlike pipes, never make QEMU hold back output that powering off would then lose.
+# The guest has no network device. It writes the files console, stdout, stderr and status in its
+# folder. They are not pipes, because QEMU holds output back while a pipe is full, and would lose
+# that output when the guest powers off.
 qemu_command() {
-	local folder=$1 arch=$2 cpus=$3 megabytes=$4 cpu options port
+	local folder=$1 arch=$2 cpus=$3 megabytes=$4 cpu options channel
 
 	case $arch in
 	amd64)
 		QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off')
 		cpu=max,la57=off
-		# A busy host upsets the kernel's checks of its timers.
+		# On a busy host, the kernel would take its timers for broken.
 		options='console=ttyS0 no_timer_check tsc=reliable'
 		;;
 	arm64)
 		QEMU=(qemu-system-aarch64 -machine 'virt,gic-version=3')
-		# BlueField-2's core. "max" adds pointer authentication, which is very slow to emulate.
+		# This is the core of a BlueField-2. "max" would add pointer authentication, which is
+		# very slow to emulate.
 		cpu=cortex-a72
 		options=console=ttyAMA0
 		;;
@@ -60,14 +62,14 @@ qemu_command() {
 		# Without ioeventfd, output is in its file by the time the guest's write returns.
 		-device 'virtio-serial-pci,ioeventfd=off,max_ports=9'
 	)
-	for port in stdout stderr status; do
-		qemu_add_port "$port" "file,path=${folder//,/,,}/$port"
+	for channel in stdout stderr status; do
+		qemu_add_channel "$channel" "file,path=${folder//,/,,}/$channel"
 	done
 }
 
-# qemu_add_port NAME CHARDEV
+# qemu_add_channel NAME CHARDEV
 # Adds a byte stream that the guest sees as /dev/virtio-ports/NAME. There is room for eight.
-qemu_add_port() {
+qemu_add_channel() {
 	QEMU+=(-chardev "$2,id=$1" -device "virtserialport,chardev=$1,name=$1")
 }
 

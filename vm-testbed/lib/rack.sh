@@ -3,7 +3,7 @@
 #
 #   guests          the guests' names, the box first
 #   summary         a line that describes the rack
-#   process         the keeper, which is the parent of every QEMU
+#   process         the id and the start time of qemu-parent
 #   detached        present once the rack is to outlive the command that started it
 #   GUEST/          a guest folder (see qemu.sh), with process, command, FIFOs and spool/
 
@@ -21,9 +21,9 @@ rack_select() {
 	fi
 }
 
-# hint COMMAND
+# rack_command COMMAND
 # Prints how to give that command to the selected rack.
-hint() {
+rack_command() {
 	if [[ $RACK_NAME == "${WEIR_RACK:-default}" ]]; then
 		echo "$0 $1"
 	else
@@ -33,7 +33,7 @@ hint() {
 
 # Sets GUESTS to the names in a rack that exists.
 rack_load() {
-	[[ -f $RACK/guests ]] || die "no rack is up; start one with: $(hint up)"
+	[[ -f $RACK/guests ]] || die "no rack is up; start one with: $(rack_command up)"
 	mapfile -t GUESTS <"$RACK/guests"
 }
 
@@ -51,7 +51,7 @@ guest_address() {
 }
 
 # process_record PID FOLDER
-# An id may be reused, but not with the same start time.
+# Linux may give the id to another process later, so the start time is kept to tell the two apart.
 process_record() {
 	local stat fields
 
@@ -87,11 +87,11 @@ process_stop() {
 rack_remove() {
 	local folder
 
-	# The keeper reaps its guests. The rest is for a keeper that is stuck or was killed.
+	# qemu-parent ends the guests itself. The loop is for when it is stuck or was killed.
 	process_stop TERM "$RACK" || true
 	for folder in "$RACK" "$RACK"/*/; do
 		process_stop KILL "$folder" ||
-			die "cannot end the process in $folder/process; try again with: $(hint down)"
+			die "cannot end the process in $folder/process; try again with: $(rack_command down)"
 	done
 	rm -rf -- "$RACK"
 }

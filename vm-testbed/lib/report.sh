@@ -2,20 +2,20 @@
 # Reading what a guest wrote in its folder. Each function takes that folder.
 
 # The first lines of the kernel's warnings, BUGs, oopses, stalls and lockdep reports.
-readonly SPLAT='^\[[ 0-9.]+\] *(\[[^]]*\] *)?(-+\[ cut here|WARNING:|(watchdog: |kernel )?BUG[: ]|Oops|Internal error:|UBSAN:|(rcu: )?INFO: (task|rcu|possible|trying)|XDP_WARN|unregister_netdevice: waiting|Call [Tt]race:)'
+readonly WARNING_START='^\[[ 0-9.]+\] *(\[[^]]*\] *)?(-+\[ cut here|WARNING:|(watchdog: |kernel )?BUG[: ]|Oops|Internal error:|UBSAN:|(rcu: )?INFO: (task|rcu|possible|trying)|XDP_WARN|unregister_netdevice: waiting|Call [Tt]race:)'
 
 guest_booted() {
 	[[ -s $1/status ]]
 }
 
-# Prints the job's exit status, or nothing if it has not finished.
+# Prints the command's exit status, or nothing if it has not finished.
 guest_exit_status() {
 	sed -n 's/^exit \([0-9]\+\)$/\1/p' "$1/status"
 }
 
-# Prints the kernel's log from its first splat on, and fails if there is none.
-guest_splats() {
-	tr -d '\r' <"$1/console" | LC_ALL=C sed -En "/$SPLAT/,\$p" | grep -a ''
+# Prints the kernel's log from its first warning on, and fails if there is none.
+guest_warnings() {
+	tr -d '\r' <"$1/console" | LC_ALL=C sed -En "/$WARNING_START/,\$p" | grep -a ''
 }
 
 guest_show_console() {

@@ -5,7 +5,7 @@ readonly UP_SECONDS=300 UP_SECONDS_PER_WORKER=30
 
 # Sets BUILD to the folder that holds weir.
 up_check_host() {
-	BUILD=$(cd "$TESTBED/.." && realpath -m -- "${WEIR_BUILD:-build}")
+	BUILD=$(cd "$VM_TESTBED/.." && realpath -m -- "${WEIR_BUILD:-build}")
 	[[ -x $BUILD/weir ]] || die "cannot find $BUILD/weir; run make, or point WEIR_BUILD at a build"
 	qemu_need "$1"
 	# The guests run the host's programs.
@@ -17,17 +17,18 @@ up_check_host() {
 }
 
 # Makes the rack's folder, which is also the lock against a second "up".
-up_claim() {
+up_make_folder() {
 	if [[ -f $RACK/process ]] && ! process_alive "$RACK"; then
 		rack_remove
 	fi
 	[[ ! -e $RACK ]] ||
-		die "a rack is up already; end it with '$(hint down)', or name another with --name"
+		die "a rack is up already; end it with '$(rack_command down)'," \
+			"or name another with --name"
 	mkdir -m 700 -- "$RACK" || die "cannot make $RACK; point TMPDIR at a folder of yours"
-	at_end up_abandon
+	at_end up_undo
 }
 
-up_abandon() {
+up_undo() {
 	trap '' INT TERM HUP
 	rack_remove
 }
@@ -36,14 +37,14 @@ up_abandon() {
 up_prepare_guest() (
 	local guest=$1 folder=$RACK/$1
 
-	# These would describe some other Weir than the rack's.
+	# The user's WEIR_* variables describe some other box than the rack's.
 	# shellcheck disable=SC2046 # Names have no spaces.
 	unset $(compgen -e WEIR_)
 	export WEIR_BUILD=$BUILD
-	PATH=$BUILD:$TESTBED/guest/bin:$PATH
+	PATH=$BUILD:$VM_TESTBED/guest/bin:$PATH
 
 	mkdir "$folder"
-	initramfs_build "$folder" "$guest" "$TESTBED/guest/provision" "$guest" \
+	initramfs_build "$folder" "$guest" "$VM_TESTBED/guest/provision" "$guest" \
 		"$(guest_address "$guest")" "$(guest_address box)" "$(guest_address server)" \
 		$((${#GUESTS[@]} - 2)) "$5"
 	qemu_command "$folder" "$2" "$3" "$4"
@@ -52,12 +53,12 @@ up_prepare_guest() (
 	printf '%s\0' "${QEMU[@]}" >"$folder/command"
 )
 
-up_start_keeper() {
+up_start_qemu_parent() {
 	local wrapper=()
 
 	[[ $NETDEV != tap ]] || wrapper=("${PRIVATE_NETWORK[@]}")
-	setsid "${wrapper[@]}" "$TESTBED/lib/keeper" "$RACK" "$NETDEV" $$ \
-		</dev/null &>"$RACK/keeper.log" &
+	setsid "${wrapper[@]}" "$VM_TESTBED/lib/qemu-parent" "$RACK" "$NETDEV" $$ \
+		</dev/null &>"$RACK/qemu-parent.log" &
 	process_record $! "$RACK"
 	disown
 }
@@ -81,12 +82,12 @@ up_wait() {
 				up_show_guest "$guest"
 				die "$guest failed to start; see the messages above, and check --kernel and --memory"
 			fi
-			# The last one is to blame, since the box waits for the server.
+			# Of those that are late, the last is reported, since the box waits for the server.
 			remote_ready "$RACK/$guest" || late=$guest
 		done
 		[[ $late ]] || return 0
 		if ! process_alive "$RACK"; then
-			cat "$RACK/keeper.log" >&2 || true
+			cat "$RACK/qemu-parent.log" >&2 || true
 			die "the rack stopped while it was starting; see any messages above"
 		fi
 		if ((SECONDS - start > limit)); then
@@ -107,7 +108,7 @@ rack_start() {
 	up_check_host "$arch"
 	kernel_select "$1" "$arch"
 	userland_select "$arch"
-	up_claim
+	up_make_folder
 	network_select "$5"
 
 	GUESTS=(box)
@@ -128,7 +129,7 @@ rack_start() {
 	printf '%s\n' "${GUESTS[@]}" >"$RACK/guests"
 
 	say "booting ${GUESTS[*]} ($(<"$RACK/summary"))"
-	up_start_keeper
+	up_start_qemu_parent
 	up_wait
 }
 
