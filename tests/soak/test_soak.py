@@ -1,6 +1,7 @@
 """Both jobs at once under random faults, with every result and reply checked.
 
-Each fault happens once or, with WEIR_SOAK=1, for ten minutes. WEIR_SEED=N draws others.
+A step makes the network faulty in one way, and meanwhile upsets one process. Each kind of fault
+happens once or, with WEIR_SOAK=1, they go on for ten minutes. WEIR_SEED=N draws other ones.
 """
 
 import collections
@@ -24,8 +25,8 @@ from testbed import PATIENCE, TOOLS, WEIR, error, joined, wait_until
 
 SECONDS = 600 if os.environ.get("WEIR_SOAK") else 0
 SEED = int(os.environ.get("WEIR_SEED", 1))
-# Each rank's host. The steady job must never fail, and the restless one's ranks come and go.
-PLACES = {"steady": [0, 0, 1, 2], "restless": [2, 1, 0]}
+# Each rank's host. The steady job must never fail. The other's ranks are ended and restarted.
+PLACES = {"steady": [0, 0, 1, 2], "restarted": [2, 1, 0]}
 KEYS = 200
 GROWTH_KIB = 1024
 
@@ -34,13 +35,14 @@ def value_of(key):
     return random.Random(key).randbytes(key * 5)
 
 
-class Shopper:
-    """Sets and gets through the box. A request may be lost only while the weather is bad."""
+class CacheClient:
+    """Sets and gets through the box. A request may be lost only while the network is faulty."""
 
     def __init__(self, client):
         self.sock, self.random = client.sock, random.Random(SEED)
         self.expected, self.counts = {}, collections.Counter()
-        self.changes = 0  # of the weather, which is bad while this is odd
+        # How often a network fault has begun or ended. While this is odd, one is in force.
+        self.changes = 0
         for key in range(KEYS):
             client.ask(self.request(key, True)[0])
 
@@ -59,9 +61,9 @@ class Shopper:
         self.counts["requests"] += 1
         while self.receive() != number:
             if (changes % 2 or changes != self.changes) and time.monotonic() > start + 0.05:
-                self.counts["given up in bad weather"] += 1
+                self.counts["given up during a fault"] += 1
                 return
-            assert time.monotonic() < start + PATIENCE, "a request was lost in good weather"
+            assert time.monotonic() < start + PATIENCE, "a request was lost on a sound network"
         time.sleep(0.002)
 
     def receive(self):
@@ -74,12 +76,12 @@ class Shopper:
         return number
 
 
-class Rack:
+class Soak:
     def __init__(self, bed, builds):
         self.bed, self.random, self.builds = bed, random.Random(SEED), itertools.cycle(builds)
         self.server, client = bed.one_armed(5).attach().serve().hosts[3:]
-        self.shopper = Shopper(start_memcached(bed, self.server, client))
-        self.ranks, self.muted = {}, None
+        self.cache = CacheClient(start_memcached(bed, self.server, client))
+        self.ranks, self.muted, self.counts = {}, None, collections.Counter()
         for job, places in PLACES.items():
             bed.add_job(len(places), name=job)
             self.start(job)
@@ -98,7 +100,7 @@ class Rack:
         def progress():
             for worker in itertools.chain(*self.ranks.values()):
                 assert worker.process.poll() is None, worker.process.communicate()
-            return [self.shopper.counts["replies"], *(job["calls"] for job in self.jobs().values())]
+            return [self.cache.counts["replies"], *(job["calls"] for job in self.jobs().values())]
 
         before = progress()
         wait_until(lambda: all(new > old + 10 for new, old in zip(progress(), before)), "progress")
@@ -106,22 +108,22 @@ class Rack:
     @contextlib.contextmanager
     def filtered(self, devices, *rules):
         """Applies the rules to what the switch gets from those hosts."""
-        self.shopper.changes += 1
+        self.cache.changes += 1
         self.bed.switch.nft("table netdev faults {\n" + "".join(
             f"chain {device} {{ type filter hook ingress device {device} priority 0; "
             f"{'; '.join(rules)}; }}\n" for device in devices) + "}")
         yield
         self.bed.switch.nft("delete table netdev faults")
-        self.shopper.changes += 1
+        self.cache.changes += 1
 
     def sometimes(self, action):
         percent = self.random.randint(1, 20)
         return self.filtered([host.name for host in (self.bed.box, *self.bed.hosts)],
                              f"udp length > 0 numgen random mod 100 < {percent} {action}")
 
-    # The weather, which lasts while something happens.
+    # The network's faults. Each is a context, which lasts while an event happens.
 
-    def calm(self):
+    def no_fault(self):
         return contextlib.nullcontext()
 
     def loss(self):
@@ -132,7 +134,8 @@ class Rack:
                              "udp length > 0 numgen random mod 5 0 dup to box")
 
     def damage(self):
-        """A byte of the header or of the payload. RPCs have no check but UDP's, which nft mends."""
+        """Changes a byte of allreduce packets. Requests are spared: their only check is UDP's
+        checksum, which nft would correct to match."""
         bit, byte = 8 * self.random.randrange(12, 136), self.random.getrandbits(8)
         return self.filtered(["box", "host0", "host1", "host2"], *(
             f"udp {end} 9347 numgen random mod 10 0 @th,{bit},8 set {byte}"
@@ -145,7 +148,7 @@ class Rack:
             yield
         self.muted = None
 
-    # What happens. Each returns what mends it once the weather has cleared, if anything.
+    # The events. Each may return a function that undoes it, once the network's fault has ended.
 
     def rank_stopped(self):
         process = self.random.choice(self.ranks[self.random.choice(list(PLACES))]).process
@@ -155,17 +158,17 @@ class Rack:
 
     def end_rank(self, end, code, phrase):
         def reopen():
-            for worker in self.ranks["restless"]:
-                if worker is not culprit or code == errno.ECANCELED:
-                    error(worker.finish(1)[-1], *(told if worker is culprit else heard))
-            self.start("restless")
+            for worker in self.ranks["restarted"]:
+                if worker is not ended or code == errno.ECANCELED:
+                    error(worker.finish(1)[-1], *(told if worker is ended else heard))
+            self.start("restarted")
 
-        rank, culprit = self.random.choice(list(enumerate(self.ranks["restless"])))
+        rank, ended = self.random.choice(list(enumerate(self.ranks["restarted"])))
         told = heard = code, f"rank {rank} {phrase}"
         # A rank that ends while its packets cannot reach the box is only found dead.
-        if self.muted == self.bed.hosts[PLACES["restless"][rank]]:
+        if self.muted == self.bed.hosts[PLACES["restarted"][rank]]:
             heard = errno.ECONNRESET, f"rank {rank} died"
-        end(culprit)
+        end(ended)
         return reopen
 
     def rank_killed(self):
@@ -191,9 +194,10 @@ class Rack:
         self.bed.weir("backend", "drain", "cache", queue)
         return lambda: self.bed.weir("backend", "add", "cache", queue)
 
-    def suffer(self, weather, event):
-        with weather():
-            if weather != self.one_way_partition:
+    def step(self, fault, event):
+        self.counts.update([fault.__name__, event.__name__])
+        with fault():
+            if fault != self.one_way_partition:
                 self.wait_for_progress()
             self.pause()
             mend = event()
@@ -231,30 +235,28 @@ def expect_flat(earlier, later):
 
 def test_soak(bed, other_weir):  # noqa: F811
     print(f"WEIR_SEED={SEED}")
-    rack = Rack(bed, [other_weir, WEIR])
-    weathers = [rack.loss, rack.damage, rack.duplication, rack.one_way_partition, rack.calm]
-    events = [rack.rank_stopped, rack.rank_killed, rack.rank_aborts, rack.programs_replaced,
-              rack.queue_drained, rack.controller_killed]
-    faults, thirds, start = collections.Counter(), [[], [], []], time.monotonic()
-    with repeating(rack.shopper.ask):
-        for weather, event in zip(itertools.cycle(weathers), events):
-            rack.suffer(weather, event)
-            faults.update([weather.__name__, event.__name__])
+    soak = Soak(bed, [other_weir, WEIR])
+    faults = [soak.loss, soak.damage, soak.duplication, soak.one_way_partition, soak.no_fault]
+    events = [soak.rank_stopped, soak.rank_killed, soak.rank_aborts, soak.programs_replaced,
+              soak.queue_drained, soak.controller_killed]
+    thirds, start = [[], [], []], time.monotonic()
+    with repeating(soak.cache.ask):
+        for fault, event in zip(itertools.cycle(faults), events):
+            soak.step(fault, event)
         while (elapsed := time.monotonic() - start) < SECONDS:
             third = int(3 * elapsed / SECONDS)
             # The controller must last through the two thirds whose memory is compared.
-            weather = rack.random.choice(weathers)
-            event = rack.random.choice(events[:-1] if third else events)
-            rack.suffer(weather, event)
-            faults.update([weather.__name__, event.__name__])
-            thirds[third].append(rack.usage())
+            fault = soak.random.choice(faults)
+            event = soak.random.choice(events[:-1] if third else events)
+            soak.step(fault, event)
+            thirds[third].append(soak.usage())
 
-    for job, workers in rack.ranks.items():
+    for job, workers in soak.ranks.items():
         totals = [worker.finish()[-1].split()[1:] for worker in workers]
         print(f"{job}, in its last run: {totals[0][0]} calls,",
               f"{sum(int(values) for _, values in totals)} values checked")
-    wait_until(lambda: not any(job["members"] for job in rack.jobs().values()), "the runs to end")
-    print(dict(faults), dict(rack.shopper.counts), bed.ask("status")["packets"], bed.drops(),
+    wait_until(lambda: not any(job["members"] for job in soak.jobs().values()), "the runs to end")
+    print(dict(soak.counts), dict(soak.cache.counts), bed.ask("status")["packets"], bed.drops(),
           sep="\n")
     assert {"bad_check", "duplicate"} <= set(bed.drops()) and "internal" not in bed.drops()
     if SECONDS:
