@@ -168,6 +168,7 @@ def test_mpi(reader):
 
 
 def test_testbed(reader):
+    reader.skip("make demo", "tests/scripts runs the demo")
     output = reader.run("client", "weir-train", ("weir-train", "weir-train --steps 20"),
                         ("weir-mix", "weir-mix --duration 1s"))
     assert "costly" in output and "is down" in output
