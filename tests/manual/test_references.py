@@ -20,6 +20,8 @@ NOT_FOLLOWED = {
                     "its block is a picture, or a command that another page's test runs"),
     "development": "its blocks run the tests themselves",
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
+    **dict.fromkeys(["performance-rpc", "performance-scaling", "performance-training"],
+                    "its block runs benchmarks for minutes; tests/scripts tries them with --quick"),
     "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
     "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
     "wire-format": "its block is pseudocode",

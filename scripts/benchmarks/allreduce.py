@@ -1,0 +1,200 @@
+"""scripts/bench: the work that each part times, and the tables and plots that show it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from weir_testbed import Settings
+from weir_testbed.script import one_of
+
+from .contests import COLUMNS, WITH_BEST_PEER, Contest, contender, of_the_link, over_best_peer
+from .costs import measure_costs, measure_crowd
+from .plots import Plot, curves
+from .results import Results, Row
+from .runner import KIB, MIB, RUNS, Benchmark, Option, Options, Part, number
+from .sharing import measure_load, measure_sharing
+from .tables import Column, Table, percent, ratio, times_lower, with_range
+
+PEERS = "gloo-ring gloo-bcube mpi-default mpi-ring"
+# Halving sends most bytes between neighbouring ranks, which in these parts share a host or a rack.
+NEAR_PEERS = f"{PEERS} mpi-halving"
+# The bare programs move four bytes for each value, as block precision does.
+BARE = "bare-reflect bare-drop"
+
+
+def ports(workers: int, mbit: int = 0, **more: Any) -> Settings:
+    """The box has an interface for each worker, whose uplink is shaped to mbit unless that is 0."""
+    return Settings(workers, wiring="ports", rate=f"{mbit}mbit" if mbit else "", **more)
+
+
+def contests(summary: str, *each: Contest, tools: tuple[str, ...] = ()) -> Part:
+    def measure(options: Options, results: Results) -> None:
+        for contest in each:
+            contest.measure(options, results)
+
+    return Part(summary, measure, tools)
+
+
+PARTS = {
+    "shaped": contests(
+        "8 and 4 ranks on 500 Mbit/s uplinks; also at 16 bits",
+        Contest("8 ranks", ports(8, 500),
+                f"weir weir-block {PEERS} weir-16 gloo-ring-16 mpi-ring-16", 3, predict=True),
+        Contest("4 ranks", ports(4, 500), f"weir weir-block {PEERS}", 3)),
+    "unshaped": contests(
+        "as fast as the CPUs go, also beside programs that only move packets",
+        Contest("8 ranks, MTU 3498", ports(8, mtu=3498), f"weir weir-block {PEERS} {BARE}", 8),
+        Contest("4 ranks", ports(4), f"weir weir-block {PEERS} {BARE}", 12)),
+    "latency": contests(
+        "64 bytes, on unshaped links",
+        Contest("8 ranks", ports(8), f"weir {PEERS}", 3000, (64, 64),
+                fewer_calls={"gloo-ring": 100, "gloo-bcube": 100, "mpi-ring": 100})),
+    # There are enough calls that the shaper's first burst does not count.
+    "sweep": contests(
+        "1 KiB to 4 MiB, with a plot",
+        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 300, (KIB, 4 * KIB),
+                fewer_calls={"gloo-ring": 30, "gloo-bcube": 30}),
+        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 100, (16 * KIB, 64 * KIB)),
+        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 15, (256 * KIB, MIB)),
+        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 1, (4 * MIB, 4 * MIB)),
+        tools=("gnuplot",)),
+    "growth": contests(
+        "2 to 32 ranks, with a plot",
+        *(Contest(f"{ranks} ranks", ports(ranks, 100), f"weir {PEERS}", 1, divisor=4)
+          for ranks in (2, 4, 8, 16, 32)),
+        tools=("gnuplot",)),
+    "armed": contests(
+        "one-armed, with the box's link 8, 4 and 2 times a worker's",
+        *(Contest(f"One-armed at {mbit:,} Mbit/s", Settings(8, rate="500mbit", trunk=f"{mbit}mbit"),
+                  "weir weir-block gloo-ring mpi-ring", 1, link_mbit=mbit // 8, predict=True)
+          for mbit in (4000, 2000, 1000))),
+    "loss": contests(
+        "with 1% of the packets lost, each way",
+        *(Contest(f"{mbit} Mbit/s", ports(8, mbit), "weir", 2, lossy=lossy)
+          for mbit in (500, 200) for lossy in (False, True))),
+    "paths": contests(
+        "Weir alone: a faster link, and round trips up to 5 ms",
+        Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2),
+        *(Contest(f"500 Mbit/s, {us / 1000:g} ms added", ports(4, 500), "weir", 5, delay_us=us)
+          for us in (200, 1000, 5000))),
+    "sharing": Part("two jobs, and a job beside TCP, at a bottleneck", measure_sharing,
+                    ("iperf3",)),
+    "costs": Part("CPU time for a packet, a conversion, a worker and the box; memory",
+                  measure_costs),
+    "load": Part("how busy the CPUs are while Weir fills the links", measure_load),
+    "crowd": Part("25 and 250 jobs at once: time and memory", measure_crowd),
+    "hosts": contests(
+        "4 hosts of 4 ranks, with shared memory",
+        Contest("4 hosts of 4", ports(4, 200, procs=4), f"weir {NEAR_PEERS} mpi-han", 1)),
+    "stripes": contests(
+        "three one-armed boxes beside one",
+        Contest("3 stripes", Settings(8, boxes=3, rate="500mbit", trunk="500mbit"),
+                "weir-one-box weir gloo-ring", 1, predict=True)),
+    "racks": contests(
+        "a tree over two racks that a slow link joins",
+        Contest("2 racks of 4", ports(8, 400, boxes=2, trunk="100mbit"), f"weir {NEAR_PEERS}", 1,
+                link_mbit=100, predict=True)),
+    "sparse": contests(
+        "mostly zeros; and dense values, with and without looking for zeros",
+        Contest("8 ranks", ports(8, 200),
+                "weir-sparse-off weir weir-scattered weir-clustered", 3)),
+}
+
+
+def size_name(row: Row) -> str:
+    return f"{row['bytes'] // MIB} MiB" if row["bytes"] >= MIB else f"{row['bytes'] // KIB} KiB"
+
+
+def is_weir(row: Row) -> bool:
+    return not contender(row).is_peer
+
+
+def having(name: str) -> Callable[[Row], bool]:
+    return lambda row: row[name] is not None
+
+
+def share(name: str) -> Column:
+    return lambda row: percent(row[name])
+
+
+def cores_needed(link_gbit: int) -> Column:
+    """For eight workers: from the XDP program's cost alone to the box's cost end to end."""
+    def cell(row: Row) -> str:
+        payload = {1500: 1408, 3498: 3328}[row["mtu"]]
+        packet, = row.results.select(packet="float32", ranks=8, payload=payload)
+        return " to ".join(str(math.ceil(8 * link_gbit / gbit_s))
+                           for gbit_s in (8 * payload / packet["ns"], row["box_gbit_s"]))
+
+    return cell
+
+
+BY_WORK: dict[str, Column] = {"Work": "work"}
+NAME, TIME = ({heading: COLUMNS[heading]} for heading in ("Contender", "ms (range)"))
+# For tables whose rows all have the same contender.
+ALONE = {heading: column for heading, column in WITH_BEST_PEER.items() if heading != "Contender"}
+
+FIGURES: list[Table | Plot] = [
+    Table("shaped", "shaped", BY_WORK | COLUMNS),
+    Table("unshaped", "unshaped", BY_WORK | COLUMNS),
+    Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
+                                        "Over the best peer": over_best_peer}),
+    Table("sweep", "sweep", {"Vector": size_name, **ALONE}, is_weir),
+    Plot("sweep", "sweep", "Rate against the vector's size", curves("bytes", "Bytes")),
+    Table("growth", "growth", {"Ranks": "ranks", **ALONE}, is_weir),
+    Plot("growth", "growth", "Rate against the number of ranks", curves("ranks", "Ranks")),
+    Table("armed", "armed", BY_WORK | WITH_BEST_PEER, is_weir),
+    Table("loss", "loss", {"Uplinks": "work", **TIME, "Of the link": of_the_link,
+                           "Of the lossless rate": lambda row: percent(
+                               row.beside(lossy=None)["time_us"] / row["time_us"])},
+          having("lossy")),
+    Table("paths", "paths", {"Uplinks": "work", **ALONE}),
+    Table("sharing", "sharing", {
+        "The queue": "queue", "The rival": "rival", "The job, Mbit/s": "job_mbit",
+        "The rival, Mbit/s": "rival_mbit", "Its share": share("rival_share"),
+        "Drops a second": "drops_a_second"}),
+    Table("packets", "costs", {
+        "Packet": "packet", "Ranks": "ranks", "Payload, bytes": "payload", "ns": "ns",
+        "Gbit/s of payload": lambda row: row["payload"] and 8 * row["payload"] / row["ns"]},
+        having("packet")),
+    Table("conversion", "costs", {
+        "Type": "type", "Precision": "precision", "Vector": size_name,
+        "To the wire, GB/s": "to_wire_gb_s", "From the wire": "from_wire_gb_s",
+        "Integrity check": "check_gb_s"}, having("precision")),
+    Table("cores", "costs", {"MTU": lambda row: str(row["mtu"]),
+                             "A worker, Gbit/s a core": "worker_gbit_s",
+                             "The box, Gbit/s a core": "box_gbit_s"}, having("mtu")),
+    Table("memory", "costs", {"Vector, MiB": "vector_mib",
+                              "A worker's peak beside it, MiB": "beside_mib"},
+          having("vector_mib")),
+    Table("projection", "costs", {
+        "MTU": lambda row: str(row["mtu"]),
+        **{f"Cores for {gbit} Gbit/s links": cores_needed(gbit) for gbit in (10, 25, 100)}},
+        having("mtu")),
+    Table("load", "load", BY_WORK | {"Of the link": share("link_share"),
+                                     "CPUs busy": share("busy_share"),
+                                     "Taken by the hypervisor": share("stolen_share")}),
+    Table("crowd", "crowd", {
+        "Jobs": "jobs", "Opening, ms": "open_ms", "Summing, ms": "sum_ms",
+        "A worker, MiB with its vectors": "worker_mib",
+        "The controller's CPU, ms": "controller_ms", "Its MiB": "controller_mib"}),
+    Table("hosts", "hosts", COLUMNS),
+    Table("stripes", "stripes", NAME | TIME | {
+        "Over one box": times_lower("time_us", contender="weir-one-box")}),
+    Table("racks", "racks", COLUMNS),
+    Table("sparse", "sparse", {
+        "Values": lambda row: contender(row).title.replace("Weir", "Dense"), **TIME,
+        "Gain": times_lower("time_us", contender="weir-sparse-off")}),
+    Table("predictions", "shaped armed stripes racks", BY_WORK | NAME | {
+        "Predicted, ms": lambda row: row["predicted_us"] / 1000,
+        "Over the measured time": lambda row: ratio(row["predicted_us"], row["time_us"])},
+        having("predicted_us")),
+]
+
+BENCHMARK = Benchmark(
+    "allreduce", "scripts/bench",
+    "Time a float32 allreduce by Weir, Gloo and Open MPI in turn, on the same links.\n"
+    "Weir has its defaults unless a row names a precision. The parts:",
+    [RUNS, Option("mib", number(1, 1024), 16, 1, "the vector's size, in MiB"),
+     Option("peers", lambda name, value: one_of(name, value, "on", "off"), "on", "on",
+            "on or off: whether Gloo and Open MPI run")],
+    PARTS, FIGURES, {"ceilings": "unshaped costs", "placement": "shaped armed stripes racks"})

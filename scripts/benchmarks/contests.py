@@ -1,0 +1,211 @@
+"""Timing allreduce on a testbed, by Weir and by its peers in turn, and tables that compare them."""
+
+import functools
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from weir_testbed import Settings, StandardTestbed
+from weir_testbed.impair import RELAY, delay_workers, lose_packets
+from weir_testbed.ranks import mpirun, on_host, on_workers
+from weir_testbed.system import need_built
+
+from .results import Results, Row
+from .runner import MIB, PROGRAMS, RUN_SECONDS, Options, json_lines, new_launch
+from .tables import Column, percent, ratio, with_range
+
+# The least and the most bytes of float32. The sizes between them are a factor of four apart.
+Sizes = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Contender:
+    title: str
+    time: Callable[..., dict[int, float]]  # one of the time_*() functions below
+    words: str = ""  # for its command line
+    env: dict[str, object] = field(default_factory=dict)
+    # Whether it sends 16 bits for each value. A size is still that of as many float32 values.
+    half: bool = False
+
+    @property
+    def is_peer(self) -> bool:
+        return self.time in (time_gloo, time_mpi)
+
+
+def times_by_size(output: str, scale: int = 1) -> dict[int, float]:
+    return {size["bytes"] * scale: size["time_us"]
+            for line in json_lines(output) for size in line["sizes"]}
+
+
+def time_weir(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int,
+              env: dict[str, object] = {}) -> dict[int, float]:
+    return times_by_size(on_workers(
+        bed, "weir", "bench", "allreduce", "-b", sizes[0], "-e", sizes[1], "-n", calls, "--timeout",
+        "60s", "--json", *who.words.format(box=bed.box.addr).split(),
+        env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0])
+
+
+def peer_words(who: Contender, sizes: Sizes, calls: int) -> list[object]:
+    return ["bfloat16" if who.half else "float32", *(size >> who.half for size in sizes), calls]
+
+
+def time_gloo(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) -> dict[int, float]:
+    need_built("tests/bench/gloo-peer")
+    outputs = on_workers(bed, PROGRAMS / "gloo-peer", who.words, *peer_words(who, sizes, calls),
+                         env={"GLOO_STORE": tempfile.mkdtemp(dir=bed.folder)}, timeout=RUN_SECONDS)
+    return times_by_size(outputs[0], 1 << who.half)
+
+
+def time_mpi(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) -> dict[int, float]:
+    need_built("tests/bench/mpi-peer")
+    command = mpirun(bed, *who.words.split(), PROGRAMS / "mpi-peer", "-",
+                     *peer_words(who, sizes, calls), weir=False)
+    return times_by_size(on_host(bed.workers[0], *command, timeout=RUN_SECONDS), 1 << who.half)
+
+
+def time_bare(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) -> dict[int, float]:
+    """Nothing keeps these workers in step, so the time is from the first start to the last end."""
+    pin = f"{bed.bpffs}/bare"
+    # The path is relative, since libbpf would turn the dot in the full one into an underscore.
+    bed.box.run("env", "-C", bed.bpffs, "bpftool", "prog", "load", PROGRAMS / "bare.bpf.o", "bare")
+    bed.box.ip(*(f"link set dev {device} xdpdrv pinned {pin}" for device in bed.box.ports))
+    spans = json_lines("".join(on_workers(
+        bed, "sh", "-c", 'exec "$0" "$1" "$WEIR_ADDR" "$2" "$3" "$4"', PROGRAMS / "bare_bench",
+        who.words, sizes[0], calls, time.time() + 0.5, timeout=RUN_SECONDS)))
+    bed.box.ip(*(f"link set dev {device} xdpdrv off" for device in bed.box.ports))
+    bed.box.run("rm", pin)
+    first, last = min(span["began_us"] for span in spans), max(span["ended_us"] for span in spans)
+    return {sizes[0]: (last - first) / calls}
+
+
+MPI_ALGORITHM = "--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm"
+# Otherwise one side's go-ahead queues behind its own data, and an exchange takes turns.
+MPI_EAGER = ("--mca btl_tcp_eager_limit 16m --mca btl_tcp_rndv_eager_limit 16m "
+             "--mca btl_tcp_max_send_size 16m")
+# han's other allreduce, the pipelined one, crashes on MPI_IN_PLACE in Open MPI 4.1.
+MPI_HAN = "--mca coll_han_priority 100 --mca coll_han_use_simple_allreduce 1"
+
+CONTENDERS = {
+    "weir": Contender("Weir", time_weir),
+    "weir-block": Contender("Weir, block", time_weir, "--precision block"),
+    "weir-16": Contender("Weir, half", time_weir, "--precision half", half=True),
+    "weir-one-box": Contender("Weir, one box", time_weir, "--addr {box}"),
+    "weir-sparse-off": Contender("Dense, with WEIR_SPARSE=0", time_weir, env={"WEIR_SPARSE": 0}),
+    "weir-scattered": Contender("5% of the blocks, scattered", time_weir, "--density 5"),
+    "weir-clustered": Contender("5%, in runs of 1,024 values", time_weir,
+                                "--density 5 --grain 1024"),
+    "bare-reflect": Contender("Bare, reflected", time_bare, "reflect"),
+    "bare-drop": Contender("Bare, dropped", time_bare, "drop"),
+    "gloo-ring": Contender("Gloo, ring", time_gloo, "ring"),
+    "gloo-bcube": Contender("Gloo, bcube", time_gloo, "bcube"),
+    "gloo-ring-16": Contender("Gloo, ring, bfloat16", time_gloo, "ring", half=True),
+    "mpi-default": Contender("Open MPI, default", time_mpi),
+    "mpi-ring": Contender("Open MPI, ring", time_mpi, f"{MPI_ALGORITHM} 4"),
+    "mpi-ring-16": Contender("Open MPI, ring, bfloat16", time_mpi, f"{MPI_ALGORITHM} 4", half=True),
+    "mpi-halving": Contender("Open MPI, halving", time_mpi, f"{MPI_ALGORITHM} 6 {MPI_EAGER}"),
+    "mpi-han": Contender("Open MPI, han", time_mpi, f"{MPI_HAN} {MPI_EAGER}"),
+}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One piece of work on one testbed, which each of the contenders does in each run."""
+
+    work: str
+    network: Settings
+    contenders: str  # their names, separated by spaces
+    calls: int  # that are timed, after one that is not
+    sizes: Sizes | None = None  # by default, the one that --mib gives
+    divisor: int = 1  # of that default
+    # For contenders that take milliseconds for a small call, when ranks outnumber the cores.
+    fewer_calls: dict[str, int] = field(default_factory=dict)
+    link_mbit: int | None = None  # the most that the links allow, by default an uplink's rate
+    lossy: bool = False
+    delay_us: int = 0
+    predict: bool = False  # whether to keep the planner's times too
+
+    def measure(self, options: Options, results: Results) -> None:
+        sizes = self.sizes or (options.mib * MIB // self.divisor,) * 2
+        names = [name for name in self.contenders.split()
+                 if options.peers == "on" or not CONTENDERS[name].is_peer]
+        row = functools.partial(
+            results.row, work=self.work, ranks=self.network.ranks, lossy=self.lossy or None,
+            link_mbit=self.link_mbit or int(self.network.rate.removesuffix("mbit") or 0) or None)
+        with StandardTestbed.up(self.network) as bed:
+            weir_env: dict[str, object] = {"WEIR_ADDR": RELAY} if self.delay_us else {}
+            if self.delay_us:
+                delay_workers(bed, self.delay_us)
+            if self.lossy:
+                lose_packets(bed)
+            for name in names * options.runs:
+                who = CONTENDERS[name]
+                calls = 1 if options.quick else self.fewer_calls.get(name, self.calls)
+                if who.time is time_weir:
+                    if not bed.box.controller:
+                        bed.start_weir()
+                    times = time_weir(bed, who, sizes, calls, weir_env)
+                else:
+                    bed.stop_weir()
+                    times = who.time(bed, who, sizes, calls)
+                for size, time_us in times.items():
+                    row(contender=name, bytes=size).keep(time_us=time_us)
+            if self.predict:
+                plan = predict(bed, sizes[0])
+                for name, key in ("weir", "weir_ms"), ("gloo-ring", "ring_ms"):
+                    if name in names:
+                        row(contender=name, bytes=sizes[0]).keep(predicted_us=1000 * plan[key])
+
+
+def predict(bed: StandardTestbed, size: int) -> Any:
+    """Describes the testbed to "weir plan allreduce", and returns its answer."""
+    network = bed.settings
+    text = "[switch switch]\n" * network.has_switch
+    for box in bed.boxes:
+        text += f"[box {box.name}]\n"
+        text += f"uplink = switch\nrate = {network.trunk}\n" * network.has_switch
+    for worker in bed.workers:
+        uplink = next((box.name for box in bed.boxes if worker.name in box.ports), "switch")
+        text += (f"[host {worker.name}]\nuplink = {uplink}\nrate = {network.rate}\n"
+                 f"ranks = {network.procs}\n")
+    (bed.folder / "cluster").write_text(text)
+    return bed.box.ask("plan", "allreduce", bed.folder / "cluster", "--bytes", size)
+
+
+def contender(row: Row) -> Contender:
+    return CONTENDERS[row["contender"]]
+
+
+def best_peer(row: Row) -> Row | None:
+    """The fastest peer that did the same work, with as many bits for each value."""
+    peers = [other for other in row.results.select(work=row["work"], bytes=row["bytes"])
+             if contender(other).is_peer and contender(other).half == contender(row).half]
+    return max(peers, key=gbit_s) if peers else None
+
+
+def gbit_s(row: Row) -> float:
+    return float(8 * row["bytes"] / row["time_us"] / 1000)
+
+
+def of_the_link(row: Row) -> str | None:
+    """Counts the bytes of the values as they are given to a peer: two each, at 16 bits."""
+    link_mbit = row["link_mbit"]
+    return link_mbit and percent(1000 * gbit_s(row) / (1 << contender(row).half) / link_mbit)
+
+
+def over_best_peer(row: Row) -> str | None:
+    peer = best_peer(row)
+    return ratio(peer["time_us"], row["time_us"]) if peer else None
+
+
+# The columns of most tables. The second set is for those that have no rows for the peers.
+COLUMNS: dict[str, Column] = {
+    "Contender": lambda row: contender(row).title,
+    "ms (range)": with_range("time_us", 1000),
+    "Gbit/s": gbit_s,
+    "Of the link": of_the_link,
+    "Over the best peer": over_best_peer,
+}
+WITH_BEST_PEER: dict[str, Column] = COLUMNS | {
+    "Which is": lambda row: (peer := best_peer(row)) and contender(peer).title}

@@ -1,0 +1,67 @@
+"""scripts/bench, bench-rpc and bench-train, on a few parts with --quick."""
+
+import json
+import re
+
+import pytest
+
+from shell import SCRIPTS
+
+
+def run(shell, folder, script, *words, **options):
+    done = shell.run(SCRIPTS / script, "--quick", "--results", folder, *words, **options)
+    shell.assert_nothing_left()
+    return done
+
+
+def rows(path):
+    return json.loads(path.read_text())["rows"]
+
+
+def test_weir_and_its_peers(shell, tmp_path):
+    out = run(shell, tmp_path, "bench", "unshaped", "loss").stdout
+    assert out == (tmp_path / "report.txt").read_text()
+    times = {row["contender"]: row["time_us"][0]
+             for row in rows(tmp_path / "allreduce-unshaped.json") if row["work"] == "4 ranks"}
+    peers = ["gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
+    assert list(times) == ["weir", "weir-block", *peers, "bare-reflect", "bare-drop"]
+    shown = re.search(r"^4 ranks +Weir  .* ([\d.]+)x$", out, re.M)[1]
+    best = min(times[name] for name in peers)
+    assert float(shown) == pytest.approx(best / times["weir"], rel=0.05, abs=0.01)
+    lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce-loss.json")]
+    assert lossy == [None, True] * 2
+
+
+def test_a_failed_part_loses_no_other(shell, tmp_path):
+    shell.stand_in("mpirun", "echo no slots; exit 1")
+    errors = run(shell, tmp_path, "bench", "hosts", "crowd", status=1).stderr
+    assert "no slots" in errors and "hosts failed" in errors
+    assert [path.name for path in tmp_path.glob("*.json")] == ["allreduce-crowd.json"]
+    saved = json.loads((tmp_path / "allreduce-crowd.json").read_text())
+    assert saved["machine"].keys() >= {"cpu", "cores", "kernel"} and saved["commit"]
+    assert saved["method"]["options"] == {"runs": 1, "mib": 1, "peers": "on", "quick": True}
+
+
+def test_sharding(shell, tmp_path):
+    assert "Gain" in run(shell, tmp_path, "bench-rpc", "mixes").stdout
+    found = rows(tmp_path / "rpc-mixes.json")
+    assert [row["policy"] for row in found] == ["hash", "auto"]
+    assert all(len(row["cheap_p99_us"]) == 1 for row in found)
+
+
+def test_training(shell, tmp_path):
+    run(shell, tmp_path, "bench-train", "sparse")
+    gloo, weir = rows(tmp_path / "train-sparse.json")
+    assert gloo["union_rows"] == weir["union_rows"] > weir["own_rows"]
+
+
+@pytest.mark.parametrize("script, words, complaint", [
+    ("bench", ["fast"], "unknown benchmark 'fast'"),
+    ("bench", ["--runs", "0"], "--runs takes a whole number from 1 to 1000"),
+    ("bench", ["--peers", "some"], "--peers is on or off"),
+    ("bench-rpc", ["--policies", "auto,best"], "--policies takes a list of"),
+    ("bench-train", ["--rate", "fast"], "--rate takes a rate"),
+    ("bench-docs", ["now"], "unrecognized arguments: now"),
+])
+def test_bad_usage(shell, script, words, complaint):
+    assert complaint in shell.run(SCRIPTS / script, *words, status=2).stderr
