@@ -65,19 +65,14 @@ static struct service_snapshot bystander;
 static void add_service(unsigned int index)
 {
 	struct weir_service config = raw_service(protocols[index].type_at, protocols[index].id_at);
-	struct weir_queue queue = { .state = WEIR_QUEUE_ACTIVE,
-				    .service = index,
-				    .path = box_path(AF_INET, TEST_SERVICE_SERVER_HOST, 0) };
 	static struct service service;
 
 	config.name[0] = (char)('a' + index);
 	config.protocol = protocols[index].protocol;
 	config.listen = box_path(AF_INET, 1, TEST_SERVICE_PORT + index).local;
 	assert_ok(service_add(&service, &box->state, &config));
-	for (unsigned int i = index * QUEUES; i < (index + 1) * QUEUES; i++) {
-		queue.path.peer.port = TEST_SERVICE_QUEUE_PORT + i;
-		assert_ok(queue_create(&service, i, &queue));
-	}
+	for (unsigned int i = index * QUEUES; i < (index + 1) * QUEUES; i++)
+		queue_create(&service, i, i);
 	assert_ok(service_publish(&service));
 }
 
@@ -101,10 +96,10 @@ static void set_up(void)
 {
 	const struct weir_path client = box_path(AF_INET, 1, TEST_SERVICE_PORT + BYSTANDER);
 	struct test_frame frame;
-	void *shop;
+	void *state;
 
-	require(!test_service_setup(&shop));
-	box = ((struct test_service *)shop)->box;
+	require(!test_service_setup(&state));
+	box = fixture.box;
 	snapshot_start(&neighbours[0], box, "before");
 	team_start(&team, box, (struct job_shape){ .size = SIZE });
 	snapshot_start(&neighbours[1], box, "after");

@@ -317,9 +317,10 @@ int group_add(struct service *service, const char *name, const char *types, cons
 
 void queue_create(struct service *service, unsigned int index, unsigned int like)
 {
+	const int family = addr_family(&service->config.listen.addr);
 	struct weir_queue queue = { .state = WEIR_QUEUE_ACTIVE,
 				    .service = service->index,
-				    .path = box_path(fixture.family, TEST_SERVICE_SERVER_HOST, 0) };
+				    .path = box_path(family, TEST_SERVICE_SERVER_HOST, 0) };
 
 	queue.path.peer.port = TEST_SERVICE_QUEUE_PORT + like;
 	assert_ok(queue_prepare(service, index, &queue) ?: queue_save(service, index));
