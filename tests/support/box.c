@@ -34,7 +34,7 @@ static int load(struct box *box)
 	err = err ?: programs_create_state(&box->state);
 	if (err)
 		return err;
-	box->object = programs_open_xdp(&box->state);
+	box->object = programs_open(&box->state, PROGRAMS_XDP);
 	if (!box->object || weir_bpf__load(box->object))
 		return fail_errno("cannot load the XDP program: %s", programs_complaint(-errno));
 	box->program = bpf_program__fd(box->object->progs.weir_xdp);

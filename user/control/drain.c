@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "control/drain.h"
 
-#include "control/job/jobs.h"
 #include "control/service/health.h"
 #include "control/service/queues.h"
-#include "control/state/map.h"
 #include "control/sys/iface.h"
 
-#define LOOK_MS 50
+#define POLL_MS 50
 
 /* When each service was last seen to get a request. */
 struct arrivals {
@@ -18,10 +16,10 @@ struct arrivals {
 int drain_set(struct state *state, bool draining)
 {
 	state->settings.draining = draining;
-	return map_set(state->config, 0, &state->settings);
+	return state_save_settings(state);
 }
 
-/* The state's own copy of the settings is good only under the lock. */
+/* Reads the map, because the state's own copy of the settings is good only under the lock. */
 static int is_draining(const struct state *state)
 {
 	struct weir_config settings;
@@ -29,31 +27,25 @@ static int is_draining(const struct state *state)
 	return map_get(state->config, 0, &settings) ?: settings.draining != 0;
 }
 
-/* One is enough: with a port for each host, some are down whenever a host is. */
-static int check_ports(const struct state *state)
+/* One that is up is enough: where each host has its own, some are down whenever a host is. */
+static int check_interfaces(const struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(state, indexes);
 	struct iface iface;
 
-	for (int i = 0; i < count; i++)
-		if (!iface_by_index(indexes[i], &iface) && iface.running && iface.xdp)
+	for_each_attached(ifindex, state)
+		if (!iface_by_index(ifindex, &iface) && iface.running && iface.xdp)
 			return 0;
 	return fail(ENETDOWN, "no attached interface is up");
 }
 
-/* One dead service must not take the traffic of the others, or of the jobs, away with it. */
+/* Fails only if all services are dead, lest one take away the traffic of the others or of jobs. */
 static int check_any_service(const struct state *state)
 {
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(state, configs), dead = 0;
 	struct service service;
+	int err = 0, dead = 0;
 
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		if (!configs[i].protocol)
-			continue;
-		err = service_load(&service, state, i);
-		if (err || !service.plan.count)
+	for_each_service(&service, state, err) {
+		if (!service.plan.count)
 			continue;
 		dead = health_check_service(&service);
 		if (!dead)
@@ -69,7 +61,7 @@ int drain_check_ready(const struct state *state, const char *name)
 
 	if (err > 0)
 		return fail(EBUSY, "the box is draining");
-	err = err ?: check_ports(state);
+	err = err ?: check_interfaces(state);
 	if (err || !name)
 		return err ?: check_any_service(state);
 	return service_find(&service, state, name) ?: health_check_service(&service);
@@ -89,7 +81,7 @@ static int note_arrivals(const struct state *state, __u32 index, struct arrivals
 	return err;
 }
 
-/* These three fail with -EBUSY while there is work. */
+/* This and the next two checks fail with -EBUSY while the box still has work. */
 static int check_arrivals(const struct state *state, const struct weir_service *services,
 			  struct arrivals *arrivals, uint64_t quiet_ns)
 {
@@ -161,7 +153,7 @@ int drain_wait(const struct state *state, uint64_t quiet_ns, uint64_t patience_n
 	err = check_idle(state, &arrivals, quiet_ns);
 	deadline = now_ns() + patience_ns;
 	for (bool last = false; err == -EBUSY && !last;) {
-		sleep_ms(LOOK_MS);
+		sleep_ms(POLL_MS);
 		last = now_ns() >= deadline;
 		err = check_idle(state, &arrivals, quiet_ns);
 	}

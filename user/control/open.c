@@ -3,18 +3,76 @@
 
 #include <sys/file.h>
 
-#include "control/repair.h"
-#include "control/state/folders.h"
-#include "control/state/map.h"
+#include "control/attach/interfaces.h"
+#include "control/datapath/egress.h"
+#include "control/datapath/filters.h"
+#include "control/datapath/locals.h"
+#include "control/datapath/reserved.h"
+#include "control/job/jobs.h"
+#include "control/job/tenants.h"
+#include "control/service/queues.h"
+#include "control/service/services.h"
 #include "control/sys/lock.h"
+#include "control/sys/privileges.h"
 
-static int not_attached(const struct state *state)
+static int publish_services(const struct state *state)
 {
-	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
-		    state->dir);
+	struct service service;
+	int err = 0;
+
+	for_each_service(&service, state, err)
+		err = service_publish(&service);
+	return err;
 }
 
-/* A writer that is still named, now that the lock is ours, has died. */
+/*
+ * The mark goes even after a failure, or it would shut out the command that could mend the cause.
+ */
+static int end_repair(struct state *state, enum weir_unsettled what, int err)
+{
+	char why[ERROR_LEN];
+
+	if (!err)
+		return state_settle(state, what);
+	memcpy(why, last_error(), sizeof(why));
+	state_settle(state, what);
+	return fail(-err, "cannot finish what a killed weir left in %s: %s", state->dir, why);
+}
+
+/* Repairs what WEIR_UNSETTLED_MAPS stands for. The controller's privileges are enough for that. */
+static int repair_maps(struct state *state)
+{
+	int err;
+
+	if (!(state->settings.unsettled & WEIR_UNSETTLED_MAPS))
+		return 0;
+	err = jobs_sweep(state) ?: tenants_sweep(state);
+	err = err ?: queues_sweep(state);
+	/* The rest is left to a process that can see the interfaces and sockets. */
+	if (!err && state_check_namespace(state))
+		return 0;
+	reserved_sync(state);
+	err = err ?: publish_services(state);
+	/* A local server that is not running gives a positive result, which is no failure. */
+	err = err ?: locals_sync(state);
+	err = err < 0 ? err : locals_renew(state);
+	err = err ?: egress_sync(state);
+	return end_repair(state, WEIR_UNSETTLED_MAPS, err ?: filters_sync(state));
+}
+
+int state_repair(struct state *state)
+{
+	int err = 0;
+
+	if (state->settings.unsettled & WEIR_UNSETTLED_STATE)
+		return interfaces_detach_all(state);
+	if ((state->settings.unsettled & WEIR_UNSETTLED_PORTS) && privileges_may_attach() &&
+	    !state_check_namespace(state))
+		err = end_repair(state, WEIR_UNSETTLED_PORTS, interfaces_repair(state));
+	return err ?: repair_maps(state);
+}
+
+/* A writer clears its id before it unlocks. So if an id is still there, that writer has died. */
 static int begin_writing(struct state *state)
 {
 	return state_unsettle(state, state->settings.writer ? WEIR_UNSETTLED_MAPS : 0);
@@ -40,14 +98,14 @@ static int open_for_writing(struct state *state, const char *dir, enum state_acc
 {
 	int err = open_locked(state, dir, access);
 
-	/* What has lost a pin can still be taken apart. */
+	/* A state that has lost a pin can still be removed. */
 	if (err)
 		return err == -ENOENT && access == STATE_REMOVE ? 0 : err;
 	if (!state->present)
 		return folders_have_remains(state) ? state_remove(state) : 0;
 	/* A migration that was killed as it tidied up has left the former maps there. */
 	err = folders_remove_aside(state) ?: begin_writing(state);
-	return err ?: access == STATE_REMOVE ? 0 : repair_all(state);
+	return err ?: access == STATE_REMOVE ? 0 : state_repair(state);
 }
 
 static int open_for_reading(struct state *state, const char *dir)
@@ -56,7 +114,7 @@ static int open_for_reading(struct state *state, const char *dir)
 
 	if (err || !state_needs_repair(state))
 		return err;
-	/* Not state_close(): the dead writer may have had this process's id. */
+	/* state_close() would clear the dead writer's id, if this process has the same one. */
 	state_close_pins(state);
 	close_fd(&state->dir_fd);
 	return open_for_writing(state, dir, STATE_WRITE);
@@ -75,7 +133,8 @@ int state_open_in(struct state *state, const char *dir, enum state_access access
 					     open_for_writing(state, dir, access);
 	if (err || state->present || access == STATE_CREATE || access == STATE_REMOVE)
 		return err;
-	return not_attached(state);
+	return fail(ENOENT, "nothing is attached (no state in %s); run 'weir attach IFACE' first",
+		    state->dir);
 }
 
 int state_open(struct state *state, enum state_access access)
@@ -91,13 +150,17 @@ int state_lock(struct state *state)
 	if (err)
 		return err;
 	err = map_get(state->config, 0, &state->settings);
-	/* An upgrade that was cut short has no build to tell it by. */
+	/*
+	 * After an upgrade that was cut short, only the dead writer's id shows that they changed.
+	 */
 	if (!err && (build != state->settings.build || state->settings.writer))
 		err = state_reopen_programs(state);
 	err = err ?: begin_writing(state);
-	/* The controller's own checks meet whatever makes this fail, and report it. */
+	/*
+	 * The result is ignored: the controller's periodic checks meet the same fault, and log it.
+	 */
 	if (!err)
 		repair_maps(state);
-	/* A pin that is lost is no detach. */
+	/* The caller takes -ENOENT for a detach, which a lost pin is not. */
 	return err == -ENOENT ? -EIO : err;
 }

@@ -129,7 +129,7 @@ static void check_iface(const struct box *box, const struct iface *iface)
 	struct interface_status status = { .iface = *iface };
 
 	if (box->state->present)
-		map_get(box->state->ports, iface->index, &status.port);
+		map_get(box->state->ports, iface->index, &status.record);
 	hook_inspect(box->state, iface->index, &status.hook);
 	examine_interface(box->findings, box->state, &status);
 }

@@ -33,7 +33,7 @@ struct exam {
 static struct exam start_exam(const struct findings *findings, const struct state *state,
 			      const struct interface_status *status)
 {
-	const char *name = status->iface.index ? status->iface.name : status->port.name;
+	const char *name = status->iface.index ? status->iface.name : status->record.name;
 
 	return (struct exam){ .findings = findings,
 			      .state = state,
@@ -84,7 +84,7 @@ static void check_peer_gro(const struct exam *exam, const struct check *check)
 		      "the peer of %s has GRO off and takes no XDP frames, so %s", exam->name,
 		      lost ? "all that Weir sends there is lost" :
 			     "Weir sends through TC, which is slower");
-	else if (exam->mode && exam->status->port.needs_relay == WEIR_RELAY_ALL)
+	else if (exam->mode && exam->status->record.needs_relay == WEIR_RELAY_ALL)
 		found_warning(
 			check, fix_attach(exam),
 			"the peer of %s now takes XDP frames, but Weir still sends through TC, which is slower",
@@ -185,7 +185,7 @@ static void check_attached(const struct exam *exam, const struct check *check)
 {
 	if (exam->mode)
 		found_ok(check, "Weir is attached to %s", exam->name);
-	else if (exam->status->port.name[0])
+	else if (exam->status->record.name[0])
 		found_failure(check, fix_attach(exam), "something has taken Weir's program off %s",
 			      exam->name);
 	else if (exam->state->present)

@@ -15,7 +15,7 @@ static void describe_interface(const struct state *state, const struct interface
 			     iface->index		  ? "detached" :
 							    "gone";
 
-	put_text(row, "name", iface->index ? iface->name : status->port.name);
+	put_text(row, "name", iface->index ? iface->name : status->record.name);
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
 	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");

@@ -5,7 +5,6 @@
 #include "control/job/jobs.h"
 #include "control/job/slots.h"
 #include "control/state/map.h"
-#include "control/state/names.h"
 
 static const char *const state_names[] = {
 	[WEIR_JOB_IDLE] = "idle",

@@ -4,7 +4,6 @@
 #include "common/number.h"
 #include "common/subnet.h"
 #include "control/service/groups.h"
-#include "control/state/names.h"
 #include "memcached_types.h"
 #include "rpc_wire.h"
 

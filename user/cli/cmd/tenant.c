@@ -4,7 +4,6 @@
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
 #include "control/job/tenants.h"
-#include "control/state/names.h"
 
 static void describe_tenant(const struct weir_tenant *tenant, json_object *row)
 {

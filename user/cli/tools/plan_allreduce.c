@@ -4,7 +4,6 @@
 #include "cli/base/command.h"
 #include "cli/tools/svg.h"
 #include "control/job/jobs.h"
-#include "control/state/names.h"
 #include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/place.h"
 

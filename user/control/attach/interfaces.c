@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/attach/interfaces.h"
 
-#include <stdio.h>
-
 #include "control/attach/upgrade.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/egress.h"
@@ -12,7 +10,6 @@
 #include "control/datapath/programs.h"
 #include "control/datapath/reserved.h"
 #include "control/state/folders.h"
-#include "control/state/map.h"
 #include "control/sys/netns.h"
 #include "control/sys/privileges.h"
 
@@ -21,77 +18,70 @@ struct attachment {
 	char fallback[ERROR_LEN]; /* why it is not native */
 };
 
-int interfaces_list(const struct state *state, struct interface_status *ports)
+int interfaces_list(const struct state *state, struct interface_status *statuses)
 {
 	bool visible = !state_check_namespace(state);
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(state, indexes);
+	int count = 0, err = 0;
 
-	for (int i = 0; i < count; i++) {
-		int err;
+	for_each_attached(ifindex, state) {
+		struct interface_status *status = &statuses[count++];
 
-		ports[i] = (struct interface_status){ 0 };
-		err = map_get(state->ports, indexes[i], &ports[i].port);
-		if (err)
-			return err;
-		if (visible && !iface_by_index(indexes[i], &ports[i].iface))
-			hook_inspect(state, indexes[i], &ports[i].hook);
+		*status = (struct interface_status){ 0 };
+		err = err ?: map_get(state->ports, ifindex, &status->record);
+		if (!err && visible && !iface_by_index(ifindex, &status->iface))
+			hook_inspect(state, ifindex, &status->hook);
 	}
-	return count;
+	return err ?: count;
 }
 
-static int remove_port(const struct state *state, __u32 ifindex)
+static int detach_one(const struct state *state, __u32 ifindex)
 {
-	struct weir_port port = { 0 };
+	struct weir_port record = { 0 };
 	struct iface iface;
 	int err;
 
-	map_get(state->ports, ifindex, &port);
+	map_get(state->ports, ifindex, &record);
 	if (!state_check_namespace(state) && !iface_by_index(ifindex, &iface)) {
 		err = hook_detach(state, ifindex);
 		if (err)
 			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
-		filters_remove(ifindex, &port);
+		filters_remove(ifindex, &record);
 	}
 	dispatchers_forget(state, ifindex, 0);
 	offload_forget(state, ifindex);
 	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);
 }
 
-/* All in one step, which is where an attach or a detach takes effect. */
+/* Writes all the records in one system call, with which an attach or a detach takes effect. */
 static int set_provisional(const struct state *state, const __u32 *indexes, int count,
 			   bool provisional)
 {
-	struct weir_port ports[WEIR_MAX_PORTS];
+	struct weir_port records[WEIR_MAX_PORTS];
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++) {
-		err = map_get(state->ports, indexes[i], &ports[i]);
-		ports[i].provisional = provisional;
+		err = map_get(state->ports, indexes[i], &records[i]);
+		records[i].provisional = provisional;
 	}
-	return err ?: map_set_many(state->ports, indexes, ports, count);
+	return err ?: map_set_many(state->ports, indexes, records, count);
 }
 
-static int list_provisional(const struct state *state, __u32 *indexes)
+static bool is_provisional(const struct state *state, __u32 ifindex)
 {
-	int count = state_interfaces(state, indexes), kept = 0;
-	struct weir_port port;
+	struct weir_port record;
 
-	for (int i = 0; i < count; i++)
-		if (!map_get(state->ports, indexes[i], &port) && port.provisional)
-			indexes[kept++] = indexes[i];
-	return kept;
+	return !map_get(state->ports, ifindex, &record) && record.provisional;
 }
 
-static int sync_ports(struct state *state)
+/* Forgets the interfaces that no longer exist, and brings the datapath in step with the rest. */
+static int sync_datapath(struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(state, indexes), err = 0;
 	struct iface iface;
+	int err = 0;
 
-	for (int i = 0; i < count && !err; i++)
-		if (iface_by_index(indexes[i], &iface) == -ENODEV)
-			err = remove_port(state, indexes[i]);
+	for_each_attached(ifindex, state)
+		if (!err && iface_by_index(ifindex, &iface) == -ENODEV)
+			err = detach_one(state, ifindex);
 	err = err ?: egress_sync(state);
 	err = err ?: filters_sync(state);
 	return err ?: offload_sync(state);
@@ -99,22 +89,21 @@ static int sync_ports(struct state *state)
 
 static int remove_provisional(struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = list_provisional(state, indexes), err = 0;
+	int err = 0;
 
-	for (int i = 0; i < count && !err; i++)
-		err = remove_port(state, indexes[i]);
-	return err ?: sync_ports(state);
+	for_each_attached(ifindex, state)
+		if (!err && is_provisional(state, ifindex))
+			err = detach_one(state, ifindex);
+	return err ?: sync_datapath(state);
 }
 
 int interfaces_repair(struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int err = remove_provisional(state), count = state_interfaces(state, indexes);
+	int err = remove_provisional(state);
 
 	programs_sweep(state);
-	for (int i = 0; i < count && !err; i++)
-		err = hook_repair(state, indexes[i]);
+	for_each_attached(ifindex, state)
+		err = err ?: hook_repair(state, ifindex);
 	return err;
 }
 
@@ -168,7 +157,7 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 		      struct hook_program *program)
 {
 	const struct iface *iface = &attachment->iface;
-	struct weir_port port = { 0 };
+	struct weir_port record = { 0 };
 	struct hook hook;
 	int err;
 
@@ -176,12 +165,12 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 	err = interfaces_check_hook(iface, &hook, mode);
 	if (err)
 		return err;
-	map_get(state->ports, iface->index, &port);
-	memcpy(port.name, iface->name, sizeof(port.name));
+	map_get(state->ports, iface->index, &record);
+	memcpy(record.name, iface->name, sizeof(record.name));
 	if (!hook.prog_id) {
 		/* The record comes first, so that whatever a killed attach leaves is found. */
-		port.provisional = true;
-		err = map_set(state->ports, iface->index, &port);
+		record.provisional = true;
+		err = map_set(state->ports, iface->index, &record);
 		if (err == -E2BIG)
 			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
 		err = err ?: filters_repair(state);
@@ -189,12 +178,12 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 		if (err)
 			return err;
 		hook_inspect(state, iface->index, &hook);
-		/* The filters have written to it. */
-		map_get(state->ports, iface->index, &port);
+		/* filters_repair() may have changed the record. */
+		map_get(state->ports, iface->index, &record);
 	}
-	port.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
-	port.needs_relay = relay_need(iface, hook.mode);
-	return map_set(state->ports, iface->index, &port);
+	record.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
+	record.needs_relay = relay_need(iface, hook.mode);
+	return map_set(state->ports, iface->index, &record);
 }
 
 int interfaces_find_attachable(const char *name, struct iface *iface)
@@ -233,7 +222,7 @@ static int attach_all(struct state *state, struct attachment *attachments, int c
 	int err =
 		making ? programs_create_state(state) : state_unsettle(state, WEIR_UNSETTLED_PORTS);
 	scoped_hook_program program = { 0 };
-	__u32 indexes[WEIR_MAX_PORTS];
+	__u32 indexes[MAP_MAX_INDEXES];
 
 	for (int i = 0; i < count && !err; i++) {
 		err = attach_one(state, &attachments[i], mode, &program);
@@ -241,8 +230,10 @@ static int attach_all(struct state *state, struct attachment *attachments, int c
 			set_error("cannot attach to %s: %s. 'weir doctor' checks the rest",
 				  attachments[i].iface.name, last_error());
 	}
-	err = err ?: sync_ports(state);
-	err = err ?: set_provisional(state, indexes, list_provisional(state, indexes), false);
+	err = err ?: sync_datapath(state);
+	err = err   ?:
+		      set_provisional(state, indexes, (int)map_indexes(state->ports, indexes),
+				      false);
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS | WEIR_UNSETTLED_STATE);
 	if (err)
 		undo_attach(state, making);
@@ -273,20 +264,20 @@ int interfaces_attach(struct state *state, const char *const *names, int count, 
 	return err;
 }
 
-/* By its name now or, if it no longer exists, by its name when it was attached. */
-static int find_port(const struct state *state, const char *name, __u32 *ifindex)
+/*
+ * Finds an interface by its name or, if it no longer exists, by the name that it was attached by.
+ */
+static int find_attached(const struct state *state, const char *name, __u32 *ifindex)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(state, indexes);
-	struct weir_port port;
+	struct weir_port record;
 	struct iface iface;
 
 	*ifindex = if_nametoindex(name);
-	if (!map_get(state->ports, *ifindex, &port))
+	if (!map_get(state->ports, *ifindex, &record))
 		return 0;
-	for (int i = 0; i < count; i++) {
-		*ifindex = indexes[i];
-		if (!map_get(state->ports, *ifindex, &port) && !strcmp(port.name, name) &&
+	for_each_attached(each, state) {
+		*ifindex = each;
+		if (!map_get(state->ports, *ifindex, &record) && !strcmp(record.name, name) &&
 		    iface_by_index(*ifindex, &iface))
 			return 0;
 	}
@@ -301,15 +292,15 @@ static bool has_index(const __u32 *indexes, int count, __u32 index)
 	return false;
 }
 
-/* Returns how many different ports the names are. */
-static int find_ports(const struct state *state, const char *const *names, int count,
-		      __u32 *indexes)
+/* Returns how many different interfaces the names stand for. */
+static int find_all_attached(const struct state *state, const char *const *names, int count,
+			     __u32 *indexes)
 {
 	int err = privileges_check_attach() ?: state_check_namespace(state), found = 0;
 	__u32 ifindex;
 
 	for (int i = 0; i < count && !err; i++) {
-		err = find_port(state, names[i], &ifindex);
+		err = find_attached(state, names[i], &ifindex);
 		if (!err && !has_index(indexes, found, ifindex))
 			indexes[found++] = ifindex;
 	}
@@ -318,21 +309,22 @@ static int find_ports(const struct state *state, const char *const *names, int c
 
 int interfaces_count_others(const struct state *state, const char *const *names, int count)
 {
-	__u32 named[WEIR_MAX_PORTS], all[WEIR_MAX_PORTS];
-	int found = find_ports(state, names, count, named), total = state_interfaces(state, all);
+	__u32 named[WEIR_MAX_PORTS];
+	int found = find_all_attached(state, names, count, named), others = 0;
 	struct iface iface;
-	int others = 0;
 
-	for (int i = 0; i < total && found >= 0; i++)
-		others += !has_index(named, found, all[i]) &&
-			  iface_by_index(all[i], &iface) != -ENODEV;
-	return found < 0 ? found : others;
+	if (found < 0)
+		return found;
+	for_each_attached(ifindex, state)
+		others += !has_index(named, found, ifindex) &&
+			  iface_by_index(ifindex, &iface) != -ENODEV;
+	return others;
 }
 
 int interfaces_detach(struct state *state, const char *const *names, int count)
 {
 	__u32 indexes[WEIR_MAX_PORTS] = { 0 };
-	int found = find_ports(state, names, count, indexes);
+	int found = find_all_attached(state, names, count, indexes);
 	int err = found < 0 ? found : state_unsettle(state, WEIR_UNSETTLED_PORTS);
 
 	err = err ?: set_provisional(state, indexes, found, true);
@@ -352,13 +344,14 @@ static void detach_if_ours(const struct iface *iface, void *context)
 
 	hook_inspect(sweep->state, iface->index, &hook);
 	if (hook.prog_id && !sweep->err)
-		sweep->err = remove_port(sweep->state, iface->index);
+		sweep->err = detach_one(sweep->state, iface->index);
 }
 
 int interfaces_detach_all(struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(state, indexes), err = count ? privileges_check_attach() : 0;
+	__u32 indexes[MAP_MAX_INDEXES];
+	int count = (int)map_indexes(state->ports, indexes),
+	    err = count ? privileges_check_attach() : 0;
 	struct sweep sweep = { state, 0 };
 
 	if (err)
@@ -370,11 +363,11 @@ int interfaces_detach_all(struct state *state)
 	if (state->config_id)
 		err = state_unsettle(state, WEIR_UNSETTLED_STATE);
 	for (int i = 0; i < count && !err; i++)
-		err = remove_port(state, indexes[i]);
-	/* Without the list of ports, look everywhere. */
+		err = detach_one(state, indexes[i]);
+	/* If the pin of weir_ports is lost, any interface may have our program. */
 	if (!err && state->config_id && state->ports < 0 && !state_check_namespace(state))
 		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;
-	/* What cannot be taken apart stays in use. */
+	/* A state that could not be taken apart stays in use, so its mark must go. */
 	if (err && state->config_id)
 		state_settle(state, WEIR_UNSETTLED_STATE);
 	if (err)

@@ -3,8 +3,8 @@
 
 #include "control/job/jobs.h"
 #include "control/job/tenants.h"
-#include "control/state/map.h"
 
+/* The operator's settings are the start of struct weir_job, and take this many bytes. */
 #define JOB_SETTINGS offsetof(struct weir_job, owner)
 
 static bool same_key(const struct config_key *a, const struct config_key *b)
@@ -65,7 +65,7 @@ static int put_job(const struct state *state, const struct config_job *old,
 	return MIN(err, 0);
 }
 
-/* Its jobs come first, so that an apply which is killed between the two is completed. */
+/* The jobs go first: after a kill between the two, the next apply still sees the tenant differ. */
 static int limit_tenant(const struct state *state, const struct config_tenant *old,
 			const struct weir_tenant *wanted)
 {
@@ -93,8 +93,8 @@ static int put_tenant(const struct state *state, const struct config_tenant *old
 	return MIN(err, 0);
 }
 
-int amend(const struct state *state, const struct config *from, const struct config *to,
-	  bool in_use)
+int apply_jobs(const struct state *state, const struct config *from, const struct config *to,
+	       bool in_use)
 {
 	int err = 0;
 

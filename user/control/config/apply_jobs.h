@@ -4,10 +4,12 @@
 
 #include "control/config/config.h"
 
-/* Whether only limits differ, which runs outlast. If not, it is deleted and added. */
+/*
+ * Whether only limits differ, which can change during a run. If not, it is deleted and added anew.
+ */
 bool job_can_become(const struct config_job *job, const struct config_job *wanted);
 bool tenant_can_become(const struct config_tenant *tenant, const struct config_tenant *wanted);
 
-/* Sees to those that are in use, or else to the others and the new ones. */
-int amend(const struct state *state, const struct config *from, const struct config *to,
-	  bool in_use);
+/* Changes only those that are in use, or else only the idle and the new ones. */
+int apply_jobs(const struct state *state, const struct config *from, const struct config *to,
+	       bool in_use);

@@ -8,6 +8,10 @@
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
 
+/*
+ * Whether two queues were named by the same port and range of CPUs, though their sockets may
+ * differ.
+ */
 static bool same_port(const struct weir_queue *a, const struct weir_queue *b)
 {
 	return endpoint_equal(&a->path.peer, &b->path.peer) && a->sockets == b->sockets &&
@@ -177,7 +181,7 @@ static int save(struct service *service)
 	return err < 0 ? err : service_publish(service);
 }
 
-int service_conform(struct service *service, const struct service *wanted)
+int apply_service(struct service *service, const struct service *wanted)
 {
 	const struct weir_service before = service->config;
 	int changes = take_queues(service, wanted), err = 0;
@@ -195,7 +199,7 @@ int service_conform(struct service *service, const struct service *wanted)
 	return err || !changes ? err : save(service);
 }
 
-int service_shed(struct service *service, const struct service *wanted)
+int service_delete_unwanted(struct service *service, const struct service *wanted)
 {
 	bool unwanted[WEIR_MAX_QUEUES] = { false }, any = false;
 

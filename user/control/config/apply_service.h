@@ -9,12 +9,12 @@ int service_find_queue(const struct service *service, const struct weir_queue *l
 /* The same, but a socket that was deleted from among those of one port still counts. */
 bool service_has_queue(const struct service *service, const struct weir_queue *like);
 
-/* Whether service_conform() can do it. If not, the service must be deleted and added. */
+/* Whether apply_service() can do it. If not, the service must be deleted and added. */
 bool service_can_become(const struct service *service, const struct service *wanted);
 /*
  * Adds the queues that it lacks, and then switches settings, queues and groups in one step. Queues
  * that are not wanted are left drained. If it is as wanted already, nothing is written.
  */
-int service_conform(struct service *service, const struct service *wanted);
+int apply_service(struct service *service, const struct service *wanted);
 /* Deletes the queues that are not wanted, once their replies have come. */
-int service_shed(struct service *service, const struct service *wanted);
+int service_delete_unwanted(struct service *service, const struct service *wanted);

@@ -3,11 +3,7 @@
 
 #include <sodium.h>
 
-#include "common/address.h"
 #include "control/attach/interfaces.h"
-#include "control/job/jobs.h"
-#include "control/job/tenants.h"
-#include "control/state/map.h"
 
 int config_new(struct config **config)
 {
@@ -28,17 +24,17 @@ void config_free(struct config **config)
 /* An interface that is gone, or has lost the program, is not attached. */
 static int read_interfaces(struct config *config, const struct state *state)
 {
-	struct interface_status ports[WEIR_MAX_PORTS];
-	int count = interfaces_list(state, ports);
+	struct interface_status statuses[WEIR_MAX_PORTS];
+	int count = interfaces_list(state, statuses);
 
 	for (int i = 0; i < count; i++) {
 		struct config_interface *entry = &config->interfaces[config->interface_count];
 
-		if (!ports[i].hook.prog_id)
+		if (!statuses[i].hook.prog_id)
 			continue;
-		memcpy(entry->name, ports[i].iface.name, sizeof(entry->name));
-		entry->index = ports[i].iface.index;
-		entry->mode = ports[i].hook.mode;
+		memcpy(entry->name, statuses[i].iface.name, sizeof(entry->name));
+		entry->index = statuses[i].iface.index;
+		entry->mode = statuses[i].hook.mode;
 		config->interface_count++;
 	}
 	return MIN(count, 0);
@@ -85,21 +81,10 @@ static int read_jobs(struct config *config, const struct state *state)
 	return err;
 }
 
-static int read_services(struct config *config, const struct state *state)
-{
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(state, configs);
-
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++)
-		if (configs[i].protocol)
-			err = service_load(&config->services[config->service_count++].service,
-					   state, i);
-	return err;
-}
-
 int config_read(struct config **config, const struct state *state)
 {
 	int err = config_new(config);
+	struct service service;
 
 	if (err || !state->present)
 		return err;
@@ -107,7 +92,9 @@ int config_read(struct config **config, const struct state *state)
 	err = err ?: read_interfaces(*config, state);
 	err = err ?: read_tenants(*config, state);
 	err = err ?: read_jobs(*config, state);
-	return err ?: read_services(*config, state);
+	for_each_service(&service, state, err)
+		(*config)->services[(*config)->service_count++].service = service;
+	return err;
 }
 
 const struct config_interface *config_interface(const struct config *config, __u32 index)

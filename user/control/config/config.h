@@ -1,12 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* All that an operator sets up, as a value: what the state holds, or what a file asks for. */
+/*
+ * Applying a configuration. A struct config is all that an operator sets up, as a plain value. One,
+ * present, is read from the state; another, wanted, is parsed from a file by the command. The
+ * modules here turn the first into the second, and touch only what differs.
+ *
+ *   config         reads the state into a value, and looks things up in one
+ *   validate       checks wanted against this host, and fills in what the file leaves open
+ *   reconcile      makes the changes in a safe order, and goes back to present if one fails
+ *   apply_service  changes one service while it serves
+ *   apply_jobs     changes the jobs and tenants, and spares their runs where it can
+ *
+ * Each thing carries the line at which the file gives it, or 0, so that an error can name it.
+ */
 #pragma once
 
 #include "common/auth.h"
 #include "control/datapath/hook.h"
 #include "control/service/services.h"
-
-/* A line is where the file gives the thing, or 0. */
 
 struct config_interface {
 	char name[IF_NAMESIZE];
@@ -28,7 +38,9 @@ struct config_tenant {
 	unsigned int line;
 };
 
-/* The jobs that a tenant's workers make are none. */
+/*
+ * A job that the operator added. Those that a tenant's workers make are no part of a configuration.
+ */
 struct config_job {
 	struct weir_job job;
 	struct config_key key;

@@ -6,7 +6,7 @@
 #include "control/config/apply_jobs.h"
 #include "control/config/apply_service.h"
 #include "control/config/validate.h"
-#include "control/repair.h"
+#include "control/open.h"
 
 static bool is_attached(const struct config *config, const struct config_interface *entry)
 {
@@ -79,17 +79,22 @@ static bool gives_up_a_wanted_port(const struct service *old, const struct servi
 	return false;
 }
 
-static int shed(const struct state *state, const struct service *wanted)
+static int delete_unwanted_queues(const struct state *state, const struct service *wanted)
 {
 	struct service service;
 
-	return service_find(&service, state, wanted->config.name) ?: service_shed(&service, wanted);
+	return service_find(&service, state, wanted->config.name) ?:
+		       service_delete_unwanted(&service, wanted);
 }
 
-/* Queues that go serve until the new ones take over, unless they are in the way of those. */
-static int make_way(const struct state *state, const struct config *from, const struct config *to)
+/*
+ * Deletes the services that cannot stay. Unwanted queues go on serving until the new ones take
+ * over, unless those need their ports or their entries.
+ */
+static int remove_obstacles(const struct state *state, const struct config *from,
+			    const struct config *to)
 {
-	bool roomy = has_room_for_both(from, to);
+	bool has_room = has_room_for_both(from, to);
 	struct service service;
 	int err = 0;
 
@@ -97,11 +102,12 @@ static int make_way(const struct state *state, const struct config *from, const 
 		const struct service *wanted = counterpart(to, &old->service);
 
 		if (!wanted)
-			err = err							?:
-				      service_load(&service, state, old->service.index) ?:
+			err = service_load(&service, state, old->service.index) ?:
 				      service_delete(&service);
-		else if (!roomy || gives_up_a_wanted_port(&old->service, wanted, to))
-			err = err ?: shed(state, wanted);
+		else if (!has_room || gives_up_a_wanted_port(&old->service, wanted, to))
+			err = delete_unwanted_queues(state, wanted);
+		if (err)
+			return err;
 	}
 	return err;
 }
@@ -113,32 +119,32 @@ static int put_service(const struct state *state, const struct config *from,
 	int err = counterpart(from, wanted) ? service_find(&service, state, wanted->config.name) :
 					      service_add(&service, state, &wanted->config);
 
-	return err ?: service_conform(&service, wanted);
+	return err ?: apply_service(&service, wanted);
 }
 
 /* What cannot be undone comes last: taking away queues with their counts, and ending runs. */
-static int put_rest(struct state *state, const struct config *from, const struct config *to)
+static int apply_rest(struct state *state, const struct config *from, const struct config *to)
 {
-	int err = make_way(state, from, to);
+	int err = remove_obstacles(state, from, to);
 
 	config_each(entry, to, service)
 		err = err ?: config_at_line(entry->line, put_service(state, from, &entry->service));
-	err = err ?: amend(state, from, to, false);
+	err = err ?: apply_jobs(state, from, to, false);
 	config_each(entry, to, service)
-		err = err ?: shed(state, &entry->service);
+		err = err ?: delete_unwanted_queues(state, &entry->service);
 	err = err ?: detach(state, from, to);
-	return err ?: amend(state, from, to, true);
+	return err ?: apply_jobs(state, from, to, true);
 }
 
 static int restore(struct state *state, const struct config *before)
 {
 	scoped_config *now = NULL;
 	/* The step that failed may have left what a killed one would. */
-	int err = state_unsettle(state, WEIR_UNSETTLED_MAPS) ?: repair_all(state);
+	int err = state_unsettle(state, WEIR_UNSETTLED_MAPS) ?: state_repair(state);
 
 	err = err ?: config_read(&now, state);
 	err = err ?: attach(state, now, before, NULL);
-	return err ?: put_rest(state, now, before);
+	return err ?: apply_rest(state, now, before);
 }
 
 static int undo(struct state *state, const struct config *before, bool had_state, int err)
@@ -176,15 +182,18 @@ int reconcile_check(const struct state *state, const struct config *present, str
 int reconcile(struct state *state, const struct config *present, struct config *wanted,
 	      const struct logger *notes)
 {
-	bool had_state = state->present, vetted = is_all_attached(state, present, wanted);
+	bool had_state = state->present, checked = is_all_attached(state, present, wanted);
 	sigset_t signals, usual;
 	int err;
 
+	/*
+	 * Signals wait until the end, so that an interrupt cannot leave half of the file applied.
+	 */
 	sigfillset(&signals);
 	sigprocmask(SIG_BLOCK, &signals, &usual);
 	err = attach(state, present, wanted, notes);
-	err = err ?: vetted ? 0 : validate_queues(state, present, wanted, notes);
-	err = err ?: put_rest(state, present, wanted);
+	err = err ?: checked ? 0 : validate_queues(state, present, wanted, notes);
+	err = err ?: apply_rest(state, present, wanted);
 	if (err)
 		err = undo(state, present, had_state, err);
 	sigprocmask(SIG_SETMASK, &usual, NULL);

@@ -6,8 +6,8 @@
 #include "control/config/config.h"
 
 /*
- * present is what config_read() gave, under the lock that is still held. Finds the mistakes that
- * can be found without a change, and completes wanted.
+ * Finds the mistakes that can be found without a change, and completes wanted. present must be what
+ * config_read() gave, under the lock that is still held.
  */
 int reconcile_check(const struct state *state, const struct config *present, struct config *wanted,
 		    const struct logger *notes);

@@ -10,8 +10,8 @@
 #include "control/service/queues.h"
 #include "control/sys/privileges.h"
 
-static int vet_interface(const struct config *present, const struct config *wanted,
-			 struct config_interface *entry)
+static int check_interface(const struct config *present, const struct config *wanted,
+			   struct config_interface *entry)
 {
 	const struct config_interface *other;
 	struct iface iface;
@@ -31,36 +31,24 @@ static int vet_interface(const struct config *present, const struct config *want
 	return other && other->mode == entry->mode ? 0 : privileges_check_attach();
 }
 
-/* A key made here could be told to nobody, and would be another at each boot. */
-static int keep_key(struct config_key *key, const struct config_key *present, const char *name)
+/* No key is made for a new name: nobody could be told it, and it would change at each boot. */
+static int keep_key(struct config_key *key, const struct config_key *old, const char *name,
+		    unsigned int line)
 {
-	if (!key->given && !present)
-		return fail(
-			ENOKEY,
-			"'%s' is new, so it needs a key: give a key-file, or write the file with 'weir showconf --keys'",
-			name);
-	*key = key->given ? *key : *present;
-	return 0;
+	if (!key->given && old)
+		*key = *old;
+	if (key->given)
+		return 0;
+	set_error(
+		"'%s' is new, so it needs a key: give a key-file, or write the file with 'weir showconf --keys'",
+		name);
+	return config_at_line(line, -ENOKEY);
 }
 
-static int vet_tenant(const struct config *present, struct config_tenant *entry)
-{
-	const struct config_tenant *old = config_tenant(present, entry->tenant.name);
-
-	return keep_key(&entry->key, old ? &old->key : NULL, entry->tenant.name);
-}
-
-static int vet_job(const struct config *present, struct config_job *entry)
-{
-	const struct config_job *old = config_job(present, entry->job.name);
-
-	return keep_key(&entry->key, old ? &old->key : NULL, entry->job.name);
-}
-
-/* What a service holds now, it will have let go. */
-static int vet_port(const struct state *state, const struct config *present,
-		    const struct config *wanted, const struct service *service,
-		    const struct weir_endpoint *endpoint)
+/* An endpoint that a present service holds counts as free, since it will be given up first. */
+static int check_endpoint(const struct state *state, const struct config *present,
+			  const struct config *wanted, const struct service *service,
+			  const struct weir_endpoint *endpoint)
 {
 	const struct service *holder = config_holder(wanted, endpoint, service);
 
@@ -72,7 +60,7 @@ static int vet_port(const struct state *state, const struct config *present,
 	return listeners_check_free(state, endpoint);
 }
 
-static int vet_listen(const struct config *present, struct service *service)
+static int check_listen(const struct config *present, struct service *service)
 {
 	const struct weir_endpoint *listen = &service->config.listen;
 	const struct service *old = config_service(present, service->config.name);
@@ -87,24 +75,25 @@ static int vet_listen(const struct config *present, struct service *service)
 static int keep_queue(const struct config *present, const struct config *wanted,
 		      struct weir_queue *queue, const struct weir_queue *old)
 {
-	const struct config_interface *way = config_interface(present, old->path.ifindex);
+	const struct config_interface *via = config_interface(present, old->path.ifindex);
 
-	if (way && !config_interface(wanted, way->index))
+	if (via && !config_interface(wanted, via->index))
 		return fail(ENETUNREACH, "the way to %s is through %s, which the file leaves out",
-			    queue_text(queue).text, way->name);
+			    queue_text(queue).text, via->name);
 	queue->state = old->state;
 	queue->kind = old->kind;
 	queue->path = old->path;
 	return 0;
 }
 
-static int vet_queue(const struct state *state, const struct config *present,
-		     const struct config *wanted, struct service *service, struct weir_queue *queue)
+static int check_queue(const struct state *state, const struct config *present,
+		       const struct config *wanted, struct service *service,
+		       struct weir_queue *queue)
 {
 	const struct service *old = config_service(present, service->config.name);
 	int index = old ? service_find_queue(old, queue) : -1;
 	int err = weir_is_local(queue->kind) ?
-			  vet_port(state, present, wanted, service, &queue->path.peer) :
+			  check_endpoint(state, present, wanted, service, &queue->path.peer) :
 			  0;
 
 	if (err || index >= 0)
@@ -115,19 +104,19 @@ static int vet_queue(const struct state *state, const struct config *present,
 			    queue->sockets);
 }
 
-static int vet_service(const struct state *state, const struct config *present,
-		       const struct config *wanted, struct config_service *entry)
+static int check_service(const struct state *state, const struct config *present,
+			 const struct config *wanted, struct config_service *entry)
 {
 	struct service *service = &entry->service;
-	int err = vet_listen(present, service);
+	int err = check_listen(present, service);
 
-	err = err ?: vet_port(state, present, wanted, service, &service->config.listen);
+	err = err ?: check_endpoint(state, present, wanted, service, &service->config.listen);
 	err = config_at_line(entry->line, err);
 	for_each_queue(i, service)
-		err = err   ?:
-			      config_at_line(entry->queue_lines[i],
-					     vet_queue(state, present, wanted, service,
-						       &service->queues[i]));
+		if (!err)
+			err = config_at_line(
+				entry->queue_lines[i],
+				check_queue(state, present, wanted, service, &service->queues[i]));
 	return err;
 }
 
@@ -139,22 +128,32 @@ int validate_config(const struct state *state, const struct config *present, str
 	    (wanted->tenant_count || wanted->job_count || wanted->service_count))
 		return fail(EINVAL, "nothing is attached, so the file needs an [interface NAME]");
 	config_each(entry, wanted, interface)
-		err = err ?: config_at_line(entry->line, vet_interface(present, wanted, entry));
+		err = err ?: config_at_line(entry->line, check_interface(present, wanted, entry));
 	config_each(old, present, interface)
 		if (!config_interface(wanted, old->index))
 			err = err ?: privileges_check_attach();
-	config_each(entry, wanted, tenant)
-		err = err ?: config_at_line(entry->line, vet_tenant(present, entry));
-	config_each(entry, wanted, job)
-		err = err ?: config_at_line(entry->line, vet_job(present, entry));
+	config_each(entry, wanted, tenant) {
+		const struct config_tenant *old = config_tenant(present, entry->tenant.name);
+
+		err = err   ?:
+			      keep_key(&entry->key, old ? &old->key : NULL, entry->tenant.name,
+				       entry->line);
+	}
+	config_each(entry, wanted, job) {
+		const struct config_job *old = config_job(present, entry->job.name);
+
+		err = err   ?:
+			      keep_key(&entry->key, old ? &old->key : NULL, entry->job.name,
+				       entry->line);
+	}
 	config_each(entry, wanted, service)
-		err = err ?: vet_service(state, present, wanted, entry);
+		err = err ?: check_service(state, present, wanted, entry);
 	return err;
 }
 
-/* -EAGAIN: its server has yet to answer. */
-static int find_way(const struct state *state, const struct config *wanted,
-		    struct weir_queue *queue)
+/* Fails with -EAGAIN if the queue's server has yet to answer ARP. */
+static int find_path(const struct state *state, const struct config *wanted,
+		     struct weir_queue *queue)
 {
 	struct iface iface;
 	int err;
@@ -171,9 +170,9 @@ static int find_way(const struct state *state, const struct config *wanted,
 			    queue_text(queue).text, iface.name);
 }
 
-/* Returns how many servers have yet to answer, and tells any noter of each. */
-static int find_ways(const struct state *state, const struct config *present, struct config *wanted,
-		     const struct logger *notes)
+/* Returns how many servers have yet to answer, and names each in the notes. */
+static int find_paths(const struct state *state, const struct config *present,
+		      struct config *wanted, const struct logger *notes)
 {
 	int silent = 0;
 
@@ -189,7 +188,7 @@ static int find_ways(const struct state *state, const struct config *present, st
 			if (queue->server == silent_server ||
 			    (old && service_has_queue(old, queue)))
 				continue;
-			err = find_way(state, wanted, queue);
+			err = find_path(state, wanted, queue);
 			if (err && err != -EAGAIN)
 				return config_at_line(entry->queue_lines[i], err);
 			silent_server = err ? queue->server : 0;
@@ -211,9 +210,9 @@ int validate_queues(const struct state *state, const struct config *present, str
 	int silent;
 
 	/* All are asked at once, so that many dead servers take no longer than one. */
-	while ((silent = find_ways(state, present, wanted, NULL)) > 0 && now_ns() < deadline)
+	while ((silent = find_paths(state, present, wanted, NULL)) > 0 && now_ns() < deadline)
 		sleep_ms(RESOLVE_POLL_MS);
 	if (silent > 0)
-		silent = find_ways(state, present, wanted, notes);
+		silent = find_paths(state, present, wanted, notes);
 	return MIN(silent, 0);
 }

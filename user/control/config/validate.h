@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Holding a wanted configuration against this host, to find mistakes before anything changes. */
+/* Checking a wanted configuration against this host, to find mistakes before anything changes. */
 #pragma once
 
 #include "control/attach/interfaces.h"

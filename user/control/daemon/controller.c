@@ -3,7 +3,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/signalfd.h>
 
 #include "common/ranks.h"
@@ -21,7 +20,6 @@
 #include "control/service/refresh.h"
 #include "control/service/replan.h"
 #include "control/slow_path/slow_path.h"
-#include "control/state/map.h"
 #include "control/sys/control_socket.h"
 #include "control/sys/privileges.h"
 

@@ -3,15 +3,12 @@
 
 #include <sodium.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <sys/mman.h>
 
-#include "common/address.h"
 #include "common/threads.h"
 #include "control/service/health.h"
 #include "control/service/probes.h"
 #include "control/service/queue_names.h"
-#include "control/state/map.h"
 #include "outlook.h"
 
 #define TICK_NS	  (20 * NS_PER_MS)

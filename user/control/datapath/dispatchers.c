@@ -6,7 +6,6 @@
 #include <glob.h>
 #include <libgen.h>
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -66,7 +65,7 @@ static void forget_dispatcher(const struct state *state, const char *folder)
 	globfree(&pins);
 }
 
-/* libxdp_clean_references() would also hit the same index in other namespaces. */
+/* libxdp_clean_references() would also remove the pins for that index in other namespaces. */
 void dispatchers_forget(const struct state *state, __u32 ifindex, __u32 spared_id)
 {
 	char home[PATH_MAX], pattern[PATH_MAX + 32];
@@ -82,7 +81,7 @@ void dispatchers_forget(const struct state *state, __u32 ifindex, __u32 spared_i
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		const char *path = found.gl_pathv[i], *name = strrchr(path, '/') + 1;
 
-		/* libxdp tries the kernel with such a link, and has it only under the lock. */
+		/* libxdp pins such a link only while it holds the lock, so this is a leftover. */
 		if (!strncmp(name, "prog-test-link-", strlen("prog-test-link-")))
 			unlink(path);
 		else if (!strncmp(name, "dispatch-", strlen("dispatch-")) &&

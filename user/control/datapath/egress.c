@@ -2,7 +2,6 @@
 #include "control/datapath/egress.h"
 
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 #include "control/sys/iface.h"
 
 struct index_set {
@@ -24,7 +23,7 @@ static void read_set(int map, struct index_set *set)
 }
 
 struct exits {
-	struct index_set ports, wanted;
+	struct index_set attached, wanted;
 	__u32 masters[WEIR_MAX_PORTS]; /* of the wanted */
 };
 
@@ -33,7 +32,7 @@ static void collect_exit(const struct iface *iface, void *context)
 {
 	struct exits *exits = context;
 
-	if ((set_has(&exits->ports, iface->index) || set_has(&exits->ports, iface->master)) &&
+	if ((set_has(&exits->attached, iface->index) || set_has(&exits->attached, iface->master)) &&
 	    exits->wanted.count < WEIR_MAX_PORTS) {
 		exits->masters[exits->wanted.count] = iface->master;
 		exits->wanted.indexes[exits->wanted.count++] = iface->index;
@@ -49,46 +48,48 @@ int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifi
 
 int egress_add_twins(const struct state *state, __u32 ifindex)
 {
-	struct weir_port port;
+	struct weir_port record;
 	scoped_fd devmap = -1;
 	__u32 id;
+	int err;
 
-	if (!map_get(state->twins, ifindex, &id) || map_get(state->ports, ifindex, &port))
+	if (!map_get(state->twins, ifindex, &id) || map_get(state->ports, ifindex, &record))
 		return 0;
 	devmap = map_create_devmap(BPF_MAP_TYPE_DEVMAP, "weir_twin_dev", 2);
 	if (devmap < 0)
 		return devmap;
-	return egress_set_entry(state, devmap, 0, ifindex)	   ?:
-		       egress_set_entry(state, devmap, 1, ifindex) ?:
-		       inner_put(state, state->twins, ifindex, devmap);
+	err = egress_set_entry(state, devmap, 0, ifindex) ?:
+		      egress_set_entry(state, devmap, 1, ifindex);
+	return err ?: inner_put(state, state->twins, ifindex, devmap);
 }
 
 int egress_sync(const struct state *state)
 {
 	scoped_fd devmap = inner_open(state, state->egress, 0);
-	struct index_set known, reachable;
+	struct index_set reachable;
 	struct exits exits = { 0 };
 	int err;
 
 	if (devmap < 0)
 		return devmap;
-	read_set(state->ports, &exits.ports);
-	read_set(state->cursors, &known);
+	read_set(state->ports, &exits.attached);
 	read_set(devmap, &reachable);
 	err = iface_each(collect_exit, &exits);
-	for (int i = 0; i < known.count && !err; i++)
-		if (!set_has(&exits.wanted, known.indexes[i]))
-			err = map_unset(devmap, known.indexes[i])			  ?:
-				      inner_remove(state, state->twins, known.indexes[i]) ?:
-				      map_unset(state->bonds, known.indexes[i])		  ?:
-				      map_unset(state->cursors, known.indexes[i]);
+	/* An interface's cursor is made first and removed last, so the cursors list all to remove.
+	 */
+	for_each_key(index, state->cursors) {
+		if (err || set_has(&exits.wanted, index))
+			continue;
+		err = map_unset(devmap, index) ?: inner_remove(state, state->twins, index);
+		err = err ?: map_unset(state->bonds, index) ?: map_unset(state->cursors, index);
+	}
 	for (int i = 0; i < exits.wanted.count && !err; i++) {
 		__u32 index = exits.wanted.indexes[i];
 
 		if (!set_has(&reachable, index))
 			err = map_zero_cpus(state->cursors, index, sizeof(__u64)) ?:
 				      egress_set_entry(state, devmap, index, index);
-		if (!err && !set_has(&exits.ports, index))
+		if (!err && !set_has(&exits.attached, index))
 			err = map_set(state->bonds, index, &exits.masters[i]);
 	}
 	return err;
@@ -97,13 +98,11 @@ int egress_sync(const struct state *state)
 static int renew_devmap(const struct state *state, int devmap)
 {
 	struct bpf_devmap_val value;
-	struct index_set keys;
 	int err = 0;
 
-	read_set(devmap, &keys);
-	for (int i = 0; i < keys.count && !err; i++)
-		if (!map_get(devmap, keys.indexes[i], &value))
-			err = egress_set_entry(state, devmap, keys.indexes[i], value.ifindex);
+	for_each_key(key, devmap)
+		if (!err && !map_get(devmap, key, &value))
+			err = egress_set_entry(state, devmap, key, value.ifindex);
 	return err;
 }
 

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeping the ways out in step with the attached interfaces. */
+/*
+ * The devmaps through which frames leave. Each entry names an interface, and the program that
+ * finishes a frame on its way out there.
+ */
 #pragma once
 
 #include "control/state/state.h"
 
-/* Gives each port, and each member of a bond that is one, its entry in the egress devmap. */
+/* Gives each attached interface, and each member of an attached bond, its entry in weir_egress. */
 int egress_sync(const struct state *state);
 
 /* Points an entry of a devmap at an interface, through the program that finishes frames. */
@@ -13,5 +16,5 @@ int egress_set_entry(const struct state *state, int devmap, __u32 key, __u32 ifi
 /* Points every entry of every devmap at the state's present program. */
 int egress_renew(const struct state *state);
 
-/* Gives a port the devmap through which requests are cloned, unless it has one. */
+/* Gives an attached interface the devmap through which requests are cloned, unless it has one. */
 int egress_add_twins(const struct state *state, __u32 ifindex);

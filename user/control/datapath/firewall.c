@@ -5,11 +5,10 @@
 #include <bpf/btf.h>
 
 #include "control/datapath/resume.h"
-#include "control/state/map.h"
 
 bool firewall_is_readable(void)
 {
-	/* Reads no bytes from nowhere into its stack. */
+	/* The least program that calls bpf_probe_read_kernel(), which lockdown refuses to load. */
 	const struct bpf_insn probe[] = {
 		{ .code = BPF_ALU64 | BPF_MOV | BPF_X,
 		  .dst_reg = BPF_REG_1,
@@ -64,7 +63,7 @@ static struct weir_member_span find_hooks(const struct btf *btf, const char *nam
 	return hooks;
 }
 
-/* Returns false if this kernel is not laid out as expected. One built without netfilter is. */
+/* Returns false if the kernel lacks a member that it should have. Netfilter may be left out. */
 static bool find_places(const struct btf *btf, struct weir_hook_places *places)
 {
 	*places = (struct weir_hook_places){

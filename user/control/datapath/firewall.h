@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Whether the host has a firewall. The programs find that out for themselves: bpf/net/firewall.h.
- */
+/* Whether the host has a firewall, which the programs read in the kernel: bpf/net/firewall.h. */
 #pragma once
 
 #include "control/state/state.h"

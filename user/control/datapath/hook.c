@@ -3,13 +3,11 @@
 
 #include <bpf/bpf.h>
 #include <linux/if_link.h>
-#include <stdio.h>
 #include <xdp/libxdp.h>
 
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/offload.h"
 #include "control/datapath/programs.h"
-#include "control/state/map.h"
 #include "control/sys/privileges.h"
 #include "weir.skel.h"
 
@@ -38,10 +36,10 @@ static void note_program(const struct state *state, const struct xdp_program *pr
 }
 
 /*
- * Takes a port's program to be ours. Asking whose it is takes CAP_SYS_ADMIN, and libxdp 1.3 leaks a
- * descriptor each time, which one who peeks again and again cannot afford.
+ * Assumes that an attached interface's program is ours. Asking whose it is takes CAP_SYS_ADMIN, and
+ * libxdp 1.3 leaks a descriptor each time, which a process that keeps asking cannot afford.
  */
-static void glance(const struct state *state, __u32 ifindex, struct hook *hook)
+static void inspect_briefly(const struct state *state, __u32 ifindex, struct hook *hook)
 {
 	LIBBPF_OPTS(bpf_xdp_query_opts, query);
 	struct weir_port port;
@@ -64,7 +62,7 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 		return;
 	}
 	if (state->peeking || !privileges_may_attach()) {
-		glance(state, ifindex, hook);
+		inspect_briefly(state, ifindex, hook);
 		return;
 	}
 	dispatchers_prepare(state);
@@ -130,11 +128,10 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 	if (ours->mode == mode && !xdp_program__attach(ours->program, (int)iface->index, how, 0))
 		return 0;
 
-	/* It was loaded for one mode, and for a dispatcher or none, which may not suit this
-	 * interface. */
+	/* Any program kept so far was loaded for a mode or a dispatcher that does not suit here. */
 	hook_program_close(ours);
 	ours->object =
-		mode == HOOK_GENERIC ? programs_open_generic(state) : programs_open_xdp(state);
+		programs_open(state, mode == HOOK_GENERIC ? PROGRAMS_GENERIC_XDP : PROGRAMS_XDP);
 	if (!ours->object)
 		return -EIO;
 	ours->mode = mode;
@@ -161,6 +158,7 @@ static int detach_program(__u32 ifindex, const struct hook *hook)
 	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
 }
 
+/* Detaches our programs from the interface, oldest first, until only that many are left. */
 static int keep_newest(const struct state *state, __u32 ifindex, int kept)
 {
 	struct hook hook;
@@ -174,7 +172,7 @@ static int keep_newest(const struct state *state, __u32 ifindex, int kept)
 	return err;
 }
 
-/* Under the dispatcher the new one joins the old, which then leaves. Each step is atomic. */
+/* Under a dispatcher the new program is added and then the old one removed, each atomically. */
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours)
 {

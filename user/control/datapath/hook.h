@@ -15,7 +15,7 @@ enum hook_mode {
 
 extern const char *const hook_mode_names[HOOK_MODES];
 
-/* What is really on an interface. */
+/* What the kernel has on an interface's XDP hook, whatever the state says. */
 struct hook {
 	enum hook_mode mode; /* of whatever is attached */
 	__u32 prog_id;	     /* of this instance's program; 0 if it is not there */
@@ -39,12 +39,12 @@ void hook_program_close(struct hook_program *ours);
 #define scoped_hook_program __attribute__((cleanup(hook_program_close))) struct hook_program
 
 void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook);
-/* mode is native or generic. */
+/* mode must be native or generic. Fails with -EOPNOTSUPP if generic mode might still work. */
 int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode,
 		struct hook_program *ours);
 /*
- * Puts this binary's program in place of the one there, with no packet in between: ours under a
- * dispatcher, and otherwise the one that is loaded for the interface's mode.
+ * Replaces the program so that no packet goes unhandled. Under a dispatcher it attaches ours.
+ * Otherwise it swaps in native or generic, which are loaded programs, by the interface's mode.
  */
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours);

@@ -6,7 +6,6 @@
 #include "common/ranks.h"
 #include "control/datapath/reserved.h"
 #include "control/datapath/route.h"
-#include "control/state/map.h"
 #include "control/state/records.h"
 #include "control/sys/sockets.h"
 
@@ -34,6 +33,7 @@ static int list_endpoints(const struct state *state, struct weir_endpoint *endpo
 	return map_keys(state->listeners, endpoints, sizeof(*endpoints), WEIR_MAX_LISTENERS);
 }
 
+/* weir_udp_ports has a bit for each port in use, so that XDP can pass other packets quickly. */
 static int mark_port(const struct state *state, unsigned int port, bool used)
 {
 	__u64 word = 0, bit = 1ULL << port % 64;
@@ -51,7 +51,7 @@ int listeners_set(const struct state *state, const struct weir_endpoint *endpoin
 	int err = mark_port(state, endpoint->port, true) ?:
 			  map_update(state->listeners, endpoint, listener);
 
-	/* Where this fails, as in a container, the controller has another way. */
+	/* If this fails, as in a container, the controller holds the ports: see reserved_keep(). */
 	if (!err && is_new)
 		reserved_sync(state);
 	return err;
@@ -69,7 +69,7 @@ int listeners_delete(const struct state *state, const struct weir_endpoint *endp
 	for (int i = 0; i < count; i++)
 		if (endpoints[i].port == endpoint->port)
 			return 0;
-	return count < 0 ? count : mark_port(state, endpoint->port, false);
+	return mark_port(state, endpoint->port, false);
 }
 
 int listeners_add_aggregation(const struct state *state, const struct weir_endpoint *endpoint)
@@ -124,8 +124,8 @@ static bool has_members(const struct state *state, const struct weir_endpoint *e
 }
 
 /*
- * An address that has moved to another host may still be routed through this one. A port of an
- * earlier controller stays until the last job that joined there has ended.
+ * Stops aggregating at an address that has moved to another host, since its packets may still be
+ * routed through this one. An earlier controller's port stays until its last run has ended.
  */
 static int drop_former(const struct state *state, unsigned int port)
 {

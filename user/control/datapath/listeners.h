@@ -2,7 +2,6 @@
 /* Which of the box's addresses and ports the XDP program takes as its own. */
 #pragma once
 
-#include "common/address.h"
 #include "control/state/state.h"
 
 /* Fails with -EADDRINUSE if a service or aggregation has the endpoint. */

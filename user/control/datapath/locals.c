@@ -6,11 +6,10 @@
 
 #include "control/datapath/filters.h"
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 #include "control/sys/socket_helper.h"
 #include "control/sys/sockets.h"
 
-/* Frames on their way to one CPU: the kernel's most, so that a queue's table fills first. */
+/* A cpumap entry holds the most frames that Linux allows, so that a queue's table fills first. */
 #define CPU_BACKLOG 16384
 
 static int check_socket_count(const struct weir_endpoint *endpoint, int count, int wanted)
@@ -40,7 +39,7 @@ int locals_check(const struct weir_endpoint *endpoint, unsigned int first_cpu,
 	return check_socket_count(endpoint, count, (int)(last_cpu - first_cpu + 1));
 }
 
-/* Gives 0 for a place that is empty. */
+/* Reads the kernel's number for the socket at each place of weir_sockets, or 0 if it is empty. */
 static void read_cookies(const struct state *state, __u64 *cookies)
 {
 	for (__u32 i = 0; i < WEIR_MAX_QUEUES; i++)
@@ -61,7 +60,7 @@ static int find_socket(const __u64 *cookies, int fd)
 	return -1;
 }
 
-/* Unless all is set, sockets that another service holds keep the program. */
+/* Detaches the steering program. Unless all is set, sockets that another service uses keep it. */
 static void release_sockets(const struct state *state, const struct weir_endpoint *endpoint,
 			    bool all)
 {
@@ -92,6 +91,7 @@ static int find_queue(const struct weir_queue *queues, const struct weir_local_k
 	return -1;
 }
 
+/* Removes the keys of weir_locals that lead to none of these queues. */
 static int forget_former(const struct state *state, const struct weir_queue *queues, bool all)
 {
 	struct weir_local_key keys[WEIR_MAX_LOCAL_KEYS], released = { 0 };
@@ -141,7 +141,7 @@ static int sync_cpus(const struct state *state, const struct weir_queue *queues)
 	return err;
 }
 
-/* One socket stands for all that share its port. */
+/* A program that is attached to one socket steers for all the sockets that share its port. */
 static int steer(const struct state *state, const struct weir_endpoint *endpoint, int fd)
 {
 	if (setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, &state->select_prog,
@@ -168,7 +168,10 @@ static int give_sockets(const struct state *state, const struct weir_queue *queu
 
 		if (!is_at(&queues[i], endpoint))
 			continue;
-		/* One that is bound to all addresses may be another service's too. */
+		/*
+		 * A socket that is bound to all addresses may have a place already, for another
+		 * service.
+		 */
 		place = find_socket(cookies, fds[queues[i].socket]);
 		if (place < 0) {
 			place = i;
@@ -220,13 +223,14 @@ int locals_sync(struct state *state)
 
 	for (int i = 0; i < WEIR_MAX_QUEUES && !err; i++) {
 		const struct weir_local_key key = { queues[i].path.peer, WEIR_ANY_CPU };
-		bool first = weir_is_local(queues[i].kind) && find_queue(queues, &key) == i;
 
-		any |= first;
-		err = first ? map_update(state->locals, &key, &queues[i].service) : 0;
-		if (err || queues[i].kind != WEIR_QUEUE_REUSEPORT)
+		/* Each port is handled once, at its first queue. */
+		if (!weir_is_local(queues[i].kind) || find_queue(queues, &key) != i)
 			continue;
-		if (first && adopt_sockets(state, queues, i)) {
+		any = true;
+		err = map_update(state->locals, &key, &queues[i].service);
+		if (!err && queues[i].kind == WEIR_QUEUE_REUSEPORT &&
+		    adopt_sockets(state, queues, i)) {
 			incomplete = true;
 			memcpy(why, last_error(), sizeof(why));
 		}

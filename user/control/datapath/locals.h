@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeping the maps, CPUs and sockets for this host's own queues in step with those queues. */
+/*
+ * Steering requests to local queues. A cpumap takes a frame to its queue's CPU. Where the server's
+ * sockets share a port, a program attached to them then picks the queue's socket.
+ */
 #pragma once
 
 #include "control/state/state.h"
@@ -8,7 +11,7 @@
 int locals_check(const struct weir_endpoint *endpoint, unsigned int first_cpu,
 		 unsigned int last_cpu, bool share_port);
 
-/* Also takes up a restarted server's sockets. Returns 1, and says why, if a server is not there. */
+/* Also takes up a restarted server's sockets. Returns 1, with a sentence, if one is not running. */
 int locals_sync(struct state *state);
 /* Takes Weir's program off every server's sockets. */
 void locals_release(const struct state *state);

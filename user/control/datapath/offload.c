@@ -6,7 +6,6 @@
 
 #include "control/datapath/programs.h"
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 #include "control/state/records.h"
 #include "offload.skel.h"
 
@@ -17,50 +16,41 @@ struct hw_maps {
 	int listen, types, cells;
 };
 
-struct offloaded {
-	__u32 ifindexes[WEIR_MAX_PORTS];
-	int count;
-	int others; /* ports in other modes */
-};
-
-static void find_offloaded(const struct state *state, struct offloaded *found)
+/* The id of the program that the state records for the NIC, or 0 if it is not offloaded. */
+static __u32 recorded_program(const struct state *state, __u32 ifindex)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int ports = state_interfaces(state, indexes);
-	struct weir_port port;
+	struct weir_port record;
 
-	found->count = 0;
-	for (int i = 0; i < ports; i++) {
-		if (map_get(state->ports, indexes[i], &port) || !port.offload_prog_id)
-			continue;
-		found->ifindexes[found->count++] = indexes[i];
-	}
-	found->others = ports - found->count;
+	return map_get(state->ports, ifindex, &record) ? 0 : record.offload_prog_id;
+}
+
+static int count_attached(const struct state *state, bool offloaded)
+{
+	int count = 0;
+
+	for_each_attached(ifindex, state)
+		count += !!recorded_program(state, ifindex) == offloaded;
+	return count;
 }
 
 int offload_check_jobs(const struct state *state)
 {
-	struct offloaded ports;
-
-	find_offloaded(state, &ports);
-	if (ports.count && !ports.others)
+	if (count_attached(state, true) && !count_attached(state, false))
 		return fail(EOPNOTSUPP, NO_AGGREGATION "; attach with --mode native for jobs");
 	return 0;
 }
 
 int offload_check_queue(const struct state *state, unsigned int queue)
 {
-	struct offloaded ports;
 	struct iface iface;
 
-	find_offloaded(state, &ports);
-	if (!ports.count)
+	if (!count_attached(state, true))
 		return fail(
 			EOPNOTSUPP,
 			"receive queues need an interface that is attached with --mode offload");
-	for (int i = 0; i < ports.count; i++)
-		if (!iface_by_index(ports.ifindexes[i], &iface) && iface_receive_queues(&iface) &&
-		    queue >= iface_receive_queues(&iface))
+	for_each_attached(ifindex, state)
+		if (recorded_program(state, ifindex) && !iface_by_index(ifindex, &iface) &&
+		    iface_receive_queues(&iface) && queue >= iface_receive_queues(&iface))
 			return fail(ERANGE, "%s has only %u receive queues; 'ethtool -L' adds more",
 				    iface.name, iface_receive_queues(&iface));
 	return 0;
@@ -88,17 +78,17 @@ int offload_record(const struct state *state, __u32 ifindex, const struct offloa
 {
 	struct bpf_prog_info info = { 0 };
 	__u32 length = sizeof(info);
-	struct weir_port port;
+	struct weir_port record;
 	struct bpf_map *map;
-	int err = map_get(state->ports, ifindex, &port);
+	int err = map_get(state->ports, ifindex, &record);
 
 	if (!err &&
 	    bpf_obj_get_info_by_fd(bpf_program__fd(object->progs.weir_offload), &info, &length))
 		err = fail_errno("cannot inspect the offload program");
 	bpf_object__for_each_map(map, object->obj)
 		err = err ?: inner_pin(state, bpf_map__name(map), ifindex, bpf_map__fd(map));
-	port.offload_prog_id = info.id;
-	return err ?: map_set(state->ports, ifindex, &port);
+	record.offload_prog_id = info.id;
+	return err ?: map_set(state->ports, ifindex, &record);
 }
 
 static const char *const hw_map_names[] = { "weir_hw_listen", "weir_hw_types", "weir_hw_cells" };
@@ -132,12 +122,10 @@ static int attach_to_nic(const struct iface *iface, int program)
 int offload_attach(const struct state *state, const struct iface *iface)
 {
 	struct offload_bpf *object;
-	struct offloaded ports;
 	int err;
 
-	/* This port is counted among the others, for now. */
-	find_offloaded(state, &ports);
-	if (jobs_exist(state) && ports.others < 2)
+	/* Jobs need another interface that is not offloaded, and this one still counts as such. */
+	if (jobs_exist(state) && count_attached(state, false) < 2)
 		return fail(EOPNOTSUPP,
 			    "there are jobs, and " NO_AGGREGATION "; use --mode native");
 	object = offload_bpf__open();
@@ -159,13 +147,11 @@ int offload_detach(__u32 ifindex)
 
 __u32 offload_program(const struct state *state, __u32 ifindex)
 {
-	struct weir_port port;
-	__u32 id = 0;
+	__u32 recorded = recorded_program(state, ifindex), id = 0;
 
-	if (map_get(state->ports, ifindex, &port) || !port.offload_prog_id)
-		return 0;
-	bpf_xdp_query_id((int)ifindex, XDP_FLAGS_HW_MODE, &id);
-	return id == port.offload_prog_id ? id : 0;
+	if (recorded)
+		bpf_xdp_query_id((int)ifindex, XDP_FLAGS_HW_MODE, &id);
+	return id == recorded ? id : 0;
 }
 
 static bool is_steered(const struct service *service)
@@ -175,6 +161,7 @@ static bool is_steered(const struct service *service)
 	       service->queues[service->plan.order[0]].kind == WEIR_QUEUE_RECEIVE;
 }
 
+/* Each group has a row of cells in weir_hw_cells, and each cell names one receive queue. */
 static struct weir_hw_group hw_group(const struct service *service, unsigned int group)
 {
 	return (struct weir_hw_group){
@@ -207,7 +194,7 @@ static __u64 type_value(const struct service *service, unsigned int type)
 	return wide ? service->plan.wide_types[type - WEIR_FIRST_WIDE_TYPE] : type;
 }
 
-static bool is_pinned(const struct service *service, __u64 value)
+static bool has_own_group(const struct service *service, __u64 value)
 {
 	for (unsigned int type = 0; type < WEIR_MAX_TYPES && is_steered(service); type++)
 		if (service->plan.type_group[type] && type_value(service, type) == value)
@@ -250,7 +237,7 @@ static int sync_maps(const struct state *state, const struct hw_maps *maps)
 			    listener.index == index)
 				err = map_delete(maps->listen, &listens[i]);
 		for (int i = 0; i < type_count && !err; i++)
-			if (types[i].service == index && !is_pinned(&service, types[i].value))
+			if (types[i].service == index && !has_own_group(&service, types[i].value))
 				err = map_delete(maps->types, &types[i]);
 		if (!err && is_steered(&service))
 			err = write_service(maps, &service);
@@ -272,11 +259,10 @@ static int sync_nic(const struct state *state, __u32 ifindex)
 
 int offload_sync(const struct state *state)
 {
-	struct offloaded ports;
 	int err = 0;
 
-	find_offloaded(state, &ports);
-	for (int i = 0; i < ports.count && !err; i++)
-		err = sync_nic(state, ports.ifindexes[i]);
+	for_each_attached(ifindex, state)
+		if (!err && recorded_program(state, ifindex))
+			err = sync_nic(state, ifindex);
 	return err;
 }

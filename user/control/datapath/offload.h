@@ -8,9 +8,9 @@
 
 struct offload_bpf;
 
-/* The port's record must exist. */
+/* The interface must have its record in weir_ports already. */
 int offload_attach(const struct state *state, const struct iface *iface);
-/* The step of that which makes a loaded object the port's, and pins its maps. */
+/* One step of attaching: records a loaded object as the interface's, and pins its maps. */
 int offload_record(const struct state *state, __u32 ifindex, const struct offload_bpf *object);
 int offload_detach(__u32 ifindex);
 /* Unpins the maps, which frees them on the NIC. */
@@ -20,10 +20,10 @@ int offload_share_maps(const struct state *to, const struct state *from, __u32 i
 /* The id of this instance's program on the NIC, or 0. */
 __u32 offload_program(const struct state *state, __u32 ifindex);
 
-/* Fails if every port is offloaded, so that none could aggregate. */
+/* Fails if every attached interface is offloaded, so that none could aggregate. */
 int offload_check_jobs(const struct state *state);
-/* Fails unless there are offloaded ports, and each has that receive queue. */
+/* Fails unless there are offloaded interfaces, and each has that receive queue. */
 int offload_check_queue(const struct state *state, unsigned int queue);
 
-/* Gives every offloaded port the services whose queues are receive queues. */
+/* Gives every offloaded interface the services whose queues are receive queues. */
 int offload_sync(const struct state *state);

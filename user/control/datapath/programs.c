@@ -3,14 +3,12 @@
 
 #include <bpf/bpf.h>
 #include <sodium.h>
-#include <stdio.h>
 #include <xdp/libxdp.h>
 
 #include "common/variable.h"
 #include "control/datapath/firewall.h"
 #include "control/state/folders.h"
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 #include "control/sys/netns.h"
 #include "weir.skel.h"
 
@@ -19,6 +17,9 @@
 static char complaint[256];
 static bool kernel_explained;
 
+/*
+ * libbpf and libxdp return only an errno. The real cause is in their log, so it is kept from there.
+ */
 static int take_log(enum libbpf_print_level level, const char *format, va_list args)
 {
 	char line[sizeof(complaint)];
@@ -72,12 +73,6 @@ bool programs_driver_refused(int err)
 	return err == -EOPNOTSUPP || err == -EINVAL || err == -ERANGE || err == -ENOSPC;
 }
 
-enum stages {
-	STAGE_XDP = 1,
-	STAGE_SECOND = 2,
-	STAGE_GENERIC = 4, /* the XDP program is for generic mode */
-};
-
 __u64 programs_build(void)
 {
 	static const unsigned char no_key[crypto_shorthash_KEYBYTES];
@@ -89,7 +84,30 @@ __u64 programs_build(void)
 	return digest | 1;
 }
 
-static struct weir_bpf *open_object(unsigned int stages)
+static int reuse_maps(const struct state *state, struct weir_bpf *object)
+{
+	struct bpf_map *map;
+
+	bpf_object__for_each_map(map, object->obj) {
+		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
+		scoped_fd fd = -1;
+
+		if (bpf_map__is_internal(map))
+			continue;
+		fd = bpf_obj_get(path.text);
+		if (fd < 0 || bpf_map__reuse_fd(map, fd))
+			return fail_errno("cannot use %s", path.text);
+	}
+	return 0;
+}
+
+void programs_close(struct weir_bpf **object)
+{
+	weir_bpf__destroy(*object);
+	*object = NULL;
+}
+
+struct weir_bpf *programs_open(const struct state *state, enum program_set set)
 {
 	struct bpf_program *program;
 	struct weir_bpf *object;
@@ -101,94 +119,54 @@ static struct weir_bpf *open_object(unsigned int stages)
 		return NULL;
 	}
 	bpf_object__for_each_program(program, object->obj)
-		bpf_program__set_autoload(
-			program,
-			stages & (program == object->progs.weir_xdp ? STAGE_XDP : STAGE_SECOND));
+		bpf_program__set_autoload(program, set & PROGRAMS_PINNED);
+	bpf_program__set_autoload(object->progs.weir_xdp,
+				  set & (PROGRAMS_XDP | PROGRAMS_GENERIC_XDP));
 	/*
 	 * In generic mode the kernel hands a program without this flag any frame in one piece. For
 	 * one with it, Linux 6.12.117 makes a copy that lacks the length of the MAC header, so the
 	 * relay would not find its mark.
 	 */
-	if (!(stages & STAGE_GENERIC))
+	if (set != PROGRAMS_GENERIC_XDP)
 		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
-	object->rodata->kernel_is_readable = stages && firewall_is_readable();
+	object->rodata->kernel_is_readable = set && firewall_is_readable();
+	if (state && reuse_maps(state, object))
+		programs_close(&object);
 	return object;
 }
 
-struct weir_bpf *programs_open(void)
+static int load(struct weir_bpf *object)
 {
-	return open_object(0);
+	int err = weir_bpf__load(object);
+
+	return err ? fail(-err, "cannot load the BPF programs: %s", programs_complaint(err)) : 0;
 }
 
-static struct weir_bpf *open_on(const struct state *state, unsigned int stages)
+struct weir_bpf *programs_load(const struct state *state, enum program_set set)
 {
-	struct weir_bpf *object = open_object(stages);
-	struct bpf_map *map;
+	struct weir_bpf *object = programs_open(state, set);
 
-	if (!object)
-		return NULL;
-	bpf_object__for_each_map(map, object->obj) {
-		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
-		scoped_fd fd = -1;
-
-		if (bpf_map__is_internal(map))
-			continue;
-		fd = bpf_obj_get(path.text);
-		if (fd < 0 || bpf_map__reuse_fd(map, fd)) {
-			set_errno_error("cannot use %s", path.text);
-			weir_bpf__destroy(object);
-			return NULL;
-		}
-	}
+	if (object && load(object))
+		programs_close(&object);
 	return object;
 }
 
-struct weir_bpf *programs_open_xdp(const struct state *state)
-{
-	return open_on(state, STAGE_XDP);
-}
-
-struct weir_bpf *programs_open_generic(const struct state *state)
-{
-	return open_on(state, STAGE_XDP | STAGE_GENERIC);
-}
-
-static struct weir_bpf *load_on(const struct state *state, unsigned int stages)
-{
-	struct weir_bpf *object = open_on(state, stages);
-	int err = object ? weir_bpf__load(object) : 0;
-
-	if (!err)
-		return object;
-	set_error("cannot load the BPF programs: %s", programs_complaint(err));
-	weir_bpf__destroy(object);
-	return NULL;
-}
-
-struct weir_bpf *programs_load_beside(const struct state *state)
-{
-	return load_on(state, STAGE_XDP | STAGE_SECOND);
-}
-
-struct weir_bpf *programs_load_generic(const struct state *state)
-{
-	return load_on(state, STAGE_XDP | STAGE_GENERIC);
-}
-
-/* Where a program waits to be renamed into its place. */
-static struct pin_path aside_path(const struct state *state)
+/*
+ * A pin cannot be overwritten, so a new program is pinned here and then renamed over the old one.
+ */
+static struct pin_path next_path(const struct state *state)
 {
 	return state_path(state, "progs", "weir_next");
 }
 
 void programs_sweep(const struct state *state)
 {
-	unlink(aside_path(state).text);
+	unlink(next_path(state).text);
 }
 
 int programs_repin(struct state *state, const struct weir_bpf *object)
 {
-	struct pin_path aside = aside_path(state);
+	struct pin_path next = next_path(state);
 	struct bpf_program *program;
 
 	programs_sweep(state);
@@ -196,8 +174,8 @@ int programs_repin(struct state *state, const struct weir_bpf *object)
 		struct pin_path path = state_path(state, "progs", bpf_program__name(program));
 
 		if (program != object->progs.weir_xdp &&
-		    (bpf_obj_pin(bpf_program__fd(program), aside.text) ||
-		     rename(aside.text, path.text)))
+		    (bpf_obj_pin(bpf_program__fd(program), next.text) ||
+		     rename(next.text, path.text)))
 			return fail_errno("cannot pin %s", path.text);
 	}
 	return state_reopen_programs(state);
@@ -212,13 +190,10 @@ static int build_state(const struct state *state, struct weir_bpf *object)
 					    .unsettled = WEIR_UNSETTLED_STATE };
 	struct bpf_program *program;
 	struct bpf_map *map;
-	int err = weir_bpf__load(object);
+	int err = load(object) ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
 
-	if (err)
-		return fail(-err, "cannot load the BPF programs: %s", programs_complaint(err));
-	err = map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
-	err = err   ?:
-		      inner_put_devmap(state, bpf_map__fd(object->maps.weir_egress), 0,
+	if (!err)
+		err = inner_put_devmap(state, bpf_map__fd(object->maps.weir_egress), 0,
 				       BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
 	bpf_object__for_each_program(program, object->obj)
 		if (!err && bpf_program__autoload(program))
@@ -232,7 +207,7 @@ static int build_state(const struct state *state, struct weir_bpf *object)
 
 int programs_create_state(struct state *state)
 {
-	struct weir_bpf *object = open_object(STAGE_SECOND);
+	struct weir_bpf *object = programs_open(NULL, PROGRAMS_PINNED);
 	int err = object ? state_remove(state) : -EIO;
 
 	err = err ?: build_state(state, object);

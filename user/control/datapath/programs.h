@@ -1,5 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* Loading the BPF programs that are built into the binary. */
+/*
+ * The datapath is the BPF programs, and all that the kernel needs to get packets to them and from
+ * them. attach/, job/ and service/ change their records and then call in here. A function named
+ * *_sync() works out from the records what should be there, and changes only what differs. So it
+ * serves equally after a command, after a kill, and in the controller's periodic checks.
+ *
+ *   programs     loads the programs that are built into the binary, and makes their maps
+ *   hook         puts the XDP program on an interface, through libxdp and its dispatchers
+ *   offload      does that for a NIC that runs a program itself, and fills that NIC's maps
+ *   filters      puts the TC programs on the attached interfaces
+ *   listeners    says which addresses and ports are Weir's; reserved keeps sockets off those ports
+ *   firewall     tells the programs where to look for the host's netfilter hooks
+ *   route        finds the interface and the MAC addresses that lead to a peer
+ *   egress       fills the devmaps through which frames leave
+ *   locals       steers requests to the CPUs and sockets of a server on the box itself
+ *   resume       runs the slow path's program on behalf of user space
+ */
 #pragma once
 
 #include "control/state/state.h"
@@ -7,30 +23,36 @@
 struct weir_bpf;
 
 /*
- * Makes and pins the maps and the second-stage programs. The state must be absent. It lasts beyond
- * the lock only once WEIR_UNSETTLED_STATE is settled.
+ * Makes the state, which must be absent. Unless the caller settles WEIR_UNSETTLED_STATE before it
+ * unlocks, the next process removes the state again.
  */
 int programs_create_state(struct state *state);
 
-/* Opens the object only to read its maps' shapes and types. Returns NULL on failure. */
-struct weir_bpf *programs_open(void);
-/*
- * Opens the object so that loading it gives just the XDP program, on the state's maps. It is left
- * unloaded because libxdp must load it itself. Returns NULL on failure.
- */
-struct weir_bpf *programs_open_xdp(const struct state *state);
-/* The same for generic mode, which takes a program that is loaded another way. */
-struct weir_bpf *programs_open_generic(const struct state *state);
+/* Which programs an object loads. With none, it serves only to describe the maps. */
+enum program_set {
+	PROGRAMS_NONE = 0,
+	PROGRAMS_XDP = 1,
+	PROGRAMS_PINNED = 2, /* all but the XDP program */
+	PROGRAMS_ALL = PROGRAMS_XDP | PROGRAMS_PINNED,
+	PROGRAMS_GENERIC_XDP = 4, /* the XDP program, in the form that generic mode needs */
+};
 
-/* Tells this binary's programs from another's. Never 0. */
+/*
+ * Opens the object, on the state's maps unless state is NULL. It is left unloaded, as libxdp needs
+ * it. Returns NULL on failure.
+ */
+struct weir_bpf *programs_open(const struct state *state, enum program_set set);
+/* Also loads it, beside the programs that are in use. That changes nothing in the state. */
+struct weir_bpf *programs_load(const struct state *state, enum program_set set);
+void programs_close(struct weir_bpf **object);
+
+#define scoped_programs __attribute__((cleanup(programs_close))) struct weir_bpf
+
+/* A digest that tells this binary's programs from those of another build. It is never 0. */
 __u64 programs_build(void);
-/* Loads all of them on the state's maps, and changes nothing. Returns NULL on failure. */
-struct weir_bpf *programs_load_beside(const struct state *state);
-/* The same for generic mode's XDP program alone. */
-struct weir_bpf *programs_load_generic(const struct state *state);
-/* Pins its second-stage programs in place of the state's, each in one step. */
+/* Pins the object's programs in place of the state's, each in one step. */
 int programs_repin(struct state *state, const struct weir_bpf *object);
-/* Removes what that leaves if it is cut short. */
+/* Removes the pin that programs_repin() leaves if it is killed. */
 void programs_sweep(const struct state *state);
 
 /* Starts keeping what libbpf and libxdp complain of. With WEIR_DEBUG set, they print it all too. */
@@ -40,5 +62,5 @@ const char *programs_complaint(int err);
 /* Whether an attach that failed with err was stopped by the driver, rather than before it. */
 bool programs_driver_refused(int err);
 
-/* Whether a loaded program is this instance's. */
+/* Whether a loaded program uses this state's maps, and so is ours. */
 bool programs_use_state(const struct state *state, __u32 prog_id);

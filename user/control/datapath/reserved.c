@@ -3,11 +3,9 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
 #include "common/number.h"
-#include "control/state/map.h"
 
 #define LIST_FILE    "/proc/sys/net/ipv4/ip_local_reserved_ports"
 #define RANGE_FILE   "/proc/sys/net/ipv4/ip_local_port_range"
@@ -43,7 +41,7 @@ static char *read_setting(const char *path)
 	return text;
 }
 
-/* A list is as in 53,8000-8010. A range has a tab in the place of the dash. */
+/* Reads a list such as 53,8000-8010. The file of the range has a tab in place of the dash. */
 static int read_ports(const char *path, struct weir_port_set *set)
 {
 	char *text = read_setting(path), *rest = NULL;
@@ -103,19 +101,19 @@ static int write_list(int fd, const struct weir_port_set *set)
 static struct weir_port_set own_ports(const struct weir_reserved *record,
 				      const struct weir_port_set *listed)
 {
-	struct weir_port_set own;
+	struct weir_port_set own = { 0 };
 	bool rewritten = false;
 
 	for (size_t i = 0; i < PORTS / 64; i++)
 		rewritten |= (record->own.words[i] & ~record->changing.words[i] &
 			      ~listed->words[i]) != 0;
-	for (size_t i = 0; i < PORTS / 64; i++)
-		own.words[i] = rewritten ? 0 :
-					   (record->own.words[i] | record->changing.words[i]) &
-						   listed->words[i];
+	for (size_t i = 0; i < PORTS / 64 && !rewritten; i++)
+		own.words[i] =
+			(record->own.words[i] | record->changing.words[i]) & listed->words[i];
 	return own;
 }
 
+/* Makes the kernel's list the administrator's ports plus the wanted ones, and records ours. */
 static int set_reserved(const struct state *state, const struct weir_port_set *wanted)
 {
 	struct weir_reserved record, before;
@@ -205,7 +203,7 @@ static int bind_port(unsigned int port)
 	return fail_errno("cannot bind port %u", port);
 }
 
-/* Keeps a socket on just those ports, of the ones that services send from. */
+/* Keeps a socket bound to each of these ports, and closes those on any other. */
 static int hold_ports(const struct weir_port_set *ports)
 {
 	static int sockets[PORTS - WEIR_FIRST_TICKET_PORT];
@@ -228,7 +226,7 @@ static int hold_ports(const struct weir_port_set *ports)
 	return err;
 }
 
-/* 64 services take more descriptors than a process may have at first. */
+/* With 64 services, the sockets exceed the usual soft limit on descriptors. */
 static void raise_descriptor_limit(void)
 {
 	struct rlimit limit;

@@ -17,5 +17,5 @@ int reserved_sync(const struct state *state);
  * socket on each port that a service sends from and that Linux might hand out.
  */
 int reserved_keep(const struct state *state);
-/* Gives back all. */
+/* Takes all of Weir's ports out of the list. */
 int reserved_release(const struct state *state);

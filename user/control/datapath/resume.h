@@ -16,7 +16,10 @@ struct resumed {
 	__u8 payload[MAX_UDP_PAYLOAD];
 };
 
-/* length bytes of payload follow in, which may be out's own head. Returns the verdict. */
+/*
+ * Runs it on in, which length bytes of payload follow, and which may be out's own head. Returns the
+ * verdict.
+ */
 int resume_run(int program, const struct weir_resume *in, size_t length, struct resumed *out);
 /* For a task with no payload, whose results replace it. */
 int resume_do(int program, struct weir_resume *task);

@@ -4,13 +4,12 @@
 #include <linux/if_ether.h>
 
 #include "common/subnet.h"
-#include "control/state/map.h"
 #include "control/state/records.h"
 #include "control/sys/netlink.h"
 
 #define NUD_CHECKED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
 #define NUD_USABLE  (NUD_CHECKED | NUD_STALE)
-/* A VLAN on a bridge of bonds is three. */
+/* How many interfaces may lie on top of each other. A VLAN on a bridge of bonds makes three. */
 #define MAX_STACKED_IFACES 4
 
 struct route {
@@ -154,7 +153,7 @@ void route_recheck(const struct weir_path *path)
 struct bridge_search {
 	__u32 bridge;
 	const __u8 *mac;
-	__u32 port;
+	__u32 member;
 };
 
 static void read_bridge_entry(const struct nlmsghdr *message, void *context)
@@ -165,11 +164,11 @@ static void read_bridge_entry(const struct nlmsghdr *message, void *context)
 
 	if (netlink_u32(netlink_attr(message, sizeof(*header), NDA_MASTER), 0) == search->bridge &&
 	    read_mac(message, mac) && !memcmp(mac, search->mac, ETH_ALEN))
-		search->port = header->ndm_ifindex;
+		search->member = header->ndm_ifindex;
 }
 
-/* Returns 0 if the bridge has not learnt where the address is. */
-static __u32 find_bridge_port(__u32 bridge, const __u8 *mac)
+/* Returns the interface on which the bridge has learnt that MAC address, or 0 if it has not. */
+static __u32 find_bridge_member(__u32 bridge, const __u8 *mac)
 {
 	struct bridge_search search = { bridge, mac, 0 };
 	struct netlink_request request;
@@ -177,7 +176,7 @@ static __u32 find_bridge_port(__u32 bridge, const __u8 *mac)
 
 	header->ndm_family = AF_BRIDGE;
 	netlink_ask(&request, read_bridge_entry, &search);
-	return search.port;
+	return search.member;
 }
 
 static int unanswered(const struct route *route)
@@ -187,11 +186,11 @@ static int unanswered(const struct route *route)
 }
 
 /* Goes down from the route's interface to the attached one that carries its frames. */
-static int find_port(const struct state *state, const struct route *route, struct weir_path *path,
-		     struct route_report *way)
+static int find_attached(const struct state *state, const struct route *route,
+			 struct weir_path *path, struct route_report *report)
 {
 	__u32 ifindex = route->ifindex;
-	struct weir_port port;
+	struct weir_port record;
 	struct iface iface;
 
 	for (int depth = 0; depth < MAX_STACKED_IFACES; depth++) {
@@ -201,10 +200,10 @@ static int find_port(const struct state *state, const struct route *route, struc
 			return err;
 		if (!depth) {
 			memcpy(path->local_mac, iface.mac, ETH_ALEN);
-			memcpy(way->iface, iface.name, sizeof(way->iface));
+			memcpy(report->iface, iface.name, sizeof(report->iface));
 		}
-		if (!map_get(state->ports, ifindex, &port)) {
-			if (port.offload_prog_id)
+		if (!map_get(state->ports, ifindex, &record)) {
+			if (record.offload_prog_id)
 				return fail(
 					ENETUNREACH,
 					"the way to %s is through %s, which is offloaded and cannot forward; name its receive queues, as rx:0-7",
@@ -213,7 +212,7 @@ static int find_port(const struct state *state, const struct route *route, struc
 			return 0;
 		}
 		if (iface_is(&iface, "bridge")) {
-			ifindex = find_bridge_port(ifindex, path->next_hop_mac);
+			ifindex = find_bridge_member(ifindex, path->next_hop_mac);
 			if (!ifindex)
 				return unanswered(route);
 		} else if (iface.vlan && !path->vlan && iface.lower_netns < 0) {
@@ -223,15 +222,20 @@ static int find_port(const struct state *state, const struct route *route, struc
 			break;
 		}
 	}
-	memcpy(way->unattached, iface.name, sizeof(way->unattached));
+	memcpy(report->unattached, iface.name, sizeof(report->unattached));
 	return fail(ENETUNREACH, "the way to %s is through %s, where Weir is not attached",
 		    addr_text(&path->peer.addr).text, iface.name);
 }
 
-static const struct nlattr *address_attr(const struct nlmsghdr *message)
+static bool address_in(const struct nlmsghdr *message, struct weir_addr *addr)
 {
-	return netlink_attr(message, sizeof(struct ifaddrmsg), IFA_LOCAL) ?:
-		       netlink_attr(message, sizeof(struct ifaddrmsg), IFA_ADDRESS);
+	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
+	const struct nlattr *attr = netlink_attr(message, sizeof(*header), IFA_LOCAL) ?:
+					    netlink_attr(message, sizeof(*header), IFA_ADDRESS);
+
+	if (attr)
+		*addr = addr_from_bytes(header->ifa_family, mnl_attr_get_payload(attr));
+	return attr;
 }
 
 static void list_addresses(int family, netlink_reader *reader, void *context)
@@ -252,14 +256,13 @@ struct subnet_search {
 static void read_subnet(const struct nlmsghdr *message, void *context)
 {
 	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
-	const struct nlattr *attr = address_attr(message);
 	struct subnet_search *search = context;
 	struct weir_subnet subnet;
+	struct weir_addr addr;
 
-	if (!attr)
+	if (!address_in(message, &addr))
 		return;
-	subnet = subnet_around(addr_from_bytes(header->ifa_family, mnl_attr_get_payload(attr)),
-			       header->ifa_prefixlen);
+	subnet = subnet_around(addr, header->ifa_prefixlen);
 	if (subnet.length > search->smallest.length && subnet_holds(&subnet, search->addr))
 		search->smallest = subnet;
 }
@@ -282,20 +285,16 @@ struct source_search {
 static void read_address(const struct nlmsghdr *message, void *context)
 {
 	const struct ifaddrmsg *header = mnl_nlmsg_get_payload(message);
-	const struct nlattr *attr = address_attr(message);
 	struct source_search *search = context;
 	struct weir_addr addr;
 
-	if (!attr || header->ifa_index != search->ifindex ||
-	    header->ifa_scope != RT_SCOPE_UNIVERSE || header->ifa_flags & IFA_F_TENTATIVE ||
-	    !addr_equal(&search->found, &no_addr))
-		return;
-	addr = addr_from_bytes(header->ifa_family, mnl_attr_get_payload(attr));
-	if (!services_share(search->state, &addr))
+	if (header->ifa_index == search->ifindex && header->ifa_scope == RT_SCOPE_UNIVERSE &&
+	    !(header->ifa_flags & IFA_F_TENTATIVE) && addr_equal(&search->found, &no_addr) &&
+	    address_in(message, &addr) && !services_share(search->state, &addr))
 		search->found = addr;
 }
 
-/* Replies to a shared address would go to whichever box has it by then. */
+/* Avoids a shared address as the source, since replies would go to whichever box has it by then. */
 static int choose_source(const struct state *state, const struct route *route,
 			 struct weir_path *path)
 {
@@ -314,9 +313,9 @@ static int choose_source(const struct state *state, const struct route *route,
 		addr_text(&path->peer.addr).text, addr_text(&route->source).text);
 }
 
-/* Only if it may ask does it have the kernel look for the next hop. */
-static int follow(const struct state *state, struct weir_path *path, struct route_report *way,
-		  bool may_ask)
+/* With may_ask, it also has the kernel send ARP or a neighbour solicitation where one is needed. */
+static int find_path(const struct state *state, struct weir_path *path, struct route_report *report,
+		     bool may_ask)
 {
 	struct weir_path found = { .local = path->local, .peer = path->peer };
 	struct address_text peer = addr_text(&path->peer.addr);
@@ -324,7 +323,7 @@ static int follow(const struct state *state, struct weir_path *path, struct rout
 	struct route route;
 	int err = find_route(&path->peer.addr, &path->local.addr, &route);
 
-	*way = (struct route_report){ .routed = !err, .next_hop = route.next_hop };
+	*report = (struct route_report){ .routed = !err, .next_hop = route.next_hop };
 	if (err)
 		return fail(ENETUNREACH, "there is no route to %s: %s", peer.text, strerror(-err));
 	if (route.type == RTN_LOCAL)
@@ -340,8 +339,8 @@ static int follow(const struct state *state, struct weir_path *path, struct rout
 
 	neighbour = find_neighbour(&route);
 	memcpy(found.next_hop_mac, neighbour.mac, ETH_ALEN);
-	way->silent = neighbour.silent;
-	err = find_port(state, &route, &found, way);
+	report->silent = neighbour.silent;
+	err = find_attached(state, &route, &found, report);
 	if (err && err != -EAGAIN)
 		return err;
 	if (may_ask && !(neighbour.state & NUD_CHECKED))
@@ -356,14 +355,15 @@ static int follow(const struct state *state, struct weir_path *path, struct rout
 
 int route_resolve(const struct state *state, struct weir_path *path)
 {
-	struct route_report way;
+	struct route_report report;
 
-	return follow(state, path, &way, true);
+	return find_path(state, path, &report, true);
 }
 
-int route_inspect(const struct state *state, const struct weir_path *path, struct route_report *way)
+int route_inspect(const struct state *state, const struct weir_path *path,
+		  struct route_report *report)
 {
 	struct weir_path copy = *path;
 
-	return follow(state, &copy, way, false);
+	return find_path(state, &copy, report, false);
 }

@@ -14,7 +14,6 @@
 #include "control/job/tenants.h"
 #include "control/job/uplink.h"
 #include "control/job/uplink_answers.h"
-#include "control/state/map.h"
 
 #define PING_AFTER_NS (2 * WEIR_HEARTBEAT_MS * NS_PER_MS)
 

@@ -6,7 +6,6 @@
 #include "control/job/pool.h"
 #include "control/job/uplink.h"
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 
 int job_find(const struct state *state, const char *name)
 {

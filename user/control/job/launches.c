@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/launches.h"
 
-#include "common/address.h"
 #include "common/ranks.h"
 #include "common/share.h"
 #include "control/job/jobs.h"

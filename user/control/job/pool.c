@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/pool.h"
 
-#include "control/state/map.h"
-
 bool pool_is_elastic(const struct weir_job *job)
 {
 	return job->stripes <= 1 && job->shape != WEIR_SHAPE_TREE;

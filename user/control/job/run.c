@@ -9,7 +9,6 @@
 #include "control/job/pool.h"
 #include "control/job/slots.h"
 #include "control/state/inner_maps.h"
-#include "control/state/map.h"
 #include "control/sys/iface.h"
 #include "join.h"
 

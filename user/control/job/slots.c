@@ -3,7 +3,6 @@
 
 #include "common/ranks.h"
 #include "control/job/pool.h"
-#include "control/state/map.h"
 
 static int read_parking(const struct run *run, struct weir_parking *parking)
 {

@@ -1,12 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "control/job/tenants.h"
 
-#include <stdio.h>
-
 #include "control/datapath/offload.h"
 #include "control/job/jobs.h"
-#include "control/state/map.h"
-#include "control/state/names.h"
 
 /* The empty name finds an unused entry. */
 static int find(const struct state *state, const char *name)

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/migrate/migrate.h"
 
-#include <stdio.h>
-
 #include "control/attach/upgrade.h"
 #include "control/datapath/egress.h"
 #include "control/datapath/offload.h"
@@ -11,46 +9,43 @@
 #include "control/job/tenants.h"
 #include "control/migrate/stored.h"
 #include "control/open.h"
-#include "control/repair.h"
 #include "control/service/queues.h"
 #include "control/service/services.h"
-#include "control/state/folders.h"
-#include "control/state/map.h"
 #include "control/sys/privileges.h"
-#include "weir.skel.h"
 
-/* Until the exchange, nothing here may touch what serves: interfaces, filters, sockets or NICs. */
-
-/* So an offloaded port passes for an ordinary one at first, and no service is written to its NIC.
+/*
+ * Until the exchange, nothing here may touch what serves: interfaces, filters, sockets or NICs. So
+ * an offloaded interface is first copied as an ordinary one, lest services be written to its NIC.
  */
-static int copy_ports(const struct state *to, const struct state *from, bool with_offload)
+static int copy_interfaces(const struct state *to, const struct state *from, bool with_offload)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = state_interfaces(from, indexes), err = 0;
-	struct weir_port port;
+	struct weir_port record;
+	int err = 0;
 
-	for (int i = 0; i < count && !err; i++) {
-		err = map_get(from->ports, indexes[i], &port);
+	for_each_attached(ifindex, from) {
+		err = err ?: map_get(from->ports, ifindex, &record);
 		if (!with_offload)
-			port.offload_prog_id = 0;
-		if (!err && port.offload_prog_id)
-			err = offload_share_maps(to, from, indexes[i]);
-		err = err ?: map_set(to->ports, indexes[i], &port);
+			record.offload_prog_id = 0;
+		if (!err && record.offload_prog_id)
+			err = offload_share_maps(to, from, ifindex);
+		err = err ?: map_set(to->ports, ifindex, &record);
 	}
 	return err;
 }
 
-/* owner and heir are as in a job's field tenant: in the old state, and in the new. */
-static int copy_jobs(const struct state *to, const struct state *from, __u32 owner, __u32 heir)
+/* Copies one tenant's jobs. A tenant is given as its index plus 1, and 0 stands for none. */
+static int copy_jobs(const struct state *to, const struct state *from, __u32 old_tenant,
+		     __u32 new_tenant)
 {
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	int err = jobs_read(from, jobs);
 	struct key key;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && err >= 0; i++) {
-		struct weir_job wanted = { .tenant = heir };
+		struct weir_job wanted = { .tenant = new_tenant };
 
-		if (jobs[i].state == WEIR_JOB_UNUSED || jobs[i].subset || jobs[i].tenant != owner)
+		if (jobs[i].state == WEIR_JOB_UNUSED || jobs[i].subset ||
+		    jobs[i].tenant != old_tenant)
 			continue;
 		memcpy(&wanted, &jobs[i], offsetof(struct weir_job, owner));
 		err = map_get(from->job_keys, i, key.digest) ?: job_add(to, &wanted, &key);
@@ -69,8 +64,8 @@ static int copy_tenants(const struct state *to, const struct state *from)
 
 		if (!tenants[i].name[0])
 			continue;
-		index = map_get(from->tenant_key, i, key.digest) ?:
-								   tenant_add(to, &tenants[i], &key);
+		err = map_get(from->tenant_key, i, key.digest);
+		index = err ?: tenant_add(to, &tenants[i], &key);
 		err = index < 0 ? index : copy_jobs(to, from, i + 1, index + 1);
 	}
 	return err;
@@ -100,26 +95,13 @@ static int copy_service(const struct state *to, struct service *old)
 	return err ?: service_publish(&service);
 }
 
-static int copy_services(const struct state *to, const struct state *from)
-{
-	struct service old;
-	int err = 0;
-
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		err = service_load(&old, from, i);
-		if (!err && old.config.protocol)
-			err = copy_service(to, &old);
-	}
-	return err;
-}
-
 static int copy_settings(struct state *to, const struct state *from)
 {
 	to->settings.relay = from->settings.relay;
 	to->settings.watch = from->settings.watch;
 	to->settings.draining = from->settings.draining;
 	to->settings.unsettled = 0;
-	return map_set(to->config, 0, &to->settings);
+	return state_save_settings(to);
 }
 
 /* The list of reserved ports is left as it is, so the new state owns what the old one did. */
@@ -132,30 +114,26 @@ static int copy_reserved(const struct state *to, const struct state *from)
 	return map_get(from->reserved, 0, &record) ?: map_set(to->reserved, 0, &record);
 }
 
-static int try_programs(const struct state *state)
-{
-	struct weir_bpf *object = programs_load_beside(state);
-	int err = object ? 0 : -EIO;
-
-	weir_bpf__destroy(object);
-	return err;
-}
-
 static int build_aside(const struct state *old)
 {
 	const struct pin_path path = state_path(old, ASIDE, NULL);
+	scoped_programs *trial = NULL;
+	struct service service;
 	scoped_state new;
 	int err = state_open_in(&new, path.text, STATE_CREATE);
 
 	new.aside = true;
 	err = err ?: programs_create_state(&new);
-	err = err ?: try_programs(&new);
-	err = err ?: copy_ports(&new, old, false);
+	/* A kernel that refuses the XDP program must do so before the exchange. */
+	trial = err ? NULL : programs_load(&new, PROGRAMS_ALL);
+	err = err ?: trial ? 0 : -EIO;
+	err = err ?: copy_interfaces(&new, old, false);
 	err = err ?: egress_sync(&new);
 	err = err ?: copy_jobs(&new, old, 0, 0);
 	err = err ?: copy_tenants(&new, old);
-	err = err ?: copy_services(&new, old);
-	err = err ?: copy_ports(&new, old, true);
+	for_each_service(&service, old, err)
+		err = copy_service(&new, &service);
+	err = err ?: copy_interfaces(&new, old, true);
 	err = err ?: copy_reserved(&new, old);
 	return err ?: copy_settings(&new, old);
 }
@@ -174,7 +152,7 @@ static int exchange(struct state *state)
 		    why);
 }
 
-/* The repair sees to all that follows from the records, and to what the old state had unsettled. */
+/* The repair brings the datapath in step with the new records, as it would after a kill. */
 static int finish(struct state *state)
 {
 	int err = folders_finish_exchange(state) ?: state_reopen(state);
@@ -182,7 +160,7 @@ static int finish(struct state *state)
 	err = err ?: state_check_namespace(state);
 	err = err ?: state_unsettle(state, WEIR_UNSETTLED_MAPS | WEIR_UNSETTLED_PORTS);
 	err = err ?: upgrade_take_over(state);
-	err = err ?: repair_all(state);
+	err = err ?: state_repair(state);
 	err = err ?: folders_remove_aside(state);
 	if (err)
 		return fail(
@@ -200,8 +178,7 @@ static int check_old_state(const struct state *state)
 			EPROTO,
 			"the upgrade of the state in %s to layout version %u was cut short; finish it with the weir that began it",
 			state->dir, state->settings.layout_version);
-	/* It would go on with the old maps, and answer workers for jobs that are no longer there.
-	 */
+	/* It would keep the old maps, and admit workers to jobs that are no longer in force. */
 	if (state_has_controller(state))
 		return fail(
 			EBUSY,
@@ -235,6 +212,6 @@ int migrate_open_for_removal(struct state *state)
 {
 	int err = privileges_check_attach() ?: stored_open(state);
 
-	/* What has lost a pin can still be taken apart. */
+	/* A state that has lost a pin can still be removed. */
 	return err == -ENOENT ? 0 : err;
 }

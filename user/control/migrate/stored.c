@@ -6,7 +6,6 @@
 
 #include "control/datapath/programs.h"
 #include "control/migrate/convert.h"
-#include "control/state/map.h"
 #include "weir.skel.h"
 
 #define STORED(name, since)                                        \
@@ -14,6 +13,7 @@
 		"weir_" #name, offsetof(struct state, name), since \
 	}
 
+/* The maps that hold what an operator has set up. All others can start empty. */
 static const struct stored_map {
 	const char *name;
 	size_t field;
@@ -25,7 +25,7 @@ static const struct stored_map {
 };
 
 /* A map, with room for one of its entries. */
-struct side {
+struct map_entry {
 	int fd;
 	struct typed_value key, value;
 	size_t key_size, value_size;
@@ -36,7 +36,7 @@ static bool is_zero(const char *bytes, size_t size)
 	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
 }
 
-static int copy_entry(const struct side *to, const struct side *from, bool is_array)
+static int copy_entry(const struct map_entry *to, const struct map_entry *from, bool is_array)
 {
 	int err = map_lookup(from->fd, from->key.bytes, from->value.bytes);
 
@@ -49,7 +49,7 @@ static int copy_entry(const struct side *to, const struct side *from, bool is_ar
 	return map_update(to->fd, to->key.bytes, to->value.bytes);
 }
 
-static int copy_entries(struct side *to, struct side *from, bool is_array)
+static int copy_entries(struct map_entry *to, struct map_entry *from, bool is_array)
 {
 	void *room = malloc(to->key_size + to->value_size + from->key_size + from->value_size);
 	int err = 0, end;
@@ -70,22 +70,22 @@ static int copy_entries(struct side *to, struct side *from, bool is_array)
 	return err;
 }
 
-/* shape is today's description of the map, in btf. Returns a descriptor. */
-static int copy_map(int pinned, const struct bpf_map *shape, const struct btf *btf)
+/* Returns a descriptor for an unpinned copy of the map, in the form that today and btf describe. */
+static int copy_map(int pinned, const struct bpf_map *today, const struct btf *btf)
 {
-	struct side to = { .key = { btf, bpf_map__btf_key_type_id(shape) },
-			   .value = { btf, bpf_map__btf_value_type_id(shape) },
-			   .key_size = bpf_map__key_size(shape),
-			   .value_size = bpf_map__value_size(shape) };
-	scoped_fd copy = bpf_map_create(bpf_map__type(shape), bpf_map__name(shape), to.key_size,
-					to.value_size, bpf_map__max_entries(shape), NULL);
+	struct map_entry to = { .key = { btf, bpf_map__btf_key_type_id(today) },
+				.value = { btf, bpf_map__btf_value_type_id(today) },
+				.key_size = bpf_map__key_size(today),
+				.value_size = bpf_map__value_size(today) };
+	scoped_fd copy = bpf_map_create(bpf_map__type(today), bpf_map__name(today), to.key_size,
+					to.value_size, bpf_map__max_entries(today), NULL);
 	struct bpf_map_info info;
 	struct btf *its_btf;
-	struct side from;
+	struct map_entry from;
 	int err;
 
 	if (copy < 0)
-		return fail_errno("cannot make a copy of the map %s", bpf_map__name(shape));
+		return fail_errno("cannot make a copy of the map %s", bpf_map__name(today));
 	err = map_describe(pinned, &info);
 	if (err)
 		return err;
@@ -94,11 +94,11 @@ static int copy_map(int pinned, const struct bpf_map *shape, const struct btf *b
 		return fail(EIO, "cannot read the types of the map %s: %s", info.name,
 			    strerror(errno));
 	to.fd = copy;
-	from = (struct side){ .fd = pinned,
-			      .key = { its_btf, info.btf_key_type_id },
-			      .value = { its_btf, info.btf_value_type_id },
-			      .key_size = info.key_size,
-			      .value_size = info.value_size };
+	from = (struct map_entry){ .fd = pinned,
+				   .key = { its_btf, info.btf_key_type_id },
+				   .value = { its_btf, info.btf_value_type_id },
+				   .key_size = info.key_size,
+				   .value_size = info.value_size };
 	err = copy_entries(&to, &from, info.type == BPF_MAP_TYPE_ARRAY);
 	btf__free(its_btf);
 	return err ?: take_fd(&copy);
@@ -122,7 +122,7 @@ static int open_copy(struct state *state, const struct stored_map *map,
 
 int stored_open(struct state *state)
 {
-	struct weir_bpf *today = programs_open();
+	scoped_programs *today = programs_open(NULL, PROGRAMS_NONE);
 	int err = today ? 0 : -EIO, lost = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(stored_maps) && !err; i++) {
@@ -134,6 +134,5 @@ int stored_open(struct state *state)
 			err = 0;
 		}
 	}
-	weir_bpf__destroy(today);
 	return err ?: map_get(state->config, 0, &state->settings) ?: lost;
 }

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "control/service/queues.h"
-#include "control/state/names.h"
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
 

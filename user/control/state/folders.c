@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/magic.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -70,7 +69,7 @@ int folders_lock(struct state *state, enum state_access access)
 			return err;
 		state->dir_fd = open(state->dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 		if (state->dir_fd < 0 && errno == ENOENT && access == STATE_CREATE)
-			continue;
+			continue; /* another process has just removed it */
 		if (state->dir_fd < 0 && errno == ENOENT)
 			return 0;
 		if (state->dir_fd < 0)
@@ -85,7 +84,7 @@ int folders_lock(struct state *state, enum state_access access)
 			return 0;
 		err = lock_take(state->dir_fd, access == STATE_READ ? LOCK_SH : LOCK_EX,
 				state->dir);
-		/* The folder is then the holder's, whoever made it. */
+		/* Another process holds the folder, so closing must not remove it. */
 		if (err)
 			state->made_dir = false;
 		/* The last holder may have removed the folder. */
@@ -95,7 +94,7 @@ int folders_lock(struct state *state, enum state_access access)
 	}
 }
 
-/* Only a clear "no" counts, since what seems absent is made anew, and its remains are removed. */
+/* Only ENOENT counts as absent, because a state that seems absent is removed and made anew. */
 static bool has_folder(const struct state *state, const char *name)
 {
 	return state->dir_fd >= 0 && (!faccessat(state->dir_fd, name, F_OK, 0) || errno != ENOENT);
@@ -138,6 +137,7 @@ static int remove_folder(const struct state *state, const char *name)
 	return err;
 }
 
+/* Renaming maps/ withdraws the state in one step, so a kill never leaves a part of it in force. */
 static int remove_own(const struct state *state)
 {
 	int err = remove_folder(state, "staging");
@@ -161,7 +161,7 @@ int folders_remove_aside(const struct state *state)
 		       remove_folder(state, ASIDE);
 }
 
-/* What is aside goes last: while there are maps, it tells that their migration is unfinished. */
+/* The folder aside goes last: while there are maps, it shows that their migration is unfinished. */
 int state_remove(struct state *state)
 {
 	int err;
@@ -221,7 +221,7 @@ int state_claim_controller(const struct state *state)
 		return fail_errno("cannot open %s/progs", state->dir);
 	if (state_has_controller(state))
 		return fail(EBUSY, "'weir serve' is already running for %s", state->dir);
-	/* One who peeks may have it for a moment. */
+	/* This must wait, since state_has_controller() in another process takes it for a moment. */
 	return lock_take(fd, LOCK_EX, state->dir) ?: take_fd(&fd);
 }
 

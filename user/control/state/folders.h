@@ -14,7 +14,7 @@ int state_check_bpffs(const char *dir);
 int folders_lock(struct state *state, enum state_access access);
 
 bool folders_have_state(const struct state *state);
-/* Pins from before a state was published, or from after it was withdrawn. */
+/* Whether a killed command left pins, from before it published a state or after it withdrew one. */
 bool folders_have_remains(const struct state *state);
 
 /* Makes what was pinned under progs/ and staging/ the state, in one step, and opens it. */
@@ -24,12 +24,12 @@ int state_remove(struct state *state);
 
 /* Exchanges the maps with those that are aside. */
 int folders_exchange(const struct state *state);
-/* Has the other folders follow them. It may be repeated. */
+/* Moves inner/ and progs/ into place after the maps. It is safe to repeat after a kill. */
 int folders_finish_exchange(const struct state *state);
 int folders_remove_aside(const struct state *state);
 
 /* Marks the controller as running for as long as the returned descriptor is open. */
 int state_claim_controller(const struct state *state);
 bool state_has_controller(const struct state *state);
-/* The same for a tracer. Gives -EWOULDBLOCK if there is one, and records no sentence. */
+/* The same for 'weir trace'. Returns -EWOULDBLOCK, with no sentence, if one is running. */
 int state_claim_tracer(const struct state *state);

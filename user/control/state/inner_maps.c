@@ -4,10 +4,8 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <dirent.h>
-#include <stdio.h>
 
 #include "common/number.h"
-#include "control/state/map.h"
 
 #define FOLDER "inner"
 
@@ -55,12 +53,12 @@ static struct btf *read_btf(int fd)
 	return btf;
 }
 
-int inner_create(const struct state *state, const struct inner_spec *shape)
+int inner_create(const struct state *state, const struct inner_spec *spec)
 {
-	LIBBPF_OPTS(bpf_map_create_opts, opts, .map_flags = shape->flags);
+	LIBBPF_OPTS(bpf_map_create_opts, opts, .map_flags = spec->flags);
 	struct btf *btf = read_btf(state->btf);
-	int key = btf ? btf__find_by_name(btf, shape->key.name) : -1;
-	int value = btf ? btf__find_by_name(btf, shape->value.name) : -1, fd;
+	int key = btf ? btf__find_by_name(btf, spec->key.name) : -1;
+	int value = btf ? btf__find_by_name(btf, spec->value.name) : -1, fd;
 
 	btf__free(btf);
 	if (key > 0 && value > 0) {
@@ -68,9 +66,9 @@ int inner_create(const struct state *state, const struct inner_spec *shape)
 		opts.btf_key_type_id = key;
 		opts.btf_value_type_id = value;
 	}
-	fd = bpf_map_create(shape->type, shape->name, shape->key.size, shape->value.size,
-			    shape->entries, &opts);
-	return fd >= 0 ? fd : fail_errno("cannot make the map %s", shape->name);
+	fd = bpf_map_create(spec->type, spec->name, spec->key.size, spec->value.size, spec->entries,
+			    &opts);
+	return fd >= 0 ? fd : fail_errno("cannot make the map %s", spec->name);
 }
 
 int inner_open(const struct state *state, int outer, __u32 index)

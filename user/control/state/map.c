@@ -82,7 +82,9 @@ int map_get_range(int map, __u32 first, __u32 count, void *values)
 	result = bpf_map_lookup_batch(map, first ? &before : NULL, &last, keys, values, &count,
 				      NULL);
 	free(keys);
-	/* That is how a batch says that it has reached the end. */
+	/*
+	 * A batch that reaches the end of the map reports -ENOENT, although it has read the values.
+	 */
 	return result == -ENOENT ? 0 : checked(result, map, "read");
 }
 
@@ -112,23 +114,40 @@ int map_keys(int map, void *keys, size_t key_size, size_t max)
 	return (int)count;
 }
 
-/* Returns a zeroed value for each possible CPU. */
-static __u64 *alloc_cpus(size_t size, int *cpus)
+static int compare_indexes(const void *a, const void *b)
 {
-	*cpus = libbpf_num_possible_cpus();
-	return *cpus > 0 ? calloc(*cpus, size) : NULL;
+	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
+}
+
+__u32 map_indexes(int map, __u32 *indexes)
+{
+	int count = map_keys(map, indexes, sizeof(*indexes), MAP_MAX_INDEXES);
+
+	qsort(indexes, count, sizeof(*indexes), compare_indexes);
+	return count;
+}
+
+/* Returns a zeroed value for each possible CPU. On failure it records a sentence. */
+static __u64 *alloc_cpus(size_t size)
+{
+	int cpus = libbpf_num_possible_cpus();
+	__u64 *values = cpus > 0 ? calloc(cpus, size) : NULL;
+
+	if (!values)
+		set_error("cannot count the CPUs, or out of memory");
+	return values;
 }
 
 int map_sum_cpus(int map, __u32 index, void *total, size_t size)
 {
 	size_t words = size / sizeof(__u64);
-	int cpus, err;
-	__u64 *values = alloc_cpus(size, &cpus);
+	__u64 *values = alloc_cpus(size);
+	int err;
 
 	if (!values)
-		return fail(ENOMEM, "cannot count the CPUs, or out of memory");
+		return -ENOMEM;
 	err = map_get(map, index, values);
-	for (size_t i = words; i < cpus * words; i++)
+	for (size_t i = words, end = libbpf_num_possible_cpus() * words; i < end; i++)
 		values[i % words] += values[i];
 	memcpy(total, values, size);
 	free(values);
@@ -137,12 +156,9 @@ int map_sum_cpus(int map, __u32 index, void *total, size_t size)
 
 int map_zero_cpus(int map, __u32 index, size_t size)
 {
-	int cpus, err;
-	__u64 *values = alloc_cpus(size, &cpus);
+	__u64 *values = alloc_cpus(size);
+	int err = values ? map_set(map, index, values) : -ENOMEM;
 
-	if (!values)
-		return fail(ENOMEM, "cannot count the CPUs, or out of memory");
-	err = map_set(map, index, values);
 	free(values);
 	return err;
 }

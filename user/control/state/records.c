@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/state/records.h"
 
-#include "common/address.h"
-#include "control/state/map.h"
+#include <ctype.h>
 
 int jobs_read(const struct state *state, struct weir_job *jobs)
 {
@@ -81,4 +80,34 @@ int service_load(struct service *service, const struct state *state, __u32 index
 	err = map_get(state->services, index, &service->config);
 	err = err ?: map_get(state->plans, service_plan_index(service), &service->plan);
 	return err ?: map_get_range(state->queues, 0, WEIR_MAX_QUEUES, service->queues);
+}
+
+bool service_load_next(struct service *service, const struct state *state, __u32 *next, int *err)
+{
+	struct weir_service configs[WEIR_MAX_SERVICES];
+
+	*err = services_read(state, configs);
+	while (!*err && *next < WEIR_MAX_SERVICES && !configs[*next].protocol)
+		++*next;
+	if (*err || *next == WEIR_MAX_SERVICES)
+		return false;
+	*err = service_load(service, state, (*next)++);
+	return !*err;
+}
+
+int name_copy(char *field, size_t size, const char *name, const char *noun)
+{
+	size_t length = 0;
+
+	while (isalnum((unsigned char)name[length]) ||
+	       (length && name[length] && strchr("._-", name[length])))
+		length++;
+	if (!length || name[length] || length >= size)
+		return fail(
+			EINVAL,
+			"'%s' cannot name a %s: use up to %zu letters, digits, '.', '_' and '-', starting with a letter or a digit",
+			name, noun, size - 1);
+	memset(field, 0, size);
+	memcpy(field, name, length);
+	return 0;
 }

@@ -12,7 +12,7 @@
 #define JOB_USUAL_SLOTS	     (1 + WEIR_USUAL_WINDOW)
 #define JOB_MAX_SUBSETS	     128
 #define JOB_MAX_LAUNCHES     8 /* that gather at a time */
-#define JOB_MIN_SLOTS	     2 /* one opens calls */
+#define JOB_MIN_SLOTS	     2 /* one for openings, and one for data */
 #define JOB_DEFAULT_LEASE_MS 60000
 
 /* Each of these reads all the entries of its map, used or not. */
@@ -24,8 +24,8 @@ int services_read(const struct state *state, struct weir_service *configs);
 bool jobs_exist(const struct state *state);
 
 /*
- * A subset of a job's ranks has an entry of its own, with the job's name and key, for one run. So
- * has a launch while it gathers, if the job's entry is in use.
+ * Besides the job's own entry, others may belong to it, and have its name and key. Each lasts for
+ * one run: that of a subset of its ranks, or of a launch that gathers while the job is in use.
  */
 static inline bool job_belongs_to(const struct weir_job *job, __u32 owner)
 {
@@ -89,3 +89,12 @@ static inline bool service_owns(const struct service *service, unsigned int queu
 #define for_each_queue(index, service)                                      \
 	for (unsigned int(index) = 0; (index) < WEIR_MAX_QUEUES; (index)++) \
 		if (service_owns(service, index))
+
+bool service_load_next(struct service *service, const struct state *state, __u32 *next, int *err);
+
+/* Loads each service in turn, for as long as err is 0. A failure to load one sets it. */
+#define for_each_service(service, state, err) \
+	for (__u32 next_ = 0; !(err) && service_load_next(service, state, &next_, &(err));)
+
+/* Copies a name that the user gave into a record's field, or fails with what is wrong with it. */
+int name_copy(char *field, size_t size, const char *name, const char *noun);

@@ -3,11 +3,9 @@
 
 #include <bpf/bpf.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "control/state/map.h"
 #include "control/sys/netns.h"
 
 struct pin_path state_path(const struct state *state, const char *folder, const char *name)
@@ -52,13 +50,7 @@ int state_open_pin(const struct state *state, const char *folder, const char *na
 	return fd >= 0 ? fd : fail_errno("cannot open %s in %s", name, state->dir);
 }
 
-static int open_pin(const struct state *state, const char *folder, const char *name, int *fd)
-{
-	*fd = state_open_pin(state, folder, name);
-	return MIN(*fd, 0);
-}
-
-/* Of another layout's settings, it takes only the version. */
+/* The settings of another layout may have any size. Of those, only the version is read. */
 static int read_settings(int config, struct weir_config *settings, struct bpf_map_info *info)
 {
 	int err = map_describe(config, info);
@@ -74,7 +66,9 @@ static int read_settings(int config, struct weir_config *settings, struct bpf_ma
 	return err;
 }
 
-/* The maps aside are the older ones from a migration's exchange until its end. */
+/*
+ * From the exchange until a migration ends, the maps that are aside are those of the older layout.
+ */
 static void find_former_config(struct state *state)
 {
 	scoped_fd config = bpf_obj_get(state_path(state, ASIDE_MAPS, "weir_config").text);
@@ -86,7 +80,10 @@ static void find_former_config(struct state *state)
 		state->former_config_id = info.id;
 }
 
-/* This needs no write access and no descriptor, and sees past what is mounted over the folder. */
+/*
+ * Finds the pin's inode, which tells whether it was replaced. It goes through dir_fd, so it needs
+ * no write access and sees past whatever has been mounted over the folder.
+ */
 static int find_config_pin(const struct state *state, ino_t *inode)
 {
 	struct stat info;
@@ -100,9 +97,10 @@ static int find_config_pin(const struct state *state, ino_t *inode)
 static int open_config(struct state *state)
 {
 	struct bpf_map_info info;
-	int err = open_pin(state, "maps", "weir_config", &state->config);
+	int err;
 
-	err = err ?: read_settings(state->config, &state->settings, &info);
+	state->config = state_open_pin(state, "maps", "weir_config");
+	err = MIN(state->config, 0) ?: read_settings(state->config, &state->settings, &info);
 	if (err)
 		return err;
 	state->config_id = info.id;
@@ -136,48 +134,57 @@ static int check_layout(const struct state *state)
 	return 0;
 }
 
-#define OPEN_MAP(name)               \
-	if (!err && state->name < 0) \
-		err = open_pin(state, "maps", "weir_" #name, &state->name);
-#define FORGET_MAP(name) state->name = -1;
-#define CLOSE_MAP(name)	 close_fd(&state->name);
+#define MAP_FIELD(name)	    { "maps", "weir_" #name, offsetof(struct state, name) },
+#define PROGRAM_FIELD(name) { "progs", "weir_" #name, offsetof(struct state, name##_prog) },
 
-#define OPEN_PROGRAM(name) \
-	err = err ?: open_pin(state, "progs", "weir_" #name, &state->name##_prog);
-#define FORGET_PROGRAM(name) state->name##_prog = -1;
-#define CLOSE_PROGRAM(name)  close_fd(&state->name##_prog);
+/* Each pin, and where struct state keeps its descriptor. */
+static const struct pin {
+	const char *folder, *name;
+	size_t offset;
+} pins[] = { STATE_MAPS(MAP_FIELD) STATE_PROGRAMS(PROGRAM_FIELD) };
 
-static int open_other_pins(struct state *state)
+static int *descriptor_of(struct state *state, const struct pin *pin)
 {
-	int err = 0;
-
-	STATE_MAPS(OPEN_MAP)
-	STATE_PROGRAMS(OPEN_PROGRAM)
-	state->present = !err;
-	return err;
+	return (int *)((char *)state + pin->offset);
 }
 
-static void forget_pins(struct state *state)
+/* Opens every pin that is not open yet. */
+static int open_other_pins(struct state *state)
 {
-	STATE_MAPS(FORGET_MAP)
-	STATE_PROGRAMS(FORGET_PROGRAM)
-	state->btf = -1;
-	state->config_id = state->former_config_id = 0;
-	state->present = false;
+	for (const struct pin *pin = pins; pin < pins + ARRAY_SIZE(pins); pin++) {
+		int *fd = descriptor_of(state, pin);
+
+		if (*fd < 0)
+			*fd = state_open_pin(state, pin->folder, pin->name);
+		if (*fd < 0)
+			return *fd;
+	}
+	state->present = true;
+	return 0;
+}
+
+static void close_folder(struct state *state, const char *folder)
+{
+	for (const struct pin *pin = pins; pin < pins + ARRAY_SIZE(pins); pin++)
+		if (!strcmp(pin->folder, folder))
+			close_fd(&(int){ take_fd(descriptor_of(state, pin)) });
 }
 
 void state_init(struct state *state, const char *dir)
 {
-	*state = (struct state){ .dir = dir, .dir_fd = -1 };
-	forget_pins(state);
+	*state = (struct state){ .dir = dir, .dir_fd = -1, .btf = -1 };
+	for (const struct pin *pin = pins; pin < pins + ARRAY_SIZE(pins); pin++)
+		*descriptor_of(state, pin) = -1;
 }
 
 void state_close_pins(struct state *state)
 {
-	STATE_MAPS(CLOSE_MAP)
-	STATE_PROGRAMS(CLOSE_PROGRAM)
+	close_folder(state, "maps");
+	close_folder(state, "progs");
 	close_fd(&state->btf);
-	forget_pins(state);
+	state->btf = -1;
+	state->config_id = state->former_config_id = 0;
+	state->present = false;
 }
 
 int state_open_pins(struct state *state)
@@ -191,23 +198,28 @@ int state_reopen(struct state *state)
 	return open_config(state) ?: open_other_pins(state);
 }
 
-static int change_marks(struct state *state, __u32 writer, __u32 set, __u32 clear)
+int state_save_settings(const struct state *state)
+{
+	return map_set(state->config, 0, &state->settings);
+}
+
+static int change_marks(struct state *state, __u32 set, __u32 clear)
 {
 	int err = map_get(state->config, 0, &state->settings);
 
-	state->settings.writer = writer;
+	state->settings.writer = getpid();
 	state->settings.unsettled = (state->settings.unsettled | set) & ~clear;
-	return err ?: map_set(state->config, 0, &state->settings);
+	return err ?: state_save_settings(state);
 }
 
 int state_unsettle(struct state *state, enum weir_unsettled what)
 {
-	return change_marks(state, getpid(), what, 0);
+	return change_marks(state, what, 0);
 }
 
 int state_settle(struct state *state, enum weir_unsettled what)
 {
-	return change_marks(state, getpid(), 0, what);
+	return change_marks(state, 0, what);
 }
 
 static void end_writing(const struct state *state)
@@ -215,7 +227,7 @@ static void end_writing(const struct state *state)
 	struct weir_config settings;
 	const __u32 first = 0;
 
-	/* Not through map_get(), so that the last error stays. */
+	/* This avoids map_get(), which could overwrite the sentence of the caller's failure. */
 	if (!state->present || state->peeking ||
 	    bpf_map_lookup_elem(state->config, &first, &settings) ||
 	    settings.writer != (__u32)getpid())
@@ -241,17 +253,13 @@ void state_unlock(const struct state *state)
 
 void state_close_programs(struct state *state)
 {
-	STATE_PROGRAMS(CLOSE_PROGRAM)
-	STATE_PROGRAMS(FORGET_PROGRAM)
+	close_folder(state, "progs");
 }
 
 int state_reopen_programs(struct state *state)
 {
-	int err = 0;
-
 	state_close_programs(state);
-	STATE_PROGRAMS(OPEN_PROGRAM)
-	return err;
+	return open_other_pins(state);
 }
 
 int state_check_current(const struct state *state)
@@ -262,7 +270,9 @@ int state_check_current(const struct state *state)
 
 	if (map_get(state->config, 0, &settings))
 		return -EIO;
-	/* Only a detach leaves this mark. Pins may also go while the programs still run. */
+	/*
+	 * Only a detach leaves this mark. Pins that vanish without it leave the programs running.
+	 */
 	if (settings.unsettled & WEIR_UNSETTLED_STATE)
 		return fail(ENOENT, "Weir was detached, and %s removed", state->dir);
 	err = find_config_pin(state, &pin);
@@ -282,17 +292,4 @@ int state_check_namespace(const struct state *state)
 		EXDEV,
 		"the state in %s belongs to another network namespace; run weir there, or set another WEIR_PIN_DIR",
 		state->dir);
-}
-
-static int compare_indexes(const void *a, const void *b)
-{
-	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
-}
-
-int state_interfaces(const struct state *state, __u32 *indexes)
-{
-	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
-
-	qsort(indexes, count, sizeof(*indexes), compare_indexes);
-	return count;
 }

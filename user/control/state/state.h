@@ -1,18 +1,25 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The pinned state, and the lock that makes each change to it whole. It lives under WEIR_PIN_DIR:
- * maps/ holds the maps, inner/ the maps inside them, and progs/ the programs that finish what the
- * XDP program starts.
+ * The state: all that a box knows, kept in BPF maps that are pinned under WEIR_PIN_DIR. There,
+ * maps/ holds the maps, inner/ the maps inside maps, and progs/ every program but the XDP one.
+ *
+ * A struct state has a descriptor for each pin, and holds the lock on the folder. state_open() in
+ * control/open.h fills it in. Code above then reads an entry, changes its copy and writes it back,
+ * and the BPF programs see the change with their next packet.
+ *
+ *   state       opens and closes the pins, and marks a change as under way
+ *   folders     locks, publishes, exchanges and removes the folders that hold the pins
+ *   map         reads and writes one map
+ *   inner_maps  makes and pins the maps that are inside other maps
+ *   records     loads the entries of jobs, tenants and services
+ *   tracer      turns on the programs' events for 'weir trace', and reads them
  */
 #pragma once
 
 #include <limits.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <sys/types.h>
 
-#include "common/error.h"
-#include "common/util.h"
+#include "control/state/map.h"
+#include "control/sys/sys.h"
 #include "layout.h"
 
 #define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
@@ -40,13 +47,13 @@
 
 struct state {
 	const char *dir;
-	int dir_fd; /* holds the lock */
-	bool made_dir;
-	bool peeking;
-	bool aside;   /* a migration is building it, and it serves nothing yet */
-	bool present; /* the descriptors below are open */
-	struct weir_config settings;
-	unsigned int config_id;	       /* tells this instance's programs from another's */
+	int dir_fd;    /* holds the lock */
+	bool made_dir; /* closing removes the folder, unless there is a state in it by then */
+	bool peeking;  /* it was opened with STATE_PEEK */
+	bool aside;    /* a migration is building it, and it serves nothing yet */
+	bool present;  /* the descriptors below are open */
+	struct weir_config settings; /* a copy of weir_config, which is good only under the lock */
+	unsigned int config_id;	     /* tells this instance's programs from another's */
 	unsigned int former_config_id; /* the same for those that a migration has yet to replace */
 	ino_t config_pin;
 	int btf; /* of the maps; negative if the process never had CAP_SYS_ADMIN */
@@ -78,11 +85,11 @@ void state_close(struct state *state);
 
 #define scoped_state __attribute__((cleanup(state_close))) struct state
 
-/* For a process that stays: lets others in between its own changes. */
+/* For a process that keeps running: lets others in, until it calls state_lock(). */
 void state_unlock(const struct state *state);
 
 int state_reopen_programs(struct state *state);
-/* For a process that stays and has no use for them, so that it keeps none alive past an upgrade. */
+/* For a long process that needs no program, which would else keep the old ones after an upgrade. */
 void state_close_programs(struct state *state);
 /*
  * Fails unless the pins are still those that were opened: with -ENOENT if, and only if, Weir was
@@ -90,7 +97,8 @@ void state_close_programs(struct state *state);
  */
 int state_check_current(const struct state *state);
 
-/* If the process dies between these two, the next one repairs that part. */
+int state_save_settings(const struct state *state);
+/* These bracket a change. If the process dies between them, the next one repairs that part. */
 int state_unsettle(struct state *state, enum weir_unsettled what);
 int state_settle(struct state *state, enum weir_unsettled what);
 
@@ -100,11 +108,11 @@ struct pin_path {
 
 struct pin_path state_path(const struct state *state, const char *folder, const char *name);
 int state_pin(const struct state *state, const char *folder, const char *name, int fd);
-/* Returns a descriptor. */
+/* Returns a descriptor for the pinned object. */
 int state_open_pin(const struct state *state, const char *folder, const char *name);
 
 /* Fails unless the caller is in the network namespace of the attached interfaces. */
 int state_check_namespace(const struct state *state);
 
-/* Fills in up to WEIR_MAX_PORTS attached interfaces, by rising index, and returns how many. */
-int state_interfaces(const struct state *state, __u32 *indexes);
+/* Visits the index of each attached interface, in rising order. */
+#define for_each_attached(ifindex, state) for_each_key(ifindex, (state)->ports)

@@ -2,23 +2,21 @@
 #include "control/state/tracer.h"
 
 #include <bpf/libbpf.h>
-#include <signal.h>
-#include <stdio.h>
 #include <sys/mman.h>
 
+#include "common/threads.h"
 #include "control/state/folders.h"
-#include "control/state/map.h"
 
-#define RENEWAL_NS (TRACER_LEASE_NS / 8)
+#define RENEWAL_NS (TRACER_TIMEOUT_NS / 8)
 
 static void renew(struct tracer *tracer)
 {
 	uint64_t now = now_ns();
 
-	__atomic_store_n(&tracer->shared->until_ns, now + TRACER_LEASE_NS, __ATOMIC_RELEASE);
+	__atomic_store_n(&tracer->shared->until_ns, now + TRACER_TIMEOUT_NS, __ATOMIC_RELEASE);
 	if (now > tracer->until_ns)
 		__atomic_fetch_add(&tracer->paused_ns, now - tracer->until_ns, __ATOMIC_RELAXED);
-	tracer->until_ns = now + TRACER_LEASE_NS;
+	tracer->until_ns = now + TRACER_TIMEOUT_NS;
 }
 
 static void *keep_renewing(void *context)
@@ -33,21 +31,6 @@ static void *keep_renewing(void *context)
 	return NULL;
 }
 
-/* Signals are left to the thread that reads. */
-static int start_renewing(struct tracer *tracer)
-{
-	sigset_t all, before;
-	int err;
-
-	sem_init(&tracer->stopping, false, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&tracer->renewer, NULL, keep_renewing, tracer);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	tracer->on = !err;
-	return err ? fail(err, "cannot start a thread: %s", strerror(err)) : 0;
-}
-
 /* The ring may still hold what an earlier tracer left. */
 static int take_event(void *context, void *data, size_t size)
 {
@@ -59,16 +42,11 @@ static int take_event(void *context, void *data, size_t size)
 	return tracer->read(tracer->context, event) ? 0 : -EINTR;
 }
 
-static void set_name(char *field, const char *name)
-{
-	memset(field, 0, WEIR_NAME_LEN);
-	snprintf(field, WEIR_NAME_LEN, "%s", name ?: "");
-}
-
 int tracer_start(struct tracer *tracer, const struct state *state,
 		 const struct trace_filter *filter, trace_reader *read, void *context)
 {
 	struct weir_tracer *shared = map_memory(state->tracer, sizeof(*shared));
+	int err;
 
 	*tracer =
 		(struct tracer){ .read = read, .context = context, .claim = -1, .shared = shared };
@@ -86,8 +64,9 @@ int tracer_start(struct tracer *tracer, const struct state *state,
 	__atomic_store_n(&shared->until_ns, 0, __ATOMIC_SEQ_CST);
 	shared->pid = getpid();
 	shared->drops_only = filter->drops_only;
-	set_name(shared->job, filter->job);
-	set_name(shared->service, filter->service);
+	/* strncpy() fills the rest with zeros, and the programs compare the whole field. */
+	strncpy(shared->job, filter->job ?: "", WEIR_NAME_LEN - 1);
+	strncpy(shared->service, filter->service ?: "", WEIR_NAME_LEN - 1);
 
 	tracer->ring = ring_buffer__new(state->trace, take_event, tracer, NULL);
 	if (!tracer->ring)
@@ -97,7 +76,10 @@ int tracer_start(struct tracer *tracer, const struct state *state,
 	tracer->started_ns = now_ns();
 	tracer->until_ns = UINT64_MAX;
 	renew(tracer);
-	return start_renewing(tracer);
+	sem_init(&tracer->stopping, false, 0);
+	err = thread_start(&tracer->renewer, "weir-tracer", keep_renewing, tracer);
+	tracer->on = !err;
+	return err;
 }
 
 int tracer_read(struct tracer *tracer, unsigned int timeout_ms)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Having the programs send events, for as long as this process runs. */
+/*
+ * Receiving the programs' events. They send them only until a deadline, which a thread here keeps
+ * moving on, so a tracer that is killed does not slow the box for good.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -9,7 +12,7 @@
 #include "trace_layout.h"
 
 /* How long tracing outlasts a tracer that is killed or stopped. */
-#define TRACER_LEASE_NS (2 * NS_PER_S)
+#define TRACER_TIMEOUT_NS (2 * NS_PER_S)
 
 struct trace_filter {
 	bool drops_only;
@@ -26,7 +29,7 @@ struct tracer {
 	struct weir_tracer *shared;
 	struct ring_buffer *ring;
 	uint64_t started_ns, lost_before;
-	/* A thread renews the lease, so that events are counted while the output is held up. */
+	/* It is a thread of its own, so that events are still counted while the output blocks. */
 	pthread_t renewer;
 	sem_t stopping;
 	bool on;
@@ -38,13 +41,13 @@ int tracer_start(struct tracer *tracer, const struct state *state,
 		 const struct trace_filter *filter, trace_reader *read, void *context);
 /* Hands over the events that have come, waiting up to that long for the first, or for a signal. */
 int tracer_read(struct tracer *tracer, unsigned int timeout_ms);
-/* Those that have come already can still be read. */
+/* Turns the events off. Those that have come already can still be read. */
 void tracer_stop(struct tracer *tracer);
 void tracer_close(struct tracer *tracer);
 
 #define scoped_tracer __attribute__((cleanup(tracer_close))) struct tracer
 
-/* How many events found no room: before that one or, given NULL, so far. */
+/* How many events found the ring full: before that event or, given NULL, so far. */
 uint64_t tracer_lost(const struct tracer *tracer, const struct weir_trace_event *event);
-/* For how long the lease has lapsed since this was last asked. Nothing counts those events. */
+/* For how long tracing was off since the last call, as while this process was stopped. */
 uint64_t tracer_take_pause(struct tracer *tracer);

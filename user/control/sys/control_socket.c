@@ -7,10 +7,6 @@
 #include <linux/errqueue.h>
 #include <linux/filter.h>
 
-#include "common/address.h"
-#include "common/error.h"
-#include "common/util.h"
-
 union control {
 	char bytes[256];
 	struct cmsghdr alignment;
@@ -73,13 +69,13 @@ static const void *find_control(struct msghdr *message, int ipv4_type, int ipv6_
 	return NULL;
 }
 
-ssize_t control_socket_receive(int door, void *buffer, size_t size, struct weir_path *path)
+ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_path *path)
 {
 	struct iovec data = { buffer, size };
 	union socket_address peer;
 	union control control;
 	struct msghdr message = { &peer, sizeof(peer), &data, 1, &control, sizeof(control), 0 };
-	ssize_t length = recvmsg(door, &message, 0);
+	ssize_t length = recvmsg(fd, &message, 0);
 	const void *info = length < 0 ? NULL : find_control(&message, IP_PKTINFO, IPV6_PKTINFO);
 
 	if (!info)
@@ -93,15 +89,15 @@ ssize_t control_socket_receive(int door, void *buffer, size_t size, struct weir_
 	return length;
 }
 
-/* Returns the errno, or 0 if no error has come. quoted is cut to what there is. */
-static int receive_error(int door, struct iovec *quoted, struct weir_endpoint *peer)
+/* Returns the errno, or 0 if no error has come. Sets quoted's length to what ICMP quoted. */
+static int receive_error(int fd, struct iovec *quoted, struct weir_endpoint *peer)
 {
 	union socket_address address = { 0 };
 	union control control;
 	struct msghdr message = {
 		&address, sizeof(address), quoted, 1, &control, sizeof(control), 0
 	};
-	ssize_t length = recvmsg(door, &message, MSG_ERRQUEUE);
+	ssize_t length = recvmsg(fd, &message, MSG_ERRQUEUE);
 	const struct sock_extended_err *error;
 
 	if (length < 0)
@@ -112,16 +108,16 @@ static int receive_error(int door, struct iovec *quoted, struct weir_endpoint *p
 	return error ? (int)error->ee_errno : EIO;
 }
 
-int control_socket_receive_error(int door, struct weir_endpoint *peer)
+int control_socket_receive_error(int fd, struct weir_endpoint *peer)
 {
-	return receive_error(door, &(struct iovec){ 0 }, peer);
+	return receive_error(fd, &(struct iovec){ 0 }, peer);
 }
 
-ssize_t control_socket_receive_refused(int door, void *buffer, size_t size)
+ssize_t control_socket_receive_refused(int fd, void *buffer, size_t size)
 {
 	struct iovec quoted = { buffer, size };
 	struct weir_endpoint peer;
-	int error = receive_error(door, &quoted, &peer);
+	int error = receive_error(fd, &quoted, &peer);
 
 	if (!error)
 		return -1;
@@ -139,7 +135,7 @@ static void put_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen = CMSG_SPACE(size);
 }
 
-void control_socket_send(int door, const void *bytes, size_t length, const struct weir_path *path)
+void control_socket_send(int fd, const void *bytes, size_t length, const struct weir_path *path)
 {
 	struct iovec data = { (void *)bytes, length };
 	union socket_address peer, local;
@@ -158,7 +154,7 @@ void control_socket_send(int door, const void *bytes, size_t length, const struc
 		put_control(&message, IPPROTO_IPV6, IPV6_PKTINFO,
 			    &(struct in6_pktinfo){ .ipi6_addr = local.v6.sin6_addr },
 			    sizeof(struct in6_pktinfo));
-	/* The first try may only report an earlier datagram's ICMP error. */
-	if (sendmsg(door, &message, 0) < 0)
-		sendmsg(door, &message, 0);
+	/* A send fails once, and sends nothing, if an earlier datagram met an ICMP error. */
+	if (sendmsg(fd, &message, 0) < 0)
+		sendmsg(fd, &message, 0);
 }

@@ -2,19 +2,27 @@
 /* The controller's UDP socket for one IP version. It answers from the address that was asked. */
 #pragma once
 
-#include <sys/types.h>
-
+#include "control/sys/sys.h"
 #include "layout.h"
 
 /* Returns the socket, or -EAFNOSUPPORT if the host lacks that version. */
 int control_socket_open(int family, unsigned int port);
-/* Returns the datagram's length and sets both ends of path but the local port; or -1 if none. */
-ssize_t control_socket_receive(int door, void *buffer, size_t size, struct weir_path *path);
-/* Returns what ICMP quoted of a datagram sent to a closed port, 0 for other errors, -1 if none. */
-ssize_t control_socket_receive_refused(int door, void *buffer, size_t size);
-/* Returns the errno that a datagram to peer has met, or 0 if no error has come. */
-int control_socket_receive_error(int door, struct weir_endpoint *peer);
-void control_socket_send(int door, const void *bytes, size_t length, const struct weir_path *path);
+/*
+ * Returns a datagram's length, or -1 if none waits. Sets path's two ends, but for the local port.
+ */
+ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_path *path);
+/*
+ * Takes the next ICMP error, or returns -1 if there is none. If it says that a port is closed, this
+ * returns as much of the refused datagram as it quotes. For any other error it returns 0.
+ */
+ssize_t control_socket_receive_refused(int fd, void *buffer, size_t size);
+/* Takes the next ICMP error, and returns its errno and peer. Returns 0 if there is none. */
+int control_socket_receive_error(int fd, struct weir_endpoint *peer);
+void control_socket_send(int fd, const void *bytes, size_t length, const struct weir_path *path);
 
-/* A socket on a free port that takes no packet. GRO merges only packets for a socket that asks. */
+/*
+ * Opens a socket on a free port that discards every packet. It exists because GRO merges UDP
+ * packets only for a port whose socket asks for that, and results are sent to this port to be
+ * merged.
+ */
 int control_socket_open_merger(unsigned int *port);

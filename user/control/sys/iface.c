@@ -6,12 +6,9 @@
 #include <linux/if.h>
 #include <linux/sockios.h>
 #include <net/if_arp.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 
-#include "common/error.h"
 #include "common/spelling.h"
-#include "common/util.h"
 #include "control/sys/netlink.h"
 
 #define VETH_RING_FRAMES  256
@@ -87,20 +84,18 @@ static int fail_unknown(const char *name)
 {
 	struct if_nameindex *all = if_nameindex();
 	struct spelling spelling = { .typed = name };
-	int err;
 
 	for (const struct if_nameindex *one = all; one && one->if_name; one++)
 		if (strcmp(one->if_name, "lo") != 0)
 			spelling_offer(&spelling, one->if_name);
 	if (spelling.nearest)
-		err = fail(ENODEV,
-			   "there is no interface %s; did you mean '%s'? 'ip link' lists them",
-			   name, spelling.nearest);
+		set_error("there is no interface %s; did you mean '%s'? 'ip link' lists them", name,
+			  spelling.nearest);
 	else
-		err = fail(ENODEV, "there is no interface %s; 'ip link' lists them", name);
+		set_error("there is no interface %s; 'ip link' lists them", name);
 	if (all)
 		if_freenameindex(all);
-	return err;
+	return -ENODEV;
 }
 
 int iface_by_name(const char *name, struct iface *iface)
@@ -238,7 +233,7 @@ struct xdp_support iface_xdp_support(const struct iface *iface)
 	return support;
 }
 
-/* In the peer's namespace. Only its index is known so far. */
+/* Runs in the peer's namespace, and fills in the peer from its index. */
 static bool read_peer(void *context)
 {
 	struct veth_peer *peer = context;

@@ -2,9 +2,7 @@
 /* What the kernel knows of a network interface. */
 #pragma once
 
-#include <linux/types.h>
 #include <net/if.h>
-#include <stdbool.h>
 
 #include "control/sys/netns.h"
 
@@ -20,7 +18,7 @@ struct iface {
 	__u32 mtu;
 	__u32 master;
 	__u32 lower;	 /* the interface beneath it, or a veth's peer */
-	int lower_netns; /* -1: this one */
+	int lower_netns; /* the id of that one's namespace, or -1 for ours */
 	__u16 vlan;
 };
 
@@ -50,10 +48,10 @@ struct xdp_support iface_xdp_support(const struct iface *iface);
 
 struct veth_peer {
 	struct iface iface;
-	struct netns_path netns; /* empty: this one */
-	bool drops_xdp_frames;	 /* it discards the frames that XDP sends */
-	bool sends_tags_aside;	 /* where XDP does not see them */
+	struct netns_path netns; /* empty if it is in ours */
+	bool drops_xdp_frames;	 /* it has neither XDP nor GRO, which receiving them takes */
+	bool sends_tags_aside;	 /* beside the frame, where XDP does not see them */
 };
 
-/* False if it is no veth, or its peer's namespace cannot be entered. */
+/* Returns false if the interface is no veth, or if its peer's namespace cannot be entered. */
 bool iface_find_peer(const struct iface *iface, struct veth_peer *peer);

@@ -2,19 +2,16 @@
 #include "control/sys/lock.h"
 
 #include <signal.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include "common/error.h"
-#include "common/util.h"
-
-/* How often the holder is looked at, and how many looks in a row it gets. */
-#define LOOK_NS	      (500 * NS_PER_MS)
-#define STOPPED_LOOKS 4
-#define RUNNING_LOOKS 120
+/*
+ * A waiter checks who holds the lock this often, and gives up if so many checks find the same one.
+ */
+#define CHECK_NS       (500 * NS_PER_MS)
+#define STOPPED_CHECKS 4
+#define RUNNING_CHECKS 120
 
 struct holder {
 	long pid; /* 0: it cannot be seen from here */
@@ -40,7 +37,7 @@ static struct holder describe_process(long pid)
 	return holder;
 }
 
-/* Of several readers, it prefers one that is stopped. */
+/* Finds the holder in /proc/locks. Of several who share the lock, it prefers a stopped one. */
 static struct holder find_holder(int fd)
 {
 	char line[256], pid[16], file[64], wanted[64] = "";
@@ -60,9 +57,9 @@ static struct holder find_holder(int fd)
 	return holder;
 }
 
-static int blame(const struct holder *holder, const char *path)
+static int fail_naming_holder(const struct holder *holder, const char *path)
 {
-	unsigned long long seconds = RUNNING_LOOKS * LOOK_NS / NS_PER_S;
+	unsigned long long seconds = RUNNING_CHECKS * CHECK_NS / NS_PER_S;
 
 	if (holder->stopped)
 		return fail(
@@ -82,7 +79,7 @@ static int blame(const struct holder *holder, const char *path)
 static int wait_for_lock(int fd, int operation, const char *path)
 {
 	struct holder last = { .pid = -1 };
-	int looks = 0;
+	int checks = 0;
 
 	while (flock(fd, operation)) {
 		struct holder holder;
@@ -90,9 +87,9 @@ static int wait_for_lock(int fd, int operation, const char *path)
 		if (errno != EINTR)
 			return fail_errno("cannot lock %s", path);
 		holder = find_holder(fd);
-		looks = holder.pid == last.pid && holder.stopped == last.stopped ? looks + 1 : 1;
-		if (looks >= (holder.stopped ? STOPPED_LOOKS : RUNNING_LOOKS))
-			return blame(&holder, path);
+		checks = holder.pid == last.pid && holder.stopped == last.stopped ? checks + 1 : 1;
+		if (checks >= (holder.stopped ? STOPPED_CHECKS : RUNNING_CHECKS))
+			return fail_naming_holder(&holder, path);
 		last = holder;
 	}
 	return 0;
@@ -103,10 +100,13 @@ static void interrupt(int signal)
 	(void)signal;
 }
 
-/* flock() has no timeout, and polling it would lose every race with a busy controller. */
+/*
+ * flock() has no timeout, and polling it would lose every race with a busy controller. So this
+ * blocks in it, and has a timer's signal interrupt the wait for each check.
+ */
 int lock_take(int fd, int operation, const char *path)
 {
-	const struct itimerspec looks = { to_timespec(LOOK_NS), to_timespec(LOOK_NS) };
+	const struct itimerspec checks = { to_timespec(CHECK_NS), to_timespec(CHECK_NS) };
 	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGALRM };
 	sigset_t alarm, blocked;
 	timer_t timer;
@@ -122,7 +122,7 @@ int lock_take(int fd, int operation, const char *path)
 	/* The handler stays, since another thread may still be waiting when this one is done. */
 	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, NULL);
 	pthread_sigmask(SIG_UNBLOCK, &alarm, &blocked);
-	timer_settime(timer, 0, &looks, NULL);
+	timer_settime(timer, 0, &checks, NULL);
 	err = wait_for_lock(fd, operation, path);
 	timer_delete(timer);
 	pthread_sigmask(SIG_SETMASK, &blocked, NULL);

@@ -6,9 +6,8 @@
 #pragma once
 
 #include <stdarg.h>
-#include <stdio.h>
 
-#include "common/error.h"
+#include "control/sys/sys.h"
 
 struct logger {
 	void (*write)(void *context, const char *sentence);

@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/sys/netlink.h"
 
-#include <errno.h>
-#include <string.h>
-
 /* The most that the kernel puts into one datagram of a dump. */
 #define REPLY_BYTES 32768
 

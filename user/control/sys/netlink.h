@@ -5,6 +5,8 @@
 #include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
 
+#include "control/sys/sys.h"
+
 struct netlink_request {
 	struct nlmsghdr header;
 	char room[256];

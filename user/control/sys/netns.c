@@ -5,10 +5,8 @@
 #include <glob.h>
 #include <linux/net_namespace.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/socket.h>
 
-#include "common/util.h"
 #include "control/sys/netlink.h"
 
 uint64_t netns_cookie(void)
@@ -36,7 +34,7 @@ bool netns_call(int netns, bool (*work)(void *context), void *context)
 	return result;
 }
 
-/* Looks among the named namespaces and those of processes. */
+/* Opens the first namespace that matches, among the named ones and those of processes. */
 static int find_namespace(bool (*matches)(int netns, void *context), void *context,
 			  struct netns_path *path)
 {
@@ -57,14 +55,14 @@ static int find_namespace(bool (*matches)(int netns, void *context), void *conte
 	return found;
 }
 
-static bool is_in_cookie(void *cookie)
+static bool is_own_cookie(void *cookie)
 {
 	return netns_cookie() == *(uint64_t *)cookie;
 }
 
 static bool has_cookie(int netns, void *cookie)
 {
-	return netns_call(netns, is_in_cookie, cookie);
+	return netns_call(netns, is_own_cookie, cookie);
 }
 
 bool netns_find(uint64_t cookie, struct netns_path *path)
@@ -76,10 +74,8 @@ bool netns_find(uint64_t cookie, struct netns_path *path)
 
 static void take_id(const struct nlmsghdr *message, void *id)
 {
-	const struct nlattr *attr = netlink_attr(message, sizeof(struct rtgenmsg), NETNSA_NSID);
-
-	if (attr)
-		*(int *)id = (int)mnl_attr_get_u32(attr);
+	*(int *)id =
+		(int)netlink_u32(netlink_attr(message, sizeof(struct rtgenmsg), NETNSA_NSID), -1);
 }
 
 static bool has_id(int netns, void *wanted)

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Finding network namespaces. */
+/* Finding and entering network namespaces. */
 #pragma once
 
 #include <limits.h>
-#include <stdbool.h>
-#include <stdint.h>
+
+#include "control/sys/sys.h"
 
 /* A file that nsenter takes. */
 struct netns_path {
 	char text[sizeof("/run/netns/") + NAME_MAX];
 };
 
-/* Names the caller's namespace, and is never reused. */
+/* The kernel's number for the caller's namespace, which it never gives to another. */
 uint64_t netns_cookie(void);
 /* Whether the namespace with that cookie can still be found. */
 bool netns_find(uint64_t cookie, struct netns_path *path);

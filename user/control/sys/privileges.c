@@ -4,8 +4,6 @@
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
-#include "common/error.h"
-#include "common/util.h"
 #include "control/sys/socket_helper.h"
 
 static bool has(cap_value_t capability)
@@ -18,10 +16,10 @@ static bool has(cap_value_t capability)
 	return value == CAP_SET;
 }
 
-/* Keeps those of the two that the process has. */
+/* Drops every capability but these two. */
 static int keep_only(cap_value_t one, cap_value_t other)
 {
-	/* Without this, the bounding set stays; no_new_privs then keeps it out of reach. */
+	/* Shrinking the bounding set takes this. Otherwise no_new_privs keeps it out of reach. */
 	bool may_bound = has(CAP_SETPCAP);
 	cap_t kept = cap_init();
 	int failed = !kept;
@@ -39,7 +37,7 @@ static int keep_only(cap_value_t one, cap_value_t other)
 	return failed;
 }
 
-static int confine_agent(void)
+static int confine_helper(void)
 {
 	return keep_only(CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH);
 }
@@ -47,7 +45,7 @@ static int confine_agent(void)
 int privileges_drop(void)
 {
 	/* Some containers get CAP_SYS_ADMIN in the place of CAP_BPF, which is a part of it. */
-	return socket_helper_start(confine_agent) ?:
+	return socket_helper_start(confine_helper) ?:
 		       keep_only(has(CAP_BPF) ? CAP_BPF : CAP_SYS_ADMIN, CAP_NET_ADMIN);
 }
 

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* Giving up capabilities for good. */
+/* Checking capabilities, and giving them up for good. */
 #pragma once
 
-#include <stdbool.h>
+#include "control/sys/sys.h"
 
 /*
- * Leaves the process CAP_BPF and CAP_NET_ADMIN, and starts the agent for what takes more. It must
- * have no other thread, since capabilities belong to threads.
+ * Starts the socket helper, and then leaves the process only CAP_BPF and CAP_NET_ADMIN. The process
+ * must have no other thread yet, since each thread has capabilities of its own.
  */
 int privileges_drop(void);
 
 /* Whether the process may load programs, and look at those on an interface. */
 bool privileges_may_attach(void);
-/* Fails unless it may. */
+/* The same check, which fails with a sentence. */
 int privileges_check_attach(void);

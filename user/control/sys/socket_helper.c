@@ -2,16 +2,13 @@
 #include "control/sys/socket_helper.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 
 #include "common/descriptor.h"
-#include "common/error.h"
-#include "common/util.h"
 #include "control/sys/sockets.h"
 #include "layout.h"
 
-/* The controller holds the state's lock while it waits. */
+/* The wait for an answer has a limit, since the controller holds the state's lock meanwhile. */
 #define PATIENCE_S 20
 
 /* A positive result is followed by that many messages, each with a descriptor. */
@@ -20,51 +17,52 @@ struct answer {
 	char why[ERROR_LEN];
 };
 
-static int line = -1;
+/* This process's end of the socket pair, or -1 if there is no helper. */
+static int channel = -1;
 
 static void send_answer(int result)
 {
 	struct answer answer = { .result = result };
 
 	snprintf(answer.why, sizeof(answer.why), "%s", last_error());
-	send(line, &answer, sizeof(answer), MSG_NOSIGNAL);
+	send(channel, &answer, sizeof(answer), MSG_NOSIGNAL);
 }
 
 /* What it inherited would keep the state locked, and the controller's ports and pipes open. */
-static void cut_loose(void)
+static void close_inherited(void)
 {
 	sigset_t all;
 
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	prctl(PR_SET_NAME, "weir-sockets");
-	line = dup2(line, 0);
+	channel = dup2(channel, 0);
 	closefrom(1);
 }
 
-static __attribute__((noreturn)) void be_agent(int (*confine)(void))
+static __attribute__((noreturn)) void run_helper(int (*confine)(void))
 {
 	struct weir_endpoint endpoint;
 	int fds[WEIR_MAX_QUEUES], err;
 
-	cut_loose();
+	close_inherited();
 	err = confine();
 	send_answer(err);
-	while (!err && recv(line, &endpoint, sizeof(endpoint), 0) == sizeof(endpoint)) {
+	while (!err && recv(channel, &endpoint, sizeof(endpoint), 0) == sizeof(endpoint)) {
 		int count = sockets_open(&endpoint, fds, WEIR_MAX_QUEUES);
 
 		send_answer(count);
 		for (int i = 0; i < count; i++)
-			send_with_fd(line, "", 1, 0, fds[i]);
+			send_with_fd(channel, "", 1, 0, fds[i]);
 		sockets_close(fds, count);
 	}
 	_exit(EXIT_SUCCESS);
 }
 
-/* A late answer would be taken for the next question's, so there is none. */
+/* A late answer would be taken for that of the next request, so the channel is closed for good. */
 static int give_up(void)
 {
-	shutdown(line, SHUT_RDWR);
+	shutdown(channel, SHUT_RDWR);
 	return fail(
 		EPIPE,
 		"the process weir-sockets does not answer, so restarted local servers are not taken up; restart 'weir serve'");
@@ -76,7 +74,7 @@ static int receive_answer(void)
 	ssize_t length;
 
 	do
-		length = recv(line, &answer, sizeof(answer), 0);
+		length = recv(channel, &answer, sizeof(answer), 0);
 	while (length < 0 && errno == EINTR);
 	if (length != sizeof(answer))
 		return give_up();
@@ -93,10 +91,10 @@ int socket_helper_start(int (*confine)(void))
 		return fail_errno("cannot make a pair of sockets");
 	setsockopt(ends[1], SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	child = fork();
-	line = ends[child != 0];
+	channel = ends[child != 0];
 	if (!child) {
 		close(ends[1]);
-		be_agent(confine);
+		run_helper(confine);
 	}
 	close(ends[0]);
 	return child < 0 ? fail_errno("cannot start a process") : receive_answer();
@@ -106,14 +104,14 @@ int socket_helper_open_sockets(const struct weir_endpoint *endpoint, int *fds)
 {
 	int count;
 
-	if (line < 0)
+	if (channel < 0)
 		return sockets_open(endpoint, fds, WEIR_MAX_QUEUES);
-	if (send(line, endpoint, sizeof(*endpoint), MSG_NOSIGNAL) < 0)
+	if (send(channel, endpoint, sizeof(*endpoint), MSG_NOSIGNAL) < 0)
 		return give_up();
 	count = receive_answer();
 	for (int i = 0; i < count; i++) {
 		fds[i] = -1;
-		recv_with_fd(line, &(char){ 0 }, 1, 0, &fds[i]);
+		recv_with_fd(channel, &(char){ 0 }, 1, 0, &fds[i]);
 		if (fds[i] < 0) {
 			sockets_close(fds, i);
 			return give_up();

@@ -2,16 +2,12 @@
 #include "control/sys/sockets.h"
 
 #include <glob.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "common/error.h"
-#include "common/util.h"
 #include "layout.h"
 
-/* The kernel prefers sockets in this order. */
+/* How well a socket's address fits. The kernel delivers only to the sockets that fit best. */
 enum closeness {
 	NO_MATCH,
 	ANY_IPV6_ADDRESS,
@@ -40,7 +36,7 @@ static enum closeness closeness_of(const struct weir_addr *bound, const struct w
 	return addr_family(wanted) == AF_INET ? ANY_IPV4_ADDRESS : NO_MATCH;
 }
 
-/* Its text is each 32-bit word's value in hexadecimal. */
+/* /proc/net/udp gives an address as the value of each 32-bit word, in hexadecimal. */
 static struct weir_addr parse_addr(int family, const char *text)
 {
 	uint32_t words[4] = { 0 };
@@ -80,8 +76,10 @@ static void search_table(struct search *search, int family, const char *path)
 		fclose(table);
 }
 
-/* Whether the descriptor is a socket of the search, which then no longer looks for it. */
-static bool strike_off(struct search *search, const char *path)
+/*
+ * Whether the descriptor is of a wanted socket. Each matches once, though processes may share it.
+ */
+static bool take_match(struct search *search, const char *path)
 {
 	static const char prefix[] = "socket:[";
 	char target[64] = { 0 };
@@ -98,8 +96,8 @@ static bool strike_off(struct search *search, const char *path)
 	return false;
 }
 
-/* path is /proc/PID/fd/FD. */
-static int borrow(const char *path)
+/* Duplicates the descriptor /proc/PID/fd/FD into this process. */
+static int copy_descriptor(const char *path)
 {
 	long pid = strtol(path + strlen("/proc/"), NULL, 10);
 	scoped_fd process = (int)syscall(SYS_pidfd_open, pid, 0);
@@ -128,9 +126,9 @@ int sockets_open(const struct weir_endpoint *endpoint, int *fds, int most)
 	if (!glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &paths))
 		qsort(paths.gl_pathv, paths.gl_pathc, sizeof(*paths.gl_pathv), compare_paths);
 	for (size_t i = 0; i < paths.gl_pathc && opened < search.count && !err; i++) {
-		if (!strike_off(&search, paths.gl_pathv[i]))
+		if (!take_match(&search, paths.gl_pathv[i]))
 			continue;
-		fds[opened] = borrow(paths.gl_pathv[i]);
+		fds[opened] = copy_descriptor(paths.gl_pathv[i]);
 		err = MIN(fds[opened], 0);
 		opened += !err;
 	}

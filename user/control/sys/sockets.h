@@ -2,7 +2,7 @@
 /* Getting hold of another process's UDP sockets, as root may. */
 #pragma once
 
-#include "common/address.h"
+#include "control/sys/sys.h"
 
 /*
  * Opens the sockets that what is sent to endpoint reaches, in the order of their process ids and
