@@ -4,8 +4,8 @@
 # make deb      Debian packages, in build/deb
 # make wheel    pyweir, in build/wheel
 # make demo     both jobs, on a testbed of network namespaces
-# make test     the tests; make test-quick leaves out guests, frameworks and sanitizers
-#               make test-full adds the network tests under sanitizers, installing, and more in guests
+# make test     the tests; make test-quick is only the C tests and a network test for each feature
+#               make test-full adds all network tests under sanitizers, installing, and more in guests
 #               make test-guests runs more of them on Linux 6.1 and 6.12
 #               make test-torch2 runs the Python tests on PyTorch 2.5 and the current one
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
@@ -13,13 +13,15 @@
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
 # make bench    allreduce beside Gloo and Open MPI; bench-rpc is for scheduling, bench-train for PyTorch
+#               make bench-docs puts the last results into the performance pages
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
 
 BUILD ?= build
 
 .PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
-.PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train clean FORCE
+.PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train bench-docs
+.PHONY: clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -70,7 +72,7 @@ test:
 	@scripts/deps build man demo test guest
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers fuzzers
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-c+model+fuzz+manual scripts+6.1-packet
+	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual scripts+6.1-packet
 
 test-full: test
 	@scripts/deps deb wheel
@@ -80,7 +82,7 @@ test-full: test
 test-quick:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
-	@WEIR_BUILD=$(BUILD) tests/run host
+	@WEIR_BUILD=$(BUILD) tests/run quick
 
 test-guests:
 	@scripts/deps build man deb wheel demo test guest
@@ -135,6 +137,9 @@ bench-train:
 	@scripts/deps build demo test
 	@+$(BUILD_ONLY) BUILD=$(BUILD) all
 	@WEIR_BUILD=$(BUILD) scripts/bench-train
+
+bench-docs:
+	@WEIR_BUILD=$(BUILD) scripts/bench-docs
 
 lint format:
 	@scripts/deps build test lint

@@ -1,15 +1,3 @@
-"""The frameworks run on the network tests' testbed, and share its fixtures."""
+"""The frameworks run on the network tests' testbed."""
 
-import runpy
-import sys
-from pathlib import Path
-
-NETWORK = Path(__file__).resolve().parents[1] / "network"
-sys.path.append(str(NETWORK))
-
-# By path, since this module has the same name.
-network = runpy.run_path(str(NETWORK / "conftest.py"))
-pytest_configure = network["pytest_configure"]
-make_bed, bed, wiring = network["make_bed"], network["bed"], network["wiring"]
-
-from launch import box, launcher, quorum_box  # noqa: E402, F401
+from launch import box, launcher, quorum_box  # noqa: F401

@@ -1,26 +1,12 @@
 """What is installed runs on the network tests' testbed."""
 
-import contextlib
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "network"))
-
-from products import Products, run  # noqa: E402
-from testbed import BUILD, ROOT, Testbed, isolate_mounts  # noqa: E402
-
-
-def pytest_configure():
-    isolate_mounts()
-
-
-@pytest.fixture
-def bed():
-    with contextlib.closing(Testbed()) as one:
-        yield one
+from products import Products, run
+from testbed import BUILD, ROOT
 
 
 @pytest.fixture(scope="session")

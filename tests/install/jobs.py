@@ -4,7 +4,8 @@ import socket
 import textwrap
 
 from products import PATH, run
-from services import MEMCACHED_PORTS, Client, ports_of, run_memcached
+from servers import MEMCACHED_PORTS, run_memcached
+from services import Client, ports_of
 from testbed import KEY, PATIENCE
 
 

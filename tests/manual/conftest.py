@@ -6,11 +6,7 @@ import pytest
 
 from pages import PAGES
 from reader import Reader
-from testbed import Testbed, isolate_mounts
-
-
-def pytest_configure():
-    isolate_mounts()
+from testbed import Testbed
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pods import Manifest
 from programs import JOINING, RANK_PYTHON
-from services import cache_traffic
+from traffic import cache_traffic
 from test_jobs import TORCH, assert_same_weights
 from test_services import assert_cache_answers, start_load, wait_for_port
 from testbed import KEY

@@ -7,10 +7,10 @@ import shlex
 
 import pytest
 
-from services import rpc_request, start_memcached
-from test_local import CPUS, Local
-from test_trace import Trace
+from servers import start_memcached
+from services import Local, needs_adjacent_cpus, rpc_request
 from testbed import KEY, WORKER, Worker, joined, together, wait_until
+from tracing import Trace
 
 CLIENT_PORT = 40000
 # A recipe's output must be what the page shows, but for these: they must only be alike in being 0.
@@ -76,7 +76,7 @@ def masked(line):
             for key, item in value.items()}
 
 
-@pytest.mark.skipif(CPUS != [CPUS[0], CPUS[0] + 1], reason="needs two adjacent CPUs")
+@needs_adjacent_cpus
 def test_bpftool(reader):
     box, setup = reader.serve(), reader.block("cd ")
     start_jobs(reader)

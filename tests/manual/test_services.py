@@ -6,9 +6,10 @@ import re
 
 from programs import build
 from reader import swapped
+from dns_mock import A, header, query
 from replicas import Cache
-from services import Client, run_memcached
-from test_dns import CONFIG, ZONE, A, header, query
+from servers import NSD_CONFIG, ZONE, run_memcached
+from services import Client
 from testbed import KEY, PATIENCE, wait_until
 
 
@@ -34,7 +35,7 @@ def assert_cache_answers(reader, addr):
 
 
 def start_nsd(reader, host, settings, port):
-    rest = CONFIG[CONFIG.index("    username"):].format(folder=reader.folder)
+    rest = NSD_CONFIG[NSD_CONFIG.index("    username"):].format(folder=reader.folder)
     reader.save("zone", ZONE)
     reader.save("nsd.conf", settings + rest)
     reader.type(host, "nsd -d -c $PWD/nsd.conf &")

@@ -1,50 +1,29 @@
-import contextlib
+"""The network tests run the real commands, ranks and servers in network namespaces.
+
+    allreduce  jobs: collectives, trees, stripes, quorums, tenants, and what can fail in them
+    service    services: sharding, scheduling, health, order, replicas and the slow path
+    box        attaching, configuring, upgrading and killing, and the networks that a box may be in
+    tools      the commands that only look, plan or measure: doctor, top, trace, plan and bench
+    versions   what must stay compatible with earlier builds, and with other compilers
+    support    what several files use, beginning with testbed.py
+
+A test's testbed is called 'bed' if it is the test's own, and 'site' if other tests use it before
+and after. A site saves the time of an attach: support/sites.py says which tests can have one.
+"""
 
 import pytest
 
-from testbed import IN_GUEST, Testbed, isolate_mounts
+from sites import Sites
 
 
-def pytest_configure():
-    isolate_mounts()
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("guest_only") and not IN_GUEST:
-        pytest.skip("runs in the guests")
-
-
-@pytest.fixture
-def make_bed():
-    beds = []
-
-    def make(**options):
-        beds.append(Testbed(**options))
-        return beds[-1]
-
-    yield make
-    for one in beds:
-        one.close()
+@pytest.fixture(scope="session")
+def all_sites():
+    sites = Sites()
+    yield sites
+    sites.trim(0)
 
 
 @pytest.fixture
-def bed(make_bed):
-    return make_bed()
-
-
-@pytest.fixture(scope="module")
-def lasting_bed(request):
-    """One for all of a module's tests, as its function wire() builds it."""
-    with contextlib.closing(Testbed()) as bed:
-        yield request.module.wire(bed).attach().serve()
-
-
-@pytest.fixture
-def site(lasting_bed):
-    with lasting_bed.lent():
-        yield lasting_bed
-
-
-@pytest.fixture(params=["port_per_host", "one_armed"])
-def wiring(request):
-    return getattr(Testbed, request.param)
+def sites(all_sites):
+    yield all_sites
+    all_sites.take_back()

@@ -19,9 +19,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from services import frame, start_memcached
-from test_upgrade import other_weir, repeating  # noqa: F401
+from servers import start_memcached
+from services import frame
 from testbed import PATIENCE, TOOLS, WEIR, error, joined, wait_until
+from traffic import repeating
 
 SECONDS = 600 if os.environ.get("WEIR_SOAK") else 0
 SEED = int(os.environ.get("WEIR_SEED", 1))
@@ -233,7 +234,7 @@ def expect_flat(earlier, later):
         assert later_kib <= kib + GROWTH_KIB and later_files <= files, name
 
 
-def test_soak(bed, other_weir):  # noqa: F811
+def test_soak(bed, other_weir):
     print(f"WEIR_SEED={SEED}")
     soak = Soak(bed, [other_weir, WEIR])
     faults = [soak.loss, soak.damage, soak.duplication, soak.one_way_partition, soak.no_fault]

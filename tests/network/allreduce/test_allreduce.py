@@ -5,10 +5,14 @@ import os
 
 import pytest
 
-from testbed import BUILD, WEIR, agreed, wait_until
+from services import needs_two_cpus
+from testbed import BUILD, WEIR, agreed, go_on, joined, wait_until
+from workers import ROUTINE_DROPS, VARIED
 
-VARIED = ["i32:sum:0", "i32:sum:1", "f32:sum:1", "f32:avg:16:2", "i32:avg:353", "f32:sum:352:1",
-          "f32:avg:100003:2", "i32:sum:100001", "f32:sum:150000:1:2"]
+
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(2)
 
 
 @pytest.mark.guest
@@ -24,7 +28,7 @@ def test_sums_in_the_kernel(make_bed, wiring, merge):
     assert 0 < batches < status["packets"]["results"] - len(VARIED) - 1 if merge else not batches
     # Results reached every rank by fan-out, not by its asking again.
     assert status["packets"]["retries"] < status["packets"]["results"] / 4
-    assert set(bed.drops()) <= {"duplicate", "stale_round"}
+    assert set(bed.drops()) <= ROUTINE_DROPS
     bed.stop_controller()
     assert "clsact" not in bed.box.run("tc", "qdisc").stdout
 
@@ -45,77 +49,72 @@ def test_bits_depend_on_neither_wiring_nor_packet_size(make_bed):
     for mtu, payload, wiring in [(1280, 1152, "one_armed"), (1500, 1408, "port_per_host"),
                                  (3498, 3328, "one_armed")]:
         bed = getattr(make_bed(mtu=mtu), wiring)(3).attach().serve().add_job(3)
-        workers = bed.workers(3, "read", *VARIED)
-        assert workers[0].next() == workers[1].next() == workers[2].next() == "ok 0"
-        assert bed.ask("job", "list")["jobs"][0]["payload"] == payload
-        for worker in workers:
-            worker.go()
-        results.append(agreed(workers))
+        workers = joined(bed.workers(3, "read", *VARIED))
+        assert bed.box.job()["payload"] == payload
+        results.append(go_on(workers))
     assert results[0] == results[1] == results[2]
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 64])
-def test_several_members_on_a_host(bed, size):
-    bed.one_armed(3).attach().serve().add_job(64)
-    bed.allreduce(size, "f32:sum:4", "f32:avg:30000:2", "i32:sum:60000", WEIR_SHM=0)
+def test_several_members_on_a_host(sites, size):
+    site = sites.one_armed(3).serve().add_job(64)
+    site.allreduce(size, "f32:sum:4", "f32:avg:30000:2", "i32:sum:60000", WEIR_SHM=0)
 
 
-def test_ranks_share_some_ports_and_not_others(bed):
-    bed.port_per_host(3).attach().serve().add_job(5)
-    bed.allreduce(5, "f32:sum:200000", WEIR_SHM=0)
-    packets = bed.ask("status")["packets"]
+@pytest.mark.smoke
+def test_ranks_share_some_ports_and_not_others(sites):
+    site = sites.port_per_host(3).serve().add_job(5)
+    site.allreduce(5, "f32:sum:200000", WEIR_SHM=0)
+    packets = site.ask("status")["packets"]
     assert packets["retries"] < packets["results"] / 4
 
 
-def test_ranks_join_in_any_order_and_again_with_another_size(bed):
-    bed.one_armed(2).attach().serve().add_job(4)
+def test_ranks_join_in_any_order_and_again_with_another_size(sites):
+    site = sites.one_armed(2).serve().add_job(4)
     late = []
     for rank in [3, 1, 0]:
-        late.append(bed.worker(rank, 4, "i32:sum:5000", "reopen", "f32:sum:5000"))
-        wait_until(lambda: rank not in (job := bed.ask("job", "list")["jobs"][0])["absent"]
+        late.append(site.worker(rank, 4, "i32:sum:5000", "reopen", "f32:sum:5000"))
+        wait_until(lambda: rank not in (job := site.box.job())["absent"]
                    and job["state"] == "joining", f"rank {rank}")
-    agreed(late + [bed.worker(2, 4, "i32:sum:5000", "reopen", "f32:sum:5000")])
-    assert bed.ask("job", "list")["jobs"][0]["state"] == "idle"
-    bed.allreduce(2, "f32:avg:5000")
+    agreed(late + [site.worker(2, 4, "i32:sum:5000", "reopen", "f32:sum:5000")])
+    assert site.box.job()["state"] == "idle"
+    site.allreduce(2, "f32:avg:5000")
 
 
 @pytest.mark.guest_wide
-def test_jobs_run_side_by_side(bed, wiring):
-    wiring(bed, 2).attach().serve()
+def test_jobs_run_side_by_side(sites, wiring):
+    site = sites(wiring, 2).serve()
     steps = {"a": "f32:sum:100000:1:4", "b": "i32:sum:70000:0:4", "c": "f32:avg:9:0:100"}
     for name in steps:
-        bed.add_job(3, "--slots", 2 if name == "b" else 64, name=name)
-    for workers in [bed.workers(3, step, WEIR_JOB=name) for name, step in steps.items()]:
+        site.add_job(3, "--slots", 2 if name == "b" else 64, name=name)
+    for workers in [site.workers(3, step, WEIR_JOB=name) for name, step in steps.items()]:
         agreed(workers)
-    assert [job["calls"] for job in bed.ask("job", "list")["jobs"]] == [4, 4, 100]
+    assert [job["calls"] for job in site.list("job")] == [4, 4, 100]
 
 
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-def test_all_cpus_add_into_the_same_slots(bed):
+@needs_two_cpus
+def test_all_cpus_add_into_the_same_slots(sites):
     cpus = sorted(os.sched_getaffinity(0))[:4]
-    bed.port_per_host(4).attach().serve().add_job(4, "--slots", 8)
-    bed.allreduce(4, "i32:sum:300000:0:8", "f32:sum:300000:1:8", PIN_TO_RANK=1)
-    added = bed.contributions_by_cpu()
+    site = sites.port_per_host(4).serve().add_job(4, "--slots", 8)
+    site.allreduce(4, "i32:sum:300000:0:8", "f32:sum:300000:1:8", PIN_TO_RANK=1)
+    added = site.contributions_by_cpu()
     assert all(added[cpu] > sum(added) / 10 for cpu in cpus)
 
 
-def test_a_job_runs_and_closes_without_the_controller(bed):
-    bed.port_per_host(2).attach().serve().add_job(2)
-    workers = bed.workers(2, "read", "f32:sum:200000")
-    assert [worker.next() for worker in workers] == ["ok 0"] * 2
-    bed.stop_controller()
-    passed = bed.ask("status")["packets"]["passed"]
-    for worker in workers:
-        worker.go()
-    agreed(workers)
+def test_a_job_runs_and_closes_without_the_controller(site):
+    site.serve().add_job(2)
+    workers = joined(site.workers(2, "read", "f32:sum:200000"))
+    site.stop_controller()
+    passed = site.box.packets("passed")
+    go_on(workers)
     # Of over a thousand packets, only the odd ARP request went up the stack.
-    assert bed.ask("status")["packets"]["passed"] - passed < 50
-    bed.serve().allreduce(2, "i32:sum:9")
+    assert site.box.packets("passed") - passed < 50
+    site.serve().allreduce(2, "i32:sum:9")
 
 
-def test_workers_need_no_privileges(bed):
-    bed.one_armed(1).attach().serve().add_job(2)
-    bed.allreduce(2, "f32:sum:50000", AS_NOBODY=1, ASAN_OPTIONS="detect_leaks=0")
+def test_workers_need_no_privileges(sites):
+    site = sites.one_armed(1).serve().add_job(2)
+    site.allreduce(2, "f32:sum:50000", AS_NOBODY=1, ASAN_OPTIONS="detect_leaks=0")
 
 
 @pytest.mark.parametrize("launcher", [("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -137,38 +136,32 @@ def test_gro_merges_results(bed):
     lines = bed.hosts[0].run("cat", "/proc/net/snmp").stdout.splitlines()
     names, values = [line.split() for line in lines if line.startswith("Ip:")]
     counts = dict(zip(names, values))
-    packets = bed.ask("status")["packets"]["results"]
+    packets = bed.box.packets("results")
     assert int(counts["InReceives"]) < packets / 2
     assert int(counts["OutRequests"]) < packets / 2
 
 
-@pytest.mark.skipif(not os.environ.get("WEIR_HUGE"), reason="takes minutes: make test-huge")
+@pytest.mark.huge
 def test_count_beyond_32_bits(make_bed):
     bed = make_bed(mtu=3498).port_per_host(2).attach().serve().add_job(2)
     count = 2**32 + 12345
     for worker in bed.workers(2, f"huge:{count}"):
         assert worker.process.wait(timeout=1800) == 0, worker.process.stdout.read()
-    assert bed.ask("job", "list")["jobs"][0]["bytes"] >= 2 * 4 * count
+    assert bed.box.job()["bytes"] >= 2 * 4 * count
 
 
-def test_bench_prints_a_sweep(bed):
-    bed.port_per_host(2).attach().serve().add_job(2)
-    ranks = []
-    for rank in range(2):
-        host, env = bed.worker_env(rank, 2)
-        ranks.append(host.start(WEIR, "bench", "allreduce", "-b", 8, "-e", "512K", "-f", 256,
-                                "-n", 2, "--op", "avg", "--json", **env))
-    result = json.loads(ranks[0].communicate()[0])
+def test_bench_prints_a_sweep(site):
+    site.serve().add_job(2)
+    ranks = site.workers(2, "bench", "allreduce", "-b", 8, "-e", "512K", "-f", 256, "-n", 2, "--op",
+                         "avg", "--json", tool=WEIR)
+    result = json.loads(ranks[0].process.communicate()[0])
     assert [(row["bytes"], row["wrong"]) for row in result["sizes"]] == \
         [(8, 0), (2048, 0), (524288, 0)]
 
 
-def test_the_example_trains_identical_replicas(bed):
-    bed.one_armed(2).attach().serve().add_job(4)
-    ranks = []
-    for rank in range(4):
-        host, env = bed.worker_env(rank, 4)
-        ranks.append(host.start(BUILD / "weir-train", "--steps", 20, **env))
-    outputs = [rank.communicate()[0] for rank in ranks]
+def test_the_example_trains_identical_replicas(sites):
+    site = sites.one_armed(2).serve().add_job(4)
+    ranks = site.workers(4, "--steps", 20, tool=BUILD / "weir-train")
+    outputs = [rank.process.communicate()[0] for rank in ranks]
     assert len({output.splitlines()[-1] for output in outputs}) == 1
     assert float(outputs[0].split("test accuracy:")[1].split("%")[0]) > 60

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from test_allreduce import VARIED
-from testbed import COLLECTIVES_TOOL, agreed, error, finished, joined, together, wait_until
+from testbed import (COLLECTIVES_TOOL, agreed, error, errors, finished, go_all, go_on, joined,
+                     refused, same_answer, together, wait_until)
+from workers import FATES, VARIED
 
 STEP = "f32:sum:9999"
 # Ranks 0 to 2 share a host, 3 and 4 another, and 5 is alone.
@@ -15,8 +16,9 @@ PLACES = [0, 0, 0, 1, 1, 2]
 LEADER, FOLLOWER = 0, 1
 
 
-def wire(bed):
-    return bed.one_armed(3)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(3).serve()
 
 
 def start_led(bed, **env):
@@ -35,13 +37,12 @@ def job(site):
 
 
 @pytest.mark.parametrize("places", [
-    pytest.param([0, 0, 1, 2, 1], marks=pytest.mark.guest), [0, 0, 0], [2, 1, 0, 0, 1, 2, 0]])
+    pytest.param([0, 0, 1, 2, 1], marks=[pytest.mark.guest, pytest.mark.smoke]),
+    [0, 0, 0], [2, 1, 0, 0, 1, 2, 0]])
 def test_any_placement_gives_the_same_bits(site, places):
     workers = joined(site.add_job(8).placed(places, "read", *VARIED))
     assert site.box.job()["members"] == len(set(places))
-    for worker in workers:
-        worker.go()
-    assert agreed(workers)[1:] == site.flat(len(places), *VARIED)[0][1:]
+    assert go_on(workers)[1:] == site.flat(len(places), *VARIED)[0][1:]
 
 
 def test_every_collective_type_and_precision(job):
@@ -67,16 +68,14 @@ def test_a_vector_crosses_the_network_once_for_each_member(job, shm, members):
     assert sum(line != "ok 0" for line in together(workers, "sent")) == members
 
 
-def test_more_ranks_than_a_box_has_seats_or_a_leader_has_guests(site):
+def test_more_ranks_than_a_box_has_seats_or_a_leader_has_followers(site):
     steps = ["f32:sum:3", "f32:avg:3000:2", "i32:sum:3000"]
     site.add_job(70)
     assert agreed(site.placed([0] * 67 + [1] * 3, *steps)) == site.allreduce(70, *steps)
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER, 5])
-@pytest.mark.parametrize("fate, code, phrase", [
-    ("kill", errno.ECONNRESET, "died"), ("close", errno.ECONNRESET, "closed the job"),
-    ("abort", errno.ECANCELED, "aborted")])
+@pytest.mark.parametrize("fate, code, phrase", FATES)
 def test_a_rank_that_goes_is_named_and_the_job_opens_again(job, culprit, fate, code, phrase):
     workers = start_led(job)
     together(workers, STEP)
@@ -94,17 +93,15 @@ def test_a_rank_that_goes_is_named_and_the_job_opens_again(job, culprit, fate, c
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
 def test_a_rank_that_leaves_after_its_last_call_fails_nobody(job, culprit):
     workers = start_led(job)
-    for worker in workers:
-        worker.go("f32:sum:300000")
+    go_all(workers, "f32:sum:300000")
     assert workers.pop(culprit).finish() == agreed(workers)
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
 def test_a_stopped_rank_is_waited_for(job, culprit):
     workers = start_led(job)
-    workers[culprit].process.send_signal(signal.SIGSTOP)
-    for worker in workers:
-        worker.go(STEP)
+    workers[culprit].stop()
+    go_all(workers, STEP)
     job.box.wait_for_signals(12)
     workers[culprit].process.send_signal(signal.SIGCONT)
     agreed(workers)
@@ -113,12 +110,10 @@ def test_a_stopped_rank_is_waited_for(job, culprit):
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
 def test_a_stopped_rank_is_named_at_the_timeout(job, culprit):
     workers = start_led(job, TIMEOUT_MS=1000)
-    workers.pop(culprit).process.send_signal(signal.SIGSTOP)
+    workers.pop(culprit).stop()
     lines = together(workers, STEP)
-    for line in lines[:2]:
-        error(line, errno.ETIMEDOUT, f"waiting for rank {culprit}")
-    for line in lines[2:]:
-        error(line, errno.ETIMEDOUT, "waiting for the host or box of rank 0 (3 ranks)")
+    errors(lines[:2], errno.ETIMEDOUT, f"waiting for rank {culprit}")
+    errors(lines[2:], errno.ETIMEDOUT, "waiting for the host or box of rank 0 (3 ranks)")
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
@@ -127,9 +122,9 @@ def test_a_stopped_rank_is_named_after_a_lease_and_a_busy_one_is_not(site, culpr
     workers[culprit].go("sleep:1500")
     lines = together(workers, STEP)
     assert len({workers[culprit].next(), *lines} - {"ok 0"}) == 1 and lines[5].startswith("ok")
-    workers.pop(culprit).process.send_signal(signal.SIGSTOP)
-    for line in together(workers, STEP):
-        error(line, errno.ECONNRESET, f"rank {culprit} ", "died or lost its connection")
+    workers.pop(culprit).stop()
+    errors(together(workers, STEP), errno.ECONNRESET, f"rank {culprit} ",
+           "died or lost its connection")
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER, 5])
@@ -142,8 +137,7 @@ def test_one_ranks_bad_call_fails_on_all_and_they_go_on(job, culprit):
             worker.go(step if rank == culprit else STEP)
         for rank, worker in enumerate(workers):
             error(worker.next(), errno.EINVAL, own if rank == culprit else others)
-    line, = set(together(workers, STEP))
-    assert line.startswith("ok")
+    same_answer(workers, STEP)
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
@@ -152,8 +146,7 @@ def test_a_forked_child_neither_hides_a_death_nor_ends_the_job(job, culprit):
     assert together(workers, "fork") == ["ok 0"] * len(PLACES)
     assert all(line.startswith("ok") for line in together(workers, STEP))
     workers.pop(culprit).process.kill()
-    for line in together(workers, STEP):
-        error(line, errno.ECONNRESET, f"rank {culprit} ", "died")
+    errors(together(workers, STEP), errno.ECONNRESET, f"rank {culprit} ", "died")
 
 
 @pytest.mark.parametrize("culprit", [LEADER, FOLLOWER])
@@ -162,9 +155,7 @@ def test_a_rank_killed_while_joining_can_be_replaced(job, culprit):
     for rank in range(3):
         workers.append(job.worker(rank, 4, STEP, host=0))
         job.box.wait_for_rank(rank)
-    ghost = workers.pop(culprit).process
-    ghost.kill()
-    ghost.wait()
+    workers.pop(culprit).end("kill")
     agreed(workers + [job.worker(culprit, 4, STEP, host=0), job.worker(3, 4, STEP, host=1)])
 
 
@@ -172,8 +163,7 @@ def test_a_rank_killed_while_joining_can_be_replaced(job, culprit):
     ({"WEIR_KEY": "guess"}, errno.EACCES, "key is wrong"),
     ({"JOIN_TIMEOUT_MS": 1000}, errno.ETIMEDOUT, "rank 3")])
 def test_a_failed_join_says_why_on_every_rank(job, env, code, phrase):
-    for line, in finished([job.worker(rank, 4, host=0, **env) for rank in range(3)], 1):
-        error(line, code, phrase)
+    refused([job.worker(rank, 4, host=0, **env) for rank in range(3)], code, phrase)
 
 
 def test_reopening_leaks_nothing(job):

@@ -6,7 +6,9 @@ import time
 
 import pytest
 
-from testbed import COLLECTIVES_TOOL, agreed, error, finished, joined, together, wait_until
+from testbed import (COLLECTIVES_TOOL, agreed, error, errors, finished, go_all, joined, together,
+                     wait_until)
+from workers import stripes
 
 # Two launches make the same call on other values, so a sum of some of each would look fine.
 STEPS = {"old": "f32:sum:9999:0", "new": "f32:sum:9999:2"}
@@ -21,7 +23,11 @@ SECONDS = 15  # of a failure that must not wait for a timeout, on a machine that
 def wire(bed):
     """Hosts 0 to 2 reach two boxes through a switch. Hosts 3 and 4 are in a rack of the first."""
     bed.one_armed(3, boxes=2).new_rack(bed.box, 2)
-    return bed
+
+
+@pytest.fixture
+def site(sites):
+    return sites(wire).serve()
 
 
 @pytest.fixture
@@ -29,34 +35,36 @@ def job(site):
     return site.add_job(3)
 
 
-@pytest.fixture(scope="module")
-def sums(lasting_bed):
-    with lasting_bed.lent():
-        return {name: lasting_bed.flat(3, step)[0] for name, step in STEPS.items()}
+@pytest.fixture
+def sums(site):
+    return {name: site.flat(3, step)[0] for name, step in STEPS.items()}
 
 
 def start(bed, launch, ranks, *steps, shape="flat", **env):
-    places, stripes = SHAPES[shape]
-    if stripes > 1:
-        env["WEIR_ADDR"] = ",".join(box.addr for box in bed.boxes[:stripes])
+    places, boxes = SHAPES[shape]
+    if boxes > 1:
+        env["WEIR_ADDR"] = stripes(bed.boxes[:boxes])
     return [bed.worker(rank, 3, *(steps or [STEPS[launch]]), host=places[rank],
                        **{"WEIR_LAUNCH": launch, **env}) for rank in ranks]
 
 
-def send(workers, number):
+def stop_all(workers):
     for worker in workers:
-        worker.process.send_signal(number)
+        worker.stop()
+
+
+def resume_all(workers):
+    for worker in workers:
+        worker.process.send_signal(signal.SIGCONT)
 
 
 def await_ranks(bed, absent):
-    wait_until(lambda: bed.ask("job", "list")["jobs"] and bed.box.job()["absent"] == absent,
-               "ranks to join")
+    wait_until(lambda: bed.list("job") and bed.box.job()["absent"] == absent, "ranks to join")
 
 
 def fail_soon(workers, code, *phrases):
     deadline = time.monotonic() + SECONDS
-    for output in finished(workers, 1):
-        error(output[-1], code, *phrases)
+    errors([output[-1] for output in finished(workers, 1)], code, *phrases)
     assert time.monotonic() < deadline
 
 
@@ -79,17 +87,14 @@ def test_launches_at_once_take_turns(job, sums, shape):
 def test_a_tenants_launches_and_their_subsets(site):
     env = {"WEIR_JOB": "team/job", "tool": COLLECTIVES_TOOL}
     site.add_tenant()
-    try:
-        old = site.worker(3, 4, "subsets", WEIR_LAUNCH="old", **env)
-        await_ranks(site, [0, 1, 2])
-        new = finished(site.workers(4, "subsets", WEIR_LAUNCH="new", **env))
-        assert finished([site.worker(rank, 4, "subsets", WEIR_LAUNCH="old", **env)
-                         for rank in range(3)] + [old]) == new
-    finally:
-        for box in site.boxes:
-            box.weir("tenant", "del", "team")
+    old = site.worker(3, 4, "subsets", WEIR_LAUNCH="old", **env)
+    await_ranks(site, [0, 1, 2])
+    new = finished(site.workers(4, "subsets", WEIR_LAUNCH="new", **env))
+    assert finished([site.worker(rank, 4, "subsets", WEIR_LAUNCH="old", **env)
+                     for rank in range(3)] + [old]) == new
 
 
+@pytest.mark.smoke
 def test_launches_that_wait_are_shown(job):
     start(job, "old", [0])
     await_ranks(job, [1, 2])
@@ -132,13 +137,13 @@ def test_a_rank_that_comes_after_its_launch_has_failed_fails_too(job):
 def test_a_stopped_rank_that_was_joining_is_replaced(job, sums):
     old = start(job, "old", [0], **UNNAMED)
     await_ranks(job, [1, 2])
-    send(old, signal.SIGSTOP)
+    stop_all(old)
     assert agreed(start(job, "new", range(3), **UNNAMED)) == sums["new"]
 
 
 def abandon(workers, state):
     if state == "stopped":
-        send(workers, signal.SIGSTOP)
+        stop_all(workers)
         return
     workers[2].end("kill" if state == "in a call" else state)
     if state == "in a call":
@@ -153,7 +158,7 @@ def test_what_is_left_of_a_run_gives_way(job, sums, state, shape, env):
     abandon(old, state)
     assert agreed(start(job, "new", range(3), shape=shape, JOIN_TIMEOUT_MS=SECONDS * 1000,
                         **env)) == sums["new"]
-    send(old, signal.SIGCONT)
+    resume_all(old)
     error(old[1].do(STEP), errno.ECONNRESET)
 
 
@@ -175,7 +180,6 @@ def test_a_run_gives_way_where_a_quota_leaves_no_room_for_both(site, sums):
     env = {"WEIR_JOB": "one/job", "WEIR_KEY": "k"}
     joined(start(site, "old", range(3), "-", **env))[2].end("close")
     assert agreed(start(site, "new", range(3), **env)) == sums["new"]
-    site.box.weir("tenant", "del", "one")
 
 
 def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site, sums):
@@ -185,13 +189,13 @@ def test_a_run_that_can_go_on_keeps_the_job_and_a_newcomer_is_told_so(site, sums
         for box in site.boxes if name == "tree" else [site.box]:
             box.add_job(3, name=name)
         runs[name] = joined(start(site, "old", range(3), "-", shape=shape, WEIR_JOB=name)), shape
-    send(runs["stopped"][0][1:2], signal.SIGSTOP)
+    stop_all(runs["stopped"][0][1:2])
     new = {name: start(site, "new", range(3), shape=shape, WEIR_JOB=name)
            for name, (_, shape) in runs.items()}
     fail_soon(new.pop("stopped"), errno.EBUSY, f"at {site.hosts[1].addr} has been stopped")
     fail_soon(sum(new.values(), []), errno.EBUSY, "already running, held open by rank 0, rank 1")
     assert "is kept out by a run" in site.log()
-    send(runs["stopped"][0], signal.SIGCONT)
+    resume_all(runs["stopped"][0])
     for workers, _ in runs.values():
         assert together(workers, STEP) == sums["new"][1:] * 3
 
@@ -219,13 +223,13 @@ def test_a_run_that_is_suspended_past_its_lease_goes_on(site, sums, shape):
     workers = joined(start(site.add_job(3, "--lease", "2s"), "new", range(3), "-", shape=shape))
     workers.reverse()  # The box hears of rank 2 from itself, and not through a host's leader.
     workers[0].go(STEP)
-    send(workers, signal.SIGSTOP)
+    stop_all(workers)
     wait_until(lambda: site.box.job()["state"] != "running", "the lease")
     assert site.box.job()["state"] == "suspended"
     # They do not all wake at once, and the first is in a call.
-    send(workers[:1], signal.SIGCONT)
+    resume_all(workers[:1])
     wait_until(lambda: site.box.job()["state"] == "running", "the first to wake")
-    send(workers[1:], signal.SIGCONT)
+    resume_all(workers[1:])
     assert together(workers[1:], STEP) + [workers[0].next()] == sums["new"][1:] * 3
 
 
@@ -236,12 +240,11 @@ def test_a_suspension_counts_toward_no_timeout(site, sums):
                            TIMEOUT_MS=3000))
     joining = start(site, "new", [0, 1], shape="hosts", JOIN_TIMEOUT_MS=3000)
     await_ranks(site, [2])
-    for worker in calling[:2]:
-        worker.go(STEP)
+    go_all(calling[:2], STEP)
     site.box.wait_for_signals(10)
-    send(joining + calling, signal.SIGSTOP)
+    stop_all(joining + calling)
     time.sleep(3.5)
-    send(joining + calling, signal.SIGCONT)
+    resume_all(joining + calling)
     joining += start(site, "new", [2], shape="hosts")
     assert [calling[2].do(STEP), calling[1].next(), calling[0].next()] == sums["new"][1:] * 3
     assert agreed(joining) == sums["new"]
@@ -249,20 +252,17 @@ def test_a_suspension_counts_toward_no_timeout(site, sums):
 
 def test_a_rank_that_does_not_wake_is_named(site):
     workers = joined(start(site.add_job(3, "--lease", "1s"), "new", range(3), "-"))
-    logged = len(site.log())
-    send(workers, signal.SIGSTOP)
-    wait_until(lambda: "job job: suspended" in site.log()[logged:], "the lease")
-    send(workers[:2], signal.SIGCONT)
-    for line in together(workers[:2], STEP):
-        error(line, errno.ECONNRESET, "rank 2 died or lost its connection")
+    stop_all(workers)
+    site.box.wait_for_log("job job: suspended")
+    resume_all(workers[:2])
+    errors(together(workers[:2], STEP), errno.ECONNRESET, "rank 2 died or lost its connection")
 
 
 def test_a_suspended_run_makes_room_for_another(site):
     site.box.weir("tenant", "add", "one", "--ranks", 1, "--key", "k", "--jobs", 1, "--lease", "1s")
     old, = joined([site.worker(0, 1, "-", WEIR_JOB="one/old", WEIR_KEY="k")])
-    send([old], signal.SIGSTOP)
+    stop_all([old])
     wait_until(lambda: site.box.job()["state"] == "suspended", "the lease")
     site.allreduce(1, STEP, WEIR_JOB="one/new", WEIR_KEY="k")
-    send([old], signal.SIGCONT)
+    resume_all([old])
     error(old.do(STEP), errno.ECONNRESET, "no longer knows this rank")
-    site.box.weir("tenant", "del", "one")

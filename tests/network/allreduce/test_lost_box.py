@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from testbed import error, finished, joined, together
+from testbed import error, errors, finished, go_all, joined, together
 
 STEP = "f32:sum:99999"
 PLACES = [0, 0, 1]
@@ -19,10 +19,10 @@ def running(bed, *words):
 
 def test_a_box_that_is_silent_for_a_lease_is_lost(bed):
     workers = running(bed, "--lease", "1s")
-    bed.box.nft("table inet deaf { chain in { type filter hook input priority 0; drop; }; }")
+    bed.box.drop("")
     bed.weir("detach", *bed.ports)
-    for line in together(workers, STEP):
-        error(line, errno.ETIMEDOUT, "middlebox does not answer", "lease of 1000 ms")
+    errors(together(workers, STEP), errno.ETIMEDOUT, "middlebox does not answer",
+           "lease of 1000 ms")
 
 
 def test_a_controller_says_that_its_box_is_detached_long_before_the_lease(bed):
@@ -31,8 +31,7 @@ def test_a_controller_says_that_its_box_is_detached_long_before_the_lease(bed):
     bed.attach().serve().add_job(3).add_job(3, name="tree")
     workers = joined(bed.placed(PLACES, "-") + bed.placed([2, 2, 2], "-", WEIR_JOB="tree"))
     bed.weir("detach", *bed.ports)
-    for line in together(workers, STEP):
-        error(line, errno.ECONNRESET, "Weir was detached")
+    errors(together(workers, STEP), errno.ECONNRESET, "Weir was detached")
 
 
 @pytest.mark.parametrize("ipv6, attached_again", [(True, False), (False, True)])
@@ -43,8 +42,7 @@ def test_a_box_whose_host_refuses_packets_is_lost_before_the_lease(make_bed, ipv
     bed.box.controller.wait(timeout=30)
     if attached_again:
         bed.attach()
-    for line in together(workers, STEP):
-        error(line, errno.ECONNRESET, "Weir was detached")
+    errors(together(workers, STEP), errno.ECONNRESET, "Weir was detached")
 
 
 @pytest.mark.parametrize("served", [True, False])
@@ -54,8 +52,7 @@ def test_a_run_goes_on_when_the_box_is_attached_again_in_generic_mode(bed, serve
     if not served:
         bed.stop_controller()
     bed.weir("detach", *bed.ports)
-    for worker in workers:
-        worker.go(STEP)
+    go_all(workers, STEP)
     bed.attach("--mode", "generic")
     assert len({worker.next() for worker in workers}) == 1
     assert len(set(together(workers, STEP))) == 1
@@ -64,10 +61,8 @@ def test_a_run_goes_on_when_the_box_is_attached_again_in_generic_mode(bed, serve
 
 def test_a_path_that_no_longer_takes_full_packets_is_given_up_after_a_lease(bed):
     workers = running(bed, "--lease", "1s")
-    bed.hosts[1].nft("""table inet narrow { chain out { type filter hook output priority 0
-                                                        meta length > 1000 drop; }; }""")
-    for worker in workers:
-        worker.go(STEP)
+    bed.hosts[1].drop("meta length > 1000", "output")
+    go_all(workers, STEP)
     line = workers[2].next()
     error(line, errno.ETIMEDOUT, "has the path's MTU shrunk?")
     assert "30000 ms" not in line

@@ -3,19 +3,19 @@
 import errno
 import re
 import resource
-import signal
 from pathlib import Path
 
 import pytest
 
-from testbed import BUILD, TOOLS, WORKER, agreed, error, finished, joined, together
+from testbed import TOOLS, WORKER, agreed, error, errors, finished, go_on, joined, together
 
 STEP = "f32:sum:9999"
-LEADER, GUEST = 0, 1
+LEADER, FOLLOWER = 0, 1
 
 
-def wire(bed):
-    return bed.one_armed(2)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(2).serve()
 
 
 @pytest.fixture
@@ -38,12 +38,11 @@ def test_no_descriptor_reaches_a_child_whenever_it_is_forked(job, shm):
     assert int(children) > 0
 
 
-@pytest.mark.parametrize("culprit, fate", [(LEADER, "kill"), (GUEST, "kill"), (2, "close")])
+@pytest.mark.parametrize("culprit, fate", [(LEADER, "kill"), (FOLLOWER, "kill"), (2, "close")])
 def test_a_subset_does_not_wait_for_a_rank_that_has_gone(job, culprit, fate):
     workers = joined(gather(job, [0, 1], 3, "-") + [job.worker(2, 3, "-", host=1)])
     workers.pop(culprit).end(fate)
-    for line in together(workers, "subset"):
-        error(line, errno.ECONNRESET, f"rank {culprit} of the whole job died")
+    errors(together(workers, "subset"), errno.ECONNRESET, f"rank {culprit} of the whole job died")
 
 
 def test_a_subset_opens_without_a_rank_that_has_gone(site):
@@ -58,12 +57,11 @@ def test_a_subset_opens_without_a_rank_that_has_gone(site):
 
 def test_a_fork_during_the_join_does_not_hide_a_later_death(job):
     leader, = gather(job, [0], 3, "-")
-    guest, = gather(job, [1], 3, "-", FORK_IN_OPEN=1)
-    assert guest.do("") == "forked"
-    workers = joined([leader, guest, job.worker(2, 3, "-", host=1)])
-    workers.pop(GUEST).end("kill")
-    for line in together(workers, STEP):
-        error(line, errno.ECONNRESET, "rank 1 died")
+    follower, = gather(job, [1], 3, "-", FORK_IN_OPEN=1)
+    assert follower.do("") == "forked"
+    workers = joined([leader, follower, job.worker(2, 3, "-", host=1)])
+    workers.pop(FOLLOWER).end("kill")
+    errors(together(workers, STEP), errno.ECONNRESET, "rank 1 died")
 
 
 @pytest.mark.parametrize("limit", ["--fsize=102400", *(f"--nofile={n}" for n in range(5, 14))])
@@ -81,14 +79,14 @@ def address_space(pid):
     return int(re.search(r"VmSize:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
 
 
-@pytest.mark.skipif("sanitized" in BUILD.name, reason="the sanitizers meet the limits first")
+@pytest.mark.unsanitized  # The sanitizers meet the limits first.
 @pytest.mark.parametrize("culprit, limit, room, code, cause", [
     (LEADER, resource.RLIMIT_NOFILE, 7, errno.EMFILE, "Too many open files"),
     (LEADER, resource.RLIMIT_FSIZE, 102400, errno.EFBIG, "ulimit -f"),
     (LEADER, resource.RLIMIT_AS, 0, errno.EAGAIN, "thread weir-heartbeat"),
     (LEADER, resource.RLIMIT_AS, 12 << 20, errno.EAGAIN, "thread weir-reducer"),
-    (GUEST, resource.RLIMIT_NOFILE, 3, errno.EMFILE, "Too many open files"),
-    (GUEST, resource.RLIMIT_AS, 0, errno.ENOMEM, "cannot map")])
+    (FOLLOWER, resource.RLIMIT_NOFILE, 3, errno.EMFILE, "Too many open files"),
+    (FOLLOWER, resource.RLIMIT_AS, 0, errno.ENOMEM, "cannot map")])
 def test_a_shortage_as_the_job_starts_is_named_on_its_host(job, culprit, limit, room, code, cause):
     workers = [job.worker(0, 3, f"--stack={8 << 20}", WORKER, STEP, tool="prlimit", host=0)]
     job.box.wait_for_rank(0)
@@ -115,17 +113,15 @@ def test_two_launches_never_share_a_leader(job):
 
 def test_a_stopped_leader_of_an_unnamed_launch_is_passed_by(job):
     old, = gather(job, [0], 3)
-    old.process.send_signal(signal.SIGSTOP)
+    old.stop()
     new = joined(job.placed([0, 0, 0], "read", STEP))
     assert job.box.job()["members"] < 3  # they still share memory
-    for worker in new:
-        worker.go()
-    agreed(new)
+    go_on(new)
 
 
-def test_a_stopped_guest_gives_way_to_its_successor(job):
+def test_a_stopped_follower_gives_way_to_its_successor(job):
     leader, old = gather(job, [0, 1], 3, STEP)
-    old.process.send_signal(signal.SIGSTOP)
+    old.stop()
     agreed([leader, job.worker(1, 3, STEP, host=0), job.worker(2, 3, STEP, host=1)])
 
 

@@ -3,14 +3,16 @@
 import pytest
 
 from testbed import finished, joined, together
+from workers import stripes
 
 COUNT = 400_000
 VECTOR_BYTES = 5 * COUNT  # on the wire, each float32 has a byte for its exponent
 STEPS = [f"f32:sum:{COUNT}", "f32:avg:70001:2", "i32:sum:16384", "i32:avg:50017"]
 
 
-def wire(bed):
-    return bed.one_armed(3, boxes=2)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(3, boxes=2).serve()
 
 
 def start(bed, places, percents, *steps, **env):
@@ -53,18 +55,19 @@ def test_a_rank_of_zeros_sends_headers(site, percent):
     ((0, 1, 2), (30, 5, 0), 1), ((0, 1, 0, 1), (0, 60, 0, 1), 2)])
 def test_the_bits_are_the_dense_ones(site, places, percents, boxes, precision):
     site.add_job(4)
-    addrs = ",".join(box.addr for box in site.boxes[:boxes])
+    addrs = stripes(site.boxes[:boxes])
     assert finished(start(site, places, percents, *STEPS, WEIR_PRECISION=precision,
                           WEIR_ADDR=addrs)) == \
         finished(start(site, places, percents, *STEPS, WEIR_PRECISION=precision, WEIR_SPARSE=0,
                        WEIR_SHM=0))
 
 
-def test_with_loss(make_bed):
-    bed = make_bed().one_armed(3).attach().serve().add_job(3)
+@pytest.mark.smoke
+def test_with_loss(sites):
+    site = sites.one_armed(3).serve().add_job(3)
     steps = [*STEPS, "f32:sum:20000:0:10"]
-    clean = finished(start(bed, (0, 1, 2), (30, 5, 0), *steps, WEIR_SPARSE=0))
-    for host in bed.hosts:
+    clean = finished(start(site, (0, 1, 2), (30, 5, 0), *steps, WEIR_SPARSE=0))
+    for host in site.hosts:
         host.lose(10)
-    assert finished(start(bed, (0, 1, 2), (30, 5, 0), *steps)) == clean
-    assert bed.box.job()["retries"]
+    assert finished(start(site, (0, 1, 2), (30, 5, 0), *steps)) == clean
+    assert site.box.job()["retries"]

@@ -1,12 +1,12 @@
 """Going on at another box when the first is lost."""
 
 import errno
-import signal
 
 import pytest
 
-from test_allreduce import VARIED
-from testbed import COLLECTIVES_TOOL, agreed, error, finished, joined, together, wait_until
+from testbed import (COLLECTIVES_TOOL, agreed, error, finished, go_all, go_on, joined, together,
+                     wait_until)
+from workers import VARIED
 
 LONG = "f32:sum:300000:0:12"  # out of place and in place in turn
 # A packet's kind is at byte 3 of its header, and its round's number at byte 20, little-endian.
@@ -14,53 +14,44 @@ LATER_RESULTS = f"@th,{8 * (8 + 3)},8 == 64 @th,{8 * (8 + 20)},8 != 0"
 
 
 @pytest.fixture
-def pair(bed):
-    bed.one_armed(3, boxes=2).attach().serve()
-    return bed
+def site(sites):
+    return sites.one_armed(3, boxes=2).serve()
 
 
 def standby(bed):
     return {"WEIR_STANDBY": bed.boxes[1].addr}
 
 
-def cut(host, *rules):
-    host.nft("table inet cut { chain in { type filter hook input priority 0; "
-             + "; ".join(rules) + "; }; }")
-
-
 @pytest.mark.parametrize("fate, places", [
     ("wiped", [0, 1, 2]), ("wiped", [0, 1, 0, 1, 1]), ("dead", [0, 1, 2])])
-def test_a_call_in_flight_is_repeated_with_the_same_bits(pair, fate, places):
-    pair.add_job(len(places))
-    workers = joined(pair.placed(places, "read", LONG, *VARIED, **standby(pair)))
-    pair.hosts[0].run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "8mbit",
+def test_a_call_in_flight_is_repeated_with_the_same_bits(site, fate, places):
+    site.add_job(len(places))
+    workers = joined(site.placed(places, "read", LONG, *VARIED, **standby(site)))
+    site.hosts[0].run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "8mbit",
                       "burst", "20kb", "limit", "1mb")
-    for worker in workers:
-        worker.go()
-    wait_until(lambda: pair.box.packets("results") > 50, "part of a result")
+    go_all(workers)
+    wait_until(lambda: site.box.packets("results") > 50, "part of a result")
     if fate == "dead":
-        pair.switch.ip("link set box down")
+        site.switch.ip("link set box down")
     else:
-        pair.weir("job", "del", "job")
-    pair.hosts[0].run("tc", "qdisc", "del", "dev", "eth0", "root")
+        site.weir("job", "del", "job")
+    site.hosts[0].run("tc", "qdisc", "del", "dev", "eth0", "root")
     results = agreed(workers)
-    assert pair.boxes[1].job()["calls"] > 12
-    assert results[1:] == finished(pair.placed(
-        places, LONG, *VARIED, WEIR_ADDR=pair.boxes[1].addr))[0][1:]
+    assert site.boxes[1].job()["calls"] > 12
+    assert results[1:] == finished(site.placed(
+        places, LONG, *VARIED, WEIR_ADDR=site.boxes[1].addr))[0][1:]
 
 
 @pytest.mark.threads
-def test_a_rank_that_missed_the_confirmation_keeps_its_result(pair):
+def test_a_rank_that_missed_the_confirmation_keeps_its_result(site):
     """It hears no box after the call's own result, and so leaves first. The others follow."""
     steps = ["read", "i32:sum:8", "i32:sum:9"]
-    workers = joined(pair.add_job(3).workers(3, *steps, **standby(pair)))
+    workers = joined(site.add_job(3).workers(3, *steps, **standby(site)))
     # The round's number is at byte 20 of the header, little-endian.
-    cut(pair.hosts[2], f"ip saddr {pair.box.addr} @th,{8 * (8 + 20)},8 != 0 drop")
-    for worker in workers:
-        worker.go()
-    assert len(agreed(workers)) == 3
-    assert pair.box.job()["calls"] == 2
-    assert pair.boxes[1].job()["calls"] == 3  # the comparison, and then only the second call
+    site.hosts[2].drop(f"ip saddr {site.box.addr} @th,{8 * (8 + 20)},8 != 0")
+    assert len(go_on(workers)) == 3
+    assert site.box.job()["calls"] == 2
+    assert site.boxes[1].job()["calls"] == 3  # the comparison, and then only the second call
 
 
 def confirming(bed, places, *steps):
@@ -68,7 +59,7 @@ def confirming(bed, places, *steps):
     workers = joined(bed.add_job(len(places)).placed(places, "-", **standby(bed)))
     for step in steps:
         assert together(workers, step) == ["ok 0"] * len(places)
-    cut(bed.hosts[places[-1]], f"ip saddr {bed.box.addr} {LATER_RESULTS} drop")
+    bed.hosts[places[-1]].drop(f"ip saddr {bed.box.addr} {LATER_RESULTS}")
     workers[-1].go("i32:sum:8")
     result, = set(together(workers[:-1], "i32:sum:8"))
     assert result.startswith("ok")
@@ -77,107 +68,106 @@ def confirming(bed, places, *steps):
 
 @pytest.mark.threads
 @pytest.mark.parametrize("places", [[0, 1, 2], [0, 0, 2]])
-def test_ranks_in_calls_on_the_world_and_on_a_subset_all_move(pair, places):
-    workers, result = confirming(pair, places, "subset")
-    for worker in workers:
-        worker.go("swap\ni32:sum:9")
-    pair.switch.ip("link set box down")
+def test_ranks_in_calls_on_the_world_and_on_a_subset_all_move(site, places):
+    workers, result = confirming(site, places, "subset")
+    go_all(workers, "swap\ni32:sum:9")
+    site.switch.ip("link set box down")
     assert workers[-1].next() == result
     assert [worker.next() for worker in workers] == ["ok 0"] * 3
     assert len({worker.next() for worker in workers}) == 1
     together(workers, "swap")
     together(workers, "f32:sum:9999")
-    assert pair.boxes[1].job()["members"] == len(set(places))
+    assert site.boxes[1].job()["members"] == len(set(places))
     finished(workers)
 
 
-def test_a_call_that_has_its_result_ends_though_the_others_have_closed(pair):
-    (gone, last), result = confirming(pair, [0, 1])
+def test_a_call_that_has_its_result_ends_though_the_others_have_closed(site):
+    (gone, last), result = confirming(site, [0, 1])
     gone.finish()
-    pair.weir("job", "del", "job")
+    site.weir("job", "del", "job")
     assert last.next() == result
     last.finish()
 
 
 @pytest.mark.parametrize("places", [[0, 1], [0, 0, 1]])
-def test_ranks_move_between_calls(pair, places):
-    workers = joined(pair.add_job(3).placed(places, "-", **standby(pair)))
-    pair.weir("job", "del", "job")
-    wait_until(lambda: pair.boxes[1].job()["calls"], "the ranks to compare their calls")
+def test_ranks_move_between_calls(site, places):
+    workers = joined(site.add_job(3).placed(places, "-", **standby(site)))
+    site.weir("job", "del", "job")
+    wait_until(lambda: site.boxes[1].job()["calls"], "the ranks to compare their calls")
     together(workers, "f32:sum:9999")
     finished(workers)
 
 
-def test_nobody_waits_at_the_standby_for_a_rank_that_closed_earlier(pair):
-    last, gone = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+def test_nobody_waits_at_the_standby_for_a_rank_that_closed_earlier(site):
+    last, gone = joined(site.add_job(2).workers(2, "-", **standby(site)))
     gone.finish()
-    pair.box.wait_for_signals(5)
-    pair.weir("job", "del", "job")
+    site.box.wait_for_signals(5)
+    site.weir("job", "del", "job")
     error(last.do("i32:sum:8"), errno.ECONNRESET, "rank 1 closed")
 
 
 @pytest.mark.parametrize("fate", ["wiped", "dead"])
-def test_a_subset_opens_at_the_standby_if_the_box_is_lost(pair, fate):
-    workers = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+def test_a_subset_opens_at_the_standby_if_the_box_is_lost(site, fate):
+    workers = joined(site.add_job(2).workers(2, "-", **standby(site)))
     if fate == "dead":
-        pair.switch.ip("link set box down")
+        site.switch.ip("link set box down")
     else:
-        pair.weir("job", "del", "job")
+        site.weir("job", "del", "job")
     for step in "subset", "swap", "f32:sum:9999":
         together(workers, step)
     finished(workers)
 
 
-def test_a_rank_left_from_an_earlier_run_takes_no_place_at_the_standby(pair):
+def test_a_rank_left_from_an_earlier_run_takes_no_place_at_the_standby(site):
     """As when one that was given up for dead wakes, after its job has been restarted."""
-    old, killed = joined(pair.add_job(2).workers(2, "-", **standby(pair)))
+    old, killed = joined(site.add_job(2).workers(2, "-", **standby(site)))
     killed.end("kill")
-    pair.weir("job", "del", "job")
-    pair.boxes[1].wait_for_rank(0)
+    site.weir("job", "del", "job")
+    site.boxes[1].wait_for_rank(0)
     old.go("i32:sum:8")
-    pair.box.add_job(2)
-    workers = joined(pair.workers(2, "-", **standby(pair)))
-    pair.weir("job", "del", "job")
+    site.box.add_job(2)
+    workers = joined(site.workers(2, "-", **standby(site)))
+    site.weir("job", "del", "job")
     together(workers, "i32:sum:8")
     finished(workers)
 
 
-def test_every_collective_and_subsets(pair):
+@pytest.mark.smoke
+def test_every_collective_and_subsets(site):
     scenes = ["in_flight", "disagreement", "subsets", "digest"]
-    pair.add_job(4)
-    assert finished(pair.workers(4, *scenes, tool=COLLECTIVES_TOOL, **standby(pair))) == \
-        finished(pair.workers(4, *scenes, tool=COLLECTIVES_TOOL))
-    assert pair.boxes[1].job()["calls"] == 0
+    site.add_job(4)
+    assert finished(site.workers(4, *scenes, tool=COLLECTIVES_TOOL, **standby(site))) == \
+        finished(site.workers(4, *scenes, tool=COLLECTIVES_TOOL))
+    assert site.boxes[1].job()["calls"] == 0
 
 
-def test_a_standby_that_refuses_is_named_after_the_cause(pair):
-    workers = joined(pair.add_job(2).workers(2, "read", "i32:sum:8", **standby(pair)))
-    for box in pair.boxes:
+def test_a_standby_that_refuses_is_named_after_the_cause(site):
+    workers = joined(site.add_job(2).workers(2, "read", "i32:sum:8", **standby(site)))
+    for box in site.boxes:
         box.weir("job", "del", "job")
+    go_all(workers)
     for worker in workers:
-        worker.go()
-    for worker in workers:
-        error(worker.finish(1)[-1], errno.ENOENT, "no longer knows", f"{pair.boxes[1].addr}:9347")
+        error(worker.finish(1)[-1], errno.ENOENT, "no longer knows", f"{site.boxes[1].addr}:9347")
 
 
 @pytest.mark.threads
-def test_an_abort_ends_the_wait_at_the_standby(pair):
+def test_an_abort_ends_the_wait_at_the_standby(site):
     steps = ["read", "abort-in:500", "i32:sum:8"]
-    first, absent = joined(pair.add_job(2).workers(2, *steps, **standby(pair)))
-    absent.process.send_signal(signal.SIGSTOP)
-    pair.weir("job", "del", "job")
+    first, absent = joined(site.add_job(2).workers(2, *steps, **standby(site)))
+    absent.stop()
+    site.weir("job", "del", "job")
     first.go()
     error(first.finish(1)[-1], errno.ECANCELED)
 
 
-def test_ranks_must_agree_on_having_one(pair):
-    pair.add_job(2)
-    workers = [pair.worker(0, 2, "i32:sum:8", **standby(pair)),
-               pair.worker(1, 2, "i32:sum:8", "i32:sum:8")]
+def test_ranks_must_agree_on_having_one(site):
+    site.add_job(2)
+    workers = [site.worker(0, 2, "i32:sum:8", **standby(site)),
+               site.worker(1, 2, "i32:sum:8", "i32:sum:8")]
     error(workers[0].finish(1)[-1], errno.EPROTO, "only some of the ranks")
     error(workers[1].finish(1)[-1], errno.EINVAL, "with a standby")
 
 
-def test_a_quorum_is_refused(pair):
-    worker = pair.add_job(1, "--quorum", 1).worker(0, 1, **standby(pair))
+def test_a_quorum_is_refused(site):
+    worker = site.add_job(1, "--quorum", 1).worker(0, 1, **standby(site))
     error(worker.finish(1)[-1], errno.ENOTSUP, "cannot have a standby")

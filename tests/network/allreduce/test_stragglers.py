@@ -1,46 +1,20 @@
 """Sums that go ahead without the late ranks. A rank is late for as long as it is given no step."""
 
-import collections
 import errno
 import itertools
 
 import pytest
 
-from testbed import STRAGGLERS_TOOL, error, finished, together, wait_until
+from testbed import STRAGGLERS_TOOL, error, errors, finished, go_all, together, wait_until
+from workers import (AVG, BF16, CATCH_UP, COUNT, F16, F32, F64, I32, I64, I8, MAX, QUORUM, SUM,
+                     ahead, outcomes, parse, start_quorum)
 
-I32, F32, I8, I64, F16, BF16, F64 = 0, 1, 2, 7, 9, 10, 11
-SUM, AVG, MAX = 0, 1, 3
 BLOCK, ELEMENT, HALF = 1, 2, 3
-COUNT = 30000
-QUORUM, CATCH_UP = (f"{call}:{F32}:{SUM}:{COUNT}" for call in ["quorum", "catch-up"])
-
-Outcome = collections.namedtuple("Outcome", "bits contributors partitions granted")
 
 
-def wire(bed):
-    return bed.one_armed(3)
-
-
-def start(bed, size, quorum, deadline="1ms", **env):
-    bed.add_job(size, "--quorum", quorum, "--deadline", deadline)
-    ranks = bed.workers(size, tool=STRAGGLERS_TOOL, **env)
-    assert [parse(rank.next()).bits for rank in ranks] == [quorum] * size
-    return ranks
-
-
-def parse(line):
-    assert line.startswith("ok "), line
-    return Outcome(*map(int, line.split()[1:]))
-
-
-def outcomes(ranks, step):
-    return [parse(line) for line in together(ranks, step)]
-
-
-def ahead(ranks, step):
-    """The outcome that the ranks share."""
-    shared, = {outcome._replace(granted=0) for outcome in outcomes(ranks, step)}
-    return shared
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(3).serve()
 
 
 def behind(rank):
@@ -62,9 +36,10 @@ def assert_stalled(bed):
     assert bed.box.job()["calls"] == calls
 
 
+@pytest.mark.smoke
 @pytest.mark.guest
 def test_a_sum_goes_ahead_and_the_late_get_the_same_bits(site):
-    ranks = start(site, 5, 3)
+    ranks = start_quorum(site, 5, 3)
     assert site.box.job()["members"] == 5
     for step, arrivals in [(QUORUM, [0, 1, 2]), (f"quorum:{F32}:{AVG}:{COUNT}", [4, 0, 3]),
                            (f"quorum:{F32}:{AVG}:3", [0, 1, 3]),
@@ -81,9 +56,8 @@ def test_a_sum_goes_ahead_and_the_late_get_the_same_bits(site):
 
 @pytest.mark.parametrize("quorum, deadline", [(3, "1ms"), (1, "1h")])
 def test_it_needs_both_the_quorum_and_the_deadline(site, quorum, deadline):
-    ranks = start(site, 3, quorum, deadline)
-    for rank in ranks[:2]:
-        rank.go(QUORUM)
+    ranks = start_quorum(site, 3, quorum, deadline)
+    go_all(ranks[:2], QUORUM)
     wait_until(lambda: site.box.job()["bytes"], "an arrival")
     site.box.wait_for_signals(25)
     assert site.box.job()["calls"] == 0
@@ -94,7 +68,7 @@ def test_it_needs_both_the_quorum_and_the_deadline(site, quorum, deadline):
 
 @pytest.mark.threads
 def test_a_late_rank_catches_up_without_computing(site):
-    *early, late = start(site, 3, 2)
+    *early, late = start_quorum(site, 3, 2)
     error(late.do(CATCH_UP), errno.EAGAIN, "not behind")
     missed = [ahead(early, QUORUM) for _ in range(3)] + \
         [ahead(early, f"allreduce:{F32}:{AVG}:{COUNT}")]
@@ -109,7 +83,7 @@ def test_a_late_rank_catches_up_without_computing(site):
 
 
 def test_a_late_rank_that_makes_another_call_is_told_and_goes_on(site):
-    *early, late = start(site, 3, 2)
+    *early, late = start_quorum(site, 3, 2)
     ahead(early, QUORUM)
     second = ahead(early, QUORUM)
     error(late.do(f"quorum:{F32}:{SUM}:7"), errno.EINVAL, "disagree on the count")
@@ -117,10 +91,9 @@ def test_a_late_rank_that_makes_another_call_is_told_and_goes_on(site):
 
 
 def test_a_full_backlog_makes_the_others_wait(site):
-    *early, late = start(site, 3, 2, WEIR_BACKLOG=6 * COUNT)
+    *early, late = start_quorum(site, 3, 2, WEIR_BACKLOG=6 * COUNT)
     missed = [ahead(early, QUORUM) for _ in range(2)]
-    for rank in early:
-        rank.go(QUORUM)
+    go_all(early, QUORUM)
     assert_stalled(site)
     assert site.box.job()["calls"] == behind(late) == 2
     assert parse(late.do(CATCH_UP)) == missed[0]
@@ -130,40 +103,38 @@ def test_a_full_backlog_makes_the_others_wait(site):
 @pytest.mark.parametrize("steps", [["barrier"], [f"allreduce:{F32}:{MAX}:{COUNT}"],
                                    ["use-quorum:0", f"allreduce:{F32}:{SUM}:{COUNT}"]])
 def test_other_calls_wait_for_all(site, steps):
-    *early, late = ranks = start(site, 3, 2)
+    *early, late = ranks = start_quorum(site, 3, 2)
     missed = ahead(early, QUORUM)
     for step in steps[:-1]:
         outcomes(ranks, step)
-    for rank in early:
-        rank.go(steps[-1])
+    go_all(early, steps[-1])
     assert_stalled(site)
     assert site.box.job()["calls"] == 1 and parse(late.do(QUORUM)) == missed
     late.go(steps[-1])
     assert len({parse(rank.next()) for rank in ranks}) == 1
 
 
-def test_with_loss(make_bed):
-    bed = make_bed().one_armed(4).attach().serve()
-    ranks = start(bed, 4, 3)
-    for host in bed.hosts:
+def test_with_loss(sites):
+    site = sites.one_armed(4).serve()
+    ranks = start_quorum(site, 4, 3)
+    for host in site.hosts:
         host.lose(10)
     for late in range(8):
         early = [rank for number, rank in enumerate(ranks) if number != late % 4]
         assert ahead(early, QUORUM) == parse(ranks[late % 4].do(QUORUM))
-    assert bed.box.job()["retries"]
+    assert site.box.job()["retries"]
 
 
 @pytest.mark.parametrize("fate, code, phrase", [("kill", errno.ECONNRESET, "rank 2 died"),
                                                 ("close", errno.ECONNRESET, "rank 2 closed")])
 def test_a_rank_that_has_gone_is_not_taken_for_late(site, fate, code, phrase):
-    *early, gone = start(site, 3, 2)
+    *early, gone = start_quorum(site, 3, 2)
     gone.end(fate)
-    for line in together(early, QUORUM):
-        error(line, code, phrase)
+    errors(together(early, QUORUM), code, phrase)
 
 
 def test_a_late_rank_keeps_its_backlog_when_the_others_have_closed(site):
-    *early, late = start(site, 3, 2)
+    *early, late = start_quorum(site, 3, 2)
     missed = [ahead(early, QUORUM) for _ in range(2)]
     finished(early)
     site.box.wait_for_signals(5)
@@ -172,7 +143,7 @@ def test_a_late_rank_keeps_its_backlog_when_the_others_have_closed(site):
 
 
 def test_a_rank_that_stops_after_its_grant_is_named(site):
-    ranks = start(site, 3, 2, TIMEOUT_MS=1500)
+    ranks = start_quorum(site, 3, 2, TIMEOUT_MS=1500)
     ranks[1].go(QUORUM)
     wait_until(lambda: site.box.job()["bytes"], "its opening")
     ranks[1].stop()
@@ -205,7 +176,7 @@ FRACTIONAL = [0b000111] * 3 + [0b111000] * 3
 
 @pytest.mark.parametrize("masks", [CYCLIC, FRACTIONAL])
 def test_any_four_of_six_give_the_exact_gradient(site, masks):
-    ranks, choices = start(site, 6, 4), list(itertools.combinations(range(6), 4))
+    ranks, choices = start_quorum(site, 6, 4), list(itertools.combinations(range(6), 4))
     step = f"{F32}:{AVG}:3000"
     assert [coded(ranks, masks, arrivals, step).bits for arrivals in choices] == \
         plain(site, 6, [step] * len(choices))
@@ -213,20 +184,21 @@ def test_any_four_of_six_give_the_exact_gradient(site, masks):
 
 @pytest.mark.parametrize("masks", [CYCLIC, [0b1, 0b11 << 62, 0xff00ff, 0b110, 0xf0f0f0f0, 0b1]])
 def test_fewer_give_the_union_of_what_they_hold(site, masks):
-    ranks = start(site, 6, 2)
+    ranks = start_quorum(site, 6, 2)
     for arrivals in itertools.combinations(range(6), 2):
         coded(ranks, masks, arrivals, f"{F32}:{sum(arrivals) % 2}:{10 ** (arrivals[1] - 1)}")
 
 
+@pytest.mark.smoke
 def test_a_covered_sum_does_not_wait_for_the_deadline(site):
-    assert coded(start(site, 6, 2, "1h"), CYCLIC, [1, 4]).contributors == 0b010010
+    assert coded(start_quorum(site, 6, 2, "1h"), CYCLIC, [1, 4]).contributors == 0b010010
 
 
 @pytest.mark.parametrize("precision", [BLOCK, ELEMENT, HALF])
 def test_coded_sums_of_every_kind_have_the_plain_bits(site, precision):
     steps = [f"{kind}:{op}:{count}" for kind in [I8, I32, I64, F16, BF16, F32, F64]
              for op in [SUM, AVG] for count in [1, 50, 3001]]
-    ranks = start(site, 3, 2)
+    ranks = start_quorum(site, 3, 2)
     outcomes(ranks, f"precision:{precision}")
     bits = [coded(ranks, [0b0111, 0b1110, 0b1001], [number % 3, (number + 1) % 3], step).bits
             for number, step in enumerate(steps)]
@@ -237,9 +209,8 @@ def test_coded_sums_of_every_kind_have_the_plain_bits(site, precision):
     (f"coded:{F32}:{SUM}:9:4:0", "holds no partition"), (f"coded:{F32}:{SUM}:9:65:1", "1 to 64"),
     (f"quorum:{F32}:{MAX}:9", "only a sum or an average")])
 def test_a_bad_call_fails_and_the_job_goes_on(site, step, phrase):
-    ranks = start(site, 2, 2)
-    for line in together(ranks, step):
-        error(line, errno.EINVAL, phrase)
+    ranks = start_quorum(site, 2, 2)
+    errors(together(ranks, step), errno.EINVAL, phrase)
     assert ahead(ranks, QUORUM).contributors == 0b11
 
 
@@ -261,5 +232,5 @@ def test_a_run_smaller_than_the_quorum_waits_for_all_it_has(site):
     ("4 --quorum 3 --deadline soon", "soon"), ("4 --quorum 3 --deadline 2h", "at most 1h"),
     ("65 --quorum 3 --deadline 1ms", "at most 64"),
     ("4 --quorum 4 --key k --parent 198.18.0.1", "both --quorum and --parent")])
-def test_bad_flags(lasting_bed, words, phrase):
-    assert phrase in lasting_bed.refusal("job", "add", "job", "--ranks", *words.split(), status=2)
+def test_bad_flags(site, words, phrase):
+    assert phrase in site.refusal("job", "add", "job", "--ranks", *words.split(), status=2)

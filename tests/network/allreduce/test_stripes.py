@@ -4,18 +4,21 @@ import errno
 
 import pytest
 
-from test_allreduce import VARIED
-from test_stragglers import QUORUM, ahead, outcomes, start
-from testbed import COLLECTIVES_TOOL, agreed, error, finished, joined, together, wait_until
+from testbed import COLLECTIVES_TOOL, error, finished, go_on, joined, refused, together, wait_until
+from workers import QUORUM, VARIED, ahead, outcomes, start_quorum, stripes
 
 
 def wire(bed):
     bed.one_armed(3, boxes=3).box.add_addr(bed.address(0, 200), "port0")
-    return bed
+
+
+@pytest.fixture
+def site(sites):
+    return sites(wire).serve()
 
 
 def listing(bed, *numbers):
-    return ",".join(bed.boxes[number].addr for number in numbers)
+    return stripes(bed.boxes[number] for number in numbers)
 
 
 @pytest.mark.parametrize("places", [[0, 1, 2], [0, 1, 0, 1, 2]])
@@ -37,6 +40,7 @@ def test_all_collectives_and_subsets(site, shm):
         site.flat(4, *scenes, tool=COLLECTIVES_TOOL)
 
 
+@pytest.mark.smoke
 def test_boxes_with_different_mtus(make_bed):
     bed = make_bed(mtu=3000).one_armed(2, boxes=2)
     bed.boxes[1].ip("link set port0 mtu 1280")
@@ -44,9 +48,7 @@ def test_boxes_with_different_mtus(make_bed):
     bed.attach().serve().add_job(2)
     workers = joined(bed.workers(2, "read", *VARIED, WEIR_ADDR=listing(bed, 0, 1)))
     assert [box.job()["payload"] for box in bed.boxes] == [2816, 1152]
-    for worker in workers:
-        worker.go()
-    assert agreed(workers)[1:] == bed.flat(2, *VARIED)[0][1:]
+    assert go_on(workers)[1:] == bed.flat(2, *VARIED)[0][1:]
 
 
 @pytest.mark.parametrize("hosts", [[254, 254], [254, 253, 253, 254], [254, 200]])
@@ -70,8 +72,8 @@ def test_ranks_that_list_other_boxes_are_told(site, other):
 
 def test_a_box_without_the_job_is_named(site):
     site.box.add_job(2)
-    for line, in finished(site.workers(2, WEIR_ADDR=listing(site, 0, 1)), 1):
-        error(line, errno.ENOENT, "no such job", f"at the middlebox {site.boxes[1].addr}")
+    refused(site.workers(2, WEIR_ADDR=listing(site, 0, 1)), errno.ENOENT, "no such job",
+            f"at the middlebox {site.boxes[1].addr}")
 
 
 @pytest.mark.parametrize("number", [0, 2])
@@ -87,7 +89,7 @@ def test_deleting_one_boxs_job_fails_the_call_and_frees_the_others(site, number)
 
 @pytest.mark.parametrize("boxes", [(0, 1, 2), (0, 0)])
 def test_with_a_quorum(site, boxes):
-    ranks = start(site, 4, 3, WEIR_ADDR=listing(site, *boxes))
+    ranks = start_quorum(site, 4, 3, WEIR_ADDR=listing(site, *boxes))
     first = ahead(ranks[:3], QUORUM)
     assert outcomes(ranks[3:], QUORUM)[0].bits == first.bits and first.contributors == 0b0111
     assert all(site.boxes[number].job()["results"] for number in boxes)
@@ -96,5 +98,5 @@ def test_with_a_quorum(site, boxes):
 def test_a_quorum_that_the_first_box_lacks(site):
     site.box.add_job(2)
     site.boxes[1].add_job(2, "--quorum", 2)
-    for line, in finished(site.placed([0, 0], WEIR_ADDR=listing(site, 0, 1)), 1):
-        error(line, errno.EINVAL, "has a quorum", "first box")
+    refused(site.placed([0, 0], WEIR_ADDR=listing(site, 0, 1)), errno.EINVAL, "has a quorum",
+            "first box")

@@ -6,34 +6,23 @@ import threading
 import pytest
 
 from relay import DATA, Relay, kind
-from testbed import CROWD_TOOL, error, finished, joined, together, wait_until
+from testbed import CROWD_TOOL, error, finished, joined, same_answer, wait_until
+from workers import ROUTINE_DROPS, stripes
 
 STEP = "f32:sum:99999"
 
 
-def wire(bed):
-    return bed.port_per_host(2)
-
-
 @pytest.fixture
-def box(site):
-    yield site
-    for tenant in site.ask("tenant", "list")["tenants"]:
-        site.weir("tenant", "del", tenant["name"])
+def site(sites):
+    return sites.port_per_host(2).serve()
 
 
 def names(bed):
-    return sorted(job["name"] for job in bed.ask("job", "list")["jobs"])
+    return sorted(job["name"] for job in bed.list("job"))
 
 
 def start(bed, name, places=(0, 1), **env):
     return joined(bed.placed(places, "-", WEIR_JOB=name, **env))
-
-
-def sum_in(workers, step=STEP):
-    lines = together(workers, step)
-    assert len(set(lines)) == 1 and lines[0].startswith("ok"), lines
-    return lines[0]
 
 
 def stall(bed, name):
@@ -51,18 +40,19 @@ def stall(bed, name):
     return finish
 
 
+@pytest.mark.smoke
 @pytest.mark.guest_wide
-def test_a_job_is_made_by_joining_it_and_expires(box):
-    box.add_tenant("--expire", "1s")
-    workers = start(box, "team/4711", AS_NOBODY=1)
-    box.box.wait_for_signals(12)
-    assert names(box) == ["team/4711"]
-    sum_in(workers)
-    tenant, = box.ask("status")["tenants"]
-    assert (tenant["jobs_held"], tenant["slots_held"]) == (1, box.held()["team/4711"])
+def test_a_job_is_made_by_joining_it_and_expires(site):
+    site.add_tenant("--expire", "1s")
+    workers = start(site, "team/4711", AS_NOBODY=1)
+    site.box.wait_for_signals(12)
+    assert names(site) == ["team/4711"]
+    same_answer(workers, STEP)
+    tenant, = site.ask("status")["tenants"]
+    assert (tenant["jobs_held"], tenant["slots_held"]) == (1, site.held()["team/4711"])
     finished(workers)
-    wait_until(lambda: not names(box), "the job to expire")
-    box.allreduce(3, STEP, WEIR_JOB="team/4711")
+    wait_until(lambda: not names(site), "the job to expire")
+    site.allreduce(3, STEP, WEIR_JOB="team/4711")
 
 
 @pytest.mark.parametrize("env, code, phrase", [
@@ -74,98 +64,97 @@ def test_a_job_is_made_by_joining_it_and_expires(box):
     ({"WEIR_JOB": "team/a/b"}, errno.EINVAL, "takes letters"),
     ({"WEIR_JOB": "team/a\x1b[2J"}, errno.EINVAL, "takes letters"),
 ])
-def test_a_refused_join_makes_no_job(box, env, code, phrase):
-    box.add_tenant().add_tenant(name="other", key="other's")
-    error(box.worker(0, 1, **env).finish(1)[0], code, phrase)
-    assert not names(box)
+def test_a_refused_join_makes_no_job(site, env, code, phrase):
+    site.add_tenant().add_tenant(name="other", key="other's")
+    error(site.worker(0, 1, **env).finish(1)[0], code, phrase)
+    assert not names(site)
 
 
-def test_its_jobs_have_its_terms(box):
-    box.add_tenant("--quorum", 2, "--deadline", "5ms")
-    error(box.worker(0, 9, WEIR_JOB="team/a").finish(1)[0], errno.EINVAL, "limit of 8 ranks")
-    assert (box.box.job()["quorum"], box.box.job()["deadline_us"]) == (2, 5000)
+def test_its_jobs_have_its_terms(site):
+    site.add_tenant("--quorum", 2, "--deadline", "5ms")
+    error(site.worker(0, 9, WEIR_JOB="team/a").finish(1)[0], errno.EINVAL, "limit of 8 ranks")
+    assert (site.box.job()["quorum"], site.box.job()["deadline_us"]) == (2, 5000)
 
 
 @pytest.mark.parametrize("quota", [("--jobs", 2), ("--slots", 32)])
-def test_a_quota_refuses_its_tenant_alone_and_only_while_it_is_used(box, quota):
-    box.add_tenant(*quota).add_tenant(name="other")
-    first, second = start(box, "team/a"), start(box, "team/b")
-    error(box.worker(0, 1, WEIR_JOB="team/c").finish(1)[0], errno.ENOSPC, "quota")
-    box.allreduce(2, STEP, WEIR_JOB="other/a")
+def test_a_quota_refuses_its_tenant_alone_and_only_while_it_is_used(site, quota):
+    site.add_tenant(*quota).add_tenant(name="other")
+    first, second = start(site, "team/a"), start(site, "team/b")
+    error(site.worker(0, 1, WEIR_JOB="team/c").finish(1)[0], errno.ENOSPC, "quota")
+    site.allreduce(2, STEP, WEIR_JOB="other/a")
     finished(first)
-    box.allreduce(2, STEP, WEIR_JOB="team/c")
-    sum_in(second)
+    site.allreduce(2, STEP, WEIR_JOB="team/c")
+    same_answer(second, STEP)
 
 
 @pytest.mark.parametrize("quota", [("--jobs", 1), ("--slots", 16)])
-def test_a_run_that_has_just_closed_makes_room_at_once(box, quota):
-    box.add_tenant(*quota)
+def test_a_run_that_has_just_closed_makes_room_at_once(site, quota):
+    site.add_tenant(*quota)
     for number in range(8):
-        box.allreduce(1, WEIR_JOB=f"team/{number}")
+        site.allreduce(1, WEIR_JOB=f"team/{number}")
 
 
-def test_deleting_a_tenant_fails_its_calls_and_no_others(box):
-    box.add_tenant().add_tenant(name="other")
-    doomed, spared = start(box, "team/a"), start(box, "other/a")
-    box.weir("tenant", "del", "team")
+def test_deleting_a_tenant_fails_its_calls_and_no_others(site):
+    site.add_tenant().add_tenant(name="other")
+    doomed, spared = start(site, "team/a"), start(site, "other/a")
+    site.weir("tenant", "del", "team")
     error(doomed[0].do(STEP), errno.ECONNRESET, "job was deleted")
-    sum_in(spared)
-    assert names(box) == ["other/a"]
+    same_answer(spared, STEP)
+    assert names(site) == ["other/a"]
 
 
 @pytest.mark.parametrize("places, words", [
     ([0, 1], ()), ([0, 0, 1, 1], ()), ([0, 1], ("--quorum", 8))], ids=["flat", "hosts", "quorum"])
-def test_an_idle_jobs_slots_go_to_a_busy_one_and_come_back(box, places, words):
-    box.add_tenant("--slots", 128, *words)
-    jobs = {name: start(box, name, places) for name in ("team/a", "team/b")}
+def test_an_idle_jobs_slots_go_to_a_busy_one_and_come_back(site, places, words):
+    site.add_tenant("--slots", 128, *words)
+    jobs = {name: start(site, name, places) for name in ("team/a", "team/b")}
     for busy, idle in ("team/b", "team/a"), ("team/a", "team/b"):
-        wait_until(lambda: sum_in(jobs[busy]) and box.held() == {busy: 112, idle: 16},
+        wait_until(lambda: same_answer(jobs[busy], STEP) and site.held() == {busy: 112, idle: 16},
                    f"{busy} to get the slots")
-        sum_in(jobs[busy])
-    wait_until(lambda: all(map(sum_in, jobs.values())) and set(box.held().values()) == {64},
-               "even shares")
-    assert set(box.drops()) <= {"duplicate", "stale_round", "bad_token"}
+        same_answer(jobs[busy], STEP)
+    wait_until(lambda: all(same_answer(job, STEP) for job in jobs.values()) and
+               set(site.held().values()) == {64}, "even shares")
+    assert set(site.drops()) <= {*ROUTINE_DROPS, "bad_token"}
 
 
-def test_a_stalled_call_keeps_its_slots_and_holds_up_nobody(box):
-    box.add_tenant("--slots", 128)
-    finish = stall(box, "team/a")
-    other = start(box, "team/b")
+def test_a_stalled_call_keeps_its_slots_and_holds_up_nobody(site):
+    site.add_tenant("--slots", 128)
+    finish = stall(site, "team/a")
+    other = start(site, "team/b")
     for _ in range(5):
-        sum_in(other)
-        box.box.wait_for_signals(10)
-    assert box.held() == {"team/a": 128, "team/b": 16}
+        same_answer(other, STEP)
+        site.box.wait_for_signals(10)
+    assert site.held() == {"team/a": 128, "team/b": 16}
     finish()
-    wait_until(lambda: sum_in(other) and box.held()["team/b"] > 16, "the slots to move")
+    wait_until(lambda: same_answer(other, STEP) and site.held()["team/b"] > 16, "the slots to move")
 
 
-def test_as_many_jobs_as_there_can_be_run_at_once(box):
-    box.add_tenant("--jobs", 256, "--slots", 4096).add_tenant(name="other")
-    crowd = box.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/")
+def test_as_many_jobs_as_there_can_be_run_at_once(site):
+    site.add_tenant("--jobs", 256, "--slots", 4096).add_tenant(name="other")
+    crowd = site.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/")
     peaks = []
     for more, jobs in (0, 0), (25, 25), (231, 256):
         assert crowd.do(f"open:{more}").startswith(f"ok {jobs} ")
         assert crowd.do("sum:9999").startswith(f"ok {jobs} ")
         peaks.append(int(crowd.do("peak").split()[2]))
     assert (peaks[2] - peaks[0]) / 256 < 2 * (peaks[1] - peaks[0]) / 25
-    assert box.ask("status")["slots_held"] == 4096
-    error(box.worker(0, 1, WEIR_JOB="other/a").finish(1)[0], errno.ENOSPC, "no room")
-    assert "which is the most" in box.refusal("job", "add", "more", "--ranks", 1)
+    assert site.ask("status")["slots_held"] == 4096
+    error(site.worker(0, 1, WEIR_JOB="other/a").finish(1)[0], errno.ENOSPC, "no room")
+    assert "which is the most" in site.refusal("job", "add", "more", "--ranks", 1)
     crowd.finish()
-    box.allreduce(1, STEP, WEIR_JOB="other/a")
-    wait_until(lambda: not box.ask("status")["slots_held"], "the slots to come back")
-    box.add_job(1).allreduce(1, STEP)
-    assert len(names(box)) == 256
+    site.allreduce(1, STEP, WEIR_JOB="other/a")
+    wait_until(lambda: not site.ask("status")["slots_held"], "the slots to come back")
+    site.add_job(1).allreduce(1, STEP)
+    assert len(names(site)) == 256
 
 
-def test_a_pool_that_waits_for_a_stalled_call_refuses_clearly(bed):
+def test_a_pool_that_waits_for_a_stalled_call_refuses_clearly(sites):
     """Striped runs, which keep their slots, have the rest."""
-    box = bed.one_armed(2, boxes=2).attach().serve().add_tenant("--slots", 4096).add_job(2)
-    finish = stall(box, "job")
-    crowd = box.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/",
-                       WEIR_ADDR=",".join(one.addr for one in bed.boxes))
+    site = sites.one_armed(2, boxes=2).serve().add_tenant("--slots", 4096).add_job(2)
+    finish = stall(site, "job")
+    crowd = site.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/", WEIR_ADDR=stripes(site.boxes))
     error(crowd.do("open:64"), errno.ENOSPC, "held by calls that have not ended")
-    assert box.ask("status")["slots_held"] == 4096
+    assert site.ask("status")["slots_held"] == 4096
     finish()
     assert crowd.do("open:1").startswith("ok") and crowd.do("sum:9999").startswith("ok")
 
@@ -182,12 +171,12 @@ def test_a_pool_that_cannot_shrink_refuses_clearly(bed):
     assert crowd.do("sum:9999").startswith("ok")
 
 
-def test_as_many_tenants_as_there_can_be(box):
+def test_as_many_tenants_as_there_can_be(site):
     for number in range(64):
-        box.add_tenant(name=f"t{number}")
-    assert "already 64 tenants" in box.refusal("tenant", "add", "more", "--ranks", 1)
-    assert "already exists" in box.refusal("tenant", "add", "t0", "--ranks", 1)
-    box.allreduce(2, STEP, WEIR_JOB="t63/a")
+        site.add_tenant(name=f"t{number}")
+    assert "already 64 tenants" in site.refusal("tenant", "add", "more", "--ranks", 1)
+    assert "already exists" in site.refusal("tenant", "add", "t0", "--ranks", 1)
+    site.allreduce(2, STEP, WEIR_JOB="t63/a")
 
 
 @pytest.mark.parametrize("words, phrase", [
@@ -197,5 +186,5 @@ def test_as_many_tenants_as_there_can_be(box):
     (["a", "--ranks", 1, "--jobs", 257], "from 1 to 256"),
     (["a", "--ranks", 1, "--expire", "1ms"], "from 1s to 24h"),
 ])
-def test_bad_flags(lasting_bed, words, phrase):
-    assert phrase in lasting_bed.refusal("tenant", "add", *words, status=2)
+def test_bad_flags(site, words, phrase):
+    assert phrase in site.refusal("tenant", "add", *words, status=2)

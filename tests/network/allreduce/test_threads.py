@@ -7,8 +7,9 @@ from testbed import TOOLS
 pytestmark = pytest.mark.threads
 
 
-def wire(bed):
-    return bed.one_armed(1, boxes=2)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(1, boxes=2).serve()
 
 
 @pytest.mark.parametrize("ending", ["finish", "abort", "signal", "close"])

@@ -4,8 +4,9 @@ import errno
 
 import pytest
 
-from test_allreduce import VARIED
-from testbed import COLLECTIVES_TOOL, KEY, agreed, error, finished, joined, together, wait_until
+from testbed import (COLLECTIVES_TOOL, KEY, agreed, error, errors, finished, joined, refused,
+                     together, wait_until)
+from workers import FATES, ROUTINE_DROPS, VARIED, stripes
 
 STEP = "f32:sum:9999"
 SOME = ["f32:sum:3", "f32:avg:40000:2", "i32:sum:30000"]
@@ -19,7 +20,11 @@ def wire(bed):
     """
     bed.port_per_host(1).new_rack(bed.box, 2)
     bed.new_rack(bed.new_rack(bed.box, 1), 2)
-    return bed
+
+
+@pytest.fixture
+def site(sites):
+    return sites(wire).serve()
 
 
 def small_tree(bed):
@@ -35,15 +40,11 @@ def tree(site):
 
 @pytest.mark.parametrize("places", [[1, 2, 3], [4, 5], [5, 4, 3, 2, 1, 0], [1, 4, 1, 4, 0, 5, 0]])
 def test_any_placement_gives_the_same_bits(tree, places):
-    def odd_drops():
-        return [{**box.drops(), "duplicate": 0, "stale_round": 0} for box in tree.boxes]
-
-    # A child may have reported to its parent just after an earlier test's job was deleted there.
-    before = odd_drops()
     assert finished(tree.placed(places, *VARIED)) == tree.flat(len(places), *VARIED)
-    assert odd_drops() == before
+    assert all(set(box.drops()) <= ROUTINE_DROPS for box in tree.boxes)
 
 
+@pytest.mark.smoke
 @pytest.mark.guest
 def test_over_ipv6(make_bed):
     bed = small_tree(make_bed(ipv6=True)).attach().serve().add_job(3)
@@ -56,7 +57,7 @@ def test_a_box_in_generic_mode(bed, generic):
     for number, box in enumerate(small_tree(bed).boxes):
         box.weir("attach", *box.ports, "--mode", "generic" if number == generic else "native")
     assert finished(bed.serve().add_job(3).workers(3, *SOME)) == bed.flat(3, *SOME)
-    assert all(set(box.drops()) <= {"duplicate", "stale_round"} for box in bed.boxes)
+    assert all(set(box.drops()) <= ROUTINE_DROPS for box in bed.boxes)
 
 
 def test_a_narrow_uplink_sets_the_packet_size(make_bed):
@@ -128,8 +129,8 @@ def test_stripes_of_trees(bed):
     for root, child in [bed.boxes[:2], bed.boxes[2:]]:
         child.parent, child.parent_addr = root, root.addr
     bed.attach().serve().add_job(3)
-    assert finished([bed.worker(rank, 3, *VARIED, WEIR_ADDR=",".join(
-        box.addr for box in bed.boxes[rank > 0::2])) for rank in range(3)]) == bed.flat(3, *VARIED)
+    assert finished([bed.worker(rank, 3, *VARIED, WEIR_ADDR=stripes(bed.boxes[rank > 0::2]))
+                     for rank in range(3)]) == bed.flat(3, *VARIED)
     assert all(box.job()["bytes"] > 10 ** 6 for box in bed.boxes)
 
 
@@ -149,18 +150,14 @@ def test_loss_changes_no_bit(bed, where):
             host.lose(10)
     else:
         for box in bed.boxes:
-            bed.switch.nft(f"""table netdev {box.name} {{
-                chain in {{ type filter hook ingress device {box.name} priority 0
-                            ip daddr {boxes} numgen random mod 100 < 10 drop; }}
-            }}""")
+            bed.switch.drop(f"ip daddr {boxes} numgen random mod 100 < 10",
+                            f"ingress device {box.name}")
     assert finished(bed.workers(4, *steps)) == clean
     assert bed.box.job()["retries"]
 
 
 @pytest.mark.parametrize("culprit", [1, 4, 6])
-@pytest.mark.parametrize("fate, code, phrase", [
-    ("kill", errno.ECONNRESET, "died"), ("close", errno.ECONNRESET, "closed the job"),
-    ("abort", errno.ECANCELED, "aborted")])
+@pytest.mark.parametrize("fate, code, phrase", FATES)
 def test_a_rank_that_goes_is_named_in_every_rack(tree, culprit, fate, code, phrase):
     # Rank 1 is all of its rack, and rank 6 shares a host with rank 5, which joins first.
     places = [0, 1, 3, 3, 4, 5, 5]
@@ -170,8 +167,7 @@ def test_a_rank_that_goes_is_named_in_every_rack(tree, culprit, fate, code, phra
     together(workers, STEP)
     gone = workers.pop(culprit)
     gone.end(fate)
-    for line in together(workers, STEP):
-        error(line, code, f"rank {culprit} {phrase}")
+    errors(together(workers, STEP), code, f"rank {culprit} {phrase}")
     finished(workers, 1)
     gone.process.kill()
     agreed(tree.placed(places, STEP))
@@ -180,8 +176,7 @@ def test_a_rank_that_goes_is_named_in_every_rack(tree, culprit, fate, code, phra
 def test_an_idle_rank_is_named_or_its_rack(tree):
     workers = joined(tree.workers(6, "-", TIMEOUT_MS=1000))
     lines = together(workers[:5], STEP)
-    for line in lines[:3]:
-        error(line, errno.ETIMEDOUT, "waiting for the host or box of rank", "(3 ranks)")
+    errors(lines[:3], errno.ETIMEDOUT, "waiting for the host or box of rank", "(3 ranks)")
     error(lines[3], errno.ETIMEDOUT, "waiting for the host or box of rank", "(2 ranks)")
     error(lines[4], errno.ETIMEDOUT, "waiting for rank 5")
 
@@ -206,8 +201,7 @@ def test_a_rank_killed_while_joining_is_not_counted(tree):
 def test_a_rank_that_is_in_two_racks_fails_in_both(tree):
     first = tree.worker(0, 2, STEP, host=1)
     tree.box.wait_for_rank(0)
-    for line, in finished([first, tree.worker(0, 2, host=4)], 1):
-        error(line, errno.EBUSY, "two workers have joined as rank 0")
+    refused([first, tree.worker(0, 2, host=4)], errno.EBUSY, "two workers have joined as rank 0")
 
 
 def test_reopening_at_once(tree):
@@ -215,25 +209,27 @@ def test_reopening_at_once(tree):
     assert finished(tree.placed([1, 2, 3, 4, 4], *steps)) == tree.flat(5, *steps)
 
 
-def test_a_tree_outlasts_its_leases_without_its_controllers(bed):
-    workers = joined(small_tree(bed).attach().serve().add_job(3, "--lease", "1s").workers(3, "-"))
-    child = bed.boxes[1]
+def test_a_tree_outlasts_its_leases_without_its_controllers(sites):
+    site = sites(small_tree)
+    workers = joined(site.serve().add_job(3, "--lease", "1s").workers(3, "-"))
+    child = site.boxes[1]
     child.stop_controller()
     # The root gets 20 heartbeats a second.
-    bed.box.wait_for_signals(30)
+    site.box.wait_for_signals(30)
     assert len(set(together(workers, STEP))) == 1
-    bed.box.stop_controller()
+    site.box.stop_controller()
     assert len(set(together(workers, STEP))) == 1
     agreed(workers)
-    bed.serve().allreduce(3, STEP)
-    assert "died" not in bed.log()
+    site.serve().allreduce(3, STEP)
+    assert "died" not in site.log()
 
 
-def test_a_tree_joins_across_restarts_of_its_controllers(bed):
-    first = small_tree(bed).attach().serve().add_job(3).worker(1, 3, STEP)
-    bed.box.wait_for_rank(1)
-    bed.stop_controller()
-    agreed([first, bed.serve().worker(0, 3, STEP), bed.worker(2, 3, STEP)])
+def test_a_tree_joins_across_restarts_of_its_controllers(sites):
+    site = sites(small_tree)
+    first = site.serve().add_job(3).worker(1, 3, STEP)
+    site.box.wait_for_rank(1)
+    site.stop_controller()
+    agreed([first, site.serve().worker(0, 3, STEP), site.worker(2, 3, STEP)])
 
 
 @pytest.mark.parametrize("deleted, hosts_below", [(ROOT, range(6)), (RIGHT, [3, 4, 5]),
@@ -257,8 +253,7 @@ def test_a_root_that_refuses_is_heard_two_levels_down(site, words, key, code, ph
         site.box.add_job(*words, key=key)
     for box in site.boxes[RIGHT:]:
         box.add_job(2)
-    for line, in finished(site.placed([3, 4]), 1):
-        error(line, code, "at a box above it", phrase)
+    refused(site.placed([3, 4]), code, "at a box above it", phrase)
 
 
 @pytest.mark.parametrize("parent", ["198.18.2.77", "198.18.2.254:9", "198.18.77.1"])
@@ -273,13 +268,11 @@ def test_parents_in_a_circle(site, places):
     for box in site.boxes[1:]:
         box.add_job(3)
     site.box.add_job(3, "--parent", site.boxes[LEFT].addr)
-    for line, in finished(site.placed(places, JOIN_TIMEOUT_MS=3000), 1):
-        error(line, errno.ELOOP, "--parent")
+    refused(site.placed(places, JOIN_TIMEOUT_MS=3000), errno.ELOOP, "--parent")
 
 
 @pytest.mark.parametrize("words, status, phrase", [
     ("--parent 198.18.2.1", 2, "needs the key"), ("--key k --parent 198.18.2.1:0", 2, "port"),
     ("--key k --parent 198.18.2.254", 1, "is this host")])
-def test_bad_flags(lasting_bed, words, status, phrase):
-    assert phrase in lasting_bed.refusal("job", "add", "job", "--ranks", 2, *words.split(),
-                                         status=status)
+def test_bad_flags(site, words, status, phrase):
+    assert phrase in site.refusal("job", "add", "job", "--ranks", 2, *words.split(), status=status)

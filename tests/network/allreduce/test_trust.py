@@ -11,18 +11,19 @@ import pytest
 
 import wire2
 from relay import ANSWER, DATA, JOIN, Relay, kind
-from services import start_memcached
+from servers import start_memcached
 from testbed import KEY, agreed, error, joined, together, wait_until
 
 CHALLENGE, BAD_VERSION, NO_JOB, BAD_KEY = range(1, 5)
 INQUIRY = 4
 
 
-def wire(bed):
-    return bed.port_per_host(3)
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(3).serve()
 
 
-def refused(bed, reason):
+def refused_joins(bed, reason):
     return bed.ask("status")["refused_joins"][reason]
 
 
@@ -32,62 +33,57 @@ def join_packet(job=b"job", version=2, cookie=b""):
                        cookie, 0, 1, 1, 0, 1)
 
 
-def stranger(bed, host=2):
-    sock = bed.hosts[host].udp()
-    sock.connect((bed.hosts[host].box_addr, 9347))
-    return sock
-
-
 def resident_kib(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.split("RssAnon:")[1].split()[0])
 
 
 @pytest.mark.parametrize("job", ["job", "team/a"])
-def test_a_recorded_join_is_of_no_use(bed, job):
+def test_a_recorded_join_is_of_no_use(site, job):
     """Not even from its own port, at once, while its run is still joining."""
-    wire(bed).attach().serve().add_job(3).add_tenant()
-    relay = Relay(bed.hosts[0])
-    stays = bed.worker(1, 3, WEIR_JOB=job)
-    wait_until(bed.held, "the first rank")
-    gives_up = bed.worker(0, 3, WEIR_JOB=job, JOIN_TIMEOUT_MS=500, **relay.env)
+    site.add_job(3).add_tenant()
+    relay = Relay(site.hosts[0])
+    stays = site.worker(1, 3, WEIR_JOB=job)
+    wait_until(site.held, "the first rank")
+    gives_up = site.worker(0, 3, WEIR_JOB=job, JOIN_TIMEOUT_MS=500, **relay.env)
     error(gives_up.finish(1)[0], errno.ETIMEDOUT, "rank 2")
     recorded = [packet for packet in relay.sent if kind(packet) == JOIN]
 
     def members_after_replay():
-        before = bed.box.packets("joins")
+        before = site.box.packets("joins")
         relay.received.clear()
         relay.replay(recorded)
         relay.replay([join_packet(b"last")])
         wait_until(lambda: any(packet[4] == NO_JOB for packet in relay.received), "the answers")
-        assert bed.box.packets("joins") > before + len(recorded)
+        assert site.box.packets("joins") > before + len(recorded)
         assert {packet[4] for packet in relay.received} <= {CHALLENGE, NO_JOB}
-        return sum(one["members"] for one in bed.ask("job", "list")["jobs"])
+        return sum(one["members"] for one in site.list("job"))
 
-    assert members_after_replay() == 1 and refused(bed, "replayed") >= 2
+    assert members_after_replay() == 1 and refused_joins(site, "replayed") >= 2
     stays.end("kill")
-    bed.weir("job", "del", job)
+    site.weir("job", "del", job)
     assert members_after_replay() == 0
-    bed.stop_controller()
-    assert bed.serve() and members_after_replay() == 0
-    assert job not in [one["name"] for one in bed.ask("job", "list")["jobs"]]
+    site.stop_controller()
+    assert site.serve() and members_after_replay() == 0
+    assert job not in [one["name"] for one in site.list("job")]
 
 
-def test_the_joins_that_made_a_job_cannot_make_it_again(bed):
+def test_the_joins_that_made_a_job_cannot_make_it_again(site):
     """Some of them came with a cookie from before the job was there, and so were never heard."""
-    wire(bed).attach().serve().add_tenant()
-    relay = Relay(bed.hosts[0])
-    agreed([bed.worker(0, 1, WEIR_JOB="team/a", **relay.env)])
-    bed.weir("job", "del", "team/a")
+    site.add_tenant()
+    relay = Relay(site.hosts[0])
+    agreed([site.worker(0, 1, WEIR_JOB="team/a", **relay.env)])
+    site.weir("job", "del", "team/a")
     relay.replay([packet for packet in relay.sent if kind(packet) == JOIN] + [join_packet(b"last")])
     wait_until(lambda: any(kind(packet) == ANSWER and packet[4] == NO_JOB
                            for packet in relay.received), "the answers")
-    assert not bed.ask("job", "list")["jobs"]
+    assert not site.list("job")
 
 
+@pytest.mark.smoke
 def test_a_refusal_is_counted_and_no_larger_than_its_request(site):
     site.add_job(1)
-    sock = stranger(site)
+    sock = site.hosts[2].connect(9347)
 
     def answer(packet):
         sock.send(packet)
@@ -95,7 +91,6 @@ def test_a_refusal_is_counted_and_no_larger_than_its_request(site):
         assert kind(reply) == ANSWER and len(reply) <= len(packet)
         return reply
 
-    before = site.ask("status")["refused_joins"]
     for length in 64, 255:
         sock.send(join_packet()[:length])
     assert answer(join_packet(version=1))[2:5] == bytes([2, ANSWER, BAD_VERSION])
@@ -103,30 +98,30 @@ def test_a_refusal_is_counted_and_no_larger_than_its_request(site):
     challenge = answer(join_packet())
     assert challenge[4] == CHALLENGE
     assert answer(join_packet(cookie=challenge[80:96]))[4] == BAD_KEY
-    after = site.ask("status")["refused_joins"]
-    assert {name: after[name] - before[name] for name in after} == {
+    assert site.ask("status")["refused_joins"] == {
         "malformed": 2, "wire_version": 1, "no_job": 1, "bad_key": 1, "replayed": 0, "no_room": 0}
     assert site.box.job()["state"] == "idle"
 
 
 @pytest.mark.parametrize("job", [b"job", b"team/a"])
-def test_an_inquiry_is_good_once_and_takes_nothing(bed, job):
+def test_an_inquiry_is_good_once_and_takes_nothing(site, job):
     def answer(request):
         sock.send(request)
         reply = wire2.parse(sock.recv(4096))
         assert len(reply) == len(request)
         return reply
 
-    wire(bed).attach().serve().add_job(1).add_tenant()
-    sock, jobs, inquiry = stranger(bed), bed.ask("job", "list"), wire2.Join(join_packet(job))
+    site.add_job(1).add_tenant()
+    sock, jobs = site.hosts[2].connect(9347), site.ask("job", "list")
+    inquiry = wire2.Join(join_packet(job))
     inquiry[175] = INQUIRY
     inquiry.cookie = answer(inquiry).cookie
     assert answer(inquiry).answer == BAD_KEY
     welcome = answer(inquiry.but(serial=1))
     assert welcome.answer == wire2.WELCOME and welcome.but() == welcome and not welcome.token
     sock.send(inquiry.but(serial=1))
-    assert answer(inquiry.but(nonce=2)).answer == CHALLENGE and refused(bed, "replayed") == 1
-    assert bed.ask("job", "list") == jobs
+    assert answer(inquiry.but(nonce=2)).answer == CHALLENGE and refused_joins(site, "replayed") == 1
+    assert site.ask("job", "list") == jobs
 
 
 def test_a_member_gets_no_more_than_it_sends(site):
@@ -138,7 +133,7 @@ def test_a_member_gets_no_more_than_it_sends(site):
 
 def test_a_flood_of_joins_keeps_nobody_out_and_costs_no_memory(site):
     site.add_job(2).allreduce(2, "i32:sum:1")
-    sock, before = stranger(site), resident_kib(site.box.controller)
+    sock, before = site.hosts[2].connect(9347), resident_kib(site.box.controller)
     workers, deadline = site.workers(2, "f32:sum:99999"), time.monotonic() + 30
     for burst in range(3000):
         for _ in range(100):
@@ -151,30 +146,30 @@ def test_a_flood_of_joins_keeps_nobody_out_and_costs_no_memory(site):
         assert resident_kib(site.box.controller) - before < 1024
 
 
-def test_a_job_that_floods_spoils_neither_another_nor_a_service(bed):
-    wire(bed).attach().serve().add_job(2).add_job(1, name="flood")
-    client = start_memcached(bed, bed.hosts[1], bed.hosts[0])
+def test_a_job_that_floods_spoils_neither_another_nor_a_service(site):
+    site.add_job(2).add_job(1, name="flood")
+    client = start_memcached(site, site.hosts[1], site.hosts[0])
     assert client.ask(b"set key 0 0 1\r\nv\r\n") == b"STORED\r\n"
-    relay = Relay(bed.hosts[2], lambda packet: [packet] * (50 if kind(packet) == DATA else 1))
-    flood, = joined([bed.worker(0, 1, "i32:sum:9999:0:2000", host=2, WEIR_JOB="flood",
-                                **relay.env)])
-    workers = joined(bed.workers(2, "-"))
+    relay = Relay(site.hosts[2], lambda packet: [packet] * (50 if kind(packet) == DATA else 1))
+    flood, = joined([site.worker(0, 1, "i32:sum:9999:0:2000", host=2, WEIR_JOB="flood",
+                                 **relay.env)])
+    workers = joined(site.workers(2, "-"))
     for _ in range(10):
         assert len(set(together(workers, "f32:sum:99999"))) == 1
         assert client.ask(b"get key\r\n", b"END\r\n") == b"VALUE key 0 1\r\nv\r\nEND\r\n"
     agreed(workers)
-    assert bed.box.packets("retries") > 1000
+    assert site.box.packets("retries") > 1000
     flood.end("kill")
 
 
-def test_no_key_or_token_is_shown(bed):
-    wire(bed).attach().serve().add_job(2).add_tenant()
-    relay = Relay(bed.hosts[0])
-    workers = joined([bed.worker(0, 2, "-", **relay.env), bed.worker(1, 2, "-")])
+def test_no_key_or_token_is_shown(site):
+    site.add_job(2).add_tenant()
+    relay = Relay(site.hosts[0])
+    workers = joined([site.worker(0, 2, "-", **relay.env), site.worker(1, 2, "-")])
     together(workers, "i32:sum:9999")
-    wait_until(lambda: "running" in bed.log(), "the log")
-    shown = bed.worker(0, 1, WEIR_KEY=KEY + " seed").finish(1)[0] + bed.log() + "".join(
-        bed.weir(*words, *form).stdout for form in ([], ["--json"])
+    site.box.wait_for_log("running")
+    shown = site.worker(0, 1, WEIR_KEY=KEY + " seed").finish(1)[0] + site.log() + "".join(
+        site.weir(*words, *form).stdout for form in ([], ["--json"])
         for words in (["status"], ["job", "list"], ["tenant", "list"]))
     digest = hashlib.blake2b(KEY.encode(), digest_size=32).digest()
     token = next(packet[8:16] for packet in relay.sent if kind(packet) == DATA)

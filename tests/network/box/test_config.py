@@ -1,76 +1,20 @@
 """weir apply, weir showconf and weir serve --config."""
 
 import re
-import signal
 import time
 
 import pytest
 
-from services import Raw
-from test_kills import find_steps, occupied, sample, traced
-from test_local import Local
-from test_privileges import BPF, NET_ADMIN, has_ended, only, privileges
-from test_upgrade import repeating
-from testbed import KEY, ROOT, WEIR, agreed, joined, read_line, together, wait_until
+from boxes import BPF, HUMBLE_WEIR, NET_ADMIN, has_ended, occupied, only, privileges
+from configs import CONFIG_1, HEAD, JOB, SERVICE, Conf
+from kills import find_steps, sample, traced
+from services import Local, Raw, add_service
+from testbed import KEY, ROOT, WEIR, agreed, joined, same_answer, together, wait_until
+from traffic import repeating
+from workers import ROUTINE_DROPS
 
-FIXTURE = ROOT / "tests/fixtures/config-1.ini"
 COMMANDS = {"interface": "attach", "tenant": "tenant add", "job": "job add",
             "service": "service add", "backend": "backend add", "group": "group add"}
-
-HEAD = "[weir]\nversion = 1\n[interface port0]\n[interface port1]\n"
-JOB = f"[job job]\nranks = 2\nkey = {KEY}\n"
-RAW = """[service raw]
-listen = 198.18.2.254:5000
-protocol = raw
-type-at = 0:1
-id-at = 1:4
-[backend raw 198.18.1.1:6000-6001]
-"""
-
-
-class Conf:
-    """A box's configuration file."""
-
-    def __init__(self, bed, path):
-        self.bed, self.path = bed, path
-
-    def write(self, text):
-        self.path.write_bytes(text.encode())
-        return self.path
-
-    def apply(self, text, *words):
-        changes = self.bed.ask("apply", self.write(text), *words)["changes"]
-        return [tuple(filter(None, change.values())) for change in changes]
-
-    def refusal(self, text, *words):
-        return self.bed.refusal("apply", self.write(text), *words)
-
-    def show(self, *words):
-        return self.bed.weir("showconf", *words).stdout
-
-    def reload(self, text, phrase):
-        """Returns what the controller logs about it."""
-        start = len(self.bed.log())
-        self.write(text)
-        self.bed.box.controller.send_signal(signal.SIGHUP)
-        wait_until(lambda: phrase in self.bed.log()[start:], phrase)
-        return self.bed.log()[start:]
-
-    def maps(self):
-        """All that an apply might write."""
-        names = ("ports listeners jobs job_keys tenants tenant_key services queue_ids requests "
-                 "fanouts").split()
-        script = "".join(f"map dump pinned {self.bed.pin_dir}/maps/weir_{name}\n" for name in names)
-        return (self.bed.box.run("bpftool", "batch", "file", "-", text=script).stdout,
-                self.bed.ask("status")["interfaces"])
-
-    def expect_round_trip(self):
-        before, whole = self.maps(), self.show("--keys")
-        assert self.apply(self.show()) == self.apply(whole) == []
-        assert self.maps() == before
-        self.bed.weir("detach", "--all")
-        assert self.apply(whole)
-        assert self.show("--keys") == whole
 
 
 @pytest.fixture
@@ -86,27 +30,27 @@ def raw_of(bed, queues=4):
 
 
 def queues(bed):
-    return {row["queue"]: row["state"] for row in bed.ask("backend", "list")["backends"]}
+    return {row["queue"]: row["state"] for row in bed.list("backend")}
 
 
 def allreduce(workers):
-    (answer,) = set(together(workers, "f32:sum:20000"))
-    assert answer.startswith("ok")
+    same_answer(workers, "f32:sum:20000")
 
 
+@pytest.mark.smoke
 @pytest.mark.guest_wide
 def test_version_1_keeps_its_meaning(bed, conf):
-    assert bed.ask("apply", FIXTURE, "--dry-run")["changes"] and not bed.pin_dir.exists()
-    bed.weir("apply", FIXTURE)
-    assert conf.show("--keys") == FIXTURE.with_suffix(".shown").read_text()
-    assert bed.ask("apply", FIXTURE)["changes"] == []
+    assert bed.ask("apply", CONFIG_1, "--dry-run")["changes"] and not bed.pin_dir.exists()
+    bed.weir("apply", CONFIG_1)
+    assert conf.show("--keys") == CONFIG_1.with_suffix(".shown").read_text()
+    assert bed.ask("apply", CONFIG_1)["changes"] == []
     conf.expect_round_trip()
     bed.serve().allreduce(2, "i32:sum:1000", WEIR_JOB="plain")
 
 
 def test_every_option_is_in_a_fixture_and_in_the_manual(bed):
     """So a new option cannot be left out of showconf, whose output the fixtures pin."""
-    fixtures = "".join(path.read_text() for path in FIXTURE.parent.glob("config-*.ini"))
+    fixtures = "".join(path.read_text() for path in CONFIG_1.parent.glob("config-*.ini"))
     manual = (ROOT / "docs/operate/configuration.md").read_text()
     for noun, command in COMMANDS.items():
         sections = "".join(re.findall(rf"^\[{noun} .*\n(?:.+\n)*", fixtures, re.M))
@@ -115,84 +59,6 @@ def test_every_option_is_in_a_fixture_and_in_the_manual(bed):
         assert options[-2:] == ["json", "help"]
         for option in options[:-2]:
             assert f"\n{option} = " in sections and f"`{option}`" in row
-
-
-def test_files_read_alike_as_people_save_them(bed, conf):
-    text = re.sub(r"^#.*\n", "", FIXTURE.read_text())
-    text = text.replace("config-1.key", str(FIXTURE.with_suffix(".key")))
-    conf.apply(text)
-    for saved in [
-        "\ufeff" + text.replace("\n", "\r\n"),
-        re.sub(r"^(\[\w+|[-\w]+ =)", lambda word: word[0].upper(), text, flags=re.M),
-        re.sub(r"= (native|memcached|yes|pallas|flush|none|20ms)$", lambda word: word[0].upper(),
-               text, flags=re.M),
-        re.sub(r"^(.*)$", r" \t\1  ; a note", text, flags=re.M).replace(" = ", "\t=  "),
-        re.sub(r" = (.*)", r'="\1"', text).replace(",", ", "),
-        text.replace("20ms", "0.02 s").replace("2min", "120 s").replace("yes", "true"),
-        "\n\n".join(reversed(text.split("\n\n"))).rstrip(),
-    ]:
-        assert saved != text and conf.apply(saved) == []
-
-
-MISTAKES = [
-    ("[jbo x]", 1, "did you mean 'job'?"),
-    ("[job x]\nkey = k\nrnaks = 2", 3, "did you mean 'ranks'?"),
-    ("[job x]\nkey = k", 1, "ranks is required"),
-    ("[job x]\nranks = two\nkey = k", 2, ": ranks takes a number from 1"),
-    ("[job x]\nranks = 2\nlease = 20\nkey = k", 3, "lease takes a time"),
-    ("[job x]\ndeadline = 1ms\nranks = 2\nkey = k", 2, ": deadline needs quorum"),
-    ("[job x]\nranks = 2", 1, "'x' is new, so it needs a key"),
-    ("[job x]\nkey-file = none\nranks = 2", 2, "cannot open the key file"),
-    ("[job x]\nkey-digest = 12\nranks = 2", 2, "64 hexadecimal digits"),
-    ("[job x y]\nranks = 2", 1, "cannot name a job"),
-    ("[job job]", 1, "[job job] is on line 5 already"),
-    ("[interface port9]", 1, "there is no interface port9"),
-    ("[interface prot1]", 1, "did you mean 'port1'?"),
-    ("[interface a\x01]", 1, "a file cannot name the interface a?"),
-    ("[interface a\u202eb]", 1, "a file cannot name the interface a?b"),
-    ("[interface a[0]]", 1, "a file cannot name the interface a[0]"),
-    ("[interface lo]", 1, "not an Ethernet interface"),
-    ("[interface x]\nmode = natvie", 2, "Did you mean 'native'?"),
-    ("[service x]\nprotocol = memcache\nlisten = 198.18.1.254:1", 2, "Did you mean 'memcached'?"),
-    ("[service x]\nlisten = 198.18.1.254\nprotocol = dns", 2, "not of the form"),
-    ("[service x]\nlisten = 198.18.1.7:1\nprotocol = dns", 1, "not an address of this host"),
-    ("[service x]\nlisten = 198.18.2.254:5000\nprotocol = dns", 1, "'raw' already has"),
-    ("[service x]\nreplicated = yse", 2, "did you mean 'yes'?"),
-    ("[backend rwa 198.18.1.1:1]", 1, "did you mean 'raw'?"),
-    ("[backend raw]", 1, "[backend SERVICE ADDR:PORT[-PORT]]"),
-    ("[backend raw 198.18.1.1:6001-6002]", 1, "198.18.1.1:6001 is a queue already"),
-    ("[backend raw 198.18.1.1:1,198.18.1.2:1]", 1, "one server"),
-    ("[backend raw 198.18.9.1:1]", 1, "no route to 198.18.9.1"),
-    ("[backend raw [fd57::1]:1]", 1, "must use that IP version"),
-    ("[backend raw 198.18.1.1:1-1023]", 1, "only 1022 are free"),
-    ("[backend raw 198.18.1.1:1]\nports = 2", 2, "takes no setting"),
-    ("[group raw g]\ntypes = 256\nqueues = 198.18.1.1:6000", 2, "numbers up to 255"),
-    ("[group raw g]\nqueues = 198.18.1.1:7\ntypes = 2", 2, "is no queue of the service"),
-    ("[group x g]\ntypes = gte\nqueues = none\n[service x]\nlisten = 198.18.1.254:1\n"
-     "protocol = memcached", 2, "did you mean 'get'?"),
-    ("[group x g]\ntypes = get:xxl\nqueues = none\n[service x]\nlisten = 198.18.1.254:1\n"
-     "protocol = memcached", 2, "did you mean 'get:xl'?"),
-    ("[backend x 198.18.1.1:1]\n[backend x 198.18.1.2:1]\n[service x]\nlisten = 198.18.1.254:1\n"
-     "protocol = memcached", 2, "stale values"),
-    ("[backend x 198.18.1.254:2@9999]\n[service x]\nlisten = 198.18.1.254:1\nprotocol = dns", 1,
-     "there is no CPU 9999"),
-]
-
-
-def test_a_mistake_names_its_line_and_changes_nothing(conf):
-    good = HEAD + JOB + RAW
-    conf.apply(good)
-    before, start = conf.maps(), good.count("\n")
-    for text, line, phrase in MISTAKES:
-        for words in [], ["--dry-run"]:
-            said = conf.refusal(good.replace("ranks = 2", "ranks = 3") + text, *words)
-            assert f"weir: {conf.path}: line {start + line}: " in said and phrase in said, text
-    assert "must start with [weir]" in conf.refusal("")
-    assert "line 2: the file has configuration version 2, and this weir knows up to version 1" in (
-        conf.refusal(good.replace("version = 1", "version = 2\nnew = 1") + "[novelty x]"))
-    assert "through port0, which the file leaves out" in conf.refusal(
-        good.replace("[interface port0]", ""))
-    assert conf.maps() == before
 
 
 def test_keys_are_never_shown(bed, conf):
@@ -212,8 +78,7 @@ def test_what_was_set_up_by_hand_is_written_back(make_bed, tmp_path):
     bed = make_bed(ipv6=True).port_per_host(2).attach("--mode", "generic")
     name = "n" * 63
     bed.weir("job", "add", name, "--ranks", 3, "--quorum", 2, "--deadline", "1.5ms")
-    bed.weir("service", "add", name, "--listen", "[fd57:1::254]:1", "--protocol", "memcached")
-    bed.weir("backend", "add", name, "[fd57:2::1]:100-130")
+    add_service(bed, name, "memcached", "[fd57:1::254]:1", "[fd57:2::1]:100-130")
     odd = ",".join(f"[fd57:2::1]:{port}" for port in range(101, 130, 2))
     bed.weir("group", "add", name, "odd", "--types", "get,set:s", "--queues", odd)
     bed.weir("group", "add", name, "empty", "--types", "other", "--queues", "[fd57:2::1]:102")
@@ -236,14 +101,14 @@ def test_a_port_of_the_box_moves_between_services(bed, conf):
 
     conf.apply(text(10, 11))
     conf.apply(text(11, 10))
-    assert [(row["service"], row["queue"]) for row in bed.ask("backend", "list")["backends"]] == [
+    assert [(row["service"], row["queue"]) for row in bed.list("backend")] == [
         ("s0", "198.18.1.254:11"), ("s1", "198.18.1.254:10")]
 
 
 def test_a_full_table_is_exchanged_for_another(bed, conf):
     def text(name, port):
         return (HEAD + "".join(JOB.replace("job job", f"job {name}{n}") for n in range(256)) +
-                RAW.replace("6000-6001", f"{port}-{port + 599}"))
+                SERVICE.replace("6000-6001", f"{port}-{port + 599}"))
 
     conf.apply(text("a", 1000))
     assert len(conf.apply(text("b", 2000))) == 2 * 257
@@ -256,32 +121,33 @@ def test_traffic_goes_on_through_changes(bed, conf):
     bed.attach().serve().add_job(2)
     raw, workers = raw_of(bed), joined(bed.workers(2, "-"))
     other = "[service dns]\nlisten = 198.18.2.254:53\nprotocol = dns\n[job other]\nranks=1\nkey=k\n"
-    moved = RAW.replace("6000-6001", "6001-6003").replace("raw\n", "raw\npolicy = jsq2\n")
+    moved = SERVICE.replace("6000-6001", "6001-6003").replace("raw\n", "raw\npolicy = jsq2\n")
     group = "[group raw g]\ntypes = 0\nqueues = 198.18.1.1:6003\n"
     with repeating(raw.echo, lambda: allreduce(workers)):
-        assert conf.apply(HEAD + JOB + RAW) == []
-        assert [row[:2] for row in conf.apply(HEAD + JOB + RAW + other)] == [
+        assert conf.apply(HEAD + JOB + SERVICE) == []
+        assert [row[:2] for row in conf.apply(HEAD + JOB + SERVICE + other)] == [
             ("add", "job other"), ("add", "service dns")]
         assert conf.apply(HEAD + JOB.replace("2", "5") + moved + other) == [
             ("remove", "backend raw 198.18.1.1:6000"),
             ("change", "job job", "ranks 2 -> 5"),
             ("change", "service raw", "policy auto -> jsq2"),
             ("add", "backend raw 198.18.1.1:6002-6003")]
-        conf.apply(HEAD + JOB + RAW.replace("6000-6001", "6002-6003") + group)
+        conf.apply(HEAD + JOB + SERVICE.replace("6000-6001", "6002-6003") + group)
     assert {raw.echo() for _ in range(20)} == {3}
-    conf.apply(HEAD + JOB + RAW)
+    conf.apply(HEAD + JOB + SERVICE)
     assert raw.echo() < 2
     agreed(workers)
-    assert bed.ask("status")["packets"]["requests"] == raw.sent
-    assert not set(bed.drops()) - {"duplicate", "stale_round"}
+    assert bed.box.packets("requests") == raw.sent
+    assert set(bed.drops()) <= ROUTINE_DROPS
 
 
 def test_a_queue_that_goes_still_returns_its_reply(bed, conf):
     def attempt():
-        conf.apply(HEAD + RAW)
+        conf.apply(HEAD + SERVICE)
         start, request = time.monotonic(), raw.send()
         index, datagram, sender = raw.take()
-        applying = bed.box.start(WEIR, "apply", conf.write(HEAD + RAW.replace("6000-6001", "6002")))
+        applying = bed.box.start(WEIR, "apply",
+                                 conf.write(HEAD + SERVICE.replace("6000-6001", "6002")))
         wait_until(lambda: raw.echo() == 2, "the new queue")
         raw.queues[index].sendto(datagram, sender)
         # A reply is waited for only for 2 s, so on a stalled machine the attempt says nothing.
@@ -299,7 +165,7 @@ def test_a_queue_that_goes_still_returns_its_reply(bed, conf):
 def test_changes_that_are_noticed_say_so(bed, conf):
     bed.attach().serve().add_job(2)
     raw, workers = raw_of(bed), joined(bed.workers(2, "-"))
-    text = HEAD + "mode = generic\n" + JOB + "lease = 30s\n" + RAW.replace("0:1", "5:1")
+    text = HEAD + "mode = generic\n" + JOB + "lease = 30s\n" + SERVICE.replace("0:1", "5:1")
     changes = [("change", "interface port1", "Weir's packets there are lost",
                 "mode native -> generic"),
                ("change", "job job", "its run ends", "lease 60s -> 30s"),
@@ -331,29 +197,28 @@ def test_a_tenants_jobs_are_left_alone_until_its_terms_change(bed, conf):
     bed.allreduce(3, "i32:sum:9", WEIR_JOB="team/b")
     assert conf.apply(tenant("ranks = 3\nslots = 32\nlease = 9s")) == [
         ("change", "tenant team", "its runs end", "lease 60s -> 9s")]
-    assert bed.ask("job", "list")["jobs"] == []
+    assert bed.list("job") == []
     assert all(line.startswith("error") for line in together(workers, "f32:sum:10"))
     conf.apply(HEAD)
-    assert bed.ask("tenant", "list")["tenants"] == []
+    assert bed.list("tenant") == []
 
 
 def test_a_failure_on_the_way_is_undone(bed, conf):
-    assert "no route" in conf.refusal(HEAD + JOB + RAW.replace("198.18.1.1", "198.18.9.1"))
+    assert "no route" in conf.refusal(HEAD + JOB + SERVICE.replace("198.18.1.1", "198.18.9.1"))
     assert not bed.pin_dir.exists() and "xdp" not in bed.box.run("ip", "link").stdout
 
     bed.attach().serve().add_job(2).add_job(1, name="idle")
     raw, workers = raw_of(bed), joined(bed.workers(2, "-"))
     bed.weir("backend", "drain", "raw", "198.18.1.1:6001")
     bed.weir("group", "add", "raw", "g", "--types", 1, "--queues", "198.18.1.1:6001")
-    bed.weir("service", "add", "old", "--listen", "198.18.2.254:53", "--protocol", "dns")
-    bed.weir("backend", "add", "old", "198.18.1.1:53")
+    add_service(bed, "old", "dns", "198.18.2.254:53", "198.18.1.1:53")
     bed.port_per_host(1)
     before = conf.show("--keys"), queues(bed)
     # The running job goes last, so the last of these finds no room.
     jobs = "".join(JOB.replace("job job", f"job j{n}") for n in range(256))
     with repeating(raw.echo, lambda: allreduce(workers)):
         assert "already 256 jobs" in conf.refusal(
-            HEAD + "[interface port2]\n" + jobs + RAW.replace("6000-6001", "6002-6003"))
+            HEAD + "[interface port2]\n" + jobs + SERVICE.replace("6000-6001", "6002-6003"))
     assert (conf.show("--keys"), queues(bed)) == before
     agreed(workers)
 
@@ -369,8 +234,8 @@ def test_a_fault_at_any_step(bed, conf, fault):
         sections = bed.ask("showconf", "--keys")["sections"]
         return sections, queues(bed), {name: len(keys) for name, keys in occupied(bed).items()}
 
-    old = HEAD + JOB + RAW + service("gone", 1) + service("moved", 2)
-    new = (HEAD + JOB + "lease = 9s\n" + RAW.replace("6000-6001", "6001-6003") +
+    old = HEAD + JOB + SERVICE + service("gone", 1) + service("moved", 2)
+    new = (HEAD + JOB + "lease = 9s\n" + SERVICE.replace("6000-6001", "6001-6003") +
            service("moved", 1) + "[group raw g]\ntypes = 0\nqueues = 198.18.1.1:6003\n")
     raw, command = raw_of(bed.attach()), [WEIR, "apply", conf.path]
     conf.apply(old)
@@ -400,8 +265,8 @@ def test_serve_restores_everything_and_reloads(bed, conf):
     workers = joined(bed.placed([0, 0], "-", WEIR_SHM=0))
     with repeating(lambda: allreduce(workers)):
         assert "line 8: unknown setting" in conf.reload(HEAD + JOB + "slot = 9\n", "not reloaded")
-        assert "add interface port1" in conf.reload(HEAD + JOB + RAW, "3 changes")
-        conf.reload(HEAD + JOB + RAW, "0 changes")
+        assert "add interface port1" in conf.reload(HEAD + JOB + SERVICE, "3 changes")
+        conf.reload(HEAD + JOB + SERVICE, "0 changes")
     agreed(workers)
     bed.allreduce(2, "i32:sum:1000")
     assert list(queues(bed).values()) == ["active"] * 2
@@ -418,12 +283,8 @@ def test_the_reloading_child_ends_with_the_controller(bed, conf):
 
 
 def test_with_two_capabilities_all_but_interfaces_reload(bed, conf):
-    box = bed.attach().box
-    box.controller = box.start("setpriv", "--bounding-set=-all,+bpf,+net_admin", WEIR, "serve",
-                               "--config", conf.write(HEAD))
-    while "ready" not in read_line(box.controller):
-        pass
-    conf.reload(HEAD + JOB + RAW, "3 changes")
+    bed.attach().box.serve("--config", conf.write(HEAD), weir=HUMBLE_WEIR)
+    conf.reload(HEAD + JOB + SERVICE, "3 changes")
     before = conf.show()
     assert "CAP_SYS_ADMIN" in conf.reload(HEAD.replace("[interface port1]", ""), "not reloaded")
     assert conf.show() == before

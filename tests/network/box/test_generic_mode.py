@@ -5,8 +5,8 @@ import re
 import pytest
 
 from services import Raw
-from test_upgrade import other_weir  # noqa: F401
 from testbed import WEIR
+from workers import ROUTINE_DROPS
 
 
 @pytest.mark.guest
@@ -17,10 +17,10 @@ def test_both_jobs_fill_the_mtu(make_bed, mtu):
     for length in 1, 1000, mtu - 33:
         raw.echo(body=bytes(length), timeout=20)
     bed.add_job(2).serve().allreduce(2, "i32:sum:9999")
-    assert not set(bed.drops()) - {"duplicate", "stale_round", "unsplit"}
+    assert set(bed.drops()) <= {*ROUTINE_DROPS, "unsplit"}
 
 
-def test_only_native_mode_gets_the_frags_flag(bed, other_weir, tmp_path):  # noqa: F811
+def test_only_native_mode_gets_the_frags_flag(bed, other_weir, tmp_path):
     """Few kernels show the harm, so this looks at what each interface is given."""
     def flagged(weir, *words):
         bed.box.run("strace", "-e", "bpf", "-o", tmp_path / "calls", weir, *words,

@@ -5,16 +5,11 @@ import os
 
 import pytest
 
+from boxes import load_other
 from services import Raw
-from test_networks import both_jobs
-from testbed import BUILD
+from traffic import both_jobs
 
 pytestmark = [pytest.mark.guest, pytest.mark.guest_only]
-
-
-def load_other(bed, priority):
-    bed.box.run("xdp-loader", "load", "--prio", priority, "port0",
-                BUILD / "tests/tools/counter.bpf.o")
 
 
 def other_count(bed):
@@ -35,7 +30,7 @@ def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
     interface, = bed.ask("status")["interfaces"]
     assert (interface["hook"], interface["other_programs"]) == ("dispatcher", 1)
     both_jobs(bed)
-    added = bed.ask("status")["packets"]["contributions"]
+    added = bed.box.packets("contributions")
     assert (other_count(bed) < added) == weir_first
 
     bed.weir("detach", "--all")
@@ -109,7 +104,7 @@ def test_a_bond(bed, bond_mode):
     for side in [bed.box, bed.switch]:
         side.ip(f"link add bond0 type bond miimon 100 mode {bond_mode}")
     for number in range(2):
-        port = bed.plug_box(bed.switch, f"leg{number}")
+        port = bed.box.plug(bed.switch, f"leg{number}")
         for side, device in [(bed.box, port), (bed.switch, f"leg{number}")]:
             side.ip(f"link set {device} down", f"link set {device} master bond0")
     bed.switch.ip("link set bond0 up master br0")

@@ -1,110 +1,15 @@
-"""Commands that are killed, stopped or run at once. WEIR_SOAK=1 kills them at every step."""
+"""Commands that are killed, stopped or run at once."""
 
-import collections
 import concurrent.futures
-import itertools
-import json
-import os
-import re
 import signal
-import socket
 
 import pytest
 
-import maps
-from services import Raw, ports_of
-from test_guest_features import load_other
-from test_local import CPUS, Local
-from test_upgrade import expect_all_replaced, other_weir, programs_in_use  # noqa: F401
-from testbed import COLLECTIVES_TOOL, PATIENCE, WEIR, read_line, together, wait_until
-
-SOAK = bool(os.environ.get("WEIR_SOAK"))
-
-# As strace prints them: the calls that change maps, pins, folders, interfaces and sockets.
-CHANGES = re.compile(r"bpf\(BPF_(MAP_UPDATE|MAP_DELETE|OBJ_PIN)\w*(, \{(batch=\{)?map_fd=\d+)?"
-                     r"|(mkdir|rmdir|unlink|rename)\w*\(|setsockopt.*REUSEPORT_E?BPF"
-                     r"|sendto.*nlmsg_type=(RTM_(NEW|DEL|SET)(LINK|QDISC|TFILTER)"
-                     r"|0x(13|2[45cd])\b)")
-CALLS = "bpf,sendto,setsockopt,/^(mkdir|rmdir|unlink|rename)"
-# Maps in which whatever is left behind would be a leak. Others are cleared when they are reused.
-OWNED = ["listeners", "udp_ports", "ports", "egress", "twins", "jobs", "job_keys", "members",
-         "uplinks", "fanouts", "services", "queues", "queue_ids", "requests", "locals", "sockets",
-         "tenants", "tenant_key", "placements"]
-VOLATILE = {"prog_id", "packets", "drops", "requests", "reply_packets", "health", "round_trip_us",
-            "calls", "bytes", "results", "retries", "waiting_for", "depth"}
-SO_DETACH_REUSEPORT_BPF = 68
-
-
-def steady(value, key=None):
-    if isinstance(value, list):
-        return [steady(item, key) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return {name: steady(item, name) for name, item in value.items()
-            if name not in VOLATILE and (name != "types" or key == "groups")}
-
-
-def occupied(bed):
-    """Which entries of which maps are in use."""
-    found = {}
-    for name in OWNED:
-        with maps.pinned(bed.pin_dir / "maps" / f"weir_{name}") as one:
-            found[name] = sorted(one.entries())
-    for pin in (bed.pin_dir / "inner").glob("weir_[ec][gp]*"):
-        with maps.pinned(pin) as one:
-            found[pin.name] = sorted(one.entries())
-    return found
-
-
-def picture(bed):
-    """What status says, and then all that is really there."""
-    status = steady(json.loads(bed.weir("status", "--json", status=None).stdout))
-    pins = [re.sub(r"(dispatch-\d+)-\d+", r"\1", os.path.join(folder, name))
-            for folder, folders, files in os.walk(bed.bpffs) for name in files + folders]
-    empty = {str(bed.pin_dir), f"{bed.bpffs}/xdp"}
-    tc = "qdisc\n" + "".join(f"filter show dev {port} {side}\n" for port in bed.ports
-                             for side in ("ingress", "egress"))
-    return {"status": status, "pins": sorted(pin for pin in pins if pin not in empty),
-            "xdp": re.findall(r"xdp\w* ", bed.box.run("ip", "link").stdout),
-            "tc": re.findall(r"clsact \S+|weir_\w+", bed.box.run("tc", "-b", "-", text=tc).stdout),
-            "maps": occupied(bed) if "error" not in status else None}
-
-
-def traced(bed, command, *options):
-    # LeakSanitizer cannot work under a tracer.
-    return bed.box.run("strace", "-qq", *options, *command, status=None,
-                       ASAN_OPTIONS="detect_leaks=0")
-
-
-def find_steps(bed, command):
-    """Runs a command, and returns its changes: each system call, its number, and its kind."""
-    done = traced(bed, command, "-e", f"trace={CALLS}")
-    assert done.returncode == 0, done.stderr[-999:]
-    counts, steps = collections.Counter(), []
-    for line in done.stderr.splitlines():
-        call = line.partition("(")[0]
-        counts[call] += 1
-        if change := CHANGES.match(line):
-            steps.append((call, counts[call], change[0][:40]))
-    assert steps
-    return steps
-
-
-def sample(steps, most):
-    """Steps from all through the command. Of a row of like steps, the second is the telling one."""
-    if SOAK:
-        return steps
-    rows = [list(row) for _, row in itertools.groupby(steps, lambda step: step[2])]
-    steps = [row[:2][-1] for row in rows[1:] or rows]
-    return [steps[i] for i in sorted({(2 * n + 1) * len(steps) // (2 * most) for n in range(most)})]
-
-
-def kill_at(bed, command, step):
-    """The signal comes before the call does anything."""
-    call, number, _ = step
-    done = traced(bed, command, "-o", "/dev/null", "-e", f"trace={call}",
-                  "-e", f"inject={call}:signal=KILL:when={number}")
-    return done.returncode == -signal.SIGKILL
+from boxes import expect_all_replaced, load_other, occupied, picture, programs_in_use
+from configs import HEAD, SERVICE
+from kills import SOAK, find_steps, kill_at, sample
+from services import CPUS, Local, Raw, add_service, is_unsteered, needs_two_cpus, ports_of
+from testbed import COLLECTIVES_TOOL, PATIENCE, WEIR, joined, read_line, together, wait_until
 
 
 def survives_kills(bed, words, undo, most=4, halfway=None, repeatable=False, bystander=None,
@@ -151,7 +56,7 @@ def differences(now, *others):
 
 
 @pytest.fixture
-def shop(bed):
+def busy(bed):
     """A box with a job and a service that no kill may disturb."""
     bed.raw = Raw(bed.port_per_host(2).attach().add_job(2), *bed.hosts)
     return bed
@@ -168,9 +73,7 @@ def test_the_first_attach_and_the_last_detach(bed, mode):
 def test_detach_all(bed):
     def set_up():
         bed.attach().add_job(2)
-        bed.weir("service", "add", "raw", "--listen", f"{raw.client.box_addr}:{raw.PORT}",
-                 "--protocol", "dns")
-        bed.weir("backend", "add", "raw", raw.backend)
+        add_service(bed, "raw", "dns", f"{raw.client.box_addr}:{raw.PORT}", raw.backend)
 
     raw = Local(bed.port_per_host(1).attach(), shared=len(CPUS) > 1)
     bed.weir("detach", "--all")
@@ -179,13 +82,13 @@ def test_detach_all(bed):
                    works=lambda: is_unsteered(raw))
 
 
-def test_more_interfaces(shop):
+def test_more_interfaces(busy):
     """They make every port send through TC."""
     attach, detach = "attach port2 port3 --mode generic", "detach port2 port3"
-    shop.port_per_host(2)
-    survives_kills(shop, attach, detach, most=2, repeatable=True, bystander=shop.raw.echo)
-    shop.weir(*attach.split())
-    survives_kills(shop, detach, attach, most=2, bystander=shop.raw.echo)
+    busy.port_per_host(2)
+    survives_kills(busy, attach, detach, most=2, repeatable=True, bystander=busy.raw.echo)
+    busy.weir(*attach.split())
+    survives_kills(busy, detach, attach, most=2, bystander=busy.raw.echo)
 
 
 @pytest.mark.guest_wide
@@ -198,33 +101,34 @@ def test_beside_another_program(bed):
     survives_kills(bed, "detach port0", "attach port0", most=1)
 
 
-def test_an_upgrade(shop, other_weir):  # noqa: F811
+def test_an_upgrade(busy, other_weir):
     """It leaves a mixture of the two builds, which works, and which either's attach ends."""
-    whole, command = picture(shop), [other_weir, "attach", "port0"]
-    steps = find_steps(shop, command)
-    shop.weir("attach", "port0")
+    whole, command = picture(busy), [other_weir, "attach", "port0"]
+    steps = find_steps(busy, command)
+    busy.weir("attach", "port0")
     for step in sample(steps, 2):
-        assert kill_at(shop, command, step)
-        shop.raw.echo()
-        mixed, former = picture(shop), programs_in_use(shop)
+        assert kill_at(busy, command, step)
+        busy.raw.echo()
+        mixed, former = picture(busy), programs_in_use(busy)
         notes = mixed["status"].pop("notes", [])
         assert all("not this weir's" in note for note in notes)
         assert mixed == whole, step
         if SOAK:
-            shop.box.run(*command)
-            assert not shop.box.run(other_weir, "status").stderr
-        shop.weir("attach", "port0")
-        assert picture(shop) == whole, step
+            busy.box.run(*command)
+            assert not busy.box.run(other_weir, "status").stderr
+        busy.weir("attach", "port0")
+        assert picture(busy) == whole, step
         if notes:
-            expect_all_replaced(shop, former)
-    shop.serve().allreduce(2, "i32:sum:9999")
+            expect_all_replaced(busy, former)
+    busy.serve().allreduce(2, "i32:sum:9999")
 
 
-def test_jobs(shop):
+@pytest.mark.smoke
+def test_jobs(busy):
     add, delete = "job add new --ranks 3 --key k", "job del new"
-    survives_kills(shop, add, delete, bystander=shop.raw.echo)
-    shop.weir(*add.split())
-    survives_kills(shop, delete, add)
+    survives_kills(busy, add, delete, bystander=busy.raw.echo)
+    busy.weir(*add.split())
+    survives_kills(busy, delete, add)
 
 
 def test_a_running_job_with_subsets(bed):
@@ -262,17 +166,6 @@ def test_draining(bed):
     survives_kills(bed, "undrain", "drain", repeatable=True)
 
 
-KEPT = """[weir]
-version = 1
-[interface port0]
-[interface port1]
-[service raw]
-listen = 198.18.2.254:5000
-protocol = raw
-type-at = 0:1
-id-at = 1:4
-[backend raw 198.18.1.1:6000-6001]
-"""
 CHANGING = """[interface port{0}]
 [job job]
 ranks = 2
@@ -290,27 +183,27 @@ queues = 198.18.1.1:7{0}00
 """
 
 
-def test_apply(shop, tmp_path):
+def test_apply(busy, tmp_path):
     """Some sections may be old and some new, until either file is applied again."""
     def apply(path):
         """Which queues a service gets depends on the way there, so they are only counted."""
-        shop.weir("apply", path)
-        now = picture(shop)
-        return (shop.weir("showconf", "--keys").stdout, now["xdp"], len(now["pins"]),
+        busy.weir("apply", path)
+        now = picture(busy)
+        return (busy.weir("showconf", "--keys").stdout, now["xdp"], len(now["pins"]),
                 {name: len(entries) for name, entries in now["maps"].items()})
 
     old, new = tmp_path / "old.ini", tmp_path / "new.ini"
     for number, path in enumerate([old, new], 2):
-        path.write_text(KEPT + CHANGING.format(number))
-    shop.port_per_host(2)
+        path.write_text(HEAD + SERVICE + CHANGING.format(number))
+    busy.port_per_host(2)
     before = apply(old)
-    steps = find_steps(shop, [WEIR, "apply", new])
+    steps = find_steps(busy, [WEIR, "apply", new])
     after = apply(new)
     for number, step in enumerate(sample(steps, 3)):
         assert apply(old) == before
-        kill_at(shop, [WEIR, "apply", new], step)
-        shop.raw.echo()
-        status = shop.ask("status")
+        kill_at(busy, [WEIR, "apply", new], step)
+        busy.raw.echo()
+        status = busy.ask("status")
         assert {row["mode"] for row in status["interfaces"]} == {"native"}
         assert all(len(service["queues"]) in (2, 4) for service in status["services"])
         # Every other time, the way leads back.
@@ -318,42 +211,35 @@ def test_apply(shop, tmp_path):
     assert apply(old) == before
 
 
-def test_services(shop):
+def test_services(busy):
     def set_up():
-        shop.weir(*add.split())
-        shop.weir("backend", "add", "new", ports_of(shop, shop.hosts[0], range(7000, 7003)))
+        busy.weir(*add.split())
+        busy.weir("backend", "add", "new", ports_of(busy, busy.hosts[0], range(7000, 7003)))
 
-    add = f"service add new --listen {shop.hosts[1].box_addr}:53 --protocol weir"
-    survives_kills(shop, add, "service del new", most=6)
+    add = f"service add new --listen {busy.hosts[1].box_addr}:53 --protocol weir"
+    survives_kills(busy, add, "service del new", most=6)
     set_up()
-    survives_kills(shop, "service set new --policy jsq2 --idempotent 1",
+    survives_kills(busy, "service set new --policy jsq2 --idempotent 1",
                    "service set new --policy auto --idempotent none", repeatable=True, warm_up=True)
-    survives_kills(shop, "service del new", set_up, bystander=shop.raw.echo)
+    survives_kills(busy, "service del new", set_up, bystander=busy.raw.echo)
 
 
-def test_backends_and_groups(shop):
-    backend = ports_of(shop, shop.hosts[0], range(7000, 7003))
+def test_backends_and_groups(busy):
+    backend = ports_of(busy, busy.hosts[0], range(7000, 7003))
     add, drain, delete = (f"backend {verb} new {backend}" for verb in ("add", "drain", "del"))
-    group = f"group add new few --types 1,2 --queues {shop.hosts[0].addr}:7000"
-    shop.weir("service", "add", "new", "--listen", f"{shop.hosts[1].box_addr}:53",
+    group = f"group add new few --types 1,2 --queues {busy.hosts[0].addr}:7000"
+    busy.weir("service", "add", "new", "--listen", f"{busy.hosts[1].box_addr}:53",
               "--protocol", "weir")
-    survives_kills(shop, add, delete, repeatable=True, bystander=shop.raw.echo, warm_up=True)
-    shop.weir(*add.split())
-    survives_kills(shop, drain, add, repeatable=True)
-    survives_kills(shop, delete, add, halfway=drain, bystander=shop.raw.echo)
-    survives_kills(shop, group, "group del new few", most=2)
-    shop.weir(*group.split())
-    survives_kills(shop, "group del new few", group, most=2)
+    survives_kills(busy, add, delete, repeatable=True, bystander=busy.raw.echo, warm_up=True)
+    busy.weir(*add.split())
+    survives_kills(busy, drain, add, repeatable=True)
+    survives_kills(busy, delete, add, halfway=drain, bystander=busy.raw.echo)
+    survives_kills(busy, group, "group del new few", most=2)
+    busy.weir(*group.split())
+    survives_kills(busy, "group del new few", group, most=2)
 
 
-def is_unsteered(raw):
-    try:
-        return raw.queues[0].setsockopt(socket.SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, 0)
-    except FileNotFoundError:
-        return True
-
-
-@pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+@needs_two_cpus
 def test_local_backends(bed):
     raw = Local(bed.port_per_host(1).attach(), shared=True)
     add, drain, delete = (f"backend {verb} raw {raw.backend}" for verb in ("add", "drain", "del"))
@@ -367,20 +253,20 @@ def first_step_after(steps, kind):
     return steps[1 + next(i for i, step in enumerate(steps) if kind in step[2])]
 
 
-def test_the_repair_is_killed_too(shop):
+def test_the_repair_is_killed_too(busy):
     """Each time, the queues have just come to exist, and are in no plan yet."""
     def kill_the_command():
-        shop.weir("backend", "del", "raw", backend)
-        assert kill_at(shop, command, commit)
+        busy.weir("backend", "del", "raw", backend)
+        assert kill_at(busy, command, commit)
 
-    backend = ports_of(shop, shop.hosts[0], range(7000, 7003))
+    backend = ports_of(busy, busy.hosts[0], range(7000, 7003))
     command = [WEIR, "backend", "add", "raw", backend]
-    commit = first_step_after(find_steps(shop, command), "BATCH")
-    whole = picture(shop)
+    commit = first_step_after(find_steps(busy, command), "BATCH")
+    whole = picture(busy)
     kill_the_command()
-    for step in sample(find_steps(shop, [WEIR, "status"]), 3):
+    for step in sample(find_steps(busy, [WEIR, "status"]), 3):
         kill_the_command()
-        assert kill_at(shop, [WEIR, "status"], step) and picture(shop) == whole, step
+        assert kill_at(busy, [WEIR, "status"], step) and picture(busy) == whole, step
 
 
 def test_the_controller_repairs_with_no_command(bed):
@@ -393,33 +279,32 @@ def test_the_controller_repairs_with_no_command(bed):
     wait_until(raw.works, "the controller")
 
 
-def test_many_commands_at_once(shop):
+def test_many_commands_at_once(busy):
     def manage(number):
         name, port = f"n{number}", 7000 + 10 * number
-        backend = ports_of(shop, shop.hosts[0], range(port, port + 2))
+        backend = ports_of(busy, busy.hosts[0], range(port, port + 2))
         for line in [f"job add {name} --ranks 2", f"service add {name} --protocol weir --listen "
-                     f"{shop.hosts[1].box_addr}:{port}", f"backend add {name} {backend}",
+                     f"{busy.hosts[1].box_addr}:{port}", f"backend add {name} {backend}",
                      f"group add {name} g --types 1 --queues {backend}", "status",
                      f"backend del {name} {backend}", f"service del {name}", f"job del {name}"]:
-            shop.weir(*line.split())
+            busy.weir(*line.split())
 
     def plug():
-        shop.weir("attach", "port2", "--mode", "generic")
-        shop.weir("detach", "port2")
+        busy.weir("attach", "port2", "--mode", "generic")
+        busy.weir("detach", "port2")
 
-    shop.port_per_host(1).serve()
-    workers = shop.workers(2, "-")
-    assert [worker.next() for worker in workers] == ["ok 0"] * 2
-    before = picture(shop)
+    busy.port_per_host(1).serve()
+    workers = joined(busy.workers(2, "-"))
+    before = picture(busy)
     with concurrent.futures.ThreadPoolExecutor(99) as pool:
         work = [pool.submit(manage, number) for number in range(48 if SOAK else 8)]
         work.append(pool.submit(plug))
         while not all(one.done() for one in work):
-            shop.raw.echo()
+            busy.raw.echo()
             assert {line[:2] for line in together(workers, "i32:sum:999")} == {"ok"}
     for one in work:
         one.result()
-    assert picture(shop) == before
+    assert picture(busy) == before
 
 
 def test_rivals_for_one_name_or_for_the_state(bed):

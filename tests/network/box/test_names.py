@@ -2,15 +2,15 @@
 
 import json
 import os
-import subprocess
 import unicodedata
 from xml.etree import ElementTree
 
 import pytest
 
+from boxes import weir
 from metrics import HTTP, Scrape, get
 from services import Raw
-from testbed import KEY, PATIENCE, WEIR
+from testbed import KEY
 
 # Each with what a terminal and JSON are given for it. All fit an interface.
 ODD = [('q"\\\'', 'q"\\\'', 'q"\\\''),
@@ -29,22 +29,23 @@ def harmless(text):
     return text
 
 
-def weir(*words, status=0):
-    done = subprocess.run([WEIR, *map(str, words)], capture_output=True, timeout=PATIENCE)
-    assert done.returncode == status, done.stderr
-    return harmless(done.stdout.decode()), harmless(done.stderr.decode())
+def plain_output(*words, status=0):
+    done = weir(*words, status=status)
+    return harmless(done.stdout), harmless(done.stderr)
 
 
-def wire(bed):
-    return bed.one_armed(2)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(2).serve()
 
 
 def test_workload_types(tmp_path):
     words = ["plan", "rpc", "--servers", 2, "--cores", 4, "--requests", 2000, "--workload",
              ",".join(f"{name}={10 + i}us:1" for i, name in enumerate(TYPED))]
-    text, _ = weir(*words, "--svg", tmp_path / "chart.svg")
+    text, _ = plain_output(*words, "--svg", tmp_path / "chart.svg")
     assert all(f"\n  {name} " in text for name in SHOWN)
-    assert [row["type"] for row in json.loads(weir(*words, "--json")[0])["types"]] == IN_JSON
+    assert [row["type"] for row in json.loads(plain_output(*words, "--json")[0])["types"]] == \
+        IN_JSON
     labels = ElementTree.parse(tmp_path / "chart.svg").iter("{http://www.w3.org/2000/svg}text")
     assert [label.text for label in labels if label.get("font-weight")] == SHOWN
 
@@ -56,7 +57,8 @@ def test_cluster_files(tmp_path, kind):
         text = "[switch {switch}]\n[host {host}]\nuplink = {switch}\nrate = 1gbit\nranks = 2\n" \
                "[box {box}]\nuplink = {switch}\nrate = 1gbit\n".format(**names)
         (tmp_path / "cluster.ini").write_bytes(os.fsencode(text))
-        return weir("plan", "allreduce", tmp_path / "cluster.ini", "--json", *words, status=status)
+        return plain_output("plan", "allreduce", tmp_path / "cluster.ini", "--json", *words,
+                            status=status)
 
     for name, _, _ in ODD:
         out, err = plan(name, status=1)
@@ -76,7 +78,6 @@ def test_odd_names_are_refused_in_plain_text(site):
             done = site.weir(*words, "--json", status=None)
             assert done.returncode and f"'{shown}'" in harmless(done.stderr)
             assert f"'{shown}'" in json.loads(harmless(done.stdout))["error"]
-    site.weir("service", "del", "raw")
 
 
 def test_a_worker_cannot_bring_an_odd_name(site):
@@ -85,8 +86,7 @@ def test_a_worker_cannot_bring_an_odd_name(site):
         for job in name, f"team/{name}":
             line, = site.worker(0, 1, "i32:sum:1", WEIR_JOB=job, JOIN_TIMEOUT_MS=300).finish(1)
             assert harmless(line).startswith("error ")
-    assert not site.ask("job", "list")["jobs"] and not harmless(site.log())
-    site.weir("tenant", "del", "team")
+    assert not site.list("job") and not harmless(site.log())
 
 
 def test_names_that_look_like_numbers_stay_strings(site):
@@ -101,9 +101,6 @@ def test_names_that_look_like_numbers_stay_strings(site):
     assert [(row["groups"][1]["name"], row["groups"][1]["types"])
             for row in status["services"]] == [(name, ["0"]) for name in NUMERIC]
     assert [line.split()[0] for line in site.weir("job", "list").stdout.splitlines()[1:]] == NUMERIC
-    for name in NUMERIC:
-        site.weir("service", "del", name)
-        site.weir("tenant", "del", name)
 
 
 def test_interfaces(bed, tmp_path):
@@ -132,8 +129,9 @@ def test_interfaces(bed, tmp_path):
     assert not box.ask("apply", tmp_path / "weir.conf")["changes"]
 
 
-def test_a_name_in_a_probe(bed):
-    box = bed.one_armed(1).attach().serve("--http", HTTP).box
+def test_a_name_in_a_probe(sites):
+    site = sites.one_armed(1)
+    box = site.serve("--http", HTTP).box
     assert "no service '?[2J?'" in get(box, "/ready/%1b%5b2J%ff")[1]
 
 

@@ -6,29 +6,13 @@ import socket
 
 import pytest
 
-from services import Raw, start_memcached
+from servers import start_memcached
+from services import Raw
 from testbed import Host, agreed, wait_until
+from traffic import BOTH_JOBS_STEPS, both_jobs
+from workers import ROUTINE_DROPS
 
-STEPS = ["f32:sum:3", "f32:avg:70000:2", "i32:sum:50000"]
 UDP_SEGMENT = 103
-
-
-def both_jobs(bed, server=None, client=None, payload=None):
-    """Runs an allreduce and some requests, all by the fast path and with no stray drop."""
-    # Two members are on one host, so that the box must tell their copies apart.
-    size = len(bed.hosts) + 1
-    workers = bed.serve().add_job(size).workers(size, "read", *STEPS, WEIR_SHM=0)
-    assert [worker.next() for worker in workers] == ["ok 0"] * size
-    assert payload in (None, bed.ask("job", "list")["jobs"][0]["payload"])
-    for worker in workers:
-        worker.go()
-    agreed(workers)
-    packets = bed.ask("status")["packets"]
-    assert packets["retries"] < packets["results"] / 2
-    raw = Raw(bed, server or bed.hosts[0], client or bed.hosts[-1])
-    assert {raw.echo(body=bytes([size]) * size) for size in range(1, 20)} == {0, 1}
-    assert set(bed.drops()) <= {"duplicate", "stale_round"}
-    return raw
 
 
 def behind_a_router(bed, count, narrow_mtu=None):
@@ -37,7 +21,7 @@ def behind_a_router(bed, count, narrow_mtu=None):
     everything = "fd57::/16" if bed.family == socket.AF_INET6 else "198.18.0.0/16"
     router.sysctl("ipv4/ip_forward", 1)
     router.sysctl("ipv6/conf/all/forwarding", 1)
-    bed.box.add_addr(bed.address(0, 254), bed.plug_box(router, "box"))
+    bed.box.add_addr(bed.address(0, 254), bed.box.plug(router, "box"))
     router.add_addr(bed.address(0, 1), "box")
     bed.box.ip(f"route add {everything} via {bed.address(0, 1)}")
     for net in range(1, count + 1):
@@ -48,17 +32,17 @@ def behind_a_router(bed, count, narrow_mtu=None):
         host.ip(f"route add {everything} via {bed.address(net, 254)}")
     if narrow_mtu:
         router.ip(f"route replace {bed.hosts[0].addr} dev host0 mtu lock {narrow_mtu}")
-        router.nft("""table inet hole { chain out { type filter hook output priority 0
-            icmp type destination-unreachable drop; icmpv6 type packet-too-big drop; }; }""")
+        for error_type in "icmp type destination-unreachable", "icmpv6 type packet-too-big":
+            router.drop(error_type, "output")
     bed.router = router
     return bed
 
 
 @pytest.mark.guest_wide
-def test_ipv6(make_bed, wiring):
-    bed = wiring(make_bed(ipv6=True), 2).attach()
-    both_jobs(bed, payload=1280)
-    cache = start_memcached(bed, *bed.hosts)
+def test_ipv6(sites, wiring):
+    site = sites(wiring, 2, ipv6=True)
+    both_jobs(site, payload=1280)
+    cache = start_memcached(site, *site.hosts)
     assert cache.ask(b"set k 0 0 1\r\nv\r\n") == b"STORED\r\n"
 
 
@@ -86,7 +70,7 @@ def test_the_box_as_a_bridge(bed):
     bed.box.add_addr(bed.address(0, 254), "br0")
     for number in range(1, 4):
         host = bed.new_host(bed.address(0, number), bed.address(0, 254))
-        bed.box.ip(f"link set {bed.plug_box(host, 'eth0')} master br0")
+        bed.box.ip(f"link set {bed.box.plug(host, 'eth0')} master br0")
         host.add_addr(host.addr, "eth0")
     both_jobs(bed.attach())
     bed.hosts[0].run("ping", "-c", 1, bed.hosts[1].addr)
@@ -137,27 +121,27 @@ def test_mtu_9000(make_bed, wiring, ipv6):
     both_jobs(bed, payload=3328).echo(body=bytes(range(251)) * 35)
 
 
-def test_ip_options(bed):
-    bed.one_armed(2).attach()
-    raw = Raw(bed, *bed.hosts)
+def test_ip_options(sites):
+    site = sites.one_armed(2)
+    raw = Raw(site, *site.hosts)
     for sock in [raw.sock, *raw.queues]:
         sock.setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\x07\x27\x04" + bytes(37))
     raw.echo()
     # Every socket that the worker opens gets them too.
-    workers = bed.serve().add_job(2).workers(2, *STEPS, IP_OPTIONS=1)
+    workers = site.serve().add_job(2).workers(2, *BOTH_JOBS_STEPS, IP_OPTIONS=1)
     agreed(workers)
-    assert set(bed.drops()) <= {"duplicate", "stale_round"}
+    assert set(site.drops()) <= ROUTINE_DROPS
 
 
 @pytest.mark.parametrize("ipv6", [False, True])
-def test_with_no_controller_fragments_are_counted_and_never_forwarded(make_bed, ipv6):
-    bed = make_bed(ipv6=ipv6).one_armed(2).attach()
-    raw = Raw(bed, *bed.hosts)
+def test_with_no_controller_fragments_are_counted_and_never_forwarded(sites, ipv6):
+    site = sites.one_armed(2, ipv6=ipv6)
+    raw = Raw(site, *site.hosts)
     raw.echo()
     raw.send(body=bytes(4000))
     raw.echo()
-    wait_until(lambda: bed.drops() == {"no_controller": 1}, "the drop")
-    assert sum(row["requests"] for row in bed.ask("backend", "list")["backends"]) == 2
+    wait_until(lambda: site.drops() == {"no_controller": 1}, "the drop")
+    assert sum(row["requests"] for row in site.list("backend")) == 2
 
 
 def test_an_unresolved_server_is_taken_into_use_when_it_answers(bed):
@@ -196,15 +180,16 @@ def test_with_no_controller_what_exceeds_the_next_mtu_is_counted(make_bed, mode)
 
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("mode", ["native", "generic"])
-def test_a_segmented_send_is_split_or_counted(bed, mode):
-    raw = Raw(bed, *bed.port_per_host(2).attach("--mode", mode).hosts)
+def test_a_segmented_send_is_split_or_counted(sites, mode):
+    site = sites.port_per_host(2, mode=mode)
+    raw = Raw(site, *site.hosts)
     raw.sock.sendmsg([b"\0one!\0two!"], [(socket.SOL_UDP, UDP_SEGMENT, b"\5\0")])
     if mode == "native":
-        for index, datagram, sender in [raw.take(), raw.take()]:
-            raw.queues[index].sendto(datagram, sender)
+        for taken in raw.take(), raw.take():
+            raw.reply(taken)
         assert {raw.sock.recv(99), raw.sock.recv(99)} == {b"\0one!", b"\0two!"}
     else:
-        wait_until(lambda: bed.drops() == {"unsplit": 1}, "the drop")
+        wait_until(lambda: site.drops() == {"unsplit": 1}, "the drop")
     raw.echo()
 
 
@@ -269,11 +254,12 @@ def test_interfaces_go_down_and_up(bed, wiring):
         bed.hosts[1].ip("link set eth0 up")
 
 
-def test_a_job_cannot_mix_ip_versions(bed):
-    host, = bed.one_armed(1).attach().serve().add_job(2).hosts
+def test_a_job_cannot_mix_ip_versions(sites):
+    site = sites.one_armed(1)
+    host, = site.serve().add_job(2).hosts
     host.add_addr("fd57::1", "eth0")
-    bed.box.add_addr("fd57::254", "port0")
-    bed.worker(0, 2)
-    wait_until(lambda: bed.ask("job", "list")["jobs"][0]["state"] == "joining", "the join")
-    line, = bed.worker(1, 2, WEIR_ADDR="[fd57::254]", JOIN_TIMEOUT_MS=2500).finish(1)
+    site.box.add_addr("fd57::254", "port0")
+    site.worker(0, 2)
+    wait_until(lambda: site.box.job()["state"] == "joining", "the join")
+    line, = site.worker(1, 2, WEIR_ADDR="[fd57::254]", JOIN_TIMEOUT_MS=2500).finish(1)
     assert line.startswith(f"error {errno.EAFNOSUPPORT}") and "other IP version" in line

@@ -2,14 +2,13 @@
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
-from test_local import CPUS, ON_CPUS
-from testbed import KEY, WEIR, read_line, wait_until
-
-DAC_READ_SEARCH, NET_ADMIN, SYS_PTRACE, BPF = 1 << 2, 1 << 12, 1 << 19, 1 << 39
+from boxes import (BPF, DAC_READ_SEARCH, HUMBLE_WEIR, NET_ADMIN, SYS_PTRACE, has_ended, only,
+                   privileges)
+from services import ON_CPUS, add_service, needs_two_cpus
+from testbed import KEY, read_line, wait_until
 
 # Becomes nobody, and answers on each of two sockets with that socket's number.
 SERVER = """
@@ -27,40 +26,22 @@ while True:
 """
 
 
-def privileges(pid):
-    """Those of each thread."""
-    names = "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "NoNewPrivs"
-    threads = [dict(line.split(":", 1) for line in status.read_text().splitlines())
-               for status in Path(f"/proc/{pid}/task").glob("*/status")]
-    return {tuple(int(thread[name], 16) for name in names) for thread in threads}
-
-
-def only(capabilities):
-    return {(0, capabilities, capabilities, capabilities, 0, 1)}
-
-
-def agent_of(box):
+def helper_of(box):
     return int(box.run("pgrep", "-P", box.controller.pid, "weir-sockets").stdout)
 
 
-def has_ended(pid):
-    try:
-        return "zombie" in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return True
-
-
+@pytest.mark.smoke
 @pytest.mark.guest
 def test_the_controller_keeps_two_capabilities(bed):
     box = bed.port_per_host(2).attach().serve().add_job(2).box
-    agent = agent_of(box)
+    helper = helper_of(box)
     assert privileges(box.controller.pid) == only(BPF | NET_ADMIN)
-    assert privileges(agent) == only(SYS_PTRACE | DAC_READ_SEARCH)
-    assert os.listdir(f"/proc/{agent}/fd") == ["0"]
+    assert privileges(helper) == only(SYS_PTRACE | DAC_READ_SEARCH)
+    assert os.listdir(f"/proc/{helper}/fd") == ["0"]
     bed.allreduce(2, "i32:sum:9999")
     assert "cannot" not in box.log()
     box.controller.kill()
-    wait_until(lambda: has_ended(agent), "the agent to end")
+    wait_until(lambda: has_ended(helper), "the socket helper to end")
 
 
 def test_a_reload_and_the_probes_thread_bring_none_back(bed, tmp_path):
@@ -70,7 +51,7 @@ def test_a_reload_and_the_probes_thread_bring_none_back(bed, tmp_path):
     with config.open("a") as file:
         file.write(f"[interface port1]\n[job job]\nranks = 2\nkey = {KEY}\n")
     box.controller.send_signal(signal.SIGHUP)
-    wait_until(lambda: "2 changes" in box.log(), "the reload")
+    box.wait_for_log("2 changes")
     bed.allreduce(2, "i32:sum:9999")
     assert len(os.listdir(f"/proc/{box.controller.pid}/task")) > 1
     assert privileges(box.controller.pid) == only(BPF | NET_ADMIN)
@@ -78,20 +59,19 @@ def test_a_reload_and_the_probes_thread_bring_none_back(bed, tmp_path):
 
 def test_it_can_be_started_with_no_more(bed):
     box = bed.port_per_host(2).attach().add_job(2).box
-    humble = "setpriv", "--bounding-set=-all,+bpf,+net_admin", WEIR
-    box.controller = box.start(*humble, "serve")
+    box.controller = box.start(*HUMBLE_WEIR, "serve")
     assert "ready" in read_line(box.controller)
     assert privileges(box.controller.pid) == only(BPF | NET_ADMIN)
     bed.allreduce(2, "i32:sum:9999")
     bed.stop_controller()
-    box.run(*humble, "job", "del", "job")
-    assert box.run(*humble, "status").stdout.count("native") == 2
+    box.run(*HUMBLE_WEIR, "job", "del", "job")
+    assert box.run(*HUMBLE_WEIR, "status").stdout.count("native") == 2
     for words in ["attach", "port0"], ["detach", "port0"], ["detach", "--all"]:
-        assert "CAP_SYS_ADMIN" in box.run(*humble, *words, status=1).stderr
+        assert "CAP_SYS_ADMIN" in box.run(*HUMBLE_WEIR, *words, status=1).stderr
 
 
 @pytest.mark.guest_wide
-@pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+@needs_two_cpus
 def test_another_users_restarted_server_is_taken_up(bed):
     def served_by():
         for number in range(8):
@@ -107,17 +87,15 @@ def test_another_users_restarted_server_is_taken_up(bed):
         return server
 
     client, = bed.port_per_host(1).attach().serve().hosts
-    server, sock = restart(), client.udp()
-    sock.connect((client.box_addr, 53))
-    bed.weir("service", "add", "raw", "--listen", f"{client.box_addr}:53", "--protocol", "raw",
-             "--type-at", "0:1", "--id-at", "1:1", "--policy", "pallas")
-    bed.weir("backend", "add", "raw", f"{client.box_addr}:53{ON_CPUS}")
+    server, sock = restart(), client.connect(53)
+    add_service(bed, "raw", "raw", f"{client.box_addr}:53", f"{client.box_addr}:53{ON_CPUS}",
+                "--type-at", "0:1", "--id-at", "1:1", "--policy", "pallas")
     server = restart(server)
     wait_until(lambda: set(served_by()) == {0, 1}, "the controller")
 
-    os.kill(agent_of(bed.box), signal.SIGKILL)
+    os.kill(helper_of(bed.box), signal.SIGKILL)
     restart(server)
-    wait_until(lambda: "weir-sockets does not answer" in bed.log(), "the controller's word")
+    bed.box.wait_for_log("weir-sockets does not answer")
     assert len(set(served_by())) == 1
 
 
@@ -128,7 +106,6 @@ def test_a_server_on_a_low_port_keeps_its_requests(bed):
     bed.weir("service", "add", "names", "--listen", f"{here}:53", "--protocol", "dns")
     for verb, address in [("del", "absent"), ("add", "present")]:
         bed.box.ip(f"addr {verb} {here}/24 dev port0")
-        wait_until(lambda: bed.ask("service", "list")["services"][0]["address"] == address,
-                   "the controller")
+        wait_until(lambda: bed.list("service")[0]["address"] == address, "the controller")
     client.udp().sendto(bytes(20), (here, 53))
     assert server.recv(99) == bytes(20)

@@ -36,7 +36,7 @@ def test_it_outlasts_a_file_system_that_it_cannot_use(bed, upset, undo):
 
 
 @pytest.mark.parametrize("remove", [lambda pins: (pins / "maps/weir_config").unlink(),
-                                    lambda pins: shutil.rmtree(pins)], ids=["a pin", "all pins"])
+                                    shutil.rmtree], ids=["a pin", "all pins"])
 def test_lost_pins_are_a_failure(bed, remove):
     remove(bed.port_per_host(1).attach().serve().pin_dir)
     assert ending(bed) == (1, False)

@@ -1,14 +1,14 @@
 """A DNS client gets through the box what the server would give it directly, and nothing more."""
 
 import collections
+import contextlib
 import re
-import socket
 
 import pytest
 
-from services import Client
-from test_dns import A, ZONE, query, tcp_rules
-from test_late_replies import BURST, Echo, response
+from dns_mock import A, query, response, tcp_rules
+from servers import ZONE
+from services import Echo, add_service
 from testbed import wait_until
 
 SECRET = "c2VjcmV0IG9mIHRoZSB0ZXN0cyBvZiBXZWlyLi4uLi4="
@@ -32,11 +32,14 @@ zone "world.test" { type primary; file "world"; };
 
 def wire(bed):
     """The server and a neighbour share a subnet, and two remote hosts are routed to it."""
-    server, *_ = bed.one_armed(2).port_per_host(2).hosts
-    bed.box.sysctl("ipv4/ip_forward", 1)
+    bed.one_armed(2).port_per_host(2).box.sysctl("ipv4/ip_forward", 1)
     for host in bed.hosts:
         host.ip(f"route add default via {host.box_addr}")
-    return bed
+
+
+@pytest.fixture
+def site(sites):
+    return sites(wire).serve()
 
 
 def dig(host, addr, *words):
@@ -52,9 +55,9 @@ def outcome(report):
             re.findall(r"^www\S+\s+\d+\s+IN\s+A\s+(\S+)", report, re.M))
 
 
-@pytest.fixture(scope="module")
-def bind(lasting_bed, tmp_path_factory):
-    server, folder = lasting_bed.hosts[0], tmp_path_factory.mktemp("bind")
+@pytest.fixture
+def bind(site, tmp_path):
+    server, folder = site.hosts[0], tmp_path
     (folder / "zone").write_text(ZONE)
     (folder / "world").write_text(ZONE.replace("weir.test", "world.test"))
     for name, config in [("world.conf", WORLD), ("resolver.conf", RESOLVER)]:
@@ -67,21 +70,18 @@ def bind(lasting_bed, tmp_path_factory):
 
 
 @pytest.fixture
-def front(lasting_bed, bind):
+def front(site, bind):
     """Puts the service before BIND, and returns its address."""
     def add(*options):
-        lasting_bed.weir("service", "add", "names", "--listen", f"{lasting_bed.box.addr}:53",
-                         "--protocol", "dns", *options)
-        lasting_bed.weir("backend", "add", "names", f"{bind.addr}:53")
-        return lasting_bed.box.addr
+        add_service(site, "names", "dns", f"{site.box.addr}:53", f"{bind.addr}:53", *options)
+        return site.box.addr
 
-    yield add
-    lasting_bed.weir("service", "del", "names")
+    return add
 
 
 @pytest.mark.parametrize("options", [(), ("--client-address", "source")], ids=["hidden", "source"])
-def test_each_client_gets_what_bind_gives_it_directly(lasting_bed, bind, front, options):
-    _, neighbour, remote, _ = lasting_bed.hosts
+def test_each_client_gets_what_bind_gives_it_directly(site, bind, front, options):
+    _, neighbour, remote, _ = site.hosts
     addr = front(*options)
     # A server's replies to its own subnet do not pass the box, so source is for remote clients.
     clients = [remote] if options else [remote, neighbour, remote]
@@ -96,15 +96,15 @@ def test_each_client_gets_what_bind_gives_it_directly(lasting_bed, bind, front, 
     assert outcome(dig(remote, addr, "www.weir.test")) == ("NOERROR", "qr aa rd", ["198.18.0.80"])
 
 
-def test_a_refusal_on_the_slow_path_is_cut_short(lasting_bed, front):
+def test_a_refusal_on_the_slow_path_is_cut_short(site, front):
     addr, request = front(), query("www.weir.test", 252)
-    sock = Client(lasting_bed.hosts[2], 53, addr).sock
+    sock = site.hosts[2].connect(53, addr)
     sock.send(request + bytes(3000))
     assert sock.recv(4000) == request[:2] + b"\x80\x05" + request[4:]
 
 
-def test_allow_names_the_clients_that_may_recurse(lasting_bed, front):
-    _, neighbour, first, second = lasting_bed.hosts
+def test_allow_names_the_clients_that_may_recurse(site, front):
+    _, neighbour, first, second = site.hosts
     addr = front("--allow", f"{first.addr}/32")
 
     def statuses():
@@ -112,13 +112,13 @@ def test_allow_names_the_clients_that_may_recurse(lasting_bed, front):
                 for host in (neighbour, first, second)]
 
     assert statuses() == ["REFUSED", "NOERROR", "REFUSED"]
-    lasting_bed.weir("service", "set", "names", "--allow", "none")
+    site.weir("service", "set", "names", "--allow", "none")
     assert statuses() == ["NOERROR", "REFUSED", "REFUSED"]
-    assert lasting_bed.ask("service", "list")["services"][0]["trusted"] == "198.18.0.0/24"
+    assert site.list("service")[0]["trusted"] == "198.18.0.0/24"
 
 
-def test_updates_notifies_and_transfers_are_for_trusted_clients(lasting_bed, front):
-    _, neighbour, remote, _ = lasting_bed.hosts
+def test_updates_notifies_and_transfers_are_for_trusted_clients(site, front):
+    _, neighbour, remote, _ = site.hosts
     addr = front()
 
     def update(host, name):
@@ -132,18 +132,15 @@ def test_updates_notifies_and_transfers_are_for_trusted_clients(lasting_bed, fro
     assert "SOA" not in dig(remote, addr, "+noall", "+answer", "weir.test", "IXFR=0")
 
 
-def test_the_manuals_rules_for_tcp_open_nothing(lasting_bed, bind, front):
-    _, neighbour, remote, _ = lasting_bed.hosts
-    addr, rules = front(), tcp_rules(lasting_bed.box.addr, bind.addr, f"{neighbour.addr}/32")
-    lasting_bed.box.nft(re.sub(r"530\d", "53", rules))
-    try:
-        assert [outcome(dig(host, addr, "+tcp", name))[0] for host in (neighbour, remote)
-                for name in ("www.weir.test", "www.world.test")] == ["NOERROR"] * 3 + ["REFUSED"]
-    finally:
-        lasting_bed.box.nft("delete table ip weir_dns")
+def test_the_manuals_rules_for_tcp_open_nothing(site, bind, front):
+    _, neighbour, remote, _ = site.hosts
+    addr, rules = front(), tcp_rules(site.box.addr, bind.addr, f"{neighbour.addr}/32")
+    site.box.nft(re.sub(r"530\d", "53", rules))
+    assert [outcome(dig(host, addr, "+tcp", name))[0] for host in (neighbour, remote)
+            for name in ("www.weir.test", "www.world.test")] == ["NOERROR"] * 3 + ["REFUSED"]
 
 
-def test_two_hosts_get_cookies_of_their_own(lasting_bed, front):
+def test_two_hosts_get_cookies_of_their_own(site, front):
     addr, mine = front(), "0123456789abcdef"
 
     def cookie(host):
@@ -151,16 +148,16 @@ def test_two_hosts_get_cookies_of_their_own(lasting_bed, front):
         return re.search(rf"COOKIE: {mine}(\w{{8}})(\w{{8}})(\w{{16}}) \(good\)", report).groups()
 
     def differ_within_one_second():
-        (_, when, digest), (_, other_when, other_digest) = map(cookie, lasting_bed.hosts[2:])
+        (_, when, digest), (_, other_when, other_digest) = map(cookie, site.hosts[2:])
         assert digest != other_digest
         return when == other_when
 
     wait_until(differ_within_one_second, "two cookies of the same time")
 
 
-def test_ids_and_ports_cannot_be_guessed(bed):
-    echo, seen = Echo(bed, "--protocol", "dns"), []
-    echo.pass_by(query("www.test", A), response, 40 * BURST, seen.extend)
+def test_ids_and_ports_cannot_be_guessed(sites):
+    echo, seen = Echo(sites.port_per_host(2), "dns"), []
+    echo.pass_by(query("www.test", A), response, 40 * Echo.BURST, seen.extend)
     ids = [int.from_bytes(datagram[:2], "big") for datagram, _ in seen]
     ports = [sender[1] for _, sender in seen]
     assert len(set(ports)) == 64
@@ -170,28 +167,23 @@ def test_ids_and_ports_cannot_be_guessed(bed):
         assert 850 < sum(number >> bit & 1 for number in ids) < 1150
 
 
-@pytest.mark.parametrize("options", [("--protocol", "dns"), ("--protocol", "memcached")])
-def test_requests_spread_over_sockets_that_share_a_port(bed, options):
-    server, client = bed.port_per_host(2).attach().hosts
-    with server.entered():
-        socks = [bed.stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)) for _ in range(4)]
+@pytest.mark.parametrize("protocol", ["dns", "memcached"])
+def test_requests_spread_over_sockets_that_share_a_port(sites, protocol):
+    site = sites.port_per_host(2)
+    server, client = site.hosts
+    socks = server.reuseport("", 6000, 4)
     for sock in socks:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-        sock.bind(("", 6000))
         sock.setblocking(False)
-    bed.weir("service", "add", "names", "--listen", f"{client.box_addr}:53", *options)
-    bed.weir("backend", "add", "names", f"{server.addr}:6000")
-    asker, served = Client(client, 53).sock, collections.Counter()
+    add_service(site, "names", protocol, f"{client.box_addr}:53", f"{server.addr}:6000")
+    asker, served = client.connect(53), collections.Counter()
 
     def take():
         for sock in socks:
-            try:
+            with contextlib.suppress(BlockingIOError):
                 served[sock] += bool(sock.recv(2000))
-            except BlockingIOError:
-                pass
         return served.total()
 
     for number in range(400):
-        asker.send(query("www.test", A) if "dns" in options else bytes(8) + b"get k\r\n")
+        asker.send(query("www.test", A) if protocol == "dns" else bytes(8) + b"get k\r\n")
         wait_until(lambda: take() > number, "the request")
     assert len(+served) == 4

@@ -10,70 +10,18 @@ import struct
 
 import pytest
 
-from services import Client, Raw, frame
-from test_dns import A, CAA, ZONE, ask, header
+from dns_mock import A, CAA, ask, header
+from servers import run_memcached, run_nsd
+from services import (CPUS, ON_CPUS, RAW_FIELDS, SO_DETACH_REUSEPORT_BPF, Client, Local, Raw,
+                      add_service, frame, is_unsteered, needs_adjacent_cpus, rpc_request)
 from testbed import PATIENCE, WEIR, wait_until
 
-CPUS = sorted(os.sched_getaffinity(0))[:2]
-ON_CPUS = f"@{CPUS[0]}-{CPUS[-1]}"
-pytestmark = pytest.mark.skipif(CPUS != [CPUS[0], CPUS[0] + 1], reason="needs two adjacent CPUs")
-
-NSD = """\
-server:
-    server-count: 2
-    reuseport: yes
-    ip-address: {addr}
-    rrl-ratelimit: 0
-    username: ""
-    database: ""
-    pidfile: ""
-    zonesdir: "{folder}"
-    zonelistfile: "{folder}/zone.list"
-    xfrdfile: "{folder}/xfrd.state"
-    xfrdir: "{folder}"
-remote-control:
-    control-enable: no
-zone:
-    name: weir.test
-    zonefile: zone
-"""
+pytestmark = needs_adjacent_cpus
 
 
-class Local(Raw):
-    """The service 'raw' with two queues on the box, where type N belongs to queue N."""
-
-    def __init__(self, bed, shared, wildcard=False):
-        self.client = bed.hosts[0]
-        super().__init__(bed, bed.box, self.client, queues=2, add_backend=False)
-        self.at = "" if wildcard else self.client.box_addr
-        self.names = [bed.endpoint(self.client.box_addr, port) + f"@{cpu}"
-                      for port, cpu in zip([self.PORT] * 2 if shared else self.ports, CPUS)]
-        self.backend = self.names[0].split("@")[0] + ("" if shared else "-6001") + ON_CPUS
-        if shared:
-            self.listen()
-
-    def listen(self, count=2):
-        for sock in self.queues:
-            sock.close()
-        with self.bed.box.entered():
-            self.queues = [socket.socket(self.bed.family, socket.SOCK_DGRAM) for _ in range(count)]
-        for sock in self.queues:
-            self.bed.stack.callback(sock.close)
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-            sock.bind((self.at, self.PORT))
-
-    def add(self):
-        self.bed.weir("backend", "add", "raw", self.backend)
-        for kind, name in enumerate(self.names):
-            self.bed.weir("group", "add", "raw", f"g{kind}", "--types", kind, "--queues", name)
-        return self
-
-    def steers(self):
-        return [self.echo(kind) for kind in (0, 1, 1, 0)] == [0, 1, 1, 0]
-
-
-def backends(bed):
-    return bed.ask("backend", "list")["backends"]
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(1)
 
 
 @pytest.mark.guest_wide
@@ -97,12 +45,12 @@ def test_each_type_reaches_its_cpu_and_socket(make_bed, shared, ipv6, mode):
     _, datagram, sender = raw.take()
     assert datagram == request and sender[:2] == raw.sock.getsockname()[:2]
     assert [(row["queue"], row["requests"], row["reply_packets"], row["outstanding"])
-            for row in backends(bed)] == [(raw.names[0], 4, 4, 0), (raw.names[1], 5, 4, 1)]
+            for row in bed.list("backend")] == [(raw.names[0], 4, 4, 0), (raw.names[1], 5, 4, 1)]
     assert not bed.drops()
 
 
-def test_a_ports_requests_are_received_on_its_cpu(bed):
-    raw = Local(bed.port_per_host(1).attach(), shared=False).add()
+def test_a_ports_requests_are_received_on_its_cpu(site):
+    raw = Local(site, shared=False).add()
     for kind, cpu in enumerate(CPUS):
         # Linux notes the CPU only for a connected socket.
         raw.queues[kind].connect(raw.sock.getsockname())
@@ -112,11 +60,9 @@ def test_a_ports_requests_are_received_on_its_cpu(bed):
 
 
 def test_a_running_server_loses_nothing_and_is_left_as_it_was(bed):
-    bed.port_per_host(1).attach()
-    raw = Local(bed, shared=True)
+    raw = Local(bed.port_per_host(1).attach(), shared=True)
     bed.weir("service", "del", "raw")
-    note = bed.weir("service", "add", "raw", "--listen", f"{raw.client.box_addr}:{raw.PORT}",
-                    "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4").stderr
+    note = add_service(bed, "raw", "raw", f"{raw.client.box_addr}:{raw.PORT}", None, *RAW_FIELDS)
     assert "until the service has a backend" in note
     hashed = raw.echo()
     for remove in (["backend", "del", "raw", raw.backend], ["detach", "--all"]):
@@ -125,22 +71,22 @@ def test_a_running_server_loses_nothing_and_is_left_as_it_was(bed):
         bed.weir(*remove)
         assert {raw.echo() for _ in range(20)} == {hashed}
         assert "clsact" not in bed.box.run("tc", "qdisc").stdout
-        with pytest.raises(FileNotFoundError):
-            raw.queues[0].setsockopt(socket.SOL_SOCKET, 68, 0)  # SO_DETACH_REUSEPORT_BPF
+        assert is_unsteered(raw)
 
 
-def test_a_drained_socket_gets_nothing(bed):
-    raw = Local(bed.port_per_host(1).attach(), shared=True).add()
-    bed.weir("backend", "drain", "raw", raw.names[1])
+@pytest.mark.smoke
+def test_a_drained_socket_gets_nothing(site):
+    raw = Local(site, shared=True).add()
+    site.weir("backend", "drain", "raw", raw.names[1])
     assert {raw.echo(kind) for kind in (0, 1, 0, 1)} == {0}
-    bed.weir("backend", "add", "raw", raw.names[1])
+    site.weir("backend", "add", "raw", raw.names[1])
     assert raw.steers()
 
 
-def test_a_late_or_restarted_servers_sockets_are_taken_up(bed):
-    raw = Local(bed.port_per_host(1).attach().serve(), shared=True)
+def test_a_late_or_restarted_servers_sockets_are_taken_up(site):
+    raw = Local(site.serve(), shared=True)
     raw.listen(0)
-    assert "nothing listens on" in bed.weir("backend", "add", "raw", raw.backend).stderr
+    assert "nothing listens on" in site.weir("backend", "add", "raw", raw.backend).stderr
     raw.add()
     for _ in range(2):
         raw.listen()
@@ -148,16 +94,16 @@ def test_a_late_or_restarted_servers_sockets_are_taken_up(bed):
 
 
 def test_a_port_attached_later_is_watched(bed):
-    bed.one_armed(1).attach()
-    raw = Local(bed, shared=False).add()
+    raw = Local(bed.one_armed(1).attach(), shared=False).add()
     bed.weir("detach", bed.ports[0])
     bed.attach()
     assert raw.steers()
 
 
-def test_mistakes_change_nothing(bed):
-    near, far = bed.one_armed(2).attach().hosts
-    raw = Local(bed, shared=True)
+def test_mistakes_change_nothing(sites):
+    site = sites.one_armed(2)
+    near, far = site.hosts
+    raw = Local(site, shared=True)
     here = near.box_addr
     raw.listen(3)
     for backend, status, words in [
@@ -168,51 +114,44 @@ def test_mistakes_change_nothing(bed):
         (f"{far.addr}:6000@0", 1, "only such a server takes @CPU"),
         ("127.0.0.1:6000", 1, "must use the service's own address"),
     ]:
-        assert words in bed.refusal("backend", "add", "raw", backend, status=status)
-    assert not backends(bed)
+        assert words in site.refusal("backend", "add", "raw", backend, status=status)
+    assert not site.list("backend")
 
-    bed.weir("backend", "add", "raw", f"{here}:6000@{CPUS[0]}")
-    assert "already is the queue" in bed.refusal("backend", "add", "raw", f"{here}:6000@{CPUS[1]}")
-    assert "cannot have both" in bed.refusal("backend", "add", "raw", f"{far.addr}:6000")
-    assert "is a queue" in bed.refusal("service", "add", "other", "--listen", f"{here}:6000",
-                                       "--protocol", "dns")
-    assert len(backends(bed)) == 1
+    site.weir("backend", "add", "raw", f"{here}:6000@{CPUS[0]}")
+    assert "already is the queue" in site.refusal("backend", "add", "raw", f"{here}:6000@{CPUS[1]}")
+    assert "cannot have both" in site.refusal("backend", "add", "raw", f"{far.addr}:6000")
+    assert "is a queue" in \
+        site.refusal("service", "add", "other", "--listen", f"{here}:6000", "--protocol", "dns")
+    assert len(site.list("backend")) == 1
 
 
-def test_memcached_with_replies_of_several_datagrams(bed):
-    client, = bed.port_per_host(1).attach().serve().hosts
+def test_memcached_with_replies_of_several_datagrams(site):
+    client, = site.serve().hosts
     here = client.box_addr
-    bed.box.start("memcached", "-u", "nobody", "-t", 2, "-U", 11211,
-                  "-l", f"{here}:11211,{here}:11212")
-    wait_until(lambda: ":11212 " in bed.box.run("ss", "-Hlun").stdout, "memcached")
-    bed.weir("service", "add", "cache", "--listen", f"{here}:11211", "--protocol", "memcached")
-    bed.weir("backend", "add", "cache", f"{here}:11211-11212{ON_CPUS}")
+    run_memcached(site, site.box, here, [11211, 11212])
+    add_service(site, "cache", "memcached", f"{here}:11211", f"{here}:11211-11212{ON_CPUS}")
     cache = Client(client, 11211)
     cache.sock.send(frame(0, b"set quiet 0 0 1 noreply\r\nx\r\n"))
     assert cache.ask(b"set key 0 0 1000\r\n" + b"v" * 1000 + b"\r\n") == b"STORED\r\n"
     for _ in range(20):
         assert cache.ask(b"get" + b" key" * 8 + b"\r\n", b"END\r\n").count(b"v" * 1000) == 8
         assert cache.datagrams > 1
-    assert all(row["types"]["get:l"] and not row["outstanding"] for row in backends(bed))
+    assert all(row["types"]["get:l"] and not row["outstanding"] for row in site.list("backend"))
 
     def cost():
         cache.ask(b"get none\r\n")
-        return [row["cost_us"] for row in bed.ask("type", "list")["types"]
+        return [row["cost_us"] for row in site.list("type")
                 if row["type"] == "get:s" and row["cost_us"]]
     wait_until(cost, "a learned cost")
 
 
-def test_an_unmodified_nsd_with_reuseport(bed, tmp_path):
-    client, = bed.port_per_host(1).attach().hosts
+def test_an_unmodified_nsd_with_reuseport(site, tmp_path):
+    client, = site.hosts
     here = client.box_addr
-    (tmp_path / "zone").write_text(ZONE)
-    (tmp_path / "nsd.conf").write_text(NSD.format(addr=here, folder=tmp_path))
-    bed.box.start("unshare", "--pid", "--kill-child", "nsd", "-d", "-c", tmp_path / "nsd.conf")
-    wait_until(lambda: ":53 " in bed.box.run("ss", "-Hltn").stdout, "NSD")
+    run_nsd(site.box, tmp_path, 2, f"    reuseport: yes\n    ip-address: {here}", 53)
     assert header(ask(client, "www.weir.test", A))[2] == 1
-    bed.weir("service", "add", "names", "--listen", f"{here}:53", "--protocol", "dns")
-    bed.weir("backend", "add", "names", f"{here}:53{ON_CPUS}")
-    bed.weir("group", "add", "names", "rare", "--types", "CAA", "--queues", f"{here}:53@{CPUS[1]}")
+    add_service(site, "names", "dns", f"{here}:53", f"{here}:53{ON_CPUS}")
+    site.weir("group", "add", "names", "rare", "--types", "CAA", "--queues", f"{here}:53@{CPUS[1]}")
     assert header(ask(client, "weir.test", CAA)) == (7, 0x8400, 1)
 
     queries = tmp_path / "queries"
@@ -220,20 +159,16 @@ def test_an_unmodified_nsd_with_reuseport(bed, tmp_path):
     report = client.run("dnsperf", "-s", here, "-d", queries, "-n", 100, "-c", 4, "-q", 1,
                         "-t", PATIENCE).stdout
     assert re.search(r"Response codes: +NOERROR 200 \(100", report), report
-    assert [(row["types"], row["reply_packets"]) for row in backends(bed)] == [
+    assert [(row["types"], row["reply_packets"]) for row in site.list("backend")] == [
         ({"A": 100}, 100), ({"CAA": 101}, 101)]
 
 
-def test_the_parts_of_a_request_stay_on_one_socket(bed):
-    raw = Local(bed.port_per_host(1).attach(), shared=True)
-    bed.weir("service", "del", "raw")
-    bed.weir("service", "add", "raw", "--listen", f"{raw.client.box_addr}:{raw.PORT}",
-             "--protocol", "weir", "--idempotent", "1")
-    bed.weir("backend", "add", "raw", raw.backend)
+def test_the_parts_of_a_request_stay_on_one_socket(site):
+    raw = Local(site, shared=True, protocol=("weir", "--idempotent", 1))
+    site.weir("backend", "add", "raw", raw.backend)
     sockets = []
     for number in range(4):
-        parts = [struct.pack("!4BII4B", 0xe1, 1, 0, part, number, 0, 3, 0, 0, 0)
-                 for part in range(3)]
+        parts = [rpc_request(1, number, part=part, parts=3) for part in range(3)]
         for part in parts:
             raw.sock.send(part)
         taken = [raw.take() for _ in parts]
@@ -248,7 +183,7 @@ def test_deleting_a_ports_first_socket_loses_no_reply_of_the_others(bed):
     bed.weir("service", "del", "raw")
     bed.weir("service", "add", "raw", "--listen", f"{raw.client.box_addr}:5001",
              "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
-    raw.sock = Client(raw.client, 5001).sock
+    raw.sock = raw.client.connect(5001)
     raw.add()
     # This holds open the moment when 'backend del' has cleared the queue, but not yet its keys.
     queues = str(bed.pin_dir / "maps" / "weir_queues")
@@ -267,7 +202,7 @@ def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):
     raw.echo()
     bed.weir("backend", "del", "raw", raw.backend)
     assert "clsact" in bed.refusal("backend", "add", "raw", f"{bed.hosts[1].box_addr}:6000")
-    assert not backends(bed) and "notes" not in bed.ask("status")
+    assert not bed.list("backend") and "notes" not in bed.ask("status")
     assert "weir_watch" not in bed.box.run("tc", "filter", "show", "dev", bed.ports[0],
                                            "ingress").stdout
 
@@ -278,9 +213,8 @@ def test_two_services_share_a_server_bound_to_all_addresses(bed, deleted):
     there = "198.18.99.1"
     bed.box.ip(f"addr add {there}/32 dev {bed.ports[0]}")
     raw.client.ip(f"route add {there} via {raw.client.box_addr}")
-    bed.weir("service", "add", "second", "--listen", f"{there}:{raw.PORT}",
-             "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
-    bed.weir("backend", "add", "second", f"{there}:{raw.PORT}{ON_CPUS}")
+    add_service(bed, "second", "raw", f"{there}:{raw.PORT}", f"{there}:{raw.PORT}{ON_CPUS}",
+                *RAW_FIELDS)
     for kind, cpu in enumerate(CPUS):
         bed.weir("group", "add", "second", f"g{kind}", "--types", kind,
                  "--queues", f"{there}:{raw.PORT}@{cpu}")
@@ -297,16 +231,12 @@ def test_two_services_share_a_server_bound_to_all_addresses(bed, deleted):
     bed.weir("service", "del", deleted)
     assert second_steers() if deleted == "raw" else raw.steers()
     bed.weir("detach", "--all")
-    with pytest.raises(FileNotFoundError):
-        raw.queues[0].setsockopt(socket.SOL_SOCKET, 68, 0)  # SO_DETACH_REUSEPORT_BPF
+    assert is_unsteered(raw)
 
 
 def test_detaching_a_gone_namespace_leaves_this_ones_sockets_alone(bed):
     raw = Local(bed.port_per_host(1).attach(), shared=True).add()
-    with raw.client.entered():
-        other = bed.stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
-    other.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
-    other.bind(("", raw.PORT))
+    other, = raw.client.reuseport("", raw.PORT, 1)
     program = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # return 0
     other.setsockopt(socket.SOL_SOCKET, 51,  # SO_ATTACH_REUSEPORT_CBPF
                      struct.pack("HP", 1, ctypes.addressof(program)))
@@ -314,4 +244,4 @@ def test_detaching_a_gone_namespace_leaves_this_ones_sockets_alone(bed):
     bed.box.holder.kill()
     bed.box.holder.wait()
     raw.client.run(WEIR, "detach", "--all")
-    other.setsockopt(socket.SOL_SOCKET, 68, 0)  # SO_DETACH_REUSEPORT_BPF fails if it has none
+    other.setsockopt(socket.SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, 0)  # Fails if it has none.

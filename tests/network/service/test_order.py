@@ -8,10 +8,10 @@ import time
 
 import pytest
 
-from services import Client, binary, frame, ports_of, start_memcached
+from servers import start_memcached
+from services import POLICIES, add_service, binary, frame, ports_of
 from testbed import PATIENCE, wait_until
 
-POLICIES = ["auto", "hash", "jsq2", "pallas"]
 KEYS = 2000
 # Fewer than a server's socket holds, so that none is lost and every wrong value is one of order.
 BURST = 40
@@ -30,13 +30,14 @@ WRITES = {
 }
 
 
-def wire(bed):
-    return bed.port_per_host(2)
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(2)
 
 
-@pytest.fixture(scope="module")
-def cache(lasting_bed):
-    return start_memcached(lasting_bed, *lasting_bed.hosts)
+@pytest.fixture
+def cache(site):
+    return start_memcached(site.serve(), *site.hosts)
 
 
 def value_of(sock, key):
@@ -61,8 +62,8 @@ def values_after(client, requests_for, prefix):
 
 @pytest.mark.parametrize("policy, protocol", [(policy, "text") for policy in POLICIES] +
                          [("auto", "meta"), ("auto", "binary")])
-def test_quiet_writes_keep_their_order(lasting_bed, cache, policy, protocol):
-    lasting_bed.weir("service", "set", "cache", "--policy", policy)
+def test_quiet_writes_keep_their_order(site, cache, policy, protocol):
+    site.weir("service", "set", "cache", "--policy", policy)
     store, delete = WRITES[protocol]
     prefix = policy + protocol
     assert set(values_after(cache, lambda key: [store(key, b"v"), delete(key)], prefix)) == {b""}
@@ -71,11 +72,11 @@ def test_quiet_writes_keep_their_order(lasting_bed, cache, policy, protocol):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
-def test_a_read_sees_the_writes_before_it_and_none_after(lasting_bed, cache, policy):
-    lasting_bed.weir("service", "set", "cache", "--policy", policy)
+def test_a_read_sees_the_writes_before_it_and_none_after(site, cache, policy):
+    site.weir("service", "set", "cache", "--policy", policy)
     for turn in range(20):
         # Each is a new client, whose reads are spread until it first writes.
-        sock = Client(lasting_bed.hosts[1], 11211).sock
+        sock = site.hosts[1].connect(11211)
         key = b"%s%d" % (policy.encode(), turn)
         for number in range(BURST):
             body = b"get %s\r\n" % key if number % 10 < 9 else text_set(key, b"%d" % number)
@@ -89,15 +90,13 @@ def test_a_read_sees_the_writes_before_it_and_none_after(lasting_bed, cache, pol
 class Queues:
     """A service whose queues the test serves by hand, and so can stall."""
 
-    def __init__(self, bed, *options):
-        self.bed = bed
+    def __init__(self, bed, protocol, *options):
         server, self.host = bed.hosts
         self.ports = range(6000, 6004)
         self.socks = [server.udp(port) for port in self.ports]
-        bed.weir("service", "add", "kv", "--listen", bed.endpoint(self.host.box_addr, 7000),
-                 "--policy", "pallas", *options)
-        bed.weir("backend", "add", "kv", ports_of(bed, server, self.ports))
-        self.client = Client(self.host, 7000).sock
+        add_service(bed, "kv", protocol, bed.endpoint(self.host.box_addr, 7000),
+                    ports_of(bed, server, self.ports), "--policy", "pallas", *options)
+        self.client = self.host.connect(7000)
 
     def take(self, timeout=PATIENCE):
         """The next request of a client: its queue, its sender and itself. Probes are answered."""
@@ -122,15 +121,15 @@ GET, DELETE = frame(1, b"get key\r\n"), frame(2, b"delete key\r\n")
 
 
 @pytest.fixture
-def queues(bed):
-    return Queues(wire(bed).attach(), "--protocol", "memcached")
+def queues(site):
+    return Queues(site, "memcached")
 
 
 @pytest.mark.guest
-def test_a_stalled_queue_keeps_the_clients_whose_writes_it_holds(bed, queues):
+def test_a_stalled_queue_keeps_the_clients_whose_writes_it_holds(site, queues):
     queues.answer(queues.send(GET))
     write = queues.send(DELETE)
-    wait_until(lambda: bed.ask("backend", "list")["backends"][write[0]]["health"] == "silent",
+    wait_until(lambda: site.list("backend")[write[0]]["health"] == "silent",
                "the queue to count as silent")
     later = [queues.send(request) for request in (GET, DELETE, GET, GET)]
     assert {taken[:2] for taken in later} == {write[:2]}
@@ -141,9 +140,9 @@ def test_a_stalled_queue_keeps_the_clients_whose_writes_it_holds(bed, queues):
     assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
 
 
-def test_a_write_waits_for_reads_in_other_queues(bed, queues):
-    bed.serve()
-    bed.weir("service", "set", "kv", "--timeout", "1min")
+@pytest.mark.smoke
+def test_a_write_waits_for_reads_in_other_queues(site, queues):
+    site.serve().weir("service", "set", "kv", "--timeout", "1min")
     reads = [queues.send(GET) for _ in range(3)]
     assert len({queue for queue, *_ in reads}) == 3
     queues.client.send(DELETE)
@@ -156,18 +155,16 @@ def test_a_write_waits_for_reads_in_other_queues(bed, queues):
     assert (write[2][8:], read[2][8:]) == (DELETE[8:], GET[8:]) and write[:2] == read[:2]
 
 
-def test_a_lost_read_holds_a_write_up_for_the_timeout_at_most(bed, queues):
-    bed.serve()
-    bed.weir("service", "set", "kv", "--timeout", "200ms")
+def test_a_lost_read_holds_a_write_up_for_the_timeout_at_most(site, queues):
+    site.serve().weir("service", "set", "kv", "--timeout", "200ms")
     assert queues.send(GET)[0] != queues.send(GET)[0]
     assert queues.send(DELETE)[2][8:] == DELETE[8:]
 
 
-def test_a_writer_leaves_a_drained_queue_once_its_writes_are_done(bed, queues):
-    bed.serve()
-    bed.weir("service", "set", "kv", "--timeout", "1min")
+def test_a_writer_leaves_a_drained_queue_once_its_writes_are_done(site, queues):
+    site.serve().weir("service", "set", "kv", "--timeout", "1min")
     write = queues.send(DELETE)
-    bed.weir("backend", "drain", "kv", bed.endpoint(bed.hosts[0].addr, queues.ports[write[0]]))
+    site.weir("backend", "drain", "kv", site.endpoint(site.hosts[0].addr, queues.ports[write[0]]))
     queues.client.send(DELETE)
     with pytest.raises(socket.timeout):
         queues.take(0.05)
@@ -177,7 +174,7 @@ def test_a_writer_leaves_a_drained_queue_once_its_writes_are_done(bed, queues):
 
 def test_one_clients_write_binds_no_other(queues):
     queues.send(DELETE)
-    queues.client = Client(queues.host, 7000).sock
+    queues.client = queues.host.connect(7000)
     assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
 
 
@@ -189,9 +186,8 @@ def entry_of(addr, port):
     return port % 65536
 
 
-def test_a_reader_that_shares_a_writers_entry_does_not_keep_it_waiting(bed, queues):
-    bed.serve()
-    bed.weir("service", "set", "kv", "--timeout", "1min")
+def test_a_reader_that_shares_a_writers_entry_does_not_keep_it_waiting(site, queues):
+    site.serve().weir("service", "set", "kv", "--timeout", "1min")
     host, ports = queues.host, {}
     port = next(port for port in range(20000, 30000)
                 if ports.setdefault(entry_of(host.addr, port), port) != port)
@@ -213,10 +209,9 @@ def test_a_reader_that_shares_a_writers_entry_does_not_keep_it_waiting(bed, queu
 
 
 @pytest.mark.parametrize("kind", [7, 7000])
-def test_raw_types_that_are_named_as_writes(bed, kind):
-    queues = Queues(wire(bed).attach(), "--protocol", "raw", "--type-at", "0:2", "--id-at", "2:2",
-                    "--writes", f"{kind},999")
+def test_raw_types_that_are_named_as_writes(site, kind):
+    queues = Queues(site, "raw", "--type-at", "0:2", "--id-at", "2:2", "--writes", f"{kind},999")
     read, write = (struct.pack("!H", number) + b"idkey" for number in (kind + 1, kind))
     assert len({queues.send(request)[:2] for request in (write, read, read, write)}) == 1
-    queues.client = Client(queues.host, 7000).sock
+    queues.client = queues.host.connect(7000)
     assert len({queues.send(read)[0] for _ in queues.ports}) > 1

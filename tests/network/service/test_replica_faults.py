@@ -1,6 +1,5 @@
 """Whatever befalls a replica, its path or the controller, nobody reads a replaced value."""
 
-import contextlib
 import random
 import signal
 import socket
@@ -11,8 +10,9 @@ from replicas import Replicated, Server, Spoiler
 from testbed import PATIENCE, wait_until
 
 
-def wire(bed):
-    return bed.port_per_host(3)
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(3).serve()
 
 
 @pytest.fixture
@@ -25,24 +25,6 @@ def spoiled(site):
     spoilers = [Spoiler(Server(host)) for host in site.hosts[1:]]
     cache = Replicated(site, *(spoiler.server for spoiler in spoilers))
     return cache.wait_for("first", "copy"), spoilers
-
-
-@contextlib.contextmanager
-def killed_controller(bed):
-    bed.box.controller.kill()
-    bed.box.controller.wait()
-    try:
-        yield
-    finally:
-        # It outlasts the test, as the one before it would have.
-        lent, bed.stack = bed.stack, bed.lasting
-        bed.serve()
-        bed.stack = lent
-
-
-@pytest.fixture(scope="module", autouse=True)
-def remember_lasting_stack(lasting_bed):
-    lasting_bed.lasting = lasting_bed.stack
 
 
 def test_repeated_requests_and_replies_count_once(spoiled):
@@ -218,11 +200,12 @@ def test_without_a_controller_reads_go_on_and_writes_fail(site, cache):
     site.weir("backend", "drain", "cache", other.backend)
     cache.set(b"k", b"new")
     token, before = cache.token(b"k"), site.drops().get("no_controller", 0)
-    with killed_controller(site):
-        cache.add(other)
-        cache.send(b"set k 0 0 4\r\nlost\r\n")
-        wait_until(lambda: site.drops().get("no_controller") == before + 1, "the drop")
-        assert cache.roles() == ["first", "stale"] and cache.reads(b"k") == {b"new"}
+    site.box.kill_controller()
+    cache.add(other)
+    cache.send(b"set k 0 0 4\r\nlost\r\n")
+    wait_until(lambda: site.drops().get("no_controller") == before + 1, "the drop")
+    assert cache.roles() == ["first", "stale"] and cache.reads(b"k") == {b"new"}
+    site.serve()
     assert cache.wait_for("first", "copy").held(b"k") == [b"new", None]
     assert cache.store(b"cas", b"k", b"next", token) == b"STORED\r\n"
 
@@ -243,9 +226,9 @@ def test_the_next_controller_finishes_a_half_copied_write(site, spoiled, request
     other.requests = kill_at_the_copy
     cache.send(request_)
     site.box.controller.wait(PATIENCE)
-    with killed_controller(site):
-        assert cache.held(b"k") == [value, b"old"]
-        other.requests = lambda datagram: [datagram]
+    assert cache.held(b"k") == [value, b"old"]
+    other.requests = lambda datagram: [datagram]
+    site.serve()
     wait_until(lambda: cache.held(b"k") == [value] * 2, "the copy")
     assert cache.roles() == ["first", "copy"]
     cache.sock.settimeout(0.01)

@@ -9,13 +9,13 @@ import time
 import pytest
 
 from replicas import PORT, Cache, Replicated, Server
-from services import binary
-from test_kernel_path import SILENCE, chain, ip
-from testbed import wait_until
+from services import SILENCE, binary
+from testbed import sent_by, wait_until
 
 
-def wire(bed):
-    return bed.port_per_host(3)
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(3).serve()
 
 
 @pytest.fixture
@@ -24,15 +24,15 @@ def cache(site):
 
 
 @pytest.mark.parametrize("ipv6", [False, True])
-def test_every_get_finds_what_was_stored(make_bed, ipv6):
-    bed = wire(make_bed(ipv6=ipv6)).attach().serve()
-    cache = Replicated(bed, *map(Server, bed.hosts[1:]))
+def test_every_get_finds_what_was_stored(sites, ipv6):
+    site = sites.port_per_host(3, ipv6=ipv6).serve()
+    cache = Replicated(site, *map(Server, site.hosts[1:]))
     cache.set(b"k", b"value")
     assert cache.reads(b"k", 200) == {b"value"}
     assert cache.held(b"k") == [b"value"] * 2 and cache.roles() == ["first", "copy"]
-    assert all(row["types"].get("get:s") for row in bed.ask("backend", "list")["backends"])
+    assert all(row["types"].get("get:s") for row in site.list("backend"))
     assert cache.ask(b"delete k\r\n") == b"DELETED\r\n" and cache.reads(b"k") == {None}
-    bed.stop_controller()
+    site.stop_controller()
 
 
 # TOKEN stands for k's present cas token. Each script starts with no keys, and uses k, n and "a b".
@@ -138,6 +138,7 @@ def test_one_client_wins_the_right_to_renew_an_item(cache):
     assert cache.talk(b"mg k N30 v\r\n") == b"VA 3 Z X\r\nold\r\n"
 
 
+@pytest.mark.smoke
 def test_values_of_several_datagrams(cache):
     value = bytes(range(256)) * 150
     cache.set(b"k", value)
@@ -231,14 +232,14 @@ def test_a_dozen_replicas(site):
 
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("mode, ipv6", [("native", False), ("generic", True)])
-def test_replicas_on_the_box_are_behind_its_firewall(make_bed, mode, ipv6):
-    bed = make_bed(ipv6=ipv6).one_armed(2).attach("--mode", mode).serve()
-    cache = Replicated(bed, *(Server(bed.box, port=port) for port in (PORT, PORT + 1)))
+def test_replicas_on_the_box_are_behind_its_firewall(sites, mode, ipv6):
+    site = sites.one_armed(2, ipv6=ipv6, mode=mode).serve()
+    cache = Replicated(site, *(Server(site.box, port=port) for port in (PORT, PORT + 1)))
     cache.wait_for("first", "copy").set(b"k", b"open")
     assert cache.held(b"k") == [b"open"] * 2
 
-    stranger = Cache(bed.hosts[1], PORT)
-    bed.box.nft(chain(f"{ip(bed)} saddr {bed.hosts[1].addr} udp dport {PORT} drop"))
+    stranger = Cache(site.hosts[1], PORT)
+    site.box.drop(f"{sent_by(site.hosts[1])} udp dport {PORT}")
     for value in (b"short", b"long" * 2000):
         cache.set(b"k", value)
         stranger.send(b"set k 0 0 %d\r\n%b\r\n" % (len(value), value.upper()))
@@ -246,7 +247,7 @@ def test_replicas_on_the_box_are_behind_its_firewall(make_bed, mode, ipv6):
         assert cache.held(b"k") == [value] * 2 and cache.reads(b"k", 10) == {value}
 
 
-def test_two_boxes_write_in_one_order(bed):
+def test_two_boxes_write_in_one_order(sites):
     def race(name, client):
         for _ in range(50):
             client.set(b"k", name)
@@ -257,18 +258,18 @@ def test_two_boxes_write_in_one_order(bed):
                 if client.talk(cas) == b"STORED\r\n":
                     break
 
-    bed.one_armed(3, boxes=2).attach().serve()
-    servers = [Server(host) for host in bed.hosts[1:]]
+    site = sites.one_armed(3, boxes=2).serve()
+    servers = [Server(host) for host in site.hosts[1:]]
     # An address for each, so that a client can choose its box.
-    addrs = [bed.address(0, 100), bed.address(0, 101)]
-    for box, addr in zip(bed.boxes, addrs):
+    addrs = [site.address(0, 100), site.address(0, 101)]
+    for box, addr in zip(site.boxes, addrs):
         box.add_addr(addr, "port0")
         box.weir("service", "add", "cache", "--listen", f"{addr}:{PORT}",
                  "--protocol", "memcached", "--replicated", "--shared")
         for server in servers:
             box.weir("backend", "add", "cache", server.backend)
-        wait_until(lambda: "is flushed" in box.log(), "the second replica")
-    clients = [Cache(bed.hosts[0], PORT, addr) for addr in addrs]
+        box.wait_for_log("is flushed")
+    clients = [Cache(site.hosts[0], PORT, addr) for addr in addrs]
     clients[0].set(b"n", b"00")
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(race, [b"a", b"b"], clients))

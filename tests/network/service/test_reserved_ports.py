@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from kills import find_steps, kill_at
 from services import Raw
-from test_kills import find_steps, kill_at
 from testbed import WEIR, read_line, wait_until
 
 LIST = "ipv4/ip_local_reserved_ports"
@@ -77,7 +77,7 @@ def test_a_kill_leaves_no_port_reserved_or_exposed(bed):
         for step in [*steps, ("write", 1, "the list")]:
             bed.box.run(*(delete if command is add else add), status=None)
             kill_at(bed, command, step)
-            exists = bed.ask("service", "list")["services"]
+            exists = bed.list("service")
             assert reserved(bed) == (f"22,{WEIRS}" if exists else "22"), step
     bed.weir("detach", "--all")
     assert reserved(bed) == "22"

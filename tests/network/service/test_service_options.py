@@ -8,8 +8,9 @@ RAW = ("--protocol", "raw", "--type-at", "0:2", "--id-at", "2:2")
 SHORT = ("--protocol", "raw", "--type-at", "0:1", "--id-at", "1:1")
 
 
-def wire(bed):
-    return bed.port_per_host(1)
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(1).serve()
 
 
 def add(bed, *options, status=0):
@@ -40,7 +41,6 @@ def test_a_change_is_shown_and_a_fixed_option_is_not_taken_for_a_slip(site):
     assert {"allow: 10.0.0.0/8", "timeout: 3s"} <= set(shown.splitlines())
     refusal = site.refusal("service", "set", "kv", "--client-address", "proxy", status=2)
     assert "--help lists" in refusal and "Did you mean" not in refusal
-    site.weir("service", "del", "kv")
 
 
 def test_they_survive_a_file(site, tmp_path):
@@ -58,6 +58,5 @@ def test_they_survive_a_file(site, tmp_path):
 
     (tmp_path / "weir.ini").write_text(shown.replace("30s", "2s").replace("10.0.0.0/8,", ""))
     assert "lost" not in site.weir("apply", tmp_path / "weir.ini").stdout
-    assert site.ask("service", "list")["services"][0].items() >= {
+    assert site.list("service")[0].items() >= {
         "allow": "fd00::/64,192.0.2.7/32", "timeout": "2s"}.items()
-    site.weir("service", "del", "kv")

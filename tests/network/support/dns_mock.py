@@ -1,19 +1,48 @@
-"""A resolver whose answers the test decides, and a client that counts what it gets."""
+"""DNS messages, a resolver whose answers the test decides, and a client that counts them."""
 
 import collections
 import heapq
+import re
 import select
 import socket
 import struct
 import threading
 import time
 
-from services import Client, is_probe
-from test_dns import A, query
+from services import is_probe
+from testbed import ROOT
 
+A, TXT, CAA = 1, 16, 257
 NOERROR, SERVFAIL, REFUSED = 0, 2, 5
 WANTS_RECURSION = b"\1\0"
 PROXY_LOCAL = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0"
+
+
+def query(name, kind, query_id=7):
+    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+    return struct.pack("!6H", query_id, 0, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, kind, 1)
+
+
+def response(request):
+    return request[:2] + b"\x84" + request[3:]
+
+
+def header(response):
+    """Its id, its flags and how many answers it has."""
+    return struct.unpack("!HH2xH", response[:8])
+
+
+def ask(client, *question):
+    sock = client.connect(53)
+    sock.send(query(*question))
+    return sock.recv(65536)
+
+
+def tcp_rules(service, server, trusted):
+    """The manual's nftables rules, which pass DNS over TCP on to a server."""
+    rules = re.search(r"```nft\n(.*?)```", (ROOT / "docs/services/dns.md").read_text(), re.S)[1]
+    return (rules.replace("192.0.2.53", service).replace("10.0.0.5", server)
+            .replace("10.0.0.0/24", trusted))
 
 
 class Resolver:
@@ -64,7 +93,7 @@ def healthy(label):
 
 class Asker:
     def __init__(self, host, flows=16):
-        self.socks = [Client(host, 53).sock for _ in range(flows)]
+        self.socks = [host.connect(53) for _ in range(flows)]
         self.sent = 0
 
     def send(self, label):

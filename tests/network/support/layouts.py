@@ -1,5 +1,6 @@
 """Pinning a state as an earlier build did, from the description of its maps in tests/fixtures."""
 
+import json
 import re
 import socket
 import struct
@@ -7,8 +8,13 @@ import subprocess
 import tempfile
 
 import maps
-from fixtures import FIXTURES, load
+from fixtures import FIXTURES, current, load
+from testbed import BUILD
 
+LAYOUT = current("state_layout")
+# The maps that hold what an operator has set up, as in user/control/migrate/stored.c.
+STORED = ["weir_tenants", "weir_tenant_key", "weir_jobs", "weir_job_keys", "weir_services",
+          "weir_plans", "weir_queues", "weir_locals"]
 SO_NETNS_COOKIE = 71
 FIELD = re.compile(r"\t(\d+) (\w+): (\w+)(?:\[(\d+)\])?")
 # It stands in for the earlier XDP program, which is known by its name and by the map that it uses.
@@ -20,6 +26,55 @@ SEC("xdp") int weir_xdp(struct xdp_md *ctx)
     return bpf_map_lookup_elem(&weir_config, &first) ? XDP_PASS : XDP_DROP;
 }
 """
+
+
+class Types:
+    """The programs' BTF, as text that changes whenever a map's shape does."""
+
+    def __init__(self):
+        dump = subprocess.check_output(["bpftool", "-j", "btf", "dump", "file",
+                                        BUILD / "generated/weir.o"])
+        self.types = {one["id"]: one for one in json.loads(dump)["types"]}
+        self.named = {}
+
+    def resolve(self, number):
+        one = self.types[number]
+        is_alias = one["kind"] in ("TYPEDEF", "CONST", "VOLATILE")
+        return self.resolve(one["type_id"]) if is_alias else one
+
+    def text(self, number):
+        one = self.resolve(number)
+        if one["kind"] == "INT":
+            return f"{'s' if one['encoding'] == 'SIGNED' else 'u'}{one['nr_bits']}"
+        if one["kind"] == "ARRAY":
+            return f"{self.text(one['type_id'])}[{one['nr_elems']}]"
+        lines = [f"{value['name']} = {value['val']}" for value in one.get("values", [])]
+        lines += [f"{member['bits_offset'] / 8:g} {member['name']}: {self.text(member['type_id'])}"
+                  for member in one.get("members", [])]
+        if one["name"] == "(anon)":
+            return "{" + "; ".join(lines) + "}"
+        self.named[one["name"]] = [f"{one['kind'].lower()} {one['name']}, of {one['size']} bytes",
+                                   *("\t" + line for line in lines)]
+        return one["name"]
+
+    def map_text(self, number):
+        """libbpf's macros make each attribute a pointer: to a type, or to an array that long."""
+        words = []
+        for member in self.resolve(number)["members"]:
+            name, pointer = member["name"], self.resolve(member["type_id"])
+            target = self.resolve(pointer["type_id"])
+            if name == "values":
+                words.append(f"of ({self.map_text(target['type_id'])})")
+            else:
+                words.append(f"{name} " + (self.text(target["id"]) if name in ("key", "value")
+                                           else str(target["nr_elems"])))
+        return ", ".join(words)
+
+    def describe(self):
+        section, = (one for one in self.types.values() if one["name"] == ".maps")
+        variables = [self.types[one["type_id"]] for one in section["vars"]]
+        lines = sorted(f"map {one['name']}: {self.map_text(one['type_id'])}" for one in variables)
+        return "\n".join(lines + sum((self.named[name] for name in sorted(self.named)), [])) + "\n"
 
 
 class Layout:
@@ -120,3 +175,12 @@ def plant(bed, version, contents, generic=False, **settings):
                 one.set(key, value)
     hook = "xdpgeneric" if generic else "xdp"
     box.ip(*(f"link set {port} {hook} pinned {program}" for port in box.ports))
+
+
+def holds(now, then):
+    """Later builds may say more."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then

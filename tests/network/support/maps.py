@@ -38,6 +38,11 @@ class Map:
         assert (len(key), len(value)) == (self.key_size, self.value_size)
         checked(libbpf.bpf_map_update_elem(self.fd, key, value, ctypes.c_uint64(0)))
 
+    def clear(self, key):
+        """Sets a value to zeros, for every CPU if the map has a value for each."""
+        zeros = bytes((self.value_size + 7) // 8 * 8 * libbpf.libbpf_num_possible_cpus())
+        checked(libbpf.bpf_map_update_elem(self.fd, key, zeros, ctypes.c_uint64(0)))
+
     def entries(self):
         """Leaves out an array's values that are all zeros."""
         if self.type != ARRAY:

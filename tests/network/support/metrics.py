@@ -17,10 +17,11 @@ def promtool(*words, text=None):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def get(box, path="/metrics"):
-    with box.entered(), contextlib.closing(
-            http.client.HTTPConnection("127.0.0.1", HTTP, timeout=PATIENCE)) as connection:
-        connection.request("GET", path)
+def get(host, path="/metrics", addr="127.0.0.1", method="GET"):
+    """The status and the text of a controller's page."""
+    with host.entered(), contextlib.closing(
+            http.client.HTTPConnection(addr, HTTP, timeout=PATIENCE)) as connection:
+        connection.request(method, path)
         response = connection.getresponse()
         return response.status, response.read().decode()
 

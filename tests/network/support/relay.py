@@ -6,8 +6,7 @@ import socket
 import threading
 
 IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
-OPEN, DATA, POLL, PROBE, HEARTBEAT, LEAVE, ABORT = range(1, 8)
-RESULT, JOIN, ANSWER = 64, 128, 129
+OPEN, DATA, RESULT, JOIN, ANSWER = 1, 2, 64, 128, 129
 
 
 def kind(packet):
@@ -21,9 +20,8 @@ class Relay:
     """
 
     def __init__(self, host, tamper=lambda packet: [packet]):
-        self.near, self.far = host.udp(), host.udp()
+        self.near, self.far = host.udp(), host.connect(9347)
         self.far.setsockopt(socket.IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO)
-        self.far.connect((host.box_addr, 9347))
         self.env = {"WEIR_ADDR": f"127.0.0.1:{self.near.getsockname()[1]}"}
         self.tamper, self.sent, self.received = tamper, [], []
         self.ended = threading.Event()

@@ -8,7 +8,7 @@ import signal
 import struct
 import threading
 
-from services import Client, binary, frame
+from services import Client, add_service, binary, frame
 from testbed import wait_until
 
 PORT, SPOILED_PORT = 11211, 11311
@@ -58,7 +58,7 @@ class Server(Cache):
     def start(self):
         self.process = self.host.start("memcached", "-u", "nobody", "-t", 2, "-p", 0,
                                        "-U", self.own_port, "-l", self.host.addr, *self.options)
-        wait_until(lambda: f":{self.own_port} " in self.host.run("ss", "-Hlun").stdout, "memcached")
+        self.host.wait_for_port(self.own_port)
 
     def stop(self):
         self.process.send_signal(signal.SIGSTOP)
@@ -134,10 +134,8 @@ class Replicated(Cache):
 
     def __init__(self, bed, *servers):
         self.bed, self.servers, host = bed, [], bed.hosts[0]
-        self.logged = len(bed.log()) if bed.box.controller else 0
-        bed.weir("service", "add", "cache", "--listen", bed.endpoint(host.box_addr, PORT),
-                 "--protocol", "memcached", "--replicated")
-        bed.stack.callback(bed.weir, "service", "del", "cache")
+        add_service(bed, "cache", "memcached", bed.endpoint(host.box_addr, PORT), None,
+                    "--replicated")
         super().__init__(host, PORT)
         for server in servers:
             self.add(server)
@@ -147,7 +145,7 @@ class Replicated(Cache):
         self.bed.weir("backend", "add", "cache", server.backend)
 
     def roles(self):
-        rows = {row["queue"]: row for row in self.bed.ask("backend", "list")["backends"]}
+        rows = {row["queue"]: row for row in self.bed.list("backend")}
         return [rows[server.backend]["replica"] for server in self.servers]
 
     def wait_for(self, *roles):
@@ -156,7 +154,7 @@ class Replicated(Cache):
 
     def wait_for_log(self, server, phrase):
         wait_until(lambda: any(server.backend in line and phrase in line
-                               for line in self.bed.log()[self.logged:].splitlines()), phrase)
+                               for line in self.bed.log().splitlines()), phrase)
 
     def held(self, key):
         return [server.get(key) for server in self.servers]

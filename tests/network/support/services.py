@@ -1,15 +1,29 @@
-"""Servers and clients for the sharding tests."""
+"""Services whose clients and queues are sockets of the test, and the messages that they pass."""
 
-import concurrent.futures
+import contextlib
+import os
 import select
 import socket
 import struct
-import threading
 import time
 
-from testbed import PATIENCE, wait_until
+import pytest
 
-MEMCACHED_PORTS = range(11211, 11215)
+from testbed import PATIENCE
+
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+ON_CPUS = f"@{CPUS[0]}-{CPUS[-1]}"
+needs_two_cpus = pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
+needs_adjacent_cpus = pytest.mark.skipif(CPUS[-1] != CPUS[0] + 1, reason="needs two adjacent CPUs")
+
+SO_DETACH_REUSEPORT_BPF = 68
+POLICIES = ["auto", "hash", "jsq2", "pallas"]
+# A request that gets through at all does so well within this many seconds.
+SILENCE = 0.3
+RAW_FIELDS = "--type-at", "0:1", "--id-at", "1:4"
+# The weir protocol's header: magic, type, flags, part, id, time taken, parts and two tiers.
+RPC_HEADER = struct.Struct("!BBBBIIBBBx")
+REPLY, BOUNCE, BOUNCED, CLONE, DECLINED = 1, 2, 4, 8, 16
 DNS_PROBE = struct.pack("!5HBHH", 0, 1, 0, 0, 0, 0, 2, 1)
 
 
@@ -22,8 +36,8 @@ def binary(opcode, key=b"", extras=b"", value=b""):
                        len(extras + key + value), 0, 0) + extras + key + value
 
 
-def rpc_request(kind, number, body=b""):
-    return struct.pack("!4BII4B", 0xe1, kind, 0, 0, number, 0, 1, 0, 0, 0) + body
+def rpc_request(kind, number, body=b"", part=0, parts=1):
+    return RPC_HEADER.pack(0xe1, kind, 0, part, number, 0, parts, 0, 0) + body
 
 
 def is_probe(datagram):
@@ -36,12 +50,30 @@ def ports_of(bed, host, ports):
     return f"{bed.endpoint(host.addr, ports[0])}-{ports[-1]}"
 
 
+def add_service(box, name, protocol, listen, backend, *options):
+    """Returns the notes of 'service add'. The backend may be None."""
+    done = box.weir("service", "add", name, "--protocol", protocol, "--listen", listen, *options)
+    if backend:
+        box.weir("backend", "add", name, backend)
+    return done.stderr
+
+
+def types(bed):
+    return {row["type"]: row for row in bed.list("type")}
+
+
+def discard_input(socks):
+    for sock in socks:
+        while select.select([sock], [], [], 0)[0]:
+            with contextlib.suppress(OSError):
+                sock.recv(65536)
+
+
 class Client:
     """Its socket is connected, so it hears only from the service's own address."""
 
     def __init__(self, host, port, addr=None):
-        self.sock = host.udp()
-        self.sock.connect((addr or host.box_addr, port))
+        self.sock = host.connect(port, addr)
         self.next_id = 0
 
     def ask(self, body, end=b"\r\n", request_id=None):
@@ -60,36 +92,20 @@ class Client:
         return body
 
 
-def run_memcached(bed, server, addr, ports=MEMCACHED_PORTS):
-    listen = ",".join(bed.endpoint(addr, port) for port in ports)
-    server.start("memcached", "-u", "nobody", "-t", len(ports), "-U", ports[0], "-l", listen)
-    wait_until(lambda: f":{ports[-1]} " in server.run("ss", "-Hlun").stdout, "memcached")
-
-
-def start_memcached(bed, server, client, ports=MEMCACHED_PORTS):
-    """An unmodified memcached, a thread for each port, behind the service 'cache'."""
-    run_memcached(bed, server, server.addr, ports)
-    bed.weir("service", "add", "cache", "--listen", bed.endpoint(client.box_addr, 11211),
-             "--protocol", "memcached")
-    bed.weir("backend", "add", "cache", ports_of(bed, server, ports))
-    return Client(client, 11211)
-
-
 class Raw:
     """The service 'raw', with a byte of type and four of id, and queues that the test answers."""
 
     PORT = 5000
 
-    def __init__(self, bed, server, client, queues=2, add_backend=True):
+    def __init__(self, bed, server, client, queues=2, add_backend=True, name="raw",
+                 protocol=("raw", *RAW_FIELDS)):
         self.bed = bed
         self.ports = range(6000, 6000 + queues)
         self.queues = [server.udp(port) for port in self.ports]
-        bed.weir("service", "add", "raw", "--listen", bed.endpoint(client.box_addr, self.PORT),
-                 "--protocol", "raw", "--type-at", "0:1", "--id-at", "1:4")
         self.backend = ports_of(bed, server, self.ports)
-        if add_backend:
-            bed.weir("backend", "add", "raw", self.backend)
-        self.sock = Client(client, self.PORT).sock
+        add_service(bed, name, protocol[0], bed.endpoint(client.box_addr, self.PORT),
+                    add_backend and self.backend, *protocol[1:])
+        self.sock = client.connect(self.PORT)
         self.sent = 0
 
     def send(self, kind=0, body=b"hello"):
@@ -107,6 +123,12 @@ class Raw:
                 return self.queues.index(ready[0]), datagram, sender
         raise socket.timeout("no request arrived")
 
+    def reply(self, taken):
+        """Sends a request that was taken back as its own reply. Returns its queue's index."""
+        index, datagram, sender = taken
+        self.queues[index].sendto(datagram, sender)
+        return index
+
     def is_idle(self):
         """Whether no request waits at any queue."""
         try:
@@ -117,90 +139,108 @@ class Raw:
     def echo(self, kind=0, body=b"hello", timeout=PATIENCE):
         """One whole exchange. Returns the index of the queue that served it."""
         request = self.send(kind, body)
-        index, datagram, sender = self.take(timeout)
-        self.queues[index].sendto(datagram, sender)
+        index = self.reply(self.take(timeout))
         self.sock.settimeout(timeout)
         assert self.sock.recv(65536) == request
         return index
 
     def works(self):
         """Tries an exchange while the network may be changing, and clears up after it."""
-        for sock in [self.sock, *self.queues]:
-            while select.select([sock], [], [], 0)[0]:
-                try:
-                    sock.recv(65536)
-                except OSError:
-                    pass
+        discard_input([self.sock, *self.queues])
         try:
             return self.echo(timeout=0.3) >= 0
         except (OSError, AssertionError):
             return False
 
 
-class Traffic:
-    """Numbered requests from several flows, at a steady pace, whether or not replies come."""
+class Local(Raw):
+    """The service 'raw' with two queues on the box, where type N belongs to queue N."""
 
-    FLOWS = 16
-    # Fewer than a server's socket holds, so that a stalled machine loses none.
-    WINDOW = 100
+    def __init__(self, bed, shared, wildcard=False, **options):
+        self.client = bed.hosts[0]
+        super().__init__(bed, bed.box, self.client, add_backend=False, **options)
+        self.at = "" if wildcard else self.client.box_addr
+        self.names = [bed.endpoint(self.client.box_addr, port) + f"@{cpu}"
+                      for port, cpu in zip([self.PORT] * 2 if shared else self.ports, CPUS)]
+        self.backend = self.names[0].split("@")[0] + ("" if shared else "-6001") + ON_CPUS
+        if shared:
+            self.listen()
 
-    def __init__(self, host, port, addr, request, number_of):
-        self.socks = [Client(host, port, addr).sock for _ in range(self.FLOWS)]
-        self.request, self.number_of = request, number_of
-        self.sent, self.waiting, self.forgiven = 0, set(), 0
-        self.stopping = threading.Event()
+    def listen(self, count=2):
+        for sock in self.queues:
+            sock.close()
+        self.queues = self.bed.box.reuseport(self.at, self.PORT, count)
 
-    def __enter__(self):
-        self.pool = concurrent.futures.ThreadPoolExecutor(1)
-        self.running = self.pool.submit(self.run)
-        return self.flow()
-
-    def __exit__(self, failure, *_):
-        try:
-            if not failure:
-                self.flow()
-        finally:
-            self.stopping.set()
-            self.pool.shutdown()
-        self.running.result()
-        if not failure:
-            wait_until(lambda: self.receive() or not self.due(), "the last replies")
-
-    def due(self):
-        return [number for number in self.waiting.copy() if number >= self.forgiven]
-
-    def receive(self):
-        for sock in select.select(self.socks, [], [], 0.002)[0]:
-            number = self.number_of(sock.recv(2000))
-            assert sock is self.socks[number % self.FLOWS], "a reply for another client"
-            assert number in self.waiting, "a second reply"
-            self.waiting.remove(number)
-
-    def run(self):
-        send_at = 0
-        while not self.stopping.is_set() and self.sent < 1 << 16:
-            if time.monotonic() >= send_at and len(self.due()) < self.WINDOW:
-                self.waiting.add(self.sent)
-                self.socks[self.sent % self.FLOWS].send(self.request(self.sent))
-                self.sent, send_at = self.sent + 1, time.monotonic() + 0.001
-            self.receive()
-
-    def flow(self, count=50):
-        """Waits until that many more requests, and all before them, have been answered."""
-        goal = self.sent + count
-        wait_until(lambda: self.running.done() or
-                   (self.sent >= goal and min(self.due(), default=goal) >= goal), "replies")
-        assert not self.running.done(), self.running.result()
+    def add(self):
+        self.bed.weir("backend", "add", "raw", self.backend)
+        for kind, name in enumerate(self.names):
+            self.bed.weir("group", "add", "raw", f"g{kind}", "--types", kind, "--queues", name)
         return self
 
-    def forgive(self):
-        """What has been sent so far may be lost."""
-        self.forgiven = self.sent + 1
+    def steers(self):
+        return [self.echo(kind) for kind in (0, 1, 1, 0)] == [0, 1, 1, 0]
 
 
-def cache_traffic(host, addr):
-    def number_of(reply):
-        assert reply[8:] == b"END\r\n"
-        return struct.unpack("!H", reply[:2])[0]
+def is_unsteered(raw):
+    """Whether the server's sockets had no program to choose among them. This takes any off."""
+    try:
+        return raw.queues[0].setsockopt(socket.SOL_SOCKET, SO_DETACH_REUSEPORT_BPF, 0)
+    except FileNotFoundError:
+        return True
 
-    return Traffic(host, 11211, addr, lambda number: frame(number, b"get k\r\n"), number_of)
+
+class Rpc(Raw):
+    """The service 'rpc', which speaks the weir protocol, and queues that the test answers."""
+
+    def __init__(self, bed, *words, queues=2):
+        super().__init__(bed, *bed.hosts, queues, name="rpc", protocol=("weir", *words))
+
+    def request(self, kind, number, body=b"", part=0, parts=1):
+        self.sock.send(rpc_request(kind, number, body, part, parts))
+
+    def respond(self, taken, flags=REPLY, body=b"", took_ns=1):
+        index, datagram, sender = taken
+        self.queues[index].sendto(datagram[:2] + bytes([flags]) + datagram[3:8]
+                                  + struct.pack("!I", took_ns) + datagram[12:16] + body, sender)
+
+    def answer(self):
+        datagram = self.sock.recv(2000)
+        return RPC_HEADER.unpack(datagram[:16])[4], datagram[16:]
+
+
+def occupy_and_clone(rpc, kind):
+    """Under hash both requests go to one queue, so the second has to wait."""
+    rpc.request(9, 1)
+    rpc.take()
+    rpc.request(kind, 2, b"read")
+
+
+class Echo:
+    """A service with one queue, which answers at once what the test does not hold back."""
+
+    BURST = 50
+
+    def __init__(self, bed, protocol, *options):
+        self.server, self.host = bed.hosts
+        self.queue = self.server.udp(6000)
+        add_service(bed, "echo", protocol, bed.endpoint(self.host.box_addr, 7000),
+                    bed.endpoint(self.server.addr, 6000), *options)
+        self.quick = self.client()
+
+    def client(self):
+        return self.host.connect(7000)
+
+    def hold(self, client, request):
+        client.send(request)
+        return self.queue.recvfrom(2000)
+
+    def pass_by(self, request, reply_to, count, meanwhile=lambda taken: None):
+        for _ in range(count // self.BURST):
+            for _ in range(self.BURST):
+                self.quick.send(request)
+            taken = [self.queue.recvfrom(2000) for _ in range(self.BURST)]
+            meanwhile(taken)
+            for datagram, sender in taken:
+                self.queue.sendto(reply_to(datagram), sender)
+            for _ in range(self.BURST):
+                assert self.quick.recv(2000) == reply_to(request)

@@ -5,29 +5,13 @@ import struct
 
 import pytest
 
-from services import ports_of
-from testbed import BUILD, PATIENCE, WEIR, read_line
+from servers import TIMERS, run_example, stop_example
+from services import BOUNCE, BOUNCED, CLONE, DECLINED, REPLY, RPC_HEADER, add_service, ports_of
+from testbed import WEIR
 
-TIMERS = str(BUILD / "weir-timers")
 PORTS = range(7000, 7004)
-HEADER = struct.Struct("!BBBBIIBBBB")
-REPLY, BOUNCE, BOUNCED, CLONE, DECLINED = 1, 2, 4, 8, 16
 LIGHT = ("--workload", "short=50us:3,long=500us:1", "--rate", 200, "--duration", "1s",
          "--warmup", "0s", "--flows", 16)
-
-
-def start_timers(host, ports, *options):
-    process = host.start(TIMERS, *options, ports)
-    assert read_line(process) == "ready"
-    return process
-
-
-def counts(timers):
-    timers.terminate()
-    out, err = timers.communicate(timeout=PATIENCE)
-    assert timers.returncode == 0 and not err, err
-    words = out.split()
-    return dict(zip(words[::2], map(int, words[1::2])))
 
 
 def bench(host, target, *options):
@@ -39,23 +23,22 @@ def assert_agreed(result, timers):
     assert short["sent"] > long["sent"] > 0 and not result["stray_datagrams"]
     for row in short, long:
         assert (row["answered"], row["lost"], row["duplicates"]) == (row["sent"], 0, 0)
-    assert counts(timers)["served"] == short["sent"] + long["sent"]
+    assert stop_example(timers)["served"] == short["sent"] + long["sent"]
 
 
 class Caller:
     def __init__(self, host):
-        self.sock = host.udp()
-        self.sock.connect(("127.0.0.1", PORTS[0]))
+        self.sock = host.connect(PORTS[0], "127.0.0.1")
 
     def send(self, number, ns, flags=0, tier=0, queue_tier=0):
-        header = HEADER.pack(0xe1, 1, flags, 0, number, 0, 1, tier, queue_tier, 0)
+        header = RPC_HEADER.pack(0xe1, 1, flags, 0, number, 0, 1, tier, queue_tier)
         self.sock.send(header + struct.pack("!Q", ns))
 
     def take(self):
         """A datagram's id, flags, time taken and length of payload."""
         datagram = self.sock.recv(100)
-        _, _, flags, _, number, took_ns, *_ = HEADER.unpack_from(datagram)
-        return number, flags, took_ns, len(datagram) - HEADER.size
+        _, _, flags, _, number, took_ns, *_ = RPC_HEADER.unpack_from(datagram)
+        return number, flags, took_ns, len(datagram) - RPC_HEADER.size
 
 
 @pytest.mark.parametrize("target, options", [
@@ -64,19 +47,19 @@ class Caller:
     ("127.0.0.1:7000", ("--vary", 100, "--bursts", "4:5ms:50ms", "--shift-to", "50us:9,500us:1")),
 ])
 def test_directly(bed, target, options):
-    timers = start_timers(bed.box, target)
+    timers = run_example(bed.box, TIMERS, target)
     result = bench(bed.box, target, *options)
     assert_agreed(result, timers)
     assert ("recovery_ms" in result) == ("--shift-to" in options)
 
 
 @pytest.mark.parametrize("policy", ["hash", "auto"])
-def test_through_the_box(bed, policy):
-    server, client = bed.port_per_host(2).attach().serve().hosts
-    service, backend = bed.endpoint(client.box_addr, 7000), ports_of(bed, server, PORTS)
-    timers = start_timers(server, backend)
-    bed.weir("service", "add", "rpc", "--listen", service, "--protocol", "weir", "--policy", policy)
-    bed.weir("backend", "add", "rpc", backend)
+def test_through_the_box(sites, policy):
+    site = sites.port_per_host(2)
+    server, client = site.serve().hosts
+    service, backend = site.endpoint(client.box_addr, 7000), ports_of(site, server, PORTS)
+    timers = run_example(server, TIMERS, backend)
+    add_service(site, "rpc", "weir", service, backend, "--policy", policy)
     assert_agreed(bench(client, service), timers)
 
 
@@ -88,7 +71,7 @@ def test_a_closed_port_is_named(bed):
 @pytest.mark.parametrize("options, took_ns", [
     ((), 0), (("--took",), 1000), (("--took", "--slow", 1), 2000)])
 def test_the_time_in_a_reply(bed, options, took_ns):
-    start_timers(bed.box, "127.0.0.1:7000", *options)
+    run_example(bed.box, TIMERS, *options, "127.0.0.1:7000")
     caller = Caller(bed.box)
     caller.send(1, 1000, CLONE)
     assert caller.take() == (1, REPLY | CLONE, took_ns, 0)
@@ -96,7 +79,7 @@ def test_the_time_in_a_reply(bed, options, took_ns):
 
 @pytest.mark.parametrize("bounces", [True, False])
 def test_a_busy_queue_bounces_and_declines(bed, bounces):
-    timers = start_timers(bed.box, "127.0.0.1:7000", *([] if bounces else ["--no-bounce"]))
+    timers = run_example(bed.box, TIMERS, *([] if bounces else ["--no-bounce"]), "127.0.0.1:7000")
     caller = Caller(bed.box)
     caller.send(1, 5 * 10**9, tier=20, queue_tier=20)
     caller.send(2, 1, tier=20, queue_tier=20)
@@ -106,4 +89,4 @@ def test_a_busy_queue_bounces_and_declines(bed, bounces):
     if bounces:
         assert caller.take() == (2, BOUNCE, 0, 8)
     assert caller.take() == (5, REPLY | CLONE | DECLINED, 0, 0)
-    assert counts(timers) == {"served": 0, "bounced": bounces, "declined": 1, "dropped": 0}
+    assert stop_example(timers) == {"served": 0, "bounced": bounces, "declined": 1, "dropped": 0}

@@ -8,9 +8,12 @@ import struct
 import subprocess
 from xml.etree import ElementTree
 
+import pytest
+
 import wire2
-from services import rpc_request
-from testbed import KEY, PATIENCE, ROOT, TOOLS, agreed, read_line, wait_until
+from servers import RPC_TOOL, run_example
+from services import add_service, rpc_request
+from testbed import KEY, PATIENCE, ROOT, agreed, wait_until
 
 RPC_PORT = 17017
 AS_RPC = ("-d", f"udp.port=={RPC_PORT},weir_rpc")
@@ -89,15 +92,16 @@ class Capture:
         return dissect(self.path, *AS_RPC, "-Y", "weir or weir_rpc")
 
 
-def test_a_real_job_and_a_real_rpc(bed, tmp_path):
-    server, host = bed.one_armed(2).attach().serve().add_job(2).hosts
+@pytest.mark.smoke
+def test_a_real_job_and_a_real_rpc(sites, tmp_path):
+    site = sites.one_armed(2)
+    server, host = site.serve().add_job(2).hosts
     listen, queue = f"{host.box_addr}:{RPC_PORT}", f"{server.addr}:{RPC_PORT}"
-    bed.weir("service", "add", "rpc", "--listen", listen, "--protocol", "weir")
-    bed.weir("backend", "add", "rpc", queue)
-    assert read_line(server.start(TOOLS / "rpc_tool", queue)) == "ready"
+    add_service(site, "rpc", "weir", listen, queue)
+    run_example(server, RPC_TOOL, queue)
     capture = Capture(host, tmp_path / "job.pcapng")
-    agreed(bed.workers(2, "f32:avg:20000"))
-    host.run(TOOLS / "rpc_tool", listen, 9, 1500)
+    agreed(site.workers(2, "f32:avg:20000"))
+    host.run(RPC_TOOL, listen, 9, 1500)
     seen = capture.finish()
 
     assert [one.summary for one in seen if one.complaints()] == []

@@ -5,16 +5,16 @@ import platform
 
 import pytest
 
+from boxes import snapshot
 from findings import Doctor, as_nobody
-from services import Raw
-from test_loader import snapshot
-from test_upgrade import other_weir  # noqa: F401
+from services import Raw, add_service
 from testbed import BUILD, WEIR, joined, wait_until
 
 COUNTER = BUILD / "tests/tools/counter.bpf.o"
 DRIVERS_TELL = tuple(map(int, platform.release().split(".")[:2])) >= (6, 3)
 
 
+@pytest.mark.smoke
 def test_a_sound_box_has_nothing_wrong_and_is_left_as_it_was(bed):
     doctor, before = Doctor(bed.box), snapshot(bed.port_per_host(2))
     assert doctor.troubles() == {"state": "warning"} and snapshot(bed) == before
@@ -104,7 +104,7 @@ def test_a_state_that_is_damaged_unfinished_or_elsewhere(bed):
     elsewhere.cure("state", "failure", "which is gone")
 
 
-def test_programs_of_another_build(bed, other_weir):  # noqa: F811
+def test_programs_of_another_build(bed, other_weir):
     bed.port_per_host(1).box.run(other_weir, "attach", "port0")
     Doctor(bed.box).cure("build", "warning", "not this weir's")
 
@@ -187,9 +187,7 @@ def test_another_xdp_program(bed, mode):
 
 def test_servers_that_cannot_be_reached(bed):
     def add_server(name, addr):
-        bed.weir("service", "add", name, "--listen", f"{client.box_addr}:{next(ports)}",
-                 "--protocol", "weir")
-        bed.weir("backend", "add", name, f"{addr}:6000-6003")
+        add_service(bed, name, "weir", f"{client.box_addr}:{next(ports)}", f"{addr}:6000-6003")
 
     client, server = bed.port_per_host(2).attach().serve().hosts
     doctor, ports = Doctor(bed.box), iter(range(5000, 5009))
@@ -203,7 +201,7 @@ def test_servers_that_cannot_be_reached(bed):
     bed.box.ip("neigh flush dev port1")
     wait_until(lambda: "neighbours" in doctor.troubles(), "the controller to ask")
     doctor.cure("neighbours", "failure", f"{server.addr} does not answer ARP")
-    assert not bed.ask("backend", "list")["backends"]
+    assert not bed.list("backend")
 
 
 def test_a_parent_that_does_not_answer(bed):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from findings import Doctor, as_nobody
-from testbed import KEY, PATIENCE, WEIR, agreed, joined, together, wait_until
+from testbed import KEY, PATIENCE, WEIR, agreed, go_all, joined, together, wait_until
 
 # For where the wait itself is the finding. Everywhere else the network or the box answers.
 BRIEFLY = "--timeout", "200ms"
@@ -32,25 +32,24 @@ def key_file(doctor):
 
 
 @pytest.mark.parametrize("ipv6, payload", [(False, 1408), (True, 1280)])
-def test_it_leaves_no_trace_and_disturbs_no_run(make_bed, ipv6, payload):
+def test_it_leaves_no_trace_and_disturbs_no_run(sites, ipv6, payload):
     def trace():
-        status = bed.ask("status")
+        status = site.ask("status")
         return status["jobs"], status["slots_held"], status["refused_joins"], status["drops"]
 
-    bed = make_bed(ipv6=ipv6).port_per_host(2).attach().serve().add_job(2).add_tenant()
-    before, doctor = trace(), WorkerDoctor(bed)
+    site = sites.port_per_host(2, ipv6=ipv6).serve().add_job(2).add_tenant()
+    before, doctor = trace(), WorkerDoctor(site)
     assert [one["check"] for one in doctor.findings() if one["status"] == "ok"][:5] == [
         "reach", "controller", "attached", "key", "packet_size"]
     doctor.find("packet_size", "ok", f"{payload} bytes")
-    WorkerDoctor(bed, WEIR_JOB="team/new").find("key", "ok", "up to 8 ranks")
+    WorkerDoctor(site, WEIR_JOB="team/new").find("key", "ok", "up to 8 ranks")
     assert trace() == before
 
-    first = bed.worker(0, 2, "-")
-    bed.box.wait_for_rank(0)
-    assert not doctor.troubles() and bed.box.job()["members"] == 1
-    workers = joined([first, bed.worker(1, 2, "-")])
-    for worker in workers:
-        worker.go("f32:sum:99999:0:20")
+    first = site.worker(0, 2, "-")
+    site.box.wait_for_rank(0)
+    assert not doctor.troubles() and site.box.job()["members"] == 1
+    workers = joined([first, site.worker(1, 2, "-")])
+    go_all(workers, "f32:sum:99999:0:20")
     doctor.find("key", "ok", "up to 2 ranks")
     assert len({worker.next() for worker in workers}) == 1
     assert together(workers, "i32:sum:999")[0].startswith("ok")
@@ -77,15 +76,16 @@ def test_settings_jobs_and_keys(bed):
         doctor.cure("key", "failure", "the key is wrong (it is from WEIR_KEY)", FILE=key)
     WorkerDoctor(bed, WEIR_JOB="team/a b").cure("key", "failure", "takes the key, but",
                                                 TENANT="team", NAME="a")
-    assert [job["name"] for job in bed.ask("job", "list")["jobs"]] == ["job"]
+    assert [job["name"] for job in bed.list("job")] == ["job"]
 
 
-def test_each_stripe_and_the_standby_by_flags(bed):
-    boxes = bed.one_armed(1, boxes=3).attach().serve().boxes
+def test_each_stripe_and_the_standby_by_flags(sites):
+    site = sites.one_armed(1, boxes=3)
+    boxes = site.serve().boxes
     for box, key in zip(boxes, [KEY, "other", KEY]):
         box.add_job(1, name="named", key=key)
     boxes[2].stop_controller()
-    doctor = WorkerDoctor(bed, "--addr", f"{boxes[0].addr},{boxes[1].addr}", "--job", "named",
+    doctor = WorkerDoctor(site, "--addr", f"{boxes[0].addr},{boxes[1].addr}", "--job", "named",
                           *PATIENTLY, WEIR_STANDBY=boxes[2].addr)
     assert [(one["check"], one["subject"]) for one in doctor.findings()
             if one["status"] == "failure"] == [("key", f"{boxes[1].addr}:9347"),
@@ -107,20 +107,16 @@ def test_no_route_no_controller_and_nothing_attached(bed):
 
 
 def test_silence_and_firewalls(bed):
-    def block(where, hook):
-        where.nft(f"add table ip wall; add chain ip wall rules {{ type filter hook {hook} "
-                  "priority 0; }; add rule ip wall rules udp dport 9347 drop")
-
     host, = bed.one_armed(1).attach().serve().add_job(1).hosts
-    doctor, chain = WorkerDoctor(bed), {"FAMILY": "ip", "TABLE": "wall", "CHAIN": "rules"}
-    block(host, "output")
-    doctor.cure("reach", "failure", "this host's firewall", **chain)
-    block(bed.box, "input")
+    doctor, table = WorkerDoctor(bed), {"FAMILY": "inet", "TABLE": "wall"}
+    host.drop("udp dport 9347", "output")
+    doctor.cure("reach", "failure", "this host's firewall", **table, CHAIN="at_output")
+    bed.box.drop("udp dport 9347")
     hasty = WorkerDoctor(bed, *BRIEFLY)
     finding, = wait_until(lambda: [one for one in hasty.findings() if one["check"] == "controller"],
                           "XDP to answer in time")
     assert "does not answer" in finding["message"]
-    doctor.apply(finding, bed.box, **chain)
+    doctor.apply(finding, bed.box, **table, CHAIN="at_input")
     assert not doctor.troubles()
 
     host.ip("neigh add 198.18.0.99 lladdr 02:00:00:00:00:99 dev eth0")

@@ -1,25 +1,25 @@
 """/metrics, the example alerts, and what the manual says of both."""
 
-import fcntl
-import os
 import re
-import socket
 import struct
 import time
 
+import pytest
+
 import maps
+from boxes import locked
 from metrics import HTTP, Scrape, get, promtool
-from services import Client, Raw, ports_of, rpc_request
-from testbed import (BUILD, KEY, PATIENCE, ROOT, STRAGGLERS_TOOL, joined, read_line, together,
-                     wait_until)
+from servers import TIMERS, run_example
+from services import Raw, ports_of, rpc_request
+from testbed import KEY, ROOT, STRAGGLERS_TOOL, joined, together, wait_until
 
 ALERTS = ROOT / "contrib/alerts.yml"
-QUORUM = "quorum:1:0:1000"
 WRITER = 32  # where weir_config names the process that is writing
 
 
-def serve(bed):
-    return bed.one_armed(2).attach().serve("--http", HTTP).box
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(2).serve("--http", HTTP)
 
 
 def test_the_alerts_fire_when_they_should():
@@ -30,19 +30,19 @@ def test_the_alerts_fire_when_they_should():
         re.findall(r"alertname: (\w+)", cases.read_text())
 
 
-def test_an_empty_box(bed):
-    box = serve(bed)
+def test_an_empty_box(site):
+    box = site.box
     scrape = Scrape(box).checked()
     (labels, _), = scrape.rows("build_info")
     assert labels == {key: str(value or "") for key, value in box.ask("--version").items()}
     assert scrape.value("interface_attached") == scrape.value("interface_up") == 1
     assert not scrape.value("draining") and get(box, "/metrics/x")[0] == 404
-    bed.weir("drain")
+    site.weir("drain")
     box.ip("link set port0 down", "link set port0 xdp off")
     scrape = Scrape(box)
     assert scrape.value("interface_attached") == scrape.value("interface_up") == 0
     assert scrape.value("draining")
-    bed.stop_controller()
+    site.stop_controller()
 
 
 def occupy(bed):
@@ -50,7 +50,7 @@ def occupy(bed):
     bed.add_tenant().add_job(2, "--quorum", 1, "--deadline", "1ms")
     quorate = bed.workers(2, tool=STRAGGLERS_TOOL)
     assert all(rank.next().startswith("ok") for rank in quorate)
-    assert quorate[0].do(QUORUM).startswith("ok")
+    assert quorate[0].do("quorum:1:0:1000").startswith("ok")
     ranks = joined(bed.workers(2, "-", WEIR_JOB="team/a"))
     together(ranks, "i32:sum:5000")
     ranks[0].go("i32:sum:9")
@@ -58,15 +58,16 @@ def occupy(bed):
     raw = Raw(bed, *bed.hosts)
     raw.sock.send(b"x")
     wait_until(lambda: [raw.echo(1) for _ in range(20)] and
-               bed.ask("type", "list")["types"][0]["cost_us"], "a cost")
-    wait_until(lambda: bed.ask("job", "list")["jobs"][1]["waiting_for"], "the call")
+               bed.list("type")[0]["cost_us"], "a cost")
+    wait_until(lambda: bed.list("job")[1]["waiting_for"], "the call")
     return raw
 
 
-def test_a_busy_box(bed):
-    box = serve(bed)
-    raw = occupy(bed)
-    scrape, status = Scrape(box).checked(), bed.ask("status")
+@pytest.mark.smoke
+def test_a_busy_box(site):
+    box = site.box
+    raw = occupy(site)
+    scrape, status = Scrape(box).checked(), site.ask("status")
     assert scrape.by("drops_total", "reason").keys() == status["drops"].keys()
     assert scrape.by("packets_total", "kind").keys() == status["packets"].keys()
     assert scrape.value("drops_total", reason="short_request") == 1
@@ -81,14 +82,14 @@ def test_a_busy_box(bed):
         scrape.value("type_latency_seconds_count") == \
         sum(scrape.by("queue_requests_total", "queue").values())
     wait_until(lambda: abs(Scrape(box).value("type_cost_seconds") * 1e6 -
-                           bed.ask("type", "list")["types"][0]["cost_us"]) < 0.1, "the same cost")
+                           site.list("type")[0]["cost_us"]) < 0.1, "the same cost")
 
-    secrets = [KEY, *re.findall(r"key-digest = (\w+)", bed.weir("showconf", "--keys").stdout)]
-    with maps.pinned(bed.pin_dir / "maps/weir_members") as members:
+    secrets = [KEY, *re.findall(r"key-digest = (\w+)", site.weir("showconf", "--keys").stdout)]
+    with maps.pinned(site.pin_dir / "maps/weir_members") as members:
         for member in members.entries().values():
             token, = struct.unpack_from("Q", member)
             secrets += [str(token), f"{token:x}", member[:8].hex()]
-    shown = scrape.text + bed.weir("top", "--count", 1, "--interval", "100ms", "--json").stdout
+    shown = scrape.text + site.weir("top", "--count", 1, "--interval", "100ms", "--json").stdout
     assert len(secrets) == 3 + 4 * 3 and not [secret for secret in secrets if secret in shown]
 
     # Each metric has a row in the manual, with its labels, and nothing names one that is not there.
@@ -100,11 +101,11 @@ def test_a_busy_box(bed):
     labels = {key for rows in scrape.series.values() for row in rows for key in row[0]}
     assert set(re.findall(r"\$labels\.(\w+)", ALERTS.read_text())) <= labels
     assert not labels & {"job", "instance"}
-    bed.stop_controller()
+    site.stop_controller()
 
 
-def test_a_latency_lands_in_its_bucket(bed):
-    box, raw = serve(bed), Raw(bed, *bed.hosts)
+def test_a_latency_lands_in_its_bucket(site):
+    box, raw = site.box, Raw(site, *site.hosts)
     start = time.monotonic()
     raw.send()
     index, datagram, sender = raw.take()
@@ -122,35 +123,31 @@ def test_a_latency_lands_in_its_bucket(bed):
 
 
 def test_a_scrape_takes_no_lock_and_leaves_the_writers_mark(bed):
-    box = serve(bed)
-    folder = os.open(bed.add_job(2).pin_dir, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    box = bed.one_armed(2).attach().serve("--http", HTTP).box
+    with locked(bed.add_job(2).pin_dir):
         with maps.pinned(bed.pin_dir / "maps/weir_config") as config:
             before = config.get(maps.index(0))
             marked = before[:WRITER] + maps.index(box.controller.pid) + before[WRITER + 4:]
             config.set(maps.index(0), marked)
             assert Scrape(box).value("job_max_ranks") == 2
             assert config.get(maps.index(0)) == marked
-    finally:
-        os.close(folder)
 
 
-def test_a_full_box(bed, tmp_path):
+def test_a_full_box(site, tmp_path):
     """With more types than a scrape takes: the first nine services get all 256."""
-    box = serve(bed)
-    server, client = bed.hosts
+    box = site.box
+    server, client = site.hosts
     text = "[weir]\nversion = 1\n[interface port0]\n"
     text += "".join(f"[job j{number}]\nranks = 2\nkey = {KEY}\n" for number in range(256))
     for number in range(64):
         ports = range(7000 + 16 * number, 7016 + 16 * number)
         text += f"[service s{number}]\nlisten = {box.addr}:{5000 + number}\nprotocol = weir\n" \
-                f"[backend s{number} {ports_of(bed, server, ports)}]\n"
+                f"[backend s{number} {ports_of(site, server, ports)}]\n"
     (tmp_path / "weir.ini").write_text(text)
-    bed.weir("apply", tmp_path / "weir.ini")
-    assert read_line(server.start(BUILD / "weir-timers", f"{server.addr}:7000-8023")) == "ready"
+    site.weir("apply", tmp_path / "weir.ini")
+    run_example(server, TIMERS, f"{server.addr}:7000-8023")
     for number in range(9):
-        sock = Client(client, 5000 + number).sock
+        sock = client.connect(5000 + number)
         for serial, kind in enumerate([*range(256), 200]):
             sock.send(rpc_request(kind, serial, struct.pack("!Q", 1)))
             sock.recv(99)
@@ -160,13 +157,11 @@ def test_a_full_box(bed, tmp_path):
         [256, 64, 1024, 9 * 32]
     assert scrape.value("type_requests_total", service="s8", type="200") == 2
     assert scrape.value("service_requests_total", service="s8") == 257
-    frame = bed.ask("top", "--count", 1, "--interval", "100ms")
+    frame = site.ask("top", "--count", 1, "--interval", "100ms")
     assert [len(frame[key]) for key in ("jobs", "services", "queues", "types")] == \
         [256, 64, 1024, 9 * 256]
 
-    with box.entered():
-        stuck = bed.stack.enter_context(socket.create_connection(("127.0.0.1", HTTP), PATIENCE))
-    stuck.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
-    bed.allreduce(2, "i32:sum:9", WEIR_JOB="j255")
+    box.tcp("127.0.0.1", HTTP).sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+    site.allreduce(2, "i32:sum:9", WEIR_JOB="j255")
     assert get(box, "/ready")[0] == 200
-    bed.stop_controller()
+    site.stop_controller()

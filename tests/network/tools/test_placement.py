@@ -1,22 +1,19 @@
 """weir plan allreduce, on the manual's example files and beside the rates that it reports."""
 
 import json
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
-from testbed import PATIENCE, ROOT, WEIR
+from boxes import weir
+from testbed import ROOT
 
 DOCS = ROOT / "docs"
 ADD = "weir job add train --ranks 8 --key-file job.key"
 
 
 def run(*words, status=0):
-    done = subprocess.run([WEIR, "plan", "allreduce", *map(str, words)], capture_output=True,
-                          text=True, timeout=PATIENCE)
-    assert done.returncode == status, done.stderr
-    return done
+    return weir("plan", "allreduce", *words, status=status)
 
 
 def plan(*words, status=0):
@@ -41,11 +38,12 @@ def write(tmp_path):
 
 
 def test_the_manual_shows_a_real_file_and_its_output():
-    page = (DOCS / "placement.md").read_text()
+    page = (DOCS / "training/placement.md").read_text()
     assert example("two-racks").read_text() in page
     assert run(example("two-racks")).stdout in page
 
 
+@pytest.mark.smoke
 def test_one_box():
     result = plan(example("one-box"))
     assert (result["plan"], result["faster"]) == ("one box", "weir") and "notes" not in result

@@ -1,26 +1,23 @@
 """weir plan rpc, from a typed workload and from a live service."""
 
 import json
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
 
-from services import Raw
-from testbed import PATIENCE, WEIR, wait_until
+from boxes import weir
+from services import POLICIES, Raw
+from testbed import WEIR, wait_until
 
-POLICIES = ["auto", "hash", "jsq2", "pallas"]
 SMALL = ["--servers", 2, "--cores", 4, "--requests", 8000]
 SVG = "{http://www.w3.org/2000/svg}"
 
 
 def plan(*words, status=0):
-    done = subprocess.run([WEIR, "plan", "rpc", "--json", *map(str, words)], capture_output=True,
-                          text=True, timeout=PATIENCE)
-    assert done.returncode == status, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(weir("plan", "rpc", "--json", *words, status=status).stdout)
 
 
+@pytest.mark.smoke
 def test_a_typed_workload():
     result = plan("--workload", "scan=650us:10,get=12us:90", "--load", 70, *SMALL)
     assert result["figures"] == "simulated" and result["load_percent"] == 70
@@ -73,12 +70,13 @@ def test_bad_usage(words, complaint):
     assert complaint in plan(*words.split(), status=2)["error"]
 
 
-def test_a_live_service(bed):
-    raw = Raw(bed, *bed.one_armed(2).attach().serve().hosts, queues=4)
+def test_a_live_service(sites):
+    site = sites.one_armed(2)
+    raw = Raw(site, *site.serve().hosts, queues=4)
 
     def learned():
-        planner = bed.box.start(WEIR, "plan", "rpc", "--service", "raw", "--requests", 2000,
-                                "--json")
+        planner = site.box.start(WEIR, "plan", "rpc", "--service", "raw", "--requests", 2000,
+                                 "--json")
 
         def load():
             for kind in [1, 2] * 20:
@@ -89,8 +87,8 @@ def test_a_live_service(bed):
         result = json.load(planner.stdout)
         return len(result.get("types", [])) == 2 and result.get("servers") == 4 and result
 
-    assert "under load" in bed.refusal("plan", "rpc", "--service", "raw")
+    assert "under load" in site.refusal("plan", "rpc", "--service", "raw")
     result = wait_until(learned, "the service's costs")
     assert {row["type"] for row in result["types"]} == {"1", "2"} and result["cores_each"] == 1
     assert [row["policy"] for row in result["scores"]] == POLICIES
-    assert "absent" in bed.refusal("plan", "rpc", "--service", "absent")
+    assert "absent" in site.refusal("plan", "rpc", "--service", "absent")

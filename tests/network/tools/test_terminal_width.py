@@ -9,30 +9,25 @@ import termios
 
 import pytest
 
+from services import add_service
 from testbed import PATIENCE, WEIR
 
 COLUMNS = 80
 
 
-def wire(bed):
-    return bed.port_per_host(1)
-
-
-@pytest.fixture(scope="module")
-def box(lasting_bed):
-    host = lasting_bed.hosts[0]
-    lasting_bed.weir("service", "add", "cache", "--listen", f"{host.box_addr}:11211",
-                     "--protocol", "memcached")
-    lasting_bed.weir("backend", "add", "cache", f"{host.addr}:11211-11212")
-    return lasting_bed.box
+@pytest.fixture
+def box(sites):
+    site = sites.port_per_host(1).serve()
+    host, = site.hosts
+    add_service(site, "cache", "memcached", f"{host.box_addr}:11211", f"{host.addr}:11211-11212")
+    site.weir("backend", "drain", "cache", f"{host.addr}:11211-11212")
+    return site.box
 
 
 def on_terminal(box, *words):
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, COLUMNS, 0, 0))
-    with box.entered():
-        process = subprocess.Popen([WEIR, *words], stdout=theirs, stderr=subprocess.DEVNULL,
-                                   env=box.bed.env)
+    process = box.popen(WEIR, *words, stdout=theirs, stderr=subprocess.DEVNULL)
     os.close(theirs)
     text = b""
     # A terminal that has lost its last writer gives EIO, and no end of file.
@@ -59,7 +54,6 @@ def width(text):
 
 @pytest.mark.parametrize("noun, naming", [("service", 1), ("backend", 2)])
 def test_a_wide_table_goes_on_below(box, noun, naming):
-    box.weir("backend", "drain", "cache", f"{box.bed.hosts[0].addr}:11211-11212")
     piped, shown = box.weir(noun, "list").stdout, on_terminal(box, noun, "list")
     assert width(shown) <= COLUMNS < width(piped) and "\n\n" not in piped
     # The controller may find a queue's health in between.

@@ -7,22 +7,23 @@ import re
 import select
 import signal
 import struct
-import subprocess
 import termios
 import time
 from pathlib import Path
 
 import pytest
 
-from services import Client, Raw, ports_of
-from testbed import PATIENCE, STRAGGLERS_TOOL, WEIR, joined, read_line, together, wait_until
+from boxes import locked
+from services import Raw, add_service, ports_of
+from testbed import PATIENCE, STRAGGLERS_TOOL, WEIR, go_all, joined, read_line, together, wait_until
 
 FAST = "--interval", "100ms"
 ENTER, LEAVE = "\x1b[?1049h", "\x1b[?1049l"
 
 
-def wire(bed):
-    return bed.one_armed(3)
+@pytest.fixture
+def site(sites):
+    return sites.one_armed(3).serve()
 
 
 class Top:
@@ -72,10 +73,10 @@ def about(number):
 
 @pytest.fixture
 def raw(site):
-    yield Raw(site, *site.hosts[:2])
-    site.weir("service", "del", "raw")
+    return Raw(site, *site.hosts[:2])
 
 
+@pytest.mark.smoke
 def test_rates_add_up_to_what_was_done(site, raw):
     ranks = joined(site.add_job(2).workers(2, "-"))
     raw.echo(1)
@@ -109,7 +110,7 @@ def test_latency_is_that_of_the_interval(site, raw):
     took = time.monotonic() - start
     p99, = [row["p99_us"] for row in rows(top.catch_up(site), "types") if row["p99_us"]]
     # A bin is a quarter wide.
-    assert p99 <= 1.25 * took * 1e6 and site.ask("type", "list")["types"][0]["p99_us"] > 250000
+    assert p99 <= 1.25 * took * 1e6 and site.list("type")[0]["p99_us"] > 250000
 
 
 def test_a_queues_depth_is_forgotten_with_its_requests(site, raw):
@@ -136,14 +137,9 @@ def test_who_is_waited_for(site):
 def test_a_rank_that_stops_in_mid_call_is_waited_for(site):
     ranks = joined(site.add_job(3).workers(3, "-"))
     # Only its openings get through.
-    site.hosts[1].nft("""table inet cut { chain out { type filter hook output priority 0
-                         udp dport 9347 @th,272,16 != 0 drop; }; }""")
-    try:
-        for rank in ranks:
-            rank.go("i32:sum:100000")
-        wait_until(lambda: (job := site.box.job())["calls"] and job["waiting_for"] == [1], "rank 1")
-    finally:
-        site.hosts[1].nft("delete table inet cut")
+    site.hosts[1].drop("udp dport 9347 @th,272,16 != 0", "output")
+    go_all(ranks, "i32:sum:100000")
+    wait_until(lambda: (job := site.box.job())["calls"] and job["waiting_for"] == [1], "rank 1")
 
 
 def test_a_host_stands_for_its_ranks(site):
@@ -183,10 +179,9 @@ def test_what_is_made_anew_starts_from_zero(site, raw):
 
 def test_counts_that_change_hands_are_no_traffic(bed):
     server, client = bed.one_armed(2).attach().hosts
-    queue, sock = server.udp(6000), Client(client, 5000).sock
-    bed.weir("service", "add", "wide", "--listen", f"{bed.box.addr}:5000", "--protocol", "raw",
-             "--type-at", "0:2", "--id-at", "2:4")
-    bed.weir("backend", "add", "wide", ports_of(bed, server, [6000]))
+    queue, sock = server.udp(6000), client.connect(5000)
+    add_service(bed, "wide", "raw", f"{bed.box.addr}:5000", ports_of(bed, server, [6000]),
+                "--type-at", "0:2", "--id-at", "2:4")
     bed.weir("group", "add", "wide", "g", "--types", 1000, "--queues", "none")
     for kind in [1000] * 9 + [2000]:
         sock.send(struct.pack("!HI", kind, 0))
@@ -194,8 +189,7 @@ def test_counts_that_change_hands_are_no_traffic(bed):
     top = Top(bed)
     bed.weir("group", "del", "wide", "g")
     frames = top.catch_up(bed)
-    assert [(row["type"], row["requests"]) for row in bed.ask("type", "list")["types"]] == \
-        [("other", 10)]
+    assert [(row["type"], row["requests"]) for row in bed.list("type")] == [("other", 10)]
     bed.weir("group", "add", "wide", "g", "--types", 3000, "--queues", "none")
     assert not count(frames + top.catch_up(bed), "types", "requests_per_s")
 
@@ -220,14 +214,10 @@ def test_a_pipe_gets_plain_frames(site, raw):
 
 
 def test_it_needs_no_lock_and_holds_none_when_its_reader_is_stuck(site):
-    folder = os.open(site.add_job(2).pin_dir, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with locked(site.add_job(2).pin_dir):
         top = site.box.start(WEIR, "top", "--json", *FAST)
         fcntl.fcntl(top.stdout, fcntl.F_SETPIPE_SZ, 4096)
         read_line(top)
-    finally:
-        os.close(folder)
     wait_until(lambda: Path(f"/proc/{top.pid}/syscall").read_text().split()[1:2] == ["0x1"],
                "a write that blocks")
     site.allreduce(2, "i32:sum:9")
@@ -251,11 +241,9 @@ class Terminal:
         self.resize(lines, columns)
         self.usual, self.seen = self.mode(), ""
         script = 'set -m; trap : INT; "$@"; while echo "status $?"; read x; do fg; done'
-        with bed.box.entered():
-            shell = subprocess.Popen(["env", "--default-signal", "setsid", "--ctty", "dash", "-c",
-                                      script, "-", WEIR, "top", *words],
-                                     env={**bed.env, "TERM": "xterm"},
-                                     stdin=self.slave, stdout=self.slave, stderr=self.slave)
+        shell = bed.box.popen("env", "--default-signal", "setsid", "--ctty", "dash", "-c", script,
+                              "-", WEIR, "top", *words, env={"TERM": "xterm"},
+                              stdin=self.slave, stdout=self.slave, stderr=self.slave)
         bed.stack.enter_context(shell)
         bed.stack.callback(shell.kill)
 
@@ -325,4 +313,3 @@ def test_a_page_fits_its_window(site):
         assert ("queues:" in page) == (lines == 60)
     os.write(terminal.master, b"q")
     terminal.leaves(0)
-    site.weir("service", "del", "raw")

@@ -1,6 +1,5 @@
 """weir trace, on a live box."""
 
-import json
 import re
 import signal
 import struct
@@ -9,50 +8,17 @@ import time
 import pytest
 
 import maps
-from services import Raw, start_memcached
-from test_guest_features import load_other
-from test_local import CPUS, Local
-from test_scheduling import BOUNCE, CLONE, Rpc, occupy_and_clone, types
-from test_stragglers import QUORUM, outcomes, start
-from test_upgrade import expect_all_replaced, other_weir, programs_in_use  # noqa: F401
-from testbed import KEY, PATIENCE, WEIR, finished, joined, read_line, together, wait_until
-
-REMARKS = {"start", "lost", "paused", "end"}
+from boxes import expect_all_replaced, load_other, programs_in_use
+from servers import start_memcached
+from services import BOUNCE, CLONE, Local, Raw, Rpc, needs_adjacent_cpus, occupy_and_clone, types
+from testbed import KEY, PATIENCE, WEIR, finished, go_all, joined, read_line, together, wait_until
+from tracing import Trace
+from workers import QUORUM, outcomes, start_quorum
 
 
-class Trace:
-    def __init__(self, box, *words):
-        self.process = box.start(WEIR, "trace", "--json", *words)
-        assert self.next()["event"] == "start"
-
-    def next(self):
-        while (line := json.loads(read_line(self.process))).get("event") == "paused":
-            pass
-        return line
-
-    def expect(self, event, **fields):
-        """The next event, which must have those fields."""
-        line = self.next()
-        assert line == {**line, "event": event, **fields}
-        return line
-
-    def until(self, event):
-        while (line := self.next())["event"] != event:
-            pass
-        return line
-
-    def finish(self):
-        """The events still to come. Its other lines are left in remarks."""
-        self.out, err = self.process.communicate(timeout=PATIENCE)
-        assert self.process.returncode == 0 and not err, err
-        lines = [json.loads(line) for line in self.out.splitlines()]
-        self.remarks = [line for line in lines if line["event"] in REMARKS]
-        assert lines[-1]["event"] == "end"
-        return [line for line in lines if line["event"] not in REMARKS]
-
-    def stop(self):
-        self.process.send_signal(signal.SIGINT)
-        return self.finish()
+@pytest.fixture
+def site(sites):
+    return sites.port_per_host(2)
 
 
 def is_on(bed):
@@ -74,15 +40,15 @@ def of_kind(events, kind):
 
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
-def test_a_request_its_reply_and_its_drops(make_bed, ipv6):
-    bed = make_bed(ipv6=ipv6).port_per_host(2).attach()
-    server, client = bed.hosts
-    raw, trace = Raw(bed, server, client), Trace(bed.box)
-    asker, listen = name_of(bed, client, raw.sock), bed.endpoint(client.box_addr, Raw.PORT)
+def test_a_request_its_reply_and_its_drops(sites, ipv6):
+    site = sites.port_per_host(2, ipv6=ipv6)
+    server, client = site.hosts
+    raw, trace = Raw(site, server, client), Trace(site.box)
+    asker, listen = name_of(site, client, raw.sock), site.endpoint(client.box_addr, Raw.PORT)
 
     client.udp().sendto(b"not for Weir", (client.box_addr, 9))
     before = time.time()
-    queue = queue_name(bed, raw.echo(kind=7))
+    queue = queue_name(site, raw.echo(kind=7))
     request = {"service": "raw", "client": asker, "id": 1, "type": "7", "group": "default",
                "queue": queue}
     sent = trace.expect("request", **request, why="idle", outstanding=1)
@@ -97,44 +63,46 @@ def test_a_request_its_reply_and_its_drops(make_bed, ipv6):
     index, datagram, sender = raw.take()
     raw.queues[index].sendto(datagram[:1] + b"\0\0\7\7", sender)
     trace.expect("request")
-    trace.expect("drop", reason="unknown_reply", service="raw", queue=queue_name(bed, index))
-    bed.weir("backend", "drain", "raw", raw.backend)
+    trace.expect("drop", reason="unknown_reply", service="raw", queue=queue_name(site, index))
+    site.weir("backend", "drain", "raw", raw.backend)
     raw.send(kind=3)
     trace.expect("drop", reason="no_queue", service="raw", type="3", id=3)
     assert trace.stop() == [] and trace.remarks[-1]["events"] == 6
-    assert not is_on(bed)
+    assert not is_on(site)
 
 
-def test_text_has_a_line_for_each_event_with_the_protocols_names(bed):
-    server, client = bed.port_per_host(2).attach().hosts
-    cache = start_memcached(bed, server, client, ports=[11211])
-    process = bed.box.start(WEIR, "trace", "--count", 2)
+@pytest.mark.smoke
+def test_text_has_a_line_for_each_event_with_the_protocols_names(site):
+    server, client = site.hosts
+    cache = start_memcached(site, server, client, ports=[11211])
+    process = site.box.start(WEIR, "trace", "--count", 2)
     assert read_line(process).endswith(" start")
     cache.ask(b"get k\r\n")
     out = process.communicate(timeout=PATIENCE)[0]
     clock = r"\d\d:\d\d:\d\d\.\d{6}"
-    request = (f"service=cache client={name_of(bed, client, cache.sock)} id=1 type=get:s "
+    request = (f"service=cache client={name_of(site, client, cache.sock)} id=1 type=get:s "
                f"group=default queue={server.addr}:11211")
     assert re.fullmatch(f"{clock} request {request} why=idle outstanding=1\n"
                         f"{clock} reply   {request} latency_us=[0-9.]+\n"
                         f"{clock} end     events=2 lost=0\n", re.sub(".* paused .*\n", "", out))
 
 
-def test_each_policy_says_why(bed):
-    raw = Raw(bed, *bed.one_armed(2).attach().serve().hosts)
-    wait_until(lambda: raw.echo() >= 0 and types(bed)["0"]["cost_us"], "the cost")
-    bed.stop_controller()
-    trace = Trace(bed.box)
+def test_each_policy_says_why(sites):
+    site = sites.one_armed(2)
+    raw = Raw(site, *site.serve().hosts)
+    wait_until(lambda: raw.echo() >= 0 and types(site)["0"]["cost_us"], "the cost")
+    site.stop_controller()
+    trace = Trace(site.box)
     for policy, why in ("pallas", "turn"), ("jsq2", "shorter"), ("hash", "hash"):
-        bed.weir("service", "set", "raw", "--policy", policy)
+        site.weir("service", "set", "raw", "--policy", policy)
         hashed = raw.echo()
-        trace.expect("request", why=why, queue=queue_name(bed, hashed))
+        trace.expect("request", why=why, queue=queue_name(site, hashed))
         trace.expect("reply")
 
     def ask_with_one_dead():
         raw.send()
         index, datagram, sender = raw.take()
-        line = trace.expect("request", queue=queue_name(bed, index))
+        line = trace.expect("request", queue=queue_name(site, index))
         if index != hashed:
             raw.queues[index].sendto(datagram, sender)
             trace.expect("reply")
@@ -144,47 +112,49 @@ def test_each_policy_says_why(bed):
         return wait_until(lambda: (got := ask_with_one_dead())[1] == why and got, why)[0]
 
     assert until_said("detour") != hashed
-    bed.weir("service", "set", "raw", "--policy", "auto")
-    bed.weir("group", "add", "raw", "own", "--types", 0, "--queues", queue_name(bed, hashed))
+    site.weir("service", "set", "raw", "--policy", "auto")
+    site.weir("group", "add", "raw", "own", "--types", 0, "--queues", queue_name(site, hashed))
     assert until_said("silent") == hashed
     assert until_said("refuge") != hashed
 
 
-def test_bounces_clones_and_parts(bed):
-    rpc = Rpc(bed.one_armed(2).attach(), "--idempotent", "1", "--policy", "hash")
-    trace = Trace(bed.box)
+def test_bounces_clones_and_parts(sites):
+    site = sites.one_armed(2)
+    rpc = Rpc(site, "--idempotent", "1", "--policy", "hash")
+    trace = Trace(site.box)
     rpc.request(2, 5)
     first = rpc.take()
     rpc.respond(first, BOUNCE)
     rpc.respond(rpc.take())
     trace.expect("request", id=5)
-    assert trace.expect("bounce", id=5, type="2", why="hash")["from"] == queue_name(bed, first[0])
+    assert trace.expect("bounce", id=5, type="2", why="hash")["from"] == queue_name(site, first[0])
     trace.expect("reply", id=5)
 
     for part, why in enumerate(["hash", "same_request"]):
         rpc.request(2, 6, part=part, parts=2)
-        trace.expect("request", id=6, why=why, queue=queue_name(bed, (taken := rpc.take())[0]))
+        trace.expect("request", id=6, why=why, queue=queue_name(site, (taken := rpc.take())[0]))
     rpc.respond(taken)
     trace.expect("reply", id=6)
 
     occupy_and_clone(rpc, 1)
     original, clone = sorted([rpc.take(), rpc.take()], key=lambda taken: taken[1][2] & CLONE)
     assert "clone" not in trace.expect("request")
-    trace.expect("request", queue=queue_name(bed, original[0]), clone=queue_name(bed, clone[0]))
+    trace.expect("request", queue=queue_name(site, original[0]), clone=queue_name(site, clone[0]))
     rpc.respond(clone)
-    trace.expect("reply", queue=queue_name(bed, clone[0]))
+    trace.expect("reply", queue=queue_name(site, clone[0]))
     rpc.respond(original)
-    trace.expect("drop", reason="slower_copy", queue=queue_name(bed, original[0]), type="1")
+    trace.expect("drop", reason="slower_copy", queue=queue_name(site, original[0]), type="1")
 
 
-@pytest.mark.skipif(CPUS != [CPUS[0], CPUS[0] + 1], reason="needs two adjacent CPUs")
-def test_a_server_on_the_box(bed):
-    local = Local(bed.port_per_host(1).attach(), shared=False).add()
-    trace = Trace(bed.box)
+@needs_adjacent_cpus
+def test_a_server_on_the_box(sites):
+    site = sites.port_per_host(1)
+    local = Local(site, shared=False).add()
+    trace = Trace(site.box)
     assert local.echo(kind=1) == 1
     for event in "request", "reply":
         trace.expect(event, service="raw", id=1, group="g1", queue=local.names[1],
-                     client=name_of(bed, local.client, local.sock))
+                     client=name_of(site, local.client, local.sock))
 
 
 @pytest.mark.guest_wide
@@ -217,21 +187,20 @@ def test_a_call_from_its_opening_to_its_results_and_no_secrets(bed):
     assert trace.until("call")["conflict"]
 
 
-def test_a_quorum_names_the_late(bed):
-    ranks = start(bed.one_armed(2).attach().serve(), 4, 2)
-    trace = Trace(bed.box)
+def test_a_quorum_names_the_late(sites):
+    site = sites.one_armed(2)
+    ranks = start_quorum(site.serve(), 4, 2)
+    trace = Trace(site.box)
     outcomes([ranks[0], ranks[2]], QUORUM)
     line = trace.until("quorum")
     assert (line["late"], line["type"], line["job"]) == ([1, 3], "float32", "job")
 
 
-def test_a_lost_result_is_retried_to_its_rank(bed):
-    ranks = joined(bed.port_per_host(2).attach().serve().add_job(2).workers(2, "-"))
-    trace = Trace(bed.box)
-    bed.hosts[1].nft("""table inet deaf { chain in { type filter hook input priority 0
-                        udp sport 9347 @th,88,8 64 drop; }; }""")
-    for rank in ranks:
-        rank.go("i32:sum:9")
+def test_a_lost_result_is_retried_to_its_rank(site):
+    ranks = joined(site.serve().add_job(2).workers(2, "-"))
+    trace = Trace(site.box)
+    site.hosts[1].drop("udp sport 9347 @th,88,8 64")
+    go_all(ranks, "i32:sum:9")
     call = trace.until("call")
     retry = wait_until(lambda: (line := trace.until("retry"))["rank"] == 1 and line, "rank 1")
     assert (retry["job"], retry["slot"], retry["round"]) == ("job", 0, call["round"])
@@ -247,11 +216,11 @@ def test_a_box_below_names_its_own_job(bed):
     assert {"open", "partial", "call"} <= {event["event"] for event in trace.stop()}
 
 
-def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(bed):
-    host, = bed.port_per_host(1).attach().serve().add_job(2).hosts
-    bed.allreduce(1, "i32:sum:1")
-    sock, trace = host.udp(), Trace(bed.box, "--drops")
-    sock.connect((host.box_addr, 9347))
+def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(sites):
+    site = sites.port_per_host(1)
+    host, = site.serve().add_job(2).hosts
+    site.allreduce(1, "i32:sum:1")
+    sock, trace = host.connect(9347), Trace(site.box, "--drops")
     for packet, fields in [
             (b"hello", {"reason": "malformed"}),
             (b"WR\3\2".ljust(64, b"\0"), {"reason": "wire_version"}),
@@ -262,7 +231,7 @@ def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(bed):
              {"reason": "fragment", "packet": "join", "job": "a?[2J??b".ljust(64, "c")})]:
         sock.send(packet)
         line = trace.expect("drop", **fields, to=f"{host.box_addr}:9347")
-        assert line["from"] == name_of(bed, host, sock) and "rank" not in line
+        assert line["from"] == name_of(site, host, sock) and "rank" not in line
         assert ("job" in line) == ("job" in fields)
 
 
@@ -297,16 +266,16 @@ def test_under_the_dispatcher(bed):
     trace.expect("request", queue=queue_name(bed, raw.echo()), why="idle")
 
 
-def test_filters(bed):
-    raw = Raw(bed, *bed.port_per_host(2).attach().serve().add_job(1).add_tenant().hosts)
-    bed.box.add_job(1, name="raw")
+def test_filters(site):
+    raw = Raw(site, *site.serve().add_job(1).add_tenant().hosts)
+    site.box.add_job(1, name="raw")
 
     def seen(*words):
-        trace = Trace(bed.box, *words)
+        trace = Trace(site.box, *words)
         raw.sock.send(b"x")
         raw.echo()
         for job in "job", "raw", "team/new":
-            finished(bed.workers(1, "i32:sum:1", WEIR_JOB=job))
+            finished(site.workers(1, "i32:sum:1", WEIR_JOB=job))
         return {(event["event"], event.get("job") or "service") for event in trace.stop()
                 if "service" in event or event["event"] == "call"}
 
@@ -317,24 +286,24 @@ def test_filters(bed):
     assert seen("--job", "team/new", "--service", "raw") == requests | {("call", "team/new")}
 
 
-def test_it_ends_by_itself_and_refuses_bad_words(bed):
-    assert "nothing is attached" in bed.refusal("trace")
-    raw = Raw(bed, *bed.port_per_host(2).attach().hosts)
-    assert Trace(bed.box, "--duration", "50ms").finish() == []
-    trace = Trace(bed.box, "--count", 3)
+def test_it_ends_by_itself_and_refuses_bad_words(site):
+    assert "nothing is attached" in site.refusal("trace")
+    raw = Raw(site, *site.hosts)
+    assert Trace(site.box, "--duration", "50ms").finish() == []
+    trace = Trace(site.box, "--count", 3)
     for _ in range(5):
         raw.echo()
     assert [event["id"] for event in trace.finish()] == [1, 1, 2]
-    assert "no job 'nope'" in bed.refusal("trace", "--job", "nope")
-    assert "no tenant 'nope'" in bed.refusal("trace", "--job", "nope/job")
-    assert "no service 'nope'" in bed.refusal("trace", "--service", "nope")
-    assert "--count takes" in bed.refusal("trace", "--count", 0, status=2)
-    assert "--duration takes" in bed.refusal("trace", "--duration", "soon", status=2)
+    assert "no job 'nope'" in site.refusal("trace", "--job", "nope")
+    assert "no tenant 'nope'" in site.refusal("trace", "--job", "nope/job")
+    assert "no service 'nope'" in site.refusal("trace", "--service", "nope")
+    assert "--count takes" in site.refusal("trace", "--count", 0, status=2)
+    assert "--duration takes" in site.refusal("trace", "--duration", "soon", status=2)
 
-    trace = Trace(bed.box)
+    trace = Trace(site.box)
     trace.process.stdout.close()
     raw.echo()
-    assert trace.process.wait(PATIENCE) == 0 and not is_on(bed)
+    assert trace.process.wait(PATIENCE) == 0 and not is_on(site)
 
 
 def test_events_that_find_no_room_are_counted(bed):
@@ -354,27 +323,27 @@ def test_events_that_find_no_room_are_counted(bed):
     assert shown + lost == dropped or of_kind(trace.remarks, "paused")
 
 
-def test_one_at_a_time_and_a_killed_or_stopped_one_leaves_it_off(bed):
-    raw, trace = Raw(bed, *bed.port_per_host(2).attach().hosts), Trace(bed.box)
-    assert f"process {trace.process.pid} is tracing" in bed.refusal("trace")
+def test_one_at_a_time_and_a_killed_or_stopped_one_leaves_it_off(site):
+    raw, trace = Raw(site, *site.hosts), Trace(site.box)
+    assert f"process {trace.process.pid} is tracing" in site.refusal("trace")
     raw.echo()
     trace.expect("request")
     trace.process.kill()
-    wait_until(lambda: raw.echo() >= 0 and not is_on(bed), "tracing to end")
+    wait_until(lambda: raw.echo() >= 0 and not is_on(site), "tracing to end")
 
-    trace = Trace(bed.box)
+    trace = Trace(site.box)
     raw.echo()
     trace.expect("request", id=raw.sent)
     trace.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: raw.echo() >= 0 and not is_on(bed), "tracing to pause")
+    wait_until(lambda: raw.echo() >= 0 and not is_on(site), "tracing to pause")
     trace.process.send_signal(signal.SIGCONT)
-    wait_until(lambda: is_on(bed), "tracing to go on")
+    wait_until(lambda: is_on(site), "tracing to go on")
     raw.echo()
     assert trace.stop()[-1]["id"] == raw.sent
     assert of_kind(trace.remarks, "paused")
 
 
-def test_it_outlives_an_upgrade_and_ends_at_a_detach(bed, other_weir):  # noqa: F811
+def test_it_outlives_an_upgrade_and_ends_at_a_detach(bed, other_weir):
     raw, trace = Raw(bed, *bed.port_per_host(2).attach().hosts), Trace(bed.box)
     before = programs_in_use(bed)
     bed.box.run(other_weir, "attach", "port0")

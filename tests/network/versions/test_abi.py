@@ -1,5 +1,6 @@
 """libweir.so against the stored description of its ABI."""
 
+import re
 import shutil
 import subprocess
 import xml.etree.ElementTree as xml
@@ -7,7 +8,7 @@ import xml.etree.ElementTree as xml
 import pytest
 
 from fixtures import FIXTURES, RECORDING, load, store
-from testbed import BUILD, ROOT
+from testbed import BUILD, ROOT, WORKER
 
 LIBRARY = (BUILD / "libweir.so").resolve()
 STORED = FIXTURES / "abi" / f"{LIBRARY.name}.xml"
@@ -58,6 +59,7 @@ def breaks(old, new, folder):
     return done.stdout if done.returncode else ""
 
 
+@pytest.mark.smoke
 def test_the_library_keeps_its_abi(tmp_path):
     now = describe(LIBRARY, ROOT / "include")
     if RECORDING:
@@ -120,3 +122,31 @@ def test_a_planted_change_is_judged_rightly(unchanged, tmp_path, name):
     changed = build_part(tmp_path, changes)
     report = breaks(unchanged, changed, tmp_path)
     assert changed != unchanged and (culprit in report if culprit else not report), report
+
+
+@pytest.mark.unsanitized  # The sanitizers add symbols.
+def test_the_library_exports_just_its_headers_functions_to_c_and_cxx(tmp_path):
+    headers = sorted((ROOT / "include/weir").glob("*.h"))
+    declared = {name for header in headers
+                for name in re.findall(r"^(?!typedef)\w.*\b(weir_\w+)\(", header.read_text(), re.M)}
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libweir.so"],
+                                      text=True)
+    later = {"weir_comm_set_timeout": "WEIR_1.1"}
+    assert {line.split()[2] for line in listing.splitlines()} == {
+        "WEIR_1", *later.values(), *(f"{name}@@{later.get(name, 'WEIR_1')}" for name in declared)}
+
+    source = tmp_path / "user.cc"
+    source.write_text("".join(f"#include <weir/{header.name}>\n" for header in headers)
+                      + "int main() { return weir_barrier(nullptr) >= 0; }\n")
+    subprocess.run(["c++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", source,
+                    f"-I{ROOT}/include", BUILD / "libweir.a", "-o", tmp_path / "user"], check=True)
+    subprocess.run([tmp_path / "user"], check=True)
+
+
+@pytest.mark.parametrize("library", ["libweir.so", "libweir.a"])
+def test_the_library_shows_only_its_api(bed, library):
+    flags = ["-D"] if library.endswith(".so") else []
+    names = bed.box.run("nm", *flags, "-g", "--defined-only", "-j", BUILD / library).stdout.split()
+    assert "weir_allreduce" in " ".join(names)
+    assert [name for name in names if not name.lower().startswith(("weir_", "libweir"))] == []
+    assert "bpf" not in bed.box.run("ldd", BUILD / "libweir.so", WORKER).stdout

@@ -2,78 +2,24 @@
 
 import difflib
 import itertools
-import json
 import os
 import re
-import subprocess
 
 import pytest
 
 import maps
-from fixtures import FIXTURES, RECORDING, current, load, store
-from layouts import Layout, plant
-from services import Client, Raw
-from test_kills import occupied, picture, steady
-from testbed import BUILD, KEY, wait_until
+from boxes import occupied, picture, steady
+from fixtures import FIXTURES, RECORDING, load, store
+from layouts import LAYOUT, STORED, Layout, Types, holds, plant
+from services import Raw
+from testbed import KEY, wait_until
 
-LAYOUT = current("state_layout")
-# The maps that hold what an operator has set up, as in user/control/migrate/stored.c.
-STORED = ["weir_tenants", "weir_tenant_key", "weir_jobs", "weir_job_keys", "weir_services",
-          "weir_plans", "weir_queues", "weir_locals"]
 # Their fields that an operator sets; of a job, only those before its owner. None: all.
 KEPT = {"weir_tenant": None, "weir_job": "owner", "weir_job_key": None, "weir_service": None,
         "weir_plan": "count", "weir_group": None, "weir_queue": None, "weir_port": None}
 
 
-class Types:
-    """The programs' BTF, as text that changes whenever a map's shape does."""
-
-    def __init__(self):
-        dump = subprocess.check_output(["bpftool", "-j", "btf", "dump", "file",
-                                        BUILD / "generated/weir.o"])
-        self.types = {one["id"]: one for one in json.loads(dump)["types"]}
-        self.named = {}
-
-    def resolve(self, number):
-        one = self.types[number]
-        is_alias = one["kind"] in ("TYPEDEF", "CONST", "VOLATILE")
-        return self.resolve(one["type_id"]) if is_alias else one
-
-    def text(self, number):
-        one = self.resolve(number)
-        if one["kind"] == "INT":
-            return f"{'s' if one['encoding'] == 'SIGNED' else 'u'}{one['nr_bits']}"
-        if one["kind"] == "ARRAY":
-            return f"{self.text(one['type_id'])}[{one['nr_elems']}]"
-        lines = [f"{value['name']} = {value['val']}" for value in one.get("values", [])]
-        lines += [f"{member['bits_offset'] / 8:g} {member['name']}: {self.text(member['type_id'])}"
-                  for member in one.get("members", [])]
-        if one["name"] == "(anon)":
-            return "{" + "; ".join(lines) + "}"
-        self.named[one["name"]] = [f"{one['kind'].lower()} {one['name']}, of {one['size']} bytes",
-                                   *("\t" + line for line in lines)]
-        return one["name"]
-
-    def map_text(self, number):
-        """libbpf's macros make each attribute a pointer: to a type, or to an array that long."""
-        words = []
-        for member in self.resolve(number)["members"]:
-            name, pointer = member["name"], self.resolve(member["type_id"])
-            target = self.resolve(pointer["type_id"])
-            if name == "values":
-                words.append(f"of ({self.map_text(target['type_id'])})")
-            else:
-                words.append(f"{name} " + (self.text(target["id"]) if name in ("key", "value")
-                                           else str(target["nr_elems"])))
-        return ", ".join(words)
-
-    def describe(self):
-        section, = (one for one in self.types.values() if one["name"] == ".maps")
-        variables = [self.types[one["type_id"]] for one in section["vars"]]
-        lines = sorted(f"map {one['name']}: {self.map_text(one['type_id'])}" for one in variables)
-        return "\n".join(lines + sum((self.named[name] for name in sorted(self.named)), [])) + "\n"
-
-
+@pytest.mark.smoke
 def test_the_maps_are_as_their_version_says(bed):
     path, now = FIXTURES / f"layout-{LAYOUT}/maps.txt", Types().describe()
     if RECORDING:
@@ -146,15 +92,6 @@ def plant_stored(bed, version, state, **settings):
     return bed
 
 
-def holds(now, then):
-    """Later builds may say more."""
-    if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
-
-
 def listings(bed):
     return steady({key: value for noun in ("tenant", "job", "service", "backend", "group")
                    for key, value in bed.ask(noun, "list").items()})
@@ -173,7 +110,7 @@ def test_a_stored_state_is_opened_whole(make_bed, version):
     assert holds(listings(bed), stored["listings"]), listings(bed)
 
     server, client = bed.hosts
-    queues, sock = [server.udp(port) for port in (6000, 6001)], Client(client, Raw.PORT).sock
+    queues, sock = [server.udp(port) for port in (6000, 6001)], client.connect(Raw.PORT)
     for kind, queue in enumerate(queues):
         sock.send(bytes([kind]) + b"1234")
         queue.sendto(*queue.recvfrom(99))

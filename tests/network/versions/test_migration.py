@@ -4,20 +4,18 @@ that layout, unless WEIR_OLD names a weir of that layout, which then makes it an
 """
 
 import contextlib
-import fcntl
 import json
 import os
 
 import pytest
 
 import maps
-from layouts import Layout, plant
-from services import Raw
-from test_kills import SOAK, find_steps, kill_at, picture, sample, steady
-from test_layout_versions import LAYOUT, STORED, Types, holds
-from test_local import Local
-from test_upgrade import programs_in_use, repeating
+from boxes import locked, picture, programs_in_use, steady
+from kills import SOAK, find_steps, kill_at, sample
+from layouts import LAYOUT, STORED, Layout, Types, holds, plant
+from services import Local, Raw
 from testbed import KEY, WEIR, read_line, wait_until
+from traffic import repeating
 
 OLD = os.environ.get("WEIR_OLD")
 NOUNS = "tenant", "job", "service", "backend", "group"
@@ -118,7 +116,7 @@ def test_attaching_keeps_all_that_was_set_up(bed, mode):
     bed.allreduce(2, "i32:sum:9999", WEIR_JOB="team/new")
 
 
-@pytest.mark.skipif(not OLD, reason="needs WEIR_OLD, for programs that serve")
+@pytest.mark.old_weir
 @pytest.mark.parametrize("mode", ["native", "generic"])
 def test_only_the_requests_of_a_moment_are_lost(bed, mode):
     """Each request waits for its reply, so a loss shows as one that is never answered."""
@@ -155,10 +153,8 @@ def old_controller(bed):
         controller.terminate()
         controller.wait()
     else:
-        claim = os.open(bed.pin_dir / "progs", os.O_RDONLY)
-        fcntl.flock(claim, fcntl.LOCK_EX)
-        yield
-        os.close(claim)
+        with locked(bed.pin_dir / "progs"):
+            yield
 
 
 def test_an_old_state_waits_for_its_controller_and_can_be_detached(bed):

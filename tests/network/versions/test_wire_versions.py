@@ -1,6 +1,5 @@
 """Recorded workers against this build's box, and a recorded box against this build's workers."""
 
-import contextlib
 import errno
 import itertools
 import select
@@ -9,10 +8,11 @@ import pytest
 
 import wire2 as wire
 from fixtures import FIXTURES, RECORDING, current, load, store
-from testbed import BUILD, PATIENCE, WEIR, Testbed, Worker, error, read_line, wait_until
+from servers import RPC_TOOL, run_example
+from services import add_service
+from testbed import PATIENCE, WEIR, Testbed, Worker, error, wait_until
 
 FOLDER = FIXTURES / "wire-2"
-RPC_TOOL = BUILD / "tests/tools/rpc_tool"
 # Values in the opening; fixed point, with a second round in some slot; and other kinds of lane.
 STEPS = ["f32:sum:5", "f32:sum:1100", "i32:sum:300", "f64:avg:130", "f16:sum:600"]
 STAND_IN_PORT = 9000
@@ -27,12 +27,12 @@ def wire_pair(bed):
 
 
 @pytest.fixture
-def pair(make_bed):
-    return wire_pair(make_bed(mtu=MTU))
+def pair(sites):
+    return sites(wire_pair, mtu=MTU)
 
 
 def start_box(bed):
-    return bed.attach().serve().add_job(2, "--slots", 4)
+    return bed.serve().add_job(2, "--slots", 4)
 
 
 def worker_of_stand_in(bed, rank):
@@ -40,12 +40,6 @@ def worker_of_stand_in(bed, rank):
     host = bed.hosts[rank]
     sock = host.udp(STAND_IN_PORT)
     return bed.worker(rank, 2, *STEPS, WEIR_ADDR=f"{host.addr}:{STAND_IN_PORT}"), sock
-
-
-def connect(host, port):
-    sock = host.udp()
-    sock.connect((host.box_addr, port))
-    return sock
 
 
 def datagrams(socks, workers):
@@ -72,7 +66,7 @@ def note(notes, datagram):
 def record(bed):
     """Passes on what two real workers and a real box send each other."""
     workers, nears = zip(*(worker_of_stand_in(bed, rank) for rank in RANKS))
-    fars = [connect(host, 9347) for host in bed.hosts]
+    fars = [host.connect(9347) for host in bed.hosts]
     ranks, senders = [{"contributions": {}, "results": {}} for _ in RANKS], {}
     for sock, datagram, sender in datagrams([*nears, *fars], workers):
         rank = [*nears, *fars].index(sock) % 2
@@ -95,8 +89,8 @@ def record(bed):
 def recorded():
     assert current("wire_format") == 2, "a new version needs its own fixtures and codec"
     if RECORDING:
-        with contextlib.closing(Testbed(mtu=MTU)) as bed:
-            store(FOLDER / "allreduce.json", record(start_box(wire_pair(bed))))
+        with Testbed(mtu=MTU) as bed:
+            store(FOLDER / "allreduce.json", record(start_box(wire_pair(bed).attach())))
 
     def decode(name, value):
         if isinstance(value, list):
@@ -119,7 +113,7 @@ class RecordedWorker:
     """Sends what was recorded, with only the secrets and numbers of this run put in."""
 
     def __init__(self, host, notes):
-        self.sock, self.notes = connect(host, 9347), notes
+        self.sock, self.notes = host.connect(9347), notes
         self.request, self.serials = notes["join"].but(roster=0), itertools.count(1)
 
     def receive(self, kind):
@@ -148,6 +142,7 @@ def join_recorded(bed, recorded):
     return workers
 
 
+@pytest.mark.smoke
 @pytest.mark.guest_wide
 def test_recorded_workers_get_the_recorded_results(pair, recorded):
     workers = join_recorded(start_box(pair), recorded)
@@ -206,7 +201,7 @@ def of_version_1(name):
 
 
 def test_a_box_refuses_an_older_or_a_newer_worker_by_number(pair):
-    sock, join = connect(start_box(pair).hosts[0], 9347), of_version_1("join")
+    sock, join = start_box(pair).hosts[0].connect(9347), of_version_1("join")
     sock.send(of_version_1("contribution"))
     wait_until(lambda: pair.drops() == {"wire_version": 1}, "the drop")
     for request in join, join.but(version=3) + bytes(64):
@@ -247,7 +242,7 @@ def test_a_recorded_inquiry(pair):
         assert request == inquiry.but(nonce=request.nonce, serial=request.serial)
         return welcome.but(nonce=request.nonce)
 
-    sock = connect(start_box(pair).hosts[0], 9347)
+    sock = start_box(pair).hosts[0].connect(9347)
     if RECORDING:
         store(FOLDER / "inquiry.json", [one.hex() for one in ask_doctor(pair, ask_box)])
     inquiry, welcome = (wire.parse(bytes.fromhex(one)) for one in load(FOLDER / "inquiry.json"))
@@ -266,10 +261,9 @@ def replaced(datagram, where, source):
 
 def start_service(bed):
     server, client = bed.attach().hosts
-    assert read_line(server.start(RPC_TOOL, f"{server.addr}:6000")) == "ready"
-    bed.weir("service", "add", "rpc", "--listen", f"{client.box_addr}:5000", "--protocol", "weir")
-    bed.weir("backend", "add", "rpc", f"{server.addr}:6000")
-    return connect(client, 5000)
+    run_example(server, RPC_TOOL, f"{server.addr}:6000")
+    add_service(bed, "rpc", "weir", f"{client.box_addr}:5000", f"{server.addr}:6000")
+    return client.connect(5000)
 
 
 def exchange(sock, requests):
@@ -308,7 +302,7 @@ def test_recorded_rpcs(bed):
                        for name in ("requests", "replies"))
     assert [replaced(one, RPC_TOOK, answered[0]) for one in exchange(service, asked)] == answered
     assert call(bed.hosts[1], answer) == notes["output"] != ""
-    assert [row["type"] for row in bed.ask("type", "list")["types"]] == RPC_CALL[:1]
+    assert [row["type"] for row in bed.list("type")] == RPC_CALL[:1]
 
     service.send(bytes([asked[0][0] + 1]) + asked[0][1:])
     wait_until(lambda: bed.drops() == {"wire_version": 1}, "the drop")

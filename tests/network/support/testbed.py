@@ -1,7 +1,6 @@
 """What only tests need of a testbed, on top of scripts/weir_testbed: ranks that run the test tools,
 sockets, firewall rules, and short ways to ask a box."""
 
-import contextlib
 import json
 import os
 import select
@@ -22,23 +21,55 @@ KEY = "open sesame"
 SO_RCVBUFFORCE = 33
 
 
+def chain(rules, hook="input", policy="accept"):
+    """For nft: rules in the table 'wall', in a chain that is named after its hook."""
+    family = "netdev" if hook.startswith("ingress") else "inet"
+    return f"""table {family} wall {{ chain at_{hook.split()[-1]} {{
+        type filter hook {hook} priority 0; policy {policy}
+        {rules}
+    }}; }}"""
+
+
+def sent_by(host):
+    """For nft: what matches that host's packets."""
+    return f"{'ip6' if ':' in host.addr else 'ip'} saddr {host.addr}"
+
+
 class Host(weir_testbed.Host):
     def nft(self, rules):
         self.run("nft", "-f", "-", text=rules + "\n")
 
+    def drop(self, match, *hooks):
+        """Has the firewall drop what matches, at those hooks or else as it comes in."""
+        self.nft("\n".join(chain(f"{match} drop", hook) for hook in hooks or ["input"]))
+
     def lose(self, percent):
         """Drops that share of the aggregation packets, or batches of them, each way."""
-        self.nft(f"""table inet lossy {{
-            chain in {{ type filter hook input priority 0
-                        udp sport 9347 numgen random mod 100 < {percent} drop; }}
-            chain out {{ type filter hook output priority 0
-                         udp dport 9347 numgen random mod 100 < {percent} drop; }}
-        }}""")
+        self.drop(f"udp sport 9347 numgen random mod 100 < {percent}")
+        self.drop(f"udp dport 9347 numgen random mod 100 < {percent}", "output")
+
+    def socket(self, kind=socket.SOCK_DGRAM, protocol=0):
+        with self.entered():
+            return self.bed.stack.enter_context(socket.socket(self.bed.family, kind, protocol))
+
+    def tcp(self, addr, port, source=None):
+        with self.entered():
+            return self.bed.stack.enter_context(
+                socket.create_connection((addr, port), PATIENCE, source))
+
+    def reuseport(self, addr, port, count=2):
+        """Sockets that share a port, as those of a server's threads do."""
+        socks = [self.socket() for _ in range(count)]
+        for sock in socks:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            sock.bind((addr, port))
+        return socks
+
+    def wait_for_port(self, port, protocol="--udp"):
+        wait_until(lambda: f":{port} " in self.run("ss", "-Hln", protocol).stdout, f"port {port}")
 
     def udp(self, port=0):
-        with self.entered():
-            sock = socket.socket(self.bed.family, socket.SOCK_DGRAM)
-        self.bed.stack.callback(sock.close)
+        sock = self.socket()
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(port))
         # memcached answers each key in a datagram of its own, which on 6.1 is charged a page.
         sock.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 4 << 20)
@@ -46,12 +77,22 @@ class Host(weir_testbed.Host):
         sock.settimeout(PATIENCE)
         return sock
 
+    def connect(self, port, addr=None):
+        """A UDP socket that is connected to that port, of the host's box unless addr is given."""
+        sock = self.udp()
+        sock.connect((addr or self.box_addr, port))
+        return sock
+
 
 class Box(Host, weir_testbed.Box):
     logged = ""
 
+    def list(self, noun, *words):
+        """The rows of 'weir NOUN list'."""
+        return self.ask(noun, "list", *words)[noun + "s"]
+
     def job(self):
-        return self.ask("job", "list")["jobs"][0]
+        return self.list("job")[0]
 
     def packets(self, kind):
         return self.ask("status")["packets"][kind]
@@ -68,8 +109,8 @@ class Box(Host, weir_testbed.Box):
     def drops(self):
         return {name: count for name, count in self.ask("status")["drops"].items() if count}
 
-    def serve(self, *words):
-        self.controller = self.start(WEIR, "serve", *words)
+    def serve(self, *words, weir=(WEIR,)):
+        self.controller = self.start(*weir, "serve", *words)
         while "ready" not in read_line(self.controller):
             pass
 
@@ -78,6 +119,13 @@ class Box(Host, weir_testbed.Box):
         while select.select([self.controller.stdout], [], [], 0)[0]:
             self.logged += read_line(self.controller) + "\n"
         return self.logged
+
+    def wait_for_log(self, phrase):
+        wait_until(lambda: phrase in self.log(), f"'{phrase}' in the log")
+
+    def kill_controller(self):
+        self.controller.kill()
+        self.controller.wait()
 
     def stop_controller(self):
         self.controller.send_signal(signal.SIGTERM)
@@ -136,27 +184,14 @@ class Testbed(weir_testbed.Testbed):
 
     host_class, box_class = Host, Box
 
-    @contextlib.contextmanager
-    def lent(self):
-        """For tests that share a testbed: the block's processes and jobs end with it."""
-        lasting = self.stack
-        try:
-            with contextlib.ExitStack() as self.stack:
-                yield self
-        finally:
-            self.stack = lasting
-            for box in self.boxes:
-                for job in box.ask("job", "list")["jobs"]:
-                    box.weir("job", "del", job["name"])
-
-    def plug_box(self, peer, peer_device, gro=True):
-        return self.box.plug(peer, peer_device, gro)
-
     def weir(self, *words, status=0):
         return self.box.weir(*words, status=status)
 
     def ask(self, *words):
         return self.box.ask(*words)
+
+    def list(self, noun, *words):
+        return self.box.list(noun, *words)
 
     def refusal(self, *words, status=1):
         return self.weir(*words, status=status).stderr
@@ -200,7 +235,7 @@ class Testbed(weir_testbed.Testbed):
 
     def held(self):
         """The slots of each job that has any."""
-        return {job["name"]: job["held"] for job in self.ask("job", "list")["jobs"] if job["held"]}
+        return {job["name"]: job["held"] for job in self.list("job") if job["held"]}
 
     def fill_pool(self):
         """Holds as many slots as subsets can."""
@@ -254,12 +289,40 @@ def joined(workers):
     return workers
 
 
-def together(workers, step):
-    """Gives a step to workers that read theirs from their input, and returns their answers."""
+def go_all(workers, step=""):
     for worker in workers:
         worker.go(step)
+
+
+def together(workers, step):
+    """Gives a step to workers that read theirs from their input, and returns their answers."""
+    go_all(workers, step)
     return [worker.next() for worker in workers]
+
+
+def same_answer(workers, step):
+    """The one answer of workers that must all succeed in that step."""
+    lines = together(workers, step)
+    assert len(set(lines)) == 1 and lines[0].startswith("ok"), lines
+    return lines[0]
+
+
+def go_on(workers):
+    """Lets workers that wait at a 'read' step run to their end, and returns what they agree on."""
+    go_all(workers)
+    return agreed(workers)
 
 
 def error(line, code, *phrases):
     assert line.startswith(f"error {code} ") and all(phrase in line for phrase in phrases), line
+
+
+def errors(lines, code, *phrases):
+    assert lines
+    for line in lines:
+        error(line, code, *phrases)
+
+
+def refused(workers, code, *phrases):
+    """Waits for workers that must all fail with that error, and print nothing more."""
+    errors([line for line, in finished(workers, 1)], code, *phrases)
