@@ -31,17 +31,11 @@ int service_find(struct service *service, const struct state *state, const char 
 
 int services_visit(const struct state *state, service_visitor *visit, void *context)
 {
-	struct weir_service configs[WEIR_MAX_SERVICES];
-	int err = services_read(state, configs);
 	struct service service;
+	int err = 0;
 
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		if (!configs[i].protocol)
-			continue;
-		err = service_load(&service, state, i);
-		if (!err)
-			visit(context, &service);
-	}
+	for_each_service(&service, state, err)
+		visit(context, &service);
 	return err;
 }
 
