@@ -108,7 +108,9 @@ static int change(const struct args *args, json_object *result,
 	int err = as_usage(backend_parse(args->words[1], &backend));
 
 	err = err ?: open_service(args, &state, &service);
-	err = err ?: action(&service, &backend);
+	if (err)
+		return err;
+	err = action(&service, &backend);
 	if (err > 0)
 		take_note(result, last_error());
 	return err < 0 ? err : describe_queues(&service, put_list(result, "backends"));
