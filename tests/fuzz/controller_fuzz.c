@@ -8,6 +8,7 @@
 #include "common/share.h"
 #include "control/job/admit.h"
 #include "control/job/jobs.h"
+#include "control/job/leases.h"
 #include "control/job/pool.h"
 #include "control/job/tenants.h"
 #include "control/state/inner_maps.h"
@@ -143,7 +144,7 @@ static void expire_all(void)
 		if (jobs[i].state == WEIR_JOB_UNUSED || i == bystander.run.index)
 			continue;
 		require(!run_load(&run, &box->state, i) && !job_expire(&io, &run, now));
-		admit_ping_silent(&io, &run, now);
+		leases_ping_silent(&io, &run, now);
 	}
 }
 
@@ -201,7 +202,7 @@ static void bounce(struct input *input)
 	input_patch(input, &ping, sizeof(ping));
 	/* A nonce is all that a bounce has to prove, and the bystander's are no secret. */
 	if (ping.job != bystander.run.index)
-		require(!admit_returned_ping(&io, &ping, sizeof(ping)));
+		require(!leases_take_returned_ping(&io, &ping, sizeof(ping)));
 }
 
 static void take_step(struct input *input)

@@ -25,9 +25,7 @@ static int publish_services(const struct state *state)
 	return err;
 }
 
-/*
- * The mark goes even after a failure, or it would shut out the command that could mend the cause.
- */
+/* The mark goes even after a failure, or it would shut out the command that mends the cause. */
 static int end_repair(struct state *state, enum weir_unsettled what, int err)
 {
 	char why[ERROR_LEN];
@@ -150,15 +148,11 @@ int state_lock(struct state *state)
 	if (err)
 		return err;
 	err = map_get(state->config, 0, &state->settings);
-	/*
-	 * After an upgrade that was cut short, only the dead writer's id shows that they changed.
-	 */
+	/* An upgrade that was killed may have changed the programs, but not yet the build. */
 	if (!err && (build != state->settings.build || state->settings.writer))
 		err = state_reopen_programs(state);
 	err = err ?: begin_writing(state);
-	/*
-	 * The result is ignored: the controller's periodic checks meet the same fault, and log it.
-	 */
+	/* A failure is ignored here: the controller's periodic checks meet it too, and log it. */
 	if (!err)
 		repair_maps(state);
 	/* The caller takes -ENOENT for a detach, which a lost pin is not. */

@@ -8,7 +8,7 @@
 
 #define LENGTH 128
 /* Enough for a run to turn idle, and for the others to shrink and grow. */
-#define LOOKS 5
+#define PASSES 5
 
 struct runner {
 	struct team team;
@@ -69,7 +69,7 @@ static void make_call(struct runner *runner)
 	settle(runner);
 }
 
-static void look(void)
+static void balance_once(void)
 {
 	now += NS_PER_S;
 	assert_ok(balance_pool(&box->state, now));
@@ -88,10 +88,10 @@ static void busy_runs_share_evenly_what_a_stalled_one_leaves(void **state)
 	open_call(&stalled);
 	start(&first, "team/first");
 	start(&second, "team/second");
-	for (int i = 0; i < LOOKS; i++) {
+	for (int i = 0; i < PASSES; i++) {
 		make_call(&first);
 		make_call(&second);
-		look();
+		balance_once();
 	}
 	assert_int_equal(pages_of(&stalled), 8);
 	assert_int_equal(pages_of(&first), 2);
@@ -105,11 +105,11 @@ static void a_stalled_run_takes_none_of_the_slots_that_come_free(void **state)
 	start(&stalled, "team/stalled");
 	open_call(&stalled);
 	open_call(&first);
-	for (int i = 0; i < LOOKS; i++)
-		look();
-	for (int i = 0; i < LOOKS; i++) {
+	for (int i = 0; i < PASSES; i++)
+		balance_once();
+	for (int i = 0; i < PASSES; i++) {
 		make_call(&first);
-		look();
+		balance_once();
 	}
 	assert_int_equal(pages_of(&stalled), 1);
 	assert_int_equal(pages_of(&first), 7);
@@ -121,9 +121,9 @@ static void a_run_in_one_long_call_is_busy(void **state)
 	start(&first, "team/first");
 	start(&second, "team/second");
 	open_call(&second);
-	for (int i = 0; i < LOOKS; i++) {
+	for (int i = 0; i < PASSES; i++) {
 		expect_result(&second.team, team_data(&second.team, 0, second.rounds++, LENGTH));
-		look();
+		balance_once();
 	}
 	assert_int_equal(pages_of(&first), 1);
 	assert_int_equal(pages_of(&second), 7);
@@ -139,7 +139,7 @@ static void the_widest_run_has_all_but_the_reserve(void **state)
 	assert_ok(MIN(job_add(&box->state, &job, &(struct key){ 0 }), 0));
 	team_start(team, box,
 		   (struct job_shape){ .name = job.name, .size = 1, .window = WEIR_MAX_SLOTS });
-	look();
+	balance_once();
 	assert_int_equal(pages_of(&first), WEIR_MAX_PAGES - POOL_RESERVE_PAGES);
 	packet = team_data(team, 0, 0, LENGTH);
 	packet.hdr.slot = team->run.job.held_slots - 1;

@@ -3,6 +3,7 @@
 #include "common/share.h"
 #include "control/job/slots.h"
 #include "support/rounds.h"
+#include "unit/cases.h"
 
 #define WINDOW	  63
 #define HIGH_SLOT 40
@@ -52,7 +53,7 @@ static struct packet high_data(const struct team *sender, unsigned int rank, __u
 	return packet;
 }
 
-static void slots_go_only_when_every_rank_has_ended_the_wider_calls(void **state)
+TEST(slots_go_only_when_every_rank_has_ended_the_wider_calls)
 {
 	const __u32 firsts[] = { 0, UINT32_MAX };
 
@@ -79,7 +80,7 @@ static void slots_go_only_when_every_rank_has_ended_the_wider_calls(void **state
 	}
 }
 
-static void the_last_runs_heartbeats_settle_nothing(void **state)
+TEST(the_last_runs_heartbeats_settle_nothing)
 {
 	start(state, 0);
 	settle(0, 5);
@@ -90,7 +91,7 @@ static void the_last_runs_heartbeats_settle_nothing(void **state)
 	expect(team.run.job.held_slots == 1 + WINDOW);
 }
 
-static void a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached(void **state)
+TEST(a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached)
 {
 	__u32 before;
 
@@ -116,7 +117,7 @@ static void a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached(void **
 	expect(open_call(1) == 0);
 }
 
-static void a_change_of_mind_grants_the_slots_again(void **state)
+TEST(growing_during_a_shrink_grants_the_slots_again)
 {
 	start(state, 0);
 	open_call(0);
@@ -127,7 +128,7 @@ static void a_change_of_mind_grants_the_slots_again(void **state)
 	expect_result(&team, high_data(&team, 1, 0));
 }
 
-static void the_most_ranks_fit_the_seats_and_make_a_round(void **state)
+TEST(the_most_ranks_fit_the_seats_and_make_a_round)
 {
 	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEAM_WINDOW };
 
@@ -153,7 +154,7 @@ static void the_most_ranks_fit_the_seats_and_make_a_round(void **state)
 	expect_result(&team, team_data(&team, 0, 0, LENGTH));
 }
 
-static void a_seat_that_a_killed_controller_left_uncleared_fails_no_call(void **state)
+TEST(a_seat_that_a_killed_controller_left_uncleared_fails_no_call)
 {
 	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEAM_WINDOW };
 	struct weir_member stray;
@@ -184,14 +185,5 @@ static void a_seat_that_a_killed_controller_left_uncleared_fails_no_call(void **
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(slots_go_only_when_every_rank_has_ended_the_wider_calls),
-		cmocka_unit_test(the_last_runs_heartbeats_settle_nothing),
-		cmocka_unit_test(a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached),
-		cmocka_unit_test(a_change_of_mind_grants_the_slots_again),
-		cmocka_unit_test(the_most_ranks_fit_the_seats_and_make_a_round),
-		cmocka_unit_test(a_seat_that_a_killed_controller_left_uncleared_fails_no_call),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
+	return cmocka_run_group_tests(cases, box_setup, box_teardown);
 }

@@ -3,7 +3,7 @@
 #include <bpf/btf.h>
 
 #include "control/migrate/convert.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 struct part_then {
 	__u8 kept, dropped;
@@ -70,14 +70,13 @@ static int describe_now(struct btf *btf)
 	return record;
 }
 
-static void fields_and_enums_go_by_their_names(void **state)
+TEST(fields_and_enums_go_by_their_names)
 {
 	static const struct part_now parts[3] = { { 0, 200 }, { 0, 3 } };
 	struct record_then then = { 2, -5, { { 200, 9 }, { 3, 9 } }, 9 };
 	struct btf *old = btf__new_empty(), *new = btf__new_empty();
 	struct record_now now = { 0 };
 
-	(void)state;
 	convert_value((struct typed_value){ new, describe_now(new), &now },
 		      (struct typed_value){ old, describe_then(old), &then });
 	assert_int_equal(now.kind, 7);
@@ -90,7 +89,5 @@ static void fields_and_enums_go_by_their_names(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(fields_and_enums_go_by_their_names) };
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

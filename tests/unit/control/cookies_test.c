@@ -2,7 +2,7 @@
 /* That a join is good once, however many others come between. */
 #include "common/util.h"
 #include "control/job/cookies.h"
-#include "support/test.h"
+#include "unit/cases.h"
 
 #define START_NS (100 * NS_PER_S)
 
@@ -21,7 +21,7 @@ static struct joiner challenged(__u64 nonce, uint64_t now)
 	return joiner;
 }
 
-static bool is_heard(const struct joiner *joiner, __u32 serial, uint64_t now)
+static bool is_accepted(const struct joiner *joiner, __u32 serial, uint64_t now)
 {
 	struct cookie_generation *generation =
 		cookies_check(&cookies, &joiner->facts, now, joiner->cookie);
@@ -29,65 +29,56 @@ static bool is_heard(const struct joiner *joiner, __u32 serial, uint64_t now)
 	return generation && cookies_spend(generation, joiner->cookie, serial);
 }
 
-static int start_afresh(void **state)
+static int reset_cookies(void **state)
 {
 	(void)state;
 	memset(&cookies, 0, sizeof(cookies));
 	return auth_init();
 }
 
-static void only_rising_serials_are_heard(void **state)
+TEST(only_rising_serials_are_accepted)
 {
 	struct joiner joiner = challenged(1, START_NS);
 
-	(void)state;
-	assert_true(is_heard(&joiner, 0, START_NS));
-	assert_false(is_heard(&joiner, 0, START_NS));
-	assert_true(is_heard(&joiner, 5, START_NS));
-	assert_false(is_heard(&joiner, 4, START_NS));
-	assert_true(is_heard(&joiner, UINT32_MAX, START_NS));
-	assert_false(is_heard(&joiner, 0, START_NS));
+	assert_true(is_accepted(&joiner, 0, START_NS));
+	assert_false(is_accepted(&joiner, 0, START_NS));
+	assert_true(is_accepted(&joiner, 5, START_NS));
+	assert_false(is_accepted(&joiner, 4, START_NS));
+	assert_true(is_accepted(&joiner, UINT32_MAX, START_NS));
+	assert_false(is_accepted(&joiner, 0, START_NS));
 }
 
-static void a_cookie_is_for_its_facts_and_its_time(void **state)
+TEST(a_cookie_is_for_its_facts_and_its_time)
 {
 	const uint64_t life = 2 * NS_PER_S * COOKIES_SECONDS;
 	const struct joiner joiner = challenged(1, START_NS);
 
-	(void)state;
 	for (size_t i = 0; i < sizeof(joiner); i++) {
 		struct joiner other = joiner;
 
 		((__u8 *)&other)[i] ^= 1;
-		assert_false(is_heard(&other, 1, START_NS));
+		assert_false(is_accepted(&other, 1, START_NS));
 	}
 	challenged(2, START_NS + life / 2);
-	assert_true(is_heard(&joiner, 1, START_NS + life - 1));
-	assert_false(is_heard(&joiner, 2, START_NS + life));
+	assert_true(is_accepted(&joiner, 1, START_NS + life - 1));
+	assert_false(is_accepted(&joiner, 2, START_NS + life));
 }
 
-static void no_crowd_makes_it_forget(void **state)
+TEST(a_used_serial_is_refused_however_many_joins_follow)
 {
 	struct joiner first = challenged(0, START_NS);
 
-	(void)state;
-	assert_true(is_heard(&first, 1, START_NS));
+	assert_true(is_accepted(&first, 1, START_NS));
 	for (__u64 nonce = 1; nonce < 5ULL * COOKIES_REMEMBERED; nonce++) {
 		struct joiner other = challenged(nonce, START_NS);
 
-		assert_true(is_heard(&other, 1, START_NS));
-		assert_false(is_heard(&other, 1, START_NS));
-		assert_false(is_heard(&first, 1, START_NS));
+		assert_true(is_accepted(&other, 1, START_NS));
+		assert_false(is_accepted(&other, 1, START_NS));
+		assert_false(is_accepted(&first, 1, START_NS));
 	}
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(only_rising_serials_are_heard, start_afresh),
-		cmocka_unit_test_setup(a_cookie_is_for_its_facts_and_its_time, start_afresh),
-		cmocka_unit_test_setup(no_crowd_makes_it_forget, start_afresh),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(reset_cookies);
 }

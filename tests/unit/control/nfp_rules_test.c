@@ -8,7 +8,7 @@
 
 #include "common/util.h"
 #include "offload.skel.h"
-#include "support/test.h"
+#include "unit/cases.h"
 #include "weir.skel.h"
 
 #define MAX_ENTRY_BYTES 64
@@ -52,8 +52,7 @@ static struct value scalar(bool fits32)
 static void merge_values(struct value *into, const struct value *from, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		/* The kernel's verifier has shown that a path with NULL reads nothing through it.
-		 */
+		/* The verifier has shown that a path with NULL reads nothing through it. */
 		if (from[i].kind == ZERO && into[i].kind != UNSET)
 			continue;
 		if (into[i].kind == ZERO && from[i].kind != UNSET)
@@ -206,7 +205,7 @@ static const char *check(const struct bpf_insn *insns, size_t count, size_t *whe
 	machines[0].reached = true;
 	machines[0].regs[BPF_REG_1].kind = CONTEXT;
 	machines[0].regs[BPF_REG_10].kind = STACK;
-	/* Each backward jump can bring news to what was already passed. */
+	/* A backward jump may change what is known of earlier code, so each adds a pass. */
 	for (at = 0; at < count; at++)
 		passes += insns[at].off < 0 && (BPF_CLASS(insns[at].code) == BPF_JMP ||
 						BPF_CLASS(insns[at].code) == BPF_JMP32);
@@ -224,14 +223,13 @@ static const char *check_program(const struct bpf_program *program, size_t *wher
 	return check(bpf_program__insns(program), bpf_program__insn_cnt(program), where);
 }
 
-static void the_offload_program_keeps_the_rules(void **state)
+TEST(the_offload_program_keeps_the_rules)
 {
 	struct offload_bpf *object = offload_bpf__open();
 	struct bpf_map *map;
 	const char *fault;
 	size_t where;
 
-	(void)state;
 	assert_non_null(object);
 	bpf_object__for_each_map(map, object->obj) {
 		assert_false(bpf_map__is_internal(map)); /* globals would be in one */
@@ -260,7 +258,7 @@ static void the_offload_program_keeps_the_rules(void **state)
 		INSN(BPF_ALU64 | BPF_ADD | BPF_K, 2, 0, 0, -8),           \
 		INSN(BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_map_lookup_elem)
 
-static void the_check_finds_broken_rules(void **state)
+TEST(the_check_finds_broken_rules)
 {
 	static const struct {
 		const char *fault;
@@ -280,7 +278,6 @@ static void the_check_finds_broken_rules(void **state)
 	struct weir_bpf *host = weir_bpf__open();
 	size_t where;
 
-	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
 		assert_non_null(strstr(check(rows[i].insns, 7, &where) ?: "", rows[i].fault));
 	assert_non_null(check_program(host->progs.weir_xdp, &where));
@@ -289,10 +286,5 @@ static void the_check_finds_broken_rules(void **state)
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(the_offload_program_keeps_the_rules),
-		cmocka_unit_test(the_check_finds_broken_rules),
-	};
-
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return run_cases(NULL);
 }

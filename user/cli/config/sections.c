@@ -62,7 +62,7 @@ static void put_terms(json_object *section, const struct weir_job *job)
 
 static void put_tenant(json_object *section, const struct weir_tenant *tenant)
 {
-	const struct weir_job terms = tenant_job_terms(tenant);
+	const struct weir_job terms = tenant_job_settings(tenant);
 
 	put_terms(section, &terms);
 	put_format(section, "jobs", "%u", tenant->jobs);

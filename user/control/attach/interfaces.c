@@ -264,9 +264,7 @@ int interfaces_attach(struct state *state, const char *const *names, int count, 
 	return err;
 }
 
-/*
- * Finds an interface by its name or, if it no longer exists, by the name that it was attached by.
- */
+/* Finds an interface by its name or, if it is gone, by the name that its record has. */
 static int find_attached(const struct state *state, const char *name, __u32 *ifindex)
 {
 	struct weir_port record;

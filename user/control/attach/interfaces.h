@@ -28,9 +28,7 @@ struct interface_status {
 int interfaces_find_attachable(const char *name, struct iface *iface);
 /* Fails if what is on the interface leaves Weir no room in that mode. */
 int interfaces_check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode);
-/*
- * Makes the state if it is absent. notes is told of an upgrade, or of a fall back to generic mode.
- */
+/* Makes the state if it is absent. notes is told of an upgrade, or of generic mode. */
 int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
 		      const struct logger *notes);
 int interfaces_detach(struct state *state, const char *const *names, int count);

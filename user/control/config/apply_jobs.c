@@ -69,13 +69,13 @@ static int put_job(const struct state *state, const struct config_job *old,
 static int limit_tenant(const struct state *state, const struct config_tenant *old,
 			const struct weir_tenant *wanted)
 {
-	const struct weir_job terms = tenant_job_terms(wanted);
+	const struct weir_job settings = tenant_job_settings(wanted);
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	int err = jobs_read(state, jobs);
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
 		if (jobs[i].tenant == old->index + 1 && !jobs[i].subset)
-			err = limit_job(state, i, &terms);
+			err = limit_job(state, i, &settings);
 	if (err || !memcmp(&old->tenant, wanted, sizeof(*wanted)))
 		return err;
 	return map_set(state->tenants, old->index, wanted);

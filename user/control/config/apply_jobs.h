@@ -4,9 +4,7 @@
 
 #include "control/config/config.h"
 
-/*
- * Whether only limits differ, which can change during a run. If not, it is deleted and added anew.
- */
+/* Whether only limits differ, which a run outlasts. If not, it is deleted and added anew. */
 bool job_can_become(const struct config_job *job, const struct config_job *wanted);
 bool tenant_can_become(const struct config_tenant *tenant, const struct config_tenant *wanted);
 

@@ -8,10 +8,7 @@
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
 
-/*
- * Whether two queues were named by the same port and range of CPUs, though their sockets may
- * differ.
- */
+/* Whether two queues have the same port and range of CPUs. Their sockets may differ. */
 static bool same_port(const struct weir_queue *a, const struct weir_queue *b)
 {
 	return endpoint_equal(&a->path.peer, &b->path.peer) && a->sockets == b->sockets &&

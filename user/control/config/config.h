@@ -38,9 +38,7 @@ struct config_tenant {
 	unsigned int line;
 };
 
-/*
- * A job that the operator added. Those that a tenant's workers make are no part of a configuration.
- */
+/* A job that the operator added. The jobs of a tenant are no part of a configuration. */
 struct config_job {
 	struct weir_job job;
 	struct config_key key;

@@ -186,9 +186,7 @@ int reconcile(struct state *state, const struct config *present, struct config *
 	sigset_t signals, usual;
 	int err;
 
-	/*
-	 * Signals wait until the end, so that an interrupt cannot leave half of the file applied.
-	 */
+	/* Signals wait until the end, so that none can leave half of the file applied. */
 	sigfillset(&signals);
 	sigprocmask(SIG_BLOCK, &signals, &usual);
 	err = attach(state, present, wanted, notes);

@@ -5,10 +5,7 @@
 #include "control/attach/interfaces.h"
 #include "control/config/config.h"
 
-/*
- * Also fills in from present what wanted leaves open: keys, interfaces' modes, and which queues are
- * drained.
- */
+/* Also copies from present what wanted leaves open: keys, modes, and which queues are drained. */
 int validate_config(const struct state *state, const struct config *present, struct config *wanted);
 /* Finds the way to each new queue, for which the interfaces must be attached. */
 int validate_queues(const struct state *state, const struct config *present, struct config *wanted,

@@ -15,6 +15,7 @@
 #include "control/job/admit.h"
 #include "control/job/balance.h"
 #include "control/job/jobs.h"
+#include "control/job/leases.h"
 #include "control/job/tenants.h"
 #include "control/open.h"
 #include "control/service/refresh.h"
@@ -29,14 +30,14 @@
 #define REQUESTS_PER_TURN 64
 
 enum {
-	DOOR_IPV4,
-	DOOR_IPV6,
+	SOCKET_IPV4,
+	SOCKET_IPV6,
 	SIGNALS,
 	WATCHED
 };
 
 /* What was last logged about a job. */
-struct job_news {
+struct logged_job {
 	enum weir_job_state state;
 	__u32 epoch;
 	uint64_t dead;
@@ -46,7 +47,6 @@ struct job_news {
 
 struct controller {
 	struct state *state;
-	unsigned int port;
 	unsigned int merge_port; /* 0: results are not to be merged */
 	bool has_jobs;
 	struct pollfd watched[WATCHED];
@@ -54,35 +54,36 @@ struct controller {
 	struct cookies cookies;
 	uint64_t check_leases_at, check_paths_at;
 	struct queue_watch queues;
-	struct replan adapter;
-	uint64_t adapt_at;
+	struct replan replan;
+	uint64_t replan_at;
 	struct slow_path *slow_path;
 	struct prober *prober;
 
 	const struct controller_owner *owner;
-	struct job_news news[WEIR_MAX_JOBS];
+	struct logged_job logged[WEIR_MAX_JOBS];
 	char last_failure[ERROR_LEN];
 };
 
-/* One failure must not stop the rest of the work, nor fill the log by repeating. */
-static void tolerate(struct controller *controller, int err)
+/* A failed step must not stop the other work. It is logged, unless it repeats the last failure. */
+static void log_failure(struct controller *controller, int err)
 {
 	if (!err || !strcmp(controller->last_failure, last_error()))
 		return;
 	memcpy(controller->last_failure, last_error(), ERROR_LEN);
-	logger_say(&controller->owner->logger, "%s", controller->last_failure);
+	logger_say(controller->io.logger, "%s", controller->last_failure);
 }
 
 static void send_datagram(void *context, const void *bytes, size_t length,
 			  const struct weir_path *path)
 {
 	const struct controller *controller = context;
-	int door = addr_family(&path->peer.addr) == AF_INET ? DOOR_IPV4 : DOOR_IPV6;
+	bool ipv4 = addr_family(&path->peer.addr) == AF_INET;
 
-	control_socket_send(controller->watched[door].fd, bytes, length, path);
+	control_socket_send(controller->watched[ipv4 ? SOCKET_IPV4 : SOCKET_IPV6].fd, bytes, length,
+			    path);
 }
 
-/* The TC filter costs other traffic a little, so it is there only while there are jobs. */
+/* Merging needs a TC filter, which slows other traffic a little. So it is on only for jobs. */
 static void sync_merging(struct controller *controller)
 {
 	int err;
@@ -90,54 +91,57 @@ static void sync_merging(struct controller *controller)
 	controller->has_jobs = jobs_exist(controller->state);
 	err = filters_set_merge_port(controller->state,
 				     controller->has_jobs ? controller->merge_port : 0);
-	tolerate(controller, err);
+	log_failure(controller, err);
 	if (err)
 		controller->merge_port = 0;
 }
 
-static void serve_door(struct controller *controller, int door)
+static void serve_socket(struct controller *controller, int fd)
 {
+	const struct join_io *io = &controller->io;
 	struct weir_join message;
 	struct weir_path path;
-	ssize_t length;
 
 	/* The first job's workers may come before the next round of checks. */
 	if (!controller->has_jobs && jobs_exist(controller->state))
 		sync_merging(controller);
-	for (int i = 0;
-	     i < REQUESTS_PER_TURN &&
-	     (length = control_socket_receive_refused(door, &message, sizeof(message))) >= 0;
-	     i++)
-		tolerate(controller, admit_returned_ping(&controller->io, &message, length));
-	for (int i = 0;
-	     i < REQUESTS_PER_TURN &&
-	     (length = control_socket_receive(door, &message, sizeof(message), &path)) >= 0;
-	     i++) {
-		path.local.port = controller->port;
-		tolerate(controller, admit_request(&controller->io, &message, length, &path));
+	for (int i = 0; i < REQUESTS_PER_TURN; i++) {
+		ssize_t length = control_socket_receive_refused(fd, &message, sizeof(message));
+
+		if (length < 0)
+			break;
+		log_failure(controller, leases_take_returned_ping(io, &message, length));
+	}
+	for (int i = 0; i < REQUESTS_PER_TURN; i++) {
+		ssize_t length = control_socket_receive(fd, &message, sizeof(message), &path);
+
+		if (length < 0)
+			break;
+		path.local.port = io->port;
+		log_failure(controller, admit_request(io, &message, length, &path));
 	}
 }
 
-static void report_job(struct controller *controller, const struct run *run)
+static void log_job(struct controller *controller, const struct run *run)
 {
-	struct job_news now = { .state = run->job.state,
-				.epoch = run->job.epoch,
-				.suspended = run->job.suspended };
-	struct job_news *before = &controller->news[run->index];
+	struct logged_job now = { .state = run->job.state,
+				  .epoch = run->job.epoch,
+				  .suspended = run->job.suspended };
+	struct logged_job *before = &controller->logged[run->index];
 	const struct weir_job *job = &run->job;
 
 	memcpy(now.name, job->name, sizeof(now.name));
 	if (before->epoch != now.epoch) {
 		if (before->state == WEIR_JOB_RUNNING)
-			logger_say(&controller->owner->logger, "job %s: ended", before->name);
-		*before = (struct job_news){ 0 };
+			logger_say(controller->io.logger, "job %s: ended", before->name);
+		*before = (struct logged_job){ 0 };
 	}
 	if (now.state == WEIR_JOB_RUNNING && before->state != WEIR_JOB_RUNNING)
-		logger_say(&controller->owner->logger,
+		logger_say(controller->io.logger,
 			   "job %s: running with %u ranks, %u bytes a packet, a window of %u",
 			   job->name, job->size, job->payload, job->window);
 	if (now.suspended != before->suspended)
-		logger_say(&controller->owner->logger, "job %s: %s", job->name,
+		logger_say(controller->io.logger, "job %s: %s", job->name,
 			   now.suspended ? "suspended: all its ranks are stopped or cut off" :
 					   "resumed");
 	for_each_rank(seat, job->members) {
@@ -145,8 +149,8 @@ static void report_job(struct controller *controller, const struct run *run)
 
 		now.dead |= member->dead ? RANK_BIT(seat) : 0;
 		if (now.dead & ~before->dead & RANK_BIT(seat))
-			logger_say(&controller->owner->logger,
-				   "job %s: %s died or lost its connection", job->name,
+			logger_say(controller->io.logger, "job %s: %s died or lost its connection",
+				   job->name,
 				   culprit_text((struct weir_culprit){ member->rank,
 								       member->share.count })
 					   .text);
@@ -185,89 +189,89 @@ static int check_job(struct controller *controller, __u32 index, bool paths_too)
 	if (err)
 		return err;
 	if (!run.job.subset)
-		report_job(controller, &run);
+		log_job(controller, &run);
 	err = job_expire(&controller->io, &run, now_ns());
 	if (err)
 		return err;
-	admit_ping_silent(&controller->io, &run, now_ns());
+	leases_ping_silent(&controller->io, &run, now_ns());
 	return paths_too ? refresh_paths(&run) : 0;
 }
 
-static void keep_house(struct controller *controller, uint64_t now)
+static void run_checks(struct controller *controller, uint64_t now)
 {
 	bool paths_too = now >= controller->check_paths_at;
 	struct state *state = controller->state;
 	struct weir_job jobs[WEIR_MAX_JOBS];
 	int err = jobs_read(state, jobs);
 
-	tolerate(controller, err);
+	log_failure(controller, err);
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		if (jobs[i].state == WEIR_JOB_UNUSED)
-			controller->news[i] = (struct job_news){ 0 };
+			controller->logged[i] = (struct logged_job){ 0 };
 		else if (jobs[i].members || jobs[i].subset || jobs[i].uplink.nonce ||
-			 controller->news[i].state == WEIR_JOB_RUNNING)
-			tolerate(controller, check_job(controller, i, paths_too));
+			 controller->logged[i].state == WEIR_JOB_RUNNING)
+			log_failure(controller, check_job(controller, i, paths_too));
 	}
-	tolerate(controller, slow_path_renew(controller->slow_path, state));
-	tolerate(controller, balance_pool(state, now));
-	tolerate(controller, tenants_expire_jobs(state, now));
+	log_failure(controller, slow_path_renew(controller->slow_path, state));
+	log_failure(controller, balance_pool(state, now));
+	log_failure(controller, tenants_expire_jobs(state, now));
 	controller->check_leases_at = now + LEASE_CHECK_NS;
 	if (!paths_too)
 		return;
 	sync_merging(controller);
-	tolerate(controller, egress_sync(state));
-	tolerate(controller, filters_repair(state));
-	tolerate(controller, locals_sync(state));
-	tolerate(controller, listeners_sync_aggregation(state, controller->port));
-	tolerate(controller, queues_refresh(state, &controller->queues));
+	log_failure(controller, egress_sync(state));
+	log_failure(controller, filters_repair(state));
+	log_failure(controller, locals_sync(state));
+	log_failure(controller, listeners_sync_aggregation(state, controller->io.port));
+	log_failure(controller, queues_refresh(state, &controller->queues));
 	controller->check_paths_at = now + PATH_CHECK_NS;
 }
 
-static void adapt(struct controller *controller)
+static void replan_services(struct controller *controller)
 {
-	tolerate(controller, replan_run(&controller->adapter, controller->state, now_ns()));
-	controller->adapt_at =
-		now_ns() + (controller->adapter.any ? ADAPT_INTERVAL_NS : LEASE_CHECK_NS);
+	log_failure(controller, replan_run(&controller->replan, controller->state, now_ns()));
+	controller->replan_at =
+		now_ns() + (controller->replan.any ? ADAPT_INTERVAL_NS : LEASE_CHECK_NS);
 }
 
 static int serve(struct controller *controller)
 {
 	int err;
 
-	keep_house(controller, now_ns());
+	run_checks(controller, now_ns());
 	err = controller->owner->started(controller->owner->logger.context);
 	if (err)
 		return err;
-	logger_say(&controller->owner->logger, "ready: admitting workers on UDP port %u",
-		   controller->port);
+	logger_say(controller->io.logger, "ready: admitting workers on UDP port %u",
+		   controller->io.port);
 	for (;;) {
 		uint64_t now = now_ns();
 		struct timespec wait = to_timespec(
-			MAX(MIN(controller->check_leases_at, controller->adapt_at), now) - now);
+			MAX(MIN(controller->check_leases_at, controller->replan_at), now) - now);
 
 		state_unlock(controller->state);
 		if (ppoll(controller->watched, WATCHED, &wait, NULL) < 0 && errno != EINTR)
 			return fail_errno("cannot wait for workers");
 		err = state_lock(controller->state);
 		if (err == -ENOENT) {
-			logger_say(&controller->owner->logger, "stopping: Weir was detached");
+			logger_say(controller->io.logger, "stopping: Weir was detached");
 			return 0;
 		}
 		if (err == -EBUSY && !controller->watched[SIGNALS].revents) {
-			tolerate(controller, err);
+			log_failure(controller, err);
 			continue;
 		}
 		if (err)
 			return err;
 		if (controller->watched[SIGNALS].revents)
 			return filters_set_merge_port(controller->state, 0);
-		for (int door = DOOR_IPV4; door <= DOOR_IPV6; door++)
-			if (controller->watched[door].revents)
-				serve_door(controller, controller->watched[door].fd);
-		if (now_ns() >= controller->adapt_at)
-			adapt(controller);
+		for (int i = SOCKET_IPV4; i <= SOCKET_IPV6; i++)
+			if (controller->watched[i].revents)
+				serve_socket(controller, controller->watched[i].fd);
+		if (now_ns() >= controller->replan_at)
+			replan_services(controller);
 		if (now_ns() >= controller->check_leases_at)
-			keep_house(controller, now_ns());
+			run_checks(controller, now_ns());
 	}
 }
 
@@ -288,10 +292,10 @@ static int open_descriptors(struct controller *controller)
 {
 	for (int i = 0; i < WATCHED; i++) {
 		int fd = i == SIGNALS ? catch_signals() :
-					control_socket_open(i == DOOR_IPV4 ? AF_INET : AF_INET6,
-							    controller->port);
+					control_socket_open(i == SOCKET_IPV4 ? AF_INET : AF_INET6,
+							    controller->io.port);
 
-		if (fd < 0 && !(i == DOOR_IPV6 && fd == -EAFNOSUPPORT))
+		if (fd < 0 && !(i == SOCKET_IPV6 && fd == -EAFNOSUPPORT))
 			return fd;
 		controller->watched[i].fd = fd;
 	}
@@ -302,7 +306,6 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 {
 	struct controller controller = {
 		.state = state,
-		.port = port,
 		.watched = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 }, { -1, POLLIN, 0 } },
 		.io = { .state = state,
 			.cookies = &controller.cookies,
@@ -330,6 +333,6 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	slow_path_close(controller.slow_path);
 	for (int i = 0; i < WATCHED; i++)
 		close_fd(&controller.watched[i].fd);
-	replan_free(&controller.adapter);
+	replan_free(&controller.replan);
 	return err;
 }

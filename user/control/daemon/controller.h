@@ -1,5 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* The process that admits workers, and keeps leases, routes and neighbours fresh. */
+/*
+ * The controller, which is the process 'weir serve'. Running jobs and services go on without it.
+ *
+ * Its main thread waits on two UDP sockets, for IPv4 and IPv6, with the state unlocked. Whenever it
+ * wakes it takes the lock, and does what is due:
+ *
+ *   at once        hands each datagram to job/admit, which answers it
+ *   every 10 ms    lets service/replan learn from the services' replies
+ *   every 250 ms   expires leases and tenants' jobs, and balances the slots
+ *   every second   follows routes, addresses, interfaces and local servers, through datapath/
+ *
+ * Two more threads leave that lock alone: prober probes the queues, and slow_path/ serves the
+ * requests that XDP cannot.
+ */
 #pragma once
 
 #include "control/state/state.h"

@@ -12,10 +12,10 @@
 #include "outlook.h"
 
 #define TICK_NS	  (20 * NS_PER_MS)
-#define SURVEY_NS (200 * NS_PER_MS) /* for new queues, and for news to log */
+#define RELOAD_NS (200 * NS_PER_MS) /* to find new queues, and changes of health to log */
 /* A queue is probed this often while it serves no client. */
 #define INTERVAL_NS NS_PER_S
-#define PATIENCE_NS (300 * NS_PER_MS)
+#define TIMEOUT_NS  (300 * NS_PER_MS)
 /* So many probes in a row, unanswered or failed, take a queue out. */
 #define MISSES	   3
 #define RENEWAL_NS (WEIR_VERDICT_NS / 4)
@@ -25,7 +25,7 @@
 
 /* A queue, as the prober knows it. */
 struct target {
-	bool exists, aimed;
+	bool exists, can_probe;
 	struct probe probe;
 	__u32 service, round_trip_ns;
 	__u64 secret; /* its service's, which tells that from an earlier one at the same index */
@@ -50,6 +50,7 @@ struct prober {
 	struct weir_board *board;
 	struct probe_sockets sockets;
 	pthread_t thread;
+	bool running;
 	atomic_bool stopping;
 	struct service service; /* each one in turn */
 	struct target targets[WEIR_MAX_QUEUES];
@@ -61,14 +62,14 @@ struct prober {
 #define for_each_target(each, prober)                              \
 	for (struct target * (each) = (prober)->targets;           \
 	     (each) < (prober)->targets + (prober)->end; (each)++) \
-		if ((each)->aimed)
+		if ((each)->can_probe)
 
 static struct weir_outlook *outlook_of(const struct prober *prober, const struct target *target)
 {
 	return &prober->board->queues[target - prober->targets];
 }
 
-/* If not, all that a probe can show is whether ICMP still objects. */
+/* If a queue never answers probes, they can show only whether ICMP still reports an error. */
 static bool expects_answers(const struct prober *prober, const struct target *target)
 {
 	return target->probe.protocol != WEIR_PROTOCOL_RAW && !target->ignores_probes &&
@@ -92,7 +93,7 @@ static bool shares_icmp(const struct target *one, const struct target *other)
 	return addr_equal(&one->probe.path.peer.addr, &other->probe.path.peer.addr);
 }
 
-static void hold_host(struct prober *prober, const struct target *target, uint64_t until)
+static void delay_host(struct prober *prober, const struct target *target, uint64_t until)
 {
 	for_each_target(other, prober)
 		if (shares_icmp(target, other))
@@ -106,10 +107,10 @@ static void note_icmp(struct prober *prober, struct target *target, enum weir_tr
 	target->waiting = false;
 	target->misses = 0;
 	if (!expects_answers(prober, target))
-		hold_host(prober, target, now + ICMP_INTERVAL_NS);
+		delay_host(prober, target, now + ICMP_INTERVAL_NS);
 }
 
-/* Probes follow each other at once until there is a verdict. */
+/* After a miss the next probe goes at once, until enough have missed to take the queue out. */
 static void note_miss(struct prober *prober, struct target *target, enum weir_trouble_kind trouble,
 		      uint64_t now)
 {
@@ -137,7 +138,7 @@ static void note_answer(const struct prober *prober, struct target *target, uint
 	target->answers_probes = true;
 	target->waiting = target->ignores_probes = false;
 	target->misses = 0;
-	/* Until now it stayed the same, so that an answer counts however late it is. */
+	/* The id changes only now, so that a late answer to any earlier probe still counts. */
 	target->probe.id = randombytes_random();
 }
 
@@ -191,11 +192,11 @@ static void follow_outlook(struct prober *prober, struct target *target, uint64_
 		target->trouble = WEIR_TROUBLE_NONE;
 }
 
-static void check_patience(struct prober *prober, struct target *target, uint64_t now)
+static void check_timeout(struct prober *prober, struct target *target, uint64_t now)
 {
 	const struct weir_outlook *outlook = outlook_of(prober, target);
 
-	if (!target->waiting || now < target->sent_ns + PATIENCE_NS + target->round_trip_ns)
+	if (!target->waiting || now < target->sent_ns + TIMEOUT_NS + target->round_trip_ns)
 		return;
 	/* A probe waits its turn behind requests, which may be long ones. */
 	if (!target->trouble && outlook->outstanding &&
@@ -205,7 +206,8 @@ static void check_patience(struct prober *prober, struct target *target, uint64_
 		note_miss(prober, target, WEIR_TROUBLE_SILENT, now);
 }
 
-static void renew(const struct prober *prober, struct target *target, uint64_t now)
+/* Verdicts on the board expire, so that a killed controller cannot keep a queue out for good. */
+static void renew_verdict(const struct prober *prober, struct target *target, uint64_t now)
 {
 	if (now < target->renewed_ns + RENEWAL_NS)
 		return;
@@ -215,7 +217,7 @@ static void renew(const struct prober *prober, struct target *target, uint64_t n
 		outlook_of(prober, target)->probed_until_ns = now + WEIR_VERDICT_NS;
 }
 
-/* That no ICMP error comes means something only if one could have, so a host's ports take turns. */
+/* Hosts limit ICMP errors, so the lack of one tells something only if their ports take turns. */
 static bool has_icmp_turn(struct prober *prober, const struct target *target, uint64_t now)
 {
 	if (now < target->icmp_free_ns)
@@ -250,7 +252,7 @@ static void send_probes(struct prober *prober, uint64_t now)
 	     seen++) {
 		struct target *target = &prober->targets[prober->next++ % prober->end];
 
-		if (!target->aimed || !is_due(prober, target, now))
+		if (!target->can_probe || !is_due(prober, target, now))
 			continue;
 		sent++;
 		target->was_serving = target->serves_clients;
@@ -261,19 +263,19 @@ static void send_probes(struct prober *prober, uint64_t now)
 		if (!target->waiting)
 			set_trouble(prober, target, WEIR_TROUBLE_NONE, now);
 		else if (target->trouble && !expects_answers(prober, target))
-			hold_host(prober, target, now + PATIENCE_NS);
+			delay_host(prober, target, now + TIMEOUT_NS);
 	}
 }
 
-static void aim(struct prober *prober, unsigned int index)
+static void update_target(struct prober *prober, unsigned int index)
 {
 	const struct service *service = &prober->service;
 	const struct weir_outlook *outlook = &prober->board->queues[index];
 	struct target *target = &prober->targets[index];
 	struct probe probe;
 	/* The choice among a NIC's receive queues is the NIC's, and heeds no health. */
-	bool aimed = probe_aim(&probe, &service->config, &service->queues[index]) &&
-		     service->queues[index].kind != WEIR_QUEUE_RECEIVE;
+	bool can_probe = probe_aim(&probe, &service->config, &service->queues[index]) &&
+			 service->queues[index].kind != WEIR_QUEUE_RECEIVE;
 
 	if (!target->exists || target->secret != service->config.secret[0] ||
 	    target->probe.protocol != probe.protocol || target->probe.cpu != probe.cpu ||
@@ -289,11 +291,11 @@ static void aim(struct prober *prober, unsigned int index)
 	}
 	probe.id = target->probe.id;
 	target->probe = probe;
-	target->aimed = aimed;
+	target->can_probe = can_probe;
 	target->round_trip_ns = service->plan.round_trip_ns;
 }
 
-/* Pace comes and goes with the load, and is no news. */
+/* Being slow comes and goes with the load, so it is logged as no change. */
 static void log_health(struct prober *prober, unsigned int index, enum health health, uint64_t now)
 {
 	struct target *target = &prober->targets[index];
@@ -308,7 +310,7 @@ static void log_health(struct prober *prober, unsigned int index, enum health he
 		   health_meaning(health));
 }
 
-static void survey_service(struct prober *prober, uint64_t now)
+static void reload_service(struct prober *prober, uint64_t now)
 {
 	const struct service *service = &prober->service;
 	enum health healths[WEIR_MAX_QUEUES];
@@ -316,18 +318,17 @@ static void survey_service(struct prober *prober, uint64_t now)
 
 	health_judge(service, prober->board, now, healths);
 	for_each_queue(i, service) {
-		aim(prober, i);
+		update_target(prober, i);
 		log_health(prober, i, healths[i], now);
 		answering |= prober->targets[i].answers_probes;
 		ignoring |= prober->targets[i].ignores_probes;
 	}
-	/* Queues that are out get no requests, and so could not show that they ignore probes too.
-	 */
+	/* A queue that is out gets no requests, so it could not show that it ignores probes. */
 	prober->ignores_probes[service->index] = ignoring && !answering;
 }
 
-/* If a map cannot be read, the next survey tries again; the controller reports such things. */
-static void survey(struct prober *prober, uint64_t now)
+/* If a map cannot be read, the next reload tries again. The main thread logs such failures. */
+static void reload_queues(struct prober *prober, uint64_t now)
 {
 	struct weir_service configs[WEIR_MAX_SERVICES];
 	struct service *service = &prober->service;
@@ -349,7 +350,7 @@ static void survey(struct prober *prober, uint64_t now)
 		service->config = configs[service->index];
 		if (service->config.protocol &&
 		    !map_get(state->plans, service_plan_index(service), &service->plan))
-			survey_service(prober, now);
+			reload_service(prober, now);
 	}
 }
 
@@ -363,8 +364,8 @@ static void tick(struct prober *prober)
 		take_echo(prober, &echo, now);
 	for_each_target(target, prober) {
 		follow_outlook(prober, target, now);
-		check_patience(prober, target, now);
-		renew(prober, target, now);
+		check_timeout(prober, target, now);
+		renew_verdict(prober, target, now);
 	}
 	send_probes(prober, now_ns());
 }
@@ -372,28 +373,20 @@ static void tick(struct prober *prober)
 static void *run(void *context)
 {
 	struct prober *prober = context;
-	uint64_t survey_at = 0;
+	uint64_t reload_at = 0;
 
 	while (!prober->stopping) {
-		if (now_ns() >= survey_at) {
-			survey(prober, now_ns());
-			survey_at = now_ns() + SURVEY_NS;
+		if (now_ns() >= reload_at) {
+			reload_queues(prober, now_ns());
+			reload_at = now_ns() + RELOAD_NS;
 		}
 		tick(prober);
-		sleep_ms((prober->end ? TICK_NS : SURVEY_NS) / NS_PER_MS);
+		sleep_ms((prober->end ? TICK_NS : RELOAD_NS) / NS_PER_MS);
 	}
 	/* From now on only clients' requests can test a queue. */
 	for_each_target(target, prober)
 		outlook_of(prober, target)->probed_until_ns = 0;
 	return NULL;
-}
-
-static void free_prober(struct prober *prober)
-{
-	probe_sockets_close(&prober->sockets);
-	if (prober->board)
-		munmap(prober->board, sizeof(*prober->board));
-	free(prober);
 }
 
 int prober_start(struct prober **started, const struct state *state, const struct logger *logger)
@@ -403,15 +396,13 @@ int prober_start(struct prober **started, const struct state *state, const struc
 
 	if (!prober)
 		return fail(ENOMEM, "out of memory");
+	*started = prober;
 	prober->logger = logger;
 	prober->service.state = state;
 	prober->board = map_memory(state->board, sizeof(*prober->board));
 	err = probe_sockets_open(&prober->sockets) ?: prober->board ? 0 : -ENOMEM;
 	err = err ?: thread_start(&prober->thread, "weir-prober", run, prober);
-	if (err)
-		free_prober(prober);
-	else
-		*started = prober;
+	prober->running = !err;
 	return err;
 }
 
@@ -420,6 +411,10 @@ void prober_stop(struct prober *prober)
 	if (!prober)
 		return;
 	prober->stopping = true;
-	pthread_join(prober->thread, NULL);
-	free_prober(prober);
+	if (prober->running)
+		pthread_join(prober->thread, NULL);
+	probe_sockets_close(&prober->sockets);
+	if (prober->board)
+		munmap(prober->board, sizeof(*prober->board));
+	free(prober);
 }

@@ -11,5 +11,5 @@
 struct prober;
 
 int prober_start(struct prober **started, const struct state *state, const struct logger *logger);
-/* Takes NULL too. */
+/* Call this whether or not the start succeeded. It takes NULL too. */
 void prober_stop(struct prober *prober);

@@ -75,8 +75,7 @@ int egress_sync(const struct state *state)
 	read_set(state->ports, &exits.attached);
 	read_set(devmap, &reachable);
 	err = iface_each(collect_exit, &exits);
-	/* An interface's cursor is made first and removed last, so the cursors list all to remove.
-	 */
+	/* A cursor is made first and removed last, so the cursors list all that may be left. */
 	for_each_key(index, state->cursors) {
 		if (err || set_has(&exits.wanted, index))
 			continue;

@@ -8,9 +8,7 @@
 #include "control/sys/iface.h"
 #include "control/sys/netlink.h"
 
-/*
- * Ours run first, since another filter could drop a marked frame or end the search with a verdict.
- */
+/* Ours run first, since another filter could drop a marked frame or end the search. */
 #define PRIORITY 1
 
 /* The handles differ because an 'ingress' qdisc, unlike clsact, puts both filters at ingress. */
@@ -42,9 +40,7 @@ static void note_qdisc(const struct nlmsghdr *message, void *context)
 		header->tcm_ifindex == (int)search->ifindex && header->tcm_parent == TC_H_CLSACT;
 }
 
-/*
- * Records a qdisc as ours before it is made, so that a kill cannot leave one that nobody removes.
- */
+/* Records a qdisc as ours before it is made, so that a kill cannot leave one unowned. */
 static int claim_qdisc(const struct state *state, __u32 ifindex, struct weir_port *record)
 {
 	struct qdisc_search search = { ifindex, false };

@@ -168,10 +168,7 @@ static int give_sockets(const struct state *state, const struct weir_queue *queu
 
 		if (!is_at(&queues[i], endpoint))
 			continue;
-		/*
-		 * A socket that is bound to all addresses may have a place already, for another
-		 * service.
-		 */
+		/* A socket bound to all addresses may have a place already, for another service. */
 		place = find_socket(cookies, fds[queues[i].socket]);
 		if (place < 0) {
 			place = i;

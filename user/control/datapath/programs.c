@@ -17,9 +17,7 @@
 static char complaint[256];
 static bool kernel_explained;
 
-/*
- * libbpf and libxdp return only an errno. The real cause is in their log, so it is kept from there.
- */
+/* libbpf and libxdp return only an errno, so the real cause is taken from their log. */
 static int take_log(enum libbpf_print_level level, const char *format, va_list args)
 {
 	char line[sizeof(complaint)];
@@ -151,9 +149,7 @@ struct weir_bpf *programs_load(const struct state *state, enum program_set set)
 	return object;
 }
 
-/*
- * A pin cannot be overwritten, so a new program is pinned here and then renamed over the old one.
- */
+/* A pin cannot be overwritten, so a new program is pinned here and renamed over the old. */
 static struct pin_path next_path(const struct state *state)
 {
 	return state_path(state, "progs", "weir_next");

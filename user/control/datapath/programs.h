@@ -37,10 +37,7 @@ enum program_set {
 	PROGRAMS_GENERIC_XDP = 4, /* the XDP program, in the form that generic mode needs */
 };
 
-/*
- * Opens the object, on the state's maps unless state is NULL. It is left unloaded, as libxdp needs
- * it. Returns NULL on failure.
- */
+/* Opens the object, on the state's maps if given, for libxdp to load. Returns NULL on failure. */
 struct weir_bpf *programs_open(const struct state *state, enum program_set set);
 /* Also loads it, beside the programs that are in use. That changes nothing in the state. */
 struct weir_bpf *programs_load(const struct state *state, enum program_set set);

@@ -7,7 +7,7 @@
 #include "control/job/tenants.h"
 #include "plan/allreduce/shares.h"
 
-/* Longer than most training steps compute for. */
+/* A run that makes no round for this long is idle. Most training steps compute for less. */
 #define IDLE_AFTER_NS (2 * NS_PER_S)
 
 struct balance {
@@ -87,5 +87,6 @@ int balance_pool(const struct state *state, uint64_t now)
 		if (tenants[i].name[0])
 			fit(&balance, i + 1, pool_pages_for(tenants[i].slots));
 	fit(&balance, POOL_ANY_TENANT, WEIR_MAX_PAGES - POOL_RESERVE_PAGES);
+	/* Shrinking comes first, to free the pages that the others grow into. */
 	return resize(&balance, state, false) ?: resize(&balance, state, true);
 }

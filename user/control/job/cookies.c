@@ -11,8 +11,8 @@
 _Static_assert(sizeof(struct cookie_facts) == sizeof(struct weir_endpoint) + 12,
 	       "padding would be hashed");
 
-static void bake(const struct cookie_generation *generation, const struct cookie_facts *facts,
-		 __u8 *cookie)
+static void compute_cookie(const struct cookie_generation *generation,
+			   const struct cookie_facts *facts, __u8 *cookie)
 {
 	crypto_generichash(cookie, WEIR_COOKIE_LEN, (const __u8 *)facts, sizeof(*facts),
 			   generation->secret.digest, WEIR_KEY_LEN);
@@ -41,7 +41,7 @@ __u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name)
 		randombytes_buf(&cookies->name_secret, sizeof(cookies->name_secret));
 	crypto_shorthash((__u8 *)&hash, (const __u8 *)job_name, strlen(job_name),
 			 cookies->name_secret.digest);
-	return &cookies->makings[hash % ARRAY_SIZE(cookies->makings)];
+	return &cookies->absent_epochs[hash % ARRAY_SIZE(cookies->absent_epochs)];
 }
 
 void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uint64_t now,
@@ -56,7 +56,7 @@ void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uin
 		randombytes_buf(&newest->secret, sizeof(newest->secret));
 		newest->until_ns = now + GENERATION_NS;
 	}
-	bake(newest, facts, cookie);
+	compute_cookie(newest, facts, cookie);
 }
 
 struct cookie_generation *cookies_check(struct cookies *cookies, const struct cookie_facts *facts,
@@ -69,7 +69,7 @@ struct cookie_generation *cookies_check(struct cookies *cookies, const struct co
 
 		if (!generation->until_ns || now >= generation->until_ns + GENERATION_NS)
 			continue;
-		bake(generation, facts, wanted);
+		compute_cookie(generation, facts, wanted);
 		if (!sodium_memcmp(wanted, cookie, sizeof(wanted)) &&
 		    (generation->count < COOKIES_REMEMBERED ||
 		     find_use(generation, cookie, &tag)->tag))

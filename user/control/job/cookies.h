@@ -28,8 +28,8 @@ struct cookie_generation {
 struct cookies {
 	struct cookie_generation generations[2];
 	unsigned int newest;
-	/* Names share these by a secret hash. */
-	__u32 makings[COOKIES_REMEMBERED];
+	/* See cookies_absent_epoch(). Job names share these entries, by a secret hash. */
+	__u32 absent_epochs[COOKIES_REMEMBERED];
 	struct key name_secret;
 };
 
@@ -41,8 +41,8 @@ struct cookie_facts {
 };
 
 /*
- * Stands in for the epoch of a tenant's job that is not there. Raise it when the job is made, or
- * its first cookies would be good again once it is gone.
+ * The epoch that cookies use for a tenant's job that does not exist. Raise it when the job is made,
+ * or the cookies of its first joins would be good again once it is gone.
  */
 __u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name);
 
@@ -51,5 +51,5 @@ void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uin
 /* Returns the generation that made the cookie, or NULL if the sender needs a new one. */
 struct cookie_generation *cookies_check(struct cookies *cookies, const struct cookie_facts *facts,
 					uint64_t now, const __u8 *cookie);
-/* For a checked cookie, in a request that is known to be signed. Says whether the serial is new. */
+/* Takes a checked cookie of a signed request. Returns false if that serial was used before. */
 bool cookies_spend(struct cookie_generation *generation, const __u8 *cookie, __u32 serial);

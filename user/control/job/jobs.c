@@ -37,7 +37,7 @@ static int clear_remains(const struct state *state, __u32 index)
 	return err ?: inner_remove(state, state->fanouts, index);
 }
 
-/* The job is gone with the first write. */
+/* The first write removes the job. If a kill prevents the rest, jobs_sweep() does it. */
 int job_destroy(struct run *run)
 {
 	static const struct weir_job no_job;
@@ -84,7 +84,7 @@ bool job_is_disposable(const struct weir_job *jobs, __u32 index)
 	return disposable;
 }
 
-/* Removes the longest idle job of the newcomer's tenant, or of any. Returns its index. */
+/* Removes the longest idle job of the newcomer's tenant, or of any tenant. Returns its index. */
 static int evict(const struct run *newcomer, const struct weir_job *jobs, bool own)
 {
 	int oldest = -ENOSPC;
@@ -96,10 +96,9 @@ static int evict(const struct run *newcomer, const struct weir_job *jobs, bool o
 		    !(newcomer->job.subset && newcomer->job.owner == (__u32)i) &&
 		    (oldest < 0 || jobs[i].used_ns < jobs[oldest].used_ns))
 			oldest = i;
-	return oldest < 0			       ? oldest :
-	       run_load(&run, newcomer->state, oldest) ?:
-	       job_destroy(&run)		       ?:
-							 oldest;
+	if (oldest < 0)
+		return oldest;
+	return run_load(&run, newcomer->state, oldest) ?: job_destroy(&run) ?: oldest;
 }
 
 /* Returns an index for the run's job. */
@@ -168,7 +167,7 @@ int job_expire(const struct join_io *io, struct run *run, uint64_t now)
 	return err || !run->job.subset || run->job.state != WEIR_JOB_IDLE ? err : job_destroy(run);
 }
 
-/* Of one tenant's runs or of any, and of one job's or of any. Returns how many it has ended. */
+/* Chooses among one tenant's runs or all, and one job's or all. Returns 1 if it ended one. */
 static int end_longest_suspended(const struct join_io *io, const struct weir_job *jobs,
 				 __u32 tenant, const __u32 *owner)
 {
@@ -216,7 +215,7 @@ struct launch_text job_launch_text(const struct weir_job *job)
 	return out;
 }
 
-/* Replaces the run with a new entry's, which has the settings that are wanted but no members. */
+/* Adds an entry with those settings and no members, and loads it into run. */
 static int add_entry(struct run *run, const struct weir_job *jobs, struct weir_job wanted,
 		     const struct key *key)
 {
@@ -260,7 +259,7 @@ int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, con
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
 		if (job_is_subset_of(&jobs[i], owner) && jobs[i].subset == subset)
 			return run_load(run, state, i) ?: run_expire(run, now_ns());
-	/* Those that were just closed make room for this one. */
+	/* Subsets whose members have just left are removed first, to make room for this one. */
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
 		if (!job_is_subset_of(&jobs[i], owner))
 			continue;

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* How the controller's parts send datagrams and write its log, so that a test can be their network.
- */
+/* What the join code needs of the controller. A test fills it in to stand for the network. */
 #pragma once
 
 #include "control/job/cookies.h"
-#include "control/state/state.h"
+#include "control/job/run.h"
 #include "control/sys/logger.h"
 
 struct join_io {

@@ -11,19 +11,18 @@
 #define ABANDONED_AFTER_NS (2 * NS_PER_S)
 /* A second claim is forgotten unless it is repeated within this. */
 #define CLAIM_NS NS_PER_S
-/* See may_be_circle(). */
+/* How long a second claim by a box may be our own ranks, come back through a circle of parents. */
 #define CIRCLE_NS (2 * NS_PER_S)
-/* See has_settled(). */
-#define LEAST_SETTLING_NS (200 * NS_PER_MS)
-#define MOST_SETTLING_NS  (2 * NS_PER_S)
-/* See is_remnant(). */
-#define REMNANT_NS (5 * NS_PER_S)
-/* See deserters(). The first is a worker's default join timeout. */
+/* The bounds of the wait for another launch of the same name. */
+#define LEAST_WAIT_NS (200 * NS_PER_MS)
+#define MOST_WAIT_NS  (2 * NS_PER_S)
+/* How long after a clash more ranks of the same launches may come. */
+#define AFTER_CLASH_NS (5 * NS_PER_S)
+/* How late a launch's last ranks may come. The first is a worker's default join timeout. */
 #define LATE_NS		(300 * NS_PER_S)
-#define LATE_UNNAMED_NS (2 * REMNANT_NS)
+#define LATE_UNNAMED_NS (2 * AFTER_CLASH_NS)
 
-/* Tells the log about a launch. */
-#define SAY(io, job, format, ...)                                        \
+#define LOG_LAUNCH(io, job, format, ...)                                 \
 	logger_say(io->logger, "job %s: launch %s " format, (job)->name, \
 		   job_launch_text(job).text, ##__VA_ARGS__)
 
@@ -56,7 +55,7 @@ int launch_open(struct run *run, const struct weir_join *request, const struct k
 		return run_load(run, run->state, own) ?: run_expire(run, now_ns());
 	if (job->state == WEIR_JOB_IDLE || gathers(job, request->launch))
 		return 0;
-	/* The sender may have listed this box twice, which it learns from being told "busy". */
+	/* A worker that listed this box twice must meet the running job, to be told "busy". */
 	if (request->stripe > job->stripe && run_is_intact(run, now_ns()))
 		return 0;
 	if (*rivals >= JOB_MAX_LAUNCHES)
@@ -70,7 +69,7 @@ bool launch_is_in_doubt(const struct run *run, uint64_t now)
 	       (run->job.claimed_ns && now < run->job.claimed_ns + CLAIM_NS);
 }
 
-/* Its members hear of it in their grants, and leave. */
+/* Marks the launch as failed. Its members learn that from their next answers, and leave. */
 static int refuse_all(const struct join_io *io, struct run *run, uint64_t ranks)
 {
 	run->job.obstacle = (struct weir_obstacle){ .answer = WEIR_ANSWER_CLASH, .ranks = ranks };
@@ -85,9 +84,10 @@ int launch_fail(const struct join_io *io, struct run *run, uint64_t ranks)
 
 	if (run->job.obstacle.answer == WEIR_ANSWER_CLASH)
 		return 0;
-	SAY(io, &run->job,
-	    "fails: two workers claim %s; if two launches have this name, give each its own WEIR_LAUNCH",
-	    ranks ? ranks_text(ranks).text : "one rank");
+	LOG_LAUNCH(
+		io, &run->job,
+		"fails: two workers claim %s; if two launches have this name, give each its own WEIR_LAUNCH",
+		ranks ? ranks_text(ranks).text : "one rank");
 	if (job_is_launch(&run->job)) {
 		err = run_load(&owner, run->state, run->job.owner);
 		owner.job.clash = clash;
@@ -98,8 +98,6 @@ int launch_fail(const struct join_io *io, struct run *run, uint64_t ranks)
 	return err ?: refuse_all(io, run, ranks);
 }
 
-/* Where parents go round in a circle, a box's own ranks come back to it. That takes a while to see.
- */
 static bool may_be_circle(const struct weir_job *job, const struct weir_join *request, uint64_t now)
 {
 	return job->parent.port && (request->traits & WEIR_TRAIT_BOX) &&
@@ -116,7 +114,7 @@ int launch_contest(const struct join_io *io, struct run *run, const struct weir_
 {
 	uint64_t now = now_ns();
 
-	/* With one rank there is nothing to mix. */
+	/* With one rank, two launches cannot mix. */
 	if (run->job.size == 1)
 		return 0;
 	run->job.claimant = request->nonce;
@@ -160,10 +158,9 @@ bool launch_is_abandoned(const struct run *running, uint64_t now)
  * Under a name that other launches may have, the ranks that make up a whole job may be some of
  * each. Then more are about to come, so it waits for them as long again as these took.
  */
-static bool has_settled(const struct weir_job *job, uint64_t now)
+static bool has_waited_for_rivals(const struct weir_job *job, uint64_t now)
 {
-	uint64_t wait =
-		MIN(MAX(job->revised_ns - job->begun_ns, LEAST_SETTLING_NS), MOST_SETTLING_NS);
+	uint64_t wait = MIN(MAX(job->revised_ns - job->begun_ns, LEAST_WAIT_NS), MOST_WAIT_NS);
 
 	return (job->launch & WEIR_LAUNCH_UNIQUE) || job->size == 1 ||
 	       now >= job->revised_ns + wait;
@@ -173,18 +170,20 @@ static bool has_settled(const struct weir_job *job, uint64_t now)
  * Ranks that come just after a clash may be the last of those launches, whose peers have failed
  * already, or the first of a new one. They are the former if no more follow.
  */
-static bool is_remnant(const struct weir_job *job, const struct weir_setback *clash, uint64_t now)
+static bool is_rest_of_clash(const struct weir_job *job, const struct weir_setback *clash,
+			     uint64_t now)
 {
 	return clash->at_ns && clash->launch == job->launch && job->begun_ns > clash->at_ns &&
-	       job->begun_ns < clash->at_ns + REMNANT_NS && now > job->revised_ns + REMNANT_NS;
+	       job->begun_ns < clash->at_ns + AFTER_CLASH_NS &&
+	       now > job->revised_ns + AFTER_CLASH_NS;
 }
 
 /*
  * Ranks that another run keeps out give up after some seconds. If that run then ends, the rest of
  * their launch would wait for them in vain. Returns those that are gone, of the ranks below 64.
  */
-static uint64_t deserters(const struct weir_job *job, const struct weir_setback *kept_out,
-			  uint64_t present)
+static uint64_t ranks_that_gave_up(const struct weir_job *job, const struct weir_setback *kept_out,
+				   uint64_t present)
 {
 	const uint64_t late = job->launch & WEIR_LAUNCH_UNIQUE ? LATE_NS : LATE_UNNAMED_NS;
 
@@ -210,15 +209,16 @@ static int note_kept_out(struct run *run, struct run *holder, uint64_t ranks)
 	return run_save_job(owner);
 }
 
+/* Keeps the obstacle for the answers to report, and saves and logs it if it is of a new kind. */
 static int note_obstacle(const struct join_io *io, struct run *run, struct weir_obstacle obstacle)
 {
-	bool news = obstacle.answer != run->job.obstacle.answer;
+	bool changed = obstacle.answer != run->job.obstacle.answer;
 
-	if (news && obstacle.answer == WEIR_ANSWER_BUSY)
-		SAY(io, &run->job, "is kept out by a run that has a rank at %s",
-		    addr_text(&obstacle.host).text);
+	if (changed && obstacle.answer == WEIR_ANSWER_BUSY)
+		LOG_LAUNCH(io, &run->job, "is kept out by a run that has a rank at %s",
+			   addr_text(&obstacle.host).text);
 	run->job.obstacle = obstacle;
-	return news ? run_save_job(run) : 0;
+	return changed ? run_save_job(run) : 0;
 }
 
 int launch_review(const struct join_io *io, struct run *run, bool *may_start)
@@ -237,11 +237,11 @@ int launch_review(const struct join_io *io, struct run *run, bool *may_start)
 	err = run_load(&holder, run->state, run->job.owner);
 	if (err)
 		return err;
-	*may_start &= has_settled(&run->job, now) &&
+	*may_start &= has_waited_for_rivals(&run->job, now) &&
 		      (holder.job.state != WEIR_JOB_RUNNING || launch_is_abandoned(&holder, now));
-	if (!whole && is_remnant(&run->job, &holder.job.clash, now))
+	if (!whole && is_rest_of_clash(&run->job, &holder.job.clash, now))
 		return refuse_all(io, run, holder.job.clash.ranks);
-	gone = deserters(&run->job, &holder.job.kept_out, share.low);
+	gone = ranks_that_gave_up(&run->job, &holder.job.kept_out, share.low);
 	if (run_is_intact(&holder, now))
 		obstacle = launch_as_obstacle(&holder, now);
 	else if (gone && !whole)
@@ -252,7 +252,7 @@ int launch_review(const struct join_io *io, struct run *run, bool *may_start)
 	return err ?: note_obstacle(io, run, obstacle);
 }
 
-/* A controller that is killed on the way leaves no run in two entries: its members join again. */
+/* The launch's own entry goes first, so a kill leaves the run in neither, and it gathers again. */
 int launch_take_job(const struct join_io *io, struct run *run)
 {
 	const struct run chosen = *run;
@@ -262,10 +262,10 @@ int launch_take_job(const struct join_io *io, struct run *run)
 		return 0;
 	err = job_destroy(run) ?: run_load(run, chosen.state, chosen.job.owner);
 	if (!err && run->job.members) {
-		SAY(io, &chosen.job, "takes the job from launch %s, which %s",
-		    job_launch_text(&run->job).text,
-		    run->job.state == WEIR_JOB_RUNNING ? "has lost ranks or is silent" :
-							 "has yet to gather");
+		LOG_LAUNCH(io, &chosen.job, "takes the job from launch %s, which %s",
+			   job_launch_text(&run->job).text,
+			   run->job.state == WEIR_JOB_RUNNING ? "has lost ranks or is silent" :
+								"has yet to gather");
 		err = run_end(run);
 	}
 	return err ?: uplink_report(io, run) ?: run_adopt(run, &chosen);

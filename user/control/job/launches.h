@@ -6,13 +6,11 @@
  */
 #pragma once
 
-#include "common/auth.h"
 #include "control/job/join_io.h"
-#include "control/job/run.h"
 
 /*
- * Replaces a job's run with the one in which the request's launch gathers, which it makes if need
- * be. Fails as job_open_subset(). Even then it counts the other launches that gather.
+ * Loads into run the entry in which the request's launch gathers, and makes it if need be. Fails as
+ * job_open_subset() does. Even then it counts the other launches that gather.
  */
 int launch_open(struct run *run, const struct weir_join *request, const struct key *key,
 		unsigned int *rivals);
@@ -27,10 +25,10 @@ bool launch_is_in_doubt(const struct run *run, uint64_t now);
 
 /* For a run that gathers at a root. Notes what is in its way, and says whether it may start. */
 int launch_review(const struct join_io *io, struct run *run, bool *may_start);
-/* Moves it into its job's entry, unless it is there. Whatever that had ends, or gathers anew. */
+/* Moves the launch into its job's own entry, and ends whatever run or gathering was there. */
 int launch_take_job(const struct join_io *io, struct run *run);
 
-/* What to tell those whom a running one keeps out. */
+/* Describes a running launch, for the answers to those that it keeps out. */
 struct weir_obstacle launch_as_obstacle(const struct run *running, uint64_t now);
 /* Whether a running one has been unable to make calls for so long that another may end it. */
 bool launch_is_abandoned(const struct run *running, uint64_t now);

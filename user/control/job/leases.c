@@ -3,10 +3,12 @@
 
 #include "common/ranks.h"
 #include "common/share.h"
+#include "control/job/join_answer.h"
 
-/* A joining worker speaks several times a second. */
+/* A joining worker repeats its request several times a second, so its lease can be short. */
 #define JOINING_LEASE_NS (3 * NS_PER_S)
 #define QUIET_NS	 (3 * WEIR_HEARTBEAT_MS * NS_PER_MS)
+#define PING_AFTER_NS	 (2 * WEIR_HEARTBEAT_MS * NS_PER_MS)
 /* Hosts that have vanished look like suspended ones, and must not keep their slots for ever. */
 #define LONGEST_SUSPENSION_NS (7 * 24 * 3600 * NS_PER_S)
 
@@ -35,7 +37,7 @@ static uint64_t able_seats(const struct run *run)
 	return seats;
 }
 
-/* Those, and the ones against which there is nothing but silence. */
+/* Those, and the members that may only be stopped, since all that is wrong is their silence. */
 static uint64_t wakeable_seats(const struct run *run)
 {
 	uint64_t seats = 0;
@@ -76,7 +78,7 @@ uint64_t run_gone_ranks(const struct run *run)
 	for_each_rank(seat, run->job.members) {
 		const enum weir_cause cause = trouble_at(run, seat);
 
-		/* Of a host, only the leader: its guests may well be alive. */
+		/* If a host's leader is gone, the other ranks of that host may well be alive. */
 		if (!(live & RANK_BIT(seat)) && !(run->members[seat].traits & WEIR_TRAIT_BOX))
 			gone |= share_of(run->members[seat].rank).low;
 		if (cause == WEIR_CAUSE_DEAD || cause == WEIR_CAUSE_SILENT)
@@ -108,14 +110,14 @@ static enum weir_death death_of(const struct run *run, unsigned int seat, uint64
 	uint64_t silence = run_silence_ns(run, seat, now);
 	uint64_t since_pause = now - MIN(run->job.paused_ns, now);
 
-	/* One that speaks again was only behind a firewall that rejects. */
+	/* A refused ping counts only while the member is silent: a firewall may have sent it. */
 	if (run->members[seat].dead == WEIR_DEAD_GONE && silence > WEIR_HEARTBEAT_MS * NS_PER_MS)
 		return WEIR_DEAD_GONE;
 	return MIN(silence, since_pause) > run->job.lease_ms * NS_PER_MS ? WEIR_DEAD_SILENT : 0;
 }
 
 /*
- * A lease only keeps ranks from waiting for one that is lost. While all are silent, as under
+ * A lease exists to keep ranks from waiting for one that is lost. While all are silent, as under
  * 'scontrol suspend', none is waiting. So their leases start anew when the first of them wakes.
  */
 static int expire_running(struct run *run, uint64_t now)
@@ -150,4 +152,34 @@ int run_expire(struct run *run, uint64_t now)
 	if (run->job.state == WEIR_JOB_JOINING)
 		return expire_joining(run, now);
 	return run->job.state == WEIR_JOB_RUNNING ? expire_running(run, now) : 0;
+}
+
+void leases_ping_silent(const struct join_io *io, const struct run *run, uint64_t now)
+{
+	for_each_rank(seat, run_live_seats(run)) {
+		struct weir_join ping = join_answer_new(WEIR_ANSWER_PING, run->members[seat].nonce);
+
+		if (run_silence_ns(run, seat, now) < PING_AFTER_NS)
+			continue;
+		ping.job = run->index;
+		ping.seat = seat;
+		join_io_send(io, &ping, &run->members[seat].path);
+	}
+}
+
+int leases_take_returned_ping(const struct join_io *io, const struct weir_join *message,
+			      size_t length)
+{
+	struct run run;
+	int err;
+
+	if (length < sizeof(*message) || message->answer != WEIR_ANSWER_PING ||
+	    message->job >= WEIR_MAX_JOBS || message->seat >= WEIR_MAX_RANKS)
+		return 0;
+	err = run_load(&run, io->state, message->job);
+	if (err || !(run_live_seats(&run) & RANK_BIT(message->seat)) ||
+	    run.members[message->seat].nonce != message->nonce)
+		return err;
+	run.members[message->seat].dead = WEIR_DEAD_GONE;
+	return run_save_member(&run, message->seat);
 }

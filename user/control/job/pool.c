@@ -28,7 +28,7 @@ struct view {
 	__u32 quota;
 };
 
-static int look(const struct run *run, struct view *view)
+static int read_view(const struct run *run, struct view *view)
 {
 	struct weir_tenant tenant = { .slots = WEIR_MAX_SLOTS };
 	int err = jobs_read(run->state, view->jobs);
@@ -51,7 +51,7 @@ static void mark_pages(const struct weir_job *job, bool *used)
 		used[job->pages[i]] = true;
 }
 
-/* Enough pages must be free. */
+/* Gives the job free pages until it holds that many slots. There must be enough of them. */
 static void hold(struct weir_job *job, const struct weir_job *others, __u32 slots)
 {
 	bool used[WEIR_MAX_PAGES] = { false };
@@ -69,11 +69,11 @@ static void hold(struct weir_job *job, const struct weir_job *others, __u32 slot
 int pool_reserve(struct run *run)
 {
 	struct view view;
-	int err = look(run, &view);
+	int err = read_view(run, &view);
 
 	if (err)
 		return err;
-	/* The tenant's other runs will make up for this page. */
+	/* Only pages that cannot be taken back count: balance_pool() shrinks the other runs. */
 	if (view.tenants.firm >= view.quota)
 		return -EDQUOT;
 	if (view.all.held == WEIR_MAX_PAGES)
@@ -95,14 +95,14 @@ static __u32 spare_pages(const struct weir_job *job, const struct view *view)
 	if (pool_is_elastic(job))
 		return MIN(left_of(free, POOL_RESERVE_PAGES),
 			   left_of(view->quota, view->tenants.held));
-	/* It keeps what it takes, so beyond the usual it leaves as much. */
+	/* Such a run never gives pages back, so beyond the usual it takes only half of the rest. */
 	return MIN(MIN(free, MAX(free / 2, usual)), left_of(view->quota, view->tenants.firm));
 }
 
 int pool_take(struct run *run, __u32 wanted)
 {
 	struct view view;
-	int err = look(run, &view);
+	int err = read_view(run, &view);
 	__u32 pages;
 
 	if (err)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The slot pool, in pages. A job holds some only during a run. */
+/* The pool of slots, which is handed out in pages. A job holds pages only during a run. */
 #pragma once
 
 #include "control/state/records.h"
@@ -16,19 +16,19 @@ static inline __u32 pool_pages_for(__u32 slots)
 /* Whether the run's window can change. With stripes or in a tree, other boxes would have a say. */
 bool pool_is_elastic(const struct weir_job *job);
 
-/* In pages. */
+/* How many pages some runs use. */
 struct pool_use {
 	__u32 held;
 	__u32 firm; /* of those, the ones that cannot be taken back */
 };
 
-/* jobs is every job's entry, and tenant is as they have it. */
+/* jobs is every entry. tenant is a tenant's index plus 1, or POOL_ANY_TENANT. */
 struct pool_use pool_use(const struct weir_job *jobs, __u32 tenant);
 
 /*
- * None of these saves the run. This one gives it its first page. It fails with -EDQUOT if its
- * tenant has no room, -ENOSPC if the pool has none, or -EAGAIN if it has none yet.
+ * Gives the run its first page. Fails with -EDQUOT if its tenant has no room, -ENOSPC if the pool
+ * has none, or -EAGAIN if other runs have yet to give some back. The caller saves the run.
  */
 int pool_reserve(struct run *run);
-/* Makes it hold as many of the wanted slots as its tenant and the pool can spare. */
+/* Gives it as many of the wanted slots as its tenant and the pool can spare. It saves nothing. */
 int pool_take(struct run *run, __u32 wanted);

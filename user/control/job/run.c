@@ -10,7 +10,6 @@
 #include "control/job/slots.h"
 #include "control/state/inner_maps.h"
 #include "control/sys/iface.h"
-#include "join.h"
 
 /* More of a rank's packets in a queue would only add delay. */
 #define MAX_BURST 256
@@ -50,7 +49,7 @@ int run_reset(struct run *run)
 
 	job->state = WEIR_JOB_IDLE;
 	job->used_ns = now_ns();
-	/* Slots keep the epoch of their last run, so it must not come up again soon. */
+	/* Slots keep the epoch of their last run, so the new one must not be a recent one. */
 	job->epoch = 1 + randombytes_uniform(UINT32_MAX);
 	memset(&job->size, 0, sizeof(*job) - offsetof(struct weir_job, size));
 	err = run_save_job(run);
@@ -78,7 +77,7 @@ static int begin(struct run *run, const struct weir_join *request)
 	return 0;
 }
 
-/* Its rank, if that can be, since routes name ranks. */
+/* A member's seat is its rank if that is free, since a packet's direction names ranks. */
 static unsigned int choose_seat(uint64_t taken, unsigned int rank)
 {
 	return rank < WEIR_MAX_RANKS && !(taken & RANK_BIT(rank)) ?
@@ -105,7 +104,7 @@ int run_admit(struct run *run, const struct weir_join *request, const struct wei
 	return run_revise(run, seat, request) ?: (int)seat;
 }
 
-static void revise(struct weir_job *job)
+static void note_change(struct weir_job *job)
 {
 	job->revision++;
 	job->roster++;
@@ -122,7 +121,7 @@ int run_revise(struct run *run, unsigned int seat, const struct weir_join *reque
 	member->payload = 0;
 	if (run->job.claimant == request->nonce)
 		run->job.claimed_ns = 0;
-	revise(&run->job);
+	note_change(&run->job);
 	return run_save_member(run, seat) ?: run_save_job(run);
 }
 
@@ -131,7 +130,7 @@ int run_dismiss(struct run *run, uint64_t seats)
 	int err;
 
 	run->job.members &= ~seats;
-	revise(&run->job);
+	note_change(&run->job);
 	err = run_save_job(run);
 	for_each_rank(seat, seats)
 		err = err ?: clear_member(run, seat);
@@ -203,10 +202,10 @@ static int fill_fanout(struct run *run)
 }
 
 /*
- * A result that XDP copies becomes a frame for every member behind a port, and XDP drops what does
- * not fit the port's ring. So a burst for all those members must fit.
+ * XDP copies a result for every member behind an interface, and drops what does not fit that
+ * interface's ring. So a burst of results for all those members must fit it.
  */
-static unsigned int burst_for_port(const struct run *run, __u32 ifindex)
+static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 {
 	unsigned int sharing = 0;
 	struct iface iface;
@@ -238,7 +237,7 @@ int run_agree(struct run *run)
 	job->unmerged = false;
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
-		unsigned int fits = burst_for_port(run, member->path.ifindex);
+		unsigned int fits = burst_for_interface(run, member->path.ifindex);
 
 		job->payload = MIN(job->payload, member->payload);
 		job->burst = MIN(job->burst, member->burst);

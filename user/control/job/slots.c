@@ -4,6 +4,7 @@
 #include "common/ranks.h"
 #include "control/job/pool.h"
 
+/* Reads the rounds that the run's slots had reached when it gave them back. */
 static int read_parking(const struct run *run, struct weir_parking *parking)
 {
 	int err = map_get(run->state->parked, run->index, parking);
@@ -62,8 +63,8 @@ int slots_read_rounds(const struct run *run, __u32 *rounds)
 	return read_seq(run, WEIR_OPENING_SLOT + 1, rounds);
 }
 
-/* Without the slots' locks, which packets would wait for. */
-static int count_lacks(const struct run *run, __u32 first, unsigned int *lacks)
+/* Counts for each seat the open rounds that wait for it. It takes no lock, lest packets wait. */
+static int count_awaited(const struct run *run, __u32 first, unsigned int *awaited)
 {
 	const __u32 count = MIN(run->job.held_slots - first, WEIR_PAGE_SLOTS);
 	struct weir_slot page[WEIR_PAGE_SLOTS];
@@ -72,23 +73,23 @@ static int count_lacks(const struct run *run, __u32 first, unsigned int *lacks)
 	for (const struct weir_slot *slot = page; slot < page + count && !err; slot++)
 		if (slot->epoch == run->job.epoch && slot->arrived)
 			for_each_rank(seat, slot->contributors & ~slot->arrived)
-				lacks[seat]++;
+				awaited[seat]++;
 	return err;
 }
 
 int slots_read_awaited(const struct run *run, uint64_t *seats)
 {
-	unsigned int lacks[WEIR_MAX_RANKS] = { 0 }, most = 1;
+	unsigned int awaited[WEIR_MAX_RANKS] = { 0 }, most = 1;
 	int err = 0;
 
 	for (__u32 first = 0; first < run->job.held_slots && !err; first += WEIR_PAGE_SLOTS)
-		err = count_lacks(run, first, lacks);
+		err = count_awaited(run, first, awaited);
 	*seats = 0;
 	for_each_rank(seat, run->job.members) {
-		if (lacks[seat] > most)
+		if (awaited[seat] > most)
 			*seats = 0;
-		most = MAX(most, lacks[seat]);
-		*seats |= lacks[seat] == most ? RANK_BIT(seat) : 0;
+		most = MAX(most, awaited[seat]);
+		*seats |= awaited[seat] == most ? RANK_BIT(seat) : 0;
 	}
 	return err;
 }
@@ -106,7 +107,7 @@ bool slots_are_settled(const struct run *run, __u32 calls)
 	return true;
 }
 
-/* A slot that goes on from its round, wherever it is then, still knows every old packet as old. */
+/* Saves each slot's round, so that it rejects old packets if the run gets it back later. */
 static int give_back(struct run *run, __u32 keep)
 {
 	struct weir_parking parking;
@@ -120,12 +121,13 @@ static int give_back(struct run *run, __u32 keep)
 	return err ?: run_save_job(run);
 }
 
+/* Lowers the grant at once. The pages go back when all calls with the larger grant have ended. */
 static int shrink(struct run *run, __u32 pages)
 {
 	struct weir_job *job = &run->job;
 	int err = 0;
 
-	/* Calls that keep to a grant keep to a larger one too. */
+	/* A call within a smaller grant is within this one too, so a wait under way can go on. */
 	if (pages < granted_pages(job) || !job->draining) {
 		grant(job, pages);
 		err = run_save_job(run) ?: slots_read_calls(run, &job->drain_seq);

@@ -16,7 +16,7 @@ int slots_read_calls(const struct run *run, __u32 *calls);
 int slots_read_rounds(const struct run *run, __u32 *rounds);
 /* The seats that the most open rounds lack; none if no round is open. */
 int slots_read_awaited(const struct run *run, uint64_t *seats);
-/* Whether every member that is still there has ended so many. */
+/* Whether every member that is still there has ended that many calls. */
 bool slots_are_settled(const struct run *run, __u32 calls);
 /* Takes a running job as far towards so many pages as is possible now. Repeat it to get there. */
 int slots_resize(struct run *run, __u32 pages);

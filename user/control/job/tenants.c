@@ -16,7 +16,7 @@ static int find(const struct state *state, const char *name)
 	return err ?: -ENOENT;
 }
 
-int tenant_find(const struct state *state, const char *name)
+static int tenant_find(const struct state *state, const char *name)
 {
 	int index = *name ? find(state, name) : -ENOENT;
 
@@ -36,7 +36,7 @@ int tenant_find_for_job(const struct state *state, const char *job_name)
 
 int tenant_add(const struct state *state, const struct weir_tenant *wanted, const struct key *key)
 {
-	int index = offload_check_jobs(state) ?: find(state, "");
+	int index = offload_check_jobs(state) ?: find(state, ""), err;
 
 	if (find(state, wanted->name) >= 0)
 		return fail(EEXIST, "the tenant '%s' already exists; delete it first to change it",
@@ -46,9 +46,9 @@ int tenant_add(const struct state *state, const struct weir_tenant *wanted, cons
 			    WEIR_MAX_TENANTS);
 	if (index < 0)
 		return index;
-	return map_set(state->tenant_key, index, key->digest) ?:
-		       map_set(state->tenants, index, wanted) ?:
-								index;
+	/* The tenant exists with the second write, so it is never without its key. */
+	err = map_set(state->tenant_key, index, key->digest);
+	return err ?: map_set(state->tenants, index, wanted) ?: index;
 }
 
 int tenants_sweep(const struct state *state)
@@ -79,7 +79,7 @@ int tenant_delete(const struct state *state, const char *name)
 	return err ?: tenants_sweep(state);
 }
 
-struct weir_job tenant_job_terms(const struct weir_tenant *tenant)
+struct weir_job tenant_job_settings(const struct weir_tenant *tenant)
 {
 	return (struct weir_job){ .max_ranks = tenant->max_ranks,
 				  .slots = MIN(tenant->slots, JOB_DEFAULT_SLOTS),
@@ -105,7 +105,7 @@ int tenant_make_job(struct run *run, const struct state *state, __u32 index, con
 
 	if (err)
 		return err;
-	job = tenant_job_terms(&tenant);
+	job = tenant_job_settings(&tenant);
 	job.tenant = index + 1;
 	snprintf(job.name, sizeof(job.name), "%s", job_name);
 	err = job_add(state, &job, key);

@@ -40,9 +40,7 @@ static __u64 read_number(struct typed_value value)
 	return number;
 }
 
-/*
- * Gives an enum's value the number that its name has now. Any other number, such as flags, stays.
- */
+/* Gives an enum's value the number that its name has now. Other numbers, such as flags, stay. */
 static __u64 renumber(struct typed_value to, struct typed_value from, __u64 number)
 {
 	const struct btf_type *now = type_of(to), *then = type_of(from);

@@ -82,9 +82,7 @@ int map_get_range(int map, __u32 first, __u32 count, void *values)
 	result = bpf_map_lookup_batch(map, first ? &before : NULL, &last, keys, values, &count,
 				      NULL);
 	free(keys);
-	/*
-	 * A batch that reaches the end of the map reports -ENOENT, although it has read the values.
-	 */
+	/* A batch that reaches the end of the map reports -ENOENT, but has read the values. */
 	return result == -ENOENT ? 0 : checked(result, map, "read");
 }
 

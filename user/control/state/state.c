@@ -66,9 +66,7 @@ static int read_settings(int config, struct weir_config *settings, struct bpf_ma
 	return err;
 }
 
-/*
- * From the exchange until a migration ends, the maps that are aside are those of the older layout.
- */
+/* From a migration's exchange until its end, the maps aside are those of the older layout. */
 static void find_former_config(struct state *state)
 {
 	scoped_fd config = bpf_obj_get(state_path(state, ASIDE_MAPS, "weir_config").text);
@@ -270,9 +268,7 @@ int state_check_current(const struct state *state)
 
 	if (map_get(state->config, 0, &settings))
 		return -EIO;
-	/*
-	 * Only a detach leaves this mark. Pins that vanish without it leave the programs running.
-	 */
+	/* Only a detach leaves this mark. If pins vanish without it, the programs still run. */
 	if (settings.unsettled & WEIR_UNSETTLED_STATE)
 		return fail(ENOENT, "Weir was detached, and %s removed", state->dir);
 	err = find_config_pin(state, &pin);

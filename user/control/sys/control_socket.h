@@ -7,9 +7,7 @@
 
 /* Returns the socket, or -EAFNOSUPPORT if the host lacks that version. */
 int control_socket_open(int family, unsigned int port);
-/*
- * Returns a datagram's length, or -1 if none waits. Sets path's two ends, but for the local port.
- */
+/* Returns a datagram's length, or -1 if none waits. Sets both ends of path but the local port. */
 ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_path *path);
 /*
  * Takes the next ICMP error, or returns -1 if there is none. If it says that a port is closed, this

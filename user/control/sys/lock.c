@@ -6,9 +6,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-/*
- * A waiter checks who holds the lock this often, and gives up if so many checks find the same one.
- */
+/* A waiter checks who holds the lock this often, and gives up if it stays the same so long. */
 #define CHECK_NS       (500 * NS_PER_MS)
 #define STOPPED_CHECKS 4
 #define RUNNING_CHECKS 120

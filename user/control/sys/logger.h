@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Where the control code sends sentences for the user: the log of the controller, or the notes of a
- * command.
- */
+/* Where the control code sends sentences: to the controller's log, or to a command's notes. */
 #pragma once
 
 #include <stdarg.h>

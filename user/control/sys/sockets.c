@@ -76,9 +76,7 @@ static void search_table(struct search *search, int family, const char *path)
 		fclose(table);
 }
 
-/*
- * Whether the descriptor is of a wanted socket. Each matches once, though processes may share it.
- */
+/* Whether the descriptor is of a wanted socket. One that processes share matches only once. */
 static bool take_match(struct search *search, const char *path)
 {
 	static const char prefix[] = "socket:[";
