@@ -61,7 +61,7 @@ PARTS = {
     "growth": contests(
         "2 to 32 ranks, with a plot",
         *(Contest(f"{ranks} ranks", ports(ranks, 100), f"weir {PEERS}", 1, divisor=4)
-          for ranks in (2, 4, 8, 16, 32)),
+          for ranks in (2, 4, 8, 32)),
         tools=("gnuplot",)),
     "armed": contests(
         "one-armed, with the box's link 8, 4 and 2 times a worker's",

@@ -94,17 +94,17 @@ def add_headline(figures: Figures, measured: Measured) -> None:
         return
     speeds = {name: over_best_peer(measured, *row) for name, row in HEADLINE.items()}
     figures.add_plot("headline", "Weir's speed over the better of Gloo and Open MPI", plots.bars(
-        speeds, "Allreduce of 16 MiB: speed over the better of Gloo and Open MPI"))
+        speeds, "Speed over the best peer (16 MiB unless stated)"))
     eight, four, *unshaped = (f"{speeds[name]:.2f}x" for name in (
         "500 Mbit/s, 8 ranks", "500 Mbit/s, 4 ranks", "Unshaped, 8 ranks, MTU 3498",
         "Unshaped, 4 ranks"))
     figures.texts["headline"] = f"""{figures.texts.pop("headline.svg")}
 
-- [Allreduce](docs/performance/performance.md) on 500 Mbit/s links runs at {eight} the speed of the
-  best peer with eight ranks, and {four} with four. Where CPUs are the limit and not links, it has
+- [Allreduce](docs/performance/performance.md), beside the better of Gloo and Open MPI: {eight} with
+  eight ranks on 500 Mbit/s links, and {four} with four. Where CPUs are the limit and not links,
   {unshaped[0]} and {unshaped[1]}.
-- [Sharding](docs/performance/performance-rpc.md) makes the cheapest requests' p99
-  {gains(measured["rpc-mixes"].rows)} lower than hashing does on 16 emulated queues at 80% load, and
+- [Sharding](docs/performance/performance-rpc.md), beside hashing: the cheapest requests' p99 gains
+  {gains(measured["rpc-mixes"].rows)} on 16 emulated queues at 80% load, and
   {gains(measured["rpc-real"].rows + measured["rpc-local"].rows)} with real servers on two cores.
 
 The network is emulated, and all hosts share {the_machine(measured)}."""

@@ -16,7 +16,7 @@ from .results import Row
 GREY, BLUE, ORANGE = "#7d8590", "#2f81f7", "#d9730d"
 CURVE_COLOURS = BLUE, ORANGE, "#2da44e", "#a371f7", "#db61a2"
 SVG = "http://www.w3.org/2000/svg"
-STYLE = f"""set border 3 linecolor '{GREY}'; set tics nomirror textcolor '{GREY}'
+STYLE = f"""set border 3 linecolor '{GREY}'; set tics out nomirror textcolor '{GREY}'
 set xlabel textcolor '{GREY}'; set ylabel textcolor '{GREY}'; set key textcolor '{GREY}'
 """
 

@@ -10,6 +10,8 @@ from benchmarks.results import Results
 from benchmarks.tables import Table
 from weir_testbed import ROOT, TestbedError
 
+pytestmark = pytest.mark.smoke
+
 
 def test_the_pages_show_the_results():
     figures = pages.make_figures(pages.load(ROOT / pages.RESULTS))
