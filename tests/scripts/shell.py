@@ -68,7 +68,7 @@ class Shell:
                                    stdout=pipe, stderr=pipe, start_new_session=True,
                                    preexec_fn=restore_signals)
         self.started.append(process)
-        if command[0] in (SCRIPTS / "demo", SCRIPTS / "bench"):
+        if command[0] in (SCRIPTS / "demo", *SCRIPTS.glob("bench*")):
             self.testbeds.append(f"{command[0].name}-{process.pid}")
         return process
 
