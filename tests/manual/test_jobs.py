@@ -28,6 +28,8 @@ def test_allreduce(reader):
 
 
 def test_performance(reader):
+    reader.skip("make bench", "it is slow; tests/scripts tries the benchmarks with --quick")
+    reader.skip("Contest(", "it is two lines of the benchmarks' own source")
     reader.serve_job()
     table, _ = reader.on_workers(2, reader.block("weir bench", ("-e 64M", "-e 1M")))
     columns = re.findall(r"^\| `(\w+)` \|", reader.page.path.read_text().split("own cluster")[1],
