@@ -25,9 +25,7 @@ static uint64_t below(struct simulation *sim, uint64_t limit)
 	return lossy_network_draw(&sim->net, limit);
 }
 
-/*
- * BPF_PROG_RUN has no egress program, so this makes each member's copy of a result as that would.
- */
+/* A test run has no egress program, so this makes each member's copy of a result. */
 static void fan_out(struct simulation *sim, const struct run *run, const struct datagram *datagram,
 		    const void *result)
 {

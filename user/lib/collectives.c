@@ -34,10 +34,7 @@ static int submit(struct weir_comm *comm, struct call *call, struct weir_work *w
 	if (err)
 		return collective_refuse(comm, call, err);
 	err = progress_submit(&comm->progress, work, background);
-	/*
-	 * No thread could be started to give this call its turn, so later ones would pair up
-	 * wrongly.
-	 */
+	/* Without a thread this call gets no turn, and later ones would pair up wrongly. */
 	if (err == -EAGAIN)
 		weir_comm_abort(comm);
 	return err;

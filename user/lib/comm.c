@@ -26,8 +26,10 @@ struct subset_use {
 	uint64_t times;
 };
 
-static void free_comm(struct weir_comm *comm)
+void weir_comm_close(struct weir_comm *comm)
 {
+	if (!comm)
+		return;
 	progress_free(&comm->progress);
 	for (struct subset_use *use = comm->subsets, *next; use; use = next) {
 		next = use->next;
@@ -54,7 +56,7 @@ static int open_with(struct weir_comm **opened, struct options *options)
 	err = progress_init(&comm->progress, &comm->options,
 			    comm->options.standby.count ? standby_turn : progress_run);
 	if (err)
-		free_comm(comm);
+		weir_comm_close(comm);
 	else
 		*opened = comm;
 	return err;
@@ -289,10 +291,4 @@ void weir_comm_abort(struct weir_comm *comm)
 	if (comm && !progress_is_inherited(&comm->progress))
 		progress_abort(&comm->progress);
 	errno = saved;
-}
-
-void weir_comm_close(struct weir_comm *comm)
-{
-	if (comm)
-		free_comm(comm);
 }

@@ -196,9 +196,7 @@ static int gather_ids(struct exchange *x)
 	return err;
 }
 
-/*
- * Where a block's elements share a scale, cutting part of a block would change the result's bits.
- */
+/* Where a block shares a scale, cutting out a part of it would change the result's bits. */
 static struct packer new_packer(const struct exchange *x)
 {
 	return (struct packer){ .width = x->in->width,

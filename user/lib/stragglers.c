@@ -6,13 +6,7 @@
 static struct call quorum_sum(const void *in, void *out, size_t count, enum weir_type type,
 			      enum weir_op op, struct weir_coverage *coverage)
 {
-	return (struct call){ .in = in,
-			      .out = out,
-			      .count = count,
-			      .type = type,
-			      .op = op,
-			      .quorum = true,
-			      .coverage = coverage };
+	return (struct call){ in, out, count, type, op, .quorum = true, .coverage = coverage };
 }
 
 static int check_coverage(const struct weir_comm *comm, const struct call *call)

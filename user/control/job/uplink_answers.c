@@ -113,9 +113,7 @@ int uplink_hear(const struct join_io *io, struct weir_join *answer, const struct
 	struct run run;
 	struct key key;
 
-	/*
-	 * A dead worker's host answers a ping by ICMP. A box's port stays open, so it must reply.
-	 */
+	/* A dead worker's host answers a ping by ICMP, but a box's port stays open. */
 	if (index == -ENOENT && answer->answer == WEIR_ANSWER_PING) {
 		answer->prefix.kind = WEIR_KIND_JOIN;
 		join_io_send(io, answer, path);

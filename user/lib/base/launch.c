@@ -86,9 +86,7 @@ static uint64_t name_torchrun(void)
 	/* Each torchrun makes a folder with a random name, and in it one for each attempt. */
 	if (nodes == 1 && attempt)
 		return mix(name, errors, strchrnul(attempt + 1, '/') - errors) | WEIR_LAUNCH_UNIQUE;
-	/*
-	 * Without --rdzv-id every run is "none". A Slurm step with all the nodes tells them apart.
-	 */
+	/* Without --rdzv-id all runs are "none", but a step with all nodes differs. */
 	if (!strcmp(variable_text("TORCHELASTIC_RUN_ID"), "none") && nodes &&
 	    count_in("SLURM_STEP_NUM_TASKS") == nodes)
 		return mix_slurm_step(name);

@@ -21,6 +21,12 @@ struct missing_ranks {
 	struct named_ranks by_cause[WEIR_CAUSES];
 };
 
+/* A poll, with room for the box to name ranks in its answer where seats are not ranks. */
+struct poll_packet {
+	struct weir_hdr hdr;
+	struct weir_trail trail;
+};
+
 static inline bool named_ranks_any(struct named_ranks named)
 {
 	return named.ranks || named.one.count;

@@ -16,6 +16,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "common/packet.h"
 #include "common/util.h"
 
@@ -39,8 +41,7 @@ typedef void result_handler(void *context, const struct result *result);
  */
 struct rounds {
 	struct session session; /* its window counts the data slots of all stripes */
-	/* Returns the slot's next packet. Fill in its direction, meta and payload, then submit it.
-	 */
+	/* Returns the slot's next packet, for the caller to fill in and then submit. */
 	struct weir_hdr *(*prepare)(struct rounds *rounds, unsigned int slot,
 				    enum weir_lanes lanes);
 	void (*submit)(struct rounds *rounds, unsigned int slot, size_t payload_length);
@@ -56,6 +57,7 @@ struct traffic {
 struct transport {
 	const struct transport_ops *ops;
 	struct rounds *rounds;
+	atomic_uint *settled; /* see transport_settle() */
 };
 
 /* Only one thread at a time may call these, except for set_timeout() and report(). */
@@ -65,8 +67,7 @@ struct transport_ops {
 	/* Passes on the results that have arrived, and says whether anything had. Never waits. */
 	bool (*receive)(struct transport *transport, uint64_t now, result_handler *handler,
 			void *context);
-	/* Runs timers. Fails if the rounds cannot finish, with -EHOSTDOWN if a standby could help.
-	 */
+	/* Runs timers. Fails if the rounds cannot finish: -EHOSTDOWN if the box is lost. */
 	int (*tick)(struct transport *transport, uint64_t now);
 	/* Takes the place of tick() while there is no call. It fails only with -EHOSTDOWN. */
 	int (*watch)(struct transport *transport, uint64_t now);
@@ -74,11 +75,16 @@ struct transport_ops {
 	bool (*wait)(struct transport *transport, int wake_fd, uint64_t deadline_ns);
 	unsigned int (*in_flight)(const struct transport *transport);
 	struct traffic (*traffic)(const struct transport *transport);
-	/* Lets the box know that so many calls have ended, so that it can take back their slots. */
-	void (*settle)(struct transport *transport, __u32 calls);
+
 	void (*set_timeout)(struct transport *transport, unsigned int timeout_ms);
 	/* Tells the other ranks of an abort or a loss. It is safe in a signal handler. */
 	void (*report)(struct transport *transport, struct weir_trouble trouble);
 	/* Leaves the job, unless this is a forked child, and frees the transport. */
 	void (*close)(struct transport *transport);
 };
+
+/* Later heartbeats tell the box that so many calls have ended, so it can take back their slots. */
+static inline void transport_settle(struct transport *transport, __u32 calls)
+{
+	atomic_store_explicit(transport->settled, calls, memory_order_relaxed);
+}

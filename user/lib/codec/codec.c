@@ -7,7 +7,7 @@ const struct codec *const *codec_list(void)
 #if defined(__x86_64__)
 	static const struct codec *const list[] = { &codec_avx2, &codec_portable, NULL };
 
-	/* We may be called from a constructor that runs before the compiler's own. */
+	/* This may be called from a constructor that runs before the compiler's own. */
 	__builtin_cpu_init();
 	return __builtin_cpu_supports("avx2") ? list : list + 1;
 #elif defined(__AARCH64EL__)

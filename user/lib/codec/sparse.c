@@ -38,10 +38,11 @@ static uint64_t bits_that_count(const struct chunk *whole)
 	return ~signs;
 }
 
-static bool has_values(const struct chunk *whole, size_t block, uint64_t counted)
+static bool has_values(const struct chunk *whole, const void *source, size_t block,
+		       uint64_t counted)
 {
 	struct extent extent = extent_of(whole, block);
-	const char *bytes = (const char *)whole->in + extent.offset;
+	const char *bytes = source + extent.offset;
 	uint64_t any = 0, word = 0;
 
 	for (size_t i = 0; i < extent.length / sizeof(word); i++) {
@@ -62,8 +63,8 @@ bool sparse_is_worthwhile(const struct chunk *whole)
 
 	/* The samples are unevenly spaced, so that a regular pattern cannot mislead them. */
 	for (size_t i = 0; i < SAMPLES && zeros < SAMPLES / 8; i++)
-		zeros += !has_values(whole, i * stride + (i * 0x9e3779b97f4a7c15 >> 32) % stride,
-				     counted);
+		zeros += !has_values(whole, whole->in,
+				     i * stride + (i * 0x9e3779b97f4a7c15 >> 32) % stride, counted);
 	return zeros == SAMPLES / 8;
 }
 
@@ -80,10 +81,11 @@ static size_t block_at(const struct span *span, unsigned int bit)
 	return (bit / PIECE_BLOCKS * span->spans + span->index) * PIECE_BLOCKS + bit % PIECE_BLOCKS;
 }
 
-void span_init(struct span *span, const struct chunk *whole, size_t index, size_t spans)
+void span_init(struct span *span, struct chunk whole, size_t index, size_t spans)
 {
-	size_t blocks = howmany(whole->count, CODEC_BLOCK);
+	size_t blocks = howmany(whole.count, CODEC_BLOCK);
 
+	span->whole = whole;
 	span->index = index;
 	span->spans = spans;
 	span->blocks = howmany(howmany(blocks, PIECE_BLOCKS) - index, spans) * PIECE_BLOCKS;
@@ -101,23 +103,24 @@ static bool is_mapped(const struct span *span, unsigned int bit)
 	return span->map[bit / 64] >> bit % 64 & 1;
 }
 
-void span_put_map(const struct span *span, const struct chunk *whole, void *payload)
+void span_put_map(const struct span *span, const void *source, void *payload)
 {
-	const uint64_t counted = bits_that_count(whole);
+	const uint64_t counted = bits_that_count(&span->whole);
 	uint8_t *map = memset(payload, 0, span_map_bytes(span));
 
 	for (unsigned int bit = 0; bit < span->blocks; bit++)
-		map[bit / 8] |= has_values(whole, block_at(span, bit), counted) << bit % 8;
+		map[bit / 8] |= has_values(&span->whole, source, block_at(span, bit), counted)
+				<< bit % 8;
 }
 
-void span_get_map(struct span *span, const struct chunk *whole, const void *payload)
+void span_get_map(struct span *span, const void *payload)
 {
 	memcpy(span->map, payload, span_map_bytes(span));
 	for (unsigned int bit = 0; bit < span->blocks; bit++) {
-		struct extent extent = extent_of(whole, block_at(span, bit));
+		struct extent extent = extent_of(&span->whole, block_at(span, bit));
 
 		if (!is_mapped(span, bit))
-			memset((char *)whole->out + extent.offset, 0, extent.length);
+			memset(span->whole.out + extent.offset, 0, extent.length);
 	}
 }
 
@@ -130,30 +133,32 @@ struct batch span_batch(const struct span *span, unsigned int first, unsigned in
 	return batch;
 }
 
-void span_pack(const struct span *span, struct batch batch, const struct chunk *whole, void *packed)
+void span_pack(const struct span *span, struct batch batch, const void *source, void *packed)
 {
+	const struct chunk *whole = &span->whole;
+
 	for (unsigned int bit = batch.first; bit < batch.end; bit++) {
 		struct extent extent;
 
 		if (!is_mapped(span, bit))
 			continue;
 		extent = extent_of(whole, block_at(span, bit));
-		memcpy(packed, (const char *)whole->in + extent.offset, extent.length);
+		memcpy(packed, source + extent.offset, extent.length);
 		memset(packed + extent.length, 0, block_bytes(whole) - extent.length);
 		packed += block_bytes(whole);
 	}
 }
 
-void span_unpack(const struct span *span, struct batch batch, const struct chunk *whole,
-		 const void *packed)
+void span_unpack(const struct span *span, struct batch batch, const void *packed)
 {
+	const struct chunk *whole = &span->whole;
 	for (unsigned int bit = batch.first; bit < batch.end; bit++) {
 		struct extent extent;
 
 		if (!is_mapped(span, bit))
 			continue;
 		extent = extent_of(whole, block_at(span, bit));
-		memcpy((char *)whole->out + extent.offset, packed, extent.length);
+		memcpy(whole->out + extent.offset, packed, extent.length);
 		packed += block_bytes(whole);
 	}
 }

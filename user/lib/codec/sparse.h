@@ -15,6 +15,7 @@
 #define SPARSE_LEAST 16384
 
 struct span {
+	struct chunk whole; /* the call's vector */
 	size_t index, spans;
 	unsigned int blocks;
 	uint64_t map[SPAN_BLOCKS / 64];
@@ -25,21 +26,18 @@ struct batch {
 	unsigned int first, end, blocks;
 };
 
-/* In all of these functions, whole is the call's entire vector. */
-
-/* Whether at least an eighth of a sample of its blocks is zero. */
+/* Whether at least an eighth of a sample of a whole vector's blocks is zero. */
 bool sparse_is_worthwhile(const struct chunk *whole);
 size_t sparse_spans(size_t count, unsigned int window);
 
-void span_init(struct span *span, const struct chunk *whole, size_t index, size_t spans);
+void span_init(struct span *span, struct chunk whole, size_t index, size_t spans);
 size_t span_map_bytes(const struct span *span);
-void span_put_map(const struct span *span, const struct chunk *whole, void *payload);
+/* source is the input, or one of the partitions that take its place. */
+void span_put_map(const struct span *span, const void *source, void *payload);
 /* Takes the agreed map, and zeroes the output's other blocks. */
-void span_get_map(struct span *span, const struct chunk *whole, const void *payload);
+void span_get_map(struct span *span, const void *payload);
 
 /* The next mapped blocks from bit first on, but at most so many. */
 struct batch span_batch(const struct span *span, unsigned int first, unsigned int most);
-void span_pack(const struct span *span, struct batch batch, const struct chunk *whole,
-	       void *packed);
-void span_unpack(const struct span *span, struct batch batch, const struct chunk *whole,
-		 const void *packed);
+void span_pack(const struct span *span, struct batch batch, const void *source, void *packed);
+void span_unpack(const struct span *span, struct batch batch, const void *packed);

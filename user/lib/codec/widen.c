@@ -20,9 +20,7 @@ static inline float widen_f16(uint32_t half)
 	const uint32_t rebias = (F32_BIAS - F16_BIAS) << F32_EXP_SHIFT;
 	uint32_t size = half & (SIGN16 - 1), bits = size << (F32_EXP_SHIFT - F16_FRACTION);
 	float tiny = (float)(int32_t)size * 0x1p-24f;
-	/*
-	 * These are masks because the compiler will not vectorize a choice that involves a product.
-	 */
+	/* Masks are used since the compiler will not vectorize a choice of products. */
 	uint32_t special = -(uint32_t)(size >= F16_INFINITY);
 	uint32_t subnormal = -(uint32_t)(size >> F16_FRACTION == 0);
 

@@ -12,8 +12,7 @@ struct missed_call {
 	max_align_t out[];
 };
 
-/* A coded call must hold a partition to be valid, so this one holds the first. It is assigned none.
- */
+/* A coded call must hold some partition to be valid. This one is never assigned it. */
 static int init_task(struct missed_call *missed, const struct session *session)
 {
 	const void *parts[WEIR_MAX_RANKS] = { missed->out };

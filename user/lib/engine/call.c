@@ -71,25 +71,20 @@ size_t call_overwritten_bytes(const struct call *call, unsigned int size)
 	return overlap(in, output_of(call, size)) ? in.end - in.start : 0;
 }
 
+/* A call may be in place. If it has segments, the smaller buffer must then be this rank's one. */
 static int check_overlap(const struct call *call, const struct session *session)
 {
 	struct extent in = input_of(call, session->size), out = output_of(call, session->size);
 	size_t own = session->rank * call->count * types[call->type].bytes;
+	bool scatters = call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER;
+	bool gathers = call->collective == WEIR_COLLECTIVE_ALLGATHER;
 
-	if (!overlap(in, out))
+	if (!overlap(in, out) || in.start + (scatters ? own : 0) == out.start + (gathers ? own : 0))
 		return 0;
-	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
-		return out.start == in.start + own ?
-			       0 :
-			       fail(EINVAL,
-				    "the buffers overlap, and out is not this rank's part of in");
-	if (call->collective == WEIR_COLLECTIVE_ALLGATHER)
-		return in.start == out.start + own ?
-			       0 :
-			       fail(EINVAL,
-				    "the buffers overlap, and in is not this rank's part of out");
-	return in.start == out.start ? 0 :
-				       fail(EINVAL, "the buffers overlap without being the same");
+	if (!scatters && !gathers)
+		return fail(EINVAL, "the buffers overlap without being the same");
+	return fail(EINVAL, "the buffers overlap, and %s is not this rank's part of %s",
+		    scatters ? "out" : "in", scatters ? "in" : "out");
 }
 
 static int prepare_buffers(struct call *call, const struct session *session)

@@ -20,27 +20,15 @@ struct format {
 	size_t bytes;
 };
 
-static struct chunk vector_of(const struct slot_cursor *cursor, const void *source)
-{
-	struct chunk whole = task_segment(cursor->task, 0);
-
-	whole.in = source;
-	return whole;
-}
-
 /* The part's values in one of the rank's sources. A sparse batch is first packed into room. */
 static struct chunk read_part(const struct slot_cursor *cursor, const struct part *part,
 			      const void *source, union room *room)
 {
-	struct chunk chunk = part->chunk, whole;
+	struct chunk chunk = part->chunk;
 
-	if (!cursor->task->sparse) {
-		chunk.in = source + (chunk.in - cursor->task->call.in);
-		return chunk;
-	}
-	whole = vector_of(cursor, source);
-	span_pack(&cursor->span, part->batch, &whole, room);
-	chunk.in = room;
+	if (cursor->task->sparse)
+		span_pack(&cursor->span, part->batch, source, room);
+	chunk.in = cursor->task->sparse ? room : source + (chunk.in - cursor->task->call.in);
 	return chunk;
 }
 
@@ -89,11 +77,11 @@ static void fill(const struct slot_cursor *cursor, const void *source, struct we
 	struct chunk chunk, slice;
 	union room room;
 
-	chunk = cursor->round == ROUND_MAP ? vector_of(cursor, source) :
-					     read_part(cursor, &cursor->part, source, &room);
+	if (cursor->round != ROUND_MAP)
+		chunk = read_part(cursor, &cursor->part, source, &room);
 	switch (cursor->round) {
 	case ROUND_MAP:
-		span_put_map(&cursor->span, &chunk, payload);
+		span_put_map(&cursor->span, source, payload);
 		break;
 	case ROUND_PLAIN:
 		plain_put(&chunk, payload);
@@ -140,7 +128,6 @@ static void add_source(const struct slot_cursor *cursor, const void *source,
 static void send_round(struct slot_cursor *cursor, enum round_kind round)
 {
 	const struct task *task = cursor->task;
-
 	unsigned int sources = task->sparse || cursor->part.chunk.in ? task->source_count : 0;
 	struct weir_hdr *packet;
 	struct format format;
@@ -178,39 +165,15 @@ static void get_values(const struct slot_cursor *cursor, const struct chunk *chu
 
 static void take_values(struct slot_cursor *cursor, const void *payload)
 {
-	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done), whole;
+	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done);
 	union room room;
 
 	chunk.out = cursor->task->sparse ? &room : chunk.out;
 	if (chunk.out)
 		get_values(cursor, &chunk, payload);
 	cursor->done += chunk.count;
-	if (!cursor->task->sparse)
-		return;
-	whole = vector_of(cursor, NULL);
-	span_unpack(&cursor->span, cursor->part.batch, &whole, &room);
-}
-
-static void take_result(struct slot_cursor *cursor, const struct result *result)
-{
-	struct chunk whole;
-
-	switch (cursor->round) {
-	case ROUND_MAP:
-		whole = vector_of(cursor, NULL);
-		span_get_map(&cursor->span, &whole, result->payload);
-		break;
-	case ROUND_SCALES:
-		cursor->scales = result->hdr->meta.scales;
-		break;
-	case ROUND_CLASSES:
-	case ROUND_EXPONENTS:
-		memcpy(cursor->agreed, result->payload, result->length);
-		break;
-	default:
-		take_values(cursor, result->payload);
-		cursor->scales = result->hdr->meta.scales;
-	}
+	if (cursor->task->sparse)
+		span_unpack(&cursor->span, cursor->part.batch, &room);
 }
 
 static size_t next_unit(const struct slot_cursor *cursor)
@@ -227,9 +190,8 @@ static struct part unit_part(const struct slot_cursor *cursor, size_t unit)
 
 static struct part batch_part(const struct slot_cursor *cursor, unsigned int first)
 {
-	struct part part = { task_segment(cursor->task, 0),
-			     span_batch(&cursor->span, first,
-					cursor->task->chunk_values / CODEC_BLOCK) };
+	unsigned int most = cursor->task->chunk_values / CODEC_BLOCK;
+	struct part part = { cursor->span.whole, span_batch(&cursor->span, first, most) };
 
 	part.chunk.in = part.chunk.out = NULL;
 	part.chunk.count = (size_t)part.batch.blocks * CODEC_BLOCK;
@@ -257,9 +219,7 @@ static void start_part(struct slot_cursor *cursor, struct part part, bool has_sc
 
 static void start_span(struct slot_cursor *cursor)
 {
-	struct chunk whole = task_segment(cursor->task, 0);
-
-	span_init(&cursor->span, &whole, cursor->unit, cursor->task->units);
+	span_init(&cursor->span, task_segment(cursor->task, 0), cursor->unit, cursor->task->units);
 	send_round(cursor, ROUND_MAP);
 }
 
@@ -298,17 +258,28 @@ static void continue_span(struct slot_cursor *cursor, struct part part, bool has
 
 void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result)
 {
-	take_result(cursor, result);
-	if (cursor->round == ROUND_MAP)
+	switch (cursor->round) {
+	case ROUND_MAP:
+		span_get_map(&cursor->span, result->payload);
 		continue_span(cursor, batch_part(cursor, 0), false);
-	else if (cursor->round == ROUND_SCALES)
+		break;
+	case ROUND_SCALES:
+		cursor->scales = result->hdr->meta.scales;
 		send_round(cursor, first_round(cursor));
-	else if (cursor->round == ROUND_CLASSES)
-		send_round(cursor, ROUND_BLOCKS);
-	else if (cursor->done < cursor->part.chunk.count)
-		send_round(cursor, ROUND_ELEMENTS);
-	else if (cursor->task->sparse)
-		continue_span(cursor, cursor->next, true);
-	else
-		finish_unit(cursor);
+		break;
+	case ROUND_CLASSES:
+	case ROUND_EXPONENTS:
+		memcpy(cursor->agreed, result->payload, result->length);
+		send_round(cursor, cursor->round == ROUND_CLASSES ? ROUND_BLOCKS : ROUND_ELEMENTS);
+		break;
+	default:
+		take_values(cursor, result->payload);
+		cursor->scales = result->hdr->meta.scales;
+		if (cursor->done < cursor->part.chunk.count)
+			send_round(cursor, ROUND_ELEMENTS);
+		else if (cursor->task->sparse)
+			continue_span(cursor, cursor->next, true);
+		else
+			finish_unit(cursor);
+	}
 }

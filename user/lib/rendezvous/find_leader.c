@@ -46,7 +46,8 @@ static int take_last_report(const struct host_message *report, uint64_t deadline
 static int follow(const struct options *options, int socket, struct group_start *start)
 {
 	struct host_message hello = { .kind = HOST_MESSAGE_HELLO, .rank = options->rank };
-	struct host_message *message = &start->message, report = {
+	struct host_message *message = &start->message;
+	struct host_message report = {
 		.text = "the rank that joins for this host does not answer"
 	};
 	struct pollfd readable = { socket, POLLIN, 0 };
@@ -84,20 +85,20 @@ static int try_name(const struct options *options, memory_check *memory_fits, un
 {
 	struct sockaddr_un address;
 	socklen_t length = host_message_address(options, name, &address);
-	scoped_fork_safe_fd listening = { 0 };
+	scoped_fork_safe_fd own = { 0 };
 	int outcome;
 
-	if (fork_safe_open(&listening, socket(AF_UNIX, SOCKET_KIND, 0)))
+	if (fork_safe_open(&own, socket(AF_UNIX, SOCKET_KIND, 0)))
 		return SEARCH_ALONE;
-	if (!bind(listening.fd, (struct sockaddr *)&address, length))
-		return host_group_lead(options, &listening, memory_fits, group) ?: SEARCH_DONE;
-	if (connect(listening.fd, (struct sockaddr *)&address, length)) {
+	if (!bind(own.fd, (struct sockaddr *)&address, length))
+		return host_group_lead(options, &own, memory_fits, group) ?: SEARCH_DONE;
+	if (connect(own.fd, (struct sockaddr *)&address, length)) {
 		sleep_ms(1);
 		return SEARCH_AGAIN;
 	}
-	outcome = follow(options, listening.fd, start);
+	outcome = follow(options, own.fd, start);
 	if (outcome == SEARCH_DONE)
-		fork_safe_move(&start->socket, &listening);
+		fork_safe_move(&start->socket, &own);
 	return outcome;
 }
 

@@ -24,11 +24,10 @@ static void recount(struct host_group *group)
 {
 	group->share = (struct weir_share){ 0 };
 	group->revision++;
-	for (const struct local_rank *local = group->ranks; local < group->ranks + HOST_GROUP_MOST;
-	     local++) {
-		struct weir_share one = share_of(local->rank);
+	for (unsigned int i = 0; i < HOST_GROUP_MOST; i++) {
+		struct weir_share one = share_of(group->ranks[i].rank);
 
-		if (local->since)
+		if (group->ranks[i].since)
 			share_add(&group->share, &one);
 	}
 }
@@ -170,8 +169,8 @@ bool host_group_all_answered(struct host_group *group, unsigned int number)
 		if (!local->since || local->answered == number)
 			continue;
 		complete = false;
-		if (local->called != number && host_message_send(local->socket.fd, &call, -1))
-			local->called = number;
+		if (local->asked != number && host_message_send(local->socket.fd, &call, -1))
+			local->asked = number;
 	}
 	return complete;
 }

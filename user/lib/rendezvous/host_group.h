@@ -24,8 +24,8 @@ struct local_rank {
 	unsigned int since; /* the group's revision that first counted it; 0 until then */
 	uint64_t came_ns;   /* when its first hello came; 0 before */
 	uint64_t heard_ns;
-	unsigned int called, answered; /* the latest check that it was sent, and that it answered */
-	unsigned int unanswered;       /* reports sent to it since it was last heard */
+	unsigned int asked, answered; /* the latest check that it was sent, and that it answered */
+	unsigned int unanswered;      /* reports sent to it since it was last heard */
 };
 
 struct host_group {

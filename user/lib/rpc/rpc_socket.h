@@ -8,8 +8,7 @@
  *   rpc_assembly     puts the parts of a message together
  *   rpc_client       the client's public calls
  *   rpc_worker_pool  one socket's waiting requests, and which worker runs which
- *   rpc_server       the server's public calls, which arrange pools for a mode and run their
- * threads
+ *   rpc_server       the server's public calls, which arrange the pools and run the workers
  */
 #pragma once
 

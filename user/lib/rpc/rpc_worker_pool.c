@@ -74,9 +74,7 @@ static void bounce_from(struct rpc_worker_pool *pool, struct rpc_wait_list *list
 	*list = kept;
 }
 
-/*
- * An idle worker of the cheapest group that may run the request: self if equal, to save a wake-up.
- */
+/* An idle worker of the cheapest group that may run it. Among equals, self needs no waking. */
 static struct rpc_worker *idle_worker(struct rpc_worker *self, unsigned int group)
 {
 	struct rpc_worker_pool *pool = self->pool;

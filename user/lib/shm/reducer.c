@@ -48,7 +48,7 @@ static void forward(struct reducer *reducer, unsigned int slot)
 
 	packet->meta = first->meta;
 	memcpy(packet_payload(packet), packet_payload(first), length);
-	for (unsigned int i = 1; i < region->count; i++) {
+	for (unsigned int i = 1; i < region->rank_count; i++) {
 		const struct weir_hdr *more = region_packet(region, mailbox_at(reducer, i), slot);
 
 		if (slot == WEIR_OPENING_SLOT)
@@ -84,7 +84,7 @@ static void collect(struct reducer *reducer, uint64_t now)
 	const struct region *region = &reducer->ranks.region;
 	struct posting posting;
 
-	for (unsigned int i = 0; i < region->count; i++) {
+	for (unsigned int i = 0; i < region->rank_count; i++) {
 		while (region_next(region, mailbox_at(reducer, i), &reducer->seen[i], &posting)) {
 			reducer->progress_ns = now;
 			take_posting(reducer, i, posting);
@@ -150,7 +150,7 @@ static int check_ranks(struct reducer *reducer, bool was_suspended, uint64_t now
 
 static bool has_postings(const struct reducer *reducer)
 {
-	for (unsigned int i = 0; i < reducer->ranks.region.count; i++)
+	for (unsigned int i = 0; i < reducer->ranks.region.rank_count; i++)
 		if (reducer->seen[i] != mailbox_at(reducer, i)->posted)
 			return true;
 	return false;
@@ -161,7 +161,7 @@ static __u32 least_settled(const struct reducer *reducer)
 {
 	__u32 least = mailbox_at(reducer, 0)->settled;
 
-	for (unsigned int i = 1; i < reducer->ranks.region.count; i++) {
+	for (unsigned int i = 1; i < reducer->ranks.region.rank_count; i++) {
 		__u32 settled = mailbox_at(reducer, i)->settled;
 
 		least = (__s32)(settled - least) < 0 ? settled : least;
@@ -174,7 +174,7 @@ static void follow_timeouts(struct reducer *reducer)
 {
 	unsigned int least = UINT_MAX;
 
-	for (unsigned int i = 0; i < reducer->ranks.region.count; i++)
+	for (unsigned int i = 0; i < reducer->ranks.region.rank_count; i++)
 		if (reducer->seen[i] > reducer->results->posted)
 			least = MIN(least, mailbox_at(reducer, i)->timeout_ms);
 	if (reducer->timeout_ns != least * NS_PER_MS)
@@ -226,7 +226,7 @@ static int serve(struct reducer *reducer)
 			leave_at = MIN(leave_at, now + (reducer->busy ? LINGER_NS : 0));
 		if (now >= leave_at)
 			return 0;
-		ops->settle(network, least_settled(reducer));
+		transport_settle(network, least_settled(reducer));
 		sleep_ns = MIN(reducer->timeout_ns / REDUCER_BEATS, LONGEST_SLEEP_NS);
 		sleep_until(reducer, MIN(leave_at, now + sleep_ns));
 	}
@@ -240,8 +240,7 @@ static void *run(void *context)
 
 	if (err)
 		reducer_ranks_fail(ranks, err);
-	/* After a failure other hosts may still wait, and must hear if a rank here aborts or dies.
-	 */
+	/* After a failure, other hosts must still hear if a rank here aborts or dies. */
 	while (!(ranks->gone & RANK_BIT(0))) {
 		int aborter;
 
@@ -268,7 +267,7 @@ int reducer_start(struct reducer **started, struct transport *network, struct ho
 	reducer->ranks.group = group;
 	err = reducer_ranks_open(&reducer->ranks, start);
 	if (!err) {
-		reducer->results = mailbox_at(reducer, reducer->ranks.region.count);
+		reducer->results = mailbox_at(reducer, reducer->ranks.region.rank_count);
 		err = thread_start(&reducer->thread, "weir-reducer", run, reducer);
 	}
 	if (err) {

@@ -28,9 +28,9 @@ int reducer_ranks_open(struct reducer_ranks *ranks, struct group_start *own)
 	err = err ?: connect_leader(group, &own->socket);
 	if (err)
 		return err;
-	own->message = (struct host_message){ HOST_MESSAGE_START, .count = ranks->region.count,
+	own->message = (struct host_message){ HOST_MESSAGE_START, .count = ranks->region.rank_count,
 					      .session = *session };
-	ranks->everyone = all_ranks(ranks->region.count);
+	ranks->everyone = all_ranks(ranks->region.rank_count);
 	ranks->region.header->leader = group->ranks[0].rank;
 	for (unsigned int i = 0, index = 0; i < HOST_GROUP_MOST; i++) {
 		if (!group->ranks[i].since)
@@ -140,7 +140,7 @@ void reducer_ranks_hear(struct reducer_ranks *ranks)
 
 int reducer_ranks_find_abort(const struct reducer_ranks *ranks)
 {
-	for (unsigned int index = 0; index < ranks->region.count; index++)
+	for (unsigned int index = 0; index < ranks->region.rank_count; index++)
 		if (region_mailbox(&ranks->region, index)->cause == WEIR_CAUSE_ABORTED)
 			return (int)index;
 	return -1;
@@ -150,7 +150,7 @@ uint64_t reducer_ranks_silent(struct reducer_ranks *ranks, bool was_suspended, u
 {
 	uint64_t lease_ns = ranks->network->rounds->session.lease_ms * NS_PER_MS, silent = 0;
 
-	for (unsigned int index = 1; index < ranks->region.count; index++) {
+	for (unsigned int index = 1; index < ranks->region.rank_count; index++) {
 		unsigned int beats = region_mailbox(&ranks->region, index)->beats;
 
 		if (was_suspended || beats != ranks->heard[index].beats || !ranks->heard[index].ns)

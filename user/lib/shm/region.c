@@ -15,7 +15,7 @@
 static void lay_out(struct region *region, const struct session *session, unsigned int count)
 {
 	*region = (struct region){ .slots = 1 + session->window,
-				   .count = count,
+				   .rank_count = count,
 				   .packet_bytes = sizeof(struct weir_hdr) + session->payload };
 	region->queue_bytes =
 		roundup(sizeof(struct mailbox) + region->slots * sizeof(struct posting), WEIR_LINE);

@@ -22,11 +22,12 @@ struct posting {
 struct mailbox {
 	_Atomic uint64_t posted; /* how many postings there have been */
 	atomic_bool asleep;	 /* its owner sleeps, and must be woken by a byte on its socket */
-				 /* These are used only in a rank's mailbox. */
-	atomic_uint cause;	 /* the enum weir_cause to report if its socket closes */
+
+	/* These are used only in a rank's mailbox. */
+	atomic_uint cause; /* the enum weir_cause to report if its socket closes */
 	atomic_uint timeout_ms;
 	atomic_uint beats;   /* rises while its process runs */
-	atomic_uint settled; /* see the transport's settle() */
+	atomic_uint settled; /* see transport_settle() */
 	_Alignas(WEIR_LINE) struct posting queue[];
 };
 
@@ -41,7 +42,7 @@ struct region_header {
 struct region {
 	struct region_header *header; /* the start of the memory */
 	size_t bytes, mailbox_bytes, queue_bytes, packet_bytes;
-	unsigned int slots, count; /* count is that of the ranks */
+	unsigned int slots, rank_count;
 };
 
 /* Whether this process may make the memory for so many ranks, whatever terms the box sets. */

@@ -157,12 +157,6 @@ static struct traffic traffic(const struct transport *transport)
 				 header->retransmissions };
 }
 
-static void settle(struct transport *transport, __u32 calls)
-{
-	atomic_store_explicit(&((struct shm_transport *)transport)->own->settled, calls,
-			      memory_order_relaxed);
-}
-
 static void set_timeout(struct transport *transport, unsigned int timeout_ms)
 {
 	struct shm_transport *shm = (struct shm_transport *)transport;
@@ -234,7 +228,7 @@ int shm_transport_open(struct transport **transport, struct group_start *start,
 		.wait = wait_for_work,
 		.in_flight = in_flight,
 		.traffic = traffic,
-		.settle = settle,
+
 		.set_timeout = set_timeout,
 		.report = report,
 		.close = close_shm,
@@ -244,16 +238,14 @@ int shm_transport_open(struct transport **transport, struct group_start *start,
 	int err = attach(shm, start);
 
 	if (err) {
-		/*
-		 * The run has started with this rank in it, so the others must learn why it fails.
-		 */
+		/* The run has started with this rank, so the others must be told. */
 		host_message_send_report(start->socket.fd, options->rank, err);
 		fork_safe_close(&start->socket);
 		reducer_stop(reducer);
 		free(shm);
 		return err;
 	}
-	shm->transport = (struct transport){ &ops, &shm->rounds };
+	shm->transport = (struct transport){ &ops, &shm->rounds, &shm->own->settled };
 	shm->rounds = (struct rounds){ message->session, prepare, submit, NULL };
 	shm->rounds.session.rank = options->rank;
 	shm->reducer = reducer;

@@ -8,7 +8,7 @@
 #include "common/share.h"
 #include "common/util.h"
 #include "lib/base/launch.h"
-#include "lib/udp/join_poll.h"
+#include "lib/base/missing_ranks.h"
 #include "lib/udp/probe.h"
 #include "lib/udp/refusal.h"
 
@@ -18,6 +18,8 @@
  */
 #define RIVAL_PATIENCE_NS (5 * NS_PER_S)
 #define UNANSWERED_PROBES 100
+/* A poll's answer is read this late, so that a rank that joined all and left fails no join. */
+#define POLL_GAP_NS NS_PER_S
 
 #define LEAVE_TRIES	    6
 #define FIRST_LEAVE_WAIT_NS (5 * NS_PER_MS)
@@ -33,7 +35,9 @@ struct attempt {
 	uint64_t answer_since_ns;
 	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
 	struct probe probe;
-	struct join_poll poll;
+	struct udp_socket *first_socket;
+	uint64_t poll_at_ns;
+	struct missing_ranks gone; /* according to the first box */
 	uint64_t round_trip_ns;
 	uint64_t send_at_ns;
 };
@@ -254,6 +258,35 @@ static int close_group(const struct attempt *attempt)
 	return 0;
 }
 
+static void take_status(void *context, void *packet, size_t length)
+{
+	struct attempt *attempt = context;
+	struct weir_hdr *hdr = packet;
+
+	if (packet_accept(hdr, length, attempt->earlier) && hdr->prefix.kind == WEIR_KIND_STATUS &&
+	    !(hdr->flags & WEIR_FLAG_UNKNOWN))
+		missing_ranks_read_status(&attempt->gone, hdr, length, attempt->earlier->seat);
+}
+
+/* A rank that has died or left at the first box will never join a later stripe, so this fails. */
+static int poll_first_box(struct attempt *attempt, uint64_t now)
+{
+	size_t length = sizeof(struct weir_hdr) + packet_trail_length(attempt->earlier);
+	struct poll_packet poll = { 0 };
+
+	if (now < attempt->poll_at_ns)
+		return 0;
+	attempt->poll_at_ns = now + POLL_GAP_NS;
+	udp_socket_receive(attempt->first_socket, take_status, attempt);
+	attempt->gone.by_cause[WEIR_CAUSE_MISSING] = (struct named_ranks){ 0 };
+	if (missing_ranks_is_final(&attempt->gone))
+		return missing_ranks_explain(&attempt->gone);
+	packet_init(&poll.hdr, attempt->earlier, WEIR_KIND_POLL);
+	packet_seal(&poll.hdr, length);
+	udp_socket_send_one(attempt->first_socket, &poll, length);
+	return 0;
+}
+
 static int run(struct attempt *attempt)
 {
 	int group_events = attempt->request.stripe ? -1 : fork_safe_number(&attempt->group->events);
@@ -270,7 +303,7 @@ static int run(struct attempt *attempt)
 				       fail(EPROTO, "it started the job on impossible terms");
 		err = options_check_cancelled(attempt->options);
 		if (!err && attempt->request.stripe)
-			err = join_poll_check(&attempt->poll, now);
+			err = poll_first_box(attempt, now);
 		if (err)
 			return err;
 		if (now >= deadline || is_hopeless(attempt))
@@ -303,7 +336,8 @@ int join_box(struct udp_socket *udp, const struct join_params *params, struct se
 		.group = params->group,
 		.earlier = params->earlier,
 		.session = session,
-		.poll = { params->first_socket, params->earlier, now_ns() + NS_PER_S },
+		.first_socket = params->first_socket,
+		.poll_at_ns = now_ns() + POLL_GAP_NS,
 		.request = { .launch = launch_at(params),
 			     .subset = options->subset,
 			     .run = options->parent_run,
@@ -330,35 +364,9 @@ int join_box(struct udp_socket *udp, const struct join_params *params, struct se
 	return err;
 }
 
-struct leaving {
-	const struct session *session;
-	bool heard;
-};
-
-static void receive_leave_answer(void *context, void *packet, size_t length)
-{
-	struct leaving *leaving = context;
-	struct weir_hdr *hdr = packet;
-
-	if (length == sizeof(*hdr) && packet_accept(hdr, length, leaving->session))
-		leaving->heard |=
-			hdr->prefix.kind == WEIR_KIND_ECHO || (hdr->flags & WEIR_FLAG_UNKNOWN);
-}
-
 void leave_box(struct udp_socket *udp, const struct session *session)
 {
-	struct leaving leaving = { session, false };
-	struct weir_hdr leave;
-
-	packet_init(&leave, session, WEIR_KIND_LEAVE);
-	packet_seal(&leave, sizeof(leave));
-	for (int try = 0; try < LEAVE_TRIES && !leaving.heard; try++) {
-		uint64_t deadline = now_ns() + (FIRST_LEAVE_WAIT_NS << try);
-
-		udp_socket_send_one(udp, &leave, sizeof(leave));
-		while (!leaving.heard && now_ns() < deadline) {
-			udp_socket_wait(udp, -1, deadline);
-			udp_socket_receive(udp, receive_leave_answer, &leaving);
-		}
-	}
+	for (int try = 0; try < LEAVE_TRIES; try++)
+		if (probe_ask(udp, session, WEIR_KIND_LEAVE, 0, FIRST_LEAVE_WAIT_NS << try))
+			return;
 }

@@ -44,7 +44,6 @@ static inline void poll_timer_arm(struct poll_timer *timer, const struct congest
 
 	wait = MAX(MIN(wait, longest), MIN_RETRY_NS) << timer->backoff;
 	wait = MIN(wait, MAX(SLOWEST_RETRY_NS, MIN(2 * timer->srtt_ns, longest)));
-	/* Several polls must fit in the call's timeout, or its error could not say who is missing.
-	 */
+	/* Several polls must fit in the timeout, or its error could not name a rank. */
 	timer->due_ns = now + MIN(wait, timeout_ns / 8);
 }

@@ -80,19 +80,40 @@ bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t le
 	return true;
 }
 
-struct ping {
+struct question {
 	const struct session *session;
 	struct weir_hdr hdr;
 	bool answered;
 };
 
-static void take_pong(void *context, void *packet, size_t length)
+/* A box that has already forgotten the member answers its leave with a status. */
+static void take_answer(void *context, void *packet, size_t length)
 {
-	const struct weir_hdr *echo = packet;
-	struct ping *ping = context;
+	struct question *question = context;
+	struct weir_hdr *hdr = packet;
 
-	ping->answered |= packet_accept(packet, length, ping->session) &&
-			  echo->prefix.kind == WEIR_KIND_ECHO && echo->tag == ping->hdr.tag;
+	if (length != sizeof(*hdr) || !packet_accept(hdr, length, question->session))
+		return;
+	if (question->hdr.prefix.kind == WEIR_KIND_LEAVE && (hdr->flags & WEIR_FLAG_UNKNOWN))
+		question->answered = true;
+	question->answered |= hdr->prefix.kind == WEIR_KIND_ECHO && hdr->tag == question->hdr.tag;
+}
+
+bool probe_ask(struct udp_socket *udp, const struct session *session, enum weir_kind kind, __u8 tag,
+	       uint64_t wait_ns)
+{
+	struct question question = { .session = session };
+	uint64_t deadline = now_ns() + wait_ns;
+
+	packet_init(&question.hdr, session, kind);
+	question.hdr.tag = tag;
+	packet_seal(&question.hdr, sizeof(question.hdr));
+	udp_socket_send_one(udp, &question.hdr, sizeof(question.hdr));
+	while (!question.answered && now_ns() < deadline) {
+		udp_socket_wait(udp, -1, deadline);
+		udp_socket_receive(udp, take_answer, &question);
+	}
+	return question.answered;
 }
 
 uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
@@ -100,18 +121,9 @@ uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
 	uint64_t start = now_ns(), shortest = 0;
 
 	for (int try = 0; try < TRIES && now_ns() < start + TIMING_NS; try++) {
-		struct ping ping = { .session = session };
-		uint64_t sent = now_ns(), deadline = sent + TIMING_NS / 2;
+		uint64_t sent = now_ns();
 
-		packet_init(&ping.hdr, session, WEIR_KIND_PROBE);
-		ping.hdr.tag = PROBE_DONE + try;
-		packet_seal(&ping.hdr, sizeof(ping.hdr));
-		udp_socket_send_one(udp, &ping.hdr, sizeof(ping.hdr));
-		while (!ping.answered && now_ns() < deadline) {
-			udp_socket_wait(udp, -1, deadline);
-			udp_socket_receive(udp, take_pong, &ping);
-		}
-		if (ping.answered)
+		if (probe_ask(udp, session, WEIR_KIND_PROBE, PROBE_DONE + try, TIMING_NS / 2))
 			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
 	}
 	return shortest;

@@ -29,7 +29,10 @@ void probe_step(struct probe *probe, struct udp_socket *udp, const struct sessio
 /* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
 bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
 
-/* The shortest of a few, or 0 if none came back. All other packets are discarded meanwhile. */
+/* Sends a probe or a leave with no payload, and waits for its answer. Other packets are lost. */
+bool probe_ask(struct udp_socket *udp, const struct session *session, enum weir_kind kind, __u8 tag,
+	       uint64_t wait_ns);
+/* The shortest of a few such round trips, or 0 if none came back. */
 uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session);
 
 /*

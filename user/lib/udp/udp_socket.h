@@ -27,12 +27,6 @@ struct udp_socket {
 int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box);
 void udp_socket_close(struct udp_socket *udp);
 
-/* Whether this is a forked child, in which the socket has been closed. */
-static inline bool udp_socket_is_inherited(const struct udp_socket *udp)
-{
-	return !udp->socket.open;
-}
-
 /* The largest payload that the route allows. The path may allow less. */
 unsigned int udp_socket_max_payload(const struct udp_socket *udp);
 /* How many packets of that payload size can wait in the socket's SO_RCVBUF or SO_SNDBUF. */

@@ -2,9 +2,9 @@
 #include "lib/udp/udp_transport.h"
 
 #include "common/error.h"
-#include "common/util.h"
+#include "lib/base/keepalive.h"
 #include "lib/base/suspension.h"
-#include "lib/udp/heartbeat.h"
+
 #include "lib/udp/join_client.h"
 #include "lib/udp/probe.h"
 #include "lib/udp/stall.h"
@@ -12,6 +12,18 @@
 
 /* After this long without a result, the cause may be the path and not a late rank. */
 #define TROUBLE_NS (250 * NS_PER_MS)
+
+/* A report of trouble is sent so many times at once, since the process may be about to end. */
+#define REPORT_COPIES 3
+
+/* Keeps the member's lease at one box while its program is busy, and repeats any trouble. */
+struct heartbeat {
+	const struct udp_socket *udp;
+	const struct session *session;
+	_Atomic struct weir_trouble trouble; /* its cause is WEIR_CAUSES while all is well */
+	atomic_uint settled;
+	struct keepalive keepalive;
+};
 
 struct udp_transport {
 	struct transport transport;
@@ -64,10 +76,7 @@ static void take_packet(void *context, void *packet, size_t length)
 	struct weir_hdr *hdr = packet;
 	struct result result;
 
-	/*
-	 * An echo bypasses the window. In a tree it comes from the nearest box, and would hide the
-	 * silence of a box above.
-	 */
+	/* The window sees no echoes: the nearest box's would hide the silence of one above. */
 	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO) {
 		if (packet_accept(hdr, length, &network->sessions[stripe]))
 			probe_take_recheck(&network->rechecks[stripe], &network->sockets[stripe],
@@ -214,9 +223,20 @@ static struct traffic traffic(const struct transport *transport)
 	return totals;
 }
 
-static void settle(struct transport *transport, __u32 calls)
+static void send_heartbeat(void *context)
 {
-	heartbeat_settle(&((struct udp_transport *)transport)->heartbeats[0], calls);
+	struct heartbeat *heartbeat = context;
+	struct weir_trouble trouble = heartbeat->trouble;
+	bool well = trouble.cause == WEIR_CAUSES;
+	struct weir_hdr hdr;
+
+	packet_init(&hdr, heartbeat->session, well ? WEIR_KIND_HEARTBEAT : WEIR_KIND_ABORT);
+	if (well)
+		hdr.meta.settled = heartbeat->settled;
+	else
+		hdr.meta.trouble = trouble;
+	packet_seal(&hdr, sizeof(hdr));
+	udp_socket_send_one(heartbeat->udp, &hdr, sizeof(hdr));
 }
 
 static void set_timeout(struct transport *transport, unsigned int timeout_ms)
@@ -228,18 +248,22 @@ static void report(struct transport *transport, struct weir_trouble trouble)
 {
 	struct udp_transport *network = (struct udp_transport *)transport;
 
-	for (unsigned int i = 0; i < network->count; i++)
-		heartbeat_report(&network->heartbeats[i], trouble);
+	for (unsigned int i = 0; i < network->count; i++) {
+		network->heartbeats[i].trouble = trouble;
+		for (int copy = 0; copy < REPORT_COPIES; copy++)
+			send_heartbeat(&network->heartbeats[i]);
+	}
 }
 
 static void close_network(struct transport *transport)
 {
 	struct udp_transport *network = (struct udp_transport *)transport;
 
-	for (unsigned int i = 0; i < network->count; i++) {
-		heartbeat_stop(&network->heartbeats[i]);
-		if (!udp_socket_is_inherited(&network->sockets[i]))
-			leave_box(&network->sockets[i], &network->sessions[i]);
+	/* A forked child has neither the sockets nor the threads, and must not leave for its
+	 * parent. */
+	for (unsigned int i = 0; i < network->count && network->sockets[i].socket.open; i++) {
+		keepalive_stop(&network->heartbeats[i].keepalive);
+		leave_box(&network->sockets[i], &network->sessions[i]);
 	}
 	for (unsigned int i = 0; i < WEIR_MAX_STRIPES; i++)
 		udp_socket_close(&network->sockets[i]);
@@ -254,13 +278,16 @@ static int join_next(struct udp_transport *network, const struct options *option
 					    network->sockets };
 	struct session *session = &network->sessions[network->count];
 	struct udp_socket *udp = &network->sockets[network->count];
+	struct heartbeat *heartbeat = &network->heartbeats[network->count];
 	int err = udp_socket_open(udp, &options->boxes.at[network->count]);
 
 	err = err ?: join_box(udp, &params, session);
 	if (err)
 		return err;
 	network->rechecks[network->count].segments = udp->segments;
-	err = heartbeat_start(&network->heartbeats[network->count], udp, session);
+	*heartbeat = (struct heartbeat){ udp, session,
+					 .trouble = (struct weir_trouble){ .cause = WEIR_CAUSES } };
+	err = keepalive_start(&heartbeat->keepalive, session->lease_ms, send_heartbeat, heartbeat);
 	if (err)
 		leave_box(udp, session);
 	else
@@ -279,7 +306,7 @@ int udp_transport_open(struct transport **transport, const struct options *optio
 		.wait = wait_for_work,
 		.in_flight = in_flight,
 		.traffic = traffic,
-		.settle = settle,
+
 		.set_timeout = set_timeout,
 		.report = report,
 		.close = close_network,
@@ -289,7 +316,8 @@ int udp_transport_open(struct transport **transport, const struct options *optio
 
 	if (!network)
 		return fail(ENOMEM, "out of memory");
-	network->transport = (struct transport){ &ops, &network->stripes.rounds };
+	network->transport = (struct transport){ &ops, &network->stripes.rounds,
+						 &network->heartbeats[0].settled };
 	network->has_standby = options->standby.count;
 	network->timeout_ms = options->timeout_ms;
 	for (unsigned int i = 0; i < options->boxes.count && !err; i++)

@@ -5,7 +5,7 @@
  * packets that are due from each window and sends them, and passes what arrives back to the window,
  * which says whether that ends a round. Only the modules marked * use a socket or a clock.
  *
- *   udp_transport *  ties the rest together, as a struct transport
+ *   udp_transport *  ties the rest together, and sends the heartbeats that keep its leases
  *   udp_socket *     sends and receives in batches
  *   stripes          maps the engine's slots to the boxes' windows
  *   window           keeps each round until its result comes, and recovers from loss
@@ -13,8 +13,7 @@
  *   poll_timer       says when a result is overdue
  *   idle_poll        what a member repeats while it waits for an opening
  *   stall            decides that waiting is of no use, and says why
- *   heartbeat *      keeps the member's lease, and reports an abort
- *   join_client *    joins and leaves, with the help of probe *, join_poll * and refusal
+ *   join_client *    joins and leaves, with the help of probe * and refusal
  */
 #pragma once
 

@@ -195,10 +195,7 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 		slot->sent_ns = now;
 		packets[taken++] = whole ? (struct iovec){ slot->packet, slot->length } :
 					   build_poll(window, slot);
-		/*
-		 * A repeat must not delay the absence, which alone can fetch a missed call's
-		 * result.
-		 */
+		/* Repeats must not delay the absence, which fetches a missed call. */
 		if (whole && !slot->polled && !slot->fetching &&
 		    slot == &window->slots[WEIR_OPENING_SLOT])
 			idle_poll_follow(&window->idle_poll, &window->session,
@@ -287,9 +284,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 	lost = (packet->flags & WEIR_FLAG_READY) || (status->missing & self);
 	count_loss(window, slot, lost, now);
 	if (lost) {
-		/*
-		 * This is loss and not a slow peer, so poll all older rounds, and do not back off.
-		 */
+		/* This is loss, so poll all older rounds and do not back off. */
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->timer.backoff = 0;
 		window->retransmissions++;

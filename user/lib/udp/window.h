@@ -34,17 +34,14 @@ struct window_slot {
 	TAILQ_ENTRY(window_slot) peers;
 	enum slot_state state;
 	struct weir_hdr *packet;
-	struct {
-		struct weir_hdr hdr;
-		struct weir_trail trail;
-	} poll;
+	struct poll_packet poll;
 	size_t length; /* of the packet */
 	size_t result_length;
 	__u32 seq;
 	bool abstains;	/* its values are all zero, so it sends a header alone */
 	bool fetching;	/* the round is complete, and the packet is sent only to get its result */
 	__u8 tag;	/* changes with each send, so that only the latest poll's answer counts */
-	bool polled;	/* it has been in this round, so the result's time is no round trip */
+	bool polled;	/* in this round, so the time of its result is not a round trip */
 	uint64_t order; /* the window's count of sends at this slot's last packet or poll */
 	uint64_t packet_order; /* the same, as of its last packet */
 	uint64_t sent_ns;

@@ -179,7 +179,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 			idle(progress, goal && transport->ops->in_flight(transport) == 1);
 		received = progress_receive(progress);
 		progress->opened = progress->pipeline.opened;
-		transport->ops->settle(transport, pipeline_settled(&progress->pipeline));
+		transport_settle(transport, pipeline_settled(&progress->pipeline));
 		complete_finished(progress);
 		if (progress_is_busy(progress) && !progress->pipeline.failure)
 			err = transport->ops->tick(transport, progress->now);
