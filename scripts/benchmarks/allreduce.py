@@ -66,7 +66,8 @@ PARTS = {
     "armed": contests(
         "one-armed, with the box's link 8, 4 and 2 times a worker's",
         *(Contest(f"One-armed at {mbit:,} Mbit/s", Settings(8, rate="500mbit", trunk=f"{mbit}mbit"),
-                  "weir weir-block gloo-ring mpi-ring", 1, link_mbit=mbit // 8, predict=True)
+                  "weir weir-block gloo-ring mpi-ring", 1, link_mbit=mbit // 8,
+                  predict=mbit == 2000)
           for mbit in (4000, 2000, 1000))),
     "loss": contests(
         "with 1% of the packets lost, each way",
@@ -105,7 +106,7 @@ def size_name(row: Row) -> str:
     return f"{row['bytes'] // MIB} MiB" if row["bytes"] >= MIB else f"{row['bytes'] // KIB} KiB"
 
 
-def is_weir(row: Row) -> bool:
+def is_ours(row: Row) -> bool:
     return not contender(row).is_peer
 
 
@@ -134,15 +135,15 @@ NAME, TIME = ({heading: COLUMNS[heading]} for heading in ("Contender", "ms (rang
 ALONE = {heading: column for heading, column in WITH_BEST_PEER.items() if heading != "Contender"}
 
 FIGURES: list[Table | Plot] = [
-    Table("shaped", "shaped", BY_WORK | COLUMNS),
-    Table("unshaped", "unshaped", BY_WORK | COLUMNS),
+    Table("shaped", "shaped", BY_WORK | WITH_BEST_PEER, is_ours),
+    Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),
     Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
                                         "Over the best peer": over_best_peer}),
-    Table("sweep", "sweep", {"Vector": size_name, **ALONE}, is_weir),
+    Table("sweep", "sweep", {"Vector": size_name, **ALONE}, is_ours),
     Plot("sweep", "sweep", "Rate against the vector's size", curves("bytes", "Bytes")),
-    Table("growth", "growth", {"Ranks": "ranks", **ALONE}, is_weir),
+    Table("growth", "growth", {"Ranks": "ranks", **ALONE}, is_ours),
     Plot("growth", "growth", "Rate against the number of ranks", curves("ranks", "Ranks")),
-    Table("armed", "armed", BY_WORK | WITH_BEST_PEER, is_weir),
+    Table("armed", "armed", BY_WORK | WITH_BEST_PEER, is_ours),
     Table("loss", "loss", {"Uplinks": "work", **TIME, "Of the link": of_the_link,
                            "Of the lossless rate": lambda row: percent(
                                row.beside(lossy=None)["time_us"] / row["time_us"])},

@@ -208,4 +208,5 @@ COLUMNS: dict[str, Column] = {
     "Over the best peer": over_best_peer,
 }
 WITH_BEST_PEER: dict[str, Column] = COLUMNS | {
-    "Which is": lambda row: (peer := best_peer(row)) and contender(peer).title}
+    "Which is": lambda row: (peer := best_peer(row)) and contender(peer).title,
+    "Its ms": lambda row: (peer := best_peer(row)) and with_range("time_us", 1000)(peer)}

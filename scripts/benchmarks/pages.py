@@ -137,8 +137,7 @@ def filled(root: Path, page: Path, figures: Figures) -> str:
     def fill(match: re.Match[str]) -> str:
         text = figures.texts.get(match[2], "")
         text = text.replace("](PLOTS/", f"]({os.path.relpath(root / PLOTS, page.parent)}/")
-        # Without the empty line, Markdown would take the marker for a part of the figure.
-        return match[1] + (text and text + "\n\n") + match[3]
+        return match[1] + (text and text + "\n") + match[3]
 
     return MARKED.sub(fill, page.read_text())
 

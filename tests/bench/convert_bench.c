@@ -95,7 +95,6 @@ static void report(enum weir_type type, enum weir_precision precision, size_t by
 int main(void)
 {
 	codec_enter();
-	report(WEIR_F32, WEIR_PRECISION_BLOCK, 256 << 10);
 	report(WEIR_F32, WEIR_PRECISION_BLOCK, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_HALF, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_ELEMENT, 64 << 20);

@@ -87,7 +87,7 @@ static int median_ns(const struct bpf_object *object, struct trial *trial, const
 
 int main(int argc, char **argv)
 {
-	static const unsigned int sizes[] = { 16, 80, 256, WEIR_MAX_QUEUES };
+	static const unsigned int sizes[] = { 16, 80, WEIR_MAX_QUEUES };
 	struct bpf_object *object = argc == 2 ? bpf_object__open(argv[1]) : NULL;
 	static struct trial trial = { .now = NOW };
 

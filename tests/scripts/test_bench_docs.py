@@ -59,7 +59,7 @@ def test_new_results_reach_the_pages(tree):
     pages.update(tree, tree)
     page, plot = tree / "docs/performance/performance.md", tree / "docs/plots/growth.svg"
     text = page.read_text()
-    assert "| 8 | 4.00 (3.00 to 9.00) | 2.00 | 50% | 1.25x | Open MPI, ring |" in text
+    assert "| 8 | 4.00 (3.00 to 9.00) | 2.00 | 50% | 1.25x | Open MPI, ring | 5.00 (" in text
     assert "2 cores of Z80, with Linux 6.1, at commit `abc`" in text
     assert "](../plots/growth.svg)" in text and "<!-- bench: shaped -->\n<!-- end -->" in text
     assert "mpi-ring" in "".join(ElementTree.parse(plot).getroot().itertext())
