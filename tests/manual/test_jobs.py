@@ -28,8 +28,6 @@ def test_allreduce(reader):
 
 
 def test_performance(reader):
-    reader.skip("make bench", because="it takes minutes; tests/scripts tries it with --quick")
-    reader.skip("Contest(", because="it is an excerpt")
     reader.skip("make bench", "it is slow; tests/scripts tries the benchmarks with --quick")
     reader.skip("Contest(", "it is two lines of the benchmarks' own source")
     reader.serve_job()
