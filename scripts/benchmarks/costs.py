@@ -72,7 +72,7 @@ def measure_crowd(options: Options, results: Results) -> None:
             assert bed.box.controller
             controller = bed.box.controller.pid
             before = cpu_seconds(controller)
-            outputs = on_workers(bed, "sh", "-c", 'echo "$1" | "$0"', TOOLS / "crowd_tool",
+            outputs = on_workers(bed, "sh", "-c", 'echo "$1" | "$0"', TOOLS / "many_jobs_tool",
                                  f"open:{jobs}\nsum:{MIB // 4}\npeak",
                                  env=new_launch() | {"WEIR_JOB": "crowd/"}, timeout=RUN_SECONDS)
             open_us, sum_us, peak_kib = last_numbers(outputs[0])

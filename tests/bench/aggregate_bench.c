@@ -78,13 +78,13 @@ static double time_rounds(const struct box *box, const struct row *row)
 	const unsigned int packets = ROUNDS * shape.window * shape.size;
 	struct weir_counters before = box_counters(box);
 	struct test_frame frame;
-	struct team team;
+	struct test_job job;
 	double ns;
 
-	team_start(&team, box, shape);
+	test_job_start(&job, box, shape);
 	for (unsigned int i = 0; i < packets; i++) {
 		struct packet packet =
-			team_packet(&team, i / shape.window % shape.size, WEIR_KIND_DATA);
+			rank_packet(&job, i / shape.window % shape.size, WEIR_KIND_DATA);
 
 		packet.length = shape.payload;
 		packet.hdr.slot = DATA_SLOT + i % shape.window;

@@ -58,7 +58,7 @@ static __attribute__((section("__libfuzzer_extra_counters")))
 uint8_t outcomes[ARRAY_SIZE(kinds) + 2 * SERVICES][XDP_REDIRECT + 1][COUNTERS];
 
 static const struct box *box;
-static struct team team;
+static struct test_job job;
 static struct snapshot neighbours[2];
 static struct service_snapshot bystander;
 
@@ -101,7 +101,7 @@ static void set_up(void)
 	require(!test_service_setup(&state));
 	box = fixture.box;
 	snapshot_start(&neighbours[0], box, "before");
-	team_start(&team, box, (struct job_shape){ .size = SIZE });
+	test_job_start(&job, box, (struct job_shape){ .size = SIZE });
 	snapshot_start(&neighbours[1], box, "after");
 	for (unsigned int i = 0; i < SERVICES; i++)
 		add_service(i);
@@ -129,11 +129,11 @@ static void start_job(struct input *input)
 
 	shape.family = input_below(input, 2) ? AF_INET6 : AF_INET;
 	shape.quorum = mode == 1;
-	team_start(&team, box, shape);
+	test_job_start(&job, box, shape);
 	if (mode == 2)
-		give_parent(&team.run, shape.family);
-	require(team.run.job.pages[0] == neighbours[0].run.job.pages[0] + 1 &&
-		team.run.job.pages[0] == neighbours[1].run.job.pages[0] - 1);
+		give_parent(&job.run, shape.family);
+	require(job.run.job.pages[0] == neighbours[0].run.job.pages[0] + 1 &&
+		job.run.job.pages[0] == neighbours[1].run.job.pages[0] - 1);
 }
 
 static int run_frame(struct test_frame *frame, unsigned int sort)
@@ -168,8 +168,8 @@ static void damage(struct input *input, struct test_frame *frame)
 
 static struct packet take_packet(struct input *input, enum weir_kind kind)
 {
-	const struct weir_uplink *uplink = &team.run.job.uplink;
-	struct packet packet = team_packet(&team, input_below(input, team.run.job.size), kind);
+	const struct weir_uplink *uplink = &job.run.job.uplink;
+	struct packet packet = rank_packet(&job, input_below(input, job.run.job.size), kind);
 	const size_t most_lines = sizeof(packet.payload) / WEIR_LINE;
 
 	if (input_below(input, 2))

@@ -81,17 +81,17 @@ static const struct row {
 };
 
 static const int families[] = { AF_INET, AF_INET6 };
-static struct team team;
+static struct test_job job;
 
 static void listen_on(int family)
 {
-	team_start(&team, fixture.box, (struct job_shape){ .family = family, .size = 1 });
+	test_job_start(&job, fixture.box, (struct job_shape){ .family = family, .size = 1 });
 	test_service_open(memcached_service(), family, 1);
 }
 
 static struct packet probe(void)
 {
-	struct packet packet = team_data(&team, 0, 0, PAYLOAD);
+	struct packet packet = rank_data(&job, 0, 0, PAYLOAD);
 
 	packet.hdr.prefix.kind = WEIR_KIND_PROBE;
 	return packet;
@@ -107,7 +107,7 @@ static void run_row(const struct row *row, unsigned int port)
 	packet.path.vlan = row->vlan;
 	packet_frame(&frame, &packet, &row->style);
 	field_put(frame.bytes, row->edit.at, row->edit.value);
-	expect_run(team.box, &frame, row->verdict, row->moved);
+	expect_run(job.box, &frame, row->verdict, row->moved);
 }
 
 TEST(foreign_frames_pass_and_broken_ones_drop)
@@ -145,7 +145,7 @@ TEST(two_tags_pass)
 		begin_row("outer tag %#x", outer[i]);
 		packet_frame(&frame, &packet, NULL);
 		insert(&frame, ETHERTYPE, tag, sizeof(tag));
-		expect_run(team.box, &frame, PASSES);
+		expect_run(job.box, &frame, PASSES);
 	}
 }
 
@@ -162,7 +162,7 @@ TEST(a_mapped_address_is_no_ipv4_listener)
 	packet.path = box_path(AF_INET6, CLIENT_HOST, WEIR_PORT);
 	packet_frame(&frame, &packet, NULL);
 	memcpy(frame.bytes + IP + 24, &mapped, sizeof(mapped));
-	expect_run(team.box, &frame, PASSES);
+	expect_run(job.box, &frame, PASSES);
 }
 
 /* Until the ports are there, nothing says that a frame is Weir's. */
@@ -184,26 +184,26 @@ TEST(cut_frames_pass_until_they_have_ports)
 		for (frame.length = ETH_HLEN; frame.length < whole; frame.length++) {
 			begin_row("family %d, cut at %zu", families[f], frame.length);
 			if (frame.length < headers)
-				expect_run(team.box, &frame, PASSES);
+				expect_run(job.box, &frame, PASSES);
 			else
-				expect_run(team.box, &frame, DROPS(truncated));
+				expect_run(job.box, &frame, DROPS(truncated));
 		}
 	}
 }
 
 static void expect_echo(const struct frame_style *style, unsigned int vlan, size_t padding)
 {
-	struct weir_path path = team.run.members[0].path;
+	struct weir_path path = job.run.members[0].path;
 	struct test_frame frame;
 	struct packet packet;
 
 	path.vlan = vlan;
-	assert_ok(run_set_path(&team.run, 0, &path));
+	assert_ok(run_set_path(&job.run, 0, &path));
 	packet = probe();
 	packet_frame(&frame, &packet, style);
 	memset(frame.bytes + frame.length, 0xa5, padding);
 	frame.length += padding;
-	expect_run(team.box, &frame, XDP_TX, EVENT(signals));
+	expect_run(job.box, &frame, XDP_TX, EVENT(signals));
 	expect_addressed(&frame, &path, CHECKSUM_VALID);
 	frame.length -= padding;
 	expect(!memcmp(packet_in(&frame, PAYLOAD).payload, packet.payload, PAYLOAD));
@@ -261,10 +261,10 @@ TEST(ipv6_extension_chains)
 		}
 		field_put(frame.bytes, (struct weir_field){ IP + 4, 2 }, frame.length - UDP6);
 		if (!chains[i].taken) {
-			expect_run(team.box, &frame, PASSES);
+			expect_run(job.box, &frame, PASSES);
 			continue;
 		}
-		expect_run(team.box, &frame, XDP_TX, EVENT(signals));
+		expect_run(job.box, &frame, XDP_TX, EVENT(signals));
 		expect(packet_in(&frame, PAYLOAD).hdr.prefix.kind == WEIR_KIND_ECHO);
 	}
 }
@@ -281,7 +281,7 @@ TEST(ipv4_options_are_cleared)
 	begin_row("40 bytes of options");
 	packet = probe();
 	packet_frame(&frame, &packet, &style);
-	expect_run(team.box, &frame, XDP_TX, EVENT(signals));
+	expect_run(job.box, &frame, XDP_TX, EVENT(signals));
 	assert_memory_equal(frame.bytes + UDP4, zeros, sizeof(zeros));
 }
 

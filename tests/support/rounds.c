@@ -4,28 +4,28 @@
 #include "control/state/map.h"
 #include "support/vectors.h"
 
-void team_start(struct team *team, const struct box *box, struct job_shape shape)
+void test_job_start(struct test_job *job, const struct box *box, struct job_shape shape)
 {
 	shape.name = shape.name ?: "team";
 	shape.payload = shape.payload ?: WEIR_MAX_PAYLOAD;
-	shape.window = shape.window ?: TEAM_WINDOW;
-	team->box = box;
-	box_start_job(box, &shape, &team->run);
+	shape.window = shape.window ?: TEST_JOB_WINDOW;
+	job->box = box;
+	box_start_job(box, &shape, &job->run);
 }
 
-struct packet team_packet(const struct team *team, unsigned int rank, enum weir_kind kind)
+struct packet rank_packet(const struct test_job *job, unsigned int rank, enum weir_kind kind)
 {
-	struct session session = box_session(&team->run, rank);
-	struct packet packet = { .path = team->run.members[rank].path };
+	struct session session = box_session(&job->run, rank);
+	struct packet packet = { .path = job->run.members[rank].path };
 
 	packet_init(&packet.hdr, &session, kind);
 	packet.hdr.slot = kind == WEIR_KIND_OPEN ? WEIR_OPENING_SLOT : DATA_SLOT;
 	return packet;
 }
 
-struct packet team_data(const struct team *team, unsigned int rank, __u32 seq, size_t length)
+struct packet rank_data(const struct test_job *job, unsigned int rank, __u32 seq, size_t length)
 {
-	struct packet packet = team_packet(team, rank, WEIR_KIND_DATA);
+	struct packet packet = rank_packet(job, rank, WEIR_KIND_DATA);
 
 	packet.hdr.seq = seq;
 	packet.length = length;
@@ -54,15 +54,15 @@ struct packet packet_in(const struct test_frame *frame, size_t length)
 	return packet;
 }
 
-static struct packet exchange(const struct team *team, struct packet *packet, enum weir_kind kind,
-			      int verdict, uint64_t moved)
+static struct packet exchange(const struct test_job *job, struct packet *packet,
+			      enum weir_kind kind, int verdict, uint64_t moved)
 {
-	__u64 token = kind == WEIR_KIND_RESULT ? team->run.job.result_token : packet->hdr.token;
+	__u64 token = kind == WEIR_KIND_RESULT ? job->run.job.result_token : packet->hdr.token;
 	struct test_frame frame;
 	struct packet back;
 
 	packet_frame(&frame, packet, NULL);
-	expect_run(team->box, &frame, verdict, moved);
+	expect_run(job->box, &frame, verdict, moved);
 	if (verdict == XDP_TX)
 		expect_addressed(&frame, &packet->path, CHECKSUM_VALID);
 	back = packet_in(&frame, packet->length);
@@ -72,48 +72,48 @@ static struct packet exchange(const struct team *team, struct packet *packet, en
 	return back;
 }
 
-void expect_added(const struct team *team, struct packet packet)
+void expect_added(const struct test_job *job, struct packet packet)
 {
 	struct test_frame frame;
 
 	packet_frame(&frame, &packet, NULL);
-	expect_run(team->box, &frame, XDP_DROP, EVENT(contributions));
+	expect_run(job->box, &frame, XDP_DROP, EVENT(contributions));
 }
 
-struct packet expect_result(const struct team *team, struct packet packet)
+struct packet expect_result(const struct test_job *job, struct packet packet)
 {
-	return exchange(team, &packet, WEIR_KIND_RESULT, XDP_REDIRECT,
+	return exchange(job, &packet, WEIR_KIND_RESULT, XDP_REDIRECT,
 			EVENT(contributions) | EVENT(results));
 }
 
-struct packet expect_answer(const struct team *team, struct packet packet, enum weir_kind kind,
+struct packet expect_answer(const struct test_job *job, struct packet packet, enum weir_kind kind,
 			    uint64_t moved)
 {
-	uint64_t slots = team_slots(team);
-	struct packet back = exchange(team, &packet, kind, XDP_TX, moved);
+	uint64_t slots = slots_digest(job);
+	struct packet back = exchange(job, &packet, kind, XDP_TX, moved);
 
-	expect(team_slots(team) == slots);
+	expect(slots_digest(job) == slots);
 	return back;
 }
 
-void expect_dropped(const struct team *team, struct packet packet, uint64_t moved)
+void expect_dropped(const struct test_job *job, struct packet packet, uint64_t moved)
 {
-	uint64_t slots = team_slots(team);
+	uint64_t slots = slots_digest(job);
 	struct test_frame frame;
 
 	packet_frame(&frame, &packet, NULL);
-	expect_run(team->box, &frame, XDP_DROP, moved);
-	expect(team_slots(team) == slots);
+	expect_run(job->box, &frame, XDP_DROP, moved);
+	expect(slots_digest(job) == slots);
 }
 
-uint64_t team_slots(const struct team *team)
+uint64_t slots_digest(const struct test_job *job)
 {
-	const struct weir_job *job = &team->run.job;
+	const struct weir_job *record = &job->run.job;
 	struct weir_slot copy;
 	uint64_t digest = 0;
 
-	for (__u32 i = 0; i <= job->held_slots; i++) {
-		assert_ok(map_get_locked(team->box->state.slots, weir_slot_index(job, i), &copy));
+	for (__u32 i = 0; i <= record->held_slots; i++) {
+		assert_ok(map_get_locked(job->box->state.slots, weir_slot_index(record, i), &copy));
 		digest = vectors_mix(digest) ^ vectors_hash(&copy, sizeof(copy));
 	}
 	return digest;

@@ -4,10 +4,10 @@
 
 #include "support/expect.h"
 
-#define TEAM_WINDOW 4
-#define DATA_SLOT   1
+#define TEST_JOB_WINDOW 4
+#define DATA_SLOT	1
 
-struct team {
+struct test_job {
 	const struct box *box;
 	struct run run;
 };
@@ -20,12 +20,12 @@ struct packet {
 };
 
 /* Starts a fresh run. The shape's name, payload and window may be left out. */
-void team_start(struct team *team, const struct box *box, struct job_shape shape);
+void test_job_start(struct test_job *job, const struct box *box, struct job_shape shape);
 
 /* A packet with no payload, for round 0 of the opening slot if it opens, and else of DATA_SLOT. */
-struct packet team_packet(const struct team *team, unsigned int rank, enum weir_kind kind);
+struct packet rank_packet(const struct test_job *job, unsigned int rank, enum weir_kind kind);
 /* The same for DATA_SLOT, with a payload that depends on the rank and the round. */
-struct packet team_data(const struct team *team, unsigned int rank, __u32 seq, size_t length);
+struct packet rank_data(const struct test_job *job, unsigned int rank, __u32 seq, size_t length);
 
 /* Seals the packet and puts it into a frame. style may be NULL. */
 void packet_frame(struct test_frame *frame, struct packet *packet, const struct frame_style *style);
@@ -33,11 +33,11 @@ void packet_frame(struct test_frame *frame, struct packet *packet, const struct 
 struct packet packet_in(const struct test_frame *frame, size_t length);
 
 /* Each of these sends a packet, and returns any that the box makes of it. */
-void expect_added(const struct team *team, struct packet packet);
-struct packet expect_result(const struct team *team, struct packet packet);
-struct packet expect_answer(const struct team *team, struct packet packet, enum weir_kind kind,
+void expect_added(const struct test_job *job, struct packet packet);
+struct packet expect_result(const struct test_job *job, struct packet packet);
+struct packet expect_answer(const struct test_job *job, struct packet packet, enum weir_kind kind,
 			    uint64_t moved);
-void expect_dropped(const struct team *team, struct packet packet, uint64_t moved);
+void expect_dropped(const struct test_job *job, struct packet packet, uint64_t moved);
 
 /* A digest of the job's slots in use and of the one after them, to show that none has changed. */
-uint64_t team_slots(const struct team *team);
+uint64_t slots_digest(const struct test_job *job);

@@ -17,28 +17,28 @@ static void take(struct snapshot *snapshot, const struct state *state, __u32 ind
 					 &snapshot->slots[i]));
 }
 
-static void contribute(const struct team *team, unsigned int slot, unsigned int turn)
+static void contribute(const struct test_job *job, unsigned int slot, unsigned int turn)
 {
-	struct packet packet = team_data(team, turn % SIZE, turn / SIZE, WEIR_LINE);
+	struct packet packet = rank_data(job, turn % SIZE, turn / SIZE, WEIR_LINE);
 
 	packet.hdr.slot = slot;
 	if (slot == WEIR_OPENING_SLOT)
 		packet.hdr.prefix.kind = WEIR_KIND_OPEN;
 	if (turn == SIZE - 1)
-		expect_result(team, packet);
+		expect_result(job, packet);
 	else
-		expect_added(team, packet);
+		expect_added(job, packet);
 }
 
 void snapshot_start(struct snapshot *snapshot, const struct box *box, const char *name)
 {
-	struct team team;
+	struct test_job job;
 
-	team_start(&team, box, (struct job_shape){ .name = name, .size = SIZE });
-	for (unsigned int slot = 0; slot <= TEAM_WINDOW; slot++)
+	test_job_start(&job, box, (struct job_shape){ .name = name, .size = SIZE });
+	for (unsigned int slot = 0; slot <= TEST_JOB_WINDOW; slot++)
 		for (unsigned int turn = 0; turn <= SIZE; turn++)
-			contribute(&team, slot, turn);
-	take(snapshot, &box->state, team.run.index);
+			contribute(&job, slot, turn);
+	take(snapshot, &box->state, job.run.index);
 }
 
 bool snapshot_holds(const struct snapshot *snapshot)

@@ -8,7 +8,7 @@ struct snapshot {
 	struct run run;
 	struct weir_job_key key;
 	struct weir_job_counters counts;
-	struct weir_slot slots[1 + TEAM_WINDOW];
+	struct weir_slot slots[1 + TEST_JOB_WINDOW];
 };
 
 /* Starts a job of three ranks, each of whose slots has a result, and half of a round. */

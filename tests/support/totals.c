@@ -41,13 +41,14 @@ void expect_holds(const struct packet *result, const struct packet *total)
 	expect(!memcmp(result->hdr.meta.words, total->hdr.meta.words, sizeof(total->hdr.meta)));
 }
 
-struct packet play_round(const struct team *job, __u32 seq, size_t length, enum weir_lanes lanes)
+struct packet play_round(const struct test_job *job, __u32 seq, size_t length,
+			 enum weir_lanes lanes)
 {
 	unsigned int size = job->run.job.size;
 	struct packet total = { 0 }, result;
 
 	for (unsigned int i = 0;; i++) {
-		struct packet packet = team_data(job, (seq % size + i) % size, seq, length);
+		struct packet packet = rank_data(job, (seq % size + i) % size, seq, length);
 
 		packet.hdr.lanes = lanes;
 		fill_bytes(&packet.hdr.meta, sizeof(packet.hdr.meta), seq + 1000ULL * i);

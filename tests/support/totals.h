@@ -7,4 +7,5 @@
 void add_packet(struct packet *total, const struct packet *more);
 void expect_holds(const struct packet *result, const struct packet *total);
 /* Plays one round with all ranks, starting from a different one each round. */
-struct packet play_round(const struct team *job, __u32 seq, size_t length, enum weir_lanes lanes);
+struct packet play_round(const struct test_job *job, __u32 seq, size_t length,
+			 enum weir_lanes lanes);

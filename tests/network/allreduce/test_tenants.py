@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from relay import DATA, Relay, kind
-from testbed import CROWD_TOOL, error, finished, joined, same_answer, wait_until
+from testbed import MANY_JOBS_TOOL, error, finished, joined, same_answer, wait_until
 from workers import ROUTINE_DROPS, stripes
 
 STEP = "f32:sum:99999"
@@ -131,17 +131,17 @@ def test_a_stalled_call_keeps_its_slots_and_holds_up_nobody(site):
 
 def test_as_many_jobs_as_there_can_be_run_at_once(site):
     site.add_tenant("--jobs", 256, "--slots", 4096).add_tenant(name="other")
-    crowd = site.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/")
+    many = site.worker(0, 1, tool=MANY_JOBS_TOOL, WEIR_JOB="team/")
     peaks = []
     for more, jobs in (0, 0), (25, 25), (231, 256):
-        assert crowd.do(f"open:{more}").startswith(f"ok {jobs} ")
-        assert crowd.do("sum:9999").startswith(f"ok {jobs} ")
-        peaks.append(int(crowd.do("peak").split()[2]))
+        assert many.do(f"open:{more}").startswith(f"ok {jobs} ")
+        assert many.do("sum:9999").startswith(f"ok {jobs} ")
+        peaks.append(int(many.do("peak").split()[2]))
     assert (peaks[2] - peaks[0]) / 256 < 2 * (peaks[1] - peaks[0]) / 25
     assert site.ask("status")["slots_held"] == 4096
     error(site.worker(0, 1, WEIR_JOB="other/a").finish(1)[0], errno.ENOSPC, "no room")
     assert "which is the most" in site.refusal("job", "add", "more", "--ranks", 1)
-    crowd.finish()
+    many.finish()
     site.allreduce(1, STEP, WEIR_JOB="other/a")
     wait_until(lambda: not site.ask("status")["slots_held"], "the slots to come back")
     site.add_job(1).allreduce(1, STEP)
@@ -152,23 +152,23 @@ def test_a_pool_that_waits_for_a_stalled_call_refuses_clearly(sites):
     """Striped runs, which keep their slots, have the rest."""
     site = sites.one_armed(2, boxes=2).serve().add_tenant("--slots", 4096).add_job(2)
     finish = stall(site, "job")
-    crowd = site.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/", WEIR_ADDR=stripes(site.boxes))
-    error(crowd.do("open:64"), errno.ENOSPC, "held by calls that have not ended")
+    many = site.worker(0, 1, tool=MANY_JOBS_TOOL, WEIR_JOB="team/", WEIR_ADDR=stripes(site.boxes))
+    error(many.do("open:64"), errno.ENOSPC, "held by calls that have not ended")
     assert site.ask("status")["slots_held"] == 4096
     finish()
-    assert crowd.do("open:1").startswith("ok") and crowd.do("sum:9999").startswith("ok")
+    assert many.do("open:1").startswith("ok") and many.do("sum:9999").startswith("ok")
 
 
 def test_a_pool_that_cannot_shrink_refuses_clearly(bed):
     """The runs of a tree keep their slots."""
     bed.new_rack(bed.box, 1)
     bed.attach().serve().add_tenant("--slots", 4096)
-    crowd = bed.worker(0, 1, tool=CROWD_TOOL, WEIR_JOB="team/")
-    error(crowd.do("open:40"), errno.ENOSPC, "quota")
+    many = bed.worker(0, 1, tool=MANY_JOBS_TOOL, WEIR_JOB="team/")
+    error(many.do("open:40"), errno.ENOSPC, "quota")
     assert bed.boxes[1].ask("status")["slots_held"] == 4096
     bed.add_job(1)
     error(bed.worker(0, 1).finish(1)[0], errno.ENOSPC, "no room for another running job")
-    assert crowd.do("sum:9999").startswith("ok")
+    assert many.do("sum:9999").startswith("ok")
 
 
 def test_as_many_tenants_as_there_can_be(site):

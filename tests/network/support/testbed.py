@@ -16,7 +16,7 @@ TOOLS = BUILD / os.environ.get("WEIR_TOOLS", "tests/tools")
 WORKER = str(TOOLS / "worker_tool")
 COLLECTIVES_TOOL = str(TOOLS / "collectives_tool")
 STRAGGLERS_TOOL = str(TOOLS / "stragglers_tool")
-CROWD_TOOL = str(TOOLS / "crowd_tool")
+MANY_JOBS_TOOL = str(TOOLS / "many_jobs_tool")
 KEY = "open sesame"
 SO_RCVBUFFORCE = 33
 

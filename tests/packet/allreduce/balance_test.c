@@ -11,7 +11,7 @@
 #define PASSES 5
 
 struct runner {
-	struct team team;
+	struct test_job job;
 	__u32 calls, rounds;
 };
 
@@ -40,27 +40,27 @@ static int delete_tenant(void **state)
 
 static void settle(const struct runner *runner)
 {
-	struct packet beat = team_packet(&runner->team, 0, WEIR_KIND_HEARTBEAT);
+	struct packet beat = rank_packet(&runner->job, 0, WEIR_KIND_HEARTBEAT);
 
 	beat.hdr.meta.settled = runner->calls;
-	expect_dropped(&runner->team, beat, EVENT(signals));
+	expect_dropped(&runner->job, beat, EVENT(signals));
 }
 
 static void start(struct runner *runner, const char *name)
 {
 	*runner = (struct runner){ 0 };
-	assert_ok(tenant_make_job(&runner->team.run, &box->state, 0, name, &(struct key){ 0 }));
-	team_start(&runner->team, box,
-		   (struct job_shape){ .name = name, .size = 1, .window = WEIR_USUAL_WINDOW });
+	assert_ok(tenant_make_job(&runner->job.run, &box->state, 0, name, &(struct key){ 0 }));
+	test_job_start(&runner->job, box,
+		       (struct job_shape){ .name = name, .size = 1, .window = WEIR_USUAL_WINDOW });
 	settle(runner);
 }
 
 static void open_call(struct runner *runner)
 {
-	struct packet packet = team_packet(&runner->team, 0, WEIR_KIND_OPEN);
+	struct packet packet = rank_packet(&runner->job, 0, WEIR_KIND_OPEN);
 
 	packet.hdr.seq = runner->calls++;
-	expect_result(&runner->team, packet);
+	expect_result(&runner->job, packet);
 }
 
 static void make_call(struct runner *runner)
@@ -77,8 +77,8 @@ static void balance_once(void)
 
 static __u32 pages_of(struct runner *runner)
 {
-	assert_ok(run_load(&runner->team.run, &box->state, runner->team.run.index));
-	return pool_pages_for(runner->team.run.job.held_slots);
+	assert_ok(run_load(&runner->job.run, &box->state, runner->job.run.index));
+	return pool_pages_for(runner->job.run.job.held_slots);
 }
 
 static void busy_runs_share_evenly_what_a_stalled_one_leaves(void **state)
@@ -122,7 +122,7 @@ static void a_run_in_one_long_call_is_busy(void **state)
 	start(&second, "team/second");
 	open_call(&second);
 	for (int i = 0; i < PASSES; i++) {
-		expect_result(&second.team, team_data(&second.team, 0, second.rounds++, LENGTH));
+		expect_result(&second.job, rank_data(&second.job, 0, second.rounds++, LENGTH));
 		balance_once();
 	}
 	assert_int_equal(pages_of(&first), 1);
@@ -131,22 +131,23 @@ static void a_run_in_one_long_call_is_busy(void **state)
 
 static void the_widest_run_has_all_but_the_reserve(void **state)
 {
-	const struct weir_job job = { .name = "wide", .max_ranks = 1, .slots = WEIR_MAX_SLOTS };
-	struct team *team = &first.team;
+	const struct weir_job wide = { .name = "wide", .max_ranks = 1, .slots = WEIR_MAX_SLOTS };
+	struct test_job *job = &first.job;
 	struct packet packet;
 
 	box = *state;
-	assert_ok(MIN(job_add(&box->state, &job, &(struct key){ 0 }), 0));
-	team_start(team, box,
-		   (struct job_shape){ .name = job.name, .size = 1, .window = WEIR_MAX_SLOTS });
+	assert_ok(MIN(job_add(&box->state, &wide, &(struct key){ 0 }), 0));
+	test_job_start(
+		job, box,
+		(struct job_shape){ .name = wide.name, .size = 1, .window = WEIR_MAX_SLOTS });
 	balance_once();
 	assert_int_equal(pages_of(&first), WEIR_MAX_PAGES - POOL_RESERVE_PAGES);
-	packet = team_data(team, 0, 0, LENGTH);
-	packet.hdr.slot = team->run.job.held_slots - 1;
-	expect_result(team, packet);
+	packet = rank_data(job, 0, 0, LENGTH);
+	packet.hdr.slot = job->run.job.held_slots - 1;
+	expect_result(job, packet);
 	packet.hdr.slot++;
-	expect_dropped(team, packet, REASON(bad_slot));
-	assert_ok(job_delete(&box->state, job.name));
+	expect_dropped(job, packet, REASON(bad_slot));
+	assert_ok(job_delete(&box->state, wide.name));
 }
 
 int main(void)

@@ -9,18 +9,18 @@
 #define HIGH_SLOT 40
 #define LENGTH	  128
 
-static struct team team, other;
+static struct test_job job, other;
 
 static void start(void **state, __u32 first_seq)
 {
-	team_start(&team, *state,
-		   (struct job_shape){ .size = 2, .window = WINDOW, .first_seq = first_seq });
+	test_job_start(&job, *state,
+		       (struct job_shape){ .size = 2, .window = WINDOW, .first_seq = first_seq });
 }
 
 static void resize(__u32 pages)
 {
-	assert_ok(run_load(&team.run, &team.box->state, team.run.index));
-	assert_ok(slots_resize(&team.run, pages));
+	assert_ok(run_load(&job.run, &job.box->state, job.run.index));
+	assert_ok(slots_resize(&job.run, pages));
 }
 
 /* Returns the window that the call is granted. */
@@ -29,25 +29,25 @@ static __u32 open_call(__u32 seq)
 	struct packet packets[2];
 
 	for (unsigned int rank = 0; rank < 2; rank++) {
-		packets[rank] = team_packet(&team, rank, WEIR_KIND_OPEN);
+		packets[rank] = rank_packet(&job, rank, WEIR_KIND_OPEN);
 		packets[rank].hdr.seq = seq;
 		packets[rank].hdr.meta.opening.window = 1000;
 	}
-	expect_added(&team, packets[0]);
-	return expect_result(&team, packets[1]).hdr.meta.opening.window;
+	expect_added(&job, packets[0]);
+	return expect_result(&job, packets[1]).hdr.meta.opening.window;
 }
 
 static void settle(unsigned int rank, __u32 calls)
 {
-	struct packet beat = team_packet(&team, rank, WEIR_KIND_HEARTBEAT);
+	struct packet beat = rank_packet(&job, rank, WEIR_KIND_HEARTBEAT);
 
 	beat.hdr.meta.settled = calls;
-	expect_dropped(&team, beat, EVENT(signals));
+	expect_dropped(&job, beat, EVENT(signals));
 }
 
-static struct packet high_data(const struct team *sender, unsigned int rank, __u32 seq)
+static struct packet high_data(const struct test_job *sender, unsigned int rank, __u32 seq)
 {
-	struct packet packet = team_data(sender, rank, seq, LENGTH);
+	struct packet packet = rank_data(sender, rank, seq, LENGTH);
 
 	packet.hdr.slot = HIGH_SLOT;
 	return packet;
@@ -66,17 +66,17 @@ TEST(slots_go_only_when_every_rank_has_ended_the_wider_calls)
 		settle(0, seq + 1);
 		settle(1, seq);
 		resize(1);
-		expect(team.run.job.held_slots == 1 + WINDOW);
+		expect(job.run.job.held_slots == 1 + WINDOW);
 		expect(open_call(seq + 1) == WEIR_PAGE_SLOTS - 1);
-		expect_added(&team, high_data(&team, 0, seq));
-		expect_result(&team, high_data(&team, 1, seq));
+		expect_added(&job, high_data(&job, 0, seq));
+		expect_result(&job, high_data(&job, 1, seq));
 
 		resize(1);
-		expect(team.run.job.held_slots == 1 + WINDOW);
+		expect(job.run.job.held_slots == 1 + WINDOW);
 		settle(1, seq + 1);
 		resize(1);
-		expect(team.run.job.held_slots == WEIR_PAGE_SLOTS);
-		expect_dropped(&team, high_data(&team, 0, seq + 1), REASON(bad_slot));
+		expect(job.run.job.held_slots == WEIR_PAGE_SLOTS);
+		expect_dropped(&job, high_data(&job, 0, seq + 1), REASON(bad_slot));
 	}
 }
 
@@ -88,7 +88,7 @@ TEST(the_last_runs_heartbeats_settle_nothing)
 	start(state, 0);
 	open_call(0);
 	resize(1);
-	expect(team.run.job.held_slots == 1 + WINDOW);
+	expect(job.run.job.held_slots == 1 + WINDOW);
 }
 
 TEST(a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached)
@@ -96,22 +96,22 @@ TEST(a_slot_comes_back_elsewhere_at_the_round_that_it_had_reached)
 	__u32 before;
 
 	start(state, 0);
-	before = weir_slot_index(&team.run.job, HIGH_SLOT);
-	expect_added(&team, high_data(&team, 0, 0));
-	expect_result(&team, high_data(&team, 1, 0));
+	before = weir_slot_index(&job.run.job, HIGH_SLOT);
+	expect_added(&job, high_data(&job, 0, 0));
+	expect_result(&job, high_data(&job, 1, 0));
 	settle(0, 0);
 	settle(1, 0);
 	resize(1);
-	team_start(&other, *state,
-		   (struct job_shape){ .name = "other", .size = 2, .window = WINDOW });
+	test_job_start(&other, *state,
+		       (struct job_shape){ .name = "other", .size = 2, .window = WINDOW });
 	expect_added(&other, high_data(&other, 0, 0));
 
 	resize(3);
-	expect(weir_slot_index(&team.run.job, HIGH_SLOT) != before);
+	expect(weir_slot_index(&job.run.job, HIGH_SLOT) != before);
 	expect(open_call(0) == 3 * WEIR_PAGE_SLOTS - 1);
-	expect_dropped(&team, high_data(&team, 0, 0), REASON(stale_round));
-	expect_added(&team, high_data(&team, 0, 1));
-	expect_result(&team, high_data(&team, 1, 1));
+	expect_dropped(&job, high_data(&job, 0, 0), REASON(stale_round));
+	expect_added(&job, high_data(&job, 0, 1));
+	expect_result(&job, high_data(&job, 1, 1));
 	expect_result(&other, high_data(&other, 1, 0));
 	resize(4);
 	expect(open_call(1) == 0);
@@ -122,18 +122,18 @@ TEST(growing_during_a_shrink_grants_the_slots_again)
 	start(state, 0);
 	open_call(0);
 	resize(1);
-	expect_added(&team, high_data(&team, 0, 0));
+	expect_added(&job, high_data(&job, 0, 0));
 	resize(4);
 	expect(open_call(1) == 0);
-	expect_result(&team, high_data(&team, 1, 0));
+	expect_result(&job, high_data(&job, 1, 0));
 }
 
 TEST(the_most_ranks_fit_the_seats_and_make_a_round)
 {
-	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEAM_WINDOW };
+	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEST_JOB_WINDOW };
 
-	team.box = *state;
-	box_reset_job(team.box, "team", &team.run);
+	job.box = *state;
+	box_reset_job(job.box, "team", &job.run);
 	for (unsigned int seat = 0; seat < WEIR_MAX_RANKS; seat++) {
 		const struct weir_path path = box_path(AF_INET, seat + 1, WEIR_PORT);
 		struct weir_join request = { .rank = seat, .size = WEIR_MAX_SIZE };
@@ -143,30 +143,30 @@ TEST(the_most_ranks_fit_the_seats_and_make_a_round)
 
 			share_add(&request.share, &one);
 		}
-		box_admit(&team.run, &shape, &request, &path);
+		box_admit(&job.run, &shape, &request, &path);
 	}
 	for (unsigned int seat = 0; seat < WEIR_MAX_RANKS; seat++)
-		team.run.members[seat].roster = team.run.job.roster;
-	expect(run_is_ready(&team.run));
-	box_start_run(&team.run, &shape);
+		job.run.members[seat].roster = job.run.job.roster;
+	expect(run_is_ready(&job.run));
+	box_start_run(&job.run, &shape);
 	for (unsigned int seat = 1; seat < WEIR_MAX_RANKS; seat++)
-		expect_added(&team, team_data(&team, seat, 0, LENGTH));
-	expect_result(&team, team_data(&team, 0, 0, LENGTH));
+		expect_added(&job, rank_data(&job, seat, 0, LENGTH));
+	expect_result(&job, rank_data(&job, 0, 0, LENGTH));
 }
 
 TEST(a_seat_that_a_killed_controller_left_uncleared_fails_no_call)
 {
-	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEAM_WINDOW };
+	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEST_JOB_WINDOW };
 	struct weir_member stray;
 	struct packet packet;
 
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
-	packet = team_packet(&team, 1, WEIR_KIND_ABORT);
-	expect_dropped(&team, packet, EVENT(signals));
-	stray = team.run.members[1];
-	box_reset_job(team.box, "team", &team.run);
-	team.run.members[1] = stray;
-	assert_ok(run_save_member(&team.run, 1));
+	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
+	packet = rank_packet(&job, 1, WEIR_KIND_ABORT);
+	expect_dropped(&job, packet, EVENT(signals));
+	stray = job.run.members[1];
+	box_reset_job(job.box, "team", &job.run);
+	job.run.members[1] = stray;
+	assert_ok(run_save_member(&job.run, 1));
 
 	/* Two hosts of two ranks. */
 	for (unsigned int rank = 0; rank < 4; rank += 2) {
@@ -175,10 +175,10 @@ TEST(a_seat_that_a_killed_controller_left_uncleared_fails_no_call)
 		const struct weir_share next = share_of(rank + 1);
 
 		share_add(&request.share, &next);
-		box_admit(&team.run, &shape, &request, &path);
+		box_admit(&job.run, &shape, &request, &path);
 	}
-	box_start_run(&team.run, &shape);
-	packet = expect_answer(&team, team_packet(&team, 0, WEIR_KIND_POLL), WEIR_KIND_STATUS,
+	box_start_run(&job.run, &shape);
+	packet = expect_answer(&job, rank_packet(&job, 0, WEIR_KIND_POLL), WEIR_KIND_STATUS,
 			       EVENT(signals));
 	expect(!packet.hdr.meta.status.aborted);
 }

@@ -6,17 +6,17 @@
 
 #define LENGTH 256
 
-static struct team team;
+static struct test_job job;
 
 static void every_lane_kind_at_every_size(void **state)
 {
 	__u32 seq = 0;
 
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
 	for (int lanes = 0; lanes < WEIR_LANES_WIDEN16; lanes++) {
 		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
 			begin_row("lanes %d, %zu bytes", lanes, length);
-			play_round(&team, seq++, length, lanes);
+			play_round(&job, seq++, length, lanes);
 		}
 	}
 }
@@ -29,7 +29,7 @@ static void play_widened(unsigned int size, __u32 seq, size_t length)
 	struct packet result = { 0 };
 
 	for (unsigned int rank = 0; rank < size; rank++) {
-		struct packet packet = team_data(&team, rank, seq, length);
+		struct packet packet = rank_data(&job, rank, seq, length);
 
 		packet.hdr.lanes = WEIR_LANES_WIDEN16;
 		memset(packet.payload, 0xff, 8);
@@ -37,9 +37,9 @@ static void play_widened(unsigned int size, __u32 seq, size_t length)
 		for (size_t i = 0; i < length / 2; i++)
 			sums[i] += packet.payload[2 * i] | packet.payload[2 * i + 1] << 8;
 		if (rank < size - 1)
-			expect_added(&team, packet);
+			expect_added(&job, packet);
 		else
-			result = expect_result(&team, packet);
+			result = expect_result(&job, packet);
 	}
 	for (size_t i = 0; i < length / 2; i++)
 		expect((result.payload[2 * i] | result.payload[2 * i + 1] << 8) ==
@@ -53,14 +53,14 @@ static void widened_lanes_are_summed_and_rounded_to_even(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		begin_row("%u ranks", sizes[i]);
-		team_start(&team, *state, (struct job_shape){ .size = sizes[i] });
+		test_job_start(&job, *state, (struct job_shape){ .size = sizes[i] });
 		play_widened(sizes[i], 0, WEIR_MAX_WIDENED);
 		play_widened(sizes[i], 1, WEIR_LINE);
 		play_widened(sizes[i], 2, 1408);
 	}
-	too_long = team_data(&team, 0, 3, WEIR_MAX_WIDENED + WEIR_LINE);
+	too_long = rank_data(&job, 0, 3, WEIR_MAX_WIDENED + WEIR_LINE);
 	too_long.hdr.lanes = WEIR_LANES_WIDEN16;
-	expect_dropped(&team, too_long, REASON(malformed));
+	expect_dropped(&job, too_long, REASON(malformed));
 }
 
 static void expect_pair(struct packet first, struct packet second)
@@ -68,8 +68,8 @@ static void expect_pair(struct packet first, struct packet second)
 	struct packet total = first, result;
 
 	add_packet(&total, &second);
-	expect_added(&team, first);
-	result = expect_result(&team, second);
+	expect_added(&job, first);
+	result = expect_result(&job, second);
 	expect_holds(&result, &total);
 }
 
@@ -79,11 +79,11 @@ static void carries_stay_in_their_lane(void **state)
 	const size_t count = ARRAY_SIZE(edges);
 	__u32 seq = 0;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	for (int lanes = WEIR_LANES_ADD32; lanes <= WEIR_LANES_ADD64; lanes++) {
 		for (size_t pair = 0; pair < count * count; pair++, seq++) {
-			struct packet a = team_data(&team, 0, seq, LENGTH);
-			struct packet b = team_data(&team, 1, seq, LENGTH);
+			struct packet a = rank_data(&job, 0, seq, LENGTH);
+			struct packet b = rank_data(&job, 1, seq, LENGTH);
 
 			begin_row("lanes %d, pair %zu", lanes, pair);
 			a.hdr.lanes = b.hdr.lanes = lanes;
@@ -103,10 +103,10 @@ static void the_maximum_of_every_two_bytes(void **state)
 {
 	const size_t length = 2048;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	for (__u32 seq = 0; seq < 65536 / length; seq++) {
-		struct packet a = team_data(&team, 0, seq, length);
-		struct packet b = team_data(&team, 1, seq, length);
+		struct packet a = rank_data(&job, 0, seq, length);
+		struct packet b = rank_data(&job, 1, seq, length);
 
 		begin_row("round %u", seq);
 		a.hdr.lanes = b.hdr.lanes = WEIR_LANES_MAX8;
@@ -131,24 +131,24 @@ static void a_header_alone_stands_for_zeros(void **state)
 	static const struct packet zeros;
 	struct packet total, result;
 
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
-	total = team_data(&team, 1, 0, LENGTH);
-	expect_added(&team, team_data(&team, 0, 0, 0));
-	expect_added(&team, total);
-	result = team_data(&team, 2, 0, 0);
-	expect_run(team.box, packet_frame_of(&result), XDP_TX,
+	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
+	total = rank_data(&job, 1, 0, LENGTH);
+	expect_added(&job, rank_data(&job, 0, 0, 0));
+	expect_added(&job, total);
+	result = rank_data(&job, 2, 0, 0);
+	expect_run(job.box, packet_frame_of(&result), XDP_TX,
 		   EVENT(contributions) | EVENT(signals));
 	result.length = LENGTH;
-	expect_run(team.box, packet_frame_of(&result), XDP_REDIRECT, EVENT(results));
-	result = expect_answer(&team, result, WEIR_KIND_RESULT, EVENT(retries));
+	expect_run(job.box, packet_frame_of(&result), XDP_REDIRECT, EVENT(results));
+	result = expect_answer(&job, result, WEIR_KIND_RESULT, EVENT(retries));
 	expect_holds(&result, &total);
 
 	/* What earlier rounds left in the buffer must not show. */
-	play_round(&team, 1, LENGTH, WEIR_LANES_ADD32);
-	play_round(&team, 2, 0, WEIR_LANES_ADD32);
-	result = team_data(&team, 0, 2, 0);
+	play_round(&job, 1, LENGTH, WEIR_LANES_ADD32);
+	play_round(&job, 2, 0, WEIR_LANES_ADD32);
+	result = rank_data(&job, 0, 2, 0);
 	result.length = LENGTH;
-	result = expect_answer(&team, result, WEIR_KIND_RESULT, EVENT(retries));
+	result = expect_answer(&job, result, WEIR_KIND_RESULT, EVENT(retries));
 	assert_memory_equal(result.payload, zeros.payload, LENGTH);
 }
 

@@ -9,7 +9,7 @@
 #define HEADER(field) offsetof(struct packet, hdr.field), sizeof(((struct weir_hdr *)0)->field)
 #define FLIP(field)   offsetof(struct packet, field), 0
 
-static struct team team;
+static struct test_job job;
 
 static void wrong_fields_change_no_slot(void **state)
 {
@@ -48,36 +48,36 @@ static void wrong_fields_change_no_slot(void **state)
 	};
 	struct packet packet;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	expect_added(&team, team_data(&team, 0, 0, LENGTH));
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	expect_added(&job, rank_data(&job, 0, 0, LENGTH));
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		__u8 *field = (__u8 *)&packet + rows[i].offset;
 
 		begin_row("%s", rows[i].name);
-		packet = team_data(&team, 1, 0, LENGTH);
+		packet = rank_data(&job, 1, 0, LENGTH);
 		if (rows[i].size)
 			memcpy(field, &rows[i].value, rows[i].size);
 		else
 			*field ^= rows[i].value;
-		expect_dropped(&team, packet, rows[i].reason);
+		expect_dropped(&job, packet, rows[i].reason);
 	}
 
 	begin_row("the next job's first slot");
-	packet = team_packet(&team, 1, WEIR_KIND_DATA);
-	packet.hdr.slot = team.run.job.slots;
-	expect_dropped(&team, packet, REASON(bad_slot));
+	packet = rank_packet(&job, 1, WEIR_KIND_DATA);
+	packet.hdr.slot = job.run.job.slots;
+	expect_dropped(&job, packet, REASON(bad_slot));
 
 	begin_row("the token that results carry");
-	packet = team_data(&team, 1, 0, LENGTH);
-	packet.hdr.token = team.run.job.result_token;
-	expect_dropped(&team, packet, REASON(bad_token));
+	packet = rank_data(&job, 1, 0, LENGTH);
+	packet.hdr.token = job.run.job.result_token;
+	expect_dropped(&job, packet, REASON(bad_token));
 
 	begin_row("an unused job's zeros");
 	packet.hdr = (struct weir_hdr){ .prefix = packet.hdr.prefix, .job = WEIR_MAX_JOBS - 1 };
-	expect_dropped(&team, packet, REASON(bad_token));
+	expect_dropped(&job, packet, REASON(bad_token));
 
 	begin_row("unchanged");
-	expect_result(&team, team_data(&team, 1, 0, LENGTH));
+	expect_result(&job, rank_data(&job, 1, 0, LENGTH));
 }
 
 static void damage_anywhere_fails_the_check(void **state)
@@ -87,17 +87,17 @@ static void damage_anywhere_fails_the_check(void **state)
 	struct packet packet;
 	uint64_t slots;
 
-	team_start(&team, *state, (struct job_shape){ .size = 1 });
-	slots = team_slots(&team);
-	packet = team_data(&team, 0, 0, WEIR_MAX_PAYLOAD);
+	test_job_start(&job, *state, (struct job_shape){ .size = 1 });
+	slots = slots_digest(&job);
+	packet = rank_data(&job, 0, 0, WEIR_MAX_PAYLOAD);
 	/* Every byte of the header after its prefix, and then one of every word. */
 	for (size_t at = sizeof(struct weir_prefix); at < whole; at += at < WEIR_LINE - 1 ? 1 : 8) {
 		begin_row("byte %zu", at);
 		packet_frame(&frame, &packet, NULL);
 		frame.bytes[frame.length - whole + at] ^= 1 << at / 8 % 8;
-		expect_run(team.box, &frame, XDP_DROP, REASON(bad_check));
+		expect_run(job.box, &frame, XDP_DROP, REASON(bad_check));
 	}
-	expect(team_slots(&team) == slots);
+	expect(slots_digest(&job) == slots);
 }
 
 static void only_whole_lines_are_taken(void **state)
@@ -115,27 +115,27 @@ static void only_whole_lines_are_taken(void **state)
 	struct packet packet;
 	uint64_t slots;
 
-	team_start(&team, *state, (struct job_shape){ .size = 1 });
-	slots = team_slots(&team);
-	packet = team_data(&team, 0, 0, LENGTH);
+	test_job_start(&job, *state, (struct job_shape){ .size = 1 });
+	slots = slots_digest(&job);
+	packet = rank_data(&job, 0, 0, LENGTH);
 	packet_seal(&packet.hdr, WEIR_LINE + LENGTH);
 	memcpy(bytes, &packet, WEIR_LINE + LENGTH);
 	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++) {
 		begin_row("%zu bytes", lengths[i]);
 		frame_build(&frame, &packet.path, bytes, lengths[i], NULL);
-		expect_run(team.box, &frame, XDP_DROP, REASON(malformed));
+		expect_run(job.box, &frame, XDP_DROP, REASON(malformed));
 	}
 
 	begin_row("a line short");
 	frame_build(&frame, &packet.path, bytes, LENGTH, NULL);
-	expect_run(team.box, &frame, XDP_DROP, REASON(bad_check));
+	expect_run(job.box, &frame, XDP_DROP, REASON(bad_check));
 
 	begin_row("a line of padding");
 	frame_build(&frame, &packet.path, bytes, LENGTH, NULL);
 	memcpy(frame.bytes + frame.length, bytes + LENGTH, WEIR_LINE);
 	frame.length += WEIR_LINE;
-	expect_run(team.box, &frame, XDP_DROP, REASON(malformed));
-	expect(team_slots(&team) == slots);
+	expect_run(job.box, &frame, XDP_DROP, REASON(malformed));
+	expect(slots_digest(&job) == slots);
 }
 
 /* The controller must see a join of any version, to tell the worker of the difference. */
@@ -143,20 +143,20 @@ static void joins_reach_the_controller(void **state)
 {
 	struct test_frame frame;
 
-	team_start(&team, *state, (struct job_shape){ .size = 1 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 1 });
 	for (int version = WEIR_WIRE_VERSION; version <= WEIR_WIRE_VERSION + 1; version++) {
 		const struct weir_join join = { .prefix = { WEIR_MAGIC, version, WEIR_KIND_JOIN } };
 		const struct weir_path path = box_path(AF_INET, 99, WEIR_PORT);
 
 		begin_row("version %d", version);
 		frame_build(&frame, &path, &join, sizeof(join), NULL);
-		expect_run(team.box, &frame, XDP_PASS, EVENT(joins));
+		expect_run(job.box, &frame, XDP_PASS, EVENT(joins));
 	}
 }
 
 static struct packet poll_of(unsigned int rank, __u32 seq)
 {
-	struct packet poll = team_packet(&team, rank, WEIR_KIND_POLL);
+	struct packet poll = rank_packet(&job, rank, WEIR_KIND_POLL);
 
 	poll.hdr.seq = seq;
 	poll.hdr.tag = 42;
@@ -169,7 +169,7 @@ static struct packet poll_of(unsigned int rank, __u32 seq)
 static void expect_status(unsigned int rank, __u32 seq, __u8 flags, struct weir_status wanted)
 {
 	struct weir_hdr hdr =
-		expect_answer(&team, poll_of(rank, seq), WEIR_KIND_STATUS, EVENT(signals)).hdr;
+		expect_answer(&job, poll_of(rank, seq), WEIR_KIND_STATUS, EVENT(signals)).hdr;
 
 	expect(hdr.tag == 42 && hdr.flags == flags);
 	expect(hdr.meta.status.missing == wanted.missing);
@@ -182,58 +182,58 @@ static void a_poll_says_who_is_missing(void **state)
 {
 	uint64_t missing = all_ranks(WEIR_MAX_RANKS);
 
-	team_start(&team, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
+	test_job_start(&job, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
 	for (unsigned int rank = 0; rank < WEIR_MAX_RANKS; rank++) {
 		begin_row("before rank %u", rank);
 		expect_status(rank, 0, 0, (struct weir_status){ .missing = missing });
 		missing &= ~RANK_BIT(rank);
 		if (missing)
-			expect_added(&team, team_data(&team, rank, 0, LENGTH));
+			expect_added(&job, rank_data(&job, rank, 0, LENGTH));
 		else
-			expect_result(&team, team_data(&team, rank, 0, LENGTH));
+			expect_result(&job, rank_data(&job, rank, 0, LENGTH));
 	}
 	begin_row("after the round");
 	expect_status(5, 0, WEIR_FLAG_READY, (struct weir_status){ 0 });
 	expect_status(5, 1, 0, (struct weir_status){ .missing = all_ranks(WEIR_MAX_RANKS) });
-	expect_dropped(&team, poll_of(5, 2), REASON(stale_round));
-	expect_dropped(&team, poll_of(5, UINT32_MAX), REASON(stale_round));
+	expect_dropped(&job, poll_of(5, 2), REASON(stale_round));
+	expect_dropped(&job, poll_of(5, UINT32_MAX), REASON(stale_round));
 }
 
 static void a_poll_says_who_is_gone(void **state)
 {
 	struct weir_status status = { .missing = all_ranks(WEIR_MAX_RANKS) };
 
-	team_start(&team, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
+	test_job_start(&job, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
 	begin_row("a leave, and its repeat");
 	for (int i = 0; i < 2; i++)
-		expect_answer(&team, team_packet(&team, 63, WEIR_KIND_LEAVE), WEIR_KIND_ECHO,
+		expect_answer(&job, rank_packet(&job, 63, WEIR_KIND_LEAVE), WEIR_KIND_ECHO,
 			      EVENT(signals));
 	status.left = RANK_BIT(63);
 	expect_status(0, 0, 0, status);
 
 	begin_row("an abort");
-	expect_dropped(&team, team_packet(&team, 32, WEIR_KIND_ABORT), EVENT(signals));
+	expect_dropped(&job, rank_packet(&job, 32, WEIR_KIND_ABORT), EVENT(signals));
 	status.aborted = RANK_BIT(32);
 	expect_status(0, 0, 0, status);
 
 	begin_row("a death");
-	team.run.members[1].dead = true;
-	assert_ok(run_save_member(&team.run, 1));
+	job.run.members[1].dead = true;
+	assert_ok(run_save_member(&job.run, 1));
 	status.dead = RANK_BIT(1);
 	expect_status(0, 0, 0, status);
 
 	begin_row("the next run");
-	team_start(&team, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
+	test_job_start(&job, *state, (struct job_shape){ .size = WEIR_MAX_RANKS });
 	expect_status(0, 0, 0, (struct weir_status){ .missing = status.missing });
 }
 
 static void a_heartbeat_renews_only_its_sender(void **state)
 {
-	team_start(&team, *state, (struct job_shape){ .name = "hearts", .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .name = "hearts", .size = 2 });
 	begin_row("a heartbeat");
-	expect_dropped(&team, team_packet(&team, 1, WEIR_KIND_HEARTBEAT), EVENT(signals));
-	assert_ok(run_load(&team.run, &team.box->state, team.run.index));
-	expect(!team.run.presence[0].heard_ns && team.run.presence[1].heard_ns);
+	expect_dropped(&job, rank_packet(&job, 1, WEIR_KIND_HEARTBEAT), EVENT(signals));
+	assert_ok(run_load(&job.run, &job.box->state, job.run.index));
+	expect(!job.run.presence[0].heard_ns && job.run.presence[1].heard_ns);
 	expect_status(0, 0, 0, (struct weir_status){ .missing = all_ranks(2) });
 }
 
@@ -248,19 +248,19 @@ static void a_stranger_is_told_so_only_if_it_waits(void **state)
 		{ WEIR_KIND_ABORT, false }, { WEIR_KIND_HEARTBEAT, false },
 	};
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		struct packet packet = team_packet(&team, 1, rows[i].kind);
+		struct packet packet = rank_packet(&job, 1, rows[i].kind);
 
 		begin_row("kind %d", rows[i].kind);
 		packet.path = box_path(AF_INET, 99, WEIR_PORT);
-		expect_dropped(&team, packet, REASON(wrong_source));
+		expect_dropped(&job, packet, REASON(wrong_source));
 		packet.hdr.token ^= 1;
 		if (!rows[i].answered) {
-			expect_dropped(&team, packet, REASON(bad_token));
+			expect_dropped(&job, packet, REASON(bad_token));
 			continue;
 		}
-		packet = expect_answer(&team, packet, WEIR_KIND_STATUS, REASON(bad_token));
+		packet = expect_answer(&job, packet, WEIR_KIND_STATUS, REASON(bad_token));
 		expect(packet.hdr.flags == WEIR_FLAG_UNKNOWN && !packet.hdr.meta.status.missing);
 	}
 	begin_row("nobody has left or aborted");
@@ -272,29 +272,29 @@ static void probes_come_back_whole_or_not_at_all(void **state)
 	struct packet probe, echo;
 	struct test_frame frame;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	probe = team_data(&team, 1, 9, WEIR_MAX_PAYLOAD);
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	probe = rank_data(&job, 1, 9, WEIR_MAX_PAYLOAD);
 	probe.hdr.prefix.kind = WEIR_KIND_PROBE;
 	probe.hdr.tag = 7;
 	begin_row("the largest probe");
-	echo = expect_answer(&team, probe, WEIR_KIND_ECHO, EVENT(signals));
+	echo = expect_answer(&job, probe, WEIR_KIND_ECHO, EVENT(signals));
 	expect(echo.hdr.tag == 7 && !memcmp(echo.payload, probe.payload, probe.length));
 
 	begin_row("one with no token, from anywhere");
 	echo = probe;
 	echo.hdr.token = 0;
 	echo.path = box_path(AF_INET, 99, WEIR_PORT);
-	echo = expect_answer(&team, echo, WEIR_KIND_ECHO, EVENT(signals));
+	echo = expect_answer(&job, echo, WEIR_KIND_ECHO, EVENT(signals));
 	expect(!echo.hdr.token && echo.length == probe.length);
 
 	/* A probe that fails is how a worker learns its path, so it is no drop. */
 	begin_row("a damaged probe");
 	packet_frame(&frame, &probe, NULL);
 	frame.bytes[frame.length - 1] ^= 1;
-	expect_run(team.box, &frame, XDP_DROP, EVENT(signals));
+	expect_run(job.box, &frame, XDP_DROP, EVENT(signals));
 	begin_row("too large a probe");
 	probe.length += WEIR_LINE;
-	expect_dropped(&team, probe, EVENT(signals));
+	expect_dropped(&job, probe, EVENT(signals));
 }
 
 int main(void)

@@ -8,12 +8,12 @@
 #define HOUR_US 3600000000U
 #define WORKERS 12
 
-static struct team team;
+static struct test_job job;
 
 static struct packet standby(unsigned int rank, __u32 seq)
 {
-	struct session session = box_session(&team.run, rank);
-	struct packet packet = team_packet(&team, rank, WEIR_KIND_OPEN);
+	struct session session = box_session(&job.run, rank);
+	struct packet packet = rank_packet(&job, rank, WEIR_KIND_OPEN);
 
 	packet.hdr.seq = seq;
 	packet.hdr.route = WEIR_FLAG_STANDBY;
@@ -27,7 +27,7 @@ static struct packet arrival(unsigned int rank, __u32 seq, uint64_t held)
 
 	packet.hdr.route = WEIR_FLAG_QUORUM;
 	packet.hdr.meta.opening = (struct weir_opening){
-		.call = { .count = 5, .partitions = team.run.job.size, .rank = rank }, .held = held
+		.call = { .count = 5, .partitions = job.run.job.size, .rank = rank }, .held = held
 	};
 	return packet;
 }
@@ -39,7 +39,7 @@ static void stand_by(uint64_t ranks, __u32 seq)
 		struct test_frame frame;
 
 		packet_frame(&frame, &packet, NULL);
-		expect_run(team.box, &frame, XDP_DROP, EVENT(signals));
+		expect_run(job.box, &frame, XDP_DROP, EVENT(signals));
 	}
 }
 
@@ -52,12 +52,12 @@ static void pass_deadline(void)
 {
 	struct weir_slot slot;
 
-	assert_ok(map_get_locked(team.box->state.slots,
-				 weir_slot_index(&team.run.job, WEIR_OPENING_SLOT), &slot));
+	assert_ok(map_get_locked(job.box->state.slots,
+				 weir_slot_index(&job.run.job, WEIR_OPENING_SLOT), &slot));
 	expect(slot.due_ns > now_ns() + HOUR_US / 2 * NS_PER_US);
 	slot.due_ns = now_ns();
-	assert_ok(map_set_locked(team.box->state.slots,
-				 weir_slot_index(&team.run.job, WEIR_OPENING_SLOT), &slot));
+	assert_ok(map_set_locked(job.box->state.slots,
+				 weir_slot_index(&job.run.job, WEIR_OPENING_SLOT), &slot));
 }
 
 static void it_takes_the_quorum_and_the_deadline(void **state)
@@ -65,83 +65,82 @@ static void it_takes_the_quorum_and_the_deadline(void **state)
 	struct weir_job_counters counts;
 	struct packet result;
 
-	team_start(&team, *state,
-		   (struct job_shape){
-			   .name = "late", .size = 4, .quorum = 2, .deadline_us = HOUR_US });
+	test_job_start(&job, *state,
+		       (struct job_shape){
+			       .name = "late", .size = 4, .quorum = 2, .deadline_us = HOUR_US });
 	begin_row("the quorum first");
 	stand_by(0xf, 0);
-	expect_added(&team, arrival(2, 0, 4));
-	expect_added(&team, arrival(0, 0, 1));
+	expect_added(&job, arrival(2, 0, 4));
+	expect_added(&job, arrival(0, 0, 1));
 	stand_by(0xf, 0);
 	pass_deadline();
-	result = expect_result(&team, standby(2, 0));
+	result = expect_result(&job, standby(2, 0));
 	expect(result.hdr.flags == WEIR_FLAG_QUORUM && result.hdr.meta.opening.arrived == 5);
 
 	begin_row("a late rank gets the same, and changes nothing");
-	result = expect_answer(&team, arrival(1, 0, 2), WEIR_KIND_RESULT, EVENT(retries));
+	result = expect_answer(&job, arrival(1, 0, 2), WEIR_KIND_RESULT, EVENT(retries));
 	expect(result.hdr.meta.opening.arrived == 5 && grant_in(&result, 2) == 4);
 
 	begin_row("the deadline first");
 	stand_by(0xf, 1);
-	expect_added(&team, arrival(2, 1, 4));
+	expect_added(&job, arrival(2, 1, 4));
 	pass_deadline();
 	stand_by(0xf, 1);
-	expect_dropped(&team, arrival(2, 1, 4), REASON(duplicate));
-	expect(expect_result(&team, arrival(3, 1, 8)).hdr.meta.opening.arrived == 12);
+	expect_dropped(&job, arrival(2, 1, 4), REASON(duplicate));
+	expect(expect_result(&job, arrival(3, 1, 8)).hdr.meta.opening.arrived == 12);
 
-	assert_ok(
-		map_sum_cpus(team.box->state.job_counts, team.run.index, &counts, sizeof(counts)));
+	assert_ok(map_sum_cpus(job.box->state.job_counts, job.run.index, &counts, sizeof(counts)));
 	assert_memory_equal(counts.late, ((__u64[]){ 1, 2, 0, 1, 0 }), 5 * sizeof(__u64));
 }
 
 /* Or its last result could be overwritten before that rank has it. */
 static void it_waits_for_a_rank_that_does_not_stand_by(void **state)
 {
-	team_start(&team, *state, (struct job_shape){ .size = 3, .quorum = 1 });
-	expect_added(&team, arrival(0, 0, 1));
+	test_job_start(&job, *state, (struct job_shape){ .size = 3, .quorum = 1 });
+	expect_added(&job, arrival(0, 0, 1));
 	stand_by(2, 0);
-	expect_result(&team, standby(2, 0));
-	expect_added(&team, arrival(0, 1, 1));
+	expect_result(&job, standby(2, 0));
+	expect_added(&job, arrival(0, 1, 1));
 	stand_by(2, 1);
-	expect_answer(&team, standby(2, 0), WEIR_KIND_RESULT, EVENT(retries));
-	expect_result(&team, standby(2, 1));
+	expect_answer(&job, standby(2, 0), WEIR_KIND_RESULT, EVENT(retries));
+	expect_result(&job, standby(2, 1));
 }
 
 static void full_coverage_needs_no_deadline(void **state)
 {
-	team_start(&team, *state,
-		   (struct job_shape){ .size = 4, .quorum = 2, .deadline_us = HOUR_US });
+	test_job_start(&job, *state,
+		       (struct job_shape){ .size = 4, .quorum = 2, .deadline_us = HOUR_US });
 	stand_by(0xf, 0);
-	expect_added(&team, arrival(0, 0, 0xf));
-	expect(expect_result(&team, arrival(1, 0, 3)).hdr.meta.opening.arrived == 3);
+	expect_added(&job, arrival(0, 0, 0xf));
+	expect(expect_result(&job, arrival(1, 0, 3)).hdr.meta.opening.arrived == 3);
 }
 
 static void other_calls_and_conflicts_wait_for_all(void **state)
 {
 	struct packet other = { 0 };
 
-	team_start(&team, *state, (struct job_shape){ .size = 3, .quorum = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 3, .quorum = 2 });
 	for (__u32 seq = 0; seq < 3; seq++) {
 		begin_row("%u of them with a quorum", seq);
 		stand_by(7, seq);
 		for (unsigned int rank = 0; rank < 3; rank++) {
 			other = rank < seq ? arrival(rank, seq, 1) :
-					     team_packet(&team, rank, WEIR_KIND_OPEN);
+					     rank_packet(&job, rank, WEIR_KIND_OPEN);
 			other.hdr.seq = seq;
 			other.hdr.meta.opening.call.count = seq ? rank : 0;
 			if (rank < 2)
-				expect_added(&team, other);
+				expect_added(&job, other);
 		}
 		stand_by(7, seq);
-		expect(!(expect_result(&team, other).hdr.flags & WEIR_FLAG_CONFLICT) == !seq);
+		expect(!(expect_result(&job, other).hdr.flags & WEIR_FLAG_CONFLICT) == !seq);
 	}
 }
 
 static void a_job_without_a_quorum_refuses_these(void **state)
 {
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	expect_dropped(&team, standby(0, 0), REASON(round_mismatch));
-	expect_dropped(&team, arrival(0, 0, 1), REASON(round_mismatch));
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	expect_dropped(&job, standby(0, 0), REASON(round_mismatch));
+	expect_dropped(&job, arrival(0, 0, 1), REASON(round_mismatch));
 }
 
 static uint64_t cyclic(unsigned int rank, unsigned int copies)
@@ -166,9 +165,9 @@ static unsigned int play_arrivals(uint64_t ranks, unsigned int copies, __u32 seq
 		left &= ~RANK_BIT(rank);
 		held |= cyclic(rank, copies);
 		if (left)
-			expect_added(&team, arrival(rank, seq, cyclic(rank, copies)));
+			expect_added(&job, arrival(rank, seq, cyclic(rank, copies)));
 		else
-			result = expect_result(&team, arrival(rank, seq, cyclic(rank, copies)));
+			result = expect_result(&job, arrival(rank, seq, cyclic(rank, copies)));
 	}
 	for_each_rank(rank, ranks) {
 		expect(!(grant_in(&result, rank) & (granted | ~cyclic(rank, copies))));
@@ -190,8 +189,8 @@ static void coverage_is_the_union_of_the_arrivals(void **state)
 		unsigned int covered = 0, sets = 0;
 
 		begin_row("%u copies, %u arrivals", rows[i].copies, rows[i].arrivals);
-		team_start(&team, *state,
-			   (struct job_shape){ .size = WORKERS, .quorum = rows[i].arrivals });
+		test_job_start(&job, *state,
+			       (struct job_shape){ .size = WORKERS, .quorum = rows[i].arrivals });
 		for (uint64_t ranks = 0; ranks <= all_ranks(WORKERS); ranks++)
 			if (__builtin_popcountll(ranks) == (int)rows[i].arrivals)
 				covered += play_arrivals(ranks, rows[i].copies, sets++);

@@ -6,12 +6,12 @@
 
 #define LENGTH 256
 
-static struct team team;
+static struct test_job job;
 
 static struct packet play(__u32 seq)
 {
 	begin_row("round %u", seq);
-	return play_round(&team, seq, LENGTH, WEIR_LANES_ADD32);
+	return play_round(&job, seq, LENGTH, WEIR_LANES_ADD32);
 }
 
 /* Only the integrity check decides, and a result always has a whole UDP checksum. */
@@ -22,17 +22,18 @@ static void a_retry_gets_the_result_whatever_its_udp_checksum(void **state)
 	for (size_t f = 0; f < ARRAY_SIZE(families); f++) {
 		__u32 seq = 0;
 
-		team_start(&team, *state, (struct job_shape){ .family = families[f], .size = 2 });
+		test_job_start(&job, *state,
+			       (struct job_shape){ .family = families[f], .size = 2 });
 		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE, seq++) {
 			const struct frame_style style = { .checksum = seq % (CHECKSUM_WRONG + 1) };
-			struct packet retry = team_data(&team, seq % 2, seq, length), result;
+			struct packet retry = rank_data(&job, seq % 2, seq, length), result;
 			struct test_frame frame;
 			struct frame_view view;
 
 			begin_row("family %d, %zu bytes", families[f], length);
-			result = play_round(&team, seq, length, WEIR_LANES_ADD32);
+			result = play_round(&job, seq, length, WEIR_LANES_ADD32);
 			packet_frame(&frame, &retry, &style);
-			expect_run(team.box, &frame, XDP_TX, EVENT(retries));
+			expect_run(job.box, &frame, XDP_TX, EVENT(retries));
 			view = expect_addressed(&frame, &retry.path, CHECKSUM_VALID);
 			expect_payload(&view, &result, WEIR_LINE + length);
 		}
@@ -43,17 +44,17 @@ static void a_duplicate_is_added_once(void **state)
 {
 	struct packet first, other;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	begin_row("duplicates");
-	first = other = team_data(&team, 0, 0, LENGTH);
+	first = other = rank_data(&job, 0, 0, LENGTH);
 	other.payload[0]++;
-	expect_added(&team, first);
-	expect_dropped(&team, first, REASON(duplicate));
-	expect_dropped(&team, other, REASON(duplicate));
+	expect_added(&job, first);
+	expect_dropped(&job, first, REASON(duplicate));
+	expect_dropped(&job, other, REASON(duplicate));
 
-	other = team_data(&team, 1, 0, LENGTH);
+	other = rank_data(&job, 1, 0, LENGTH);
 	add_packet(&first, &other);
-	other = expect_result(&team, other);
+	other = expect_result(&job, other);
 	expect_holds(&other, &first);
 }
 
@@ -61,14 +62,14 @@ static void a_result_lasts_until_the_next_round_completes(void **state)
 {
 	struct packet result, again;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	result = play(0);
-	expect_added(&team, team_data(&team, 0, 1, LENGTH));
-	again = expect_answer(&team, team_data(&team, 1, 0, LENGTH), WEIR_KIND_RESULT,
+	expect_added(&job, rank_data(&job, 0, 1, LENGTH));
+	again = expect_answer(&job, rank_data(&job, 1, 0, LENGTH), WEIR_KIND_RESULT,
 			      EVENT(retries));
 	expect_holds(&again, &result);
-	expect_result(&team, team_data(&team, 1, 1, LENGTH));
-	expect_dropped(&team, team_data(&team, 1, 0, LENGTH), REASON(stale_round));
+	expect_result(&job, rank_data(&job, 1, 1, LENGTH));
+	expect_dropped(&job, rank_data(&job, 1, 0, LENGTH), REASON(stale_round));
 }
 
 static void only_the_open_round_takes_packets(void **state)
@@ -77,20 +78,21 @@ static void only_the_open_round_takes_packets(void **state)
 	const __u32 distances[] = { 1, 2, 256, 65536, 1U << 31, -65536U, -3U, -2U };
 
 	for (size_t s = 0; s < ARRAY_SIZE(starts); s++) {
-		team_start(&team, *state, (struct job_shape){ .size = 2, .first_seq = starts[s] });
+		test_job_start(&job, *state,
+			       (struct job_shape){ .size = 2, .first_seq = starts[s] });
 		begin_row("before the first round, %u", starts[s]);
-		expect_dropped(&team, team_data(&team, 0, starts[s] - 1, LENGTH),
+		expect_dropped(&job, rank_data(&job, 0, starts[s] - 1, LENGTH),
 			       REASON(stale_round));
 		for (__u32 seq = starts[s]; seq != starts[s] + 4; seq++) {
 			struct packet result, again;
 
 			for (size_t d = 0; d < ARRAY_SIZE(distances); d++) {
 				begin_row("round %u while %u is open", seq + distances[d], seq);
-				expect_dropped(&team, team_data(&team, 0, seq + distances[d], 0),
+				expect_dropped(&job, rank_data(&job, 0, seq + distances[d], 0),
 					       REASON(stale_round));
 			}
 			result = play(seq);
-			again = expect_answer(&team, team_data(&team, 0, seq, LENGTH),
+			again = expect_answer(&job, rank_data(&job, 0, seq, LENGTH),
 					      WEIR_KIND_RESULT, EVENT(retries));
 			expect_holds(&again, &result);
 		}
@@ -101,15 +103,15 @@ static void a_new_run_forgets_the_old(void **state)
 {
 	struct packet old;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	old = team_data(&team, 1, 0, LENGTH);
-	expect_added(&team, old);
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	old = rank_data(&job, 1, 0, LENGTH);
+	expect_added(&job, old);
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	begin_row("an old run's packet");
-	expect_dropped(&team, old, REASON(bad_token));
-	old.hdr.epoch = team.run.job.epoch;
-	expect_dropped(&team, old, REASON(bad_token));
+	expect_dropped(&job, old, REASON(bad_token));
+	old.hdr.epoch = job.run.job.epoch;
+	expect_dropped(&job, old, REASON(bad_token));
 	play(0);
 }
 
@@ -117,34 +119,35 @@ static void a_slot_that_this_run_does_not_hold_is_refused(void **state)
 {
 	struct packet packet;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	team_start(&team, *state, (struct job_shape){ .size = 2, .window = TEAM_WINDOW - 1 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state,
+		       (struct job_shape){ .size = 2, .window = TEST_JOB_WINDOW - 1 });
 	begin_row("beyond the window");
-	packet = team_data(&team, 0, 0, LENGTH);
-	packet.hdr.slot = TEAM_WINDOW;
-	expect_dropped(&team, packet, REASON(bad_slot));
+	packet = rank_data(&job, 0, 0, LENGTH);
+	packet.hdr.slot = TEST_JOB_WINDOW;
+	expect_dropped(&job, packet, REASON(bad_slot));
 }
 
 static void data_must_match_its_round(void **state)
 {
 	struct packet wider;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	begin_row("mismatches");
-	wider = team_data(&team, 1, 0, LENGTH);
+	wider = rank_data(&job, 1, 0, LENGTH);
 	wider.hdr.lanes = WEIR_LANES_ADD64;
-	expect_added(&team, team_data(&team, 0, 0, LENGTH));
-	expect_dropped(&team, wider, REASON(round_mismatch));
-	expect_dropped(&team, team_data(&team, 1, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
-	expect_dropped(&team, team_data(&team, 1, 0, LENGTH - WEIR_LINE), REASON(round_mismatch));
-	expect_result(&team, team_data(&team, 1, 0, LENGTH));
+	expect_added(&job, rank_data(&job, 0, 0, LENGTH));
+	expect_dropped(&job, wider, REASON(round_mismatch));
+	expect_dropped(&job, rank_data(&job, 1, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
+	expect_dropped(&job, rank_data(&job, 1, 0, LENGTH - WEIR_LINE), REASON(round_mismatch));
+	expect_result(&job, rank_data(&job, 1, 0, LENGTH));
 	/* A longer retry would read what an earlier round left in the buffer. */
-	expect_dropped(&team, team_data(&team, 0, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
+	expect_dropped(&job, rank_data(&job, 0, 0, LENGTH + WEIR_LINE), REASON(round_mismatch));
 }
 
 static struct packet opening(unsigned int rank, __u32 seq, struct weir_call call, size_t length)
 {
-	struct packet packet = team_data(&team, rank, seq, length);
+	struct packet packet = rank_data(&job, rank, seq, length);
 
 	packet.hdr.prefix.kind = WEIR_KIND_OPEN;
 	packet.hdr.slot = WEIR_OPENING_SLOT;
@@ -181,17 +184,17 @@ static void ranks_that_disagree_all_learn_of_it(void **state)
 	const struct weir_call usual = { .count = 5 }, third = { .count = 77 };
 	__u32 seq = 0;
 
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++, seq++) {
 		struct packet odd = opening(1, seq, rows[i].call, rows[i].length);
 
 		begin_row("another %s", rows[i].name);
 		odd.hdr.lanes = rows[i].lanes;
-		expect_added(&team, opening(2, seq, usual, LENGTH));
-		expect_added(&team, odd);
-		expect_conflict(expect_result(&team, opening(0, seq, third, WEIR_LINE)), usual,
+		expect_added(&job, opening(2, seq, usual, LENGTH));
+		expect_added(&job, odd);
+		expect_conflict(expect_result(&job, opening(0, seq, third, WEIR_LINE)), usual,
 				rows[i].call);
-		expect_conflict(expect_answer(&team, odd, WEIR_KIND_RESULT, EVENT(retries)), usual,
+		expect_conflict(expect_answer(&job, odd, WEIR_KIND_RESULT, EVENT(retries)), usual,
 				rows[i].call);
 	}
 
@@ -203,9 +206,9 @@ static void ranks_that_disagree_all_learn_of_it(void **state)
 			packet = opening(rank, seq, usual, LENGTH);
 			add_packet(&total, &packet);
 			if (rank < 2)
-				expect_added(&team, packet);
+				expect_added(&job, packet);
 		}
-		packet = expect_result(&team, packet);
+		packet = expect_result(&job, packet);
 		total.hdr.meta.opening.call.rank = 0; /* the first to come */
 		expect_holds(&packet, &total);
 	}
@@ -213,27 +216,27 @@ static void ranks_that_disagree_all_learn_of_it(void **state)
 
 static void jobs_and_slots_are_apart(void **state)
 {
-	static struct team other;
+	static struct test_job other;
 	struct packet mine, theirs;
 	uint64_t slots;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	team_start(&other, *state, (struct job_shape){ .name = "other", .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	test_job_start(&other, *state, (struct job_shape){ .name = "other", .size = 2 });
 	begin_row("two jobs");
-	mine = team_data(&team, 0, 0, LENGTH);
+	mine = rank_data(&job, 0, 0, LENGTH);
 	mine.hdr.slot = DATA_SLOT + 1;
-	expect_added(&team, mine);
-	slots = team_slots(&team);
+	expect_added(&job, mine);
+	slots = slots_digest(&job);
 	play_round(&other, 0, LENGTH, WEIR_LANES_ADD32);
 
-	theirs = team_data(&other, 1, 0, LENGTH);
-	theirs.hdr.job = team.run.index;
-	theirs.hdr.epoch = team.run.job.epoch;
+	theirs = rank_data(&other, 1, 0, LENGTH);
+	theirs.hdr.job = job.run.index;
+	theirs.hdr.epoch = job.run.job.epoch;
 	expect_dropped(&other, theirs, REASON(bad_token));
-	expect(team_slots(&team) == slots);
+	expect(slots_digest(&job) == slots);
 
 	play(0);
-	expect_dropped(&team, mine, REASON(duplicate));
+	expect_dropped(&job, mine, REASON(duplicate));
 }
 
 static void jobs_of_one_rank_and_of_the_most(void **state)
@@ -241,13 +244,13 @@ static void jobs_of_one_rank_and_of_the_most(void **state)
 	const unsigned int sizes[] = { 1, 32, 33, WEIR_MAX_RANKS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		team_start(&team, *state, (struct job_shape){ .size = sizes[i] });
+		test_job_start(&job, *state, (struct job_shape){ .size = sizes[i] });
 		play(0);
 		play(1);
 	}
-	expect_added(&team, team_data(&team, 63, 2, LENGTH));
-	expect_added(&team, team_data(&team, 31, 2, LENGTH));
-	expect_dropped(&team, team_data(&team, 63, 2, LENGTH), REASON(duplicate));
+	expect_added(&job, rank_data(&job, 63, 2, LENGTH));
+	expect_added(&job, rank_data(&job, 31, 2, LENGTH));
+	expect_dropped(&job, rank_data(&job, 63, 2, LENGTH), REASON(duplicate));
 }
 
 static void a_job_counts_its_own_work(void **state)
@@ -258,20 +261,19 @@ static void a_job_counts_its_own_work(void **state)
 	const struct weir_call call = { 0 };
 	struct weir_job_counters counts;
 
-	team_start(&team, *state, (struct job_shape){ .name = "counted", .size = 2 });
+	test_job_start(&job, *state, (struct job_shape){ .name = "counted", .size = 2 });
 	play(0);
-	expect_answer(&team, team_data(&team, 0, 0, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
-	expect_added(&team, opening(0, 0, call, 0));
-	expect_dropped(&team, opening(0, 0, call, 0), REASON(duplicate));
-	expect_result(&team, opening(1, 0, call, 0));
-	assert_ok(
-		map_sum_cpus(team.box->state.job_counts, team.run.index, &counts, sizeof(counts)));
+	expect_answer(&job, rank_data(&job, 0, 0, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	expect_added(&job, opening(0, 0, call, 0));
+	expect_dropped(&job, opening(0, 0, call, 0), REASON(duplicate));
+	expect_result(&job, opening(1, 0, call, 0));
+	assert_ok(map_sum_cpus(job.box->state.job_counts, job.run.index, &counts, sizeof(counts)));
 	assert_memory_equal(&counts, &wanted, sizeof(wanted));
 }
 
 static struct packet routed(unsigned int rank, __u32 seq, __u8 route, size_t length)
 {
-	struct packet packet = team_data(&team, rank, seq, length);
+	struct packet packet = rank_data(&job, rank, seq, length);
 
 	packet.hdr.route = route;
 	return packet;
@@ -283,25 +285,25 @@ static void a_short_packet_that_completes_a_round_is_asked_for_a_long_one(void *
 	struct packet values, last;
 	struct test_frame frame;
 
-	team_start(&team, *state, (struct job_shape){ .size = 3 });
+	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
 	values = routed(1, 0, route, LENGTH);
-	expect_added(&team, routed(0, 0, route, 0));
-	expect_added(&team, values);
-	expect_dropped(&team, routed(2, 0, WEIR_ROUTE_FROM | 2, 0), REASON(round_mismatch));
+	expect_added(&job, routed(0, 0, route, 0));
+	expect_added(&job, values);
+	expect_dropped(&job, routed(2, 0, WEIR_ROUTE_FROM | 2, 0), REASON(round_mismatch));
 	last = routed(2, 0, route, 0);
 	packet_frame(&frame, &last, NULL);
-	expect_run(team.box, &frame, XDP_TX, EVENT(contributions) | EVENT(signals));
+	expect_run(job.box, &frame, XDP_TX, EVENT(contributions) | EVENT(signals));
 	last = packet_in(&frame, 0);
 	expect(last.hdr.prefix.kind == WEIR_KIND_STATUS && last.hdr.flags == WEIR_FLAG_READY);
 
 	/* The root needs no values, so its header does not use up the delivery. */
-	expect_answer(&team, routed(1, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
+	expect_answer(&job, routed(1, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
 	last = routed(2, 0, route, LENGTH);
 	packet_frame(&frame, &last, NULL);
-	expect_run(team.box, &frame, XDP_REDIRECT, EVENT(results));
+	expect_run(job.box, &frame, XDP_REDIRECT, EVENT(results));
 	last = packet_in(&frame, LENGTH);
 	expect_holds(&last, &values);
-	last = expect_answer(&team, routed(0, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	last = expect_answer(&job, routed(0, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
 	expect_holds(&last, &values);
 }
 
@@ -309,13 +311,13 @@ static void values_for_one_rank_are_repeated_to_no_other(void **state)
 {
 	const __u8 route = WEIR_ROUTE_TO | 1;
 
-	team_start(&team, *state, (struct job_shape){ .size = 2 });
-	expect_added(&team, routed(1, 0, route, LENGTH));
-	expect_result(&team, routed(0, 0, route, LENGTH));
-	expect_dropped(&team, routed(0, 0, route, LENGTH), REASON(duplicate));
-	expect_dropped(&team, routed(0, 0, WEIR_ROUTE_ALL, LENGTH), REASON(round_mismatch));
-	expect_answer(&team, routed(0, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
-	expect_answer(&team, routed(1, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
+	expect_added(&job, routed(1, 0, route, LENGTH));
+	expect_result(&job, routed(0, 0, route, LENGTH));
+	expect_dropped(&job, routed(0, 0, route, LENGTH), REASON(duplicate));
+	expect_dropped(&job, routed(0, 0, WEIR_ROUTE_ALL, LENGTH), REASON(round_mismatch));
+	expect_answer(&job, routed(0, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
+	expect_answer(&job, routed(1, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
 }
 
 int main(void)

@@ -6,7 +6,7 @@
 #define LENGTH 256
 
 /* Ranks 0 and 1 are at the child, and rank 2 at the root. */
-static struct team child, root;
+static struct test_job child, root;
 
 static int start(void **state)
 {
@@ -14,7 +14,7 @@ static int start(void **state)
 		.job = { .family = AF_INET,
 			 .size = 3,
 			 .payload = WEIR_MAX_PAYLOAD,
-			 .window = TEAM_WINDOW },
+			 .window = TEST_JOB_WINDOW },
 		.boxes = 2,
 		.homes = { 1, 1, 0 },
 	};
@@ -23,8 +23,8 @@ static int start(void **state)
 
 	tree_start(&tree, *state, &shape, 0, ++runs);
 	tree_expect_packet(&tree, 1);
-	root = (struct team){ *state, tree.runs[0] };
-	child = (struct team){ *state, tree.runs[1] };
+	root = (struct test_job){ *state, tree.runs[0] };
+	child = (struct test_job){ *state, tree.runs[1] };
 	return 0;
 }
 
@@ -57,13 +57,13 @@ static struct packet down(struct packet packet, int verdict, uint64_t moved)
 
 static struct packet gather(void)
 {
-	expect_added(&child, team_data(&child, 0, 0, LENGTH));
-	return up(team_data(&child, 1, 0, LENGTH), EVENT(contributions) | EVENT(partials));
+	expect_added(&child, rank_data(&child, 0, 0, LENGTH));
+	return up(rank_data(&child, 1, 0, LENGTH), EVENT(contributions) | EVENT(partials));
 }
 
 static struct packet root_result(void)
 {
-	expect_added(&root, team_data(&root, 2, 0, LENGTH));
+	expect_added(&root, rank_data(&root, 2, 0, LENGTH));
 	return down(gather(), XDP_REDIRECT, EVENT(contributions) | EVENT(results));
 }
 
@@ -74,13 +74,13 @@ static void the_sum_goes_up_once_and_the_result_comes_down(void **state)
 	(void)state;
 	for (unsigned int rank = 0; rank < 3; rank++)
 		add_packet(&total, (struct packet[]){
-					   team_data(rank < 2 ? &child : &root, rank, 0, LENGTH) });
+					   rank_data(rank < 2 ? &child : &root, rank, 0, LENGTH) });
 	back = hop(result, &child.run.members[0].path, XDP_REDIRECT, EVENT(results));
 	expect_holds(&back, &total);
 	expect(back.hdr.token == child.run.job.result_token &&
 	       back.hdr.epoch == child.run.job.epoch);
 	expect_dropped(&child, result, REASON(duplicate));
-	back = expect_answer(&child, team_data(&child, 1, 0, LENGTH), WEIR_KIND_RESULT,
+	back = expect_answer(&child, rank_data(&child, 1, 0, LENGTH), WEIR_KIND_RESULT,
 			     EVENT(retries));
 	expect_holds(&back, &total);
 }
@@ -88,11 +88,11 @@ static void the_sum_goes_up_once_and_the_result_comes_down(void **state)
 static void any_repeat_carries_the_sum_up_again(void **state)
 {
 	struct packet first = gather(),
-		      again = up(team_data(&child, 0, 0, LENGTH), EVENT(partials));
+		      again = up(rank_data(&child, 0, 0, LENGTH), EVENT(partials));
 
 	(void)state;
 	assert_memory_equal(&first, &again, sizeof(first.hdr) + LENGTH);
-	expect_dropped(&child, team_data(&child, 0, 0, 2 * LENGTH), REASON(round_mismatch));
+	expect_dropped(&child, rank_data(&child, 0, 0, 2 * LENGTH), REASON(round_mismatch));
 }
 
 static void only_the_parent_can_settle_a_round(void **state)
@@ -117,7 +117,7 @@ static void only_the_parent_can_settle_a_round(void **state)
 
 static struct packet poll_through_root(void)
 {
-	struct packet poll = team_packet(&child, 1, WEIR_KIND_POLL);
+	struct packet poll = rank_packet(&child, 1, WEIR_KIND_POLL);
 
 	poll.length = sizeof(struct weir_trail);
 	return down(up(poll, EVENT(signals)), XDP_TX, EVENT(signals));
@@ -126,7 +126,7 @@ static struct packet poll_through_root(void)
 static void a_poll_finds_a_loss_above_and_names_a_rank_there(void **state)
 {
 	const struct weir_path *home = &child.run.members[1].path;
-	struct packet partial = gather(), status, abort = team_packet(&root, 2, WEIR_KIND_ABORT);
+	struct packet partial = gather(), status, abort = rank_packet(&root, 2, WEIR_KIND_ABORT);
 	const struct weir_trail *trail = (void *)status.payload;
 	struct test_frame frame;
 
@@ -148,7 +148,7 @@ static void a_poll_finds_a_loss_above_and_names_a_rank_there(void **state)
 /* Seat 1 plays a box below. An abort in another branch may be known only at the root. */
 static void a_poll_climbs_on_from_a_box_that_is_waiting(void **state)
 {
-	struct packet poll = team_packet(&child, 1, WEIR_KIND_POLL);
+	struct packet poll = rank_packet(&child, 1, WEIR_KIND_POLL);
 	struct weir_trail *trail = (void *)poll.payload;
 
 	(void)state;
