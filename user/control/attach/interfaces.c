@@ -53,24 +53,16 @@ static int detach_one(const struct state *state, __u32 ifindex)
 }
 
 /* Writes all the records in one system call, with which an attach or a detach takes effect. */
-static int set_provisional(const struct state *state, const __u32 *indexes, int count,
-			   bool provisional)
+static int set_provisional(const struct state *state, const struct index_set *set, bool provisional)
 {
 	struct weir_port records[WEIR_MAX_PORTS];
 	int err = 0;
 
-	for (int i = 0; i < count && !err; i++) {
-		err = map_get(state->ports, indexes[i], &records[i]);
+	for (__u32 i = 0; i < set->count && !err; i++) {
+		err = map_get(state->ports, set->at[i], &records[i]);
 		records[i].provisional = provisional;
 	}
-	return err ?: map_set_many(state->ports, indexes, records, count);
-}
-
-static bool is_provisional(const struct state *state, __u32 ifindex)
-{
-	struct weir_port record;
-
-	return !map_get(state->ports, ifindex, &record) && record.provisional;
+	return err ?: map_set_many(state->ports, set->at, records, set->count);
 }
 
 /* Forgets the interfaces that no longer exist, and brings the datapath in step with the rest. */
@@ -89,10 +81,11 @@ static int sync_datapath(struct state *state)
 
 static int remove_provisional(struct state *state)
 {
+	struct weir_port record;
 	int err = 0;
 
 	for_each_attached(ifindex, state)
-		if (!err && is_provisional(state, ifindex))
+		if (!err && !map_get(state->ports, ifindex, &record) && record.provisional)
 			err = detach_one(state, ifindex);
 	return err ?: sync_datapath(state);
 }
@@ -138,11 +131,13 @@ static int attach_hook(const struct state *state, struct attachment *attachment,
 	err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE, program);
 	if (err != -EOPNOTSUPP || mode)
 		return err;
+	/* What follows the semicolon advises generic mode, which is what happens now. */
 	snprintf(attachment->fallback, sizeof(attachment->fallback), "%.*s",
 		 (int)(strrchr(last_error(), ';') - last_error()), last_error());
 	return hook_attach(state, &attachment->iface, HOOK_GENERIC, program);
 }
 
+/* Which frames must leave this interface through TC, because XDP could not send them there. */
 static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode mode)
 {
 	struct veth_peer peer;
@@ -218,11 +213,11 @@ static void undo_attach(struct state *state, bool made_state)
 static int attach_all(struct state *state, struct attachment *attachments, int count,
 		      enum hook_mode mode)
 {
-	bool making = !state->present;
+	bool is_new = !state->present;
 	int err =
-		making ? programs_create_state(state) : state_unsettle(state, WEIR_UNSETTLED_PORTS);
+		is_new ? programs_create_state(state) : state_unsettle(state, WEIR_UNSETTLED_PORTS);
 	scoped_hook_program program = { 0 };
-	__u32 indexes[MAP_MAX_INDEXES];
+	struct index_set all;
 
 	for (int i = 0; i < count && !err; i++) {
 		err = attach_one(state, &attachments[i], mode, &program);
@@ -231,12 +226,11 @@ static int attach_all(struct state *state, struct attachment *attachments, int c
 				  attachments[i].iface.name, last_error());
 	}
 	err = err ?: sync_datapath(state);
-	err = err   ?:
-		      set_provisional(state, indexes, (int)map_indexes(state->ports, indexes),
-				      false);
+	all.count = map_indexes(state->ports, all.at);
+	err = err ?: set_provisional(state, &all, false);
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS | WEIR_UNSETTLED_STATE);
 	if (err)
-		undo_attach(state, making);
+		undo_attach(state, is_new);
 	return err;
 }
 
@@ -282,50 +276,41 @@ static int find_attached(const struct state *state, const char *name, __u32 *ifi
 	return fail(ENOENT, "Weir is not attached to %s; 'weir status' lists where it is", name);
 }
 
-static bool has_index(const __u32 *indexes, int count, __u32 index)
+/* Finds the interfaces to detach. One that is named twice counts once. */
+static int find_named(const struct state *state, const char *const *names, int count,
+		      struct index_set *set)
 {
-	for (int i = 0; i < count; i++)
-		if (indexes[i] == index)
-			return true;
-	return false;
-}
-
-/* Returns how many different interfaces the names stand for. */
-static int find_all_attached(const struct state *state, const char *const *names, int count,
-			     __u32 *indexes)
-{
-	int err = privileges_check_attach() ?: state_check_namespace(state), found = 0;
+	int err = privileges_check_attach() ?: state_check_namespace(state);
 	__u32 ifindex;
 
+	set->count = 0;
 	for (int i = 0; i < count && !err; i++) {
 		err = find_attached(state, names[i], &ifindex);
-		if (!err && !has_index(indexes, found, ifindex))
-			indexes[found++] = ifindex;
+		if (!err && !index_set_has(set, ifindex))
+			set->at[set->count++] = ifindex;
 	}
-	return err ?: found;
+	return err;
 }
 
 int interfaces_count_others(const struct state *state, const char *const *names, int count)
 {
-	__u32 named[WEIR_MAX_PORTS];
-	int found = find_all_attached(state, names, count, named), others = 0;
+	struct index_set named;
+	int err = find_named(state, names, count, &named), others = 0;
 	struct iface iface;
 
-	if (found < 0)
-		return found;
 	for_each_attached(ifindex, state)
-		others += !has_index(named, found, ifindex) &&
+		others += !err && !index_set_has(&named, ifindex) &&
 			  iface_by_index(ifindex, &iface) != -ENODEV;
-	return others;
+	return err ?: others;
 }
 
 int interfaces_detach(struct state *state, const char *const *names, int count)
 {
-	__u32 indexes[WEIR_MAX_PORTS] = { 0 };
-	int found = find_all_attached(state, names, count, indexes);
-	int err = found < 0 ? found : state_unsettle(state, WEIR_UNSETTLED_PORTS);
+	struct index_set named;
+	int err = find_named(state, names, count, &named);
 
-	err = err ?: set_provisional(state, indexes, found, true);
+	err = err ?: state_unsettle(state, WEIR_UNSETTLED_PORTS);
+	err = err ?: set_provisional(state, &named, true);
 	err = err ?: remove_provisional(state);
 	return err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
 }
@@ -347,9 +332,8 @@ static void detach_if_ours(const struct iface *iface, void *context)
 
 int interfaces_detach_all(struct state *state)
 {
-	__u32 indexes[MAP_MAX_INDEXES];
-	int count = (int)map_indexes(state->ports, indexes),
-	    err = count ? privileges_check_attach() : 0;
+	__u32 first;
+	int err = map_keys(state->ports, &first, sizeof(first), 1) ? privileges_check_attach() : 0;
 	struct sweep sweep = { state, 0 };
 
 	if (err)
@@ -360,8 +344,8 @@ int interfaces_detach_all(struct state *state)
 		return state_check_namespace(state);
 	if (state->config_id)
 		err = state_unsettle(state, WEIR_UNSETTLED_STATE);
-	for (int i = 0; i < count && !err; i++)
-		err = detach_one(state, indexes[i]);
+	for_each_attached(ifindex, state)
+		err = err ?: detach_one(state, ifindex);
 	/* If the pin of weir_ports is lost, any interface may have our program. */
 	if (!err && state->config_id && state->ports < 0 && !state_check_namespace(state))
 		err = iface_each(detach_if_ours, &sweep) ?: sweep.err;

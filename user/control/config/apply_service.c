@@ -172,9 +172,8 @@ static int save(struct service *service)
 
 	for_each_queue(i, service)
 		owned[i] = true;
-	err = queues_mark_stale(service)	  ?:
-		      queues_save(service, owned) ?:
-						    service_sync_locals(service);
+	err = queues_mark_stale(service) ?: queues_save(service, owned);
+	err = err ?: service_sync_locals(service);
 	return err < 0 ? err : service_publish(service);
 }
 

@@ -32,17 +32,32 @@ static int check_interface(const struct config *present, const struct config *wa
 }
 
 /* No key is made for a new name: nobody could be told it, and it would change at each boot. */
-static int keep_key(struct config_key *key, const struct config_key *old, const char *name,
-		    unsigned int line)
+static int keep_key(struct config_key *key, const struct config_key *old, const char *name)
 {
-	if (!key->given && old)
-		*key = *old;
-	if (key->given)
-		return 0;
-	set_error(
-		"'%s' is new, so it needs a key: give a key-file, or write the file with 'weir showconf --keys'",
-		name);
-	return config_at_line(line, -ENOKEY);
+	if (!key->given && !old)
+		return fail(
+			ENOKEY,
+			"'%s' is new, so it needs a key: give a key-file, or write the file with 'weir showconf --keys'",
+			name);
+	*key = key->given ? *key : *old;
+	return 0;
+}
+
+static int keep_keys(const struct config *present, struct config *wanted)
+{
+	config_each(entry, wanted, tenant) {
+		const struct config_tenant *old = config_tenant(present, entry->tenant.name);
+
+		if (keep_key(&entry->key, old ? &old->key : NULL, entry->tenant.name))
+			return config_at_line(entry->line, -ENOKEY);
+	}
+	config_each(entry, wanted, job) {
+		const struct config_job *old = config_job(present, entry->job.name);
+
+		if (keep_key(&entry->key, old ? &old->key : NULL, entry->job.name))
+			return config_at_line(entry->line, -ENOKEY);
+	}
+	return 0;
 }
 
 /* An endpoint that a present service holds counts as free, since it will be given up first. */
@@ -111,13 +126,14 @@ static int check_service(const struct state *state, const struct config *present
 	int err = check_listen(present, service);
 
 	err = err ?: check_endpoint(state, present, wanted, service, &service->config.listen);
-	err = config_at_line(entry->line, err);
-	for_each_queue(i, service)
-		if (!err)
-			err = config_at_line(
-				entry->queue_lines[i],
-				check_queue(state, present, wanted, service, &service->queues[i]));
-	return err;
+	if (err)
+		return config_at_line(entry->line, err);
+	for_each_queue(i, service) {
+		err = check_queue(state, present, wanted, service, &service->queues[i]);
+		if (err)
+			return config_at_line(entry->queue_lines[i], err);
+	}
+	return 0;
 }
 
 int validate_config(const struct state *state, const struct config *present, struct config *wanted)
@@ -132,20 +148,7 @@ int validate_config(const struct state *state, const struct config *present, str
 	config_each(old, present, interface)
 		if (!config_interface(wanted, old->index))
 			err = err ?: privileges_check_attach();
-	config_each(entry, wanted, tenant) {
-		const struct config_tenant *old = config_tenant(present, entry->tenant.name);
-
-		err = err   ?:
-			      keep_key(&entry->key, old ? &old->key : NULL, entry->tenant.name,
-				       entry->line);
-	}
-	config_each(entry, wanted, job) {
-		const struct config_job *old = config_job(present, entry->job.name);
-
-		err = err   ?:
-			      keep_key(&entry->key, old ? &old->key : NULL, entry->job.name,
-				       entry->line);
-	}
+	err = err ?: keep_keys(present, wanted);
 	config_each(entry, wanted, service)
 		err = err ?: check_service(state, present, wanted, entry);
 	return err;

@@ -4,24 +4,6 @@
 #include "control/state/inner_maps.h"
 #include "control/sys/iface.h"
 
-struct index_set {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count;
-};
-
-static bool set_has(const struct index_set *set, __u32 index)
-{
-	for (int i = 0; i < set->count; i++)
-		if (set->indexes[i] == index)
-			return true;
-	return false;
-}
-
-static void read_set(int map, struct index_set *set)
-{
-	set->count = map_keys(map, set->indexes, sizeof(__u32), WEIR_MAX_PORTS);
-}
-
 struct exits {
 	struct index_set attached, wanted;
 	__u32 masters[WEIR_MAX_PORTS]; /* of the wanted */
@@ -32,10 +14,11 @@ static void collect_exit(const struct iface *iface, void *context)
 {
 	struct exits *exits = context;
 
-	if ((set_has(&exits->attached, iface->index) || set_has(&exits->attached, iface->master)) &&
+	if ((index_set_has(&exits->attached, iface->index) ||
+	     index_set_has(&exits->attached, iface->master)) &&
 	    exits->wanted.count < WEIR_MAX_PORTS) {
 		exits->masters[exits->wanted.count] = iface->master;
-		exits->wanted.indexes[exits->wanted.count++] = iface->index;
+		exits->wanted.at[exits->wanted.count++] = iface->index;
 	}
 }
 
@@ -72,32 +55,33 @@ int egress_sync(const struct state *state)
 
 	if (devmap < 0)
 		return devmap;
-	read_set(state->ports, &exits.attached);
-	read_set(devmap, &reachable);
+	exits.attached.count = map_indexes(state->ports, exits.attached.at);
+	reachable.count = map_indexes(devmap, reachable.at);
 	err = iface_each(collect_exit, &exits);
 	/* A cursor is made first and removed last, so the cursors list all that may be left. */
 	for_each_key(index, state->cursors) {
-		if (err || set_has(&exits.wanted, index))
+		if (err || index_set_has(&exits.wanted, index))
 			continue;
 		err = map_unset(devmap, index) ?: inner_remove(state, state->twins, index);
 		err = err ?: map_unset(state->bonds, index) ?: map_unset(state->cursors, index);
 	}
-	for (int i = 0; i < exits.wanted.count && !err; i++) {
-		__u32 index = exits.wanted.indexes[i];
+	for (__u32 i = 0; i < exits.wanted.count && !err; i++) {
+		__u32 index = exits.wanted.at[i];
 
-		if (!set_has(&reachable, index))
+		if (!index_set_has(&reachable, index))
 			err = map_zero_cpus(state->cursors, index, sizeof(__u64)) ?:
 				      egress_set_entry(state, devmap, index, index);
-		if (!err && !set_has(&exits.attached, index))
+		if (!err && !index_set_has(&exits.attached, index))
 			err = map_set(state->bonds, index, &exits.masters[i]);
 	}
 	return err;
 }
 
-static int renew_devmap(const struct state *state, int devmap)
+static int renew_devmap(const struct state *state, int outer, __u32 index)
 {
+	scoped_fd devmap = inner_open(state, outer, index);
 	struct bpf_devmap_val value;
-	int err = 0;
+	int err = MIN(devmap, 0);
 
 	for_each_key(key, devmap)
 		if (!err && !map_get(devmap, key, &value))
@@ -105,22 +89,20 @@ static int renew_devmap(const struct state *state, int devmap)
 	return err;
 }
 
-_Static_assert(WEIR_MAX_JOBS <= WEIR_MAX_PORTS, "a set holds the keys of any of these maps");
+_Static_assert(WEIR_MAX_JOBS <= WEIR_MAX_PORTS, "the keys of any of these maps fit the list");
 
 int egress_renew(const struct state *state)
 {
 	const int outers[] = { state->egress, state->twins, state->fanouts };
-	struct index_set keys;
+	__u32 keys[WEIR_MAX_PORTS];
 	int err = 0;
 
 	for (size_t o = 0; o < ARRAY_SIZE(outers) && !err; o++) {
-		keys.count = inner_list(state, outers[o], keys.indexes, WEIR_MAX_PORTS);
-		err = MIN(keys.count, 0);
-		for (int i = 0; i < keys.count && !err; i++) {
-			scoped_fd devmap = inner_open(state, outers[o], keys.indexes[i]);
+		int count = inner_list(state, outers[o], keys, WEIR_MAX_PORTS);
 
-			err = devmap < 0 ? devmap : renew_devmap(state, devmap);
-		}
+		err = MIN(count, 0);
+		for (int i = 0; i < count && !err; i++)
+			err = renew_devmap(state, outers[o], keys[i]);
 	}
 	return err;
 }

@@ -26,28 +26,38 @@ static bool has_handle(__u32 ifindex, enum bpf_tc_attach_point side, __u32 handl
 	return !bpf_tc_query(&hook, &filter);
 }
 
-struct qdisc_search {
+/* A dump of qdiscs covers every interface, so the search names the one that matters. */
+struct tc_search {
 	__u32 ifindex;
 	bool found;
 };
 
-static void note_qdisc(const struct nlmsghdr *message, void *context)
+static void note_match(const struct nlmsghdr *message, void *context)
 {
 	const struct tcmsg *header = mnl_nlmsg_get_payload(message);
-	struct qdisc_search *search = context;
+	struct tc_search *search = context;
 
 	search->found |=
-		header->tcm_ifindex == (int)search->ifindex && header->tcm_parent == TC_H_CLSACT;
+		message->nlmsg_type == RTM_NEWTFILTER ||
+		(header->tcm_ifindex == (int)search->ifindex && header->tcm_parent == TC_H_CLSACT);
+}
+
+/* Whether the interface has a clsact qdisc, or a filter under parent. A failure counts as yes. */
+static bool tc_finds(int type, __u32 ifindex, __u32 parent)
+{
+	struct tc_search search = { ifindex, false };
+	struct netlink_request request;
+	struct tcmsg *header = netlink_start(&request, type, NLM_F_DUMP, sizeof(*header));
+
+	header->tcm_ifindex = (int)ifindex;
+	header->tcm_parent = parent;
+	return netlink_ask(&request, note_match, &search) || search.found;
 }
 
 /* Records a qdisc as ours before it is made, so that a kill cannot leave one unowned. */
 static int claim_qdisc(const struct state *state, __u32 ifindex, struct weir_port *record)
 {
-	struct qdisc_search search = { ifindex, false };
-	struct netlink_request request;
-
-	netlink_start(&request, RTM_GETQDISC, NLM_F_DUMP, sizeof(struct tcmsg));
-	if (record->owns_qdisc || netlink_ask(&request, note_qdisc, &search) || search.found)
+	if (record->owns_qdisc || tc_finds(RTM_GETQDISC, ifindex, 0))
 		return 0;
 	record->owns_qdisc = true;
 	return map_set(state->ports, ifindex, record);
@@ -78,22 +88,6 @@ static int add_filter(const struct state *state, __u32 ifindex, struct weir_port
 	return 0;
 }
 
-static void note_filter(const struct nlmsghdr *message, void *found)
-{
-	*(bool *)found |= message->nlmsg_type == RTM_NEWTFILTER;
-}
-
-static bool has_filters(__u32 ifindex, __u32 side)
-{
-	struct netlink_request request;
-	struct tcmsg *header = netlink_start(&request, RTM_GETTFILTER, NLM_F_DUMP, sizeof(*header));
-	bool found = false;
-
-	header->tcm_ifindex = (int)ifindex;
-	header->tcm_parent = TC_H_MAKE(TC_H_CLSACT, side);
-	return netlink_ask(&request, note_filter, &found) || found;
-}
-
 static void remove_filter(__u32 ifindex, struct weir_port *record, enum bpf_tc_attach_point side)
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
@@ -102,8 +96,9 @@ static void remove_filter(__u32 ifindex, struct weir_port *record, enum bpf_tc_a
 	programs_capture_log();
 	bpf_tc_detach(&hook, &filter);
 	hook.attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS;
-	if (record->owns_qdisc && !has_filters(ifindex, TC_H_MIN_INGRESS) &&
-	    !has_filters(ifindex, TC_H_MIN_EGRESS)) {
+	if (record->owns_qdisc &&
+	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS)) &&
+	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_EGRESS))) {
 		bpf_tc_hook_destroy(&hook);
 		record->owns_qdisc = false;
 	}

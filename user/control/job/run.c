@@ -14,10 +14,15 @@
 /* More of a rank's packets in a queue would only add delay. */
 #define MAX_BURST 256
 
-static int clear_member(struct run *run, unsigned int seat)
+static int clear_members(struct run *run, uint64_t seats)
 {
-	run->members[seat] = (struct weir_member){ 0 };
-	return run_save_member(run, seat);
+	int err = 0;
+
+	for_each_rank(seat, seats) {
+		run->members[seat] = (struct weir_member){ 0 };
+		err = err ?: run_save_member(run, seat);
+	}
+	return err;
 }
 
 int run_clear_strays(struct run *run)
@@ -28,7 +33,7 @@ int run_clear_strays(struct run *run)
 
 	for_each_rank(seat, ~run->job.members)
 		if (!err && saved[seat].token)
-			err = clear_member(run, seat);
+			err = clear_members(run, RANK_BIT(seat));
 	return err;
 }
 
@@ -45,17 +50,13 @@ int run_reset(struct run *run)
 {
 	struct weir_job *job = &run->job;
 	uint64_t members = job->members;
-	int err;
 
 	job->state = WEIR_JOB_IDLE;
 	job->used_ns = now_ns();
 	/* Slots keep the epoch of their last run, so the new one must not be a recent one. */
 	job->epoch = 1 + randombytes_uniform(UINT32_MAX);
 	memset(&job->size, 0, sizeof(*job) - offsetof(struct weir_job, size));
-	err = run_save_job(run);
-	for_each_rank(seat, members)
-		err = err ?: clear_member(run, seat);
-	return err;
+	return run_save_job(run) ?: clear_members(run, members);
 }
 
 /* A page is taken now, so that a full pool refuses every rank alike. */
@@ -127,14 +128,9 @@ int run_revise(struct run *run, unsigned int seat, const struct weir_join *reque
 
 int run_dismiss(struct run *run, uint64_t seats)
 {
-	int err;
-
 	run->job.members &= ~seats;
 	note_change(&run->job);
-	err = run_save_job(run);
-	for_each_rank(seat, seats)
-		err = err ?: clear_member(run, seat);
-	return err;
+	return run_save_job(run) ?: clear_members(run, seats);
 }
 
 int run_adopt(struct run *run, const struct run *other)

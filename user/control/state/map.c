@@ -117,11 +117,19 @@ static int compare_indexes(const void *a, const void *b)
 	return (*(const __u32 *)a > *(const __u32 *)b) - (*(const __u32 *)a < *(const __u32 *)b);
 }
 
-__u32 map_indexes(int map, __u32 *indexes)
+bool index_set_has(const struct index_set *set, __u32 index)
 {
-	int count = map_keys(map, indexes, sizeof(*indexes), MAP_MAX_INDEXES);
+	for (__u32 i = 0; i < set->count; i++)
+		if (set->at[i] == index)
+			return true;
+	return false;
+}
 
-	qsort(indexes, count, sizeof(*indexes), compare_indexes);
+__u32 map_indexes(int map, __u32 *at)
+{
+	int count = map_keys(map, at, sizeof(*at), MAP_MAX_INDEXES);
+
+	qsort(at, count, sizeof(*at), compare_indexes);
 	return count;
 }
 

@@ -34,8 +34,15 @@ int map_keys(int map, void *keys, size_t key_size, size_t max);
 
 #define MAP_MAX_INDEXES 1024
 
-/* Lists up to MAP_MAX_INDEXES keys of a map whose key is a __u32, in rising order. */
-__u32 map_indexes(int map, __u32 *indexes);
+/* Some keys of a map whose key is a __u32, such as the indexes of interfaces. */
+struct index_set {
+	__u32 count;
+	__u32 at[MAP_MAX_INDEXES];
+};
+
+bool index_set_has(const struct index_set *set, __u32 index);
+/* Lists up to MAP_MAX_INDEXES keys of such a map in at, in rising order, and returns how many. */
+__u32 map_indexes(int map, __u32 *at);
 
 /* Visits those keys. They are listed beforehand, so the body may change the map. */
 #define for_each_key(key, map)                                                            \
