@@ -71,7 +71,8 @@ def test_every_public_type_and_constant_is_declared(staged):
 
 
 def test_the_variables_are_those_that_the_code_reads(staged):
-    sources = "".join(path.read_text() for path in ROOT.glob("user/*/*.c"))
+    sources = "".join(path.read_text() for path in ROOT.glob("user/**/*.c")
+                      if "examples" not in path.parts)
     sections = [page(staged, name).partition("\nENVIRONMENT\n")[2] for name in PAGES]
     headings = re.findall(r"^ {7}(WEIR_.*)\n {11}\S", "".join(sections), re.M)
     assert set(", ".join(headings).split(", ")) == set(re.findall(r'"(WEIR_[A-Z_]+)"', sources))
