@@ -23,7 +23,7 @@ static __always_inline void describe_resumed(struct xdp_md *ctx, const struct we
 	frame->behind_write = resume->behind_write;
 }
 
-/* Finds the request's service and the way back to its client, and grants the firewall lease. */
+/* Finds the request's service and the way back to its client, and gives the firewall lease. */
 __global int find_arrival(struct xdp_md *ctx, struct frame *frame)
 {
 	struct weir_resume *resume = bytes_at(BYTES(ctx), 0, sizeof(*resume));
@@ -55,7 +55,7 @@ __global int find_arrival(struct xdp_md *ctx, struct frame *frame)
 		return true;
 	COUNT(resumed);
 	if (!held_back)
-		grant_lease(&flow, &frame->back, resume->empty_at_ns);
+		give_lease(&flow, &frame->back, resume->empty_at_ns);
 	return true;
 }
 

@@ -97,16 +97,16 @@ static __always_inline void describe_packet(struct weir_draft *draft, struct byt
 __global int trace_arrival(struct xdp_md *ctx, const struct frame *frame)
 {
 	const struct weir_counters *counters = lookup(&weir_counters, 0);
-	struct weir_errand *errand = frame ? lookup(&weir_errands, frame->resumed) : NULL;
+	struct weir_errand *scratch = frame ? lookup(&weir_errands, frame->resumed) : NULL;
 	struct weir_draft *draft = start_draft();
 
-	if (!frame || !counters || !errand || !draft)
+	if (!frame || !counters || !scratch || !draft)
 		return false;
 	draft->before = *counters;
 	draft->errand = frame->resumed;
-	/* So that the errand shows how far this packet got, and not the one before. */
-	errand->request = (struct weir_request){};
-	errand->queue = WEIR_MAX_QUEUES;
+	/* So that the scratch area shows how far this packet got, and not the one before. */
+	scratch->request = (struct weir_request){};
+	scratch->queue = WEIR_MAX_QUEUES;
 	describe_packet(draft, BYTES(ctx), frame);
 	return true;
 }
@@ -153,8 +153,8 @@ static __always_inline void trace_round(struct xdp_md *ctx, const struct frame *
 		emit(&draft->event, WEIR_TRACE_PARTIAL);
 }
 
-static __always_inline void trace_errand(struct weir_draft *draft,
-					 const struct weir_counters *counters)
+static __always_inline void trace_service(struct weir_draft *draft,
+					  const struct weir_counters *counters)
 {
 	explain_request(draft);
 	if (MOVED(requests, draft)) {
@@ -174,7 +174,7 @@ __global int trace_outcome(struct xdp_md *ctx, const struct frame *frame)
 	if (!frame || !counters || !draft)
 		return 0;
 	if (draft->event.subject == WEIR_SUBJECT_SERVICE)
-		trace_errand(draft, counters);
+		trace_service(draft, counters);
 	else
 		trace_round(ctx, frame, draft, counters);
 	draft->event.reason = find_reason(&draft->before.drops, &counters->drops);
@@ -183,7 +183,7 @@ __global int trace_outcome(struct xdp_md *ctx, const struct frame *frame)
 	return 0;
 }
 
-/* A reply that leaves a server on this host. matched says that the errand holds its request. */
+/* A reply that leaves a server on this host. If matched, the scratch area holds its request. */
 __global int trace_local_reply(const struct frame *frame, __u32 service, bool matched)
 {
 	struct weir_draft *draft = start_draft();

@@ -6,12 +6,13 @@
  * weir_xdp, below, sees each packet that arrives on an attached interface. It parses the headers
  * (net/frame.h) and looks up the destination. An aggregation packet goes to allreduce/aggregate.h,
  * a request to service/schedule.h and a server's reply to service/replies.h. Anything else passes
- * to the kernel untouched. The other programs each have a file in this folder:
+ * to the kernel untouched. The other programs are in these files:
  *
  *   devmap_egress.h  weir_finish addresses the copies of a frame, which XDP cannot do itself
  *   tc_ingress.h     weir_relay sends frames where XDP cannot, and fans out merged results
  *   tc_egress.h      weir_watch sees the replies of servers on this host
- *   resume.h         the programs that the controller runs for the services' slow path
+ *   resume.h         weir_resume and weir_transmit, which the controller runs for the slow path
+ *   service/         weir_receive (divert.h) and weir_select (steer.h) pick a request's socket
  *
  * trace.h and explain.h report to 'weir trace'. offload.bpf.c is a separate object, for NICs.
  */

@@ -15,7 +15,7 @@
 	X(bad_slot, "for a slot that the job does not have")                             \
 	X(stale_round, "for a round that is neither open nor the last completed")        \
 	X(duplicate, "a contribution that was already added")                            \
-	X(round_mismatch, "its length, lanes or route differ from the other ranks'")     \
+	X(round_mismatch, "its length, lanes or direction differ from the other ranks'") \
 	X(fragment, "a worker's IP fragment, or fragments that make no whole reply")     \
 	X(truncated, "its IP or UDP length does not fit the frame")                      \
 	X(short_request, "a request that lacks its protocol's header, type or id")       \
@@ -31,7 +31,7 @@
 	X(replica_lost, "a replicated command whose answer from the replica was lost")   \
 	X(too_big, "over its path's MTU: a worker's, or with no 'weir serve' to cut it") \
 	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")         \
-	X(handoff_lost, "its route was overwritten before it could leave")               \
+	X(handoff_lost, "its handoff was overwritten before it could leave")             \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                                         \
@@ -42,7 +42,7 @@
 	X(batches, "bursts of results that were fanned out as one")            \
 	X(partials, "partial sums sent to a parent")                           \
 	X(retries, "results sent again to one rank")                           \
-	X(signals, "polls, probes, standbys, heartbeats, leaves and aborts")   \
+	X(signals, "polls, probes, absences, heartbeats, leaves and aborts")   \
 	X(requests, "sent to a queue")                                         \
 	X(clones, "second copies of requests")                                 \
 	X(bounces, "requests that a server handed back")                       \

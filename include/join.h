@@ -110,7 +110,7 @@ struct weir_join {
 	__u16 quorum;
 	__u8 upstream; /* what keeps an admitted member from running, here or above; or 0 */
 
-	/* In requests. A grant echoes the share and its revision. */
+	/* In requests. An admission echoes the share and its revision. */
 	__u8 traits;
 	struct weir_share share;
 	__u32 revision; /* rises when the share changes */

@@ -11,7 +11,7 @@ struct weir_draft {
 	struct weir_trace_event event;
 	__u32 service;
 	__u16 job;
-	__u8 errand; /* which of weir_errands is its */
+	__u8 errand; /* the index of the packet's scratch area */
 	__u8 detour; /* the queue that the policy named was down */
 };
 

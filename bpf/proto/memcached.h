@@ -276,7 +276,7 @@ __global int memcached_type(struct xdp_md *ctx, const struct frame *frame)
 /* A reply's frame header, and as much as says how its request went. */
 #define MEMCACHED_STATUS_LEN (MEMCACHED_FRAME_LEN + 8)
 
-/* Whether those bytes blame the server, as when it is out of memory, and not the request. */
+/* Whether those bytes report a fault of the server, such as no memory, and not of the request. */
 static __always_inline bool memcached_says_failed(const __u8 *reply)
 {
 	const __u64 server_error = TEXT4('S', 'E', 'R', 'V') | (__u64)TEXT4('E', 'R', '_', 'E')

@@ -49,8 +49,8 @@ __global int subnets_contain(const struct weir_subnets *subnets, const struct we
  * For a request that reached the controller's socket some time after since_ns. If the firewall's
  * rules have just changed, the request may have passed the old ones, and then earns no lease.
  */
-static __always_inline void grant_lease(const struct weir_flow *flow, const struct weir_path *back,
-					__u64 since_ns)
+static __always_inline void give_lease(const struct weir_flow *flow, const struct weir_path *back,
+				       __u64 since_ns)
 {
 	const struct weir_flow_lease lease = { bpf_ktime_get_ns(), back->ifindex, back->vlan,
 					       false };
@@ -186,7 +186,7 @@ static __always_inline void read_lookup(const struct bpf_sk_lookup *ctx, struct 
 }
 
 /*
- * Gives diverted requests to the controller's socket. It grants no lease, since the kernel also
+ * Gives diverted requests to the controller's socket. It gives no lease, since the kernel also
  * looks sockets up ahead of the firewall, as for GRO. Only reaching the controller proves entry.
  */
 SEC("sk_lookup")

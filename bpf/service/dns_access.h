@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * A DNS server that sees only the box's address grants every client what it grants the box. So the
+ * A DNS server that sees only the box's address allows every client what it allows the box. So the
  * box itself denies untrusted clients recursion, cached answers, transfers, updates and notifies.
  * It also keeps one client's DNS cookie from being valid for another.
  */

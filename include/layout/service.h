@@ -94,7 +94,7 @@ struct weir_service {
 	__u32 hides_clients;	     /* its servers see the box's address, and not the clients' */
 	__u32 keeps_order;	     /* it has writes, and so a map of clients */
 	__u32 copies_writes;	     /* it has replicas on several servers */
-	struct weir_subnets trusted; /* the DNS clients that get all that a server grants the box */
+	struct weir_subnets trusted; /* the DNS clients that get all that a server allows the box */
 };
 
 /* A queue's table of requests is made of pages of this many entries. */

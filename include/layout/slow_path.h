@@ -128,7 +128,7 @@ struct weir_resume {
 	__u32 reason;	    /* which of struct weir_drops to count */
 	__u32 count;
 	__u32 admitted; /* after WEIR_VERDICT_ASK_FIREWALL, the firewall has let its client in */
-	/* When the controller's socket was last empty. See grant_lease() and finish_diverted(). */
+	/* When the controller's socket was last empty. See give_lease() and finish_diverted(). */
 	__u64 empty_at_ns;
 };
 

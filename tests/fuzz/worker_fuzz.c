@@ -68,7 +68,7 @@ static size_t go_ahead(struct weir_hdr *hdr, const struct session *session)
 	hdr->flags = WEIR_FLAG_QUORUM;
 	hdr->meta.opening.call = call_describe(&worker.tasks[0].call, other);
 	hdr->meta.opening.arrived = grants[other] = RANK_BIT(other);
-	return sizeof(*hdr) + packet_grants_length(session);
+	return sizeof(*hdr) + packet_assignments_length(session);
 }
 
 /* As a box would if this rank were alone. Returns the length. */

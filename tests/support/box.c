@@ -36,7 +36,7 @@ static int load(struct box *box)
 		return err;
 	box->object = programs_open(&box->state, PROGRAMS_XDP);
 	if (!box->object || weir_bpf__load(box->object))
-		return fail_errno("cannot load the XDP program: %s", programs_complaint(-errno));
+		return fail_errno("cannot load the XDP program: %s", programs_failure_text(-errno));
 	box->program = bpf_program__fd(box->object->progs.weir_xdp);
 	return 0;
 }

@@ -36,7 +36,7 @@ static inline void *packet_payload(const struct weir_hdr *hdr)
 }
 
 /* The length of the assigned partitions in a quorum's opening: a mask for each rank. */
-static inline size_t packet_grants_length(const struct session *session)
+static inline size_t packet_assignments_length(const struct session *session)
 {
 	return (session->size + WEIR_LINE_WORDS - 1) / WEIR_LINE_WORDS * (size_t)WEIR_LINE;
 }

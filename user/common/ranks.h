@@ -28,5 +28,5 @@ struct ranks_text {
  * Writes "rank 2, rank 5", with the word repeated so that a search of logs for one rank finds it.
  */
 struct ranks_text ranks_text(uint64_t mask);
-/* Names the member that is to blame for a failure, which may stand for many ranks. */
+/* Names the member that caused a failure, which may stand for many ranks. */
 struct ranks_text culprit_text(struct weir_culprit culprit);

@@ -52,7 +52,7 @@ static void ask_controller(struct exchange *exchange, struct udp_socket *udp, ui
 	struct weir_join *request = &inquiry->request;
 
 	hear_all_errors(udp, true);
-	while (inquiry->answer.answer <= enough && !inquiry->complaint && now_ns() < deadline) {
+	while (inquiry->answer.answer <= enough && !inquiry->network_errno && now_ns() < deadline) {
 		if (now_ns() >= exchange->send_at_ns) {
 			handshake_sign_next(request, exchange->key);
 			udp_socket_send(udp, &(struct iovec){ request, sizeof(*request) }, 1);
@@ -61,7 +61,7 @@ static void ask_controller(struct exchange *exchange, struct udp_socket *udp, ui
 		udp_socket_wait(udp, -1, MIN(exchange->send_at_ns, deadline));
 		udp_socket_receive(udp, take_answer, exchange);
 		/* A full queue is only loss. */
-		inquiry->complaint = udp->last_errno == ENOBUFS ? 0 : udp->last_errno;
+		inquiry->network_errno = udp->last_errno == ENOBUFS ? 0 : udp->last_errno;
 	}
 	hear_all_errors(udp, false);
 }

@@ -7,7 +7,7 @@
 struct inquiry {
 	struct weir_join request;
 	struct weir_join answer; /* the controller's last; its answer is 0 if there was none */
-	int complaint;		 /* the network's errno meanwhile, or 0 */
+	int network_errno;	 /* what ICMP or a firewall reported meanwhile, or 0 */
 	bool echoed;		 /* by the XDP program, at any size */
 	struct probe probe;
 };

@@ -42,19 +42,19 @@ static bool check_reach(const struct exam *exam, const struct check *check)
 {
 	const struct inquiry *inquiry = &exam->inquiry;
 
-	if (inquiry->answer.answer || inquiry->echoed || inquiry->complaint == ECONNREFUSED) {
+	if (inquiry->answer.answer || inquiry->echoed || inquiry->network_errno == ECONNREFUSED) {
 		found_ok(check, "%s is reached through %s", exam->name.text, exam->iface.name);
 		return true;
 	}
-	if (inquiry->complaint == EPERM)
+	if (inquiry->network_errno == EPERM)
 		found_failure(check,
 			      fix_here("nft insert rule FAMILY TABLE CHAIN udp dport %u accept",
 				       exam->box->port),
 			      "this host's firewall stops packets to %s", exam->name.text);
-	else if (inquiry->complaint)
+	else if (inquiry->network_errno)
 		found_failure(check, FIX_ASK_BOX,
 			      "the network says that %s is unreachable (%s); check the address",
-			      exam->name.text, strerror(inquiry->complaint));
+			      exam->name.text, strerror(inquiry->network_errno));
 	else
 		found_failure(
 			check, FIX_ASK_BOX,
@@ -76,7 +76,7 @@ static void check_controller(const struct exam *exam, const struct check *check)
 			      refusal_of(inquiry).text);
 	else if (inquiry->answer.answer)
 		found_ok(check, "the controller of %s answers", exam->name.text);
-	else if (inquiry->complaint == ECONNREFUSED)
+	else if (inquiry->network_errno == ECONNREFUSED)
 		found_failure(check, serve, "%s has no controller: nothing listens on that port",
 			      exam->name.text);
 	else

@@ -84,7 +84,7 @@ static bool poll_round_was_busy(void)
 }
 
 /* Polls until MPI has nothing to do. Returns whether it had. */
-static bool drain(void)
+static bool poll_until_idle(void)
 {
 	bool busy = false;
 
@@ -101,7 +101,7 @@ static void *run(void *unused)
 
 	(void)unused;
 	while (read(progress.timer, &expiries, sizeof(expiries)) > 0 && !progress.stopping) {
-		bool idle = progress.waiting && !drain();
+		bool idle = progress.waiting && !poll_until_idle();
 
 		pause = idle ? MIN(2 * pause, LONGEST_PAUSE_NS) : SHORTEST_PAUSE_NS;
 		progress.timer_set = false;

@@ -17,7 +17,7 @@ static struct packet standby(unsigned int rank, __u32 seq)
 
 	packet.hdr.seq = seq;
 	packet.hdr.route = WEIR_FLAG_STANDBY;
-	packet.length = packet_grants_length(&session);
+	packet.length = packet_assignments_length(&session);
 	return packet;
 }
 

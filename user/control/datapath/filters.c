@@ -80,7 +80,7 @@ static int add_filter(const struct state *state, __u32 ifindex, struct weir_port
 	if (err && err != -ENODEV)
 		return fail(-err, "cannot put the TC %s on %s: %s",
 			    side == BPF_TC_INGRESS ? "relay" : "watch", record->name,
-			    programs_complaint(err));
+			    programs_failure_text(err));
 	if (side == BPF_TC_EGRESS && has_handle(ifindex, BPF_TC_INGRESS, handle_of(side)))
 		return fail(EBUSY,
 			    "cannot watch replies on %s: replace its 'ingress' qdisc with 'clsact'",

@@ -42,9 +42,9 @@ static void note_program(const struct state *state, const struct xdp_program *pr
 static void inspect_briefly(const struct state *state, __u32 ifindex, struct hook *hook)
 {
 	LIBBPF_OPTS(bpf_xdp_query_opts, query);
-	struct weir_port port;
+	struct weir_port record;
 
-	if (map_get(state->ports, ifindex, &port) || bpf_xdp_query((int)ifindex, 0, &query))
+	if (map_get(state->ports, ifindex, &record) || bpf_xdp_query((int)ifindex, 0, &query))
 		return;
 	hook->prog_id = query.drv_prog_id ?: query.skb_prog_id;
 	if (hook->prog_id)
@@ -85,7 +85,7 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 
 static int explain_refusal(const struct iface *iface, enum hook_mode mode, int err)
 {
-	const char *cause = programs_complaint(err);
+	const char *cause = programs_failure_text(err);
 
 	if (mode == HOOK_GENERIC || !programs_driver_refused(err))
 		return fail(-err, "%s", cause);
@@ -155,7 +155,7 @@ static int detach_program(__u32 ifindex, const struct hook *hook)
 			hook->mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
 		xdp_program__close(program);
 	}
-	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 }
 
 /* Detaches our programs from the interface, oldest first, until only that many are left. */
@@ -193,7 +193,7 @@ int hook_replace(const struct state *state, const struct iface *iface, int nativ
 				(int)iface->index, hook.mode == HOOK_GENERIC ? generic : native,
 				hook.mode == HOOK_GENERIC ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE,
 				&opts);
-	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 }
 
 int hook_detach(const struct state *state, __u32 ifindex)

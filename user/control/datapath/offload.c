@@ -67,11 +67,11 @@ static int load_onto(struct offload_bpf *object, const struct iface *iface)
 	programs_capture_log();
 	err = offload_bpf__load(object);
 	if (!err || err == -EPERM)
-		return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+		return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 	return fail(
 		EOPNOTSUPP,
 		"its driver does not take offloaded XDP (%s); that needs a Netronome card with the nfp driver and its BPF firmware, so use --mode native",
-		programs_complaint(err));
+		programs_failure_text(err));
 }
 
 int offload_record(const struct state *state, __u32 ifindex, const struct offload_bpf *object)
@@ -116,7 +116,7 @@ static int attach_to_nic(const struct iface *iface, int program)
 	int err = bpf_xdp_attach((int)iface->index, program,
 				 XDP_FLAGS_HW_MODE | XDP_FLAGS_UPDATE_IF_NOEXIST, NULL);
 
-	return err ? fail(-err, "the NIC refuses the program: %s", programs_complaint(err)) : 0;
+	return err ? fail(-err, "the NIC refuses the program: %s", programs_failure_text(err)) : 0;
 }
 
 int offload_attach(const struct state *state, const struct iface *iface)
@@ -142,7 +142,7 @@ int offload_detach(__u32 ifindex)
 {
 	int err = bpf_xdp_detach((int)ifindex, XDP_FLAGS_HW_MODE, NULL);
 
-	return err ? fail(-err, "%s", programs_complaint(err)) : 0;
+	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 }
 
 __u32 offload_program(const struct state *state, __u32 ifindex)

@@ -14,13 +14,13 @@
 
 #define KERNEL_SAYS "Kernel error message: "
 
-static char complaint[256];
+static char logged_cause[256];
 static bool kernel_explained;
 
 /* libbpf and libxdp return only an errno, so the real cause is taken from their log. */
 static int take_log(enum libbpf_print_level level, const char *format, va_list args)
 {
-	char line[sizeof(complaint)];
+	char line[sizeof(logged_cause)];
 	const char *said;
 	va_list copy;
 
@@ -41,7 +41,7 @@ static int take_log(enum libbpf_print_level level, const char *format, va_list a
 	if (!said)
 		return 0;
 	kernel_explained = strstr(line, KERNEL_SAYS) != NULL;
-	snprintf(complaint, sizeof(complaint), "%.*s", (int)strcspn(said, "\n"), said);
+	snprintf(logged_cause, sizeof(logged_cause), "%.*s", (int)strcspn(said, "\n"), said);
 	return 0;
 }
 
@@ -52,21 +52,21 @@ static int take_libxdp_log(enum libxdp_print_level level, const char *format, va
 
 void programs_capture_log(void)
 {
-	complaint[0] = '\0';
+	logged_cause[0] = '\0';
 	libbpf_set_print(take_log);
 	libxdp_set_print(take_libxdp_log);
 }
 
-const char *programs_complaint(int err)
+const char *programs_failure_text(int err)
 {
-	if (err == -EPERM && !complaint[0])
+	if (err == -EPERM && !logged_cause[0])
 		return "not permitted; run weir as root, outside any user namespace";
-	return complaint[0] ? complaint : strerror(-err);
+	return logged_cause[0] ? logged_cause : strerror(-err);
 }
 
 bool programs_driver_refused(int err)
 {
-	if (complaint[0])
+	if (logged_cause[0])
 		return kernel_explained && err != -EBUSY && err != -EEXIST;
 	return err == -EOPNOTSUPP || err == -EINVAL || err == -ERANGE || err == -ENOSPC;
 }
@@ -137,7 +137,7 @@ static int load(struct weir_bpf *object)
 {
 	int err = weir_bpf__load(object);
 
-	return err ? fail(-err, "cannot load the BPF programs: %s", programs_complaint(err)) : 0;
+	return err ? fail(-err, "cannot load the BPF programs: %s", programs_failure_text(err)) : 0;
 }
 
 struct weir_bpf *programs_load(const struct state *state, enum program_set set)

@@ -52,10 +52,10 @@ int programs_repin(struct state *state, const struct weir_bpf *object);
 /* Removes the pin that programs_repin() leaves if it is killed. */
 void programs_sweep(const struct state *state);
 
-/* Starts keeping what libbpf and libxdp complain of. With WEIR_DEBUG set, they print it all too. */
+/* Starts keeping the errors that libbpf and libxdp log. With WEIR_DEBUG, they print them too. */
 void programs_capture_log(void);
-/* The most telling complaint since then, or else err's text. */
-const char *programs_complaint(int err);
+/* The cause that they have logged since then, or else err's text. */
+const char *programs_failure_text(int err);
 /* Whether an attach that failed with err was stopped by the driver, rather than before it. */
 bool programs_driver_refused(int err);
 

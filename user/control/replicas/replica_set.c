@@ -266,7 +266,7 @@ static void adopt_replica(struct replica_set *set, int n, const struct replica *
 		return;
 	if (was_stale && !fresh)
 		log_change(set, replica, "is flushed, and in use", NULL);
-	replica->was_silent = replica->complained = false;
+	replica->was_silent = replica->refusal_logged = false;
 	replica->flush_at_ns = 0;
 	replica->reason = NULL;
 }
@@ -323,10 +323,10 @@ static void conclude_flush(struct replica_set *set, struct replica *replica, uin
 	struct slice reply = message_slice(&sock->reply);
 	bool flushed = answered && slice_is(take_line(&reply), "OK");
 
-	if (answered && !flushed && !replica->complained)
+	if (answered && !flushed && !replica->refusal_logged)
 		log_change(set, replica,
 			   "refuses flush_all, and so stays stale; start it without -F", NULL);
-	replica->complained |= answered && !flushed;
+	replica->refusal_logged |= answered && !flushed;
 	if (flushed && !replica->was_silent)
 		replica->event = EVENT_FLUSHED;
 	replica->was_silent = replica->try_next_queue = !flushed;

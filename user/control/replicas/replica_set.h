@@ -51,7 +51,7 @@ struct replica {
 	bool was_silent; /* it has failed to answer, so old requests may still wait in its sockets
 			  */
 	bool try_next_queue; /* the one in use has failed */
-	bool complained;     /* its refusal to flush has been logged */
+	bool refusal_logged; /* its refusal to flush has been logged */
 };
 
 #define NO_REPLICA (-1)

@@ -103,11 +103,11 @@ bool health_is_doubtful(enum health health, const struct weir_outlook *outlook, 
 
 static bool is_reachable(const struct state *state, const struct weir_queue *queue)
 {
-	struct weir_port port;
+	struct weir_port record;
 	struct iface iface;
 
 	return queue->kind != WEIR_QUEUE_REMOTE ||
-	       (!map_get(state->ports, queue->path.ifindex, &port) &&
+	       (!map_get(state->ports, queue->path.ifindex, &record) &&
 		!iface_by_index(queue->path.ifindex, &iface) && iface.running);
 }
 

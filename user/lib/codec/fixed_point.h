@@ -15,16 +15,11 @@
 #define F64_EXP_SHIFT 52
 
 /*
- * For plain loops that gain from AVX2. Such a function is built twice, and chosen at run time.
- * Other files cannot call one that clang 14 has built, and the choice comes too early for
- * ThreadSanitizer.
- */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-/*
  * Marks a function whose plain loops gain from AVX2. It is built twice, and one version is chosen
  * when the library loads. That is left off with clang 14, where other files cannot call such a
  * function, and with ThreadSanitizer, which is not yet running when the choice is made.
  */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORIZED

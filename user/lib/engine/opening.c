@@ -44,7 +44,7 @@ static size_t payload_bytes(const struct task *task)
 	case OPENING_SCALES:
 		return units_scaled(task) * scales_bytes(task);
 	case OPENING_ASSIGNMENTS:
-		return packet_grants_length(task->session);
+		return packet_assignments_length(task->session);
 	default:
 		return 0;
 	}
@@ -129,13 +129,13 @@ bool opening_was_missed(const struct session *session, const struct result *resu
 
 static struct coverage read_assignments(const struct session *session, const struct result *result)
 {
-	const weir_word *grants = result->payload;
+	const weir_word *masks = result->payload;
 	struct coverage coverage = { 0 };
 
 	for_each_rank(rank, result->hdr->meta.opening.arrived & all_ranks(session->size)) {
-		coverage.contributors |= grants[rank] ? RANK_BIT(rank) : 0;
-		coverage.partitions |= grants[rank];
-		coverage.granted |= rank == session->rank ? grants[rank] : 0;
+		coverage.contributors |= masks[rank] ? RANK_BIT(rank) : 0;
+		coverage.partitions |= masks[rank];
+		coverage.granted |= rank == session->rank ? masks[rank] : 0;
 	}
 	return coverage;
 }
@@ -143,12 +143,12 @@ static struct coverage read_assignments(const struct session *session, const str
 int opening_check(const struct session *session, const struct result *result)
 {
 	const struct weir_call *call = &result->hdr->meta.opening.call;
-	uint64_t granted;
+	uint64_t assigned;
 
 	if ((result->hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) != WEIR_FLAG_QUORUM)
 		return 0;
-	granted = read_assignments(session, result).partitions;
-	if (!granted || !call->partitions || (granted & ~all_ranks(call->partitions)) ||
+	assigned = read_assignments(session, result).partitions;
+	if (!assigned || !call->partitions || (assigned & ~all_ranks(call->partitions)) ||
 	    (call->collective != WEIR_COLLECTIVE_CODED && call->partitions != session->size) ||
 	    call->precision >= PRECISION_COUNT)
 		return fail(EPROTO, "the middlebox let a call go ahead that no rank can have made");

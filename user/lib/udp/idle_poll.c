@@ -40,9 +40,9 @@ bool idle_poll_take(struct idle_poll *idle_poll, const struct session *session, 
 	packet_init(hdr, session, session->quorum ? WEIR_KIND_OPEN : WEIR_KIND_POLL);
 	hdr->seq = seq;
 	hdr->route = session->quorum ? WEIR_FLAG_STANDBY : 0;
-	*packet = (struct iovec){ hdr,
-				  sizeof(*hdr) + (session->quorum ? packet_grants_length(session) :
-								    packet_trail_length(session)) };
+	*packet = (struct iovec){ hdr, sizeof(*hdr) + (session->quorum ?
+							       packet_assignments_length(session) :
+							       packet_trail_length(session)) };
 	packet_seal(hdr, packet->iov_len);
 	return true;
 }

@@ -305,7 +305,7 @@ static bool asks_for_assignment(const struct window_slot *slot)
 static bool fits_quorum(const struct session *session, const struct window_slot *slot,
 			const struct weir_hdr *result, size_t length)
 {
-	if (!session->quorum || length != sizeof(*result) + packet_grants_length(session))
+	if (!session->quorum || length != sizeof(*result) + packet_assignments_length(session))
 		return false;
 	return !(result->meta.opening.arrived & RANK_BIT(session->seat)) ||
 	       (asks_for_assignment(slot) && weir_calls_agree(&slot->packet->meta, &result->meta));
