@@ -18,7 +18,7 @@ INVOCATION = re.compile(r"(?:^|(?<=[\s(]))(-+\w\S* )?(?:build/)?weir((?: +[^\s|;
 NOT_FOLLOWED = {
     **dict.fromkeys(["architecture", "architecture-aggregation", "architecture-control"],
                     "its block is a picture, or a command that another page's test runs"),
-    **dict.fromkeys(["development", "extending"], "its blocks run the tests themselves"),
+    **dict.fromkeys(["compatibility", "development", "extending"], "its blocks run the tests"),
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
     **dict.fromkeys(["performance-rpc", "performance-scaling", "performance-training"],
                     "its block runs benchmarks for minutes; tests/scripts tries them with --quick"),
