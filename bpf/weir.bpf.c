@@ -16,7 +16,7 @@
  *
  * trace.h and explain.h report to 'weir trace'. offload.bpf.c is a separate object, for NICs.
  */
-#include "allreduce/aggregate.h"
+#include "allreduce/xdp_entry.h"
 #include "devmap_egress.h"
 #include "resume.h"
 #include "service/fragments.h"

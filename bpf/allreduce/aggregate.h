@@ -10,14 +10,13 @@
  *   4. That goes to every member, as copies (fanout.h) or in a merged burst (merge.h). In a tree
  *      it goes up to the parent box first (uplink.h), whose result comes back through here.
  *
- * Polls, heartbeats, leaves and aborts go to signals.h, and joins to the controller (joins.h). The
- * box keeps no timers and makes no packets: all that it sends is a packet that it received.
+ * entry.h says how this one source serves both XDP and TC. Polls, heartbeats, leaves and aborts go
+ * to signals.h, and joins to the controller (joins.h). The box keeps no timers and makes no
+ * packets: all that it sends is a packet that it received.
  */
 #pragma once
 
-#include "allreduce/fanout.h"
 #include "allreduce/joins.h"
-#include "allreduce/merge.h"
 #include "allreduce/quorum.h"
 #include "allreduce/signals.h"
 
@@ -28,40 +27,34 @@ static __always_inline int drop_for(enum slot_outcome outcome)
 	return outcome == SLOT_MISMATCH ? DROP(round_mismatch) : DROP(stale_round);
 }
 
-static __always_inline void seal_result(struct xdp_md *ctx, struct frame *frame,
-					struct weir_hdr *hdr, const struct weir_job *job)
+static __always_inline void become_result(struct weir_hdr *hdr, const struct weir_job *job)
 {
 	hdr->prefix.kind = WEIR_KIND_RESULT;
 	hdr->token = job->result_token;
 	hdr->seat = 0;
 	hdr->tag = 0;
-	seal(ctx, frame);
 }
 
-/* Sends a sealed result to every member. Those outside receivers get only its header. */
-static __always_inline int publish(struct xdp_md *ctx, struct frame *frame,
-				   const struct weir_hdr *hdr, const struct weir_job *job,
-				   __u64 receivers)
+/* Sends a result to every member. Those outside receivers get only its header. */
+static __always_inline int publish(packet_t *ctx, struct frame *frame, const struct weir_hdr *hdr,
+				   const struct weir_job *job, __u64 receivers)
 {
 	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
-	bool opening = hdr->slot == WEIR_OPENING_SLOT;
 
 	if (!counts)
 		return DROP(internal);
 	COUNT(results);
 	counts->results++;
-	counts->calls += opening;
-	/* An opening has no burst to be merged with, and the ranks are waiting for it. */
-	if (!opening && receivers == ~0ULL && !job->unmerged && pass_to_merge(ctx, frame, hdr->job))
-		return XDP_PASS;
-	return fan_out(ctx, frame, hdr->job, hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
+	counts->calls += hdr->slot == WEIR_OPENING_SLOT;
+	return send_to_members(ctx, frame, hdr, job,
+			       hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
 }
 
 /*
  * Answers a packet whose round is complete, by turning it into the result. The first that can carry
  * the result goes to all members. A later one is a retry, and goes to its sender alone.
  */
-static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
 				   const struct weir_job *job, const struct weir_member *member,
 				   struct weir_job_counters *counts)
 {
@@ -81,19 +74,19 @@ static __always_inline int deliver(struct xdp_md *ctx, struct frame *frame, stru
 	/* An absence has the length of a quorum's result, so after any other call it is stale. */
 	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
 		return drop_for(is_absence ? SLOT_STALE : outcome);
-	seal_result(ctx, frame, hdr, job);
+	become_result(hdr, job);
 	if (outcome == SLOT_FOR_ONE) {
 		COUNT(retries);
 		counts->retries++;
-		return forward(ctx, frame, &member->path);
+		return send_along(ctx, frame, &member->path);
 	}
 	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
 		count_late(job->owner, job->members & ~hdr->meta.opening.arrived);
 	return publish(ctx, frame, hdr, job, receivers);
 }
 
-static __always_inline int send_partial(struct xdp_md *ctx, struct frame *frame,
-					struct weir_hdr *hdr, const struct weir_job *job)
+static __always_inline int send_partial(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
+					const struct weir_job *job)
 {
 	enum slot_outcome outcome = slot_read_partial(ctx, frame, weir_slot_index(job, hdr->slot));
 
@@ -103,7 +96,7 @@ static __always_inline int send_partial(struct xdp_md *ctx, struct frame *frame,
 	return send_up(ctx, frame, hdr, &job->uplink);
 }
 
-static __always_inline enum slot_outcome add_to_slot(struct xdp_md *ctx, const struct frame *frame,
+static __always_inline enum slot_outcome add_to_slot(packet_t *ctx, const struct frame *frame,
 						     const struct weir_hdr *hdr,
 						     const struct weir_job *job)
 {
@@ -117,7 +110,7 @@ static __always_inline enum slot_outcome add_to_slot(struct xdp_md *ctx, const s
 				  job->deadline_us);
 }
 
-static __always_inline int contribute(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
 				      const struct weir_job *job, const struct weir_member *member)
 {
 	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
@@ -161,9 +154,9 @@ static __always_inline bool comes_from(const struct frame *frame, const struct w
 }
 
 /* Handles a result or a status, which only its parent in a tree sends to a box. */
-__global int handle_from_parent(struct xdp_md *ctx, struct frame *frame)
+__global int handle_from_parent(packet_t *ctx, struct frame *frame)
 {
-	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
+	struct weir_hdr *hdr = header_of(ctx, frame);
 	const __u32 *index = hdr ? lookup(&weir_uplinks, hdr->epoch) : NULL;
 	const struct weir_job *job = index ? lookup(&weir_jobs, *index) : NULL;
 	enum slot_outcome outcome;
@@ -186,7 +179,7 @@ __global int handle_from_parent(struct xdp_md *ctx, struct frame *frame)
 	outcome = slot_store_result(ctx, frame, weir_slot_index(job, hdr->slot));
 	if (outcome != SLOT_COMPLETED)
 		return drop_for(outcome);
-	seal_result(ctx, frame, hdr, job);
+	become_result(hdr, job);
 	return publish(ctx, frame, hdr, job, ~0ULL);
 }
 
@@ -195,7 +188,7 @@ __global int handle_from_parent(struct xdp_md *ctx, struct frame *frame)
  * gone, so that it does not wait for its timeout. The answer is no larger than the packet, so a
  * forged source address cannot amplify traffic.
  */
-static __always_inline int refuse_non_member(struct xdp_md *ctx, struct frame *frame,
+static __always_inline int refuse_non_member(packet_t *ctx, struct frame *frame,
 					     struct weir_hdr *hdr)
 {
 	int verdict = DROP(bad_token);
@@ -206,33 +199,27 @@ static __always_inline int refuse_non_member(struct xdp_md *ctx, struct frame *f
 	return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &frame->back);
 }
 
-/*
- * The loops in lines.h need whole lines, all in the frame's first buffer, and less than a line of
- * padding after them.
- */
-static __always_inline bool has_valid_length(struct xdp_md *ctx, const struct frame *frame)
+/* The loops in lines.h need whole lines. */
+static __always_inline bool has_valid_length(packet_t *ctx, const struct frame *frame)
 {
-	struct bytes bytes = BYTES(ctx);
-	__u64 padding = bytes.end - bytes.start - frame->ip_end;
-
 	return frame->shape.payload_len % WEIR_LINE == 0 && frame->shape.payload_len &&
-	       frame->shape.payload_len <= PACKET_LINES * WEIR_LINE && padding < WEIR_LINE;
+	       frame->shape.payload_len <= PACKET_LINES * WEIR_LINE && is_readable(ctx, frame);
 }
 
-__global int aggregate(struct xdp_md *ctx, struct frame *frame)
+__global int aggregate(packet_t *ctx, struct frame *frame)
 {
 	const struct weir_member *member;
 	const struct weir_job *job;
 	struct weir_hdr *hdr;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
+	hdr = header_of(ctx, frame);
 	if (!hdr || hdr->prefix.magic != WEIR_MAGIC)
 		return DROP(malformed);
 	if (hdr->prefix.kind == WEIR_KIND_JOIN || hdr->prefix.kind == WEIR_KIND_ANSWER)
 		return pass_join(frame);
 	if (hdr->prefix.version != WEIR_WIRE_VERSION)
 		return DROP(wire_version);
-	if (!has_valid_length(ctx, frame) || !update_check(ctx, frame)) {
+	if (!has_valid_length(ctx, frame) || !(is_verified(ctx) || update_check(ctx, frame))) {
 		/* Probes try sizes and batches that may not arrive as they were sent. */
 		if (hdr->prefix.kind == WEIR_KIND_PROBE) {
 			COUNT(signals);

@@ -15,7 +15,7 @@ MAP_OF_MAPS(weir_fanouts, ARRAY, struct broadcast_devmap, WEIR_MAX_JOBS);
 /* Computes the checksums that the header will need alone, and leaves the packet as it was. */
 __global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struct notice *notice)
 {
-	struct weir_hdr *hdr = frame ? header_of(ctx, frame) : NULL;
+	struct weir_hdr *hdr = header_of(ctx, frame);
 	__u32 whole_check;
 	__u64 sum = 0;
 

@@ -6,15 +6,10 @@
  */
 #pragma once
 
-#include "net/frame.h"
+#include "allreduce/entry.h"
 
 #define PAYLOAD_LINES (WEIR_MAX_PAYLOAD / WEIR_LINE)
 #define PACKET_LINES  (1 + PAYLOAD_LINES)
-
-static __always_inline struct weir_hdr *header_of(struct xdp_md *ctx, const struct frame *frame)
-{
-	return bytes_at(BYTES(ctx), payload_offset(frame), sizeof(struct weir_hdr));
-}
 
 /* Steps to the next line, and says whether the packet has it. */
 static __always_inline bool next_line(weir_word **line, const void *end)
@@ -26,17 +21,18 @@ static __always_inline bool next_line(weir_word **line, const void *end)
 }
 
 /* Writes the packet's integrity check, and returns whether it was right already. */
-__global int update_check(struct xdp_md *ctx, const struct frame *frame)
+__global int update_check(packet_t *ctx, const struct frame *frame)
 {
-	const void *end = BYTES(ctx).end;
 	__u64 state = WEIR_CHECK_SEED;
 	struct weir_hdr *hdr;
+	const void *end;
 	weir_word *line;
 	__u32 claimed;
 
-	hdr = frame ? header_of(ctx, frame) : NULL;
+	hdr = header_of(ctx, frame);
 	if (!hdr)
 		return false;
+	end = packet_end(ctx);
 	claimed = hdr->check;
 	hdr->check = 0;
 	line = (weir_word *)hdr;
@@ -51,15 +47,16 @@ __global int update_check(struct xdp_md *ctx, const struct frame *frame)
 }
 
 /* Sums the packet for its UDP checksum, without which a worker's GRO would not merge it. */
-__global int sum_lines(struct xdp_md *ctx, const struct frame *frame)
+__global int sum_lines(packet_t *ctx, const struct frame *frame)
 {
-	const void *end = BYTES(ctx).end;
 	__u64 all = 0, high = 0;
+	const void *end;
 	weir_word *line;
 
-	line = frame ? (weir_word *)header_of(ctx, frame) : NULL;
+	line = (weir_word *)header_of(ctx, frame);
 	if (!line)
 		return 0;
+	end = packet_end(ctx);
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < PACKET_LINES; i++) {
 #pragma unroll
@@ -74,12 +71,4 @@ __global int sum_lines(struct xdp_md *ctx, const struct frame *frame)
 	}
 	/* all has wrapped. Taking the high halves out of it leaves the low halves' exact sum. */
 	return sum_fold(all - (high << 32) + high);
-}
-
-/* Computes both checksums of a packet that has been changed, before it is sent. */
-static __always_inline void seal(struct xdp_md *ctx, struct frame *frame)
-{
-	update_check(ctx, frame);
-	frame->shape.payload_sum = sum_lines(ctx, frame);
-	frame->shape.checksummed = true;
 }

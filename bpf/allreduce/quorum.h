@@ -79,8 +79,8 @@ static __always_inline enum slot_outcome add_to_quorum_locked(struct weir_slot *
  * As slot_add(), for an opening with a quorum or for an absence. XDP has no timer, so the first
  * rank to arrive also sends an absence at the deadline, for this function to find it past.
  */
-__global int slot_add_to_quorum(struct xdp_md *ctx, const struct frame *frame, __u32 index,
-				__u32 quorum, __u32 deadline_us)
+__global int slot_add_to_quorum(packet_t *ctx, const struct frame *frame, __u32 index, __u32 quorum,
+				__u32 deadline_us)
 {
 	const struct quorum_rule rule = { bpf_ktime_get_ns(), deadline_us * 1000ULL, quorum };
 	enum slot_outcome outcome;

@@ -8,30 +8,27 @@
 #include "allreduce/uplink.h"
 
 /* Turns the packet into an answer of the given kind, and sends it along path. */
-static __always_inline int send_answer(struct xdp_md *ctx, struct frame *frame,
-				       struct weir_hdr *hdr, enum weir_kind kind,
-				       const struct weir_path *path)
+static __always_inline int send_answer(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
+				       enum weir_kind kind, const struct weir_path *path)
 {
 	hdr->prefix.kind = kind;
-	seal(ctx, frame);
-	return forward(ctx, frame, path);
+	return send_along(ctx, frame, path);
 }
 
 /* Linux 6.1 forgets a packet pointer's bounds when an index is added, so each is made anew. */
-static __always_inline void *trail_bytes(struct xdp_md *ctx, const struct frame *frame,
-					 __u32 offset, __u32 length)
+static __always_inline void *trail_bytes(packet_t *ctx, const struct frame *frame, __u32 offset,
+					 __u32 length)
 {
-	return bytes_at(BYTES(ctx), payload_offset(frame) + sizeof(struct weir_hdr) + offset,
-			length);
+	return packet_at(ctx, frame, sizeof(struct weir_hdr) + offset, length);
 }
 
-static __always_inline struct weir_trail *trail_of(struct xdp_md *ctx, const struct frame *frame)
+static __always_inline struct weir_trail *trail_of(packet_t *ctx, const struct frame *frame)
 {
 	return trail_bytes(ctx, frame, 0, sizeof(struct weir_trail));
 }
 
 /* The trail's entry for the box that is at this depth now, or NULL. */
-static __always_inline __u8 *hop_of(struct xdp_md *ctx, const struct frame *frame,
+static __always_inline __u8 *hop_of(packet_t *ctx, const struct frame *frame,
 				    const struct weir_trail *trail)
 {
 	if (trail->depth >= WEIR_MAX_DEPTH)
@@ -89,7 +86,7 @@ static __always_inline __u32 lowest_seat(__u64 seats)
  * Names a rank of one of those seats in the poll's trail, so that the worker's error can. A rank
  * that a box below has named is kept, since that box knows more exactly.
  */
-__global int name_culprit(struct xdp_md *ctx, const struct frame *frame, __u32 job, __u64 seats,
+__global int name_culprit(packet_t *ctx, const struct frame *frame, __u32 job, __u64 seats,
 			  __u32 cause)
 {
 	const __u32 index = member_index(job, lowest_seat(seats));
@@ -109,7 +106,7 @@ __global int name_culprit(struct xdp_md *ctx, const struct frame *frame, __u32 j
 	return 0;
 }
 
-static __always_inline void name_culprits(struct xdp_md *ctx, const struct frame *frame,
+static __always_inline void name_culprits(packet_t *ctx, const struct frame *frame,
 					  const struct weir_hdr *hdr)
 {
 	const struct weir_status *status = &hdr->meta.status;
@@ -121,9 +118,8 @@ static __always_inline void name_culprits(struct xdp_md *ctx, const struct frame
 		     WEIR_CAUSE_MISSING);
 }
 
-static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
-				       struct weir_hdr *hdr, const struct weir_job *job,
-				       const struct weir_member *member)
+static __always_inline int answer_poll(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
+				       const struct weir_job *job, const struct weir_member *member)
 {
 	struct weir_status status = {};
 	struct weir_trail *trail;
@@ -166,7 +162,7 @@ static __always_inline int answer_poll(struct xdp_md *ctx, struct frame *frame,
  * Passes the parent's answer to the member that polled. If the parent lacks the partial sum or has
  * the result, the member is told that its own packet is missing, and that will carry the sum up.
  */
-static __always_inline int pass_status_down(struct xdp_md *ctx, struct frame *frame,
+static __always_inline int pass_status_down(packet_t *ctx, struct frame *frame,
 					    struct weir_hdr *hdr, const struct weir_job *job)
 {
 	bool lost = (hdr->flags & WEIR_FLAG_READY) ||
@@ -213,8 +209,8 @@ static __always_inline void record_trouble(struct weir_presence *presence,
 	__sync_lock_test_and_set(&presence->troubled_token, hdr->token);
 }
 
-static __always_inline int record_presence(struct xdp_md *ctx, struct frame *frame,
-					   struct weir_hdr *hdr, const struct weir_job *job,
+static __always_inline int record_presence(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
+					   const struct weir_job *job,
 					   const struct weir_member *member)
 {
 	struct weir_presence *presence = lookup(&weir_presence, member_index(hdr->job, hdr->seat));

@@ -110,13 +110,15 @@ struct slot_access {
 };
 
 /* Looks all that up, which cannot be done under the lock. Returns false if some is missing. */
-static __always_inline bool find_slot(struct xdp_md *ctx, const struct frame *frame, __u32 index,
+static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, __u32 index,
 				      struct slot_access *at)
 {
 	at->slot = lookup(&weir_slots, index);
-	at->end = BYTES(ctx).end;
-	at->hdr = frame ? header_of(ctx, frame) : NULL;
-	return at->slot && at->hdr;
+	at->hdr = header_of(ctx, frame);
+	if (!at->slot || !at->hdr)
+		return false;
+	at->end = packet_end(ctx);
+	return true;
 }
 
 /* The header's route field without the flags that share it. */
@@ -286,8 +288,7 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
  * Adds the packet to its round, at most once, and returns an enum slot_outcome. The caller passes
  * in the lanes' masks, since the verifier would otherwise follow each loop for each kind of lane.
  */
-__global int slot_add(struct xdp_md *ctx, const struct frame *frame, __u32 index, __u64 tops,
-		      int top)
+__global int slot_add(packet_t *ctx, const struct frame *frame, __u32 index, __u64 tops, int top)
 {
 	const struct lanes lanes = { tops, top };
 	enum slot_outcome outcome;
@@ -360,7 +361,7 @@ static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, str
 }
 
 /* Puts its round's result into the packet, if that can carry it. Returns an enum slot_outcome. */
-__global int slot_read(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+__global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index)
 {
 	enum slot_outcome outcome;
 	struct slot_access at;

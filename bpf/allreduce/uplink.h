@@ -9,7 +9,6 @@
 
 #include "allreduce/jobs.h"
 #include "allreduce/slot.h"
-#include "net/forward.h"
 
 /* From the epoch of a parent's run to the job here that is its member. */
 MAP(weir_uplinks, HASH, __u32, __u32, WEIR_MAX_JOBS);
@@ -20,15 +19,14 @@ static __always_inline bool has_parent(const struct weir_job *job)
 }
 
 /* Sends a member's packet on as the box's own. */
-static __always_inline int send_up(struct xdp_md *ctx, struct frame *frame, struct weir_hdr *hdr,
+static __always_inline int send_up(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
 				   const struct weir_uplink *uplink)
 {
 	hdr->token = uplink->token;
 	hdr->epoch = uplink->epoch;
 	hdr->job = uplink->job;
 	hdr->seat = uplink->seat;
-	seal(ctx, frame);
-	return forward(ctx, frame, &uplink->path);
+	return send_along(ctx, frame, &uplink->path);
 }
 
 static __always_inline enum slot_outcome check_gathered(const struct weir_slot *slot,
@@ -42,7 +40,7 @@ static __always_inline enum slot_outcome check_gathered(const struct weir_slot *
 }
 
 /* Puts its round's partial sum into the packet. Returns SLOT_GATHERED, or why not. */
-__global int slot_read_partial(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+__global int slot_read_partial(packet_t *ctx, const struct frame *frame, __u32 index)
 {
 	const struct weir_buffer *buffer;
 	enum slot_outcome outcome;
@@ -61,7 +59,7 @@ __global int slot_read_partial(struct xdp_md *ctx, const struct frame *frame, __
 }
 
 /* Replaces a partial sum with the parent's result. Returns SLOT_COMPLETED, or why not. */
-__global int slot_store_result(struct xdp_md *ctx, const struct frame *frame, __u32 index)
+__global int slot_store_result(packet_t *ctx, const struct frame *frame, __u32 index)
 {
 	struct weir_buffer *buffer;
 	enum slot_outcome outcome;

@@ -357,6 +357,23 @@ static __always_inline bool write_ipv6(struct bytes bytes, const struct shape *s
 	return true;
 }
 
+/* Writes the IP and UDP lengths of a frame whose payload_len has changed. Address it next. */
+static __always_inline bool write_lengths(struct bytes bytes, const struct shape *shape)
+{
+	struct udphdr *udp = bytes_at(bytes, shape->udp, sizeof(*udp));
+	void *ip = bytes_at(bytes, shape->ip, sizeof(struct iphdr));
+	__u16 length = shape->udp - shape->ip + sizeof(*udp) + shape->payload_len;
+
+	if (!udp || !ip)
+		return false;
+	udp->len = udp_length(shape);
+	if (shape->ipv6)
+		((struct ipv6hdr *)ip)->payload_len = bpf_htons(length - sizeof(struct ipv6hdr));
+	else
+		((struct iphdr *)ip)->tot_len = bpf_htons(length);
+	return true;
+}
+
 /* Addresses the frame along path. It must have a VLAN tag already if the path needs one. */
 static __always_inline bool frame_write(struct bytes bytes, const struct shape *shape,
 					const struct weir_path *path)

@@ -18,21 +18,14 @@ struct notice {
 static __always_inline bool become_notice(struct bytes bytes, struct shape *shape,
 					  const struct notice *notice)
 {
-	struct udphdr *udp = bytes_at(bytes, shape->udp, sizeof(*udp) + sizeof(struct weir_hdr));
-	void *ip = bytes_at(bytes, shape->ip, sizeof(struct ipv6hdr));
-	__u16 ip_length = shape->udp - shape->ip + sizeof(*udp) + sizeof(struct weir_hdr);
+	struct weir_hdr *hdr = bytes_at(bytes, shape->udp + sizeof(struct udphdr), sizeof(*hdr));
 
-	if (!udp || !ip)
+	if (!hdr)
 		return false;
-	shape->payload_len = sizeof(struct weir_hdr);
+	hdr->check = notice->check;
+	shape->payload_len = sizeof(*hdr);
 	shape->payload_sum = notice->payload_sum;
-	udp->len = udp_length(shape);
-	((struct weir_hdr *)(udp + 1))->check = notice->check;
-	if (shape->ipv6)
-		((struct ipv6hdr *)ip)->payload_len = bpf_htons(ip_length - sizeof(struct ipv6hdr));
-	else
-		((struct iphdr *)ip)->tot_len = bpf_htons(ip_length);
-	return true;
+	return write_lengths(bytes, shape);
 }
 
 static __always_inline bool gets_notice(const struct notice *notice, __u32 seat)

@@ -2,8 +2,12 @@
 /* Whether 'weir trace' is listening, and sending it the events that it wants. */
 #pragma once
 
-#include "net/base.h"
+#include "net/frame.h"
 #include "trace_layout.h"
+
+#define DROP_REASONS	   (sizeof(struct weir_drops) / sizeof(__u64))
+#define REASON(reason)	   (offsetof(struct weir_drops, reason) / sizeof(__u64))
+#define MOVED(name, draft) (counters->packets.name != (draft)->before.packets.name)
 
 /* The event of the packet that a CPU is handling. */
 struct weir_draft {
@@ -102,4 +106,32 @@ __global int emit(struct weir_trace_event *event, enum weir_trace_kind kind)
 	if (is_wanted(tracer, event) && bpf_ringbuf_output(&weir_trace, event, sizeof(*event), 0))
 		__sync_fetch_and_add(&tracer->lost, 1);
 	return 0;
+}
+
+static __always_inline void describe_addresses(struct weir_draft *draft, const struct frame *frame)
+{
+	draft->event.from = frame->back.peer;
+	draft->event.to = frame->back.local;
+	draft->event.length = frame->shape.payload_len;
+}
+
+/* The index of the drop counter that rose, or DROP_REASONS if the packet was not dropped. */
+__global int find_reason(const struct weir_drops *before, const struct weir_drops *after)
+{
+	if (!before || !after)
+		return DROP_REASONS;
+#pragma unroll
+	for (__u32 i = 0; i < DROP_REASONS; i++)
+		if (((const __u64 *)before)[i] != ((const __u64 *)after)[i])
+			return (int)i;
+	return DROP_REASONS;
+}
+
+/* Reports the packet as dropped if handling it raised a drop counter. */
+static __always_inline void trace_new_drop(struct weir_draft *draft,
+					   const struct weir_counters *counters)
+{
+	draft->event.reason = find_reason(&draft->before.drops, &counters->drops);
+	if (draft->event.reason != DROP_REASONS)
+		emit(&draft->event, WEIR_TRACE_DROP);
 }

@@ -56,6 +56,7 @@ struct weir_port {
 	__u32 offload_prog_id; /* 0 unless the program is offloaded */
 	enum weir_relay_mode needs_relay;
 	__u32 owns_qdisc;  /* the filters' clsact qdisc is ours to remove */
+	__u32 in_memory;   /* it is a veth or a netkit, whose packets meet no wire */
 	__u32 provisional; /* its attach has not finished, or its detach has begun */
 };
 

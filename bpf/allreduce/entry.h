@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
+/*
+ * What aggregation needs of its entry point. The same source is compiled twice: for XDP, where it
+ * works on a frame in place (xdp_entry.h), and for TC, where it works on a copy of each packet of a
+ * batch (tc_entry.h). An entry point defines packet_t, includes aggregate.h, and then defines
+ * these. Both use XDP's verdicts.
+ */
+#pragma once
+
+#include "net/frame.h"
+#include "net/instance.h"
+
+/* So many bytes from that offset in the UDP payload, or NULL. length must be a constant. */
+static __always_inline void *packet_at(packet_t *ctx, const struct frame *frame, __u32 offset,
+				       __u32 length);
+/* Where the readable bytes end. */
+static __always_inline const void *packet_end(packet_t *ctx);
+/* Whether all of the payload is readable, and less than a line of padding after it. */
+static __always_inline bool is_readable(packet_t *ctx, const struct frame *frame);
+/* Whether the kernel vouches that the packet is as it was sent. */
+static __always_inline bool is_verified(packet_t *ctx);
+
+/* These two compute the changed packet's checksums, and send it. */
+static __always_inline int send_along(packet_t *ctx, struct frame *frame,
+				      const struct weir_path *path);
+/* The members outside receivers get only the header. */
+static __always_inline int send_to_members(packet_t *ctx, struct frame *frame,
+					   const struct weir_hdr *hdr, const struct weir_job *job,
+					   __u64 receivers);
+
+/* Takes NULL for either, as a global function must. */
+static __always_inline struct weir_hdr *header_of(packet_t *ctx, const struct frame *frame)
+{
+	return frame ? packet_at(ctx, frame, 0, sizeof(struct weir_hdr)) : NULL;
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+/*
+ * weir_batch aggregates at TC ingress, in place of weir_xdp, on interfaces whose packets arrive in
+ * batches. XDP would have the kernel split each batch first, which costs more than the adding.
+ *
+ * A batch is a run of ordinary packets under one set of headers. The network may split or merge it
+ * anywhere, so each packet is handled by itself (allreduce/aggregate.h), and only the speed depends
+ * on how they arrive. This is an object of its own, which uses the maps that weir.bpf.c has made.
+ */
+#include "allreduce/tc_entry.h"
+
+#include "allreduce/tc_send.h"
+#include "allreduce/trace_rounds.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define LONGEST_HEADERS (ETH_HLEN + sizeof(struct ipv6hdr) + sizeof(struct udphdr))
+
+static __always_inline struct bytes bytes_in(struct segment *segment)
+{
+	return (struct bytes){ segment->words, (void *)packet_end(segment) };
+}
+
+/* Returns an XDP verdict. */
+__global int aggregate_traced(struct segment *segment, struct frame *frame)
+{
+	const struct weir_counters *counters = lookup(&weir_counters, 0);
+	struct weir_draft *draft = start_draft();
+	int verdict;
+
+	if (!segment || !frame || !counters || !draft)
+		return aggregate(segment, frame);
+	draft->before = *counters;
+	describe_addresses(draft, frame);
+	describe_aggregation(draft, bytes_in(segment), 0, frame->shape.payload_len);
+	verdict = aggregate(segment, frame);
+	trace_round(header_of(segment, frame), draft, counters);
+	trace_new_drop(draft, counters);
+	return verdict;
+}
+
+/* Handles the packet at that offset in the batch's payload. Returns an XDP verdict. */
+__global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 offset, __u32 length)
+{
+	struct segment *segment = batch ? lookup(&weir_segments, batch->produced) : NULL;
+	__u64 copied = length;
+	int verdict;
+
+	if (!segment)
+		return DROP(internal);
+	if (copied > sizeof(segment->words))
+		copied = sizeof(segment->words);
+	barrier_var(copied);
+	if (copied < 1 || copied > sizeof(segment->words) ||
+	    bpf_skb_load_bytes(skb, payload_offset(&batch->frame) + offset, segment->words, copied))
+		copied = 0;
+	segment->length = copied;
+	segment->verified = batch->verified;
+	batch->frame.shape.payload_len = length;
+	verdict = is_traced() ? aggregate_traced(segment, &batch->frame) :
+				aggregate(segment, &batch->frame);
+	if (verdict == XDP_TX)
+		batch->unsent |= 1ULL << batch->produced++ % MAX_SEGMENTS;
+	return verdict;
+}
+
+__global int handle_batch(struct __sk_buff *skb, struct batch *batch)
+{
+	__u32 length;
+
+	if (!batch)
+		return TC_ACT_SHOT;
+	length = batch->frame.shape.payload_len;
+	batch->step = skb->gso_size ?: length;
+	batch->deferred =
+		checksum_is_deferred(skb, batch->frame.shape.udp + offsetof(struct udphdr, check));
+	/* A deferred checksum means that the packet has never left memory, or that GRO checked it.
+	 */
+	batch->verified = batch->deferred || (batch->frame.udp_check &&
+					      bpf_csum_level(skb, BPF_CSUM_LEVEL_QUERY) >= 0);
+	for (__u32 i = 0; i < MAX_SEGMENTS; i++) {
+		__u32 offset = i * batch->step;
+		__u32 left = length - offset;
+
+		/* A join goes to the controller, and any batch that it is in with it. */
+		if (handle_segment(skb, batch, offset, left < batch->step ? left : batch->step) ==
+			    XDP_PASS &&
+		    !batch->produced)
+			return TC_ACT_UNSPEC;
+		if (left <= batch->step)
+			break;
+	}
+	if (length > MAX_SEGMENTS * batch->step)
+		(void)TC_DROP(skb, unsplit);
+	return send_segments(skb, batch) ? TC_DROP(skb, internal) : TC_ACT_STOLEN;
+}
+
+/* Some drivers leave all but the Ethernet header in pages. Pulling is rare, since it may copy. */
+static __always_inline void pull_headers(struct __sk_buff *skb)
+{
+	const struct ethhdr *eth = bytes_at(BYTES(skb), 0, sizeof(*eth) + 1);
+
+	if (!eth)
+		bpf_skb_pull_data(skb, skb->len < LONGEST_HEADERS ? skb->len : LONGEST_HEADERS);
+}
+
+SEC("tc")
+int weir_batch(struct __sk_buff *skb)
+{
+	const struct weir_listener *listener = NULL;
+	struct batch batch = {};
+	struct frame *frame = &batch.frame;
+
+	pull_headers(skb);
+	if (frame_parse(BYTES(skb), frame))
+		listener = find_listener(&frame->back.local);
+	if (!listener || listener->kind != WEIR_LISTENER_AGGREGATION) {
+		COUNT(passed);
+		return TC_ACT_UNSPEC;
+	}
+	if (frame->fragment)
+		return TC_DROP(skb, fragment);
+	if (payload_offset(frame) + frame->shape.payload_len != frame->ip_end ||
+	    frame->ip_end > skb->len)
+		return TC_DROP(skb, truncated);
+	frame->back.ifindex = skb->ifindex;
+	/* The stack has moved any VLAN tag out of the frame. */
+	frame->back.vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
+	return handle_batch(skb, &batch);
+}
+
+/* Services need XDP, so every packet that this program drops was for aggregation. */
+__global int trace_tc_drop(struct __sk_buff *skb, __u32 reason)
+{
+	struct weir_draft *draft = is_traced() ? start_draft() : NULL;
+	struct frame frame = {};
+
+	if (!draft)
+		return 0;
+	if (frame_parse(BYTES(skb), &frame)) {
+		describe_addresses(draft, &frame);
+		describe_aggregation(draft, BYTES(skb), payload_offset(&frame),
+				     frame.shape.payload_len);
+	}
+	draft->event.reason = reason;
+	return emit(&draft->event, WEIR_TRACE_DROP);
+}
