@@ -245,7 +245,10 @@ struct weir_hdr {
 	__u32 seq;
 	__u16 job;
 	__u16 slot;
-	__u8 seat;
+	union {
+		__u8 seat;
+		__u8 by_tc; /* in a result: 1 if the box takes batches whole, and otherwise 0 */
+	};
 	__u8 lanes;
 	union {
 		__u8 flags; /* from the box */

@@ -48,10 +48,19 @@ static __always_inline bool is_verified(packet_t *ctx)
 	return ctx->verified;
 }
 
+static __always_inline void seal(packet_t *ctx, const struct frame *frame)
+{
+	struct weir_hdr *hdr = (struct weir_hdr *)ctx->words;
+
+	if (hdr->prefix.kind == WEIR_KIND_RESULT)
+		hdr->by_tc = true;
+	update_check(ctx, frame);
+}
+
 static __always_inline int send_along(packet_t *ctx, struct frame *frame,
 				      const struct weir_path *path)
 {
-	update_check(ctx, frame);
+	seal(ctx, frame);
 	ctx->to_members = false;
 	ctx->receivers = ~0ULL;
 	ctx->path = *path;
@@ -63,7 +72,7 @@ static __always_inline int send_to_members(packet_t *ctx, struct frame *frame,
 					   __u64 receivers)
 {
 	(void)hdr, (void)job;
-	update_check(ctx, frame);
+	seal(ctx, frame);
 	ctx->to_members = true;
 	ctx->receivers = receivers;
 	return XDP_TX;

@@ -9,6 +9,7 @@
 #include "common/packet.h"
 #include "common/util.h"
 #include "lib/base/sockets.h"
+#include "lib/udp/batches.h"
 
 #define RECEIVE_BUFFERS 32
 #define RECEIVE_BYTES	65536
@@ -100,7 +101,9 @@ static size_t run_length(const struct udp_socket *udp, const struct iovec *packe
 
 	count = MIN(MIN(count, udp->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
 	while (length < count && packets[length - 1].iov_len == size &&
-	       packets[length].iov_len <= size)
+	       packets[length].iov_len <= size &&
+	       (!udp->run_slots ||
+		batch_continues(&packets[length - 1], &packets[length], udp->run_slots)))
 		length++;
 	return length;
 }

@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
+#include "lib/udp/batches.h"
 
 /* A stall usually means a slow peer, so few slots are polled at first, and then twice as many. */
 #define FIRST_POLLS 2
@@ -11,6 +12,8 @@
 #define REORDERING 3
 /* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
 #define BATCH 32
+/* Below this share of lost packets, most runs of slots come back whole. */
+#define RARE_LOSS 0.002
 /* Zeros up to this size are sent anyway: a bare header that completes a round costs a trip more. */
 #define WORTH_SKIPPING 512
 /* More losses in a row than chance gives, so a pause between two of them proves nothing. */
@@ -155,24 +158,69 @@ static struct iovec build_poll(const struct window *window, struct window_slot *
 	return (struct iovec){ poll, length };
 }
 
-static bool has_room(struct window *window)
+static bool has_room(struct window *window, unsigned int packets, unsigned int limit)
 {
-	const struct session *session = &window->session;
-	bool directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
 	uint64_t flying = MIN(window->sends - window->departed, window->waiting.count);
-	unsigned int limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
-					      directed ? session->copied_burst : session->burst);
-	unsigned int batch = MIN(MIN(limit / 4, BATCH), window->fresh.count);
 
-	window->held_back = flying + MAX(window->held_back ? batch : 1, 1) > limit;
+	window->held_back = flying + MAX(packets, 1) > limit;
 	return !window->held_back;
 }
 
-static struct window_slot *next_to_send(struct window *window)
+/*
+ * Starts sending the run of the oldest fresh slot. A run with rounds still in flight first waits a
+ * round trip for those. Otherwise one split batch would leave the members out of step for good.
+ */
+static void start_run(struct window *window, unsigned int limit, uint64_t now)
 {
-	if (window->due.count)
-		return TAILQ_FIRST(&window->due.head);
-	return window->fresh.count && has_room(window) ? TAILQ_FIRST(&window->fresh.head) : NULL;
+	unsigned int index = TAILQ_FIRST(&window->fresh.head) - window->slots;
+	unsigned int first = index - (index - 1) % window->run_slots, fresh = 0, busy = 0;
+	unsigned int end = MIN(first + window->run_slots, window->count);
+
+	for (unsigned int i = first; i < end; i++) {
+		fresh += window->slots[i].state == SLOT_FRESH;
+		busy += window->slots[i].state != SLOT_IDLE;
+	}
+	if (fresh < busy) {
+		window->run_due_ns = window->run_due_ns ?: now + window->timer.srtt_ns;
+		if (now < window->run_due_ns)
+			return;
+	}
+	window->run_due_ns = 0;
+	if (!has_room(window, fresh, limit))
+		return;
+	window->run_next = first;
+	window->run_end = end;
+}
+
+static struct window_slot *next_in_run(struct window *window)
+{
+	for (; window->run_next < window->run_end; window->run_next++)
+		if (window->slots[window->run_next].state == SLOT_FRESH)
+			return &window->slots[window->run_next++];
+	return NULL;
+}
+
+static struct window_slot *next_to_send(struct window *window, size_t room, uint64_t now)
+{
+	struct window_slot *slot = next_in_run(window);
+	unsigned int limit, batch;
+	bool directed;
+
+	if (slot || window->due.count || !window->fresh.count)
+		return slot ?: TAILQ_FIRST(&window->due.head);
+	directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
+	limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
+				 directed ? window->session.copied_burst : window->session.burst);
+	/* Waiting for whole runs would idle a link that loses packets, or has room for only one. */
+	if (window->run_slots && !directed && limit >= 2 * window->run_slots &&
+	    window->congestion.loss_rate < RARE_LOSS) {
+		if (room >= window->run_slots)
+			start_run(window, limit, now);
+		return next_in_run(window);
+	}
+	window->run_due_ns = 0;
+	batch = window->held_back ? MIN(MIN(limit / 4, BATCH), window->fresh.count) : 1;
+	return has_room(window, batch, limit) ? TAILQ_FIRST(&window->fresh.head) : NULL;
 }
 
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now)
@@ -185,7 +233,7 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 	if (window->watch_due && !window_is_busy(window))
 		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
 	window->watch_due = false;
-	while (taken < max && (slot = next_to_send(window))) {
+	while (taken < max && (slot = next_to_send(window, max - taken, now))) {
 		bool whole = slot->state != SLOT_SUSPECT;
 
 		move(window, slot, SLOT_WAITING);
@@ -350,6 +398,7 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		return false;
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
+	window->run_slots = packet->by_tc ? batch_run_slots(&window->session) : 0;
 	move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
@@ -413,10 +462,12 @@ void window_tick(struct window *window, uint64_t now)
 
 uint64_t window_deadline(const struct window *window)
 {
-	uint64_t idle_poll = window->idle_poll.active ? window->idle_poll.due_ns : UINT64_MAX;
+	uint64_t due = window->idle_poll.active ? window->idle_poll.due_ns : UINT64_MAX;
 
 	if (!window_is_busy(window))
-		return idle_poll;
+		return due;
+	if (window->run_due_ns && window->fresh.count)
+		due = MIN(due, window->run_due_ns);
 	return MIN(MIN(window->timer.due_ns, suspect_at(window)),
-		   MIN(window->progress_ns + window->timeout_ns, idle_poll));
+		   MIN(window->progress_ns + window->timeout_ns, due));
 }

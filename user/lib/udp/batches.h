@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Cutting packets into batches for a box that aggregates at TC. Such a box is fast when one batch
+ * completes all of its rounds, since it can then send them as one batch too. So all members cut
+ * theirs at the same slots: the data slots are divided into fixed runs, and a batch is one run.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "common/packet.h"
+#include "common/util.h"
+
+/* The box copies a batch into one allocation, which this keeps within 64 KiB with its headers. */
+#define BATCH_BYTES   64000
+#define BATCH_PACKETS 64
+
+/* How many slots a run has. The runs of a window are as nearly equal as they can be. */
+static inline unsigned int batch_run_slots(const struct session *session)
+{
+	size_t packet = sizeof(struct weir_hdr) + session->payload;
+
+	return howmany(session->window,
+		       howmany(session->window, MIN(BATCH_BYTES / packet, BATCH_PACKETS)));
+}
+
+/*
+ * Whether next may follow a packet in its batch. The values of a round with a direction go alone:
+ * each member gets another packet for them, so the box could not send a batch of those.
+ */
+static inline bool batch_continues(const struct iovec *packet, const struct iovec *next,
+				   unsigned int run_slots)
+{
+	const struct weir_hdr *a = packet->iov_base, *b = next->iov_base;
+
+	if (packet->iov_len == sizeof(*a))
+		return true;
+	return !a->route && !b->route && a->slot % run_slots && b->slot == a->slot + 1 &&
+	       next->iov_len == packet->iov_len;
+}
