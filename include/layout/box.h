@@ -58,6 +58,7 @@ struct weir_port {
 	__u32 owns_qdisc;  /* the filters' clsact qdisc is ours to remove */
 	__u32 in_memory;   /* it is a veth or a netkit, whose packets meet no wire */
 	__u32 provisional; /* its attach has not finished, or its detach has begun */
+	__u32 at_tc;	   /* weir_batch is its ingress filter, and it has no XDP program of ours */
 };
 
 enum weir_listener_kind {

@@ -41,7 +41,7 @@ int describe_interfaces(const struct state *state, json_object *result)
 
 	for (int i = 0; i < count; i++) {
 		describe_interface(state, &statuses[i], list_object(list));
-		if (statuses[i].hook.prog_id && !state->peeking)
+		if (statuses[i].hook.prog_id && !statuses[i].record.at_tc && !state->peeking)
 			examine_frame_handling(&notes, state, &statuses[i]);
 	}
 	if (state->peeking)

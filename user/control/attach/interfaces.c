@@ -142,6 +142,8 @@ static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode
 {
 	struct veth_peer peer;
 
+	if (mode == HOOK_TC)
+		return WEIR_RELAY_NONE;
 	if (mode == HOOK_GENERIC || (iface_find_peer(iface, &peer) && peer.drops_xdp_frames))
 		return WEIR_RELAY_ALL;
 	return mode == HOOK_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
@@ -165,11 +167,19 @@ static int attach_one(struct state *state, struct attachment *attachment, enum h
 	if (!hook.prog_id) {
 		/* The record comes first, so that whatever a killed attach leaves is found. */
 		record.provisional = true;
+		record.at_tc = mode == HOOK_TC;
+		record.in_memory = iface_is(iface, "veth") || iface_is(iface, "netkit");
+		err = record.at_tc ? programs_pin_batch(state) : 0;
+		if (err)
+			return err;
 		err = map_set(state->ports, iface->index, &record);
 		if (err == -E2BIG)
 			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
 		err = err ?: filters_repair(state);
-		err = err ?: attach_hook(state, attachment, mode ?: hook.mode, program);
+		if (!err && record.at_tc)
+			err = filters_sync(state);
+		else if (!err)
+			err = attach_hook(state, attachment, mode ?: hook.mode, program);
 		if (err)
 			return err;
 		hook_inspect(state, iface->index, &hook);

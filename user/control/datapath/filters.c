@@ -17,13 +17,23 @@ static __u32 handle_of(enum bpf_tc_attach_point side)
 	return WEIR_MAGIC + (side == BPF_TC_EGRESS);
 }
 
-static bool has_handle(__u32 ifindex, enum bpf_tc_attach_point side, __u32 handle)
+/* Returns the id of the filter's program, or 0 if there is no such filter. */
+static __u32 has_handle(__u32 ifindex, enum bpf_tc_attach_point side, __u32 handle)
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle, .priority = PRIORITY);
 
 	programs_capture_log();
-	return !bpf_tc_query(&hook, &filter);
+	return bpf_tc_query(&hook, &filter) ? 0 : filter.prog_id;
+}
+
+__u32 filters_batch_program(const struct state *state, __u32 ifindex)
+{
+	struct weir_port record;
+
+	if (map_get(state->ports, ifindex, &record) || !record.at_tc)
+		return 0;
+	return has_handle(ifindex, BPF_TC_INGRESS, handle_of(BPF_TC_INGRESS));
 }
 
 /* A dump of qdiscs covers every interface, so the search names the one that matters. */
@@ -67,8 +77,10 @@ static int add_filter(const struct state *state, __u32 ifindex, struct weir_port
 		      enum bpf_tc_attach_point side)
 {
 	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
+	scoped_fd batch = record->at_tc ? state_open_pin(state, "progs", "weir_batch") : -1;
+	int ingress = record->at_tc ? batch : state->relay_prog;
 	LIBBPF_OPTS(bpf_tc_opts, filter,
-		    .prog_fd = side == BPF_TC_INGRESS ? state->relay_prog : state->watch_prog,
+		    .prog_fd = side == BPF_TC_INGRESS ? ingress : state->watch_prog,
 		    .flags = BPF_TC_F_REPLACE, .handle = handle_of(side), .priority = PRIORITY);
 	int err = claim_qdisc(state, ifindex, record) ?: bpf_tc_hook_create(&hook);
 
@@ -141,7 +153,7 @@ static int sync_all(struct state *state, unsigned int merge_port)
 		if (err)
 			break;
 		err = sync_filter(state, ifindex, &record, BPF_TC_INGRESS,
-				  needed || merge_port || settings->watch);
+				  record.at_tc || needed || merge_port || settings->watch);
 		err = err ?: sync_filter(state, ifindex, &record, BPF_TC_EGRESS, settings->watch);
 		map_set(state->ports, ifindex, &record);
 	}

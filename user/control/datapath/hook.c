@@ -6,6 +6,7 @@
 #include <xdp/libxdp.h>
 
 #include "control/datapath/dispatchers.h"
+#include "control/datapath/filters.h"
 #include "control/datapath/offload.h"
 #include "control/datapath/programs.h"
 #include "control/sys/privileges.h"
@@ -14,10 +15,8 @@
 #define PROGRAM_NAME "weir_xdp"
 
 const char *const hook_mode_names[HOOK_MODES] = {
-	[HOOK_NONE] = "auto",
-	[HOOK_NATIVE] = "native",
-	[HOOK_GENERIC] = "generic",
-	[HOOK_OFFLOAD] = "offload",
+	[HOOK_NONE] = "auto",	    [HOOK_NATIVE] = "native", [HOOK_GENERIC] = "generic",
+	[HOOK_OFFLOAD] = "offload", [HOOK_TC] = "tc",
 };
 
 static void note_program(const struct state *state, const struct xdp_program *program,
@@ -59,6 +58,11 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
 	if (hook->prog_id) {
 		hook->mode = HOOK_OFFLOAD;
+		return;
+	}
+	hook->prog_id = filters_batch_program(state, ifindex);
+	if (hook->prog_id) {
+		hook->mode = HOOK_TC;
 		return;
 	}
 	if (state->peeking || !privileges_may_attach()) {

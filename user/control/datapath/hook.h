@@ -10,6 +10,7 @@ enum hook_mode {
 	HOOK_NATIVE,
 	HOOK_GENERIC,
 	HOOK_OFFLOAD,
+	HOOK_TC,
 	HOOK_MODES
 };
 

@@ -5,6 +5,7 @@
 #include <sodium.h>
 #include <xdp/libxdp.h>
 
+#include "batch.skel.h"
 #include "common/variable.h"
 #include "control/datapath/firewall.h"
 #include "control/state/folders.h"
@@ -82,15 +83,15 @@ __u64 programs_build(void)
 	return digest | 1;
 }
 
-static int reuse_maps(const struct state *state, struct weir_bpf *object)
+static int reuse_maps(const struct state *state, struct bpf_object *object)
 {
 	struct bpf_map *map;
 
-	bpf_object__for_each_map(map, object->obj) {
+	bpf_object__for_each_map(map, object) {
 		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
 		scoped_fd fd = -1;
 
-		if (bpf_map__is_internal(map))
+		if (bpf_map__is_internal(map) || !strcmp(bpf_map__name(map), "weir_segments"))
 			continue;
 		fd = bpf_obj_get(path.text);
 		if (fd < 0 || bpf_map__reuse_fd(map, fd))
@@ -128,7 +129,7 @@ struct weir_bpf *programs_open(const struct state *state, enum program_set set)
 	if (set != PROGRAMS_GENERIC_XDP)
 		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
 	object->rodata->kernel_is_readable = set && firewall_is_readable();
-	if (state && reuse_maps(state, object))
+	if (state && reuse_maps(state, object->obj))
 		programs_close(&object);
 	return object;
 }
@@ -175,6 +176,28 @@ int programs_repin(struct state *state, const struct weir_bpf *object)
 			return fail_errno("cannot pin %s", path.text);
 	}
 	return state_reopen_programs(state);
+}
+
+int programs_pin_batch(const struct state *state)
+{
+	struct pin_path path = state_path(state, "progs", "weir_batch");
+	struct batch_bpf *object;
+	int err;
+
+	if (!access(path.text, F_OK))
+		return 0;
+	programs_capture_log();
+	object = batch_bpf__open();
+	if (!object)
+		return fail_errno("cannot open the built-in BPF programs");
+	err = reuse_maps(state, object->obj);
+	if (!err && (err = batch_bpf__load(object)))
+		set_error("cannot load the BPF programs: %s", programs_failure_text(err));
+	err = err   ?:
+		      state_pin(state, "progs", "weir_batch",
+				bpf_program__fd(object->progs.weir_batch));
+	batch_bpf__destroy(object);
+	return err;
 }
 
 static int build_state(const struct state *state, struct weir_bpf *object)

@@ -45,6 +45,9 @@ void programs_close(struct weir_bpf **object);
 
 #define scoped_programs __attribute__((cleanup(programs_close))) struct weir_bpf
 
+/* Loads and pins weir_batch, unless it is pinned already. */
+int programs_pin_batch(const struct state *state);
+
 /* A digest that tells this binary's programs from those of another build. It is never 0. */
 __u64 programs_build(void);
 /* Pins the object's programs in place of the state's, each in one step. */
