@@ -5,6 +5,7 @@
 #include "lib/base/keepalive.h"
 #include "lib/base/suspension.h"
 
+#include "lib/udp/batches.h"
 #include "lib/udp/join_client.h"
 #include "lib/udp/probe.h"
 #include "lib/udp/stall.h"
