@@ -268,7 +268,7 @@ local function show_route(tree, bytes, kind)
 
     show(tree, bytes, 0, routed and ROUTE or FLAGS_ROWS)
     if routed then
-        return flags, (value >= ROUTE_FROM and " from rank " or " to rank ") .. value % SEATS
+        return flags, (value >= ROUTE_FROM and " from seat " or " to seat ") .. value % SEATS
     end
     return flags, bracketed(flags)
 end

@@ -66,22 +66,25 @@ enum weir_lanes {
 	WEIR_LANES_ADD16 = 7,
 	WEIR_LANES_OR = 8,
 	WEIR_LANES_XOR = 9,
-	WEIR_LANES_WIDEN16 = 10, /* summed in 32 bits, and then divided by 2^weir_narrowing() */
+	WEIR_LANES_WIDEN16 = 10, /* a sum of several terms, divided by 2^weir_narrowing(terms) */
 	WEIR_LANES_COUNT
 };
 
 /* The largest payload whose widened lanes fit a slot. */
 #define WEIR_MAX_WIDENED (WEIR_MAX_PAYLOAD / 2)
 
-/* By how many bits the sum of so many ranks' lanes can outgrow a lane. */
-static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 ranks)
+/*
+ * By how many bits the sum of so many terms can outgrow a lane. Whoever adds widened lanes shifts
+ * each packet's back by its own terms' bits, sums in 32, and narrows by the bits of all the terms.
+ */
+static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 {
 	__u32 bits = 0;
 
 	/* Without branches, which the verifier would follow one by one. */
 #pragma GCC unroll 16
 	for (int i = 0; i < 16; i++)
-		bits += ((1U << i) - ranks) >> 31;
+		bits += ((1U << i) - terms) >> 31;
 	return bits;
 }
 
@@ -97,15 +100,17 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 ranks)
 /*
  * Every member sends a packet in every round, and gets one back. The round's direction, in the
  * header's route field, says whose packets carry values; the others are just a header. The low six
- * bits are a rank or, with WEIR_ROUTE_ALL, the member's flags.
+ * bits are a seat or, with WEIR_ROUTE_ALL, the member's flags. A member knows only its own seat. So
+ * it names that if it speaks for the call's root, and else any other, and the box keeps the former.
  */
 #define WEIR_ROUTE_ALL	0x00
-#define WEIR_ROUTE_TO	0x40 /* only that rank gets values */
-#define WEIR_ROUTE_FROM 0x80 /* only that rank sends values, and only the others get them */
+#define WEIR_ROUTE_TO	0x40 /* only that seat gets values */
+#define WEIR_ROUTE_FROM 0x80 /* only that seat sends values, and only the others get them */
+#define WEIR_ROUTE_KIND (WEIR_ROUTE_TO | WEIR_ROUTE_FROM)
 
 static inline __attribute__((always_inline)) __u8 weir_member_flags(__u8 route)
 {
-	return route & (WEIR_ROUTE_TO | WEIR_ROUTE_FROM) ? 0 : route;
+	return route & WEIR_ROUTE_KIND ? 0 : route;
 }
 
 static inline __attribute__((always_inline)) __u64 weir_senders(__u8 route)
@@ -245,16 +250,17 @@ struct weir_hdr {
 	__u32 seq;
 	__u16 job;
 	__u16 slot;
-	union {
-		__u8 seat;
-		__u8 by_tc; /* in a result: 1 if the box takes batches whole, and otherwise 0 */
-	};
+	__u8 seat; /* the member's; in a result, the one that the direction names */
 	__u8 lanes;
 	union {
 		__u8 flags; /* from the box */
 		__u8 route; /* from a member */
 	};
-	__u8 tag; /* echoed in a status or an echo */
+	union {
+		__u8 tag;   /* echoed in a status or an echo */
+		__u8 terms; /* that a worker's widened lanes sum. A box's have one for each rank */
+		__u8 by_tc; /* in a result: 1 if the box takes batches whole, and otherwise 0 */
+	};
 	union weir_meta meta;
 };
 

@@ -31,7 +31,6 @@ static __always_inline void become_result(struct weir_hdr *hdr, const struct wei
 {
 	hdr->prefix.kind = WEIR_KIND_RESULT;
 	hdr->token = job->result_token;
-	hdr->seat = 0;
 	hdr->tag = 0;
 }
 
@@ -59,7 +58,7 @@ static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct we
 				   struct weir_job_counters *counts)
 {
 	bool is_absence = weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY;
-	__u64 receivers = weir_receivers(hdr->route);
+	__u8 kind = hdr->route & WEIR_ROUTE_KIND;
 	enum slot_outcome outcome;
 
 	if (hdr->slot == WEIR_OPENING_SLOT)
@@ -82,7 +81,7 @@ static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct we
 	}
 	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
 		count_late(job->owner, job->members & ~hdr->meta.opening.arrived);
-	return publish(ctx, frame, hdr, job, receivers);
+	return publish(ctx, frame, hdr, job, weir_receivers(kind | hdr->seat));
 }
 
 static __always_inline int send_partial(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
@@ -98,9 +97,11 @@ static __always_inline int send_partial(packet_t *ctx, struct frame *frame, stru
 
 static __always_inline enum slot_outcome add_to_slot(packet_t *ctx, const struct frame *frame,
 						     const struct weir_hdr *hdr,
-						     const struct weir_job *job)
+						     const struct weir_job *job,
+						     const struct weir_member *member)
 {
-	const struct lanes lanes = lanes_of(hdr->lanes, job->size);
+	const struct lanes lanes = lanes_of(
+		hdr->lanes, member->traits & WEIR_TRAIT_BOX ? member->share.count : hdr->terms);
 
 	if (!(weir_member_flags(hdr->route) & (WEIR_FLAG_QUORUM | WEIR_FLAG_STANDBY)))
 		return slot_add(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops, lanes.top);
@@ -124,7 +125,7 @@ static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct
 	    frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_WIDENED)
 		return DROP(malformed);
 
-	outcome = add_to_slot(ctx, frame, hdr, job);
+	outcome = add_to_slot(ctx, frame, hdr, job, member);
 	if (outcome == SLOT_ADDED || outcome == SLOT_COMPLETED || outcome == SLOT_GATHERED) {
 		COUNT(contributions);
 		counts->contributions++;

@@ -11,16 +11,16 @@
 #define SUMMED (-1)
 
 struct lanes {
-	__u64 tops; /* each lane's highest bit */
-	/* That bit's place for a maximum; the shift that narrows a widened sum; or else SUMMED. */
+	__u64 tops; /* each lane's highest bit; for widened lanes, how many terms they sum */
+	/* That bit's place for a maximum; the bits that widened lanes have lost; or else SUMMED. */
 	int top;
 };
 
-static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 ranks)
+static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 terms)
 {
 	switch (kind) {
 	case WEIR_LANES_WIDEN16:
-		return (struct lanes){ 0, (int)weir_narrowing(ranks) };
+		return (struct lanes){ terms, (int)weir_narrowing(terms) };
 	case WEIR_LANES_XOR:
 	case WEIR_LANES_OR:
 		return (struct lanes){ ~0ULL, kind == WEIR_LANES_OR ? 0 : SUMMED };

@@ -70,7 +70,7 @@ static __always_inline void combine_payload(struct weir_buffer *buffer, struct w
 
 /* Adds 16-bit lanes into 32-bit ones. keep is all ones, or zero to overwrite the buffer. */
 static __always_inline void widen_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					  const void *end, __u64 keep)
+					  const void *end, __u64 keep, __u32 shift)
 {
 	weir_word *line = (weir_word *)hdr;
 	__u64 *words = buffer->words;
@@ -81,8 +81,8 @@ static __always_inline void widen_payload(struct weir_buffer *buffer, struct wei
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, words += 2) {
 			__u64 word = line[w];
 
-			words[0] = (words[0] & keep) + (word & WIDE_LANES);
-			words[1] = (words[1] & keep) + (word >> 16 & WIDE_LANES);
+			words[0] = (words[0] & keep) + ((word & WIDE_LANES) << shift);
+			words[1] = (words[1] & keep) + ((word >> 16 & WIDE_LANES) << shift);
 		}
 	}
 }
@@ -127,6 +127,13 @@ static __always_inline __u8 direction_of(const struct weir_hdr *hdr)
 	return hdr->route ^ weir_member_flags(hdr->route);
 }
 
+/* Members differ on a direction's seat, since only the one that is in it knows it. */
+static __always_inline bool has_same_direction(const struct weir_buffer *buffer,
+					       const struct weir_hdr *hdr)
+{
+	return !((buffer->route ^ hdr->route) & WEIR_ROUTE_KIND);
+}
+
 static __always_inline __u64 seat_bit(__u32 seat)
 {
 	return 1ULL << seat % WEIR_MAX_RANKS;
@@ -142,6 +149,7 @@ static __always_inline void copy_meta(__u64 *to, const __u64 *from)
 static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr)
 {
 	buffer->length = sizeof(*hdr);
+	buffer->terms = 0;
 	buffer->lanes = hdr->lanes;
 	buffer->route = direction_of(hdr);
 	buffer->flags = weir_member_flags(hdr->route) & (WEIR_FLAG_CONFLICT | WEIR_FLAG_QUORUM);
@@ -188,10 +196,12 @@ static __always_inline bool merge_header(struct weir_buffer *buffer, struct weir
 					 __u16 length)
 {
 	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8, 0);
-	bool alike = buffer->lanes == hdr->lanes && buffer->route == direction_of(hdr) &&
+	bool alike = buffer->lanes == hdr->lanes && has_same_direction(buffer, hdr) &&
 		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM) ||
 		      (may_omit_zeros(hdr) && (is_empty(buffer) || length == sizeof(*hdr))));
 
+	if (alike && hdr->route % WEIR_MAX_RANKS == hdr->seat)
+		buffer->route = direction_of(hdr);
 	if (hdr->prefix.kind == WEIR_KIND_OPEN) {
 		compare_openings(buffer, hdr, alike);
 		return true;
@@ -213,7 +223,8 @@ static __always_inline void take_values(struct weir_buffer *buffer, struct weir_
 	if (anew)
 		buffer->length = length;
 	if (hdr->lanes == WEIR_LANES_WIDEN16) {
-		widen_payload(buffer, hdr, end, (__u64)anew - 1);
+		buffer->terms += lanes.tops;
+		widen_payload(buffer, hdr, end, (__u64)anew - 1, lanes.top & 31);
 	} else if (anew) {
 		combine_payload(buffer, hdr, end, COMBINE_COPY, lanes);
 	} else if (hdr->lanes == WEIR_LANES_ADD64) {
@@ -277,11 +288,9 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 	slot->arrived |= bit;
 	if (!is_gathered(slot))
 		return SLOT_ADDED;
-	if (slot->has_parent)
-		return SLOT_GATHERED;
 	if (buffer->lanes == WEIR_LANES_WIDEN16)
-		narrow_buffer(buffer, lanes.top & 7);
-	return complete_round(slot, buffer);
+		narrow_buffer(buffer, weir_narrowing(buffer->terms));
+	return slot->has_parent ? SLOT_GATHERED : complete_round(slot, buffer);
 }
 
 /*
@@ -313,7 +322,7 @@ static __always_inline enum slot_outcome check_carrier(const struct weir_buffer 
 
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || (is_empty(buffer) && may_omit_zeros(hdr)))
 		return buffer->undelivered ? SLOT_FOR_ALL : SLOT_FOR_ONE;
-	if (buffer->route != direction_of(hdr) ||
+	if (!has_same_direction(buffer, hdr) ||
 	    (length != buffer->length && length != sizeof(*hdr)))
 		return SLOT_MISMATCH;
 	if (length != buffer->length)
@@ -331,6 +340,7 @@ static __always_inline void copy_out(const struct weir_buffer *buffer, struct we
 	const __u64 *words = buffer->words;
 
 	hdr->flags = buffer->flags;
+	hdr->seat = buffer->route % WEIR_MAX_RANKS;
 	copy_meta(hdr->meta.words, buffer->meta);
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || is_empty(buffer))
 		return;

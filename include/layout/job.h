@@ -189,6 +189,7 @@ struct weir_buffer {
 	__u8 route;
 	__u8 arrivals;	   /* with a quorum */
 	__u16 undelivered; /* it is complete, and waits for a packet large enough to carry it */
+	__u64 terms;	   /* that its widened lanes sum */
 	__u64 meta[WEIR_META_WORDS];
 	__u64 words[WEIR_MAX_PAYLOAD / 8];
 };

@@ -30,11 +30,12 @@ static void fan_out(struct simulation *sim, const struct run *run, const struct 
 		    const void *result)
 {
 	const struct weir_hdr *sent = (const void *)datagram->bytes;
-	uint64_t receivers =
-		sent->prefix.kind == WEIR_KIND_RESULT ? ~0ULL : weir_receivers(sent->route);
+	const __u8 kind = sent->prefix.kind == WEIR_KIND_RESULT ? 0 : sent->route & WEIR_ROUTE_KIND;
 	struct weir_hdr notice;
+	uint64_t receivers;
 
 	memcpy(&notice, result, sizeof(notice));
+	receivers = weir_receivers(kind | notice.seat);
 	packet_seal(&notice, sizeof(notice));
 	for_each_rank(seat, run->job.members) {
 		const struct weir_path *path = &run->members[seat].path;
@@ -134,7 +135,8 @@ static void begin_call(struct simulation *sim, struct simulation_worker *worker)
 		disagree(sim, &call);
 	worker->started++;
 	require(sim,
-		!task_init(task, &call, &worker->stripes.rounds.session) || call.type == TYPE_COUNT,
+		!task_init(task, &call, &worker->pipeline.rounds->session) ||
+			call.type == TYPE_COUNT,
 		last_error());
 	pipeline_add(&worker->pipeline, task, now);
 	/* It starts the next call without waiting for this one, or else afterwards. */
@@ -231,8 +233,12 @@ static void end_call(struct simulation *sim, struct simulation_worker *worker,
 
 static bool is_listening(const struct simulation *sim, const struct simulation_worker *worker)
 {
-	return !worker->gone && (worker->pipeline.first || (worker->stripes.rounds.session.quorum &&
-							    worker->done < sim->call_count));
+	for_each_rank(rank, worker->gone ? 0 : worker->led)
+		if (sim->workers[rank].pipeline.first ||
+		    (worker->stripes.rounds.session.quorum &&
+		     sim->workers[rank].done < sim->call_count))
+			return true;
+	return false;
 }
 
 static void send_to_box(struct simulation *sim, unsigned int rank, unsigned int stripe,
@@ -275,8 +281,9 @@ static void step_window(struct simulation *sim, struct simulation_worker *worker
 static bool has_ended(const struct simulation *sim)
 {
 	for (unsigned int rank = 0; rank < sim->size; rank++)
-		if (!sim->workers[rank].gone && sim->workers[rank].done < sim->call_count)
-			return false;
+		for_each_rank(led, sim->workers[rank].gone ? 0 : sim->workers[rank].led)
+			if (sim->workers[led].done < sim->call_count)
+				return false;
 	return true;
 }
 
@@ -295,21 +302,41 @@ static void repeat_abort(struct simulation *sim, struct simulation_worker *worke
 	worker->wake = has_ended(sim) ? UINT64_MAX : sim->net.now + ABORT_GAP_NS;
 }
 
-static void step_worker(struct simulation *sim, struct simulation_worker *worker)
+/* Returns when it will start its next call. */
+static uint64_t step_rank(struct simulation *sim, struct simulation_worker *worker)
 {
 	const struct task *task;
 
-	if (worker->gone) {
-		repeat_abort(sim, worker);
-		return;
-	}
 	if (worker->started < sim->call_count && sim->net.now >= worker->start_at)
 		begin_call(sim, worker);
 	while ((task = pipeline_take(&worker->pipeline, sim->net.now)))
 		end_call(sim, worker, task);
-	worker->wake = worker->started < sim->call_count ? worker->start_at : UINT64_MAX;
+	return worker->started < sim->call_count ? worker->start_at : UINT64_MAX;
+}
+
+static void step_worker(struct simulation *sim, struct simulation_worker *worker)
+{
+	if (worker->gone) {
+		repeat_abort(sim, worker);
+		return;
+	}
+	worker->wake = UINT64_MAX;
+	for_each_rank(rank, worker->led) {
+		uint64_t start_at = step_rank(sim, &sim->workers[rank]);
+
+		worker->wake = MIN(worker->wake, start_at);
+	}
 	for (unsigned int i = 0; i < sim->stripes && is_listening(sim, worker); i++)
 		step_window(sim, worker, i);
+}
+
+static void take_result(struct simulation *sim, const struct simulation_worker *worker,
+			struct result *result)
+{
+	if (worker->host)
+		simulated_host_receive(worker->host, result);
+	for_each_rank(rank, worker->led)
+		pipeline_receive(&sim->workers[rank].pipeline, result, sim->net.now);
 }
 
 static void deliver(struct simulation *sim, struct datagram *datagram)
@@ -326,7 +353,7 @@ static void deliver(struct simulation *sim, struct datagram *datagram)
 
 		if (stripes_receive(&worker->stripes, stripe, (void *)datagram->bytes,
 				    datagram->length, sim->net.now, &result))
-			pipeline_receive(&worker->pipeline, &result, sim->net.now);
+			take_result(sim, worker, &result);
 		step_worker(sim, worker);
 	}
 	free(datagram);
@@ -335,10 +362,15 @@ static void deliver(struct simulation *sim, struct datagram *datagram)
 static void send_heartbeat(struct simulation *sim, unsigned int rank)
 {
 	const struct simulation_worker *worker = &sim->workers[rank];
+	uint64_t settled = UINT64_MAX;
 	struct weir_hdr hdr;
 
+	if (!worker->led)
+		return;
+	for_each_rank(led, worker->led)
+		settled = MIN(settled, pipeline_settled(&sim->workers[led].pipeline));
 	packet_init(&hdr, &worker->stripes.windows[0].session, WEIR_KIND_HEARTBEAT);
-	hdr.meta.settled = sim->trees[0].first_seq + pipeline_settled(&worker->pipeline);
+	hdr.meta.settled = sim->trees[0].first_seq + settled;
 	packet_seal(&hdr, sizeof(hdr));
 	send_to_box(sim, rank, 0, (struct iovec){ &hdr, sizeof(hdr) });
 }
@@ -412,14 +444,24 @@ static void start_worker(struct simulation *sim, unsigned int rank)
 	struct simulation_worker *worker = &sim->workers[rank];
 	struct session sessions[SIMULATION_STRIPES];
 
-	for (unsigned int i = 0; i < sim->stripes; i++)
-		sessions[i] = tree_session(&sim->trees[i], rank);
+	worker->led = tree_ranks_led_by(&sim->trees[0].shape, rank);
 	worker->started = worker->done = 0;
 	worker->gone = false;
-	worker->start_at = worker->wake = sim->net.now;
+	worker->start_at = sim->net.now;
+	worker->wake = worker->led ? sim->net.now : UINT64_MAX;
+	worker->host = NULL;
+	if (!worker->led)
+		return;
+	for (unsigned int i = 0; i < sim->stripes; i++)
+		sessions[i] = tree_session(&sim->trees[i], rank);
 	assert_ok(stripes_init(&worker->stripes, sessions, sim->stripes, TIMEOUT_MS));
-	assert_ok(pipeline_init(&worker->pipeline, &worker->stripes.rounds, sim->skips_zeros,
-				sim->backlog_bytes));
+	if (worker->led != RANK_BIT(rank))
+		worker->host = simulated_host_new(&worker->stripes.rounds);
+	for_each_rank(led, worker->led)
+		assert_ok(pipeline_init(&sim->workers[led].pipeline,
+					worker->host ? simulated_host_add(worker->host, led) :
+						       &worker->stripes.rounds,
+					sim->skips_zeros, sim->backlog_bytes));
 	for (unsigned int i = 0; i < sim->stripes; i++)
 		wind_window(sim, &worker->stripes.windows[i], sim->trees[i].first_seq);
 }
@@ -432,6 +474,7 @@ static void stop_worker(struct simulation *sim, struct simulation_worker *worker
 	}
 	pipeline_free(&worker->pipeline);
 	stripes_free(&worker->stripes);
+	simulated_host_free(worker->host);
 }
 
 void simulation_run(struct simulation *sim)

@@ -8,6 +8,7 @@
 #include "lib/engine/pipeline.h"
 #include "lib/udp/stripes.h"
 #include "support/lossy_network.h"
+#include "support/simulated_host.h"
 #include "support/tree.h"
 #include "support/vectors.h"
 
@@ -26,7 +27,10 @@ struct simulation_call {
 	uint64_t partitions, granted, contributors; /* in this run */
 };
 
+/* Only a rank that joins for itself, or leads its host, has stripes, wakes, and can be gone. */
 struct simulation_worker {
+	uint64_t led;		     /* the ranks that it joins for */
+	struct simulated_host *host; /* if there are several */
 	struct stripes stripes;
 	struct pipeline pipeline;
 	unsigned int started, done;

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "common/ranks.h"
 #include "common/share.h"
 #include "control/state/map.h"
 #include "support/test.h"
@@ -60,6 +61,15 @@ void tree_expect_packet(const struct tree *tree, unsigned int index)
 		assert_ok(map_set(run->state->uplinks, run->job.uplink.epoch, &run->index));
 }
 
+uint64_t tree_ranks_led_by(const struct tree_shape *shape, unsigned int rank)
+{
+	uint64_t led = 0;
+
+	for (unsigned int i = rank; i < shape->job.size && shape->local_ranks[i] == i - rank; i++)
+		led |= RANK_BIT(i);
+	return led;
+}
+
 static void build(struct tree *tree, const struct box *box)
 {
 	const struct tree_shape *shape = &tree->shape;
@@ -71,12 +81,17 @@ static void build(struct tree *tree, const struct box *box)
 		box_reset_job(box, name, &tree->runs[i]);
 	}
 	for (unsigned int rank = 0; rank < shape->job.size; rank++) {
-		const struct weir_join request = { .rank = rank,
-						   .size = shape->job.size,
-						   .share = share_of(rank) };
+		struct weir_join request = { .rank = rank, .size = shape->job.size };
 		const struct weir_path path =
 			box_path(shape->job.family, rank + 1, port_of(tree, shape->homes[rank]));
 
+		if (shape->local_ranks[rank])
+			continue;
+		for_each_rank(led, tree_ranks_led_by(shape, rank)) {
+			const struct weir_share one = share_of(led);
+
+			share_add(&request.share, &one);
+		}
 		tree->seats[rank] =
 			box_admit(&tree->runs[shape->homes[rank]], &shape->job, &request, &path);
 	}

@@ -12,6 +12,8 @@ struct tree_shape {
 	unsigned int boxes;
 	unsigned int parents[TREE_BOXES];   /* each before its children; the root is box 0 */
 	unsigned int homes[WEIR_MAX_RANKS]; /* each rank's box. Every box needs a member */
+	/* How many ranks just before it share its host, where the first of them joins for all. */
+	unsigned int local_ranks[WEIR_MAX_RANKS];
 };
 
 struct tree {
@@ -24,6 +26,8 @@ struct tree {
 /* Starts a run, whose epochs and tokens follow from the seed. An unchanged shape is not rebuilt. */
 void tree_start(struct tree *tree, const struct box *box, const struct tree_shape *shape,
 		__u32 first_seq, uint64_t seed);
+/* The ranks that this one joins for: none, unless it leads its host or is alone there. */
+uint64_t tree_ranks_led_by(const struct tree_shape *shape, unsigned int rank);
 /* Call before that box is given a packet from its parent. */
 void tree_expect_packet(const struct tree *tree, unsigned int index);
 struct session tree_session(const struct tree *tree, unsigned int rank);

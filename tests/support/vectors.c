@@ -298,7 +298,7 @@ static bool check_sum(const struct vectors *vectors, size_t index, long double l
 	if (!isfinite(exact))
 		return isnan(exact) ? isnan(result) : result == exact;
 	if (vectors->precision == WEIR_PRECISION_HALF && block_of(vectors) > 1)
-		bound = n * 0x1p-13L * fmaxl(largest, 0x1p-126L);
+		bound = (2 + vectors->partial_sums) * n * 0x1p-14L * fmaxl(largest, 0x1p-126L);
 	else
 		bound = n * n * (format->bits == 64 ? 0x1p-61L : 0x1p-29L) * largest;
 	bound = bound / divisor +

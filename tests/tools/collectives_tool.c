@@ -97,6 +97,26 @@ static void traffic(void)
 	}
 }
 
+/* Prints the hundredths of a byte that it sent for each value of a sum in half precision. */
+static void half(void)
+{
+	const struct vectors vectors = { .type = WEIR_F32,
+					 .count = LARGE,
+					 .precision = WEIR_PRECISION_HALF,
+					 .partial_sums = 3 };
+	uint64_t before = stats_now().bytes_sent;
+
+	check_call(world, vectors);
+	printf("%lu ", (stats_now().bytes_sent - before) * 100 / LARGE);
+}
+
+static void small_allgather(void)
+{
+	check_call(world, (struct vectors){ .type = WEIR_I32,
+					    .count = 25,
+					    .collective = WEIR_COLLECTIVE_ALLGATHER });
+}
+
 static void splitting(void)
 {
 	static const enum weir_type floats[] = { WEIR_F16, WEIR_BF16, WEIR_F32, WEIR_F64 };
@@ -359,11 +379,23 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*run)(void);
 	} scenarios[] = {
-		SCENARIO(every_type_and_op), SCENARIO(large),	  SCENARIO(digest),
-		SCENARIO(traffic),	     SCENARIO(splitting), SCENARIO(overflow),
-		SCENARIO(in_flight),	     SCENARIO(dependent), SCENARIO(disagreement),
-		SCENARIO(threads),	     SCENARIO(subsets),	  SCENARIO(exhaustion),
-		SCENARIO(closing),	     SCENARIO(hoard),	  SCENARIO(hold),
+		SCENARIO(every_type_and_op),
+		SCENARIO(large),
+		SCENARIO(digest),
+		SCENARIO(traffic),
+		SCENARIO(splitting),
+		SCENARIO(overflow),
+		SCENARIO(in_flight),
+		SCENARIO(dependent),
+		SCENARIO(disagreement),
+		SCENARIO(threads),
+		SCENARIO(subsets),
+		SCENARIO(exhaustion),
+		SCENARIO(closing),
+		SCENARIO(hoard),
+		SCENARIO(hold),
+		SCENARIO(half),
+		SCENARIO(small_allgather),
 	};
 	const struct weir_comm_opts opts = { sizeof(opts), .timeout_ms = 40000,
 					     .join_timeout_ms = 40000 };

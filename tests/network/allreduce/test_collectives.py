@@ -22,6 +22,10 @@ def traffic(line):
             for name, word in zip(COLLECTIVES[:-1], line.split()[:-1], strict=True)}
 
 
+def two_racks(bed):
+    bed.port_per_host(1).new_rack(bed.box, 2)
+
+
 def ready(sites, ranks, *words):
     return sites.port_per_host(ranks).serve().add_job(ranks, *words)
 
@@ -48,6 +52,40 @@ def test_values_go_only_where_they_are_needed(sites, ipv6, mode):
             assert int(min(run[name][1] for run in runs)) == wanted[rank > 0], (name, rank, runs)
     # Not every rank pads a packet for each round of a broadcast.
     assert min(sum(rank["broadcast"][0] for rank in run) for run in zip(*moved)) < 3
+
+
+def test_a_host_moves_only_what_its_ranks_send_or_need(sites):
+    site = sites.one_armed(2).serve().add_job(4)
+    outputs = finished(site.placed([0, 1, 0, 1], *["traffic"] * 5, tool=COLLECTIVES_TOOL))
+    # Vectors received by the root's host and by the other. Only a host's leader counts any.
+    needed = {"allreduce": (1, 1), "reduce": (1, 0), "reduce-scatter": (2, 2),
+              "allgather": (2, 2), "broadcast": (0, 1)}
+    for host in range(2):
+        runs = [(traffic(a), traffic(b)) for a, b in zip(outputs[host], outputs[host + 2])]
+        for name, wanted in needed.items():
+            # Above that are headers, polls, and the scales of every rank's part.
+            least = min(a[name][1] + b[name][1] for a, b in runs)
+            assert wanted[host] <= least < 1.6 * wanted[host] + 0.5, (name, runs)
+
+
+@pytest.mark.parametrize("places", [[0, 1, 2], [0, 0, 0, 1, 1]], ids=["flat", "hosts"])
+@pytest.mark.parametrize("racks", [False, True], ids=["one box", "tree"])
+def test_half_precision_takes_two_bytes(sites, places, racks):
+    site = sites(two_racks).serve() if racks else sites.port_per_host(3).serve()
+    outputs = finished(site.add_job(len(places)).placed(places, *["half"] * 3, "digest",
+                                                        tool=COLLECTIVES_TOOL))
+    sent = [min(int(line.split()[0]) for line in lines[:3]) for lines in outputs]
+    assert sum(map(bool, sent)) == len(set(places))
+    assert all(200 < hundredths < 260 for hundredths in sent if hundredths), sent
+    assert len({lines[3] for lines in outputs}) == 1
+
+
+def test_a_small_allgather_takes_a_round_for_each_packet_and_not_for_each_rank(sites):
+    site = sites.one_armed(2).serve().add_job(20)
+    before = site.box.packets("results")
+    finished(site.placed([0, 1] * 10, "small_allgather", tool=COLLECTIVES_TOOL))
+    # The opening, and 2,000 bytes.
+    assert site.box.packets("results") - before == 1 + 2
 
 
 @pytest.mark.parametrize("scene", ["splitting", "overflow", *(

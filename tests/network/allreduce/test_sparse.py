@@ -56,10 +56,12 @@ def test_a_rank_of_zeros_sends_headers(site, percent):
 def test_the_bits_are_the_dense_ones(site, places, percents, boxes, precision):
     site.add_job(4)
     addrs = stripes(site.boxes[:boxes])
+    # In half precision the bits follow how the ranks are grouped.
+    shm = int(precision == "half")
     assert finished(start(site, places, percents, *STEPS, WEIR_PRECISION=precision,
                           WEIR_ADDR=addrs)) == \
         finished(start(site, places, percents, *STEPS, WEIR_PRECISION=precision, WEIR_SPARSE=0,
-                       WEIR_SHM=0))
+                       WEIR_SHM=shm))
 
 
 @pytest.mark.smoke

@@ -2,9 +2,9 @@
 /*
  * The library's engine against the real XDP program, over a simulated network that loses,
  * duplicates, damages, reorders and holds back packets. A schedule is one run of a job, with some
- * of trees, stripes, a quorum and coding, and follows from its seed alone. It may be preceded by a
- * run that was cut short, whose packets are still in the network, or by a run of the same calls on
- * a plain box, whose bits it must match.
+ * of hosts, trees, stripes, a quorum and coding, and follows from its seed alone. It may be
+ * preceded by a run that was cut short, whose packets are still in the network, or by a run of the
+ * same calls on a plain box or on the same boxes, whose bits it must match.
  *
  * WEIR_SEED=N starts at that seed. WEIR_SCHEDULES=N runs that many; with a seed the default is one.
  */
@@ -27,6 +27,7 @@ enum mode {
 	MODE_TREE,
 	MODE_STRIPES,
 	MODE_QUORUM,
+	MODE_HOSTS,
 	MODES
 };
 
@@ -35,7 +36,7 @@ static struct simulation sim;
 static struct network {
 	struct tree_shape shapes[SIMULATION_STRIPES];
 	unsigned int stripes, quorum;
-	bool resizes;
+	bool resizes, has_hosts;
 } network;
 
 static struct {
@@ -80,6 +81,24 @@ static void draw_tree(struct tree_shape *shape, unsigned int number, unsigned in
 		shape->homes[rank] = rank + 1 < boxes ? rank + 1 : below(boxes);
 }
 
+/* The first ranks stay members, since the boxes of a tree need them. */
+static void draw_hosts(void)
+{
+	unsigned int *local_ranks = network.shapes[0].local_ranks, first = 1;
+	const bool shares = !network.quorum && !below(2);
+
+	for (unsigned int i = 0; i < network.stripes; i++)
+		first = MAX(first, network.shapes[i].boxes - 1);
+	network.has_hosts = false;
+	for (unsigned int rank = first; shares && rank < sim.size; rank++) {
+		local_ranks[rank] = below(3) ? local_ranks[rank - 1] + 1 : 0;
+		network.has_hosts |= local_ranks[rank];
+	}
+	for (unsigned int i = 1; i < network.stripes; i++)
+		memcpy(network.shapes[i].local_ranks, local_ranks,
+		       sizeof(network.shapes[i].local_ranks));
+}
+
 static void draw_network(uint64_t layout)
 {
 	sim.net.random = ~layout << 32;
@@ -98,6 +117,7 @@ static void draw_network(uint64_t layout)
 		if (network.resizes)
 			shape->job.window = WEIR_PAGE_SLOTS + below(2ULL * WEIR_PAGE_SLOTS);
 	}
+	draw_hosts();
 }
 
 /* Faults show in few rounds as well as in many, so nearly all calls are small. */
@@ -132,10 +152,32 @@ static void use_quorum(struct simulation_call *call, bool may)
 	call->copies = call->quorum && below(2) ? 1 + below(MIN(sim.size, 4)) : 0;
 }
 
+/* Widened lanes are rounded wherever they are added, so their bits follow the ranks' grouping. */
+static void note_grouping(struct simulation_call *call, const struct network *on)
+{
+	unsigned int partial_sums = 0;
+
+	for (unsigned int i = 0; i < on->stripes; i++)
+		for (unsigned int box = 0; box < on->shapes[i].boxes; box++) {
+			unsigned int depth = 0;
+
+			for (unsigned int at = box; at; at = on->shapes[i].parents[at])
+				depth++;
+			partial_sums = MAX(partial_sums, depth);
+		}
+	partial_sums += on->has_hosts + (call->copies > 1);
+	if (call->vectors.precision == WEIR_PRECISION_HALF &&
+	    (call->copies > 1 || partial_sums != call->vectors.partial_sums))
+		memset(call->hashes, 0, sizeof(call->hashes));
+	call->vectors.partial_sums = partial_sums;
+}
+
 static void run(const struct network *on, enum simulation_ending ending, __u32 first_seq)
 {
-	for (unsigned int i = 0; i < sim.call_count; i++)
+	for (unsigned int i = 0; i < sim.call_count; i++) {
 		use_quorum(&sim.calls[i], on->quorum);
+		note_grouping(&sim.calls[i], on);
+	}
 	sim.stripes = on->stripes;
 	sim.resizes = on->resizes;
 	sim.skips_zeros = on == &network;
@@ -144,6 +186,7 @@ static void run(const struct network *on, enum simulation_ending ending, __u32 f
 	sim.ending = ending;
 	sim.events_left = below(16ULL * sim.size);
 	sim.aborter = below(sim.size);
+	sim.aborter -= on->shapes[0].local_ranks[sim.aborter];
 	for (unsigned int i = 0; i < sim.stripes; i++)
 		tree_start(&sim.trees[i], sim.box, &on->shapes[i], first_seq, draw_word());
 	simulation_run(&sim);
@@ -175,6 +218,7 @@ static void note_call(const struct simulation_call *call)
 	const struct vectors *vectors = &call->vectors;
 	enum mode mode = network.quorum		     ? MODE_QUORUM :
 			 network.shapes[0].boxes > 1 ? MODE_TREE :
+			 network.has_hosts	     ? MODE_HOSTS :
 			 sim.stripes > 1	     ? MODE_STRIPES :
 						       MODE_ONE_BOX;
 
@@ -200,6 +244,8 @@ static void run_schedule(uint64_t seed)
 	/* This comes first in a layout, since the boxes must be set up anew after it. */
 	if (seed % SEEDS_PER_LAYOUT == 0)
 		run_plainly();
+	else if (seed % SEEDS_PER_LAYOUT == 1)
+		run(&network, SIMULATION_FINISHES, first_seq);
 	else if (!below(3))
 		run_in_part(first_seq);
 	run(&network, SIMULATION_FINISHES, first_seq);

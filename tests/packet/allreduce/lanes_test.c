@@ -32,6 +32,7 @@ static void play_widened(unsigned int size, __u32 seq, size_t length)
 		struct packet packet = rank_data(&job, rank, seq, length);
 
 		packet.hdr.lanes = WEIR_LANES_WIDEN16;
+		packet.hdr.terms = 1;
 		memset(packet.payload, 0xff, 8);
 		memset(packet.payload + 8, 0, 8);
 		for (size_t i = 0; i < length / 2; i++)

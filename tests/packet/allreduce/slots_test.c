@@ -289,7 +289,7 @@ static void a_short_packet_that_completes_a_round_is_asked_for_a_long_one(void *
 	values = routed(1, 0, route, LENGTH);
 	expect_added(&job, routed(0, 0, route, 0));
 	expect_added(&job, values);
-	expect_dropped(&job, routed(2, 0, WEIR_ROUTE_FROM | 2, 0), REASON(round_mismatch));
+	expect_dropped(&job, routed(2, 0, WEIR_ROUTE_TO | 1, 0), REASON(round_mismatch));
 	last = routed(2, 0, route, 0);
 	packet_frame(&frame, &last, NULL);
 	expect_run(job.box, &frame, XDP_TX, EVENT(contributions) | EVENT(signals));

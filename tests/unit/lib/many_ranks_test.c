@@ -27,6 +27,18 @@ static void encode(const struct chunk *chunk, const struct weir_scales *scales, 
 		block_put(codec_list()[0], chunk, scales, round->payload);
 }
 
+/* A box adds that many equal packets of one term so. A worker's header cannot count as high. */
+static void add_widened(const struct round *one, unsigned int size, struct round *sum)
+{
+	for (unsigned int i = 0; i < CODEC_BLOCK; i++) {
+		uint16_t lane;
+
+		memcpy(&lane, (const char *)one->payload + 2UL * i, sizeof(lane));
+		lane = (uint16_t)rint(ldexp((double)lane * size, -(int)weir_narrowing(size)));
+		memcpy((char *)sum->payload + 2UL * i, &lane, sizeof(lane));
+	}
+}
+
 /* Every rank has the same values, which is the worst case for overflow and for rounding. */
 static void average(const float *in, float *out, unsigned int size, enum weir_precision precision)
 {
@@ -36,8 +48,7 @@ static void average(const float *in, float *out, unsigned int size, enum weir_pr
 				     .type = WEIR_F32,
 				     .op = WEIR_AVG,
 				     .ranks = size,
-				     .precision = precision,
-				     .wide = true };
+				     .precision = precision };
 	struct round one = { 0 }, sum = { 0 };
 	struct weir_scales scales = { 0 };
 	__u8 exps[CODEC_BLOCK];
@@ -49,6 +60,8 @@ static void average(const float *in, float *out, unsigned int size, enum weir_pr
 	encode(&chunk, &scales, exps, &one);
 	for (unsigned int rank = 0; rank < size; rank++)
 		combine_data(&sum.hdr, &one.hdr, CODEC_BLOCK * sizeof(float));
+	if (sum.hdr.lanes == WEIR_LANES_WIDEN16)
+		add_widened(&one, size, &sum);
 	if (precision == WEIR_PRECISION_ELEMENT)
 		element_get(&chunk, exps, sum.payload);
 	else

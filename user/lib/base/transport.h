@@ -24,6 +24,13 @@
 /* How often a rank that has a standby, and no call in flight, asks whether its box is there. */
 #define TRANSPORT_WATCH_NS (250 * NS_PER_MS)
 
+/*
+ * The engine knows ranks and not seats, which differ from box to box. So in place of a direction's
+ * seat it says whether the rank is its own. A transport to a box XORs that with its seat.
+ */
+#define ROUTE_HERE	0
+#define ROUTE_ELSEWHERE 1
+
 /* The combination of all ranks' packets in one round. It is valid until the slot is used again. */
 struct result {
 	unsigned int slot;

@@ -25,19 +25,14 @@ static bool is_half(const struct chunk *chunk)
 	return chunk->precision == WEIR_PRECISION_HALF;
 }
 
-static bool is_narrow(const struct chunk *chunk)
-{
-	return is_half(chunk) && !chunk->wide;
-}
-
 enum weir_lanes block_lanes(const struct chunk *chunk)
 {
-	return is_narrow(chunk) ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
+	return is_half(chunk) ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
 }
 
 size_t block_wire_bytes(const struct chunk *chunk)
 {
-	return count_blocks(chunk) * BLOCK_BYTES / (is_narrow(chunk) ? 2 : 1);
+	return count_blocks(chunk) * BLOCK_BYTES / (is_half(chunk) ? 2 : 1);
 }
 
 /* The input as float32, padded to whole blocks. room must hold CHUNK_FLOATS. */
@@ -66,15 +61,11 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 {
 	float room[CHUNK_FLOATS];
 	const float *values = whole_blocks(chunk, room);
-	uint16_t lanes[CHUNK_FLOATS];
 
-	if (!is_half(chunk)) {
+	if (is_half(chunk))
+		half_encode(values, count_blocks(chunk), scales->exps, payload);
+	else
 		codec->encode(values, count_blocks(chunk), scales->exps, chunk->ranks, payload);
-		return;
-	}
-	half_encode(values, count_blocks(chunk), scales->exps, chunk->wide ? lanes : payload);
-	if (chunk->wide)
-		half_widen(lanes, count_blocks(chunk) * CODEC_BLOCK, payload);
 }
 
 /* For 16-bit results. Going through float32, as the codec does, would round them twice. */
@@ -98,15 +89,10 @@ void block_get(const struct codec *codec, const struct chunk *chunk,
 	       const struct weir_scales *scales, const void *payload, const __u8 *classes)
 {
 	float room[CHUNK_FLOATS], *out = chunk->count % CODEC_BLOCK ? room : chunk->out;
-	uint16_t lanes[CHUNK_FLOATS];
 	double sums[CHUNK_FLOATS];
 
 	if (is_half(chunk)) {
-		if (chunk->wide)
-			half_narrow(payload, count_blocks(chunk) * CODEC_BLOCK, chunk->ranks,
-				    lanes);
-		half_decode(chunk, chunk->wide ? lanes : payload, count_blocks(chunk), scales->exps,
-			    sums);
+		half_decode(chunk, payload, count_blocks(chunk), scales->exps, sums);
 		narrow(chunk, sums);
 	} else if (chunk->type != WEIR_F32) {
 		decode_to_doubles(chunk, payload, scales->exps, sums);

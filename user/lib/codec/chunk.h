@@ -34,7 +34,6 @@ struct chunk {
 	unsigned int ranks; /* how many terms a sum must have room for */
 	enum weir_precision precision;
 	unsigned int absent; /* how many of those terms are missing, with a quorum */
-	bool wide; /* half precision uses 32-bit lanes, since packets may hold sums already */
 };
 
 static inline unsigned int chunk_terms(const struct chunk *chunk)

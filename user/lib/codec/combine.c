@@ -41,6 +41,51 @@ void combine_data(struct weir_hdr *sum, const struct weir_hdr *more, size_t leng
 	combine(sum->lanes, packet_payload(sum), packet_payload(more), length);
 }
 
+void combiner_start(struct combiner *combiner, struct weir_hdr *sum, size_t length)
+{
+	combiner->sum = sum;
+	combiner->length = length;
+	combiner->widened = false;
+}
+
+static VECTORIZED void add_widened(struct combiner *combiner, const struct weir_hdr *packet)
+{
+	const uint16_t *lanes = packet_payload(packet);
+	const uint32_t shift = weir_narrowing(packet->terms);
+	const size_t count = combiner->length / sizeof(*lanes);
+
+	for (size_t i = 0; i < count; i++)
+		combiner->wide[i] += (uint32_t)lanes[i] << shift;
+}
+
+void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
+{
+	struct weir_hdr *sum = combiner->sum;
+
+	combine_data(sum, more, combiner->length);
+	if (sum->lanes != WEIR_LANES_WIDEN16)
+		return;
+	if (!combiner->widened) {
+		combiner->widened = true;
+		memset(combiner->wide, 0, 2 * combiner->length);
+		add_widened(combiner, sum);
+	}
+	add_widened(combiner, more);
+	sum->terms += more->terms;
+}
+
+/* Rounds to the nearest, with ties to even. */
+VECTORIZED void combiner_finish(struct combiner *combiner)
+{
+	const size_t count = combiner->widened ? combiner->length / sizeof(uint16_t) : 0;
+	const uint32_t shift = count ? weir_narrowing(combiner->sum->terms) : 0;
+	const uint32_t below_one = (1U << shift) - 1, *wide = combiner->wide;
+	uint16_t *lanes = packet_payload(combiner->sum);
+
+	for (size_t i = 0; i < count; i++)
+		lanes[i] = (wide[i] + below_one / 2 + (wide[i] >> shift & below_one & 1)) >> shift;
+}
+
 void combine_openings(struct weir_hdr *sum, const struct weir_hdr *more, size_t length)
 {
 	if (sum->route & WEIR_FLAG_CONFLICT)

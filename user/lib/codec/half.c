@@ -33,11 +33,11 @@ VECTORIZED void half_encode(const float *in, size_t blocks, const uint8_t *exps,
 	}
 }
 
-/* The box has divided the sum by 2^shift, and each rank's bias with it. */
+/* The box has divided the sum by 2^shift, and each term's bias with it. */
 VECTORIZED void half_decode(const struct chunk *chunk, const uint16_t *lanes, size_t blocks,
 			    const uint8_t *exps, double *sums)
 {
-	const int shift = (int)weir_narrowing(chunk->ranks);
+	const int shift = (int)weir_narrowing(chunk_terms(chunk));
 	const double bias = chunk_terms(chunk) * (LANE_BIAS * codec_pow2(-shift));
 	const double reciprocal = 1.0 / chunk_divisor(chunk);
 
@@ -47,18 +47,4 @@ VECTORIZED void half_decode(const struct chunk *chunk, const uint16_t *lanes, si
 		for (int i = 0; i < CODEC_BLOCK; i++)
 			sums[i] = (lanes[i] - bias) * unit;
 	}
-}
-
-VECTORIZED void half_widen(const uint16_t *lanes, size_t count, uint32_t *wide)
-{
-	for (size_t i = 0; i < count; i++)
-		wide[i] = lanes[i];
-}
-
-VECTORIZED void half_narrow(const uint32_t *wide, size_t count, unsigned int ranks, uint16_t *lanes)
-{
-	const uint32_t shift = weir_narrowing(ranks), below_one = (1U << shift) - 1;
-
-	for (size_t i = 0; i < count; i++)
-		lanes[i] = (wide[i] + below_one / 2 + (wide[i] >> shift & below_one & 1)) >> shift;
 }

@@ -11,7 +11,3 @@ void half_encode(const float *in, size_t blocks, const uint8_t *exps, uint16_t *
 /* The chunk gives the number of ranks and the operation. */
 void half_decode(const struct chunk *chunk, const uint16_t *lanes, size_t blocks,
 		 const uint8_t *exps, double *sums);
-
-/* What a box does to such lanes before and after it adds them, for the chunks that are wide. */
-void half_widen(const uint16_t *lanes, size_t count, uint32_t *wide);
-void half_narrow(const uint32_t *wide, size_t count, unsigned int ranks, uint16_t *lanes);

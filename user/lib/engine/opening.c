@@ -178,6 +178,7 @@ void opening_finish(struct task *task, const struct result *result)
 		task_assign(task, read_assignments(task->session, result));
 	if (!result->hdr->meta.opening.dense && task_may_be_sparse(task))
 		task_make_sparse(task);
+	task_pack_small_allgather(task);
 }
 
 bool opening_scales(const struct task *task, const void *payload, size_t unit,

@@ -112,17 +112,21 @@ static void fill(const struct slot_cursor *cursor, const void *source, struct we
 }
 
 /*
- * Adds a further partition. Each is converted by itself and then added as the box would, so that
- * the result's bits do not depend on which rank it was assigned to.
+ * Adds the rank's further partitions. Each is converted by itself and then added as the box would,
+ * so that which rank it was assigned to changes no bit, unless the lanes are widened.
  */
-static void add_source(const struct slot_cursor *cursor, const void *source,
-		       struct weir_hdr *packet, size_t bytes)
+static void add_partitions(const struct slot_cursor *cursor, struct weir_hdr *packet, size_t bytes)
 {
+	struct combiner combiner;
 	union room more;
 
-	more.hdr = (struct weir_hdr){ 0 };
-	fill(cursor, source, &more.hdr);
-	combine_data(packet, &more.hdr, bytes);
+	combiner_start(&combiner, packet, bytes);
+	for (unsigned int i = 1; i < cursor->task->source_count; i++) {
+		more.hdr = (struct weir_hdr){ .terms = 1 };
+		fill(cursor, cursor->task->sources[i], &more.hdr);
+		combiner_add(&combiner, &more.hdr);
+	}
+	combiner_finish(&combiner);
 }
 
 static void send_round(struct slot_cursor *cursor, enum round_kind round)
@@ -140,10 +144,11 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
 	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
 		packet->route = task_direction(task, cursor->unit);
+	packet->terms = sources && format.lanes == WEIR_LANES_WIDEN16;
 	if (sources)
 		fill(cursor, task->sources[0], packet);
-	for (unsigned int i = 1; i < sources; i++)
-		add_source(cursor, task->sources[i], packet, format.bytes);
+	if (sources > 1)
+		add_partitions(cursor, packet, format.bytes);
 	filled = sources || (packet->route & WEIR_ROUTE_FROM) ? format.bytes : 0;
 	memset(packet_payload(packet) + filled, 0, length - filled);
 	cursor->rounds->submit(cursor->rounds, cursor->slot, length);

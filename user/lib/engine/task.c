@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
+#include "lib/base/transport.h"
 #include "lib/codec/element.h"
 #include "lib/codec/sparse.h"
 
@@ -22,15 +23,9 @@ static enum opening choose_opening(const struct call *call, const struct session
 	return call_has_blocks(call) ? OPENING_SCALES : OPENING_BARE;
 }
 
-/* Half precision needs 32-bit lanes if a packet may hold a sum already: of a host, box or rank. */
-static bool is_wide(const struct call *call, const struct session *session)
-{
-	return session->shape != WEIR_SHAPE_FLAT || call->parts;
-}
-
 static size_t values_in_round(const struct call *call, const struct session *session)
 {
-	if (call->precision == WEIR_PRECISION_HALF && !is_wide(call, session))
+	if (call->precision == WEIR_PRECISION_HALF)
 		return MIN(session->payload, WEIR_MAX_WIDENED) / sizeof(uint16_t);
 	return session->payload /
 	       (call->precision ? element_lane_bytes(call->type) : types[call->type].bytes);
@@ -110,6 +105,29 @@ void task_make_sparse(struct task *task)
 	task->units = sparse_spans(task->call.count, task->session->window);
 }
 
+/*
+ * A packet for each rank would be mostly header, and so many rounds. So the ranks' segments are
+ * packed: the output, with zeros for the other ranks' segments, is summed in place.
+ */
+void task_pack_small_allgather(struct task *task)
+{
+	const struct session *session = task->session;
+	size_t own = call_input_bytes(&task->call, session->size), start = session->rank * own;
+	size_t all = own * session->size;
+	void *out = task->call.out;
+
+	if (task->call.collective != WEIR_COLLECTIVE_ALLGATHER || !task->units ||
+	    own > session->payload / 2)
+		return;
+	memmove(out + start, task->call.in, own);
+	memset(out, 0, start);
+	memset(out + start + own, 0, all - start - own);
+	task->call = (struct call){ .in = out, .out = out, .count = all, .type = WEIR_U8 };
+	task->sources[0] = out;
+	task->chunk_values = task->unit_values = session->payload;
+	task->units = howmany(all, session->payload);
+}
+
 int task_outcome(const struct task *task)
 {
 	if (task->voided && !task->conflicted)
@@ -127,8 +145,7 @@ struct chunk task_segment(const struct task *task, unsigned int segment)
 			       .type = call->type,
 			       .op = call->op,
 			       .ranks = call->partitions ?: task->session->size,
-			       .precision = call->precision,
-			       .wide = is_wide(call, task->session) };
+			       .precision = call->precision };
 
 	if (call->partitions)
 		chunk.absent = call->partitions - __builtin_popcountll(task->coverage.partitions);
@@ -153,18 +170,22 @@ struct chunk task_unit(const struct task *task, size_t unit)
 
 __u8 task_direction(const struct task *task, size_t unit)
 {
-	/* A direction names a seat, so only a flat job can use one. Elsewhere ranks add zeros. */
-	if (task->session->shape != WEIR_SHAPE_FLAT)
+	const struct session *session = task->session;
+	__u8 root = task->call.root == (int)session->rank ? ROUTE_HERE : ROUTE_ELSEWHERE;
+	__u8 owner = unit % session->size == session->rank ? ROUTE_HERE : ROUTE_ELSEWHERE;
+
+	/* A box needs a full packet to carry values up or down, so in a tree ranks add zeros. */
+	if (session->shape == WEIR_SHAPE_TREE)
 		return WEIR_ROUTE_ALL;
 	switch (task->call.collective) {
 	case WEIR_COLLECTIVE_REDUCE:
-		return WEIR_ROUTE_TO | task->call.root;
+		return WEIR_ROUTE_TO | root;
 	case WEIR_COLLECTIVE_REDUCE_SCATTER:
-		return WEIR_ROUTE_TO | unit % task->session->size;
+		return WEIR_ROUTE_TO | owner;
 	case WEIR_COLLECTIVE_ALLGATHER:
-		return WEIR_ROUTE_FROM | unit % task->session->size;
+		return WEIR_ROUTE_FROM | owner;
 	case WEIR_COLLECTIVE_BROADCAST:
-		return WEIR_ROUTE_FROM | task->call.root;
+		return WEIR_ROUTE_FROM | root;
 	default:
 		return WEIR_ROUTE_ALL;
 	}

@@ -61,6 +61,8 @@ int task_init(struct task *task, const struct call *call, const struct session *
 void task_assign(struct task *task, struct coverage coverage);
 bool task_may_be_sparse(const struct task *task);
 void task_make_sparse(struct task *task);
+/* Does nothing to other calls. It writes the output, so the ranks must have agreed on the call. */
+void task_pack_small_allgather(struct task *task);
 /* The result of a task that has finished. It is a failure if the ranks disagreed on the call. */
 int task_outcome(const struct task *task);
 

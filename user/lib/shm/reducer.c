@@ -7,7 +7,7 @@
 #include "common/threads.h"
 #include "lib/base/missing_ranks.h"
 #include "lib/base/suspension.h"
-#include "lib/codec/combine.h"
+#include "lib/shm/host_round.h"
 #include "lib/shm/reducer_ranks.h"
 
 /* How long it goes on after the leader has closed, so that a last invalid call reaches the box. */
@@ -16,9 +16,8 @@
 #define LONGEST_SLEEP_NS (SUSPENSION_CHECK_NS / 2)
 
 struct reducer_slot {
-	uint64_t
-		arrived; /* a mask of the ranks' indexes, which stays full until the result comes */
-	size_t length;
+	uint64_t arrived; /* a mask of the ranks' indexes, kept full until the result comes */
+	struct host_round round;
 };
 
 struct reducer {
@@ -37,26 +36,15 @@ static struct mailbox *mailbox_at(const struct reducer *reducer, unsigned int in
 	return region_mailbox(&reducer->ranks.region, index);
 }
 
-/* Adds all ranks' packets for a slot, straight into the packet that goes to the box. */
 static void forward(struct reducer *reducer, unsigned int slot)
 {
 	const struct region *region = &reducer->ranks.region;
-	const struct weir_hdr *first = region_packet(region, mailbox_at(reducer, 0), slot);
-	struct rounds *rounds = reducer->ranks.network->rounds;
-	struct weir_hdr *packet = rounds->prepare(rounds, slot, first->lanes);
-	size_t length = reducer->slots[slot].length;
+	const struct weir_hdr *packets[HOST_GROUP_MOST];
 
-	packet->meta = first->meta;
-	memcpy(packet_payload(packet), packet_payload(first), length);
-	for (unsigned int i = 1; i < region->rank_count; i++) {
-		const struct weir_hdr *more = region_packet(region, mailbox_at(reducer, i), slot);
-
-		if (slot == WEIR_OPENING_SLOT)
-			combine_openings(packet, more, length);
-		else
-			combine_data(packet, more, length);
-	}
-	rounds->submit(rounds, slot, length);
+	for (unsigned int i = 0; i < region->rank_count; i++)
+		packets[i] = region_packet(region, mailbox_at(reducer, i), slot);
+	host_round_send(&reducer->slots[slot].round, reducer->ranks.network->rounds, slot, packets,
+			region->rank_count);
 }
 
 static void take_posting(struct reducer *reducer, unsigned int index, struct posting posting)
@@ -68,7 +56,7 @@ static void take_posting(struct reducer *reducer, unsigned int index, struct pos
 		reducer->gathering++;
 		reducer->busy++;
 	}
-	slot->length = index ? slot->length : posting.length;
+	slot->round.length = index ? slot->round.length : posting.length;
 	slot->arrived |= RANK_BIT(index);
 	if (slot->arrived == reducer->ranks.everyone) {
 		reducer->gathering--;
@@ -97,10 +85,9 @@ static void post_result(void *context, const struct result *result)
 	struct reducer *reducer = context;
 	const struct region *region = &reducer->ranks.region;
 	struct weir_hdr *packet = region_packet(region, reducer->results, result->slot);
-	size_t length = MIN(result->length, reducer->ranks.network->rounds->session.payload);
+	size_t length = host_round_finish(&reducer->slots[result->slot].round, result, packet,
+					  reducer->ranks.network->rounds->session.payload);
 
-	*packet = *result->hdr;
-	memcpy(packet_payload(packet), result->payload, length);
 	reducer->slots[result->slot].arrived = 0;
 	reducer->busy--;
 	reducer->progress_ns = 0; /* serve() sets it to the time */

@@ -8,6 +8,7 @@
  *   shm_transport  a rank's side, the leader's too
  *   region         the layout of the shared memory
  *   reducer        the thread that combines packets and passes results back
+ *   host_round     how it makes one packet of its ranks' packets, and their result of the box's
  *   reducer_ranks  how that thread starts the ranks, wakes them, and notices those that have gone
  */
 #pragma once

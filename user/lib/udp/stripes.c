@@ -29,7 +29,10 @@ static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum w
 static void submit(struct rounds *rounds, unsigned int slot, size_t payload_length)
 {
 	struct box_slot at = locate(rounds, slot);
+	struct weir_hdr *packet = at.window->slots[at.slot].packet;
 
+	if (packet->route & WEIR_ROUTE_KIND)
+		packet->route ^= at.window->session.seat;
 	window_submit(at.window, at.slot, payload_length);
 }
 

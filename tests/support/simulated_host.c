@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+#include "support/simulated_host.h"
+
+#include "support/test.h"
+
+static struct weir_hdr *packet_of(const struct simulated_rank *rank, unsigned int slot)
+{
+	return rank->packets + slot * PACKET_MAX;
+}
+
+static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum weir_lanes lanes)
+{
+	struct weir_hdr *packet = packet_of((struct simulated_rank *)rounds, slot);
+
+	*packet = (struct weir_hdr){ .lanes = lanes };
+	return packet;
+}
+
+static void submit(struct rounds *rounds, unsigned int index, size_t payload_length)
+{
+	struct simulated_rank *rank = (struct simulated_rank *)rounds;
+	struct simulated_host *host = rank->host;
+	struct simulated_slot *slot = &host->slots[index];
+	const struct weir_hdr *packets[WEIR_MAX_RANKS];
+
+	if (rank == host->ranks)
+		slot->round.length = payload_length;
+	if (++slot->arrived < host->count) {
+		if (index == WEIR_OPENING_SLOT)
+			host->network->await_opening(host->network);
+		return;
+	}
+	for (unsigned int i = 0; i < host->count; i++)
+		packets[i] = packet_of(&host->ranks[i], index);
+	host_round_send(&slot->round, host->network, index, packets, host->count);
+}
+
+struct simulated_host *simulated_host_new(struct rounds *network)
+{
+	struct simulated_host *host = calloc(1, sizeof(*host));
+
+	assert_non_null(host);
+	host->network = network;
+	host->slots = calloc(1 + network->session.window, sizeof(*host->slots));
+	assert_non_null(host->slots);
+	return host;
+}
+
+struct rounds *simulated_host_add(struct simulated_host *host, unsigned int rank)
+{
+	const struct session *session = &host->network->session;
+	struct simulated_rank *added = &host->ranks[host->count++];
+
+	*added = (struct simulated_rank){ { *session, prepare, submit, NULL },
+					  host,
+					  malloc((1 + session->window) * PACKET_MAX) };
+	assert_non_null(added->packets);
+	added->rounds.session.rank = rank;
+	return &added->rounds;
+}
+
+void simulated_host_receive(struct simulated_host *host, struct result *result)
+{
+	struct simulated_slot *slot = &host->slots[result->slot];
+	struct weir_hdr *packet = (struct weir_hdr *)host->result;
+	size_t length = host_round_finish(&slot->round, result, packet, WEIR_MAX_PAYLOAD);
+
+	slot->arrived = 0;
+	*result = (struct result){ result->slot, packet, packet_payload(packet), length };
+}
+
+void simulated_host_free(struct simulated_host *host)
+{
+	if (!host)
+		return;
+	for (unsigned int i = 0; i < host->count; i++)
+		free(host->ranks[i].packets);
+	free(host->slots);
+	free(host);
+}
