@@ -169,7 +169,7 @@ static void set_up(uint64_t seed)
 
 		rank->rounds = (struct rounds){ { .rank = i,
 						  .size = schedule.size,
-						  .shape = WEIR_SHAPE_HOSTS,
+						  .shape = WEIR_SHAPE_TREE,
 						  .payload = WEIR_MIN_PAYLOAD,
 						  .window = SLOTS - 1 },
 						prepare,
