@@ -111,6 +111,9 @@ int weir_batch(struct __sk_buff *skb)
 	struct batch batch = {};
 	struct frame *frame = &batch.frame;
 
+	/* While an interface changes paths, XDP may run first and hand a frame to the relay. */
+	if (find_mark(BYTES(skb)))
+		return TC_ACT_UNSPEC;
 	pull_headers(skb);
 	if (frame_parse(BYTES(skb), frame))
 		listener = find_listener(&frame->back.local);

@@ -15,9 +15,7 @@
 
 /* Well above the 64 frames that a driver handles before it flushes them. */
 #define HANDOFFS 256
-/* As the start of a source address this has the group bit set, so no valid frame carries it. */
-#define MARK_MAGIC 0x5257
-#define NO_JOB	   0xffffffff
+#define NO_JOB	 0xffffffff
 
 /* How a request's second copy differs from the first. */
 struct clone {
@@ -39,13 +37,6 @@ struct weir_handoff {
 struct weir_handoff_ring {
 	__u32 last_stamp;
 	struct weir_handoff handoffs[HANDOFFS];
-};
-
-struct mark {
-	__u32 stamp;
-	__u16 cpu;
-	__u16 magic;
-	__u32 cookie;
 };
 
 struct broadcast_devmap {
@@ -99,13 +90,6 @@ static __always_inline struct weir_handoff *hand_off(struct xdp_md *ctx, const s
 		handoff->path = *path;
 	*mark = (struct mark){ stamp, bpf_get_smp_processor_id(), MARK_MAGIC, handoff->cookie };
 	return handoff;
-}
-
-static __always_inline const struct mark *find_mark(struct bytes bytes)
-{
-	const struct mark *mark = bytes_at(bytes, 0, sizeof(*mark));
-
-	return mark && mark->magic == MARK_MAGIC ? mark : NULL;
 }
 
 static __always_inline struct weir_handoff *find_handoff(const struct mark *mark)

@@ -388,3 +388,21 @@ static __always_inline bool frame_write(struct bytes bytes, const struct shape *
 	return write_ethernet(bytes, shape, path) &&
 	       (shape->ipv6 ? write_ipv6(bytes, shape, path) : write_ipv4(bytes, shape, path));
 }
+
+/* As the start of a source address this has the group bit set, so no valid frame carries it. */
+#define MARK_MAGIC 0x5257
+
+/* Over the MAC addresses of a frame that XDP has handed to a later program: see forward.h. */
+struct mark {
+	__u32 stamp;
+	__u16 cpu;
+	__u16 magic;
+	__u32 cookie;
+};
+
+static __always_inline const struct mark *find_mark(struct bytes bytes)
+{
+	const struct mark *mark = bytes_at(bytes, 0, sizeof(*mark));
+
+	return mark && mark->magic == MARK_MAGIC ? mark : NULL;
+}

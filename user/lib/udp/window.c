@@ -200,7 +200,7 @@ static struct window_slot *next_in_run(struct window *window)
 	return NULL;
 }
 
-static struct window_slot *next_to_send(struct window *window, size_t room, uint64_t now)
+static struct window_slot *next_to_send(struct window *window, bool run_fits, uint64_t now)
 {
 	struct window_slot *slot = next_in_run(window);
 	unsigned int limit, batch;
@@ -214,7 +214,7 @@ static struct window_slot *next_to_send(struct window *window, size_t room, uint
 	/* Waiting for whole runs would idle a link that loses packets, or has room for only one. */
 	if (window->run_slots && !directed && limit >= 2 * window->run_slots &&
 	    window->congestion.loss_rate < RARE_LOSS) {
-		if (room >= window->run_slots)
+		if (run_fits)
 			start_run(window, limit, now);
 		return next_in_run(window);
 	}
@@ -233,7 +233,8 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 	if (window->watch_due && !window_is_busy(window))
 		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
 	window->watch_due = false;
-	while (taken < max && (slot = next_to_send(window, max - taken, now))) {
+	while (taken < max &&
+	       (slot = next_to_send(window, !taken || taken + window->run_slots <= max, now))) {
 		bool whole = slot->state != SLOT_SUSPECT;
 
 		move(window, slot, SLOT_WAITING);
