@@ -36,7 +36,7 @@ _weir_value() {
 	WAY) _weir_words hidden source proxy ;;
 	POLICY) _weir_words auto pallas jsq2 hash ;;
 	OP) _weir_words sum avg min max band bor bxor ;;
-	PRECISION) _weir_words default block element half ;;
+	PRECISION) _weir_words default block element half level ;;
 	TYPE) _weir_words {,u}int{8,16,32,64} float{16,32,64} bfloat16 ;;
 	WORKLOAD) _weir_words {normal,port}-{bimodal,rocksdb} trimodal tpcc ;;
 	esac

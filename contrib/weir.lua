@@ -16,6 +16,7 @@ local KINDS = {
 }
 local LANES = {
     [0] = "add32", "add64", "max8", "max16", "max32", "max64", "add8", "add16", "or", "xor", "widen16",
+    "max2",
 }
 local COLLECTIVES = {
     [0] = "allreduce", "reduce", "reduce_scatter", "allgather", "broadcast", "barrier", "coded",
@@ -25,7 +26,7 @@ local TYPES = {
     [0] = "i32", "f32", "i8", "u8", "i16", "u16", "u32", "i64", "u64", "f16", "bf16", "f64",
 }
 local OPS = { [0] = "sum", "avg", "min", "max", "band", "bor", "bxor" }
-local PRECISIONS = { [0] = "default", "block", "element", "half" }
+local PRECISIONS = { [0] = "default", "block", "element", "half", "level" }
 local CAUSES = {
     [0] = "aborted", "dead", "left", "missing", [5] = "moved", [6] = "silent", [7] = "well",
 }

@@ -67,6 +67,7 @@ enum weir_lanes {
 	WEIR_LANES_OR = 8,
 	WEIR_LANES_XOR = 9,
 	WEIR_LANES_WIDEN16 = 10, /* a sum of several terms, divided by 2^weir_narrowing(terms) */
+	WEIR_LANES_MAX2 = 11,
 	WEIR_LANES_COUNT
 };
 
@@ -159,7 +160,7 @@ struct weir_opening {
 		__u64 held;    /* the sender's partitions */
 		__u64 arrived; /* in the result, whose payload has a mask of partitions per rank */
 	};
-	__u32 dense;  /* not 0 if some rank has too few zeros for skipping them to pay */
+	__u32 dense;  /* ORed. Zero blocks are skipped only if at most 20 bits are set */
 	__u32 window; /* in the result: the most data slots that the call may use; 0: all */
 };
 

@@ -24,6 +24,8 @@ static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 terms)
 	case WEIR_LANES_XOR:
 	case WEIR_LANES_OR:
 		return (struct lanes){ ~0ULL, kind == WEIR_LANES_OR ? 0 : SUMMED };
+	case WEIR_LANES_MAX2:
+		return (struct lanes){ 0xaaaaaaaaaaaaaaaa, 1 };
 	case WEIR_LANES_ADD8:
 	case WEIR_LANES_MAX8:
 		return (struct lanes){ 0x8080808080808080, kind == WEIR_LANES_MAX8 ? 7 : SUMMED };

@@ -48,10 +48,11 @@ enum weir_op {
 /* How floats are summed and averaged: see docs/training/precision.md. float64 always gets element.
  */
 enum weir_precision {
-	WEIR_PRECISION_DEFAULT = 0, /* the same as element */
-	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale: a fifth fewer bytes */
-	WEIR_PRECISION_ELEMENT = 2, /* no result depends on its neighbours */
+	WEIR_PRECISION_DEFAULT = 0, /* the same as level */
+	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale: 4 bytes an element */
+	WEIR_PRECISION_ELEMENT = 2, /* each element has its own scale: 5 bytes */
 	WEIR_PRECISION_HALF = 3,    /* as block, in 16 bits: half the bytes, and 4 digits or so */
+	WEIR_PRECISION_LEVEL = 4,   /* as element, with coarser scales: about 4.3 bytes */
 };
 
 struct weir_comm;

@@ -40,6 +40,12 @@ def test_the_deviations_of_a_data_set(launcher, tree, size):
     launcher.run(tree, "neighbours.deviations", size, IMAGES=IMAGES)
 
 
+@pytest.mark.skipif(not IMAGES.exists(), reason="needs dataset-fashion-mnist")
+def test_real_gradients_take_few_bytes(launcher, bed):
+    launcher.run(bed.one_armed(8).attach().serve().add_job(8), "gradients.few_bytes", 8,
+                 IMAGES=IMAGES)
+
+
 def test_the_pytorch_backend(launcher, box):
     launcher.run(box, "neighbours_torch.backend", 4)
 

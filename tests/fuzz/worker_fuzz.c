@@ -8,11 +8,13 @@
 #include "lib/udp/stall.h"
 #include "support/simulation.h"
 
-#define CALLS	     3
-#define MOST_VALUES  2000
-#define MOST_STEPS   100
-#define MEMORY_BYTES (1 << 20)
-#define TIMEOUT_MS   1000
+#define CALLS	    3
+#define MOST_VALUES 2000
+/* Enough for a stream of a few short sections. */
+#define STREAM_VALUES 16000
+#define MOST_STEPS    100
+#define MEMORY_BYTES  (1 << 20)
+#define TIMEOUT_MS    1000
 
 static struct {
 	struct stripes stripes;
@@ -51,6 +53,8 @@ static void add_call(struct input *input, const struct session *session, unsigne
 
 	if (vectors.sparsity && vectors.collective == WEIR_COLLECTIVE_ALLREDUCE)
 		vectors.count += SPARSE_LEAST;
+	else if (vectors_have_levels(&vectors) && input_below(input, 2))
+		vectors.count += STREAM_VALUES / session->size;
 	worker.buffers[index] = vectors_prepare(&vectors, session->rank, index % 2);
 	call = simulation_call_for(&vectors, &worker.buffers[index]);
 	call.quorum = session->quorum && vectors_are_summed(&vectors);
@@ -162,6 +166,7 @@ void fuzz(struct input *input)
 	worker.now = NS_PER_S;
 	require(!stripes_init(&worker.stripes, &session, 1, TIMEOUT_MS));
 	require(!pipeline_init(&worker.pipeline, &worker.stripes.rounds, true, MEMORY_BYTES));
+	worker.pipeline.section_chunks = 16;
 	for (unsigned int i = 0; i < CALLS; i++)
 		add_call(input, &session, i);
 	in_call = true;

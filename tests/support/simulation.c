@@ -457,11 +457,13 @@ static void start_worker(struct simulation *sim, unsigned int rank)
 	assert_ok(stripes_init(&worker->stripes, sessions, sim->stripes, TIMEOUT_MS));
 	if (worker->led != RANK_BIT(rank))
 		worker->host = simulated_host_new(&worker->stripes.rounds);
-	for_each_rank(led, worker->led)
+	for_each_rank(led, worker->led) {
 		assert_ok(pipeline_init(&sim->workers[led].pipeline,
 					worker->host ? simulated_host_add(worker->host, led) :
 						       &worker->stripes.rounds,
 					sim->skips_zeros, sim->backlog_bytes));
+		sim->workers[led].pipeline.section_chunks = sim->section_chunks;
+	}
 	for (unsigned int i = 0; i < sim->stripes; i++)
 		wind_window(sim, &worker->stripes.windows[i], sim->trees[i].first_seq);
 }
@@ -471,6 +473,12 @@ static void stop_worker(struct simulation *sim, struct simulation_worker *worker
 	for (unsigned int i = worker->done; i < worker->started; i++) {
 		release_call(sim, worker, i);
 		sim->killed_calls += sim->ending == SIMULATION_IS_KILLED;
+	}
+	for (const struct stream *stream = worker->pipeline.streams; stream;
+	     stream = stream->next) {
+		sim->streams++;
+		sim->long_streams += stream->sections > STREAM_SECTIONS;
+		sim->repaired_streams += stream->ring[0].repairs > 0;
 	}
 	pipeline_free(&worker->pipeline);
 	stripes_free(&worker->stripes);

@@ -54,7 +54,7 @@ struct simulation {
 	unsigned int call_count, size, stripes;
 	struct tree trees[SIMULATION_STRIPES]; /* started */
 	bool in_place, skips_zeros;
-	size_t backlog_bytes;
+	size_t backlog_bytes, section_chunks;
 	bool resizes; /* the slots grow and shrink meanwhile. This needs a single box */
 	__u32 wanted_pages;
 	enum simulation_ending ending;
@@ -63,6 +63,7 @@ struct simulation {
 	struct simulation_worker workers[WEIR_MAX_RANKS];
 	/* How often each was seen, in all runs. */
 	uint64_t sparse_calls, missed_calls, catch_ups, conflicts, aborted_calls, killed_calls;
+	uint64_t streams, long_streams, repaired_streams;
 	uint64_t shrinks, growths;
 };
 

@@ -27,9 +27,21 @@ static void combine(__u8 *total, const __u8 *more, size_t length, enum weir_lane
 	}
 }
 
+static void combine_twos(__u8 *total, const __u8 *more, size_t length)
+{
+	for (size_t bit = 0; bit < 8 * length; bit += 2) {
+		int a = total[bit / 8] >> bit % 8 & 3, b = more[bit / 8] >> bit % 8 & 3;
+
+		total[bit / 8] += (MAX(a, b) - a) << bit % 8;
+	}
+}
+
 void add_packet(struct packet *total, const struct packet *more)
 {
-	combine(total->payload, more->payload, more->length, more->hdr.lanes);
+	if (more->hdr.lanes == WEIR_LANES_MAX2)
+		combine_twos(total->payload, more->payload, more->length);
+	else
+		combine(total->payload, more->payload, more->length, more->hdr.lanes);
 	combine((__u8 *)&total->hdr.meta, (const __u8 *)&more->hdr.meta, sizeof(more->hdr.meta),
 		WEIR_LANES_MAX8);
 }

@@ -44,6 +44,14 @@ bool vectors_are_summed(const struct vectors *vectors)
 	return vectors->collective == WEIR_COLLECTIVE_ALLREDUCE && vectors->op <= WEIR_AVG;
 }
 
+bool vectors_have_levels(const struct vectors *vectors)
+{
+	return vectors->collective <= WEIR_COLLECTIVE_REDUCE_SCATTER && vectors->op <= WEIR_AVG &&
+	       vectors_are_floats(vectors->type) && vectors->type != WEIR_F64 &&
+	       (vectors->precision == WEIR_PRECISION_DEFAULT ||
+		vectors->precision == WEIR_PRECISION_LEVEL);
+}
+
 static uint64_t draw(uint64_t *random, uint64_t limit)
 {
 	return vectors_mix(++*random) % limit;
@@ -75,7 +83,7 @@ struct vectors vectors_draw(uint64_t seed, unsigned int size, size_t most)
 	call.pattern = draw(&random, PATTERN_COUNT);
 	call.type = draw(&random, 2) ? draw(&random, VECTOR_TYPES) : WEIR_F16 + draw(&random, 3);
 	call.type = draw(&random, 6) ? call.type : WEIR_F32;
-	call.precision = draw(&random, WEIR_PRECISION_HALF + 1);
+	call.precision = draw(&random, WEIR_PRECISION_LEVEL + 1);
 	if (call.collective <= WEIR_COLLECTIVE_REDUCE_SCATTER)
 		call.op = draw(&random, 2)		? draw(&random, WEIR_AVG + 1) :
 			  vectors_are_floats(call.type) ? draw(&random, WEIR_MAX + 1) :
@@ -120,6 +128,15 @@ static unsigned int terms(const struct vectors *vectors)
 	return MAX(vectors->size - __builtin_popcountll(vectors->absent), 1);
 }
 
+/* Each stretch of elements has its own spread, from none up to twice what levels' codes cover. */
+static int scattered_exponent(const struct vectors *vectors, size_t index, int top)
+{
+	uint64_t stretch = vectors_mix(~vectors->seed + index / 700);
+
+	return (int)(stretch % (top + 7)) -
+	       (int)(vectors_mix(stretch + index) % (1 + (stretch >> 32) % 56));
+}
+
 static uint64_t bits_at(const struct vectors *vectors, unsigned int rank, size_t index)
 {
 	const struct format *format = &formats[vectors->type];
@@ -131,7 +148,9 @@ static uint64_t bits_at(const struct vectors *vectors, unsigned int rank, size_t
 		return format->fraction && index / BLOCK % 5 == 0 ? sign : 0;
 	if (!format->fraction)
 		return random & low_bits(format->bits);
-	if (vectors->pattern != PATTERN_GRADIENT)
+	if (vectors->pattern == PATTERN_SCATTERED)
+		exponent = scattered_exponent(vectors, index, top);
+	else if (vectors->pattern != PATTERN_GRADIENT)
 		exponent = (int)(vectors_mix(~vectors->seed + index / BLOCK) % (top + 7));
 	/* Some stretches are all finite, so that a slot switches between the two paths. */
 	if (vectors->pattern == PATTERN_NONFINITE && index / 1000 % 3 != 1 &&
@@ -299,6 +318,8 @@ static bool check_sum(const struct vectors *vectors, size_t index, long double l
 		return isnan(exact) ? isnan(result) : result == exact;
 	if (vectors->precision == WEIR_PRECISION_HALF && block_of(vectors) > 1)
 		bound = (2 + vectors->partial_sums) * n * 0x1p-14L * fmaxl(largest, 0x1p-126L);
+	else if (vectors_have_levels(vectors))
+		bound = n * n * 0x1p-24L * largest;
 	else
 		bound = n * n * (format->bits == 64 ? 0x1p-61L : 0x1p-29L) * largest;
 	bound = bound / divisor +

@@ -18,6 +18,7 @@ enum pattern {
 	PATTERN_GRADIENT,  /* floats near zero, as in training; any bits for integers */
 	PATTERN_WIDE,	   /* each block at its own magnitude, from subnormal to the largest */
 	PATTERN_NONFINITE, /* the same, with some NaN and infinities */
+	PATTERN_SCATTERED, /* neighbouring elements at different magnitudes */
 	PATTERN_COUNT
 };
 
@@ -49,6 +50,7 @@ size_t vectors_width(enum weir_type type);
 bool vectors_are_floats(enum weir_type type);
 /* Whether it is a call that may go ahead with a quorum. */
 bool vectors_are_summed(const struct vectors *vectors);
+bool vectors_have_levels(const struct vectors *vectors);
 
 /* Any call that is valid, mostly with far fewer than most values in all, and seldom with more. */
 struct vectors vectors_draw(uint64_t seed, unsigned int size, size_t most);

@@ -61,7 +61,7 @@ static void every_type_and_op(void)
 
 static void large(void)
 {
-	for (enum weir_precision precision = 1; precision <= WEIR_PRECISION_HALF; precision++)
+	for (enum weir_precision precision = 1; precision <= WEIR_PRECISION_LEVEL; precision++)
 		check_each_collective(world, (struct vectors){ .type = WEIR_F32,
 							       .count = LARGE,
 							       .precision = precision });

@@ -100,7 +100,7 @@ static void every_shape(void)
 			.op = (dice >> 24) % (dice & 6 ? WEIR_AVG + 1 : WEIR_MAX + 1),
 			.count = trial.table_rows * trial.width,
 			.size = size,
-			.precision = (dice >> 32) % (WEIR_PRECISION_HALF + 1),
+			.precision = (dice >> 32) % (WEIR_PRECISION_LEVEL + 1),
 		};
 		compare_with_dense(&trial);
 	}

@@ -6,7 +6,8 @@ from testbed import finished, joined, together
 from workers import stripes
 
 COUNT = 400_000
-VECTOR_BYTES = 5 * COUNT  # on the wire, each float32 has a byte for its exponent
+VECTOR_BYTES = 5 * COUNT  # on the wire, each float32 has a byte for its level
+DENSE = 4.265 / 5  # of that, with a code for each element and a range for each 128
 STEPS = [f"f32:sum:{COUNT}", "f32:avg:70001:2", "i32:sum:16384", "i32:avg:50017"]
 
 
@@ -37,20 +38,21 @@ def test_traffic_follows_the_share_of_blocks(site, percent, places):
 
 @pytest.mark.parametrize("percents, env", [([50] * 3, {"WEIR_SPARSE": 0}), ([5, 100, 5], {})])
 def test_dense_traffic(site, percents, env):
-    assert all(1 < vectors for vectors in traffic(site, percents, **env)[1])
+    assert all(DENSE < vectors for vectors in traffic(site, percents, **env)[1])
 
 
 @pytest.mark.parametrize("percent", [50, 100])
 def test_a_rank_of_zeros_sends_headers(site, percent):
-    assert traffic(site, [percent, percent, 0])[1][2] > percent / 105
+    least = DENSE if percent == 100 else percent / 105
+    assert traffic(site, [percent, percent, 0])[1][2] > least
     # By the box's count, since the rank pads a packet to fetch any round that it is last to reach.
     seen = site.box.job()["bytes"] / VECTOR_BYTES
     # After a map, a packet of exponents is too short for a header to stand for it.
-    senders = 2 if percent == 100 else 2 + 1 / 5
+    senders = 2 * DENSE if percent == 100 else 2 + 1 / 5
     assert senders * percent / 105 < seen < senders * percent / 95 + 0.05
 
 
-@pytest.mark.parametrize("precision", ["block", "element", "half"])
+@pytest.mark.parametrize("precision", ["block", "element", "half", "level"])
 @pytest.mark.parametrize("places, percents, boxes", [
     ((0, 1, 2), (30, 5, 0), 1), ((0, 1, 0, 1), (0, 60, 0, 1), 2)])
 def test_the_bits_are_the_dense_ones(site, places, percents, boxes, precision):

@@ -221,7 +221,7 @@ def test_too_little_bandwidth(bed):
     bed.one_armed(4, boxes=2).attach().serve().add_job(4)
     doctor = Doctor(bed.box)
     idle = doctor.find("bandwidth", "warning", "25% of the bandwidth that job job's 4 ranks")
-    assert "3.4 times as fast" in idle["message"] and idle["fix"].endswith("BOX3,BOX4")
+    assert "2.9 times as fast" in idle["message"] and idle["fix"].endswith("BOX3,BOX4")
     Doctor(bed.box, "--worker-rate", "2.5gbit").find("bandwidth", "ok", "has the bandwidth")
     Doctor(bed.box, "--worker-rate", "2.8gbit").find("bandwidth", "ok", "89%")
     Doctor(bed.box, "--worker-rate", "3.2gbit").find("bandwidth", "warning", "78%")

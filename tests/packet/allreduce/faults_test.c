@@ -133,6 +133,11 @@ static struct vectors draw_vectors(void)
 	if (call.sparsity && call.collective == WEIR_COLLECTIVE_ALLREDUCE && sim.size <= 8 &&
 	    !below(12))
 		call.count += SPARSE_LEAST + (below(50) ? 0 : below(300000));
+	/* Sometimes with more sections than a stream has room for at once. */
+	else if (vectors_have_levels(&call) && sim.size <= 8 && !below(10))
+		call.count +=
+			below(call.collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? 50000 / sim.size :
+										  50000);
 	return call;
 }
 
@@ -183,6 +188,7 @@ static void run(const struct network *on, enum simulation_ending ending, __u32 f
 	sim.skips_zeros = on == &network;
 	sim.in_place = below(2);
 	sim.backlog_bytes = 1ULL << below(24);
+	sim.section_chunks = below(8) ? 16 : SECTION_CHUNKS;
 	sim.ending = ending;
 	sim.events_left = below(16ULL * sim.size);
 	sim.aborter = below(sim.size);
@@ -288,6 +294,9 @@ static void report(uint64_t count)
 		{ "calls", seen.calls },
 		{ "coded", seen.coded_calls },
 		{ "sparse on a rank", sim.sparse_calls },
+		{ "streams", sim.streams },
+		{ "longer than their ring", sim.long_streams },
+		{ "with repairs", sim.repaired_streams },
 		{ "missed", sim.missed_calls },
 		{ "caught up", sim.catch_ups },
 		{ "disagreed on", sim.conflicts },

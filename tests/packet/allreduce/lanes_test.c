@@ -13,7 +13,9 @@ static void every_lane_kind_at_every_size(void **state)
 	__u32 seq = 0;
 
 	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
-	for (int lanes = 0; lanes < WEIR_LANES_WIDEN16; lanes++) {
+	for (int lanes = 0; lanes < WEIR_LANES_COUNT; lanes++) {
+		if (lanes == WEIR_LANES_WIDEN16)
+			continue;
 		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
 			begin_row("lanes %d, %zu bytes", lanes, length);
 			play_round(&job, seq++, length, lanes);

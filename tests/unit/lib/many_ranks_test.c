@@ -18,10 +18,15 @@ struct round {
 	__u64 payload[CODEC_BLOCK];
 };
 
+static bool has_own_scales(enum weir_precision precision)
+{
+	return precision == WEIR_PRECISION_ELEMENT || precision == WEIR_PRECISION_LEVEL;
+}
+
 static void encode(const struct chunk *chunk, const struct weir_scales *scales, const __u8 *exps,
 		   struct round *round)
 {
-	if (chunk->precision == WEIR_PRECISION_ELEMENT)
+	if (has_own_scales(chunk->precision))
 		element_put(chunk, exps, round->payload);
 	else
 		block_put(codec_list()[0], chunk, scales, round->payload);
@@ -53,8 +58,7 @@ static void average(const float *in, float *out, unsigned int size, enum weir_pr
 	struct weir_scales scales = { 0 };
 	__u8 exps[CODEC_BLOCK];
 
-	sum.hdr.lanes =
-		precision == WEIR_PRECISION_ELEMENT ? WEIR_LANES_ADD32 : block_lanes(&chunk);
+	sum.hdr.lanes = has_own_scales(precision) ? WEIR_LANES_ADD64 : block_lanes(&chunk);
 	block_scan(codec_list()[0], &chunk, &scales);
 	element_scan(&chunk, exps);
 	encode(&chunk, &scales, exps, &one);
@@ -62,7 +66,7 @@ static void average(const float *in, float *out, unsigned int size, enum weir_pr
 		combine_data(&sum.hdr, &one.hdr, CODEC_BLOCK * sizeof(float));
 	if (sum.hdr.lanes == WEIR_LANES_WIDEN16)
 		add_widened(&one, size, &sum);
-	if (precision == WEIR_PRECISION_ELEMENT)
+	if (has_own_scales(precision))
 		element_get(&chunk, exps, sum.payload);
 	else
 		block_get(codec_list()[0], &chunk, &scales, sum.payload, NULL);
@@ -89,19 +93,41 @@ TEST(averages_keep_their_bound)
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(largest); j++)
-			for (int precision = WEIR_PRECISION_BLOCK; precision < PRECISION_COUNT;
+			for (int precision = WEIR_PRECISION_BLOCK; precision <= WEIR_PRECISION_HALF;
 			     precision++)
 				check_bound(largest[j], sizes[i], precision);
 }
 
+/* The default's bound has no exception for subnormals, and each element has its own M. */
+TEST(levels_keep_their_bound_at_every_exponent)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		for (int exponent = -149; exponent < 128; exponent += CODEC_BLOCK / 2) {
+			float in[CODEC_BLOCK], out[CODEC_BLOCK];
+
+			/* The least of each binade that has to be rounded, and the largest. */
+			for (int j = 0; j < CODEC_BLOCK; j++)
+				in[j] = (float)ldexp(j % 2 ? -0x1.fffffep0 : 1 + sizes[i] * 0x1p-25,
+						     MIN(exponent + j / 2, 127));
+			average(in, out, sizes[i], WEIR_PRECISION_LEVEL);
+			for (int j = 0; j < CODEC_BLOCK; j++)
+				if (!(fabs((double)out[j] - in[j]) <=
+				      (sizes[i] * 0x1p-24 + 0x1p-23) * fabsf(in[j])))
+					fail_msg("%u ranks: %a for %a", sizes[i], out[j], in[j]);
+		}
+	}
+}
+
+/* A count of negative infinities can set its lane's top bit, which must not pass for a borrow. */
 TEST(infinities_are_counted_without_wrapping)
 {
-	float in[CODEC_BLOCK] = { INFINITY, -INFINITY, NAN }, out[CODEC_BLOCK];
+	float in[CODEC_BLOCK] = { INFINITY, -INFINITY, NAN, 0, -INFINITY, 0, -1, NAN };
+	float out[CODEC_BLOCK];
 
-	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		average(in, out, sizes[i], WEIR_PRECISION_ELEMENT);
-		assert_true(out[0] == INFINITY && out[1] == -INFINITY && isnan(out[2]) &&
-			    out[3] == 0);
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(sizes); i++) {
+		average(in, out, sizes[i / 2],
+			i % 2 ? WEIR_PRECISION_LEVEL : WEIR_PRECISION_ELEMENT);
+		assert_memory_equal(in, out, sizeof(in));
 	}
 }
 

@@ -11,11 +11,11 @@
 #include "wire.h"
 
 /*
- * 80,000 full packets of values and 20,000 of exponents, whose frames of 1,514 bytes take this long
+ * 80,000 full packets of values and 6,000 of levels, whose frames of 1,514 bytes take this long
  * at 1 Gbit/s.
  */
 #define VECTOR	 112640000
-#define ONE_PASS 1.2112
+#define ONE_PASS 1.041632
 
 #define LINK(to, rate) "uplink=" to "\nrate=" rate "\nlatency=0us\n"
 #define TOR_OF_8       "[switch s]\n[host h{1-8}]\n" LINK("s", "1G")
@@ -158,13 +158,15 @@ TEST(the_window_covers_the_round_trip_up_to_a_point)
 		double seconds;
 		unsigned int slots;
 	} rows[] = {
-		{ "100G\nlatency=50us", VECTOR, (100000 / 127.0 + 2) * 100e-6, 128 },
-		{ "100G\nlatency=150us", VECTOR, (100000 / 383.0 + 2) * 300e-6, 384 },
-		{ "100G\nlatency=5ms", VECTOR, (100000 / 2047.0 + 2) * 10e-3, 2048 },
+		{ "100G\nlatency=50us", VECTOR, (86000 / 127.0 + 4) * 100e-6, 128 },
+		{ "100G\nlatency=150us", VECTOR, (86000 / 383.0 + 4) * 300e-6, 384 },
+		{ "100G\nlatency=5ms", VECTOR, (86000 / 2047.0 + 4) * 10e-3, 2048 },
 		/* 825.6 packets are under way. */
-		{ "1G\nlatency=5ms", VECTOR, ONE_PASS + 2 * 10e-3, 827 },
-		/* The opening, the exponents and the values. */
-		{ "1T\nlatency=5ms", 1024, 3 * 10e-3, 2 },
+		{ "1G\nlatency=5ms", VECTOR, ONE_PASS + 4 * 10e-3, 827 },
+		/* The opening, the levels and the values. */
+		{ "1T\nlatency=5ms", 8192, 3 * 10e-3, 9 },
+		/* This one's levels fit the opening. Its 1,280 bytes take 11 ns. */
+		{ "1T\nlatency=5ms", 1024, 2 * 10e-3 + 11e-9, 2 },
 		/* This one fits the opening. */
 		{ "1T\nlatency=5ms", 64, 10e-3, 2 },
 	};
@@ -188,7 +190,7 @@ TEST(a_distant_parent_does_not_widen_the_window)
 	struct planned plan;
 
 	make_plan(&plan, text, VECTOR);
-	assert_near(plan.forecast.seconds, (100000 / 127.0 + 2) * 2e-3, 1e-9, text);
+	assert_near(plan.forecast.seconds, (86000 / 127.0 + 4) * 2e-3, 1e-9, text);
 	assert_int_equal(plan.forecast.bottleneck, BOTTLENECK_WINDOW);
 	free_plan(&plan);
 }
@@ -202,7 +204,7 @@ TEST(a_ring_crosses_each_link_once)
 	struct planned plan;
 
 	make_plan(&plan, text, 144800000);
-	assert_near(predict_ring(&plan.model), 2 * 7 / 8.0 * (4 * ONE_PASS + 2 * 1080e-6), 1e-9,
+	assert_near(predict_ring(&plan.model), 2 * 7 / 8.0 * (4 * 1.2112 + 2 * 1080e-6), 1e-9,
 		    text);
 	free_plan(&plan);
 }

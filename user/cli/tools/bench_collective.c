@@ -170,7 +170,7 @@ static int run_bench_collective(const struct args *args, json_object *result)
 		{ "warmups", "N", "untimed calls before them (default 1)", 'w' }, \
 		{ "type", "TYPE", "float32 (the default), bfloat16, int8 and so on", 'd' }, \
 		{ "op", "OP", "sum (the default), avg, min, max, band, bor, bxor", 'o' }, \
-		{ "precision", "PRECISION", "element, block or half (default WEIR_PRECISION, or element)", 0 }, \
+		{ "precision", "PRECISION", "level, element, block or half (default WEIR_PRECISION, or level)", 0 }, \
 		{ "density", "PERCENT", "of the grains have values, and the rest zeros (default 100)", 0 }, \
 		{ "grain", "N", "values that are zero or not together (default 32)", 0 }, \
 		{ "addr", "HOST[:PORT]", "the box (default WEIR_ADDR)", 0 }, \

@@ -179,7 +179,7 @@ static void add_notes(const struct report *report, json_object *result)
 	const struct cluster *cluster = &report->cluster;
 	double rate = 8 * (double)report->model.bytes / report->forecast.seconds;
 	/* The bound in docs/training/precision.md. */
-	double error = (double)cluster->ranks * (double)cluster->ranks * 0x1p-29;
+	double error = (double)cluster->ranks * (double)cluster->ranks * 0x1p-24;
 
 	if (report->ring_s < report->forecast.seconds)
 		put_note(result, "a ring would win here: %.3f ms against %.3f ms",
@@ -190,7 +190,7 @@ static void add_notes(const struct report *report, json_object *result)
 	if (error > NOTABLE_ERROR)
 		put_note(
 			result,
-			"with this many ranks a float32 sum may be off by %.2g times its largest term; float64 is far closer",
+			"with this many ranks a float32 sum may be off by %.3g times its largest term; element precision is 32 times closer, and float64 far more",
 			error);
 	if (rate > ONE_CORE_BITS_PER_S && !has_limits(cluster))
 		put_note(

@@ -16,8 +16,7 @@ const char *const op_names[OP_COUNT] = {
 };
 
 const char *const precision_names[PRECISION_COUNT] = {
-	[WEIR_PRECISION_DEFAULT] = "default",
-	[WEIR_PRECISION_BLOCK] = "block",
-	[WEIR_PRECISION_ELEMENT] = "element",
-	[WEIR_PRECISION_HALF] = "half",
+	[WEIR_PRECISION_DEFAULT] = "default", [WEIR_PRECISION_BLOCK] = "block",
+	[WEIR_PRECISION_ELEMENT] = "element", [WEIR_PRECISION_HALF] = "half",
+	[WEIR_PRECISION_LEVEL] = "level",
 };

@@ -7,7 +7,7 @@
 
 #define TYPE_COUNT	(WEIR_F64 + 1)
 #define OP_COUNT	(WEIR_BXOR + 1)
-#define PRECISION_COUNT (WEIR_PRECISION_HALF + 1)
+#define PRECISION_COUNT (WEIR_PRECISION_LEVEL + 1)
 
 struct type {
 	const char *name;

@@ -5,7 +5,8 @@
  * docs/training/precision.md has the arithmetic.
  *
  *   plain    integers, minima, maxima and copies, at their own width
- *   element  sums of floats, each under its own scale (the default)
+ *   element  sums of floats, each under its own scale
+ *   levels   the coarse scales of the default precision, and how to agree them in few bytes
  *   block    sums of floats, with one scale for each block of 32
  *   half     the same in 16-bit lanes
  *   codec    block's inner loops for float32: portable, AVX2 and NEON, all with the same bits

@@ -8,6 +8,16 @@
 #define OR(a, b)  ((a) | (b))
 #define XOR(a, b) ((a) ^ (b))
 
+/* The maxima of a byte's four lanes of two bits. */
+static inline __u8 max_twos(__u8 a, __u8 b)
+{
+	__u8 most = 0;
+
+	for (unsigned int mask = 3; mask <= UINT8_MAX; mask <<= 2)
+		most |= MAX((__u8)(a & mask), (__u8)(b & mask));
+	return most;
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): type is a type */
 #define CASE(kind, type, op)                                                              \
 	case WEIR_LANES_##kind:                                                           \
@@ -24,6 +34,7 @@ static VECTORIZED void combine(enum weir_lanes lanes, void *restrict sum, const 
 		CASE(ADD16, __u16, ADD);
 		CASE(ADD32, __u32, ADD);
 		CASE(ADD64, __u64, ADD);
+		CASE(MAX2, __u8, max_twos);
 		CASE(MAX8, __u8, MAX);
 		CASE(MAX16, __u16, MAX);
 		CASE(MAX32, __u32, MAX);

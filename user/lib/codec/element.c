@@ -3,6 +3,7 @@
 
 #include "common/util.h"
 #include "lib/codec/fixed_point.h"
+#include "lib/codec/levels.h"
 #include "lib/codec/widen.h"
 
 #define F32_NONFINITE 0xff
@@ -21,54 +22,144 @@ static void put_counted(const struct chunk *chunk, size_t index, int64_t signs)
 	put_nonfinite(chunk, index, (uint16_t)signs, signs >> NEGATIVE_SHIFT);
 }
 
-static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *exps)
+static inline uint8_t level_of(float value)
 {
+	const int32_t size = (int32_t)(bits_of_float(value) & INT32_MAX);
+	/* A subnormal's bits are its size in units of 2^-149. For a normal this is above 0. */
+	const int32_t below_normal = (int32_t)(bits_of_float((float)size) >> F32_EXP_SHIFT) - 149;
+	const int16_t above_offset =
+		(int16_t)((size >> F32_EXP_SHIFT) + MIN(below_normal, 0) - LEVEL_OFFSET);
+
+	return (uint16_t)(MAX(above_offset, 0) + LEVEL_STEP - 1) / LEVEL_STEP;
+}
+
+static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *restrict exps)
+{
+	const size_t count = chunk->count;
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
 
-	for (size_t i = 0, count = chunk->count; i < count; i++)
-		exps[i] = bits_of_float(values[i]) >> F32_EXP_SHIFT;
+	if (chunk->precision == WEIR_PRECISION_LEVEL)
+		for (size_t i = 0; i < count; i++)
+			exps[i] = level_of(values[i]);
+	else
+		for (size_t i = 0; i < count; i++)
+			exps[i] = bits_of_float(values[i]) >> F32_EXP_SHIFT;
 }
 
-static bool any_nonfinite(const uint8_t *exps, size_t count)
+/* How an agreed byte, be it an exponent or a level, gives the shift of codec_shift(). */
+struct grid {
+	int16_t origin, step;
+	uint8_t nonfinite;
+};
+
+static struct grid grid_of(const struct chunk *chunk)
 {
-	return memchr(exps, F32_NONFINITE, count);
+	const unsigned int ranks = chunk->ranks;
+	/*
+	 * While a lane holds every bit of the largest values, none rounds up to a power of two, and
+	 * so 2^h of them fit h bits of headroom. Element precision's bits are fixed without that
+	 * gain.
+	 */
+	const bool gains_bit = ranks > 1 && ranks <= 128 && powerof2(ranks);
+	const int origin = codec_shift(1, ranks) + 1;
+
+	if (chunk->precision != WEIR_PRECISION_LEVEL)
+		return (struct grid){ (int16_t)origin, 1, F32_NONFINITE };
+	return (struct grid){ (int16_t)(origin + gains_bit - LEVEL_OFFSET), LEVEL_STEP,
+			      LEVEL_NONFINITE };
 }
 
-static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *exps, int32_t *lanes)
+/* The shift, placed so that adding it to a double's bits multiplies that by 2^shift. */
+static inline uint64_t shift_bits(struct grid grid, uint8_t exp)
+{
+	return (uint64_t)(uint16_t)(grid.origin - grid.step * MAX(exp, 1)) << F64_EXP_SHIFT;
+}
+
+/*
+ * Lanes travel in pairs, as the signed number high * 2^32 + low, which the box adds in a single
+ * instruction. A negative low lane borrows one from the high lane, and this is that one.
+ */
+static inline uint64_t borrow_of(uint64_t pair)
+{
+	return (pair & 1U << 31) << 1;
+}
+
+static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *restrict exps,
+				  void *restrict payload)
 {
 	/* Doubles this large have no fraction, so the sum's low bits are the rounded integer. */
 	const double rounder = 0x1.8p52;
-	const unsigned int ranks = chunk->ranks;
+	const struct grid grid = grid_of(chunk);
+	const size_t count = chunk->count;
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
+	weir_word *pairs = payload;
+	int32_t *lanes = payload;
+	uint8_t highest = 0;
 
-	for (size_t i = 0; i < chunk->count; i++)
-		lanes[i] = (int32_t)bits_of_double(
-			values[i] * codec_pow2(codec_shift(exps[i], ranks)) + rounder);
-	if (!any_nonfinite(exps, chunk->count))
-		return;
-	for (size_t i = 0; i < chunk->count; i++)
-		if (exps[i] == F32_NONFINITE)
+	for (size_t i = 0; i < count; i++) {
+		double scale = double_of(bits_of_double(1) + shift_bits(grid, exps[i]));
+
+		lanes[i] = (int32_t)bits_of_double(values[i] * scale + rounder);
+		highest = MAX(highest, exps[i]);
+	}
+	for (size_t i = 0; highest == grid.nonfinite && i < count; i++)
+		if (exps[i] == grid.nonfinite)
 			lanes[i] = count_signs(values[i]);
+	if (count % 2)
+		lanes[count] = 0;
+	for (size_t i = 0; i < howmany(count, 2); i++)
+		pairs[i] -= borrow_of(pairs[i]);
 }
 
-static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *exps,
-				  const int32_t *lanes)
+/* Undoes the borrows, and says whether any element is NaN or infinite on some rank. */
+static inline __attribute__((always_inline)) bool
+unpack(size_t count, const uint8_t *exps, uint8_t nonfinite, const weir_word *pairs, int32_t *lanes)
 {
-	const double divisor = chunk_divisor(chunk);
-	double sums[CHUNK_FLOATS];
+	uint8_t highest = 0;
 
-	for (size_t i = 0; i < chunk->count; i++)
-		sums[i] = lanes[i] * codec_pow2(-codec_shift(exps[i], chunk->ranks));
-	for (size_t i = 0; divisor > 1 && i < chunk->count; i++)
-		sums[i] /= divisor;
-	narrow(chunk, sums);
-	keep_average_finite(chunk);
-	if (!any_nonfinite(exps, chunk->count))
+	for (size_t i = 0; i < howmany(count, 2); i++)
+		((weir_word *)lanes)[i] = pairs[i] + borrow_of(pairs[i]);
+	for (size_t i = 0; i < count; i++)
+		highest = MAX(highest, exps[i]);
+	/* Counts of infinities are unsigned: though their top bit is set, they have not borrowed.
+	 */
+	for (size_t i = 0; highest == nonfinite && i + 1 < count; i += 2)
+		if (exps[i] == nonfinite)
+			memcpy(&lanes[i], &pairs[i / 2], sizeof(*pairs));
+	return highest == nonfinite;
+}
+
+static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *restrict exps,
+				  const void *payload)
+{
+	const unsigned int divisor = chunk_divisor(chunk);
+	/* Element precision's bits are those of a division, which is far slower than a product. */
+	const bool divides = chunk->precision != WEIR_PRECISION_LEVEL && !powerof2(divisor);
+	const uint64_t factor = bits_of_double(divides ? 1 : 1.0 / divisor);
+	const struct grid grid = grid_of(chunk);
+	const size_t count = chunk->count;
+	int32_t lanes[CHUNK_FLOATS] __attribute__((aligned(WEIR_LINE)));
+	const bool any_nonfinite = unpack(count, exps, grid.nonfinite, payload, lanes);
+	double sums[CHUNK_FLOATS];
+	float *out = chunk->out;
+
+	if (!count)
 		return;
-	for (size_t i = 0; i < chunk->count; i++)
-		if (exps[i] == F32_NONFINITE)
+	if (chunk->type == WEIR_F32 && !divides) {
+		for (size_t i = 0; i < count; i++)
+			out[i] = (float)(lanes[i] * double_of(factor - shift_bits(grid, exps[i])));
+	} else {
+		for (size_t i = 0; i < count; i++)
+			sums[i] = lanes[i] * double_of(factor - shift_bits(grid, exps[i]));
+		for (size_t i = 0; divides && i < count; i++)
+			sums[i] /= divisor;
+		narrow(chunk, sums);
+	}
+	keep_average_finite(chunk);
+	for (size_t i = 0; any_nonfinite && i < count; i++)
+		if (exps[i] == grid.nonfinite)
 			put_counted(chunk, i, lanes[i]);
 }
 
@@ -136,10 +227,15 @@ static void get_doubles(const struct chunk *chunk, const uint16_t *exps, const i
 
 void element_scan(const struct chunk *chunk, void *exps)
 {
-	if (chunk->type == WEIR_F64)
+	if (chunk->type == WEIR_F64) {
 		scan_doubles(chunk, exps);
-	else
-		scan_floats(chunk, exps);
+		return;
+	}
+	for (size_t first = 0; first < chunk->count; first += CHUNK_FLOATS) {
+		struct chunk part = chunk_part(*chunk, first, CHUNK_FLOATS);
+
+		scan_floats(&part, exps + first);
+	}
 }
 
 void element_put(const struct chunk *chunk, const void *exps, void *payload)
@@ -166,16 +262,12 @@ union exps {
 	uint16_t doubles[SMALL_VALUES / 2];
 };
 
-union lanes {
-	int32_t floats[SMALL_VALUES];
-	int64_t doubles[SMALL_VALUES / 2];
-};
-
 void element_sum_locally(const struct chunk *chunk, size_t stride)
 {
 	const bool doubles = chunk->type == WEIR_F64;
 	union exps largest = { 0 }, exps = { 0 };
-	union lanes sums = { 0 }, lanes = { 0 };
+	const size_t words = element_wire_bytes(chunk) / sizeof(weir_word);
+	weir_word sums[SMALL_VALUES / 2] = { 0 }, lanes[SMALL_VALUES / 2] = { 0 };
 	struct chunk one = *chunk;
 
 	for (size_t rank = 0; rank < chunk->ranks; rank++) {
@@ -189,12 +281,9 @@ void element_sum_locally(const struct chunk *chunk, size_t stride)
 	}
 	for (size_t rank = 0; rank < chunk->ranks; rank++) {
 		one.in = chunk->in + rank * stride;
-		element_put(&one, &largest, &lanes);
-		for (size_t i = 0; i < chunk->count; i++)
-			if (doubles)
-				sums.doubles[i] += lanes.doubles[i];
-			else
-				sums.floats[i] += lanes.floats[i];
+		element_put(&one, &largest, lanes);
+		for (size_t i = 0; i < words; i++)
+			sums[i] += lanes[i];
 	}
-	element_get(chunk, &largest, &sums);
+	element_get(chunk, &largest, sums);
 }

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Sums in element precision: each float becomes fixed point under its own exponent, the largest
- * that the element has on any rank. A round of maxima agrees those exponents first. If one shows
- * that an element is NaN or infinite somewhere, that element's lane counts infinities instead.
+ * Sums in element and level precision: each float becomes fixed point under its own exponent, the
+ * largest that the element has on any rank, or under its own level (see levels.h). The ranks agree
+ * those first. If one shows that an element is NaN or infinite somewhere, that element's lane
+ * counts infinities instead. Payloads are added as 64-bit words.
  */
 #pragma once
 
+#include "common/util.h"
 #include "lib/codec/chunk.h"
 
 /* A value's lane is this many times as wide as its exponent. */
@@ -16,8 +18,25 @@ static inline size_t element_lane_bytes(enum weir_type type)
 	return type == WEIR_F64 ? sizeof(int64_t) : sizeof(int32_t);
 }
 
-/* A chunk's lanes must fit a payload. */
+/* The lanes are padded to a whole word. */
+static inline size_t element_wire_bytes(const struct chunk *chunk)
+{
+	return roundup(chunk->count * element_lane_bytes(chunk->type), sizeof(weir_word));
+}
+
+static inline size_t element_exponent_bytes(enum weir_type type, size_t values)
+{
+	return values * (element_lane_bytes(type) / ELEMENT_RATIO);
+}
+
+static inline enum weir_lanes element_exponent_lanes(enum weir_type type)
+{
+	return type == WEIR_F64 ? WEIR_LANES_MAX16 : WEIR_LANES_MAX8;
+}
+
+/* In level precision, exps are levels. */
 void element_scan(const struct chunk *chunk, void *exps);
+/* For these, a chunk's lanes must fit a payload. */
 void element_put(const struct chunk *chunk, const void *exps, void *payload);
 void element_get(const struct chunk *chunk, const void *exps, const void *payload);
 

@@ -15,14 +15,17 @@
 #define F64_EXP_SHIFT 52
 
 /*
- * Marks a function whose plain loops gain from AVX2. It is built twice, and one version is chosen
- * when the library loads. That is left off with clang 14, where other files cannot call such a
- * function, and with ThreadSanitizer, which is not yet running when the choice is made.
+ * Marks a function whose plain loops gain from wide vectors. It is built for AVX-512, for AVX2 and
+ * for any CPU, and one version is chosen when the library loads. That is left off with clang 14,
+ * where other files cannot call such a function, and with ThreadSanitizer, which is not yet running
+ * when the choice is made. gcc can choose by an architecture's level from version 12.
  */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define VECTORIZED __attribute__((target_clones("avx2", "default")))
-#else
+#if !defined(__x86_64__) || defined(__clang__) || defined(__SANITIZE_THREAD__)
 #define VECTORIZED
+#elif __GNUC__ >= 12
+#define VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
 #endif
 
 /*
@@ -59,10 +62,15 @@ static inline float float_of(uint32_t bits)
 	return REINTERPRET(uint32_t, float, bits);
 }
 
+static inline double double_of(uint64_t bits)
+{
+	return REINTERPRET(uint64_t, double, bits);
+}
+
 /* 2^n from its bits, since ldexp() would bring in libm. */
 static inline double codec_pow2(int n)
 {
-	return REINTERPRET(uint64_t, double, (uint64_t)(n + F64_BIAS) << F64_EXP_SHIFT);
+	return double_of((uint64_t)(n + F64_BIAS) << F64_EXP_SHIFT);
 }
 
 static inline float codec_pow2f(int n)

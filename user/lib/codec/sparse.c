@@ -7,6 +7,7 @@
 
 #define PIECE_VALUES ((size_t)PIECE_BLOCKS * CODEC_BLOCK)
 #define SAMPLES	     128
+#define DENSITY_BITS 32
 /* A span with fewer pieces than this would mostly send part-filled packets. */
 #define USUAL_PIECES 8
 
@@ -55,17 +56,40 @@ static bool has_values(const struct chunk *whole, const void *source, size_t blo
 	return (any | word) & counted;
 }
 
-bool sparse_is_worthwhile(const struct chunk *whole)
+/* The samples are unevenly spaced, so that a regular pattern cannot mislead them. */
+static bool sample_has_values(const struct chunk *whole, size_t index, uint64_t counted)
+{
+	size_t stride = whole->count / CODEC_BLOCK / SAMPLES;
+
+	return has_values(whole, whole->in,
+			  index * stride + (index * 0x9e3779b97f4a7c15 >> 32) % stride, counted);
+}
+
+/*
+ * Level precision sends a dense vector in fewer bytes for each value than a sparse one. So it does
+ * not do for each rank to have zeros of its own: many of the same blocks must be zero on all.
+ */
+uint32_t sparse_density(const struct chunk *whole)
 {
 	const uint64_t counted = bits_that_count(whole);
-	size_t stride = whole->count / CODEC_BLOCK / SAMPLES;
 	unsigned int zeros = 0;
+	uint32_t density = 0;
 
-	/* The samples are unevenly spaced, so that a regular pattern cannot mislead them. */
+	if (whole->precision == WEIR_PRECISION_LEVEL) {
+		for (size_t bit = 0; bit < DENSITY_BITS; bit++)
+			density |= (uint32_t)sample_has_values(whole, bit * SAMPLES / DENSITY_BITS,
+							       counted)
+				   << bit;
+		return density;
+	}
 	for (size_t i = 0; i < SAMPLES && zeros < SAMPLES / 8; i++)
-		zeros += !has_values(whole, whole->in,
-				     i * stride + (i * 0x9e3779b97f4a7c15 >> 32) % stride, counted);
-	return zeros == SAMPLES / 8;
+		zeros += !sample_has_values(whole, i, counted);
+	return zeros == SAMPLES / 8 ? 0 : SPARSE_NEVER;
+}
+
+bool sparse_is_worthwhile(uint32_t density)
+{
+	return __builtin_popcount(density) <= DENSITY_BITS * 5 / 8;
 }
 
 size_t sparse_spans(size_t count, unsigned int window)

@@ -26,8 +26,12 @@ struct batch {
 	unsigned int first, end, blocks;
 };
 
-/* Whether at least an eighth of a sample of a whole vector's blocks is zero. */
-bool sparse_is_worthwhile(const struct chunk *whole);
+/* A density that rules out skipping zeros. */
+#define SPARSE_NEVER UINT32_MAX
+
+/* Samples a whole vector. The OR of all ranks' densities says whether to skip its zeros. */
+uint32_t sparse_density(const struct chunk *whole);
+bool sparse_is_worthwhile(uint32_t density);
 size_t sparse_spans(size_t count, unsigned int window);
 
 void span_init(struct span *span, struct chunk whole, size_t index, size_t spans);

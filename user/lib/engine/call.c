@@ -112,8 +112,10 @@ static enum weir_precision effective_precision(const struct call *call)
 {
 	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
 		return WEIR_PRECISION_DEFAULT;
+	if (call->type == WEIR_F64)
+		return WEIR_PRECISION_ELEMENT;
 	/* Neighbouring elements may be unrelated, so they share a scale only on request. */
-	return call->precision && call->type != WEIR_F64 ? call->precision : WEIR_PRECISION_ELEMENT;
+	return call->precision ?: WEIR_PRECISION_LEVEL;
 }
 
 static int prepare_parts(struct call *call, const struct session *session)
@@ -140,7 +142,7 @@ static int prepare_parts(struct call *call, const struct session *session)
 
 /*
  * With a quorum the opening has no room for values, so even a small call takes data rounds. It gets
- * element precision, so that its bits are the same as without a quorum.
+ * no blocks, so that its bits are the same as without a quorum.
  */
 static int prepare_quorum(struct call *call, const struct session *session)
 {
@@ -150,7 +152,7 @@ static int prepare_quorum(struct call *call, const struct session *session)
 		return fail(EINVAL, "only a sum or an average can do without some ranks");
 	if (!call->parts && session->quorum)
 		call->partitions = session->size;
-	if (!err && call->partitions && call->precision &&
+	if (!err && call->partitions && call_has_blocks(call) &&
 	    call->count <= SMALL_CALL_BYTES / call->partitions / types[call->type].bytes)
 		call->precision = WEIR_PRECISION_ELEMENT;
 	return err;

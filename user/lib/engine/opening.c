@@ -34,6 +34,11 @@ static size_t units_scaled(const struct task *task)
 		   task->session->payload / scales_bytes(task));
 }
 
+static size_t segment_exponent_bytes(const struct task *task)
+{
+	return element_exponent_bytes(task->call.type, task->call.count);
+}
+
 static size_t payload_bytes(const struct task *task)
 {
 	switch (task->opening) {
@@ -43,6 +48,9 @@ static size_t payload_bytes(const struct task *task)
 		return vector_bytes(task) * task->session->size;
 	case OPENING_SCALES:
 		return units_scaled(task) * scales_bytes(task);
+	case OPENING_EXPONENTS:
+		return segment_exponent_bytes(task) *
+		       call_segments(&task->call, task->session->size);
 	case OPENING_ASSIGNMENTS:
 		return packet_assignments_length(task->session);
 	default:
@@ -71,27 +79,37 @@ static void put_scales(const struct codec *codec, const struct task *task, void 
 	}
 }
 
+static void put_exponents(const struct task *task, void *payload)
+{
+	for (unsigned int i = 0; i < call_segments(&task->call, task->session->size); i++) {
+		struct chunk chunk = task_segment(task, i);
+
+		element_scan(&chunk, payload + i * segment_exponent_bytes(task));
+	}
+}
+
 /* Where values are only copied, the other ranks send zeros, so any addition will do. */
 static enum weir_lanes lanes_for(const struct task *task)
 {
 	if (task->opening == OPENING_SCALES)
 		return WEIR_LANES_MAX8;
+	if (task->opening == OPENING_EXPONENTS)
+		return element_exponent_lanes(task->call.type);
 	if (task->opening == OPENING_WHOLE && call_reduces(&task->call))
 		return plain_lanes(task->call.type, task->call.op);
 	return WEIR_LANES_ADD64;
 }
 
-/* Whether some source has too few zero blocks to gain from leaving them out. */
-static bool is_dense(const struct task *task)
+static uint32_t density_of(const struct task *task)
 {
 	struct chunk whole = task_segment(task, 0);
+	uint32_t density = 0;
 
 	for (unsigned int i = 0; i < task->source_count; i++) {
 		whole.in = task->sources[i];
-		if (!sparse_is_worthwhile(&whole))
-			return true;
+		density |= sparse_density(&whole);
 	}
-	return false;
+	return density;
 }
 
 void opening_send(struct rounds *rounds, const struct codec *codec, const struct task *task,
@@ -103,18 +121,21 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 	void *payload = packet_payload(packet);
 
 	packet->meta.opening.call = call_describe(&task->call, session->rank);
-	packet->meta.opening.dense = !skips_zeros || !task_may_be_sparse(task) || is_dense(task);
+	packet->meta.opening.dense =
+		skips_zeros && task_may_be_sparse(task) ? density_of(task) : SPARSE_NEVER;
 	if (task->opening == OPENING_ASSIGNMENTS) {
 		packet->route = WEIR_FLAG_QUORUM;
 		packet->meta.opening.held = task->held;
 	}
-	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && task->opening != OPENING_SCALES)
+	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && !opening_agrees_scales(task))
 		packet->route = task_direction(task, 0);
 	memset(payload, 0, length);
 	if (task->opening == OPENING_WHOLE)
 		put_whole(task, payload);
 	else if (task->opening == OPENING_SCALES)
 		put_scales(codec, task, payload);
+	else if (task->opening == OPENING_EXPONENTS)
+		put_exponents(task, payload);
 	else if (task->opening == OPENING_GATHERED)
 		memcpy(payload + session->rank * vector_bytes(task), task->call.in,
 		       vector_bytes(task));
@@ -176,7 +197,7 @@ void opening_finish(struct task *task, const struct result *result)
 		get_small(task, result->payload);
 	if (task->opening == OPENING_ASSIGNMENTS)
 		task_assign(task, read_assignments(task->session, result));
-	if (!result->hdr->meta.opening.dense && task_may_be_sparse(task))
+	if (sparse_is_worthwhile(result->hdr->meta.opening.dense) && task_may_be_sparse(task))
 		task_make_sparse(task);
 	task_pack_small_allgather(task);
 }
@@ -189,4 +210,12 @@ bool opening_scales(const struct task *task, const void *payload, size_t unit,
 	*scales = (struct weir_scales){ 0 };
 	memcpy(scales, payload + unit * scales_bytes(task), scales_bytes(task));
 	return true;
+}
+
+const void *opening_exponents(const struct task *task, const void *payload, size_t unit)
+{
+	size_t offset = task_unit(task, unit).in - task->call.in;
+
+	return payload +
+	       element_exponent_bytes(task->call.type, offset / types[task->call.type].bytes);
 }

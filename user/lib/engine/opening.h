@@ -19,3 +19,11 @@ void opening_finish(struct task *task, const struct result *result);
 /* Copies a unit's scales out of that result's payload. Returns false if it does not have them. */
 bool opening_scales(const struct task *task, const void *payload, size_t unit,
 		    struct weir_scales *scales);
+/* Where that payload has a unit's exponents, if the opening is one that carries them. */
+const void *opening_exponents(const struct task *task, const void *payload, size_t unit);
+
+/* Whether the data rounds need that payload. */
+static inline bool opening_agrees_scales(const struct task *task)
+{
+	return task->opening == OPENING_SCALES || task->opening == OPENING_EXPONENTS;
+}

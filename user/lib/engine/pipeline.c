@@ -15,6 +15,7 @@ int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_z
 		.skips_zeros = skips_zeros,
 		.backlog.limit = backlog_bytes,
 		.codec = codec_list()[0],
+		.section_chunks = SECTION_CHUNKS,
 		.cursors = calloc(session->window, sizeof(struct slot_cursor)),
 		.agreed = calloc(session->window, session->payload),
 		.openings = calloc(PIPELINE_DEPTH, session->payload),
@@ -36,6 +37,7 @@ int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_z
 void pipeline_free(struct pipeline *pipeline)
 {
 	backlog_free(&pipeline->backlog);
+	streams_free(pipeline->streams);
 	free(pipeline->cursors);
 	free(pipeline->agreed);
 	free(pipeline->openings);
@@ -125,9 +127,7 @@ static void give_work(const struct pipeline *pipeline, struct slot_cursor *curso
 {
 	for (struct task *task = pipeline->first; task != pipeline->unopened && !cursor->task;
 	     task = task->next) {
-		struct weir_scales scales;
 		size_t unit;
-		bool scaled;
 
 		if (task->number <= cursor->passed || cursor->slot > task->window)
 			continue;
@@ -135,9 +135,37 @@ static void give_work(const struct pipeline *pipeline, struct slot_cursor *curso
 		if (unit >= task->units)
 			continue;
 		cursor->passed = task->number;
-		scaled = opening_scales(task, opening_of(pipeline, task), unit, &scales);
-		slot_cursor_start(cursor, task, unit, scaled ? &scales : NULL);
+		slot_cursor_start(cursor, task, unit, opening_of(pipeline, task));
 	}
+}
+
+/* In the order of their units, so that consecutive slots' packets follow each other. */
+static void resume_waiting(const struct pipeline *pipeline, const struct task *task)
+{
+	struct slot_cursor *const cursors = pipeline->cursors, *first = NULL;
+
+	for (struct slot_cursor *cursor = cursors; cursor < cursors + task->window; cursor++)
+		if (cursor->task == task && cursor->waits &&
+		    (!first || place_precedes(cursor->place, first->place)))
+			first = cursor;
+	for (size_t i = 0; first && i < task->window; i++) {
+		struct slot_cursor *cursor = &cursors[(first - cursors + i) % task->window];
+
+		if (cursor->task != task || !cursor->waits)
+			continue;
+		slot_cursor_resume(cursor);
+		give_work(pipeline, cursor);
+	}
+}
+
+/*
+ * A stream sends fewer bytes, but takes two more round trips to start. That does not pay for a call
+ * that is short, or that fits the window and so waits for the network more than it loads it.
+ */
+static bool gains_from_stream(const struct pipeline *pipeline, const struct task *task)
+{
+	return task->call.precision == WEIR_PRECISION_LEVEL && task->units && !task->sparse &&
+	       task_chunks(task) >= MAX(task->window + 1, pipeline->section_chunks / 2);
 }
 
 static void finish_opening(struct pipeline *pipeline, const struct result *result)
@@ -154,8 +182,11 @@ static void finish_opening(struct pipeline *pipeline, const struct result *resul
 		return;
 	}
 	opening_finish(task, result);
-	if (task->opening == OPENING_SCALES)
+	if (opening_agrees_scales(task))
 		memcpy(opening_of(pipeline, task), result->payload, result->length);
+	else if (gains_from_stream(pipeline, task))
+		pipeline->failure =
+			stream_start(&pipeline->streams, task, pipeline->section_chunks);
 
 	/* Unit 0 goes to the slot after the previous call's last, which will be free first. */
 	task->units_left = task->units;
@@ -192,6 +223,7 @@ static void take_opening(struct pipeline *pipeline, const struct result *result,
 void pipeline_receive(struct pipeline *pipeline, const struct result *result, uint64_t now)
 {
 	struct slot_cursor *cursor;
+	const struct task *task;
 
 	if (result->slot == WEIR_OPENING_SLOT) {
 		take_opening(pipeline, result, now);
@@ -199,7 +231,9 @@ void pipeline_receive(struct pipeline *pipeline, const struct result *result, ui
 	}
 	cursor = &pipeline->cursors[result->slot - 1];
 	pipeline->stalled_ns = now;
-	slot_cursor_advance(cursor, result);
+	task = cursor->task;
+	if (slot_cursor_advance(cursor, result))
+		resume_waiting(pipeline, task);
 	give_work(pipeline, cursor);
 }
 

@@ -9,6 +9,7 @@
  *   pipeline     opens tasks, deals their units to the slots, and hands them back in order
  *   opening      fills and reads a call's first round
  *   slot_cursor  takes one data slot through the rounds of its units
+ *   stream       orders the rounds of a long call in level precision
  *   backlog      keeps the results of calls that went ahead without this rank
  *   failover     sits in front of the pipeline if there is a standby, so that calls can be repeated
  *
@@ -29,6 +30,9 @@ struct pipeline {
 	struct slot_cursor *cursors; /* one for each data slot */
 	void *agreed;		     /* the cursors' buffers of that name */
 	void *openings;		     /* for each open call, the payload of its opening's result */
+	struct stream *streams;
+	/* The fewest chunks in a stream's section. Tests lower it, to get many from short calls. */
+	size_t section_chunks;
 
 	struct task *first, *last;
 	struct task *unopened; /* the first task that is not open yet */

@@ -8,6 +8,7 @@
 #include "lib/codec/combine.h"
 #include "lib/codec/element.h"
 #include "lib/codec/plain.h"
+#include "lib/engine/opening.h"
 
 /* Scratch space for a packet, or for a chunk's values, which never take more than a payload. */
 union room {
@@ -40,13 +41,13 @@ static struct chunk slice_of(const struct slot_cursor *cursor, struct chunk part
 
 static size_t exponent_bytes(const struct slot_cursor *cursor, size_t values)
 {
-	return values * element_lane_bytes(cursor->task->call.type) / ELEMENT_RATIO;
+	return element_exponent_bytes(cursor->task->call.type, values);
 }
 
 static struct format format_of(const struct slot_cursor *cursor)
 {
 	const struct chunk *part = &cursor->part.chunk;
-	bool doubles = part->type == WEIR_F64;
+	struct chunk slice;
 
 	switch (cursor->round) {
 	case ROUND_MAP:
@@ -61,12 +62,11 @@ static struct format format_of(const struct slot_cursor *cursor)
 	case ROUND_BLOCKS:
 		return (struct format){ block_lanes(part), block_wire_bytes(part) };
 	case ROUND_EXPONENTS:
-		return (struct format){ doubles ? WEIR_LANES_MAX16 : WEIR_LANES_MAX8,
+		return (struct format){ element_exponent_lanes(part->type),
 					exponent_bytes(cursor, part->count) };
 	default:
-		return (struct format){ doubles ? WEIR_LANES_ADD64 : WEIR_LANES_ADD32,
-					slice_of(cursor, *part, cursor->done).count *
-						element_lane_bytes(part->type) };
+		slice = slice_of(cursor, *part, cursor->done);
+		return (struct format){ WEIR_LANES_ADD64, element_wire_bytes(&slice) };
 	}
 }
 
@@ -100,14 +100,11 @@ static void fill(const struct slot_cursor *cursor, const void *source, struct we
 		block_scan(cursor->codec, &chunk, &packet->meta.scales);
 		break;
 	case ROUND_EXPONENTS:
-		for (size_t first = 0; first < chunk.count; first += slice.count) {
-			slice = slice_of(cursor, chunk, first);
-			element_scan(&slice, payload + exponent_bytes(cursor, first));
-		}
+		element_scan(&chunk, payload);
 		break;
-	case ROUND_ELEMENTS:
+	default:
 		slice = slice_of(cursor, chunk, cursor->done);
-		element_put(&slice, cursor->agreed + exponent_bytes(cursor, cursor->done), payload);
+		element_put(&slice, cursor->exps + exponent_bytes(cursor, cursor->done), payload);
 	}
 }
 
@@ -139,7 +136,7 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 
 	cursor->round = round;
 	format = format_of(cursor);
-	length = roundup(format.bytes, WEIR_LINE);
+	length = task->stream ? task->session->payload : roundup(format.bytes, WEIR_LINE);
 	packet = cursor->rounds->prepare(cursor->rounds, cursor->slot, format.lanes);
 	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
 	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
@@ -154,13 +151,24 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 	cursor->rounds->submit(cursor->rounds, cursor->slot, length);
 }
 
+static void send_levels(struct slot_cursor *cursor)
+{
+	struct rounds *rounds = cursor->rounds;
+	struct weir_hdr *packet =
+		rounds->prepare(rounds, cursor->slot, stream_lanes(cursor->place));
+
+	cursor->round = ROUND_LEVELS;
+	stream_put(cursor->task->stream, cursor->place, packet_payload(packet));
+	rounds->submit(rounds, cursor->slot, rounds->session.payload);
+}
+
 static void get_values(const struct slot_cursor *cursor, const struct chunk *chunk,
 		       const void *payload)
 {
 	if (cursor->round == ROUND_BLOCKS)
 		block_get(cursor->codec, chunk, &cursor->scales, payload, cursor->agreed);
 	else if (cursor->round == ROUND_ELEMENTS)
-		element_get(chunk, cursor->agreed + exponent_bytes(cursor, cursor->done), payload);
+		element_get(chunk, cursor->exps + exponent_bytes(cursor, cursor->done), payload);
 	else if (chunk->in && !call_reduces(&cursor->task->call))
 		/* The box does not send a rank its own segment of an allgather. */
 		memmove(chunk->out, chunk->in, chunk->count * types[chunk->type].bytes);
@@ -208,6 +216,8 @@ static enum round_kind first_round(const struct slot_cursor *cursor)
 {
 	if (call_has_blocks(&cursor->task->call))
 		return cursor->scales.nonfinite ? ROUND_CLASSES : ROUND_BLOCKS;
+	if (cursor->task->opening == OPENING_EXPONENTS)
+		return ROUND_ELEMENTS;
 	return cursor->task->call.precision ? ROUND_EXPONENTS : ROUND_PLAIN;
 }
 
@@ -217,6 +227,9 @@ static void start_part(struct slot_cursor *cursor, struct part part, bool has_sc
 	cursor->next = cursor->task->sparse ? batch_part(cursor, part.batch.end) :
 					      unit_part(cursor, next_unit(cursor));
 	cursor->done = 0;
+	cursor->exps = cursor->task->opening == OPENING_EXPONENTS ?
+			       opening_exponents(cursor->task, cursor->opening, cursor->unit) :
+			       cursor->agreed;
 	send_round(cursor, has_scales || !call_has_blocks(&cursor->task->call) ?
 				   first_round(cursor) :
 				   ROUND_SCALES);
@@ -228,17 +241,41 @@ static void start_span(struct slot_cursor *cursor)
 	send_round(cursor, ROUND_MAP);
 }
 
+void slot_cursor_resume(struct slot_cursor *cursor)
+{
+	const struct stream *stream = cursor->task->stream;
+	enum readiness readiness = stream ? stream_seek(stream, &cursor->place) : UNIT_NONE;
+
+	cursor->waits = readiness == UNIT_WAITS;
+	if (readiness == UNIT_NONE)
+		cursor->task = NULL;
+	if (readiness != UNIT_READY)
+		return;
+	if (cursor->place.stage != STAGE_VALUES) {
+		send_levels(cursor);
+		return;
+	}
+	cursor->unit = stream_chunk(stream, cursor->place);
+	cursor->part = unit_part(cursor, cursor->unit);
+	cursor->exps = stream_levels(stream, cursor->place);
+	cursor->done = 0;
+	send_round(cursor, ROUND_ELEMENTS);
+}
+
 void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
-		       const struct weir_scales *scales)
+		       const void *opening)
 {
 	cursor->task = task;
 	cursor->unit = unit;
-	if (scales)
-		cursor->scales = *scales;
-	if (task->sparse)
+	cursor->opening = opening;
+	cursor->place = (struct place){ .index = unit };
+	if (task->stream)
+		slot_cursor_resume(cursor);
+	else if (task->sparse)
 		start_span(cursor);
 	else
-		start_part(cursor, unit_part(cursor, unit), scales);
+		start_part(cursor, unit_part(cursor, unit),
+			   opening_scales(task, opening, unit, &cursor->scales));
 }
 
 static void finish_unit(struct slot_cursor *cursor)
@@ -261,8 +298,22 @@ static void continue_span(struct slot_cursor *cursor, struct part part, bool has
 		finish_unit(cursor);
 }
 
-void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result)
+static bool advance_in_stream(struct slot_cursor *cursor, const void *payload)
 {
+	bool ends_stage;
+
+	if (cursor->round == ROUND_ELEMENTS)
+		take_values(cursor, payload);
+	ends_stage = stream_get(cursor->task->stream, cursor->place, payload);
+	cursor->place.index += cursor->task->window;
+	slot_cursor_resume(cursor);
+	return ends_stage;
+}
+
+bool slot_cursor_advance(struct slot_cursor *cursor, const struct result *result)
+{
+	if (cursor->task->stream)
+		return advance_in_stream(cursor, result->payload);
 	switch (cursor->round) {
 	case ROUND_MAP:
 		span_get_map(&cursor->span, result->payload);
@@ -287,4 +338,5 @@ void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result
 		else
 			finish_unit(cursor);
 	}
+	return false;
 }

@@ -5,7 +5,8 @@
  *
  *   plain values       PLAIN
  *   block or half      [SCALES] [CLASSES] BLOCKS
- *   element precision  EXPONENTS, then ELEMENTS up to ELEMENT_RATIO times
+ *   element or level   [EXPONENTS], then ELEMENTS up to ELEMENT_RATIO times
+ *   a stream           LEVELS or ELEMENTS, as stream.h deals them
  *
  * A sparse unit starts with MAP, and then sends its nonzero blocks in batches, each as above. A new
  * wire format needs a kind here, a case in format_of(), fill() and get_values(), and a place in
@@ -15,7 +16,7 @@
 
 #include "lib/base/transport.h"
 #include "lib/codec/sparse.h"
-#include "lib/engine/task.h"
+#include "lib/engine/stream.h"
 
 /* What the round in flight carries. */
 enum round_kind {
@@ -25,6 +26,7 @@ enum round_kind {
 	ROUND_CLASSES, /* which of a chunk's values are NaN or infinite, if any is */
 	ROUND_BLOCKS,  /* a chunk's values, and the scales of the slot's next chunk */
 	ROUND_EXPONENTS,
+	ROUND_LEVELS, /* a unit of one of the stages that agree a stream's levels */
 	ROUND_ELEMENTS,
 };
 
@@ -39,19 +41,26 @@ struct slot_cursor {
 	const struct codec *codec;
 	unsigned int slot;
 
-	struct task *task; /* NULL while it is idle */
-	uint64_t passed;   /* the number of the last task that it has started */
+	struct task *task;   /* NULL while it is idle */
+	uint64_t passed;     /* the number of the last task that it has started */
+	const void *opening; /* the payload of the result that opened the task */
 	size_t unit;
 	struct part part, next;
 	size_t done; /* how many of the part's values have their result */
 	enum round_kind round;
 	struct weir_scales scales;
-	__u8 *agreed; /* the part's classes or exponents, as the ranks have agreed them */
+	__u8 *agreed;	  /* the part's classes or exponents, as the ranks have agreed them */
+	const __u8 *exps; /* the part's exponents: there, in the opening or in the stream */
 	struct span span;
+	struct place place; /* in the task's stream */
+	bool waits;	    /* for a stage of that stream to end, with no round in flight */
 };
 
-/* scales is NULL unless the opening gave them. */
 void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
-		       const struct weir_scales *scales);
-/* Takes a round's result and sends the next round, or else becomes idle. */
-void slot_cursor_advance(struct slot_cursor *cursor, const struct result *result);
+		       const void *opening);
+/*
+ * Takes a round's result and sends the next round, or else waits or becomes idle. Returns true if
+ * the result has ended a stage of a stream, whose waiting cursors must then be resumed.
+ */
+bool slot_cursor_advance(struct slot_cursor *cursor, const struct result *result);
+void slot_cursor_resume(struct slot_cursor *cursor);

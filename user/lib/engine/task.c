@@ -10,7 +10,8 @@
 
 static enum opening choose_opening(const struct call *call, const struct session *session)
 {
-	size_t bytes = call->count * types[call->type].bytes * call_segments(call, session->size);
+	size_t values = call->count * call_segments(call, session->size);
+	size_t bytes = values * types[call->type].bytes;
 
 	if (call->partitions)
 		return OPENING_ASSIGNMENTS;
@@ -20,7 +21,10 @@ static enum opening choose_opening(const struct call *call, const struct session
 		return bytes <= session->payload ? OPENING_WHOLE : OPENING_BARE;
 	if (bytes <= SMALL_CALL_BYTES / session->size)
 		return OPENING_GATHERED;
-	return call_has_blocks(call) ? OPENING_SCALES : OPENING_BARE;
+	if (call_has_blocks(call))
+		return OPENING_SCALES;
+	return element_exponent_bytes(call->type, values) <= session->payload ? OPENING_EXPONENTS :
+										OPENING_BARE;
 }
 
 static size_t values_in_round(const struct call *call, const struct session *session)
@@ -56,7 +60,6 @@ static void find_sources(struct task *task, const struct session *session)
 int task_init(struct task *task, const struct call *call, const struct session *session)
 {
 	unsigned int segments = call_segments(call, session->size);
-	size_t chunks;
 	int err;
 
 	*task = (struct task){ .call = *call, .session = session };
@@ -72,11 +75,23 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	task->chunk_values = values_in_round(call, session);
 	task->unit_values = task->chunk_values;
 	/* One round of exponents can serve several of values, if that leaves no slot idle. */
-	chunks = howmany(call->count, task->chunk_values) * segments;
-	if (call->precision == WEIR_PRECISION_ELEMENT)
-		task->unit_values *= MAX(MIN(chunks / session->window, ELEMENT_RATIO), 1);
+	if (call->precision && !call_has_blocks(call))
+		task->unit_values *=
+			MAX(MIN(task_chunks(task) / session->window, ELEMENT_RATIO), 1);
 	task->units = howmany(call->count, task->unit_values) * segments;
 	return err;
+}
+
+size_t task_chunks(const struct task *task)
+{
+	return howmany(task->call.count, task->chunk_values) *
+	       call_segments(&task->call, task->session->size);
+}
+
+void task_deal_chunks(struct task *task)
+{
+	task->unit_values = task->chunk_values;
+	task->units = task_chunks(task);
 }
 
 void task_assign(struct task *task, struct coverage coverage)

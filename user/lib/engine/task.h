@@ -16,6 +16,7 @@ enum opening {
 	OPENING_WHOLE,	     /* all of a small call's plain values, for the box to combine */
 	OPENING_GATHERED,    /* every rank's few floats side by side, for each to add up */
 	OPENING_SCALES,	     /* the scales of the first units, which saves them a round */
+	OPENING_EXPONENTS,   /* the same, where each element has its own and all of them fit */
 	OPENING_ASSIGNMENTS, /* room for the box to say who adds which partitions */
 };
 
@@ -31,7 +32,8 @@ struct task {
 	size_t chunk_values; /* how many elements one round carries */
 	size_t unit_values;
 	size_t units;
-	bool sparse; /* its units are the spans of codec/sparse.h */
+	bool sparse;	       /* its units are the spans of codec/sparse.h */
+	struct stream *stream; /* if not NULL, this deals its units and agrees their levels */
 
 	uint64_t held; /* a mask of the partitions that this rank has */
 	struct coverage coverage;
@@ -63,6 +65,9 @@ bool task_may_be_sparse(const struct task *task);
 void task_make_sparse(struct task *task);
 /* Does nothing to other calls. It writes the output, so the ranks must have agreed on the call. */
 void task_pack_small_allgather(struct task *task);
+size_t task_chunks(const struct task *task);
+/* Makes each chunk a unit of its own. */
+void task_deal_chunks(struct task *task);
 /* The result of a task that has finished. It is a failure if the ranks disagreed on the call. */
 int task_outcome(const struct task *task);
 

@@ -13,8 +13,12 @@
 #define TCP_HEADER  32 /* with timestamps */
 /* A job is planned to take at most half of the pool, and so leave as much to others. */
 #define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
-/* In the default precision a float32 takes four bytes, and a fifth for its scale. */
-#define PAYLOAD_PER_BYTE 1.25
+/*
+ * In the default precision a float32 takes four bytes, and a fifth for its level. A vector of more
+ * packets than the usual window compresses the levels, and takes at most 4.3 if it is a gradient.
+ */
+#define SHORT_PAYLOAD_PER_BYTE 1.25
+#define LONG_PAYLOAD_PER_BYTE  1.075
 
 /* A flow is a member's packets to its box, and as many back. It loads both directions alike. */
 struct node_load {
@@ -36,9 +40,16 @@ void model_free(struct model *model)
 	model->loads = NULL;
 }
 
+static bool is_long(const struct model *model, unsigned int stripes)
+{
+	return model->bytes >
+	       (uint64_t)stripes * WEIR_USUAL_WINDOW * cluster_payload(model->cluster);
+}
+
 double stripe_bits(const struct model *model, unsigned int stripes)
 {
-	return 8 * PAYLOAD_PER_BYTE * (double)model->bytes / stripes;
+	return 8 * (is_long(model, stripes) ? LONG_PAYLOAD_PER_BYTE : SHORT_PAYLOAD_PER_BYTE) *
+	       (double)model->bytes / stripes;
 }
 
 /* Counts a flow on each link between two nodes, and returns the latency of that path. */
@@ -168,8 +179,11 @@ struct forecast predict_weir(struct model *model, const struct placement *placem
 	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
 		limit_by_nodes(model, kind, bits, &forecast);
 	limit_by_window(bits / 8 / cluster_payload(cluster), &forecast);
-	/* However few the values are, they wait for the round that agrees on their scales. */
-	if (!fits_opening)
+	/* The values wait for the rounds that agree their levels, unless the opening holds those.
+	 */
+	if (is_long(model, placement->stripes))
+		forecast.seconds += 2 * forecast.round_trip_s;
+	else if (model->bytes / sizeof(float) > cluster_payload(cluster))
 		forecast.seconds = fmax(forecast.seconds, forecast.round_trip_s);
 	/* Add the opening, and the last packet's way there and back. */
 	forecast.seconds += (fits_opening ? 1 : 2) * forecast.round_trip_s;
@@ -214,5 +228,6 @@ double predict_ring(const struct model *model)
 
 double predict_gain(const struct cluster *cluster, double share)
 {
-	return ring_load(cluster) * cluster_efficiency(cluster) / PAYLOAD_PER_BYTE * fmin(share, 1);
+	return ring_load(cluster) * cluster_efficiency(cluster) / LONG_PAYLOAD_PER_BYTE *
+	       fmin(share, 1);
 }

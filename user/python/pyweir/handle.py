@@ -16,7 +16,7 @@ from .library import CCoverage, CommOpts, CommStats, CPartitions, CRows, WeirErr
 from .partitions import members
 
 Op = Literal["sum", "avg", "min", "max", "band", "bor", "bxor"]
-Precision = Literal["default", "block", "element", "half"]
+Precision = Literal["default", "block", "element", "half", "level"]
 # Blocks until a started call has finished, and raises its failure. It must be called just once.
 Wait = Callable[[], None]
 
@@ -24,7 +24,7 @@ Wait = Callable[[], None]
 _TYPES = {"int32": 0, "float32": 1, "int8": 2, "uint8": 3, "int16": 4, "uint16": 5, "uint32": 6,
           "int64": 7, "uint64": 8, "float16": 9, "bfloat16": 10, "float64": 11}
 _OPS = {"sum": 0, "avg": 1, "min": 2, "max": 3, "band": 4, "bor": 5, "bxor": 6}
-_PRECISIONS = {"default": 0, "block": 1, "element": 2, "half": 3}
+_PRECISIONS = {"default": 0, "block": 1, "element": 2, "half": 3, "level": 4}
 _COMPLEX_PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _BOOL_OPS = {"sum": "max", "max": "max", "bor": "max", "product": "min", "min": "min",
              "band": "min", "bxor": "bxor"}
