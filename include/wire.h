@@ -126,6 +126,10 @@ static inline __attribute__((always_inline)) __u64 weir_receivers(__u8 route)
 	return route & WEIR_ROUTE_TO ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
 }
 
+/* A box that aggregates at TC says so in its results, since batches that line up are faster there. */
+#define WEIR_BY_TC	  1
+#define WEIR_BY_TC_PACKED 2 /* the datagram is a row of results, each just a header */
+
 enum weir_collective {
 	WEIR_COLLECTIVE_ALLREDUCE = 0,
 	WEIR_COLLECTIVE_REDUCE = 1,
@@ -260,7 +264,7 @@ struct weir_hdr {
 	union {
 		__u8 tag;   /* echoed in a status or an echo */
 		__u8 terms; /* that a worker's widened lanes sum. A box's have one for each rank */
-		__u8 by_tc; /* in a result: 1 if the box takes batches whole, and otherwise 0 */
+		__u8 by_tc; /* in a result: 0, WEIR_BY_TC or WEIR_BY_TC_PACKED */
 	};
 	union weir_meta meta;
 };

@@ -53,7 +53,7 @@ static __always_inline void seal(packet_t *ctx, const struct frame *frame)
 	struct weir_hdr *hdr = (struct weir_hdr *)ctx->words;
 
 	if (hdr->prefix.kind == WEIR_KIND_RESULT)
-		hdr->by_tc = true;
+		hdr->by_tc = WEIR_BY_TC;
 	update_check(ctx, frame);
 }
 
@@ -71,9 +71,9 @@ static __always_inline int send_to_members(packet_t *ctx, struct frame *frame,
 					   const struct weir_hdr *hdr, const struct weir_job *job,
 					   __u64 receivers)
 {
-	(void)hdr, (void)job;
+	(void)job;
 	seal(ctx, frame);
 	ctx->to_members = true;
-	ctx->receivers = receivers;
+	ctx->receivers = ctx->length > sizeof(*hdr) ? receivers : ~0ULL;
 	return XDP_TX;
 }

@@ -11,6 +11,9 @@
  *     machine is charged for. A few would fill it, so this is for devices that lead to a wire.
  *   - As a batch with a shorter IP length, at which the receiver's stack cuts it. That is free in
  *     memory. A device that splits the batch sends the rest too, so the rest is made duplicates.
+ *
+ * In rounds with a direction, the members that receive no values get a header for each round. Those
+ * cannot be a batch either, whose packets keep their length. So they are packed into one datagram.
  */
 #pragma once
 
@@ -25,6 +28,7 @@ MAP(weir_segments, PERCPU_ARRAY, __u32, struct segment, MAX_SEGMENTS);
 struct batch {
 	struct frame frame; /* its payload_len is that of the segment in hand */
 	__u64 unsent;	    /* a mask of weir_segments */
+	__u64 unnoticed; /* those that have gone only to the members that receive their values */
 	__u32 produced;	    /* how many of those are in use */
 	__u32 step;	    /* the length of each packet but the last */
 	bool deferred;	    /* see checksum_is_deferred() */
@@ -63,20 +67,37 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 	return (int)length;
 }
 
-/* Whether a segment can leave in one batch with the first, as the same packet for everyone. */
-__global int goes_with(const struct batch *batch, __u32 first_index, __u32 index)
+/* Whether a segment is among those, and goes to the same members or peer as the first. */
+__global int goes_with(__u64 among, __u32 first_index, __u32 index)
 {
 	const struct segment *first = lookup(&weir_segments, first_index);
 	const struct segment *segment = lookup(&weir_segments, index);
 
-	if (!batch || !first || !segment || !(batch->unsent >> index % MAX_SEGMENTS & 1) ||
-	    segment->to_members != first->to_members)
+	if (!first || !segment || !(among >> index % MAX_SEGMENTS & 1) ||
+	    segment->to_members != first->to_members || segment->receivers != first->receivers)
 		return false;
-	if (!segment->to_members)
-		return segment->path.peer.port == first->path.peer.port &&
-		       same_addr(&segment->path.peer.addr, &first->path.peer.addr);
-	return header_in(segment)->job == header_in(first)->job &&
-	       (segment->receivers == ~0ULL || segment->length == sizeof(struct weir_hdr));
+	if (segment->to_members)
+		return header_in(segment)->job == header_in(first)->job;
+	return segment->path.peer.port == first->path.peer.port &&
+	       same_addr(&segment->path.peer.addr, &first->path.peer.addr);
+}
+
+/* Finds at most so many segments that go with the first, among those, and returns how many. */
+__global int choose(__u64 among, __u32 first_index, __u32 most, __u64 *chosen)
+{
+	__u32 count = 0;
+
+	if (!chosen)
+		return 0;
+	*chosen = 0;
+	for (__u32 i = 0; i < MAX_SEGMENTS && among >> i; i++) {
+		__u64 goes = goes_with(among, first_index, i) & (count - most) >> 31 & 1;
+
+		barrier_var(goes);
+		*chosen |= goes << i;
+		count += goes;
+	}
+	return (int)count;
 }
 
 static __always_inline bool stays_in_memory(const struct batch *batch)
@@ -98,23 +119,21 @@ static __always_inline bool takes_batches(const struct segment *segment)
 __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
 {
 	const struct segment *first = lookup(&weir_segments, first_index);
-	__u32 room, length = 0, count = 0;
+	__u32 room, length = 0, count;
 	__u64 chosen = 0;
 
 	if (!batch || !first || !takes_batches(first))
 		return 0;
-	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced; i++) {
-		__u64 goes = goes_with(batch, first_index, i) & 1;
-
-		chosen |= goes << i;
-		count += goes;
-	}
+	/* Their headers must fit one datagram. */
+	count = choose(batch->unsent, first_index,
+		       first->receivers == ~0ULL ? MAX_SEGMENTS : batch->step / WEIR_LINE, &chosen);
 	room = skb->len - payload_offset(&batch->frame);
 	/* Replies without payloads are better sent singly than with duplicates. */
 	if (count < 2 || (count * batch->step < room &&
 			  (batch->step == sizeof(struct weir_hdr) || !stays_in_memory(batch))))
 		return 0;
 	batch->unsent &= ~chosen;
+	batch->unnoticed |= first->receivers == ~0ULL ? 0 : chosen;
 	/* This copies the batch out of its pages once, and not a piece for each segment. */
 	if (bpf_skb_pull_data(skb, skb->len))
 		return -1;
@@ -127,43 +146,83 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	if (!write_lengths(BYTES(skb), &batch->frame.shape))
 		return -1;
 	COUNT(batches);
-	return send_clones(skb, &batch->frame.shape, first, ~0ULL);
+	return send_clones(skb, &batch->frame.shape, first, first->receivers);
 }
 
-/* Makes the packet hold just the segment's first so many bytes. Returns 0 or -1. */
-__global int load_alone(struct __sk_buff *skb, struct batch *batch, __u32 index, __u32 length)
+/* Cuts a segment down to its header. */
+__global int cut_to_notice(struct batch *batch, __u32 index, __u8 by_tc)
 {
 	struct segment *segment = lookup(&weir_segments, index);
-	struct shape *shape;
 
 	if (!batch || !segment)
-		return -1;
-	shape = &batch->frame.shape;
-	shape->payload_len = length;
-	if (segment->length != length) {
-		segment->length = length;
-		update_check(segment, &batch->frame);
-	}
-	if (!batch->deferred)
-		shape->payload_sum = sum_lines(segment, &batch->frame);
+		return 0;
+	segment->length = sizeof(struct weir_hdr);
+	((struct weir_hdr *)segment->words)->by_tc = by_tc;
+	return update_check(segment, &batch->frame);
+}
+
+/* Gives the packet a payload of that length, which ends a batch. Returns 0 or -1. */
+static __always_inline int resize(struct __sk_buff *skb, struct batch *batch, __u32 length)
+{
+	batch->frame.shape.payload_len = length;
 	length += payload_offset(&batch->frame);
 	if ((skb->len != length || skb->gso_size) && bpf_skb_change_tail(skb, length, 0))
 		return -1;
-	return store_segment(skb, batch, index, 0) && write_lengths(BYTES(skb), shape) ? 0 : -1;
+	return write_lengths(BYTES(skb), &batch->frame.shape) ? 0 : -1;
 }
 
-/* Sends one segment by itself: whole to its receivers, and then its header to the others. */
-__global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index)
+/* Sends the other members the headers of a segment and of those that go with it. */
+__global int send_notices(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
+{
+	const struct segment *first = lookup(&weir_segments, first_index);
+	__u32 count, length = 0;
+	__u64 chosen = 0;
+
+	if (!batch || !first)
+		return -1;
+	count = choose(batch->unnoticed, first_index, batch->step / WEIR_LINE, &chosen);
+	batch->unnoticed &= ~chosen;
+	if (resize(skb, batch, count * WEIR_LINE))
+		return -1;
+	for (__u32 i = 0; i < MAX_SEGMENTS; i++) {
+		if (!(chosen >> i & 1))
+			continue;
+		cut_to_notice(batch, i, WEIR_BY_TC_PACKED);
+		length += store_segment(skb, batch, i, length);
+	}
+	return send_clones(skb, &batch->frame.shape, first, ~first->receivers);
+}
+
+/* Sends one segment by itself to those seats, or along its path. Returns 0 or -1. */
+__global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index, __u64 seats)
+{
+	struct segment *segment = lookup(&weir_segments, index);
+
+	if (!batch || !segment || resize(skb, batch, segment->length) ||
+	    !store_segment(skb, batch, index, 0))
+		return -1;
+	if (!batch->deferred)
+		batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
+	return send_clones(skb, &batch->frame.shape, segment, seats);
+}
+
+/* Sends what is left of a segment once the batches have gone. Returns 0 or -1. */
+__global int send_rest(struct __sk_buff *skb, struct batch *batch, __u32 index)
 {
 	const struct segment *segment = lookup(&weir_segments, index);
 
-	if (!batch || !segment || load_alone(skb, batch, index, segment->length) ||
-	    send_clones(skb, &batch->frame.shape, segment, segment->receivers))
+	if (!batch || !segment)
+		return -1;
+	if (batch->unnoticed >> index % MAX_SEGMENTS & 1)
+		return send_notices(skb, batch, index);
+	if (!(batch->unsent >> index % MAX_SEGMENTS & 1))
+		return 0;
+	if (send_alone(skb, batch, index, segment->receivers))
 		return -1;
 	if (segment->receivers == ~0ULL)
 		return 0;
-	return load_alone(skb, batch, index, sizeof(struct weir_hdr)) ?:
-		       send_clones(skb, &batch->frame.shape, segment, ~segment->receivers);
+	cut_to_notice(batch, index, WEIR_BY_TC);
+	return send_alone(skb, batch, index, ~segment->receivers);
 }
 
 /* Batches go first, since sending a packet alone ends the batch. Returns 0 or -1. */
@@ -174,7 +233,7 @@ __global int send_segments(struct __sk_buff *skb, struct batch *batch)
 	if (!batch)
 		return -1;
 	batch->frame.shape.checksummed = true;
-	/* A member's batch has at most three destinations: all members, itself and the parent. */
+	/* A member's batch has few destinations: all members or some, itself, and the parent. */
 	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced && tries < 3; i++) {
 		if (!skb->gso_size || !batch->deferred || !(batch->unsent >> i & 1))
 			continue;
@@ -183,7 +242,7 @@ __global int send_segments(struct __sk_buff *skb, struct batch *batch)
 			return -1;
 	}
 	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced; i++)
-		if ((batch->unsent >> i & 1) && send_alone(skb, batch, i))
+		if (send_rest(skb, batch, i))
 			return -1;
 	return 0;
 }

@@ -26,7 +26,8 @@
 
 /*
  * The engine knows ranks and not seats, which differ from box to box. So in place of a direction's
- * seat it says whether the rank is its own. A transport to a box XORs that with its seat.
+ * seat it says whether the rank is its own. A transport to a box XORs that with its seat. Another
+ * rank's parity is added to ROUTE_ELSEWHERE, so that a transport sees where the rank changes.
  */
 #define ROUTE_HERE	0
 #define ROUTE_ELSEWHERE 1

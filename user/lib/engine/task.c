@@ -8,6 +8,8 @@
 #include "lib/codec/element.h"
 #include "lib/codec/sparse.h"
 
+#define TURN_UNITS 32
+
 static enum opening choose_opening(const struct call *call, const struct session *session)
 {
 	size_t values = call->count * call_segments(call, session->size);
@@ -174,33 +176,48 @@ struct chunk task_segment(const struct task *task, unsigned int segment)
 	return chunk;
 }
 
-/* Consecutive units come from different segments, which keeps every rank's link busy. */
-struct chunk task_unit(const struct task *task, size_t unit)
+struct unit_place {
+	unsigned int segment;
+	size_t index; /* among that segment's units */
+};
+
+/* The segments take turns, which keeps every rank's link busy. A turn is long enough to batch. */
+static struct unit_place place_of(const struct task *task, size_t unit)
 {
 	unsigned int segments = call_segments(&task->call, task->session->size);
+	size_t before = unit / segments / TURN_UNITS * TURN_UNITS, at = unit - before * segments;
+	size_t turn = MIN(howmany(task->call.count, task->unit_values) - before, TURN_UNITS);
 
-	return chunk_part(task_segment(task, unit % segments), unit / segments * task->unit_values,
+	return (struct unit_place){ at / turn, before + at % turn };
+}
+
+struct chunk task_unit(const struct task *task, size_t unit)
+{
+	struct unit_place place = place_of(task, unit);
+
+	return chunk_part(task_segment(task, place.segment), place.index * task->unit_values,
 			  task->unit_values);
+}
+
+static __u8 route_for(const struct task *task, unsigned int rank)
+{
+	return rank == task->session->rank ? ROUTE_HERE : ROUTE_ELSEWHERE + rank % 2;
 }
 
 __u8 task_direction(const struct task *task, size_t unit)
 {
-	const struct session *session = task->session;
-	__u8 root = task->call.root == (int)session->rank ? ROUTE_HERE : ROUTE_ELSEWHERE;
-	__u8 owner = unit % session->size == session->rank ? ROUTE_HERE : ROUTE_ELSEWHERE;
-
 	/* A box needs a full packet to carry values up or down, so in a tree ranks add zeros. */
-	if (session->shape == WEIR_SHAPE_TREE)
+	if (task->session->shape == WEIR_SHAPE_TREE)
 		return WEIR_ROUTE_ALL;
 	switch (task->call.collective) {
 	case WEIR_COLLECTIVE_REDUCE:
-		return WEIR_ROUTE_TO | root;
+		return WEIR_ROUTE_TO | route_for(task, task->call.root);
 	case WEIR_COLLECTIVE_REDUCE_SCATTER:
-		return WEIR_ROUTE_TO | owner;
+		return WEIR_ROUTE_TO | route_for(task, place_of(task, unit).segment);
 	case WEIR_COLLECTIVE_ALLGATHER:
-		return WEIR_ROUTE_FROM | owner;
+		return WEIR_ROUTE_FROM | route_for(task, place_of(task, unit).segment);
 	case WEIR_COLLECTIVE_BROADCAST:
-		return WEIR_ROUTE_FROM | root;
+		return WEIR_ROUTE_FROM | route_for(task, task->call.root);
 	default:
 		return WEIR_ROUTE_ALL;
 	}

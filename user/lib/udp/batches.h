@@ -25,16 +25,18 @@ static inline unsigned int batch_run_slots(const struct session *session)
 }
 
 /*
- * Whether next may follow a packet in its batch. The values of a round with a direction go alone:
- * each member gets another packet for them, so the box could not send a batch of those.
+ * Whether next may follow a packet in its batch. Rounds with a direction go in shorter batches: the
+ * box packs their headers into one packet, for the members that receive no values.
  */
 static inline bool batch_continues(const struct iovec *packet, const struct iovec *next,
 				   unsigned int run_slots)
 {
 	const struct weir_hdr *a = packet->iov_base, *b = next->iov_base;
+	unsigned int place = a->slot % run_slots;
 
-	if (packet->iov_len == sizeof(*a))
-		return true;
-	return !a->route && !b->route && a->slot % run_slots && b->slot == a->slot + 1 &&
-	       next->iov_len == packet->iov_len;
+	if (a->prefix.kind != WEIR_KIND_DATA)
+		return packet->iov_len == sizeof(*a);
+	return place && b->prefix.kind == WEIR_KIND_DATA && b->slot == a->slot + 1 &&
+	       b->route == a->route && next->iov_len == packet->iov_len &&
+	       (!a->route || place % (WEIR_MIN_PAYLOAD / WEIR_LINE));
 }

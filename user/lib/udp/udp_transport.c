@@ -77,6 +77,7 @@ static void take_packet(void *context, void *packet, size_t length)
 	unsigned int stripe = reception->stripe;
 	struct weir_hdr *hdr = packet;
 	struct result result;
+	size_t step;
 
 	/* The window sees no echoes: the nearest box's would hide the silence of one above. */
 	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO) {
@@ -86,8 +87,14 @@ static void take_packet(void *context, void *packet, size_t length)
 		return;
 	}
 	network->bytes_received += length;
-	if (stripes_receive(&network->stripes, stripe, hdr, length, reception->now, &result))
-		reception->handler(reception->context, &result);
+	step = length > sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_RESULT &&
+			       hdr->by_tc == WEIR_BY_TC_PACKED ?
+		       sizeof(*hdr) :
+		       length;
+	for (size_t at = 0; at < length; at += step)
+		if (stripes_receive(&network->stripes, stripe, packet + at, MIN(step, length - at),
+				    reception->now, &result))
+			reception->handler(reception->context, &result);
 }
 
 static bool receive(struct transport *transport, uint64_t now, result_handler *handler,

@@ -212,7 +212,7 @@ static struct window_slot *next_to_send(struct window *window, bool run_fits, ui
 	limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
 				 directed ? window->session.copied_burst : window->session.burst);
 	/* Waiting for whole runs would idle a link that loses packets, or has room for only one. */
-	if (window->run_slots && !directed && limit >= 2 * window->run_slots &&
+	if (window->run_slots && limit >= 2 * window->run_slots &&
 	    window->congestion.loss_rate < RARE_LOSS) {
 		if (run_fits)
 			start_run(window, limit, now);
