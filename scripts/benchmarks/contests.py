@@ -28,6 +28,7 @@ class Contender:
     env: dict[str, object] = field(default_factory=dict)
     # Whether it sends 16 bits for each value. A size is still that of as many float32 values.
     half: bool = False
+    mode: str = ""  # for weir attach, which by default picks TC on these veths
 
     @property
     def is_peer(self) -> bool:
@@ -89,6 +90,8 @@ MPI_HAN = "--mca coll_han_priority 100 --mca coll_han_use_simple_allreduce 1"
 
 CONTENDERS = {
     "weir": Contender("Weir", time_weir),
+    "weir-xdp": Contender("Weir, by XDP", time_weir, mode="native"),
+    "weir-bf16": Contender("Weir, bfloat16", time_weir, "--type bfloat16", half=True),
     "weir-block": Contender("Weir, block", time_weir, "--precision block"),
     "weir-16": Contender("Weir, half", time_weir, "--precision half", half=True),
     "weir-one-box": Contender("Weir, one box", time_weir, "--addr {box}"),
@@ -143,8 +146,7 @@ class Contest:
                 who = CONTENDERS[name]
                 calls = 1 if options.quick else self.fewer_calls.get(name, self.calls)
                 if who.time is time_weir:
-                    if not bed.box.controller:
-                        bed.start_weir()
+                    bed.use_mode(who.mode)
                     times = time_weir(bed, who, sizes, calls, weir_env)
                 else:
                     bed.stop_weir()

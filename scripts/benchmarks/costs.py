@@ -34,6 +34,7 @@ def workers_seconds() -> float:
 def measure_cores(options: Options, results: Results, mtu: int) -> None:
     size, calls = options.mib * MIB, 2 if options.quick else 40
     with StandardTestbed.up(Settings(8, wiring="ports", mtu=mtu)) as bed:
+        bed.use_mode("native")
         # Gives each interface a kernel thread, so that its work is not counted as the workers'.
         bed.box.run("unshare", "--mount", "sh", "-c", "mount -t sysfs sysfs /sys && "
                     "echo 1 | tee /sys/class/net/worker*/threaded")

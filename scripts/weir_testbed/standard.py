@@ -211,15 +211,22 @@ class StandardTestbed(Testbed):
                                f"{host.name}; it said:\n{path.read_text().rstrip()}")
         return daemon
 
-    def start_weir(self) -> None:
+    def start_weir(self, mode: str = "") -> None:
         """Attaches, starts the controllers and adds the job. Racks form a tree under the first."""
+        self.mode = mode
         for box in self.boxes:
-            box.weir("attach", *box.ports)
+            box.weir("attach", *box.ports, *(["--mode", mode] if mode else []))
             box.controller = self.start_daemon(box, "weir", "serve",
                                                log=box.name.replace("box", "weir"))
             is_child = box is not self.box and self.settings.wiring == "ports"
             box.weir("job", "add", JOB, "--ranks", self.settings.ranks, "--key-file", self.key_file,
                      *(["--parent", self.box.addr] if is_child else []))
+
+    def use_mode(self, mode: str) -> None:
+        """Has Weir running, attached in that mode or, with "", in the one that it picks."""
+        if not self.box.controller or self.mode != mode:
+            self.stop_weir()
+            self.start_weir(mode)
 
     def stop_weir(self) -> None:
         """Leaves the boxes as plain Linux hosts, with no jobs or services."""

@@ -13,23 +13,11 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define MOST_MERGED   64
 #define HEADER_BYTES  42
 
-MAP(next_program, PROG_ARRAY, __u32, __u32, 1);
 MAP(free_at, ARRAY, __u32, __u64, 1);
 
-/* Drops one packet in a hundred, and leaves the others to next_program. */
-SEC("xdp.frags")
-int lose(struct xdp_md *ctx)
-{
-	if (bpf_get_prandom_u32() % LOSS_ONE_IN == 0)
-		return XDP_DROP;
-	bpf_tail_call(ctx, &next_program, 0);
-	return XDP_PASS;
-}
-
 /*
- * Loses one packet in a hundred on the way to a worker. GRO has merged those, and splitting a batch
- * to drop one would cost much CPU time. So this spoils that packet's magic number instead, and the
- * worker discards it.
+ * Loses one packet in a hundred. Splitting a batch to drop one would cost much CPU time. So this
+ * spoils that packet's magic number instead, and its receiver discards it.
  */
 SEC("tc")
 int spoil(struct __sk_buff *skb)
