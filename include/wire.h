@@ -126,7 +126,8 @@ static inline __attribute__((always_inline)) __u64 weir_receivers(__u8 route)
 	return route & WEIR_ROUTE_TO ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
 }
 
-/* A box that aggregates at TC says so in its results, since batches that line up are faster there. */
+/* A box that aggregates at TC says so in its results, since batches that line up are faster there.
+ */
 #define WEIR_BY_TC	  1
 #define WEIR_BY_TC_PACKED 2 /* the datagram is a row of results, each just a header */
 

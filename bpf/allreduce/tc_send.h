@@ -28,7 +28,7 @@ MAP(weir_segments, PERCPU_ARRAY, __u32, struct segment, MAX_SEGMENTS);
 struct batch {
 	struct frame frame; /* its payload_len is that of the segment in hand */
 	__u64 unsent;	    /* a mask of weir_segments */
-	__u64 unnoticed; /* those that have gone only to the members that receive their values */
+	__u64 unnoticed;    /* those that have gone only to the members that receive their values */
 	__u32 produced;	    /* how many of those are in use */
 	__u32 step;	    /* the length of each packet but the last */
 	bool deferred;	    /* see checksum_is_deferred() */
