@@ -26,7 +26,8 @@ class Rebatcher(Relay):
 
     def send_batches(self, packets):
         for length, alike in itertools.groupby(packets, lambda one: kind(one) == DATA and len(one)):
-            while batch := list(itertools.islice(alike, self.choose([1, 2, 7, 40]) if length else 1)):
+            sizes = [1, 2, 7, 40] if length else [1]
+            while batch := list(itertools.islice(alike, self.choose(sizes))):
                 self.far.sendmsg(batch, [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", length))])
 
     def run(self):
