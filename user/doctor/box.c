@@ -17,12 +17,10 @@ struct box {
 /* An attached interface to name in a fix. Attaching to any one replaces the programs on all. */
 static struct phrase any_interface(const struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS];
-	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
 	struct iface iface;
 
-	for (int i = 0; i < count && !state_check_namespace(state); i++)
-		if (!iface_by_index(indexes[i], &iface))
+	for_each_attached(ifindex, state)
+		if (!state_check_namespace(state) && !iface_by_index(ifindex, &iface))
 			return shell_word(iface.name);
 	return shell_word("IFACE");
 }

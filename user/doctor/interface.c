@@ -247,12 +247,11 @@ static void check_mode(const struct exam *exam, const struct check *check,
 
 static __u32 largest_attached_mtu(const struct state *state)
 {
-	__u32 indexes[WEIR_MAX_PORTS], largest = 0;
-	int count = map_keys(state->ports, indexes, sizeof(*indexes), WEIR_MAX_PORTS);
+	__u32 largest = 0;
 	struct iface iface;
 
-	for (int i = 0; i < count; i++)
-		if (!iface_by_index(indexes[i], &iface))
+	for_each_attached(ifindex, state)
+		if (!iface_by_index(ifindex, &iface))
 			largest = MAX(largest, iface.mtu);
 	return largest;
 }

@@ -53,18 +53,13 @@ int open_service(const struct args *args, struct state *state, struct service *s
 
 int describe_each_service(const struct state *state, service_describer *describe, json_object *list)
 {
-	struct weir_service configs[WEIR_MAX_SERVICES];
 	struct service service;
-	int err = services_read(state, configs);
+	int err = 0;
 
-	for (__u32 i = 0; i < WEIR_MAX_SERVICES && !err; i++) {
-		if (!configs[i].protocol)
-			continue;
-		err = service_load(&service, state, i);
-		/* A caller without the lock may find that the service has just been deleted. */
-		if (!err && service.config.protocol)
+	/* A caller without the lock may find that a service has just been deleted. */
+	for_each_service(&service, state, err)
+		if (service.config.protocol)
 			err = describe(&service, list);
-	}
 	return err;
 }
 
