@@ -132,7 +132,7 @@ static unsigned int queues_of(const struct card *card, const void *payload, size
 	return queues;
 }
 
-static void raw_types_follow_the_commands(void **state)
+TEST(raw_types_follow_the_commands)
 {
 	const char small[] = "i\0\0\7", wide[] = "i\1\2\3", other[] = "i\1\2\4";
 	struct card *card = *state;
@@ -179,7 +179,7 @@ static unsigned int queues_of_repeats(const struct card *card, const char *start
 	return queues_of(card, request, length, NULL);
 }
 
-static void memcached_requests_go_by_command_and_size(void **state)
+TEST(memcached_requests_go_by_command_and_size)
 {
 	static const char binary_get[25] = { '\x80', 0x09, [3] = 1, [11] = 1, [24] = 'k' };
 	static const unsigned int keys[][2] = { { 1, 1 }, { 2, 2 },  { 7, 2 },
@@ -208,7 +208,7 @@ static void memcached_requests_go_by_command_and_size(void **state)
 	assert_ok(service_delete(&card->service));
 }
 
-static void what_a_card_cannot_do_is_refused(void **state)
+TEST(what_a_card_cannot_do_is_refused)
 {
 	const struct weir_job job = { .name = "job", .max_ranks = 2, .slots = 2 };
 	struct card *card = *state;
@@ -222,13 +222,4 @@ static void what_a_card_cannot_do_is_refused(void **state)
 	assert_fails(backend_parse("rx:60-64", &backend), EINVAL, "from 0 to 63");
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(raw_types_follow_the_commands),
-		cmocka_unit_test(memcached_requests_go_by_command_and_size),
-		cmocka_unit_test(what_a_card_cannot_do_is_refused),
-	};
-
-	return cmocka_run_group_tests(tests, setup, teardown);
-}
+TEST_MAIN(.before_all = setup, .after_all = teardown)

@@ -4,7 +4,6 @@
 
 #include "support/rounds.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 /* Offsets in an untagged frame with no options. */
 #define ETHERTYPE 12
@@ -285,7 +284,4 @@ TEST(ipv4_options_are_cleared)
 	assert_memory_equal(frame.bytes + UDP4, zeros, sizeof(zeros));
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

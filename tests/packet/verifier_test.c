@@ -10,7 +10,7 @@
 
 #define VERIFIER_LIMIT 1000000
 
-static void programs_leave_the_verifier_room(void **state)
+TEST(programs_leave_the_verifier_room)
 {
 	const struct box *box = *state;
 	const int programs[] = { box->program,
@@ -36,7 +36,7 @@ static void programs_leave_the_verifier_room(void **state)
 }
 
 /* A loop that reads packets a byte at a time is three times slower, and nothing else would fail. */
-static void payloads_are_read_in_whole_words(void **state)
+TEST(payloads_are_read_in_whole_words)
 {
 	const struct box *box = *state;
 	const struct bpf_program *program = box->object->progs.weir_xdp;
@@ -52,12 +52,4 @@ static void payloads_are_read_in_whole_words(void **state)
 	}
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(programs_leave_the_verifier_room),
-		cmocka_unit_test(payloads_are_read_in_whole_words),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

@@ -18,6 +18,7 @@ struct runner {
 static struct runner stalled, first, second;
 static const struct box *box;
 static uint64_t now;
+static bool has_tenant;
 
 static void add_tenant(void **state, __u32 pages)
 {
@@ -30,12 +31,16 @@ static void add_tenant(void **state, __u32 pages)
 	box = *state;
 	now = now_ns();
 	assert_int_equal(tenant_add(&box->state, &tenant, &(struct key){ 0 }), 0);
+	has_tenant = true;
 }
 
 static int delete_tenant(void **state)
 {
+	int err = has_tenant ? tenant_delete(&box->state, "team") : 0;
+
 	(void)state;
-	return tenant_delete(&box->state, "team");
+	has_tenant = false;
+	return err;
 }
 
 static void settle(const struct runner *runner)
@@ -81,7 +86,7 @@ static __u32 pages_of(struct runner *runner)
 	return pool_pages_for(runner->job.run.job.held_slots);
 }
 
-static void busy_runs_share_evenly_what_a_stalled_one_leaves(void **state)
+TEST(busy_runs_share_evenly_what_a_stalled_one_leaves)
 {
 	add_tenant(state, 12);
 	start(&stalled, "team/stalled");
@@ -98,7 +103,7 @@ static void busy_runs_share_evenly_what_a_stalled_one_leaves(void **state)
 	assert_int_equal(pages_of(&second), 2);
 }
 
-static void a_stalled_run_takes_none_of_the_slots_that_come_free(void **state)
+TEST(a_stalled_run_takes_none_of_the_slots_that_come_free)
 {
 	add_tenant(state, 8);
 	start(&first, "team/first");
@@ -115,7 +120,7 @@ static void a_stalled_run_takes_none_of_the_slots_that_come_free(void **state)
 	assert_int_equal(pages_of(&first), 7);
 }
 
-static void a_run_in_one_long_call_is_busy(void **state)
+TEST(a_run_in_one_long_call_is_busy)
 {
 	add_tenant(state, 8);
 	start(&first, "team/first");
@@ -129,7 +134,7 @@ static void a_run_in_one_long_call_is_busy(void **state)
 	assert_int_equal(pages_of(&second), 7);
 }
 
-static void the_widest_run_has_all_but_the_reserve(void **state)
+TEST(the_widest_run_has_all_but_the_reserve)
 {
 	const struct weir_job wide = { .name = "wide", .max_ranks = 1, .slots = WEIR_MAX_SLOTS };
 	struct test_job *job = &first.job;
@@ -150,16 +155,4 @@ static void the_widest_run_has_all_but_the_reserve(void **state)
 	assert_ok(job_delete(&box->state, wide.name));
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_teardown(busy_runs_share_evenly_what_a_stalled_one_leaves,
-					  delete_tenant),
-		cmocka_unit_test_teardown(a_stalled_run_takes_none_of_the_slots_that_come_free,
-					  delete_tenant),
-		cmocka_unit_test_teardown(a_run_in_one_long_call_is_busy, delete_tenant),
-		cmocka_unit_test(the_widest_run_has_all_but_the_reserve),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown, .after_each = delete_tenant)

@@ -273,7 +273,7 @@ static uint64_t setting(const char *name, uint64_t usual)
 	return text ? strtoull(text, NULL, 10) : usual;
 }
 
-static void faults_never_change_a_result(void **state)
+TEST(faults_never_change_a_result)
 {
 	uint64_t usual = setting("WEIR_SOAK", 0) ? SOAK_SCHEDULES :
 			 getenv("WEIR_SEED")	 ? 1 :
@@ -311,10 +311,4 @@ void __ubsan_on_report(void)
 	name_seed(NULL);
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = { cmocka_unit_test_teardown(faults_never_change_a_result,
-								      name_seed) };
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown, .after_each = name_seed)

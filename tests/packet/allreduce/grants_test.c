@@ -3,7 +3,6 @@
 #include "common/share.h"
 #include "control/job/slots.h"
 #include "support/rounds.h"
-#include "unit/cases.h"
 
 #define WINDOW	  63
 #define HIGH_SLOT 40
@@ -183,7 +182,4 @@ TEST(a_seat_that_a_killed_controller_left_uncleared_fails_no_call)
 	expect(!packet.hdr.meta.status.aborted);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

@@ -8,7 +8,7 @@
 
 static struct test_job job;
 
-static void every_lane_kind_at_every_size(void **state)
+TEST(every_lane_kind_at_every_size)
 {
 	__u32 seq = 0;
 
@@ -46,7 +46,7 @@ static void play_widened(unsigned int size, __u32 seq, size_t length)
 		       rint(sums[i] / divisor));
 }
 
-static void widened_lanes_are_summed_and_rounded_to_even(void **state)
+TEST(widened_lanes_are_summed_and_rounded_to_even)
 {
 	static const unsigned int sizes[] = { 1, 2, 3, 4, 5, 8, 9, 17, 32, 33, 64 };
 	struct packet too_long;
@@ -73,7 +73,7 @@ static void expect_pair(struct packet first, struct packet second)
 	expect_holds(&result, &total);
 }
 
-static void carries_stay_in_their_lane(void **state)
+TEST(carries_stay_in_their_lane)
 {
 	static const __u32 edges[] = { 0, 1, INT32_MAX, 1U << 31, UINT32_MAX };
 	const size_t count = ARRAY_SIZE(edges);
@@ -99,7 +99,7 @@ static void carries_stay_in_their_lane(void **state)
 	}
 }
 
-static void the_maximum_of_every_two_bytes(void **state)
+TEST(the_maximum_of_every_two_bytes)
 {
 	const size_t length = 2048;
 
@@ -126,7 +126,7 @@ static struct test_frame *packet_frame_of(struct packet *packet)
 	return &frame;
 }
 
-static void a_header_alone_stands_for_zeros(void **state)
+TEST(a_header_alone_stands_for_zeros)
 {
 	static const struct packet zeros;
 	struct packet total, result;
@@ -152,15 +152,4 @@ static void a_header_alone_stands_for_zeros(void **state)
 	assert_memory_equal(result.payload, zeros.payload, LENGTH);
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(every_lane_kind_at_every_size),
-		cmocka_unit_test(widened_lanes_are_summed_and_rounded_to_even),
-		cmocka_unit_test(carries_stay_in_their_lane),
-		cmocka_unit_test(a_header_alone_stands_for_zeros),
-		cmocka_unit_test(the_maximum_of_every_two_bytes),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

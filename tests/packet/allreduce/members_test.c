@@ -11,7 +11,7 @@
 
 static struct test_job job;
 
-static void wrong_fields_change_no_slot(void **state)
+TEST(wrong_fields_change_no_slot)
 {
 	/* A row sets a header field, or flips bits in one byte of the packet or its path. */
 	static const struct {
@@ -80,7 +80,7 @@ static void wrong_fields_change_no_slot(void **state)
 	expect_result(&job, rank_data(&job, 1, 0, LENGTH));
 }
 
-static void damage_anywhere_fails_the_check(void **state)
+TEST(damage_anywhere_fails_the_check)
 {
 	const size_t whole = WEIR_LINE + WEIR_MAX_PAYLOAD;
 	struct test_frame frame;
@@ -100,7 +100,7 @@ static void damage_anywhere_fails_the_check(void **state)
 	expect(slots_digest(&job) == slots);
 }
 
-static void only_whole_lines_are_taken(void **state)
+TEST(only_whole_lines_are_taken)
 {
 	const size_t lengths[] = { 0,
 				   3,
@@ -139,7 +139,7 @@ static void only_whole_lines_are_taken(void **state)
 }
 
 /* The controller must see a join of any version, to tell the worker of the difference. */
-static void joins_reach_the_controller(void **state)
+TEST(joins_reach_the_controller)
 {
 	struct test_frame frame;
 
@@ -178,7 +178,7 @@ static void expect_status(unsigned int rank, __u32 seq, __u8 flags, struct weir_
 	expect(hdr.meta.status.dead == wanted.dead);
 }
 
-static void a_poll_says_who_is_missing(void **state)
+TEST(a_poll_says_who_is_missing)
 {
 	uint64_t missing = all_ranks(WEIR_MAX_RANKS);
 
@@ -199,7 +199,7 @@ static void a_poll_says_who_is_missing(void **state)
 	expect_dropped(&job, poll_of(5, UINT32_MAX), REASON(stale_round));
 }
 
-static void a_poll_says_who_is_gone(void **state)
+TEST(a_poll_says_who_is_gone)
 {
 	struct weir_status status = { .missing = all_ranks(WEIR_MAX_RANKS) };
 
@@ -227,7 +227,7 @@ static void a_poll_says_who_is_gone(void **state)
 	expect_status(0, 0, 0, (struct weir_status){ .missing = status.missing });
 }
 
-static void a_heartbeat_renews_only_its_sender(void **state)
+TEST(a_heartbeat_renews_only_its_sender)
 {
 	test_job_start(&job, *state, (struct job_shape){ .name = "hearts", .size = 2 });
 	begin_row("a heartbeat");
@@ -237,7 +237,7 @@ static void a_heartbeat_renews_only_its_sender(void **state)
 	expect_status(0, 0, 0, (struct weir_status){ .missing = all_ranks(2) });
 }
 
-static void a_stranger_is_told_so_only_if_it_waits(void **state)
+TEST(a_stranger_is_told_so_only_if_it_waits)
 {
 	static const struct {
 		enum weir_kind kind;
@@ -267,7 +267,7 @@ static void a_stranger_is_told_so_only_if_it_waits(void **state)
 	expect_status(0, 0, 0, (struct weir_status){ .missing = all_ranks(2) });
 }
 
-static void probes_come_back_whole_or_not_at_all(void **state)
+TEST(probes_come_back_whole_or_not_at_all)
 {
 	struct packet probe, echo;
 	struct test_frame frame;
@@ -297,19 +297,4 @@ static void probes_come_back_whole_or_not_at_all(void **state)
 	expect_dropped(&job, probe, EVENT(signals));
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(wrong_fields_change_no_slot),
-		cmocka_unit_test(damage_anywhere_fails_the_check),
-		cmocka_unit_test(only_whole_lines_are_taken),
-		cmocka_unit_test(joins_reach_the_controller),
-		cmocka_unit_test(a_poll_says_who_is_missing),
-		cmocka_unit_test(a_poll_says_who_is_gone),
-		cmocka_unit_test(a_heartbeat_renews_only_its_sender),
-		cmocka_unit_test(a_stranger_is_told_so_only_if_it_waits),
-		cmocka_unit_test(probes_come_back_whole_or_not_at_all),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

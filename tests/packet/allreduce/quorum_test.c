@@ -60,7 +60,7 @@ static void pass_deadline(void)
 				 weir_slot_index(&job.run.job, WEIR_OPENING_SLOT), &slot));
 }
 
-static void it_takes_the_quorum_and_the_deadline(void **state)
+TEST(it_takes_the_quorum_and_the_deadline)
 {
 	struct weir_job_counters counts;
 	struct packet result;
@@ -94,7 +94,7 @@ static void it_takes_the_quorum_and_the_deadline(void **state)
 }
 
 /* Or its last result could be overwritten before that rank has it. */
-static void it_waits_for_a_rank_that_does_not_stand_by(void **state)
+TEST(it_waits_for_a_rank_that_does_not_stand_by)
 {
 	test_job_start(&job, *state, (struct job_shape){ .size = 3, .quorum = 1 });
 	expect_added(&job, arrival(0, 0, 1));
@@ -106,7 +106,7 @@ static void it_waits_for_a_rank_that_does_not_stand_by(void **state)
 	expect_result(&job, standby(2, 1));
 }
 
-static void full_coverage_needs_no_deadline(void **state)
+TEST(full_coverage_needs_no_deadline)
 {
 	test_job_start(&job, *state,
 		       (struct job_shape){ .size = 4, .quorum = 2, .deadline_us = HOUR_US });
@@ -115,7 +115,7 @@ static void full_coverage_needs_no_deadline(void **state)
 	expect(expect_result(&job, arrival(1, 0, 3)).hdr.meta.opening.arrived == 3);
 }
 
-static void other_calls_and_conflicts_wait_for_all(void **state)
+TEST(other_calls_and_conflicts_wait_for_all)
 {
 	struct packet other = { 0 };
 
@@ -136,7 +136,7 @@ static void other_calls_and_conflicts_wait_for_all(void **state)
 	}
 }
 
-static void a_job_without_a_quorum_refuses_these(void **state)
+TEST(a_job_without_a_quorum_refuses_these)
 {
 	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	expect_dropped(&job, standby(0, 0), REASON(round_mismatch));
@@ -178,7 +178,7 @@ static unsigned int play_arrivals(uint64_t ranks, unsigned int copies, __u32 seq
 }
 
 /* Every set of w ranks is as likely to come first, so the mean over all of them is exact. */
-static void coverage_is_the_union_of_the_arrivals(void **state)
+TEST(coverage_is_the_union_of_the_arrivals)
 {
 	static const struct {
 		unsigned int copies, arrivals, per_thousand;
@@ -199,16 +199,4 @@ static void coverage_is_the_union_of_the_arrivals(void **state)
 	}
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(it_takes_the_quorum_and_the_deadline),
-		cmocka_unit_test(it_waits_for_a_rank_that_does_not_stand_by),
-		cmocka_unit_test(full_coverage_needs_no_deadline),
-		cmocka_unit_test(other_calls_and_conflicts_wait_for_all),
-		cmocka_unit_test(a_job_without_a_quorum_refuses_these),
-		cmocka_unit_test(coverage_is_the_union_of_the_arrivals),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

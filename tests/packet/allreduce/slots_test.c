@@ -15,7 +15,7 @@ static struct packet play(__u32 seq)
 }
 
 /* Only the integrity check decides, and a result always has a whole UDP checksum. */
-static void a_retry_gets_the_result_whatever_its_udp_checksum(void **state)
+TEST(a_retry_gets_the_result_whatever_its_udp_checksum)
 {
 	const int families[] = { AF_INET, AF_INET6 };
 
@@ -40,7 +40,7 @@ static void a_retry_gets_the_result_whatever_its_udp_checksum(void **state)
 	}
 }
 
-static void a_duplicate_is_added_once(void **state)
+TEST(a_duplicate_is_added_once)
 {
 	struct packet first, other;
 
@@ -58,7 +58,7 @@ static void a_duplicate_is_added_once(void **state)
 	expect_holds(&other, &first);
 }
 
-static void a_result_lasts_until_the_next_round_completes(void **state)
+TEST(a_result_lasts_until_the_next_round_completes)
 {
 	struct packet result, again;
 
@@ -72,7 +72,7 @@ static void a_result_lasts_until_the_next_round_completes(void **state)
 	expect_dropped(&job, rank_data(&job, 1, 0, LENGTH), REASON(stale_round));
 }
 
-static void only_the_open_round_takes_packets(void **state)
+TEST(only_the_open_round_takes_packets)
 {
 	const __u32 starts[] = { 0, INT32_MAX - 1, UINT32_MAX - 1 };
 	const __u32 distances[] = { 1, 2, 256, 65536, 1U << 31, -65536U, -3U, -2U };
@@ -99,7 +99,7 @@ static void only_the_open_round_takes_packets(void **state)
 	}
 }
 
-static void a_new_run_forgets_the_old(void **state)
+TEST(a_new_run_forgets_the_old)
 {
 	struct packet old;
 
@@ -115,7 +115,7 @@ static void a_new_run_forgets_the_old(void **state)
 	play(0);
 }
 
-static void a_slot_that_this_run_does_not_hold_is_refused(void **state)
+TEST(a_slot_that_this_run_does_not_hold_is_refused)
 {
 	struct packet packet;
 
@@ -128,7 +128,7 @@ static void a_slot_that_this_run_does_not_hold_is_refused(void **state)
 	expect_dropped(&job, packet, REASON(bad_slot));
 }
 
-static void data_must_match_its_round(void **state)
+TEST(data_must_match_its_round)
 {
 	struct packet wider;
 
@@ -165,7 +165,7 @@ static void expect_conflict(struct packet result, struct weir_call first, struct
 	expect(!memcmp(&result.hdr.meta.calls[1], &second, sizeof(second)));
 }
 
-static void ranks_that_disagree_all_learn_of_it(void **state)
+TEST(ranks_that_disagree_all_learn_of_it)
 {
 	static const struct {
 		const char *name;
@@ -214,7 +214,7 @@ static void ranks_that_disagree_all_learn_of_it(void **state)
 	}
 }
 
-static void jobs_and_slots_are_apart(void **state)
+TEST(jobs_and_slots_are_apart)
 {
 	static struct test_job other;
 	struct packet mine, theirs;
@@ -239,7 +239,7 @@ static void jobs_and_slots_are_apart(void **state)
 	expect_dropped(&job, mine, REASON(duplicate));
 }
 
-static void jobs_of_one_rank_and_of_the_most(void **state)
+TEST(jobs_of_one_rank_and_of_the_most)
 {
 	const unsigned int sizes[] = { 1, 32, 33, WEIR_MAX_RANKS };
 
@@ -253,7 +253,7 @@ static void jobs_of_one_rank_and_of_the_most(void **state)
 	expect_dropped(&job, rank_data(&job, 63, 2, LENGTH), REASON(duplicate));
 }
 
-static void a_job_counts_its_own_work(void **state)
+TEST(a_job_counts_its_own_work)
 {
 	const struct weir_job_counters wanted = {
 		.calls = 1, .contributions = 4, .bytes = 2 * LENGTH, .results = 2, .retries = 1
@@ -279,7 +279,7 @@ static struct packet routed(unsigned int rank, __u32 seq, __u8 route, size_t len
 	return packet;
 }
 
-static void a_short_packet_that_completes_a_round_is_asked_for_a_long_one(void **state)
+TEST(a_short_packet_that_completes_a_round_is_asked_for_a_long_one)
 {
 	const __u8 route = WEIR_ROUTE_FROM | 1;
 	struct packet values, last;
@@ -307,7 +307,7 @@ static void a_short_packet_that_completes_a_round_is_asked_for_a_long_one(void *
 	expect_holds(&last, &values);
 }
 
-static void values_for_one_rank_are_repeated_to_no_other(void **state)
+TEST(values_for_one_rank_are_repeated_to_no_other)
 {
 	const __u8 route = WEIR_ROUTE_TO | 1;
 
@@ -320,23 +320,4 @@ static void values_for_one_rank_are_repeated_to_no_other(void **state)
 	expect_answer(&job, routed(1, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_short_packet_that_completes_a_round_is_asked_for_a_long_one),
-		cmocka_unit_test(values_for_one_rank_are_repeated_to_no_other),
-		cmocka_unit_test(a_retry_gets_the_result_whatever_its_udp_checksum),
-		cmocka_unit_test(a_duplicate_is_added_once),
-		cmocka_unit_test(a_result_lasts_until_the_next_round_completes),
-		cmocka_unit_test(only_the_open_round_takes_packets),
-		cmocka_unit_test(a_new_run_forgets_the_old),
-		cmocka_unit_test(a_slot_that_this_run_does_not_hold_is_refused),
-		cmocka_unit_test(data_must_match_its_round),
-		cmocka_unit_test(ranks_that_disagree_all_learn_of_it),
-		cmocka_unit_test(jobs_and_slots_are_apart),
-		cmocka_unit_test(jobs_of_one_rank_and_of_the_most),
-		cmocka_unit_test(a_job_counts_its_own_work),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

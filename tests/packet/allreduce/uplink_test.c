@@ -67,11 +67,10 @@ static struct packet root_result(void)
 	return down(gather(), XDP_REDIRECT, EVENT(contributions) | EVENT(results));
 }
 
-static void the_sum_goes_up_once_and_the_result_comes_down(void **state)
+TEST(the_sum_goes_up_once_and_the_result_comes_down)
 {
 	struct packet total = { 0 }, result = root_result(), back;
 
-	(void)state;
 	for (unsigned int rank = 0; rank < 3; rank++)
 		add_packet(&total, (struct packet[]){
 					   rank_data(rank < 2 ? &child : &root, rank, 0, LENGTH) });
@@ -85,22 +84,20 @@ static void the_sum_goes_up_once_and_the_result_comes_down(void **state)
 	expect_holds(&back, &total);
 }
 
-static void any_repeat_carries_the_sum_up_again(void **state)
+TEST(any_repeat_carries_the_sum_up_again)
 {
 	struct packet first = gather(),
 		      again = up(rank_data(&child, 0, 0, LENGTH), EVENT(partials));
 
-	(void)state;
 	assert_memory_equal(&first, &again, sizeof(first.hdr) + LENGTH);
 	expect_dropped(&child, rank_data(&child, 0, 0, 2 * LENGTH), REASON(round_mismatch));
 }
 
-static void only_the_parent_can_settle_a_round(void **state)
+TEST(only_the_parent_can_settle_a_round)
 {
 	const struct packet result = root_result();
 	struct packet wrong[] = { result, result, result, result, result, result };
 
-	(void)state;
 	wrong[0].hdr.token++;
 	expect_dropped(&child, wrong[0], REASON(bad_token));
 	wrong[1].hdr.epoch++;
@@ -123,14 +120,13 @@ static struct packet poll_through_root(void)
 	return down(up(poll, EVENT(signals)), XDP_TX, EVENT(signals));
 }
 
-static void a_poll_finds_a_loss_above_and_names_a_rank_there(void **state)
+TEST(a_poll_finds_a_loss_above_and_names_a_rank_there)
 {
 	const struct weir_path *home = &child.run.members[1].path;
 	struct packet partial = gather(), status, abort = rank_packet(&root, 2, WEIR_KIND_ABORT);
 	const struct weir_trail *trail = (void *)status.payload;
 	struct test_frame frame;
 
-	(void)state;
 	status = hop(poll_through_root(), home, XDP_TX, EVENT(signals));
 	expect(status.hdr.meta.status.missing == 2 &&
 	       status.hdr.token == child.run.members[1].token);
@@ -146,12 +142,11 @@ static void a_poll_finds_a_loss_above_and_names_a_rank_there(void **state)
 }
 
 /* Seat 1 plays a box below. An abort in another branch may be known only at the root. */
-static void a_poll_climbs_on_from_a_box_that_is_waiting(void **state)
+TEST(a_poll_climbs_on_from_a_box_that_is_waiting)
 {
 	struct packet poll = rank_packet(&child, 1, WEIR_KIND_POLL);
 	struct weir_trail *trail = (void *)poll.payload;
 
-	(void)state;
 	poll.length = sizeof(*trail);
 	trail->depth = 1;
 	hop(poll, &child.run.members[1].path, XDP_TX, EVENT(signals));
@@ -159,12 +154,11 @@ static void a_poll_climbs_on_from_a_box_that_is_waiting(void **state)
 	up(poll, EVENT(signals));
 }
 
-static void a_status_with_no_way_down_is_dropped(void **state)
+TEST(a_status_with_no_way_down_is_dropped)
 {
 	struct packet status;
 	struct weir_trail *trail = (void *)status.payload;
 
-	(void)state;
 	gather();
 	status = poll_through_root();
 	trail->seats[0] = 9;
@@ -175,16 +169,4 @@ static void a_status_with_no_way_down_is_dropped(void **state)
 	expect_dropped(&child, status, REASON(malformed));
 }
 
-int main(void)
-{
-	const struct CMUnitTest tests[] = {
-		cmocka_unit_test_setup(the_sum_goes_up_once_and_the_result_comes_down, start),
-		cmocka_unit_test_setup(any_repeat_carries_the_sum_up_again, start),
-		cmocka_unit_test_setup(only_the_parent_can_settle_a_round, start),
-		cmocka_unit_test_setup(a_poll_finds_a_loss_above_and_names_a_rank_there, start),
-		cmocka_unit_test_setup(a_poll_climbs_on_from_a_box_that_is_waiting, start),
-		cmocka_unit_test_setup(a_status_with_no_way_down_is_dropped, start),
-	};
-
-	return cmocka_run_group_tests(tests, box_setup, box_teardown);
-}
+TEST_MAIN(.before_all = box_setup, .after_all = box_teardown, .before_each = start)

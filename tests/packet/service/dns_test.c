@@ -5,7 +5,6 @@
 #include "common/util.h"
 #include "plan/service/types.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define HEADER_LEN 12
 #define TYPE_AAAA  28
@@ -211,7 +210,4 @@ TEST(types_by_name)
 	assert_fails(types_parse(&service, NULL, "TYPE240", chosen), EINVAL, "'other'");
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

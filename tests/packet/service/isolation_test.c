@@ -5,7 +5,6 @@
 #include "control/state/map.h"
 #include "rpc_wire.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define FLOODED_QUEUES 18
 #define VICTIM_QUEUE   FLOODED_QUEUES
@@ -127,7 +126,4 @@ TEST(a_flood_changes_nothing_of_another_service)
 	expect(endpoint_equal(&view.path.local, &client.local) && be32toh(request.id) == key.id);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

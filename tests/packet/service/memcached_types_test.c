@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "packet/service/memcached_request.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 enum reply {
 	ANSWERED,
@@ -327,7 +327,4 @@ TEST(a_quiet_request_may_still_be_answered)
 	expect_returned(&sent, request.bytes, request.length, NULL);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

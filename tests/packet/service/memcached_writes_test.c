@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Which memcached requests count as writes, as several commands, or as reading a cas token. */
 #include "packet/service/memcached_request.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static void expect_traits(unsigned int wanted)
 {
@@ -81,7 +81,4 @@ TEST(whatever_may_change_the_cache_is_a_write)
 	}
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

@@ -9,7 +9,6 @@
 #include "pick.h"
 #include "plan/service/regroup.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define QUEUES	  4
 #define SHORT	  1
@@ -278,7 +277,4 @@ TEST(replies_are_measured_once)
 	expect(latencies_percentile_ns(&latencies, 0.5) >= 8 * NS_PER_MS);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

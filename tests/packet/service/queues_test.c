@@ -3,7 +3,6 @@
 #include "control/service/groups.h"
 #include "control/service/queues.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define QUEUES 6
 #define LAPS   3
@@ -234,7 +233,4 @@ TEST(hashing_follows_the_flow_and_not_the_type)
 	}
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

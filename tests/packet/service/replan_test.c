@@ -6,7 +6,6 @@
 #include "control/state/map.h"
 #include "pick.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define QUEUES	    8
 #define SHORT	    1
@@ -172,7 +171,4 @@ TEST(only_a_long_idle_wide_type_makes_room_for_a_new_one)
 	expect(index_of(idle) == WEIR_OTHER_TYPE && index_of(named) != WEIR_OTHER_TYPE);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

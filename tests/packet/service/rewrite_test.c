@@ -7,7 +7,6 @@
 #include "control/service/queues.h"
 #include "control/state/map.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define LENGTH 40
 /* More frames than the box keeps routes for. */
@@ -266,7 +265,4 @@ TEST(the_relay_sends_only_what_it_was_handed)
 	set_relaying(WEIR_RELAY_NONE);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

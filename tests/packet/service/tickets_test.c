@@ -3,7 +3,6 @@
 #include "control/service/queues.h"
 #include "control/state/map.h"
 #include "support/test_service.h"
-#include "unit/cases.h"
 
 #define FOREVER UINT64_MAX
 #define EXPIRED 0
@@ -352,7 +351,4 @@ TEST(a_full_table_drops_and_recovers)
 	answer(sent[0]);
 }
 
-int main(void)
-{
-	return cmocka_run_group_tests(cases, test_service_setup, test_service_teardown);
-}
+TEST_MAIN(.before_all = test_service_setup, .after_all = test_service_teardown)

@@ -4,7 +4,7 @@
 
 #include "bench/rpc.h"
 #include "common/util.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define RATE	 20000
 #define USUAL_NS (100 * NS_PER_US)
@@ -98,7 +98,4 @@ TEST(recovery_is_when_the_tail_has_come_back)
 	assert_true(isinf(recovery_after(NS_PER_S)));
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -3,8 +3,8 @@
 #include "common/check.h"
 #include "common/packet.h"
 #include "common/util.h"
+#include "support/test.h"
 #include "support/vectors.h"
-#include "unit/cases.h"
 
 #define LINES	  (PACKET_MAX / WEIR_LINE)
 #define WORDS	  (LINES * WEIR_LINE_WORDS)
@@ -165,7 +165,4 @@ TEST(a_worker_accepts_only_its_own_whole_packets)
 	}
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -9,7 +9,7 @@
 #include "common/ranks.h"
 #include "common/text.h"
 #include "common/util.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 struct number_row {
 	const char *text;
@@ -353,5 +353,5 @@ TEST(only_harmless_text_is_kept)
 
 int main(void)
 {
-	return auth_init() ?: run_cases(NULL);
+	return auth_init() ?: run_cases((struct test_fixtures){ 0 });
 }

@@ -2,7 +2,7 @@
 /* Which answers the joining side of the handshake believes. */
 #include "common/handshake.h"
 #include "common/util.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define NONCE 7
 #define TOKEN 99
@@ -45,5 +45,5 @@ TEST(an_answer_counts_only_with_its_nonce_and_signature)
 
 int main(void)
 {
-	return auth_init() ?: run_cases(NULL);
+	return auth_init() ?: run_cases((struct test_fixtures){ 0 });
 }

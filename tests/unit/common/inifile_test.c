@@ -4,7 +4,7 @@
 
 #include "common/inifile.h"
 #include "common/util.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static const struct inifile_kind kinds[] = {
 	{ "link", true, { "rate", "delay", "lanes", "colour", "peers" }, 1 << 4 },
@@ -143,7 +143,4 @@ TEST(bad_values_name_their_line)
 		     "line 5: unknown colour 'grean'; did you mean 'green'?");
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -3,7 +3,7 @@
 #include <bpf/btf.h>
 
 #include "control/migrate/convert.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 struct part_then {
 	__u8 kept, dropped;
@@ -87,7 +87,4 @@ TEST(fields_and_enums_go_by_their_names)
 	btf__free(new);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -2,7 +2,7 @@
 /* That a join is good once, however many others come between. */
 #include "common/util.h"
 #include "control/job/cookies.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define START_NS (100 * NS_PER_S)
 
@@ -78,7 +78,4 @@ TEST(a_used_serial_is_refused_however_many_joins_follow)
 	}
 }
 
-int main(void)
-{
-	return run_cases(reset_cookies);
-}
+TEST_MAIN(.before_each = reset_cookies)

@@ -8,7 +8,7 @@
 
 #include "common/util.h"
 #include "offload.skel.h"
-#include "unit/cases.h"
+#include "support/test.h"
 #include "weir.skel.h"
 
 #define MAX_ENTRY_BYTES 64
@@ -284,7 +284,4 @@ TEST(the_check_finds_broken_rules)
 	weir_bpf__destroy(host);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -2,7 +2,7 @@
 /* Checking a call's arguments, and saying how two ranks' calls differ. */
 #include "common/util.h"
 #include "lib/engine/call.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static uint32_t values[16];
 
@@ -101,7 +101,4 @@ TEST(a_conflict_names_the_lower_rank_first)
 	}
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -7,7 +7,7 @@
 
 #include "common/util.h"
 #include "lib/codec/fixed_point.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define MAX_RANKS  64
 #define MAX_EXP	   254
@@ -430,7 +430,4 @@ TEST(callers_environment_is_ignored_and_kept)
 				check_environment(*codec, modes[m], round % 2);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

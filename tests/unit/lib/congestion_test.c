@@ -2,7 +2,7 @@
 /* The congestion window, on a path with one queue that the test works out. */
 #include "common/util.h"
 #include "lib/udp/congestion.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define SLOTS	  1023
 #define BURST	  100
@@ -128,7 +128,4 @@ TEST(one_slow_poll_is_no_queue)
 	assert_true(congestion.window > BURST - 2);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -9,7 +9,7 @@
 #include "lib/codec/combine.h"
 #include "lib/engine/failover.h"
 #include "support/simulation.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define SCHEDULES   2000
 #define RANKS	    4
@@ -220,7 +220,4 @@ TEST(every_call_has_the_right_result_wherever_the_box_is_lost)
 	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10 && released > SCHEDULES / 10);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

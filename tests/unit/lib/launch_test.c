@@ -8,7 +8,7 @@
 
 #include "common/util.h"
 #include "join.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define SIZE 4
 
@@ -109,7 +109,4 @@ TEST(a_name_that_may_recur_is_not_called_unique)
 	assert_int_not_equal(launch_after(0, 1), launch_after(0, 2));
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -8,8 +8,8 @@
 #include "lib/codec/block.h"
 #include "lib/codec/combine.h"
 #include "lib/codec/element.h"
+#include "support/test.h"
 #include "support/vectors.h"
-#include "unit/cases.h"
 
 static const unsigned int sizes[] = { 65, 127, 128, 257, 4096, 32769, WEIR_MAX_SIZE };
 
@@ -130,7 +130,4 @@ TEST(a_share_shows_a_rank_that_is_there_twice)
 	assert_false(share_is_whole(&twice, 1000));
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

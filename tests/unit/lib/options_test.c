@@ -5,7 +5,7 @@
 
 #include "common/util.h"
 #include "lib/base/options.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static const struct weir_comm_opts given = {
 	.sz = sizeof(given),
@@ -186,7 +186,4 @@ TEST(callers_of_other_releases)
 	assert_int_equal(options.join_timeout_ms, given.join_timeout_ms);
 }
 
-int main(void)
-{
-	return run_cases(set_environment);
-}
+TEST_MAIN(.before_each = set_environment)

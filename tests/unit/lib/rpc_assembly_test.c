@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Reassembly of RPC messages, with the clock in the test's hands. */
 #include "lib/rpc/rpc_assembly.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static struct rpc_assembly assembly;
 static struct rpc_message *whole;
@@ -92,7 +92,4 @@ TEST(memory_is_bounded)
 	assert_whole("ab");
 }
 
-int main(void)
-{
-	return run_cases(reset);
-}
+TEST_MAIN(.before_each = reset)

@@ -6,7 +6,7 @@
 
 #include "common/util.h"
 #include "lib/rpc/rpc_socket.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define PATIENCE_MS 60000
 #define CALLERS	    4
@@ -305,7 +305,7 @@ TEST(bad_options_are_explained)
 
 int main(void)
 {
-	int failed = run_cases(reset);
+	int failed = run_cases((struct test_fixtures){ .before_each = reset });
 
 	return reset(NULL) ?: failed;
 }

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "lib/rpc/rpc_worker_pool.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define PATIENCE_S 60
 #define NAMES	   16
@@ -301,7 +301,8 @@ TEST(malformed_datagrams_are_counted)
 
 int main(void)
 {
-	int failed = stay_on_one_cpu() ?: run_cases(finish);
+	int failed =
+		stay_on_one_cpu() ?: run_cases((struct test_fixtures){ .before_each = finish });
 
 	return finish(NULL) ?: failed;
 }

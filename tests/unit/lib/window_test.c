@@ -3,7 +3,7 @@
 #include "common/ranks.h"
 #include "common/util.h"
 #include "lib/udp/stall.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define SELF	   1
 #define SLOTS	   8
@@ -385,7 +385,4 @@ TEST(a_late_ranks_repeats_do_not_delay_its_absence)
 	assert_true(now - START_NS <= 100 * NS_PER_MS);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

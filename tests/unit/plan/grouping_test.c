@@ -3,7 +3,7 @@
 #include "plan/service/grouping.h"
 
 #include "common/util.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 static struct workload workload;
 static struct grouping grouping;
@@ -99,7 +99,4 @@ TEST(an_evaluation_reports_the_scenarios_own_run)
 	assert_true(evaluated.all.mean_ns == simulated.all.mean_ns);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

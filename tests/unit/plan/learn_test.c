@@ -6,8 +6,8 @@
 #include "pick.h"
 #include "plan/service/arrange.h"
 #include "plan/service/regroup.h"
+#include "support/test.h"
 #include "support/vectors.h"
-#include "unit/cases.h"
 
 #define QUEUES	 16
 #define TICK_NS	 (10 * NS_PER_MS)
@@ -338,7 +338,4 @@ TEST(a_type_is_one_way_until_it_is_answered)
 	assert_false(plan.one_way[9]);
 }
 
-int main(void)
-{
-	return run_cases(start);
-}
+TEST_MAIN(.before_each = start)

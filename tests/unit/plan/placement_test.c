@@ -7,7 +7,7 @@
 #include "plan/allreduce/cluster_file.h"
 #include "plan/allreduce/outline.h"
 #include "plan/allreduce/place.h"
-#include "unit/cases.h"
+#include "support/test.h"
 #include "wire.h"
 
 /*
@@ -385,7 +385,4 @@ TEST(crowded_clusters_get_sound_plans)
 	}
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

@@ -7,8 +7,8 @@
 #include "pick.h"
 #include "plan/service/arrange.h"
 #include "plan/service/types.h"
+#include "support/test.h"
 #include "support/vectors.h"
-#include "unit/cases.h"
 
 #define RANDOM_PLANS 60
 
@@ -184,7 +184,4 @@ TEST(wide_types_get_an_index_each)
 	assert_int_equal(only_type(&service, &plan, "191"), 191);
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()

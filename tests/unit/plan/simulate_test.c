@@ -4,7 +4,7 @@
 
 #include "common/util.h"
 #include "plan/service/grouping.h"
-#include "unit/cases.h"
+#include "support/test.h"
 
 #define REQUESTS 200000
 
@@ -152,7 +152,4 @@ TEST(bad_workloads_are_refused)
 		assert_fails(workload_parse(&workload, texts[i], 0), EINVAL, "is no workload");
 }
 
-int main(void)
-{
-	return run_cases(NULL);
-}
+TEST_MAIN()
