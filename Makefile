@@ -28,25 +28,27 @@ BUILD ?= build
 BUILD_ONLY = $(MAKE) --no-print-directory -f scripts/build.mk WERROR=$(WERROR) \
 	$(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
+# $(call prepare,PACKAGES,TARGETS) installs those groups of scripts/packages, and builds the targets.
+define prepare
+@scripts/deps $(1)
+@+$(BUILD_ONLY) BUILD=$(BUILD) $(2)
+endef
+
 # Warnings stop developers and CI. A user's compiler may be newer, with warnings of its own.
 test test-full test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
 
 all:
-	@scripts/deps build
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	$(call prepare,build,all)
 
 $(BUILD)/%: FORCE
-	@scripts/deps build
-	@+$(BUILD_ONLY) BUILD=$(BUILD) $@
+	$(call prepare,build,$@)
 
 install:
-	@scripts/deps build man
-	@+$(BUILD_ONLY) BUILD=$(BUILD) library command
+	$(call prepare,build man,library command)
 	@WEIR_BUILD=$(BUILD) scripts/install library command
 
 install-lib:
-	@scripts/deps lib man
-	@+$(BUILD_ONLY) BUILD=$(BUILD) library
+	$(call prepare,lib man,library)
 	@WEIR_BUILD=$(BUILD) scripts/install library
 
 uninstall:
@@ -57,56 +59,42 @@ deb:
 	@WEIR_BUILD=$(BUILD) scripts/deb
 
 wheel:
-	@scripts/deps lib wheel
-	@+$(BUILD_ONLY) BUILD=$(BUILD) $(BUILD)/libweir.so
+	$(call prepare,lib wheel,$(BUILD)/libweir.so)
 	@WEIR_BUILD=$(BUILD) /usr/bin/python3 -m pip wheel --quiet --no-index --no-deps \
 		--no-build-isolation --no-cache-dir --wheel-dir $(BUILD)/wheel user/python/
 	@ls $(BUILD)/wheel/pyweir-$(file <VERSION)-*.whl
 
 demo:
-	@scripts/deps build demo
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	$(call prepare,build demo,all)
 	@WEIR_BUILD=$(BUILD) scripts/demo
 
 test:
-	@scripts/deps build man demo test guest
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers fuzzers
+	$(call prepare,build man demo test guest,all tests peers fuzzers)
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
 	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual scripts+6.1-packet
 
 test-full: test
-	@scripts/deps deb wheel
-	@+$(BUILD_ONLY) BUILD=$(BUILD) tsan
+	$(call prepare,deb wheel,tsan)
 	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install
 
-test-quick:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
-	@WEIR_BUILD=$(BUILD) tests/run quick
+test-quick test-huge:
+	$(call prepare,build demo test,all tests)
+	@WEIR_BUILD=$(BUILD) tests/run $(@:test-%=%)
 
 test-guests:
-	@scripts/deps build man deb wheel demo test guest
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	$(call prepare,build man deb wheel demo test guest,all tests)
 	@WEIR_BUILD=$(BUILD) tests/run 6.1-wide+6.12-wide systemd
 
-test-huge:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
-	@WEIR_BUILD=$(BUILD) tests/run huge
-
 test-torch2:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
+	$(call prepare,build demo test,all)
 	@WEIR_BUILD=$(BUILD) tests/run torch2 $(if $(WEIR_TORCH_PYTHON),,torch2.5)
 
 soak:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests fuzzers
+	$(call prepare,build demo test,all tests fuzzers)
 	@WEIR_BUILD=$(BUILD) WEIR_SOAK=1 tests/run host+fuzz soak
 
 fixtures:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	$(call prepare,build demo test,all tests)
 	@WEIR_BUILD=$(BUILD) WEIR_RECORD=1 scripts/privileged tests/suite -- \
 		tests/network/versions/test_abi.py tests/network/versions/test_*_versions.py
 
@@ -119,31 +107,20 @@ arm64:
 		AR=aarch64-linux-gnu-ar OBJCOPY=aarch64-linux-gnu-objcopy all tests
 
 test-arm64: arm64
-	@scripts/deps demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
+	$(call prepare,demo test,all tests)
 	@WEIR_BUILD=$(BUILD) tests/run arm64
 
-bench:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests peers
-	@WEIR_BUILD=$(BUILD) scripts/bench
-
-bench-rpc:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all tests
-	@WEIR_BUILD=$(BUILD) scripts/bench-rpc
-
-bench-train:
-	@scripts/deps build demo test
-	@+$(BUILD_ONLY) BUILD=$(BUILD) all
-	@WEIR_BUILD=$(BUILD) scripts/bench-train
+bench: NEEDED := tests peers
+bench-rpc: NEEDED := tests
+bench bench-rpc bench-train:
+	$(call prepare,build demo test,all $(NEEDED))
+	@WEIR_BUILD=$(BUILD) scripts/$@
 
 bench-docs:
 	@WEIR_BUILD=$(BUILD) scripts/bench-docs
 
 lint format:
-	@scripts/deps build test lint
-	@+$(BUILD_ONLY) BUILD=$(BUILD) $@
+	$(call prepare,build test lint,$@)
 
 clean:
 	rm -rf $(BUILD)
