@@ -37,7 +37,7 @@ def contests(summary: str, *each: Contest, tools: tuple[str, ...] = ()) -> Part:
 
 PARTS = {
     "shaped": contests(
-        "8 and 4 ranks on 500 Mbit/s uplinks; also at 16 bits",
+        "8 and 4 ranks on 500 Mbit/s links; also at 16 bits",
         Contest("8 ranks", ports(8, 500),
                 f"weir weir-block {PEERS} weir-16 gloo-ring-16 mpi-ring-16", 3, predict=True),
         Contest("4 ranks", ports(4, 500), f"weir weir-block {PEERS}", 3)),

@@ -75,7 +75,8 @@ RUNS = Option("runs", number(1, 1000), 3, 1, "how many runs each figure is the m
 def parse(benchmark: Benchmark, words: list[str]) -> tuple[Options, list[str], Path]:
     """Returns the options that bear on the measurements, the parts, and the folder for results."""
     names = {name: part.summary for name, part in benchmark.parts.items()}
-    names |= {name: f"the parts {parts}" for name, parts in benchmark.groups.items()}
+    names |= {name: "the parts " + ", ".join(parts.split())
+              for name, parts in benchmark.groups.items()}
     parser = Parser(
         prog=benchmark.command, formatter_class=argparse.RawDescriptionHelpFormatter,
         description=benchmark.description + "\n\n" + "\n".join(

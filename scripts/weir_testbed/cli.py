@@ -25,7 +25,7 @@ Usage: scripts/testbed up [--name NAME] [OPTION...]
        scripts/testbed status [--name NAME]
        scripts/testbed down [--name NAME]
 
-Keep a small network up to play with. Its hosts are network namespaces, with no
+Keep a small network up to try Weir on. Its hosts are network namespaces, with no
 route out. It needs root, and uses sudo to get it.
 
   up      make the hosts, attach Weir, and start the controller and memcached
@@ -48,9 +48,9 @@ Options:
   --procs N              the ranks on each worker, up to 16 (default 1)
   --boxes N              how many boxes, up to 8 (default 1). On a bridge they are
                          stripes; with ports, each has a rack and they form a tree
-  --wiring bridge|ports  bridge (the default): the box has one port on a switch;
-                         ports: it has a port for each host
-  --rate RATE            limit each worker's uplink, as in 500mbit or 2gbit
+  --wiring bridge|ports  bridge (the default): the box has one interface, on a
+                         switch; ports: it has an interface for each host
+  --rate RATE            limit what each worker sends, as in 500mbit or 2gbit
   --trunk RATE           limit the link from the switch to each box
   --mtu BYTES            of every link, from 1280 to 9000 (default 1500)
   --threads N            memcached's threads, up to 16 (default 2)

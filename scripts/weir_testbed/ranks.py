@@ -15,7 +15,7 @@ from .standard import StandardTestbed
 from .system import BUILD, ROOT, TestbedError, need, need_built
 
 # Once a process has failed, the others get this long to say what they saw of it.
-LAST_WORDS_SECONDS = 1
+GRACE_SECONDS = 1
 # Takes a process's label and a line of its output, as soon as that is printed.
 Echo = Callable[[str, str], object]
 
@@ -53,7 +53,7 @@ def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], comman
                     selector.unregister(key.fd)
                     if status := process.wait():
                         failures.append(f"failed on {label}, with status {status}")
-                        deadline = time.monotonic() + LAST_WORDS_SECONDS
+                        deadline = time.monotonic() + GRACE_SECONDS
         if selector.get_map():
             failures.append(f"did not end in {timeout} seconds")
     if failures:
