@@ -72,12 +72,12 @@ def launcher():
 @pytest.fixture(scope="module")
 def quorum_box():
     """As box, but a sum may go ahead with three of the four ranks."""
-    with contextlib.closing(Testbed()) as bed:
+    with Testbed() as bed:
         yield ready(bed, 4, "--quorum", 3, "--deadline", "1ms")
 
 
 @pytest.fixture(scope="module")
 def box():
     """One testbed for many jobs in a row, each of which must therefore leave it clean."""
-    with contextlib.closing(Testbed()) as bed:
+    with Testbed() as bed:
         yield ready(bed)

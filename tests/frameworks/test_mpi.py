@@ -123,37 +123,27 @@ def test_exports_only_mpi_names():
     assert "MPI_Allreduce" in names and all(re.match("P?MPI_", name) for name in names)
 
 
-def test_every_reduction_matches_mpi(bed):
-    Run(cluster(bed), CASES, "reductions", "rounding", WEIR_PRECISION="block").carried()
+# The programs' own checks are in mpi/*.c. Each row has the hosts, the cases and Run's options.
+CARRIED = {
+    "every reduction matches MPI": (3, "reductions rounding", {"WEIR_PRECISION": "block"}),
+    "ranks may differ in datatypes, and MPI keeps the rest":
+        (3, "layouts other_reductions bad_arguments finalizer", {}),
+    "sub-communicators": (2, "communicators inter_communicators", {"ranks": 4}),
+    "short-lived communicators stop being opened": (3, "short_lives", {}),
+    "pending messages move during a collective": (3, "pending_sends", {}),
+    "a rank may leave a small call before others come": (2, "early_returns", {}),
+    "threads use communicators at once": (3, "threads", {}),
+}
 
 
-def test_ranks_may_differ_in_datatypes_and_mpi_keeps_the_rest(bed):
-    Run(cluster(bed), CASES, "layouts", "other_reductions", "bad_arguments", "finalizer").carried()
+@pytest.mark.parametrize("hosts, cases, options", CARRIED.values(), ids=CARRIED)
+def test_calls_go_the_expected_way(bed, hosts, cases, options):
+    Run(cluster(bed, hosts), CASES, *cases.split(), **options).carried()
 
 
 def test_a_quorum_leaves_no_rank_out(bed):
     bed.one_armed(3).attach().serve().add_job(3, "--quorum", 1, "--deadline", "1us")
     Run(bed, CASES, "basics", "rounding").carried()
-
-
-def test_sub_communicators(bed):
-    Run(cluster(bed, hosts=2), CASES, "communicators", "inter_communicators", ranks=4).carried()
-
-
-def test_short_lived_communicators_stop_being_opened(bed):
-    Run(cluster(bed), CASES, "short_lives").carried()
-
-
-def test_pending_messages_move_during_a_collective(bed):
-    Run(cluster(bed), CASES, "pending_sends").carried()
-
-
-def test_a_rank_may_leave_a_small_call_before_others_come(bed):
-    Run(cluster(bed, hosts=2), CASES, "early_returns").carried()
-
-
-def test_threads_use_communicators_at_once(bed):
-    Run(cluster(bed), CASES, "threads").carried()
 
 
 def test_mpi4py(bed):

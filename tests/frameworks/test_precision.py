@@ -1,6 +1,5 @@
 """With default settings, no element of a sum is the worse for its neighbours."""
 
-import contextlib
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ IMAGES = Path("/usr/share/datasets/fashion-mnist/t10k-images-idx3-ubyte.gz")
 @pytest.fixture(scope="module")
 def tree():
     """Four hosts, of which two are on the root and two on its child."""
-    with contextlib.closing(Testbed()) as bed:
+    with Testbed() as bed:
         bed.port_per_host(2).new_rack(bed.box, 2)
         yield bed.attach().serve().add_job(5)
 

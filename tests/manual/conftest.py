@@ -1,7 +1,5 @@
 """The manual is followed on the network tests' testbed."""
 
-import contextlib
-
 import pytest
 
 from pages import PAGES
@@ -12,7 +10,7 @@ from testbed import Testbed
 @pytest.fixture
 def network(tmp_path):
     """A reader with no page."""
-    with contextlib.closing(Testbed()) as bed:
+    with Testbed() as bed:
         yield Reader(bed, tmp_path)
 
 

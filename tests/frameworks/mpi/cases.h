@@ -14,6 +14,8 @@
 
 #include "common/util.h"
 
+#define WORLD MPI_COMM_WORLD
+
 enum collective {
 	ALLREDUCE,
 	REDUCE,
@@ -40,19 +42,19 @@ void *own_function(const char *name);
 /* Counts one call of this rank. The totals are printed at the end. */
 void expect(enum collective collective, enum carrier carrier);
 
-#define check(condition, ...)                                     \
-	do {                                                      \
-		if (!(condition))                                 \
-			give_up(__FILE__, __LINE__, __VA_ARGS__); \
+#define check(condition, ...)                                        \
+	do {                                                         \
+		if (!(condition))                                    \
+			fail_check(__FILE__, __LINE__, __VA_ARGS__); \
 	} while (0)
 
-__attribute__((noreturn, format(printf, 3, 4))) void give_up(const char *file, int line,
-							     const char *format, ...);
+__attribute__((noreturn, format(printf, 3, 4))) void fail_check(const char *file, int line,
+								const char *format, ...);
 
 int rank_in(MPI_Comm comm);
 int size_of(MPI_Comm comm);
 /* The same bits for the same seed, and unrelated ones for any other. */
-uint64_t scramble(uint64_t seed);
+uint64_t mix_bits(uint64_t seed);
 /* Bytes that depend on the seed. The caller frees them. */
 void *new_noise(size_t bytes, uint64_t seed);
 /* Tries each kind of collective once. */
@@ -62,20 +64,12 @@ void check_sum(MPI_Comm comm, int salt, enum carrier carrier);
 /* Prints "ready", and waits for a line: the test changes the box meanwhile. */
 void pause_for_test(void);
 
-void case_reductions(void);
-void case_rounding(void);
-void case_other_reductions(void);
-void case_layouts(void);
-void case_bad_arguments(void);
-void case_communicators(void);
-void case_inter_communicators(void);
-void case_short_lives(void);
-void case_no_more_subsets(void);
-void case_pending_sends(void);
-void case_early_returns(void);
-void case_threads(void);
-void case_mismatch(void);
-void case_fatal_mismatch(void);
-void case_refused_subset(void);
-void case_lost_job(void);
-void case_late_rank(void);
+/* Begins the definition of a case that the command line can name. Its body follows in braces. */
+#define CASE(name)                                                \
+	static void case_##name(void);                            \
+	static __attribute__((constructor)) void add_##name(void) \
+	{                                                         \
+		add_case(#name, case_##name);                     \
+	}                                                         \
+	static void case_##name(void)
+void add_case(const char *name, void (*run)(void));

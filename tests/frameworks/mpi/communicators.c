@@ -2,8 +2,6 @@
 /* Communicators other than the world. */
 #include "frameworks/mpi/cases.h"
 
-#define WORLD MPI_COMM_WORLD
-
 void check_sum(MPI_Comm comm, int salt, enum carrier carrier)
 {
 	int size = size_of(comm), value = salt + rank_in(comm);
@@ -70,7 +68,7 @@ static void exercise_and_free(MPI_Comm comm)
 }
 
 /* Needs four ranks. */
-void case_communicators(void)
+CASE(communicators)
 {
 	MPI_Comm reversed, copy, some, grid, row, column;
 	MPI_Group world, group;
@@ -100,7 +98,7 @@ void case_communicators(void)
 	}
 }
 
-void case_inter_communicators(void)
+CASE(inter_communicators)
 {
 	int side = rank_in(WORLD) % 2, sum;
 	MPI_Comm half, inter, merged;
@@ -117,7 +115,7 @@ void case_inter_communicators(void)
 }
 
 /* Only the first two ranks learn that communicators are short-lived, but all must act on it. */
-void case_short_lives(void)
+CASE(short_lives)
 {
 	MPI_Comm comm;
 
@@ -145,7 +143,7 @@ void pause_for_test(void)
 }
 
 /* The test takes away what new communicators need. Those that are open go on. */
-void case_no_more_subsets(void)
+CASE(no_more_subsets)
 {
 	MPI_Comm copies[3];
 

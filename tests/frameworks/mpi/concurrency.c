@@ -4,7 +4,6 @@
 
 #include "frameworks/mpi/cases.h"
 
-#define WORLD MPI_COMM_WORLD
 /* Far more than MPI sends without the receiver's answer, or a socket holds. */
 #define MESSAGE_BYTES (16 << 20)
 #define THREADS	      3
@@ -50,7 +49,7 @@ static void receive_across(void)
 		MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
-void case_pending_sends(void)
+CASE(pending_sends)
 {
 	MPI_Comm copy;
 
@@ -64,7 +63,7 @@ void case_pending_sends(void)
 }
 
 /* Against the standard, but it runs on Open MPI: rank 1 comes only once rank 0 has left. */
-void case_early_returns(void)
+CASE(early_returns)
 {
 	int rank = rank_in(WORLD), value = rank + 1, sum = 0, size = size_of(WORLD);
 
@@ -99,7 +98,7 @@ static void *work(void *argument)
 }
 
 /* All the communicators have the same ranks, and are opened at once. */
-void case_threads(void)
+CASE(threads)
 {
 	struct worker workers[THREADS];
 

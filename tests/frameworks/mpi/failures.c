@@ -2,8 +2,6 @@
 /* Weir's failures reach the communicator's error handler. Each rank prints what it was told. */
 #include "frameworks/mpi/cases.h"
 
-#define WORLD MPI_COMM_WORLD
-
 static struct {
 	MPI_Comm comm;
 	int code;
@@ -45,7 +43,7 @@ static int mismatch(MPI_Comm comm)
 	return MPI_Allreduce(MPI_IN_PLACE, values, rank_in(comm) ? 1 : 2, MPI_INT, MPI_SUM, comm);
 }
 
-void case_mismatch(void)
+CASE(mismatch)
 {
 	MPI_Comm copy;
 
@@ -57,13 +55,13 @@ void case_mismatch(void)
 	MPI_Comm_free(&copy);
 }
 
-void case_fatal_mismatch(void)
+CASE(fatal_mismatch)
 {
 	mismatch(WORLD);
 	check(false, "the program outlived a fatal error");
 }
 
-void case_refused_subset(void)
+CASE(refused_subset)
 {
 	MPI_Comm copy;
 
@@ -75,7 +73,7 @@ void case_refused_subset(void)
 	exercise(WORLD, BY_WEIR);
 }
 
-void case_lost_job(void)
+CASE(lost_job)
 {
 	catch_errors(WORLD);
 	pause_for_test();
@@ -86,7 +84,7 @@ void case_lost_job(void)
 }
 
 /* The last rank never comes. */
-void case_late_rank(void)
+CASE(late_rank)
 {
 	catch_errors(WORLD);
 	if (rank_in(WORLD) < size_of(WORLD) - 1) {

@@ -2,8 +2,6 @@
 /* Broadcast and allgather, where each rank lays the same ints out in its own way. */
 #include "frameworks/mpi/cases.h"
 
-#define WORLD MPI_COMM_WORLD
-
 enum shape {
 	PLAIN,
 	NESTED,
@@ -147,7 +145,7 @@ static void try_addresses(void)
 	MPI_Type_free(&absolute);
 }
 
-void case_layouts(void)
+CASE(layouts)
 {
 	try_shapes(2);
 	try_shapes(EAGER_BYTES / sizeof(int) + 2);

@@ -7,6 +7,8 @@
 
 #include "frameworks/mpi/cases.h"
 
+#define MAX_CASES 32
+
 static const char *const names[COLLECTIVES] = {
 	"MPI_Allreduce",      "MPI_Reduce",    "MPI_Reduce_scatter_block",
 	"MPI_Reduce_scatter", "MPI_Allgather", "MPI_Bcast",
@@ -28,7 +30,7 @@ void *own_function(const char *name)
 	return dlsym(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
-void give_up(const char *file, int line, const char *format, ...)
+void fail_check(const char *file, int line, const char *format, ...)
 {
 	char text[1024];
 	va_list arguments;
@@ -36,7 +38,7 @@ void give_up(const char *file, int line, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "%s:%d: rank %d: %s\n", file, line, rank_in(MPI_COMM_WORLD), text);
+	fprintf(stderr, "%s:%d: rank %d: %s\n", file, line, rank_in(WORLD), text);
 	_exit(3);
 }
 
@@ -56,7 +58,7 @@ int size_of(MPI_Comm comm)
 	return size;
 }
 
-uint64_t scramble(uint64_t seed)
+uint64_t mix_bits(uint64_t seed)
 {
 	for (int round = 0; round < 3; round++)
 		seed = ((seed ^ seed >> 31) + 1) * 0x9e3779b97f4a7c15;
@@ -69,64 +71,52 @@ void *new_noise(size_t bytes, uint64_t seed)
 
 	check(noise, "out of memory");
 	for (size_t i = 0; i < bytes; i++)
-		noise[i] = scramble((seed << 32) + i);
+		noise[i] = mix_bits((seed << 32) + i);
 	return noise;
 }
 
-static void case_basics(void)
+CASE(basics)
 {
-	exercise(MPI_COMM_WORLD, BY_WEIR);
+	exercise(WORLD, BY_WEIR);
 }
 
-static int last_words(MPI_Comm self, int keyval, void *value, void *unused)
+static int barrier_in_finalize(MPI_Comm self, int keyval, void *value, void *unused)
 {
 	(void)self, (void)keyval, (void)value, (void)unused;
-	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Barrier(WORLD);
 	return MPI_SUCCESS;
 }
 
 /* One rank makes its last call inside MPI_Finalize, as libraries do, and the others before it. */
-static void case_finalizer(void)
+CASE(finalizer)
 {
 	int keyval;
 
 	expect(BARRIER, BY_WEIR);
-	if (rank_in(MPI_COMM_WORLD)) {
-		MPI_Barrier(MPI_COMM_WORLD);
+	if (rank_in(WORLD)) {
+		MPI_Barrier(WORLD);
 		return;
 	}
-	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, last_words, &keyval, NULL);
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, barrier_in_finalize, &keyval, NULL);
 	MPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
 }
 
-static const struct test_case {
+static struct test_case {
 	const char *name;
 	void (*run)(void);
-} cases[] = {
-	{ "basics", case_basics },
-	{ "finalizer", case_finalizer },
-	{ "reductions", case_reductions },
-	{ "rounding", case_rounding },
-	{ "other_reductions", case_other_reductions },
-	{ "layouts", case_layouts },
-	{ "bad_arguments", case_bad_arguments },
-	{ "communicators", case_communicators },
-	{ "inter_communicators", case_inter_communicators },
-	{ "short_lives", case_short_lives },
-	{ "no_more_subsets", case_no_more_subsets },
-	{ "pending_sends", case_pending_sends },
-	{ "early_returns", case_early_returns },
-	{ "threads", case_threads },
-	{ "mismatch", case_mismatch },
-	{ "fatal_mismatch", case_fatal_mismatch },
-	{ "refused_subset", case_refused_subset },
-	{ "lost_job", case_lost_job },
-	{ "late_rank", case_late_rank },
-};
+} cases[MAX_CASES];
+static size_t case_count;
 
-static void run(const char *name)
+void add_case(const char *name, void (*run)(void))
 {
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+	if (case_count == MAX_CASES)
+		abort();
+	cases[case_count++] = (struct test_case){ name, run };
+}
+
+static void run_case(const char *name)
+{
+	for (size_t i = 0; i < case_count; i++)
 		if (!strcmp(cases[i].name, name)) {
 			cases[i].run();
 			return;
@@ -161,7 +151,7 @@ int main(int argc, char **argv)
 	/* mpirun would mix the ranks' lines if they came in pieces. */
 	setlinebuf(stdout);
 	for (int i = 1; i < argc; i++)
-		run(argv[i]);
+		run_case(argv[i]);
 	print_expected();
 	return MPI_Finalize();
 }

@@ -2,8 +2,6 @@
 /* Calls that Weir must leave to MPI. */
 #include "frameworks/mpi/cases.h"
 
-#define WORLD MPI_COMM_WORLD
-
 /* Associative, but not commutative. */
 static void keep_first(void *in, void *inout, int *count, MPI_Datatype *type)
 {
@@ -64,7 +62,7 @@ static void try_non_blocking(int size)
 	check(value == size, "a non-blocking sum is wrong");
 }
 
-void case_other_reductions(void)
+CASE(other_reductions)
 {
 	try_operations(rank_in(WORLD), size_of(WORLD));
 	try_counts(rank_in(WORLD), size_of(WORLD));
@@ -83,7 +81,7 @@ static void refused(enum collective collective, int code, int wanted)
 }
 
 /* They get MPI's own error classes. */
-void case_bad_arguments(void)
+CASE(bad_arguments)
 {
 	int in[64] = { 0 }, out[64];
 

@@ -15,7 +15,8 @@ enum kind {
 	BYTE = 32
 };
 
-#define NAMED(handle) handle, #handle
+#define EITHER(own, name) ((own) ? OWN(name) : (name))
+#define NAMED(handle)	  handle, #handle
 
 static const struct type {
 	MPI_Datatype handle;
@@ -77,7 +78,6 @@ static const struct op {
 };
 
 struct trial {
-	MPI_Comm comm;
 	enum collective collective;
 	const struct type *type;
 	const struct op *op;
@@ -91,7 +91,7 @@ typedef __int128 number;
 
 static number draw(const struct type *type, int rank, size_t index)
 {
-	uint64_t bits = scramble(index * 64 + rank);
+	uint64_t bits = mix_bits(index * 64 + rank);
 	int unused = 64 - 8 * type->width;
 
 	switch (type->kind) {
@@ -134,7 +134,7 @@ static number exact(const struct trial *trial, size_t index)
 {
 	number result = draw(trial->type, 0, index);
 
-	for (int rank = size_of(trial->comm) - 1; rank > 0; rank--)
+	for (int rank = size_of(WORLD) - 1; rank > 0; rank--)
 		result = combine(trial->op->handle, result, draw(trial->type, rank, index));
 	return result;
 }
@@ -154,17 +154,13 @@ static void reduce(const struct trial *trial, bool reference, const void *in, vo
 	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
 		counts[i] = count;
 	if (trial->collective == ALLREDUCE)
-		(reference ? OWN(MPI_Allreduce) : MPI_Allreduce)(in, out, count, type, op,
-								 trial->comm);
+		EITHER(reference, MPI_Allreduce)(in, out, count, type, op, WORLD);
 	else if (trial->collective == REDUCE)
-		(reference ? OWN(MPI_Reduce) : MPI_Reduce)(in, out, count, type, op, trial->root,
-							   trial->comm);
+		EITHER(reference, MPI_Reduce)(in, out, count, type, op, trial->root, WORLD);
 	else if (trial->collective == REDUCE_SCATTER)
-		(reference ? OWN(MPI_Reduce_scatter) : MPI_Reduce_scatter)(in, out, counts, type,
-									   op, trial->comm);
+		EITHER(reference, MPI_Reduce_scatter)(in, out, counts, type, op, WORLD);
 	else
-		(reference ? OWN(MPI_Reduce_scatter_block) :
-			     MPI_Reduce_scatter_block)(in, out, count, type, op, trial->comm);
+		EITHER(reference, MPI_Reduce_scatter_block)(in, out, count, type, op, WORLD);
 }
 
 static void compare(const struct trial *trial, const char *what, const void *got,
@@ -179,10 +175,10 @@ static void run(const struct trial *trial)
 {
 	const struct type *type = trial->type;
 	bool scatters = trial->collective >= REDUCE_SCATTER_BLOCK;
-	int rank = rank_in(trial->comm);
+	int rank = rank_in(WORLD);
 	bool receives = trial->collective != REDUCE || rank == trial->root;
 	size_t part = trial->count * (type->kind == COMPLEX ? 2 : 1);
-	size_t all = scatters ? part * size_of(trial->comm) : part;
+	size_t all = scatters ? part * size_of(WORLD) : part;
 	size_t first = scatters ? part * rank : 0, bytes = all * type->width + 2 * MARGIN;
 	char *values = new_noise(bytes, 1), *by_mpi = new_noise(bytes, 1),
 	     *in = new_noise(bytes, 1);
@@ -218,15 +214,14 @@ static void run_variants(const struct type *type, const struct op *op, uint64_t 
 	static const int counts[] = { 3, 1601 };
 
 	for (int i = 0; i < 4 * (int)ARRAY_SIZE(counts); i++) {
-		uint64_t shared = scramble(seed * 8 + i);
+		uint64_t shared = mix_bits(seed * 8 + i);
 		int more = i % 4 == REDUCE ? EAGER_BYTES / type->width : 0;
-		uint64_t own = scramble(shared + rank_in(MPI_COMM_WORLD));
-		const struct trial trial = { .comm = MPI_COMM_WORLD,
-					     .collective = i % 4,
+		uint64_t own = mix_bits(shared + rank_in(WORLD));
+		const struct trial trial = { .collective = i % 4,
 					     .type = type,
 					     .op = op,
 					     .count = counts[i / 4] + more,
-					     .root = (shared >> 1) % size_of(MPI_COMM_WORLD),
+					     .root = (shared >> 1) % size_of(WORLD),
 					     .in_place = shared & 1,
 					     .in_skew = own % 4 == 0,
 					     .out_skew = own / 4 % 4 == 0 };
@@ -236,7 +231,7 @@ static void run_variants(const struct type *type, const struct op *op, uint64_t 
 	}
 }
 
-void case_reductions(void)
+CASE(reductions)
 {
 	for (size_t type = 0; type < ARRAY_SIZE(types); type++)
 		for (size_t op = 0; op < ARRAY_SIZE(ops); op++)
@@ -245,17 +240,17 @@ void case_reductions(void)
 }
 
 /* Sums that must be rounded, and values that are not finite, beside neighbours of any size. */
-void case_rounding(void)
+CASE(rounding)
 {
 	enum {
 		COUNT = 3000
 	};
 	static float in[COUNT], got[COUNT], first[COUNT];
 	static double wide[COUNT], sum[COUNT], largest[COUNT];
-	int rank = rank_in(MPI_COMM_WORLD), size = size_of(MPI_COMM_WORLD);
+	int rank = rank_in(WORLD), size = size_of(WORLD);
 
 	for (int i = 0; i < COUNT; i++)
-		in[i] = ldexpf((float)(int32_t)scramble(i * 64 + rank), i * 37 % 120 - 90);
+		in[i] = ldexpf((float)(int32_t)mix_bits(i * 64 + rank), i * 37 % 120 - 90);
 	in[10] = rank ? 1 : NAN;
 	in[20] = rank ? 1 : -INFINITY;
 	in[30] = rank ? INFINITY : -INFINITY;
@@ -263,12 +258,12 @@ void case_rounding(void)
 		wide[i] = in[i];
 		largest[i] = fabsf(in[i]);
 	}
-	MPI_Allreduce(in, got, COUNT, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+	MPI_Allreduce(in, got, COUNT, MPI_FLOAT, MPI_SUM, WORLD);
 	expect(ALLREDUCE, BY_WEIR);
-	OWN(MPI_Allreduce)(wide, sum, COUNT, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-	OWN(MPI_Allreduce)(MPI_IN_PLACE, largest, COUNT, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+	OWN(MPI_Allreduce)(wide, sum, COUNT, MPI_DOUBLE, MPI_SUM, WORLD);
+	OWN(MPI_Allreduce)(MPI_IN_PLACE, largest, COUNT, MPI_DOUBLE, MPI_MAX, WORLD);
 	memcpy(first, got, sizeof(got));
-	OWN(MPI_Bcast)(first, COUNT, MPI_FLOAT, 0, MPI_COMM_WORLD);
+	OWN(MPI_Bcast)(first, COUNT, MPI_FLOAT, 0, WORLD);
 	for (int i = 0; i < COUNT; i++) {
 		double bound = ldexp(size * size * largest[i], -29) + ldexp(fabs(sum[i]), -23);
 

@@ -10,8 +10,8 @@ import torch.distributed.nn
 from torch.distributed import ReduceOp
 
 from arrays import UFUNCS, reference
-from common import announce, await_event, raises, wait_until
-from worlds import IS_TORCH_2, calls, everyone, has_fallen_back, in_world, need_torch_2, same
+from common import announce, await_event, raises, rank_0_first, wait_until
+from groups import IS_TORCH_2, calls, everyone, has_fallen_back, in_group, need_torch_2, same
 
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -39,7 +39,7 @@ def reduce_each_way(inputs, op, expected):
     same(own, inputs[rank])
 
 
-@in_world
+@in_group
 def check_every_type_and_operation(rank, size):
     gloo = dist.new_group(backend="gloo")
     for dtype in INTEGERS + FLOATS:
@@ -55,7 +55,7 @@ def check_every_type_and_operation(rank, size):
     assert has_fallen_back() or calls() == 4 * (5 * 7 + 4 * 4)
 
 
-@in_world
+@in_group
 def check_wide_unsigned_types(rank, size):
     need_torch_2()
     for dtype in "uint16", "uint32", "uint64":
@@ -66,7 +66,7 @@ def check_wide_unsigned_types(rank, size):
                             torch.from_numpy(reference(inputs, op)))
 
 
-@in_world
+@in_group
 def check_bool_complex_and_product(rank, size):
     flags = everyone(torch.bool, size, 500)
     for op, function in LOGICAL.items():
@@ -80,7 +80,7 @@ def check_bool_complex_and_product(rank, size):
         reduce_each_way(inputs, "PRODUCT", functools.reduce(torch.mul, inputs))
 
 
-@in_world
+@in_group
 def check_rounding(rank, size):
     gloo = dist.new_group(backend="gloo")
     torch.manual_seed(rank)
@@ -100,7 +100,7 @@ def check_rounding(rank, size):
     assert str(special[:4].tolist()) == "[inf, -inf, nan, 3.0]"
 
 
-@in_world
+@in_group
 def check_broadcast_and_all_gather(rank, size):
     for dtype in *INTEGERS, *FLOATS, torch.bool, torch.complex64:
         inputs = everyone(dtype, 9, 111)
@@ -114,23 +114,26 @@ def check_broadcast_and_all_gather(rank, size):
         same(own, inputs[2])
 
 
-@in_world
-def check_in_place_and_uneven_parts(rank, size):
-    inputs = everyone(torch.float32, size, 1000)
+def split_and_join(inputs, lengths):
+    """A reduce-scatter and then an all-gather: first in place, and then in uneven parts."""
+    rank = dist.get_rank()
     whole = inputs[rank].clone()
     dist.reduce_scatter_tensor(whole[rank], whole.flatten())
     dist.all_gather_into_tensor(whole.flatten(), whole[rank])
     same(whole, inputs.sum(0))
 
-    lengths = [2500, 0, 500]
-    own = torch.zeros(lengths[rank])
+    own, whole = inputs.new_zeros(lengths[rank]), inputs.new_zeros(sum(lengths))
     dist.reduce_scatter(own, list(inputs[rank].flatten().split(lengths)))
-    whole = torch.zeros(3000)
     dist.all_gather(list(whole.split(lengths)), own)
     same(whole, inputs.sum(0).flatten())
 
 
-@in_world
+@in_group
+def check_in_place_and_uneven_parts(rank, size):
+    split_and_join(everyone(torch.float32, size, 1000), [2500, 0, 500])
+
+
+@in_group
 def check_odd_tensors(rank, size):
     inputs = everyone(torch.float32, 30, 40)
     total = inputs.sum(0)
@@ -167,7 +170,7 @@ def check_odd_tensors(rank, size):
     dist.all_gather(list(empty), empty[0])
 
 
-@in_world
+@in_group
 def check_coalesced(rank, size):
     first, second = everyone(torch.int32, 5), everyone(torch.int32, 40, 50)
     gathered = [torch.zeros_like(first), torch.zeros_like(second)]
@@ -178,7 +181,7 @@ def check_coalesced(rank, size):
     same(own, [first.amax(0), second.amax(0)])
 
 
-@in_world
+@in_group
 def check_async_op(rank, size):
     if rank:
         await_event("started")
@@ -195,7 +198,7 @@ def check_async_op(rank, size):
     assert doubled.wait()[0] == 2 * size and works[2].result()[0] is tensors[2]
 
 
-@in_world
+@in_group
 def check_a_work_is_complete_when_its_future_is(rank, size):
     sys.setswitchinterval(1e-6)
     for _ in range(300):
@@ -204,19 +207,17 @@ def check_a_work_is_complete_when_its_future_is(rank, size):
         assert work.is_completed()
 
 
-@in_world
+@in_group
 def check_a_callback_may_wait_for_another_call(rank, size):
     def again(done):
         return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
 
-    if rank:
-        await_event("chained")
-    future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
-    announce("chained")
+    with rank_0_first("chained"):
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future().then(again)
     assert future.wait() == size * size
 
 
-@in_world
+@in_group
 def check_a_barrier_follows_calls_that_went_to_gloo(rank, size):
     """They are large, and the barrier takes one round trip."""
     own = torch.full([size, 1_000_000], rank + 1.0)
@@ -233,23 +234,21 @@ def check_a_barrier_follows_calls_that_went_to_gloo(rank, size):
         same(got[:, -1].clone(), expected)
 
 
-@in_world
+@in_group
 def check_calls_reach_gloo_in_their_order(rank, size):
     """On rank 0, the sparse call is still holding up the product when the gather is made."""
-    if rank:
-        await_event("started")
-    sparse = dist.all_reduce(torch.ones(2, 2).to_sparse(), async_op=True)
-    if rank:
-        sparse.wait()
-    product, gathered = torch.full([5], 2.0), torch.zeros(size, 7)
-    works = [dist.all_reduce(product, ReduceOp.PRODUCT, async_op=True),
-             dist.gather(torch.ones(7), list(gathered) if rank == 0 else None, async_op=True)]
-    announce("started")
+    with rank_0_first("started"):
+        sparse = dist.all_reduce(torch.ones(2, 2).to_sparse(), async_op=True)
+        if rank:
+            sparse.wait()
+        product, gathered = torch.full([5], 2.0), torch.zeros(size, 7)
+        works = [dist.all_reduce(product, ReduceOp.PRODUCT, async_op=True),
+                 dist.gather(torch.ones(7), list(gathered) if rank == 0 else None, async_op=True)]
     assert all(work.wait() for work in [sparse, *works])
     assert (product == 2**size).all() and (gathered == (rank == 0)).all()
 
 
-@in_world
+@in_group
 def check_objects(rank, size):
     objects = [{"rank": number, "text": "x" * 3000 * number} for number in range(size)]
     gathered = [None] * size
@@ -266,7 +265,7 @@ def check_objects(rank, size):
     assert received == [objects[rank]]
 
 
-@in_world
+@in_group
 def check_new_group(rank, size):
     memberships = [0, 1], [1, 2], [0, 1], [2], [0, 1, 2]
     groups = [dist.new_group(members) for members in memberships]
@@ -283,7 +282,7 @@ def check_new_group(rank, size):
     dist.barrier(groups[-1])
 
 
-@in_world
+@in_group
 def check_what_goes_to_gloo(rank, size):
     inputs = everyone(torch.float32, size, 10)
     own, got = inputs[rank], torch.zeros(size, 10)
@@ -307,7 +306,7 @@ def check_what_goes_to_gloo(rank, size):
     assert has_fallen_back() or calls() == 0
 
 
-@in_world
+@in_group
 def check_all_to_all_on_lists(rank, size):
     def part(sender, receiver):
         return torch.full([sender * receiver, 2], 10 * sender + receiver, dtype=torch.bfloat16)
@@ -325,7 +324,7 @@ def check_all_to_all_on_lists(rank, size):
     same(own.grad, torch.full([4], 3.0))
 
 
-@in_world
+@in_group
 def check_bad_arguments(rank, size):
     with raises(ValueError, "not its part"):
         dist.all_gather_into_tensor(torch.zeros(size + 1), torch.zeros(1))
@@ -340,7 +339,7 @@ def check_bad_arguments(rank, size):
             dist.all_reduce(torch.zeros(1, device="meta"))
 
 
-@in_world
+@in_group
 def check_functional_collectives(rank, size):
     need_torch_2()
     import torch.distributed._functional_collectives as functional

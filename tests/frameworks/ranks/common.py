@@ -44,6 +44,15 @@ def await_event(event):
     wait_until(Path(os.environ["SCRATCH"], event).exists)
 
 
+@contextlib.contextmanager
+def rank_0_first(event):
+    """The other ranks enter the block only once rank 0 has left it, so no call in it can end."""
+    if own_rank():
+        await_event(event)
+    yield
+    announce(event)
+
+
 def meet(name):
     """A barrier that needs no network."""
     announce(f"{name}-{own_rank()}")

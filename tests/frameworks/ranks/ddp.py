@@ -12,7 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import pyweir.torch
 from common import announce, await_event, wait_until
-from worlds import (assert_identical_on_all_ranks, calls, has_fallen_back, in_world, init, leave,
+from groups import (assert_identical_on_all_ranks, calls, has_fallen_back, in_group, init, leave,
                     need_fully_shard, need_torch_2, same, weights)
 
 
@@ -43,7 +43,7 @@ def compare(module, run=train, tolerance=1e-5, **options):
     assert_identical_on_all_ranks(weights(ours))
 
 
-@in_world
+@in_group
 def check_buffers(rank, size):
     module = network(nn.BatchNorm1d(64))
     module.register_buffer("nothing", torch.zeros(0))
@@ -66,7 +66,7 @@ class Branches(nn.Module):
         return self.branches[dist.get_rank()](batch)
 
 
-@in_world
+@in_group
 def check_find_unused_parameters(rank, size):
     def run(model):
         train(model)
@@ -76,7 +76,7 @@ def check_find_unused_parameters(rank, size):
     compare(Branches(), run, find_unused_parameters=True, bucket_cap_mb=0.001)
 
 
-@in_world
+@in_group
 def check_no_sync(rank, size):
     compare(network(), lambda model: train(model, accumulate=3))
     model = train(DistributedDataParallel(network()))
@@ -85,7 +85,7 @@ def check_no_sync(rank, size):
     assert calls() == before + 1
 
 
-@in_world
+@in_group
 def check_uneven_inputs(rank, size):
     def run(model):
         with model.join(divide_by_initial_world_size=False):
@@ -94,14 +94,14 @@ def check_uneven_inputs(rank, size):
     compare(network(), run)
 
 
-@in_world
+@in_group
 def check_sparse_gradients(rank, size):
     for table in nn.Embedding(50, 20, sparse=True), nn.EmbeddingBag(50, 20, sparse=True):
         compare(nn.Sequential(table, network()),
                 lambda model: train(model, accumulate=2, batch=lambda: torch.randint(50, [8, 3])))
 
 
-@in_world
+@in_group
 def check_16_bit_gradients(rank, size):
     def compressed(model):
         model.register_comm_hook(model.process_group, default_hooks.fp16_compress_hook)
@@ -115,7 +115,7 @@ def check_16_bit_gradients(rank, size):
     torch.testing.assert_close(weights(model).float(), weights(exact), rtol=0, atol=0.01)
 
 
-@in_world
+@in_group
 def check_a_hook_whose_callbacks_make_calls(rank, size):
     """As docs/training/pytorch.md has it."""
     def in_turn(state, bucket):
@@ -129,7 +129,7 @@ def check_a_hook_whose_callbacks_make_calls(rank, size):
     assert_identical_on_all_ranks(weights(train(model))[::100])
 
 
-@in_world
+@in_group
 def check_on_a_subgroup(rank, size):
     group = dist.new_group([0, 2])
     if rank != 1:
@@ -139,7 +139,7 @@ def check_on_a_subgroup(rank, size):
         same(*both)
 
 
-@in_world
+@in_group
 def check_communication_overlaps_backward(rank, size):
     """The last layer's bucket neither holds up backward, nor waits for it to end."""
     module = nn.Sequential(network(), nn.Linear(20, 600), nn.Linear(600, 600))
@@ -211,17 +211,17 @@ def fully_shard_over(*shape):
     assert all(calls(mesh.get_group(name)) >= 8 for name in names)
 
 
-@in_world
+@in_group
 def check_fully_shard(rank, size):
     fully_shard_over(size)
 
 
-@in_world
+@in_group
 def hybrid_shard(rank, size):
     fully_shard_over(2, size // 2)
 
 
-@in_world
+@in_group
 def check_the_fsdp_wrapper(rank, size):
     need_torch_2()
     from torch.distributed.fsdp import FullyShardedDataParallel

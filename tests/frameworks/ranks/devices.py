@@ -11,15 +11,14 @@ import pyweir.torch
 from collectives import reduce_each_way
 from common import announce, await_event, own_rank, raises
 from ddp import network, train
-from worlds import (assert_identical_on_all_ranks, calls, everyone, has_fallen_back, init, leave,
-                    need_torch_2, pretend_to_have_gpus, same, weights)
+from groups import (assert_identical_on_all_ranks, calls, everyone, has_fallen_back, init, leave,
+                    need_torch_2, pretend_to_have_gpus, same, sum_ones, weights)
 
 
-def calls_to_sum(dtype=torch.float32, group=None):
+def calls_to_sum(group, **kind):
     """How many calls an allreduce makes through the middlebox."""
-    before, total = calls(group), torch.ones(1000, dtype=dtype)
-    dist.all_reduce(total, group=group)
-    assert (total == dist.get_world_size(group)).all()
+    before = calls(group)
+    sum_ones(group, **kind)
     return calls(group) - before
 
 
@@ -36,8 +35,8 @@ def check_gloo_for_the_cpu():
     assert_identical_on_all_ranks(weights(train(DistributedDataParallel(network()))))
     dist.barrier()
     assert calls() == 0
-    assert calls_to_sum(group=dist.new_group()) == 0
-    assert calls_to_sum(group=dist.new_group(backend="weir")) == 1
+    assert calls_to_sum(dist.new_group()) == 0
+    assert calls_to_sum(dist.new_group(backend="weir")) == 1
     leave()
 
 
@@ -50,15 +49,15 @@ def check_every_map():
             init(backend, name=f"store{number}")
             for group in None, dist.new_group():
                 for dtype, through_weir in zip([torch.float32, on_gpu], expected):
-                    assert calls_to_sum(dtype, group) == through_weir, (backend, dtype)
+                    assert calls_to_sum(group, dtype=dtype) == through_weir, (backend, dtype)
             leave()
 
 
 def check_a_map_in_new_group():
     need_torch_2()
     init()
-    assert calls_to_sum(group=dist.new_group(backend="cpu:gloo,cuda:weir")) == 0
-    assert calls_to_sum(group=dist.new_group(backend="cpu:weir")) == 1
+    assert calls_to_sum(dist.new_group(backend="cpu:gloo,cuda:weir")) == 0
+    assert calls_to_sum(dist.new_group(backend="cpu:weir")) == 1
     leave()
 
 

@@ -17,10 +17,10 @@ from common import announce, await_event, meet, own_rank, raises, wait_until
 from ddp import network, train
 from pyweir import WeirError
 from pyweir.handle import Handle
-from worlds import assert_identical_on_all_ranks, calls, in_world, init, leave, same
+from groups import assert_identical_on_all_ranks, calls, in_group, init, leave, same, sum_ones
 
 
-@in_world
+@in_group
 def check_ranks_that_disagree(rank, size):
     with raises(WeirError, "count", errno.EINVAL):
         dist.all_reduce(torch.zeros(10 + rank))
@@ -32,7 +32,7 @@ def check_ranks_that_disagree(rank, size):
         dist.all_gather_into_tensor(torch.zeros(size + (rank == 1)), torch.zeros(1))
 
 
-@in_world
+@in_group
 def check_precision(rank, size):
     values = torch.tensor([2.0**40, 2.0**-40]).repeat(2000)
     total = values.clone()
@@ -88,7 +88,7 @@ def check_exit_does_not_wait_for_a_call_in_vain():
         wait_until(lambda: not Path(f"/proc/{pids[0]}").exists())
 
 
-@in_world
+@in_group
 def check_data_loader_workers(rank, size):
     for batch in torch.utils.data.DataLoader(torch.ones(2, 5), num_workers=1):
         dist.all_reduce(batch)
@@ -151,9 +151,7 @@ def sum_and_say_how():
     group = dist.new_group([0, 1])
     for members, one in (3, None), (2, group):
         if own_rank() < members:
-            total = torch.ones(1000)
-            dist.all_reduce(total, group=one)
-            assert total[-1] == members
+            sum_ones(one)
             print("weir" if pyweir.torch.stats(one) else "gloo")
     dist.barrier()
 
@@ -170,7 +168,5 @@ def more_groups_than_fit():
     while not groups or pyweir.torch.stats(groups[-1]):
         groups.append(dist.new_group())
     for group in groups:
-        total = torch.ones(1000)
-        dist.all_reduce(total, group=group)
-        assert total[-1] == dist.get_world_size()
+        sum_ones(group)
     dist.barrier()

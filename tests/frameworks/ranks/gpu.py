@@ -12,13 +12,13 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
 import pyweir.torch
-from collectives import FLOATS, INTEGERS, reduce_each_way
-from common import announce, await_event, own_rank, raises, skip, wait_until
+from collectives import FLOATS, INTEGERS, reduce_each_way, split_and_join
+from common import own_rank, raises, rank_0_first, skip, wait_until
 from ddp import compare, network, train
 from devices import cross_over, save_while_training
 from works import chain_calls
-from worlds import (assert_identical_on_all_ranks, calls, everyone, init, need_fully_shard,
-                    need_torch_2, same, weights)
+from groups import (assert_identical_on_all_ranks, calls, everyone, init, need_fully_shard,
+                    need_torch_2, same, sum_ones, weights)
 
 # Enough that a copy which ignored the stream's order would come first.
 DELAY_CYCLES = 200_000_000
@@ -95,17 +95,7 @@ def check_conjugate_and_negative_views(rank, size, scale):
 
 @twice
 def check_in_place_and_uneven_parts(rank, size, scale):
-    inputs = everyone(torch.float32, size, 1000).cuda() * scale
-    whole = inputs[rank].clone()
-    dist.reduce_scatter_tensor(whole[rank], whole.flatten())
-    dist.all_gather_into_tensor(whole.flatten(), whole[rank])
-    same(whole, inputs.sum(0))
-
-    lengths = [1500, 500]
-    own, whole = torch.zeros(lengths[rank], device="cuda"), torch.zeros(2000, device="cuda")
-    dist.reduce_scatter(own, list(inputs[rank].flatten().split(lengths)))
-    dist.all_gather(list(whole.split(lengths)), own)
-    same(whole, inputs.sum(0).flatten())
+    split_and_join(everyone(torch.float32, size, 1000).cuda() * scale, [1500, 500])
 
 
 @twice
@@ -173,19 +163,17 @@ def check_a_call_does_not_wait_for_the_gpu(rank, size, scale):
 @twice
 def check_calls_in_flight_keep_their_buffers(rank, size, scale):
     """The inputs are dropped at once, and both caching allocators are asked for their like."""
-    if rank:
-        await_event(f"started-{scale}")
-    outputs = torch.zeros(50, size, 3000, device="cuda")
-    works = []
-    for number, output in enumerate(outputs):
-        own = torch.full([3000], float(number * scale), device="cuda")
-        if number == 0:
-            delay()
-        works.append(dist.all_gather_into_tensor(output.flatten(), own, async_op=True))
-        del own
-        torch.full([3000], -1.0, device="cuda")
-        torch.empty(3000, pin_memory=True).fill_(-1)
-    announce(f"started-{scale}")
+    with rank_0_first(f"started-{scale}"):
+        outputs = torch.zeros(50, size, 3000, device="cuda")
+        works = []
+        for number, output in enumerate(outputs):
+            own = torch.full([3000], float(number * scale), device="cuda")
+            if number == 0:
+                delay()
+            works.append(dist.all_gather_into_tensor(output.flatten(), own, async_op=True))
+            del own
+            torch.full([3000], -1.0, device="cuda")
+            torch.empty(3000, pin_memory=True).fill_(-1)
     assert all(work.wait() for work in reversed(works))
     same(outputs.cpu(), (torch.arange(50.0) * scale).view(-1, 1, 1).expand_as(outputs))
 
@@ -276,21 +264,19 @@ def check_async_save_during_training():
 
 def check_gloo_for_the_cpu_and_weir_for_cuda():
     need_torch_2()
-    _, size = start("cpu:gloo,cuda:weir")
+    start("cpu:gloo,cuda:weir")
     for device, expected in ("cpu", 0), ("cuda", 1):
-        total = torch.ones(1000, device=device)
-        dist.all_reduce(total)
-        assert (total == size).all() and calls() == expected
+        sum_ones(device=device)
+        assert calls() == expected
     save_while_training(network().cuda(), batch_on_gpu)
 
 
 def check_weir_for_the_cpu_and_nccl_for_cuda():
     need_torch_2()
-    _, size = start("cpu:weir,cuda:nccl", gpus=2)
+    start("cpu:weir,cuda:nccl", gpus=2)
     for device, expected in ("cuda", 0), ("cpu", 1):
-        total = torch.ones(1000, device=device)
-        dist.all_reduce(total)
-        assert (total == size).all() and calls() == expected
+        sum_ones(device=device)
+        assert calls() == expected
     dist.barrier(device_ids=[torch.cuda.current_device()])
     assert calls() == 1
 

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 import pyweir
 from common import announce, await_event, raises, wait_until
 from pyweir.torch import CodedGradients, HookState, PartitionSampler, QuorumState, quorum_hook
-from worlds import assert_identical_on_all_ranks, init, leave, same, weights
+from groups import assert_identical_on_all_ranks, init, leave, same, weights
 
 STEPS = 12
 # A rank sleeps through these steps of the others'.

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 import pyweir
-from arrays import joined
+from arrays import joined, same
 
 UNEVEN = {"float16": [4e3, 2.345e-2, 3e-7], "float32": [4e6, 2.345, 3e-4],
           "float64": [4e60, 2.345, 3e-40]}
@@ -15,10 +15,6 @@ UNEVEN = {"float16": [4e3, 2.345e-2, 3e-7], "float32": [4e6, 2.345, 3e-4],
 def uneven(count, dtype="float32"):
     """Four times any of these is exact in its type, and so must the sum of four ranks be."""
     return np.resize(np.array(UNEVEN[dtype], dtype), count)
-
-
-def same(got, wanted):
-    np.testing.assert_array_equal(got, wanted)
 
 
 @joined

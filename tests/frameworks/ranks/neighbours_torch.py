@@ -7,7 +7,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import pyweir.torch
 from neighbours import uneven
-from worlds import in_world, init, leave, same
+from groups import in_group, init, leave, same
 
 VALUES = torch.from_numpy(uneven(1000))
 
@@ -22,7 +22,7 @@ def assert_gradient_is_exact(model):
     same(model.module.weight.grad[0], VALUES)
 
 
-@in_world
+@in_group
 def backend(rank, size):
     for values in VALUES[:65], VALUES, VALUES.bfloat16():
         total = values.clone()

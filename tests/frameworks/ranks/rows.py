@@ -7,7 +7,7 @@ import numpy as np
 
 import pyweir
 from arrays import joined, same
-from common import announce, await_event, raises
+from common import raises, rank_0_first
 
 
 @joined
@@ -39,10 +39,8 @@ def check_a_view_keeps_the_result(comm):
 
 @joined
 def check_rows_take_their_turn_among_other_calls(comm):
-    if comm.rank:
-        await_event("started")
-    works = [comm.iallreduce(1), comm.iallreduce_rows([comm.rank], [7], 9), comm.iallreduce(2)]
-    announce("started")
+    with rank_0_first("started"):
+        works = [comm.iallreduce(1), comm.iallreduce_rows([comm.rank], [7], 9), comm.iallreduce(2)]
     first, (ids, rows), last = (work.wait() for work in works)
     assert (first, last) == (comm.size, 2 * comm.size)
     assert ids.tolist() == list(range(comm.size)) and rows.tolist() == [7] * comm.size
@@ -51,13 +49,11 @@ def check_rows_take_their_turn_among_other_calls(comm):
 @joined
 def check_a_setting_does_not_overtake_calls_that_are_held_back(comm):
     values = np.tile(np.float32([1e9, 1e-9]), 1000)
-    if comm.rank:
-        await_event("set")
-    works = [comm.iallreduce_rows([comm.rank], [7], 9), comm.iallreduce(values)]
-    if comm.rank:
-        works[1].wait()
-    comm.set_precision("block")
-    announce("set")
+    with rank_0_first("set"):
+        works = [comm.iallreduce_rows([comm.rank], [7], 9), comm.iallreduce(values)]
+        if comm.rank:
+            works[1].wait()
+        comm.set_precision("block")
     assert works[1].wait()[1] > 0 and comm.allreduce(values)[1] == 0
 
 

@@ -3,8 +3,8 @@
 import torch
 import torch.distributed as dist
 
-from common import announce, await_event, raises
-from worlds import calls, in_world, same
+from common import raises, rank_0_first
+from groups import calls, in_group, same
 
 
 def scattered(shape, sparse_dim, count, dtype=torch.float32):
@@ -15,7 +15,7 @@ def scattered(shape, sparse_dim, count, dtype=torch.float32):
     return torch.sparse_coo_tensor(indices, values, shape)
 
 
-@in_world
+@in_group
 def check_results_equal_the_dense_ones(rank, size):
     for dtype in torch.float32, torch.bfloat16, torch.int64:
         for shape, sparse_dim in ([300, 20], 1), ([30, 40], 2), ([7, 9, 2, 3], 2), ([5], 1):
@@ -28,7 +28,7 @@ def check_results_equal_the_dense_ones(rank, size):
                 same(sparse.to_dense(), dense)
 
 
-@in_world
+@in_group
 def check_empty_and_huge_tables(rank, size):
     empty = scattered([10, 4], 1, 0)
     dist.all_reduce(empty)
@@ -39,19 +39,17 @@ def check_empty_and_huge_tables(rank, size):
     same(huge.values(), torch.ones(size, 8))
 
 
-@in_world
+@in_group
 def check_a_sparse_call_returns_at_once_and_keeps_its_turn(rank, size):
     tensors = [torch.ones(3), torch.ones(3).to_sparse(), torch.ones(4)]
-    if rank:
-        await_event("started")
-    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
-    announce("started")
+    with rank_0_first("started"):
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
     for work, tensor in zip(works, tensors):
         work.wait()
         same(tensor.to_dense(), torch.full(tensor.shape, float(size)))
 
 
-@in_world
+@in_group
 def check_tables_that_differ(rank, size):
     with raises(RuntimeError, "disagree on the table's size: some have 10, and some 12"):
         dist.all_reduce(scattered([10 + rank, 4], 1, 3))

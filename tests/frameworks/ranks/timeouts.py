@@ -10,7 +10,7 @@ from torch.distributed import distributed_c10d
 
 from common import announce, await_event, meet, own_rank, raises, skip
 from pyweir import WeirError
-from worlds import in_world, init, need_torch_2, pretend_to_have_gpus
+from groups import in_group, init, need_torch_2, pretend_to_have_gpus
 
 SHORT = timedelta(milliseconds=300)
 # Long enough for Gloo to connect on a busy machine.
@@ -51,7 +51,7 @@ def check_the_world():
     times_out(call, CONNECTING)
 
 
-@in_world
+@in_group
 def check_a_group_with_a_shorter_one(rank, size):
     meet("start")
     group = dist.new_group(timeout=CONNECTING)

@@ -7,16 +7,16 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from common import announce, await_event, wait_until
+from common import rank_0_first, wait_until
 from ddp import network, train
-from worlds import everyone, in_world, need_torch_2, same
+from groups import everyone, in_group, need_torch_2, same
 
 
 def living_works():
     return sum(type(one).__name__ == "WeirWork" for one in gc.get_objects())
 
 
-@in_world
+@in_group
 def check_finished_calls_let_go_of_their_tensors(rank, size):
     for finish in (lambda work: work.wait(), lambda work: work.get_future().wait(),
                    lambda work: wait_until(work.is_completed), lambda work: None):
@@ -28,7 +28,7 @@ def check_finished_calls_let_go_of_their_tensors(rank, size):
         assert reference() is None
 
 
-@in_world
+@in_group
 def check_many_functional_collectives(rank, size):
     need_torch_2()
     import torch.distributed._functional_collectives as functional
@@ -40,7 +40,7 @@ def check_many_functional_collectives(rank, size):
     assert living_works() <= 1
 
 
-@in_world
+@in_group
 def check_works_that_cpp_drops_unused_are_freed(rank, size):
     """In join(), DDP hands its C++ a work in each step, for which that has no use by default."""
     model = DistributedDataParallel(network())
@@ -55,37 +55,33 @@ def chain_calls(device):
     inputs = everyone(torch.float32, size, 300).to(device)
     own, part = inputs[rank].clone(), torch.zeros(300, device=device)
     gathered = torch.zeros_like(own)
-    if rank:
-        await_event("chained")
-    works = [dist.all_reduce(own, async_op=True),
-             dist.all_reduce(own.t(), async_op=True),
-             dist.all_reduce(own, async_op=True),
-             dist.reduce_scatter(part, list(own), async_op=True),
-             dist.all_gather(list(gathered), part, async_op=True),
-             dist.all_reduce(gathered, async_op=True)]
-    announce("chained")
+    with rank_0_first("chained"):
+        works = [dist.all_reduce(own, async_op=True),
+                 dist.all_reduce(own.t(), async_op=True),
+                 dist.all_reduce(own, async_op=True),
+                 dist.reduce_scatter(part, list(own), async_op=True),
+                 dist.all_gather(list(gathered), part, async_op=True),
+                 dist.all_reduce(gathered, async_op=True)]
     assert all(work.wait() for work in works)
     same(gathered, inputs.sum(0) * size**4)
 
 
-@in_world
+@in_group
 def check_calls_on_one_tensor(rank, size):
     chain_calls("cpu")
 
 
-@in_world
+@in_group
 def check_a_callback_may_use_the_tensor_of_a_later_call(rank, size):
     def again(_):
         dist.all_reduce(later.t())
 
     later = torch.ones(20, 30)
-    if rank:
-        await_event("started")
-    future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
-    if rank == 0:
-        future = future.then(again)
-    dist.all_reduce(later.t(), async_op=True)
-    announce("started")
+    with rank_0_first("started"):
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        if rank == 0:
+            future = future.then(again)
+        dist.all_reduce(later.t(), async_op=True)
     if rank:
         again(future)
     future.wait()

@@ -38,8 +38,8 @@ def leave():
     dist.destroy_process_group()
 
 
-def in_world(check):
-    """Runs check(rank, size) in a "weir" world, which uses the box unless it may fall back."""
+def in_group(check):
+    """Runs check(rank, size) with "weir" as the backend, on the box unless it may fall back."""
     @functools.wraps(check)
     def run():
         check(*init())
@@ -85,6 +85,13 @@ def pretend_to_have_gpus():
 
 def calls(group=None):
     return pyweir.torch.stats(group).calls
+
+
+def sum_ones(group=None, **kind):
+    """Makes and checks one allreduce. kind may give the tensor's dtype or device."""
+    total = torch.ones(1000, **kind)
+    dist.all_reduce(total, group=group)
+    assert (total == dist.get_world_size(group)).all()
 
 
 def everyone(dtype, *shape, limit=20):
