@@ -23,7 +23,7 @@
 #define LEASE_MS    1000
 #define TERMS_AT    offsetof(struct weir_join, payload)
 #define TERMS_BYTES (offsetof(struct weir_join, job) - TERMS_AT)
-/* So that the bystander's lease outlasts all the steps. */
+/* So that the other job's lease outlasts all the steps. */
 #define PAUSE_NS (2 * NS_PER_S)
 #define START_NS (1000 * NS_PER_S)
 
@@ -39,7 +39,7 @@ static const struct weir_tenant tenant = {
 
 static const struct key key = { { 1 } };
 static const struct box *box;
-static struct snapshot bystander;
+static struct snapshot other_job;
 static struct cookies cookies;
 static struct join_io io;
 static struct weir_job jobs[WEIR_MAX_JOBS];
@@ -89,7 +89,8 @@ MOCK(int, inner_put_devmap, const struct state *state, int outer, __u32 index,
 }
 
 /* The workers learn from their answers what a real one would. */
-static void hear(void *context, const void *bytes, size_t length, const struct weir_path *path)
+static void take_answer(void *context, const void *bytes, size_t length,
+			const struct weir_path *path)
 {
 	const struct weir_join *message = bytes;
 
@@ -112,9 +113,9 @@ static void set_up(void)
 	require(!box_setup(&state));
 	box = state;
 	io = (struct join_io){
-		.state = &box->state, .cookies = &cookies, .port = WEIR_PORT, .send = hear
+		.state = &box->state, .cookies = &cookies, .port = WEIR_PORT, .send = take_answer
 	};
-	snapshot_start(&bystander, box, "other");
+	snapshot_start(&other_job, box, "other");
 	for (size_t i = 0; i < ARRAY_SIZE(wanted_jobs); i++) {
 		struct weir_job job = wanted_jobs[i];
 
@@ -141,15 +142,16 @@ static void expire_all(void)
 	static struct run run;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++) {
-		if (jobs[i].state == WEIR_JOB_UNUSED || i == bystander.run.index)
+		if (jobs[i].state == WEIR_JOB_UNUSED || i == other_job.run.index)
 			continue;
 		require(!run_load(&run, &box->state, i) && !job_expire(&io, &run, now));
 		leases_ping_silent(&io, &run, now);
 	}
 }
 
-static void forge(struct input *input, const struct weir_join *request,
-		  const struct weir_path *path)
+/* An inquiry, or a request without the key, must change nothing and get no larger answer. */
+static void send_without_effect(struct input *input, const struct weir_join *request,
+				const struct weir_path *path)
 {
 	static struct weir_job after[WEIR_MAX_JOBS];
 	size_t length = sizeof(*request) - input_below(input, 2) * input_below(input, WEIR_LINE);
@@ -176,7 +178,7 @@ static void ask(struct input *input, unsigned int rank, bool signs)
 	if (signs && !(request.traits & WEIR_TRAIT_INQUIRY))
 		deliver(&request, sizeof(request), &path);
 	else if (request.prefix.kind == WEIR_KIND_JOIN && !request.answer)
-		forge(input, &request, &path);
+		send_without_effect(input, &request, &path);
 }
 
 static void answer_as_parent(struct input *input)
@@ -200,8 +202,8 @@ static void bounce(struct input *input)
 	struct weir_join ping = last_answer;
 
 	input_patch(input, &ping, sizeof(ping));
-	/* A nonce is all that a bounce has to prove, and the bystander's are no secret. */
-	if (ping.job != bystander.run.index)
+	/* A nonce is all that a bounce has to prove, and the other job's are no secret. */
+	if (ping.job != other_job.run.index)
 		require(!leases_take_returned_ping(&io, &ping, sizeof(ping)));
 }
 
@@ -284,7 +286,7 @@ void fuzz(struct input *input)
 		take_step(input);
 		check_jobs();
 	}
-	require(snapshot_holds(&bystander));
+	require(snapshot_holds(&other_job));
 
 	/* Once they have been silent for longer than any suspension, nothing may be left of them.
 	 */
@@ -293,6 +295,6 @@ void fuzz(struct input *input)
 	require(!tenants_expire_jobs(&box->state, now + PAUSE_NS));
 	check_jobs();
 	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++)
-		require(i == bystander.run.index || !(jobs[i].held_slots || jobs[i].subset ||
+		require(i == other_job.run.index || !(jobs[i].held_slots || jobs[i].subset ||
 						      jobs[i].tenant || jobs[i].uplink.nonce));
 }

@@ -40,7 +40,7 @@ MOCK(unsigned int, udp_socket_capacity, const struct udp_socket *udp, int buffer
 	return 100;
 }
 
-static void post(const void *bytes, size_t length)
+static void enqueue(const void *bytes, size_t length)
 {
 	if (waiting_count == MOST_WAITING)
 		return;
@@ -65,8 +65,8 @@ static void answer_join(const struct weir_join *request)
 	input_patch(source, &answer, sizeof(answer));
 	join_mask_tokens(&answer, &options.key);
 	join_sign(&answer, &options.key);
-	post(&answer,
-	     sizeof(answer) - input_below(source, 2) * input_below(source, sizeof(answer)));
+	enqueue(&answer,
+		sizeof(answer) - input_below(source, 2) * input_below(source, sizeof(answer)));
 }
 
 static void echo(const void *bytes, size_t length)
@@ -82,7 +82,7 @@ static void echo(const void *bytes, size_t length)
 		length = WEIR_LINE * (1 + input_below(source, sizeof(packet) / WEIR_LINE));
 	input_patch(source, &packet.hdr, sizeof(packet.hdr));
 	packet_seal(&packet.hdr, length);
-	post(&packet, length);
+	enqueue(&packet, length);
 }
 
 MOCK(void, udp_socket_send_one, const struct udp_socket *udp, const void *packet, size_t length)

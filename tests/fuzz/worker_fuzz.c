@@ -72,7 +72,7 @@ static size_t go_ahead(struct weir_hdr *hdr, const struct session *session)
 }
 
 /* As a box would if this rank were alone. Returns the length. */
-static size_t turn_round(struct weir_hdr *hdr, const struct window *window)
+static size_t make_answer(struct weir_hdr *hdr, const struct window *window)
 {
 	const struct session *session = &window->session;
 	weir_word *grants = packet_payload(hdr);
@@ -118,7 +118,7 @@ static void answer(struct input *input, struct iovec sent)
 	size_t length;
 
 	memcpy(&packet, sent.iov_base, sent.iov_len);
-	length = turn_round(&packet.hdr, worker.stripes.windows);
+	length = make_answer(&packet.hdr, worker.stripes.windows);
 	if (changes & 1)
 		length = WEIR_LINE * (1 + input_below(input, sizeof(packet) / WEIR_LINE));
 	if (changes & 2)

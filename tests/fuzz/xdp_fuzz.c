@@ -12,17 +12,17 @@
 #include "support/snapshot.h"
 #include "support/test_service.h"
 
-#define SIZE	     3
-#define MOST_PACKETS 32
-#define QUEUES	     2 /* of each service */
-#define SERVICES     ARRAY_SIZE(protocols)
-#define BYSTANDER    (SERVICES - 1)
-#define PARENT_HOST  100
-#define STRANGER     101
-#define HEADERS	     80
-#define SHORTEST     54 /* that a test run takes of IPv6 */
-#define COUNTERS     (sizeof(struct weir_counters) / sizeof(__u64))
-#define TEXT(text)   (text), sizeof(text) - 1
+#define SIZE	      3
+#define MOST_PACKETS  32
+#define QUEUES	      2 /* of each service */
+#define SERVICES      ARRAY_SIZE(protocols)
+#define OTHER_SERVICE (SERVICES - 1)
+#define PARENT_HOST   100
+#define OUTSIDE_HOST  101
+#define HEADERS	      80
+#define SHORTEST      54 /* that a test run takes of IPv6 */
+#define COUNTERS      (sizeof(struct weir_counters) / sizeof(__u64))
+#define TEXT(text)    (text), sizeof(text) - 1
 
 static const enum weir_kind kinds[] = { WEIR_KIND_DATA,	     WEIR_KIND_OPEN,   WEIR_KIND_POLL,
 					WEIR_KIND_PROBE,     WEIR_KIND_LEAVE,  WEIR_KIND_ABORT,
@@ -60,7 +60,7 @@ uint8_t outcomes[ARRAY_SIZE(kinds) + 2 * SERVICES][XDP_REDIRECT + 1][COUNTERS];
 static const struct box *box;
 static struct test_job job;
 static struct snapshot neighbours[2];
-static struct service_snapshot bystander;
+static struct service_snapshot other_service;
 
 static void add_service(unsigned int index)
 {
@@ -76,14 +76,14 @@ static void add_service(unsigned int index)
 	assert_ok(service_publish(&service));
 }
 
-static void copy_bystander(struct service_snapshot *snapshot)
+static void copy_other_service(struct service_snapshot *snapshot)
 {
 	static struct weir_board board;
 
-	assert_ok(map_get(box->state.totals, BYSTANDER, &snapshot->totals));
+	assert_ok(map_get(box->state.totals, OTHER_SERVICE, &snapshot->totals));
 	assert_ok(map_get(box->state.board, 0, &board));
 	for (unsigned int i = 0; i < QUEUES; i++) {
-		unsigned int queue = BYSTANDER * QUEUES + i;
+		unsigned int queue = OTHER_SERVICE * QUEUES + i;
 		scoped_fd table = inner_open(&box->state, box->state.requests, queue);
 
 		assert_ok(map_get_locked(box->state.loads, queue, &snapshot->queues[i].load));
@@ -94,7 +94,7 @@ static void copy_bystander(struct service_snapshot *snapshot)
 
 static void set_up(void)
 {
-	const struct weir_path client = box_path(AF_INET, 1, TEST_SERVICE_PORT + BYSTANDER);
+	const struct weir_path client = box_path(AF_INET, 1, TEST_SERVICE_PORT + OTHER_SERVICE);
 	struct test_frame frame;
 	void *state;
 
@@ -105,10 +105,10 @@ static void set_up(void)
 	snapshot_start(&neighbours[1], box, "after");
 	for (unsigned int i = 0; i < SERVICES; i++)
 		add_service(i);
-	frame_build(&frame, &client, protocols[BYSTANDER].request, protocols[BYSTANDER].length,
-		    NULL);
+	frame_build(&frame, &client, protocols[OTHER_SERVICE].request,
+		    protocols[OTHER_SERVICE].length, NULL);
 	require(box_run(box, &frame) == XDP_TX);
-	copy_bystander(&bystander);
+	copy_other_service(&other_service);
 }
 
 static void give_parent(struct run *run, int family)
@@ -188,7 +188,7 @@ static struct packet take_packet(struct input *input, enum weir_kind kind)
 }
 
 /* It passes for a neighbour's member in all ways but one. Returns whether that is its address. */
-static bool disguise(struct input *input, struct packet *packet)
+static bool imitate_neighbour(struct input *input, struct packet *packet)
 {
 	const struct run *run = &neighbours[input_below(input, 2)].run;
 	const struct weir_member *member = &run->members[packet->hdr.seat];
@@ -199,14 +199,14 @@ static bool disguise(struct input *input, struct packet *packet)
 	if (input_below(input, 2))
 		return false;
 	packet->hdr.token = member->token;
-	packet->path = box_path(AF_INET, STRANGER, WEIR_PORT);
+	packet->path = box_path(AF_INET, OUTSIDE_HOST, WEIR_PORT);
 	return true;
 }
 
 static void send_packet(struct input *input, unsigned int sort)
 {
 	struct packet packet = take_packet(input, kinds[sort]);
-	bool has_token = input_below(input, 4) == 3 && disguise(input, &packet);
+	bool has_token = input_below(input, 4) == 3 && imitate_neighbour(input, &packet);
 	const struct frame_style style = take_style(input);
 	struct test_frame frame;
 
@@ -218,11 +218,11 @@ static void send_packet(struct input *input, unsigned int sort)
 }
 
 /* A damaged port must not make it the other service's own traffic. */
-static bool is_for_bystander(const struct test_frame *frame)
+static bool is_for_other_service(const struct test_frame *frame)
 {
-	const __be16 ports[] = { htons(TEST_SERVICE_PORT + BYSTANDER),
-				 htons(TEST_SERVICE_QUEUE_PORT + BYSTANDER * QUEUES),
-				 htons(TEST_SERVICE_QUEUE_PORT + BYSTANDER * QUEUES + 1) };
+	const __be16 ports[] = { htons(TEST_SERVICE_PORT + OTHER_SERVICE),
+				 htons(TEST_SERVICE_QUEUE_PORT + OTHER_SERVICE * QUEUES),
+				 htons(TEST_SERVICE_QUEUE_PORT + OTHER_SERVICE * QUEUES + 1) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
 		if (memmem(frame->bytes, MIN(frame->length, 2 * HEADERS), &ports[i],
@@ -243,7 +243,7 @@ static int send_datagram(struct input *input, struct test_frame *frame, struct f
 	input_patch(input, payload, MIN(view.length, WEIR_LINE));
 	frame_build(frame, &view.path, payload, view.length, &style);
 	damage(input, frame);
-	return is_for_bystander(frame) ? XDP_DROP : run_frame(frame, sort);
+	return is_for_other_service(frame) ? XDP_DROP : run_frame(frame, sort);
 }
 
 /* If the request reaches a queue, that replies: perhaps to the ports of another service. */
@@ -269,7 +269,7 @@ void fuzz(struct input *input)
 		set_up();
 	start_job(input);
 	for (int i = 0; i < MOST_PACKETS && input->length; i++) {
-		unsigned int sort = input_below(input, ARRAY_SIZE(kinds) + BYSTANDER);
+		unsigned int sort = input_below(input, ARRAY_SIZE(kinds) + OTHER_SERVICE);
 
 		if (sort < ARRAY_SIZE(kinds))
 			send_packet(input, sort);
@@ -277,6 +277,6 @@ void fuzz(struct input *input)
 			send_request(input, sort - ARRAY_SIZE(kinds));
 	}
 	require(snapshot_holds(&neighbours[0]) && snapshot_holds(&neighbours[1]));
-	copy_bystander(&now);
-	require(!memcmp((void *)&now, (void *)&bystander, sizeof(now)));
+	copy_other_service(&now);
+	require(!memcmp((void *)&now, (void *)&other_service, sizeof(now)));
 }

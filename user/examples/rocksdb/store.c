@@ -28,17 +28,17 @@ static struct text numbered(const char *prefix, unsigned int number)
 	return text;
 }
 
-static size_t say(uint8_t *reply, enum status status)
+static size_t put_status(uint8_t *reply, enum status status)
 {
 	*reply = status;
 	return 1;
 }
 
-static size_t say_found(uint8_t *reply, size_t at, const char *data, size_t length)
+static size_t put_found(uint8_t *reply, size_t at, const char *data, size_t length)
 {
 	if (length > WEIR_RPC_MAX_BYTES - at)
-		return say(reply, STATUS_FAILED);
-	say(reply, STATUS_OK);
+		return put_status(reply, STATUS_FAILED);
+	put_status(reply, STATUS_OK);
 	memcpy(reply + at, data, length);
 	return at + length;
 }
@@ -49,8 +49,8 @@ static size_t get(struct store *store, const char *key, size_t key_length, uint8
 	size_t length;
 	char *value = rocksdb_get(store->db, store->reading, key, key_length, &length, &error);
 
-	length = value ? say_found(reply, 1, value, length) :
-			 say(reply, error ? STATUS_FAILED : STATUS_NOT_FOUND);
+	length = value ? put_found(reply, 1, value, length) :
+			 put_status(reply, error ? STATUS_FAILED : STATUS_NOT_FOUND);
 	rocksdb_free(value);
 	rocksdb_free(error);
 	return length;
@@ -73,7 +73,7 @@ static size_t scan(struct store *store, const char *key, size_t key_length, uint
 			rocksdb_free(error);
 		}
 		if (!rocksdb_iter_valid(cursor)) {
-			length = say(reply, STATUS_FAILED);
+			length = put_status(reply, STATUS_FAILED);
 			break;
 		}
 		if (++count == store->scan_keys) {
@@ -81,7 +81,7 @@ static size_t scan(struct store *store, const char *key, size_t key_length, uint
 
 			count = htonl(count);
 			memcpy(reply + 1, &count, sizeof(count));
-			length = say_found(reply, 1 + sizeof(count), value, length);
+			length = put_found(reply, 1 + sizeof(count), value, length);
 			break;
 		}
 	}
@@ -97,7 +97,7 @@ size_t store_handle(void *context, const struct weir_rpc_request *request, void 
 	struct text chosen;
 
 	if (request->type != TYPE_GET && request->type != TYPE_SCAN)
-		return say(reply, STATUS_BAD_TYPE);
+		return put_status(reply, STATUS_BAD_TYPE);
 	if (!length) {
 		chosen = numbered("key", store->turn++ * KEY_STRIDE % store->keys);
 		key = chosen.bytes;

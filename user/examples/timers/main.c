@@ -110,7 +110,7 @@ static int listen_on(struct weir_endpoint endpoint)
 }
 
 /* Returns an epoll descriptor that watches them all. */
-static int open_queues(struct queue *queues, const struct options *options, struct tally *tally)
+static int open_queues(struct queue *queues, const struct options *options, struct counts *counts)
 {
 	int epoll = epoll_create1(0);
 	struct rlimit files;
@@ -126,7 +126,7 @@ static int open_queues(struct queue *queues, const struct options *options, stru
 			.socket = listen_on((struct weir_endpoint){ options->first.addr,
 								    options->first.port + i }),
 			.behaviour = options->behaviour,
-			.tally = tally,
+			.counts = counts,
 			.ring = calloc(QUEUE_DEPTH, sizeof(struct job)),
 		};
 		queues[i].behaviour.slowdown = i < options->slow ? 2 : 1;
@@ -172,9 +172,9 @@ static void stop(int signal)
 int main(int argc, char **argv)
 {
 	static struct queue queues[MAX_QUEUES];
-	static struct tally tally;
+	static struct counts counts;
 	const struct options options = parse_options(argc, argv);
-	int epoll = open_queues(queues, &options, &tally);
+	int epoll = open_queues(queues, &options, &counts);
 
 	/* By default a timer may be 50 us late. */
 	prctl(PR_SET_TIMERSLACK, 1UL);
@@ -183,7 +183,7 @@ int main(int argc, char **argv)
 	puts("ready");
 	fflush(stdout);
 	serve(epoll, queues, options.queues);
-	printf("served %llu bounced %llu declined %llu dropped %llu\n", tally.served, tally.bounced,
-	       tally.declined, tally.dropped);
+	printf("served %llu bounced %llu declined %llu dropped %llu\n", counts.served,
+	       counts.bounced, counts.declined, counts.dropped);
 	return EXIT_SUCCESS;
 }

@@ -52,7 +52,7 @@ static void bounce_waiting(struct queue *queue)
 
 		if (belongs_elsewhere(queue, job)) {
 			send_back(queue, job, WEIR_RPC_BOUNCE, job->length);
-			queue->tally->bounced++;
+			queue->counts->bounced++;
 		} else {
 			*job_at(queue, kept++) = *job;
 		}
@@ -79,9 +79,9 @@ static void admit(struct queue *queue, struct job *job)
 	    (queue->count || queue->free_ns > job->arrived_ns)) {
 		send_back(queue, job, WEIR_RPC_REPLY | WEIR_RPC_DECLINED,
 			  sizeof(job->request.header));
-		queue->tally->declined++;
+		queue->counts->declined++;
 	} else if (queue->count == QUEUE_DEPTH) {
-		queue->tally->dropped++;
+		queue->counts->dropped++;
 	} else {
 		*job_at(queue, queue->count++) = *job;
 		if (queue->count == 1)
@@ -93,13 +93,12 @@ static void admit(struct queue *queue, struct job *job)
 static uint64_t arrival_ns(struct msghdr *message)
 {
 	const struct cmsghdr *control = CMSG_FIRSTHDR(message);
-	struct timespec stamp, wall;
+	struct timespec stamp;
 	uint64_t age_ns = 0;
 
 	if (control && control->cmsg_type == SCM_TIMESTAMPNS) {
 		memcpy(&stamp, CMSG_DATA(control), sizeof(stamp));
-		clock_gettime(CLOCK_REALTIME, &wall);
-		age_ns = (wall.tv_sec - stamp.tv_sec) * NS_PER_S + wall.tv_nsec - stamp.tv_nsec;
+		age_ns = wall_clock_ns() - (stamp.tv_sec * NS_PER_S + stamp.tv_nsec);
 	}
 	return now_ns() - (age_ns < NS_PER_S ? age_ns : 0);
 }
@@ -131,7 +130,7 @@ void queue_receive(struct queue *queue)
 	if (length < 0)
 		return;
 	if (!is_request(&job, length)) {
-		queue->tally->dropped++;
+		queue->counts->dropped++;
 		return;
 	}
 	if (job.request.header.flags == WEIR_RPC_PROBE_FLAGS) {
@@ -150,7 +149,7 @@ static void answer(struct queue *queue, struct job *job)
 
 	job->request.header.took_ns = queue->behaviour.tells_time ? htobe32(took_ns ?: 1) : 0;
 	send_back(queue, job, WEIR_RPC_REPLY, sizeof(job->request.header));
-	queue->tally->served++;
+	queue->counts->served++;
 }
 
 uint64_t queue_advance(struct queue *queue, uint64_t now)

@@ -28,14 +28,14 @@ struct behaviour {
 	unsigned int slowdown;
 };
 
-struct tally {
+struct counts {
 	unsigned long long served, bounced, declined, dropped;
 };
 
 struct queue {
 	int socket;
 	struct behaviour behaviour;
-	struct tally *tally;
+	struct counts *counts;
 	struct job *ring; /* of QUEUE_DEPTH. The first job is running */
 	unsigned int first, count;
 	uint64_t free_ns; /* when the running job ends, or when the last one did */
