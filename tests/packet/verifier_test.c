@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Prints how much work each program gives this kernel's verifier, and keeps it far from the limit.
- */
+/* Prints how much work each program gives the verifier, and keeps that far below the limit. */
 #include <bpf/bpf.h>
 #include <sys/utsname.h>
 

@@ -54,15 +54,23 @@ struct packet packet_in(const struct test_frame *frame, size_t length)
 	return packet;
 }
 
+struct test_frame expect_verdict(const struct test_job *job, struct packet packet, int verdict,
+				 uint64_t moved)
+{
+	struct test_frame frame;
+
+	packet_frame(&frame, &packet, NULL);
+	expect_run(job->box, &frame, verdict, moved);
+	return frame;
+}
+
 static struct packet exchange(const struct test_job *job, struct packet *packet,
 			      enum weir_kind kind, int verdict, uint64_t moved)
 {
 	__u64 token = kind == WEIR_KIND_RESULT ? job->run.job.result_token : packet->hdr.token;
-	struct test_frame frame;
+	const struct test_frame frame = expect_verdict(job, *packet, verdict, moved);
 	struct packet back;
 
-	packet_frame(&frame, packet, NULL);
-	expect_run(job->box, &frame, verdict, moved);
 	if (verdict == XDP_TX)
 		expect_addressed(&frame, &packet->path, CHECKSUM_VALID);
 	back = packet_in(&frame, packet->length);
@@ -74,10 +82,7 @@ static struct packet exchange(const struct test_job *job, struct packet *packet,
 
 void expect_added(const struct test_job *job, struct packet packet)
 {
-	struct test_frame frame;
-
-	packet_frame(&frame, &packet, NULL);
-	expect_run(job->box, &frame, XDP_DROP, EVENT(contributions));
+	expect_verdict(job, packet, XDP_DROP, EVENT(contributions));
 }
 
 struct packet expect_result(const struct test_job *job, struct packet packet)
@@ -96,13 +101,16 @@ struct packet expect_answer(const struct test_job *job, struct packet packet, en
 	return back;
 }
 
+struct packet expect_retry(const struct test_job *job, struct packet packet)
+{
+	return expect_answer(job, packet, WEIR_KIND_RESULT, EVENT(retries));
+}
+
 void expect_dropped(const struct test_job *job, struct packet packet, uint64_t moved)
 {
 	uint64_t slots = slots_digest(job);
-	struct test_frame frame;
 
-	packet_frame(&frame, &packet, NULL);
-	expect_run(job->box, &frame, XDP_DROP, moved);
+	expect_verdict(job, packet, XDP_DROP, moved);
 	expect(slots_digest(job) == slots);
 }
 

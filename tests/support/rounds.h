@@ -32,11 +32,17 @@ void packet_frame(struct test_frame *frame, struct packet *packet, const struct 
 /* The packet that a frame ends in, whose check must be right. */
 struct packet packet_in(const struct test_frame *frame, size_t length);
 
+/* Sends a packet, checks the verdict and the counters, and returns the frame as it then is. */
+struct test_frame expect_verdict(const struct test_job *job, struct packet packet, int verdict,
+				 uint64_t moved);
+
 /* Each of these sends a packet, and returns any that the box makes of it. */
 void expect_added(const struct test_job *job, struct packet packet);
 struct packet expect_result(const struct test_job *job, struct packet packet);
 struct packet expect_answer(const struct test_job *job, struct packet packet, enum weir_kind kind,
 			    uint64_t moved);
+/* For a packet of a round that is over, whose result the box sends again. */
+struct packet expect_retry(const struct test_job *job, struct packet packet);
 void expect_dropped(const struct test_job *job, struct packet packet, uint64_t moved);
 
 /* A digest of the job's slots in use and of the one after them, to show that none has changed. */

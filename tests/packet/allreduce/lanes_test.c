@@ -118,14 +118,6 @@ TEST(the_maximum_of_every_two_bytes)
 	}
 }
 
-static struct test_frame *packet_frame_of(struct packet *packet)
-{
-	static struct test_frame frame;
-
-	packet_frame(&frame, packet, NULL);
-	return &frame;
-}
-
 TEST(a_header_alone_stands_for_zeros)
 {
 	static const struct packet zeros;
@@ -136,11 +128,10 @@ TEST(a_header_alone_stands_for_zeros)
 	expect_added(&job, rank_data(&job, 0, 0, 0));
 	expect_added(&job, total);
 	result = rank_data(&job, 2, 0, 0);
-	expect_run(job.box, packet_frame_of(&result), XDP_TX,
-		   EVENT(contributions) | EVENT(signals));
+	expect_verdict(&job, result, XDP_TX, EVENT(contributions) | EVENT(signals));
 	result.length = LENGTH;
-	expect_run(job.box, packet_frame_of(&result), XDP_REDIRECT, EVENT(results));
-	result = expect_answer(&job, result, WEIR_KIND_RESULT, EVENT(retries));
+	expect_verdict(&job, result, XDP_REDIRECT, EVENT(results));
+	result = expect_retry(&job, result);
 	expect_holds(&result, &total);
 
 	/* What earlier rounds left in the buffer must not show. */
@@ -148,7 +139,7 @@ TEST(a_header_alone_stands_for_zeros)
 	play_round(&job, 2, 0, WEIR_LANES_ADD32);
 	result = rank_data(&job, 0, 2, 0);
 	result.length = LENGTH;
-	result = expect_answer(&job, result, WEIR_KIND_RESULT, EVENT(retries));
+	result = expect_retry(&job, result);
 	assert_memory_equal(result.payload, zeros.payload, LENGTH);
 }
 

@@ -237,7 +237,7 @@ TEST(a_heartbeat_renews_only_its_sender)
 	expect_status(0, 0, 0, (struct weir_status){ .missing = all_ranks(2) });
 }
 
-TEST(a_stranger_is_told_so_only_if_it_waits)
+TEST(an_unknown_sender_is_told_so_only_if_it_waits)
 {
 	static const struct {
 		enum weir_kind kind;

@@ -34,13 +34,8 @@ static struct packet arrival(unsigned int rank, __u32 seq, uint64_t held)
 
 static void stand_by(uint64_t ranks, __u32 seq)
 {
-	for_each_rank(rank, ranks) {
-		struct packet packet = standby(rank, seq);
-		struct test_frame frame;
-
-		packet_frame(&frame, &packet, NULL);
-		expect_run(job.box, &frame, XDP_DROP, EVENT(signals));
-	}
+	for_each_rank(rank, ranks)
+		expect_verdict(&job, standby(rank, seq), XDP_DROP, EVENT(signals));
 }
 
 static uint64_t grant_in(const struct packet *result, unsigned int rank)
@@ -78,7 +73,7 @@ TEST(it_takes_the_quorum_and_the_deadline)
 	expect(result.hdr.flags == WEIR_FLAG_QUORUM && result.hdr.meta.opening.arrived == 5);
 
 	begin_row("a late rank gets the same, and changes nothing");
-	result = expect_answer(&job, arrival(1, 0, 2), WEIR_KIND_RESULT, EVENT(retries));
+	result = expect_retry(&job, arrival(1, 0, 2));
 	expect(result.hdr.meta.opening.arrived == 5 && grant_in(&result, 2) == 4);
 
 	begin_row("the deadline first");
@@ -102,7 +97,7 @@ TEST(it_waits_for_a_rank_that_does_not_stand_by)
 	expect_result(&job, standby(2, 0));
 	expect_added(&job, arrival(0, 1, 1));
 	stand_by(2, 1);
-	expect_answer(&job, standby(2, 0), WEIR_KIND_RESULT, EVENT(retries));
+	expect_retry(&job, standby(2, 0));
 	expect_result(&job, standby(2, 1));
 }
 

@@ -65,8 +65,7 @@ TEST(a_result_lasts_until_the_next_round_completes)
 	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
 	result = play(0);
 	expect_added(&job, rank_data(&job, 0, 1, LENGTH));
-	again = expect_answer(&job, rank_data(&job, 1, 0, LENGTH), WEIR_KIND_RESULT,
-			      EVENT(retries));
+	again = expect_retry(&job, rank_data(&job, 1, 0, LENGTH));
 	expect_holds(&again, &result);
 	expect_result(&job, rank_data(&job, 1, 1, LENGTH));
 	expect_dropped(&job, rank_data(&job, 1, 0, LENGTH), REASON(stale_round));
@@ -92,8 +91,7 @@ TEST(only_the_open_round_takes_packets)
 					       REASON(stale_round));
 			}
 			result = play(seq);
-			again = expect_answer(&job, rank_data(&job, 0, seq, LENGTH),
-					      WEIR_KIND_RESULT, EVENT(retries));
+			again = expect_retry(&job, rank_data(&job, 0, seq, LENGTH));
 			expect_holds(&again, &result);
 		}
 	}
@@ -194,8 +192,7 @@ TEST(ranks_that_disagree_all_learn_of_it)
 		expect_added(&job, odd);
 		expect_conflict(expect_result(&job, opening(0, seq, third, WEIR_LINE)), usual,
 				rows[i].call);
-		expect_conflict(expect_answer(&job, odd, WEIR_KIND_RESULT, EVENT(retries)), usual,
-				rows[i].call);
+		expect_conflict(expect_retry(&job, odd), usual, rows[i].call);
 	}
 
 	begin_row("agreement after conflicts");
@@ -263,7 +260,7 @@ TEST(a_job_counts_its_own_work)
 
 	test_job_start(&job, *state, (struct job_shape){ .name = "counted", .size = 2 });
 	play(0);
-	expect_answer(&job, rank_data(&job, 0, 0, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	expect_retry(&job, rank_data(&job, 0, 0, LENGTH));
 	expect_added(&job, opening(0, 0, call, 0));
 	expect_dropped(&job, opening(0, 0, call, 0), REASON(duplicate));
 	expect_result(&job, opening(1, 0, call, 0));
@@ -290,20 +287,17 @@ TEST(a_short_packet_that_completes_a_round_is_asked_for_a_long_one)
 	expect_added(&job, routed(0, 0, route, 0));
 	expect_added(&job, values);
 	expect_dropped(&job, routed(2, 0, WEIR_ROUTE_FROM | 2, 0), REASON(round_mismatch));
-	last = routed(2, 0, route, 0);
-	packet_frame(&frame, &last, NULL);
-	expect_run(job.box, &frame, XDP_TX, EVENT(contributions) | EVENT(signals));
+	frame = expect_verdict(&job, routed(2, 0, route, 0), XDP_TX,
+			       EVENT(contributions) | EVENT(signals));
 	last = packet_in(&frame, 0);
 	expect(last.hdr.prefix.kind == WEIR_KIND_STATUS && last.hdr.flags == WEIR_FLAG_READY);
 
 	/* The root needs no values, so its header does not use up the delivery. */
-	expect_answer(&job, routed(1, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
-	last = routed(2, 0, route, LENGTH);
-	packet_frame(&frame, &last, NULL);
-	expect_run(job.box, &frame, XDP_REDIRECT, EVENT(results));
+	expect_retry(&job, routed(1, 0, route, 0));
+	frame = expect_verdict(&job, routed(2, 0, route, LENGTH), XDP_REDIRECT, EVENT(results));
 	last = packet_in(&frame, LENGTH);
 	expect_holds(&last, &values);
-	last = expect_answer(&job, routed(0, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	last = expect_retry(&job, routed(0, 0, route, LENGTH));
 	expect_holds(&last, &values);
 }
 
@@ -316,8 +310,8 @@ TEST(values_for_one_rank_are_repeated_to_no_other)
 	expect_result(&job, routed(0, 0, route, LENGTH));
 	expect_dropped(&job, routed(0, 0, route, LENGTH), REASON(duplicate));
 	expect_dropped(&job, routed(0, 0, WEIR_ROUTE_ALL, LENGTH), REASON(round_mismatch));
-	expect_answer(&job, routed(0, 0, route, 0), WEIR_KIND_RESULT, EVENT(retries));
-	expect_answer(&job, routed(1, 0, route, LENGTH), WEIR_KIND_RESULT, EVENT(retries));
+	expect_retry(&job, routed(0, 0, route, 0));
+	expect_retry(&job, routed(1, 0, route, LENGTH));
 }
 
 TEST_MAIN(.before_all = box_setup, .after_all = box_teardown)

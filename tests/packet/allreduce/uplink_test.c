@@ -32,10 +32,8 @@ static int start(void **state)
 static struct packet hop(struct packet packet, const struct weir_path *path, int verdict,
 			 uint64_t moved)
 {
-	struct test_frame frame;
+	const struct test_frame frame = expect_verdict(&child, packet, verdict, moved);
 
-	packet_frame(&frame, &packet, NULL);
-	expect_run(child.box, &frame, verdict, moved);
 	if (verdict == XDP_TX)
 		expect_addressed(&frame, path, CHECKSUM_VALID);
 	packet = packet_in(&frame, packet.length);
@@ -79,8 +77,7 @@ TEST(the_sum_goes_up_once_and_the_result_comes_down)
 	expect(back.hdr.token == child.run.job.result_token &&
 	       back.hdr.epoch == child.run.job.epoch);
 	expect_dropped(&child, result, REASON(duplicate));
-	back = expect_answer(&child, rank_data(&child, 1, 0, LENGTH), WEIR_KIND_RESULT,
-			     EVENT(retries));
+	back = expect_retry(&child, rank_data(&child, 1, 0, LENGTH));
 	expect_holds(&back, &total);
 }
 
@@ -125,7 +122,6 @@ TEST(a_poll_finds_a_loss_above_and_names_a_rank_there)
 	const struct weir_path *home = &child.run.members[1].path;
 	struct packet partial = gather(), status, abort = rank_packet(&root, 2, WEIR_KIND_ABORT);
 	const struct weir_trail *trail = (void *)status.payload;
-	struct test_frame frame;
 
 	status = hop(poll_through_root(), home, XDP_TX, EVENT(signals));
 	expect(status.hdr.meta.status.missing == 2 &&
@@ -133,8 +129,7 @@ TEST(a_poll_finds_a_loss_above_and_names_a_rank_there)
 
 	expect_added(&root, partial);
 	abort.hdr.meta.trouble = (struct weir_trouble){ WEIR_CAUSE_DEAD, 700 };
-	packet_frame(&frame, &abort, NULL);
-	expect_run(root.box, &frame, XDP_DROP, EVENT(signals));
+	expect_verdict(&root, abort, XDP_DROP, EVENT(signals));
 	status = hop(poll_through_root(), home, XDP_TX, EVENT(signals));
 	expect(!status.hdr.meta.status.missing && !trail->culprits[WEIR_CAUSE_ABORTED].count);
 	expect(trail->culprits[WEIR_CAUSE_MISSING].rank == 2);
