@@ -60,7 +60,7 @@ run and shell set WEIR_ADDR, WEIR_JOB, WEIR_KEY_FILE, WORLD_SIZE, WEIR_PIN_DIR
 and, on a worker, RANK. They put the build (WEIR_BUILD, default build) on PATH.
 """
 MPIRUN_HELP = """\
-Usage: scripts/testbed-mpirun [--name NAME] [--weir on|off] [--] [MPIRUN_OPTION...] PROGRAM...
+Usage: scripts/testbed-mpirun [--name NAME] [--weir on|off] [-- MPIRUN_OPTION...] PROGRAM...
 
 Run an MPI program as the ranks of a testbed's workers. MPI's own messages go
 over TCP, and through shared memory within a worker. It needs root, and uses

@@ -48,7 +48,7 @@ def quietly(host: Host, *command: object) -> str:
 
 def introduce() -> None:
     heading(f"Weir: allreduce and request sharding in the kernel{LABEL}", """\
-Each host is a network namespace. The box has Weir's XDP program on its one port.
+Each host is a network namespace. The box has Weir's XDP program on its interface.
 
   worker0..3 --+
   client ------+-- switch -- box

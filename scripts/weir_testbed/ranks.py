@@ -32,9 +32,12 @@ def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], comman
     deadline = timeout and time.monotonic() + timeout
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for label, (host, env) in places.items():
-            process = stack.enter_context(host.popen(
-                *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT, start_new_session=True))
+            try:
+                process = stack.enter_context(host.popen(
+                    *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT, start_new_session=True))
+            except OSError as error:
+                raise TestbedError(f"cannot run {command[0]} on {label}: {error.strerror}")
             stack.callback(end_group, process)
             assert process.stdout
             selector.register(process.stdout, selectors.EVENT_READ, (label, process, bytearray()))

@@ -52,7 +52,10 @@ def parse_options(words: list[str], names: Iterable[str],
     try:
         pairs, operands = getopt.getopt(words, "h", ["help", *(f"{name}=" for name in names)])
     except getopt.GetoptError as error:
-        raise UsageError(error.msg) from None
+        option = ("--" if f"--{error.opt}" in error.msg else "-") + error.opt
+        messages = {"not recognized": f"unknown option '{option}'",
+                    "requires argument": f"{option} needs a value"}
+        raise UsageError(messages.get(error.msg.partition(f"{option} ")[2], error.msg)) from None
     options = {option.lstrip("-"): value for option, value in pairs}
     if options.keys() & {"h", "help"}:
         print(help_text, end="")

@@ -34,6 +34,8 @@ def test_up_run_down(shell, wiring, ports):
 
     shell.testbed("run", "client", "sh", "-c", "exit 42", status=42)
     shell.testbed("run", "client", "no-such-command", status=127)
+    assert "cannot run absent on worker0" in shell.testbed("run", "workers", "absent",
+                                                           status=1).stderr
     assert shell.testbed("shell", "worker1", text="echo $RANK\n").stdout == "1\n"
     shell.testbed("down")
     shell.assert_nothing_left()
@@ -122,8 +124,15 @@ def test_bad_usage(shell, words):
     shell.assert_nothing_left()
 
 
+@pytest.mark.parametrize("option, complaint", [
+    ("--bogus", "unknown option '--bogus'"), ("-x", "unknown option '-x'"),
+    ("--workers", "--workers needs a value")])
+def test_a_bad_option_is_named(shell, option, complaint):
+    assert complaint in shell.testbed("up", option, status=2).stderr
+
+
 # Answers on a client host's own loopback: it stores nothing, and every get has the wrong value.
-LIAR = r"""
+WRONG_SERVER = r"""
 import socket
 server = socket.socket(type=socket.SOCK_DGRAM)
 server.bind(("127.0.0.1", 7000))
@@ -141,6 +150,6 @@ def test_mix_checks_its_target(shell):
     mix = "run", "client", "weir-mix"
     assert "ADDR:PORT" in shell.testbed(*mix, status=2).stderr
     assert "nothing listens" in shell.testbed(*mix, "127.0.0.1:7000", status=1).stderr
-    liar = shell.start(TESTBED, "run", "client", "/usr/bin/python3", "-c", LIAR)
-    read_until(liar.stdout.fileno(), "ready")
+    server = shell.start(TESTBED, "run", "client", "/usr/bin/python3", "-c", WRONG_SERVER)
+    read_until(server.stdout.fileno(), "ready")
     assert "other than its values" in shell.testbed(*mix, "127.0.0.1:7000", status=1).stderr
