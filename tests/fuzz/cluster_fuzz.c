@@ -40,7 +40,7 @@ static void check_placement(const struct cluster *cluster, const struct placemen
 static void plan(const struct cluster *cluster)
 {
 	struct placement placement = { 0 };
-	struct outline picture;
+	struct outline outline;
 	struct model model;
 	int err = model_init(&model, cluster, 16 << 20) ?: place_allreduce(&model, &placement);
 
@@ -50,7 +50,7 @@ static void plan(const struct cluster *cluster)
 
 		check_placement(cluster, &placement);
 		require(isfinite(seconds) && seconds > 0 && isfinite(predict_ring(&model)));
-		require(!outline_draw(&picture, cluster, &placement));
+		require(!outline_draw(&outline, cluster, &placement));
 	}
 	placement_free(&placement);
 	model_free(&model);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The INI reader. All that it keeps, and any complaint, must name a line that the text has. */
+/* The INI reader. All that it keeps, and any error, must name a line that the text has. */
 #include <stdio.h>
 
 #include "common/inifile.h"

@@ -97,13 +97,24 @@ def test_bpftool(reader):
         '"[fd57:0000:0000:0000:0000:0000:0000:000a]:7"\n'
 
 
-@pytest.mark.parametrize("reader", ["networks", "state", "upgrading", "faults"], indirect=True)
+@pytest.mark.parametrize("reader", ["networks", "state", "upgrading", "faults", "security",
+                                    "limits"], indirect=True)
 def test_a_page_that_opens_with_a_report_on_the_box(reader):
     reader.serve_job()
     word = "wire format: " if reader.page.path.stem == "upgrading" else "train"
     assert word in reader.run("box", "weir ")
     if reader.page.path.stem == "state":
         reader.skip("holds the lock", "it is an error, which test_kills.py brings about")
+
+
+def test_wire_format(reader):
+    assert "wire format: 2" in reader.run("box", "weir --version")
+    for block in list(reader.unread):
+        reader.skip(block.text, "it is pseudocode")
+
+
+def test_when_not(reader):
+    assert "ring" in reader.run("box", "weir plan")
 
 
 def test_tracing(reader):

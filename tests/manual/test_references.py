@@ -16,7 +16,8 @@ SOURCES = "bpf", "contrib", "include", "scripts", "tests", "user", "vm-testbed"
 INVOCATION = re.compile(r"(?:^|(?<=[\s(]))(-+\w\S* )?(?:build/)?weir((?: +[^\s|;&#<>()]+)+)", re.M)
 # The pages with blocks that no test here runs, and why.
 NOT_FOLLOWED = {
-    **dict.fromkeys(["architecture", "architecture-aggregation", "architecture-control"],
+    **dict.fromkeys(["architecture", "architecture-aggregation", "architecture-control",
+                     "architecture-scheduling"],
                     "its block is a picture, or a command that another page's test runs"),
     **dict.fromkeys(["compatibility", "development", "extending"], "its blocks run the tests"),
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
@@ -24,7 +25,6 @@ NOT_FOLLOWED = {
                     "its block runs benchmarks for minutes; tests/scripts tries them with --quick"),
     "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
     "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
-    "wire-format": "its block is pseudocode",
 }
 
 
@@ -114,7 +114,7 @@ def test_every_page_is_in_the_index():
 def test_every_page_with_blocks_is_followed():
     tests = "".join(path.read_text() for path in ROOT.glob("tests/manual/test_*.py"))
     followed = re.findall(r"^def test_(\w+)\(reader\)", tests, re.M)
-    followed += re.findall(r"\w+", " ".join(re.findall(r'parametrize\("reader", (.*\])', tests)))
+    followed += re.findall(r"\w+", " ".join(re.findall(r'parametrize\("reader", ([^]]*)', tests)))
     assert set(NOT_FOLLOWED) == {name for name, page in PAGES.items()
                                  if page.blocks and name.replace("-", "_") not in followed}
 

@@ -67,8 +67,8 @@ def test_configuration(reader):
     reader.save("train.key", KEY)
     reader.save("lab.key", KEY)
     reader.save("weir.ini", text.replace("protocol", "protocl"))
-    complaint = reader.block("did you mean").removesuffix("...\n")
-    assert reader.type("box", "! weir apply weir.ini").startswith(complaint)
+    error_text = reader.block("did you mean").removesuffix("...\n")
+    assert reader.type("box", "! weir apply weir.ini").startswith(error_text)
 
     reader.save("weir.ini", text)
     *commands, serve = reader.block("weir apply").splitlines()

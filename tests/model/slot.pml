@@ -17,7 +17,7 @@
 #define SPOILT 128
 
 /* The network. A result is not 0 once it has been sent. */
-byte values[EPOCHS * ROUNDS], standbys[EPOCHS * ROUNDS], results[EPOCHS * ROUNDS];
+byte values[EPOCHS * ROUNDS], absences[EPOCHS * ROUNDS], results[EPOCHS * ROUNDS];
 
 /* The box. */
 byte epoch, seq, arrived, standing, sums[2];
@@ -97,7 +97,7 @@ end:	do
 		select(n : 0 .. ROUNDS - 1);
 		if
 		:: values[AT(e, n)] & BIT(rank) -> take_packet(rank, e, n, true)
-		:: standbys[AT(e, n)] & BIT(rank) -> take_packet(rank, e, n, false)
+		:: absences[AT(e, n)] & BIT(rank) -> take_packet(rank, e, n, false)
 		:: else
 		fi;
 		/* No rank can be left asking for a result that is gone. */
@@ -128,7 +128,7 @@ end:	do
 	:: d_step { rounds[rank] < ROUNDS -> values[HERE] = values[HERE] | BIT(rank) }
 	:: d_step {
 		rounds[rank] < ROUNDS && QUORUM < RANKS ->
-		standbys[HERE] = standbys[HERE] | BIT(rank)
+		absences[HERE] = absences[HERE] | BIT(rank)
 	}
 	:: d_step {
 		rounds[rank] < ROUNDS && results[HERE] ->

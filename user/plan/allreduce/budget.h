@@ -35,11 +35,11 @@ struct budget {
 	unsigned char *stripe_of; /* by node: the stripe that may use this box */
 	bool spare_end;		  /* leave one end free, as a root has no parent for its 65th */
 
-	double rate;			      /* of a flow, in bits of payload a second */
+	double rate;			     /* of a flow, in bits of payload a second */
 	int (*offers)[WEIR_MAX_STRIPES];     /* by node: the most that its balance can be */
 	unsigned int tops[WEIR_MAX_STRIPES]; /* the lowest node with all of a tree below it */
-	struct part *parts;		      /* by node */
-	struct ranked *ranking;		      /* scratch */
+	struct part *parts;		     /* by node */
+	struct ranked *ranking;		     /* scratch */
 };
 
 /* Free it whether or not this succeeds. The cluster needs three hosts or more. */
