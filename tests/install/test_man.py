@@ -41,9 +41,9 @@ def test_weir_ini_5_has_every_section_and_setting(staged, tmp_path):
     def choices(text):
         """What the parser offers in place of a word that it does not know."""
         (tmp_path / "weir.ini").write_text(text)
-        error_text = run(WEIR, "apply", "--dry-run", tmp_path / "weir.ini", status=1,
+        error_out = run(WEIR, "apply", "--dry-run", tmp_path / "weir.ini", status=1,
                         WEIR_PIN_DIR=tmp_path)
-        return set(re.findall(r"[-\w]+", error_text.partition("The choices are:")[2]))
+        return set(re.findall(r"[-\w]+", error_out.partition("The choices are:")[2]))
 
     described = {heading.strip("[]").split()[0]: text
                  for heading, text in subsections(page(staged, "weir.ini")).items()}

@@ -88,9 +88,9 @@ def test_the_version_names_the_build(products):
 
 @pytest.mark.parametrize("name, value", [("PREFIX", "usr"), ("LIBDIR", "/my lib")])
 def test_a_bad_folder_is_refused(tmp_path, name, value):
-    error_text = run(ROOT / "scripts/install", "library", status=1, DESTDIR=f"{tmp_path}/",
+    error_out = run(ROOT / "scripts/install", "library", status=1, DESTDIR=f"{tmp_path}/",
                     **{name: value})
-    assert f"{name} is '{value}'; give an absolute path" in error_text and not files_in(tmp_path)
+    assert f"{name} is '{value}'; give an absolute path" in error_out and not files_in(tmp_path)
 
 
 def test_a_cross_build_takes_its_help_from_a_native_one(tmp_path):

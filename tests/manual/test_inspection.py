@@ -113,10 +113,6 @@ def test_wire_format(reader):
         reader.skip(block.text, "it is pseudocode")
 
 
-def test_when_not(reader):
-    assert "ring" in reader.run("box", "weir plan")
-
-
 def test_tracing(reader):
     def steady(text):
         return re.sub(r"(?m)^\S+ |^.* paused .*\n|(?<=id=)\d+|(?<=latency_us=)\S+|(?<=:1121)\d", "",

@@ -67,8 +67,8 @@ def test_configuration(reader):
     reader.save("train.key", KEY)
     reader.save("lab.key", KEY)
     reader.save("weir.ini", text.replace("protocol", "protocl"))
-    error_text = reader.block("did you mean").removesuffix("...\n")
-    assert reader.type("box", "! weir apply weir.ini").startswith(error_text)
+    error_out = reader.block("did you mean").removesuffix("...\n")
+    assert reader.type("box", "! weir apply weir.ini").startswith(error_out)
 
     reader.save("weir.ini", text)
     *commands, serve = reader.block("weir apply").splitlines()
@@ -225,6 +225,7 @@ def test_rpc(reader):
 
 
 def test_when_not(reader):
+    assert "ring" in reader.run("box", "weir plan allreduce")
     for command in reader.block("weir plan").splitlines():
         plan = json.loads(reader.type("client", command + " --json"))
         score = {row["policy"]: row["score"] for row in plan["scores"]}
