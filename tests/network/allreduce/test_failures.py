@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from testbed import agreed, chain, error, errors, finished, go_all, go_on, joined, wait_until
+from testbed import (PATIENCE, agreed, chain, error, errors, finished, go_all, go_on, joined,
+                     wait_until)
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ def test_deleting_a_job_fails_its_calls(site):
 def test_a_silent_box_is_not_blamed_on_a_rank(site):
     workers = joined(site.workers(2, "read", "f32:sum:9999", TIMEOUT_MS=400))
     site.weir("detach", "--all")
-    assert site.box.controller.wait(timeout=30) == 0
+    assert site.box.controller.wait(PATIENCE) == 0
     for worker in workers:
         worker.go()
         error(worker.finish(1)[1], errno.ETIMEDOUT, "the middlebox does not answer")

@@ -7,8 +7,8 @@ import signal
 import pytest
 
 from relay import DATA, JOIN, OPEN, RESULT, Relay, kind
-from testbed import (agreed, error, errors, finished, go_all, joined, refused, same_answer,
-                     together, wait_until)
+from testbed import (PATIENCE, agreed, error, errors, finished, go_all, joined, refused,
+                     same_answer, together, wait_until)
 from workers import stripes
 
 STEPS = ["f32:sum:30000:2", "i32:avg:20000", "f32:sum:5:0:5"]
@@ -136,7 +136,7 @@ def test_a_box_that_loses_its_state_fails_every_call(bed):
     workers = joined(bed.port_per_host(3).attach().serve().add_job(3).workers(3, ENDLESS))
     wait_for_results(bed)
     bed.weir("detach", "--all")
-    bed.box.controller.wait(timeout=30)
+    bed.box.controller.wait(PATIENCE)
     bed.attach().serve().add_job(3)
     refused(workers, errno.ECONNRESET, "no longer knows this rank")
     bed.allreduce(3, "f32:sum:9999")

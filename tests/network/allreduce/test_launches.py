@@ -243,7 +243,7 @@ def test_a_suspension_counts_toward_no_timeout(site, sums):
     go_all(calling[:2], STEP)
     site.box.wait_for_signals(10)
     stop_all(joining + calling)
-    time.sleep(3.5)
+    time.sleep(3.5)  # Longer than either timeout.
     resume_all(joining + calling)
     joining += start(site, "new", [2], shape="hosts")
     assert [calling[2].do(STEP), calling[1].next(), calling[0].next()] == sums["new"][1:] * 3

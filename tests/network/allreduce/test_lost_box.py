@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from testbed import error, errors, finished, go_all, joined, together
+from testbed import PATIENCE, error, errors, finished, go_all, joined, together
 
 STEP = "f32:sum:99999"
 PLACES = [0, 0, 1]
@@ -39,7 +39,7 @@ def test_a_box_whose_host_refuses_packets_is_lost_before_the_lease(make_bed, ipv
     bed = make_bed(ipv6=ipv6)
     workers = running(bed)
     bed.weir("detach", "--all")
-    bed.box.controller.wait(timeout=30)
+    bed.box.controller.wait(PATIENCE)
     if attached_again:
         bed.attach()
     errors(together(workers, STEP), errno.ECONNRESET, "Weir was detached")

@@ -149,10 +149,13 @@ def test_as_many_jobs_as_there_can_be_run_at_once(site):
 
 
 def test_a_pool_that_waits_for_a_stalled_call_refuses_clearly(sites):
-    """Striped runs, which keep their slots, have the rest."""
-    site = sites.one_armed(2, boxes=2).serve().add_tenant("--slots", 4096).add_job(2)
+    """Striped runs, which keep their slots, have the rest. A busy machine looks like a long path,
+    for which a run asks for more, so each job has a limit."""
+    site = sites.one_armed(2, boxes=2).serve()
+    for name in "job", *(f"striped{number}" for number in range(32)):
+        site.add_job(2, "--slots", 128, name=name)
     finish = stall(site, "job")
-    many = site.worker(0, 1, tool=MANY_JOBS_TOOL, WEIR_JOB="team/", WEIR_ADDR=stripes(site.boxes))
+    many = site.worker(0, 1, tool=MANY_JOBS_TOOL, WEIR_JOB="striped", WEIR_ADDR=stripes(site.boxes))
     error(many.do("open:64"), errno.ENOSPC, "held by calls that have not ended")
     assert site.ask("status")["slots_held"] == 4096
     finish()

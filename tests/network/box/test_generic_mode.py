@@ -15,7 +15,7 @@ def test_both_jobs_fill_the_mtu(make_bed, mtu):
     bed = make_bed(mtu=mtu).port_per_host(2, gro=False).attach("--mode", "generic")
     raw = Raw(bed, *bed.hosts)
     for length in 1, 1000, mtu - 33:
-        raw.echo(body=bytes(length), timeout=20)
+        raw.echo(body=bytes(length))
     bed.add_job(2).serve().allreduce(2, "i32:sum:9999")
     assert set(bed.drops()) <= {*ROUTINE_DROPS, "unsplit"}
 

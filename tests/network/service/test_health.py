@@ -15,7 +15,7 @@ from findings import Doctor
 from metrics import HTTP, Scrape, get
 from servers import NSD_PORTS, RPC_TOOL, TIMERS, run_example, run_memcached, run_unbound, start_nsd
 from services import ON_CPUS, POLICIES, Client, Raw, add_service, frame, needs_two_cpus
-from testbed import chain, sent_by, wait_until
+from testbed import PATIENCE, chain, sent_by, wait_until
 
 
 @pytest.fixture
@@ -314,7 +314,7 @@ def test_each_socket_of_a_shared_port_is_probed(site):
         socks[0].sendto(probe[:8] + b"VERSION 1\r\n", sender)
         return healths(site) == ["ok", "silent"]
 
-    socks[0].settimeout(60)
+    socks[0].settimeout(PATIENCE)
     wait_until(only_the_first_answers, "the second socket's silence")
 
 

@@ -191,7 +191,7 @@ def test_deleting_a_ports_first_socket_loses_no_reply_of_the_others(bed):
     bed.weir("backend", "drain", "raw", raw.names[0])
     bed.box.run("bpftool", "map", "update", "pinned", queues, "key", *[0] * 4,
                 "value", *[0] * size["bytes_value"])
-    assert raw.echo(1, timeout=2) == 1
+    assert raw.echo(1) == 1
 
 
 def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):

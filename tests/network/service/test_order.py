@@ -136,7 +136,7 @@ def test_a_stalled_queue_keeps_the_clients_whose_writes_it_holds(site, queues):
 
     # The last reply shows that all before it are done.
     queues.answer(later[-1])
-    time.sleep(0.1)
+    time.sleep(0.1)  # The client still counts as a writer for this long: see WRITER_NS.
     assert len({queues.send(GET)[0] for _ in queues.ports}) > 1
 
 

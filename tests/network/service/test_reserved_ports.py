@@ -27,7 +27,6 @@ def expect_lookups_answered(bed, raw, ports):
         try:
             for asked in range(len(ports) + 1):
                 sock = bed.box.udp()
-                sock.settimeout(10)
                 sock.sendto(b"\0lookup", (bed.hosts[0].addr, raw.ports[0]))
                 raw.queues[0].sendto(*raw.queues[0].recvfrom(99))
                 assert sock.recv(99) == b"\0lookup"

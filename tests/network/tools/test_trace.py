@@ -286,24 +286,24 @@ def test_filters(site):
     assert seen("--job", "team/new", "--service", "raw") == requests | {("call", "team/new")}
 
 
-def test_it_ends_by_itself_and_refuses_bad_words(site):
-    assert "nothing is attached" in site.refusal("trace")
-    raw = Raw(site, *site.hosts)
-    assert Trace(site.box, "--duration", "50ms").finish() == []
-    trace = Trace(site.box, "--count", 3)
+def test_it_ends_by_itself_and_refuses_bad_words(bed):
+    assert "nothing is attached" in bed.refusal("trace")
+    raw = Raw(bed, *bed.port_per_host(2).attach().hosts)
+    assert Trace(bed.box, "--duration", "50ms").finish() == []
+    trace = Trace(bed.box, "--count", 3)
     for _ in range(5):
         raw.echo()
     assert [event["id"] for event in trace.finish()] == [1, 1, 2]
-    assert "no job 'nope'" in site.refusal("trace", "--job", "nope")
-    assert "no tenant 'nope'" in site.refusal("trace", "--job", "nope/job")
-    assert "no service 'nope'" in site.refusal("trace", "--service", "nope")
-    assert "--count takes" in site.refusal("trace", "--count", 0, status=2)
-    assert "--duration takes" in site.refusal("trace", "--duration", "soon", status=2)
+    assert "no job 'nope'" in bed.refusal("trace", "--job", "nope")
+    assert "no tenant 'nope'" in bed.refusal("trace", "--job", "nope/job")
+    assert "no service 'nope'" in bed.refusal("trace", "--service", "nope")
+    assert "--count takes" in bed.refusal("trace", "--count", 0, status=2)
+    assert "--duration takes" in bed.refusal("trace", "--duration", "soon", status=2)
 
-    trace = Trace(site.box)
+    trace = Trace(bed.box)
     trace.process.stdout.close()
     raw.echo()
-    assert trace.process.wait(PATIENCE) == 0 and not is_on(site)
+    assert trace.process.wait(PATIENCE) == 0 and not is_on(bed)
 
 
 def test_events_that_find_no_room_are_counted(bed):
