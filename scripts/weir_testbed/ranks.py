@@ -32,10 +32,12 @@ def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], comman
     deadline = timeout and time.monotonic() + timeout
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for label, (host, env) in places.items():
+            # Not a session each: Linux schedules those as groups, and then a rank that yields the
+            # CPU does not give it to the rank that it waits for.
             try:
                 process = stack.enter_context(host.popen(
                     *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT, start_new_session=True))
+                    stderr=subprocess.STDOUT, preexec_fn=os.setpgrp))
             except OSError as error:
                 raise TestbedError(f"cannot run {command[0]} on {label}: {error.strerror}")
             stack.callback(end_group, process)
