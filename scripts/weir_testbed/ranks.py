@@ -15,7 +15,7 @@ from .standard import StandardTestbed
 from .system import BUILD, ROOT, TestbedError, need, need_built
 
 # Once a process has failed, the others get this long to say what they saw of it.
-LAST_WORDS_SECONDS = 1
+GRACE_SECONDS = 1
 # Takes a process's label and a line of its output, as soon as that is printed.
 Echo = Callable[[str, str], object]
 
@@ -32,9 +32,14 @@ def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], comman
     deadline = timeout and time.monotonic() + timeout
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for label, (host, env) in places.items():
-            process = stack.enter_context(host.popen(
-                *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT, start_new_session=True))
+            # Not a session each: Linux schedules those as groups, and then a rank that yields the
+            # CPU does not give it to the rank that it waits for.
+            try:
+                process = stack.enter_context(host.popen(
+                    *command, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT, preexec_fn=os.setpgrp))
+            except OSError as error:
+                raise TestbedError(f"cannot run {command[0]} on {label}: {error.strerror}")
             stack.callback(end_group, process)
             assert process.stdout
             selector.register(process.stdout, selectors.EVENT_READ, (label, process, bytearray()))
@@ -53,7 +58,7 @@ def run_together(places: Mapping[str, tuple[Host, Mapping[str, object]]], comman
                     selector.unregister(key.fd)
                     if status := process.wait():
                         failures.append(f"failed on {label}, with status {status}")
-                        deadline = time.monotonic() + LAST_WORDS_SECONDS
+                        deadline = time.monotonic() + GRACE_SECONDS
         if selector.get_map():
             failures.append(f"did not end in {timeout} seconds")
     if failures:
