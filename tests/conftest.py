@@ -54,11 +54,23 @@ def pytest_make_collect_report():
     fail_an_unexpected_skip((yield).get_result())
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_paths") and \
+            "attach_mode" in metafunc.fixturenames:
+        metafunc.parametrize("attach_mode", ["tc", "native"])
+
+
 @pytest.fixture
-def make_bed():
+def attach_mode(request):
+    """The mode in which a testbed attaches, unless the test gives one. On veths, auto is tc."""
+    return "native" if request.node.get_closest_marker("xdp") else "auto"
+
+
+@pytest.fixture
+def make_bed(attach_mode):
     """Makes testbeds of the test's own, each a box with no cables yet."""
     with contextlib.ExitStack() as beds:
-        yield lambda **options: beds.enter_context(Testbed(**options))
+        yield lambda **options: beds.enter_context(Testbed(attach_mode, **options))
 
 
 @pytest.fixture

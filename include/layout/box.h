@@ -22,7 +22,7 @@ enum weir_relay_mode {
 /* What the next process to take the lock must repair, if the last one died while changing it. */
 enum weir_unsettled {
 	WEIR_UNSETTLED_MAPS = 1,  /* remove what a job, service or queue left half made */
-	WEIR_UNSETTLED_PORTS = 2, /* detach the provisional interfaces */
+	WEIR_UNSETTLED_PORTS = 2, /* detach the provisional interfaces, and mend modes */
 	WEIR_UNSETTLED_STATE = 4, /* remove it all: it was being made, or removed */
 };
 
@@ -50,6 +50,16 @@ struct weir_path {
 	__u32 ifindex; /* 0: unresolved */
 } __attribute__((aligned(4)));
 
+/* Where Weir's program is on an interface: at XDP in one of three ways, or at TC. */
+enum weir_mode {
+	WEIR_MODE_NONE,
+	WEIR_MODE_NATIVE,
+	WEIR_MODE_GENERIC,
+	WEIR_MODE_OFFLOAD,
+	WEIR_MODE_TC,
+	WEIR_MODES
+};
+
 /* An attached interface. Here and in the map's name, port is meant as on a switch. */
 struct weir_port {
 	char name[16];
@@ -58,7 +68,8 @@ struct weir_port {
 	__u32 owns_qdisc;  /* the filters' clsact qdisc is ours to remove */
 	__u32 in_memory;   /* it is a veth or a netkit, whose packets meet no wire */
 	__u32 provisional; /* its attach has not finished, or its detach has begun */
-	__u32 at_tc;	   /* weir_batch is its ingress filter, and it has no XDP program of ours */
+	__u32 at_tc;	   /* it has weir_batch, and neither the XDP program nor the relay */
+	enum weir_mode forced_mode; /* by the user; with none, Weir picks */
 };
 
 enum weir_listener_kind {

@@ -24,6 +24,7 @@ def all_sites():
 
 
 @pytest.fixture
-def sites(all_sites):
+def sites(all_sites, attach_mode):
+    all_sites.mode = attach_mode
     yield all_sites
     all_sites.take_back()

@@ -25,15 +25,29 @@ struct exam {
 	const struct iface *iface;
 	const char *name;
 	struct phrase word;  /* the name, for a command */
-	enum hook_mode mode; /* of Weir's program; HOOK_NONE if it is not there */
+	enum weir_mode mode; /* of Weir's program; WEIR_MODE_NONE if it is not there */
+	bool at_tc;	     /* it is in tc mode, or 'weir attach' would put it there */
 };
 
 #define CHECK(exam, what) ((struct check){ (exam)->findings, what, (exam)->name })
+
+static bool has_services(const struct state *state)
+{
+	return state->present && services_exist(state);
+}
+
+static bool would_get_tc(const struct state *state, const struct interface_status *status)
+{
+	if (status->record.forced_mode)
+		return status->record.forced_mode == WEIR_MODE_TC;
+	return !has_services(state) && modes_prefer_tc(&status->iface, &status->hook);
+}
 
 static struct exam start_exam(const struct findings *findings, const struct state *state,
 			      const struct interface_status *status)
 {
 	const char *name = status->iface.index ? status->iface.name : status->record.name;
+	const enum weir_mode mode = status->hook.mode;
 
 	return (struct exam){ .findings = findings,
 			      .state = state,
@@ -41,12 +55,18 @@ static struct exam start_exam(const struct findings *findings, const struct stat
 			      .iface = &status->iface,
 			      .name = name,
 			      .word = shell_word(name),
-			      .mode = status->hook.prog_id ? status->hook.mode : HOOK_NONE };
+			      .mode = mode,
+			      .at_tc = mode ? mode == WEIR_MODE_TC : would_get_tc(state, status) };
 }
 
 static struct fix fix_attach(const struct exam *exam)
 {
 	return fix_here("weir attach %s", exam->word.text);
+}
+
+static struct fix fix_auto(const struct exam *exam)
+{
+	return fix_here("weir attach %s --mode auto", exam->word.text);
 }
 
 static struct fix fix_peer(const struct veth_peer *peer, const char *feature)
@@ -70,7 +90,7 @@ static void check_peer_gro(const struct exam *exam, const struct check *check)
 	struct veth_peer peer;
 	struct fix fix;
 
-	if (!iface_is(exam->iface, "veth") || exam->mode == HOOK_GENERIC)
+	if (!iface_is(exam->iface, "veth") || exam->mode == WEIR_MODE_GENERIC)
 		return;
 	if (!iface_find_peer(exam->iface, &peer)) {
 		report_hidden_peer(exam->iface, check);
@@ -142,7 +162,7 @@ static void check_filters(const struct exam *exam, const struct check *check)
 
 static void check_raised_mtu(const struct exam *exam, const struct check *check)
 {
-	if (exam->mode == HOOK_NATIVE && exam->iface->mtu > ONE_BUFFER_MTU &&
+	if (exam->mode == WEIR_MODE_NATIVE && exam->iface->mtu > ONE_BUFFER_MTU &&
 	    exam->state->settings.relay == WEIR_RELAY_NONE)
 		found_warning(
 			check, fix_attach(exam),
@@ -152,7 +172,11 @@ static void check_raised_mtu(const struct exam *exam, const struct check *check)
 
 static void check_frame_handling(const struct exam *exam)
 {
-	if (exam->mode == HOOK_OFFLOAD)
+	if (exam->mode == WEIR_MODE_TC && has_services(exam->state))
+		found_failure(&CHECK(exam, "services"), fix_auto(exam),
+			      "%s is in tc mode, so the services get no requests there",
+			      exam->name);
+	if (exam->mode == WEIR_MODE_OFFLOAD || exam->at_tc)
 		return;
 	check_raised_mtu(exam, &CHECK(exam, "mtu"));
 	check_peer_gro(exam, &CHECK(exam, "peer_gro"));
@@ -196,17 +220,21 @@ static void check_other_programs(const struct exam *exam, const struct check *ch
 {
 	const struct hook *hook = &exam->status->hook;
 
-	if (exam->iface->xdp != XDP_ATTACHED_NONE && !hook->mode)
+	if (exam->iface->xdp != XDP_ATTACHED_NONE && !hook->xdp_mode)
 		not_checked(check, privileges_may_attach() ? NO_FIX : FIX_AS_ROOT,
 			    "%s has an XDP program, which may or may not be Weir's", exam->name);
-	else if (interfaces_check_hook(exam->iface, hook, HOOK_NONE))
+	else if (modes_check_hook(exam->iface, hook, exam->at_tc ? WEIR_MODE_TC : WEIR_MODE_NONE))
 		found_failure(
 			check,
 			hook->other_instance ?
 				fix_here("WEIR_PIN_DIR=OTHER_DIR weir detach %s", exam->word.text) :
 				fix_here("ip link set dev %s %s off", exam->word.text,
-					 hook->mode == HOOK_GENERIC ? "xdpgeneric" : "xdp"),
+					 hook->xdp_mode == WEIR_MODE_GENERIC ? "xdpgeneric" :
+									       "xdp"),
 			"Weir cannot attach to %s: %s", exam->name, last_cause().text);
+	else if (hook->other_programs && exam->at_tc)
+		found_ok(check, "the XDP program '%s' is on %s, and Weir gets at TC what it passes",
+			 hook->other_name, exam->name);
 	else if (hook->other_programs)
 		found_ok(check, "'%s' is on %s through libxdp's dispatcher, which Weir can share",
 			 hook->other_name, exam->name);
@@ -220,8 +248,18 @@ static void check_mode(const struct exam *exam, const struct check *check,
 	const struct hook *hook = &exam->status->hook;
 	const char *word = exam->word.text;
 
-	if (exam->mode == HOOK_NATIVE || exam->mode == HOOK_OFFLOAD)
+	if (exam->at_tc)
+		found_ok(check, "%s %s in tc mode", exam->name, exam->mode ? "is" : "would be");
+	else if (would_get_tc(exam->state, exam->status))
+		found_warning(
+			check, fix_attach(exam),
+			"%s is in %s mode, though no service needs that and tc is faster there",
+			exam->name, hook_mode_names[exam->mode]);
+	else if (exam->mode == WEIR_MODE_NATIVE || exam->mode == WEIR_MODE_OFFLOAD)
 		found_ok(check, "%s is in %s mode", exam->name, hook_mode_names[exam->mode]);
+	else if (exam->mode && !has_services(exam->state))
+		found_warning(check, fix_auto(exam), "%s is in generic mode, which is slower",
+			      exam->name);
 	else if (driver->known && !driver->native)
 		found_warning(
 			check,
@@ -229,12 +267,12 @@ static void check_mode(const struct exam *exam, const struct check *check,
 				     fix_here("weir attach IFACE"),
 			"the driver of %s has no XDP, and generic mode is slower; use the interfaces beneath it, or another NIC",
 			exam->name);
-	else if (hook->mode == HOOK_GENERIC && hook->dispatcher && hook->other_programs)
+	else if (hook->xdp_mode == WEIR_MODE_GENERIC && hook->dispatcher && hook->other_programs)
 		found_warning(check,
 			      fix_here("xdp-loader unload --all %s && weir attach %s", word, word),
 			      "'%s' keeps %s in generic mode, which is slower", hook->other_name,
 			      exam->name);
-	else if (exam->mode == HOOK_GENERIC)
+	else if (exam->mode == WEIR_MODE_GENERIC)
 		found_warning(check, fix_here("weir detach %s && weir attach %s", word, word),
 			      "%s is in generic mode, which is slower", exam->name);
 	else if (driver->known)
@@ -269,8 +307,9 @@ static void check_mtu(const struct exam *exam, const struct check *check,
 	if (packet_payload_for(AF_INET, mtu) < WEIR_MIN_PAYLOAD)
 		found_failure(check, fix_mtu(exam, MAX(largest, USUAL_MTU)),
 			      "%s has MTU %u, which is too small for allreduce", exam->name, mtu);
-	else if (mtu > PAGE_MTU && (driver->known ? driver->native && !driver->multi_buffer :
-						    exam->mode == HOOK_GENERIC))
+	else if (mtu > PAGE_MTU && !exam->at_tc &&
+		 (driver->known ? driver->native && !driver->multi_buffer :
+				  exam->mode == WEIR_MODE_GENERIC))
 		found_warning(check, fix_mtu(exam, SAFE_PAGE_MTU),
 			      "%s has MTU %u, which %s above its driver's limit for native XDP",
 			      exam->name, mtu, driver->known ? "is" : "may be");
@@ -287,7 +326,7 @@ static void check_lro(const struct exam *exam, const struct check *check)
 {
 	if (!iface_has_lro(exam->iface))
 		found_ok(check, "%s has LRO off", exam->name);
-	else if (exam->mode == HOOK_NATIVE || exam->mode == HOOK_OFFLOAD)
+	else if (exam->mode == WEIR_MODE_NATIVE || exam->mode == WEIR_MODE_OFFLOAD)
 		found_ok(check, "%s has LRO on, and its driver runs XDP all the same", exam->name);
 	else
 		found_warning(check, fix_here("ethtool -K %s lro off", exam->word.text),
@@ -299,13 +338,16 @@ static void check_gro(const struct exam *exam, const struct check *check)
 {
 	if (iface_has_gro(exam->iface))
 		found_ok(check, "%s has GRO on", exam->name);
+	else if (exam->at_tc && iface_is_in_memory(exam->iface))
+		found_ok(check, "%s has GRO off, and its batches arrive whole without it",
+			 exam->name);
 	else if (exam->state->present && !jobs_exist(exam->state))
 		found_ok(check, "%s has GRO off, which only a job would mind", exam->name);
 	else
-		found_warning(
-			check, fix_here("ethtool -K %s gro on", exam->word.text),
-			"%s has GRO off, so allreduce results are fanned out one by one, which is slower",
-			exam->name);
+		found_warning(check, fix_here("ethtool -K %s gro on", exam->word.text),
+			      "%s has GRO off, so allreduce %s one by one, which is slower",
+			      exam->name,
+			      exam->at_tc ? "packets are handled" : "results are fanned out");
 }
 
 void examine_interface(const struct findings *findings, const struct state *state,
@@ -324,7 +366,8 @@ void examine_interface(const struct findings *findings, const struct state *stat
 	check_other_programs(&exam, &CHECK(&exam, "other_programs"));
 	check_attached(&exam, &CHECK(&exam, "attached"));
 	check_mode(&exam, &CHECK(&exam, "mode"), &driver);
-	check_lro(&exam, &CHECK(&exam, "lro"));
+	if (!exam.at_tc)
+		check_lro(&exam, &CHECK(&exam, "lro"));
 	check_gro(&exam, &CHECK(&exam, "gro"));
 	check_mtu(&exam, &CHECK(&exam, "mtu"), &driver);
 	check_frame_handling(&exam);

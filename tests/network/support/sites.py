@@ -70,16 +70,17 @@ class Sites:
     """One process's idle testbeds, by how they were made, and those that are lent to a test."""
 
     def __init__(self):
-        self.idle, self.lent = {}, []
+        self.idle, self.lent, self.mode = {}, [], "auto"
 
-    def __call__(self, wire, *words, mode="auto", ipv6=False, mtu=1500, merge=True, **options):
+    def __call__(self, wire, *words, mode=None, ipv6=False, mtu=1500, merge=True, **options):
         """A testbed that is wired by wire(bed, *words, **options), and attached in that mode."""
+        mode = mode or self.mode
         key = wire, words, mode, ipv6, mtu, merge, *options.items()
         if not (site := self.idle.pop(key, None)):
             with contextlib.ExitStack() as on_failure:
-                bed = on_failure.enter_context(Testbed(ipv6=ipv6, mtu=mtu, merge=merge))
+                bed = on_failure.enter_context(Testbed(mode, ipv6=ipv6, mtu=mtu, merge=merge))
                 wire(bed, *words, **options)
-                site = Site(bed.attach("--mode", mode))
+                site = Site(bed.attach())
                 on_failure.pop_all()
         self.lent.append((key, site))
         return site.lend()

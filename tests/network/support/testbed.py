@@ -184,6 +184,10 @@ class Testbed(weir_testbed.Testbed):
 
     host_class, box_class = Host, Box
 
+    def __init__(self, mode="auto", **options):
+        super().__init__(**options)
+        self.mode = mode
+
     def weir(self, *words, status=0):
         return self.box.weir(*words, status=status)
 
@@ -200,9 +204,14 @@ class Testbed(weir_testbed.Testbed):
         return self.box.drops()
 
     def attach(self, *words):
+        if "--mode" not in words and self.mode != "auto":
+            words += ("--mode", self.mode)
         for box in self.boxes:
             box.weir("attach", *box.ports, *words)
         return self
+
+    def modes(self):
+        return [row["mode"] for row in self.ask("status")["interfaces"]]
 
     def serve(self, *words):
         for box in self.boxes:

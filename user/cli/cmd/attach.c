@@ -6,9 +6,17 @@
 #include "control/migrate/migrate.h"
 #include "doctor/doctor.h"
 
+static const char *hook_text(const struct hook *hook)
+{
+	if (hook->mode == WEIR_MODE_TC)
+		return "filter";
+	return hook->dispatcher ? "dispatcher" : "direct";
+}
+
 static void describe_interface(const struct state *state, const struct interface_status *status,
 			       json_object *row)
 {
+	const char *by_xdp = state->settings.merge_port ? "merged" : "copied";
 	const struct iface *iface = &status->iface;
 	const struct hook *hook = &status->hook;
 	const char *absent = state_check_namespace(state) ? "other-namespace" :
@@ -17,9 +25,10 @@ static void describe_interface(const struct state *state, const struct interface
 
 	put_text(row, "name", iface->index ? iface->name : status->record.name);
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
-	put_text(row, "hook", !hook->prog_id ? NULL : hook->dispatcher ? "dispatcher" : "direct");
+	put_flag(row, "forced", status->record.forced_mode);
+	put_text(row, "hook", hook->prog_id ? hook_text(hook) : NULL);
 	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
-	put_text(row, "results", state->settings.merge_port ? "merged" : "copied");
+	put_text(row, "results", status->record.at_tc ? "batched" : by_xdp);
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
 	put_number(row, "mtu", iface->mtu);
 	put_number(row, "prog_id", hook->prog_id);
@@ -32,6 +41,23 @@ static void note_trouble(void *result, const struct finding *finding)
 		put_note(result, "%s; run '%s'", finding->message, finding->fix.command);
 }
 
+static void note_interface(const struct state *state, const struct interface_status *status,
+			   json_object *result)
+{
+	if (status->hook.prog_id && !state->peeking)
+		examine_frame_handling(&(struct findings){ note_trouble, result }, state, status);
+}
+
+int note_interfaces(const struct state *state, json_object *result)
+{
+	struct interface_status statuses[WEIR_MAX_PORTS];
+	int count = interfaces_list(state, statuses);
+
+	for (int i = 0; i < count; i++)
+		note_interface(state, &statuses[i], result);
+	return MIN(count, 0);
+}
+
 int describe_interfaces(const struct state *state, json_object *result)
 {
 	const struct findings notes = { note_trouble, result };
@@ -41,8 +67,7 @@ int describe_interfaces(const struct state *state, json_object *result)
 
 	for (int i = 0; i < count; i++) {
 		describe_interface(state, &statuses[i], list_object(list));
-		if (statuses[i].hook.prog_id && !statuses[i].record.at_tc && !state->peeking)
-			examine_frame_handling(&notes, state, &statuses[i]);
+		note_interface(state, &statuses[i], result);
 	}
 	if (state->peeking)
 		return MIN(count, 0);
@@ -50,10 +75,10 @@ int describe_interfaces(const struct state *state, json_object *result)
 	return MIN(count, 0) ?: examine_controller_need(&notes, state);
 }
 
-int mode_from_args(const struct args *args, enum hook_mode *mode)
+int mode_from_args(const struct args *args, enum weir_mode *mode)
 {
-	*mode = HOOK_NONE;
-	return arg_choice(args, "mode", hook_mode_names, HOOK_MODES, mode);
+	*mode = WEIR_MODE_NONE;
+	return arg_choice(args, "mode", hook_mode_names, WEIR_MODES, mode);
 }
 
 /* Migrating the state ends running jobs, so a mistyped interface must be refused before that. */
@@ -70,23 +95,16 @@ static int check_names(const struct args *args)
 static int attach(const struct args *args, json_object *result)
 {
 	scoped_state state = unopened_state();
-	enum hook_mode mode;
+	enum weir_mode mode;
 	int err = mode_from_args(args, &mode) ?: state_open(&state, STATE_CREATE);
 
 	if (err == -ESTALE)
 		err = check_names(args) ?: migrate(&state, AS_NOTES(result));
-	err = err ?: interfaces_attach(&state, args->words, args->count, mode, AS_NOTES(result));
+	err = err   ?:
+		      interfaces_attach(&state, args->words, args->count,
+					arg_text(args, "mode") ? &mode : NULL,
+					state.present && services_exist(&state), AS_NOTES(result));
 	return err ?: describe_interfaces(&state, result);
-}
-
-static bool is_configured(const struct state *state)
-{
-	struct weir_service services[WEIR_MAX_SERVICES];
-	bool any = jobs_exist(state) || services_read(state, services);
-
-	for (int i = 0; i < WEIR_MAX_SERVICES && !any; i++)
-		any = services[i].protocol != WEIR_PROTOCOL_NONE;
-	return any;
 }
 
 /* Detaching the last interface removes the state too, unless that holds jobs or services. */
@@ -96,7 +114,7 @@ static int detach_some(struct state *state, const struct args *args, json_object
 
 	if (others < 0)
 		return others;
-	if (!others && !is_configured(state))
+	if (!others && !jobs_exist(state) && !services_exist(state))
 		return interfaces_detach_all(state);
 	err = interfaces_detach(state, args->words, args->count);
 	err = err ?: describe_interfaces(state, result);
@@ -125,17 +143,21 @@ static int detach(const struct args *args, json_object *result)
 const struct command attach_commands[] = {
 	{
 		.name = "attach",
-		.usage = "IFACE... [--mode auto|native|generic|offload]",
-		.summary = "Put Weir's XDP program on interfaces",
+		.usage = "IFACE... [--mode auto|tc|native|generic|offload]",
+		.summary = "Put Weir's program on interfaces",
 		.details =
 			"Name every interface that workers, clients or servers are reached through. If one\n"
 			"fails, none is changed. If another build's programs are running, they are\n"
 			"replaced on every interface, and no packet is lost. A state of an older layout is\n"
 			"upgraded, which ends running jobs.\n"
+			"The mode auto is tc on veth, netkit and virtio and where the driver has no XDP,\n"
+			"and native on other NICs. Services need XDP, so while there are any it is native\n"
+			"or else generic. Without --mode, an attached interface keeps what it was given.\n"
 			"In offload mode the NIC itself sorts requests into its receive queues.\n"
 			"'weir doctor' checks the interfaces, before or after.",
 		.words = { 1, INT_MAX },
-		.options = { { "mode", "MODE", "auto (the default) tries native, then generic",
+		.options = { { "mode", "MODE",
+			       "force tc or a kind of XDP; auto (the default) picks the faster",
 			       0 } },
 		.run = attach,
 	},

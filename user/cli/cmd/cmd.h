@@ -29,8 +29,10 @@ static inline struct state unopened_state(void)
 }
 
 /* attach.c */
-int mode_from_args(const struct args *args, enum hook_mode *mode);
-/* Also adds a note for anything that is wrong with them. */
+int mode_from_args(const struct args *args, enum weir_mode *mode);
+/* Adds a note for anything that loses or slows frames on the interfaces. */
+int note_interfaces(const struct state *state, json_object *result);
+/* Also adds those notes, and others about the box. */
 int describe_interfaces(const struct state *state, json_object *result);
 
 /* job.c and tenant.c */

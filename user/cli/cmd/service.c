@@ -3,6 +3,7 @@
 #include "cli/cmd/cmd.h"
 #include "common/number.h"
 #include "common/subnet.h"
+#include "control/attach/modes.h"
 #include "control/datapath/listeners.h"
 #include "plan/service/arrange.h"
 
@@ -82,6 +83,19 @@ json_object *service_row(const struct service *service, json_object *list)
 	return row;
 }
 
+/* The interfaces change over to XDP, so whatever can be refused is refused before that. */
+static int add_first(struct service *service, struct state *state,
+		     const struct weir_service *config, json_object *result)
+{
+	int err = service_check_listen(state, config) ?: modes_check_all_serving(state);
+
+	if (err)
+		return err;
+	err = modes_before_services(state, true, AS_NOTES(result));
+	err = modes_after_services(state, err ?: service_add(service, state, config), NULL);
+	return err ?: note_interfaces(state, result);
+}
+
 static int add(const struct args *args, json_object *result)
 {
 	scoped_state state = unopened_state();
@@ -89,7 +103,9 @@ static int add(const struct args *args, json_object *result)
 	struct service service;
 	int err = service_from_args(args, &config) ?: state_open(&state, STATE_WRITE);
 
-	err = err ?: service_add(&service, &state, &config);
+	if (!err)
+		err = services_exist(&state) ? service_add(&service, &state, &config) :
+					       add_first(&service, &state, &config, result);
 	if (err)
 		return err;
 	describe_service(&service, result);
@@ -145,9 +161,11 @@ static int del(const struct args *args, json_object *result)
 {
 	struct service service;
 	scoped_state state;
+	int err = open_service(args, &state, &service);
 
 	put_text(result, "deleted", args->words[0]);
-	return open_service(args, &state, &service) ?: service_delete(&service);
+	err = err ?: modes_before_services(&state, false, NULL);
+	return err ?: modes_after_services(&state, service_delete(&service), AS_NOTES(result));
 }
 
 /* The options that can change while the service runs. */

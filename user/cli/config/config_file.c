@@ -45,6 +45,7 @@ static int read_interface(struct config *config, const struct args *args, unsign
 	entry = &config->interfaces[config->interface_count++];
 	snprintf(entry->name, sizeof(entry->name), "%s", args->words[0]);
 	entry->line = line;
+	entry->mode_given = arg_text(args, "mode");
 	return mode_from_args(args, &entry->mode);
 }
 

@@ -10,13 +10,9 @@
 #include "control/datapath/programs.h"
 #include "control/datapath/reserved.h"
 #include "control/state/folders.h"
+#include "control/state/records.h"
 #include "control/sys/netns.h"
 #include "control/sys/privileges.h"
-
-struct attachment {
-	struct iface iface;
-	char fallback[ERROR_LEN]; /* why it is not native */
-};
 
 int interfaces_list(const struct state *state, struct interface_status *statuses)
 {
@@ -52,15 +48,21 @@ static int detach_one(const struct state *state, __u32 ifindex)
 	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);
 }
 
-/* Writes all the records in one system call, with which an attach or a detach takes effect. */
-static int set_provisional(const struct state *state, const struct index_set *set, bool provisional)
+/*
+ * Writes all the records in one system call, with which an attach or a detach takes effect. An
+ * attach gives its plans, in the order of the set, and a detach gives none.
+ */
+static int commit(const struct state *state, const struct index_set *set,
+		  const struct mode_plan *plans)
 {
 	struct weir_port records[WEIR_MAX_PORTS];
 	int err = 0;
 
 	for (__u32 i = 0; i < set->count && !err; i++) {
 		err = map_get(state->ports, set->at[i], &records[i]);
-		records[i].provisional = provisional;
+		records[i].provisional = !plans;
+		if (plans)
+			records[i].forced_mode = plans[i].forced;
 	}
 	return err ?: map_set_many(state->ports, set->at, records, set->count);
 }
@@ -97,98 +99,38 @@ int interfaces_repair(struct state *state)
 	programs_sweep(state);
 	for_each_attached(ifindex, state)
 		err = err ?: hook_repair(state, ifindex);
-	return err;
+	return err ?: modes_sync(state, NULL);
 }
 
-int interfaces_check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode)
+static int too_many(void)
 {
-	if (hook->other_instance)
-		return fail(
-			EBUSY,
-			"a Weir with other state is there; detach it with its own WEIR_PIN_DIR, or run 'ip link set %s %s off'",
-			iface->name, hook->mode == HOOK_GENERIC ? "xdpgeneric" : "xdp");
-	if (hook->other_programs && !hook->dispatcher)
-		return fail(
-			EBUSY,
-			"the XDP program '%s' has it to itself; remove that, or load it through libxdp so that the two can share",
-			hook->other_name);
-	if (hook->mode && mode && hook->mode != mode)
-		return fail(
-			EBUSY,
-			"%s is already there in %s mode; detach that first, or leave out --mode",
-			hook->prog_id ? "Weir" : "another XDP program",
-			hook_mode_names[hook->mode]);
-	return 0;
+	return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
 }
 
-static int attach_hook(const struct state *state, struct attachment *attachment,
-		       enum hook_mode mode, struct hook_program *program)
+/* The record comes before any program, so that whatever a killed attach leaves is found. */
+static int prepare(const struct state *state, struct mode_plan *plan, const enum weir_mode *mode,
+		   bool serves)
 {
-	int err;
-
-	if (mode == HOOK_OFFLOAD)
-		return offload_attach(state, &attachment->iface);
-	err = hook_attach(state, &attachment->iface, mode ?: HOOK_NATIVE, program);
-	if (err != -EOPNOTSUPP || mode)
-		return err;
-	/* What follows the semicolon advises generic mode, which is what happens now. */
-	snprintf(attachment->fallback, sizeof(attachment->fallback), "%.*s",
-		 (int)(strrchr(last_error(), ';') - last_error()), last_error());
-	return hook_attach(state, &attachment->iface, HOOK_GENERIC, program);
-}
-
-/* Which frames must leave this interface through TC, because XDP could not send them there. */
-static enum weir_relay_mode relay_need(const struct iface *iface, enum hook_mode mode)
-{
-	struct veth_peer peer;
-
-	if (mode == HOOK_TC)
-		return WEIR_RELAY_NONE;
-	if (mode == HOOK_GENERIC || (iface_find_peer(iface, &peer) && peer.drops_xdp_frames))
-		return WEIR_RELAY_ALL;
-	return mode == HOOK_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
-								    WEIR_RELAY_NONE;
-}
-
-static int attach_one(struct state *state, struct attachment *attachment, enum hook_mode mode,
-		      struct hook_program *program)
-{
-	const struct iface *iface = &attachment->iface;
+	const struct iface *iface = &plan->iface;
 	struct weir_port record = { 0 };
-	struct hook hook;
 	int err;
 
-	hook_inspect(state, iface->index, &hook);
-	err = interfaces_check_hook(iface, &hook, mode);
+	map_get(state->ports, iface->index, &record);
+	plan->forced = mode ? *mode : record.forced_mode;
+	err = serves ? modes_check_serving(iface->name, plan->forced) : 0;
 	if (err)
 		return err;
-	map_get(state->ports, iface->index, &record);
+	err = modes_plan(state, plan, serves || services_exist(state));
+	if (err)
+		return modes_fail_on(plan, err);
 	memcpy(record.name, iface->name, sizeof(record.name));
-	if (!hook.prog_id) {
-		/* The record comes first, so that whatever a killed attach leaves is found. */
+	if (!plan->hook.mode) {
 		record.provisional = true;
-		record.at_tc = mode == HOOK_TC;
-		record.in_memory = iface_is(iface, "veth") || iface_is(iface, "netkit");
-		err = record.at_tc ? programs_pin_batch(state) : 0;
-		if (err)
-			return err;
-		err = map_set(state->ports, iface->index, &record);
-		if (err == -E2BIG)
-			return fail(E2BIG, "Weir takes at most %d interfaces", WEIR_MAX_PORTS);
-		err = err ?: filters_repair(state);
-		if (!err && record.at_tc)
-			err = filters_sync(state);
-		else if (!err)
-			err = attach_hook(state, attachment, mode ?: hook.mode, program);
-		if (err)
-			return err;
-		hook_inspect(state, iface->index, &hook);
-		/* filters_repair() may have changed the record. */
-		map_get(state->ports, iface->index, &record);
+		record.at_tc = false;
+		record.offload_prog_id = 0;
 	}
-	record.offload_prog_id = hook.mode == HOOK_OFFLOAD ? hook.prog_id : 0;
-	record.needs_relay = relay_need(iface, hook.mode);
-	return map_set(state->ports, iface->index, &record);
+	err = map_set(state->ports, iface->index, &record);
+	return modes_fail_on(plan, err == -E2BIG ? too_many() : err);
 }
 
 int interfaces_find_attachable(const char *name, struct iface *iface)
@@ -215,56 +157,72 @@ static void undo_attach(struct state *state, bool made_state)
 		state_remove(state);
 	else if (made_state)
 		interfaces_detach_all(state);
-	else if (!remove_provisional(state))
+	else if (!interfaces_repair(state))
 		state_settle(state, WEIR_UNSETTLED_PORTS);
 	set_error("%s", reason);
 }
 
-static int attach_all(struct state *state, struct attachment *attachments, int count,
-		      enum hook_mode mode)
+static int attach_all(struct state *state, const struct index_set *set, struct mode_plan *plans,
+		      const enum weir_mode *mode, bool serves)
 {
 	bool is_new = !state->present;
 	int err =
 		is_new ? programs_create_state(state) : state_unsettle(state, WEIR_UNSETTLED_PORTS);
-	scoped_hook_program program = { 0 };
-	struct index_set all;
 
-	for (int i = 0; i < count && !err; i++) {
-		err = attach_one(state, &attachments[i], mode, &program);
-		if (err)
-			set_error("cannot attach to %s: %s. 'weir doctor' checks the rest",
-				  attachments[i].iface.name, last_error());
-	}
+	for (__u32 i = 0; i < set->count && !err; i++)
+		err = prepare(state, &plans[i], mode, serves);
+	err = err   ?:
+		      modes_carry_out(state, plans, (int)set->count,
+				      serves || services_exist(state));
 	err = err ?: sync_datapath(state);
-	all.count = map_indexes(state->ports, all.at);
-	err = err ?: set_provisional(state, &all, false);
+	err = err ?: commit(state, set, plans);
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS | WEIR_UNSETTLED_STATE);
 	if (err)
 		undo_attach(state, is_new);
 	return err;
 }
 
-int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
-		      const struct logger *notes)
+/* Starts a plan for each interface. One that is named twice counts once. */
+static int find_attachable(const char *const *names, int count, struct index_set *set,
+			   struct mode_plan *plans)
 {
-	struct attachment *attachments = calloc(count, sizeof(*attachments));
-	int err = privileges_check_attach() ?: state->present ? state_check_namespace(state) : 0;
+	struct iface iface;
 
-	if (!attachments)
+	set->count = 0;
+	for (int i = 0; i < count; i++) {
+		int err = interfaces_find_attachable(names[i], &iface);
+
+		if (err)
+			return err;
+		if (index_set_has(set, iface.index))
+			continue;
+		if (set->count == WEIR_MAX_PORTS)
+			return too_many();
+		plans[set->count].iface = iface;
+		set->at[set->count++] = iface.index;
+	}
+	return 0;
+}
+
+int interfaces_attach(struct state *state, const char *const *names, int count,
+		      const enum weir_mode *mode, bool serves, const struct logger *notes)
+{
+	struct mode_plan *plans = calloc(count, sizeof(*plans));
+	int err = privileges_check_attach() ?: state->present ? state_check_namespace(state) : 0;
+	struct index_set set;
+
+	if (!plans)
 		return fail(ENOMEM, "out of memory");
-	for (int i = 0; i < count && !err; i++)
-		err = interfaces_find_attachable(names[i], &attachments[i].iface);
-	err = err ?: attach_all(state, attachments, count, mode);
+	err = err ?: find_attachable(names, count, &set, plans);
+	err = err ?: attach_all(state, &set, plans, mode, serves);
 	if (!err && upgrade_is_due(state)) {
 		err = upgrade_apply(state);
 		if (!err)
 			logger_say(notes, UPGRADE_NOTE);
 	}
-	for (int i = 0; i < count && !err; i++)
-		if (attachments[i].fallback[0])
-			logger_say(notes, "%s is in generic mode, which is slower: %s",
-				   attachments[i].iface.name, attachments[i].fallback);
-	free(attachments);
+	if (!err)
+		modes_tell(plans, (int)set.count, notes);
+	free(plans);
 	return err;
 }
 
@@ -320,7 +278,7 @@ int interfaces_detach(struct state *state, const char *const *names, int count)
 	int err = find_named(state, names, count, &named);
 
 	err = err ?: state_unsettle(state, WEIR_UNSETTLED_PORTS);
-	err = err ?: set_provisional(state, &named, true);
+	err = err ?: commit(state, &named, NULL);
 	err = err ?: remove_provisional(state);
 	return err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
 }

@@ -9,15 +9,12 @@
  * that are provisional.
  *
  *   interfaces  attaches, detaches, repairs and lists
+ *   modes       picks XDP or TC for each interface, and changes over under traffic
  *   upgrade     replaces the programs of another build, once an attach finds them there
  */
 #pragma once
 
-#include "control/datapath/hook.h"
-#include "control/sys/logger.h"
-
-/* Every driver holds a frame of this MTU in one buffer. */
-#define ONE_BUFFER_MTU 1500
+#include "control/attach/modes.h"
 
 struct interface_status {
 	struct weir_port record;
@@ -26,17 +23,19 @@ struct interface_status {
 };
 
 int interfaces_find_attachable(const char *name, struct iface *iface);
-/* Fails if what is on the interface leaves Weir no room in that mode. */
-int interfaces_check_hook(const struct iface *iface, const struct hook *hook, enum hook_mode mode);
-/* Makes the state if it is absent. notes is told of an upgrade, or of generic mode. */
-int interfaces_attach(struct state *state, const char *const *names, int count, enum hook_mode mode,
-		      const struct logger *notes);
+/*
+ * Makes the state if it is absent. Without a mode, each interface keeps the forced mode that it
+ * has. serves says whether the box is to have services. notes is told of an upgrade, or a slow
+ * mode.
+ */
+int interfaces_attach(struct state *state, const char *const *names, int count,
+		      const enum weir_mode *mode, bool serves, const struct logger *notes);
 int interfaces_detach(struct state *state, const char *const *names, int count);
 /* Returns how many interfaces would stay attached, or fails as interfaces_detach() would. */
 int interfaces_count_others(const struct state *state, const char *const *names, int count);
 /* Also removes the state. */
 int interfaces_detach_all(struct state *state);
-/* Undoes a killed attach, and finishes a killed detach. */
+/* Undoes a killed attach, and finishes a killed detach or change of mode. */
 int interfaces_repair(struct state *state);
 
 /* Fills up to WEIR_MAX_PORTS entries, by interface index, and returns how many. */

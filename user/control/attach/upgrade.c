@@ -21,22 +21,48 @@ static int set_build(struct state *state, __u64 build)
 	return state_save_settings(state);
 }
 
-/* Loads all before any is put to use. generic stays NULL unless an interface needs that form. */
-static int load(const struct state *state, struct weir_bpf **all, struct weir_bpf **generic)
+/* What replaces the running programs. A form that no interface has is not loaded. */
+struct replacements {
+	struct weir_bpf *all, *generic;
+	struct hook_program hooked;
+};
+
+static void replacements_close(struct replacements *new)
 {
-	bool needs_generic = false;
+	programs_close(&new->all);
+	programs_close(&new->generic);
+	hook_program_close(&new->hooked);
+}
+
+#define scoped_replacements __attribute__((cleanup(replacements_close))) struct replacements
+
+/* Loads all before any is put to use. hooks is the state whose programs the interfaces have now. */
+static int load(const struct state *state, const struct state *hooks, struct replacements *new)
+{
+	bool xdp = false, generic = false, batch = false;
 	struct hook hook;
 
-	for_each_attached(ifindex, state) {
-		hook_inspect(state, ifindex, &hook);
-		needs_generic |= hook.copies && hook.mode == HOOK_GENERIC && !hook.dispatcher;
+	for_each_attached(ifindex, hooks) {
+		hook_inspect(hooks, ifindex, &hook);
+		xdp |= hook.copies > 0;
+		generic |= hook.copies && hook.mode == WEIR_MODE_GENERIC && !hook.dispatcher;
+		batch |= hook.has_batch;
 	}
-	*all = programs_load(state, PROGRAMS_ALL);
-	if (*all && needs_generic)
-		*generic = programs_load(state, PROGRAMS_GENERIC_XDP);
-	if (!*all || (needs_generic && !*generic))
+	new->all = programs_load(state, xdp ? PROGRAMS_ALL : PROGRAMS_PINNED);
+	if (new->all && generic)
+		new->generic = programs_load(state, PROGRAMS_GENERIC_XDP);
+	if (new->all && batch)
+		new->hooked.batch = programs_load_batch(state);
+	if (!new->all || (generic && !new->generic) || (batch && !new->hooked.batch))
 		return fail(EIO, "the running programs stay as they are: %s", last_error());
 	return 0;
+}
+
+int upgrade_try(const struct state *state, const struct state *former)
+{
+	scoped_replacements new = { 0 };
+
+	return load(state, former, &new);
 }
 
 static int xdp_program_of(const struct weir_bpf *object)
@@ -44,18 +70,16 @@ static int xdp_program_of(const struct weir_bpf *object)
 	return object ? bpf_program__fd(object->progs.weir_xdp) : -1;
 }
 
-static int replace_hooks(const struct state *state, const struct weir_bpf *all,
-			 const struct weir_bpf *generic)
+static int replace_hooks(const struct state *state, struct replacements *new)
 {
-	scoped_hook_program program = { 0 };
 	struct iface iface;
 	int err;
 
 	for_each_attached(ifindex, state) {
 		if (iface_by_index(ifindex, &iface))
 			continue;
-		err = hook_replace(state, &iface, xdp_program_of(all), xdp_program_of(generic),
-				   &program);
+		err = hook_replace(state, &iface, xdp_program_of(new->all),
+				   xdp_program_of(new->generic), &new->hooked);
 		if (err)
 			return fail(-err, "on %s: %s", iface.name, last_error());
 	}
@@ -64,17 +88,17 @@ static int replace_hooks(const struct state *state, const struct weir_bpf *all,
 
 int upgrade_apply(struct state *state)
 {
-	scoped_programs *all = NULL, *generic = NULL;
-	int err = load(state, &all, &generic);
+	scoped_replacements new = { 0 };
+	int err = load(state, state, &new);
 
 	if (err)
 		return err;
 	err = state_unsettle(state, WEIR_UNSETTLED_PORTS) ?: set_build(state, 0);
-	err = err ?: programs_repin(state, all);
+	err = err ?: programs_repin(state, new.all);
 	err = err ?: egress_renew(state);
 	err = err ?: filters_sync(state);
 	err = err ?: locals_renew(state);
-	err = err ?: replace_hooks(state, all, generic);
+	err = err ?: replace_hooks(state, &new);
 	err = err ?: set_build(state, programs_build());
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
 	if (err)
@@ -101,10 +125,10 @@ static int move_sockets(struct state *state)
 
 int upgrade_take_over(struct state *state)
 {
-	scoped_programs *all = NULL, *generic = NULL;
-	int err = load(state, &all, &generic);
+	scoped_replacements new = { 0 };
+	int err = load(state, state, &new);
 
 	err = err ?: move_sockets(state);
-	err = err ?: replace_hooks(state, all, generic);
+	err = err ?: replace_hooks(state, &new);
 	return err ?: filters_sync(state);
 }

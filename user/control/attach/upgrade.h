@@ -13,6 +13,8 @@
 bool upgrade_is_due(const struct state *state);
 /* Changes nothing if the kernel refuses any of the programs. */
 int upgrade_apply(struct state *state);
+/* Fails if the kernel refuses, on the state's maps, a program that former's interfaces need. */
+int upgrade_try(const struct state *state, const struct state *former);
 /*
  * After a migration, puts this build's programs in the place of the former layout's. The two cannot
  * finish each other's packets, so all is loaded first, and the steps then follow at once.

@@ -34,7 +34,8 @@ static int read_interfaces(struct config *config, const struct state *state)
 			continue;
 		memcpy(entry->name, statuses[i].iface.name, sizeof(entry->name));
 		entry->index = statuses[i].iface.index;
-		entry->mode = statuses[i].hook.mode;
+		entry->mode = statuses[i].record.forced_mode;
+		entry->mode_in_use = statuses[i].hook.mode;
 		config->interface_count++;
 	}
 	return MIN(count, 0);

@@ -21,7 +21,9 @@
 struct config_interface {
 	char name[IF_NAMESIZE];
 	__u32 index;
-	enum hook_mode mode;
+	enum weir_mode mode; /* the forced one */
+	bool mode_given; /* if a file gives none, an attached interface keeps the one that it has */
+	enum weir_mode mode_in_use; /* only in a value that was read from the state */
 	unsigned int line;
 };
 

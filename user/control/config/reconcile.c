@@ -21,12 +21,16 @@ static int attach(struct state *state, const struct config *from, const struct c
 	int err = 0;
 
 	config_each(entry, to, interface) {
+		const struct config_interface *old = config_interface(from, entry->index);
 		const char *name = entry->name;
 
 		if (err || is_attached(from, entry))
 			continue;
-		err = config_interface(from, entry->index) ? interfaces_detach(state, &name, 1) : 0;
-		err = err ?: interfaces_attach(state, &name, 1, entry->mode, notes);
+		if (old && !modes_can_change(old->mode_in_use, entry->mode))
+			err = interfaces_detach(state, &name, 1);
+		err = err   ?:
+			      interfaces_attach(state, &name, 1, &entry->mode, to->service_count,
+						notes);
 		err = config_at_line(entry->line, err);
 	}
 	return err;
@@ -122,13 +126,26 @@ static int put_service(const struct state *state, const struct config *from,
 	return err ?: apply_service(&service, wanted);
 }
 
-/* What cannot be undone comes last: taking away queues with their counts, and ending runs. */
-static int apply_rest(struct state *state, const struct config *from, const struct config *to)
+static int put_services(struct state *state, const struct config *from, const struct config *to,
+			const struct logger *notes)
 {
-	int err = remove_obstacles(state, from, to);
+	int err;
 
+	if (!from->service_count && !to->service_count)
+		return 0;
+	err = modes_before_services(state, to->service_count, notes);
+	err = err ?: remove_obstacles(state, from, to);
 	config_each(entry, to, service)
 		err = err ?: config_at_line(entry->line, put_service(state, from, &entry->service));
+	return modes_after_services(state, err, notes);
+}
+
+/* What cannot be undone comes last: taking away queues with their counts, and ending runs. */
+static int apply_rest(struct state *state, const struct config *from, const struct config *to,
+		      const struct logger *notes)
+{
+	int err = put_services(state, from, to, notes);
+
 	err = err ?: apply_jobs(state, from, to, false);
 	config_each(entry, to, service)
 		err = err ?: delete_unwanted_queues(state, &entry->service);
@@ -144,7 +161,7 @@ static int restore(struct state *state, const struct config *before)
 
 	err = err ?: config_read(&now, state);
 	err = err ?: attach(state, now, before, NULL);
-	return err ?: apply_rest(state, now, before);
+	return err ?: apply_rest(state, now, before, NULL);
 }
 
 static int undo(struct state *state, const struct config *before, bool had_state, int err)
@@ -191,7 +208,7 @@ int reconcile(struct state *state, const struct config *present, struct config *
 	sigprocmask(SIG_BLOCK, &signals, &usual);
 	err = attach(state, present, wanted, notes);
 	err = err ?: checked ? 0 : validate_queues(state, present, wanted, notes);
-	err = err ?: apply_rest(state, present, wanted);
+	err = err ?: apply_rest(state, present, wanted, notes);
 	if (err)
 		err = undo(state, present, had_state, err);
 	sigprocmask(SIG_SETMASK, &usual, NULL);

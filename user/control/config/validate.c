@@ -26,8 +26,11 @@ static int check_interface(const struct config *present, const struct config *wa
 	memcpy(entry->name, iface.name, sizeof(entry->name));
 	entry->index = iface.index;
 	other = config_interface(present, iface.index);
-	if (other && !entry->mode)
+	if (other && !entry->mode_given)
 		entry->mode = other->mode;
+	err = wanted->service_count ? modes_check_serving(entry->name, entry->mode) : 0;
+	if (err)
+		return err;
 	return other && other->mode == entry->mode ? 0 : privileges_check_attach();
 }
 

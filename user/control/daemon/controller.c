@@ -96,11 +96,33 @@ static void sync_merging(struct controller *controller)
 		controller->merge_port = 0;
 }
 
+/* Takes one datagram, or several that came as a batch. Returns how many. */
+static int take_requests(struct controller *controller, int fd)
+{
+	char batch[UINT16_MAX];
+	struct weir_join message;
+	struct weir_path path;
+	size_t step, at = 0;
+	ssize_t length = control_socket_receive_batch(fd, batch, sizeof(batch), &path, &step);
+	int count = 0;
+
+	if (length < 0)
+		return 0;
+	path.local.port = controller->io.port;
+	do {
+		size_t size = MIN(MIN(step, length - at), sizeof(message));
+
+		memcpy(&message, batch + at, size);
+		log_failure(controller, admit_request(&controller->io, &message, size, &path));
+		at += step;
+	} while (++count < REQUESTS_PER_TURN && at < (size_t)length);
+	return count;
+}
+
 static void serve_socket(struct controller *controller, int fd)
 {
 	const struct join_io *io = &controller->io;
 	struct weir_join message;
-	struct weir_path path;
 
 	/* The first job's workers may come before the next round of checks. */
 	if (!controller->has_jobs && jobs_exist(controller->state))
@@ -112,14 +134,8 @@ static void serve_socket(struct controller *controller, int fd)
 			break;
 		log_failure(controller, leases_take_returned_ping(io, &message, length));
 	}
-	for (int i = 0; i < REQUESTS_PER_TURN; i++) {
-		ssize_t length = control_socket_receive(fd, &message, sizeof(message), &path);
-
-		if (length < 0)
-			break;
-		path.local.port = io->port;
-		log_failure(controller, admit_request(io, &message, length, &path));
-	}
+	for (int taken = 0, more = 1; more && taken < REQUESTS_PER_TURN; taken += more)
+		more = take_requests(controller, fd);
 }
 
 static void log_job(struct controller *controller, const struct run *run)
@@ -298,6 +314,8 @@ static int open_descriptors(struct controller *controller)
 		if (fd < 0 && !(i == SOCKET_IPV6 && fd == -EAFNOSUPPORT))
 			return fd;
 		controller->watched[i].fd = fd;
+		if (i != SIGNALS && fd >= 0 && control_socket_take_batches(fd))
+			return -EIO;
 	}
 	return 0;
 }

@@ -5,35 +5,29 @@
 #include <linux/pkt_sched.h>
 
 #include "control/datapath/programs.h"
+#include "control/state/records.h"
 #include "control/sys/iface.h"
 #include "control/sys/netlink.h"
 
-/* Ours run first, since another filter could drop a marked frame or end the search. */
-#define PRIORITY 1
+struct filter {
+	const char *name;
+	enum bpf_tc_attach_point side;
+	__u32 handle;
+};
 
-/* The handles differ because an 'ingress' qdisc, unlike clsact, puts both filters at ingress. */
-static __u32 handle_of(enum bpf_tc_attach_point side)
-{
-	return WEIR_MAGIC + (side == BPF_TC_EGRESS);
-}
+/* The handles differ because an 'ingress' qdisc, unlike clsact, puts every filter at ingress. */
+static const struct filter relay = { "relay", BPF_TC_INGRESS, WEIR_MAGIC };
+static const struct filter watch = { "watch", BPF_TC_EGRESS, WEIR_MAGIC + 1 };
+static const struct filter batch = { "program", BPF_TC_INGRESS, FILTER_BATCH_HANDLE };
 
 /* Returns the id of the filter's program, or 0 if there is no such filter. */
-static __u32 has_handle(__u32 ifindex, enum bpf_tc_attach_point side, __u32 handle)
+static __u32 find_filter(__u32 ifindex, const struct filter *filter)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle, .priority = PRIORITY);
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
+	LIBBPF_OPTS(bpf_tc_opts, opts, .handle = filter->handle, .priority = FILTER_PRIORITY);
 
 	programs_capture_log();
-	return bpf_tc_query(&hook, &filter) ? 0 : filter.prog_id;
-}
-
-__u32 filters_batch_program(const struct state *state, __u32 ifindex)
-{
-	struct weir_port record;
-
-	if (map_get(state->ports, ifindex, &record) || !record.at_tc)
-		return 0;
-	return has_handle(ifindex, BPF_TC_INGRESS, handle_of(BPF_TC_INGRESS));
+	return bpf_tc_query(&hook, &opts) ? 0 : opts.prog_id;
 }
 
 /* A dump of qdiscs covers every interface, so the search names the one that matters. */
@@ -74,40 +68,46 @@ static int claim_qdisc(const struct state *state, __u32 ifindex, struct weir_por
 }
 
 static int add_filter(const struct state *state, __u32 ifindex, struct weir_port *record,
-		      enum bpf_tc_attach_point side)
+		      const struct filter *filter, int program)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
-	scoped_fd batch = record->at_tc ? state_open_pin(state, "progs", "weir_batch") : -1;
-	int ingress = record->at_tc ? batch : state->relay_prog;
-	LIBBPF_OPTS(bpf_tc_opts, filter,
-		    .prog_fd = side == BPF_TC_INGRESS ? ingress : state->watch_prog,
-		    .flags = BPF_TC_F_REPLACE, .handle = handle_of(side), .priority = PRIORITY);
-	int err = claim_qdisc(state, ifindex, record) ?: bpf_tc_hook_create(&hook);
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
+	LIBBPF_OPTS(bpf_tc_opts, opts, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
+		    .handle = filter->handle, .priority = FILTER_PRIORITY);
+	int err;
 
+	programs_capture_log();
+	err = claim_qdisc(state, ifindex, record) ?: bpf_tc_hook_create(&hook);
 	if (!err || err == -EEXIST) {
 		programs_capture_log();
-		err = bpf_tc_attach(&hook, &filter);
+		err = bpf_tc_attach(&hook, &opts);
 	}
 	/* An interface that no longer exists needs no filter. */
 	if (err && err != -ENODEV)
-		return fail(-err, "cannot put the TC %s on %s: %s",
-			    side == BPF_TC_INGRESS ? "relay" : "watch", record->name,
+		return fail(-err, "cannot put the TC %s on %s: %s", filter->name, record->name,
 			    programs_failure_text(err));
-	if (side == BPF_TC_EGRESS && has_handle(ifindex, BPF_TC_INGRESS, handle_of(side)))
+	if (filter == &watch &&
+	    find_filter(ifindex, &(struct filter){ watch.name, BPF_TC_INGRESS, watch.handle }))
 		return fail(EBUSY,
 			    "cannot watch replies on %s: replace its 'ingress' qdisc with 'clsact'",
 			    record->name);
 	return 0;
 }
 
-static void remove_filter(__u32 ifindex, struct weir_port *record, enum bpf_tc_attach_point side)
+static void detach_filter(__u32 ifindex, const struct filter *filter)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = side);
-	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = handle_of(side), .priority = PRIORITY);
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
+	LIBBPF_OPTS(bpf_tc_opts, opts, .handle = filter->handle, .priority = FILTER_PRIORITY);
 
 	programs_capture_log();
-	bpf_tc_detach(&hook, &filter);
-	hook.attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS;
+	bpf_tc_detach(&hook, &opts);
+}
+
+static void remove_filter(__u32 ifindex, struct weir_port *record, const struct filter *filter)
+{
+	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex,
+		    .attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS);
+
+	detach_filter(ifindex, filter);
 	if (record->owns_qdisc &&
 	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS)) &&
 	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_EGRESS))) {
@@ -118,17 +118,35 @@ static void remove_filter(__u32 ifindex, struct weir_port *record, enum bpf_tc_a
 
 void filters_remove(__u32 ifindex, struct weir_port *record)
 {
-	remove_filter(ifindex, record, BPF_TC_INGRESS);
-	remove_filter(ifindex, record, BPF_TC_EGRESS);
+	remove_filter(ifindex, record, &relay);
+	remove_filter(ifindex, record, &watch);
+}
+
+int filters_add_batch(const struct state *state, __u32 ifindex, int program)
+{
+	struct weir_port record;
+
+	return map_get(state->ports, ifindex, &record) ?:
+		       add_filter(state, ifindex, &record, &batch, program);
+}
+
+__u32 filters_find_batch(__u32 ifindex)
+{
+	return find_filter(ifindex, &batch);
+}
+
+void filters_remove_batch(__u32 ifindex)
+{
+	detach_filter(ifindex, &batch);
 }
 
 static int sync_filter(const struct state *state, __u32 ifindex, struct weir_port *record,
-		       enum bpf_tc_attach_point side, bool wanted)
+		       const struct filter *filter, bool wanted)
 {
-	programs_capture_log();
-	if (wanted)
-		return add_filter(state, ifindex, record, side);
-	remove_filter(ifindex, record, side);
+	if (wanted && !record->at_tc)
+		return add_filter(state, ifindex, record, filter,
+				  filter == &relay ? state->relay_prog : state->watch_prog);
+	remove_filter(ifindex, record, filter);
 	return 0;
 }
 
@@ -152,9 +170,9 @@ static int sync_all(struct state *state, unsigned int merge_port)
 		err = err ?: map_get(state->ports, ifindex, &record);
 		if (err)
 			break;
-		err = sync_filter(state, ifindex, &record, BPF_TC_INGRESS,
-				  record.at_tc || needed || merge_port || settings->watch);
-		err = err ?: sync_filter(state, ifindex, &record, BPF_TC_EGRESS, settings->watch);
+		err = sync_filter(state, ifindex, &record, &relay,
+				  needed || merge_port || settings->watch);
+		err = err ?: sync_filter(state, ifindex, &record, &watch, settings->watch);
 		map_set(state->ports, ifindex, &record);
 	}
 	if (err)
@@ -169,16 +187,28 @@ int filters_sync(struct state *state)
 	return sync_all(state, state->settings.merge_port);
 }
 
+/* Only XDP's results are merged. Without GRO they would not be, and then XDP sends them faster. */
+static bool can_merge(const struct state *state)
+{
+	struct iface iface;
+	bool any = false;
+
+	for_each_attached(ifindex, state) {
+		if (port_is_at_tc(state, ifindex) || iface_by_index(ifindex, &iface))
+			continue;
+		if (!iface_has_gro(&iface))
+			return false;
+		any = true;
+	}
+	return any;
+}
+
 int filters_set_merge_port(struct state *state, unsigned int port)
 {
 	char reason[ERROR_LEN];
-	struct iface iface;
 	int err;
 
-	/* Without GRO the results would not be merged, and then XDP sends them faster. */
-	for_each_attached(ifindex, state)
-		if (port && !iface_by_index(ifindex, &iface) && !iface_has_gro(&iface))
-			port = 0;
+	port = port && can_merge(state) ? port : 0;
 	err = state->settings.merge_port == port ? 0 : sync_all(state, port);
 	if (!err || !port)
 		return err;
@@ -187,23 +217,26 @@ int filters_set_merge_port(struct state *state, unsigned int port)
 	return fail(-err, "results are fanned out one by one, which is slower: %s", reason);
 }
 
-int filters_set_watch(struct state *state, bool watch)
+int filters_set_watch(struct state *state, bool on)
 {
-	if (state->settings.watch == watch)
+	if (state->settings.watch == on)
 		return 0;
 	/* Saved first, so that whoever undoes a failure here knows to take the filters off. */
-	state->settings.watch = watch;
+	state->settings.watch = on;
 	return state_save_settings(state) ?: filters_sync(state);
 }
 
 bool filter_is_missing(const struct state *state, __u32 ifindex)
 {
 	const struct weir_config *settings = &state->settings;
-	bool missing = (settings->relay || settings->merge_port || settings->watch) &&
-		       !has_handle(ifindex, BPF_TC_INGRESS, handle_of(BPF_TC_INGRESS));
 	struct iface iface;
+	bool missing;
 
-	missing |= settings->watch && !has_handle(ifindex, BPF_TC_EGRESS, handle_of(BPF_TC_EGRESS));
+	if (port_is_at_tc(state, ifindex))
+		return false;
+	missing = (settings->relay || settings->merge_port || settings->watch) &&
+		  !find_filter(ifindex, &relay);
+	missing |= settings->watch && !find_filter(ifindex, &watch);
 	return missing && !iface_by_index(ifindex, &iface);
 }
 

@@ -5,6 +5,7 @@
 #include <linux/if_link.h>
 #include <xdp/libxdp.h>
 
+#include "batch.skel.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/filters.h"
 #include "control/datapath/offload.h"
@@ -14,9 +15,10 @@
 
 #define PROGRAM_NAME "weir_xdp"
 
-const char *const hook_mode_names[HOOK_MODES] = {
-	[HOOK_NONE] = "auto",	    [HOOK_NATIVE] = "native", [HOOK_GENERIC] = "generic",
-	[HOOK_OFFLOAD] = "offload", [HOOK_TC] = "tc",
+const char *const hook_mode_names[WEIR_MODES] = {
+	[WEIR_MODE_NONE] = "auto",	 [WEIR_MODE_NATIVE] = "native",
+	[WEIR_MODE_GENERIC] = "generic", [WEIR_MODE_OFFLOAD] = "offload",
+	[WEIR_MODE_TC] = "tc",
 };
 
 static void note_program(const struct state *state, const struct xdp_program *program,
@@ -43,39 +45,27 @@ static void inspect_briefly(const struct state *state, __u32 ifindex, struct hoo
 	LIBBPF_OPTS(bpf_xdp_query_opts, query);
 	struct weir_port record;
 
-	if (map_get(state->ports, ifindex, &record) || bpf_xdp_query((int)ifindex, 0, &query))
+	if (map_get(state->ports, ifindex, &record) || record.at_tc ||
+	    bpf_xdp_query((int)ifindex, 0, &query))
 		return;
 	hook->prog_id = query.drv_prog_id ?: query.skb_prog_id;
 	if (hook->prog_id)
-		hook->mode = query.drv_prog_id ? HOOK_NATIVE : HOOK_GENERIC;
+		hook->xdp_mode = query.drv_prog_id ? WEIR_MODE_NATIVE : WEIR_MODE_GENERIC;
 }
 
-void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
+static void inspect_xdp(const struct state *state, __u32 ifindex, struct hook *hook)
 {
 	struct xdp_program *program = NULL;
 	struct xdp_multiprog *all;
 
-	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
-	if (hook->prog_id) {
-		hook->mode = HOOK_OFFLOAD;
-		return;
-	}
-	hook->prog_id = filters_batch_program(state, ifindex);
-	if (hook->prog_id) {
-		hook->mode = HOOK_TC;
-		return;
-	}
-	if (state->peeking || !privileges_may_attach()) {
-		inspect_briefly(state, ifindex, hook);
-		return;
-	}
 	dispatchers_prepare(state);
 	all = xdp_multiprog__get_from_ifindex((int)ifindex);
 	if (libxdp_get_error(all) || !all)
 		return;
 	if (xdp_multiprog__main_prog(all)) {
-		hook->mode = xdp_multiprog__attach_mode(all) == XDP_MODE_SKB ? HOOK_GENERIC :
-									       HOOK_NATIVE;
+		hook->xdp_mode = xdp_multiprog__attach_mode(all) == XDP_MODE_SKB ?
+					 WEIR_MODE_GENERIC :
+					 WEIR_MODE_NATIVE;
 		hook->dispatcher = !xdp_multiprog__is_legacy(all);
 		if (hook->dispatcher)
 			hook->dispatcher_id = xdp_program__id(xdp_multiprog__main_prog(all));
@@ -87,11 +77,49 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 	xdp_multiprog__close(all);
 }
 
-static int explain_refusal(const struct iface *iface, enum hook_mode mode, int err)
+void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
+{
+	const bool briefly = state->peeking || !privileges_may_attach();
+	const __u32 batch_id = filters_find_batch(ifindex);
+	struct weir_port record;
+
+	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
+	if (hook->prog_id)
+		hook->xdp_mode = WEIR_MODE_OFFLOAD;
+	else if (briefly)
+		inspect_briefly(state, ifindex, hook);
+	else
+		inspect_xdp(state, ifindex, hook);
+	hook->has_batch = batch_id && (briefly ? !map_get(state->ports, ifindex, &record) :
+						 programs_use_state(state, batch_id));
+	hook->other_instance |= batch_id && !briefly && !hook->has_batch;
+	if (hook->prog_id) {
+		hook->mode = hook->xdp_mode;
+	} else if (hook->has_batch) {
+		hook->mode = WEIR_MODE_TC;
+		hook->prog_id = batch_id;
+	}
+}
+
+struct hook_command hook_removal_command(const struct iface *iface, const struct hook *hook)
+{
+	struct hook_command command;
+
+	if (!hook->has_batch && filters_find_batch(iface->index))
+		snprintf(command.text, sizeof(command.text),
+			 "tc filter del dev %s ingress pref %d handle %#x bpf", iface->name,
+			 FILTER_PRIORITY, FILTER_BATCH_HANDLE);
+	else
+		snprintf(command.text, sizeof(command.text), "ip link set %s %s off", iface->name,
+			 hook->xdp_mode == WEIR_MODE_GENERIC ? "xdpgeneric" : "xdp");
+	return command;
+}
+
+static int explain_refusal(const struct iface *iface, enum weir_mode mode, int err)
 {
 	const char *cause = programs_failure_text(err);
 
-	if (mode == HOOK_GENERIC || !programs_driver_refused(err))
+	if (mode == WEIR_MODE_GENERIC || !programs_driver_refused(err))
 		return fail(-err, "%s", cause);
 	if (err == -ERANGE || strcasestr(cause, "mtu"))
 		return fail(
@@ -103,11 +131,28 @@ static int explain_refusal(const struct iface *iface, enum hook_mode mode, int e
 	return fail(EOPNOTSUPP, "its driver refuses native XDP (%s); use --mode generic", cause);
 }
 
-void hook_program_close(struct hook_program *ours)
+static void close_xdp(struct hook_program *ours)
 {
 	xdp_program__close(ours->program);
 	weir_bpf__destroy(ours->object);
-	*ours = (struct hook_program){ 0 };
+	*ours = (struct hook_program){ .batch = ours->batch };
+}
+
+void hook_program_close(struct hook_program *ours)
+{
+	close_xdp(ours);
+	batch_bpf__destroy(ours->batch);
+	ours->batch = NULL;
+}
+
+int hook_attach_batch(const struct state *state, const struct iface *iface,
+		      struct hook_program *ours)
+{
+	ours->batch = ours->batch ?: programs_load_batch(state);
+	if (!ours->batch)
+		return -EIO;
+	return filters_add_batch(state, iface->index,
+				 bpf_program__fd(ours->batch->progs.weir_batch));
 }
 
 static int create_program(struct hook_program *ours)
@@ -118,14 +163,14 @@ static int create_program(struct hook_program *ours)
 	ours->program = xdp_program__create(&opts);
 	/* libxdp does not learn this from the program's flags, and its dispatcher needs it. */
 	return ours->program ? xdp_program__set_xdp_frags_support(ours->program,
-								  ours->mode != HOOK_GENERIC) :
+								  ours->mode != WEIR_MODE_GENERIC) :
 			       -errno;
 }
 
-int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode,
+int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
 		struct hook_program *ours)
 {
-	enum xdp_attach_mode how = mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE;
+	enum xdp_attach_mode how = mode == WEIR_MODE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE;
 	int err;
 
 	dispatchers_prepare(state);
@@ -133,9 +178,9 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 		return 0;
 
 	/* Any program kept so far was loaded for a mode or a dispatcher that does not suit here. */
-	hook_program_close(ours);
-	ours->object =
-		programs_open(state, mode == HOOK_GENERIC ? PROGRAMS_GENERIC_XDP : PROGRAMS_XDP);
+	close_xdp(ours);
+	ours->object = programs_open(state, mode == WEIR_MODE_GENERIC ? PROGRAMS_GENERIC_XDP :
+									PROGRAMS_XDP);
 	if (!ours->object)
 		return -EIO;
 	ours->mode = mode;
@@ -144,7 +189,7 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
 	if (!err)
 		return 0;
 	err = explain_refusal(iface, mode, err);
-	hook_program_close(ours);
+	close_xdp(ours);
 	return err;
 }
 
@@ -156,7 +201,7 @@ static int detach_program(__u32 ifindex, const struct hook *hook)
 	if (!err) {
 		err = xdp_program__detach(
 			program, (int)ifindex,
-			hook->mode == HOOK_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
+			hook->mode == WEIR_MODE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
 		xdp_program__close(program);
 	}
 	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
@@ -186,24 +231,35 @@ int hook_replace(const struct state *state, const struct iface *iface, int nativ
 	int err;
 
 	hook_inspect(state, iface->index, &hook);
-	if (!hook.copies)
-		return 0;
+	err = hook.has_batch ? hook_attach_batch(state, iface, ours) : 0;
+	if (err || !hook.copies)
+		return err;
 	if (hook.dispatcher)
 		return hook_attach(state, iface, hook.mode, ours) ?:
 			       keep_newest(state, iface->index, 1);
 	opts.old_prog_fd = old = bpf_prog_get_fd_by_id(hook.prog_id);
 	err = old < 0 ? old :
-			bpf_xdp_attach(
-				(int)iface->index, hook.mode == HOOK_GENERIC ? generic : native,
-				hook.mode == HOOK_GENERIC ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE,
-				&opts);
+			bpf_xdp_attach((int)iface->index,
+				       hook.mode == WEIR_MODE_GENERIC ? generic : native,
+				       hook.mode == WEIR_MODE_GENERIC ? XDP_FLAGS_SKB_MODE :
+									XDP_FLAGS_DRV_MODE,
+				       &opts);
 	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
+}
+
+int hook_detach_xdp(const struct state *state, __u32 ifindex)
+{
+	return offload_program(state, ifindex) ? offload_detach(ifindex) :
+						 keep_newest(state, ifindex, 0);
 }
 
 int hook_detach(const struct state *state, __u32 ifindex)
 {
-	return offload_program(state, ifindex) ? offload_detach(ifindex) :
-						 keep_newest(state, ifindex, 0);
+	const __u32 batch_id = filters_find_batch(ifindex);
+
+	if (batch_id && programs_use_state(state, batch_id))
+		filters_remove_batch(ifindex);
+	return hook_detach_xdp(state, ifindex);
 }
 
 int hook_repair(const struct state *state, __u32 ifindex)
@@ -213,6 +269,6 @@ int hook_repair(const struct state *state, __u32 ifindex)
 
 	hook_inspect(state, ifindex, &hook);
 	if (!err && hook.prog_id)
-		dispatchers_forget(state, ifindex, hook.dispatcher_id);
+		dispatchers_forget(state, ifindex, hook.copies ? hook.dispatcher_id : 0);
 	return err;
 }

@@ -1,26 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-/* Putting the XDP program on one interface, and taking it off, through libxdp. */
+/*
+ * Putting the program that takes Weir's packets on one interface, and taking it off. That is
+ * weir_xdp, through libxdp, or weir_batch, as a TC filter. Neither is pinned.
+ */
 #pragma once
 
 #include "control/state/state.h"
 #include "control/sys/iface.h"
 
-enum hook_mode {
-	HOOK_NONE, /* when attaching: native if possible, else generic */
-	HOOK_NATIVE,
-	HOOK_GENERIC,
-	HOOK_OFFLOAD,
-	HOOK_TC,
-	HOOK_MODES
-};
+/* Every driver holds a frame of this MTU in one buffer. */
+#define ONE_BUFFER_MTU 1500
 
-extern const char *const hook_mode_names[HOOK_MODES];
+extern const char *const hook_mode_names[WEIR_MODES];
 
-/* What the kernel has on an interface's XDP hook, whatever the state says. */
+/* What the kernel has on an interface, whatever the state says. */
 struct hook {
-	enum hook_mode mode; /* of whatever is attached */
-	__u32 prog_id;	     /* of this instance's program; 0 if it is not there */
-	int copies;	     /* more than one only in an upgrade; prog_id is then the oldest */
+	enum weir_mode mode;	 /* of this instance's program, and of XDP if it has both */
+	__u32 prog_id;		 /* of that program; 0 if it is not there */
+	bool has_batch;		 /* this instance's weir_batch is there */
+	enum weir_mode xdp_mode; /* of whatever is at XDP */
+	int copies; /* of weir_xdp: more than one only in an upgrade; prog_id is then the oldest */
 	bool dispatcher;
 	__u32 dispatcher_id;
 	bool other_instance; /* a Weir program that uses other state */
@@ -28,11 +27,12 @@ struct hook {
 	char other_name[32];
 };
 
-/* This binary's XDP program, kept from one interface to the next so that it is verified once. */
+/* This binary's programs, kept from one interface to the next so that each is verified once. */
 struct hook_program {
 	struct weir_bpf *object;
 	struct xdp_program *program;
-	enum hook_mode mode;
+	enum weir_mode mode;
+	struct batch_bpf *batch;
 };
 
 void hook_program_close(struct hook_program *ours);
@@ -40,8 +40,19 @@ void hook_program_close(struct hook_program *ours);
 #define scoped_hook_program __attribute__((cleanup(hook_program_close))) struct hook_program
 
 void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook);
+
+struct hook_command {
+	char text[96];
+};
+
+/* What an operator can run to take off another's program that is in the way. */
+struct hook_command hook_removal_command(const struct iface *iface, const struct hook *hook);
+
+/* Puts weir_batch on an interface that has a record, in the place of any earlier one. */
+int hook_attach_batch(const struct state *state, const struct iface *iface,
+		      struct hook_program *ours);
 /* mode must be native or generic. Fails with -EOPNOTSUPP if generic mode might still work. */
-int hook_attach(const struct state *state, const struct iface *iface, enum hook_mode mode,
+int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
 		struct hook_program *ours);
 /*
  * Replaces the program so that no packet goes unhandled. Under a dispatcher it attaches ours.
@@ -49,7 +60,8 @@ int hook_attach(const struct state *state, const struct iface *iface, enum hook_
  */
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours);
-/* Succeeds if the program is not there. */
+/* These succeed if the program is not there. */
+int hook_detach_xdp(const struct state *state, __u32 ifindex);
 int hook_detach(const struct state *state, __u32 ifindex);
 /* Removes what a killed hook_replace() left: the older program, and former dispatchers' pins. */
 int hook_repair(const struct state *state, __u32 ifindex);

@@ -72,18 +72,25 @@ bool programs_driver_refused(int err)
 	return err == -EOPNOTSUPP || err == -EINVAL || err == -ERANGE || err == -ENOSPC;
 }
 
-__u64 programs_build(void)
+static __u64 digest_of(const void *(*elf_bytes)(size_t *length))
 {
 	static const unsigned char no_key[crypto_shorthash_KEYBYTES];
 	size_t length;
-	const void *bytes = weir_bpf__elf_bytes(&length);
+	const void *bytes = elf_bytes(&length);
 	__u64 digest;
 
 	crypto_shorthash((unsigned char *)&digest, bytes, length, no_key);
-	return digest | 1;
+	return digest;
 }
 
-static int reuse_maps(const struct state *state, struct bpf_object *object)
+__u64 programs_build(void)
+{
+	return (digest_of(weir_bpf__elf_bytes) ^ digest_of(batch_bpf__elf_bytes)) | 1;
+}
+
+/* scratch is a map that the object keeps to itself, or NULL. */
+static int reuse_maps(const struct state *state, struct bpf_object *object,
+		      const struct bpf_map *scratch)
 {
 	struct bpf_map *map;
 
@@ -91,7 +98,7 @@ static int reuse_maps(const struct state *state, struct bpf_object *object)
 		struct pin_path path = state_path(state, "maps", bpf_map__name(map));
 		scoped_fd fd = -1;
 
-		if (bpf_map__is_internal(map) || !strcmp(bpf_map__name(map), "weir_segments"))
+		if (bpf_map__is_internal(map) || map == scratch)
 			continue;
 		fd = bpf_obj_get(path.text);
 		if (fd < 0 || bpf_map__reuse_fd(map, fd))
@@ -129,16 +136,19 @@ struct weir_bpf *programs_open(const struct state *state, enum program_set set)
 	if (set != PROGRAMS_GENERIC_XDP)
 		bpf_program__set_flags(object->progs.weir_xdp, BPF_F_XDP_HAS_FRAGS);
 	object->rodata->kernel_is_readable = set && firewall_is_readable();
-	if (state && reuse_maps(state, object->obj))
+	if (state && reuse_maps(state, object->obj, NULL))
 		programs_close(&object);
 	return object;
 }
 
+static int explain_load(int err)
+{
+	return err ? fail(-err, "cannot load the BPF programs: %s", programs_failure_text(err)) : 0;
+}
+
 static int load(struct weir_bpf *object)
 {
-	int err = weir_bpf__load(object);
-
-	return err ? fail(-err, "cannot load the BPF programs: %s", programs_failure_text(err)) : 0;
+	return explain_load(weir_bpf__load(object));
 }
 
 struct weir_bpf *programs_load(const struct state *state, enum program_set set)
@@ -148,6 +158,23 @@ struct weir_bpf *programs_load(const struct state *state, enum program_set set)
 	if (object && load(object))
 		programs_close(&object);
 	return object;
+}
+
+struct batch_bpf *programs_load_batch(const struct state *state)
+{
+	struct batch_bpf *object;
+
+	programs_capture_log();
+	object = batch_bpf__open();
+	if (!object) {
+		set_errno_error("cannot open the built-in BPF programs");
+		return NULL;
+	}
+	if (!reuse_maps(state, object->obj, object->maps.weir_segments) &&
+	    !explain_load(batch_bpf__load(object)))
+		return object;
+	batch_bpf__destroy(object);
+	return NULL;
 }
 
 /* A pin cannot be overwritten, so a new program is pinned here and renamed over the old. */
@@ -176,28 +203,6 @@ int programs_repin(struct state *state, const struct weir_bpf *object)
 			return fail_errno("cannot pin %s", path.text);
 	}
 	return state_reopen_programs(state);
-}
-
-int programs_pin_batch(const struct state *state)
-{
-	struct pin_path path = state_path(state, "progs", "weir_batch");
-	struct batch_bpf *object;
-	int err;
-
-	if (!access(path.text, F_OK))
-		return 0;
-	programs_capture_log();
-	object = batch_bpf__open();
-	if (!object)
-		return fail_errno("cannot open the built-in BPF programs");
-	err = reuse_maps(state, object->obj);
-	if (!err && (err = batch_bpf__load(object)))
-		set_error("cannot load the BPF programs: %s", programs_failure_text(err));
-	err = err   ?:
-		      state_pin(state, "progs", "weir_batch",
-				bpf_program__fd(object->progs.weir_batch));
-	batch_bpf__destroy(object);
-	return err;
 }
 
 static int build_state(const struct state *state, struct weir_bpf *object)

@@ -6,7 +6,7 @@
  * serves equally after a command, after a kill, and in the controller's periodic checks.
  *
  *   programs     loads the programs that are built into the binary, and makes their maps
- *   hook         puts the XDP program on an interface, through libxdp and its dispatchers
+ *   hook         puts weir_xdp on an interface, through libxdp and its dispatchers, or weir_batch
  *   offload      does that for a NIC that runs a program itself, and fills that NIC's maps
  *   filters      puts the TC programs on the attached interfaces
  *   listeners    says which addresses and ports are Weir's; reserved keeps sockets off those ports
@@ -20,6 +20,7 @@
 
 #include "control/state/state.h"
 
+struct batch_bpf;
 struct weir_bpf;
 
 /*
@@ -45,8 +46,8 @@ void programs_close(struct weir_bpf **object);
 
 #define scoped_programs __attribute__((cleanup(programs_close))) struct weir_bpf
 
-/* Loads and pins weir_batch, unless it is pinned already. */
-int programs_pin_batch(const struct state *state);
+/* Loads weir_batch, which is an object of its own, on the state's maps. Returns NULL on failure. */
+struct batch_bpf *programs_load_batch(const struct state *state);
 
 /* A digest that tells this binary's programs from those of another build. It is never 0. */
 __u64 programs_build(void);

@@ -199,14 +199,14 @@ static int fill_fanout(struct run *run)
 
 /*
  * XDP copies a result for every member behind an interface, and drops what does not fit that
- * interface's ring. So a burst of results for all those members must fit it.
+ * interface's ring. So a burst of results for all those members must fit it. TC has no such limit.
  */
 static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 {
 	unsigned int sharing = 0;
 	struct iface iface;
 
-	if (iface_by_index(ifindex, &iface))
+	if (port_is_at_tc(run->state, ifindex) || iface_by_index(ifindex, &iface))
 		return MAX_BURST;
 	for_each_rank(seat, run->job.members)
 		sharing += run->members[seat].path.ifindex == ifindex;

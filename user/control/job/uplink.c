@@ -105,7 +105,8 @@ int uplink_send_request(const struct join_io *io, struct run *run)
 	struct key key;
 	int err = map_get(run->state->job_keys, run->index, key.digest);
 
-	if (run->state->settings.relay == WEIR_RELAY_ALL)
+	if (run->state->settings.relay == WEIR_RELAY_ALL &&
+	    !port_is_at_tc(run->state, job->uplink.path.ifindex))
 		request.traits |= WEIR_TRAIT_UNMERGED;
 	handshake_begin(&request, job->uplink.nonce, job->name);
 	memcpy(request.cookie, job->uplink.cookie, WEIR_COOKIE_LEN);

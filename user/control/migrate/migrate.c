@@ -14,6 +14,18 @@
 #include "control/sys/privileges.h"
 
 /*
+ * Layout 1 did not store whether a mode was forced. Native was the default, so Weir may pick anew.
+ * Generic may have been forced to avoid a driver's faults, so that stays.
+ */
+static enum weir_mode guess_forced_mode(const struct state *from, __u32 ifindex)
+{
+	struct hook hook;
+
+	hook_inspect(from, ifindex, &hook);
+	return hook.mode == WEIR_MODE_NATIVE ? WEIR_MODE_NONE : hook.mode;
+}
+
+/*
  * Until the exchange, nothing here may touch what serves: interfaces, filters, sockets or NICs. So
  * an offloaded interface is first copied as an ordinary one, lest services be written to its NIC.
  */
@@ -24,6 +36,8 @@ static int copy_interfaces(const struct state *to, const struct state *from, boo
 
 	for_each_attached(ifindex, from) {
 		err = err ?: map_get(from->ports, ifindex, &record);
+		if (from->settings.layout_version == 1)
+			record.forced_mode = guess_forced_mode(from, ifindex);
 		if (!with_offload)
 			record.offload_prog_id = 0;
 		if (!err && record.offload_prog_id)
@@ -117,16 +131,14 @@ static int copy_reserved(const struct state *to, const struct state *from)
 static int build_aside(const struct state *old)
 {
 	const struct pin_path path = state_path(old, ASIDE, NULL);
-	scoped_programs *trial = NULL;
 	struct service service;
 	scoped_state new;
 	int err = state_open_in(&new, path.text, STATE_CREATE);
 
 	new.aside = true;
 	err = err ?: programs_create_state(&new);
-	/* A kernel that refuses the XDP program must do so before the exchange. */
-	trial = err ? NULL : programs_load(&new, PROGRAMS_ALL);
-	err = err ?: trial ? 0 : -EIO;
+	/* A kernel that refuses a program must do so before the exchange. */
+	err = err ?: upgrade_try(&new, old);
 	err = err ?: copy_interfaces(&new, old, false);
 	err = err ?: egress_sync(&new);
 	err = err ?: copy_jobs(&new, old, 0, 0);

@@ -214,6 +214,14 @@ int service_check_address(const struct weir_service *config)
 	return 0;
 }
 
+int service_check_listen(const struct state *state, const struct weir_service *wanted)
+{
+	int err = state_check_namespace(state);
+
+	err = err ?: wanted->address_absent ? 0 : service_check_address(wanted);
+	return err ?: listeners_check_free(state, &wanted->listen);
+}
+
 int service_add(struct service *service, const struct state *state,
 		const struct weir_service *wanted)
 {
@@ -230,9 +238,7 @@ int service_add(struct service *service, const struct state *state,
 	if (index == WEIR_MAX_SERVICES)
 		return fail(ENOSPC, "there are already %d services, which is the most; delete one",
 			    WEIR_MAX_SERVICES);
-	err = state_check_namespace(state) ?: auth_init();
-	err = err ?: wanted->address_absent ? 0 : service_check_address(wanted);
-	err = err ?: listeners_check_free(state, &wanted->listen);
+	err = service_check_listen(state, wanted) ?: auth_init();
 	err = err ?: service_load(service, state, index);
 	if (err)
 		return err;

@@ -39,6 +39,8 @@ int service_sync_locals(const struct service *service);
 
 /* Fails unless the listen address is this host's, or is shared with other boxes. */
 int service_check_address(const struct weir_service *config);
+/* Fails if service_add() would for the sake of the listen address and port. */
+int service_check_listen(const struct state *state, const struct weir_service *wanted);
 int service_add(struct service *service, const struct state *state,
 		const struct weir_service *wanted);
 int service_delete(struct service *service);

@@ -26,6 +26,23 @@ bool jobs_exist(const struct state *state)
 	return any;
 }
 
+bool port_is_at_tc(const struct state *state, __u32 ifindex)
+{
+	struct weir_port record;
+
+	return !map_get(state->ports, ifindex, &record) && record.at_tc;
+}
+
+bool services_exist(const struct state *state)
+{
+	struct weir_service services[WEIR_MAX_SERVICES];
+	bool any = services_read(state, services);
+
+	for (int i = 0; i < WEIR_MAX_SERVICES && !any; i++)
+		any = services[i].protocol != WEIR_PROTOCOL_NONE;
+	return any;
+}
+
 int run_load(struct run *run, const struct state *state, __u32 index)
 {
 	__u32 first = index * WEIR_MAX_RANKS, seats;

@@ -22,6 +22,9 @@ int services_read(const struct state *state, struct weir_service *configs);
 
 /* A tenant counts as a job here, since its workers may make one at any time. */
 bool jobs_exist(const struct state *state);
+bool services_exist(const struct state *state);
+/* Whether the interface is attached, and in tc mode. */
+bool port_is_at_tc(const struct state *state, __u32 ifindex);
 
 /*
  * Besides the job's own entry, others may belong to it, and have its name and key. Each lasts for

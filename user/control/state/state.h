@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The state: all that a box knows, kept in BPF maps that are pinned under WEIR_PIN_DIR. There,
- * maps/ holds the maps, inner/ the maps inside maps, and progs/ every program but the XDP one.
+ * maps/ holds the maps, inner/ the maps inside maps, and progs/ the programs in STATE_PROGRAMS.
  *
  * A struct state has a descriptor for each pin, and holds the lock on the folder. state_open() in
  * control/open.h fills it in. Code above then reads an entry, changes its copy and writes it back,
@@ -38,7 +38,7 @@
 	X(requests) X(board) X(totals) X(latencies) X(twins) \
 	X(locals) X(cpus) X(sockets) X(placements) X(clients) X(bonds) X(served) X(unfinished) X(tracer) X(trace) \
 	X(firewall) X(parcels) X(receiver)
-/* The programs other than the one at the XDP hook. */
+/* The programs other than weir_xdp and weir_batch, which only their interfaces hold. */
 #define STATE_PROGRAMS(X) X(finish) X(relay) X(watch) X(select) X(resume) X(receive) X(transmit)
 /* clang-format on */
 

@@ -69,7 +69,13 @@ static const void *find_control(struct msghdr *message, int ipv4_type, int ipv6_
 	return NULL;
 }
 
-ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_path *path)
+int control_socket_take_batches(int fd)
+{
+	return enable(fd, SOL_UDP, UDP_GRO) ? fail_errno("cannot set up a UDP socket") : 0;
+}
+
+ssize_t control_socket_receive_batch(int fd, void *buffer, size_t size, struct weir_path *path,
+				     size_t *step)
 {
 	struct iovec data = { buffer, size };
 	union socket_address peer;
@@ -80,6 +86,10 @@ ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_pa
 
 	if (!info)
 		return -1;
+	*step = length;
+	for (struct cmsghdr *one = CMSG_FIRSTHDR(&message); one; one = CMSG_NXTHDR(&message, one))
+		if (one->cmsg_level == SOL_UDP && one->cmsg_type == UDP_GRO)
+			*step = *(const int *)CMSG_DATA(one);
 	*path = (struct weir_path){ .peer = endpoint_from_socket(&peer.any) };
 	if (peer.any.sa_family == AF_INET)
 		path->local.addr = addr_from_bytes(AF_INET, &((struct in_pktinfo *)info)->ipi_addr);
@@ -87,6 +97,11 @@ ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_pa
 		path->local.addr =
 			addr_from_bytes(AF_INET6, &((struct in6_pktinfo *)info)->ipi6_addr);
 	return length;
+}
+
+ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_path *path)
+{
+	return control_socket_receive_batch(fd, buffer, size, path, &(size_t){ 0 });
 }
 
 /* Returns the errno, or 0 if no error has come. Sets quoted's length to what ICMP quoted. */

@@ -135,6 +135,11 @@ bool iface_is(const struct iface *iface, const char *kind)
 	return !strcmp(iface->kind, kind);
 }
 
+bool iface_is_in_memory(const struct iface *iface)
+{
+	return iface_is(iface, "veth") || iface_is(iface, "netkit");
+}
+
 static bool ask_ethtool(const struct iface *iface, void *command)
 {
 	scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -149,6 +154,13 @@ static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallb
 	struct ethtool_value value = { .cmd = command };
 
 	return ask_ethtool(iface, &value) ? value.data : fallback;
+}
+
+bool iface_has_driver(const struct iface *iface, const char *driver)
+{
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+
+	return ask_ethtool(iface, &info) && !strncmp(info.driver, driver, sizeof(info.driver));
 }
 
 unsigned int iface_receive_queues(const struct iface *iface)

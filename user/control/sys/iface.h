@@ -26,6 +26,9 @@ int iface_by_index(__u32 index, struct iface *iface);
 int iface_by_name(const char *name, struct iface *iface);
 int iface_each(void (*visit)(const struct iface *iface, void *context), void *context);
 bool iface_is(const struct iface *iface, const char *kind);
+/* Whether it is a veth or a netkit, whose packets meet no wire. */
+bool iface_is_in_memory(const struct iface *iface);
+bool iface_has_driver(const struct iface *iface, const char *driver);
 
 /* How many receive queues are in use, or 0 if its driver does not say. */
 unsigned int iface_receive_queues(const struct iface *iface);

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: MIT
+#include "control/attach/modes.h"
+
+#include "control/datapath/dispatchers.h"
+#include "control/datapath/filters.h"
+#include "control/datapath/offload.h"
+#include "control/state/records.h"
+#include "control/sys/privileges.h"
+
+/* Batches reach these devices whole, until XDP has them split. Generic XDP is slower anywhere. */
+bool modes_prefer_tc(const struct iface *iface, const struct hook *hook)
+{
+	struct xdp_support driver;
+
+	if (iface_is_in_memory(iface) || iface_has_driver(iface, "virtio_net") ||
+	    hook->xdp_mode == WEIR_MODE_GENERIC)
+		return true;
+	driver = iface_xdp_support(iface);
+	return driver.known && !driver.native;
+}
+
+bool modes_can_change(enum weir_mode mode, enum weir_mode forced)
+{
+	if (mode == WEIR_MODE_OFFLOAD || forced == WEIR_MODE_OFFLOAD)
+		return mode == forced;
+	return mode == forced || !forced || mode == WEIR_MODE_TC || forced == WEIR_MODE_TC;
+}
+
+static int refuse_mode(const char *who, enum weir_mode mode)
+{
+	return fail(EBUSY, "%s is already there in %s mode; detach that first, or leave out --mode",
+		    who, hook_mode_names[mode]);
+}
+
+int modes_check_hook(const struct iface *iface, const struct hook *hook, enum weir_mode mode)
+{
+	if (hook->other_instance)
+		return fail(
+			EBUSY,
+			"a Weir with other state is there; detach it with its own WEIR_PIN_DIR, or run '%s'",
+			hook_removal_command(iface, hook).text);
+	if (hook->mode && mode && !modes_can_change(hook->mode, mode))
+		return refuse_mode("Weir", hook->mode);
+	if (mode == WEIR_MODE_TC)
+		return 0;
+	if (hook->other_programs && !hook->dispatcher)
+		return fail(
+			EBUSY,
+			"the XDP program '%s' has it to itself; remove that, or load it through libxdp so that the two can share",
+			hook->other_name);
+	if (hook->xdp_mode && mode && hook->xdp_mode != mode)
+		return refuse_mode("another XDP program", hook->xdp_mode);
+	return 0;
+}
+
+int modes_check_serving(const char *name, enum weir_mode forced)
+{
+	if (forced != WEIR_MODE_TC)
+		return 0;
+	return fail(
+		EOPNOTSUPP,
+		"services need XDP, so a box that has any cannot have %s in tc mode; give it the mode auto ('weir attach %s --mode auto'), or do without services",
+		name, name);
+}
+
+int modes_plan(const struct state *state, struct mode_plan *plan, bool serves)
+{
+	hook_inspect(state, plan->iface.index, &plan->hook);
+	/* Weir never picks offload, so it does not leave that by itself either. */
+	if (!plan->forced && plan->hook.mode == WEIR_MODE_OFFLOAD)
+		plan->forced = WEIR_MODE_OFFLOAD;
+	plan->at_tc = plan->forced ? plan->forced == WEIR_MODE_TC :
+				     !serves && modes_prefer_tc(&plan->iface, &plan->hook);
+	return modes_check_hook(&plan->iface, &plan->hook,
+				plan->at_tc ? WEIR_MODE_TC : plan->forced);
+}
+
+static bool has_xdp(const struct hook *hook)
+{
+	return hook->mode && hook->mode != WEIR_MODE_TC;
+}
+
+/* Which frames must leave this interface through TC, because XDP could not send them there. */
+static enum weir_relay_mode relay_need(const struct iface *iface, enum weir_mode mode)
+{
+	struct veth_peer peer;
+
+	/* Many drivers send other interfaces' XDP frames only while they have a program too. */
+	if (mode == WEIR_MODE_TC || mode == WEIR_MODE_GENERIC ||
+	    (iface_find_peer(iface, &peer) && peer.drops_xdp_frames))
+		return WEIR_RELAY_ALL;
+	return mode == WEIR_MODE_NATIVE && iface->mtu > ONE_BUFFER_MTU ? WEIR_RELAY_JUMBO :
+									 WEIR_RELAY_NONE;
+}
+
+static int record_mode(const struct state *state, const struct iface *iface, bool at_tc,
+		       enum weir_relay_mode relay)
+{
+	struct weir_port record;
+	int err = map_get(state->ports, iface->index, &record);
+
+	record.at_tc = at_tc;
+	record.needs_relay = relay;
+	record.in_memory = iface_is_in_memory(iface);
+	return err ?: map_set(state->ports, iface->index, &record);
+}
+
+static int add_batch(const struct state *state, struct mode_plan *plan,
+		     struct hook_program *program)
+{
+	int err = plan->hook.has_batch ? 0 : hook_attach_batch(state, &plan->iface, program);
+
+	plan->at_tc = plan->hook.has_batch = !err;
+	return err;
+}
+
+/* Adds weir_batch, and has the relay kept on an interface for as long as it has both programs. */
+static int begin_change(const struct state *state, struct mode_plan *plan,
+			struct hook_program *program)
+{
+	int err = plan->at_tc ? add_batch(state, plan, program) : 0;
+
+	if (err && !plan->forced) {
+		snprintf(plan->note, sizeof(plan->note), "has XDP, which is slower there: %.*s",
+			 ERROR_LEN - 64, last_error());
+		return modes_check_hook(&plan->iface, &plan->hook, WEIR_MODE_NONE);
+	}
+	if (err || !plan->hook.has_batch)
+		return err;
+	return record_mode(state, &plan->iface, plan->at_tc && !has_xdp(&plan->hook),
+			   WEIR_RELAY_ALL);
+}
+
+/* Sets the hook's mode to the one that worked. If the driver refuses, that may be TC after all. */
+static int add_xdp(const struct state *state, struct mode_plan *plan, bool serves,
+		   struct hook_program *program)
+{
+	const enum weir_mode given = plan->forced ?: plan->hook.xdp_mode;
+	char refusal[ERROR_LEN];
+	int err;
+
+	plan->hook.mode = given ?: WEIR_MODE_NATIVE;
+	if (given == WEIR_MODE_OFFLOAD)
+		return offload_attach(state, &plan->iface);
+	err = hook_attach(state, &plan->iface, plan->hook.mode, program);
+	if (err != -EOPNOTSUPP || given)
+		return err;
+	memcpy(refusal, last_error(), sizeof(refusal));
+	if (!serves && !add_batch(state, plan, program))
+		return 0;
+	/* What follows the semicolon advises generic mode, which is what happens now. */
+	snprintf(plan->note, sizeof(plan->note), "is in generic mode, which is slower: %.*s",
+		 (int)(strrchr(refusal, ';') - refusal), refusal);
+	plan->hook.mode = WEIR_MODE_GENERIC;
+	return hook_attach(state, &plan->iface, WEIR_MODE_GENERIC, program);
+}
+
+/* Adds XDP, and takes off the program that is no longer wanted. */
+static int finish_change(const struct state *state, struct mode_plan *plan, bool serves,
+			 struct hook_program *program)
+{
+	const struct iface *iface = &plan->iface;
+	int err = 0;
+
+	if (plan->at_tc && has_xdp(&plan->hook)) {
+		err = hook_detach_xdp(state, iface->index);
+		if (!err)
+			dispatchers_forget(state, iface->index, 0);
+	} else if (!plan->at_tc && !has_xdp(&plan->hook)) {
+		err = add_xdp(state, plan, serves, program);
+	}
+	if (err)
+		return err;
+	if (!plan->at_tc && plan->hook.has_batch)
+		filters_remove_batch(iface->index);
+	return record_mode(state, iface, plan->at_tc,
+			   relay_need(iface, plan->at_tc ? WEIR_MODE_TC : plan->hook.mode));
+}
+
+int modes_fail_on(const struct mode_plan *plan, int err)
+{
+	return err ? fail(-err, "cannot attach to %s: %s. 'weir doctor' checks the rest",
+			  plan->iface.name, last_error()) :
+		     0;
+}
+
+int modes_carry_out(struct state *state, struct mode_plan *plans, int count, bool serves)
+{
+	scoped_hook_program program = { 0 };
+	int err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = modes_fail_on(&plans[i], begin_change(state, &plans[i], &program));
+	err = err ?: filters_sync(state);
+	for (int i = 0; i < count && !err; i++)
+		err = modes_fail_on(&plans[i], finish_change(state, &plans[i], serves, &program));
+	return err;
+}
+
+void modes_tell(const struct mode_plan *plans, int count, const struct logger *notes)
+{
+	for (int i = 0; i < count; i++)
+		if (plans[i].note[0])
+			logger_say(notes, "%s %s", plans[i].iface.name, plans[i].note);
+}
+
+/* An interface that something else has taken Weir off is left for 'weir attach'. */
+static bool calls_for_change(const struct mode_plan *plan, const struct weir_port *record)
+{
+	return plan->hook.mode &&
+	       (plan->hook.has_batch != plan->at_tc || has_xdp(&plan->hook) == plan->at_tc ||
+		record->at_tc != plan->at_tc);
+}
+
+static int sync_for(struct state *state, bool serves, const struct logger *notes)
+{
+	struct mode_plan *plans = calloc(WEIR_MAX_PORTS, sizeof(*plans));
+	struct weir_port record;
+	int count = 0, err = 0;
+
+	if (!plans)
+		return fail(ENOMEM, "out of memory");
+	for_each_attached(ifindex, state) {
+		struct mode_plan *plan = &plans[count];
+
+		if (err || map_get(state->ports, ifindex, &record) ||
+		    iface_by_index(ifindex, &plan->iface))
+			continue;
+		plan->forced = record.forced_mode;
+		err = modes_plan(state, plan, serves);
+		if (calls_for_change(plan, &record))
+			err = modes_fail_on(&plans[count++], err);
+		else
+			err = 0;
+	}
+	if (!err && count)
+		err = modes_carry_out(state, plans, count, serves) ?: filters_sync(state);
+	if (!err)
+		modes_tell(plans, count, notes);
+	free(plans);
+	return err;
+}
+
+int modes_sync(struct state *state, const struct logger *notes)
+{
+	return sync_for(state, services_exist(state), notes);
+}
+
+int modes_check_all_serving(const struct state *state)
+{
+	struct weir_port record;
+	struct iface iface;
+	int err = 0;
+
+	for_each_attached(ifindex, state)
+		if (!err && !map_get(state->ports, ifindex, &record) &&
+		    !iface_by_index(ifindex, &iface))
+			err = modes_check_serving(iface.name, record.forced_mode);
+	return err;
+}
+
+static bool may_change(const struct state *state)
+{
+	return privileges_may_attach() && !state_check_namespace(state);
+}
+
+int modes_before_services(struct state *state, bool serves, const struct logger *notes)
+{
+	struct weir_port record;
+	int err = 0;
+
+	if (may_change(state)) {
+		err = state_unsettle(state, WEIR_UNSETTLED_PORTS);
+		return err || !serves || services_exist(state) ? err : sync_for(state, true, notes);
+	}
+	for_each_attached(ifindex, state)
+		if (serves && !map_get(state->ports, ifindex, &record) && record.at_tc)
+			return state_check_namespace(state) ?:
+							      fail(EPERM,
+								   "services need XDP, and putting that on %s takes CAP_SYS_ADMIN; run weir as root, or attach with --mode native beforehand",
+								   record.name);
+	return 0;
+}
+
+/* Without the privileges to change them, the interfaces keep XDP, which is only slower. */
+int modes_after_services(struct state *state, int err, const struct logger *notes)
+{
+	char reason[ERROR_LEN];
+	int own_err = 0;
+
+	memcpy(reason, last_error(), sizeof(reason));
+	if (may_change(state)) {
+		/* Changing services changes the settings through a copy of the state. */
+		own_err = map_get(state->config, 0, &state->settings);
+		if (!own_err && !services_exist(state))
+			own_err = sync_for(state, false, notes);
+		own_err = own_err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
+	}
+	return err ? fail(-err, "%s", reason) : own_err;
+}
