@@ -30,7 +30,7 @@ _weir_value() {
 	IFACE) _weir_offer < <(sed -nE 's/^ *([^ :]+):.*/\1/p' /proc/net/dev) ;;
 	JOB | TENANT | SERVICE) _weir_offer < <(_weir_column NAME "${1,,}" list) ;;
 	GROUP) _weir_offer < <(_weir_column NAME group list "${operands[0]-}") ;;
-	MODE) _weir_words auto native generic offload ;;
+	MODE) _weir_words auto tc native generic offload ;;
 	ROLE) _weir_words box worker ;;
 	PROTOCOL) _weir_words weir memcached dns raw ;;
 	WAY) _weir_words hidden source proxy ;;

@@ -57,7 +57,7 @@ def pytest_make_collect_report():
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_paths") and \
             "attach_mode" in metafunc.fixturenames:
-        metafunc.parametrize("attach_mode", ["tc", "native"])
+        metafunc.parametrize("attach_mode", ["auto", "native"], ids=["tc", "xdp"])
 
 
 @pytest.fixture

@@ -18,6 +18,10 @@ And it sends each UDP request for a _service_ to a _queue_ that serves requests
 of similar cost, so that cheap ones never wait behind costly ones. All other
 traffic passes to the kernel untouched. It needs Linux 6.1 or later.
 
+On veth, netkit and virtio interfaces, and where the driver has no XDP, a TC
+program does the adding in place of XDP for as long as the box has no service.
+*weir status* shows each interface's mode, and *weir attach --mode* forces one.
+
 A command changes BPF maps that are pinned, and exits. *weir serve* does what
 needs a running process, such as admitting workers. Running jobs and services go
 on while it is down. Commands need root, unless they say otherwise. If something

@@ -45,6 +45,7 @@ settings are the command's options, with the same values and defaults.
 
 An interface that workers, clients or servers are reached through. Its name must
 be printable UTF-8, with no square bracket, and not start with a quote, # or ;.
+Without a *mode*, one that is attached keeps what it was given.
 
 @settings attach
 

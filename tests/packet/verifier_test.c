@@ -3,6 +3,8 @@
 #include <bpf/bpf.h>
 #include <sys/utsname.h>
 
+#include "batch.skel.h"
+#include "control/datapath/programs.h"
 #include "support/box.h"
 #include "support/test.h"
 #include "weir.skel.h"
@@ -12,7 +14,9 @@
 TEST(programs_leave_the_verifier_room)
 {
 	const struct box *box = *state;
+	struct batch_bpf *batch = programs_load_batch(&box->state);
 	const int programs[] = { box->program,
+				 batch ? bpf_program__fd(batch->progs.weir_batch) : -1,
 				 box->state.finish_prog,
 				 box->state.relay_prog,
 				 box->state.watch_prog,
@@ -22,6 +26,8 @@ TEST(programs_leave_the_verifier_room)
 				 box->state.transmit_prog };
 	struct utsname system;
 
+	if (!batch)
+		fail_msg("%s", last_error());
 	uname(&system);
 	for (size_t i = 0; i < ARRAY_SIZE(programs); i++) {
 		struct bpf_prog_info info = { 0 };
@@ -32,6 +38,7 @@ TEST(programs_leave_the_verifier_room)
 			      info.verified_insns);
 		assert_in_range(info.verified_insns, 1, VERIFIER_LIMIT / 4);
 	}
+	batch_bpf__destroy(batch);
 }
 
 /* A loop that reads packets a byte at a time is three times slower, and nothing else would fail. */

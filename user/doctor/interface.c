@@ -40,6 +40,9 @@ static bool would_get_tc(const struct state *state, const struct interface_statu
 {
 	if (status->record.forced_mode)
 		return status->record.forced_mode == WEIR_MODE_TC;
+	/* Without root it cannot be told whether an XDP program is Weir's. */
+	if (status->iface.xdp != XDP_ATTACHED_NONE && !status->hook.xdp_mode)
+		return false;
 	return !has_services(state) && modes_prefer_tc(&status->iface, &status->hook);
 }
 

@@ -1,4 +1,4 @@
-"""Allreduce through the real XDP path, when nothing goes wrong."""
+"""Allreduce through the real programs, when nothing goes wrong."""
 
 import json
 import os
@@ -17,6 +17,7 @@ def site(sites):
 
 @pytest.mark.guest
 @pytest.mark.parametrize("merge", [True, False])
+@pytest.mark.xdp
 def test_sums_in_the_kernel(make_bed, wiring, merge):
     bed = wiring(make_bed(merge=merge), 4).attach().serve().add_job(4)
     bed.allreduce(4, *VARIED)
@@ -33,6 +34,7 @@ def test_sums_in_the_kernel(make_bed, wiring, merge):
     assert "clsact" not in bed.box.run("tc", "qdisc").stdout
 
 
+@pytest.mark.xdp
 def test_results_come_with_valid_checksums_whether_merged_or_not(make_bed):
     for ipv6, slots in [(False, 2), (False, 128), (True, 2), (True, 128)]:
         bed = make_bed(ipv6=ipv6).port_per_host(2).attach().serve().add_job(2, "--slots", slots)
@@ -44,6 +46,7 @@ def test_results_come_with_valid_checksums_whether_merged_or_not(make_bed):
         assert packets["batches"] and packets["retries"] < packets["results"] / 4
 
 
+@pytest.mark.both_paths
 def test_bits_depend_on_neither_wiring_nor_packet_size(make_bed):
     results = []
     for mtu, payload, wiring in [(1280, 1152, "one_armed"), (1500, 1408, "port_per_host"),
@@ -56,12 +59,14 @@ def test_bits_depend_on_neither_wiring_nor_packet_size(make_bed):
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 64])
+@pytest.mark.both_paths
 def test_several_members_on_a_host(sites, size):
     site = sites.one_armed(3).serve().add_job(64)
     site.allreduce(size, "f32:sum:4", "f32:avg:30000:2", "i32:sum:60000", WEIR_SHM=0)
 
 
 @pytest.mark.smoke
+@pytest.mark.both_paths
 def test_ranks_share_some_ports_and_not_others(sites):
     site = sites.port_per_host(3).serve().add_job(5)
     site.allreduce(5, "f32:sum:200000", WEIR_SHM=0)
@@ -82,6 +87,7 @@ def test_ranks_join_in_any_order_and_again_with_another_size(sites):
 
 
 @pytest.mark.guest_wide
+@pytest.mark.both_paths
 def test_jobs_run_side_by_side(sites, wiring):
     site = sites(wiring, 2).serve()
     steps = {"a": "f32:sum:100000:1:4", "b": "i32:sum:70000:0:4", "c": "f32:avg:9:0:100"}
@@ -93,6 +99,7 @@ def test_jobs_run_side_by_side(sites, wiring):
 
 
 @needs_two_cpus
+@pytest.mark.both_paths
 def test_all_cpus_add_into_the_same_slots(sites):
     cpus = sorted(os.sched_getaffinity(0))[:4]
     site = sites.port_per_host(4).serve().add_job(4, "--slots", 8)
@@ -101,6 +108,7 @@ def test_all_cpus_add_into_the_same_slots(sites):
     assert all(added[cpu] > sum(added) / 10 for cpu in cpus)
 
 
+@pytest.mark.both_paths
 def test_a_job_runs_and_closes_without_the_controller(site):
     site.serve().add_job(2)
     workers = joined(site.workers(2, "read", "f32:sum:200000"))
@@ -130,6 +138,7 @@ def test_rank_and_key_come_from_the_environment(bed, tmp_path, launcher):
     assert key not in bed.weir("status").stdout
 
 
+@pytest.mark.both_paths
 def test_gro_merges_results(bed):
     bed.port_per_host(2).attach().serve().add_job(2)
     bed.allreduce(2, "f32:sum:1000000")

@@ -1,4 +1,4 @@
-"""The whole of libweir's collectives through the real XDP path. The ranks check every value."""
+"""The whole of libweir's collectives through the real programs. The ranks check every value."""
 
 import json
 
@@ -31,6 +31,7 @@ def ready(sites, ranks, *words):
 
 
 @pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.both_paths
 def test_every_collective_type_and_operation(sites, size):
     site = ready(sites, size)
     play(site, size, "every_type_and_op")
@@ -38,7 +39,8 @@ def test_every_collective_type_and_operation(sites, size):
 
 
 @pytest.mark.guest_wide
-@pytest.mark.parametrize("ipv6, mode", [(False, "native"), (True, "native"), (True, "generic")])
+@pytest.mark.parametrize("ipv6, mode", [(False, "tc"), (False, "native"), (True, "native"),
+                                        (True, "generic")])
 def test_values_go_only_where_they_are_needed(sites, ipv6, mode):
     site = sites.one_armed(3, ipv6=ipv6, mode=mode).serve().add_job(3)
     # By rank, then by run.
@@ -95,6 +97,7 @@ def test_scene(sites, scene):
     play(ready(sites, 4), 4, scene)
 
 
+@pytest.mark.both_paths
 def test_with_loss(sites):
     site = ready(sites, 4)
     for host in site.hosts:
@@ -104,6 +107,7 @@ def test_with_loss(sites):
 
 
 @pytest.mark.guest_wide
+@pytest.mark.both_paths
 def test_subsets_come_and_go(sites):
     site = ready(sites, 4)
     play(site, 4, "subsets", "subsets")

@@ -10,6 +10,7 @@ STEP = "f32:sum:700000"
 
 @pytest.mark.parametrize("ipv6", [False, True])
 @pytest.mark.parametrize("way", ["dport", "sport"])
+@pytest.mark.both_paths
 def test_marks_either_way_shrink_the_window(sites, ipv6, way):
     site = sites.port_per_host(2, ipv6=ipv6).serve().add_job(2)
     clean = site.allreduce(2, STEP)

@@ -15,6 +15,7 @@ def site(sites):
 
 
 @pytest.mark.guest_wide
+@pytest.mark.both_paths
 def test_loss_and_duplicates_change_no_bit(bed):
     steps = ["f32:sum:60000:2", "i32:avg:50000", "f32:sum:5:0:20"]
     bed.one_armed(3).attach().serve().add_job(3)

@@ -47,6 +47,7 @@ def test_a_rank_restarted_in_mid_call_waits_for_the_others_to_open_again(site):
         worker.finish(int(worker is not again))
 
 
+@pytest.mark.both_paths
 def test_a_fifth_of_the_packets_lost(site):
     clean = site.allreduce(3, *STEPS)
     for host in site.hosts:
@@ -55,6 +56,7 @@ def test_a_fifth_of_the_packets_lost(site):
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.both_paths
 def test_a_partition_that_heals(site, way):
     clean = site.allreduce(3, *STEPS)
     workers = joined(site.workers(3, "read", *STEPS))
@@ -77,7 +79,9 @@ def test_a_partition_that_lasts_is_named_on_both_sides(site, way):
 
 
 @pytest.mark.parametrize("kinds", [(OPEN, DATA), (RESULT,)], ids=["sent", "received"])
+@pytest.mark.xdp
 def test_flipped_bits_are_never_delivered(site, kinds):
+    """The relay sends them with a good UDP checksum, which TC trusts. See test_tc.py."""
     dice, flips = random.Random(1), []
 
     def flip(packet):
@@ -96,6 +100,7 @@ def test_flipped_bits_are_never_delivered(site, kinds):
     assert ("bad_check" in site.drops()) == (DATA in kinds)
 
 
+@pytest.mark.both_paths
 def test_the_last_runs_packets_change_nothing_in_this_one(site):
     """They come from the member's own port, each just before the packet of the same round."""
     relay = Relay(site.hosts[0])

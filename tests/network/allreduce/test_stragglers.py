@@ -38,6 +38,7 @@ def assert_stalled(bed):
 
 @pytest.mark.smoke
 @pytest.mark.guest
+@pytest.mark.both_paths
 def test_a_sum_goes_ahead_and_the_late_get_the_same_bits(site):
     ranks = start_quorum(site, 5, 3)
     assert site.box.job()["members"] == 5
@@ -67,6 +68,7 @@ def test_it_needs_both_the_quorum_and_the_deadline(site, quorum, deadline):
 
 
 @pytest.mark.threads
+@pytest.mark.both_paths
 def test_a_late_rank_catches_up_without_computing(site):
     *early, late = start_quorum(site, 3, 2)
     error(late.do(CATCH_UP), errno.EAGAIN, "not behind")
@@ -114,6 +116,7 @@ def test_other_calls_wait_for_all(site, steps):
     assert len({parse(rank.next()) for rank in ranks}) == 1
 
 
+@pytest.mark.both_paths
 def test_with_loss(sites):
     site = sites.one_armed(4).serve()
     ranks = start_quorum(site, 4, 3)
@@ -175,6 +178,7 @@ FRACTIONAL = [0b000111] * 3 + [0b111000] * 3
 
 
 @pytest.mark.parametrize("masks", [CYCLIC, FRACTIONAL])
+@pytest.mark.both_paths
 def test_any_four_of_six_give_the_exact_gradient(site, masks):
     ranks, choices = start_quorum(site, 6, 4), list(itertools.combinations(range(6), 4))
     step = f"{F32}:{AVG}:3000"

@@ -39,6 +39,7 @@ def tree(site):
 
 
 @pytest.mark.parametrize("places", [[1, 2, 3], [4, 5], [5, 4, 3, 2, 1, 0], [1, 4, 1, 4, 0, 5, 0]])
+@pytest.mark.both_paths
 def test_any_placement_gives_the_same_bits(tree, places):
     assert finished(tree.placed(places, *VARIED)) == tree.flat(len(places), *VARIED)
     assert all(set(box.drops()) <= ROUTINE_DROPS for box in tree.boxes)
@@ -46,16 +47,18 @@ def test_any_placement_gives_the_same_bits(tree, places):
 
 @pytest.mark.smoke
 @pytest.mark.guest
+@pytest.mark.both_paths
 def test_over_ipv6(make_bed):
     bed = small_tree(make_bed(ipv6=True)).attach().serve().add_job(3)
     assert finished(bed.workers(3, *SOME)) == bed.flat(3, *SOME)
     assert bed.boxes[1].packets("partials")
 
 
-@pytest.mark.parametrize("generic", [ROOT, LEFT])
-def test_a_box_in_generic_mode(bed, generic):
-    for number, box in enumerate(small_tree(bed).boxes):
-        box.weir("attach", *box.ports, "--mode", "generic" if number == generic else "native")
+@pytest.mark.parametrize("modes", ["generic native", "native generic", "tc generic", "tc native",
+                                   "native tc"])
+def test_boxes_in_different_modes(bed, modes):
+    for box, mode in zip(small_tree(bed).boxes, modes.split()):
+        box.weir("attach", *box.ports, "--mode", mode)
     assert finished(bed.serve().add_job(3).workers(3, *SOME)) == bed.flat(3, *SOME)
     assert all(set(box.drops()) <= ROUTINE_DROPS for box in bed.boxes)
 
@@ -69,6 +72,7 @@ def test_a_narrow_uplink_sets_the_packet_size(make_bed):
     assert set(together(workers, STEP)) == {bed.flat(3, STEP)[0][1]}
 
 
+@pytest.mark.both_paths
 def test_every_collective_type_and_precision(tree):
     scenes = ["every_type_and_op", "digest"]
     assert finished(tree.placed([4, 1, 5], *scenes, tool=COLLECTIVES_TOOL)) == \
@@ -135,6 +139,7 @@ def test_stripes_of_trees(bed):
 
 
 @pytest.mark.parametrize("where", ["uplinks", "workers"])
+@pytest.mark.both_paths
 def test_loss_changes_no_bit(bed, where):
     # The boxes hang on a switch, since what XDP sends or takes meets no filter of their own.
     bed.one_armed(4, boxes=3)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import wire2
-from relay import ANSWER, DATA, JOIN, Relay, kind
+from relay import ANSWER, DATA, JOIN, Relay, join_packet, kind
 from servers import start_memcached
 from testbed import KEY, agreed, error, joined, together, wait_until
 
@@ -25,12 +25,6 @@ def site(sites):
 
 def refused_joins(bed, reason):
     return bed.ask("status")["refused_joins"][reason]
-
-
-def join_packet(job=b"job", version=2, cookie=b""):
-    """Of rank 0 of 1, and unsigned."""
-    return struct.pack("<2sBB4x8s64s16s8xII64x3Q56x", b"WR", version, JOIN, bytes(7) + b"\1", job,
-                       cookie, 0, 1, 1, 0, 1)
 
 
 def resident_kib(process):

@@ -64,6 +64,7 @@ def test_jobs_outlast_their_interfaces(bed):
     assert snapshot(bed) == before and bed.box.controller.wait(timeout=PATIENCE) == 0
 
 
+@pytest.mark.xdp
 def test_status_says_what_is_really_there(bed):
     bed.port_per_host(3).attach()
     bed.box.ip("link set port0 xdp off", "link del port1", "link set port2 down")
@@ -89,9 +90,9 @@ def test_a_failed_attach_changes_nothing(bed, already):
     bed.box.ip(f"link set port2 xdp obj {BUILD}/tests/tools/counter.bpf.o sec xdp")
     bed.box.ip("link add br0 type bridge")
     if already:
-        bed.weir("attach", "port0")
+        bed.weir("attach", "port0", "--mode", "native")
     before = snapshot(bed)
-    for words, cause in [(["port2"], "'count_packets' has it to itself"),
+    for words, cause in [(["port2", "--mode", "native"], "'count_packets' has it to itself"),
                          (["nowhere"], "no interface nowhere"), (["lo"], "not an Ethernet"),
                          (["br0", "--mode", "native"], "use --mode generic")]:
         assert cause in bed.refusal("attach", "port0", "port1", *words)
@@ -107,14 +108,8 @@ def test_offload_is_refused_without_a_card_and_for_jobs(bed):
     assert "cannot aggregate" in bed.refusal("attach", "port0", "--mode", "offload")
 
 
-def test_auto_falls_back_to_generic_and_says_why(bed):
-    bed.box.ip("link add br0 type bridge")
-    result = bed.ask("attach", "br0")
-    assert result["interfaces"][0]["mode"] == "generic" and "driver refuses" in result["notes"][0]
-
-
 def test_instances_share_a_machine_but_no_interface(bed):
-    bed.port_per_host(2).weir("attach", "port0")
+    bed.port_per_host(2).weir("attach", "port0", "--mode", "native")
     other = {"WEIR_PIN_DIR": f"{bed.bpffs}/other"}
     assert "other state" in bed.box.run(WEIR, "attach", "port0", status=1, **other).stderr
     bed.box.run(WEIR, "attach", "port1", **other)
@@ -143,6 +138,7 @@ def test_another_layout_version_is_refused(bed):
 
 
 @pytest.mark.parametrize("lost", ["maps/weir_ports", "maps/weir_slots", "progs/weir_finish"])
+@pytest.mark.both_paths
 def test_damaged_state_can_still_be_detached(bed, lost):
     before = snapshot(bed.port_per_host(1))
     (bed.attach().pin_dir / lost).unlink()

@@ -42,7 +42,10 @@ def allreduce(workers):
 def test_version_1_keeps_its_meaning(bed, conf):
     assert bed.ask("apply", CONFIG_1, "--dry-run")["changes"] and not bed.pin_dir.exists()
     bed.weir("apply", CONFIG_1)
-    assert conf.show("--keys") == CONFIG_1.with_suffix(".shown").read_text()
+    # The file forces no mode on port1. That used to be shown as the mode that it then got.
+    assert conf.show("--keys") == CONFIG_1.with_suffix(".shown").read_text().replace(
+        "[interface port1]\nmode = native", "[interface port1]\nmode = auto")
+    assert bed.modes() == ["native"] * 2
     assert bed.ask("apply", CONFIG_1)["changes"] == []
     conf.expect_round_trip()
     bed.serve().allreduce(2, "i32:sum:1000", WEIR_JOB="plain")
@@ -167,7 +170,7 @@ def test_changes_that_are_noticed_say_so(bed, conf):
     raw, workers = raw_of(bed), joined(bed.workers(2, "-"))
     text = HEAD + "mode = generic\n" + JOB + "lease = 30s\n" + SERVICE.replace("0:1", "5:1")
     changes = [("change", "interface port1", "Weir's packets there are lost",
-                "mode native -> generic"),
+                "mode auto -> generic"),
                ("change", "job job", "its run ends", "lease 60s -> 30s"),
                ("change", "service raw", "requests in flight are lost", "type-at 0:1 -> 5:1")]
     assert conf.apply(text, "--dry-run") == changes
@@ -179,7 +182,7 @@ def test_changes_that_are_noticed_say_so(bed, conf):
     assert [row[:2] for row in conf.apply(HEAD.replace("[interface port1]", ""))] == [
         ("remove", name) for name in
         ("interface port1", "job job", "service raw", "backend raw 198.18.1.1:6000-6001")]
-    assert conf.show() == "[weir]\nversion = 1\n\n[interface port0]\nmode = native\n"
+    assert conf.show() == "[weir]\nversion = 1\n\n[interface port0]\nmode = auto\n"
 
 
 def test_a_tenants_jobs_are_left_alone_until_its_terms_change(bed, conf):
@@ -282,6 +285,7 @@ def test_the_reloading_child_ends_with_the_controller(bed, conf):
     wait_until(lambda: has_ended(child), "the child to end")
 
 
+@pytest.mark.xdp
 def test_with_two_capabilities_all_but_interfaces_reload(bed, conf):
     bed.attach().box.serve("--config", conf.write(HEAD), weir=HUMBLE_WEIR)
     conf.reload(HEAD + JOB + SERVICE, "3 changes")

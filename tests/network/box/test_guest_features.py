@@ -19,6 +19,7 @@ def other_count(bed):
 
 
 @pytest.mark.parametrize("weir_first", [True, False])
+@pytest.mark.xdp
 def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
     bed.one_armed(2)
     # Whichever is loaded first also runs first.
@@ -41,6 +42,7 @@ def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
     assert other_count(bed) >= before + 3
 
 
+@pytest.mark.both_paths
 def test_netem_with_four_cpus_contending(bed):
     assert len(os.sched_getaffinity(0)) >= 4
     steps = ["f32:sum:40000:2", "i32:sum:40000", "f32:avg:5:0:10"]
@@ -78,15 +80,30 @@ def test_netem_never_crosses_replies(bed):
         waiting.discard(reply)
 
 
-@pytest.mark.parametrize("mode", ["native", "generic"])
-def test_vlans_and_untagged_hosts_on_one_port(bed, mode):
+def with_vlans(bed):
+    """Two hosts have a VLAN each, and the third has none."""
     bed.one_armed(3)
     for vlan, host in [(10, bed.hosts[0]), (20, bed.hosts[1])]:
         host.addr, host.box_addr = bed.address(vlan, 1), bed.address(vlan, 254)
         for side, device, addr in [(host, "eth0", host.addr), (bed.box, "port0", host.box_addr)]:
             side.ip(f"link add link {device} name v{vlan} up type vlan id {vlan}")
             side.add_addr(addr, f"v{vlan}")
-    assert "txvlan off" in bed.ask("attach", "port0", "--mode", mode)["notes"][0]
+    return bed
+
+
+def test_tc_sees_vlans_whatever_the_offloads(bed):
+    assert "notes" not in with_vlans(bed).ask("attach", "port0") and bed.modes() == ["tc"]
+    bed.serve().add_job(3)
+    aside = bed.allreduce(3, "f32:sum:100000")
+    bed.switch.run("ethtool", "-K", "box", "txvlan", "off")
+    assert bed.allreduce(3, "f32:sum:100000") == aside
+    packets = bed.ask("status")["packets"]
+    assert packets["batches"] and packets["retries"] < packets["results"] / 4
+
+
+@pytest.mark.parametrize("mode", ["native", "generic"])
+def test_vlans_and_untagged_hosts_on_one_port(bed, mode):
+    assert "txvlan off" in with_vlans(bed).ask("attach", "port0", "--mode", mode)["notes"][0]
     bed.switch.run("ethtool", "-K", "box", "txvlan", "off")
     assert "notes" not in bed.ask("attach", "port0")
 

@@ -62,7 +62,7 @@ def busy(bed):
     return bed
 
 
-@pytest.mark.parametrize("mode", ["native", "generic"] if SOAK else ["generic"])
+@pytest.mark.parametrize("mode", ["tc", "native", "generic"] if SOAK else ["tc", "generic"])
 def test_the_first_attach_and_the_last_detach(bed, mode):
     attach = f"attach port0 port1 --mode {mode}"
     survives_kills(bed.port_per_host(2), attach, "detach --all", most=2, repeatable=True)
@@ -95,10 +95,11 @@ def test_more_interfaces(busy):
 @pytest.mark.guest_only
 def test_beside_another_program(bed):
     load_other(bed.port_per_host(2), 10)
-    bed.weir("attach", "port1")
-    survives_kills(bed, "attach port0", "detach port0", most=1, repeatable=True)
-    bed.weir("attach", "port0")
-    survives_kills(bed, "detach port0", "attach port0", most=1)
+    attach = "attach port0 --mode native"
+    bed.weir("attach", "port1", "--mode", "native")
+    survives_kills(bed, attach, "detach port0", most=1, repeatable=True)
+    bed.weir(*attach.split())
+    survives_kills(bed, "detach port0", attach, most=1)
 
 
 def test_an_upgrade(busy, other_weir):

@@ -107,7 +107,7 @@ def test_native_and_generic_ports_together(bed):
 
 @pytest.mark.guest_wide
 def test_veth_peers_with_default_offloads(bed, wiring):
-    result = wiring(bed, 2, gro=False).ask("attach", *bed.ports)
+    result = wiring(bed, 2, gro=False).ask("attach", *bed.ports, "--mode", "native")
     assert "gro on" in result["notes"][0]
     assert (result["interfaces"][0]["mode"], result["interfaces"][0]["sends_by"]) == \
         ("native", "tc")
@@ -117,7 +117,7 @@ def test_veth_peers_with_default_offloads(bed, wiring):
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_mtu_9000(make_bed, wiring, ipv6):
-    bed = wiring(make_bed(mtu=9000, ipv6=ipv6), 2).attach("--mode", "native")
+    bed = wiring(make_bed(mtu=9000, ipv6=ipv6), 2).attach()
     both_jobs(bed, payload=3328).echo(body=bytes(range(251)) * 35)
 
 

@@ -65,7 +65,7 @@ def test_it_can_be_started_with_no_more(bed):
     bed.allreduce(2, "i32:sum:9999")
     bed.stop_controller()
     box.run(*HUMBLE_WEIR, "job", "del", "job")
-    assert box.run(*HUMBLE_WEIR, "status").stdout.count("native") == 2
+    assert box.run(*HUMBLE_WEIR, "status").stdout.count("batched") == 2
     for words in ["attach", "port0"], ["detach", "port0"], ["detach", "--all"]:
         assert "CAP_SYS_ADMIN" in box.run(*HUMBLE_WEIR, *words, status=1).stderr
 

@@ -3,6 +3,7 @@
 import contextlib
 import select
 import socket
+import struct
 import threading
 
 IP_MTU_DISCOVER, IP_PMTUDISC_DO = 10, 2
@@ -11,6 +12,12 @@ OPEN, DATA, RESULT, JOIN, ANSWER = 1, 2, 64, 128, 129
 
 def kind(packet):
     return packet[3]
+
+
+def join_packet(job=b"job", version=2, cookie=b""):
+    """Of rank 0 of 1, and unsigned."""
+    return struct.pack("<2sBB4x8s64s16s8xII64x3Q56x", b"WR", version, JOIN, bytes(7) + b"\1", job,
+                       cookie, 0, 1, 1, 0, 1)
 
 
 class Relay:

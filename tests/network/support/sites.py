@@ -23,8 +23,13 @@ def describe_network(bed):
 
 
 def describe_status(bed):
-    """Without the packets, since the hosts' kernels send some of their own at any time."""
-    return [{**box.ask("status"), "packets": None} for box in bed.boxes]
+    """Without the packets, since the hosts' kernels send some of their own at any time, or the
+    programs' ids, which are new once a service has come and gone."""
+    statuses = [{**box.ask("status"), "packets": None} for box in bed.boxes]
+    for status in statuses:
+        for interface in status["interfaces"]:
+            del interface["prog_id"]
+    return statuses
 
 
 class Site:

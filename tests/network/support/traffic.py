@@ -15,15 +15,21 @@ BOTH_JOBS_STEPS = ["f32:sum:3", "f32:avg:70000:2", "i32:sum:50000"]
 
 
 def both_jobs(bed, server=None, client=None, payload=None):
-    """Runs an allreduce and some requests, all by the fast path and with no stray drop."""
+    """Runs an allreduce and some requests, all by the fast path and with no stray drop.
+
+    If the service takes the interfaces from TC to XDP, the allreduce runs there too.
+    """
     # Two members are on one host, so that the box must tell their copies apart.
     size = len(bed.hosts) + 1
     workers = joined(bed.serve().add_job(size).workers(size, "read", *BOTH_JOBS_STEPS, WEIR_SHM=0))
     assert payload in (None, bed.box.job()["payload"])
-    go_on(workers)
+    hashes = go_on(workers)
     packets = bed.ask("status")["packets"]
     assert packets["retries"] < packets["results"] / 2
+    was_at_tc = "tc" in bed.modes()
     raw = Raw(bed, server or bed.hosts[0], client or bed.hosts[-1])
+    if was_at_tc:
+        assert bed.allreduce(size, *BOTH_JOBS_STEPS, WEIR_SHM=0)[1:] == hashes[1:]
     assert {raw.echo(body=bytes([size]) * size) for size in range(1, 20)} == {0, 1}
     assert set(bed.drops()) <= ROUTINE_DROPS
     return raw

@@ -14,6 +14,14 @@ COUNTER = BUILD / "tests/tools/counter.bpf.o"
 DRIVERS_TELL = tuple(map(int, platform.release().split(".")[:2])) >= (6, 3)
 
 
+def with_a_service(bed):
+    """Attaches one more port and adds a service, so that any other interface would need XDP."""
+    bed.port_per_host(1).weir("attach", bed.ports[-1])
+    bed.weir("service", "add", "one", "--listen", f"{bed.hosts[-1].box_addr}:53",
+             "--protocol", "dns")
+    return bed
+
+
 @pytest.mark.smoke
 def test_a_sound_box_has_nothing_wrong_and_is_left_as_it_was(bed):
     doctor, before = Doctor(bed.box), snapshot(bed.port_per_host(2))
@@ -41,7 +49,7 @@ def test_the_text_has_what_the_json_has(bed):
     assert lines == [line for one in findings for line in
                      [f"{one['status']} {one['check']} {one['message']}",
                       *([f"fix: {one['fix']}"] if one["fix"] else [])]]
-    assert done.stderr == "weir: this box has 1 failure and 3 warnings\n"
+    assert done.stderr == "weir: this box has 1 failure and 1 warning\n"
     bed.box.ip("link set port0 up")
     bed.weir("doctor")
     assert "0 failures" in bed.refusal("doctor", "--strict")
@@ -61,6 +69,7 @@ def test_an_old_kernel(bed):
     Doctor(bed.box, weir=("setarch", "--uname-2.6", WEIR)).find("kernel", "failure", "older than")
 
 
+@pytest.mark.xdp
 def test_without_root_it_checks_what_it_can(bed):
     bed.port_per_host(1).attach().box.ip("link set port0 mtu 1000")
     doctor = Doctor(bed.box, weir=as_nobody(bed))
@@ -111,7 +120,7 @@ def test_programs_of_another_build(bed, other_weir):
 
 def test_interfaces_that_are_down_detached_or_gone(bed):
     doctor = Doctor(bed.port_per_host(4).box)
-    bed.weir("attach", *bed.ports[:3])
+    bed.weir("attach", *bed.ports[:3], "--mode", "native")
     Doctor(bed.box, "port3").cure("attached", "warning", "not attached to port3")
     bed.box.ip("link set port0 xdp off", "link del port1", "link set port2 down")
     bed.hosts[3].ip("link set eth0 down")
@@ -127,20 +136,23 @@ def test_generic_mode_and_a_lost_filter(bed):
     bed.box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
     doctor.cure("filter", "failure")
     doctor.cure("mode", "warning", "generic mode")
-    doctor.find("mode", "ok", "native mode")
+    doctor.find("mode", "ok", "is in tc mode")
 
 
 @pytest.mark.guest_wide
 def test_a_driver_without_xdp(bed):
     bed.port_per_host(1).box.ip("link add br0 up type bridge", "link set port0 master br0")
+    Doctor(bed.box).find("mode", "ok", "port0 would be in tc mode")
+    doctor = Doctor(with_a_service(bed).box, "port0")
     if not DRIVERS_TELL:
-        Doctor(bed.box).find("mode", "not-checked", "port0")
+        doctor.find("mode", "not-checked", "port0")
         return
-    Doctor(bed.box).find("mode", "ok", "port0 has native XDP")
+    doctor.find("mode", "ok", "port0 has native XDP")
     bed.weir("attach", "br0")
     Doctor(bed.box).cure("mode", "warning", "br0 has no XDP", IFACE="port0")
 
 
+@pytest.mark.xdp
 def test_mtus(bed):
     doctor = Doctor(bed.port_per_host(2).attach().box)
     bed.box.ip("link set port0 mtu 1000")
@@ -152,9 +164,10 @@ def test_mtus(bed):
     assert "mtu" not in doctor.troubles()
 
 
+@pytest.mark.xdp
 def test_gro_at_both_ends_of_a_veth(bed):
     doctor = Doctor(bed.port_per_host(1, gro=False).box)
-    doctor.find("peer_gro", "warning")
+    assert doctor.troubles() == {"state": "warning"}
     bed.attach().add_job(1)
     finding = doctor.find("peer_gro", "warning", "through TC")
     assert bed.ask("status")["notes"] == [f"{finding['message']}; run '{finding['fix']}'"]
@@ -170,14 +183,17 @@ def test_gro_at_both_ends_of_a_veth(bed):
 def test_a_name_is_quoted_in_a_command(bed):
     bed.box.ip("link add a;b up type veth peer name $c", "link set $c up")
     doctor = Doctor(bed.box, "a;b")
-    doctor.cure("peer_gro", "warning")
     doctor.cure("state", "warning")
+    bed.weir("attach", "a;b", "--mode", "native")
+    doctor.cure("peer_gro", "warning")
 
 
 @pytest.mark.parametrize("mode", ["xdp", "xdpgeneric"])
 def test_another_xdp_program(bed, mode):
-    doctor = Doctor(bed.port_per_host(1).box)
+    doctor = Doctor(bed.port_per_host(1).box, "port0")
     bed.box.ip(f"link set port0 {mode} obj {COUNTER} sec xdp")
+    doctor.find("other_programs", "ok", "Weir gets at TC what it passes")
+    with_a_service(bed)
     doctor.cure("other_programs", "failure", "'count_packets' has it to itself")
     other = f"{bed.bpffs}/other"
     bed.box.run(WEIR, "attach", "port0", WEIR_PIN_DIR=other)
@@ -239,7 +255,7 @@ def test_too_little_bandwidth(bed):
 @pytest.mark.guest
 @pytest.mark.guest_only
 def test_what_only_a_guest_can_break(bed):
-    doctor = Doctor(bed.port_per_host(2).box)
+    doctor = Doctor(with_a_service(bed.port_per_host(2)).box, "port0")
     bed.box.ip("link add link port0 name v10 up type vlan id 10")
     doctor.cure("vlan_offload", "failure", "port0")
 
@@ -256,6 +272,7 @@ def test_what_only_a_guest_can_break(bed):
 
     bed.box.ip("link add nic mtu 9000 up type dummy")
     bed.add_job(2).weir("attach", "nic")
+    doctor = Doctor(bed.box)
     doctor.find("bandwidth", "not-checked", "nic does not say")
     if not DRIVERS_TELL:
         doctor.cure("mtu", "warning", "may be above its driver's limit")

@@ -125,6 +125,7 @@ def test_silence_and_firewalls(bed):
     WorkerDoctor(bed, WEIR_ADDR="198.18.0.98").find("reach", "failure", "is unreachable")
 
 
+@pytest.mark.xdp
 def test_a_program_that_was_taken_off(bed):
     bed.port_per_host(1).attach().serve().add_job(1).box.ip("link set port0 xdp off")
     doctor = WorkerDoctor(bed, "--timeout", "1s")

@@ -30,6 +30,7 @@ def test_the_alerts_fire_when_they_should():
         re.findall(r"alertname: (\w+)", cases.read_text())
 
 
+@pytest.mark.xdp
 def test_an_empty_box(site):
     box = site.box
     scrape = Scrape(box).checked()

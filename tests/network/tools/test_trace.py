@@ -15,6 +15,8 @@ from testbed import KEY, PATIENCE, WEIR, finished, go_all, joined, read_line, to
 from tracing import Trace
 from workers import QUORUM, outcomes, start_quorum
 
+pytestmark = pytest.mark.xdp
+
 
 @pytest.fixture
 def site(sites):
@@ -158,6 +160,7 @@ def test_a_server_on_the_box(sites):
 
 
 @pytest.mark.guest_wide
+@pytest.mark.both_paths
 def test_a_call_from_its_opening_to_its_results_and_no_secrets(bed):
     ranks = joined(bed.port_per_host(2).attach().serve().add_job(2).workers(2, "-"))
     trace = Trace(bed.box, "--job", "job")
@@ -187,6 +190,7 @@ def test_a_call_from_its_opening_to_its_results_and_no_secrets(bed):
     assert trace.until("call")["conflict"]
 
 
+@pytest.mark.both_paths
 def test_a_quorum_names_the_late(sites):
     site = sites.one_armed(2)
     ranks = start_quorum(site.serve(), 4, 2)
@@ -196,6 +200,7 @@ def test_a_quorum_names_the_late(sites):
     assert (line["late"], line["type"], line["job"]) == ([1, 3], "float32", "job")
 
 
+@pytest.mark.both_paths
 def test_a_lost_result_is_retried_to_its_rank(site):
     ranks = joined(site.serve().add_job(2).workers(2, "-"))
     trace = Trace(site.box)
@@ -206,6 +211,7 @@ def test_a_lost_result_is_retried_to_its_rank(site):
     assert (retry["job"], retry["slot"], retry["round"]) == ("job", 0, call["round"])
 
 
+@pytest.mark.both_paths
 def test_a_box_below_names_its_own_job(bed):
     rack = bed.port_per_host(1).new_rack(bed.box, 1)
     bed.attach().serve()
@@ -216,9 +222,12 @@ def test_a_box_below_names_its_own_job(bed):
     assert {"open", "partial", "call"} <= {event["event"] for event in trace.stop()}
 
 
-def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(sites):
-    site = sites.port_per_host(1)
+@pytest.mark.both_paths
+def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(bed):
+    site = bed.port_per_host(1, gro=False).attach()
     host, = site.serve().add_job(2).hosts
+    # TC does not check a packet whose UDP checksum is verified, or has yet to be made.
+    host.run("ethtool", "-K", "eth0", "tx", "off")
     site.allreduce(1, "i32:sum:1")
     sock, trace = host.connect(9347), Trace(site.box, "--drops")
     for packet, fields in [

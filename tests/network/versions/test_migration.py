@@ -17,6 +17,9 @@ from services import Local, Raw
 from testbed import KEY, WEIR, read_line, wait_until
 from traffic import repeating
 
+# Layout 1 has no TC, and each of its modes becomes a forced one.
+pytestmark = pytest.mark.xdp
+
 OLD = os.environ.get("WEIR_OLD")
 NOUNS = "tenant", "job", "service", "backend", "group"
 SETUP = f"""\

@@ -3,6 +3,7 @@
 #include <json-c/printbuf.h>
 
 #include "cli/config/config.h"
+#include "control/attach/modes.h"
 #include "control/config/apply_jobs.h"
 #include "control/config/apply_service.h"
 
@@ -44,7 +45,16 @@ static const char *effect_of(const char *heading, const struct config *present,
 		return after && service_can_become(before, after) ? NULL :
 								    "requests in flight are lost";
 	}
-	return name_in(heading, "interface") ? "Weir's packets there are lost" : NULL;
+	if (!(name = name_in(heading, "interface")))
+		return NULL;
+	config_each(before, present, interface) {
+		const struct config_interface *after = config_interface(wanted, before->index);
+
+		if (!strcmp(before->name, name) && after &&
+		    modes_can_change(before->mode_in_use, after->mode))
+			return NULL;
+	}
+	return "Weir's packets there are lost";
 }
 
 static void compare_setting(struct printbuf *text, const char *key, const char *before,

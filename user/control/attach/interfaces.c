@@ -32,7 +32,8 @@ int interfaces_list(const struct state *state, struct interface_status *statuses
 
 static int detach_one(const struct state *state, __u32 ifindex)
 {
-	struct weir_port record = { 0 };
+	/* If the records are lost, a qdisc that only Weir's filters were in is taken for ours. */
+	struct weir_port record = { .owns_qdisc = state->ports < 0 };
 	struct iface iface;
 	int err;
 

@@ -160,6 +160,12 @@ struct weir_bpf *programs_load(const struct state *state, enum program_set set)
 	return object;
 }
 
+/* programs_use_state() knows a program by its weir_config, which the program need not read. */
+static int bind_to_state(const struct state *state, const struct bpf_program *program)
+{
+	return explain_load(bpf_prog_bind_map(bpf_program__fd(program), state->config, NULL));
+}
+
 struct batch_bpf *programs_load_batch(const struct state *state)
 {
 	struct batch_bpf *object;
@@ -171,7 +177,8 @@ struct batch_bpf *programs_load_batch(const struct state *state)
 		return NULL;
 	}
 	if (!reuse_maps(state, object->obj, object->maps.weir_segments) &&
-	    !explain_load(batch_bpf__load(object)))
+	    !explain_load(batch_bpf__load(object)) &&
+	    !bind_to_state(state, object->progs.weir_batch))
 		return object;
 	batch_bpf__destroy(object);
 	return NULL;

@@ -13,16 +13,13 @@
 #include "control/service/services.h"
 #include "control/sys/privileges.h"
 
-/*
- * Layout 1 did not store whether a mode was forced. Native was the default, so Weir may pick anew.
- * Generic may have been forced to avoid a driver's faults, so that stays.
- */
-static enum weir_mode guess_forced_mode(const struct state *from, __u32 ifindex)
+/* Layout 1 did not store whether a mode was forced. It may have been, so it is kept as if so. */
+static enum weir_mode mode_in_use(const struct state *state, __u32 ifindex)
 {
 	struct hook hook;
 
-	hook_inspect(from, ifindex, &hook);
-	return hook.mode == WEIR_MODE_NATIVE ? WEIR_MODE_NONE : hook.mode;
+	hook_inspect(state, ifindex, &hook);
+	return hook.mode;
 }
 
 /*
@@ -37,7 +34,7 @@ static int copy_interfaces(const struct state *to, const struct state *from, boo
 	for_each_attached(ifindex, from) {
 		err = err ?: map_get(from->ports, ifindex, &record);
 		if (from->settings.layout_version == 1)
-			record.forced_mode = guess_forced_mode(from, ifindex);
+			record.forced_mode = mode_in_use(from, ifindex);
 		if (!with_offload)
 			record.offload_prog_id = 0;
 		if (!err && record.offload_prog_id)
