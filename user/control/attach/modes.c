@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/attach/modes.h"
 
+#include "control/attach/upgrade.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/filters.h"
 #include "control/datapath/offload.h"
@@ -169,12 +170,13 @@ static int finish_change(const struct state *state, struct mode_plan *plan, bool
 	} else if (!plan->at_tc && !has_xdp(&plan->hook)) {
 		err = add_xdp(state, plan, serves, program);
 	}
-	if (err)
-		return err;
-	if (!plan->at_tc && plan->hook.has_batch)
+	err = err   ?:
+		      record_mode(state, iface, plan->at_tc,
+				  relay_need(iface, plan->at_tc ? WEIR_MODE_TC : plan->hook.mode));
+	/* This comes last, since it is by the filter that a repair finds the change unfinished. */
+	if (!err && !plan->at_tc && plan->hook.has_batch)
 		filters_remove_batch(iface->index);
-	return record_mode(state, iface, plan->at_tc,
-			   relay_need(iface, plan->at_tc ? WEIR_MODE_TC : plan->hook.mode));
+	return err;
 }
 
 int modes_fail_on(const struct mode_plan *plan, int err)
@@ -233,6 +235,8 @@ static int sync_for(struct state *state, bool serves, const struct logger *notes
 		else
 			err = 0;
 	}
+	if (!err && count)
+		err = upgrade_note_mixture(state);
 	if (!err && count)
 		err = modes_carry_out(state, plans, count, serves) ?: filters_sync(state);
 	if (!err)

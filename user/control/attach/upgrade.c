@@ -21,6 +21,11 @@ static int set_build(struct state *state, __u64 build)
 	return state_save_settings(state);
 }
 
+int upgrade_note_mixture(struct state *state)
+{
+	return upgrade_is_due(state) ? set_build(state, 0) : 0;
+}
+
 /* What replaces the running programs. A form that no interface has is not loaded. */
 struct replacements {
 	struct weir_bpf *all, *generic;

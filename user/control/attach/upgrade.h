@@ -11,6 +11,9 @@
 #define UPGRADE_NOTE "the running programs were another build's, and have been replaced"
 
 bool upgrade_is_due(const struct state *state);
+/* For before this build's program joins what may be another's. Either's attach then replaces all.
+ */
+int upgrade_note_mixture(struct state *state);
 /* Changes nothing if the kernel refuses any of the programs. */
 int upgrade_apply(struct state *state);
 /* Fails if the kernel refuses, on the state's maps, a program that former's interfaces need. */
