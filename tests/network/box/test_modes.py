@@ -21,8 +21,10 @@ STEP = "f32:sum:40000"
 
 def hooked(bed):
     """The programs that the kernel has on the box's interfaces."""
-    seen = picture(bed)
-    return [name.strip() for name in seen["xdp"] + seen["tc"] if not name.startswith("clsact")]
+    filters = bed.box.run("tc", "-batch", "-", text="".join(
+        f"filter show dev {port} ingress\n" for port in bed.ports)).stdout
+    return re.findall(r"prog/xdp", bed.box.run("ip", "link").stdout) + \
+        re.findall(r"handle \S+ (weir_[a-z]+)", filters)
 
 
 def loaded(bed, *command):
