@@ -18,6 +18,7 @@ from .tables import Column, Table, percent, ratio, times_lower, with_range
 PEERS = "gloo-ring gloo-bcube mpi-default mpi-ring"
 # Halving sends most bytes between neighbouring ranks, which in these parts share a host or a rack.
 NEAR_PEERS = f"{PEERS} mpi-halving"
+BOTH = "weir weir-xdp"
 # The bare programs move four bytes for each value, as block precision does.
 BARE = "bare-reflect bare-drop"
 
@@ -39,15 +40,21 @@ PARTS = {
     "shaped": contests(
         "8 and 4 ranks on 500 Mbit/s links; also at 16 bits",
         Contest("8 ranks", ports(8, 500),
-                f"weir weir-block {PEERS} weir-16 gloo-ring-16 mpi-ring-16", 3, predict=True),
-        Contest("4 ranks", ports(4, 500), f"weir weir-block {PEERS}", 3)),
+                f"{BOTH} weir-block {PEERS} weir-16 weir-bf16 gloo-ring-16 mpi-ring-16", 2,
+                predict=True),
+        Contest("4 ranks", ports(4, 500), f"weir weir-block {PEERS}", 2)),
     "unshaped": contests(
         "as fast as the CPUs go, also beside programs that only move packets",
-        Contest("8 ranks, MTU 3498", ports(8, mtu=3498), f"weir weir-block {PEERS} {BARE}", 8),
-        Contest("4 ranks", ports(4), f"weir weir-block {PEERS} {BARE}", 12)),
+        Contest("8 ranks", ports(8), f"{BOTH} weir-block {PEERS}", 8),
+        Contest("4 ranks", ports(4), f"{BOTH} weir-block {PEERS} {BARE}", 12),
+        Contest("2 ranks", ports(2), f"{BOTH} {PEERS}", 20)),
+    "fast": contests(
+        "8 ranks on 2 and 5 Gbit/s uplinks",
+        *(Contest(f"{gbit} Gbit/s", ports(8, 1000 * gbit), f"{BOTH} gloo-ring mpi-ring", 5)
+          for gbit in (2, 5))),
     "latency": contests(
         "64 bytes, on unshaped links",
-        Contest("8 ranks", ports(8), f"weir {PEERS}", 3000, (64, 64),
+        Contest("8 ranks", ports(8), f"{BOTH} {PEERS}", 3000, (64, 64),
                 fewer_calls={"gloo-ring": 100, "gloo-bcube": 100, "mpi-ring": 100})),
     # There are enough calls that the shaper's first burst does not count.
     "sweep": contests(
@@ -71,8 +78,7 @@ PARTS = {
           for mbit in (4000, 2000, 1000))),
     "loss": contests(
         "with 1% of the packets lost, each way",
-        *(Contest(f"{mbit} Mbit/s", ports(8, mbit), "weir", 2, lossy=lossy)
-          for mbit in (500, 200) for lossy in (False, True))),
+        *(Contest("500 Mbit/s", ports(8, 500), BOTH, 2, lossy=lossy) for lossy in (False, True))),
     "paths": contests(
         "Weir alone: a faster link, and round trips up to 5 ms",
         Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2),
@@ -137,6 +143,7 @@ ALONE = {heading: column for heading, column in WITH_BEST_PEER.items() if headin
 FIGURES: list[Table | Plot] = [
     Table("shaped", "shaped", BY_WORK | WITH_BEST_PEER, is_ours),
     Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),
+    Table("fast", "fast", {"Uplinks": "work"} | WITH_BEST_PEER, is_ours),
     Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
                                         "Over the best peer": over_best_peer}),
     Table("sweep", "sweep", {"Vector": size_name, **ALONE}, is_ours),
@@ -144,7 +151,7 @@ FIGURES: list[Table | Plot] = [
     Table("growth", "growth", {"Ranks": "ranks", **ALONE}, is_ours),
     Plot("growth", "growth", "Rate against the number of ranks", curves("ranks", "Ranks")),
     Table("armed", "armed", BY_WORK | WITH_BEST_PEER, is_ours),
-    Table("loss", "loss", {"Uplinks": "work", **TIME, "Of the link": of_the_link,
+    Table("loss", "loss", {**NAME, **TIME, "Of the link": of_the_link,
                            "Of the lossless rate": lambda row: percent(
                                row.beside(lossy=None)["time_us"] / row["time_us"])},
           having("lossy")),

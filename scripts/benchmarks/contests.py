@@ -42,10 +42,11 @@ def times_by_size(output: str, scale: int = 1) -> dict[int, float]:
 
 def time_weir(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int,
               env: dict[str, object] = {}) -> dict[int, float]:
+    shift = "bfloat16" in who.words
     return times_by_size(on_workers(
-        bed, "weir", "bench", "allreduce", "-b", sizes[0], "-e", sizes[1], "-n", calls, "--timeout",
-        "60s", "--json", *who.words.format(box=bed.box.addr).split(),
-        env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0])
+        bed, "weir", "bench", "allreduce", "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
+        "-n", calls, "--timeout", "60s", "--json", *who.words.format(box=bed.box.addr).split(),
+        env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0], 1 << shift)
 
 
 def peer_words(who: Contender, sizes: Sizes, calls: int) -> list[object]:

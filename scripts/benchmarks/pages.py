@@ -29,14 +29,14 @@ RESULTS, PLOTS = Path("docs/performance/results"), Path("docs/plots")
 MARKED = re.compile(r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)", re.S)
 # The bars of the README's plot: a name, and the file, the work and the contender of its row.
 HEADLINE = {
-    "500 Mbit/s, 8 ranks": ("allreduce-shaped", "8 ranks", "weir"),
-    "The same in block precision": ("allreduce-shaped", "8 ranks", "weir-block"),
-    "The same, all at 16 bits": ("allreduce-shaped", "8 ranks", "weir-16"),
-    "500 Mbit/s, 4 ranks": ("allreduce-shaped", "4 ranks", "weir"),
-    "100 Mbit/s, 2 ranks, 4 MiB": ("allreduce-growth", "2 ranks", "weir"),
-    "Unshaped, 8 ranks, 64 bytes": ("allreduce-latency", "8 ranks", "weir"),
-    "Unshaped, 8 ranks, MTU 3498": ("allreduce-unshaped", "8 ranks, MTU 3498", "weir"),
+    "Unshaped, 8 ranks": ("allreduce-unshaped", "8 ranks", "weir"),
     "Unshaped, 4 ranks": ("allreduce-unshaped", "4 ranks", "weir"),
+    "Unshaped, 2 ranks": ("allreduce-unshaped", "2 ranks", "weir"),
+    "Unshaped, 8 ranks, 64 bytes": ("allreduce-latency", "8 ranks", "weir"),
+    "2 Gbit/s, 8 ranks": ("allreduce-fast", "2 Gbit/s", "weir"),
+    "500 Mbit/s, 8 ranks": ("allreduce-shaped", "8 ranks", "weir"),
+    "The same in bfloat16": ("allreduce-shaped", "8 ranks", "weir-bf16"),
+    "500 Mbit/s, 4 ranks": ("allreduce-shaped", "4 ranks", "weir"),
 }
 
 # Results by the name of their file, without its ending.
@@ -95,14 +95,13 @@ def add_headline(figures: Figures, measured: Measured) -> None:
     speeds = {name: over_best_peer(measured, *row) for name, row in HEADLINE.items()}
     figures.add_plot("headline", "Weir's speed over the better of Gloo and Open MPI", plots.bars(
         speeds, "Speed over the best peer (16 MiB unless stated)"))
-    eight, four, *unshaped = (f"{speeds[name]:.2f}x" for name in (
-        "500 Mbit/s, 8 ranks", "500 Mbit/s, 4 ranks", "Unshaped, 8 ranks, MTU 3498",
-        "Unshaped, 4 ranks"))
+    eight, four, shaped = (f"{speeds[name]:.2f}x" for name in (
+        "Unshaped, 8 ranks", "Unshaped, 4 ranks", "500 Mbit/s, 8 ranks"))
     figures.texts["headline"] = f"""{figures.texts.pop("headline.svg")}
 
 - [Allreduce](docs/performance/performance.md), beside the better of Gloo and Open MPI: {eight} with
-  eight ranks on 500 Mbit/s links, and {four} with four. Where CPUs are the limit and not links,
-  {unshaped[0]} and {unshaped[1]}.
+  eight ranks and {four} with four on unshaped links, where CPUs are the limit; {shaped} with eight
+  on links of 500 Mbit/s.
 - [Sharding](docs/performance/performance-rpc.md), beside hashing: the cheapest requests' p99 gains
   {gains(measured["rpc-mixes"].rows)} on 16 emulated queues at 80% load, and
   {gains(measured["rpc-real"].rows + measured["rpc-local"].rows)} with real servers on two cores.

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import os
-import struct
 import time
 from pathlib import Path
 

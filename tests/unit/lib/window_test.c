@@ -385,4 +385,54 @@ TEST(a_late_ranks_repeats_do_not_delay_its_absence)
 	assert_true(now - START_NS <= 100 * NS_PER_MS);
 }
 
+/* Takes all that is due, and returns a mask of the slots. */
+static unsigned int take_all(void)
+{
+	struct iovec packets[SLOTS];
+	unsigned int slots = 0;
+
+	for (size_t count = window_take(&window, packets, SLOTS, now); count--;)
+		slots |= 1U << ((struct weir_hdr *)packets[count].iov_base)->slot;
+	return slots;
+}
+
+static void submit(unsigned int slot)
+{
+	memset(packet_payload(window_prepare(&window, slot, WEIR_LANES_ADD32)), 0, PAYLOAD);
+	window_submit(&window, slot, PAYLOAD);
+}
+
+/* Ends a slot's round as a box on the TC path would, and submits its next. */
+static void advance_by_tc(unsigned int slot)
+{
+	struct weir_hdr sent = *window.slots[slot].packet;
+
+	sent.by_tc = WEIR_BY_TC;
+	assert_true(give_result(sent, PAYLOAD));
+	assert_int_equal(window.batch_slots, SLOTS);
+	window.batch_slots = 2;
+	submit(slot);
+}
+
+TEST(a_batch_waits_a_round_trip_for_the_rest_of_its_slots)
+{
+	const uint64_t trip_ns = 100 * NS_PER_US;
+
+	settle_on(trip_ns, TIMEOUT_MS);
+	submit(2);
+	assert_int_equal(take_all(), 1 << 2);
+	now += trip_ns;
+	advance_by_tc(2);
+	assert_int_equal(take_all(), 0);
+	advance_by_tc(1);
+	assert_int_equal(take_all(), 1 << 1 | 1 << 2);
+
+	now += trip_ns;
+	advance_by_tc(1);
+	assert_int_equal(take_all(), 0);
+	assert_int_equal(window_deadline(&window), now + trip_ns);
+	now += trip_ns;
+	assert_int_equal(take_all(), 1 << 1);
+}
+
 TEST_MAIN()

@@ -2,7 +2,7 @@
 /*
  * Cutting packets into batches for a box that aggregates at TC. Such a box is fast when one batch
  * completes all of its rounds, since it can then send them as one batch too. So all members cut
- * theirs at the same slots: the data slots are divided into fixed runs, and a batch is one run.
+ * theirs at the same slots: every so many data slots, a new batch begins.
  */
 #pragma once
 
@@ -15,8 +15,8 @@
 #define BATCH_BYTES   64000
 #define BATCH_PACKETS 64
 
-/* How many slots a run has. The runs of a window are as nearly equal as they can be. */
-static inline unsigned int batch_run_slots(const struct session *session)
+/* How many slots that is. The batches of a window are as nearly equal as they can be. */
+static inline unsigned int slots_in_batch(const struct session *session)
 {
 	size_t packet = sizeof(struct weir_hdr) + session->payload;
 
@@ -29,10 +29,10 @@ static inline unsigned int batch_run_slots(const struct session *session)
  * box packs their headers into one packet, for the members that receive no values.
  */
 static inline bool batch_continues(const struct iovec *packet, const struct iovec *next,
-				   unsigned int run_slots)
+				   unsigned int batch_slots)
 {
 	const struct weir_hdr *a = packet->iov_base, *b = next->iov_base;
-	unsigned int place = a->slot % run_slots;
+	unsigned int place = a->slot % batch_slots;
 
 	if (a->prefix.kind != WEIR_KIND_DATA)
 		return packet->iov_len == sizeof(*a);

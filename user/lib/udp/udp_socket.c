@@ -102,8 +102,8 @@ static size_t run_length(const struct udp_socket *udp, const struct iovec *packe
 	count = MIN(MIN(count, udp->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
 	while (length < count && packets[length - 1].iov_len == size &&
 	       packets[length].iov_len <= size &&
-	       (!udp->run_slots ||
-		batch_continues(&packets[length - 1], &packets[length], udp->run_slots)))
+	       (!udp->batch_slots ||
+		batch_continues(&packets[length - 1], &packets[length], udp->batch_slots)))
 		length++;
 	return length;
 }

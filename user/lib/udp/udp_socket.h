@@ -18,9 +18,9 @@ typedef void udp_socket_receiver(void *context, void *packet, size_t length);
 struct udp_socket {
 	struct fork_safe_fd socket;
 	struct weir_endpoint box;
-	unsigned int segments;	/* how many packets one segmented send may hold */
-	unsigned int run_slots; /* see batches.h; 0 if batches may be cut anywhere */
-	bool marked;		/* a packet has come with an ECN mark. The caller clears this */
+	unsigned int segments;	  /* how many packets one segmented send may hold */
+	unsigned int batch_slots; /* see batches.h; 0 if batches may be cut anywhere */
+	bool marked;		  /* a packet has come with an ECN mark. The caller clears this */
 	void *buffers;
 	int last_errno; /* the network's latest error, kept to explain a silence */
 };

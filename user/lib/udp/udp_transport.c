@@ -53,7 +53,7 @@ static void send_due(struct transport *transport, uint64_t now)
 			size_t count = window_take(&network->stripes.windows[i], packets,
 						   UDP_SOCKET_BATCH, now);
 
-			network->sockets[i].run_slots = network->stripes.windows[i].run_slots;
+			network->sockets[i].batch_slots = network->stripes.windows[i].batch_slots;
 			udp_socket_send(&network->sockets[i], packets, count);
 			for (size_t p = 0; p < count; p++)
 				network->bytes_sent += packets[p].iov_len;

@@ -12,7 +12,7 @@
 #define REORDERING 3
 /* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
 #define BATCH 32
-/* Below this share of lost packets, most runs of slots come back whole. */
+/* Below this share of lost packets, most batches come back whole. */
 #define RARE_LOSS 0.002
 /* Zeros up to this size are sent anyway: a bare header that completes a round costs a trip more. */
 #define WORTH_SKIPPING 512
@@ -167,42 +167,42 @@ static bool has_room(struct window *window, unsigned int packets, unsigned int l
 }
 
 /*
- * Starts sending the run of the oldest fresh slot. A run with rounds still in flight first waits a
+ * Starts sending the batch of the oldest fresh slot. One with rounds still in flight first waits a
  * round trip for those. Otherwise one split batch would leave the members out of step for good.
  */
-static void start_run(struct window *window, unsigned int limit, uint64_t now)
+static void start_batch(struct window *window, unsigned int limit, uint64_t now)
 {
 	unsigned int index = TAILQ_FIRST(&window->fresh.head) - window->slots;
-	unsigned int first = index - (index - 1) % window->run_slots, fresh = 0, busy = 0;
-	unsigned int end = MIN(first + window->run_slots, window->count);
+	unsigned int first = index - (index - 1) % window->batch_slots, fresh = 0, busy = 0;
+	unsigned int end = MIN(first + window->batch_slots, window->count);
 
 	for (unsigned int i = first; i < end; i++) {
 		fresh += window->slots[i].state == SLOT_FRESH;
 		busy += window->slots[i].state != SLOT_IDLE;
 	}
 	if (fresh < busy) {
-		window->run_due_ns = window->run_due_ns ?: now + window->timer.srtt_ns;
-		if (now < window->run_due_ns)
+		window->batch_due_ns = window->batch_due_ns ?: now + window->timer.srtt_ns;
+		if (now < window->batch_due_ns)
 			return;
 	}
-	window->run_due_ns = 0;
+	window->batch_due_ns = 0;
 	if (!has_room(window, fresh, limit))
 		return;
-	window->run_next = first;
-	window->run_end = end;
+	window->batch_next = first;
+	window->batch_end = end;
 }
 
-static struct window_slot *next_in_run(struct window *window)
+static struct window_slot *next_in_batch(struct window *window)
 {
-	for (; window->run_next < window->run_end; window->run_next++)
-		if (window->slots[window->run_next].state == SLOT_FRESH)
-			return &window->slots[window->run_next++];
+	for (; window->batch_next < window->batch_end; window->batch_next++)
+		if (window->slots[window->batch_next].state == SLOT_FRESH)
+			return &window->slots[window->batch_next++];
 	return NULL;
 }
 
-static struct window_slot *next_to_send(struct window *window, bool run_fits, uint64_t now)
+static struct window_slot *next_to_send(struct window *window, bool batch_fits, uint64_t now)
 {
-	struct window_slot *slot = next_in_run(window);
+	struct window_slot *slot = next_in_batch(window);
 	unsigned int limit, batch;
 	bool directed;
 
@@ -211,14 +211,15 @@ static struct window_slot *next_to_send(struct window *window, bool run_fits, ui
 	directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
 	limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
 				 directed ? window->session.copied_burst : window->session.burst);
-	/* Waiting for whole runs would idle a link that loses packets, or has room for only one. */
-	if (window->run_slots && limit >= 2 * window->run_slots &&
+	/* Waiting for whole batches would idle a link that loses packets, or has room for only one.
+	 */
+	if (window->batch_slots && limit >= 2 * window->batch_slots &&
 	    window->congestion.loss_rate < RARE_LOSS) {
-		if (run_fits)
-			start_run(window, limit, now);
-		return next_in_run(window);
+		if (batch_fits)
+			start_batch(window, limit, now);
+		return next_in_batch(window);
 	}
-	window->run_due_ns = 0;
+	window->batch_due_ns = 0;
 	batch = window->held_back ? MIN(MIN(limit / 4, BATCH), window->fresh.count) : 1;
 	return has_room(window, batch, limit) ? TAILQ_FIRST(&window->fresh.head) : NULL;
 }
@@ -234,7 +235,7 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
 	window->watch_due = false;
 	while (taken < max &&
-	       (slot = next_to_send(window, !taken || taken + window->run_slots <= max, now))) {
+	       (slot = next_to_send(window, !taken || taken + window->batch_slots <= max, now))) {
 		bool whole = slot->state != SLOT_SUSPECT;
 
 		move(window, slot, SLOT_WAITING);
@@ -399,7 +400,7 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		return false;
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
-	window->run_slots = packet->by_tc ? batch_run_slots(&window->session) : 0;
+	window->batch_slots = packet->by_tc ? slots_in_batch(&window->session) : 0;
 	move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
@@ -467,8 +468,8 @@ uint64_t window_deadline(const struct window *window)
 
 	if (!window_is_busy(window))
 		return due;
-	if (window->run_due_ns && window->fresh.count)
-		due = MIN(due, window->run_due_ns);
+	if (window->batch_due_ns && window->fresh.count)
+		due = MIN(due, window->batch_due_ns);
 	return MIN(MIN(window->timer.due_ns, suspect_at(window)),
 		   MIN(window->progress_ns + window->timeout_ns, due));
 }

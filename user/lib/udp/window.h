@@ -65,9 +65,10 @@ struct window {
 	struct congestion congestion;
 	bool held_back; /* the congestion window has kept a packet from going */
 
-	unsigned int run_slots;		/* see batches.h; 0 unless the box takes batches whole */
-	unsigned int run_next, run_end; /* the slots that are left of the run that is being sent */
-	uint64_t run_due_ns; /* when to send the oldest fresh run though it is partial; or 0 */
+	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
+	unsigned int batch_next,
+		batch_end;     /* the slots that are left of the batch that is being sent */
+	uint64_t batch_due_ns; /* when to send the oldest fresh batch though it is partial; or 0 */
 
 	uint64_t sends, retransmissions; /* not counting polls */
 	uint64_t departed;		 /* so many sends are known to have left the network */
@@ -106,7 +107,7 @@ void window_watch(struct window *window, uint64_t now);
 void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now);
 
 /*
- * Hands out up to max packets to send. It begins no run that would not fit, so more may be due if
+ * Hands out up to max packets to send. It begins no batch that would not fit, so more may be due if
  * it leaves room for fewer than BATCH_PACKETS. They are valid until the next window_receive(). */
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);
 
