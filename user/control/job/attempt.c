@@ -5,6 +5,7 @@
 #include "common/share.h"
 #include "control/datapath/listeners.h"
 #include "control/datapath/route.h"
+#include "control/job/balance.h"
 #include "control/job/jobs.h"
 #include "control/job/join_answer.h"
 #include "control/job/launches.h"
@@ -150,7 +151,7 @@ static int answer_members(struct join_attempt *attempt, __u32 roster_before, boo
 				 start || (full && run->job.roster != roster_before) ?
 					 run->job.members :
 					 attempt->seat);
-	return err;
+	return err || !start ? err : balance_full_pool(run->state, now_ns());
 }
 
 enum weir_answer attempt_find_path(const struct join_attempt *attempt, struct weir_path *path)

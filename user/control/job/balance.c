@@ -90,3 +90,13 @@ int balance_pool(const struct state *state, uint64_t now)
 	/* Shrinking comes first, to free the pages that the others grow into. */
 	return resize(&balance, state, false) ?: resize(&balance, state, true);
 }
+
+int balance_full_pool(const struct state *state, uint64_t now)
+{
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	int err = jobs_read(state, jobs);
+
+	if (err || pool_use(jobs, POOL_ANY_TENANT).held < WEIR_MAX_PAGES)
+		return err;
+	return balance_pool(state, now);
+}

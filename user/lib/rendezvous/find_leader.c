@@ -21,6 +21,7 @@ enum search {
 	SEARCH_ALONE,
 	SEARCH_AGAIN,
 	SEARCH_NEXT_NAME,
+	SEARCH_LEADS_NEXT, /* a full group has handed on its socket, in place of the memory */
 };
 
 /* These errors are about the leader's own process, so they name it. Others apply to every rank. */
@@ -74,6 +75,8 @@ static int follow(const struct options *options, int socket, struct group_start 
 			hello.check = message->check;
 		else if (message->kind == HOST_MESSAGE_REPORT)
 			report = *message;
+		else if (message->kind == HOST_MESSAGE_LEAD)
+			return start->memory.open ? SEARCH_LEADS_NEXT : SEARCH_AGAIN;
 		else
 			return message->kind == HOST_MESSAGE_START ? SEARCH_DONE : SEARCH_ALONE;
 	}
@@ -99,7 +102,11 @@ static int try_name(const struct options *options, memory_check *memory_fits, un
 	outcome = follow(options, own.fd, start);
 	if (outcome == SEARCH_DONE)
 		fork_safe_move(&start->socket, &own);
-	return outcome;
+	if (outcome != SEARCH_LEADS_NEXT)
+		return outcome;
+	fork_safe_close(&own);
+	fork_safe_move(&own, &start->memory);
+	return host_group_lead(options, &own, memory_fits, group) ?: SEARCH_DONE;
 }
 
 int find_leader(const struct options *options, memory_check *memory_fits, struct host_group **group,

@@ -3,6 +3,7 @@
 
 #include <sys/epoll.h>
 
+#include "common/ranks.h"
 #include "common/share.h"
 #include "common/util.h"
 
@@ -14,6 +15,7 @@
  */
 #define SILENT_NS      (3 * NS_PER_S)
 #define SILENT_REPORTS 10
+#define REPORT_GAP_NS ((JOIN_PATIENCE_MS - WEIR_JOIN_INTERVAL_MS) * NS_PER_MS)
 
 bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes)
 {
@@ -71,12 +73,12 @@ static void split_off(struct host_group *group, struct local_rank *local)
 	remove_rank(group, local);
 }
 
-static void hear(struct host_group *group, struct local_rank *local, uint64_t now)
+static void hear(struct host_group *group, struct local_rank *local, bool is_ready, uint64_t now)
 {
 	struct host_message hello;
-	int err;
+	int err = -EAGAIN;
 
-	while (!(err = host_message_receive(local->socket.fd, &hello, NULL))) {
+	while (is_ready && !(err = host_message_receive(local->socket.fd, &hello, NULL))) {
 		local->rank = hello.rank;
 		local->answered = hello.check;
 		local->heard_ns = now;
@@ -119,8 +121,9 @@ static void count_in(struct host_group *group, struct local_rank *local)
 }
 
 /*
- * Says whether more may be waiting. A leader that has no room for another stops listening. The
- * ranks that were waiting then try again, and one of them leads a second group.
+ * Says whether more may be waiting. A full group hands its listening socket to the next rank, and
+ * with it all that still wait there. If it only closed it, each of those would have to try again for
+ * every group. They do that if the leader runs short of something.
  */
 static bool accept_rank(struct host_group *group)
 {
@@ -135,6 +138,11 @@ static bool accept_rank(struct host_group *group)
 		return true;
 	while (index < HOST_GROUP_MOST && group->ranks[index].socket.open)
 		index++;
+	if (!err && index == HOST_GROUP_MOST &&
+	    !host_message_send(socket.fd, &(struct host_message){ .kind = HOST_MESSAGE_LEAD },
+			       group->listening.fd) &&
+	    errno == EPIPE)
+		return true;
 	if (err || index == HOST_GROUP_MOST ||
 	    !host_group_is_affordable(group->memory_fits, index + 1, group->stripes) ||
 	    watch(group, index, socket.fd)) {
@@ -145,15 +153,29 @@ static bool accept_rank(struct host_group *group)
 	return true;
 }
 
+/* A mask of the indexes whose sockets can be read. */
+static uint64_t find_ready(const struct host_group *group)
+{
+	struct epoll_event events[HOST_GROUP_MOST];
+	int count =
+		group->events.open ? epoll_wait(group->events.fd, events, HOST_GROUP_MOST, 0) : 0;
+	uint64_t ready = 0;
+
+	for (int i = 0; i < count; i++)
+		ready |= RANK_BIT(events[i].data.u32);
+	return ready;
+}
+
 void host_group_serve(struct host_group *group)
 {
-	uint64_t now = now_ns();
+	uint64_t now = now_ns(), ready;
 
 	while (group->listening.open && accept_rank(group))
 		;
+	ready = find_ready(group);
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
 		if (group->ranks[i].socket.open)
-			hear(group, &group->ranks[i], now);
+			hear(group, &group->ranks[i], ready & RANK_BIT(i), now);
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
 		if (group->ranks[i].came_ns && !group->ranks[i].since)
 			count_in(group, &group->ranks[i]);
@@ -177,6 +199,11 @@ bool host_group_all_answered(struct host_group *group, unsigned int number)
 
 void host_group_report(struct host_group *group, int err)
 {
+	uint64_t now = now_ns();
+
+	if (!err && now < group->report_at_ns)
+		return;
+	group->report_at_ns = now + REPORT_GAP_NS;
 	for (struct local_rank *local = group->ranks + 1; local < group->ranks + HOST_GROUP_MOST;
 	     local++) {
 		if (!local->since)

@@ -36,6 +36,7 @@ struct host_group {
 	unsigned int revision;	 /* rises whenever the share changes */
 	unsigned int stripes;
 	memory_check *memory_fits;
+	uint64_t report_at_ns; /* no report on a join that goes on is sent before */
 };
 
 /* What each rank of a group gets from its leader when the run starts. */
@@ -58,7 +59,10 @@ void host_group_serve(struct host_group *group);
  * run only with members that still run, so a leader must not vouch for a rank that has stopped.
  */
 bool host_group_all_answered(struct host_group *group, unsigned int number);
-/* Tells the ranks last_error(). With err 0 the join goes on, and that is only why it waits. */
+/*
+ * Tells the ranks last_error(). With err 0 the join goes on, and that is only why it waits. Such
+ * reports are left out if they come more often than a waiting member's requests.
+ */
 void host_group_report(struct host_group *group, int err);
 /* Makes ranks join for themselves: those in the mask, and those counted after that revision. */
 void host_group_split_off(struct host_group *group, uint64_t ranks, unsigned int after);

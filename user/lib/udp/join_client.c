@@ -34,6 +34,7 @@ struct attempt {
 	struct weir_join answer; /* the latest; its answer is 0 before the first */
 	uint64_t answer_since_ns;
 	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
+	uint64_t roster_since_ns;
 	struct probe probe;
 	struct udp_socket *first_socket;
 	uint64_t poll_at_ns;
@@ -120,6 +121,8 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 	};
 	if (!is_admitted(attempt))
 		attempt->send_at_ns = 0;
+	if (attempt->roster != answer->roster)
+		attempt->roster_since_ns = now_ns();
 	attempt->roster = answer->roster;
 }
 
@@ -217,6 +220,19 @@ static bool is_hopeless(const struct attempt *attempt)
 }
 
 /*
+ * The roster changes with every rank that comes, on any host. Checking this host's ranks each time
+ * would take the square of their number, so that waits until all are there or no more are coming.
+ */
+static bool group_vouches(const struct attempt *attempt)
+{
+	bool is_settled = attempt->answer.joined >= attempt->request.size ||
+			  now_ns() - attempt->roster_since_ns > WEIR_JOIN_INTERVAL_MS * NS_PER_MS;
+
+	return (is_settled || attempt->group->share.count == 1) &&
+	       host_group_all_answered(attempt->group, attempt->roster);
+}
+
+/*
  * Brings the request up to date with the host's ranks. Until it is admitted, the leader asks only
  * for itself: the job may turn out to have a quorum, and then every rank must have its own seat.
  */
@@ -240,7 +256,7 @@ static void serve_group(struct attempt *attempt)
 		attempt->send_at_ns = 0;
 	}
 	if (request->roster != attempt->roster &&
-	    (request->stripe || host_group_all_answered(group, attempt->roster))) {
+	    (request->stripe || group_vouches(attempt))) {
 		request->roster = attempt->roster;
 		if (attempt->probe.phase == PROBE_DONE)
 			attempt->send_at_ns = 0;
