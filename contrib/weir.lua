@@ -26,6 +26,10 @@ local TYPES = {
     [0] = "i32", "f32", "i8", "u8", "i16", "u16", "u32", "i64", "u64", "f16", "bf16", "f64",
 }
 local OPS = { [0] = "sum", "avg", "min", "max", "band", "bor", "bxor" }
+-- A rank that has a standby sets the top bit.
+for op = 0, #OPS do
+    OPS[0x80 + op] = OPS[op] .. ", to be confirmed"
+end
 local PRECISIONS = { [0] = "default", "block", "element", "half", "level" }
 local CAUSES = {
     [0] = "aborted", "dead", "left", "missing", [5] = "moved", [6] = "silent", [7] = "well",

@@ -145,6 +145,9 @@ enum weir_collective {
 	WEIR_COLLECTIVE_INVALID = 255,
 };
 
+/* Set in a call's op by a rank that has a standby, and so confirms its calls in slot 1. */
+#define WEIR_OP_CONFIRMED 0x80
+
 /* What all ranks must agree on. The box only compares it. */
 struct weir_call {
 	__u64 count;

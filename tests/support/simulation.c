@@ -7,23 +7,12 @@
 #include "control/job/pool.h"
 #include "control/job/slots.h"
 #include "lib/udp/stall.h"
-#include "support/test.h"
+#include "support/simulation_calls.h"
 
 #define TIMEOUT_MS   600000
 #define ABORT_GAP_NS (5 * NS_PER_MS)
 /* box_path() gives a worker this port plus its rank. */
 #define FIRST_WORKER_PORT 40001
-
-#define require(sim, condition, what)                                                          \
-	do {                                                                                   \
-		if (!(condition))                                                              \
-			fail_msg("%s; WEIR_SEED=%llu", what, (unsigned long long)(sim)->seed); \
-	} while (0)
-
-static uint64_t below(struct simulation *sim, uint64_t limit)
-{
-	return lossy_network_draw(&sim->net, limit);
-}
 
 /* A test run has no egress program, so this makes each member's copy of a result. */
 static void fan_out(struct simulation *sim, const struct run *run, const struct datagram *datagram,
@@ -74,167 +63,11 @@ static void deliver_to_box(struct simulation *sim, const struct datagram *datagr
 	lossy_network_send(&sim->net, &path, packet, datagram->length);
 }
 
-static void hold_parts(struct simulation *sim, struct simulation_worker *worker, const void **parts)
-{
-	const struct simulation_call *call = &sim->calls[worker->started];
-	unsigned int rank = worker - sim->workers;
-
-	for (unsigned int i = 0; i < call->copies; i++) {
-		unsigned int part = (rank + i) % sim->size;
-		struct buffers *buffers =
-			i ? &worker->parts[worker->started][i] : &worker->buffers[worker->started];
-
-		if (i)
-			*buffers = vectors_prepare(&call->vectors, part, true);
-		parts[part] = buffers->in;
-	}
-}
-
-struct call simulation_call_for(const struct vectors *vectors, const struct buffers *buffers)
-{
-	return (struct call){ .in = buffers->in,
-			      .out = buffers->out,
-			      .count = vectors->count,
-			      .type = vectors->type,
-			      .op = vectors->op,
-			      .collective = vectors->collective,
-			      .root = (int)vectors->root,
-			      .precision = vectors->precision };
-}
-
-/* Turns the call into another, or into one with a bad argument. */
-static void disagree(struct simulation *sim, struct call *call)
-{
-	if (!call->count || !below(sim, 3))
-		call->type = TYPE_COUNT;
-	else if (call->collective == WEIR_COLLECTIVE_ALLREDUCE || !sim->in_place)
-		call->count = below(sim, call->count);
-	else
-		*call = (struct call){ .collective = WEIR_COLLECTIVE_BARRIER };
-}
-
-static void begin_call(struct simulation *sim, struct simulation_worker *worker)
-{
-	const struct simulation_call *plan = &sim->calls[worker->started];
-	struct buffers *buffers = &worker->buffers[worker->started];
-	struct task *task = &worker->tasks[worker->started];
-	const struct vectors *vectors = &plan->vectors;
-	const void *parts[WEIR_MAX_RANKS] = { NULL };
-	uint64_t now = sim->net.now;
-	struct call call;
-
-	*buffers = vectors_prepare(vectors, worker - sim->workers, sim->in_place);
-	hold_parts(sim, worker, parts);
-	call = simulation_call_for(vectors, buffers);
-	call.quorum = plan->quorum;
-	call.parts = plan->copies ? parts : NULL;
-	call.partitions = plan->copies ? sim->size : 0;
-	call.catches_up = worker->pipeline.opened > worker->started && below(sim, 2);
-	sim->catch_ups += call.catches_up;
-	if (plan->odd_rank & RANK_BIT(worker - sim->workers))
-		disagree(sim, &call);
-	worker->started++;
-	require(sim,
-		!task_init(task, &call, &worker->pipeline.rounds->session) ||
-			call.type == TYPE_COUNT,
-		last_error());
-	pipeline_add(&worker->pipeline, task, now);
-	/* It starts the next call without waiting for this one, or else afterwards. */
-	worker->start_at = below(sim, 2) ? now + below(sim, 200000) : UINT64_MAX;
-}
-
-static void check_coverage(struct simulation *sim, struct simulation_call *call,
-			   const struct task *task, unsigned int rank)
-{
-	const struct coverage *coverage = &task->coverage;
-	unsigned int quorum = sim->trees[0].shape.job.quorum;
-
-	call->partitions = call->partitions ?: coverage->partitions;
-	call->contributors = call->contributors ?: coverage->contributors;
-	require(sim,
-		coverage->partitions == call->partitions &&
-			coverage->contributors == call->contributors,
-		"ranks differ on who contributed");
-	require(sim, !(call->granted & coverage->granted), "a partition was granted twice");
-	require(sim, !coverage->granted == !(coverage->contributors & RANK_BIT(rank)),
-		"a rank differs on whether it contributed");
-	require(sim,
-		__builtin_popcountll(call->partitions) >= (int)(call->quorum ? quorum : sim->size),
-		"a call went ahead with too few");
-	call->granted |= coverage->granted;
-	sim->missed_calls += task->claims;
-	sim->sparse_calls += task->sparse;
-}
-
-static void check_result(struct simulation *sim, struct simulation_call *call, unsigned int rank,
-			 const struct buffers *buffers)
-{
-	uint64_t hash = vectors_hash(buffers->out, buffers->out_bytes) | 1;
-	struct vectors vectors = call->vectors;
-	bool shared = buffers->out_bytes && vectors.collective != WEIR_COLLECTIVE_REDUCE &&
-		      vectors.collective != WEIR_COLLECTIVE_REDUCE_SCATTER;
-	uint64_t *agreed = &call->hashes[shared ? 0 : rank];
-
-	if (call->hashed_partitions != call->partitions)
-		memset(call->hashes, 0, sizeof(call->hashes));
-	call->hashed_partitions = call->partitions;
-	vectors.absent = all_ranks(sim->size) & ~call->partitions;
-	if (*agreed && buffers->out_bytes)
-		require(sim, hash == *agreed, "a result has other bits");
-	else
-		require(sim, vectors_check(&vectors, rank, buffers), "a result is wrong");
-	*agreed = hash;
-}
-
-static void check_conflict(struct simulation *sim, const struct simulation_call *call,
-			   unsigned int rank, const struct task *task)
-{
-	struct buffers fresh = vectors_prepare(&call->vectors, rank, sim->in_place);
-	const struct simulation_worker *worker = &sim->workers[rank];
-	char name[32];
-
-	snprintf(name, sizeof(name), "rank %d ", __builtin_ctzll(call->odd_rank));
-	require(sim, task_outcome(task) == -EINVAL && strstr(last_error(), name),
-		"a rank was not told who made another call");
-	require(sim, !memcmp(fresh.out, worker->buffers[worker->done].out, fresh.out_bytes),
-		"a call that failed wrote its output");
-	vectors_release(&fresh);
-	sim->conflicts++;
-}
-
-static void release_call(const struct simulation *sim, struct simulation_worker *worker,
-			 unsigned int index)
-{
-	vectors_release(&worker->buffers[index]);
-	for (unsigned int i = 1; i < sim->calls[index].copies; i++)
-		vectors_release(&worker->parts[index][i]);
-}
-
-static void end_call(struct simulation *sim, struct simulation_worker *worker,
-		     const struct task *task)
-{
-	struct simulation_call *call = &sim->calls[worker->done];
-	unsigned int rank = worker - sim->workers;
-
-	assert_ptr_equal(task, &worker->tasks[worker->done]);
-	if (call->odd_rank) {
-		check_conflict(sim, call, rank, task);
-	} else {
-		require(sim, !task_outcome(task), last_error());
-		check_coverage(sim, call, task, rank);
-		check_result(sim, call, rank, &worker->buffers[worker->done]);
-	}
-	release_call(sim, worker, worker->done);
-	/* It computes for a while, sometimes long enough for the others to poll or go ahead. */
-	if (++worker->done == worker->started)
-		worker->start_at =
-			sim->net.now + below(sim, below(sim, 8) ? 50000 : 20 * NS_PER_MS);
-}
-
 static bool is_listening(const struct simulation *sim, const struct simulation_worker *worker)
 {
 	for_each_rank(rank, worker->gone ? 0 : worker->led)
 		if (sim->workers[rank].pipeline.first ||
+		    failover_is_busy(&sim->workers[rank].failover) ||
 		    (worker->stripes.rounds.session.quorum &&
 		     sim->workers[rank].done < sim->call_count))
 			return true;
@@ -244,7 +77,8 @@ static bool is_listening(const struct simulation *sim, const struct simulation_w
 static void send_to_box(struct simulation *sim, unsigned int rank, unsigned int stripe,
 			struct iovec packet)
 {
-	const struct weir_path *back = tree_path(&sim->trees[stripe], rank);
+	const struct weir_path *back =
+		tree_path(&sim->trees[sim->workers[rank].first_tree + stripe], rank);
 	const struct weir_path path = { .local = back->peer, .peer = back->local };
 
 	lossy_network_send(&sim->net, &path, packet.iov_base, packet.iov_len);
@@ -302,15 +136,65 @@ static void repeat_abort(struct simulation *sim, struct simulation_worker *worke
 	worker->wake = has_ended(sim) ? UINT64_MAX : sim->net.now + ABORT_GAP_NS;
 }
 
+/* Moves the window's counters to where they will soon wrap. */
+static void wind_window(struct simulation *sim, struct window *window, __u32 seq)
+{
+	__u8 tag = UINT8_MAX - below(sim, 8);
+
+	for (unsigned int slot = 0; slot < window->count; slot++) {
+		window->slots[slot].seq = seq;
+		window->slots[slot].tag = tag;
+	}
+}
+
+/* Gives the ranks that the worker joins for their rounds, through so many trees. */
+static void connect_worker(struct simulation *sim, struct simulation_worker *worker,
+			   unsigned int first_tree, unsigned int count)
+{
+	const struct tree *trees = &sim->trees[first_tree];
+	struct session sessions[SIMULATION_STRIPES] = { 0 };
+	unsigned int rank = worker - sim->workers;
+
+	worker->first_tree = first_tree;
+	for (unsigned int i = 0; i < count; i++)
+		sessions[i] = tree_session(&trees[i], rank);
+	assert_ok(stripes_init(&worker->stripes, sessions, count, TIMEOUT_MS));
+	for (unsigned int i = 0; i < count; i++)
+		wind_window(sim, &worker->stripes.windows[i], trees[i].first_seq);
+	worker->rounds = &worker->stripes.rounds;
+	if (worker->led == RANK_BIT(rank))
+		return;
+	worker->host = simulated_host_new(&worker->stripes.rounds);
+	for_each_rank(led, worker->led)
+		sim->workers[led].rounds = simulated_host_add(worker->host, led);
+}
+
+static void move_to_standby(struct simulation *sim, struct simulation_worker *worker)
+{
+	worker->move_at = UINT64_MAX;
+	stripes_free(&worker->stripes);
+	simulated_host_free(worker->host);
+	connect_worker(sim, worker, SIMULATION_STANDBY, 1);
+	for_each_rank(rank, worker->led) {
+		struct simulation_worker *moved = &sim->workers[rank];
+
+		sim->moved_overlaps += moved->failover.count > 1;
+		sim->moved_backlogs += moved->pipeline.backlog.first != NULL;
+		assert_ok(failover_resume(&moved->failover, moved->rounds));
+	}
+}
+
 /* Returns when it will start its next call. */
 static uint64_t step_rank(struct simulation *sim, struct simulation_worker *worker)
 {
 	const struct task *task;
 
 	if (worker->started < sim->call_count && sim->net.now >= worker->start_at)
-		begin_call(sim, worker);
-	while ((task = pipeline_take(&worker->pipeline, sim->net.now)))
-		end_call(sim, worker, task);
+		simulation_begin_call(sim, worker);
+	while ((task = sim->has_standby ? failover_take(&worker->failover, sim->net.now) :
+					  pipeline_take(&worker->pipeline, sim->net.now)))
+		simulation_end_call(sim, worker, task);
+	require(sim, !worker->pipeline.failure, last_error());
 	return worker->started < sim->call_count ? worker->start_at : UINT64_MAX;
 }
 
@@ -320,13 +204,15 @@ static void step_worker(struct simulation *sim, struct simulation_worker *worker
 		repeat_abort(sim, worker);
 		return;
 	}
-	worker->wake = UINT64_MAX;
+	if (sim->net.now >= worker->move_at)
+		move_to_standby(sim, worker);
+	worker->wake = worker->move_at;
 	for_each_rank(rank, worker->led) {
 		uint64_t start_at = step_rank(sim, &sim->workers[rank]);
 
 		worker->wake = MIN(worker->wake, start_at);
 	}
-	for (unsigned int i = 0; i < sim->stripes && is_listening(sim, worker); i++)
+	for (unsigned int i = 0; i < worker->stripes.count && is_listening(sim, worker); i++)
 		step_window(sim, worker, i);
 }
 
@@ -335,19 +221,24 @@ static void take_result(struct simulation *sim, const struct simulation_worker *
 {
 	if (worker->host)
 		simulated_host_receive(worker->host, result);
-	for_each_rank(rank, worker->led)
-		pipeline_receive(&sim->workers[rank].pipeline, result, sim->net.now);
+	for_each_rank(rank, worker->led) {
+		if (sim->has_standby)
+			failover_receive(&sim->workers[rank].failover, result, sim->net.now);
+		else
+			pipeline_receive(&sim->workers[rank].pipeline, result, sim->net.now);
+	}
 }
 
 static void deliver(struct simulation *sim, struct datagram *datagram)
 {
 	unsigned int rank = datagram->to.port - FIRST_WORKER_PORT;
-	unsigned int stripe = tree_number_at(datagram->from.port);
+	unsigned int stripe = tree_number_at(datagram->from.port) -
+			      (rank < sim->size ? sim->workers[rank].first_tree : 0);
 	struct result result;
 
 	if (datagram->to.port < FIRST_WORKER_PORT) {
 		deliver_to_box(sim, datagram);
-	} else if (rank < sim->size && stripe < sim->stripes &&
+	} else if (rank < sim->size && stripe < sim->workers[rank].stripes.count &&
 		   is_listening(sim, &sim->workers[rank])) {
 		struct simulation_worker *worker = &sim->workers[rank];
 
@@ -428,50 +319,33 @@ static void play(struct simulation *sim)
 	}
 }
 
-/* Moves the window's counters to where they will soon wrap. */
-static void wind_window(struct simulation *sim, struct window *window, __u32 seq)
-{
-	__u8 tag = UINT8_MAX - below(sim, 8);
-
-	for (unsigned int slot = 0; slot < window->count; slot++) {
-		window->slots[slot].seq = seq;
-		window->slots[slot].tag = tag;
-	}
-}
-
 static void start_worker(struct simulation *sim, unsigned int rank)
 {
 	struct simulation_worker *worker = &sim->workers[rank];
-	struct session sessions[SIMULATION_STRIPES];
 
 	worker->led = tree_ranks_led_by(&sim->trees[0].shape, rank);
 	worker->started = worker->done = 0;
 	worker->gone = false;
 	worker->start_at = sim->net.now;
 	worker->wake = worker->led ? sim->net.now : UINT64_MAX;
+	worker->move_at =
+		sim->lost_at == UINT64_MAX ? UINT64_MAX : sim->lost_at + below(sim, 2 * NS_PER_MS);
 	worker->host = NULL;
-	if (!worker->led)
-		return;
-	for (unsigned int i = 0; i < sim->stripes; i++)
-		sessions[i] = tree_session(&sim->trees[i], rank);
-	assert_ok(stripes_init(&worker->stripes, sessions, sim->stripes, TIMEOUT_MS));
-	if (worker->led != RANK_BIT(rank))
-		worker->host = simulated_host_new(&worker->stripes.rounds);
-	for_each_rank(led, worker->led) {
-		assert_ok(pipeline_init(&sim->workers[led].pipeline,
-					worker->host ? simulated_host_add(worker->host, led) :
-						       &worker->stripes.rounds,
-					sim->skips_zeros, sim->backlog_bytes));
-		sim->workers[led].pipeline.section_chunks = sim->section_chunks;
-	}
-	for (unsigned int i = 0; i < sim->stripes; i++)
-		wind_window(sim, &worker->stripes.windows[i], sim->trees[i].first_seq);
+	if (worker->led)
+		connect_worker(sim, worker, 0, sim->stripes);
+	worker->failover = (struct failover){ 0 };
+	assert_ok(sim->has_standby ?
+			  failover_init(&worker->failover, &worker->pipeline, worker->rounds,
+					sim->skips_zeros, sim->backlog_bytes) :
+			  pipeline_init(&worker->pipeline, worker->rounds, sim->skips_zeros,
+					sim->backlog_bytes));
+	worker->pipeline.section_chunks = sim->section_chunks;
 }
 
 static void stop_worker(struct simulation *sim, struct simulation_worker *worker)
 {
 	for (unsigned int i = worker->done; i < worker->started; i++) {
-		release_call(sim, worker, i);
+		simulation_release_call(sim, worker, i);
 		sim->killed_calls += sim->ending == SIMULATION_IS_KILLED;
 	}
 	for (const struct stream *stream = worker->pipeline.streams; stream;
@@ -480,6 +354,7 @@ static void stop_worker(struct simulation *sim, struct simulation_worker *worker
 		sim->long_streams += stream->sections > STREAM_SECTIONS;
 		sim->repaired_streams += stream->ring[0].repairs > 0;
 	}
+	failover_free(&worker->failover);
 	pipeline_free(&worker->pipeline);
 	stripes_free(&worker->stripes);
 	simulated_host_free(worker->host);

@@ -6,11 +6,12 @@ import pytest
 
 from testbed import (COLLECTIVES_TOOL, agreed, error, finished, go_all, go_on, joined, together,
                      wait_until)
-from workers import VARIED
+from workers import CATCH_UP, QUORUM, VARIED, ahead, start_quorum
 
 LONG = "f32:sum:300000:0:12"  # out of place and in place in turn
-# A packet's kind is at byte 3 of its header, and its round's number at byte 20, little-endian.
-LATER_RESULTS = f"@th,{8 * (8 + 3)},8 == 64 @th,{8 * (8 + 20)},8 != 0"
+# A packet's kind is at byte 3 of its header, and its slot at byte 26. Slot 1 confirms calls.
+CONFIRMING_SLOT = f"@th,{8 * (8 + 26)},8 == 1"
+CONFIRMATIONS = f"@th,{8 * (8 + 3)},8 == 64 {CONFIRMING_SLOT}"
 
 
 @pytest.fixture
@@ -47,11 +48,10 @@ def test_a_rank_that_missed_the_confirmation_keeps_its_result(site):
     """It hears no box after the call's own result, and so leaves first. The others follow."""
     steps = ["read", "i32:sum:8", "i32:sum:9"]
     workers = joined(site.add_job(3).workers(3, *steps, **standby(site)))
-    # The round's number is at byte 20 of the header, little-endian.
-    site.hosts[2].drop(f"ip saddr {site.box.addr} @th,{8 * (8 + 20)},8 != 0")
+    site.hosts[2].drop(f"ip saddr {site.box.addr} {CONFIRMING_SLOT}")
     assert len(go_on(workers)) == 3
-    assert site.box.job()["calls"] == 2
-    assert site.boxes[1].job()["calls"] == 3  # the comparison, and then only the second call
+    assert site.box.job()["calls"] == 1
+    assert site.boxes[1].job()["calls"] == 1  # only the second
 
 
 def confirming(bed, places, *steps):
@@ -59,7 +59,7 @@ def confirming(bed, places, *steps):
     workers = joined(bed.add_job(len(places)).placed(places, "-", **standby(bed)))
     for step in steps:
         assert together(workers, step) == ["ok 0"] * len(places)
-    bed.hosts[places[-1]].drop(f"ip saddr {bed.box.addr} {LATER_RESULTS}")
+    bed.hosts[places[-1]].drop(f"ip saddr {bed.box.addr} {CONFIRMATIONS}")
     workers[-1].go("i32:sum:8")
     result, = set(together(workers[:-1], "i32:sum:8"))
     assert result.startswith("ok")
@@ -93,7 +93,7 @@ def test_a_call_that_has_its_result_ends_though_the_others_have_closed(site):
 def test_ranks_move_between_calls(site, places):
     workers = joined(site.add_job(3).placed(places, "-", **standby(site)))
     site.weir("job", "del", "job")
-    wait_until(lambda: site.boxes[1].job()["calls"], "the ranks to compare their calls")
+    wait_until(lambda: site.boxes[1].job()["results"], "the ranks to compare their calls")
     together(workers, "f32:sum:9999")
     finished(workers)
 
@@ -163,11 +163,39 @@ def test_an_abort_ends_the_wait_at_the_standby(site):
 def test_ranks_must_agree_on_having_one(site):
     site.add_job(2)
     workers = [site.worker(0, 2, "i32:sum:8", **standby(site)),
-               site.worker(1, 2, "i32:sum:8", "i32:sum:8")]
+               site.worker(1, 2, "i32:sum:8")]
     error(workers[0].finish(1)[-1], errno.EPROTO, "only some of the ranks")
-    error(workers[1].finish(1)[-1], errno.EINVAL, "with a standby")
+    error(workers[1].finish(1)[-1], errno.EINVAL, "rank 0 has one, and rank 1 has none")
 
 
-def test_a_quorum_is_refused(site):
-    worker = site.add_job(1, "--quorum", 1).worker(0, 1, **standby(site))
-    error(worker.finish(1)[-1], errno.ENOTSUP, "cannot have a standby")
+def test_calls_overlap(site):
+    """With every confirmation lost, the calls after the first still open."""
+    site.add_job(2)
+    site.hosts[1].drop(f"ip saddr {site.box.addr} {CONFIRMATIONS}")
+    workers = site.workers(2, "in_flight", tool=COLLECTIVES_TOOL, **standby(site))
+    wait_until(lambda: site.box.job()["calls"] > 2, "later calls to open")
+    site.weir("job", "del", "job")
+    assert agreed(workers) == ["ok"]
+
+
+def test_a_late_rank_takes_its_backlog_to_the_standby(site):
+    *early, late = start_quorum(site, 3, 2, **standby(site))
+    before = ahead(early, QUORUM)
+    site.weir("job", "del", "job")
+    after = ahead(early, QUORUM)
+    assert site.boxes[1].job()["calls"] == 1
+    assert [ahead([late], CATCH_UP), ahead([late], QUORUM)] == [before, after]
+    assert before.contributors == after.contributors == 0b011
+
+
+def test_the_standby_must_have_a_quorum_too(site):
+    site.box.add_job(1, "--quorum", 1)
+    site.boxes[1].add_job(1)
+    worker, = joined(site.workers(1, "-", **standby(site)))
+    site.weir("job", "del", "job")
+    error(worker.do("i32:sum:8"), errno.EINVAL, "a quorum at only one")
+
+
+def test_it_needs_a_slot(site):
+    worker = site.add_job(1, "--slots", 2).worker(0, 1, **standby(site))
+    error(worker.finish(1)[-1], errno.ENOSPC, "--slots 3")

@@ -2,9 +2,9 @@
 /*
  * The library's engine against the real XDP program, over a simulated network that loses,
  * duplicates, damages, reorders and holds back packets. A schedule is one run of a job, with some
- * of hosts, trees, stripes, a quorum and coding, and follows from its seed alone. It may be
- * preceded by a run that was cut short, whose packets are still in the network, or by a run of the
- * same calls on a plain box or on the same boxes, whose bits it must match.
+ * of hosts, trees, stripes, a standby, a quorum and coding, and follows from its seed alone. It may
+ * be preceded by a run that was cut short, whose packets are still in the network, or by a run of
+ * the same calls on a plain box or on the same boxes, whose bits it must match.
  *
  * WEIR_SEED=N starts at that seed. WEIR_SCHEDULES=N runs that many; with a seed the default is one.
  */
@@ -34,9 +34,9 @@ enum mode {
 static struct simulation sim;
 
 static struct network {
-	struct tree_shape shapes[SIMULATION_STRIPES];
+	struct tree_shape shapes[SIMULATION_STRIPES], standby;
 	unsigned int stripes, quorum;
-	bool resizes, has_hosts;
+	bool resizes, has_hosts, has_standby;
 } network;
 
 static struct {
@@ -99,6 +99,23 @@ static void draw_hosts(void)
 		       sizeof(network.shapes[i].local_ranks));
 }
 
+/* Each box needs a slot for confirmations, besides one for data. */
+static void draw_standby(void)
+{
+	const struct tree_shape *first = network.shapes;
+
+	network.has_standby = !below(4);
+	if (!network.has_standby)
+		return;
+	for (unsigned int i = 0; i < network.stripes; i++)
+		network.shapes[i].job.window = MAX(network.shapes[i].job.window, 2);
+	draw_tree(&network.standby, SIMULATION_STANDBY, 1);
+	network.standby.job.window = 2 + below(4);
+	network.standby.job.quorum = first->job.quorum;
+	network.standby.job.deadline_us = first->job.deadline_us;
+	memcpy(network.standby.local_ranks, first->local_ranks, sizeof(first->local_ranks));
+}
+
 static void draw_network(uint64_t layout)
 {
 	sim.net.random = ~layout << 32;
@@ -118,6 +135,7 @@ static void draw_network(uint64_t layout)
 			shape->job.window = WEIR_PAGE_SLOTS + below(2ULL * WEIR_PAGE_SLOTS);
 	}
 	draw_hosts();
+	draw_standby();
 }
 
 /* Faults show in few rounds as well as in many, so nearly all calls are small. */
@@ -172,7 +190,7 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 		}
 	partial_sums += on->has_hosts + (call->copies > 1);
 	if (call->vectors.precision == WEIR_PRECISION_HALF &&
-	    (call->copies > 1 || partial_sums != call->vectors.partial_sums))
+	    (call->copies > 1 || on->has_standby || partial_sums != call->vectors.partial_sums))
 		memset(call->hashes, 0, sizeof(call->hashes));
 	call->vectors.partial_sums = partial_sums;
 }
@@ -195,6 +213,14 @@ static void run(const struct network *on, enum simulation_ending ending, __u32 f
 	sim.aborter -= on->shapes[0].local_ranks[sim.aborter];
 	for (unsigned int i = 0; i < sim.stripes; i++)
 		tree_start(&sim.trees[i], sim.box, &on->shapes[i], first_seq, draw_word());
+	sim.has_standby = on->has_standby;
+	sim.lost_at = UINT64_MAX;
+	/* Nobody would tell the standby of an abort, or resize its slots. */
+	if (on->has_standby && ending != SIMULATION_IS_ABORTED && !on->resizes && below(8)) {
+		sim.lost_at = sim.net.now + below(NS_PER_MS << below(8));
+		tree_start(&sim.trees[SIMULATION_STANDBY], sim.box, &on->standby, first_seq,
+			   draw_word());
+	}
 	simulation_run(&sim);
 }
 
@@ -302,6 +328,8 @@ static void report(uint64_t count)
 		{ "disagreed on", sim.conflicts },
 		{ "aborted", sim.aborted_calls },
 		{ "killed", sim.killed_calls },
+		{ "moves with several calls", sim.moved_overlaps },
+		{ "moves with a backlog", sim.moved_backlogs },
 		{ "times fewer slots", sim.shrinks },
 		{ "times more", sim.growths },
 		{ "packets added", box.packets.contributions },

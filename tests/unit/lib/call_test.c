@@ -84,7 +84,7 @@ TEST(a_conflict_names_the_lower_rank_first)
 		  "the collective: ",
 		  "5 int32 at root 9" },
 		{ { .count = 5, .collective = 99 }, "the collective: ", "an unknown collective" },
-		{ { .count = 5, .type = 200, .op = 200 },
+		{ { .count = 5, .type = 200, .op = 100 },
 		  "the type: ",
 		  "unknown reduction of 5 of an unknown type" },
 	};

@@ -13,7 +13,7 @@
 
 #define SCHEDULES   2000
 #define RANKS	    4
-#define SLOTS	    3
+#define SLOTS	    4
 #define CALLS	    3
 #define MOST_EVENTS 1000000
 
@@ -42,10 +42,11 @@ static struct {
 	struct rank ranks[RANKS];
 	/* For the first box and for the standby. */
 	struct packet sums[2][SLOTS];
+	struct combiner combiners[2][SLOTS];
 	uint64_t arrived[2][SLOTS];
 } schedule;
 
-static unsigned int repeated, kept, released;
+static unsigned int repeated, kept, released, overlapped;
 
 static uint64_t below(uint64_t limit)
 {
@@ -72,16 +73,22 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 	struct rank *sender = (struct rank *)rounds;
 	struct packet *sum = &schedule.sums[sender->moved][slot], *sent = &sender->sent[slot];
 	uint64_t *arrived = &schedule.arrived[sender->moved][slot];
+	struct combiner *combiner = &schedule.combiners[sender->moved][slot];
 
 	sent->length = length;
-	if (*arrived)
-		(slot ? combine_data : combine_openings)(&sum->hdr, &sent->hdr, length);
-	else
+	if (!*arrived) {
 		*sum = *sent;
+		combiner_start(combiner, &sum->hdr, length);
+	} else if (slot == WEIR_OPENING_SLOT) {
+		combine_openings(&sum->hdr, &sent->hdr, length);
+	} else {
+		combiner_add(combiner, &sent->hdr);
+	}
 	*arrived |= RANK_BIT(rounds->session.rank);
 	if (*arrived != all_ranks(schedule.size))
 		return;
 	*arrived = 0;
+	combiner_finish(combiner);
 	for (struct rank *rank = schedule.ranks; rank < schedule.ranks + schedule.size; rank++) {
 		if (rank->moved != sender->moved)
 			continue;
@@ -108,8 +115,6 @@ static void end_call(struct rank *rank, const struct task *task)
 {
 	struct buffers *buffers = &rank->buffers[rank->ended];
 
-	if (!task)
-		return;
 	require(task == &rank->tasks[rank->ended] && !task_outcome(task), "a call failed");
 	require(vectors_check(&schedule.calls[rank->ended], rank - schedule.ranks, buffers),
 		"a result is wrong");
@@ -122,30 +127,32 @@ static void end_call(struct rank *rank, const struct task *task)
 static void take_result(struct rank *rank, unsigned int slot)
 {
 	const struct packet packet = rank->results[slot];
-	bool compares = rank->failover.step == FAILOVER_COMPARING;
+	bool compares = rank->failover.comparing;
 	struct task *task;
 
 	rank->has_result[slot] = false;
-	pipeline_receive(&rank->pipeline,
+	failover_receive(&rank->failover,
 			 &(struct result){ slot, &packet.hdr, packet.payload, packet.length }, 0);
-	task = failover_take(&rank->failover, 0);
+	repeated += compares && rank->pipeline.first;
+	while ((task = failover_take(&rank->failover, 0))) {
+		kept += compares;
+		end_call(rank, task);
+	}
 	require(!rank->pipeline.failure, last_error());
-	kept += compares && task;
-	repeated += compares && rank->failover.step == FAILOVER_CALLING && !task;
-	end_call(rank, task);
+	overlapped += rank->pipeline.opened > rank->failover.confirmed + 1;
 }
 
 static void move(struct rank *rank)
 {
-	struct task *task = below(2) ? failover_release(&rank->failover) : NULL;
+	struct task *task;
 
-	released += task != NULL;
-	end_call(rank, task);
+	while (below(3) && (task = failover_release(&rank->failover))) {
+		released++;
+		end_call(rank, task);
+	}
 	rank->moved = true;
 	memset(rank->has_result, 0, sizeof(rank->has_result));
-	pipeline_free(&rank->pipeline);
-	assert_ok(pipeline_init(&rank->pipeline, &rank->rounds, true, 0));
-	failover_resume(&rank->failover, 0);
+	assert_ok(failover_resume(&rank->failover, &rank->rounds));
 }
 
 static bool all_have_ended(void)
@@ -175,8 +182,7 @@ static void set_up(uint64_t seed)
 						prepare,
 						submit,
 						NULL };
-		rank->failover.pipeline = &rank->pipeline;
-		assert_ok(pipeline_init(&rank->pipeline, &rank->rounds, true, 0));
+		assert_ok(failover_init(&rank->failover, &rank->pipeline, &rank->rounds, true, 0));
 	}
 }
 
@@ -218,6 +224,7 @@ TEST(every_call_has_the_right_result_wherever_the_box_is_lost)
 		"ranks repeated a call %u times, and kept its result %u, and had it early %u\n",
 		repeated, kept, released);
 	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10 && released > SCHEDULES / 10);
+	assert_true(overlapped > SCHEDULES);
 }
 
 TEST_MAIN()

@@ -55,7 +55,7 @@ static void describe_call(const struct weir_call *call, json_object *line)
 	put_number(line, "count", call->count);
 	put_text(line, "type", call->type < TYPE_COUNT ? types[call->type].name : "unknown");
 	if (collective <= WEIR_COLLECTIVE_REDUCE_SCATTER)
-		put_text(line, "op", NAME_IN(op_names, call->op));
+		put_text(line, "op", NAME_IN(op_names, call->op & ~WEIR_OP_CONFIRMED));
 	if (collective == WEIR_COLLECTIVE_REDUCE || collective == WEIR_COLLECTIVE_BROADCAST)
 		put_number(line, "root", call->root);
 	if (coded)

@@ -97,6 +97,22 @@ void backlog_deliver(struct backlog *backlog, struct task *task)
 	free(missed);
 }
 
+void backlog_rewind(struct backlog *backlog, uint64_t calls)
+{
+	struct missed_call **place = &backlog->first;
+
+	for (; *place && (*place)->task.number <= calls; place = &(*place)->next)
+		backlog->last = *place;
+	while (*place) {
+		struct missed_call *missed = *place;
+
+		*place = missed->next;
+		backlog->bytes -= sizeof(*missed) + missed->bytes;
+		free(missed);
+	}
+	backlog->unclaimed = backlog->first;
+}
+
 void backlog_free(struct backlog *backlog)
 {
 	for (struct missed_call *next; backlog->first; backlog->first = next) {

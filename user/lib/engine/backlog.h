@@ -20,6 +20,8 @@ struct task *backlog_add(struct backlog *backlog, const struct session *session,
 void backlog_claim(struct backlog *backlog, struct task *task);
 /* Copies out the result that a call has claimed, which must be complete and the oldest. */
 void backlog_deliver(struct backlog *backlog, struct task *task);
+/* Drops the results of the calls after so many, and every claim. */
+void backlog_rewind(struct backlog *backlog, uint64_t calls);
 void backlog_free(struct backlog *backlog);
 
 static inline bool backlog_has_room(const struct backlog *backlog)

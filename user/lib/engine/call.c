@@ -221,9 +221,8 @@ static struct call_text call_text(const struct weir_call *call, bool with_precis
 			 collective_names[call->collective], call->count, type, root);
 	else
 		snprintf(out.text, sizeof(out.text), "%s",
-			 call->collective != WEIR_COLLECTIVE_BARRIER ? "an unknown collective" :
-			 call->op ? "the confirmation that a rank with a standby needs" :
-				    "a barrier");
+			 call->collective == WEIR_COLLECTIVE_BARRIER ? "a barrier" :
+								       "an unknown collective");
 	return out;
 }
 
@@ -251,6 +250,12 @@ int call_explain_conflict(const struct weir_call calls[2])
 	const char *what = difference(a, b);
 	bool precision = !strcmp(what, "precision");
 
+	if ((a->op ^ b->op) & WEIR_OP_CONFIRMED)
+		return fail(
+			EINVAL,
+			"only some of the ranks have a standby: rank %u has %s, and rank %u has %s",
+			a->rank, a->op & WEIR_OP_CONFIRMED ? "one" : "none", b->rank,
+			b->op & WEIR_OP_CONFIRMED ? "one" : "none");
 	if (a->collective == WEIR_COLLECTIVE_INVALID || b->collective == WEIR_COLLECTIVE_INVALID)
 		return fail(EINVAL, "rank %u made this call with a bad argument",
 			    a->collective == WEIR_COLLECTIVE_INVALID ? a->rank : b->rank);

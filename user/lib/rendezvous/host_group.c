@@ -15,7 +15,7 @@
  */
 #define SILENT_NS      (3 * NS_PER_S)
 #define SILENT_REPORTS 10
-#define REPORT_GAP_NS ((JOIN_PATIENCE_MS - WEIR_JOIN_INTERVAL_MS) * NS_PER_MS)
+#define REPORT_GAP_NS  ((JOIN_PATIENCE_MS - WEIR_JOIN_INTERVAL_MS) * NS_PER_MS)
 
 bool host_group_is_affordable(memory_check *memory_fits, unsigned int ranks, unsigned int stripes)
 {
@@ -122,8 +122,8 @@ static void count_in(struct host_group *group, struct local_rank *local)
 
 /*
  * Says whether more may be waiting. A full group hands its listening socket to the next rank, and
- * with it all that still wait there. If it only closed it, each of those would have to try again for
- * every group. They do that if the leader runs short of something.
+ * with it all that still wait there. If it only closed it, each of those would have to try again
+ * for every group. They do that if the leader runs short of something.
  */
 static bool accept_rank(struct host_group *group)
 {

@@ -17,8 +17,9 @@ enum host_message_kind {
 	HOST_MESSAGE_CHECK,  /* the job's members have changed, so all must show that they run */
 	HOST_MESSAGE_REPORT, /* why the sender's join has not succeeded, so far or for good */
 	HOST_MESSAGE_ALONE,  /* the rank must join for itself */
-	HOST_MESSAGE_LEAD, /* the group is full. The rank leads the next, with the listening socket */
-	HOST_MESSAGE_START,  /* the run has started. The shared memory's descriptor comes with it */
+	HOST_MESSAGE_LEAD,  /* the group is full. The rank leads the next, with the listening socket
+			     */
+	HOST_MESSAGE_START, /* the run has started. The shared memory's descriptor comes with it */
 };
 
 struct host_message {

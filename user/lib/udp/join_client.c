@@ -255,8 +255,7 @@ static void serve_group(struct attempt *attempt)
 		request->revision = group->revision;
 		attempt->send_at_ns = 0;
 	}
-	if (request->roster != attempt->roster &&
-	    (request->stripe || group_vouches(attempt))) {
+	if (request->roster != attempt->roster && (request->stripe || group_vouches(attempt))) {
 		request->roster = attempt->roster;
 		if (attempt->probe.phase == PROBE_DONE)
 			attempt->send_at_ns = 0;

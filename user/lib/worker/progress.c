@@ -123,7 +123,21 @@ static void take_result(void *context, const struct result *result)
 {
 	struct progress *progress = context;
 
-	pipeline_receive(&progress->pipeline, result, progress->now);
+	if (progress->failover.pipeline)
+		failover_receive(&progress->failover, result, progress->now);
+	else
+		pipeline_receive(&progress->pipeline, result, progress->now);
+}
+
+/* Tells the callers and the box how far the calls have got. */
+static void publish_counts(struct progress *progress)
+{
+	const struct failover *failover = &progress->failover;
+
+	progress->opened = failover->pipeline ? failover->confirmed : progress->pipeline.opened;
+	transport_settle(progress->transport, failover->pipeline ?
+						      failover_settled(failover) :
+						      pipeline_settled(&progress->pipeline));
 }
 
 inline bool progress_receive(struct progress *progress)
@@ -178,8 +192,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 		else
 			idle(progress, goal && transport->ops->in_flight(transport) == 1);
 		received = progress_receive(progress);
-		progress->opened = progress->pipeline.opened;
-		transport_settle(transport, pipeline_settled(&progress->pipeline));
+		publish_counts(progress);
 		complete_finished(progress);
 		if (progress_is_busy(progress) && !progress->pipeline.failure)
 			err = transport->ops->tick(transport, progress->now);
@@ -187,15 +200,16 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 	return err;
 }
 
-int progress_make_pipeline(struct progress *progress)
+static int make_pipeline(struct progress *progress)
 {
+	const struct options *options = progress->options;
 	struct rounds *rounds = progress->transport->rounds;
-	int err = pipeline_init(&progress->pipeline, rounds, progress->options->skips_zeros,
-				progress->options->backlog_bytes);
 
-	if (!err && progress->failover.pipeline && rounds->session.quorum)
-		return fail(ENOTSUP, "a job with a quorum cannot have a standby");
-	return err;
+	if (options->standby.count)
+		return failover_init(&progress->failover, &progress->pipeline, rounds,
+				     options->skips_zeros, options->backlog_bytes);
+	return pipeline_init(&progress->pipeline, rounds, options->skips_zeros,
+			     options->backlog_bytes);
 }
 
 static void wake(const struct progress *progress)
@@ -214,9 +228,13 @@ void progress_abort(struct progress *progress)
 	wake(progress);
 }
 
+/* Between its box and its standby a rank can miss no call, so it tries to join only now and then.
+ */
 static bool needs_driver(const struct progress *progress)
 {
-	return progress->unfinished || (progress->session.quorum && !progress->failure);
+	bool has_box = !progress->box_lost || progress->former;
+
+	return progress->unfinished || (progress->session.quorum && has_box && !progress->failure);
 }
 
 /* Makes this thread the driver for one turn. Call it with the lock, which it releases meanwhile. */
@@ -282,7 +300,6 @@ int progress_init(struct progress *progress, struct options *options, progress_t
 		.options = options,
 		.turn = turn,
 		.error_suffix = "",
-		.failover.pipeline = options->standby.count ? &progress->pipeline : NULL,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.finished = PTHREAD_COND_INITIALIZER,
 		.wanted = PTHREAD_COND_INITIALIZER,
@@ -296,7 +313,7 @@ int progress_init(struct progress *progress, struct options *options, progress_t
 	options->cancelled = &progress->cancelled;
 	progress->transport = transport;
 	progress->session = transport->rounds->session;
-	err = progress_make_pipeline(progress);
+	err = make_pipeline(progress);
 	if (!err && (progress->session.quorum || options->standby.count))
 		err = start_thread(progress);
 	return err;

@@ -63,8 +63,9 @@ struct progress {
 	struct task *submitted, **submitted_end;
 	atomic_bool has_submitted;
 	unsigned int unfinished;
-	uint64_t made;		 /* calls that this rank has made */
-	_Atomic uint64_t opened; /* calls that have opened, with or without this rank */
+	uint64_t made; /* calls that this rank has made */
+	_Atomic uint64_t
+		opened; /* with or without this rank; with a standby, only confirmed ones */
 	bool driven, has_thread;
 	atomic_bool stopping;
 	pthread_t thread;
@@ -94,7 +95,6 @@ void progress_abort(struct progress *progress);
 
 /* The ordinary turn, and the steps from which standby.c builds its own. */
 int progress_run(struct progress *progress, const struct weir_work *goal);
-int progress_make_pipeline(struct progress *progress);
 /* Passes the results that have arrived to the pipeline, and says whether anything had. */
 bool progress_receive(struct progress *progress);
 /* Hands a call back to its caller. The lock must be held. last_error() describes a failure. */
@@ -103,7 +103,8 @@ void progress_complete(struct progress *progress, struct task *task, int result)
 /* Whether there are results to wait for. */
 static inline bool progress_is_busy(const struct progress *progress)
 {
-	return progress->pipeline.first || progress->session.quorum;
+	return progress->pipeline.first || progress->session.quorum ||
+	       failover_is_busy(&progress->failover);
 }
 
 /* Whether it could still move to a standby, and so needs turns between calls too. */

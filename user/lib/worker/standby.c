@@ -28,12 +28,12 @@ static void note_loss(struct progress *progress)
 }
 
 /*
- * How much longer the other ranks are worth waiting for. The lock must be held. If the call in
- * flight has its result they may have ended it and closed, so they do not get the lease.
+ * How much longer the other ranks are worth waiting for. The lock must be held. If the oldest
+ * call has its result they may have ended it and closed, so they do not get the lease.
  */
 static unsigned int patience_ms(const struct progress *progress)
 {
-	bool has_result = progress->failover.has_result && !progress->failover.first->internal;
+	bool has_result = failover_can_release(&progress->failover);
 	uint64_t most = GATHERING_MS + (has_result ? 0 : progress->session.lease_ms), waited;
 
 	if (!progress->unfinished)
@@ -63,8 +63,6 @@ static int join(struct progress *progress, struct transport **transport)
 
 static int resume(struct progress *progress, struct transport *transport)
 {
-	int err;
-
 	pthread_mutex_lock(&progress->lock);
 	progress->former = progress->transport;
 	progress->transport = transport;
@@ -73,25 +71,24 @@ static int resume(struct progress *progress, struct transport *transport)
 	/* An abort during the join has reached only the lost box. */
 	if (progress->aborted)
 		progress_abort(progress);
-	pipeline_free(&progress->pipeline);
-	err = progress_make_pipeline(progress);
-	if (!err)
-		failover_resume(&progress->failover, now_ns());
-	return err;
+	return failover_resume(&progress->failover, transport->rounds);
 }
 
-/* Gives the call in flight to its caller if it lacks only its confirmation. Says whether it did. */
+/* Gives the calls that lack only their confirmation to their callers. Says whether there were any.
+ */
 static bool release(struct progress *progress)
 {
-	struct task *task = failover_release(&progress->failover);
+	struct task *task;
+	bool any = false;
 
-	if (!task)
-		return false;
-	pthread_mutex_lock(&progress->lock);
-	progress_complete(progress, task, task_outcome(task));
-	progress->called_ns = now_ns();
-	pthread_mutex_unlock(&progress->lock);
-	return true;
+	while ((task = failover_release(&progress->failover))) {
+		pthread_mutex_lock(&progress->lock);
+		progress_complete(progress, task, task_outcome(task));
+		progress->called_ns = now_ns();
+		pthread_mutex_unlock(&progress->lock);
+		any = true;
+	}
+	return any;
 }
 
 /* This fails only if a caller has waited long enough. Otherwise a later turn tries again. */
@@ -144,7 +141,7 @@ int standby_turn(struct progress *progress, const struct weir_work *goal)
 	int err = run_or_move(progress, goal);
 
 	/* If another rank leaves the standby at once, a call that had its result still succeeds. */
-	if (err && progress->failover.step == FAILOVER_COMPARING)
+	if (err && progress->failover.comparing)
 		release(progress);
 	return err;
 }
