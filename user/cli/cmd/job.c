@@ -31,6 +31,13 @@ static void describe_quorum(const struct weir_job *job, const struct weir_job_co
 	}
 }
 
+static void list_features(json_object *list, unsigned int features)
+{
+	for (unsigned int feature = 1; feature < FEATURE_END; feature <<= 1)
+		if (features & feature)
+			list_text(list, feature_name(feature));
+}
+
 static void list_ranks(json_object *list, uint64_t ranks)
 {
 	for_each_rank(rank, ranks)
@@ -115,6 +122,7 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 	put_number(row, "members", __builtin_popcountll(live));
 	put_text(row, "parent", run.job.parent.port ? endpoint_text(&run.job.parent).text : "");
 	describe_quorum(&run.job, &counts, row);
+	list_features(put_list(row, "without"), job_ruled_out(&run.job));
 	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++)
 		subsets += job_is_subset_of(&jobs[i], index);
 	put_number(row, "subsets", subsets);

@@ -3,7 +3,7 @@
 
 bool pool_is_elastic(const struct weir_job *job)
 {
-	return job->stripes <= 1 && job->shape != WEIR_SHAPE_TREE;
+	return !(job_ruled_out(job) & FEATURE_MOVABLE_SLOTS);
 }
 
 struct pool_use pool_use(const struct weir_job *jobs, __u32 tenant)

@@ -13,7 +13,7 @@ static inline __u32 pool_pages_for(__u32 slots)
 	return howmany(slots, WEIR_PAGE_SLOTS);
 }
 
-/* Whether the run's window can change. With stripes or in a tree, other boxes would have a say. */
+/* Whether the run's window can change. */
 bool pool_is_elastic(const struct weir_job *job);
 
 /* How many pages some runs use. */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/combinations.h"
 #include "control/state/state.h"
 #include "join.h"
 
@@ -53,6 +54,13 @@ static inline bool job_is_launch_of(const struct weir_job *job, __u32 owner)
 static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
 {
 	return job_belongs_to(job, owner) && job_is_subset(job);
+}
+
+/* The features that the job's run must do without. Some show only once it has started. */
+static inline unsigned int job_ruled_out(const struct weir_job *job)
+{
+	return features_ruled_out((struct features_used){
+		job->quorum, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes });
 }
 
 /* A working copy of a job's entry and of its members. Changes take effect when they are saved. */

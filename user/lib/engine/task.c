@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "lib/engine/task.h"
 
+#include "common/combinations.h"
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
@@ -206,8 +207,8 @@ static __u8 route_for(const struct task *task, unsigned int rank)
 
 __u8 task_direction(const struct task *task, size_t unit)
 {
-	/* A box needs a full packet to carry values up or down, so in a tree ranks add zeros. */
-	if (task->session->shape == WEIR_SHAPE_TREE)
+	/* Ranks then add zeros for what they lack. */
+	if (!session_allows(task->session, FEATURE_DIRECTIONS))
 		return WEIR_ROUTE_ALL;
 	switch (task->call.collective) {
 	case WEIR_COLLECTIVE_REDUCE:

@@ -3,6 +3,7 @@
 
 #include <sodium.h>
 
+#include "common/combinations.h"
 #include "common/error.h"
 #include "common/handshake.h"
 #include "common/share.h"
@@ -243,7 +244,7 @@ static void serve_group(struct attempt *attempt)
 
 	if (!request->stripe) {
 		host_group_serve(group);
-		if (attempt->session->quorum) {
+		if (!session_allows(attempt->session, FEATURE_SHARED_MEMORY)) {
 			host_group_stop_accepting(group);
 			host_group_split_off(group, 0, 0);
 		}
