@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/drain.h"
+#include "control/datapath/filters.h"
 
 #include "control/service/health.h"
 #include "control/service/queues.h"
@@ -33,7 +34,8 @@ static int check_interfaces(const struct state *state)
 	struct iface iface;
 
 	for_each_attached(ifindex, state)
-		if (!iface_by_index(ifindex, &iface) && iface.running && iface.xdp)
+		if (!iface_by_index(ifindex, &iface) && iface.running &&
+		    (port_is_at_tc(state, ifindex) ? filters_find_batch(ifindex) : iface.xdp))
 			return 0;
 	return fail(ENETDOWN, "no attached interface is up");
 }

@@ -9,7 +9,7 @@ from boxes import HUMBLE_WEIR, expect_all_replaced, picture, programs_in_use, sn
 from configs import HEAD, JOB, SERVICE, Conf
 from findings import Doctor
 from kills import find_steps, kill_at, sample
-from metrics import Scrape
+from metrics import HTTP, Scrape, get
 from services import Raw
 from testbed import BUILD, WEIR, agreed, joined, same_answer
 from traffic import both_jobs, repeating
@@ -46,13 +46,13 @@ def test_a_veth_gets_tc_and_nothing_else(bed):
     before = snapshot(bed.port_per_host(2, gro=False))
     assert loaded(bed, WEIR, "attach", "port0", "port1", "port0") == ["weir_batch"]
     assert loaded(bed, WEIR, "attach", "port0") == []
-    bed.serve("--http", 8080).add_job(2).allreduce(2, STEP)
+    bed.serve("--http", HTTP).add_job(2).allreduce(2, STEP)
     status = bed.ask("status")
     assert [(row["mode"], row["forced"], row["hook"], row["results"])
             for row in status["interfaces"]] == [("tc", False, "filter", "batched")] * 2
     assert "notes" not in status and hooked(bed) == ["weir_batch"] * 2
     assert {labels["mode"] for labels, _ in Scrape(bed.box).rows("interface_info")} == {"tc"}
-    assert not Doctor(bed.box).troubles()
+    assert not Doctor(bed.box).troubles() and get(bed.box, "/ready")[0] == 200
     bed.weir("detach", "--all")
     assert snapshot(bed) == before
 

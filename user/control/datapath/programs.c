@@ -15,8 +15,9 @@
 
 #define KERNEL_SAYS "Kernel error message: "
 
-static char logged_cause[256];
-static bool kernel_explained;
+/* The thread that answers HTTP looks for filters too. */
+static _Thread_local char logged_cause[256];
+static _Thread_local bool kernel_explained;
 
 /* libbpf and libxdp return only an errno, so the real cause is taken from their log. */
 static int take_log(enum libbpf_print_level level, const char *format, va_list args)
