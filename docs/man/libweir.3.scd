@@ -238,7 +238,7 @@ A field that is set in _opts_ overrides its variable.
 	such as 30s. The defaults are 30min and 5min.
 
 *WEIR_PRECISION*
-	*element* (the default), *block* or *half*.
+	*level* (the default), *element*, *block* or *half*.
 
 *WEIR_BACKLOG*
 	How many bytes of results to keep for a late rank. The default is 256M.

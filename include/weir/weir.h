@@ -52,7 +52,7 @@ enum weir_precision {
 	WEIR_PRECISION_BLOCK = 1,   /* 32 neighbours share a scale: 4 bytes an element */
 	WEIR_PRECISION_ELEMENT = 2, /* each element has its own scale: 5 bytes */
 	WEIR_PRECISION_HALF = 3,    /* as block, in 16 bits: half the bytes, and 4 digits or so */
-	WEIR_PRECISION_LEVEL = 4,   /* as element, with coarser scales: about 4.3 bytes */
+	WEIR_PRECISION_LEVEL = 4,   /* as element, with coarser scales: 4.3 bytes, or 2.3 */
 };
 
 struct weir_comm;

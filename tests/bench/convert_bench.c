@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT
 /*
- * Times a worker's passes over a vector on one core, a packet's worth at a time. It prints rows for
- * scripts/benchmarks/results.py.
+ * Times a worker's passes over a vector on one core, a packet's worth at a time, by CPU time. It
+ * prints rows for scripts/benchmarks/results.py.
  */
 #include <stdio.h>
+#include <time.h>
 
 #include "common/packet.h"
 #include "common/util.h"
 #include "lib/codec/block.h"
 #include "lib/codec/element.h"
+#include "lib/codec/levels.h"
 #include "support/samples.h"
 #include "support/vectors.h"
 
@@ -28,12 +30,32 @@ static struct {
 	__u8 payload[PAYLOAD];
 } packet __attribute__((aligned(WEIR_LINE)));
 
+static double cpu_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+	return (double)time.tv_sec * NS_PER_S + (double)time.tv_nsec;
+}
+
+/* What a long call does to agree a chunk's levels, if they need no repairs. */
+static void compress(__u8 *levels, size_t count)
+{
+	struct level_range ranges[howmany(CHUNK_FLOATS, LEVEL_GROUP)];
+	size_t groups = howmany(count, LEVEL_GROUP);
+
+	levels_put_ranges(levels, groups, ranges);
+	levels_put_codes(levels, ranges, groups, packet.payload);
+	levels_get_codes(levels, ranges, groups, packet.payload);
+}
+
 /* Every result is read from the scales and the payload that the last chunk sent left behind. */
 static void convert(const struct codec *codec, const struct chunk *chunk, enum pass pass)
 {
-	static __u8 exps[CHUNK_FLOATS];
+	static __u8 exps[roundup(CHUNK_FLOATS, LEVEL_GROUP)];
 	struct weir_scales *scales = &packet.hdr.meta.scales;
-	bool element = chunk->precision == WEIR_PRECISION_ELEMENT;
+	bool level = chunk->precision == WEIR_PRECISION_LEVEL;
+	bool element = level || chunk->precision == WEIR_PRECISION_ELEMENT;
 
 	if (pass == CHECK) {
 		packet_seal(&packet.hdr, sizeof(packet));
@@ -43,6 +65,8 @@ static void convert(const struct codec *codec, const struct chunk *chunk, enum p
 		block_get(codec, chunk, scales, packet.payload, NULL);
 	} else if (element) {
 		element_scan(chunk, exps);
+		if (level)
+			compress(exps, chunk->count);
 		element_put(chunk, exps, packet.payload);
 	} else {
 		block_scan(codec, chunk, scales);
@@ -52,20 +76,20 @@ static void convert(const struct codec *codec, const struct chunk *chunk, enum p
 
 static double gb_per_s(struct chunk whole, enum pass pass)
 {
-	size_t step = PAYLOAD / (whole.precision == WEIR_PRECISION_HALF ? 2 : 4);
+	size_t step =
+		PAYLOAD / (whole.precision == WEIR_PRECISION_HALF || whole.short_lanes ? 2 : 4);
 	const struct codec *codec = codec_list()[0];
 	double samples[SAMPLES];
 
 	for (int i = 0; i < SAMPLES; i++) {
-		uint64_t start = now_ns();
+		double start = cpu_ns();
 
 		for (size_t first = 0; first + step <= whole.count; first += step) {
 			struct chunk chunk = chunk_part(whole, first, step);
 
 			convert(codec, &chunk, pass);
 		}
-		samples[i] = (double)(whole.count * types[whole.type].bytes) /
-			     (double)(now_ns() - start);
+		samples[i] = (double)(whole.count * types[whole.type].bytes) / (cpu_ns() - start);
 	}
 	return median_of(samples);
 }
@@ -82,7 +106,9 @@ static void report(enum weir_type type, enum weir_precision precision, size_t by
 				     .type = type,
 				     .op = WEIR_AVG,
 				     .ranks = RANKS,
-				     .precision = precision };
+				     .precision = precision,
+				     .short_lanes = precision == WEIR_PRECISION_LEVEL &&
+						    type != WEIR_F32 };
 
 	printf("{\"type\": \"%s\", \"precision\": \"%s\", \"bytes\": %zu", types[type].name,
 	       precision_names[precision], bytes);
@@ -95,9 +121,12 @@ static void report(enum weir_type type, enum weir_precision precision, size_t by
 int main(void)
 {
 	codec_enter();
+	report(WEIR_F32, WEIR_PRECISION_LEVEL, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_BLOCK, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_HALF, 64 << 20);
 	report(WEIR_F32, WEIR_PRECISION_ELEMENT, 64 << 20);
+	report(WEIR_BF16, WEIR_PRECISION_LEVEL, 32 << 20);
+	report(WEIR_F16, WEIR_PRECISION_LEVEL, 32 << 20);
 	report(WEIR_BF16, WEIR_PRECISION_HALF, 32 << 20);
 	report(WEIR_F16, WEIR_PRECISION_HALF, 32 << 20);
 	return EXIT_SUCCESS;

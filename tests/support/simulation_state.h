@@ -23,6 +23,7 @@ struct simulation_call {
 	/* Hashes of its first results, which later ones with the same partitions must match. */
 	uint64_t hashes[WEIR_MAX_RANKS];
 	uint64_t hashed_partitions;
+	bool was_coded;				    /* in the run before */
 	uint64_t partitions, granted, contributors; /* in this run */
 };
 

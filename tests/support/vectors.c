@@ -52,6 +52,15 @@ bool vectors_have_levels(const struct vectors *vectors)
 		vectors->precision == WEIR_PRECISION_LEVEL);
 }
 
+bool vectors_have_short_lanes(const struct vectors *vectors)
+{
+	size_t values = vectors->count * vectors->size *
+			(vectors->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? vectors->size : 1);
+
+	return vectors_have_levels(vectors) && vectors->type != WEIR_F32 && vectors->size <= 64 &&
+	       2 * values > SMALL_BYTES;
+}
+
 static uint64_t draw(uint64_t *random, uint64_t limit)
 {
 	return vectors_mix(++*random) % limit;
@@ -318,6 +327,9 @@ static bool check_sum(const struct vectors *vectors, size_t index, long double l
 		return isnan(exact) ? isnan(result) : result == exact;
 	if (vectors->precision == WEIR_PRECISION_HALF && block_of(vectors) > 1)
 		bound = (2 + vectors->partial_sums) * n * 0x1p-14L * fmaxl(largest, 0x1p-126L);
+	else if (vectors_have_short_lanes(vectors))
+		bound = (1 + vectors->partial_sums) * (n - 1) * largest /
+			(2ULL << format->fraction);
 	else if (vectors_have_levels(vectors))
 		bound = n * n * 0x1p-24L * largest;
 	else

@@ -51,6 +51,8 @@ bool vectors_are_floats(enum weir_type type);
 /* Whether it is a call that may go ahead with a quorum. */
 bool vectors_are_summed(const struct vectors *vectors);
 bool vectors_have_levels(const struct vectors *vectors);
+/* Whether they are 16-bit floats whose sum is rounded on its way, if it is not a coded one. */
+bool vectors_have_short_lanes(const struct vectors *vectors);
 
 /* Any call that is valid, mostly with far fewer than most values in all, and seldom with more. */
 struct vectors vectors_draw(uint64_t seed, unsigned int size, size_t most);

@@ -23,11 +23,16 @@ static void check_call(struct weir_comm *comm, struct vectors vectors)
 	struct buffers buffers;
 
 	vectors.size = weir_comm_size(comm);
+	if (vectors_have_short_lanes(&vectors))
+		vectors.partial_sums = 3;
 	vectors.root = vectors.seed % vectors.size;
 	buffers = vectors_prepare(&vectors, weir_comm_rank(comm), vectors_mix(vectors.seed) & 1);
 	CHECK(!call(comm, &vectors, &buffers, NULL));
 	CHECK(vectors_check(&vectors, weir_comm_rank(comm), &buffers));
-	results_hash = vectors_mix(results_hash + vectors_hash(buffers.out, buffers.out_bytes));
+	/* The hash is compared between runs whose ranks are grouped differently. */
+	if (!vectors_have_short_lanes(&vectors))
+		results_hash =
+			vectors_mix(results_hash + vectors_hash(buffers.out, buffers.out_bytes));
 	vectors_release(&buffers);
 }
 
@@ -119,16 +124,27 @@ static void small_allgather(void)
 
 static void splitting(void)
 {
-	static const enum weir_type floats[] = { WEIR_F16, WEIR_BF16, WEIR_F32, WEIR_F64 };
+	static const struct {
+		enum weir_type type;
+		enum weir_precision precision;
+		enum pattern pattern;
+	} rows[] = {
+		{ WEIR_F16, WEIR_PRECISION_ELEMENT, PATTERN_NONFINITE },
+		{ WEIR_BF16, WEIR_PRECISION_ELEMENT, PATTERN_NONFINITE },
+		{ WEIR_F32, WEIR_PRECISION_ELEMENT, PATTERN_NONFINITE },
+		{ WEIR_F64, WEIR_PRECISION_ELEMENT, PATTERN_NONFINITE },
+		{ WEIR_F32, WEIR_PRECISION_DEFAULT, PATTERN_NONFINITE },
+		{ WEIR_F32, WEIR_PRECISION_DEFAULT, PATTERN_SCATTERED },
+	};
 
-	for (size_t i = 0; i < 2 * ARRAY_SIZE(floats); i++) {
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(rows); i++) {
 		struct vectors v = { i,
-				     PATTERN_NONFINITE,
-				     floats[i / 2],
+				     rows[i / 2].pattern,
+				     rows[i / 2].type,
 				     i % 2,
 				     2 * LARGE,
 				     size,
-				     .precision = WEIR_PRECISION_ELEMENT };
+				     .precision = rows[i / 2].precision };
 		struct buffers whole = vectors_prepare(&v, rank, false);
 		struct buffers parts = vectors_prepare(&v, rank, true);
 

@@ -214,17 +214,19 @@ static size_t place_row(struct packer *packer, uint64_t id)
 }
 
 /*
- * A small call is summed in element precision whatever was asked for. So packing must not make a
- * call small if the whole table's would not be.
+ * A small call is summed without blocks or short lanes, whatever was asked for. So packing must not
+ * make such a call small if the whole table's would not be.
  */
 static size_t packed_count(const struct exchange *x)
 {
 	size_t least = SMALL_CALL_BYTES / types[x->in->type].bytes / weir_comm_size(x->comm) + 1;
+	bool size_matters = call_has_blocks(&x->call) ||
+			    (x->call.precision == WEIR_PRECISION_LEVEL && x->call.type != WEIR_F32);
 	struct packer packer = new_packer(x);
 
 	for (size_t i = 0; i < x->count; i++)
 		place_row(&packer, x->ids[i]);
-	return MIN(MAX(packer.end - packer.cut, call_has_blocks(&x->call) ? least : 0),
+	return MIN(MAX(packer.end - packer.cut, size_matters ? least : 0),
 		   x->in->table_rows * x->in->width);
 }
 

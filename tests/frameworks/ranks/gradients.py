@@ -1,17 +1,21 @@
 """What the default precision costs on the gradients of three small models, and how exact it is."""
 
+import functools
 import gzip
 import os
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import nn
 
-import pyweir
+import pyweir.torch
+from worlds import in_world
 
 IMAGES = 2000
 STEPS = 30
 BATCH = 32
+LOSS_SCALE = 1024
 PAYLOAD_SHARE = 1408 / 1472
 
 
@@ -39,7 +43,7 @@ def read(path, header, count):
         return torch.tensor(np.frombuffer(file.read(header + count), np.uint8, offset=header))
 
 
-def gradients(comm):
+def gradients(rank):
     """Rank 0 trains each model for a while. Every rank then yields its own batch's gradient."""
     path = os.environ["IMAGES"]
     images = read(path, 16, IMAGES * 784).view(-1, 1, 28, 28) / 255
@@ -50,36 +54,53 @@ def gradients(comm):
         model.zero_grad()
         nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
 
-    torch.manual_seed(comm.rank)
+    torch.manual_seed(rank)
     for model in models():
         optimizer = torch.optim.Adam(model.parameters())
-        for _ in range(0 if comm.rank else STEPS):
+        for _ in range(0 if rank else STEPS):
             backward(model)
             optimizer.step()
-        weights = nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
-        nn.utils.vector_to_parameters(torch.tensor(comm.broadcast(weights, root=0)),
-                                      model.parameters())
+        for weights in model.parameters():
+            dist.broadcast(weights.data, 0)
         backward(model)
-        yield torch.cat([one.grad.flatten() for one in model.parameters()]).numpy()
+        yield torch.cat([weights.grad.flatten() for weights in model.parameters()])
 
 
-def payload_bytes(comm, values):
-    """For each element. Polls and repeats only add to it, so the least of some tries is taken."""
-    tries = []
+def summed(values):
+    """Also the bytes of payload for each element. Polls only add to those, so the least counts."""
+    costs = []
     for _ in range(3):
-        comm.barrier()
-        before = comm.stats().bytes_received
-        comm.allreduce(values)
-        tries.append(comm.stats().bytes_received - before)
-    return comm.allreduce(np.array([min(tries)]), "min")[0] * PAYLOAD_SHARE / len(values)
+        total = values.clone()
+        dist.barrier()
+        before = pyweir.torch.stats().bytes_received
+        dist.all_reduce(total)
+        costs.append(pyweir.torch.stats().bytes_received - before)
+    least = torch.tensor(min(costs))
+    dist.all_reduce(least, dist.ReduceOp.MIN)
+    return total.double(), least.item() * PAYLOAD_SHARE / len(values)
 
 
-def few_bytes():
-    with pyweir.Communicator() as comm:
-        for values in gradients(comm):
-            exact = comm.allreduce(np.float64(values))
-            largest = np.float64(comm.allreduce(abs(values), "max"))
-            bound = comm.size**2 * 2**-24 * largest + 2**-23 * abs(exact) + 2**-149
-            assert (abs(comm.allreduce(values) - exact) <= bound).all()
-            cost = payload_bytes(comm, values)
-            assert cost <= 4.3, cost
+def check_float32(terms, rank):
+    total, cost = summed(terms[rank])
+    exact, largest = terms.double().sum(0), terms.abs().amax(0).double()
+    bound = len(terms)**2 * 2**-24 * largest + 2**-23 * exact.abs() + 2**-149
+    assert ((total - exact).abs() <= bound).all() and cost <= 4.3, cost
+
+
+def check_16_bits(terms, rank):
+    """Each error is taken as a share of its element's largest term."""
+    total, cost = summed(terms[rank])
+    ring = functools.reduce(lambda a, b: (a.float() + b.float()).to(terms.dtype), terms)
+    exact, largest = terms.double().sum(0), terms.double().abs().amax(0).clamp(min=2**-149)
+    ours, rings = (((one - exact) / largest).norm() for one in (total, ring.double()))
+    assert ours < rings and cost <= 2.3, (terms.dtype, ours / rings, cost)
+
+
+@in_world
+def few_bytes(rank, size):
+    for own in gradients(rank):
+        terms = own.new_empty(size, len(own))
+        dist.all_gather(list(terms), own)
+        check_float32(terms, rank)
+        check_16_bits(terms.bfloat16(), rank)
+        check_16_bits((terms * LOSS_SCALE).half(), rank)

@@ -240,7 +240,7 @@ def test_too_little_bandwidth(bed):
     assert "2.9 times as fast" in idle["message"] and idle["fix"].endswith("BOX3,BOX4")
     Doctor(bed.box, "--worker-rate", "2.5gbit").find("bandwidth", "ok", "has the bandwidth")
     Doctor(bed.box, "--worker-rate", "2.8gbit").find("bandwidth", "ok", "89%")
-    Doctor(bed.box, "--worker-rate", "3.2gbit").find("bandwidth", "warning", "78%")
+    Doctor(bed.box, "--worker-rate", "3.6gbit").find("bandwidth", "warning", "69%")
 
     workers = joined(bed.workers(2, "-"))
     finding = doctor.find("bandwidth", "warning", "50% of the bandwidth that job job's 2 members")

@@ -178,7 +178,9 @@ static void use_quorum(struct simulation_call *call, bool may)
 /* Widened lanes are rounded wherever they are added, so their bits follow the ranks' grouping. */
 static void note_grouping(struct simulation_call *call, const struct network *on)
 {
+	const bool coded = call->copies;
 	unsigned int partial_sums = 0;
+	bool regroups;
 
 	for (unsigned int i = 0; i < on->stripes; i++)
 		for (unsigned int box = 0; box < on->shapes[i].boxes; box++) {
@@ -189,9 +191,13 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 			partial_sums = MAX(partial_sums, depth);
 		}
 	partial_sums += on->has_hosts + (call->copies > 1);
-	if (call->vectors.precision == WEIR_PRECISION_HALF &&
-	    (call->copies > 1 || on->has_standby || partial_sums != call->vectors.partial_sums))
+	regroups = on->has_standby || partial_sums != call->vectors.partial_sums;
+	if (call->vectors.precision == WEIR_PRECISION_HALF && (call->copies > 1 || regroups))
 		memset(call->hashes, 0, sizeof(call->hashes));
+	if (vectors_have_short_lanes(&call->vectors) &&
+	    (coded != call->was_coded || (!coded && regroups)))
+		memset(call->hashes, 0, sizeof(call->hashes));
+	call->was_coded = coded;
 	call->vectors.partial_sums = partial_sums;
 }
 

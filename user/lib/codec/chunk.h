@@ -35,6 +35,7 @@ struct chunk {
 	unsigned int ranks; /* how many terms a sum must have room for */
 	enum weir_precision precision;
 	unsigned int absent; /* how many of those terms are missing, with a quorum */
+	bool short_lanes;    /* level precision sends its values in 16 bits, which the box widens */
 };
 
 static inline unsigned int chunk_terms(const struct chunk *chunk)

@@ -3,7 +3,6 @@
 
 #include "common/util.h"
 #include "lib/codec/fixed_point.h"
-#include "lib/codec/levels.h"
 #include "lib/codec/widen.h"
 
 #define F32_NONFINITE 0xff
@@ -22,58 +21,82 @@ static void put_counted(const struct chunk *chunk, size_t index, int64_t signs)
 	put_nonfinite(chunk, index, (uint16_t)signs, signs >> NEGATIVE_SHIFT);
 }
 
-static inline uint8_t level_of(float value)
+/*
+ * What an agreed byte k stands for: float32's biased exponents up to step * k + offset. In level
+ * precision those of subnormals go on down to -22, and only zero has level 0.
+ */
+struct grid {
+	int16_t step, offset;
+	uint8_t nonfinite; /* the byte for the exponent 255 */
+};
+
+/*
+ * Each step is the widest that keeps its type's error bound. Each offset puts the type's least
+ * value in level 1, and ends a level at 254, so that NaN and infinity have one to themselves.
+ */
+static struct grid grid_of(const struct chunk *chunk)
+{
+	static const struct grid levels[TYPE_COUNT] = {
+		[WEIR_F32] = { 7, -26, 41 },
+		[WEIR_BF16] = { 6, -10, 45 },
+		[WEIR_F16] = { 3, 101, 52 },
+	};
+
+	if (chunk->precision == WEIR_PRECISION_LEVEL)
+		return levels[chunk->type];
+	return (struct grid){ 1, 0, F32_NONFINITE };
+}
+
+static inline int16_t true_exponent(float value)
 {
 	const int32_t size = (int32_t)(bits_of_float(value) & INT32_MAX);
 	/* A subnormal's bits are its size in units of 2^-149. For a normal this is above 0. */
 	const int32_t below_normal = (int32_t)(bits_of_float((float)size) >> F32_EXP_SHIFT) - 149;
-	const int16_t above_offset =
-		(int16_t)((size >> F32_EXP_SHIFT) + MIN(below_normal, 0) - LEVEL_OFFSET);
 
-	return (uint16_t)(MAX(above_offset, 0) + LEVEL_STEP - 1) / LEVEL_STEP;
+	return (int16_t)((size >> F32_EXP_SHIFT) + MIN(below_normal, 0));
 }
 
 static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *restrict exps)
 {
+	const struct grid grid = grid_of(chunk);
+	/* Vectors cannot divide. For such small numbers, a product's high half is exact. */
+	const uint16_t reciprocal = howmany(1 << 16, grid.step);
 	const size_t count = chunk->count;
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
 
-	if (chunk->precision == WEIR_PRECISION_LEVEL)
-		for (size_t i = 0; i < count; i++)
-			exps[i] = level_of(values[i]);
-	else
+	if (chunk->precision != WEIR_PRECISION_LEVEL) {
 		for (size_t i = 0; i < count; i++)
 			exps[i] = bits_of_float(values[i]) >> F32_EXP_SHIFT;
+		return;
+	}
+	for (size_t i = 0; i < count; i++) {
+		int16_t above = (int16_t)(true_exponent(values[i]) - grid.offset + grid.step - 1);
+
+		exps[i] = (uint32_t)(uint16_t)MAX(above, 0) * reciprocal >> 16;
+	}
 }
 
-/* How an agreed byte, be it an exponent or a level, gives the shift of codec_shift(). */
-struct grid {
-	int16_t origin, step;
-	uint8_t nonfinite;
-};
-
-static struct grid grid_of(const struct chunk *chunk)
+/* The shift, as codec_shift() gives it, for the exponent 0. */
+static int16_t shift_origin(const struct chunk *chunk)
 {
 	const unsigned int ranks = chunk->ranks;
 	/*
 	 * While a lane holds every bit of the largest values, none rounds up to a power of two, and
-	 * so 2^h of them fit h bits of headroom. Element precision's bits are fixed without that
-	 * gain.
+	 * so 2^h of them fit h bits of headroom. Element precision's bits are fixed without this.
 	 */
-	const bool gains_bit = ranks > 1 && ranks <= 128 && powerof2(ranks);
-	const int origin = codec_shift(1, ranks) + 1;
+	const bool gains_bit = chunk->precision == WEIR_PRECISION_LEVEL && ranks > 1 &&
+			       ranks <= 128 && powerof2(ranks);
 
-	if (chunk->precision != WEIR_PRECISION_LEVEL)
-		return (struct grid){ (int16_t)origin, 1, F32_NONFINITE };
-	return (struct grid){ (int16_t)(origin + gains_bit - LEVEL_OFFSET), LEVEL_STEP,
-			      LEVEL_NONFINITE };
+	/* Short lanes need no headroom, and take values below 2^15. */
+	return (int16_t)(chunk->short_lanes ? 141 : codec_shift(1, ranks) + 1 + gains_bit);
 }
 
 /* The shift, placed so that adding it to a double's bits multiplies that by 2^shift. */
-static inline uint64_t shift_bits(struct grid grid, uint8_t exp)
+static inline uint64_t shift_bits(struct grid grid, int16_t origin, uint8_t exp)
 {
-	return (uint64_t)(uint16_t)(grid.origin - grid.step * MAX(exp, 1)) << F64_EXP_SHIFT;
+	return (uint64_t)(uint16_t)(origin - grid.offset - grid.step * MAX(exp, 1))
+	       << F64_EXP_SHIFT;
 }
 
 /*
@@ -85,21 +108,80 @@ static inline uint64_t borrow_of(uint64_t pair)
 	return (pair & 1U << 31) << 1;
 }
 
+/*
+ * A short lane is unsigned, so a value has a bias. Those of level 0 have none, so that a packet of
+ * them is all zeros and need not be sent. Counts of infinities are placed above the bits that the
+ * box drops. They too have a bias, since the box would not count a packet of zeros as a term.
+ */
+#define SHORT_BIAS     0x8000
+#define SHORT_POSITIVE SHORT_LANE_TERMS
+#define SHORT_NEGATIVE (4 * SHORT_LANE_TERMS * SHORT_POSITIVE)
+
+static VECTORIZED void pack_shorts(const struct chunk *chunk, const uint8_t *restrict exps,
+				   const int32_t *restrict lanes, uint16_t *restrict shorts)
+{
+	const uint8_t nonfinite = grid_of(chunk).nonfinite;
+
+	for (size_t i = 0, count = chunk->count; i < count; i++) {
+		uint16_t low = lanes[i], high = lanes[i] >> NEGATIVE_SHIFT;
+		uint16_t value = exps[i] ? low + SHORT_BIAS : 0;
+		uint16_t signs = (1 + low) * SHORT_POSITIVE + high * SHORT_NEGATIVE;
+
+		shorts[i] = exps[i] == nonfinite ? signs : value;
+	}
+}
+
+/* The box has divided each sum by a power of two. */
+static VECTORIZED void unpack_shorts(const struct chunk *chunk, const uint8_t *restrict exps,
+				     const uint16_t *restrict shorts, int32_t *restrict lanes)
+{
+	const int32_t terms = (int32_t)chunk_terms(chunk);
+	const uint32_t shift = weir_narrowing(terms);
+	const uint8_t nonfinite = grid_of(chunk).nonfinite;
+
+	for (size_t i = 0, count = chunk->count; i < count; i++) {
+		uint32_t sum = (uint32_t)shorts[i] << shift;
+		uint32_t value = exps[i] ? sum - terms * SHORT_BIAS : 0;
+		uint32_t signs = (sum % SHORT_NEGATIVE / SHORT_POSITIVE - terms) |
+				 sum / SHORT_NEGATIVE << NEGATIVE_SHIFT;
+
+		lanes[i] = (int32_t)(exps[i] == nonfinite ? signs : value);
+	}
+}
+
+static VECTORIZED void pack_pairs(size_t count, void *lanes)
+{
+	weir_word *pairs = lanes;
+
+	if (count % 2)
+		((int32_t *)lanes)[count] = 0;
+	for (size_t i = 0; i < howmany(count, 2); i++)
+		pairs[i] -= borrow_of(pairs[i]);
+}
+
+static VECTORIZED void unpack_pairs(size_t count, const weir_word *restrict pairs,
+				    weir_word *restrict lanes)
+{
+	for (size_t i = 0; i < howmany(count, 2); i++)
+		lanes[i] = pairs[i] + borrow_of(pairs[i]);
+}
+
 static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *restrict exps,
 				  void *restrict payload)
 {
 	/* Doubles this large have no fraction, so the sum's low bits are the rounded integer. */
 	const double rounder = 0x1.8p52;
 	const struct grid grid = grid_of(chunk);
+	const int16_t origin = shift_origin(chunk);
 	const size_t count = chunk->count;
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
-	weir_word *pairs = payload;
-	int32_t *lanes = payload;
+	int32_t unpacked[CHUNK_FLOATS] __attribute__((aligned(WEIR_LINE)));
+	int32_t *lanes = chunk->short_lanes ? unpacked : payload;
 	uint8_t highest = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		double scale = double_of(bits_of_double(1) + shift_bits(grid, exps[i]));
+		double scale = double_of(bits_of_double(1) + shift_bits(grid, origin, exps[i]));
 
 		lanes[i] = (int32_t)bits_of_double(values[i] * scale + rounder);
 		highest = MAX(highest, exps[i]);
@@ -107,27 +189,31 @@ static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *rest
 	for (size_t i = 0; highest == grid.nonfinite && i < count; i++)
 		if (exps[i] == grid.nonfinite)
 			lanes[i] = count_signs(values[i]);
-	if (count % 2)
-		lanes[count] = 0;
-	for (size_t i = 0; i < howmany(count, 2); i++)
-		pairs[i] -= borrow_of(pairs[i]);
+	if (chunk->short_lanes)
+		pack_shorts(chunk, exps, lanes, payload);
+	else
+		pack_pairs(count, lanes);
 }
 
-/* Undoes the borrows, and says whether any element is NaN or infinite on some rank. */
-static inline __attribute__((always_inline)) bool
-unpack(size_t count, const uint8_t *exps, uint8_t nonfinite, const weir_word *pairs, int32_t *lanes)
+/* Fills lanes from a result, and says whether any element is NaN or infinite on some rank. */
+static VECTORIZED bool unpack(const struct chunk *chunk, const uint8_t *exps, const void *payload,
+			      int32_t *lanes)
 {
+	const uint8_t nonfinite = grid_of(chunk).nonfinite;
+	const size_t count = chunk->count;
 	uint8_t highest = 0;
 
-	for (size_t i = 0; i < howmany(count, 2); i++)
-		((weir_word *)lanes)[i] = pairs[i] + borrow_of(pairs[i]);
 	for (size_t i = 0; i < count; i++)
 		highest = MAX(highest, exps[i]);
-	/* Counts of infinities are unsigned: though their top bit is set, they have not borrowed.
-	 */
-	for (size_t i = 0; highest == nonfinite && i + 1 < count; i += 2)
+	if (chunk->short_lanes) {
+		unpack_shorts(chunk, exps, payload, lanes);
+		return highest == nonfinite;
+	}
+	unpack_pairs(count, payload, (weir_word *)lanes);
+	/* Counts of infinities are unsigned, so their top bit is no sign of a borrow. */
+	for (size_t i = 0; highest == nonfinite && i < count; i += 2)
 		if (exps[i] == nonfinite)
-			memcpy(&lanes[i], &pairs[i / 2], sizeof(*pairs));
+			memcpy(&lanes[i], payload + i * sizeof(*lanes), sizeof(weir_word));
 	return highest == nonfinite;
 }
 
@@ -139,9 +225,10 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 	const bool divides = chunk->precision != WEIR_PRECISION_LEVEL && !powerof2(divisor);
 	const uint64_t factor = bits_of_double(divides ? 1 : 1.0 / divisor);
 	const struct grid grid = grid_of(chunk);
+	const int16_t origin = shift_origin(chunk);
 	const size_t count = chunk->count;
 	int32_t lanes[CHUNK_FLOATS] __attribute__((aligned(WEIR_LINE)));
-	const bool any_nonfinite = unpack(count, exps, grid.nonfinite, payload, lanes);
+	const bool any_nonfinite = unpack(chunk, exps, payload, lanes);
 	double sums[CHUNK_FLOATS];
 	float *out = chunk->out;
 
@@ -149,10 +236,11 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 		return;
 	if (chunk->type == WEIR_F32 && !divides) {
 		for (size_t i = 0; i < count; i++)
-			out[i] = (float)(lanes[i] * double_of(factor - shift_bits(grid, exps[i])));
+			out[i] = (float)(lanes[i] *
+					 double_of(factor - shift_bits(grid, origin, exps[i])));
 	} else {
 		for (size_t i = 0; i < count; i++)
-			sums[i] = lanes[i] * double_of(factor - shift_bits(grid, exps[i]));
+			sums[i] = lanes[i] * double_of(factor - shift_bits(grid, origin, exps[i]));
 		for (size_t i = 0; divides && i < count; i++)
 			sums[i] /= divisor;
 		narrow(chunk, sums);

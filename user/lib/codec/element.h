@@ -3,7 +3,7 @@
  * Sums in element and level precision: each float becomes fixed point under its own exponent, the
  * largest that the element has on any rank, or under its own level (see levels.h). The ranks agree
  * those first. If one shows that an element is NaN or infinite somewhere, that element's lane
- * counts infinities instead. Payloads are added as 64-bit words.
+ * counts infinities instead.
  */
 #pragma once
 
@@ -18,9 +18,22 @@ static inline size_t element_lane_bytes(enum weir_type type)
 	return type == WEIR_F64 ? sizeof(int64_t) : sizeof(int32_t);
 }
 
-/* The lanes are padded to a whole word. */
+/*
+ * The most terms that a sum in short lanes may have. Each doubling costs a bit of the 15, which a
+ * ring also loses where all ranks have values, but not where only one has.
+ */
+#define SHORT_LANE_TERMS 64
+
+static inline enum weir_lanes element_lanes(const struct chunk *chunk)
+{
+	return chunk->short_lanes ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
+}
+
+/* Other lanes than short ones are padded to a whole word. */
 static inline size_t element_wire_bytes(const struct chunk *chunk)
 {
+	if (chunk->short_lanes)
+		return chunk->count * sizeof(uint16_t);
 	return roundup(chunk->count * element_lane_bytes(chunk->type), sizeof(weir_word));
 }
 

@@ -11,9 +11,7 @@
 /* Byte i of a group's codes has those of its elements i, i + QUARTER and so on, to suit vectors. */
 #define QUARTER (LEVEL_GROUP / CODES_PER_BYTE)
 /* Set beside this rank's own level while the element waits for its repair. */
-#define UNAGREED 0x80
-
-_Static_assert(LEVEL_NONFINITE < UNAGREED, "a level leaves its top bit free");
+#define UNAGREED LEVEL_LIMIT
 
 /* The level that code 0 stands for. */
 static inline uint8_t base_of(struct level_range range)

@@ -2,9 +2,9 @@
 /*
  * Levels, and how ranks agree them in about two bits for each element.
  *
- * A float's level is its exponent, rounded up to a fixed grid. Level precision scales an element by
- * the highest level that it has on any rank. Neighbours mostly have nearly the same level, so three
- * rounds of maxima find it in few bytes:
+ * A float's level is its exponent, rounded up to a fixed grid (see element.c). Level precision
+ * scales an element by the highest level that it has on any rank. Neighbours mostly have nearly the
+ * same level, so three rounds of maxima find it in few bytes:
  *
  *   ranges   for each group of neighbours, its highest level and its lowest that is not 0
  *   codes    for each element, which of its group's four highest levels it has. Code 0 also stands
@@ -18,13 +18,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/*
- * Level k is for the biased exponents up to LEVEL_STEP * k + LEVEL_OFFSET, where those of
- * subnormals go on down to -22. Only zero has level 0, and the last finite level ends at 254.
- */
-#define LEVEL_STEP	7
-#define LEVEL_OFFSET	(-26)
-#define LEVEL_NONFINITE 41
+/* No level reaches this. */
+#define LEVEL_LIMIT 128
 
 #define LEVEL_GROUP    128
 #define CODES_PER_BYTE 4

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/util.h"
+#include "lib/codec/element.h"
 
 const char *const collective_names[COLLECTIVE_COUNT] = {
 	[WEIR_COLLECTIVE_ALLREDUCE] = "allreduce",
@@ -175,6 +176,18 @@ int call_prepare(struct call *call, const struct session *session)
 	call->precision = effective_precision(call);
 	err = call->quorum ? prepare_quorum(call, session) : 0;
 	return err ?: prepare_buffers(call, session);
+}
+
+/*
+ * Short lanes are rounded wherever they are added. So a coded sum has none, or its bits would
+ * depend on which ranks were on time. A small call would save nothing by them.
+ */
+bool call_has_short_lanes(const struct call *call, unsigned int size)
+{
+	return call->precision == WEIR_PRECISION_LEVEL &&
+	       types[call->type].bytes == sizeof(uint16_t) && size <= SHORT_LANE_TERMS &&
+	       !call->parts &&
+	       call->count * call_segments(call, size) * sizeof(uint16_t) > SMALL_CALL_BYTES / size;
 }
 
 struct weir_call call_describe(const struct call *call, unsigned int rank)

@@ -66,7 +66,7 @@ static struct format format_of(const struct slot_cursor *cursor)
 					exponent_bytes(cursor, part->count) };
 	default:
 		slice = slice_of(cursor, *part, cursor->done);
-		return (struct format){ WEIR_LANES_ADD64, element_wire_bytes(&slice) };
+		return (struct format){ element_lanes(part), element_wire_bytes(&slice) };
 	}
 }
 
@@ -136,7 +136,7 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 
 	cursor->round = round;
 	format = format_of(cursor);
-	length = task->stream ? task->session->payload : roundup(format.bytes, WEIR_LINE);
+	length = task->stream ? task_chunk_bytes(task) : roundup(format.bytes, WEIR_LINE);
 	packet = cursor->rounds->prepare(cursor->rounds, cursor->slot, format.lanes);
 	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
 	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
@@ -159,7 +159,7 @@ static void send_levels(struct slot_cursor *cursor)
 
 	cursor->round = ROUND_LEVELS;
 	stream_put(cursor->task->stream, cursor->place, packet_payload(packet));
-	rounds->submit(rounds, cursor->slot, rounds->session.payload);
+	rounds->submit(rounds, cursor->slot, task_chunk_bytes(cursor->task));
 }
 
 static void get_values(const struct slot_cursor *cursor, const struct chunk *chunk,

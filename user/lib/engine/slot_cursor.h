@@ -5,7 +5,7 @@
  *
  *   plain values       PLAIN
  *   block or half      [SCALES] [CLASSES] BLOCKS
- *   element or level   [EXPONENTS], then ELEMENTS up to ELEMENT_RATIO times
+ *   element or level   [EXPONENTS], then ELEMENTS for each chunk that those were for
  *   a stream           LEVELS or ELEMENTS, as stream.h deals them
  *
  * A sparse unit starts with MAP, and then sends its nonzero blocks in batches, each as above. A new

@@ -16,7 +16,7 @@ struct share {
 
 static size_t payload_of(const struct stream *stream)
 {
-	return stream->task->session->payload;
+	return task_chunk_bytes(stream->task);
 }
 
 static size_t number_at(struct place place)
@@ -86,10 +86,12 @@ static void begin_section(struct stream *stream, size_t number)
 		begin_stage(stream, section, STAGE_RANGES);
 }
 
-/* The lists of repairs are mostly unused, and so mostly take no real memory. */
+/* It has room for any type and any number of repairs. What is never used takes no real memory. */
 static struct stream *new_stream(size_t section_chunks, size_t payload)
 {
-	const size_t values = section_chunks * payload / sizeof(float);
+	const size_t values =
+		section_chunks *
+		MAX(payload / sizeof(float), MIN(payload, WEIR_MAX_WIDENED) / sizeof(uint16_t));
 	const size_t range_bytes = values / LEVEL_GROUP * sizeof(struct level_range);
 	const size_t bytes = roundup(values * (1 + sizeof(uint32_t)) + range_bytes, WEIR_LINE);
 	const size_t head = roundup(sizeof(struct stream), WEIR_LINE);

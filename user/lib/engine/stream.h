@@ -7,7 +7,7 @@
  * Each round is a unit of its own, and unit u goes to slot u modulo the window. So that slots need
  * not wait for a stage to end, the units are dealt in steps that mix four sections. Step k has the
  * ranges of section k, the codes of k - 1, the repairs of k - 2 and the values of k - 3. Every
- * packet has the full size, so that batches stay whole.
+ * packet has a full chunk's size, so that batches stay whole.
  *
  * A unit needs only units before it, so the first that is unfinished can always go.
  */

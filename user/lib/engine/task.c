@@ -30,12 +30,25 @@ static enum opening choose_opening(const struct call *call, const struct session
 										OPENING_BARE;
 }
 
-static size_t values_in_round(const struct call *call, const struct session *session)
+static size_t values_in_round(const struct task *task)
 {
-	if (call->precision == WEIR_PRECISION_HALF)
+	const struct session *session = task->session;
+	const struct call *call = &task->call;
+
+	if (call->precision == WEIR_PRECISION_HALF || task->short_lanes)
 		return MIN(session->payload, WEIR_MAX_WIDENED) / sizeof(uint16_t);
 	return session->payload /
 	       (call->precision ? element_lane_bytes(call->type) : types[call->type].bytes);
+}
+
+/* One round of exponents can serve several of values, if that leaves no slot idle. */
+static size_t chunks_in_unit(const struct task *task)
+{
+	const struct session *session = task->session;
+	size_t most =
+		session->payload / element_exponent_bytes(task->call.type, task->chunk_values);
+
+	return MAX(MIN(task_chunks(task) / session->window, most), 1);
 }
 
 static void find_sources(struct task *task, const struct session *session)
@@ -75,14 +88,19 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	if (task->opening == OPENING_WHOLE || task->opening == OPENING_GATHERED)
 		return 0;
 
-	task->chunk_values = values_in_round(call, session);
+	task->short_lanes = call_has_short_lanes(call, session->size);
+	task->chunk_values = values_in_round(task);
 	task->unit_values = task->chunk_values;
-	/* One round of exponents can serve several of values, if that leaves no slot idle. */
 	if (call->precision && !call_has_blocks(call))
-		task->unit_values *=
-			MAX(MIN(task_chunks(task) / session->window, ELEMENT_RATIO), 1);
+		task->unit_values *= chunks_in_unit(task);
 	task->units = howmany(call->count, task->unit_values) * segments;
 	return err;
+}
+
+size_t task_chunk_bytes(const struct task *task)
+{
+	return task->chunk_values *
+	       (task->short_lanes ? sizeof(uint16_t) : element_lane_bytes(task->call.type));
 }
 
 size_t task_chunks(const struct task *task)
@@ -163,7 +181,8 @@ struct chunk task_segment(const struct task *task, unsigned int segment)
 			       .type = call->type,
 			       .op = call->op,
 			       .ranks = call->partitions ?: task->session->size,
-			       .precision = call->precision };
+			       .precision = call->precision,
+			       .short_lanes = task->short_lanes };
 
 	if (call->partitions)
 		chunk.absent = call->partitions - __builtin_popcountll(task->coverage.partitions);

@@ -29,6 +29,7 @@ struct task {
 	struct call call;
 	const struct session *session;
 	enum opening opening;
+	bool short_lanes;
 	size_t chunk_values; /* how many elements one round carries */
 	size_t unit_values;
 	size_t units;
@@ -65,6 +66,8 @@ bool task_may_be_sparse(const struct task *task);
 void task_make_sparse(struct task *task);
 /* Does nothing to other calls. It writes the output, so the ranks must have agreed on the call. */
 void task_pack_small_allgather(struct task *task);
+/* The length of a full chunk on the wire, in element or level precision. */
+size_t task_chunk_bytes(const struct task *task);
 size_t task_chunks(const struct task *task);
 /* Makes each chunk a unit of its own. */
 void task_deal_chunks(struct task *task);
