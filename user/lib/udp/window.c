@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "lib/udp/window.h"
 
+#include "common/combinations.h"
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
@@ -103,8 +104,8 @@ static bool can_abstain(const struct window *window, const struct weir_hdr *pack
 	const __u8 *payload = packet_payload(packet);
 
 	return packet->prefix.kind == WEIR_KIND_DATA && packet->route == WEIR_ROUTE_ALL &&
-	       window->session.shape != WEIR_SHAPE_TREE && length > WORTH_SKIPPING && !payload[0] &&
-	       !memcmp(payload, payload + 1, length - 1);
+	       session_allows(&window->session, FEATURE_OMITTED_ZEROS) && length > WORTH_SKIPPING &&
+	       !payload[0] && !memcmp(payload, payload + 1, length - 1);
 }
 
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
