@@ -101,8 +101,12 @@ local PREFIX_ROWS = layout("weir", {
 local HEADER = layout("weir", {
     { 4, 4, "check", hex = true }, { 8, 8, "token", hex = true }, { 16, 4, "epoch", hex = true },
     { 20, 4, "seq" }, { 24, 2, "job" }, { 26, 2, "slot" }, { 28, 1, "seat" },
-    { 29, 1, "lanes", names = LANES }, { 31, 1, "tag" },
+    { 29, 1, "lanes", names = LANES },
 })
+local TAG = layout("weir", { { 31, 1, "tag" } })
+local IN_PLACE_OF_TAG = {
+    data = layout("weir", { { 31, 1, "terms" } }), result = layout("weir", { { 31, 1, "by_tc" } }),
+}
 local FLAGS_ROWS = layout("weir", { { 30, 1, "flags", bits = FLAGS } })
 local ROUTE = layout("weir", { { 30, 1, "route", hex = true } })
 local CALL = layout("weir.call", {
@@ -317,6 +321,7 @@ local function show_packet(tree, bytes, kind)
 
     show(tree, bytes, 0, HEADER)
     flags, route = show_route(tree, bytes, kind)
+    show(tree, bytes, 0, IN_PLACE_OF_TAG[kind] or TAG)
     if kind ~= "result" then
         text = text .. " seat=" .. number(bytes, 28, 1)
     end
