@@ -36,15 +36,11 @@ struct grid {
  */
 static struct grid grid_of(const struct chunk *chunk)
 {
-	static const struct grid levels[TYPE_COUNT] = {
-		[WEIR_F32] = { 7, -26, 41 },
-		[WEIR_BF16] = { 6, -10, 45 },
-		[WEIR_F16] = { 3, 101, 52 },
-	};
-
-	if (chunk->precision == WEIR_PRECISION_LEVEL)
-		return levels[chunk->type];
-	return (struct grid){ 1, 0, F32_NONFINITE };
+	if (chunk->precision != WEIR_PRECISION_LEVEL)
+		return (struct grid){ 1, 0, F32_NONFINITE };
+	if (chunk->type == WEIR_F32)
+		return (struct grid){ 7, -26, 41 };
+	return chunk->type == WEIR_BF16 ? (struct grid){ 6, -10, 45 } : (struct grid){ 3, 101, 52 };
 }
 
 static inline int16_t true_exponent(float value)
@@ -234,6 +230,7 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 
 	if (!count)
 		return;
+	/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): filled as pairs */
 	if (chunk->type == WEIR_F32 && !divides) {
 		for (size_t i = 0; i < count; i++)
 			out[i] = (float)(lanes[i] *
@@ -245,6 +242,7 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 			sums[i] /= divisor;
 		narrow(chunk, sums);
 	}
+	/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 	keep_average_finite(chunk);
 	for (size_t i = 0; any_nonfinite && i < count; i++)
 		if (exps[i] == grid.nonfinite)
