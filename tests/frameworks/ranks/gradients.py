@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 import pyweir.torch
-from worlds import in_world
+from groups import in_group
 
 IMAGES = 2000
 STEPS = 30
@@ -96,7 +96,7 @@ def check_16_bits(terms, rank):
     assert ours < rings and cost <= 2.3, (terms.dtype, ours / rings, cost)
 
 
-@in_world
+@in_group
 def few_bytes(rank, size):
     for own in gradients(rank):
         terms = own.new_empty(size, len(own))
