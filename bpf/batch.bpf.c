@@ -43,15 +43,13 @@ __global int aggregate_traced(struct segment *segment, struct frame *frame)
 __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 offset, __u32 length)
 {
 	struct segment *segment = batch ? lookup(&weir_segments, batch->produced) : NULL;
-	__u64 copied = length;
+	__u64 copied;
 	int verdict;
 
 	if (!segment)
 		return DROP(internal);
-	if (copied > sizeof(segment->words))
-		copied = sizeof(segment->words);
-	barrier_var(copied);
-	if (copied < 1 || copied > sizeof(segment->words) ||
+	copied = bounded_length(length < sizeof(segment->words) ? length : sizeof(segment->words));
+	if (copied &&
 	    bpf_skb_load_bytes(skb, payload_offset(&batch->frame) + offset, segment->words, copied))
 		copied = 0;
 	segment->length = copied;

@@ -49,6 +49,20 @@ static __always_inline int send_clones(struct __sk_buff *skb, const struct shape
 	return relay_copy(skb, shape, &segment->path);
 }
 
+/*
+ * A length for copying a segment, or 0 if it is none. The helpers must be given at least 1, and
+ * Linux 6.1 learns nothing from a test for 0, so the bound is tested on one less.
+ */
+static __always_inline __u64 bounded_length(__u64 length)
+{
+	length--;
+	barrier_var(length);
+	if (length >= sizeof(((struct segment *)0)->words))
+		return 0;
+	barrier_var(length);
+	return length + 1;
+}
+
 /* Writes a segment at that offset in the payload. Returns its length, or 0. */
 __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u32 index,
 			   __u32 offset)
@@ -59,10 +73,9 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 	if (!batch || !segment)
 		return 0;
 	offset += payload_offset(&batch->frame);
-	length = skb->len - offset < segment->length ? skb->len - offset : segment->length;
-	barrier_var(length);
-	if (length < 1 || length > sizeof(segment->words) ||
-	    bpf_skb_store_bytes(skb, offset, segment->words, length, 0))
+	length = bounded_length(skb->len - offset < segment->length ? skb->len - offset :
+								      segment->length);
+	if (!length || bpf_skb_store_bytes(skb, offset, segment->words, length, 0))
 		return 0;
 	return (int)length;
 }

@@ -56,7 +56,7 @@ def test_training(shell, tmp_path):
 
 
 @pytest.mark.parametrize("script, words, complaint", [
-    ("bench", ["fast"], "unknown benchmark 'fast'"),
+    ("bench", ["slow"], "unknown benchmark 'slow'"),
     ("bench", ["--runs", "0"], "--runs takes a whole number from 1 to 1000"),
     ("bench", ["--peers", "some"], "--peers is on or off"),
     ("bench-rpc", ["--policies", "auto,best"], "--policies takes a list of"),
