@@ -39,7 +39,7 @@ HEADLINE = {
     "Unshaped, 4 ranks": ("allreduce-unshaped", "4 ranks", "weir"),
 }
 
-# Results by the name of their file, without its ending.
+# Results by BENCHMARK-PART.
 Measured = dict[str, Results]
 
 
@@ -60,7 +60,7 @@ def load(folder: Path) -> Measured:
         for path in filter(Path.exists, (benchmark.file(folder, part) for part in benchmark.parts)):
             results = Results.load(path)
             if results.method["options"] == benchmark.default_options():
-                measured[path.stem] = results
+                measured[f"{benchmark.name}-{path.stem}"] = results
             else:
                 say(f"leaving out {path}, which was not measured with the default options")
     return measured
@@ -153,10 +153,11 @@ def update(root: Path, folder: Path) -> None:
     """Takes the folder's results in place of the committed ones, and rewrites what is stale."""
     new = load(folder)
     figures = make_figures(load(root / RESULTS) | new)
-    for path in RESULTS, PLOTS:
-        (root / path).mkdir(exist_ok=True)
+    (root / PLOTS).mkdir(exist_ok=True)
     for name in new:
-        shutil.copyfile(folder / f"{name}.json", root / RESULTS / f"{name}.json")
+        file = name.replace("-", "/", 1) + ".json"
+        (root / RESULTS / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / file, root / RESULTS / file)
     for path in stale(root, figures):
         if path.suffix == ".svg":
             plots.draw(path, *figures.plots[path.name])

@@ -74,6 +74,7 @@ class Results:
         head = json.dumps({name: value for name, value in vars(self).items() if name != "rows"})
         rows = [row.labels | {name: [None if math.isinf(value) else value for value in values]
                               for name, values in row.runs.items()} for row in self.rows]
+        path.parent.mkdir(exist_ok=True)
         path.write_text(head[:-1] + ', "rows": [\n' + ",\n".join(map(json.dumps, rows)) + "]}\n")
 
     @staticmethod

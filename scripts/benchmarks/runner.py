@@ -54,7 +54,7 @@ class Benchmark:
     groups: dict[str, str]  # further names, each for several parts
 
     def file(self, folder: Path, part: str) -> Path:
-        return folder / f"{self.name}-{part}.json"
+        return folder / self.name / f"{part}.json"
 
     def default_options(self) -> dict[str, object]:
         return {option.name: option.default for option in self.options} | {"quick": False}

@@ -22,13 +22,13 @@ def test_weir_and_its_peers(shell, tmp_path):
     out = run(shell, tmp_path, "bench", "unshaped", "loss").stdout
     assert out == (tmp_path / "report.txt").read_text()
     times = {row["contender"]: row["time_us"][0]
-             for row in rows(tmp_path / "allreduce-unshaped.json") if row["work"] == "4 ranks"}
+             for row in rows(tmp_path / "allreduce/unshaped.json") if row["work"] == "4 ranks"}
     peers = ["gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
     assert list(times) == ["weir", "weir-block", *peers, "bare-reflect", "bare-drop"]
     shown = re.search(r"^4 ranks +Weir  .* ([\d.]+)x ", out, re.M)[1]
     best = min(times[name] for name in peers)
     assert float(shown) == pytest.approx(best / times["weir"], rel=0.05, abs=0.01)
-    lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce-loss.json")]
+    lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce/loss.json")]
     assert lossy == [None, True] * 2
 
 
@@ -36,22 +36,22 @@ def test_a_failed_part_loses_no_other(shell, tmp_path):
     shell.stand_in("mpirun", "echo no slots; exit 1")
     errors = run(shell, tmp_path, "bench", "hosts", "crowd", status=1).stderr
     assert "no slots" in errors and "hosts failed" in errors
-    assert [path.name for path in tmp_path.glob("*.json")] == ["allreduce-crowd.json"]
-    saved = json.loads((tmp_path / "allreduce-crowd.json").read_text())
+    assert [path.name for path in tmp_path.glob("*/*.json")] == ["crowd.json"]
+    saved = json.loads((tmp_path / "allreduce/crowd.json").read_text())
     assert saved["machine"].keys() >= {"cpu", "cores", "kernel"} and saved["commit"]
     assert saved["method"]["options"] == {"runs": 1, "mib": 1, "peers": "on", "quick": True}
 
 
 def test_sharding(shell, tmp_path):
     assert "Gain" in run(shell, tmp_path, "bench-rpc", "mixes").stdout
-    found = rows(tmp_path / "rpc-mixes.json")
+    found = rows(tmp_path / "rpc/mixes.json")
     assert [row["policy"] for row in found] == ["hash", "auto"]
     assert all(len(row["cheap_p99_us"]) == 1 for row in found)
 
 
 def test_training(shell, tmp_path):
     run(shell, tmp_path, "bench-train", "sparse")
-    gloo, weir = rows(tmp_path / "train-sparse.json")
+    gloo, weir = rows(tmp_path / "train/sparse.json")
     assert gloo["union_rows"] == weir["union_rows"] > weir["own_rows"]
 
 

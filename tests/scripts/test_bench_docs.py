@@ -21,7 +21,7 @@ def test_the_pages_show_the_results():
 def test_every_part_has_results():
     files = {benchmark.file(ROOT / pages.RESULTS, part)
              for benchmark in pages.BENCHMARKS for part in benchmark.parts}
-    assert set(ROOT.glob(f"{pages.RESULTS}/*")) == files
+    assert set(ROOT.glob(f"{pages.RESULTS}/*/*")) == files
     assert len(pages.load(ROOT / pages.RESULTS)) == len(files), "some lack the default options"
 
 
