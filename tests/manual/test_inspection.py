@@ -78,6 +78,8 @@ def masked(line):
 
 @needs_adjacent_cpus
 def test_bpftool(reader):
+    # So that the jobs, which come before the services, fill the maps of XDP too.
+    reader["box"].weir("attach", "eth0", "--mode", "native")
     box, setup = reader.serve(), reader.block("cd ")
     start_jobs(reader)
     start_services(reader)
