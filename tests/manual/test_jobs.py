@@ -49,10 +49,9 @@ def test_a_page_that_opens_with_a_benchmark(reader):
 def test_doctor(reader):
     """The page shows what is found on a NIC with native XDP."""
     reader["box"].weir("attach", "eth0", "--mode", "native")
-    reader["box"].add_job(2, name="other")
+    reader.serve_job()
     reader["box"].run("ethtool", "-K", "eth0", "gro", "off")
     assert reader.run("box", "doctor eth0").count(reader.block("fix: ").strip()) == 1
-    reader.serve_job()
     assert "takes the key for job train" in reader.run("worker0", "--job train")
 
 
