@@ -62,6 +62,18 @@ __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 of
 	return verdict;
 }
 
+/* A batch that begins with a join goes to the controller whole, so all of it counts as joins. */
+__global int pass_joins(const struct batch *batch, __u32 length)
+{
+	for (__u32 i = 1; batch && i < MAX_SEGMENTS; i++) {
+		if (i * batch->step >= length)
+			return TC_ACT_UNSPEC;
+		if (pass_join(&batch->frame) != XDP_PASS)
+			break;
+	}
+	return TC_ACT_SHOT;
+}
+
 __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 {
 	__u32 length;
@@ -80,11 +92,10 @@ __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 		__u32 offset = i * batch->step;
 		__u32 left = length - offset;
 
-		/* A join goes to the controller, and any batch that it is in with it. */
 		if (handle_segment(skb, batch, offset, left < batch->step ? left : batch->step) ==
 			    XDP_PASS &&
-		    !batch->produced)
-			return TC_ACT_UNSPEC;
+		    !i)
+			return pass_joins(batch, length);
 		if (left <= batch->step)
 			break;
 	}
@@ -93,13 +104,21 @@ __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 	return send_segments(skb, batch) ? TC_DROP(skb, internal) : TC_ACT_STOLEN;
 }
 
-/* Some drivers leave all but the Ethernet header in pages. Pulling is rare, since it may copy. */
-static __always_inline void pull_headers(struct __sk_buff *skb)
+/* Some drivers leave a part of the headers in pages. Only then are they pulled, which may copy. */
+__global int parse_headers(struct __sk_buff *skb, struct frame *frame)
 {
-	const struct ethhdr *eth = bytes_at(BYTES(skb), 0, sizeof(*eth) + 1);
+	__u32 wanted;
 
-	if (!eth)
-		bpf_skb_pull_data(skb, skb->len < LONGEST_HEADERS ? skb->len : LONGEST_HEADERS);
+	if (!frame)
+		return false;
+	if (frame_parse(BYTES(skb), frame))
+		return true;
+	wanted = frame->shape.udp ? payload_offset(frame) : LONGEST_HEADERS;
+	if (wanted > skb->len || bytes_at(BYTES(skb), wanted - 1, 1) ||
+	    bpf_skb_pull_data(skb, wanted))
+		return false;
+	*frame = (struct frame){};
+	return frame_parse(BYTES(skb), frame);
 }
 
 SEC("tc")
@@ -112,8 +131,8 @@ int weir_batch(struct __sk_buff *skb)
 	/* While an interface changes paths, XDP may run first and hand a frame to the relay. */
 	if (find_mark(BYTES(skb)))
 		return TC_ACT_UNSPEC;
-	pull_headers(skb);
-	if (frame_parse(BYTES(skb), frame))
+	/* The stack has taken one VLAN tag out of the frame. One with another is not for Weir. */
+	if (parse_headers(skb, frame) && frame->shape.ip == ETH_HLEN)
 		listener = find_listener(&frame->back.local);
 	if (!listener || listener->kind != WEIR_LISTENER_AGGREGATION) {
 		COUNT(passed);
@@ -125,7 +144,6 @@ int weir_batch(struct __sk_buff *skb)
 	    frame->ip_end > skb->len)
 		return TC_DROP(skb, truncated);
 	frame->back.ifindex = skb->ifindex;
-	/* The stack has moved any VLAN tag out of the frame. */
 	frame->back.vlan = skb->vlan_present ? skb->vlan_tci & VLAN_ID_MASK : 0;
 	return handle_batch(skb, &batch);
 }

@@ -80,14 +80,15 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 	return (int)length;
 }
 
-/* Whether a segment is among those, and goes to the same members or peer as the first. */
+/* Whether a segment is among those, as long as the first, and for the same members or peer. */
 __global int goes_with(__u64 among, __u32 first_index, __u32 index)
 {
 	const struct segment *first = lookup(&weir_segments, first_index);
 	const struct segment *segment = lookup(&weir_segments, index);
 
 	if (!first || !segment || !(among >> index % MAX_SEGMENTS & 1) ||
-	    segment->to_members != first->to_members || segment->receivers != first->receivers)
+	    segment->to_members != first->to_members || segment->receivers != first->receivers ||
+	    segment->length != first->length)
 		return false;
 	if (segment->to_members)
 		return header_in(segment)->job == header_in(first)->job;
@@ -113,11 +114,24 @@ __global int choose(__u64 among, __u32 first_index, __u32 most, __u64 *chosen)
 	return (int)count;
 }
 
-static __always_inline bool stays_in_memory(const struct batch *batch)
+__global int is_in_memory(__u32 ifindex)
 {
-	const struct weir_port *port = lookup(&weir_ports, batch->frame.back.ifindex);
+	const struct weir_port *port = lookup(&weir_ports, ifindex);
 
 	return port && port->in_memory;
+}
+
+/* Whether all copies of a segment leave by interfaces that lead to no wire. */
+__global int stays_in_memory(const struct segment *segment)
+{
+	const struct weir_job *job = segment ? lookup(&weir_jobs, header_in(segment)->job) : NULL;
+
+	if (segment && !segment->to_members)
+		return is_in_memory(segment->path.ifindex);
+	for (__u32 seat = 0; job && seat < WEIR_MAX_RANKS; seat++)
+		if (job->seat_ifindex[seat] && !is_in_memory(job->seat_ifindex[seat]))
+			return false;
+	return true;
 }
 
 /* A member that has asked for unmerged results could not take a batch of anything. */
@@ -143,7 +157,7 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	room = skb->len - payload_offset(&batch->frame);
 	/* Replies without payloads are better sent singly than with duplicates. */
 	if (count < 2 || (count * batch->step < room &&
-			  (batch->step == sizeof(struct weir_hdr) || !stays_in_memory(batch))))
+			  (batch->step == sizeof(struct weir_hdr) || !stays_in_memory(first))))
 		return 0;
 	batch->unsent &= ~chosen;
 	batch->unnoticed |= first->receivers == ~0ULL ? 0 : chosen;

@@ -83,11 +83,26 @@ static void send_datagram(void *context, const void *bytes, size_t length,
 			    path);
 }
 
+/* Only weir_batch takes batches. Generic XDP above a merging NIC would see one as a bad packet. */
+static void sync_batching(struct controller *controller)
+{
+	struct weir_port record;
+	bool at_tc = false;
+
+	for_each_attached(ifindex, controller->state)
+		at_tc |= !map_get(controller->state->ports, ifindex, &record) && record.at_tc;
+	for (int i = SOCKET_IPV4; i <= SOCKET_IPV6; i++)
+		if (controller->watched[i].fd >= 0)
+			log_failure(controller,
+				    control_socket_take_batches(controller->watched[i].fd, at_tc));
+}
+
 /* Merging needs a TC filter, which slows other traffic a little. So it is on only for jobs. */
 static void sync_merging(struct controller *controller)
 {
 	int err;
 
+	sync_batching(controller);
 	controller->has_jobs = jobs_exist(controller->state);
 	err = filters_set_merge_port(controller->state,
 				     controller->has_jobs ? controller->merge_port : 0);
@@ -314,8 +329,6 @@ static int open_descriptors(struct controller *controller)
 		if (fd < 0 && !(i == SOCKET_IPV6 && fd == -EAFNOSUPPORT))
 			return fd;
 		controller->watched[i].fd = fd;
-		if (i != SIGNALS && fd >= 0 && control_socket_take_batches(fd))
-			return -EIO;
 	}
 	return 0;
 }

@@ -69,9 +69,11 @@ static const void *find_control(struct msghdr *message, int ipv4_type, int ipv6_
 	return NULL;
 }
 
-int control_socket_take_batches(int fd)
+int control_socket_take_batches(int fd, bool take)
 {
-	return enable(fd, SOL_UDP, UDP_GRO) ? fail_errno("cannot set up a UDP socket") : 0;
+	return setsockopt(fd, SOL_UDP, UDP_GRO, &(int){ take }, sizeof(int)) ?
+		       fail_errno("cannot set up a UDP socket") :
+		       0;
 }
 
 ssize_t control_socket_receive_batch(int fd, void *buffer, size_t size, struct weir_path *path,

@@ -13,7 +13,7 @@ ssize_t control_socket_receive(int fd, void *buffer, size_t size, struct weir_pa
  * Has GRO merge what comes to the socket's port, which it does only if a socket asks. That is how
  * weir_batch gets batches from a NIC. The socket must then be read with the function below.
  */
-int control_socket_take_batches(int fd);
+int control_socket_take_batches(int fd, bool take);
 /* As control_socket_receive(). Sets step to the length of each of its datagrams but the last. */
 ssize_t control_socket_receive_batch(int fd, void *buffer, size_t size, struct weir_path *path,
 				     size_t *step);
