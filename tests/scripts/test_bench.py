@@ -24,12 +24,12 @@ def test_weir_and_its_peers(shell, tmp_path):
     times = {row["contender"]: row["time_us"][0]
              for row in rows(tmp_path / "allreduce/unshaped.json") if row["work"] == "4 ranks"}
     peers = ["gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
-    assert list(times) == ["weir", "weir-block", *peers, "bare-reflect", "bare-drop"]
+    assert list(times) == ["weir", "weir-xdp", "weir-block", *peers, "bare-reflect", "bare-drop"]
     shown = re.search(r"^4 ranks +Weir  .* ([\d.]+)x ", out, re.M)[1]
     best = min(times[name] for name in peers)
     assert float(shown) == pytest.approx(best / times["weir"], rel=0.05, abs=0.01)
     lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce/loss.json")]
-    assert lossy == [None, True] * 2
+    assert lossy == [None, None, True, True]
 
 
 def test_a_failed_part_loses_no_other(shell, tmp_path):

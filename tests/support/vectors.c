@@ -57,8 +57,8 @@ bool vectors_have_short_lanes(const struct vectors *vectors)
 	size_t values = vectors->count * vectors->size *
 			(vectors->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? vectors->size : 1);
 
-	return vectors_have_levels(vectors) && vectors->type != WEIR_F32 && vectors->size <= 64 &&
-	       2 * values > SMALL_BYTES;
+	return vectors_have_levels(vectors) && vectors->type != WEIR_F32 &&
+	       vectors->size <= (vectors->type == WEIR_BF16 ? 32 : 8) && 2 * values > SMALL_BYTES;
 }
 
 static uint64_t draw(uint64_t *random, uint64_t limit)

@@ -5,7 +5,7 @@ import itertools
 import random
 import select
 import socket
-import struct
+from struct import pack
 
 import pytest
 
@@ -28,7 +28,8 @@ class Rebatcher(Relay):
         for length, alike in itertools.groupby(packets, lambda one: kind(one) == DATA and len(one)):
             sizes = [1, 2, 7, 40] if length else [1]
             while batch := list(itertools.islice(alike, self.choose(sizes))):
-                self.far.sendmsg(batch, [(socket.SOL_UDP, UDP_SEGMENT, struct.pack("H", length))])
+                with contextlib.suppress(OSError):  # too large a probe
+                    self.far.sendmsg(batch, [(socket.SOL_UDP, UDP_SEGMENT, pack("H", length))])
 
     def run(self):
         for sock in self.near, self.far:
@@ -42,8 +43,7 @@ class Rebatcher(Relay):
                 while True:
                     packet, worker = self.near.recvfrom(4096)
                     packets += self.tamper(packet)
-            with contextlib.suppress(OSError):  # too large a probe
-                self.send_batches(packets)
+            self.send_batches(packets)
             with contextlib.suppress(OSError):
                 while True:
                     self.near.sendto(self.far.recv(4096), worker)

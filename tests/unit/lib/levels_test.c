@@ -138,9 +138,11 @@ TEST(float32_has_the_documented_bits)
 	}
 }
 
+#define MOST_TERMS 32
+
 static void sum_in_short_lanes(struct chunk chunk, uint16_t in[][VALUES])
 {
-	static struct round rounds[SHORT_LANE_TERMS];
+	static struct round rounds[MOST_TERMS];
 	uint8_t levels[VALUES] = { 0 }, own[VALUES];
 
 	for (unsigned int rank = 0; rank < chunk.ranks; rank++) {
@@ -175,7 +177,7 @@ static double real(enum weir_type type, uint16_t bits)
 static double error_beside_a_ring(enum weir_type type, unsigned int ranks, double scale,
 				  double mean)
 {
-	static uint16_t in[SHORT_LANE_TERMS][VALUES];
+	static uint16_t in[MOST_TERMS][VALUES];
 	uint16_t out[VALUES];
 	double ours = 0, rings = 0;
 
@@ -202,10 +204,10 @@ static double error_beside_a_ring(enum weir_type type, unsigned int ranks, doubl
  */
 TEST(sixteen_bit_floats_are_as_accurate_as_in_a_ring)
 {
-	static const unsigned int sizes[] = { 2, 3, 4, 5, 8, 9, 16, 33, 64 };
+	static const unsigned int sizes[] = { 2, 3, 4, 5, 8, 9, 16, 17, 32 };
 
 	for (enum weir_type type = WEIR_F16; type <= WEIR_BF16; type++)
-		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+		for (size_t i = 0; i < ARRAY_SIZE(sizes) && sizes[i] <= short_lane_terms(type); i++)
 			for (int trial = 0; trial < 12; trial++) {
 				double ratio = error_beside_a_ring(type, sizes[i], 1 << trial / 2,
 								   trial % 2);
@@ -217,13 +219,34 @@ TEST(sixteen_bit_floats_are_as_accurate_as_in_a_ring)
 			}
 }
 
+/* Masked sums, such as those of a sharded embedding, rely on this. */
+TEST(a_16_bit_value_that_only_one_rank_has_comes_back_exactly)
+{
+	static uint16_t in[MOST_TERMS][VALUES];
+	uint16_t out[VALUES];
+
+	for (enum weir_type type = WEIR_F16; type <= WEIR_BF16; type++)
+		for (unsigned int ranks = 1; ranks <= short_lane_terms(type); ranks++) {
+			memset(in, 0, sizeof(in));
+			for (size_t i = 0; i < VALUES; i++)
+				in[i % ranks][i] = (1 + draw(type == WEIR_F16 ? 0x7bff : 0x7f7f)) |
+						   draw(2) << 15;
+			sum_in_short_lanes((struct chunk){ NULL, out, VALUES, type, WEIR_SUM, ranks,
+							   WEIR_PRECISION_LEVEL,
+							   .short_lanes = true },
+					   in);
+			for (size_t i = 0; i < VALUES; i++)
+				assert_int_equal(out[i], in[i % ranks][i]);
+		}
+}
+
 /* Each element has another number of each infinity, from none up to one on every rank. */
 TEST(short_lanes_tell_the_infinities_apart)
 {
-	static uint16_t in[SHORT_LANE_TERMS][VALUES];
+	static uint16_t in[MOST_TERMS][VALUES];
 	uint16_t out[VALUES];
 
-	for (unsigned int ranks = 1; ranks <= SHORT_LANE_TERMS; ranks++) {
+	for (unsigned int ranks = 1; ranks <= MOST_TERMS; ranks++) {
 		double exact[VALUES] = { 0 };
 
 		for (size_t i = 0; i < VALUES; i++) {

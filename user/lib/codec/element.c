@@ -36,11 +36,19 @@ struct grid {
  */
 static struct grid grid_of(const struct chunk *chunk)
 {
+	const bool is_bf16 = chunk->type == WEIR_BF16;
+	int step = is_bf16 ? 6 : 3, top;
+
 	if (chunk->precision != WEIR_PRECISION_LEVEL)
 		return (struct grid){ 1, 0, F32_NONFINITE };
 	if (chunk->type == WEIR_F32)
 		return (struct grid){ 7, -26, 41 };
-	return chunk->type == WEIR_BF16 ? (struct grid){ 6, -10, 45 } : (struct grid){ 3, 101, 52 };
+	/* Beyond four terms the box drops more bits of a short lane, so its levels must be finer.
+	 */
+	if (chunk->short_lanes && chunk->ranks > 4)
+		step -= 30 - __builtin_clz(chunk->ranks - 1);
+	top = howmany(F32_NONFINITE - (is_bf16 ? -6 : 103), step);
+	return (struct grid){ (int16_t)step, (int16_t)(F32_NONFINITE - 1 - step * top), top + 1 };
 }
 
 static inline int16_t true_exponent(float value)
@@ -110,8 +118,8 @@ static inline uint64_t borrow_of(uint64_t pair)
  * box drops. They too have a bias, since the box would not count a packet of zeros as a term.
  */
 #define SHORT_BIAS     0x8000
-#define SHORT_POSITIVE SHORT_LANE_TERMS
-#define SHORT_NEGATIVE (4 * SHORT_LANE_TERMS * SHORT_POSITIVE)
+#define SHORT_POSITIVE 64
+#define SHORT_NEGATIVE (256 * SHORT_POSITIVE)
 
 static VECTORIZED void pack_shorts(const struct chunk *chunk, const uint8_t *restrict exps,
 				   const int32_t *restrict lanes, uint16_t *restrict shorts)

@@ -19,10 +19,13 @@ static inline size_t element_lane_bytes(enum weir_type type)
 }
 
 /*
- * The most terms that a sum in short lanes may have. Each doubling costs a bit of the 15, which a
- * ring also loses where all ranks have values, but not where only one has.
+ * The most terms that a sum in short lanes may have. A value that only one rank has must come back
+ * exactly, as from a ring. So each doubling makes the levels finer, and then they are too many.
  */
-#define SHORT_LANE_TERMS 64
+static inline unsigned int short_lane_terms(enum weir_type type)
+{
+	return type == WEIR_BF16 ? 32 : 8;
+}
 
 static inline enum weir_lanes element_lanes(const struct chunk *chunk)
 {

@@ -185,8 +185,8 @@ int call_prepare(struct call *call, const struct session *session)
 bool call_has_short_lanes(const struct call *call, unsigned int size)
 {
 	return call->precision == WEIR_PRECISION_LEVEL &&
-	       types[call->type].bytes == sizeof(uint16_t) && size <= SHORT_LANE_TERMS &&
-	       !call->parts &&
+	       types[call->type].bytes == sizeof(uint16_t) &&
+	       size <= short_lane_terms(call->type) && !call->parts &&
 	       call->count * call_segments(call, size) * sizeof(uint16_t) > SMALL_CALL_BYTES / size;
 }
 

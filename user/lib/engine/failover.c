@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "lib/engine/failover.h"
 
+#include <sodium.h>
+
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
@@ -308,6 +310,29 @@ static bool is_over(const struct failover *failover, const struct held_call *old
 	       (oldest->running.voided || failover->ended < failover->confirmed);
 }
 
+/* Only an allreduce promises every rank the same bits. */
+static uint64_t result_digest(const struct call *call, unsigned int size)
+{
+	static const unsigned char no_key[crypto_shorthash_KEYBYTES];
+	uint64_t digest = 0;
+
+	if (call->collective == WEIR_COLLECTIVE_ALLREDUCE && call->out)
+		crypto_shorthash((unsigned char *)&digest, call->out, call_output_bytes(call, size),
+				 no_key);
+	return digest;
+}
+
+/* A sum in 16 bits depends on how the ranks are grouped, which may differ at the standby. */
+static void take_result(struct failover *failover, struct held_call *held)
+{
+	held->has_result = true;
+	if (!held->caller && !held->running.conflicted &&
+	    result_digest(&held->call, failover->rounds.session.size) != held->digest)
+		failover->pipeline->failure = fail(
+			ETIMEDOUT,
+			"the other ranks came to the standby after this one had returned from a sum, which has other bits there");
+}
+
 struct task *failover_take(struct failover *failover, uint64_t now)
 {
 	struct pipeline *pipeline = failover->pipeline;
@@ -318,7 +343,9 @@ struct task *failover_take(struct failover *failover, uint64_t now)
 
 		start_waiting(failover, now);
 		while ((task = pipeline_take(pipeline, now)))
-			((struct held_call *)task)->has_result = true;
+			take_result(failover, (struct held_call *)task);
+		if (pipeline->failure)
+			break;
 		if (!failover->confirming && pipeline_settled(pipeline) > failover->confirmed)
 			send_confirmation(failover);
 		if (!failover->count || !is_over(failover, oldest))
@@ -362,6 +389,7 @@ static bool detach_buffers(struct held_call *held, unsigned int size)
 	held->scratch = held->scratch ?: malloc(call_output_bytes(call, size) + 1);
 	if (!held->scratch || !keep_input(held, call->in, call_input_bytes(call, size)))
 		return false;
+	held->digest = result_digest(call, size);
 	call->out = call->out ? held->scratch : NULL;
 	return true;
 }

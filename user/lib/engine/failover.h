@@ -21,8 +21,9 @@ struct held_call {
 	struct task *caller;
 	struct call call;
 	const void *parts[WEIR_MAX_RANKS];
-	void *input;   /* a copy of any input that the call overwrites */
-	void *scratch; /* for the result of a call that has been released */
+	void *input;	 /* a copy of any input that the call overwrites */
+	void *scratch;	 /* for the result of a call that has been released */
+	uint64_t digest; /* of the result that it was released with */
 	bool has_result;
 };
 
