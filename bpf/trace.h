@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "allreduce/tc_copies.h"
 #include "allreduce/trace_rounds.h"
 #include "explain.h"
 #include "service/schedule.h"

@@ -35,7 +35,7 @@ struct vectors {
 	uint64_t sparsity; /* if not 0, one block in so many has values, on some of the ranks */
 	uint64_t absent;   /* ranks whose values are to be left out of a sum */
 	/* Before the last box, the most hosts, boxes or coded ranks that add a value to others. */
-	unsigned int partial_sums;
+	uint64_t partial_sums;
 };
 
 /* A rank's memory for one call: no more than is needed, so that the sanitizer sees any overrun. */

@@ -100,7 +100,7 @@ static int add(const struct args *args, json_object *result)
 {
 	scoped_state state = unopened_state();
 	struct weir_service config = { 0 };
-	struct service service;
+	struct service service = { 0 };
 	int err = service_from_args(args, &config) ?: state_open(&state, STATE_WRITE);
 
 	if (!err)

@@ -39,10 +39,10 @@ static inline void named_ranks_add(struct named_ranks *named, struct named_ranks
 }
 
 /* Reads a status sent to that seat. Ranks that have gone add up; the missing ones are replaced. */
-void missing_ranks_read_status(struct missing_ranks *missing, const struct weir_hdr *packet,
+void missing_ranks_read_status(struct missing_ranks *ranks, const struct weir_hdr *packet,
 			       size_t length, unsigned int seat);
 /* Whether some rank has aborted, died or left, so that waiting is of no use. */
-bool missing_ranks_is_final(const struct missing_ranks *missing);
+bool missing_ranks_is_final(const struct missing_ranks *ranks);
 /* Fails with the first of those three causes that applies. */
-int missing_ranks_explain(const struct missing_ranks *missing);
+int missing_ranks_explain(const struct missing_ranks *ranks);
 int missing_ranks_timeout(struct named_ranks missing, uint64_t timeout_ns);
