@@ -34,7 +34,7 @@ struct grid {
  * Each step is the widest that keeps its type's error bound. Each offset puts the type's least
  * value in level 1, and ends a level at 254, so that NaN and infinity have one to themselves.
  */
-static struct grid grid_of(const struct chunk *chunk)
+static inline __attribute__((always_inline)) struct grid grid_of(const struct chunk *chunk)
 {
 	const bool is_bf16 = chunk->type == WEIR_BF16;
 	int step = is_bf16 ? 6 : 3, top;

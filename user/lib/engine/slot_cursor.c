@@ -176,12 +176,24 @@ static void get_values(const struct slot_cursor *cursor, const struct chunk *chu
 		plain_get(chunk, payload);
 }
 
+/* In a stream, neighbouring slots have neighbouring chunks, so the next but one is soon needed. */
+static inline __attribute__((always_inline)) void prefetch_ahead(const struct chunk *chunk,
+								 const char *buffer)
+{
+	const size_t bytes = chunk->count * types[chunk->type].bytes;
+
+	for (size_t at = 0; buffer && at < bytes; at += WEIR_LINE)
+		__builtin_prefetch(buffer + 2 * bytes + at);
+}
+
 static void take_values(struct slot_cursor *cursor, const void *payload)
 {
 	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done);
 	union room room;
 
 	chunk.out = cursor->task->sparse ? &room : chunk.out;
+	if (cursor->task->stream)
+		prefetch_ahead(&chunk, chunk.out);
 	if (chunk.out)
 		get_values(cursor, &chunk, payload);
 	cursor->done += chunk.count;
@@ -259,6 +271,7 @@ void slot_cursor_resume(struct slot_cursor *cursor)
 	cursor->part = unit_part(cursor, cursor->unit);
 	cursor->exps = stream_levels(stream, cursor->place);
 	cursor->done = 0;
+	prefetch_ahead(&cursor->part.chunk, cursor->part.chunk.in);
 	send_round(cursor, ROUND_ELEMENTS);
 }
 
