@@ -439,6 +439,9 @@ static uint64_t suspect_at(const struct window *window)
 
 	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
 		return UINT64_MAX;
+	/* With one sender, the last member to arrive may have to fetch the result for all. */
+	if (oldest->packet->route & WEIR_ROUTE_FROM)
+		return oldest->sent_ns + 4 * window->timer.srtt_ns;
 	return oldest->sent_ns + window->timer.srtt_ns + window->timer.srtt_ns / 4;
 }
 
