@@ -155,6 +155,9 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	count = choose(batch->unsent, first_index,
 		       first->receivers == ~0ULL ? MAX_SEGMENTS : batch->step / WEIR_LINE, &chosen);
 	room = skb->len - payload_offset(&batch->frame);
+	/* A batch that ends in a shorter packet would end in a part of a duplicate. */
+	if (room % batch->step)
+		return 0;
 	/* Replies without payloads are better sent singly than with duplicates. */
 	if (count < 2 || (count * batch->step < room &&
 			  (batch->step == sizeof(struct weir_hdr) || !stays_in_memory(first))))
