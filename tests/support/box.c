@@ -179,6 +179,8 @@ void box_start_job(const struct box *box, const struct job_shape *shape, struct 
 			.nonce = rank, .rank = rank, .size = shape->size, .share = share_of(rank)
 		};
 
+		path.ifindex = shape->ifindex ?: BOX_IFINDEX;
+		path.vlan = shape->vlan;
 		assert_int_equal(box_admit(run, shape, &request, &path), rank);
 	}
 	box_start_run(run, shape);

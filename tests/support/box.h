@@ -35,6 +35,8 @@ struct job_shape {
 	unsigned int size, payload, window, burst;
 	__u32 first_seq;
 	unsigned int quorum, deadline_us;
+	unsigned int ifindex,
+		vlan; /* where box_start_job() puts the ranks, if not on the loopback */
 };
 
 /* Adds the job if it is new, and starts a fresh run of it. Rank r is at box_path() of host r + 1.

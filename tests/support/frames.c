@@ -83,19 +83,24 @@ static __u8 *put_ipv6(__u8 *ip, const struct weir_path *path, size_t udp_length,
 	return at;
 }
 
-void frame_build(struct test_frame *frame, const struct weir_path *path, const void *payload,
-		 size_t length, const struct frame_style *style)
+size_t frame_build_at(__u8 *bytes, const struct weir_path *path, const void *payload, size_t length,
+		      const struct frame_style *style)
 {
 	static const struct frame_style plain;
 	bool ipv4 = addr_family(&path->peer.addr) == AF_INET;
 	size_t udp_length = UDP_HEADER + length;
 	unsigned int pseudo = pseudo_sum(path, udp_length), valid;
-	__u8 *at = frame->bytes + 12, *udp;
+	__u8 *at = bytes + 12, *udp;
 
 	style = style ?: &plain;
-	memset(frame->bytes, 0, 128 + style->options);
-	memcpy(frame->bytes, path->local_mac, 6);
-	memcpy(frame->bytes + 6, path->next_hop_mac, 6);
+	memset(bytes, 0, 128 + style->options);
+	memcpy(bytes, path->local_mac, 6);
+	memcpy(bytes + 6, path->next_hop_mac, 6);
+	if (style->outer_vlan) {
+		put16(at, ETHERTYPE_VLAN);
+		put16(at + 2, style->outer_vlan);
+		at += 4;
+	}
 	if (path->vlan) {
 		put16(at, ETHERTYPE_VLAN);
 		put16(at + 2, path->vlan);
@@ -107,7 +112,6 @@ void frame_build(struct test_frame *frame, const struct weir_path *path, const v
 	put16(udp + 2, path->local.port);
 	put16(udp + 4, udp_length);
 	memcpy(udp + UDP_HEADER, payload, length);
-	frame->length = udp + udp_length - frame->bytes;
 
 	if (style->checksum == CHECKSUM_DEFERRED) {
 		put16(udp + 6, pseudo);
@@ -115,6 +119,13 @@ void frame_build(struct test_frame *frame, const struct weir_path *path, const v
 		valid = 0xffff - add_bytes(pseudo, udp, udp_length) ?: 0xffff;
 		put16(udp + 6, style->checksum == CHECKSUM_WRONG ? valid ^ 0x0550 : valid);
 	}
+	return udp + udp_length - bytes;
+}
+
+void frame_build(struct test_frame *frame, const struct weir_path *path, const void *payload,
+		 size_t length, const struct frame_style *style)
+{
+	frame->length = frame_build_at(frame->bytes, path, payload, length, style);
 }
 
 static enum checksum_kind checksum_of(const struct weir_path *path, const __u8 *udp)
@@ -128,14 +139,14 @@ static enum checksum_kind checksum_of(const struct weir_path *path, const __u8 *
 	return get16(udp + 6) == pseudo ? CHECKSUM_DEFERRED : CHECKSUM_WRONG;
 }
 
-bool frame_view(const struct test_frame *frame, struct frame_view *view)
+bool frame_view_at(const __u8 *bytes, size_t length, struct frame_view *view)
 {
-	const __u8 *at = frame->bytes + 12, *ip, *udp;
+	const __u8 *at = bytes + 12, *ip, *udp;
 	struct weir_path *path = &view->path;
 
 	*view = (struct frame_view){ 0 };
-	memcpy(path->next_hop_mac, frame->bytes, 6);
-	memcpy(path->local_mac, frame->bytes + 6, 6);
+	memcpy(path->next_hop_mac, bytes, 6);
+	memcpy(path->local_mac, bytes + 6, 6);
 	if (get16(at) == ETHERTYPE_VLAN) {
 		path->vlan = get16(at + 2);
 		at += 4;
@@ -154,12 +165,19 @@ bool frame_view(const struct test_frame *frame, struct frame_view *view)
 	} else {
 		return false;
 	}
-	if (get16(udp + 4) < UDP_HEADER || udp + get16(udp + 4) > frame->bytes + frame->length)
+	if (get16(udp + 4) < UDP_HEADER || udp + get16(udp + 4) > bytes + length)
 		return false;
 	path->local.port = get16(udp);
 	path->peer.port = get16(udp + 2);
 	view->payload = udp + UDP_HEADER;
 	view->length = get16(udp + 4) - UDP_HEADER;
 	view->checksum = checksum_of(path, udp);
+	view->ip_length_valid = view->payload + view->length ==
+				(ip[0] >> 4 == 4 ? ip + get16(ip + 2) : ip + 40 + get16(ip + 4));
 	return true;
+}
+
+bool frame_view(const struct test_frame *frame, struct frame_view *view)
+{
+	return frame_view_at(frame->bytes, frame->length, view);
 }
