@@ -54,16 +54,14 @@ PARTS = {
           for gbit in (2, 5))),
     "latency": contests(
         "64 bytes, on unshaped links",
-        Contest("8 ranks", ports(8), f"{BOTH} {PEERS}", 3000, (64, 64),
-                fewer_calls={"gloo-ring": 100, "gloo-bcube": 100, "mpi-ring": 100})),
+        Contest("8 ranks", ports(8), f"{BOTH} {PEERS}", {(64, 64): 3000},
+                most_calls={"gloo-ring": 100, "gloo-bcube": 100, "mpi-ring": 100})),
     # There are enough calls that the shaper's first burst does not count.
     "sweep": contests(
         "1 KiB to 4 MiB, with a plot",
-        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 300, (KIB, 4 * KIB),
-                fewer_calls={"gloo-ring": 30, "gloo-bcube": 30}),
-        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 100, (16 * KIB, 64 * KIB)),
-        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 15, (256 * KIB, MIB)),
-        Contest("8 ranks", ports(8, 500), f"weir {PEERS}", 1, (4 * MIB, 4 * MIB)),
+        Contest("8 ranks", ports(8, 500), f"weir {PEERS}",
+                {(KIB, 4 * KIB): 300, (16 * KIB, 64 * KIB): 100, (256 * KIB, MIB): 15},
+                most_calls={"gloo-ring": 15, "gloo-bcube": 15}),
         tools=("gnuplot",)),
     "growth": contests(
         "2 to 32 ranks, with a plot",

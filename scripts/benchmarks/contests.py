@@ -1,10 +1,11 @@
-"""Timing allreduce on a testbed, by Weir and by its peers in turn, and tables that compare them."""
+"""Timing a collective on a testbed, by Weir and by its peers in turn, and comparing them."""
 
 import functools
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from weir_testbed import Settings, StandardTestbed
@@ -29,6 +30,7 @@ class Contender:
     # Whether it sends 16 bits for each value. A size is still that of as many float32 values.
     half: bool = False
     mode: str = ""  # for weir attach, which by default picks TC on these veths
+    collective: str = "allreduce"
 
     @property
     def is_peer(self) -> bool:
@@ -44,13 +46,14 @@ def time_weir(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int,
               env: dict[str, object] = {}) -> dict[int, float]:
     shift = "bfloat16" in who.words
     return times_by_size(on_workers(
-        bed, "weir", "bench", "allreduce", "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
+        bed, "weir", "bench", who.collective, "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
         "-n", calls, "--timeout", "60s", "--json", *who.words.format(box=bed.box.addr).split(),
         env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0], 1 << shift)
 
 
 def peer_words(who: Contender, sizes: Sizes, calls: int) -> list[object]:
-    return ["bfloat16" if who.half else "float32", *(size >> who.half for size in sizes), calls]
+    return ["bfloat16" if who.half else "float32", *(size >> who.half for size in sizes), calls,
+            *[who.collective] * (who.collective != "allreduce")]
 
 
 def time_gloo(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) -> dict[int, float]:
@@ -82,7 +85,18 @@ def time_bare(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) ->
     return {sizes[0]: (last - first) / calls}
 
 
-MPI_ALGORITHM = "--mca coll_tuned_use_dynamic_rules 1 --mca coll_tuned_allreduce_algorithm"
+def tuned(**settings: int) -> str:
+    """Options that choose Open MPI's algorithms, by the numbers that ompi_info lists."""
+    return "--mca coll_tuned_use_dynamic_rules 1" + "".join(
+        f" --mca coll_tuned_{name} {value}" for name, value in settings.items())
+
+
+# For a reduce and a broadcast, the nearest thing to a ring is a pipeline.
+MPI_RING = tuned(allreduce_algorithm=4, reduce_scatter_algorithm=3, allgather_algorithm=4,
+                 reduce_algorithm=3, reduce_algorithm_segmentsize=MIB // 2,
+                 bcast_algorithm=3, bcast_algorithm_segmentsize=MIB // 2)
+MPI_HALVING = tuned(allreduce_algorithm=6, reduce_scatter_algorithm=2, allgather_algorithm=3,
+                    reduce_algorithm=7, bcast_algorithm=8)
 # Otherwise one side's go-ahead queues behind its own data, and an exchange takes turns.
 MPI_EAGER = ("--mca btl_tcp_eager_limit 16m --mca btl_tcp_rndv_eager_limit 16m "
              "--mca btl_tcp_max_send_size 16m")
@@ -91,7 +105,6 @@ MPI_HAN = "--mca coll_han_priority 100 --mca coll_han_use_simple_allreduce 1"
 
 CONTENDERS = {
     "weir": Contender("Weir", time_weir),
-    "weir-xdp": Contender("Weir, by XDP", time_weir, mode="native"),
     "weir-bf16": Contender("Weir, bfloat16", time_weir, "--type bfloat16", half=True),
     "weir-block": Contender("Weir, block", time_weir, "--precision block"),
     "weir-16": Contender("Weir, half", time_weir, "--precision half", half=True),
@@ -104,13 +117,15 @@ CONTENDERS = {
     "bare-drop": Contender("Bare, dropped", time_bare, "drop"),
     "gloo-ring": Contender("Gloo, ring", time_gloo, "ring"),
     "gloo-bcube": Contender("Gloo, bcube", time_gloo, "bcube"),
-    "gloo-ring-16": Contender("Gloo, ring, bfloat16", time_gloo, "ring", half=True),
     "mpi-default": Contender("Open MPI, default", time_mpi),
-    "mpi-ring": Contender("Open MPI, ring", time_mpi, f"{MPI_ALGORITHM} 4"),
-    "mpi-ring-16": Contender("Open MPI, ring, bfloat16", time_mpi, f"{MPI_ALGORITHM} 4", half=True),
-    "mpi-halving": Contender("Open MPI, halving", time_mpi, f"{MPI_ALGORITHM} 6 {MPI_EAGER}"),
+    "mpi-ring": Contender("Open MPI, ring", time_mpi, MPI_RING),
+    "mpi-halving": Contender("Open MPI, halving", time_mpi, f"{MPI_HALVING} {MPI_EAGER}"),
     "mpi-han": Contender("Open MPI, han", time_mpi, f"{MPI_HAN} {MPI_EAGER}"),
 }
+CONTENDERS |= {f"{name}-16": replace(who, title=f"{who.title}, bfloat16", half=True)
+               for name, who in CONTENDERS.items() if who.is_peer}
+CONTENDERS |= {f"{name}-xdp": replace(who, title=f"{who.title}, by XDP", mode="native")
+               for name, who in CONTENDERS.items() if who.time is time_weir}
 
 
 @dataclass(frozen=True)
@@ -120,18 +135,20 @@ class Contest:
     work: str
     network: Settings
     contenders: str  # their names, separated by spaces
-    calls: int  # that are timed, after one that is not
-    sizes: Sizes | None = None  # by default, the one that --mib gives
-    divisor: int = 1  # of that default
+    # How many calls are timed, after one that is not: at the size that --mib gives, or by sizes.
+    calls: int | dict[Sizes, int]
+    divisor: int = 1  # of that size
     # For contenders that take milliseconds for a small call, when ranks outnumber the cores.
-    fewer_calls: dict[str, int] = field(default_factory=dict)
+    most_calls: dict[str, int] = field(default_factory=dict)
+    collectives: str = "allreduce"  # separated by spaces
     link_mbit: int | None = None  # the most that the links allow, by default an uplink's rate
     lossy: bool = False
     delay_us: int = 0
     predict: bool = False  # whether to keep the planner's times too
 
     def measure(self, options: Options, results: Results) -> None:
-        sizes = self.sizes or (options.mib * MIB // self.divisor,) * 2
+        usual = options.mib * MIB // self.divisor
+        steps = self.calls if isinstance(self.calls, dict) else {(usual, usual): self.calls}
         names = [name for name in self.contenders.split()
                  if options.peers == "on" or not CONTENDERS[name].is_peer]
         row = functools.partial(
@@ -143,9 +160,10 @@ class Contest:
                 delay_workers(bed, self.delay_us)
             if self.lossy:
                 lose_packets(bed)
-            for name in names * options.runs:
-                who = CONTENDERS[name]
-                calls = 1 if options.quick else self.fewer_calls.get(name, self.calls)
+            for name, collective, (sizes, calls) in itertools.product(
+                    names * options.runs, self.collectives.split(), steps.items()):
+                who = replace(CONTENDERS[name], collective=collective)
+                calls = 1 if options.quick else min(calls, self.most_calls.get(name, calls))
                 if who.time is time_weir:
                     bed.use_mode(who.mode)
                     times = time_weir(bed, who, sizes, calls, weir_env)
@@ -153,12 +171,13 @@ class Contest:
                     bed.stop_weir()
                     times = who.time(bed, who, sizes, calls)
                 for size, time_us in times.items():
-                    row(contender=name, bytes=size).keep(time_us=time_us)
+                    row(collective=None if collective == "allreduce" else collective,
+                        contender=name, bytes=size).keep(time_us=time_us)
             if self.predict:
-                plan = predict(bed, sizes[0])
+                plan = predict(bed, usual)
                 for name, key in ("weir", "weir_ms"), ("gloo-ring", "ring_ms"):
                     if name in names:
-                        row(contender=name, bytes=sizes[0]).keep(predicted_us=1000 * plan[key])
+                        row(contender=name, bytes=usual).keep(predicted_us=1000 * plan[key])
 
 
 def predict(bed: StandardTestbed, size: int) -> Any:
@@ -182,7 +201,8 @@ def contender(row: Row) -> Contender:
 
 def best_peer(row: Row) -> Row | None:
     """The fastest peer that did the same work, with as many bits for each value."""
-    peers = [other for other in row.results.select(work=row["work"], bytes=row["bytes"])
+    peers = [other for other in row.results.select(work=row["work"], bytes=row["bytes"],
+                                                   collective=row["collective"])
              if contender(other).is_peer and contender(other).half == contender(row).half]
     return max(peers, key=gbit_s) if peers else None
 

@@ -1,8 +1,15 @@
 // SPDX-License-Identifier: MIT
-/* Gloo over TCP on eth0, with "ring" as PyTorch calls it, or "bcube". Ranks meet in GLOO_STORE. */
+/*
+ * Gloo over TCP on eth0. Its allreduce is "ring", as PyTorch calls it, or "bcube", and it has one
+ * algorithm for each of the other collectives. Ranks meet in GLOO_STORE.
+ */
 #include <err.h>
+#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/barrier.h>
+#include <gloo/broadcast.h>
+#include <gloo/reduce.h>
+#include <gloo/reduce_scatter.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/rendezvous/file_store.h>
 #include <gloo/transport/tcp/device.h>
@@ -14,6 +21,8 @@
 
 static std::shared_ptr<gloo::rendezvous::Context> context;
 static gloo::AllreduceOptions::Algorithm chosen;
+/* This one is an object, which is made for one vector and then run many times. */
+static std::unique_ptr<gloo::ReduceScatterHalvingDoubling<float>> scatterer;
 
 static const char *setting(const char *name)
 {
@@ -46,17 +55,57 @@ struct peer_place peer_open(const char *algorithm)
 	return place;
 }
 
-void peer_allreduce(void *values, size_t count, enum peer_type type)
+template <typename Options> static Options in_place(void *values, size_t count, enum peer_type type)
 {
-	gloo::AllreduceOptions options(context);
+	Options options(context);
 
-	options.setAlgorithm(chosen);
 	if (type == PEER_F32)
 		options.setOutput(static_cast<float *>(values), count);
 	else
 		options.setOutput(static_cast<uint16_t *>(values), count);
-	options.setReduceFunction(type == PEER_F32 ? add_f32 : peer_add_bf16);
-	gloo::allreduce(options);
+	return options;
+}
+
+static void reduce_scatter(float *values, size_t count)
+{
+	static std::pair<float *, size_t> made_for;
+
+	if (made_for != std::pair(values, count))
+		scatterer = std::make_unique<gloo::ReduceScatterHalvingDoubling<float>>(
+			context, std::vector{ values }, count,
+			std::vector<int>(context->size, count / context->size));
+	made_for = { values, count };
+	scatterer->run();
+}
+
+void peer_call(enum peer_collective collective, void *values, size_t count, enum peer_type type)
+{
+	const auto add = type == PEER_F32 ? add_f32 : peer_add_bf16;
+
+	if (collective == PEER_ALLREDUCE) {
+		auto options = in_place<gloo::AllreduceOptions>(values, count, type);
+
+		options.setAlgorithm(chosen);
+		options.setReduceFunction(add);
+		gloo::allreduce(options);
+	} else if (collective == PEER_REDUCE) {
+		auto options = in_place<gloo::ReduceOptions>(values, count, type);
+
+		options.setRoot(0);
+		options.setReduceFunction(add);
+		gloo::reduce(options);
+	} else if (collective == PEER_ALLGATHER) {
+		auto options = in_place<gloo::AllgatherOptions>(values, count, type);
+
+		gloo::allgather(options);
+	} else if (collective == PEER_BROADCAST) {
+		auto options = in_place<gloo::BroadcastOptions>(values, count, type);
+
+		options.setRoot(0);
+		gloo::broadcast(options);
+	} else {
+		reduce_scatter(static_cast<float *>(values), count);
+	}
 }
 
 void peer_barrier(void)
@@ -71,5 +120,6 @@ void peer_close(void)
 {
 	peer_barrier();
 	std::this_thread::sleep_for(std::chrono::milliseconds(100));
+	scatterer.reset();
 	context.reset();
 }
