@@ -47,6 +47,15 @@ static inline size_t packet_trail_length(const struct session *session)
 	return session->shape == WEIR_SHAPE_FLAT ? 0 : sizeof(struct weir_trail);
 }
 
+/* The length of each packet in a datagram from a box: all of it, unless it is packed results. */
+static inline size_t packet_step(const struct weir_hdr *first, size_t length)
+{
+	bool packed = length > sizeof(*first) && first->prefix.kind == WEIR_KIND_RESULT &&
+		      first->by_tc == WEIR_BY_TC_PACKED;
+
+	return packed ? sizeof(*first) : length;
+}
+
 static inline bool packet_terms_are_possible(unsigned int payload, unsigned int window,
 					     unsigned int burst)
 {

@@ -76,8 +76,8 @@ static void take_packet(void *context, void *packet, size_t length)
 	struct udp_transport *network = reception->network;
 	unsigned int stripe = reception->stripe;
 	struct weir_hdr *hdr = packet;
+	size_t step = packet_step(hdr, length);
 	struct result result;
-	size_t step;
 
 	/* The window sees no echoes: the nearest box's would hide the silence of one above. */
 	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO) {
@@ -87,10 +87,6 @@ static void take_packet(void *context, void *packet, size_t length)
 		return;
 	}
 	network->bytes_received += length;
-	step = length > sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_RESULT &&
-			       hdr->by_tc == WEIR_BY_TC_PACKED ?
-		       sizeof(*hdr) :
-		       length;
 	for (size_t at = 0; at < length; at += step)
 		if (stripes_receive(&network->stripes, stripe, packet + at, MIN(step, length - at),
 				    reception->now, &result))
