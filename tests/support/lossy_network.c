@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "support/lossy_network.h"
 
+#include "common/address.h"
 #include "common/util.h"
 #include "support/test.h"
 #include "support/vectors.h"
@@ -19,15 +20,19 @@ void lossy_network_draw_faults(struct lossy_network *net)
 	net->jitter_ns = lossy_network_draw(net, 1ULL << lossy_network_draw(net, 22));
 }
 
-static void put_in_flight(struct lossy_network *net, struct datagram *datagram)
+static void sift_up(struct lossy_network *net, size_t at, struct datagram *datagram)
 {
-	size_t at = net->count++;
-
-	assert_true(at < MAX_IN_FLIGHT);
-	datagram->due = net->now + 20 * NS_PER_US + lossy_network_draw(net, net->jitter_ns + 1);
 	for (; at && net->flying[(at - 1) / 2]->due > datagram->due; at = (at - 1) / 2)
 		net->flying[at] = net->flying[(at - 1) / 2];
 	net->flying[at] = datagram;
+}
+
+static void put_in_flight(struct lossy_network *net, struct datagram *datagram)
+{
+	assert_true(net->count < MAX_IN_FLIGHT);
+	datagram->serial = net->sent++;
+	datagram->due = net->now + 20 * NS_PER_US + lossy_network_draw(net, net->jitter_ns + 1);
+	sift_up(net, net->count++, datagram);
 }
 
 struct datagram *lossy_network_next(struct lossy_network *net)
@@ -47,12 +52,38 @@ struct datagram *lossy_network_next(struct lossy_network *net)
 	return first;
 }
 
+struct datagram *lossy_network_next_in_flow(struct lossy_network *net, const struct datagram *after,
+					    size_t longest)
+{
+	struct datagram *found = NULL;
+	uint64_t now = net->now;
+	size_t place = 0;
+
+	for (size_t at = 0; at < net->count; at++) {
+		struct datagram *one = net->flying[at];
+
+		if ((!found || one->serial < found->serial) &&
+		    endpoint_equal(&one->from, &after->from) &&
+		    endpoint_equal(&one->to, &after->to)) {
+			found = one;
+			place = at;
+		}
+	}
+	if (!found || found->damaged || found->length > longest)
+		return NULL;
+	found->due = 0;
+	sift_up(net, place, found);
+	lossy_network_next(net);
+	net->now = now;
+	return found;
+}
+
 static struct datagram *copy_of(const struct weir_path *path, const void *bytes, size_t length)
 {
 	struct datagram *datagram = malloc(sizeof(*datagram) + length);
 
 	assert_non_null(datagram);
-	*datagram = (struct datagram){ 0, path->local, path->peer, length };
+	*datagram = (struct datagram){ .from = path->local, .to = path->peer, .length = length };
 	memcpy(datagram->bytes, bytes, length);
 	return datagram;
 }
@@ -71,6 +102,7 @@ void lossy_network_send(struct lossy_network *net, const struct weir_path *path,
 		struct datagram *datagram = copy_of(path, bytes, length);
 		uint64_t flips = happens(net, net->damage) ? 1 + lossy_network_draw(net, 3) : 0;
 
+		datagram->damaged = flips;
 		while (flips--) {
 			uint64_t bit = lossy_network_draw(net, 8 * length);
 

@@ -7,61 +7,11 @@
 #include "control/job/pool.h"
 #include "control/job/slots.h"
 #include "lib/udp/stall.h"
+#include "support/simulation_boxes.h"
 #include "support/simulation_calls.h"
 
 #define TIMEOUT_MS   600000
 #define ABORT_GAP_NS (5 * NS_PER_MS)
-/* box_path() gives a worker this port plus its rank. */
-#define FIRST_WORKER_PORT 40001
-
-/* A test run has no egress program, so this makes each member's copy of a result. */
-static void fan_out(struct simulation *sim, const struct run *run, const struct datagram *datagram,
-		    const void *result)
-{
-	const struct weir_hdr *sent = (const void *)datagram->bytes;
-	const __u8 kind = sent->prefix.kind == WEIR_KIND_RESULT ? 0 : sent->route & WEIR_ROUTE_KIND;
-	struct weir_hdr notice;
-	uint64_t receivers;
-
-	memcpy(&notice, result, sizeof(notice));
-	receivers = weir_receivers(kind | notice.seat);
-	packet_seal(&notice, sizeof(notice));
-	for_each_rank(seat, run->job.members) {
-		const struct weir_path *path = &run->members[seat].path;
-
-		if ((receivers & RANK_BIT(seat)) || (notice.flags & WEIR_FLAG_CONFLICT))
-			lossy_network_send(&sim->net, path, result, datagram->length);
-		else
-			lossy_network_send(&sim->net, path, &notice, sizeof(notice));
-	}
-}
-
-static void deliver_to_box(struct simulation *sim, const struct datagram *datagram)
-{
-	const struct tree *tree = &sim->trees[tree_number_at(datagram->to.port)];
-	const struct frame_style style = { .checksum = CHECKSUM_DEFERRED };
-	unsigned int index = tree_box_at(datagram->to.port);
-	struct weir_path path = box_path(addr_family(&datagram->to.addr), 1, datagram->to.port);
-	static struct test_frame frame;
-	const __u8 *packet, *udp;
-	int verdict;
-
-	path.peer = datagram->from;
-	frame_build(&frame, &path, datagram->bytes, datagram->length, &style);
-	if (datagram->from.port < FIRST_WORKER_PORT)
-		tree_expect_packet(tree, index);
-	verdict = box_run(sim->box, &frame);
-	packet = frame.bytes + frame.length - datagram->length;
-	udp = packet - 8;
-	if (verdict == XDP_REDIRECT)
-		fan_out(sim, &tree->runs[index], datagram, packet);
-	if (verdict != XDP_TX)
-		return;
-	path.peer.port = udp[2] << 8 | udp[3];
-	if (path.peer.port < FIRST_WORKER_PORT)
-		path.peer.addr = path.local.addr;
-	lossy_network_send(&sim->net, &path, packet, datagram->length);
-}
 
 static bool is_listening(const struct simulation *sim, const struct simulation_worker *worker)
 {
@@ -229,24 +179,31 @@ static void take_result(struct simulation *sim, const struct simulation_worker *
 	}
 }
 
+static void deliver_to_worker(struct simulation *sim, struct simulation_worker *worker,
+			      struct datagram *datagram)
+{
+	unsigned int stripe = tree_number_at(datagram->from.port) - worker->first_tree;
+	size_t length = datagram->length, step = packet_step((void *)datagram->bytes, length);
+	struct result result;
+
+	if (stripe >= worker->stripes.count || !is_listening(sim, worker))
+		return;
+	sim->packed_results += step < length;
+	for (size_t at = 0; at < length; at += step)
+		if (stripes_receive(&worker->stripes, stripe, (void *)datagram->bytes + at,
+				    MIN(step, length - at), sim->net.now, &result))
+			take_result(sim, worker, &result);
+	step_worker(sim, worker);
+}
+
 static void deliver(struct simulation *sim, struct datagram *datagram)
 {
 	unsigned int rank = datagram->to.port - FIRST_WORKER_PORT;
-	unsigned int stripe = tree_number_at(datagram->from.port) -
-			      (rank < sim->size ? sim->workers[rank].first_tree : 0);
-	struct result result;
 
-	if (datagram->to.port < FIRST_WORKER_PORT) {
-		deliver_to_box(sim, datagram);
-	} else if (rank < sim->size && stripe < sim->workers[rank].stripes.count &&
-		   is_listening(sim, &sim->workers[rank])) {
-		struct simulation_worker *worker = &sim->workers[rank];
-
-		if (stripes_receive(&worker->stripes, stripe, (void *)datagram->bytes,
-				    datagram->length, sim->net.now, &result))
-			take_result(sim, worker, &result);
-		step_worker(sim, worker);
-	}
+	if (datagram->to.port < FIRST_WORKER_PORT)
+		simulation_deliver_to_box(sim, datagram);
+	else if (rank < sim->size)
+		deliver_to_worker(sim, &sim->workers[rank], datagram);
 	free(datagram);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A job in one process: the library's engine and windows, the real XDP program, and a lossy network
- * between them, all on a simulated clock. It checks every rank's result of every call.
+ * A job in one process: the library's engine and windows, the real XDP and TC programs, and a lossy
+ * network between them, all on a simulated clock. It checks every rank's result of every call.
  */
 #pragma once
 

@@ -6,6 +6,7 @@
 #include "lib/udp/stripes.h"
 #include "support/lossy_network.h"
 #include "support/simulated_host.h"
+#include "support/tap.h"
 #include "support/tree.h"
 #include "support/vectors.h"
 
@@ -13,6 +14,9 @@
 #define SIMULATION_STRIPES 3
 /* The number of the standby's tree. */
 #define SIMULATION_STANDBY SIMULATION_STRIPES
+
+/* box_path() gives a worker this port plus its rank. The boxes' ports are lower. */
+#define FIRST_WORKER_PORT 40001
 
 struct simulation_call {
 	struct vectors vectors; /* with coding, its size is the number of partitions too */
@@ -51,6 +55,7 @@ enum simulation_ending {
 
 struct simulation {
 	const struct box *box;
+	struct tap tap;
 	uint64_t seed;
 	struct lossy_network net;
 	struct simulation_call calls[SIMULATION_CALLS];
@@ -70,6 +75,10 @@ struct simulation {
 	uint64_t sparse_calls, missed_calls, catch_ups, conflicts, aborted_calls, killed_calls;
 	uint64_t streams, long_streams, repaired_streams;
 	uint64_t shrinks, growths, moved_overlaps, moved_backlogs;
+	uint64_t merged_batches, packed_results;
+	/* The values that came to XDP, and to TC: by their lanes, and by their kind of direction.
+	 */
+	uint64_t lanes[2][WEIR_LANES_COUNT], directions[2][3];
 };
 
 static inline struct call simulation_call_for(const struct vectors *vectors,

@@ -24,9 +24,17 @@ unsigned int tree_box_at(unsigned int port)
 	return (port - WEIR_PORT) % TREE_BOXES;
 }
 
+static struct weir_path path_to_host(const struct tree *tree, unsigned int from, unsigned int host)
+{
+	struct weir_path path = box_path(tree->shape.job.family, host, port_of(tree, from));
+
+	path.ifindex = tree->shape.taps[from] ?: BOX_IFINDEX;
+	return path;
+}
+
 static struct weir_path path_between(const struct tree *tree, unsigned int from, unsigned int to)
 {
-	struct weir_path path = box_path(tree->shape.job.family, 1, port_of(tree, from));
+	struct weir_path path = path_to_host(tree, from, 1);
 
 	path.peer = (struct weir_endpoint){ path.local.addr, port_of(tree, to) };
 	return path;
@@ -82,8 +90,7 @@ static void build(struct tree *tree, const struct box *box)
 	}
 	for (unsigned int rank = 0; rank < shape->job.size; rank++) {
 		struct weir_join request = { .rank = rank, .size = shape->job.size };
-		const struct weir_path path =
-			box_path(shape->job.family, rank + 1, port_of(tree, shape->homes[rank]));
+		const struct weir_path path = path_to_host(tree, shape->homes[rank], rank + 1);
 
 		if (shape->local_ranks[rank])
 			continue;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A tree of boxes, played by one XDP program: each is a job of its own, on a port of its own. */
+/* A tree of boxes, played by one set of programs: each is a job of its own, on a port of its own.
+ */
 #pragma once
 
 #include "support/box.h"
@@ -11,6 +12,7 @@ struct tree_shape {
 	unsigned int number;  /* trees that run at once need different ones */
 	unsigned int boxes;
 	unsigned int parents[TREE_BOXES];   /* each before its children; the root is box 0 */
+	unsigned int taps[TREE_BOXES];	    /* the interface of each box that is at TC, or 0 */
 	unsigned int homes[WEIR_MAX_RANKS]; /* each rank's box. Every box needs a member */
 	/* How many ranks just before it share its host, where the first of them joins for all. */
 	unsigned int local_ranks[WEIR_MAX_RANKS];

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
- * The library's engine against the real XDP program, over a simulated network that loses,
- * duplicates, damages, reorders and holds back packets. A schedule is one run of a job, with some
- * of hosts, trees, stripes, a standby, a quorum and coding, and follows from its seed alone. It may
- * be preceded by a run that was cut short, whose packets are still in the network, or by a run of
- * the same calls on a plain box or on the same boxes, whose bits it must match.
+ * The library's engine against the real XDP and TC programs, over a simulated network that loses,
+ * duplicates, damages, reorders and holds back packets, and splits and merges batches. A schedule
+ * is one run of a job, with some of hosts, trees, stripes, a standby, a quorum and coding, and
+ * follows from its seed alone. It may be preceded by a run that was cut short, whose packets are
+ * still in the network, or by a run of the same calls on a plain box or on the same boxes, whose
+ * bits it must match.
  *
  * WEIR_SEED=N starts at that seed. WEIR_SCHEDULES=N runs that many; with a seed the default is one.
  */
@@ -75,6 +76,11 @@ static void draw_tree(struct tree_shape *shape, unsigned int number, unsigned in
 	shape->job.payload = WEIR_MIN_PAYLOAD + WEIR_PAYLOAD_STEP * below(below(4) ? 2 : steps);
 	shape->job.window = 1 + below(below(50) ? 4 : 200 / boxes);
 	shape->job.burst = 1 + below(100);
+	for (unsigned int i = 0; i < boxes; i++)
+		shape->taps[i] = below(2) ? sim.tap.ifindex : 0;
+	/* A worker cuts its batches to line up only once its window holds several. */
+	if (shape->taps[0] && !below(4))
+		shape->job.window = MAX(shape->job.window, 4 + below(28));
 	for (unsigned int i = 1; i < boxes; i++)
 		shape->parents[i] = below(i);
 	for (unsigned int rank = 0; rank < sim.size; rank++)
@@ -121,6 +127,7 @@ static void draw_network(uint64_t layout)
 	sim.net.random = ~layout << 32;
 	sim.size = below(16) ? 2 + below(below(4) ? 2 : 4) : 1 + below(below(30) ? 8 : 64);
 	sim.size = layout % 1000 == 7 ? WEIR_MAX_RANKS : sim.size;
+	tap_set_link(&sim.tap, below(TAP_LINKS));
 	network.quorum = below(4) ? 0 : 1 + below(sim.size);
 	network.resizes = !below(16);
 	network.stripes = network.resizes || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
@@ -338,6 +345,9 @@ static void report(uint64_t count)
 		{ "moves with a backlog", sim.moved_backlogs },
 		{ "times fewer slots", sim.shrinks },
 		{ "times more", sim.growths },
+		{ "batches to TC", sim.merged_batches },
+		{ "from it", box.packets.batches },
+		{ "packed results", sim.packed_results },
 		{ "packets added", box.packets.contributions },
 		{ "partial sums", box.packets.partials },
 		{ "results sent again", box.packets.retries },
@@ -351,7 +361,7 @@ static void report(uint64_t count)
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++)
 		print_message(", %lu %s", rows[i].count, rows[i].name);
 	print_message("\n");
-	for (size_t i = 0; i < ARRAY_SIZE(rows) && count >= SCHEDULES; i++)
+	for (size_t i = 0; i < ARRAY_SIZE(rows) && count >= SCHEDULES && sim.tap.has_batches; i++)
 		assert_true(rows[i].count);
 }
 
@@ -370,12 +380,19 @@ TEST(faults_never_change_a_result)
 	uint64_t first = setting("WEIR_SEED", 1), count = setting("WEIR_SCHEDULES", usual);
 
 	sim.box = *state;
+	tap_open(&sim.tap, sim.box);
 	for (uint64_t seed = first; seed < first + count; seed++)
 		run_schedule(seed);
 	sim.seed = 0;
 	report(count);
 	for (enum mode mode = 0; mode < MODES && count >= SCHEDULES && first == 1; mode++)
 		expect_every_call(mode);
+	for (int at_tc = 0; at_tc < 2 && count >= SCHEDULES; at_tc++) {
+		expect_seen(sim.lanes[at_tc], WEIR_LANES_COUNT, "lanes", 0, at_tc);
+		expect_seen(sim.directions[at_tc], ARRAY_SIZE(*sim.directions), "direction", 0,
+			    at_tc);
+	}
+	tap_close(&sim.tap);
 }
 
 /* Also after a crash, or an assertion that knows of no seed. */
