@@ -210,6 +210,8 @@ $(BUILD)/fuzz/%_fuzz: $(BUILD)/fuzz/objects/tests/fuzz/%_fuzz.o $(BUILD)/fuzz/ob
 	$(CLANG) $(FUZZ_FLAGS) -fsanitize=fuzzer $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) \
 		$(TEST_LIBS) $$(nm $(filter %.o,$^) | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')
 
+$(BUILD)/fuzz/xdp_fuzz $(BUILD)/fuzz/batch_fuzz: $(BUILD)/fuzz/objects/tests/fuzz/fuzzed_job.o
+
 SOURCE_DIRS := bpf contrib include user tests scripts vm-testbed .ci
 C_FILES = $(shell find $(SOURCE_DIRS) -name '*.[ch]' -o -name '*.cc')
 SCRIPTS = $(shell grep -rlE '^\#!/.*sh$$|^\# shellcheck shell=' $(SOURCE_DIRS))

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * A worker in mid-call, whose box answers each packet with a result or a status that is changed
- * and sealed again. Its sums are then wrong, but it must stay within its buffers.
+ * and sealed again. Its sums are then wrong, but it must stay within its buffers. That covers
+ * all that it decodes: packed results, and the ranges, codes and repairs of a stream's levels.
  */
 #include "common/ranks.h"
 #include "fuzz/fuzz.h"
@@ -12,9 +13,21 @@
 #define MOST_VALUES 2000
 /* Enough for a stream of a few short sections. */
 #define STREAM_VALUES 16000
-#define MOST_STEPS    100
+#define MOST_STEPS    200
+#define MOST_PACKED   4
 #define MEMORY_BYTES  (1 << 20)
 #define TIMEOUT_MS    1000
+
+enum change {
+	CHANGE_LENGTH = 1,
+	CHANGE_FLAGS = 2,
+	PATCH_HEADER = 4,
+	PATCH_PAYLOAD = 8,
+	REPLACE_PAYLOAD = 16,
+	PACK = 32,
+	LOSE = 64,
+	THEN_PAUSE = 128,
+};
 
 static struct {
 	struct stripes stripes;
@@ -22,6 +35,7 @@ static struct {
 	struct task tasks[CALLS];
 	struct buffers buffers[CALLS];
 	uint64_t now;
+	unsigned int right_answers; /* to give before the input is asked again */
 } worker;
 
 static bool in_call;
@@ -95,44 +109,101 @@ static size_t make_answer(struct weir_hdr *hdr, const struct window *window)
 	return window->slots[hdr->slot].result_length ?: sizeof(*hdr);
 }
 
+static void seal(struct weir_hdr *hdr, size_t length)
+{
+	const struct session *session = &worker.stripes.rounds.session;
+
+	hdr->token = hdr->prefix.kind == WEIR_KIND_RESULT ? session->result_token : session->token;
+	packet_seal(hdr, length);
+}
+
 /* In memory of just its size, so that the sanitizer sees any read beyond it. */
 static void deliver(const void *bytes, size_t length)
 {
-	struct weir_hdr *packet = malloc(length);
+	void *datagram = malloc(length);
 	struct result result;
 
-	require(packet);
-	memcpy(packet, bytes, length);
-	packet->token = packet->prefix.kind == WEIR_KIND_RESULT ?
-				worker.stripes.rounds.session.result_token :
-				worker.stripes.rounds.session.token;
-	packet_seal(packet, length);
-	if (stripes_receive(&worker.stripes, 0, packet, length, worker.now, &result))
-		pipeline_receive(&worker.pipeline, &result, worker.now);
-	free(packet);
+	require(datagram);
+	memcpy(datagram, bytes, length);
+	for (size_t at = 0, step = packet_step(datagram, length); at < length; at += step)
+		if (stripes_receive(&worker.stripes, 0, datagram + at, MIN(step, length - at),
+				    worker.now, &result))
+			pipeline_receive(&worker.pipeline, &result, worker.now);
+	free(datagram);
 }
 
-static void answer(struct input *input, struct iovec sent)
+/* A few changed bytes would leave nearly all of a stream's ranges, codes and repairs as they are.
+ */
+static void replace_payload(struct input *input, __u8 *payload, size_t length)
+{
+	uint64_t period = input_below(input, 5);
+	__u8 pattern[4];
+
+	input_copy(input, pattern, sizeof(pattern));
+	for (size_t i = 0; i < length; i++)
+		payload[i] = period ? pattern[i % period] : vectors_mix(i << 8 | *pattern);
+}
+
+static void answer(struct input *input, struct iovec sent, uint64_t changes)
 {
 	struct {
 		struct weir_hdr hdr;
 		__u8 payload[2 * WEIR_MAX_PAYLOAD];
 	} packet = { 0 };
-	uint64_t changes = input_below(input, 16);
 	size_t length;
 
 	memcpy(&packet, sent.iov_base, sent.iov_len);
 	length = make_answer(&packet.hdr, worker.stripes.windows);
-	if (changes & 1)
+	if (changes & CHANGE_LENGTH)
 		length = WEIR_LINE * (1 + input_below(input, sizeof(packet) / WEIR_LINE));
-	if (changes & 2)
+	if (changes & CHANGE_FLAGS)
 		packet.hdr.flags = input_below(input, 256);
-	if (changes & 4)
+	if (changes & PATCH_HEADER)
 		input_patch(input, &packet.hdr, sizeof(packet.hdr));
-	if (changes & 8)
+	if (changes & REPLACE_PAYLOAD)
+		replace_payload(input, packet.payload, length - sizeof(packet.hdr));
+	if (changes & PATCH_PAYLOAD)
 		input_patch(input, packet.payload, length - sizeof(packet.hdr));
-	if (changes != 15)
-		deliver(&packet, length);
+	seal(&packet.hdr, length);
+	deliver(&packet, length);
+}
+
+/* Answers that packet and all others that are due with their headers, in one datagram. */
+static void answer_packed(struct input *input, struct iovec sent, uint64_t changes)
+{
+	struct weir_hdr headers[MOST_PACKED];
+	size_t count = 0, cut = changes & CHANGE_LENGTH ? input_below(input, WEIR_LINE) : 0;
+
+	do {
+		struct weir_hdr *hdr = &headers[count++];
+
+		*hdr = *(const struct weir_hdr *)sent.iov_base;
+		hdr->prefix.kind = WEIR_KIND_RESULT;
+		hdr->flags = 0;
+		hdr->by_tc = WEIR_BY_TC_PACKED;
+		if (changes & PATCH_HEADER)
+			input_patch(input, hdr, sizeof(*hdr));
+		seal(hdr, sizeof(*hdr));
+	} while (count < MOST_PACKED && window_take(worker.stripes.windows, &sent, 1, worker.now));
+	deliver(headers, count * sizeof(*headers) - cut);
+}
+
+/* A stream's later stages come only after many right answers, which one byte can ask for. */
+static void answer_somehow(struct input *input, struct iovec sent)
+{
+	uint64_t changes;
+
+	if (worker.right_answers) {
+		worker.right_answers--;
+		answer(input, sent, 0);
+		return;
+	}
+	changes = input_below(input, 256);
+	if (changes & THEN_PAUSE)
+		worker.right_answers = input_below(input, 32);
+	if (changes & LOSE)
+		return;
+	(changes & PACK ? answer_packed : answer)(input, sent, changes);
 }
 
 /* Returns false once the worker has finished or failed. */
@@ -151,7 +222,7 @@ static bool step(struct input *input)
 	if (err || (!worker.pipeline.first && !input->length))
 		return false;
 	if (window_take(window, &packet, 1, worker.now))
-		answer(input, packet);
+		answer_somehow(input, packet);
 	else if (window_deadline(window) != UINT64_MAX)
 		worker.now = MAX(worker.now, window_deadline(window));
 	else
@@ -164,6 +235,7 @@ void fuzz(struct input *input)
 	const struct session session = take_session(input);
 
 	worker.now = NS_PER_S;
+	worker.right_answers = input_below(input, 32);
 	require(!stripes_init(&worker.stripes, &session, 1, TIMEOUT_MS));
 	require(!pipeline_init(&worker.pipeline, &worker.stripes.rounds, true, MEMORY_BYTES));
 	worker.pipeline.section_chunks = 16;

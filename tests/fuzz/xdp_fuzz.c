@@ -2,31 +2,23 @@
 /*
  * The XDP program, fed by one job's members and by some services' clients and servers. Their
  * packets are changed and sealed again. The jobs whose slots lie on either side, and another
- * service, must never change. libFuzzer cannot see into the kernel, so verdicts and counters guide
- * it.
+ * service, must never change.
  */
+#include "common/ranks.h"
 #include "control/service/queues.h"
 #include "control/state/inner_maps.h"
 #include "control/state/map.h"
-#include "fuzz/fuzz.h"
-#include "support/snapshot.h"
+#include "fuzz/fuzzed_job.h"
 #include "support/test_service.h"
 
-#define SIZE	      3
 #define MOST_PACKETS  32
 #define QUEUES	      2 /* of each service */
 #define SERVICES      ARRAY_SIZE(protocols)
 #define OTHER_SERVICE (SERVICES - 1)
-#define PARENT_HOST   100
 #define OUTSIDE_HOST  101
 #define HEADERS	      80
 #define SHORTEST      54 /* that a test run takes of IPv6 */
-#define COUNTERS      (sizeof(struct weir_counters) / sizeof(__u64))
 #define TEXT(text)    (text), sizeof(text) - 1
-
-static const enum weir_kind kinds[] = { WEIR_KIND_DATA,	     WEIR_KIND_OPEN,   WEIR_KIND_POLL,
-					WEIR_KIND_PROBE,     WEIR_KIND_LEAVE,  WEIR_KIND_ABORT,
-					WEIR_KIND_HEARTBEAT, WEIR_KIND_RESULT, WEIR_KIND_STATUS };
 
 static const struct protocol {
 	enum weir_protocol protocol;
@@ -55,11 +47,10 @@ struct service_snapshot {
 };
 
 static __attribute__((section("__libfuzzer_extra_counters")))
-uint8_t outcomes[ARRAY_SIZE(kinds) + 2 * SERVICES][XDP_REDIRECT + 1][COUNTERS];
+uint8_t outcomes[FUZZED_KINDS + 2 * SERVICES][XDP_REDIRECT + 1][COUNTERS];
 
 static const struct box *box;
-static struct test_job job;
-static struct snapshot neighbours[2];
+static struct fuzzed_job fuzzed;
 static struct service_snapshot other_service;
 
 static void add_service(unsigned int index)
@@ -100,9 +91,7 @@ static void set_up(void)
 
 	require(!test_service_setup(&state));
 	box = fixture.box;
-	snapshot_start(&neighbours[0], box, "before");
-	test_job_start(&job, box, (struct job_shape){ .size = SIZE });
-	snapshot_start(&neighbours[1], box, "after");
+	fuzzed_job_set_up(&fuzzed, box);
 	for (unsigned int i = 0; i < SERVICES; i++)
 		add_service(i);
 	frame_build(&frame, &client, protocols[OTHER_SERVICE].request,
@@ -111,42 +100,14 @@ static void set_up(void)
 	copy_other_service(&other_service);
 }
 
-static void give_parent(struct run *run, int family)
-{
-	run->job.uplink = (struct weir_uplink){ .path = box_path(family, PARENT_HOST, WEIR_PORT),
-						.epoch = 1,
-						.token = 2,
-						.result_token = 3 };
-	run->job.parent = run->job.uplink.path.peer;
-	assert_ok(map_set(box->state.uplinks, run->job.uplink.epoch, &run->index));
-	assert_ok(run_start(run));
-}
-
-static void start_job(struct input *input)
-{
-	struct job_shape shape = { .size = 1 + input_below(input, SIZE) };
-	uint64_t mode = input_below(input, 3);
-
-	shape.family = input_below(input, 2) ? AF_INET6 : AF_INET;
-	shape.quorum = mode == 1;
-	test_job_start(&job, box, shape);
-	if (mode == 2)
-		give_parent(&job.run, shape.family);
-	require(job.run.job.pages[0] == neighbours[0].run.job.pages[0] + 1 &&
-		job.run.job.pages[0] == neighbours[1].run.job.pages[0] - 1);
-}
-
 static int run_frame(struct test_frame *frame, unsigned int sort)
 {
 	const struct weir_counters before = box_counters(box);
 	size_t length = frame->length;
 	int verdict = box_run(box, frame);
-	const struct weir_counters after = box_counters(box);
 
 	require(verdict >= XDP_DROP && verdict <= XDP_REDIRECT && frame->length == length);
-	require(after.drops.internal == before.drops.internal);
-	for (size_t i = 0; i < COUNTERS; i++)
-		outcomes[sort][verdict][i] += ((__u64 *)&after)[i] != ((__u64 *)&before)[i];
+	note_counters(outcomes[sort][verdict], box, &before);
 	return verdict;
 }
 
@@ -154,7 +115,9 @@ static struct frame_style take_style(struct input *input)
 {
 	uint64_t choice = input_below(input, 256);
 
-	return (struct frame_style){ choice % 4, choice / 4 % 4 * 8, choice > 250 };
+	return (struct frame_style){ .checksum = choice % 4,
+				     .options = choice / 4 % 4 * 8,
+				     .first_fragment = choice > 250 };
 }
 
 static void damage(struct input *input, struct test_frame *frame)
@@ -166,31 +129,10 @@ static void damage(struct input *input, struct test_frame *frame)
 		frame->length -= input_below(input, frame->length - SHORTEST + 1);
 }
 
-static struct packet take_packet(struct input *input, enum weir_kind kind)
-{
-	const struct weir_uplink *uplink = &job.run.job.uplink;
-	struct packet packet = rank_packet(&job, input_below(input, job.run.job.size), kind);
-	const size_t most_lines = sizeof(packet.payload) / WEIR_LINE;
-
-	if (input_below(input, 2))
-		packet.hdr.slot = input_below(input, 3ULL * WEIR_PAGE_SLOTS);
-	packet.hdr.seq = input_below(input, 3);
-	packet.hdr.lanes = input_below(input, WEIR_LANES_COUNT + 1);
-	packet.hdr.route = input_below(input, 2) ? input_below(input, 256) : 0;
-	packet.length = WEIR_LINE * input_below(input, input_below(input, 2) ? most_lines + 1 : 2);
-	memset(packet.payload, (int)input_below(input, 256), packet.length);
-	if (kind >= WEIR_KIND_RESULT && uplink->epoch) {
-		packet.path = uplink->path;
-		packet.hdr.epoch = uplink->epoch;
-		packet.hdr.token = kind == WEIR_KIND_RESULT ? uplink->result_token : uplink->token;
-	}
-	return packet;
-}
-
 /* It passes for a neighbour's member in all ways but one. Returns whether that is its address. */
 static bool imitate_neighbour(struct input *input, struct packet *packet)
 {
-	const struct run *run = &neighbours[input_below(input, 2)].run;
+	const struct run *run = &fuzzed.neighbours[input_below(input, 2)].run;
 	const struct weir_member *member = &run->members[packet->hdr.seat];
 
 	packet->hdr.job = run->index;
@@ -203,9 +145,8 @@ static bool imitate_neighbour(struct input *input, struct packet *packet)
 	return true;
 }
 
-static void send_packet(struct input *input, unsigned int sort)
+static void send_packet(struct input *input, struct packet packet, unsigned int sort)
 {
-	struct packet packet = take_packet(input, kinds[sort]);
 	bool has_token = input_below(input, 4) == 3 && imitate_neighbour(input, &packet);
 	const struct frame_style style = take_style(input);
 	struct test_frame frame;
@@ -215,6 +156,16 @@ static void send_packet(struct input *input, unsigned int sort)
 	if (!has_token)
 		damage(input, &frame);
 	run_frame(&frame, sort);
+}
+
+/* Some of the members send like packets, since only those can complete a round. */
+static void send_round(struct input *input, unsigned int sort)
+{
+	const struct packet packet = fuzzed_job_packet(&fuzzed, input, sort);
+	uint64_t silent = input_below(input, 256);
+
+	for_each_rank(rank, fuzzed.job.run.job.members & ~silent)
+		send_packet(input, fuzzed_job_packet_of(&fuzzed, packet, rank), sort);
 }
 
 /* A damaged port must not make it the other service's own traffic. */
@@ -252,7 +203,7 @@ static void send_request(struct input *input, unsigned int index)
 	struct frame_view view = { .path = box_path(AF_INET, 1, TEST_SERVICE_PORT + index),
 				   .payload = (const __u8 *)protocols[index].request,
 				   .length = protocols[index].length };
-	unsigned int sort = ARRAY_SIZE(kinds) + 2 * index;
+	unsigned int sort = FUZZED_KINDS + 2 * index;
 	struct test_frame frame;
 
 	if (send_datagram(input, &frame, view, sort) != XDP_TX || !frame_view(&frame, &view))
@@ -267,16 +218,16 @@ void fuzz(struct input *input)
 
 	if (!box)
 		set_up();
-	start_job(input);
+	fuzzed_job_start(&fuzzed, input, BOX_IFINDEX);
 	for (int i = 0; i < MOST_PACKETS && input->length; i++) {
-		unsigned int sort = input_below(input, ARRAY_SIZE(kinds) + OTHER_SERVICE);
+		unsigned int sort = input_below(input, FUZZED_KINDS + OTHER_SERVICE);
 
-		if (sort < ARRAY_SIZE(kinds))
-			send_packet(input, sort);
+		if (sort < FUZZED_KINDS)
+			send_round(input, sort);
 		else
-			send_request(input, sort - ARRAY_SIZE(kinds));
+			send_request(input, sort - FUZZED_KINDS);
 	}
-	require(snapshot_holds(&neighbours[0]) && snapshot_holds(&neighbours[1]));
+	require(fuzzed_job_kept_to_itself(&fuzzed));
 	copy_other_service(&now);
 	require(!memcmp((void *)&now, (void *)&other_service, sizeof(now)));
 }
