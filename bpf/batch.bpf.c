@@ -14,7 +14,8 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-#define LONGEST_HEADERS (ETH_HLEN + sizeof(struct ipv6hdr) + sizeof(struct udphdr))
+/* Enough for any IPv4 options, and for the IPv6 extension headers that occur. */
+#define LONGEST_HEADERS 256
 
 static __always_inline struct bytes bytes_in(struct segment *segment)
 {
@@ -53,20 +54,22 @@ __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 of
 	    bpf_skb_load_bytes(skb, payload_offset(&batch->frame) + offset, segment->words, copied))
 		copied = 0;
 	segment->length = copied;
+	segment->sender = header_in(segment)->seat % WEIR_MAX_RANKS;
 	segment->verified = batch->verified;
+	segment->in_memory = batch->deferred;
 	batch->frame.shape.payload_len = length;
 	verdict = is_traced() ? aggregate_traced(segment, &batch->frame) :
 				aggregate(segment, &batch->frame);
 	if (verdict == XDP_TX)
-		batch->unsent |= 1ULL << batch->produced++ % MAX_SEGMENTS;
+		batch->unsent |= 1ULL << batch->produced++ % WEIR_MAX_BATCH;
 	return verdict;
 }
 
 /* A batch that begins with a join goes to the controller whole, so all of it counts as joins. */
 __global int pass_joins(const struct batch *batch, __u32 length)
 {
-	for (__u32 i = 1; batch && i < MAX_SEGMENTS; i++) {
-		if (i * batch->step >= length)
+	for (__u32 i = 1; batch && i < WEIR_MAX_BATCH; i++) {
+		if (i * batch->stride >= length)
 			return TC_ACT_UNSPEC;
 		if (pass_join(&batch->frame) != XDP_PASS)
 			break;
@@ -81,27 +84,28 @@ __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 	if (!batch)
 		return TC_ACT_SHOT;
 	length = batch->frame.shape.payload_len;
-	batch->step = skb->gso_size ?: length;
+	batch->stride = skb->gso_size ?: length;
+	if (skb->gso_size && skb->len - payload_offset(&batch->frame) > WEIR_MAX_BATCH * batch->stride)
+		return TC_DROP(skb, unsplit);
 	batch->deferred =
 		checksum_is_deferred(skb, batch->frame.shape.udp + offsetof(struct udphdr, check));
-	/* A deferred checksum means that the packet has never left memory, or that GRO checked it.
-	 */
+	/* A deferred checksum means that the packet never left memory, or that GRO checked it. */
 	batch->verified = batch->deferred || (batch->frame.udp_check &&
 					      bpf_csum_level(skb, BPF_CSUM_LEVEL_QUERY) >= 0);
-	for (__u32 i = 0; i < MAX_SEGMENTS; i++) {
-		__u32 offset = i * batch->step;
+	for (__u32 i = 0; i < WEIR_MAX_BATCH; i++) {
+		__u32 offset = i * batch->stride;
 		__u32 left = length - offset;
 
-		if (handle_segment(skb, batch, offset, left < batch->step ? left : batch->step) ==
-			    XDP_PASS &&
+		if (handle_segment(skb, batch, offset,
+				   left < batch->stride ? left : batch->stride) == XDP_PASS &&
 		    !i)
 			return pass_joins(batch, length);
-		if (left <= batch->step)
+		if (left <= batch->stride)
 			break;
 	}
-	if (length > MAX_SEGMENTS * batch->step)
-		(void)TC_DROP(skb, unsplit);
-	return send_segments(skb, batch) ? TC_DROP(skb, internal) : TC_ACT_STOLEN;
+	if (send_segments(skb, batch))
+		return TC_DROP(skb, internal);
+	return batch->returns ? (int)bpf_redirect(skb->ifindex, 0) : TC_ACT_STOLEN;
 }
 
 /* Some drivers leave a part of the headers in pages. Only then are they pulled, which may copy. */
@@ -113,9 +117,9 @@ __global int parse_headers(struct __sk_buff *skb, struct frame *frame)
 		return false;
 	if (frame_parse(BYTES(skb), frame))
 		return true;
-	wanted = frame->shape.udp ? payload_offset(frame) : LONGEST_HEADERS;
+	wanted = frame->shape.udp ? payload_offset(frame) : ETH_HLEN + sizeof(struct ipv6hdr);
 	if (wanted > skb->len || bytes_at(BYTES(skb), wanted - 1, 1) ||
-	    bpf_skb_pull_data(skb, wanted))
+	    bpf_skb_pull_data(skb, skb->len < LONGEST_HEADERS ? skb->len : LONGEST_HEADERS))
 		return false;
 	*frame = (struct frame){};
 	return frame_parse(BYTES(skb), frame);

@@ -45,6 +45,9 @@ local ANSWERS = {
 }
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved", "detached" }
+-- Two of those bits mean something else in what a box sends.
+local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
+local FLAGS_OF = { result = BOX_FLAGS, status = BOX_FLAGS, echo = { "in_memory" } }
 local TRAITS = { "box", "unmerged", "inquiry" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
@@ -273,7 +276,7 @@ end
 local function show_route(tree, bytes, kind)
     local value = number(bytes, 30, 1)
     local routed = (kind == "open" or kind == "data") and value >= ROUTE_TO
-    local flags = bits_in(FLAGS, routed and 0 or value)
+    local flags = bits_in(FLAGS_OF[kind] or FLAGS, routed and 0 or value)
 
     show(tree, bytes, 0, routed and ROUTE or FLAGS_ROWS)
     if routed then
@@ -306,6 +309,9 @@ local function show_check(tree, bytes)
         return ""
     elseif bytes:len() % LINE ~= 0 then
         return ""
+    end
+    if number(bytes, 4, 4) == 0 and name_in(KINDS, number(bytes, 3, 1)) == "data" then
+        return " unchecked"
     end
     check = compute_check(bytes)
     tree:add(check_good, bytes(4, 4), check == number(bytes, 4, 4)):set_generated()

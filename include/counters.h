@@ -5,33 +5,34 @@
 
 #include "wire.h"
 
-#define WEIR_DROP_REASONS(X)                                                             \
-	X(malformed, "sent to the aggregation port, but no valid Weir packet")           \
-	X(wire_version, "of another version of the wire format or the RPC header")       \
-	X(join_rate, "a join from an address that sends too many")                       \
-	X(bad_check, "damaged on the way: its integrity check failed")                   \
-	X(bad_token, "from no current member of a job")                                  \
-	X(wrong_source, "a member's token from another address or port")                 \
-	X(bad_slot, "for a slot that the job does not have")                             \
-	X(stale_round, "for a round that is neither open nor the last completed")        \
-	X(duplicate, "a contribution that was already added")                            \
-	X(round_mismatch, "its length, lanes or direction differ from the other ranks'") \
-	X(fragment, "a worker's IP fragment, or fragments that make no whole reply")     \
-	X(truncated, "its IP or UDP length does not fit the frame")                      \
-	X(short_request, "a request that lacks its protocol's header, type or id")       \
-	X(no_queue, "a request to a service with no queue in use")                       \
-	X(table_full, "a request to a queue with too many unanswered")                   \
-	X(short_reply, "a reply too short to hold its id")                               \
-	X(unknown_reply, "a reply to no remembered request")                             \
-	X(wrong_interface, "a reply that did not come in where its queue is")            \
-	X(slower_copy, "the later reply to a cloned request, or a declined clone")       \
-	X(no_egress, "its way out is through no attached interface")                     \
-	X(no_controller, "it needs the slow path, and 'weir serve' is not running")      \
-	X(slow_path_full, "it needs the slow path, which has too much waiting")          \
-	X(replica_lost, "a replicated command whose answer from the replica was lost")   \
-	X(too_big, "over its path's MTU: a worker's, or with no 'weir serve' to cut it") \
-	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")         \
-	X(handoff_lost, "its handoff was overwritten before it could leave")             \
+#define WEIR_DROP_REASONS(X)                                                                \
+	X(malformed, "sent to the aggregation port, but no valid Weir packet")              \
+	X(wire_version, "of another version of the wire format or the RPC header")          \
+	X(join_rate, "a join from an address that sends too many")                          \
+	X(bad_check, "damaged on the way: its integrity check failed")                      \
+	X(unchecked, "sent with no integrity check, just before its path came to need one") \
+	X(bad_token, "from no current member of a job")                                     \
+	X(wrong_source, "a member's token from another address or port")                    \
+	X(bad_slot, "for a slot that the job does not have")                                \
+	X(stale_round, "for a round that is neither open nor the last completed")           \
+	X(duplicate, "a contribution that was already added")                               \
+	X(round_mismatch, "its length, lanes or direction differ from the other ranks'")    \
+	X(fragment, "a worker's IP fragment, or fragments that make no whole reply")        \
+	X(truncated, "its IP or UDP length does not fit the frame")                         \
+	X(short_request, "a request that lacks its protocol's header, type or id")          \
+	X(no_queue, "a request to a service with no queue in use")                          \
+	X(table_full, "a request to a queue with too many unanswered")                      \
+	X(short_reply, "a reply too short to hold its id")                                  \
+	X(unknown_reply, "a reply to no remembered request")                                \
+	X(wrong_interface, "a reply that did not come in where its queue is")               \
+	X(slower_copy, "the later reply to a cloned request, or a declined clone")          \
+	X(no_egress, "its way out is through no attached interface")                        \
+	X(no_controller, "it needs the slow path, and 'weir serve' is not running")         \
+	X(slow_path_full, "it needs the slow path, which has too much waiting")             \
+	X(replica_lost, "a replicated command whose answer from the replica was lost")      \
+	X(too_big, "over its path's MTU: a worker's, or with no 'weir serve' to cut it")    \
+	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")            \
+	X(handoff_lost, "its handoff was overwritten before it could leave")                \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                                         \

@@ -33,6 +33,9 @@
 #define WEIR_MIN_PAYLOAD  1024
 #define WEIR_MAX_PAYLOAD  3328
 
+/* The most packets in a batch: as many as GRO merges, and as one segmented send takes. */
+#define WEIR_MAX_BATCH 64
+
 /* Every call opens in this slot, whatever its arguments. */
 #define WEIR_OPENING_SLOT 0
 
@@ -90,13 +93,16 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 }
 
 #define WEIR_FLAG_CONFLICT 0x01 /* opening or result: the ranks described different calls */
-#define WEIR_FLAG_READY	   0x02 /* status: the round is complete, so fetch its result */
+#define WEIR_FLAG_READY	   0x02 /* status: complete, so fetch the result; result: sent again */
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
 #define WEIR_FLAG_MARKED   0x08 /* partial sum or result: one of its packets bore an ECN mark */
 #define WEIR_FLAG_QUORUM   0x10 /* opening or result: the call may go ahead without some ranks */
 #define WEIR_FLAG_STANDBY  0x20 /* opening: an absence, from a rank with no call to make yet */
 #define WEIR_FLAG_MOVED	   0x40 /* status: some member has gone to its standby */
 #define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
+/* These two share a bit with flags of other kinds of packet. */
+#define WEIR_FLAG_IN_MEMORY 0x01 /* echo: the probe reached TC with its UDP checksum unfinished */
+#define WEIR_FLAG_PACKED    0x20 /* result or status: the datagram is a row of headers */
 
 /*
  * Every member sends a packet in every round, and gets one back. The round's direction, in the
@@ -125,11 +131,6 @@ static inline __attribute__((always_inline)) __u64 weir_receivers(__u8 route)
 		return ~weir_senders(route);
 	return route & WEIR_ROUTE_TO ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
 }
-
-/* A box that aggregates at TC says so in its results, since batches that line up are faster there.
- */
-#define WEIR_BY_TC	  1
-#define WEIR_BY_TC_PACKED 2 /* the datagram is a row of results, each just a header */
 
 enum weir_collective {
 	WEIR_COLLECTIVE_ALLREDUCE = 0,
@@ -268,7 +269,7 @@ struct weir_hdr {
 	union {
 		__u8 tag;   /* echoed in a status or an echo */
 		__u8 terms; /* that a worker's widened lanes sum. A box's have one for each rank */
-		__u8 by_tc; /* in a result: 0, WEIR_BY_TC or WEIR_BY_TC_PACKED */
+		__u8 by_tc; /* in a result: 1 from a box that is faster if batches line up */
 	};
 	union weir_meta meta;
 };
@@ -282,6 +283,8 @@ _Static_assert(sizeof(struct weir_hdr) == WEIR_LINE, "the header is one line");
 typedef __u64 __attribute__((may_alias)) weir_word;
 
 #define WEIR_LINE_WORDS (WEIR_LINE / 8)
+/* In place of the check, on a path that never leaves memory. Elsewhere it fails like any other. */
+#define WEIR_UNCHECKED	0
 #define WEIR_CHECK_SEED 0x5765697220763031ULL
 
 /* A macro, so that it also takes vectors of several lines' values. */

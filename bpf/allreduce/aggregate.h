@@ -77,6 +77,7 @@ static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct we
 	if (outcome == SLOT_FOR_ONE) {
 		COUNT(retries);
 		counts->retries++;
+		hdr->flags |= WEIR_FLAG_READY;
 		return send_along(ctx, frame, &member->path);
 	}
 	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
@@ -212,6 +213,7 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 	const struct weir_member *member;
 	const struct weir_job *job;
 	struct weir_hdr *hdr;
+	bool unchecked;
 
 	hdr = header_of(ctx, frame);
 	if (!hdr || hdr->prefix.magic != WEIR_MAGIC)
@@ -220,13 +222,16 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 		return pass_join(frame);
 	if (hdr->prefix.version != WEIR_WIRE_VERSION)
 		return DROP(wire_version);
+	unchecked = hdr->check == WEIR_UNCHECKED;
 	if (!has_valid_length(ctx, frame) || !(is_verified(ctx) || update_check(ctx, frame))) {
 		/* Probes try sizes and batches that may not arrive as they were sent. */
 		if (hdr->prefix.kind == WEIR_KIND_PROBE) {
 			COUNT(signals);
 			return XDP_DROP;
 		}
-		return has_valid_length(ctx, frame) ? DROP(bad_check) : DROP(malformed);
+		if (!has_valid_length(ctx, frame))
+			return DROP(malformed);
+		return unchecked ? DROP(unchecked) : DROP(bad_check);
 	}
 	if (hdr->lanes >= WEIR_LANES_COUNT || hdr->seat >= WEIR_MAX_RANKS)
 		return DROP(malformed);

@@ -12,7 +12,8 @@ struct segment {
 	weir_word words[(sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD) / sizeof(weir_word)];
 	struct weir_path path;
 	__u16 length;
-	__u8 verified;
+	__u8 verified, in_memory;
+	__u8 sender;	 /* the seat that the packet came with */
 	__u8 to_members; /* of the job in its header, and not along path */
 	__u64 receivers;
 };
@@ -53,7 +54,9 @@ static __always_inline void seal(packet_t *ctx, const struct frame *frame)
 	struct weir_hdr *hdr = (struct weir_hdr *)ctx->words;
 
 	if (hdr->prefix.kind == WEIR_KIND_RESULT)
-		hdr->by_tc = WEIR_BY_TC;
+		hdr->by_tc = true;
+	else if (hdr->prefix.kind == WEIR_KIND_ECHO && ctx->in_memory)
+		hdr->flags |= WEIR_FLAG_IN_MEMORY;
 	update_check(ctx, frame);
 }
 

@@ -20,19 +20,17 @@
 #include "allreduce/tc_copies.h"
 #include "allreduce/tc_entry.h"
 
-/* As many as GRO merges, and as a worker sends at once. */
-#define MAX_SEGMENTS 64
-
-MAP(weir_segments, PERCPU_ARRAY, __u32, struct segment, MAX_SEGMENTS);
+MAP(weir_segments, PERCPU_ARRAY, __u32, struct segment, WEIR_MAX_BATCH);
 
 struct batch {
 	struct frame frame; /* its payload_len is that of the segment in hand */
 	__u64 unsent;	    /* a mask of weir_segments */
-	__u64 unnoticed;    /* those that have gone only to the members that receive their values */
+	__u64 notices_due;  /* those that have gone only to the members that receive their values */
 	__u32 produced;	    /* how many of those are in use */
-	__u32 step;	    /* the length of each packet but the last */
+	__u32 stride;	    /* the length of each packet but the last */
 	bool deferred;	    /* see checksum_is_deferred() */
 	bool verified;
+	bool returns; /* the packet is addressed as the last copy, and goes back the way it came */
 };
 
 static __always_inline const struct weir_hdr *header_in(const struct segment *segment)
@@ -40,13 +38,30 @@ static __always_inline const struct weir_hdr *header_in(const struct segment *se
 	return (const struct weir_hdr *)segment->words;
 }
 
-/* Returns 0, or -1 if the packet could not be changed. */
-static __always_inline int send_clones(struct __sk_buff *skb, const struct shape *shape,
-				       const struct segment *segment, __u64 seats)
+/*
+ * Returns 0, or -1 if the packet could not be changed. A clone costs a copy of the whole packet. So
+ * if nothing else is left to send, the sender gets the packet itself. The way to any other member
+ * may be gone, which only a clone would report.
+ */
+__global int send_clones(struct __sk_buff *skb, struct batch *batch, __u32 index, __u64 seats)
 {
-	if (segment->to_members)
-		return relay_copies(skb, shape, header_in(segment)->job, seats);
-	return relay_copy(skb, shape, &segment->path);
+	const struct segment *segment = lookup(&weir_segments, index);
+	const struct weir_member *sender;
+	__u64 own;
+
+	if (!batch || !segment)
+		return -1;
+	if (!segment->to_members)
+		return relay_copy(skb, &batch->frame.shape, &segment->path);
+	own = seat_bit(segment->sender);
+	sender = lookup(&weir_members, member_index(header_in(segment)->job, segment->sender));
+	batch->returns = !batch->unsent && !batch->notices_due && (seats & own) && sender &&
+			 sender->token && sender->path.ifindex == skb->ifindex;
+	if (relay_copies(skb, &batch->frame.shape, header_in(segment)->job,
+			 batch->returns ? seats & ~own : seats))
+		return -1;
+	return batch->returns && sender ? relay_address(skb, &batch->frame.shape, &sender->path) :
+					  0;
 }
 
 /*
@@ -73,8 +88,7 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 	if (!batch || !segment)
 		return 0;
 	offset += payload_offset(&batch->frame);
-	length = bounded_length(skb->len - offset < segment->length ? skb->len - offset :
-								      segment->length);
+	length = bounded_length(segment->length);
 	if (!length || bpf_skb_store_bytes(skb, offset, segment->words, length, 0))
 		return 0;
 	return (int)length;
@@ -86,7 +100,7 @@ __global int goes_with(__u64 among, __u32 first_index, __u32 index)
 	const struct segment *first = lookup(&weir_segments, first_index);
 	const struct segment *segment = lookup(&weir_segments, index);
 
-	if (!first || !segment || !(among >> index % MAX_SEGMENTS & 1) ||
+	if (!first || !segment || !(among >> index % WEIR_MAX_BATCH & 1) ||
 	    segment->to_members != first->to_members || segment->receivers != first->receivers ||
 	    segment->length != first->length)
 		return false;
@@ -97,14 +111,14 @@ __global int goes_with(__u64 among, __u32 first_index, __u32 index)
 }
 
 /* Finds at most so many segments that go with the first, among those, and returns how many. */
-__global int choose(__u64 among, __u32 first_index, __u32 most, __u64 *chosen)
+__global int gather_alike(__u64 among, __u32 first_index, __u32 most, __u64 *chosen)
 {
 	__u32 count = 0;
 
 	if (!chosen)
 		return 0;
 	*chosen = 0;
-	for (__u32 i = 0; i < MAX_SEGMENTS && among >> i; i++) {
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && among >> i; i++) {
 		__u64 goes = goes_with(among, first_index, i) & (count - most) >> 31 & 1;
 
 		barrier_var(goes);
@@ -142,6 +156,14 @@ static __always_inline bool takes_batches(const struct segment *segment)
 	return !segment->to_members || (job && !job->unmerged);
 }
 
+/* How many headers go in one datagram. A box below takes only one, as it may be running XDP. */
+static __always_inline __u32 row_length(const struct segment *segment)
+{
+	const struct weir_job *job = lookup(&weir_jobs, header_in(segment)->job);
+
+	return job && job->shape != WEIR_SHAPE_TREE ? 1 + job->payload / WEIR_LINE : 1;
+}
+
 /* Sends a segment, and the later ones that go with it, as one batch if that is possible. */
 __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
 {
@@ -149,45 +171,40 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	__u32 room, length = 0, count;
 	__u64 chosen = 0;
 
-	if (!batch || !first || !takes_batches(first))
+	if (!batch || !first || first->length != batch->stride || !takes_batches(first))
 		return 0;
-	/* Their headers must fit one datagram. */
-	count = choose(batch->unsent, first_index,
-		       first->receivers == ~0ULL ? MAX_SEGMENTS : batch->step / WEIR_LINE, &chosen);
+	count = gather_alike(batch->unsent, first_index, WEIR_MAX_BATCH, &chosen);
 	room = skb->len - payload_offset(&batch->frame);
-	/* A batch that ends in a shorter packet would end in a part of a duplicate. */
-	if (room % batch->step)
-		return 0;
 	/* Replies without payloads are better sent singly than with duplicates. */
-	if (count < 2 || (count * batch->step < room &&
-			  (batch->step == sizeof(struct weir_hdr) || !stays_in_memory(first))))
+	if (count < 2 || (count * batch->stride < room &&
+			  (batch->stride == sizeof(struct weir_hdr) || !stays_in_memory(first))))
 		return 0;
 	batch->unsent &= ~chosen;
-	batch->unnoticed |= first->receivers == ~0ULL ? 0 : chosen;
+	batch->notices_due |= first->receivers == ~0ULL ? 0 : chosen;
 	/* This copies the batch out of its pages once, and not a piece for each segment. */
 	if (bpf_skb_pull_data(skb, skb->len))
 		return -1;
-	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced; i++)
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && i < batch->produced; i++)
 		if (chosen >> i & 1)
 			length += store_segment(skb, batch, i, length);
-	for (__u32 i = 0; i < MAX_SEGMENTS && length + i * batch->step < room; i++)
-		store_segment(skb, batch, first_index, length + i * batch->step);
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && length + i * batch->stride < room; i++)
+		store_segment(skb, batch, first_index, length + i * batch->stride);
 	batch->frame.shape.payload_len = length;
 	if (!write_lengths(BYTES(skb), &batch->frame.shape))
 		return -1;
 	COUNT(batches);
-	return send_clones(skb, &batch->frame.shape, first, first->receivers);
+	return send_clones(skb, batch, first_index, first->receivers);
 }
 
 /* Cuts a segment down to its header. */
-__global int cut_to_notice(struct batch *batch, __u32 index, __u8 by_tc)
+__global int cut_to_notice(struct batch *batch, __u32 index, __u8 flags)
 {
 	struct segment *segment = lookup(&weir_segments, index);
 
 	if (!batch || !segment)
 		return 0;
 	segment->length = sizeof(struct weir_hdr);
-	((struct weir_hdr *)segment->words)->by_tc = by_tc;
+	((struct weir_hdr *)segment->words)->flags |= flags;
 	return update_check(segment, &batch->frame);
 }
 
@@ -204,75 +221,70 @@ static __always_inline int resize(struct __sk_buff *skb, struct batch *batch, __
 /* Sends the other members the headers of a segment and of those that go with it. */
 __global int send_notices(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
 {
-	const struct segment *first = lookup(&weir_segments, first_index);
+	struct segment *first = lookup(&weir_segments, first_index);
 	__u32 count, length = 0;
 	__u64 chosen = 0;
 
 	if (!batch || !first)
 		return -1;
-	count = choose(batch->unnoticed, first_index, batch->step / WEIR_LINE, &chosen);
-	batch->unnoticed &= ~chosen;
+	count = gather_alike(batch->notices_due, first_index, row_length(first), &chosen);
+	batch->notices_due &= ~chosen;
 	if (resize(skb, batch, count * WEIR_LINE))
 		return -1;
-	for (__u32 i = 0; i < MAX_SEGMENTS; i++) {
+	for (__u32 i = 0; i < WEIR_MAX_BATCH; i++) {
 		if (!(chosen >> i & 1))
 			continue;
-		cut_to_notice(batch, i, WEIR_BY_TC_PACKED);
+		cut_to_notice(batch, i, count > 1 ? WEIR_FLAG_PACKED : 0);
 		length += store_segment(skb, batch, i, length);
 	}
-	return send_clones(skb, &batch->frame.shape, first, ~first->receivers);
-}
-
-/* Sends one segment by itself to those seats, or along its path. Returns 0 or -1. */
-__global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index, __u64 seats)
-{
-	struct segment *segment = lookup(&weir_segments, index);
-
-	if (!batch || !segment || resize(skb, batch, segment->length) ||
-	    !store_segment(skb, batch, index, 0))
-		return -1;
-	if (!batch->deferred)
-		batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
-	return send_clones(skb, &batch->frame.shape, segment, seats);
+	if (!batch->deferred) /* then there was no batch, and this is one header */
+		batch->frame.shape.payload_sum = sum_lines(first, &batch->frame);
+	return send_clones(skb, batch, first_index, ~first->receivers);
 }
 
 /* Sends what is left of a segment once the batches have gone. Returns 0 or -1. */
-__global int send_rest(struct __sk_buff *skb, struct batch *batch, __u32 index)
+__global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index)
 {
-	const struct segment *segment = lookup(&weir_segments, index);
+	struct segment *segment = lookup(&weir_segments, index);
+	__u64 bit = 1ULL << index % WEIR_MAX_BATCH;
 
 	if (!batch || !segment)
 		return -1;
-	if (batch->unnoticed >> index % MAX_SEGMENTS & 1)
-		return send_notices(skb, batch, index);
-	if (!(batch->unsent >> index % MAX_SEGMENTS & 1))
-		return 0;
-	if (send_alone(skb, batch, index, segment->receivers))
-		return -1;
-	if (segment->receivers == ~0ULL)
-		return 0;
-	cut_to_notice(batch, index, WEIR_BY_TC);
-	return send_alone(skb, batch, index, ~segment->receivers);
+	if (batch->unsent & bit) {
+		batch->unsent &= ~bit;
+		batch->notices_due |= segment->receivers == ~0ULL ? 0 : bit;
+		if (resize(skb, batch, segment->length) || !store_segment(skb, batch, index, 0))
+			return -1;
+		if (!batch->deferred)
+			batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
+		if (send_clones(skb, batch, index, segment->receivers))
+			return -1;
+	}
+	return batch->notices_due & bit ? send_notices(skb, batch, index) : 0;
 }
 
 /* Batches go first, since sending a packet alone ends the batch. Returns 0 or -1. */
 __global int send_segments(struct __sk_buff *skb, struct batch *batch)
 {
-	__u32 tries = 0;
+	/* A member's batch has few destinations: all members or some, itself, and the parent. */
+	__u32 tries = 3;
 
 	if (!batch)
 		return -1;
 	batch->frame.shape.checksummed = true;
-	/* A member's batch has few destinations: all members or some, itself, and the parent. */
-	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced && tries < 3; i++) {
-		if (!skb->gso_size || !batch->deferred || !(batch->unsent >> i & 1))
+	/* A batch that ends in a shorter packet would end in a part of a duplicate. */
+	if (!skb->gso_size || !batch->deferred ||
+	    (skb->len - payload_offset(&batch->frame)) % batch->stride)
+		tries = 0;
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && i < batch->produced && tries; i++) {
+		if (!(batch->unsent >> i & 1))
 			continue;
-		tries++;
+		tries--;
 		if (send_together(skb, batch, i))
 			return -1;
 	}
-	for (__u32 i = 0; i < MAX_SEGMENTS && i < batch->produced; i++)
-		if (send_rest(skb, batch, i))
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && i < batch->produced; i++)
+		if (send_alone(skb, batch, i))
 			return -1;
 	return 0;
 }

@@ -54,6 +54,8 @@ bool packet_accept(struct weir_hdr *hdr, size_t length, const struct session *se
 	if (hdr->token !=
 	    (hdr->prefix.kind == WEIR_KIND_RESULT ? session->result_token : session->token))
 		return false;
+	if (session->in_memory && hdr->prefix.kind == WEIR_KIND_RESULT && hdr->by_tc)
+		return true;
 	claimed = hdr->check;
 	return compute_check(hdr, length) == claimed;
 }

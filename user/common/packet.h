@@ -28,6 +28,8 @@ struct session {
 	unsigned int copied_burst; /* the same, for rounds with a direction */
 	unsigned int lease_ms;
 	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
+	/* Probes have reached a box at TC without leaving memory, so values need no checks. */
+	bool in_memory;
 };
 
 static inline void *packet_payload(const struct weir_hdr *hdr)
@@ -47,13 +49,10 @@ static inline size_t packet_trail_length(const struct session *session)
 	return session->shape == WEIR_SHAPE_FLAT ? 0 : sizeof(struct weir_trail);
 }
 
-/* The length of each packet in a datagram from a box: all of it, unless it is packed results. */
+/* The length of each packet in a datagram from a box: all of it, unless it is a row of headers. */
 static inline size_t packet_step(const struct weir_hdr *first, size_t length)
 {
-	bool packed = length > sizeof(*first) && first->prefix.kind == WEIR_KIND_RESULT &&
-		      first->by_tc == WEIR_BY_TC_PACKED;
-
-	return packed ? sizeof(*first) : length;
+	return length > sizeof(*first) && (first->flags & WEIR_FLAG_PACKED) ? sizeof(*first) : length;
 }
 
 static inline bool packet_terms_are_possible(unsigned int payload, unsigned int window,
@@ -71,5 +70,5 @@ unsigned int packet_payload_for(int family, unsigned int mtu);
 void packet_init(struct weir_hdr *hdr, const struct session *session, enum weir_kind kind);
 /* Writes the integrity check. length includes the header. */
 void packet_seal(struct weir_hdr *hdr, size_t length);
-/* Whether the packet is whole and for this member. Clears its check field. */
+/* Whether the packet is whole and for this member. May clear its check field. */
 bool packet_accept(struct weir_hdr *hdr, size_t length, const struct session *session);

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from relay import ANSWER, join_packet
-from testbed import chain
+from testbed import chain, joined, same_answer
 from workers import ROUTINE_DROPS, VARIED
 
 STEPS = ["f32:sum:200000:2", "i32:avg:100000"]
@@ -74,6 +74,17 @@ def test_damage_on_a_wire_is_caught(bed, gro):
                          "@th,4096,32 set 0x12345678", "ingress device host0"))
     assert bed.allreduce(2, *STEPS) == clean
     assert bed.drops()["bad_check"] > 10
+
+
+def test_checks_are_sent_again_once_the_path_needs_them(bed):
+    workers = joined(bed.one_armed(2).attach().serve().add_job(2).workers(2, "-"))
+    same_answer(workers, STEPS[0])
+    assert "unchecked" not in bed.drops()
+    as_if_on_a_wire(bed, gro=False)
+    same_answer(workers, STEPS[0])
+    lost = bed.drops()["unchecked"]
+    same_answer(workers, STEPS[0])
+    assert bed.drops()["unchecked"] == lost
 
 
 def test_the_controller_answers_each_join_of_a_batch(sites):

@@ -141,7 +141,7 @@ static void take_datagram(void *context, const struct frame_view *datagram)
 	(void)context;
 	expect(datagram->length >= sizeof(first));
 	memcpy(&first, datagram->payload, sizeof(first));
-	step = first.prefix.kind == WEIR_KIND_RESULT && first.by_tc == WEIR_BY_TC_PACKED ?
+	step = first.flags & WEIR_FLAG_PACKED ?
 		       sizeof(first) :
 		       datagram->length;
 	for (size_t at = 0; at < datagram->length; at += step)
@@ -355,7 +355,7 @@ TEST(what_lies_beyond_the_ip_length_is_neither_added_nor_sent_on)
 
 TEST(headers_may_have_options_or_be_left_in_pages)
 {
-	for (int i = 0; i < 7; i++) {
+	for (int i = 0; i < 8; i++) {
 		bool in_pages = i & 4;
 
 		begin_row("row %d", i);
@@ -426,6 +426,25 @@ TEST(the_integrity_check_is_skipped_only_where_the_kernel_vouches)
 		batch.style.frame.checksum = checksum;
 		send_from(LAST);
 		expect_results(team, 1);
+	}
+}
+
+/* libweir and GRO make no such batch. What it leaves undone, shorter batches can finish. */
+TEST(a_batch_of_too_many_packets_is_counted_and_shows_nobody_its_values)
+{
+	const uint64_t part = 0xff;
+
+	for (enum tap_link link = 0; link < TAP_LINKS; link++) {
+		begin_row("link %d", link);
+		start(link, AF_INET, WEIR_LINE);
+		send_all_but_last(part);
+		for (unsigned int slot = 0; slot < SLOTS; slot++)
+			add(data_of(team, LAST, slot));
+		send_from(LAST);
+		expect(counted(drops.unsplit) || counted(packets.contributions) == 8 * LAST + SLOTS);
+		if (!counted(packets.results))
+			send_slots(team, LAST, part);
+		expect_results(team, part);
 	}
 }
 

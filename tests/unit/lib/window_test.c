@@ -407,32 +407,73 @@ static void advance_by_tc(unsigned int slot)
 {
 	struct weir_hdr sent = *window.slots[slot].packet;
 
-	sent.by_tc = WEIR_BY_TC;
+	sent.by_tc = true;
 	assert_true(give_result(sent, PAYLOAD));
 	assert_int_equal(window.batch_slots, SLOTS);
 	window.batch_slots = 2;
 	submit(slot);
 }
 
-TEST(a_batch_waits_a_round_trip_for_the_rest_of_its_slots)
+TEST(a_round_waits_for_its_batchs_earlier_rounds_and_not_for_its_later_ones)
 {
-	const uint64_t trip_ns = 100 * NS_PER_US;
-
-	settle_on(trip_ns, TIMEOUT_MS);
+	settle_on(100 * NS_PER_US, TIMEOUT_MS);
+	window.slots[2].seq = window.slots[1].seq;
 	submit(2);
 	assert_int_equal(take_all(), 1 << 2);
-	now += trip_ns;
 	advance_by_tc(2);
 	assert_int_equal(take_all(), 0);
 	advance_by_tc(1);
 	assert_int_equal(take_all(), 1 << 1 | 1 << 2);
 
+	/* Slot 2 is a round behind, as when its values were not ready. */
+	window.slots[1].seq += 2;
+	advance_by_tc(2);
+	assert_int_equal(take_all(), 1 << 2);
+}
+
+TEST(an_overtaken_run_is_polled_once_until_that_shows_a_loss)
+{
+	const uint64_t trip_ns = 100 * NS_PER_US;
+	struct weir_hdr poll;
+
+	settle_on(trip_ns, TIMEOUT_MS);
+	for (unsigned int slot = 2; slot <= SLOTS; slot++)
+		send_round(slot);
 	now += trip_ns;
-	advance_by_tc(1);
-	assert_int_equal(take_all(), 0);
-	assert_int_equal(window_deadline(&window), now + trip_ns);
-	now += trip_ns;
-	assert_int_equal(take_all(), 1 << 1);
+	for (unsigned int slot = 6; slot <= SLOTS; slot++)
+		assert_true(give_result(*window.slots[slot].packet, PAYLOAD));
+	now += trip_ns / 2;
+	assert_ok(tick(now));
+	poll = take(WEIR_KIND_POLL, 5);
+	assert_quiet();
+	give_status(poll, 0, (struct weir_status){ .missing = RANK_BIT(SELF) });
+	assert_ok(tick(now));
+	assert_int_equal(take_all(), 1 << 1 | 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5);
+}
+
+TEST(a_result_counts_as_lost_only_if_its_second_copy_is_the_first_to_come)
+{
+	for (__u8 flags = 0; flags <= WEIR_FLAG_READY; flags += WEIR_FLAG_READY) {
+		struct weir_hdr sent = start(TIMEOUT_MS);
+
+		give_status(await_poll(), WEIR_FLAG_READY, (struct weir_status){});
+		take(WEIR_KIND_DATA, 1);
+		sent.flags = flags;
+		assert_true(give_result(sent, PAYLOAD));
+		assert_int_equal(window.congestion.loss_rate > 0, flags != 0);
+	}
+}
+
+TEST(values_go_unchecked_only_within_memory_and_only_the_first_time)
+{
+	for (int in_memory = 0; in_memory <= 1; in_memory++) {
+		start(TIMEOUT_MS);
+		window.session.in_memory = in_memory;
+		advance_by_tc(1);
+		assert_int_equal(take(WEIR_KIND_DATA, 1).check == WEIR_UNCHECKED, in_memory);
+		give_status(await_poll(), 0, (struct weir_status){ .missing = RANK_BIT(SELF) });
+		assert_int_not_equal(take(WEIR_KIND_DATA, 1).check, WEIR_UNCHECKED);
+	}
 }
 
 TEST_MAIN()

@@ -3,6 +3,10 @@
  * Cutting packets into batches for a box that aggregates at TC. Such a box is fast when one batch
  * completes all of its rounds, since it can then send them as one batch too. So all members cut
  * theirs at the same slots: every so many data slots, a new batch begins.
+ *
+ * A loss splits a batch, and its parts would then stay apart for good. So a round waits while a
+ * slot of its batch has a lower round number in flight. All members order rounds alike by that
+ * number, so they never wait for each other in a circle.
  */
 #pragma once
 
@@ -12,8 +16,7 @@
 #include "common/util.h"
 
 /* The box copies a batch into one allocation, which this keeps within 64 KiB with its headers. */
-#define BATCH_BYTES   64000
-#define BATCH_PACKETS 64
+#define BATCH_BYTES 64000
 
 /* How many slots that is. The batches of a window are as nearly equal as they can be. */
 static inline unsigned int slots_in_batch(const struct session *session)
@@ -21,7 +24,29 @@ static inline unsigned int slots_in_batch(const struct session *session)
 	size_t packet = sizeof(struct weir_hdr) + session->payload;
 
 	return howmany(session->window,
-		       howmany(session->window, MIN(BATCH_BYTES / packet, BATCH_PACKETS)));
+		       howmany(session->window, MIN(BATCH_BYTES / packet, WEIR_MAX_BATCH)));
+}
+
+struct batch_cut {
+	unsigned int next, end; /* slots */
+	__u32 last_seq;		/* later rounds wait */
+};
+
+/*
+ * The slots of the batch that has that one. It is halved until the congestion window has room for
+ * two, so that the link stays busy, and members whose windows differ still share most cuts.
+ */
+static inline struct batch_cut batch_around(unsigned int slot, unsigned int batch_slots,
+					    unsigned int slots, unsigned int limit)
+{
+	unsigned int first = slot - (slot - 1) % batch_slots, end = MIN(first + batch_slots, slots);
+
+	while (end - first > MAX(limit / 2, 1)) {
+		unsigned int middle = (first + end) / 2;
+
+		*(slot < middle ? &end : &first) = middle;
+	}
+	return (struct batch_cut){ .next = first, .end = end };
 }
 
 /*
@@ -36,7 +61,7 @@ static inline bool batch_continues(const struct iovec *packet, const struct iove
 
 	if (a->prefix.kind != WEIR_KIND_DATA)
 		return packet->iov_len == sizeof(*a);
-	return place && b->prefix.kind == WEIR_KIND_DATA && b->slot == a->slot + 1 &&
-	       b->route == a->route && next->iov_len == packet->iov_len &&
-	       (!a->route || place % (WEIR_MIN_PAYLOAD / WEIR_LINE));
+	return place && b->prefix.kind == WEIR_KIND_DATA && b->slot > a->slot &&
+	       b->slot <= a->slot - place + batch_slots && b->route == a->route &&
+	       next->iov_len == packet->iov_len && (!a->route || place % howmany(batch_slots, 2));
 }

@@ -119,6 +119,7 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 		.copied_burst = answer->copied_burst,
 		.lease_ms = answer->lease_ms,
 		.round_trip_ns = attempt->round_trip_ns,
+		.in_memory = attempt->probe.in_memory,
 	};
 	if (!is_admitted(attempt))
 		attempt->send_at_ns = 0;

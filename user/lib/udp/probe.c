@@ -72,6 +72,7 @@ bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t le
 	if (probe->phase == PROBE_SEGMENTS) {
 		probe->segments = true;
 	} else {
+		probe->in_memory = echo->flags & WEIR_FLAG_IN_MEMORY;
 		probe->payload = MAX(probe->payload, length - sizeof(*echo));
 		if (probe->payload < probe->limit)
 			return false;

@@ -21,6 +21,7 @@ struct probe {
 	unsigned int limit;
 	unsigned int payload; /* the largest that came back */
 	bool segments;
+	bool in_memory; /* asked of a single packet, since a batch from GRO looks the same */
 };
 
 void probe_init(struct probe *probe, const struct udp_socket *udp);

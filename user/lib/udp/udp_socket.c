@@ -13,8 +13,7 @@
 
 #define RECEIVE_BUFFERS 32
 #define RECEIVE_BYTES	65536
-/* The kernel's limits on one segmented send. */
-#define MAX_SEGMENTS	  64
+/* The kernel's limit on one segmented send. */
 #define MAX_SEGMENT_BYTES 65000
 /* If the send buffer stays full for this long, the rest of the batch counts as lost. */
 #define SEND_WAIT_MS 20
@@ -99,7 +98,7 @@ static size_t run_length(const struct udp_socket *udp, const struct iovec *packe
 {
 	size_t size = packets[0].iov_len, length = 1;
 
-	count = MIN(MIN(count, udp->segments), MIN(MAX_SEGMENTS, MAX_SEGMENT_BYTES / size));
+	count = MIN(MIN(count, udp->segments), MIN(WEIR_MAX_BATCH, MAX_SEGMENT_BYTES / size));
 	while (length < count && packets[length - 1].iov_len == size &&
 	       packets[length].iov_len <= size &&
 	       (!udp->batch_slots ||

@@ -57,7 +57,7 @@ static void send_due(struct transport *transport, uint64_t now)
 			udp_socket_send(&network->sockets[i], packets, count);
 			for (size_t p = 0; p < count; p++)
 				network->bytes_sent += packets[p].iov_len;
-			more |= count > UDP_SOCKET_BATCH - BATCH_PACKETS;
+			more |= count > UDP_SOCKET_BATCH - WEIR_MAX_BATCH;
 		}
 	}
 }

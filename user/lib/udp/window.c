@@ -5,7 +5,6 @@
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
-#include "lib/udp/batches.h"
 
 /* A stall usually means a slow peer, so few slots are polled at first, and then twice as many. */
 #define FIRST_POLLS 2
@@ -13,8 +12,6 @@
 #define REORDERING 3
 /* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
 #define BATCH 32
-/* Below this share of lost packets, most batches come back whole. */
-#define RARE_LOSS 0.002
 /* Zeros up to this size are sent anyway: a bare header that completes a round costs a trip more. */
 #define WORTH_SKIPPING 512
 /* More losses in a row than chance gives, so a pause between two of them proves nothing. */
@@ -108,6 +105,16 @@ static bool can_abstain(const struct window *window, const struct weir_hdr *pack
 	       !payload[0] && !memcmp(payload, payload + 1, length - 1);
 }
 
+/* An opening is always sealed, since its result shows whether the box is still on the TC path. */
+static void seal(const struct window *window, struct window_slot *slot)
+{
+	if (window->session.in_memory && window->batch_slots &&
+	    slot->packet->slot != WEIR_OPENING_SLOT)
+		slot->packet->check = WEIR_UNCHECKED;
+	else
+		packet_seal(slot->packet, slot->length);
+}
+
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
 {
 	struct window_slot *slot = &window->slots[index];
@@ -123,7 +130,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	slot->polled = slot->fetching = false;
 	slot->losses = 0;
 	slot->missing = (struct named_ranks){ 0 };
-	packet_seal(slot->packet, slot->length);
+	seal(window, slot);
 	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
 }
 
@@ -167,41 +174,54 @@ static bool has_room(struct window *window, unsigned int packets, unsigned int l
 	return !window->held_back;
 }
 
-/*
- * Starts sending the batch of the oldest fresh slot. One with rounds still in flight first waits a
- * round trip for those. Otherwise one split batch would leave the members out of step for good.
- */
-static void start_batch(struct window *window, unsigned int limit, uint64_t now)
+/* The slots of a batch, and those of its fresh rounds that may go. */
+static struct batch_cut cut_batch(const struct window *window, unsigned int index,
+				  unsigned int limit)
+{
+	struct batch_cut cut = batch_around(index, window->batch_slots, window->count, limit);
+	const struct window_slot *slots = window->slots;
+
+	cut.last_seq = slots[index].seq + INT32_MAX / 2;
+	for (unsigned int i = cut.next; i < cut.end; i++)
+		if (slots[i].state > SLOT_FRESH && (__s32)(slots[i].seq - cut.last_seq) < 0)
+			cut.last_seq = slots[i].seq;
+	return cut;
+}
+
+static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
+{
+	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
+}
+
+/* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
+static void start_batch(struct window *window, unsigned int limit)
 {
 	unsigned int index = TAILQ_FIRST(&window->fresh.head) - window->slots;
-	unsigned int first = index - (index - 1) % window->batch_slots, fresh = 0, busy = 0;
-	unsigned int end = MIN(first + window->batch_slots, window->count);
 
-	for (unsigned int i = first; i < end; i++) {
-		fresh += window->slots[i].state == SLOT_FRESH;
-		busy += window->slots[i].state != SLOT_IDLE;
-	}
-	if (fresh < busy) {
-		window->batch_due_ns = window->batch_due_ns ?: now + window->timer.srtt_ns;
-		if (now < window->batch_due_ns)
+	for (unsigned int seen = 0; seen < window->session.window;) {
+		struct batch_cut cut = cut_batch(window, index, limit);
+		unsigned int going = 0;
+
+		for (unsigned int i = cut.next; i < cut.end; i++)
+			going += may_go(&window->slots[i], &cut);
+		if (going && has_room(window, going, limit))
+			window->batch = cut;
+		if (going)
 			return;
+		seen += cut.end - cut.next;
+		index = cut.end < window->count ? cut.end : 1;
 	}
-	window->batch_due_ns = 0;
-	if (!has_room(window, fresh, limit))
-		return;
-	window->batch_next = first;
-	window->batch_end = end;
 }
 
 static struct window_slot *next_in_batch(struct window *window)
 {
-	for (; window->batch_next < window->batch_end; window->batch_next++)
-		if (window->slots[window->batch_next].state == SLOT_FRESH)
-			return &window->slots[window->batch_next++];
+	for (struct batch_cut *cut = &window->batch; cut->next < cut->end; cut->next++)
+		if (may_go(&window->slots[cut->next], cut))
+			return &window->slots[cut->next++];
 	return NULL;
 }
 
-static struct window_slot *next_to_send(struct window *window, bool batch_fits, uint64_t now)
+static struct window_slot *next_to_send(struct window *window, bool batch_fits)
 {
 	struct window_slot *slot = next_in_batch(window);
 	unsigned int limit, batch;
@@ -212,15 +232,11 @@ static struct window_slot *next_to_send(struct window *window, bool batch_fits, 
 	directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
 	limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
 				 directed ? window->session.copied_burst : window->session.burst);
-	/* Waiting for whole batches would idle a link that loses packets, or has room for only one.
-	 */
-	if (window->batch_slots && limit >= 2 * window->batch_slots &&
-	    window->congestion.loss_rate < RARE_LOSS) {
+	if (window->batch_slots) {
 		if (batch_fits)
-			start_batch(window, limit, now);
+			start_batch(window, limit);
 		return next_in_batch(window);
 	}
-	window->batch_due_ns = 0;
 	batch = window->held_back ? MIN(MIN(limit / 4, BATCH), window->fresh.count) : 1;
 	return has_room(window, batch, limit) ? TAILQ_FIRST(&window->fresh.head) : NULL;
 }
@@ -236,7 +252,7 @@ size_t window_take(struct window *window, struct iovec *packets, size_t max, uin
 		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
 	window->watch_due = false;
 	while (taken < max &&
-	       (slot = next_to_send(window, !taken || taken + window->batch_slots <= max, now))) {
+	       (slot = next_to_send(window, !taken || taken + window->batch_slots <= max))) {
 		bool whole = slot->state != SLOT_SUSPECT;
 
 		move(window, slot, SLOT_WAITING);
@@ -277,7 +293,6 @@ static void fetch_result(struct window_slot *slot)
 		return;
 	slot->length = slot->result_length;
 	memset(packet_payload(slot->packet), 0, slot->length - sizeof(struct weir_hdr));
-	packet_seal(slot->packet, slot->length);
 }
 
 static void note_missing(struct window *window, struct window_slot *slot,
@@ -319,6 +334,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 	/* Not a loss: this rank's header completed the round, and is too short for the result. */
 	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
 		fetch_result(slot);
+		seal(window, slot);
 		move(window, slot, SLOT_URGENT);
 		return;
 	}
@@ -339,10 +355,16 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->timer.backoff = 0;
 		window->retransmissions++;
-		congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
+		window->newest_lost = MAX(window->newest_lost, slot->packet_order);
 		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
+		/* A result may yet be on its way, from another of the box's CPUs: see learn_from(). */
 		if (packet->flags & WEIR_FLAG_READY)
 			fetch_result(slot);
+		else
+			congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
+		/* The want of a check may be why it was lost, and surely is if most packets are. */
+		window->session.in_memory &= window->congestion.loss_rate < 0.5;
+		packet_seal(slot->packet, slot->length);
 		move(window, slot, SLOT_URGENT);
 	}
 }
@@ -388,6 +410,8 @@ static void learn_from(struct window *window, const struct window_slot *slot,
 	/* The result of a packet that was sent again may be for its first copy. */
 	if (!slot->polled)
 		window->departed = MAX(window->departed, slot->order);
+	if (slot->fetching && slot->polled && (packet->flags & WEIR_FLAG_READY))
+		congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
 	if (packet->flags & WEIR_FLAG_MARKED)
 		congestion_marked(&window->congestion, outcome_of(window, slot->packet_order));
 	congestion_delivered(&window->congestion, outcome_of(window, slot->packet_order),
@@ -436,13 +460,14 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 static uint64_t suspect_at(const struct window *window)
 {
 	const struct window_slot *oldest = TAILQ_FIRST(&window->waiting.head);
+	uint64_t wait = window->timer.srtt_ns ?: MIN_RETRY_NS;
 
 	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
 		return UINT64_MAX;
 	/* With one sender, the last member to arrive may have to fetch the result for all. */
-	if (oldest->packet->route & WEIR_ROUTE_FROM)
-		return oldest->sent_ns + 4 * window->timer.srtt_ns;
-	return oldest->sent_ns + window->timer.srtt_ns + window->timer.srtt_ns / 4;
+	wait = oldest->packet->route & WEIR_ROUTE_FROM ? 4 * wait : wait + wait / 4;
+	return MAX(oldest->sent_ns, oldest->order > window->newest_lost ? window->run_polled_ns : 0) +
+	       wait;
 }
 
 static void poll_oldest(struct window *window)
@@ -450,12 +475,31 @@ static void poll_oldest(struct window *window)
 	move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
 }
 
+/*
+ * When a whole run of packets is overtaken, a rank has mostly just sent its batches in another
+ * order. So only the run's last is polled, and the others once that shows a loss.
+ */
+static void poll_overtaken(struct window *window, uint64_t now)
+{
+	struct window_slot *first = TAILQ_FIRST(&window->waiting.head), *last = first, *next;
+
+	while ((next = TAILQ_NEXT(last, peers)) && next->order == last->order + 1 &&
+	       next->order < window->newest_answered)
+		last = next;
+	if (last->order < first->order + REORDERING || first->order <= window->newest_lost) {
+		poll_oldest(window);
+		return;
+	}
+	move(window, last, SLOT_SUSPECT);
+	window->run_polled_ns = now;
+}
+
 void window_tick(struct window *window, uint64_t now)
 {
 	if (window->starting)
 		note_progress(window, now);
 	while (now >= suspect_at(window))
-		poll_oldest(window);
+		poll_overtaken(window, now);
 	if (now >= window->timer.due_ns) {
 		for (int i = 0; i < FIRST_POLLS << window->timer.backoff && window->waiting.count;
 		     i++)
@@ -472,8 +516,6 @@ uint64_t window_deadline(const struct window *window)
 
 	if (!window_is_busy(window))
 		return due;
-	if (window->batch_due_ns && window->fresh.count)
-		due = MIN(due, window->batch_due_ns);
 	return MIN(MIN(window->timer.due_ns, suspect_at(window)),
 		   MIN(window->progress_ns + window->timeout_ns, due));
 }

@@ -19,6 +19,7 @@
 
 #include "common/packet.h"
 #include "lib/base/missing_ranks.h"
+#include "lib/udp/batches.h"
 #include "lib/udp/idle_poll.h"
 #include "lib/udp/poll_timer.h"
 
@@ -66,13 +67,12 @@ struct window {
 	bool held_back; /* the congestion window has kept a packet from going */
 
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
-	unsigned int batch_next,
-		batch_end;     /* the slots that are left of the batch that is being sent */
-	uint64_t batch_due_ns; /* when to send the oldest fresh batch though it is partial; or 0 */
+	struct batch_cut batch;	  /* what is left of the one that is being sent */
 
 	uint64_t sends, retransmissions; /* not counting polls */
 	uint64_t departed;		 /* so many sends are known to have left the network */
 	uint64_t newest_answered;	 /* the latest order that got an answer */
+	uint64_t newest_lost, run_polled_ns; /* an order, and a time: see poll_overtaken() */
 	struct poll_timer timer;
 	uint64_t timeout_ns;
 	uint64_t progress_ns; /* the last result, or the call's start */
@@ -108,7 +108,7 @@ void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now);
 
 /*
  * Hands out up to max packets to send. It begins no batch that would not fit, so more may be due if
- * it leaves room for fewer than BATCH_PACKETS. They are valid until the next window_receive(). */
+ * it leaves room for fewer than WEIR_MAX_BATCH. They are valid until the next window_receive(). */
 size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now);
 
 /*
