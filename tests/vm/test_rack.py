@@ -103,17 +103,25 @@ def need_taps(rack):
         pytest.skip(re.search("the box gets one queue.*", rack.started.stderr)[0])
 
 
-def test_weir_is_attached_in_native_mode(rack):
+def modes(rack):
     status = json.loads(rack.run("box", "weir", "status", "--json"))
-    assert [(port["name"], port["mode"]) for port in status["interfaces"]] == [("eth0", "native")]
+    return [(port["name"], port["mode"]) for port in status["interfaces"]]
+
+
+def test_weir_is_attached_in_native_mode(rack):
+    assert modes(rack) == [("eth0", "native")]
     assert re.search(r"eth0\(\d+\) driver", rack.run("box", "bpftool", "net"))
 
 
-def test_allreduce(rack):
+def check_allreduce(rack):
     output = rack.run("workers", "weir", "bench", "allreduce", "-b", "64", "-e", "256K",
                       "-f", "16", "-n", "2", "--timeout", "120s")
     rows = re.findall(r"^ +(\d+) .* (\d+)$", output, re.MULTILINE)
     assert rows == [(size, "0") for size in ("64", "1024", "16384", "262144")]
+
+
+def test_allreduce(rack):
+    check_allreduce(rack)
 
 
 def test_memcached(rack):
@@ -206,7 +214,14 @@ def test_mistakes_leave_the_rack_alone(rack):
     assert "nonesuch" in rack.call("run", "box", "nonesuch", status=127).stderr
 
 
-# The next three take the rack apart, so they stay last among those that share it.
+# The next four take the rack apart, so they stay last among those that share it.
+def test_virtio_gets_tc_once_there_is_no_service(rack):
+    rack.run("box", "sh", "-c", "weir service del cache && weir attach eth0 --mode auto")
+    assert modes(rack) == [("eth0", "tc")]
+    assert "driver" not in rack.run("box", "bpftool", "net")
+    check_allreduce(rack)
+
+
 def test_no_kernel_warning_even_on_detach(rack):
     rack.run("box", "weir", "detach", "--all")
     rows = [line.split(None, 3) for line in rack.call("status").stdout.splitlines()[2:]]

@@ -1,13 +1,16 @@
-"""What needs the dispatcher, netem, VLANs or bonding, which the guests' kernels all have."""
+"""What needs the dispatcher, netem, VLANs, bonding or netkit, which the guests' kernels have."""
 
 import json
 import os
+import socket
+import struct
 
 import pytest
 
 from boxes import load_other
 from services import Raw
 from traffic import both_jobs
+from workers import ROUTINE_DROPS, VARIED
 
 pytestmark = [pytest.mark.guest, pytest.mark.guest_only]
 
@@ -139,3 +142,35 @@ def test_a_bond(bed, bond_mode):
     bed.box.ip("link set port0 down")
     bed.allreduce(2, "f32:sum:50000")
     raw.echo()
+
+
+def add_netkit(box, name, mode):
+    """Its peer is nk0. Debian's ip cannot set a netkit's mode, so this is its netlink request."""
+    def attribute(kind, value):
+        return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+
+    ifname, linkinfo, info_kind, info_data, netkit_mode = 3, 18, 1, 2, 5
+    newlink, create_and_answer = 16, 0x605
+    data = attribute(netkit_mode, struct.pack("I", ["l2", "l3"].index(mode)))
+    body = bytes(16) + attribute(ifname, name.encode() + b"\0") + \
+        attribute(linkinfo, attribute(info_kind, b"netkit\0") + attribute(info_data, data))
+    with box.entered(), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as sock:
+        sock.send(struct.pack("IHHII", 16 + len(body), newlink, create_and_answer, 0, 0) + body)
+        assert struct.unpack_from("i", sock.recv(4096), 16) == (0,)
+
+
+@pytest.mark.parametrize("mode", ["l2", "l3"])
+def test_netkit_gets_tc(bed, mode):
+    if os.uname().release.startswith("6.1."):
+        pytest.skip("needs netkit")
+    for net in range(2):
+        host, port = bed.new_host(bed.address(net, 1), bed.address(net, 254)), f"port{net}"
+        add_netkit(bed.box, port, mode)
+        bed.box.ip(f"link set {port} up", f"link set nk0 netns {host.netns} name eth0")
+        bed.box.add_addr(host.box_addr, port)
+        bed.box.ports.append(port)
+        host.ip("link set eth0 up")
+        host.add_addr(host.addr, "eth0")
+    assert bed.attach().modes() == ["tc", "tc"]
+    bed.serve().add_job(2).allreduce(2, *VARIED)
+    assert bed.box.packets("batches") and set(bed.drops()) <= ROUTINE_DROPS
