@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 
@@ -217,6 +218,27 @@ def check_ctrl_c_reaches_a_waiting_call(comm):
     else:
         await_event("interrupted")
         comm.barrier()
+
+
+@joined
+def check_ctrl_c_while_the_caller_polls(comm):
+    """The call goes on, and so do later ones."""
+    ones, out = np.ones(3), np.zeros(6)[::2]
+    if comm.rank == 0:
+        with mock.patch("pyweir.handle.Started.is_running", side_effect=KeyboardInterrupt), \
+                raises(KeyboardInterrupt):
+            comm.allreduce(ones, out=out)
+        wait_until(out.all)
+    else:
+        comm.allreduce(ones, out=out)
+    same(comm.allreduce(out), 9 * ones)
+
+
+@joined
+def check_a_call_ends_without_a_wait(comm):
+    out = np.zeros(6)[::2]
+    wait_until(comm.iallreduce(np.ones(3), out=out).done)
+    same(out, np.full(3, 3.0))
 
 
 @joined

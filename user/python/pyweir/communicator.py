@@ -1,5 +1,6 @@
 """The collectives, on NumPy arrays."""
 
+import functools
 import math
 import operator
 import weakref
@@ -25,6 +26,7 @@ class Work(Generic[Result]):
         self._pipeline, self._call, self._result = pipeline, call, result
 
     def done(self) -> bool:
+        self._pipeline.hand_over()
         return self._call.done.is_set()
 
     def wait(self, timeout: float | None = None) -> Result:
@@ -275,7 +277,7 @@ class Communicator:
                 np.copyto(out, target)
 
         call = Call(start, deliver=deliver)
-        self._pipeline.submit(call, blocks=blocks)
+        self._pipeline.submit(call, blocks=blocks, keep=True)
         return call
 
 
@@ -284,6 +286,8 @@ def _source(array: ArrayLike) -> Array:
     source = np.asarray(array)
     if source.dtype.hasobject:
         raise TypeError("cannot send an array of Python objects")
+    if source.dtype.isnative and source.flags.c_contiguous and source.flags.aligned:
+        return source
     native = source.dtype if source.dtype.isnative else source.dtype.newbyteorder("=")
     return np.require(source, native, ["C", "A"])
 
@@ -320,10 +324,16 @@ def _target(out: Array | None, shape: tuple[int, ...], source: Array) -> tuple[A
 
 
 def _reduction(source: Array, op: Op) -> Reduction:
-    how = Reduction.of(source.dtype.name, op)
+    how = Reduction.of(_name_of(source.dtype), op)
     how.require()
     return how
 
 
 def _memory(array: Array) -> Memory:
-    return Memory(array.ctypes.data, array.size, array.dtype.name, array.itemsize)
+    return Memory(array.ctypes.data, array.size, _name_of(array.dtype), array.itemsize)
+
+
+@functools.lru_cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to spell a name out."""
+    return dtype.name

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -122,6 +122,57 @@ class Rows:
         return memoryview(array)[:length]
 
 
+class Started:
+    """The Wait for a call that libweir has in flight."""
+
+    def __init__(self) -> None:
+        self.work = ctypes.c_void_p()
+
+    def __call__(self) -> None:
+        check(load().weir_wait(self.work))
+
+    def is_running(self) -> bool:
+        return bool(load().weir_test(self.work) == -errno.EINPROGRESS)
+
+
+class _Use:
+    """Gives the pointer for the length of a with block, during which close() waits.
+
+    Every call passes here, and a class costs it less than contextlib.contextmanager would.
+    """
+
+    def __init__(self, pointer: ctypes.c_void_p) -> None:
+        self._pointer = pointer
+        self._process = os.getpid()
+        self._users = 0
+        self._closed = False
+        self._lock = threading.RLock()
+        self._idle = threading.Condition(self._lock)
+
+    def __enter__(self) -> ctypes.c_void_p:
+        if os.getpid() != self._process:
+            raise WeirError(errno.ENOTCONN, "a communicator does not survive fork")
+        with self._lock:
+            if self._closed:
+                raise WeirError(errno.EBADF, "the communicator is closed")
+            self._users += 1
+        return self._pointer
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._closed:
+                self._idle.notify_all()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            self._idle.wait_for(lambda: not self._users)
+        load().weir_comm_close(self._pointer)
+
+
 def _milliseconds(name: str, seconds: float | None) -> int:
     if seconds is None:
         return 0
@@ -147,11 +198,7 @@ class Handle:
 
     def __init__(self, pointer: ctypes.c_void_p) -> None:
         self._library = load()
-        self._pointer = pointer
-        self._process = os.getpid()
-        self._users = 0
-        self._closed = False
-        self._idle = threading.Condition()
+        self._in_use = _Use(pointer)
         self.rank: int = self._library.weir_comm_rank(pointer)
         self.size: int = self._library.weir_comm_size(pointer)
         self.quorum: int = self._library.weir_comm_quorum(pointer)
@@ -184,7 +231,7 @@ class Handle:
 
         def join() -> Handle:
             pointer = ctypes.c_void_p()
-            with self._in_use() as parent:
+            with self._in_use as parent:
                 check(self._library.weir_comm_subset(pointer, parent, listed, len(listed), tag))
             return Handle(pointer)
 
@@ -224,7 +271,7 @@ class Handle:
                            *how.arguments(target.elements), coverage)
 
     def behind(self) -> int:
-        with self._in_use() as comm:
+        with self._in_use as comm:
             calls: int = self._library.weir_comm_behind(comm)
             check(calls)
         return calls
@@ -232,12 +279,12 @@ class Handle:
     def catch_up(self, target: Memory, coverage: CCoverage) -> Wait:
         """Blocks while the result is still arriving."""
         count, kind, _ = Reduction.of(target.dtype, "sum").arguments(target.elements)
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_catch_up(comm, target.address, count, kind, coverage))
         return lambda: None
 
     def use_quorum(self, use: bool) -> None:
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_comm_use_quorum(comm, use))
 
     def allreduce_rows(self, ids: Memory, values: Memory, shape: tuple[int, int],
@@ -247,7 +294,7 @@ class Handle:
         own = CRows(ctypes.sizeof(CRows), shape[0], width, kind, ids.elements, ids.address,
                     values.address)
         result = ctypes.POINTER(CRows)()
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_allreduce_rows(comm, own, result, op))
         return Rows(result, shape[1] * values.itemsize)
 
@@ -256,53 +303,33 @@ class Handle:
         return self._start("weir_iallreduce", None, None, 0, _NO_SUCH_TYPE, _OPS["sum"])
 
     def set_precision(self, precision: Precision) -> None:
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_comm_set_precision(comm, _PRECISIONS[precision]))
 
     def set_timeout(self, seconds: float) -> None:
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_comm_set_timeout(comm, _milliseconds("timeout", seconds)))
 
     def stats(self) -> Stats:
         stats = CommStats(ctypes.sizeof(CommStats))
-        with self._in_use() as comm:
+        with self._in_use as comm:
             check(self._library.weir_comm_stats(comm, stats))
         return Stats(stats.calls, stats.bytes_sent, stats.bytes_received, stats.retransmissions,
                      stats.wait_ns / 1e9)
 
     def abort(self) -> None:
-        with contextlib.suppress(WeirError), self._in_use() as comm:
+        with contextlib.suppress(WeirError), self._in_use as comm:
             self._library.weir_comm_abort(comm)
 
     def close(self) -> None:
         """Every started call must have been waited for."""
-        with self._idle:
-            if self._closed:
-                return
-            self._closed = True
-            self._idle.wait_for(lambda: not self._users)
-        self._library.weir_comm_close(self._pointer)
+        self._in_use.close()
 
     def _start(self, function: str, *arguments: object) -> Wait:
-        work = ctypes.c_void_p()
-        with self._in_use() as comm:
-            check(getattr(self._library, function)(comm, *arguments, work))
-        return lambda: check(self._library.weir_wait(work))
-
-    @contextlib.contextmanager
-    def _in_use(self) -> Iterator[ctypes.c_void_p]:
-        if os.getpid() != self._process:
-            raise WeirError(errno.ENOTCONN, "a communicator does not survive fork")
-        with self._idle:
-            if self._closed:
-                raise WeirError(errno.EBADF, "the communicator is closed")
-            self._users += 1
-        try:
-            yield self._pointer
-        finally:
-            with self._idle:
-                self._users -= 1
-                self._idle.notify_all()
+        started = Started()
+        with self._in_use as comm:
+            check(getattr(self._library, function)(comm, *arguments, started.work))
+        return started
 
 
 def _interruptibly(join: Callable[[], Handle]) -> Handle:

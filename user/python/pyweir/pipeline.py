@@ -1,7 +1,8 @@
 """Starts a communicator's calls in order, and sees them to their end on a thread of its own.
 
 Callers therefore wait in Python, where Ctrl-C reaches them, and a call's buffers live until libweir
-is done with them even if the caller forgets the call.
+is done with them even if the caller forgets the call. Waking that thread and being woken by it
+take longer than a small call, so a caller may see such a call to its end itself.
 """
 
 import atexit
@@ -14,11 +15,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 
-from .handle import Handle, Precision, Wait, check_precision
+from .handle import Handle, Precision, Started, Wait, check_precision
 from .library import WeirError
 
 # How long unfinished calls may hold up a process that is on its way out.
 GRACE_SECONDS = 2.0
+# How long a caller looks for its call's end itself, before it leaves that to the thread.
+_POLL_SECONDS = 500e-6
+# On a slow link or a busy core that is wasted, so then nobody tries for this many times as long.
+_POLL_PAUSE = 10
 
 Start = Callable[[], Wait]
 
@@ -39,37 +44,43 @@ class Call:
         self._finishing = threading.Lock()
 
     def begin(self) -> None:
-        with self._noting_failure():
-            for start in self._starts:
-                self._waits.append(start())
+        for start in self._starts:
+            if not self.error:
+                self._attempt(lambda: self._waits.append(start()))
         self.begun.set()
 
     def prepare(self) -> None:
         if self.ready:
-            with self._noting_failure():
-                self.ready()
-        if self.error:
-            self._starts = ()
+            self._attempt(self.ready)
+
+    def ends_by(self, deadline: float) -> bool:
+        """Yields the CPU until libweir has finished the call, or time.monotonic() is that."""
+        # Without the lock another thread could finish the call, which frees what is looked at here.
+        with self._finishing:
+            for wait in self._waits:
+                while not isinstance(wait, Started) or wait.is_running():
+                    if time.monotonic() > deadline:
+                        return False
+                    os.sched_yield()
+            return True
 
     def finish(self) -> None:
         """Returns once the output is in place. Any thread may call this, any number of times."""
         self.begun.wait()
         with self._finishing:
-            for wait in self._waits:
-                with self._noting_failure():
-                    wait()
+            # Each leaves the list first, so that none is called again after a Ctrl-C.
+            while self._waits:
+                self._attempt(self._waits.pop(0))
             if self._deliver and not self.error:
-                with self._noting_failure():
-                    self._deliver()
-            self._starts, self._waits, self._deliver, self.ready = (), [], None, None
+                self._attempt(self._deliver)
+            self._starts, self._deliver, self.ready = (), None, None
 
     def announce(self) -> None:
         self.done.set()
 
-    @contextlib.contextmanager
-    def _noting_failure(self) -> Iterator[None]:
+    def _attempt(self, step: Callable[[], None]) -> None:
         try:
-            yield
+            step()
         except Exception as error:
             self.error = self.error or error
 
@@ -86,26 +97,43 @@ class Pipeline:
         self._ended = threading.Event()
         self._unfinished: dict[Call, None] = {}  # in order
         self._held_back = 0
+        self._kept: Call | None = None  # the last call, if the waiter has not been given it
+        self._poll_again_at = 0.0
         self._to_begin: SimpleQueue[Call | None] = SimpleQueue()
         self._to_finish: SimpleQueue[Call | None] = SimpleQueue()
         self._starter: threading.Thread | None = None
         self._waiter = _spawn("waiter", self._finish_calls)
         _running.add(self)
 
-    def submit(self, call: Call, *, blocks: bool = False) -> None:
-        """If the call's starts may block, they run in the background and hold back later calls."""
+    def submit(self, call: Call, *, blocks: bool = False, keep: bool = False) -> None:
+        """If the call's starts may block, they run in the background and hold back later calls.
+
+        With keep, the call need not be announced before wait() or hand_over() is called.
+        """
         self.require_open()
         with self._lock:
             self.require_open()
+            self.hand_over()
             self._unfinished[call] = None
-            if blocks or call.ready or self._held_back:
+            if held_back := blocks or call.ready or self._held_back:
                 self._starter = self._starter or _spawn("starter", self._begin_calls)
                 self._held_back += 1
                 self._to_begin.put(call)
             else:
                 call.begin()
-            self._to_finish.put(call)
+            if keep and len(self._unfinished) == 1 and not (held_back or self._stopping):
+                self._kept = call
+            else:
+                self._to_finish.put(call)
         self._finish_if_nested(call)
+
+    def hand_over(self) -> None:
+        """Gives the waiter the call that was kept from it, if there is one."""
+        if self._kept:
+            with self._lock:
+                if self._kept in self._unfinished:
+                    self._to_finish.put(self._kept)
+                self._kept = None
 
     def require_open(self) -> None:
         """A forked child must check this before it takes the lock, whose holder it may lack."""
@@ -132,6 +160,8 @@ class Pipeline:
             self.in_turn(functools.partial(self._handle.set_precision, precision))
 
     def wait(self, call: Call, timeout: float | None = None) -> None:
+        if call is self._kept:
+            self._try_to_finish(call)
         self._finish_if_nested(call)
         if not call.done.wait(timeout):
             raise WeirError(errno.ETIMEDOUT, f"the call is still running after {timeout:g} s")
@@ -154,6 +184,7 @@ class Pipeline:
             return
         with self._lock:
             self._stopping = True
+            self.hand_over()
             self._to_begin.put(None)
             self._to_finish.put(None)
 
@@ -169,6 +200,18 @@ class Pipeline:
                 self._handle.abort()
             self._waiter.join(GRACE_SECONDS)
 
+    def _try_to_finish(self, call: Call) -> None:
+        with self._lock:
+            try:
+                start = time.monotonic()
+                if call is self._kept and start >= self._poll_again_at:
+                    if call.ends_by(start + _POLL_SECONDS):
+                        self._finish(call)
+                    if (spent := time.monotonic() - start) > _POLL_SECONDS:
+                        self._poll_again_at = start + _POLL_PAUSE * spent
+            finally:
+                self.hand_over()
+
     def _finish_if_nested(self, call: Call) -> None:
         """A future's callback runs on the waiter, which would otherwise wait for itself."""
         if threading.current_thread() is self._waiter:
@@ -177,7 +220,7 @@ class Pipeline:
     def _finish(self, call: Call) -> None:
         if call in self._unfinished:
             call.finish()
-            del self._unfinished[call]
+            self._unfinished.pop(call, None)
             call.announce()
 
     def _begin_calls(self) -> None:
