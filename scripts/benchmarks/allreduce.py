@@ -7,8 +7,10 @@ from typing import Any
 from weir_testbed import Settings
 from weir_testbed.script import one_of
 
-from .contests import COLUMNS, WITH_BEST_PEER, Contest, contender, of_the_link, over_best_peer
-from .costs import measure_costs, measure_crowd
+from . import profile, targets, wide
+from .contests import (BOTH_PATHS, COLUMNS, WITH_BEST_PEER, Contest, contender, of_the_link,
+                       over_best_peer)
+from .costs import measure_costs, measure_crowd, measure_joining
 from .plots import Plot, curves
 from .results import Results, Row
 from .runner import KIB, MIB, RUNS, Benchmark, Option, Options, Part, number
@@ -16,9 +18,10 @@ from .sharing import measure_load, measure_sharing
 from .tables import Column, Table, percent, ratio, times_lower, with_range
 
 PEERS = "gloo-ring gloo-bcube mpi-default mpi-ring"
-# Halving sends most bytes between neighbouring ranks, which in these parts share a host or a rack.
-NEAR_PEERS = f"{PEERS} mpi-halving"
+RINGS = "gloo-ring mpi-ring"
 BOTH = "weir weir-xdp"
+# Gloo takes milliseconds for a small call, when ranks outnumber the cores.
+FEW_FOR_GLOO = {"gloo-ring": 8, "gloo-bcube": 8}
 # The bare programs move four bytes for each value, as block precision does.
 BARE = "bare-reflect bare-drop"
 
@@ -37,41 +40,55 @@ def contests(summary: str, *each: Contest, tools: tuple[str, ...] = ()) -> Part:
 
 
 PARTS = {
-    "shaped": contests(
-        "8 and 4 ranks on 500 Mbit/s links; also at 16 bits",
-        Contest("8 ranks", ports(8, 500),
-                f"{BOTH} weir-block {PEERS} weir-16 weir-bf16 gloo-ring-16 mpi-ring-16", 2,
-                predict=True),
-        Contest("4 ranks", ports(4, 500), f"weir weir-block {PEERS}", 2)),
     "unshaped": contests(
         "as fast as the CPUs go, also beside programs that only move packets",
-        Contest("8 ranks", ports(8), f"{BOTH} weir-block {PEERS}", 8),
-        Contest("4 ranks", ports(4), f"{BOTH} weir-block {PEERS} {BARE}", 12),
-        Contest("2 ranks", ports(2), f"{BOTH} {PEERS}", 20)),
+        Contest("8 ranks", ports(8), f"weir weir-block weir-xdp {PEERS}", 8),
+        Contest("4 ranks", ports(4), f"{BOTH} {PEERS} {BARE}", 12),
+        Contest("2 ranks", ports(2), f"{BOTH} {PEERS}", 20),
+        Contest("8 ranks, MTU 9000", ports(8, mtu=9000), f"{BOTH} {PEERS}", 6)),
     "fast": contests(
         "8 ranks on 2 and 5 Gbit/s uplinks",
-        *(Contest(f"{gbit} Gbit/s", ports(8, 1000 * gbit), f"{BOTH} gloo-ring mpi-ring", 5)
+        *(Contest(f"{gbit} Gbit/s", ports(8, 1000 * gbit), f"{BOTH} {RINGS}", 5)
           for gbit in (2, 5))),
+    "shaped": contests(
+        "8 ranks on 500 Mbit/s links; also at 16 bits",
+        Contest("8 ranks", ports(8, 500),
+                f"weir-xdp weir-block-xdp weir-bf16-xdp {RINGS} gloo-ring-16 mpi-ring-16 "
+                "weir weir-block weir-bf16 weir-16", 2, predict=True)),
     "latency": contests(
         "64 bytes, on unshaped links",
         Contest("8 ranks", ports(8), f"{BOTH} {PEERS}", {(64, 64): 3000},
-                most_calls={"gloo-ring": 100, "gloo-bcube": 100, "mpi-ring": 100})),
+                most_calls=FEW_FOR_GLOO | {"mpi-ring": 100})),
+    "sizes": contests(
+        "64 bytes to 256 MiB, on unshaped links",
+        Contest("8 ranks", ports(8), f"{BOTH} {PEERS}",
+                {(64, 64 * KIB): 200, (256 * KIB, 4 * MIB): 12},
+                most_calls=FEW_FOR_GLOO | {"mpi-ring": 30}),
+        Contest("8 ranks", ports(8), f"{BOTH} {RINGS} gloo-bcube", {(16 * MIB, 256 * MIB): 1})),
+    "collectives": contests(
+        "reduce, broadcast, allgather and reduce-scatter, on unshaped links",
+        Contest("8 ranks", ports(8), f"{BOTH} {RINGS} mpi-default", 8,
+                collectives="reduce broadcast allgather reduce-scatter")),
+    "wide": Part("every collective, type and operation, through C, NumPy, MPI and PyTorch",
+                 wide.measure_wide),
+    "profile": Part("where the CPUs' time goes, with 8 ranks on unshaped links",
+                    profile.measure_profile, ("perf",)),
     # There are enough calls that the shaper's first burst does not count.
     "sweep": contests(
-        "1 KiB to 4 MiB, with a plot",
+        "1 KiB to 1 MiB on 500 Mbit/s links, with a plot",
         Contest("8 ranks", ports(8, 500), f"weir {PEERS}",
                 {(KIB, 4 * KIB): 300, (16 * KIB, 64 * KIB): 100, (256 * KIB, MIB): 15},
-                most_calls={"gloo-ring": 15, "gloo-bcube": 15}),
+                most_calls=FEW_FOR_GLOO, once=True),
         tools=("gnuplot",)),
     "growth": contests(
         "2 to 32 ranks, with a plot",
-        *(Contest(f"{ranks} ranks", ports(ranks, 100), f"weir {PEERS}", 1, divisor=4)
-          for ranks in (2, 4, 8, 32)),
+        *(Contest(f"{ranks} ranks", ports(ranks, 100), f"weir {RINGS} gloo-bcube", 1, divisor=4,
+                  once=True) for ranks in (2, 4, 8, 32)),
         tools=("gnuplot",)),
     "armed": contests(
         "one-armed, with the box's link 8, 4 and 2 times a worker's",
         *(Contest(f"One-armed at {mbit:,} Mbit/s", Settings(8, rate="500mbit", trunk=f"{mbit}mbit"),
-                  "weir weir-block gloo-ring mpi-ring", 1, link_mbit=mbit // 8,
+                  f"{RINGS} weir weir-block", 1, link_mbit=mbit // 8, once=True,
                   predict=mbit == 2000)
           for mbit in (4000, 2000, 1000))),
     "loss": contests(
@@ -79,35 +96,47 @@ PARTS = {
         *(Contest("500 Mbit/s", ports(8, 500), BOTH, 2, lossy=lossy) for lossy in (False, True))),
     "paths": contests(
         "Weir alone: a faster link, and round trips up to 5 ms",
-        Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2),
-        *(Contest(f"500 Mbit/s, {us / 1000:g} ms added", ports(4, 500), "weir", 5, delay_us=us)
-          for us in (200, 1000, 5000))),
+        Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2, once=True),
+        *(Contest(f"500 Mbit/s, {us / 1000:g} ms added", ports(4, 500), "weir", 5, once=True,
+                  delay_us=us) for us in (200, 1000, 5000))),
     "sharing": Part("two jobs, and a job beside TCP, at a bottleneck", measure_sharing,
                     ("iperf3",)),
     "costs": Part("CPU time for a packet, a conversion, a worker and the box; memory",
                   measure_costs),
     "load": Part("how busy the CPUs are while Weir fills the links", measure_load),
     "crowd": Part("25 and 250 jobs at once: time and memory", measure_crowd),
+    "joining": Part("256 and 800 ranks that start on one host", measure_joining),
     "hosts": contests(
         "4 hosts of 4 ranks, with shared memory",
-        Contest("4 hosts of 4", ports(4, 200, procs=4), f"weir {NEAR_PEERS} mpi-han", 1)),
+        Contest("bfloat16, 500 Mbit/s", ports(4, 500, procs=4),
+                "weir-bf16 weir-bf16-xdp gloo-ring-16 gloo-bcube-16 mpi-halving-16 mpi-han-16", 2),
+        Contest("float32, 200 Mbit/s", ports(4, 200, procs=4),
+                "weir gloo-bcube mpi-halving mpi-han", 1, once=True)),
     "stripes": contests(
         "three one-armed boxes beside one",
         Contest("3 stripes", Settings(8, boxes=3, rate="500mbit", trunk="500mbit"),
-                "weir-one-box weir gloo-ring", 1, predict=True)),
+                "weir-one-box weir gloo-ring", 1, once=True, predict=True)),
+    # Halving and bcube send most bytes between neighbouring ranks, which here share a rack.
     "racks": contests(
         "a tree over two racks that a slow link joins",
-        Contest("2 racks of 4", ports(8, 400, boxes=2, trunk="100mbit"), f"weir {NEAR_PEERS}", 1,
-                link_mbit=100, predict=True)),
+        Contest("2 racks of 4", ports(8, 400, boxes=2, trunk="100mbit"),
+                "weir gloo-ring gloo-bcube mpi-halving", 1, link_mbit=100, once=True,
+                predict=True)),
     "sparse": contests(
         "mostly zeros; and dense values, with and without looking for zeros",
-        Contest("8 ranks", ports(8, 200),
-                "weir-sparse-off weir weir-scattered weir-clustered", 3)),
+        Contest("8 ranks", ports(8, 200), "weir-sparse-off weir weir-scattered weir-clustered", 3,
+                once=True)),
 }
 
 
 def size_name(row: Row) -> str:
-    return f"{row['bytes'] // MIB} MiB" if row["bytes"] >= MIB else f"{row['bytes'] // KIB} KiB"
+    unit, name = next(pair for pair in ((MIB, "MiB"), (KIB, "KiB"), (1, "B"))
+                      if row["bytes"] >= pair[0])
+    return f"{row['bytes'] // unit} {name}"
+
+
+def is_weir(row: Row) -> bool:
+    return bool(row["contender"] == "weir")
 
 
 def is_ours(row: Row) -> bool:
@@ -139,11 +168,16 @@ NAME, TIME = ({heading: COLUMNS[heading]} for heading in ("Contender", "ms (rang
 ALONE = {heading: column for heading, column in WITH_BEST_PEER.items() if heading != "Contender"}
 
 FIGURES: list[Table | Plot] = [
-    Table("shaped", "shaped", BY_WORK | WITH_BEST_PEER, is_ours),
+    targets.TABLE,
+    wide.TABLE,
+    profile.TABLE,
+    Table("shaped", "shaped", WITH_BEST_PEER, is_ours),
     Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),
     Table("fast", "fast", {"Uplinks": "work"} | WITH_BEST_PEER, is_ours),
     Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
                                         "Over the best peer": over_best_peer}),
+    Table("sizes", "sizes", {"Vector": size_name, **BOTH_PATHS}, is_weir),
+    Table("collectives", "collectives", {"Collective": "collective", **BOTH_PATHS}, is_weir),
     Table("sweep", "sweep", {"Vector": size_name, **ALONE}, is_ours),
     Plot("sweep", "sweep", "Rate against the vector's size", curves("bytes", "Bytes")),
     Table("growth", "growth", {"Ranks": "ranks", **ALONE}, is_ours),
@@ -151,7 +185,7 @@ FIGURES: list[Table | Plot] = [
     Table("armed", "armed", BY_WORK | WITH_BEST_PEER, is_ours),
     Table("loss", "loss", {**NAME, **TIME, "Of the link": of_the_link,
                            "Of the lossless rate": lambda row: percent(
-                               row.beside(lossy=None)["time_us"] / row["time_us"])},
+                               targets.of_the_lossless_rate(row))},
           having("lossy")),
     Table("paths", "paths", {"Uplinks": "work", **ALONE}),
     Table("sharing", "sharing", {
@@ -166,7 +200,8 @@ FIGURES: list[Table | Plot] = [
         "Type": "type", "Precision": "precision", "Vector": size_name,
         "To the wire, GB/s": "to_wire_gb_s", "From the wire": "from_wire_gb_s",
         "Integrity check": "check_gb_s"}, having("precision")),
-    Table("cores", "costs", {"MTU": lambda row: str(row["mtu"]),
+    Table("cores", "costs", {"Path": lambda row: "XDP" if contender(row).mode else "TC",
+                             "MTU": lambda row: str(row["mtu"]),
                              "A worker, Gbit/s a core": "worker_gbit_s",
                              "The box, Gbit/s a core": "box_gbit_s"}, having("mtu")),
     Table("memory", "costs", {"Vector, MiB": "vector_mib",
@@ -175,7 +210,7 @@ FIGURES: list[Table | Plot] = [
     Table("projection", "costs", {
         "MTU": lambda row: str(row["mtu"]),
         **{f"Cores for {gbit} Gbit/s links": cores_needed(gbit) for gbit in (10, 25, 100)}},
-        having("mtu")),
+        lambda row: row["contender"] == "weir-xdp"),
     Table("load", "load", BY_WORK | {"Of the link": share("link_share"),
                                      "CPUs busy": share("busy_share"),
                                      "Taken by the hypervisor": share("stolen_share")}),
@@ -183,7 +218,10 @@ FIGURES: list[Table | Plot] = [
         "Jobs": "jobs", "Opening, ms": "open_ms", "Summing, ms": "sum_ms",
         "A worker, MiB with its vectors": "worker_mib",
         "The controller's CPU, ms": "controller_ms", "Its MiB": "controller_mib"}),
-    Table("hosts", "hosts", COLUMNS),
+    Table("joining", "joining", {
+        "Ranks": "ranks", "ms (range)": with_range("ms"), "CPU, ms": "cpu_ms",
+        "CPU for each rank, ms": lambda row: row["cpu_ms"] / row["ranks"]}),
+    Table("hosts", "hosts", BY_WORK | COLUMNS),
     Table("stripes", "stripes", NAME | TIME | {
         "Over one box": times_lower("time_us", contender="weir-one-box")}),
     Table("racks", "racks", COLUMNS),
@@ -198,9 +236,12 @@ FIGURES: list[Table | Plot] = [
 
 BENCHMARK = Benchmark(
     "allreduce", "scripts/bench",
-    "Time a float32 allreduce by Weir, Gloo and Open MPI in turn, on the same links.\n"
-    "Weir has its defaults unless a row names a precision. The parts:",
+    "Time collectives by Weir, Gloo and Open MPI in turn, on the same links.\n"
+    "Weir has its defaults unless a row names a precision. Rows that slow links limit\n"
+    "run once, unless they have a target. WEIR_TORCH_PYTHON is the interpreter for\n"
+    "PyTorch (default /usr/bin/python3). The parts:",
     [RUNS, Option("mib", number(1, 1024), 16, 1, "the vector's size, in MiB"),
      Option("peers", lambda name, value: one_of(name, value, "on", "off"), "on", "on",
             "on or off: whether Gloo and Open MPI run")],
-    PARTS, FIGURES, {"ceilings": "unshaped costs", "placement": "shaped armed stripes racks"})
+    PARTS, FIGURES, {"targets": targets.TABLE.parts, "ceilings": "unshaped costs",
+                     "placement": "shaped armed stripes racks"})

@@ -36,6 +36,13 @@ class Contender:
     def is_peer(self) -> bool:
         return self.time in (time_gloo, time_mpi)
 
+    def prepare(self, bed: StandardTestbed) -> None:
+        """Any contender but Weir runs with nothing attached to the boxes."""
+        if self.time is time_weir:
+            bed.use_mode(self.mode)
+        else:
+            bed.stop_weir()
+
 
 def times_by_size(output: str, scale: int = 1) -> dict[int, float]:
     return {size["bytes"] * scale: size["time_us"]
@@ -142,6 +149,7 @@ class Contest:
     most_calls: dict[str, int] = field(default_factory=dict)
     collectives: str = "allreduce"  # separated by spaces
     link_mbit: int | None = None  # the most that the links allow, by default an uplink's rate
+    once: bool = False  # for work that slow links limit, whose time hardly varies between runs
     lossy: bool = False
     delay_us: int = 0
     predict: bool = False  # whether to keep the planner's times too
@@ -151,6 +159,7 @@ class Contest:
         steps = self.calls if isinstance(self.calls, dict) else {(usual, usual): self.calls}
         names = [name for name in self.contenders.split()
                  if options.peers == "on" or not CONTENDERS[name].is_peer]
+        runs = 1 if self.once else options.runs
         row = functools.partial(
             results.row, work=self.work, ranks=self.network.ranks, lossy=self.lossy or None,
             link_mbit=self.link_mbit or int(self.network.rate.removesuffix("mbit") or 0) or None)
@@ -161,15 +170,12 @@ class Contest:
             if self.lossy:
                 lose_packets(bed)
             for name, collective, (sizes, calls) in itertools.product(
-                    names * options.runs, self.collectives.split(), steps.items()):
+                    names * runs, self.collectives.split(), steps.items()):
                 who = replace(CONTENDERS[name], collective=collective)
                 calls = 1 if options.quick else min(calls, self.most_calls.get(name, calls))
-                if who.time is time_weir:
-                    bed.use_mode(who.mode)
-                    times = time_weir(bed, who, sizes, calls, weir_env)
-                else:
-                    bed.stop_weir()
-                    times = who.time(bed, who, sizes, calls)
+                who.prepare(bed)
+                times = (time_weir(bed, who, sizes, calls, weir_env) if who.time is time_weir
+                         else who.time(bed, who, sizes, calls))
                 for size, time_us in times.items():
                     row(collective=None if collective == "allreduce" else collective,
                         contender=name, bytes=size).keep(time_us=time_us)
@@ -207,6 +213,11 @@ def best_peer(row: Row) -> Row | None:
     return max(peers, key=gbit_s) if peers else None
 
 
+def by_xdp(column: Callable[[Row], object]) -> Column:
+    """The column's cell for the same work on the XDP path."""
+    return lambda row: column(row.beside(contender=f"{row['contender']}-xdp"))
+
+
 def gbit_s(row: Row) -> float:
     return float(8 * row["bytes"] / row["time_us"] / 1000)
 
@@ -233,3 +244,7 @@ COLUMNS: dict[str, Column] = {
 WITH_BEST_PEER: dict[str, Column] = COLUMNS | {
     "Which is": lambda row: (peer := best_peer(row)) and contender(peer).title,
     "Its ms": lambda row: (peer := best_peer(row)) and with_range("time_us", 1000)(peer)}
+BOTH_PATHS: dict[str, Column] = {
+    "TC, ms (range)": with_range("time_us", 1000), "Over the best peer": over_best_peer,
+    "XDP, ms": by_xdp(lambda row: row["time_us"] / 1000), "Over it": by_xdp(over_best_peer),
+    "The best peer": WITH_BEST_PEER["Which is"], "Its ms": WITH_BEST_PEER["Its ms"]}

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from weir_testbed import BUILD, Settings, StandardTestbed
-from weir_testbed.ranks import on_workers
+from weir_testbed.ranks import on_host, on_workers
 
 from .contests import CONTENDERS, time_weir
 from .results import Results
@@ -31,19 +32,26 @@ def workers_seconds() -> float:
     return times.children_user + times.children_system
 
 
-def measure_cores(options: Options, results: Results, mtu: int) -> None:
-    size, calls = options.mib * MIB, 2 if options.quick else 40
+def measure_cores(options: Options, results: Results, name: str, mtu: int) -> None:
+    size, calls = options.mib * MIB, 2 if options.quick else 25
     with StandardTestbed.up(Settings(8, wiring="ports", mtu=mtu)) as bed:
-        bed.use_mode("native")
-        # Gives each interface a kernel thread, so that its work is not counted as the workers'.
+        CONTENDERS[name].prepare(bed)
+        # A veth receives on the sender's time, unless it has an XDP program or these features.
+        # With them it queues each batch, still whole, as a NIC does.
+        if not CONTENDERS[name].mode:
+            for worker in bed.workers:
+                bed.box.run("ethtool", "-K", worker.name, "gro", "on",
+                            "rx-udp-gro-forwarding", "on")
+        # Gives each queue a kernel thread, so that its work is not counted as the workers'.
         bed.box.run("unshare", "--mount", "sh", "-c", "mount -t sysfs sysfs /sys && "
                     "echo 1 | tee /sys/class/net/worker*/threaded")
         gbit = 8e-9 * size * (calls + 1) * len(bed.workers)
         for _ in range(options.runs):
             workers, box = workers_seconds(), box_seconds()
-            time_weir(bed, CONTENDERS["weir"], (size, size), calls)
-            results.row(mtu=mtu).keep(worker_gbit_s=gbit / (workers_seconds() - workers),
-                                      box_gbit_s=gbit / (box_seconds() - box))
+            time_weir(bed, CONTENDERS[name], (size, size), calls)
+            results.row(contender=name, mtu=mtu).keep(
+                worker_gbit_s=gbit / (workers_seconds() - workers),
+                box_gbit_s=gbit / (box_seconds() - box))
 
 
 def last_numbers(output: str) -> list[int]:
@@ -54,8 +62,8 @@ def last_numbers(output: str) -> list[int]:
 def measure_costs(options: Options, results: Results) -> None:
     add_rows_of(results, "aggregate_bench", "replay.bpf.o")
     add_rows_of(results, "convert_bench")
-    for mtu in 1500, 3498:
-        measure_cores(options, results, mtu)
+    for name, mtu in ("weir", 1500), ("weir", 9000), ("weir-xdp", 1500), ("weir-xdp", 3498):
+        measure_cores(options, results, name, mtu)
     with StandardTestbed.up(TWO_WORKERS) as bed:
         for mib in options.mib, 16 * options.mib:
             outputs = on_workers(bed, TOOLS / "worker_tool", f"i32:sum:{mib * MIB // 4}", "peak",
@@ -81,3 +89,16 @@ def measure_crowd(options: Options, results: Results) -> None:
                 open_ms=open_us / 1000, sum_ms=sum_us / 1000, worker_mib=peak_kib / KIB,
                 controller_ms=1000 * (cpu_seconds(controller) - before),
                 controller_mib=peak_mib(controller))
+
+
+def measure_joining(options: Options, results: Results) -> None:
+    """Many ranks start on one host, join, pass a barrier, and leave."""
+    for ranks in (8, 25) if options.quick else (256, 800):
+        with StandardTestbed.up(Settings(1, wiring="ports", procs=ranks)) as bed:
+            for _ in range(options.runs):
+                start, before = time.monotonic(), workers_seconds()
+                on_host(bed.workers[0], "sh", "-c", f"seq 0 {ranks - 1} | xargs -P 0 -I RANK "
+                        f"weir bench barrier -n 1 -w 0 --rank RANK --size {ranks}",
+                        env=new_launch(), timeout=RUN_SECONDS)
+                results.row(ranks=ranks).keep(ms=1000 * (time.monotonic() - start),
+                                              cpu_ms=1000 * (workers_seconds() - before))

@@ -18,8 +18,7 @@ from pathlib import Path
 from weir_testbed import BUILD, ROOT, TestbedError
 from weir_testbed.script import say
 
-from . import allreduce, plots, rpc, train
-from .contests import best_peer
+from . import allreduce, plots, rpc, targets, train
 from .results import Results, Row, describe_machine
 from .runner import Parser
 from .tables import Table, ratio
@@ -36,7 +35,6 @@ HEADLINE = {
     "2 Gbit/s, 8 ranks": ("allreduce-fast", "2 Gbit/s", "weir"),
     "500 Mbit/s, 8 ranks": ("allreduce-shaped", "8 ranks", "weir"),
     "The same in bfloat16": ("allreduce-shaped", "8 ranks", "weir-bf16"),
-    "500 Mbit/s, 4 ranks": ("allreduce-shaped", "4 ranks", "weir"),
 }
 
 # Results by BENCHMARK-PART.
@@ -76,9 +74,9 @@ def the_machine(measured: Measured) -> str:
 
 def over_best_peer(measured: Measured, file: str, work: str, contender: str) -> float:
     row, = measured[file].select(work=work, contender=contender)
-    peer = best_peer(row)
-    assert peer
-    return float(peer["time_us"] / row["time_us"])
+    speed = targets.over_best_peer(row)
+    assert speed
+    return speed
 
 
 def gains(rows: Iterable[Row]) -> str:

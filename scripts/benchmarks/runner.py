@@ -80,7 +80,7 @@ def parse(benchmark: Benchmark, words: list[str]) -> tuple[Options, list[str], P
     parser = Parser(
         prog=benchmark.command, formatter_class=argparse.RawDescriptionHelpFormatter,
         description=benchmark.description + "\n\n" + "\n".join(
-            f"  {name:10} {summary}" for name, summary in names.items()),
+            f"  {name:11} {summary}" for name, summary in names.items()),
         epilog="All hosts share this machine's CPUs, so use a quiet one. It runs under\n"
                "scripts/privileged. WEIR_BUILD is the build to use (default build).")
     parser.add_argument("parts", nargs="*", metavar="PART", help="by default, all of them")

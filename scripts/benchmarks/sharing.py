@@ -69,8 +69,8 @@ def sample_shares(bed: StandardTestbed) -> list[int]:
 
 
 def measure_sharing(options: Options, results: Results) -> None:
-    for _, queue, rival in itertools.product(range(options.runs), ("Drops", "Marks with ECN"),
-                                             ("A second job", "A TCP flow")):
+    for queue, rival in itertools.product(("Drops", "Marks with ECN"),
+                                          ("A second job", "A TCP flow")):
         with StandardTestbed.up(Settings(4)) as bed:
             bed.shape_trunk(bed.box, "500mbit", queue="512kb", burst="32kb")
             if queue != "Drops":
@@ -97,7 +97,7 @@ def sample_load(bed: StandardTestbed) -> list[int]:
 
 def measure_load(options: Options, results: Results) -> None:
     ticks = os.sysconf("SC_CLK_TCK") * os.sysconf("SC_NPROCESSORS_ONLN")
-    for work, network in list(LOAD_ROWS.items()) * options.runs:
+    for work, network in LOAD_ROWS.items():
         with StandardTestbed.up(network) as bed:
             if work == "1% lost":
                 lose_packets(bed)

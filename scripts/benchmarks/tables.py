@@ -16,10 +16,11 @@ class Table:
     parts: str  # whose rows it shows, separated by spaces
     columns: dict[str, Column]  # by heading
     only: Callable[[Row], object] = bool  # true of the rows to show
+    derive: Callable[[list[Row]], list[Row]] = list  # for a table that sums several rows up in one
 
     def cells(self, rows: list[Row]) -> list[list[str]]:
         """The headings, and then the rows. A column that has nothing in it is left out."""
-        shown = list(filter(self.only, rows))
+        shown = list(filter(self.only, self.derive(rows)))
         columns = [[heading] + [show(row[column] if isinstance(column, str) else column(row))
                                 for row in shown] for heading, column in self.columns.items()]
         return [list(line) for line in zip(*(column for column in columns if any(column[1:])))]
@@ -60,8 +61,12 @@ def ratio(dividend: float, divisor: float) -> str:
 
 def with_range(name: str, unit: float = 1) -> Callable[[Row], str]:
     """A column with a measurement's median and its range, in so many of its own units."""
-    return lambda row: "{} ({} to {})".format(
-        *(show(value / unit) for value in (row[name], min(row.runs[name]), max(row.runs[name]))))
+    def cell(row: Row) -> str:
+        runs = row.runs[name]
+        return ("{} ({} to {})" if len(runs) > 1 else "{}").format(
+            *(show(value / unit) for value in (row[name], min(runs), max(runs))))
+
+    return cell
 
 
 def times_lower(name: str, **baseline: object) -> Callable[[Row], str]:

@@ -28,14 +28,18 @@ STRAGGLER_ROWS = [("Gloo, waiting for all", "gloo", "wait", 100),
                   ("The same, coded with two copies", "weir", "coded", 120)]
 
 
-def prepare(options: Options, results: Results, ranks: int) -> tuple[Settings, range]:
-    """Notes PyTorch's version in the method, and returns the network and the seeds."""
+def note_pytorch(results: Results) -> None:
     asked = subprocess.run([PYTHON, "-c", "import torch; print(torch.__version__)"],
                            capture_output=True, text=True)
     if asked.returncode:
         raise TestbedError(f"{PYTHON} cannot import torch; "
                            f"install it with: {ROOT}/scripts/deps test")
     results.method["pytorch"] = asked.stdout.strip()
+
+
+def prepare(options: Options, results: Results, ranks: int) -> tuple[Settings, range]:
+    """Returns the network and the seeds."""
+    note_pytorch(results)
     return (Settings(options.ranks or ranks, rate=options.rate),
             range(options.seed, options.seed + options.runs))
 
@@ -88,8 +92,7 @@ def measure_stragglers(options: Options, results: Results) -> None:
         with StandardTestbed.up(network) as bed:
             if method != "wait":
                 bed.box.weir("job", "del", JOB)
-                bed.box.weir("job", "add", JOB, "--ranks", ranks, "--key-file", bed.key_file,
-                             "--quorum", (ranks + 1) // 2, "--deadline", "10ms")
+                bed.add_job(JOB, "--quorum", (ranks + 1) // 2, "--deadline", "10ms")
             report = launch(options, bed, EXAMPLES / "stragglers.py", backend, seed, "--method",
                             method, "--copies", min(ranks, 2),
                             "--steps", options.steps if options.quick else steps)

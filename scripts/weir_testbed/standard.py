@@ -218,9 +218,14 @@ class StandardTestbed(Testbed):
             box.weir("attach", *box.ports, *(["--mode", mode] if mode else []))
             box.controller = self.start_daemon(box, "weir", "serve",
                                                log=box.name.replace("box", "weir"))
+        self.add_job(JOB)
+
+    def add_job(self, name: str, *words: object) -> None:
+        """Adds a job of all the ranks on every box, with those further options."""
+        for box in self.boxes:
             is_child = box is not self.box and self.settings.wiring == "ports"
-            box.weir("job", "add", JOB, "--ranks", self.settings.ranks, "--key-file", self.key_file,
-                     *(["--parent", self.box.addr] if is_child else []))
+            box.weir("job", "add", name, "--ranks", self.settings.ranks, "--key-file",
+                     self.key_file, *(["--parent", self.box.addr] if is_child else []), *words)
 
     def use_mode(self, mode: str) -> None:
         """Has Weir running, attached in that mode or, with "", in the one that it picks."""

@@ -24,12 +24,21 @@ def test_weir_and_its_peers(shell, tmp_path):
     times = {row["contender"]: row["time_us"][0]
              for row in rows(tmp_path / "allreduce/unshaped.json") if row["work"] == "4 ranks"}
     peers = ["gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
-    assert list(times) == ["weir", "weir-xdp", "weir-block", *peers, "bare-reflect", "bare-drop"]
+    assert list(times) == ["weir", "weir-xdp", *peers, "bare-reflect", "bare-drop"]
     shown = re.search(r"^4 ranks +Weir  .* ([\d.]+)x ", out, re.M)[1]
     best = min(times[name] for name in peers)
     assert float(shown) == pytest.approx(best / times["weir"], rel=0.05, abs=0.01)
     lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce/loss.json")]
     assert lossy == [None, None, True, True]
+
+
+def test_every_interface(shell, tmp_path):
+    out = run(shell, tmp_path, "bench", "wide").stdout
+    found = rows(tmp_path / "allreduce/wide.json")
+    assert {row["through"] for row in found} == {"one box", "a quorum", "a tree", "shared memory"}
+    assert found[0].keys() >= {"c_us", "numpy_us", "mpi_us", "torch_us", "open_mpi_us", "gloo_us"}
+    worst = [float(speed) for speed in re.findall(r"([\d.]+)x: ", out)]
+    assert len(worst) > 10 and worst == sorted(worst)
 
 
 def test_a_failed_part_loses_no_other(shell, tmp_path):

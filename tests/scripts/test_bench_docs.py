@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import allreduce, pages
+from benchmarks import allreduce, pages, targets
 from benchmarks.results import Results
 from benchmarks.tables import Table
 from weir_testbed import ROOT, TestbedError
@@ -59,7 +59,7 @@ def test_new_results_reach_the_pages(tree):
     pages.update(tree, tree)
     page, plot = tree / "docs/performance/performance.md", tree / "docs/plots/growth.svg"
     text = page.read_text()
-    assert "| 8 | 4.00 (3.00 to 9.00) | 2.00 | 50% | 1.25x | Open MPI, ring | 5.00 (" in text
+    assert "| 8 | 4.00 (3.00 to 9.00) | 2.00 | 50% | 1.25x | Open MPI, ring | 5.00 |" in text
     assert "2 cores of Z80, with Linux 6.1, at commit `abc`" in text
     assert "](../plots/growth.svg)" in text and "<!-- bench: shaped -->\n<!-- end -->" in text
     assert "mpi-ring" in "".join(ElementTree.parse(plot).getroot().itertext())
@@ -68,6 +68,16 @@ def test_new_results_reach_the_pages(tree):
     assert pages.stale(tree, pages.make_figures(measured)) == []
     measured["allreduce-growth"].rows[0].keep(time_us=1e3)
     assert pages.stale(tree, pages.make_figures(measured)) == [page, plot]
+
+
+def test_a_target_is_held_to_its_worst_row():
+    results = Results("scripts/bench sizes", {}, "abc", {})
+    for size, *times in (64, 10, 40, 50), (256, 20, 100, 50):
+        for contender, time in zip(("weir", "weir-xdp", "mpi-ring"), times):
+            results.add({"work": "8", "contender": contender, "bytes": size, "time_us": [time]})
+    target, = (one for one in targets.TARGETS if one.part == "sizes")
+    assert [target.cell(results.rows, suffix) for suffix in targets.PATHS.values()] == [
+        "2.50x", "0.50x, **missed**"]
 
 
 def test_a_second_machine_is_refused(tree):
