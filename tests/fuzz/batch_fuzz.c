@@ -36,20 +36,30 @@ static struct fuzzed_job fuzzed;
 static struct tap tap;
 static struct outcome outcome;
 
+/* Copies a packet out of a datagram, and says whether its integrity check is right. */
+static bool read_packet(struct packet *packet, const __u8 *bytes, size_t length)
+{
+	__u32 claimed;
+
+	require(length >= sizeof(packet->hdr) && length <= PACKET_MAX && length % WEIR_LINE == 0);
+	memcpy(packet, bytes, length);
+	claimed = packet->hdr.check;
+	packet_seal(&packet->hdr, length);
+	return packet->hdr.check == claimed;
+}
+
 static void note_packet(unsigned int port, const __u8 *bytes, size_t length)
 {
 	struct packet packet;
 	uint64_t hash;
-	__u32 claimed;
 
-	require(length >= sizeof(packet.hdr) && length <= PACKET_MAX && length % WEIR_LINE == 0);
-	memcpy(&packet, bytes, length);
-	claimed = packet.hdr.check;
-	packet_seal(&packet.hdr, length);
-	require(packet.hdr.check == claimed);
+	require(read_packet(&packet, bytes, length));
 	packet.hdr.check = port;
-	if (packet.hdr.prefix.kind == WEIR_KIND_RESULT)
-		packet.hdr.by_tc = 0;
+	/* These flags say how packets travelled. */
+	if (packet.hdr.prefix.kind == WEIR_KIND_ECHO)
+		packet.hdr.flags &= ~WEIR_FLAG_IN_MEMORY;
+	else if (packet.hdr.prefix.kind >= WEIR_KIND_RESULT)
+		packet.hdr.flags &= ~WEIR_FLAG_PACKED;
 	hash = vectors_hash(&packet, length);
 	for (size_t i = 0; i < outcome.count; i++)
 		if (outcome.hashes[i] == hash)
@@ -65,13 +75,13 @@ static void note_packet(unsigned int port, const __u8 *bytes, size_t length)
 
 static void note_datagram(void *context, const struct frame_view *datagram)
 {
-	struct weir_hdr first;
-	size_t step;
+	size_t step = datagram->length;
+	struct packet first;
 
 	(void)context;
-	require(datagram->length >= sizeof(first));
-	memcpy(&first, datagram->payload, sizeof(first));
-	step = packet_step(&first, datagram->length);
+	/* The input can put any flags into an echo or a parent's result, so they prove nothing. */
+	if (read_packet(&first, datagram->payload, MIN(step, sizeof(first.hdr))))
+		step = packet_step(&first.hdr, step);
 	for (size_t at = 0; at < datagram->length; at += step)
 		note_packet(datagram->path.peer.port, datagram->payload + at,
 			    MIN(step, datagram->length - at));

@@ -75,7 +75,6 @@ struct packet fuzzed_job_packet(const struct fuzzed_job *fuzzed, struct input *i
 	packet.hdr.seq = input_below(input, 3);
 	packet.hdr.lanes = input_below(input, WEIR_LANES_COUNT + 1);
 	packet.hdr.route = take_route(input);
-	/* From a parent, this byte says whether its results are packed. */
 	packet.hdr.terms = input_below(input, input_below(input, 2) ? 256 : 4);
 	packet.length = WEIR_LINE * input_below(input, input_below(input, 2) ? 2 : most_lines + 1);
 	fill_bytes(packet.payload, sizeof(packet.payload), input_below(input, 256));

@@ -55,6 +55,7 @@ static struct session take_session(struct input *input)
 	session.shape = input_below(input, WEIR_SHAPE_TREE + 1);
 	session.quorum = session.shape ? 0 : input_below(input, 2);
 	session.payload = input_below(input, 2) ? WEIR_MAX_PAYLOAD : WEIR_MIN_PAYLOAD;
+	session.in_memory = input_below(input, 2);
 	session.burst = session.copied_burst = session.window = 1 + input_below(input, 3);
 	return session;
 }
@@ -106,6 +107,7 @@ static size_t make_answer(struct weir_hdr *hdr, const struct window *window)
 	if (hdr->flags)
 		grants[session->rank] = hdr->meta.opening.held;
 	hdr->prefix.kind = WEIR_KIND_RESULT;
+	hdr->by_tc = session->in_memory;
 	return window->slots[hdr->slot].result_length ?: sizeof(*hdr);
 }
 
@@ -179,8 +181,8 @@ static void answer_packed(struct input *input, struct iovec sent, uint64_t chang
 
 		*hdr = *(const struct weir_hdr *)sent.iov_base;
 		hdr->prefix.kind = WEIR_KIND_RESULT;
-		hdr->flags = 0;
-		hdr->by_tc = WEIR_BY_TC_PACKED;
+		hdr->flags = WEIR_FLAG_PACKED;
+		hdr->by_tc = true;
 		if (changes & PATCH_HEADER)
 			input_patch(input, hdr, sizeof(*hdr));
 		seal(hdr, sizeof(*hdr));
