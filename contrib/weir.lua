@@ -39,7 +39,7 @@ local ANSWERS = {
     [0] = "none", "challenge", "bad_version", "no_job", "bad_key", "ping",
     [16] = "admitted", [17] = "running", [18] = "busy", [19] = "rank_taken", [20] = "other_size",
     [21] = "too_large", [22] = "no_path", [23] = "other_family", [24] = "unresolved",
-    [25] = "no_room", [26] = "no_seat", [27] = "other_stripe", [28] = "ranks_only",
+    [25] = "no_room", [26] = "no_seat", [27] = "other_stripe",
     [29] = "no_parent", [30] = "circle", [31] = "crowded", [32] = "over_quota", [33] = "bad_name",
     [34] = "welcome", [35] = "clash", [36] = "deserted", [37] = "rank_gone",
 }
@@ -103,9 +103,11 @@ local PREFIX_ROWS = layout("weir", {
 })
 local HEADER = layout("weir", {
     { 4, 4, "check", hex = true }, { 8, 8, "token", hex = true }, { 16, 4, "epoch", hex = true },
-    { 20, 4, "seq" }, { 24, 2, "job" }, { 26, 2, "slot" }, { 28, 1, "seat" },
-    { 29, 1, "lanes", names = LANES },
+    { 20, 4, "seq" }, { 24, 2, "job" }, { 26, 2, "slot" },
 })
+local SEAT = layout("weir", { { 28, 1, "seat" } })
+local AUDIENCE = layout("weir", { { 28, 1, "audience", hex = true } })
+local LANES_ROW = layout("weir", { { 29, 1, "lanes", names = LANES } })
 local TAG = layout("weir", { { 31, 1, "tag" } })
 local IN_PLACE_OF_TAG = {
     data = layout("weir", { { 31, 1, "terms" } }), result = layout("weir", { { 31, 1, "by_tc" } }),
@@ -119,7 +121,7 @@ local CALL = layout("weir.call", {
 })
 local ROOT = layout("weir.call", { { 12, 2, "root" } })
 local PARTITIONS = layout("weir.call", { { 12, 2, "partitions" } })
-local OPENING = layout("weir.opening", { { 16, 8, "held", hex = true }, { 24, 4, "dense" } })
+local OPENING = layout("weir.opening", { { 16, 8, "arrived", hex = true }, { 24, 4, "dense" } })
 local OPENED = layout("weir.opening", {
     { 16, 8, "arrived", hex = true }, { 24, 4, "dense" }, { 28, 4, "window" },
 })
@@ -294,7 +296,7 @@ local function find_fault(bytes, kind)
         return "Its kind is not known"
     elseif not LANES[number(bytes, 29, 1)] then
         return "Its lanes are not known"
-    elseif number(bytes, 28, 1) >= SEATS then
+    elseif kind ~= "result" and number(bytes, 28, 1) >= SEATS then
         return "No box has its seat"
     elseif (kind == "open" or kind == "data") and (kind == "open") ~= (number(bytes, 26, 2) == 0) then
         return "Slot 0 is for openings, and they are for no other"
@@ -326,6 +328,8 @@ local function show_packet(tree, bytes, kind)
     local flags, route
 
     show(tree, bytes, 0, HEADER)
+    show(tree, bytes, 0, kind == "result" and AUDIENCE or SEAT)
+    show(tree, bytes, 0, LANES_ROW)
     flags, route = show_route(tree, bytes, kind)
     show(tree, bytes, 0, IN_PLACE_OF_TAG[kind] or TAG)
     if kind ~= "result" then

@@ -47,7 +47,6 @@ enum weir_answer {
 	WEIR_ANSWER_NO_ROOM = 25, /* for another subset, or in the slot pool */
 	WEIR_ANSWER_NO_SEAT = 26,
 	WEIR_ANSWER_OTHER_STRIPE = 27, /* stripe and stripes are what the ranks in present gave */
-	WEIR_ANSWER_RANKS_ONLY = 28,   /* a job with a quorum seats no hosts or boxes */
 	WEIR_ANSWER_NO_PARENT = 29,    /* only as upstream: it has not been reached */
 	WEIR_ANSWER_CIRCLE = 30,       /* the boxes' parents lead to no root */
 	WEIR_ANSWER_CROWDED = 31,      /* the slot pool is full, but other runs are making room */

@@ -87,8 +87,11 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 
 	/* Without branches, which the verifier would follow one by one. */
 #pragma GCC unroll 16
-	for (int i = 0; i < 16; i++)
+	for (int i = 0; i < 16; i++) {
 		bits += ((1U << i) - terms) >> 31;
+		/* Or clang spills the terms in half words, which keeps Linux 6.1 from pruning. */
+		__asm__("" : "+r"(bits), "+r"(terms));
+	}
 	return bits;
 }
 
@@ -97,7 +100,7 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
 #define WEIR_FLAG_MARKED   0x08 /* partial sum or result: one of its packets bore an ECN mark */
 #define WEIR_FLAG_QUORUM   0x10 /* opening or result: the call may go ahead without some ranks */
-#define WEIR_FLAG_STANDBY  0x20 /* opening: an absence, from a rank with no call to make yet */
+#define WEIR_FLAG_STANDBY  0x20 /* opening: an absence, for ranks with no call to make yet */
 #define WEIR_FLAG_MOVED	   0x40 /* status: some member has gone to its standby */
 #define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
 /* These two share a bit with flags of other kinds of packet. */
@@ -114,6 +117,8 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 #define WEIR_ROUTE_TO	0x40 /* only that seat gets values */
 #define WEIR_ROUTE_FROM 0x80 /* only that seat sends values, and only the others get them */
 #define WEIR_ROUTE_KIND (WEIR_ROUTE_TO | WEIR_ROUTE_FROM)
+/* Only as an audience: the values are for a rank elsewhere in the tree. */
+#define WEIR_ROUTE_NONE WEIR_ROUTE_KIND
 
 static inline __attribute__((always_inline)) __u8 weir_member_flags(__u8 route)
 {
@@ -127,6 +132,8 @@ static inline __attribute__((always_inline)) __u64 weir_senders(__u8 route)
 
 static inline __attribute__((always_inline)) __u64 weir_receivers(__u8 route)
 {
+	if (route >= WEIR_ROUTE_NONE)
+		return 0;
 	if (route & WEIR_ROUTE_FROM)
 		return ~weir_senders(route);
 	return route & WEIR_ROUTE_TO ? 1ULL << route % WEIR_MAX_RANKS : ~0ULL;
@@ -165,10 +172,11 @@ struct weir_call {
 
 struct weir_opening {
 	struct weir_call call;
-	union {		       /* with a quorum */
-		__u64 held;    /* the sender's partitions */
-		__u64 arrived; /* in the result, whose payload has a mask of partitions per rank */
-	};
+	/*
+	 * With a quorum, the ranks that have made the call. The payload has a mask of partitions
+	 * for each: those that it holds, or in the result those that it is assigned.
+	 */
+	__u64 arrived;
 	__u32 dense;  /* ORed. Zero blocks are skipped only if at most 20 bits are set */
 	__u32 window; /* in the result: the most data slots that the call may use; 0: all */
 };
@@ -260,7 +268,10 @@ struct weir_hdr {
 	__u32 seq;
 	__u16 job;
 	__u16 slot;
-	__u8 seat; /* the member's; in a result, the one that the direction names */
+	union {
+		__u8 seat;
+		__u8 audience; /* in a result: the direction that says who here gets its values */
+	};
 	__u8 lanes;
 	union {
 		__u8 flags; /* from the box */
@@ -268,7 +279,7 @@ struct weir_hdr {
 	};
 	union {
 		__u8 tag;   /* echoed in a status or an echo */
-		__u8 terms; /* that a worker's widened lanes sum. A box's have one for each rank */
+		__u8 terms; /* that widened lanes sum. Over 64 ranks, they have one each */
 		__u8 by_tc; /* in a result: 1 from a box that is faster if batches line up */
 	};
 	union weir_meta meta;

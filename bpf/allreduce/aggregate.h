@@ -17,7 +17,6 @@
 #pragma once
 
 #include "allreduce/joins.h"
-#include "allreduce/quorum.h"
 #include "allreduce/signals.h"
 
 static __always_inline int drop_for(enum slot_outcome outcome)
@@ -34,9 +33,9 @@ static __always_inline void become_result(struct weir_hdr *hdr, const struct wei
 	hdr->tag = 0;
 }
 
-/* Sends a result to every member. Those outside receivers get only its header. */
+/* Sends a result to every member. Those outside its audience get only its header. */
 static __always_inline int publish(packet_t *ctx, struct frame *frame, const struct weir_hdr *hdr,
-				   const struct weir_job *job, __u64 receivers)
+				   const struct weir_job *job)
 {
 	struct weir_job_counters *counts = lookup(&weir_job_counts, job->owner);
 
@@ -45,8 +44,18 @@ static __always_inline int publish(packet_t *ctx, struct frame *frame, const str
 	COUNT(results);
 	counts->results++;
 	counts->calls += hdr->slot == WEIR_OPENING_SLOT;
-	return send_to_members(ctx, frame, hdr, job,
-			       hdr->flags & WEIR_FLAG_CONFLICT ? ~0ULL : receivers);
+	if (is_quorum_call(hdr->flags))
+		count_late(job->owner, late_ranks(job, hdr));
+	return send_to_members(ctx, frame, hdr, job, weir_receivers(hdr->audience));
+}
+
+/* Lengthens a header to hold its round's values. That spares a tree's links a padded packet. */
+static __always_inline bool grow_to_round(packet_t *ctx, struct frame *frame,
+					  const struct weir_hdr *hdr, const struct weir_job *job)
+{
+	const struct weir_buffer *buffer = peek_at_round(job, hdr);
+
+	return buffer && job->shape == WEIR_SHAPE_TREE && grow_packet(ctx, frame, buffer->length);
 }
 
 /*
@@ -58,18 +67,17 @@ static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct we
 				   struct weir_job_counters *counts)
 {
 	bool is_absence = weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY;
-	__u8 kind = hdr->route & WEIR_ROUTE_KIND;
+	const __u32 index = weir_slot_index(job, hdr->slot);
+	const bool is_box = member->traits & WEIR_TRAIT_BOX;
 	enum slot_outcome outcome;
 
 	if (hdr->slot == WEIR_OPENING_SLOT)
 		slot_grant_window(job, hdr);
-	outcome = slot_read(ctx, frame, weir_slot_index(job, hdr->slot));
-	if (outcome == SLOT_TOO_SHORT) {
-		COUNT(signals);
-		hdr->flags = WEIR_FLAG_READY;
-		hdr->meta.status = (struct weir_status){};
-		return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
-	}
+	outcome = slot_read(ctx, frame, index, is_box);
+	if (outcome == SLOT_TOO_SHORT && grow_to_round(ctx, frame, hdr, job))
+		outcome = slot_read(ctx, frame, index, is_box);
+	if (outcome == SLOT_TOO_SHORT)
+		return ask_for_carrier(ctx, frame, hdr, member);
 	/* An absence has the length of a quorum's result, so after any other call it is stale. */
 	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
 		return drop_for(is_absence ? SLOT_STALE : outcome);
@@ -80,16 +88,20 @@ static __always_inline int deliver(packet_t *ctx, struct frame *frame, struct we
 		hdr->flags |= WEIR_FLAG_READY;
 		return send_along(ctx, frame, &member->path);
 	}
-	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
-		count_late(job->owner, job->members & ~hdr->meta.opening.arrived);
-	return publish(ctx, frame, hdr, job, weir_receivers(kind | hdr->seat));
+	return publish(ctx, frame, hdr, job);
 }
 
 static __always_inline int send_partial(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
-					const struct weir_job *job)
+					const struct weir_job *job,
+					const struct weir_member *member)
 {
-	enum slot_outcome outcome = slot_read_partial(ctx, frame, weir_slot_index(job, hdr->slot));
+	const __u32 index = weir_slot_index(job, hdr->slot);
+	enum slot_outcome outcome = slot_read_partial(ctx, frame, index, job->uplink.seat);
 
+	if (outcome == SLOT_TOO_SHORT && grow_to_round(ctx, frame, hdr, job))
+		outcome = slot_read_partial(ctx, frame, index, job->uplink.seat);
+	if (outcome == SLOT_TOO_SHORT)
+		return ask_for_carrier(ctx, frame, hdr, member);
 	if (outcome != SLOT_GATHERED)
 		return drop_for(outcome);
 	COUNT(partials);
@@ -101,15 +113,16 @@ static __always_inline enum slot_outcome add_to_slot(packet_t *ctx, const struct
 						     const struct weir_job *job,
 						     const struct weir_member *member)
 {
-	const struct lanes lanes = lanes_of(
-		hdr->lanes, member->traits & WEIR_TRAIT_BOX ? member->share.count : hdr->terms);
+	const struct lanes lanes =
+		lanes_of(hdr->lanes,
+			 member->share.count > WEIR_MAX_RANKS ? member->share.count : hdr->terms);
 
 	if (!(weir_member_flags(hdr->route) & (WEIR_FLAG_QUORUM | WEIR_FLAG_STANDBY)))
 		return slot_add(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops, lanes.top);
-	if (!job->quorum || hdr->slot != WEIR_OPENING_SLOT)
+	if (!weir_run_quorum(job) || hdr->slot != WEIR_OPENING_SLOT)
 		return SLOT_MISMATCH;
-	return slot_add_to_quorum(ctx, frame, weir_slot_index(job, WEIR_OPENING_SLOT), job->quorum,
-				  job->deadline_us);
+	return slot_add_to_quorum(ctx, frame, weir_slot_index(job, WEIR_OPENING_SLOT),
+				  member->share.low, job);
 }
 
 static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
@@ -143,7 +156,7 @@ static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct
 		return deliver(ctx, frame, hdr, job, member, counts);
 	case SLOT_GATHERED:
 	case SLOT_GATHERED_BEFORE:
-		return send_partial(ctx, frame, hdr, job);
+		return send_partial(ctx, frame, hdr, job, member);
 	default:
 		return drop_for(outcome);
 	}
@@ -175,14 +188,21 @@ __global int handle_from_parent(packet_t *ctx, struct frame *frame)
 		return DROP(bad_slot);
 	hdr->epoch = job->epoch;
 	hdr->job = *index;
-	if (!is_result)
+	if (is_result)
+		outcome = slot_store_result(ctx, frame, weir_slot_index(job, hdr->slot));
+	else if (hdr->flags == WEIR_FLAG_READY && frame->shape.payload_len == sizeof(*hdr))
+		outcome = SLOT_TOO_SHORT; /* it answers no poll: the parent asks for a carrier */
+	else
 		return pass_status_down(ctx, frame, hdr, job);
 
-	outcome = slot_store_result(ctx, frame, weir_slot_index(job, hdr->slot));
-	if (outcome != SLOT_COMPLETED)
-		return drop_for(outcome);
+	if (is_result && outcome == SLOT_TOO_SHORT && grow_to_round(ctx, frame, hdr, job))
+		outcome = slot_read(ctx, frame, weir_slot_index(job, hdr->slot), false);
+	if (outcome == SLOT_TOO_SHORT)
+		return ask_below_for_carrier(ctx, frame, hdr, job);
+	if (outcome != SLOT_COMPLETED && outcome != SLOT_FOR_ALL)
+		return drop_for(outcome == SLOT_FOR_ONE ? SLOT_DUPLICATE : outcome);
 	become_result(hdr, job);
-	return publish(ctx, frame, hdr, job, ~0ULL);
+	return publish(ctx, frame, hdr, job);
 }
 
 /*
@@ -233,7 +253,8 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 			return DROP(malformed);
 		return unchecked ? DROP(unchecked) : DROP(bad_check);
 	}
-	if (hdr->lanes >= WEIR_LANES_COUNT || hdr->seat >= WEIR_MAX_RANKS)
+	if (hdr->lanes >= WEIR_LANES_COUNT ||
+	    (hdr->seat >= WEIR_MAX_RANKS && hdr->prefix.kind != WEIR_KIND_RESULT))
 		return DROP(malformed);
 	if (hdr->prefix.kind == WEIR_KIND_RESULT || hdr->prefix.kind == WEIR_KIND_STATUS)
 		return handle_from_parent(ctx, frame);

@@ -19,6 +19,8 @@ static __always_inline const void *packet_end(packet_t *ctx);
 static __always_inline bool is_readable(packet_t *ctx, const struct frame *frame);
 /* Whether the kernel vouches that the packet is as it was sent. */
 static __always_inline bool is_verified(packet_t *ctx);
+/* Makes the payload that long, with any bytes at its end. Returns false if that cannot be done. */
+static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u32 length);
 
 /* These two compute the changed packet's checksums, and send it. */
 static __always_inline int send_along(packet_t *ctx, struct frame *frame,

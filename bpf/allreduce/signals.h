@@ -158,9 +158,43 @@ static __always_inline int answer_poll(packet_t *ctx, struct frame *frame, struc
 	return send_up(ctx, frame, hdr, &job->uplink);
 }
 
+/* Says that the round is ready, to which a member that gets its values replies at their length. */
+static __always_inline int ask_for_carrier(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
+					   const struct weir_member *member)
+{
+	COUNT(signals);
+	hdr->token = member->token;
+	hdr->flags = WEIR_FLAG_READY;
+	hdr->tag = 0;
+	hdr->meta.status = (struct weir_status){};
+	return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
+}
+
+/* The seats that get the values of the packet's round. */
+static __always_inline __u64 receivers_of(const struct weir_job *job, const struct weir_hdr *hdr)
+{
+	const struct weir_buffer *buffer = peek_at_round(job, hdr);
+
+	return buffer ? weir_receivers(buffer->audience) & job->members : 0;
+}
+
+/* As ask_for_carrier(), where it is the parent's packet that is too short, or that asks for one. */
+static __always_inline int ask_below_for_carrier(packet_t *ctx, struct frame *frame,
+						 struct weir_hdr *hdr, const struct weir_job *job)
+{
+	const __u64 seats = receivers_of(job, hdr);
+	const struct weir_member *member;
+
+	hdr->seat = lowest_seat(seats);
+	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
+	return seats && member ? ask_for_carrier(ctx, frame, hdr, member) : DROP(stale_round);
+}
+
 /*
  * Passes the parent's answer to the member that polled. If the parent lacks the partial sum or has
  * the result, the member is told that its own packet is missing, and that will carry the sum up.
+ * One that gets values may have sent only a header, so it is also told to send as much as would
+ * fetch them.
  */
 static __always_inline int pass_status_down(packet_t *ctx, struct frame *frame,
 					    struct weir_hdr *hdr, const struct weir_job *job)
@@ -183,8 +217,11 @@ static __always_inline int pass_status_down(packet_t *ctx, struct frame *frame,
 	hdr->meta.status = (struct weir_status){};
 	if (!member || !member->token || !slot_describe(weir_slot_index(job, hdr->slot), hdr))
 		return DROP(stale_round);
-	if (lost && !hdr->flags && !hdr->meta.status.missing)
+	if (lost && !hdr->flags && !hdr->meta.status.missing) {
 		hdr->meta.status.missing = seat_bit(hdr->seat);
+		if (receivers_of(job, hdr) & seat_bit(hdr->seat))
+			hdr->flags = WEIR_FLAG_READY;
+	}
 	COUNT(signals);
 	hdr->token = member->token;
 	return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);

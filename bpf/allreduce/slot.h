@@ -30,7 +30,7 @@ enum slot_outcome {
 	SLOT_DUPLICATE,
 	SLOT_STALE,
 	SLOT_MISMATCH,
-	/* Only slot_read() returns these. */
+	/* Of reading a round. */
 	SLOT_FOR_ALL,	/* the packet holds the result, which has not gone out yet */
 	SLOT_FOR_ONE,	/* it holds what its sender needs */
 	SLOT_TOO_SHORT, /* it is too short to hold the result */
@@ -121,17 +121,10 @@ static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, 
 	return true;
 }
 
-/* The header's route field without the flags that share it. */
+/* Members differ on a direction's seat, since only the one that is in it knows it. */
 static __always_inline __u8 direction_of(const struct weir_hdr *hdr)
 {
-	return hdr->route ^ weir_member_flags(hdr->route);
-}
-
-/* Members differ on a direction's seat, since only the one that is in it knows it. */
-static __always_inline bool has_same_direction(const struct weir_buffer *buffer,
-					       const struct weir_hdr *hdr)
-{
-	return !((buffer->route ^ hdr->route) & WEIR_ROUTE_KIND);
+	return hdr->route & WEIR_ROUTE_KIND;
 }
 
 static __always_inline __u64 seat_bit(__u32 seat)
@@ -146,12 +139,20 @@ static __always_inline void copy_meta(__u64 *to, const __u64 *from)
 		to[w] = from[w];
 }
 
+/* The audience of a direction whose rank is at no seat here, as at most boxes of a tree. */
+static __always_inline __u8 audience_elsewhere(__u8 direction)
+{
+	return direction == WEIR_ROUTE_TO ? WEIR_ROUTE_NONE : WEIR_ROUTE_ALL;
+}
+
+/* A direction's rank is taken to be elsewhere, until some member names its own seat. */
 static __always_inline void start_round(struct weir_buffer *buffer, struct weir_hdr *hdr)
 {
 	buffer->length = sizeof(*hdr);
 	buffer->terms = 0;
 	buffer->lanes = hdr->lanes;
 	buffer->route = direction_of(hdr);
+	buffer->audience = audience_elsewhere(buffer->route);
 	buffer->flags = weir_member_flags(hdr->route) & (WEIR_FLAG_CONFLICT | WEIR_FLAG_QUORUM);
 	copy_meta(buffer->meta, hdr->meta.words);
 }
@@ -196,12 +197,10 @@ static __always_inline bool merge_header(struct weir_buffer *buffer, struct weir
 					 __u16 length)
 {
 	const struct lanes bytes = lanes_of(WEIR_LANES_MAX8, 0);
-	bool alike = buffer->lanes == hdr->lanes && has_same_direction(buffer, hdr) &&
+	bool alike = buffer->lanes == hdr->lanes && buffer->route == direction_of(hdr) &&
 		     (buffer->length == length || (hdr->route & WEIR_ROUTE_FROM) ||
 		      (may_omit_zeros(hdr) && (is_empty(buffer) || length == sizeof(*hdr))));
 
-	if (alike && hdr->route % WEIR_MAX_RANKS == hdr->seat)
-		buffer->route = direction_of(hdr);
 	if (hdr->prefix.kind == WEIR_KIND_OPEN) {
 		compare_openings(buffer, hdr, alike);
 		return true;
@@ -247,6 +246,12 @@ static __always_inline bool is_last_result(const struct weir_slot *slot, const s
 	return slot->epoch == hdr->epoch && slot->seq == hdr->seq + 1 && slot->has_result;
 }
 
+/* Under a quorum, a seat's first ranks claim their partitions before the seat counts as arrived. */
+static __always_inline bool has_started(const struct weir_slot *slot)
+{
+	return slot->arrived | slot->claimed;
+}
+
 static __always_inline bool is_gathered(const struct weir_slot *slot)
 {
 	return slot->arrived == slot->contributors;
@@ -276,16 +281,19 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 	if (slot->arrived & bit)
 		return is_gathered(slot) ? SLOT_GATHERED_BEFORE : SLOT_DUPLICATE;
 
-	if (!slot->arrived)
+	if (!has_started(slot))
 		start_round(buffer, hdr);
 	else if (!merge_header(buffer, hdr, length))
 		return SLOT_MISMATCH;
-	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
-		take_values(buffer, hdr, end, length, lanes);
-
+	if (direction_of(hdr) && hdr->route % WEIR_MAX_RANKS == hdr->seat)
+		buffer->audience = hdr->route;
 	buffer->flags |= (frame->marked * WEIR_FLAG_MARKED) |
 			 (weir_member_flags(hdr->route) & WEIR_FLAG_MARKED);
 	slot->arrived |= bit;
+	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
+		take_values(buffer, hdr, end, length, lanes);
+
+	/* The packet is not read again, or Linux 6.1 verifies the rest for each of its lengths. */
 	if (!is_gathered(slot))
 		return SLOT_ADDED;
 	if (buffer->lanes == WEIR_LANES_WIDEN16)
@@ -313,35 +321,44 @@ __global int slot_add(packet_t *ctx, const struct frame *frame, __u32 index, __u
 
 /*
  * Says whether this packet can carry its round's result, and to whom. XDP cannot grow a packet, so
- * a result with values can leave only in a packet that came with as many.
+ * a result with values can leave only in a packet that came with as many. A box below may be unable
+ * to cut a packet either, so it is answered at the length that it sent.
  */
 static __always_inline enum slot_outcome check_carrier(const struct weir_buffer *buffer,
-						       const struct weir_hdr *hdr, __u16 length)
+						       const struct weir_hdr *hdr, __u16 length,
+						       bool is_box)
 {
-	bool receives = weir_receivers(buffer->route) >> hdr->seat % WEIR_MAX_RANKS & 1;
+	bool receives = weir_receivers(buffer->audience) >> hdr->seat % WEIR_MAX_RANKS & 1;
 
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || (is_empty(buffer) && may_omit_zeros(hdr)))
 		return buffer->undelivered ? SLOT_FOR_ALL : SLOT_FOR_ONE;
-	if (!has_same_direction(buffer, hdr) ||
+	if (buffer->route != direction_of(hdr) ||
 	    (length != buffer->length && length != sizeof(*hdr)))
 		return SLOT_MISMATCH;
 	if (length != buffer->length)
 		return receives ? SLOT_TOO_SHORT : SLOT_FOR_ONE;
 	if (buffer->undelivered)
 		return SLOT_FOR_ALL;
-	return receives || length == sizeof(*hdr) ? SLOT_FOR_ONE : SLOT_DUPLICATE;
+	return receives || is_box || length == sizeof(*hdr) ? SLOT_FOR_ONE : SLOT_DUPLICATE;
 }
 
-/* Copies a round into the packet. If no member sent values, it keeps its own, which are zeros. */
-static __always_inline void copy_out(const struct weir_buffer *buffer, struct weir_hdr *hdr,
-				     const void *end)
+static __always_inline void copy_header_out(const struct weir_buffer *buffer, struct weir_hdr *hdr)
+{
+	hdr->flags = buffer->flags;
+	hdr->audience = buffer->flags & WEIR_FLAG_CONFLICT ? WEIR_ROUTE_ALL : buffer->audience;
+	copy_meta(hdr->meta.words, buffer->meta);
+}
+
+/*
+ * If no member sent values, the packet keeps its own, which are zeros. Do this last: Linux 6.1
+ * verifies a loop again for each set of values that is live across it.
+ */
+static __always_inline void copy_payload_out(const struct weir_buffer *buffer, struct weir_hdr *hdr,
+					     const void *end)
 {
 	weir_word *line = (weir_word *)hdr;
 	const __u64 *words = buffer->words;
 
-	hdr->flags = buffer->flags;
-	hdr->seat = buffer->route % WEIR_MAX_RANKS;
-	copy_meta(hdr->meta.words, buffer->meta);
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || is_empty(buffer))
 		return;
 #pragma clang loop unroll(disable)
@@ -354,24 +371,25 @@ static __always_inline void copy_out(const struct weir_buffer *buffer, struct we
 }
 
 static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, struct weir_hdr *hdr,
-						     const void *end, __u16 length)
+						     const void *end, __u16 length, bool is_box)
 {
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	enum slot_outcome outcome;
 
 	if (!is_last_result(slot, hdr))
 		return SLOT_STALE;
-	outcome = check_carrier(buffer, hdr, length);
+	outcome = check_carrier(buffer, hdr, length, is_box);
 	if (outcome != SLOT_FOR_ALL && outcome != SLOT_FOR_ONE)
 		return outcome;
 	if (outcome == SLOT_FOR_ALL)
 		buffer->undelivered = false;
-	copy_out(buffer, hdr, end);
+	copy_header_out(buffer, hdr);
+	copy_payload_out(buffer, hdr, end);
 	return outcome;
 }
 
 /* Puts its round's result into the packet, if that can carry it. Returns an enum slot_outcome. */
-__global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index)
+__global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index, __u32 is_box)
 {
 	enum slot_outcome outcome;
 	struct slot_access at;
@@ -379,7 +397,7 @@ __global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index)
 	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
-	outcome = read_locked(at.slot, at.hdr, at.end, frame->shape.payload_len);
+	outcome = read_locked(at.slot, at.hdr, at.end, frame->shape.payload_len, is_box);
 	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }

@@ -49,6 +49,14 @@ static __always_inline bool is_verified(packet_t *ctx)
 	return ctx->verified;
 }
 
+static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u32 length)
+{
+	if (!ctx || length > sizeof(ctx->words))
+		return false;
+	frame->shape.payload_len = ctx->length = length;
+	return true;
+}
+
 static __always_inline void seal(packet_t *ctx, const struct frame *frame)
 {
 	struct weir_hdr *hdr = (struct weir_hdr *)ctx->words;

@@ -60,8 +60,7 @@ static __always_inline void trace_result(struct weir_draft *draft, const struct 
 	}
 	round->call = hdr->meta.opening.call;
 	round->conflict = hdr->flags & WEIR_FLAG_CONFLICT;
-	if ((hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) == WEIR_FLAG_QUORUM)
-		round->late = job->members & ~hdr->meta.opening.arrived;
+	round->late = late_ranks(job, hdr);
 	emit(&draft->event, round->late ? WEIR_TRACE_QUORUM : WEIR_TRACE_CALL);
 }
 

@@ -35,6 +35,15 @@ static __always_inline bool is_verified(packet_t *ctx)
 	return false;
 }
 
+/* libxdp's dispatcher refuses a program that resizes frames, and a frame may have no room. */
+static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u32 length)
+{
+	(void)ctx;
+	(void)frame;
+	(void)length;
+	return false;
+}
+
 static __always_inline void seal(packet_t *ctx, struct frame *frame)
 {
 	update_check(ctx, frame);

@@ -33,6 +33,7 @@ struct weir_uplink {
 	/* As the parent last said. */
 	__u64 present;
 	__u32 joined, size;
+	__u32 quorum, deadline_us; /* the root's, which hold for the whole tree */
 	/* A dead member of a run that has ended, for the parent to hear of. */
 	struct weir_culprit lost;
 };
@@ -126,6 +127,11 @@ struct weir_job {
 	__u64 suspended; /* all its members have been silent for a lease */
 };
 
+static inline __attribute__((always_inline)) __u32 weir_run_quorum(const struct weir_job *job)
+{
+	return job->parent.port ? job->uplink.quorum : job->quorum;
+}
+
 /* Where one of a run's held slots is in the pool. */
 static inline __attribute__((always_inline)) __u32 weir_slot_index(const struct weir_job *job,
 								   __u32 slot)
@@ -186,10 +192,11 @@ struct weir_buffer {
 	__u16 length;
 	__u8 lanes;
 	__u8 flags;
-	__u8 route;
-	__u8 arrivals;	   /* with a quorum */
-	__u16 undelivered; /* it is complete, and waits for a packet large enough to carry it */
-	__u64 terms;	   /* that its widened lanes sum */
+	__u8 route;	  /* only the direction's kind */
+	__u8 arrivals;	  /* how many ranks have, with a quorum */
+	__u8 audience;	  /* the direction as the member that it names gave it: see start_round() */
+	__u8 undelivered; /* it is complete, and waits for a packet large enough to carry it */
+	__u64 terms;	  /* that its widened lanes sum */
 	__u64 meta[WEIR_META_WORDS];
 	__u64 words[WEIR_MAX_PAYLOAD / 8];
 };
@@ -205,7 +212,7 @@ struct weir_slot {
 	__u64 contributors;
 	__u64 arrived; /* stays full while the round waits for the parent's result */
 	/* For an opening with a quorum. */
-	__u64 standing; /* the seats that have sent an absence */
+	__u64 standing; /* the seats that have sent an absence, for some or all of their ranks */
 	__u64 claimed;	/* partitions */
 	__u64 due_ns;
 	struct weir_buffer buffers[2];

@@ -197,7 +197,7 @@ struct session box_session(const struct run *run, unsigned int seat)
 		.rank = run->members[seat].rank,
 		.size = run->job.size,
 		.shape = run->job.shape,
-		.quorum = run->job.quorum,
+		.quorum = weir_run_quorum(&run->job),
 		.deadline_ns = run->job.deadline_us * NS_PER_US,
 		.payload = run->job.payload,
 		.window = run->job.window,

@@ -13,9 +13,10 @@ struct simulated_rank {
 struct simulated_host {
 	struct rounds *network;
 	unsigned int count;
+	uint64_t absent; /* from the next opening */
 	struct simulated_rank ranks[WEIR_MAX_RANKS];
 	struct simulated_slot {
-		unsigned int arrived;
+		uint64_t arrived;
 		struct host_round round;
 	} * slots;
 	weir_word result[PACKET_MAX / sizeof(weir_word)];

@@ -11,18 +11,16 @@
 static void fan_out(struct simulation *sim, const struct run *run, const struct datagram *datagram,
 		    const void *result)
 {
-	const struct weir_hdr *sent = (const void *)datagram->bytes;
-	const __u8 kind = sent->prefix.kind == WEIR_KIND_RESULT ? 0 : sent->route & WEIR_ROUTE_KIND;
 	struct weir_hdr notice;
 	uint64_t receivers;
 
 	memcpy(&notice, result, sizeof(notice));
-	receivers = weir_receivers(kind | notice.seat);
+	receivers = weir_receivers(notice.audience);
 	packet_seal(&notice, sizeof(notice));
 	for_each_rank(seat, run->job.members) {
 		const struct weir_path *path = &run->members[seat].path;
 
-		if ((receivers & RANK_BIT(seat)) || (notice.flags & WEIR_FLAG_CONFLICT))
+		if (receivers & RANK_BIT(seat))
 			lossy_network_send(&sim->net, path, result, datagram->length);
 		else
 			lossy_network_send(&sim->net, path, &notice, sizeof(notice));

@@ -55,6 +55,8 @@ static void join_parent(struct tree *tree, unsigned int index)
 
 	run->job.uplink = (struct weir_uplink){ .path = path_between(tree, index, above),
 						.job = parent->index,
+						.quorum = tree->shape.job.quorum,
+						.deadline_us = tree->shape.job.deadline_us,
 						.seat = box_admit(parent, &tree->shape.job,
 								  &request, &down) };
 	run->job.parent = run->job.uplink.path.peer;

@@ -1,23 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The features that cannot be combined. The command line, the controller and the library all ask
- * features_ruled_out(), and 'weir job list' shows its answer. Whatever it does not name combines.
+ * The features that cannot be combined. The controller asks features_ruled_out(), and 'weir job
+ * list' shows its answer. Whatever it does not name combines.
  */
 #pragma once
 
-#include "common/packet.h"
+#include "join.h"
 
 enum feature {
-	FEATURE_SHARED_MEMORY = 1 << 0,
-	FEATURE_TREES = 1 << 1,
-	FEATURE_DIRECTIONS = 1 << 2,
-	FEATURE_OMITTED_ZEROS = 1 << 3, /* a header in place of a payload of zeros */
-	FEATURE_MOVABLE_SLOTS = 1 << 4,
-	FEATURE_END = 1 << 5,
+	FEATURE_MOVABLE_SLOTS = 1 << 0,
+	FEATURE_QUORUM = 1 << 1,
+	FEATURE_END = 1 << 2,
 };
 
 struct features_used {
-	unsigned int quorum;
+	unsigned int ranks;
 	enum weir_shape shape;
 	unsigned int stripes;
 };
@@ -27,30 +24,18 @@ static inline unsigned int features_ruled_out(struct features_used used)
 {
 	unsigned int ruled_out = 0;
 
-	/* The box must hear each rank arrive, and only one box can decide which were late. */
-	if (used.quorum)
-		ruled_out |= FEATURE_SHARED_MEMORY | FEATURE_TREES;
-	/* A box cannot grow a packet, so it needs a full one to carry values up or down. */
-	if (used.shape == WEIR_SHAPE_TREE)
-		ruled_out |= FEATURE_DIRECTIONS | FEATURE_OMITTED_ZEROS;
-	/* All of a run's boxes would have to change its window at the same call. */
+	/* Each box shares out its own pool, and all of a run's would have to shrink at one call. */
 	if (used.shape == WEIR_SHAPE_TREE || used.stripes > 1)
 		ruled_out |= FEATURE_MOVABLE_SLOTS;
+	/* The public struct weir_coverage says who contributed in a mask of 64 bits. */
+	if (used.ranks > WEIR_MAX_RANKS)
+		ruled_out |= FEATURE_QUORUM;
 	return ruled_out;
-}
-
-/* For a member of a run. Stripes are left out, since only the controller acts on them. */
-static inline bool session_allows(const struct session *session, enum feature feature)
-{
-	const struct features_used used = { .quorum = session->quorum, .shape = session->shape };
-
-	return !(features_ruled_out(used) & feature);
 }
 
 static inline const char *feature_name(enum feature feature)
 {
-	static const char *const names[] = { "shared-memory", "trees", "directions",
-					     "omitted-zeros", "movable-slots" };
+	static const char *const names[] = { "movable-slots", "quorum" };
 
 	return names[__builtin_ctz(feature)];
 }

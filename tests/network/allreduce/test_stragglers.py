@@ -41,7 +41,7 @@ def assert_stalled(bed):
 @pytest.mark.both_paths
 def test_a_sum_goes_ahead_and_the_late_get_the_same_bits(site):
     ranks = start_quorum(site, 5, 3)
-    assert site.box.job()["members"] == 5
+    assert site.box.job()["members"] == 3
     for step, arrivals in [(QUORUM, [0, 1, 2]), (f"quorum:{F32}:{AVG}:{COUNT}", [4, 0, 3]),
                            (f"quorum:{F32}:{AVG}:3", [0, 1, 3]),
                            (f"quorum:{I32}:{SUM}:0", [0, 2, 3])]:

@@ -95,21 +95,21 @@ def test_with_a_quorum(site, boxes):
     assert all(site.boxes[number].job()["results"] for number in boxes)
 
 
-def test_a_quorum_that_the_first_box_lacks(site):
+def test_only_the_first_boxs_quorum_counts(site):
     site.box.add_job(2)
     site.boxes[1].add_job(2, "--quorum", 2)
-    refused(site.placed([0, 0], WEIR_ADDR=listing(site, 0, 1)), errno.EINVAL, "has a quorum",
-            "first box")
+    assert finished(site.placed([0, 0], *VARIED, WEIR_ADDR=listing(site, 0, 1))) == \
+        site.flat(2, *VARIED)
 
 
 def test_the_job_list_says_what_does_not_combine(site):
     site.add_job(2)
     site.box.add_job(2, "--quorum", 2, name="quorum")
     site.box.add_job(2, "--parent", site.boxes[1].addr, name="child")
-    wanted = {"job": [], "quorum": ["shared-memory", "trees"],
-              "child": ["directions", "omitted-zeros", "movable-slots"]}
+    site.box.add_job(65, name="large")
+    wanted = {"job": [], "quorum": [], "child": ["movable-slots"], "large": ["quorum"]}
     assert {job["name"]: job["without"] for job in site.list("job")} == wanted
     workers = joined(site.workers(2, "-", WEIR_ADDR=stripes(site.boxes[:2])))
     assert site.list("job")[0]["without"] == ["movable-slots"]
-    assert "shared-memory" in site.weir("job", "list").stdout
+    assert "movable-slots" in site.weir("job", "list").stdout
     finished(workers)

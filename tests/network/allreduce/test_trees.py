@@ -251,8 +251,7 @@ def test_deleting_a_boxs_job_fails_every_call(tree, deleted, hosts_below):
 
 @pytest.mark.parametrize("words, key, code, phrase", [
     (None, KEY, errno.ENOENT, "no such job"), ([2], "guess", errno.EACCES, "key is wrong"),
-    ([1], KEY, errno.EINVAL, "limit of 1 ranks"),
-    ([2, "--quorum", 2], KEY, errno.EINVAL, "has a quorum")])
+    ([1], KEY, errno.EINVAL, "limit of 1 ranks")])
 def test_a_root_that_refuses_is_heard_two_levels_down(site, words, key, code, phrase):
     if words:
         site.box.add_job(*words, key=key)

@@ -91,7 +91,7 @@ static void draw_tree(struct tree_shape *shape, unsigned int number, unsigned in
 static void draw_hosts(void)
 {
 	unsigned int *local_ranks = network.shapes[0].local_ranks, first = 1;
-	const bool shares = !network.quorum && !below(2);
+	const bool shares = !below(2);
 
 	for (unsigned int i = 0; i < network.stripes; i++)
 		first = MAX(first, network.shapes[i].boxes - 1);
@@ -133,7 +133,7 @@ static void draw_network(uint64_t layout)
 	network.stripes = network.resizes || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
 	for (unsigned int i = 0; i < network.stripes; i++) {
 		struct tree_shape *shape = &network.shapes[i];
-		bool is_tree = !network.quorum && !network.resizes && !below(3);
+		bool is_tree = !network.resizes && !below(3);
 
 		draw_tree(shape, i, is_tree ? 2 + below(MIN(sim.size, TREE_BOXES - 1)) : 1);
 		shape->job.quorum = network.quorum;

@@ -27,8 +27,10 @@ static struct packet arrival(unsigned int rank, __u32 seq, uint64_t held)
 
 	packet.hdr.route = WEIR_FLAG_QUORUM;
 	packet.hdr.meta.opening = (struct weir_opening){
-		.call = { .count = 5, .partitions = job.run.job.size, .rank = rank }, .held = held
+		.call = { .count = 5, .partitions = job.run.job.size, .rank = rank },
+		.arrived = RANK_BIT(rank)
 	};
+	((weir_word *)packet.payload)[rank] = held;
 	return packet;
 }
 

@@ -124,7 +124,7 @@ TEST(a_poll_finds_a_loss_above_and_names_a_rank_there)
 	const struct weir_trail *trail = (void *)status.payload;
 
 	status = hop(poll_through_root(), home, XDP_TX, EVENT(signals));
-	expect(status.hdr.meta.status.missing == 2 &&
+	expect(status.hdr.meta.status.missing == 2 && status.hdr.flags == WEIR_FLAG_READY &&
 	       status.hdr.token == child.run.members[1].token);
 
 	expect_added(&root, partial);

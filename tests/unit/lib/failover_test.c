@@ -76,12 +76,14 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 	struct combiner *combiner = &schedule.combiners[sender->moved][slot];
 
 	sent->length = length;
-	if (!*arrived) {
+	/* With one sender, the others' packets hold no values. */
+	if (!*arrived || sent->hdr.route == (WEIR_ROUTE_FROM | ROUTE_HERE)) {
 		*sum = *sent;
+		sum->hdr.flags = 0;
 		combiner_start(combiner, &sum->hdr, length);
 	} else if (slot == WEIR_OPENING_SLOT) {
 		combine_openings(&sum->hdr, &sent->hdr, length);
-	} else {
+	} else if (!(sent->hdr.route & WEIR_ROUTE_FROM)) {
 		combiner_add(combiner, &sent->hdr);
 	}
 	*arrived |= RANK_BIT(rounds->session.rank);
@@ -176,7 +178,6 @@ static void set_up(uint64_t seed)
 
 		rank->rounds = (struct rounds){ { .rank = i,
 						  .size = schedule.size,
-						  .shape = WEIR_SHAPE_TREE,
 						  .payload = WEIR_MIN_PAYLOAD,
 						  .window = SLOTS - 1 },
 						prepare,

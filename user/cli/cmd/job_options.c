@@ -19,11 +19,12 @@ static int parse_quorum(const struct args *args, struct weir_job *job)
 
 	if (!arg_text(args, "quorum"))
 		return arg_text(args, "deadline") ? fail_usage("--deadline needs --quorum") : 0;
-	if (job->max_ranks > WEIR_MAX_RANKS)
+	if (job_ruled_out(job) & FEATURE_QUORUM)
 		return fail_usage("a job with --quorum has at most %d ranks", WEIR_MAX_RANKS);
 	err = arg_number(args, "quorum", 1, job->max_ranks, &job->quorum);
-	if (!err && job->parent.port && (job_ruled_out(job) & FEATURE_TREES))
-		return fail_usage("a job cannot have both --quorum and --parent");
+	if (!err && job->parent.port)
+		return fail_usage(
+			"a job cannot have both --quorum and --parent: give --quorum at the root, and the boxes below follow it");
 	err = err ?: job->quorum < job->max_ranks ? arg_required(args, "deadline") : 0;
 	err = err ?: arg_duration(args, "deadline", &deadline_ns);
 	if (!err && deadline_ns > MAX_DEADLINE_NS)

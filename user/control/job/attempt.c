@@ -74,13 +74,6 @@ static bool overlaps(const struct join_attempt *attempt)
 	return share.count >= request->size && !share_is_whole(&share, request->size);
 }
 
-static unsigned int features_asked_for(const struct weir_join *request)
-{
-	if (request->traits & WEIR_TRAIT_BOX)
-		return FEATURE_TREES;
-	return request->share.count > 1 ? FEATURE_SHARED_MEMORY : 0;
-}
-
 /* Returns 0 if the sender may be a member with the share that it gives. */
 static enum weir_answer find_objection(const struct join_attempt *attempt)
 {
@@ -90,8 +83,6 @@ static enum weir_answer find_objection(const struct join_attempt *attempt)
 
 	if (request->size > job->max_ranks)
 		return WEIR_ANSWER_TOO_LARGE;
-	if (job_ruled_out(job) & features_asked_for(request))
-		return WEIR_ANSWER_RANKS_ONLY;
 	if (job->members && job->uplink.refusal == WEIR_ANSWER_CIRCLE)
 		return WEIR_ANSWER_CIRCLE;
 	if (job->state == WEIR_JOB_RUNNING)

@@ -41,7 +41,7 @@ static struct weir_join describe_run(const struct run *run)
 	answer.run = job->run;
 	answer.shape = job->shape;
 	answer.lease_ms = job->lease_ms;
-	answer.quorum = job->quorum;
+	answer.quorum = weir_run_quorum(job);
 	answer.deadline_us = job->deadline_us;
 	answer.job = run->index;
 	if (job->parent.port) {
@@ -49,6 +49,7 @@ static struct weir_join describe_run(const struct run *run)
 		answer.present = job->uplink.present;
 		answer.joined = job->uplink.joined;
 		answer.size = job->uplink.size;
+		answer.deadline_us = job->uplink.deadline_us;
 	}
 	answer.upstream = job->obstacle.answer ?: answer.upstream;
 	join_answer_describe(&answer, &job->obstacle);

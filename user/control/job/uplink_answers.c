@@ -27,6 +27,7 @@ static int start(const struct join_io *io, struct run *run, const struct weir_jo
 	job->payload = answer->payload;
 	job->window = answer->window;
 	job->burst = MIN(job->burst, answer->burst);
+	job->copied_burst = MIN(job->copied_burst, MAX(answer->copied_burst, 1));
 	job->run = answer->run;
 	err = map_set(run->state->uplinks, answer->epoch, &run->index) ?: run_start(run);
 	if (!err)
@@ -90,6 +91,8 @@ static int take_answer(const struct join_io *io, struct run *run, struct weir_jo
 	uplink->epoch = answer->epoch;
 	uplink->job = answer->job;
 	uplink->seat = answer->seat;
+	uplink->quorum = answer->quorum;
+	uplink->deadline_us = answer->deadline_us;
 	if (answer->answer == WEIR_ANSWER_RUNNING)
 		return start(io, run, answer, key);
 	return changed ? check_members(io, run, key) : run_save_job(run);

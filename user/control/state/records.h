@@ -60,7 +60,7 @@ static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
 static inline unsigned int job_ruled_out(const struct weir_job *job)
 {
 	return features_ruled_out((struct features_used){
-		job->quorum, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes });
+		job->max_ranks, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes });
 }
 
 /* A working copy of a job's entry and of its members. Changes take effect when they are saved. */

@@ -52,8 +52,9 @@ struct rounds {
 	/* Returns the slot's next packet, for the caller to fill in and then submit. */
 	struct weir_hdr *(*prepare)(struct rounds *rounds, unsigned int slot,
 				    enum weir_lanes lanes);
+	/* An absence (WEIR_FLAG_STANDBY) starts no round, so its slot may be submitted again. */
 	void (*submit)(struct rounds *rounds, unsigned int slot, size_t payload_length);
-	/* Waits for the next opening without a call to make. Only a box's rounds have this. */
+	/* Waits for the next opening without a call to make. With a quorum, this is an absence. */
 	void (*await_opening)(struct rounds *rounds);
 };
 

@@ -123,13 +123,14 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 	packet->meta.opening.call = call_describe(&task->call, session->rank);
 	packet->meta.opening.dense =
 		skips_zeros && task_may_be_sparse(task) ? density_of(task) : SPARSE_NEVER;
-	if (task->opening == OPENING_ASSIGNMENTS) {
-		packet->route = WEIR_FLAG_QUORUM;
-		packet->meta.opening.held = task->held;
-	}
 	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && !opening_agrees_scales(task))
 		packet->route = task_direction(task, 0);
 	memset(payload, 0, length);
+	if (task->opening == OPENING_ASSIGNMENTS) {
+		packet->route = WEIR_FLAG_QUORUM;
+		packet->meta.opening.arrived = RANK_BIT(session->rank);
+		((weir_word *)payload)[session->rank] = task->held;
+	}
 	if (task->opening == OPENING_WHOLE)
 		put_whole(task, payload);
 	else if (task->opening == OPENING_SCALES)
@@ -161,13 +162,27 @@ static struct coverage read_assignments(const struct session *session, const str
 	return coverage;
 }
 
-int opening_check(const struct session *session, const struct result *result)
+static bool has_made(const struct task *task, const union weir_meta *result)
+{
+	union weir_meta own;
+
+	if (!task || task->opening != OPENING_ASSIGNMENTS)
+		return false;
+	own.opening.call = call_describe(&task->call, task->session->rank);
+	return weir_calls_agree(&own, result);
+}
+
+int opening_check(const struct session *session, const struct task *sent,
+		  const struct result *result)
 {
 	const struct weir_call *call = &result->hdr->meta.opening.call;
 	uint64_t assigned;
 
 	if ((result->hdr->flags & (WEIR_FLAG_QUORUM | WEIR_FLAG_CONFLICT)) != WEIR_FLAG_QUORUM)
 		return 0;
+	if (!opening_was_missed(session, result) && !has_made(sent, &result->hdr->meta))
+		return fail(EPROTO,
+			    "the middlebox counted this rank in a call that it did not make");
 	assigned = read_assignments(session, result).partitions;
 	if (!assigned || !call->partitions || (assigned & ~all_ranks(call->partitions)) ||
 	    (call->collective != WEIR_COLLECTIVE_CODED && call->partitions != session->size) ||

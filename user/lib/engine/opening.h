@@ -12,8 +12,10 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 		  bool skips_zeros);
 /* Whether that result is of a call that has gone ahead without this rank. */
 bool opening_was_missed(const struct session *session, const struct result *result);
-/* Fails if the call or the assignments in a quorum's result make no sense. */
-int opening_check(const struct session *session, const struct result *result);
+/* Fails if a quorum's result makes no sense. sent is the task that this rank is opening, or NULL.
+ */
+int opening_check(const struct session *session, const struct task *sent,
+		  const struct result *result);
 /* Takes the result of an opening on which the ranks agreed. */
 void opening_finish(struct task *task, const struct result *result);
 /* Copies a unit's scales out of that result's payload. Returns false if it does not have them. */

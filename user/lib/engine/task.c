@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "lib/engine/task.h"
 
-#include "common/combinations.h"
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
@@ -226,9 +225,6 @@ static __u8 route_for(const struct task *task, unsigned int rank)
 
 __u8 task_direction(const struct task *task, size_t unit)
 {
-	/* Ranks then add zeros for what they lack. */
-	if (!session_allows(task->session, FEATURE_DIRECTIONS))
-		return WEIR_ROUTE_ALL;
 	switch (task->call.collective) {
 	case WEIR_COLLECTIVE_REDUCE:
 		return WEIR_ROUTE_TO | route_for(task, task->call.root);

@@ -17,8 +17,11 @@ static const struct weir_hdr *find_named(const struct weir_hdr *const *packets, 
 static void add_openings(struct weir_hdr *sum, const struct weir_hdr *const *packets,
 			 unsigned int count, size_t length)
 {
-	for (unsigned int i = 1; i < count; i++)
+	for (unsigned int i = 1; i < count; i++) {
 		combine_openings(sum, packets[i], length);
+		if (!(sum->route & WEIR_FLAG_CONFLICT))
+			sum->meta.opening.arrived |= packets[i]->meta.opening.arrived;
+	}
 }
 
 static void add_data(struct weir_hdr *sum, const struct weir_hdr *const *packets,
@@ -51,6 +54,44 @@ void host_round_send(struct host_round *round, struct rounds *network, unsigned 
 	/* A conflict shares this field, and has no direction. */
 	sum->route = sum->route ?: named->route;
 	network->submit(network, slot, round->length);
+}
+
+static bool are_one_quorum_call(const struct weir_hdr *const *packets, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (packets[i]->route != WEIR_FLAG_QUORUM ||
+		    !weir_calls_agree(&packets[i]->meta, &packets[0]->meta))
+			return false;
+	return true;
+}
+
+/* Any other call, and a conflict, waits for all ranks, so the box need not hear of it before. */
+static void send_absence(struct rounds *network, const struct weir_hdr *const *packets,
+			 unsigned int count)
+{
+	struct weir_hdr *sum = network->prepare(network, WEIR_OPENING_SLOT, packets[0]->lanes);
+	const size_t length = packet_assignments_length(&network->session);
+
+	memset(packet_payload(sum), 0, length);
+	if (are_one_quorum_call(packets, count)) {
+		sum->meta = packets[0]->meta;
+		memcpy(packet_payload(sum), packet_payload(packets[0]), length);
+		add_openings(sum, packets, count, length);
+		sum->route = WEIR_FLAG_QUORUM;
+	}
+	sum->route |= WEIR_FLAG_STANDBY;
+	network->submit(network, WEIR_OPENING_SLOT, length);
+}
+
+void host_round_await(struct rounds *network, const struct weir_hdr *const *packets,
+		      unsigned int count, bool rest_are_absent)
+{
+	if (network->session.quorum && !rest_are_absent)
+		return;
+	if (network->session.quorum && count)
+		send_absence(network, packets, count);
+	else
+		network->await_opening(network);
 }
 
 size_t host_round_finish(const struct host_round *round, const struct result *result,

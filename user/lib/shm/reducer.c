@@ -25,6 +25,10 @@ struct reducer {
 	struct mailbox *results;
 	pthread_t thread;
 	uint64_t seen[HOST_GROUP_MOST]; /* how many postings it has read from each rank */
+	/* How many results each has posted for, or has got without. It waits while that is more. */
+	uint64_t wanted[HOST_GROUP_MOST];
+	uint64_t absent; /* the ranks that have sent an absence for the next opening */
+	__u16 openings;	 /* how many have ended */
 	uint64_t progress_ns, timeout_ns;
 	unsigned int gathering; /* slots that some ranks have filled, but not all */
 	unsigned int busy;	/* those, and the slots that wait for a result */
@@ -36,21 +40,21 @@ static struct mailbox *mailbox_at(const struct reducer *reducer, unsigned int in
 	return region_mailbox(&reducer->ranks.region, index);
 }
 
-static void forward(struct reducer *reducer, unsigned int slot)
+/* Lists the packets of the ranks that have arrived in the slot, and returns how many. */
+static unsigned int list_packets(const struct reducer *reducer, unsigned int slot,
+				 const struct weir_hdr **packets)
 {
-	const struct region *region = &reducer->ranks.region;
-	const struct weir_hdr *packets[HOST_GROUP_MOST];
+	unsigned int count = 0;
 
-	for (unsigned int i = 0; i < region->rank_count; i++)
-		packets[i] = region_packet(region, mailbox_at(reducer, i), slot);
-	host_round_send(&reducer->slots[slot].round, reducer->ranks.network->rounds, slot, packets,
-			region->rank_count);
+	for_each_rank(index, reducer->slots[slot].arrived)
+		packets[count++] =
+			region_packet(&reducer->ranks.region, mailbox_at(reducer, index), slot);
+	return count;
 }
 
-static void take_posting(struct reducer *reducer, unsigned int index, struct posting posting)
+static void note_arrival(struct reducer *reducer, unsigned int index, struct posting posting)
 {
 	struct reducer_slot *slot = &reducer->slots[posting.slot];
-	struct rounds *rounds = reducer->ranks.network->rounds;
 
 	if (!slot->arrived) {
 		reducer->gathering++;
@@ -58,12 +62,29 @@ static void take_posting(struct reducer *reducer, unsigned int index, struct pos
 	}
 	slot->round.length = index ? slot->round.length : posting.length;
 	slot->arrived |= RANK_BIT(index);
-	if (slot->arrived == reducer->ranks.everyone) {
+	reducer->wanted[index]++;
+}
+
+static void take_posting(struct reducer *reducer, unsigned int index, struct posting posting)
+{
+	struct reducer_slot *slot = &reducer->slots[posting.slot];
+	struct rounds *rounds = reducer->ranks.network->rounds;
+	const uint64_t everyone = reducer->ranks.everyone;
+	const struct weir_hdr *packets[HOST_GROUP_MOST];
+
+	if (posting.slot == WEIR_OPENING_SLOT && posting.openings != reducer->openings)
+		return;
+	if (posting.is_absence)
+		reducer->absent |= RANK_BIT(index);
+	else
+		note_arrival(reducer, index, posting);
+	if (slot->arrived == everyone) {
 		reducer->gathering--;
-		forward(reducer, posting.slot);
+		host_round_send(&slot->round, rounds, posting.slot, packets,
+				list_packets(reducer, posting.slot, packets));
 	} else if (posting.slot == WEIR_OPENING_SLOT) {
-		/* The ranks that wait must hear if a rank of another host goes meanwhile. */
-		rounds->await_opening(rounds);
+		host_round_await(rounds, packets, list_packets(reducer, posting.slot, packets),
+				 (slot->arrived | reducer->absent) == everyone);
 	}
 }
 
@@ -80,6 +101,23 @@ static void collect(struct reducer *reducer, uint64_t now)
 	}
 }
 
+/* Under a quorum, an opening may end before all the ranks here have arrived, or any. */
+static void end_round(struct reducer *reducer, unsigned int index)
+{
+	struct reducer_slot *slot = &reducer->slots[index];
+	const uint64_t late = reducer->ranks.everyone & ~slot->arrived;
+
+	for_each_rank(rank, late)
+		reducer->wanted[rank]++;
+	reducer->gathering -= slot->arrived && late;
+	reducer->busy -= slot->arrived != 0;
+	slot->arrived = 0;
+	if (index == WEIR_OPENING_SLOT) {
+		reducer->absent = 0;
+		reducer->openings++;
+	}
+}
+
 static void post_result(void *context, const struct result *result)
 {
 	struct reducer *reducer = context;
@@ -88,10 +126,10 @@ static void post_result(void *context, const struct result *result)
 	size_t length = host_round_finish(&reducer->slots[result->slot].round, result, packet,
 					  reducer->ranks.network->rounds->session.payload);
 
-	reducer->slots[result->slot].arrived = 0;
-	reducer->busy--;
+	end_round(reducer, result->slot);
 	reducer->progress_ns = 0; /* serve() sets it to the time */
-	region_post(region, reducer->results, (struct posting){ result->slot, length });
+	region_post(region, reducer->results,
+		    (struct posting){ .slot = result->slot, .length = length });
 }
 
 static void add_rank(struct missing_ranks *missing, unsigned int cause, unsigned int rank)
@@ -156,13 +194,13 @@ static __u32 least_settled(const struct reducer *reducer)
 	return least;
 }
 
-/* Takes the shortest timeout of the ranks that wait: those with more postings than results. */
+/* Takes the shortest timeout of the ranks that wait. */
 static void follow_timeouts(struct reducer *reducer)
 {
 	unsigned int least = UINT_MAX;
 
 	for (unsigned int i = 0; i < reducer->ranks.region.rank_count; i++)
-		if (reducer->seen[i] > reducer->results->posted)
+		if (reducer->wanted[i] > reducer->results->posted)
 			least = MIN(least, mailbox_at(reducer, i)->timeout_ms);
 	if (reducer->timeout_ns != least * NS_PER_MS)
 		reducer->ranks.network->ops->set_timeout(reducer->ranks.network, least);

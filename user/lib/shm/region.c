@@ -10,15 +10,18 @@
 
 /* No box gives a run more slots. */
 #define WIDEST_WINDOW 4096
-#define HEADER_BYTES  roundup(sizeof(struct region_header), WEIR_LINE)
+/* Besides the next opening, a ring may hold the absence before it and a late one before that. */
+#define EXTRA_POSTINGS 2
+#define HEADER_BYTES   roundup(sizeof(struct region_header), WEIR_LINE)
 
 static void lay_out(struct region *region, const struct session *session, unsigned int count)
 {
 	*region = (struct region){ .slots = 1 + session->window,
+				   .postings = 1 + session->window + EXTRA_POSTINGS,
 				   .rank_count = count,
 				   .packet_bytes = sizeof(struct weir_hdr) + session->payload };
-	region->queue_bytes =
-		roundup(sizeof(struct mailbox) + region->slots * sizeof(struct posting), WEIR_LINE);
+	region->queue_bytes = roundup(
+		sizeof(struct mailbox) + region->postings * sizeof(struct posting), WEIR_LINE);
 	region->mailbox_bytes = region->queue_bytes + region->slots * region->packet_bytes;
 	region->bytes = HEADER_BYTES + (count + 1) * region->mailbox_bytes;
 }
@@ -90,7 +93,7 @@ void region_post(const struct region *region, struct mailbox *mailbox, struct po
 {
 	uint64_t posted = atomic_load_explicit(&mailbox->posted, memory_order_relaxed);
 
-	mailbox->queue[posted % region->slots] = posting;
+	mailbox->queue[posted % region->postings] = posting;
 	atomic_store_explicit(&mailbox->posted, posted + 1, memory_order_release);
 }
 
@@ -99,7 +102,7 @@ bool region_next(const struct region *region, struct mailbox *mailbox, uint64_t 
 {
 	if (*seen == mailbox->posted)
 		return false;
-	*posting = mailbox->queue[(*seen)++ % region->slots];
+	*posting = mailbox->queue[(*seen)++ % region->postings];
 	return true;
 }
 

@@ -3,7 +3,8 @@
  * The memory that a host's ranks share with their reducer: a header, a mailbox for each rank, and
  * one for the results. A mailbox has a packet for every slot, and a ring of postings that say which
  * its owner has filled. A slot is filled again only after its round has ended, so no ring can
- * overflow, and nothing needs a lock.
+ * overflow, and nothing needs a lock. Under a quorum an opening may end without a rank, whose
+ * posting then comes too late. Its packet is not read, since it may be filling that again.
  */
 #pragma once
 
@@ -16,7 +17,9 @@
 
 struct posting {
 	__u16 slot;
-	__u16 length; /* of the payload */
+	__u16 length;	 /* of the payload */
+	__u16 openings;	 /* from a rank: how many openings' results it has read */
+	bool is_absence; /* it has no call to make yet, and has filled no packet */
 };
 
 struct mailbox {
@@ -42,7 +45,7 @@ struct region_header {
 struct region {
 	struct region_header *header; /* the start of the memory */
 	size_t bytes, mailbox_bytes, queue_bytes, packet_bytes;
-	unsigned int slots, rank_count;
+	unsigned int slots, postings, rank_count;
 };
 
 /* Whether this process may make the memory for so many ranks, whatever terms the box sets. */

@@ -17,6 +17,8 @@ struct shm_transport {
 	struct keepalive keepalive; /* only in the other ranks */
 	uint64_t seen;		    /* how many results it has read */
 	unsigned int in_flight;
+	__u16 openings;		    /* how many of those results were openings' */
+	bool has_opened, is_absent; /* what it has posted for the next one */
 	bool has_posted, leader_has_gone;
 	uint64_t beats, beat_ns, checked_ns; /* the reducer's count, and when it last rose */
 };
@@ -35,13 +37,29 @@ static struct weir_hdr *prepare(struct rounds *rounds, unsigned int slot, enum w
 	return packet;
 }
 
+static void post(struct shm_transport *shm, struct posting posting)
+{
+	posting.openings = shm->openings;
+	region_post(&shm->region, shm->own, posting);
+	shm->has_posted = true;
+}
+
 static void submit(struct rounds *rounds, unsigned int slot, size_t payload_length)
 {
 	struct shm_transport *shm = shm_of(rounds);
 
-	region_post(&shm->region, shm->own, (struct posting){ slot, payload_length });
+	post(shm, (struct posting){ .slot = slot, .length = payload_length });
+	shm->has_opened |= slot == WEIR_OPENING_SLOT;
 	shm->in_flight++;
-	shm->has_posted = true;
+}
+
+static void await_opening(struct rounds *rounds)
+{
+	struct shm_transport *shm = shm_of(rounds);
+
+	if (!shm->is_absent && !shm->has_opened)
+		post(shm, (struct posting){ .slot = WEIR_OPENING_SLOT, .is_absence = true });
+	shm->is_absent = true;
 }
 
 static void send_due(struct transport *transport, uint64_t now)
@@ -67,7 +85,11 @@ static bool receive(struct transport *transport, uint64_t now, result_handler *h
 		const struct weir_hdr *hdr =
 			region_packet(&shm->region, shm->results, posting.slot);
 
-		shm->in_flight--;
+		shm->in_flight -= posting.slot != WEIR_OPENING_SLOT || shm->has_opened;
+		if (posting.slot == WEIR_OPENING_SLOT) {
+			shm->openings++;
+			shm->has_opened = shm->is_absent = false;
+		}
 		handler(context,
 			&(struct result){ posting.slot, hdr, packet_payload(hdr), posting.length });
 	}
@@ -84,6 +106,15 @@ static bool has_results(const struct shm_transport *shm)
 	return shm->seen != shm->results->posted;
 }
 
+/* The reducer watches the box, and this only passes on its verdict. */
+static int watch(struct transport *transport, uint64_t now)
+{
+	const struct region_header *header = ((struct shm_transport *)transport)->region.header;
+
+	(void)now;
+	return header->failure == -EHOSTDOWN ? fail(EHOSTDOWN, "%s", header->failure_text) : 0;
+}
+
 /* The reducer times the rounds and explains failures. This notices when it has died or stopped. */
 static int tick(struct transport *transport, uint64_t now)
 {
@@ -96,6 +127,9 @@ static int tick(struct transport *transport, uint64_t now)
 
 	if (has_results(shm))
 		return 0;
+	/* A late rank keeps its backlog when the leader has closed, until it needs a round. */
+	if (!shm->in_flight)
+		return watch(transport, now);
 	if (failure)
 		return fail(-failure, "%s", header->failure_text);
 	if (shm->leader_has_gone) {
@@ -115,22 +149,15 @@ static int tick(struct transport *transport, uint64_t now)
 		       0;
 }
 
-/* The reducer watches the box, and this only passes on its verdict. */
-static int watch(struct transport *transport, uint64_t now)
-{
-	const struct region_header *header = ((struct shm_transport *)transport)->region.header;
-
-	(void)now;
-	return header->failure == -EHOSTDOWN ? fail(EHOSTDOWN, "%s", header->failure_text) : 0;
-}
-
 static bool wait_for_work(struct transport *transport, int wake_fd, uint64_t deadline_ns)
 {
 	struct shm_transport *shm = (struct shm_transport *)transport;
-	struct pollfd fds[] = { { wake_fd, POLLIN, 0 }, { shm->socket.fd, POLLIN, 0 } };
+	struct pollfd fds[] = { { wake_fd, POLLIN, 0 },
+				{ shm->leader_has_gone && !shm->in_flight ? -1 : shm->socket.fd,
+				  POLLIN, 0 } };
 
 	shm->own->asleep = true;
-	if (!has_results(shm) && !shm->region.header->failure)
+	if (!has_results(shm) && !(shm->region.header->failure && shm->in_flight))
 		poll_until(fds, ARRAY_SIZE(fds),
 			   MIN(deadline_ns, now_ns() + MIN(timeout_ns(shm) / REDUCER_BEATS,
 							   SUSPENSION_CHECK_NS)));
@@ -246,7 +273,7 @@ int shm_transport_open(struct transport **transport, struct group_start *start,
 		return err;
 	}
 	shm->transport = (struct transport){ &ops, &shm->rounds, &shm->own->settled };
-	shm->rounds = (struct rounds){ message->session, prepare, submit, NULL };
+	shm->rounds = (struct rounds){ message->session, prepare, submit, await_opening };
 	shm->rounds.session.rank = options->rank;
 	shm->reducer = reducer;
 	fork_safe_move(&shm->socket, &start->socket);

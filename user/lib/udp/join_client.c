@@ -3,7 +3,6 @@
 
 #include <sodium.h>
 
-#include "common/combinations.h"
 #include "common/error.h"
 #include "common/handshake.h"
 #include "common/share.h"
@@ -91,8 +90,8 @@ static bool are_possible(const struct session *terms)
 	return packet_terms_are_possible(terms->payload, terms->window, terms->burst) &&
 	       terms->copied_burst && terms->lease_ms >= WEIR_HEARTBEAT_MS &&
 	       terms->seat < WEIR_MAX_RANKS && terms->shape <= WEIR_SHAPE_TREE &&
-	       (flat ? terms->seat == terms->rank && terms->size <= WEIR_MAX_RANKS :
-		       !terms->quorum);
+	       (!flat || terms->seat == terms->rank) &&
+	       (terms->size <= WEIR_MAX_RANKS || !(flat || terms->quorum));
 }
 
 static void take_admission(struct attempt *attempt, const struct weir_join *answer)
@@ -236,7 +235,7 @@ static bool group_vouches(const struct attempt *attempt)
 
 /*
  * Brings the request up to date with the host's ranks. Until it is admitted, the leader asks only
- * for itself: the job may turn out to have a quorum, and then every rank must have its own seat.
+ * for itself, so that it is not refused for another rank's sake.
  */
 static void serve_group(struct attempt *attempt)
 {
@@ -245,10 +244,6 @@ static void serve_group(struct attempt *attempt)
 
 	if (!request->stripe) {
 		host_group_serve(group);
-		if (!session_allows(attempt->session, FEATURE_SHARED_MEMORY)) {
-			host_group_stop_accepting(group);
-			host_group_split_off(group, 0, 0);
-		}
 		if (effective_answer(attempt) == WEIR_ANSWER_RANK_TAKEN)
 			host_group_split_off(group, attempt->answer.present, group->revision);
 	}

@@ -90,10 +90,6 @@ static int explain_refusal(const struct weir_join *request, const struct weir_jo
 			ENOSPC,
 			"it already has %d hosts or boxes in this job, which is the most; build a tree with 'weir job add --parent'",
 			WEIR_MAX_RANKS);
-	case WEIR_ANSWER_RANKS_ONLY:
-		return fail(EINVAL, "its job has a quorum, %s",
-			    answer->upstream ? "so it cannot be part of a tree" :
-					       "and the first box's has none");
 	case WEIR_ANSWER_NO_PATH:
 		return fail(
 			ENETUNREACH,

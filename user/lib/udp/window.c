@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "lib/udp/window.h"
 
-#include "common/combinations.h"
 #include "common/error.h"
 #include "common/ranks.h"
 #include "common/util.h"
@@ -92,17 +91,13 @@ struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum 
 	return slot->packet;
 }
 
-/*
- * Whether a header can stand for a payload of zeros. In a tree it cannot, since a box needs a full
- * packet in which to send its sum to its parent.
- */
-static bool can_abstain(const struct window *window, const struct weir_hdr *packet, size_t length)
+/* Whether a header can stand for a payload of zeros. */
+static bool can_abstain(const struct weir_hdr *packet, size_t length)
 {
 	const __u8 *payload = packet_payload(packet);
 
 	return packet->prefix.kind == WEIR_KIND_DATA && packet->route == WEIR_ROUTE_ALL &&
-	       session_allows(&window->session, FEATURE_OMITTED_ZEROS) && length > WORTH_SKIPPING &&
-	       !payload[0] && !memcmp(payload, payload + 1, length - 1);
+	       length > WORTH_SKIPPING && !payload[0] && !memcmp(payload, payload + 1, length - 1);
 }
 
 /* An opening is always sealed, since its result shows whether the box is still on the TC path. */
@@ -121,8 +116,12 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	uint64_t self = RANK_BIT(window->session.seat);
 	__u8 route = slot->packet->route;
 
+	if (weir_member_flags(route) & WEIR_FLAG_STANDBY) {
+		idle_poll_name_arrivals(&window->idle_poll, slot->packet, payload_length);
+		return;
+	}
 	window->starting |= !window_is_busy(window);
-	slot->abstains = can_abstain(window, slot->packet, payload_length);
+	slot->abstains = can_abstain(slot->packet, payload_length);
 	slot->length = sizeof(struct weir_hdr) +
 		       ((weir_senders(route) & self) && !slot->abstains ? payload_length : 0);
 	slot->result_length =
@@ -331,8 +330,8 @@ static void take_status(struct window *window, struct window_slot *slot,
 			window->gone.by_cause[WEIR_CAUSE_DEAD] = (struct named_ranks){ 0 };
 		return;
 	}
-	/* Not a loss: this rank's header completed the round, and is too short for the result. */
-	if ((packet->flags & WEIR_FLAG_READY) && !slot->fetching && !slot->polled) {
+	/* Not a loss: the box has only a header in which to send the values on, up or down. */
+	if ((packet->flags & WEIR_FLAG_READY) && !slot->polled) {
 		fetch_result(slot);
 		seal(window, slot);
 		move(window, slot, SLOT_URGENT);
@@ -357,11 +356,13 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->retransmissions++;
 		window->newest_lost = MAX(window->newest_lost, slot->packet_order);
 		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
-		/* A result may yet be on its way, from another of the box's CPUs: see learn_from(). */
+		/* A result may yet be on its way, from another of the box's CPUs: see learn_from().
+		 */
 		if (packet->flags & WEIR_FLAG_READY)
 			fetch_result(slot);
-		else
-			congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
+		if (status->missing & self)
+			congestion_lost(&window->congestion,
+					outcome_of(window, slot->packet_order));
 		/* The want of a check may be why it was lost, and surely is if most packets are. */
 		window->session.in_memory &= window->congestion.loss_rate < 0.5;
 		packet_seal(slot->packet, slot->length);
@@ -375,15 +376,6 @@ static bool asks_for_assignment(const struct window_slot *slot)
 	       (weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM);
 }
 
-static bool fits_quorum(const struct session *session, const struct window_slot *slot,
-			const struct weir_hdr *result, size_t length)
-{
-	if (!session->quorum || length != sizeof(*result) + packet_assignments_length(session))
-		return false;
-	return !(result->meta.opening.arrived & RANK_BIT(session->seat)) ||
-	       (asks_for_assignment(slot) && weir_calls_agree(&slot->packet->meta, &result->meta));
-}
-
 /* Whether a result has the length that the slot expects. The engine relies on this check. */
 static bool fits(const struct window *window, const struct window_slot *slot,
 		 const struct weir_hdr *result, size_t length)
@@ -393,7 +385,8 @@ static bool fits(const struct window *window, const struct window_slot *slot,
 	if (result->flags & WEIR_FLAG_CONFLICT)
 		return opening && slot->state != SLOT_IDLE;
 	if (result->flags & WEIR_FLAG_QUORUM)
-		return opening && fits_quorum(&window->session, slot, result, length);
+		return opening && window->session.quorum &&
+		       length == sizeof(*result) + packet_assignments_length(&window->session);
 	return slot->state != SLOT_IDLE && !asks_for_assignment(slot) &&
 	       (length == slot->result_length || (slot->abstains && length == sizeof(*result)));
 }
@@ -466,7 +459,8 @@ static uint64_t suspect_at(const struct window *window)
 		return UINT64_MAX;
 	/* With one sender, the last member to arrive may have to fetch the result for all. */
 	wait = oldest->packet->route & WEIR_ROUTE_FROM ? 4 * wait : wait + wait / 4;
-	return MAX(oldest->sent_ns, oldest->order > window->newest_lost ? window->run_polled_ns : 0) +
+	return MAX(oldest->sent_ns,
+		   oldest->order > window->newest_lost ? window->run_polled_ns : 0) +
 	       wait;
 }
 
