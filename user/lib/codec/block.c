@@ -12,8 +12,6 @@
 #define CLASS_NEGATIVE 2
 
 _Static_assert(BLOCK_BYTES == WEIR_PAYLOAD_STEP, "payloads hold whole blocks");
-_Static_assert(WEIR_MAX_PAYLOAD / BLOCK_BYTES <= sizeof(((struct weir_scales *)0)->exps),
-	       "the header has an exponent for each block");
 
 static size_t count_blocks(const struct chunk *chunk)
 {
@@ -52,6 +50,7 @@ void block_scan(const struct codec *codec, const struct chunk *chunk, struct wei
 {
 	float room[CHUNK_FLOATS];
 
+	chunk_prefetch(chunk, chunk->in);
 	scales->nonfinite =
 		codec->scan(whole_blocks(chunk, room), count_blocks(chunk), scales->exps);
 }
@@ -69,8 +68,8 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 }
 
 /* For 16-bit results. Going through float32, as the codec does, would round them twice. */
-static VECTORIZED void decode_to_doubles(const struct chunk *chunk, const int32_t *lanes,
-					 const uint8_t *exps, double *sums)
+static VECTORIZED(void, decode_to_doubles, (chunk, lanes, exps, sums), const struct chunk *chunk,
+		  const int32_t *lanes, const uint8_t *exps, double *sums)
 {
 	const double divisor = chunk_divisor(chunk);
 
@@ -91,6 +90,7 @@ void block_get(const struct codec *codec, const struct chunk *chunk,
 	float room[CHUNK_FLOATS], *out = chunk->count % CODEC_BLOCK ? room : chunk->out;
 	double sums[CHUNK_FLOATS];
 
+	chunk_prefetch(chunk, chunk->out);
 	if (is_half(chunk)) {
 		half_decode(chunk, payload, count_blocks(chunk), scales->exps, sums);
 		narrow(chunk, sums);

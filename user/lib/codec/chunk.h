@@ -6,6 +6,7 @@
  *
  *   plain    integers, minima, maxima and copies, at their own width
  *   element  sums of floats, each under its own scale
+ *   grid     the scales of those, and element's usual cases in AVX-512
  *   levels   the coarse scales of the default precision, and how to agree them in few bytes
  *   block    sums of floats, with one scale for each block of 32
  *   half     the same in 16-bit lanes
@@ -35,7 +36,7 @@ struct chunk {
 	unsigned int ranks; /* how many terms a sum must have room for */
 	enum weir_precision precision;
 	unsigned int absent; /* how many of those terms are missing, with a quorum */
-	bool short_lanes;    /* level precision sends its values in 16 bits, which the box widens */
+	bool short_lanes;    /* its values travel in 16 bits, which the box widens */
 };
 
 static inline unsigned int chunk_terms(const struct chunk *chunk)
@@ -48,13 +49,33 @@ static inline unsigned int chunk_divisor(const struct chunk *chunk)
 	return chunk->op == WEIR_AVG ? chunk_terms(chunk) : 1;
 }
 
-/* The chunk's elements from first on, but at most so many. */
+/*
+ * Asks for the memory that the next chunks will need, which follows this one's input or output. A
+ * CPU's own prefetching loses track between packets, and stops at the end of each page.
+ */
+#define PREFETCH_AHEAD 4096
+
+static inline __attribute__((always_inline)) void chunk_prefetch(const struct chunk *chunk,
+								 const char *values)
+{
+	const size_t bytes = chunk->count * types[chunk->type].bytes;
+
+	for (size_t at = 0; at < bytes; at += WEIR_LINE)
+		__builtin_prefetch(values + PREFETCH_AHEAD + at);
+}
+
+/* Keeps the chunk's elements from first on, but at most so many. */
+static inline void chunk_shrink(struct chunk *chunk, size_t first, size_t most)
+{
+	size_t offset = first * types[chunk->type].bytes;
+
+	chunk->in = chunk->in ? (const char *)chunk->in + offset : NULL;
+	chunk->out = chunk->out ? (char *)chunk->out + offset : NULL;
+	chunk->count = chunk->count - first < most ? chunk->count - first : most;
+}
+
 static inline struct chunk chunk_part(struct chunk chunk, size_t first, size_t most)
 {
-	size_t offset = first * types[chunk.type].bytes;
-
-	chunk.in = chunk.in ? (const char *)chunk.in + offset : NULL;
-	chunk.out = chunk.out ? (char *)chunk.out + offset : NULL;
-	chunk.count = chunk.count - first < most ? chunk.count - first : most;
+	chunk_shrink(&chunk, first, most);
 	return chunk;
 }

@@ -2,14 +2,29 @@
 /* What the codec needs from the CPU: which implementations run, and a known FP environment. */
 #include "lib/codec/codec.h"
 
+#include "lib/codec/vectorized.h"
+
+enum vector_unit vector_unit;
+
+#if defined(__x86_64__)
+static __attribute__((constructor)) void find_vector_unit(void)
+{
+	/* This may run before the compiler's own constructor. */
+	__builtin_cpu_init();
+	if (__builtin_cpu_supports("avx2"))
+		vector_unit = VECTOR_AVX2;
+	if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+	    __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512cd"))
+		vector_unit = VECTOR_AVX512;
+}
+#endif
+
 const struct codec *const *codec_list(void)
 {
 #if defined(__x86_64__)
 	static const struct codec *const list[] = { &codec_avx2, &codec_portable, NULL };
 
-	/* This may be called from a constructor that runs before the compiler's own. */
-	__builtin_cpu_init();
-	return __builtin_cpu_supports("avx2") ? list : list + 1;
+	return vector_unit >= VECTOR_AVX2 ? list : list + 1;
 #elif defined(__AARCH64EL__)
 	static const struct codec *const list[] = { &codec_neon, &codec_portable, NULL };
 

@@ -6,16 +6,14 @@
 
 #include <immintrin.h>
 
-/* Per function rather than per build, so that the library still loads on older CPUs. */
-#define AVX2  __attribute__((target("avx2")))
 #define LANES 8
 
-static inline AVX2 __m256i exponent_fields(__m256 values)
+static inline FOR_AVX2 __m256i exponent_fields(__m256 values)
 {
 	return _mm256_castps_si256(values) & _mm256_set1_epi32(F32_EXP_MASK);
 }
 
-static inline AVX2 int32_t largest_lane(__m256i v)
+static inline FOR_AVX2 int32_t largest_lane(__m256i v)
 {
 	__m128i max = _mm_max_epi32(_mm256_castsi256_si128(v), _mm256_extracti128_si256(v, 1));
 
@@ -25,7 +23,7 @@ static inline AVX2 int32_t largest_lane(__m256i v)
 }
 
 /* Adding one to an exponent turns NaN and infinity negative, where a signed maximum skips them. */
-static AVX2 bool avx2_scan(const float *in, size_t blocks, uint8_t *exps)
+static FOR_AVX2 bool avx2_scan(const float *in, size_t blocks, uint8_t *exps)
 {
 	const __m256i one = _mm256_set1_epi32(F32_EXP_ONE);
 	__m256i signs = _mm256_setzero_si256();
@@ -47,12 +45,12 @@ static AVX2 bool avx2_scan(const float *in, size_t blocks, uint8_t *exps)
 }
 
 /* 1 in the high half of each pair whose low half is negative, and so borrows from it. */
-static inline AVX2 __m256i borrows(__m256i pairs)
+static inline FOR_AVX2 __m256i borrows(__m256i pairs)
 {
 	return _mm256_slli_epi64(_mm256_srli_epi32(pairs, 31), 32);
 }
 
-static inline AVX2 __m256i quantize(__m256 values, struct codec_scale scale)
+static inline FOR_AVX2 __m256i quantize(__m256 values, struct codec_scale scale)
 {
 	__m256i q = _mm256_cvtps_epi32(values * scale.first * scale.second);
 
@@ -60,8 +58,8 @@ static inline AVX2 __m256i quantize(__m256 values, struct codec_scale scale)
 	return _mm256_andnot_si256(_mm256_cmpeq_epi32(q, _mm256_set1_epi32(INT32_MIN)), q);
 }
 
-static AVX2 void avx2_encode(const float *in, size_t blocks, const uint8_t *exps,
-			     unsigned int ranks, void *wire)
+static FOR_AVX2 void avx2_encode(const float *in, size_t blocks, const uint8_t *exps,
+				 unsigned int ranks, void *wire)
 {
 	__m256i_u *to = wire;
 
@@ -77,13 +75,13 @@ static AVX2 void avx2_encode(const float *in, size_t blocks, const uint8_t *exps
 	}
 }
 
-static inline AVX2 __m128 dequantize(__m128i q, double unit)
+static inline FOR_AVX2 __m128 dequantize(__m128i q, double unit)
 {
 	return _mm256_cvtpd_ps(_mm256_cvtepi32_pd(q) * unit);
 }
 
-static AVX2 void avx2_decode(const void *wire, size_t blocks, const uint8_t *exps,
-			     unsigned int ranks, unsigned int divisor, float *out)
+static FOR_AVX2 void avx2_decode(const void *wire, size_t blocks, const uint8_t *exps,
+				 unsigned int ranks, unsigned int divisor, float *out)
 {
 	const double reciprocal = 1.0 / divisor;
 	const __m256i_u *from = wire;

@@ -26,8 +26,8 @@ static inline __u8 max_twos(__u8 a, __u8 b)
 		break
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static VECTORIZED void combine(enum weir_lanes lanes, void *restrict sum, const void *restrict more,
-			       size_t length)
+static VECTORIZED(void, combine, (lanes, sum, more, length), enum weir_lanes lanes,
+		  void *restrict sum, const void *restrict more, size_t length)
 {
 	switch (lanes) {
 		CASE(ADD8, __u8, ADD);
@@ -59,7 +59,8 @@ void combiner_start(struct combiner *combiner, struct weir_hdr *sum, size_t leng
 	combiner->widened = false;
 }
 
-static VECTORIZED void add_widened(struct combiner *combiner, const struct weir_hdr *packet)
+static VECTORIZED(void, add_widened, (combiner, packet), struct combiner *combiner,
+		  const struct weir_hdr *packet)
 {
 	const uint16_t *lanes = packet_payload(packet);
 	const uint32_t shift = weir_narrowing(packet->terms);
@@ -86,7 +87,7 @@ void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
 }
 
 /* Rounds to the nearest, with ties to even. */
-VECTORIZED void combiner_finish(struct combiner *combiner)
+VECTORIZED(void, combiner_finish, (combiner), struct combiner *combiner)
 {
 	const size_t count = combiner->widened ? combiner->length / sizeof(uint16_t) : 0;
 	const uint32_t shift = count ? weir_narrowing(combiner->sum->terms) : 0;

@@ -2,10 +2,9 @@
 #include "lib/codec/element.h"
 
 #include "common/util.h"
-#include "lib/codec/fixed_point.h"
+#include "lib/codec/grid.h"
 #include "lib/codec/widen.h"
 
-#define F32_NONFINITE 0xff
 #define F64_NONFINITE 0x7ff
 
 /* A lane's low half counts positive infinities, and its next 16 bits negative. NaN is both. */
@@ -21,36 +20,6 @@ static void put_counted(const struct chunk *chunk, size_t index, int64_t signs)
 	put_nonfinite(chunk, index, (uint16_t)signs, signs >> NEGATIVE_SHIFT);
 }
 
-/*
- * What an agreed byte k stands for: float32's biased exponents up to step * k + offset. In level
- * precision those of subnormals go on down to -22, and only zero has level 0.
- */
-struct grid {
-	int16_t step, offset;
-	uint8_t nonfinite; /* the byte for the exponent 255 */
-};
-
-/*
- * Each step is the widest that keeps its type's error bound. Each offset puts the type's least
- * value in level 1, and ends a level at 254, so that NaN and infinity have one to themselves.
- */
-static inline __attribute__((always_inline)) struct grid grid_of(const struct chunk *chunk)
-{
-	const bool is_bf16 = chunk->type == WEIR_BF16;
-	int step = is_bf16 ? 6 : 3, top;
-
-	if (chunk->precision != WEIR_PRECISION_LEVEL)
-		return (struct grid){ 1, 0, F32_NONFINITE };
-	if (chunk->type == WEIR_F32)
-		return (struct grid){ 7, -26, 41 };
-	/* Beyond four terms the box drops more bits of a short lane, so its levels must be finer.
-	 */
-	if (chunk->short_lanes && chunk->ranks > 4)
-		step -= 30 - __builtin_clz(chunk->ranks - 1);
-	top = howmany(F32_NONFINITE - (is_bf16 ? -6 : 103), step);
-	return (struct grid){ (int16_t)step, (int16_t)(F32_NONFINITE - 1 - step * top), top + 1 };
-}
-
 static inline int16_t true_exponent(float value)
 {
 	const int32_t size = (int32_t)(bits_of_float(value) & INT32_MAX);
@@ -60,7 +29,8 @@ static inline int16_t true_exponent(float value)
 	return (int16_t)((size >> F32_EXP_SHIFT) + MIN(below_normal, 0));
 }
 
-static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *restrict exps)
+static VECTORIZED(void, scan_floats, (chunk, exps), const struct chunk *chunk,
+		  uint8_t *restrict exps)
 {
 	const struct grid grid = grid_of(chunk);
 	/* Vectors cannot divide. For such small numbers, a product's high half is exact. */
@@ -69,6 +39,7 @@ static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *restrict 
 	float room[CHUNK_FLOATS];
 	const float *values = widen(chunk, room);
 
+	chunk_prefetch(chunk, chunk->in);
 	if (chunk->precision != WEIR_PRECISION_LEVEL) {
 		for (size_t i = 0; i < count; i++)
 			exps[i] = bits_of_float(values[i]) >> F32_EXP_SHIFT;
@@ -79,21 +50,6 @@ static VECTORIZED void scan_floats(const struct chunk *chunk, uint8_t *restrict 
 
 		exps[i] = (uint32_t)(uint16_t)MAX(above, 0) * reciprocal >> 16;
 	}
-}
-
-/* The shift, as codec_shift() gives it, for the exponent 0. */
-static int16_t shift_origin(const struct chunk *chunk)
-{
-	const unsigned int ranks = chunk->ranks;
-	/*
-	 * While a lane holds every bit of the largest values, none rounds up to a power of two, and
-	 * so 2^h of them fit h bits of headroom. Element precision's bits are fixed without this.
-	 */
-	const bool gains_bit = chunk->precision == WEIR_PRECISION_LEVEL && ranks > 1 &&
-			       ranks <= 128 && powerof2(ranks);
-
-	/* Short lanes need no headroom, and take values below 2^15. */
-	return (int16_t)(chunk->short_lanes ? 141 : codec_shift(1, ranks) + 1 + gains_bit);
 }
 
 /* The shift, placed so that adding it to a double's bits multiplies that by 2^shift. */
@@ -113,16 +69,15 @@ static inline uint64_t borrow_of(uint64_t pair)
 }
 
 /*
- * A short lane is unsigned, so a value has a bias. Those of level 0 have none, so that a packet of
- * them is all zeros and need not be sent. Counts of infinities are placed above the bits that the
- * box drops. They too have a bias, since the box would not count a packet of zeros as a term.
+ * In a short lane, counts of infinities are placed above the bits that the box drops. They too have
+ * a bias, since the box would not count a packet of zeros as a term.
  */
-#define SHORT_BIAS     0x8000
 #define SHORT_POSITIVE 64
 #define SHORT_NEGATIVE (256 * SHORT_POSITIVE)
 
-static VECTORIZED void pack_shorts(const struct chunk *chunk, const uint8_t *restrict exps,
-				   const int32_t *restrict lanes, uint16_t *restrict shorts)
+static VECTORIZED(void, pack_shorts, (chunk, exps, lanes, shorts), const struct chunk *chunk,
+		  const uint8_t *restrict exps, const int32_t *restrict lanes,
+		  uint16_t *restrict shorts)
 {
 	const uint8_t nonfinite = grid_of(chunk).nonfinite;
 
@@ -136,11 +91,12 @@ static VECTORIZED void pack_shorts(const struct chunk *chunk, const uint8_t *res
 }
 
 /* The box has divided each sum by a power of two. */
-static VECTORIZED void unpack_shorts(const struct chunk *chunk, const uint8_t *restrict exps,
-				     const uint16_t *restrict shorts, int32_t *restrict lanes)
+static VECTORIZED(void, unpack_shorts, (chunk, exps, shorts, lanes), const struct chunk *chunk,
+		  const uint8_t *restrict exps, const uint16_t *restrict shorts,
+		  int32_t *restrict lanes)
 {
 	const int32_t terms = (int32_t)chunk_terms(chunk);
-	const uint32_t shift = weir_narrowing(terms);
+	const uint32_t shift = narrowing_of(terms);
 	const uint8_t nonfinite = grid_of(chunk).nonfinite;
 
 	for (size_t i = 0, count = chunk->count; i < count; i++) {
@@ -153,7 +109,7 @@ static VECTORIZED void unpack_shorts(const struct chunk *chunk, const uint8_t *r
 	}
 }
 
-static VECTORIZED void pack_pairs(size_t count, void *lanes)
+static VECTORIZED(void, pack_pairs, (count, lanes), size_t count, void *lanes)
 {
 	weir_word *pairs = lanes;
 
@@ -163,15 +119,15 @@ static VECTORIZED void pack_pairs(size_t count, void *lanes)
 		pairs[i] -= borrow_of(pairs[i]);
 }
 
-static VECTORIZED void unpack_pairs(size_t count, const weir_word *restrict pairs,
-				    weir_word *restrict lanes)
+static VECTORIZED(void, unpack_pairs, (count, pairs, lanes), size_t count,
+		  const weir_word *restrict pairs, weir_word *restrict lanes)
 {
 	for (size_t i = 0; i < howmany(count, 2); i++)
 		lanes[i] = pairs[i] + borrow_of(pairs[i]);
 }
 
-static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *restrict exps,
-				  void *restrict payload)
+static VECTORIZED(void, put_floats, (chunk, exps, payload), const struct chunk *chunk,
+		  const uint8_t *restrict exps, void *restrict payload)
 {
 	/* Doubles this large have no fraction, so the sum's low bits are the rounded integer. */
 	const double rounder = 0x1.8p52;
@@ -184,6 +140,7 @@ static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *rest
 	int32_t *lanes = chunk->short_lanes ? unpacked : payload;
 	uint8_t highest = 0;
 
+	chunk_prefetch(chunk, chunk->in);
 	for (size_t i = 0; i < count; i++) {
 		double scale = double_of(bits_of_double(1) + shift_bits(grid, origin, exps[i]));
 
@@ -200,8 +157,8 @@ static VECTORIZED void put_floats(const struct chunk *chunk, const uint8_t *rest
 }
 
 /* Fills lanes from a result, and says whether any element is NaN or infinite on some rank. */
-static VECTORIZED bool unpack(const struct chunk *chunk, const uint8_t *exps, const void *payload,
-			      int32_t *lanes)
+static VECTORIZED(bool, unpack, (chunk, exps, payload, lanes), const struct chunk *chunk,
+		  const uint8_t *exps, const void *payload, int32_t *lanes)
 {
 	const uint8_t nonfinite = grid_of(chunk).nonfinite;
 	const size_t count = chunk->count;
@@ -221,8 +178,8 @@ static VECTORIZED bool unpack(const struct chunk *chunk, const uint8_t *exps, co
 	return highest == nonfinite;
 }
 
-static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *restrict exps,
-				  const void *payload)
+static VECTORIZED(void, get_floats, (chunk, exps, payload), const struct chunk *chunk,
+		  const uint8_t *restrict exps, const void *payload)
 {
 	const unsigned int divisor = chunk_divisor(chunk);
 	/* Element precision's bits are those of a division, which is far slower than a product. */
@@ -238,6 +195,7 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 
 	if (!count)
 		return;
+	chunk_prefetch(chunk, chunk->out);
 	/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): filled as pairs */
 	if (chunk->type == WEIR_F32 && !divides) {
 		for (size_t i = 0; i < count; i++)
@@ -246,6 +204,11 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 	} else {
 		for (size_t i = 0; i < count; i++)
 			sums[i] = lanes[i] * double_of(factor - shift_bits(grid, origin, exps[i]));
+		/* Short lanes are divided with a float's digits, which are far more than they have.
+		 */
+		for (size_t i = 0; chunk->short_lanes && !powerof2(divisor) && i < count; i++)
+			sums[i] = (float)(lanes[i] * double_of(factor)) *
+				  double_of(bits_of_double(1) - shift_bits(grid, origin, exps[i]));
 		for (size_t i = 0; divides && i < count; i++)
 			sums[i] /= divisor;
 		narrow(chunk, sums);
@@ -258,45 +221,58 @@ static VECTORIZED void get_floats(const struct chunk *chunk, const uint8_t *rest
 }
 
 /* As codec_shift(), for values below 2^(exp - 1022) in 64 bits. */
-static int double_shift(uint16_t exp, unsigned int ranks)
+static inline int double_shift(uint16_t exp, unsigned int ranks)
 {
 	return 1085 - (32 - __builtin_clz(ranks)) - (exp ? exp : 1);
 }
 
 /* Multiplies by 2^shift in two steps, since no double can hold the largest such powers. */
-static double scale(double value, int shift)
+static inline double scale(double value, int shift)
 {
 	return value * codec_pow2(shift / 2) * codec_pow2(shift - shift / 2);
 }
 
-static int64_t round_to_even(double value)
+/* Doubles from 2^52 up have no fraction. A mask is used since a choice would not be vectorized. */
+static inline int64_t round_to_even(double value)
 {
-	double rounder = __builtin_copysign(0x1p52, value);
+	const uint64_t has_fraction =
+		-(uint64_t)((bits_of_double(value) & INT64_MAX) < bits_of_double(0x1p52));
+	const double rounder =
+		double_of(bits_of_double(__builtin_copysign(0x1p52, value)) & has_fraction);
 
-	return (int64_t)(__builtin_fabs(value) < 0x1p52 ? value + rounder - rounder : value);
+	return (int64_t)(value + rounder - rounder);
 }
 
-static void scan_doubles(const struct chunk *chunk, uint16_t *exps)
+static VECTORIZED(void, scan_doubles, (chunk, exps), const struct chunk *chunk, uint16_t *exps)
 {
 	const double *values = chunk->in;
 
+	chunk_prefetch(chunk, chunk->in);
 	for (size_t i = 0; i < chunk->count; i++)
 		exps[i] = bits_of_double(values[i]) >> F64_EXP_SHIFT & F64_NONFINITE;
 }
 
-static void put_doubles(const struct chunk *chunk, const uint16_t *exps, int64_t *lanes)
+static VECTORIZED(void, put_doubles, (chunk, exps, lanes), const struct chunk *chunk,
+		  const uint16_t *restrict exps, int64_t *restrict lanes)
 {
+	const unsigned int ranks = chunk->ranks;
+	const size_t count = chunk->count;
 	const double *values = chunk->in;
+	uint16_t highest = 0;
 
-	for (size_t i = 0; i < chunk->count; i++)
-		lanes[i] = exps[i] == F64_NONFINITE ?
-				   count_signs(values[i]) :
-				   round_to_even(
-					   scale(values[i], double_shift(exps[i], chunk->ranks)));
+	for (size_t i = 0; i < count; i++) {
+		uint64_t bits = bits_of_double(values[i]) & -(uint64_t)(exps[i] != F64_NONFINITE);
+
+		lanes[i] = round_to_even(scale(double_of(bits), double_shift(exps[i], ranks)));
+		highest = MAX(highest, exps[i]);
+	}
+	for (size_t i = 0; highest >= F64_NONFINITE && i < count; i++)
+		if (exps[i] == F64_NONFINITE)
+			lanes[i] = count_signs(values[i]);
 }
 
 /* The remainder keeps an average of equal values exact, though their sum has more than 53 bits. */
-static double divide(int64_t sum, int64_t divisor)
+static inline double divide(int64_t sum, int64_t divisor)
 {
 	int64_t whole;
 
@@ -306,15 +282,20 @@ static double divide(int64_t sum, int64_t divisor)
 	return (double)whole + (double)(sum % divisor) / (double)divisor;
 }
 
-static void get_doubles(const struct chunk *chunk, const uint16_t *exps, const int64_t *lanes)
+static VECTORIZED(void, get_doubles, (chunk, exps, lanes), const struct chunk *chunk,
+		  const uint16_t *exps, const int64_t *lanes)
 {
 	double *out = chunk->out;
+	uint16_t highest = 0;
 
-	for (size_t i = 0; i < chunk->count; i++)
+	chunk_prefetch(chunk, chunk->out);
+	for (size_t i = 0; i < chunk->count; i++) {
 		out[i] = scale(divide(lanes[i], chunk_divisor(chunk)),
 			       -double_shift(exps[i], chunk->ranks));
+		highest = MAX(highest, exps[i]);
+	}
 	keep_average_finite(chunk);
-	for (size_t i = 0; i < chunk->count; i++)
+	for (size_t i = 0; highest >= F64_NONFINITE && i < chunk->count; i++)
 		if (exps[i] == F64_NONFINITE)
 			put_counted(chunk, i, lanes[i]);
 }
@@ -325,6 +306,8 @@ void element_scan(const struct chunk *chunk, void *exps)
 		scan_doubles(chunk, exps);
 		return;
 	}
+	if (DONE_IN_AVX512(element_scan, chunk, exps))
+		return;
 	for (size_t first = 0; first < chunk->count; first += CHUNK_FLOATS) {
 		struct chunk part = chunk_part(*chunk, first, CHUNK_FLOATS);
 
@@ -336,7 +319,7 @@ void element_put(const struct chunk *chunk, const void *exps, void *payload)
 {
 	if (chunk->type == WEIR_F64)
 		put_doubles(chunk, exps, payload);
-	else
+	else if (!DONE_IN_AVX512(element_put, chunk, exps, payload))
 		put_floats(chunk, exps, payload);
 }
 
@@ -344,6 +327,8 @@ void element_get(const struct chunk *chunk, const void *exps, const void *payloa
 {
 	if (chunk->type == WEIR_F64)
 		get_doubles(chunk, exps, payload);
+	else if (DONE_IN_AVX512(element_get, chunk, exps, payload))
+		keep_average_finite(chunk);
 	else
 		get_floats(chunk, exps, payload);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "lib/codec/codec.h"
+#include "lib/codec/vectorized.h"
 
 #define F32_BIAS      127
 #define F32_EXP_SHIFT 23
@@ -13,20 +14,6 @@
 
 #define F64_BIAS      1023
 #define F64_EXP_SHIFT 52
-
-/*
- * Marks a function whose plain loops gain from wide vectors. It is built for AVX-512, for AVX2 and
- * for any CPU, and one version is chosen when the library loads. That is left off with clang 14,
- * where other files cannot call such a function, and with ThreadSanitizer, which is not yet running
- * when the choice is made. gcc can choose by an architecture's level from version 12.
- */
-#if !defined(__x86_64__) || defined(__clang__) || defined(__SANITIZE_THREAD__)
-#define VECTORIZED
-#elif __GNUC__ >= 12
-#define VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
-#else
-#define VECTORIZED __attribute__((target_clones("avx2", "default")))
-#endif
 
 /*
  * A block's values are encoded as multiples of 2^-shift. They are below 2^(exp - 126), so this

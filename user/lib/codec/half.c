@@ -13,7 +13,8 @@ static inline int shift_of(uint8_t exp)
 	return 141 - (exp ? exp : 1);
 }
 
-VECTORIZED void half_encode(const float *in, size_t blocks, const uint8_t *exps, uint16_t *lanes)
+VECTORIZED(void, half_encode, (in, blocks, exps, lanes), const float *in, size_t blocks,
+	   const uint8_t *exps, uint16_t *lanes)
 {
 	/* Floats this large have no fraction, so the sum's low bits are the rounded integer. */
 	const float rounder = 0x1.8p23f + LANE_BIAS;
@@ -34,8 +35,8 @@ VECTORIZED void half_encode(const float *in, size_t blocks, const uint8_t *exps,
 }
 
 /* The box has divided the sum by 2^shift, and each term's bias with it. */
-VECTORIZED void half_decode(const struct chunk *chunk, const uint16_t *lanes, size_t blocks,
-			    const uint8_t *exps, double *sums)
+VECTORIZED(void, half_decode, (chunk, lanes, blocks, exps, sums), const struct chunk *chunk,
+	   const uint16_t *lanes, size_t blocks, const uint8_t *exps, double *sums)
 {
 	const int shift = (int)weir_narrowing(chunk_terms(chunk));
 	const double bias = chunk_terms(chunk) * (LANE_BIAS * codec_pow2(-shift));

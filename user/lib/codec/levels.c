@@ -24,8 +24,8 @@ static inline bool needs_repairs(struct level_range range)
 	return (uint8_t)-range.lowest_negated < base_of(range);
 }
 
-VECTORIZED void levels_put_ranges(const uint8_t *restrict levels, size_t groups,
-				  struct level_range *restrict ranges)
+VECTORIZED(void, levels_put_ranges, (levels, groups, ranges), const uint8_t *restrict levels,
+	   size_t groups, struct level_range *restrict ranges)
 {
 	for (size_t group = 0; group < groups; group++, levels += LEVEL_GROUP) {
 		uint8_t highest = 0, lowest_negated = 0;
@@ -45,8 +45,8 @@ static inline uint8_t code_of(uint8_t level, uint8_t base)
 	return (level > base ? level : base) - base;
 }
 
-VECTORIZED void levels_put_codes(const uint8_t *restrict levels, const struct level_range *ranges,
-				 size_t groups, uint8_t *restrict codes)
+VECTORIZED(void, levels_put_codes, (levels, ranges, groups, codes), const uint8_t *restrict levels,
+	   const struct level_range *ranges, size_t groups, uint8_t *restrict codes)
 {
 	for (size_t group = 0; group < groups; group++, levels += LEVEL_GROUP, codes += QUARTER) {
 		const uint8_t base = base_of(ranges[group]);
@@ -62,8 +62,8 @@ VECTORIZED void levels_put_codes(const uint8_t *restrict levels, const struct le
 	}
 }
 
-VECTORIZED void levels_get_codes(uint8_t *restrict levels, const struct level_range *ranges,
-				 size_t groups, const uint8_t *restrict codes)
+VECTORIZED(void, levels_get_codes, (levels, ranges, groups, codes), uint8_t *restrict levels,
+	   const struct level_range *ranges, size_t groups, const uint8_t *restrict codes)
 {
 	for (size_t group = 0; group < groups; group++, levels += LEVEL_GROUP, codes += QUARTER) {
 		const uint8_t base = base_of(ranges[group]);
@@ -116,7 +116,8 @@ void levels_get_repairs(uint8_t *levels, const uint32_t *places, size_t count,
 		levels[places[i]] = repairs[i];
 }
 
-VECTORIZED void levels_raise(uint8_t *restrict levels, const uint8_t *restrict more, size_t count)
+VECTORIZED(void, levels_raise, (levels, more, count), uint8_t *restrict levels,
+	   const uint8_t *restrict more, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		levels[i] = MAX(levels[i], more[i]);

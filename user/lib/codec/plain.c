@@ -3,27 +3,25 @@
 
 #include <string.h>
 
+#include "lib/codec/vectorized.h"
+
 #define INLINE static inline __attribute__((always_inline))
 
-/* Gives the function its width as a constant, so that each copy compiles to plain loads. */
-#define BY_WIDTH(bytes, function, ...)             \
-	((bytes) == 1 ? function(1, __VA_ARGS__) : \
-	 (bytes) == 2 ? function(2, __VA_ARGS__) : \
-	 (bytes) == 4 ? function(4, __VA_ARGS__) : \
-			function(8, __VA_ARGS__))
-
-INLINE uint64_t load(size_t bytes, const void *values, size_t index)
-{
-	uint64_t value = 0;
-
-	memcpy(&value, values + index * bytes, bytes);
-	return value;
-}
-
-INLINE void store(size_t bytes, void *values, size_t index, uint64_t value)
-{
-	memcpy(values + index * bytes, &value, bytes);
-}
+/* Builds the statements for each width, with lane as the unsigned type of that many bytes. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): type is a type */
+#define WITH_LANE(bytes, type, ...)    \
+	if ((bytes) == sizeof(type)) { \
+		typedef type lane;     \
+		__VA_ARGS__            \
+	}
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define BY_WIDTH(bytes, ...)                            \
+	do {                                            \
+		WITH_LANE(bytes, uint8_t, __VA_ARGS__)  \
+		WITH_LANE(bytes, uint16_t, __VA_ARGS__) \
+		WITH_LANE(bytes, uint32_t, __VA_ARGS__) \
+		WITH_LANE(bytes, uint64_t, __VA_ARGS__) \
+	} while (0)
 
 enum weir_lanes plain_lanes(enum weir_type type, enum weir_op op)
 {
@@ -50,81 +48,92 @@ static uint64_t flipped_bits(const struct chunk *chunk)
 	       (chunk->op == WEIR_MIN || chunk->op == WEIR_BAND ? ~0ULL : 0);
 }
 
-INLINE void flip(size_t bytes, void *to, const void *from, size_t count, uint64_t bits)
+INLINE void copy_flipped(const struct chunk *chunk, void *restrict to, const void *restrict from)
 {
-	for (size_t i = 0; i < count; i++)
-		store(bytes, to, i, load(bytes, from, i) ^ bits);
+	const size_t bytes = types[chunk->type].bytes, count = chunk->count;
+	const uint64_t bits = flipped_bits(chunk);
+
+	if (!bits) {
+		memcpy(to, from, count * bytes);
+		return;
+	}
+	BY_WIDTH(bytes, {
+		for (size_t i = 0; i < count; i++)
+			((lane *)to)[i] = ((const lane *)from)[i] ^ (lane)bits;
+	});
 }
 
 /* Negative floats order backward. NaN gets the largest key, which no number has. */
-INLINE void put_float_keys(size_t bytes, const struct chunk *chunk, void *payload)
-{
-	const uint64_t top = 1ULL << (8 * bytes - 1), bits = flipped_bits(chunk);
-	const uint64_t infinity = type_infinity(&types[chunk->type]);
-
-	for (size_t i = 0; i < chunk->count; i++) {
-		uint64_t value = load(bytes, chunk->in, i);
-		uint64_t key = value ^ (value & top ? top - 1 : 0) ^ bits;
-
-		store(bytes, payload, i, (value & ~top) > infinity ? ~0ULL : key);
-	}
-}
-
-INLINE void get_float_keys(size_t bytes, const struct chunk *chunk, const void *payload)
-{
-	const uint64_t top = 1ULL << (8 * bytes - 1), bits = flipped_bits(chunk);
-	const uint64_t nan = type_nan(&types[chunk->type]);
-
-	for (size_t i = 0; i < chunk->count; i++) {
-		uint64_t key = load(bytes, payload, i), value = key ^ bits;
-
-		store(bytes, chunk->out, i,
-		      key == (top | (top - 1)) ? nan : value ^ (value & top ? top - 1 : 0));
-	}
-}
-
-INLINE void divide(size_t bytes, const struct chunk *chunk)
-{
-	const unsigned int spare = 64 - 8 * bytes;
-
-	for (size_t i = 0; i < chunk->count; i++) {
-		uint64_t sum = load(bytes, chunk->out, i);
-
-		store(bytes, chunk->out, i,
-		      types[chunk->type].is_signed ?
-			      (uint64_t)(((int64_t)(sum << spare) >> spare) / chunk_terms(chunk)) :
-			      sum / chunk_terms(chunk));
-	}
-}
-
-static void copy_flipped(const struct chunk *chunk, void *to, const void *from)
-{
-	size_t bytes = types[chunk->type].bytes;
-
-	if (flipped_bits(chunk))
-		BY_WIDTH(bytes, flip, to, from, chunk->count, flipped_bits(chunk));
-	else
-		memcpy(to, from, chunk->count * bytes);
-}
-
-void plain_put(const struct chunk *chunk, void *payload)
+INLINE void put_float_keys(const struct chunk *chunk, void *restrict payload)
 {
 	const struct type *type = &types[chunk->type];
 
-	if (type->fraction_bits && compares(chunk))
-		BY_WIDTH(type->bytes, put_float_keys, chunk, payload);
+	BY_WIDTH(type->bytes, {
+		const lane rest = (lane)-1 >> 1, bits = flipped_bits(chunk);
+		const lane infinity = type_infinity(type), *in = chunk->in;
+
+		for (size_t i = 0, count = chunk->count; i < count; i++) {
+			lane key = in[i] ^ (in[i] > rest ? rest : 0) ^ bits;
+
+			((lane *)payload)[i] = (lane)(in[i] & rest) > infinity ? (lane)-1 : key;
+		}
+	});
+}
+
+INLINE void get_float_keys(const struct chunk *chunk, const void *restrict payload)
+{
+	const struct type *type = &types[chunk->type];
+
+	BY_WIDTH(type->bytes, {
+		const lane rest = (lane)-1 >> 1, bits = flipped_bits(chunk);
+		const lane nan = type_nan(type), *keys = payload;
+		lane *out = chunk->out;
+
+		for (size_t i = 0, count = chunk->count; i < count; i++) {
+			lane value = keys[i] ^ bits;
+
+			value ^= value > rest ? rest : 0;
+			out[i] = keys[i] == (lane)-1 ? nan : value;
+		}
+	});
+}
+
+/* Vectors cannot divide integers. Up to 32 bits, a quotient of doubles has the same whole part. */
+INLINE void divide(const struct chunk *chunk)
+{
+	const struct type *type = &types[chunk->type];
+	const unsigned int terms = chunk_terms(chunk);
+
+	BY_WIDTH(type->bytes, {
+		const lane sign = type->is_signed ? type_top_bit(type) : 0;
+		lane *out = chunk->out;
+
+		for (size_t i = 0, count = chunk->count; i < count; i++) {
+			lane size = out[i] & sign ? -out[i] : out[i];
+
+			size = sizeof(lane) < sizeof(double) ? (lane)((double)size / terms) :
+							       size / terms;
+			out[i] = out[i] & sign ? -size : size;
+		}
+	});
+}
+
+VECTORIZED(void, plain_put, (chunk, payload), const struct chunk *chunk, void *payload)
+{
+	chunk_prefetch(chunk, chunk->in);
+	if (types[chunk->type].fraction_bits && compares(chunk))
+		put_float_keys(chunk, payload);
 	else
 		copy_flipped(chunk, payload, chunk->in);
 }
 
-void plain_get(const struct chunk *chunk, const void *payload)
+VECTORIZED(void, plain_get, (chunk, payload), const struct chunk *chunk, const void *payload)
 {
-	const struct type *type = &types[chunk->type];
-
-	if (type->fraction_bits && compares(chunk))
-		BY_WIDTH(type->bytes, get_float_keys, chunk, payload);
+	chunk_prefetch(chunk, chunk->out);
+	if (types[chunk->type].fraction_bits && compares(chunk))
+		get_float_keys(chunk, payload);
 	else
 		copy_flipped(chunk, chunk->out, payload);
 	if (chunk->op == WEIR_AVG)
-		BY_WIDTH(type->bytes, divide, chunk);
+		divide(chunk);
 }

@@ -29,7 +29,7 @@ static inline float widen_f16(uint32_t half)
 			(half & SIGN16) << 16);
 }
 
-VECTORIZED const float *widen(const struct chunk *chunk, float *room)
+VECTORIZED(const float *, widen, (chunk, room), const struct chunk *chunk, float *room)
 {
 	const uint16_t *in = chunk->in;
 
@@ -62,7 +62,7 @@ static inline uint16_t narrow_one(double value, int fraction, int bias)
 	return (size < infinity ? size : infinity) | (bits >> 48 & SIGN16);
 }
 
-VECTORIZED void narrow(const struct chunk *chunk, const double *sums)
+VECTORIZED(void, narrow, (chunk, sums), const struct chunk *chunk, const double *sums)
 {
 	uint16_t *halves = chunk->out;
 	float *floats = chunk->out;

@@ -162,6 +162,28 @@ static void send_levels(struct slot_cursor *cursor)
 	rounds->submit(rounds, cursor->slot, task_chunk_bytes(cursor->task));
 }
 
+/* Most rounds of a long call are these, so the usual case goes without send_round()'s choices. */
+static void send_chunk(struct slot_cursor *cursor)
+{
+	const struct task *task = cursor->task;
+	struct chunk *chunk = &cursor->part.chunk;
+	struct weir_hdr *packet;
+
+	cursor->unit = stream_chunk(task->stream, cursor->place, chunk);
+	cursor->exps = stream_levels(task->stream, cursor->place);
+	cursor->done = 0;
+	if (task->call.partitions || chunk->count < task->chunk_values) {
+		send_round(cursor, ROUND_ELEMENTS);
+		return;
+	}
+	cursor->round = ROUND_ELEMENTS;
+	packet = cursor->rounds->prepare(cursor->rounds, cursor->slot, element_lanes(chunk));
+	packet->route = task_direction(task, cursor->unit);
+	packet->terms = chunk->short_lanes;
+	element_put(chunk, cursor->exps, packet_payload(packet));
+	cursor->rounds->submit(cursor->rounds, cursor->slot, element_wire_bytes(chunk));
+}
+
 static void get_values(const struct slot_cursor *cursor, const struct chunk *chunk,
 		       const void *payload)
 {
@@ -176,24 +198,12 @@ static void get_values(const struct slot_cursor *cursor, const struct chunk *chu
 		plain_get(chunk, payload);
 }
 
-/* In a stream, neighbouring slots have neighbouring chunks, so the next but one is soon needed. */
-static inline __attribute__((always_inline)) void prefetch_ahead(const struct chunk *chunk,
-								 const char *buffer)
-{
-	const size_t bytes = chunk->count * types[chunk->type].bytes;
-
-	for (size_t at = 0; buffer && at < bytes; at += WEIR_LINE)
-		__builtin_prefetch(buffer + 2 * bytes + at);
-}
-
 static void take_values(struct slot_cursor *cursor, const void *payload)
 {
 	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done);
 	union room room;
 
 	chunk.out = cursor->task->sparse ? &room : chunk.out;
-	if (cursor->task->stream)
-		prefetch_ahead(&chunk, chunk.out);
 	if (chunk.out)
 		get_values(cursor, &chunk, payload);
 	cursor->done += chunk.count;
@@ -263,16 +273,10 @@ void slot_cursor_resume(struct slot_cursor *cursor)
 		cursor->task = NULL;
 	if (readiness != UNIT_READY)
 		return;
-	if (cursor->place.stage != STAGE_VALUES) {
+	if (cursor->place.stage == STAGE_VALUES)
+		send_chunk(cursor);
+	else
 		send_levels(cursor);
-		return;
-	}
-	cursor->unit = stream_chunk(stream, cursor->place);
-	cursor->part = unit_part(cursor, cursor->unit);
-	cursor->exps = stream_levels(stream, cursor->place);
-	cursor->done = 0;
-	prefetch_ahead(&cursor->part.chunk, cursor->part.chunk.in);
-	send_round(cursor, ROUND_ELEMENTS);
 }
 
 void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
@@ -315,8 +319,8 @@ static bool advance_in_stream(struct slot_cursor *cursor, const void *payload)
 {
 	bool ends_stage;
 
-	if (cursor->round == ROUND_ELEMENTS)
-		take_values(cursor, payload);
+	if (cursor->round == ROUND_ELEMENTS && cursor->part.chunk.out)
+		element_get(&cursor->part.chunk, cursor->exps, payload);
 	ends_stage = stream_get(cursor->task->stream, cursor->place, payload);
 	cursor->place.index += cursor->task->window;
 	slot_cursor_resume(cursor);

@@ -59,8 +59,11 @@ static size_t items_in_unit(const struct stream *stream, enum stage stage)
 	}
 }
 
-static size_t units_in_stage(const struct stream *stream, struct place place)
+static inline size_t units_in_stage(const struct stream *stream, struct place place)
 {
+	/* Nearly all units are of values, and a division would be much of their cost. */
+	if (place.stage == STAGE_VALUES)
+		return items_in_stage(stream, place);
 	return howmany(items_in_stage(stream, place), items_in_unit(stream, place.stage));
 }
 
@@ -128,6 +131,7 @@ int stream_start(struct stream **list, struct task *task, size_t least_chunks)
 	stream->task = task;
 	task->stream = stream;
 	task_deal_chunks(task);
+	stream->whole = task_segment(task, 0);
 	stream->sections = howmany(task->units, stream->section_chunks);
 	for (size_t number = 0; number < STREAM_SECTIONS; number++)
 		begin_section(stream, number);
@@ -176,9 +180,25 @@ bool place_precedes(struct place a, struct place b)
 	return a.stage != b.stage ? a.stage < b.stage : a.index < b.index;
 }
 
-size_t stream_chunk(const struct stream *stream, struct place place)
+/* As task_unit(). The chunk is filled in place, since copying one that was just built is slow. */
+static inline void find_chunk(const struct stream *stream, size_t unit, struct chunk *chunk)
 {
-	return number_at(place) * stream->section_chunks + place.index;
+	const size_t values = stream->task->chunk_values;
+
+	if (stream->task->call.collective == WEIR_COLLECTIVE_REDUCE_SCATTER) {
+		*chunk = task_unit(stream->task, unit);
+		return;
+	}
+	*chunk = stream->whole;
+	chunk_shrink(chunk, unit * values, values);
+}
+
+size_t stream_chunk(const struct stream *stream, struct place place, struct chunk *chunk)
+{
+	const size_t unit = number_at(place) * stream->section_chunks + place.index;
+
+	find_chunk(stream, unit, chunk);
+	return unit;
 }
 
 const uint8_t *stream_levels(const struct stream *stream, struct place place)
@@ -192,12 +212,15 @@ enum weir_lanes stream_lanes(struct place place)
 }
 
 /* Finds this rank's levels of one chunk, and returns how many it has stored. */
-static size_t scan_chunk(const struct task *task, size_t unit, uint8_t *levels)
+static size_t scan_chunk(const struct stream *stream, size_t unit, uint8_t *levels)
 {
-	struct chunk chunk = task_unit(task, unit);
-	const size_t offset = chunk.in - task->call.in;
+	const struct task *task = stream->task;
 	uint8_t more[CHUNK_FLOATS];
+	struct chunk chunk;
+	size_t offset;
 
+	find_chunk(stream, unit, &chunk);
+	offset = chunk.in - task->call.in;
 	for (unsigned int i = 0; i < task->source_count; i++) {
 		chunk.in = task->sources[i] + offset;
 		element_scan(&chunk, i ? more : levels);
@@ -217,7 +240,7 @@ static void scan_groups(const struct stream *stream, struct place place, struct 
 
 	for (size_t unit = number_at(place) * stream->section_chunks + at / step; at < end;
 	     at += step, unit++) {
-		size_t count = unit < task->units ? scan_chunk(task, unit, levels + at) : 0;
+		size_t count = unit < task->units ? scan_chunk(stream, unit, levels + at) : 0;
 
 		if (count < step)
 			memset(levels + at + count, 0, step - count);

@@ -42,7 +42,8 @@ struct section {
 /* Its memory is kept from call to call, and does not depend on the call's size. */
 struct stream {
 	struct stream *next;
-	struct task *task; /* NULL while it is free */
+	struct task *task;  /* NULL while it is free */
+	struct chunk whole; /* the task's first segment */
 	size_t section_chunks, sections;
 	struct section ring[STREAM_SECTIONS]; /* by section number, modulo the ring's size */
 };
@@ -73,7 +74,7 @@ enum readiness stream_seek(const struct stream *stream, struct place *place);
 bool place_precedes(struct place a, struct place b);
 
 /* For a unit of values: which of the task's chunks it carries, and their agreed levels. */
-size_t stream_chunk(const struct stream *stream, struct place place);
+size_t stream_chunk(const struct stream *stream, struct place place, struct chunk *chunk);
 const uint8_t *stream_levels(const struct stream *stream, struct place place);
 
 /* For the other units. */

@@ -204,9 +204,13 @@ struct unit_place {
 static struct unit_place place_of(const struct task *task, size_t unit)
 {
 	unsigned int segments = call_segments(&task->call, task->session->size);
-	size_t before = unit / segments / TURN_UNITS * TURN_UNITS, at = unit - before * segments;
-	size_t turn = MIN(howmany(task->call.count, task->unit_values) - before, TURN_UNITS);
+	size_t before, at, turn;
 
+	if (segments == 1)
+		return (struct unit_place){ 0, unit };
+	before = unit / segments / TURN_UNITS * TURN_UNITS;
+	at = unit - before * segments;
+	turn = MIN(howmany(task->call.count, task->unit_values) - before, TURN_UNITS);
 	return (struct unit_place){ at / turn, before + at % turn };
 }
 
