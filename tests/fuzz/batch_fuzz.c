@@ -205,6 +205,7 @@ void fuzz(struct input *input)
 	require(outcome.slots == slots);
 	require(outcome.packets == packets);
 	play(*input, THROUGH_XDP);
-	require(outcome.slots == slots);
+	/* In a tree, TC grows a header where XDP has to ask for a longer packet. */
+	require(outcome.slots == slots || fuzzed.job.run.job.shape == WEIR_SHAPE_TREE);
 	require(fuzzed_job_kept_to_itself(&fuzzed));
 }

@@ -24,6 +24,7 @@ static void give_parent(struct run *run, const struct job_shape *shape)
 	run->job.uplink =
 		(struct weir_uplink){ .path = box_path(shape->family, PARENT_HOST, WEIR_PORT),
 				      .epoch = 1,
+				      .quorum = shape->quorum,
 				      .token = 2,
 				      .result_token = 3 };
 	run->job.uplink.path.ifindex = shape->ifindex;
@@ -35,7 +36,7 @@ static void give_parent(struct run *run, const struct job_shape *shape)
 void fuzzed_job_start(struct fuzzed_job *fuzzed, struct input *input, unsigned int ifindex)
 {
 	struct job_shape shape = { .size = 1 + input_below(input, SIZE), .ifindex = ifindex };
-	uint64_t choice = input_below(input, 16);
+	uint64_t choice = input_below(input, 32);
 	struct run *run = &fuzzed->job.run;
 
 	shape.family = choice & 1 ? AF_INET6 : AF_INET;
@@ -44,6 +45,10 @@ void fuzzed_job_start(struct fuzzed_job *fuzzed, struct input *input, unsigned i
 	test_job_start(&fuzzed->job, fuzzed->job.box, shape);
 	if (choice & 8)
 		give_parent(run, &shape);
+	if (choice & 16) {
+		run->job.shape = WEIR_SHAPE_TREE;
+		assert_ok(run_save_job(run));
+	}
 	require(run->job.pages[0] == fuzzed->neighbours[0].run.job.pages[0] + 1 &&
 		run->job.pages[0] == fuzzed->neighbours[1].run.job.pages[0] - 1);
 }
@@ -53,11 +58,13 @@ bool fuzzed_job_kept_to_itself(const struct fuzzed_job *fuzzed)
 	return snapshot_holds(&fuzzed->neighbours[0]) && snapshot_holds(&fuzzed->neighbours[1]);
 }
 
-/* Mostly a direction that names one of the job's seats, or the one after them. */
+/* Mostly a quorum's flags, or a direction that names one of the job's seats or the next. */
 static __u8 take_route(struct input *input)
 {
-	uint64_t kind = input_below(input, 4);
+	uint64_t kind = input_below(input, 5);
 
+	if (kind == 4)
+		return WEIR_FLAG_QUORUM * (1 + input_below(input, 3)); /* or STANDBY, or both */
 	if (kind == 3)
 		return input_below(input, 256);
 	return kind ? kind * WEIR_ROUTE_TO | input_below(input, SIZE + 1) : WEIR_ROUTE_ALL;
@@ -97,6 +104,8 @@ struct packet fuzzed_job_packet_of(const struct fuzzed_job *fuzzed, struct packe
 	packet.path = member->path;
 	packet.hdr.token = member->token;
 	packet.hdr.seat = rank;
+	if (weir_member_flags(packet.hdr.route) & WEIR_FLAG_QUORUM)
+		packet.hdr.meta.opening.arrived = RANK_BIT(rank);
 	if (!(weir_senders(packet.hdr.route) & RANK_BIT(rank)))
 		packet.length = 0;
 	return packet;

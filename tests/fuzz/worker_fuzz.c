@@ -53,7 +53,7 @@ static struct session take_session(struct input *input)
 	session.size = 1 + input_below(input, 10);
 	session.seat = session.rank = input_below(input, session.size);
 	session.shape = input_below(input, WEIR_SHAPE_TREE + 1);
-	session.quorum = session.shape ? 0 : input_below(input, 2);
+	session.quorum = input_below(input, 2);
 	session.payload = input_below(input, 2) ? WEIR_MAX_PAYLOAD : WEIR_MIN_PAYLOAD;
 	session.in_memory = input_below(input, 2);
 	session.burst = session.copied_burst = session.window = 1 + input_below(input, 3);
@@ -94,7 +94,6 @@ static size_t go_ahead(struct weir_hdr *hdr, const struct session *session)
 static size_t make_answer(struct weir_hdr *hdr, const struct window *window)
 {
 	const struct session *session = &window->session;
-	weir_word *grants = packet_payload(hdr);
 
 	if (weir_member_flags(hdr->route) & WEIR_FLAG_STANDBY)
 		return go_ahead(hdr, session);
@@ -104,8 +103,6 @@ static size_t make_answer(struct weir_hdr *hdr, const struct window *window)
 		hdr->meta.status.missing = RANK_BIT(session->seat);
 		return sizeof(*hdr) + packet_trail_length(session);
 	}
-	if (hdr->flags)
-		grants[session->rank] = hdr->meta.opening.held;
 	hdr->prefix.kind = WEIR_KIND_RESULT;
 	hdr->by_tc = session->in_memory;
 	return window->slots[hdr->slot].result_length ?: sizeof(*hdr);
