@@ -115,6 +115,14 @@ static void half(void)
 	printf("%lu ", (stats_now().bytes_sent - before) * 100 / LARGE);
 }
 
+/* One call, with rank 0 as the root, for a test that counts the bytes on the links. */
+static void lone_call(void)
+{
+	check_call(world, (struct vectors){ .type = WEIR_I32,
+					    .count = LARGE,
+					    .collective = number(getenv("COLLECTIVE"), 0) });
+}
+
 static void small_allgather(void)
 {
 	check_call(world, (struct vectors){ .type = WEIR_I32,
@@ -412,6 +420,7 @@ int main(int argc, char **argv)
 		SCENARIO(hold),
 		SCENARIO(half),
 		SCENARIO(small_allgather),
+		SCENARIO(lone_call),
 	};
 	const struct weir_comm_opts opts = { sizeof(opts), .timeout_ms = 40000,
 					     .join_timeout_ms = 40000 };

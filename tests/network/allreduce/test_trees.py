@@ -6,6 +6,7 @@ import pytest
 
 from testbed import (COLLECTIVES_TOOL, KEY, agreed, error, errors, finished, joined, refused,
                      together, wait_until)
+from racks import Uplinks, lose_between_boxes, racks_on_a_switch
 from workers import FATES, ROUTINE_DROPS, VARIED, stripes
 
 STEP = "f32:sum:9999"
@@ -141,24 +142,43 @@ def test_stripes_of_trees(bed):
 @pytest.mark.parametrize("where", ["uplinks", "workers"])
 @pytest.mark.both_paths
 def test_loss_changes_no_bit(bed, where):
-    # The boxes hang on a switch, since what XDP sends or takes meets no filter of their own.
-    bed.one_armed(4, boxes=3)
-    for parent, child in zip(bed.boxes, bed.boxes[1:]):
-        child.parent, child.parent_addr = parent, parent.addr
-    for host, number in zip(bed.hosts, [0, 1, 2, 2]):
-        host.box_addr = bed.boxes[number].addr
+    racks_on_a_switch(bed, parents=[0, 1], homes=[0, 1, 2, 2])
     steps = [*SOME, "f32:sum:5:0:100"]
     clean = bed.attach().serve().add_job(4).flat(4, *steps)
-    boxes = "{" + ", ".join(box.addr for box in bed.boxes) + "}"
     if where == "workers":
         for host in bed.hosts:
             host.lose(10)
     else:
-        for box in bed.boxes:
-            bed.switch.drop(f"ip daddr {boxes} numgen random mod 100 < 10",
-                            f"ingress device {box.name}")
+        lose_between_boxes(bed, 10)
     assert finished(bed.workers(4, *steps)) == clean
     assert bed.box.job()["retries"]
+    # A reduce to, an allgather and a broadcast from two boxes down. Ranks check their own results.
+    for number in 1, 3, 4:
+        assert agreed(bed.placed([3, 2, 0], "lone_call", tool=COLLECTIVES_TOOL,
+                                 COLLECTIVE=number)) == ["ok"]
+
+
+@pytest.mark.both_paths
+def test_an_uplink_carries_values_only_the_way_that_they_are_needed(bed):
+    racks_on_a_switch(bed, parents=[0, 0], homes=[1, 1, 2, 2]).attach().serve().add_job(4)
+    uplinks = Uplinks(bed)
+    # Each rank's part is one unit. Rank 0 is the root. Up and down for its rack, then the other.
+    needed = {"allreduce": [1, 1, 1, 1], "reduce": [1, 1, 1, 0], "reduce-scatter": [4, 2, 4, 2],
+              "allgather": [2, 2, 2, 2], "broadcast": [1, 0, 0, 1]}
+    for number, (name, wanted) in enumerate(needed.items()):
+        def carried():
+            finished(bed.workers(4, "lone_call", tool=COLLECTIVES_TOOL, COLLECTIVE=number))
+            return [count / 400_000 for count in uplinks.take()]
+
+        # A repeated packet only adds, so take the least.
+        least = [min(counts) for counts in zip(carried(), carried(), carried())]
+        # XDP cannot grow a packet, so a rack may send up a padded one for each that it gets.
+        padded = bed.modes() != ["tc"] * 3 and name in ["allgather", "broadcast"]
+        most = [up_or_down + (wanted[place + 1] if padded and place % 2 == 0 else 0)
+                for place, up_or_down in enumerate(wanted)]
+        assert all(low <= count < 1.25 * high + 0.4
+                   for low, count, high in zip(wanted, least, most)), (name, least)
+    assert all(set(box.drops()) <= ROUTINE_DROPS for box in bed.boxes)
 
 
 @pytest.mark.parametrize("culprit", [1, 4, 6])

@@ -44,6 +44,7 @@ static struct {
 	struct packet sums[2][SLOTS];
 	struct combiner combiners[2][SLOTS];
 	uint64_t arrived[2][SLOTS];
+	bool regroups; /* the standby rounds a sum after each rank, as a chain of boxes would */
 } schedule;
 
 static unsigned int repeated, kept, released, overlapped;
@@ -85,6 +86,10 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t length)
 		combine_openings(&sum->hdr, &sent->hdr, length);
 	} else if (!(sent->hdr.route & WEIR_ROUTE_FROM)) {
 		combiner_add(combiner, &sent->hdr);
+		if (sender->moved && schedule.regroups) {
+			combiner_finish(combiner);
+			combiner_start(combiner, &sum->hdr, length);
+		}
 	}
 	*arrived |= RANK_BIT(rounds->session.rank);
 	if (*arrived != all_ranks(schedule.size))
@@ -165,12 +170,13 @@ static bool all_have_ended(void)
 	return true;
 }
 
-static void set_up(uint64_t seed)
+/* With a size of 0, the seed chooses one. */
+static void set_up(uint64_t seed, unsigned int size)
 {
 	memset(&schedule, 0, sizeof(schedule));
 	schedule.seed = seed;
 	schedule.random = seed << 32;
-	schedule.size = 2 + below(RANKS - 1);
+	schedule.size = size ?: 2 + below(RANKS - 1);
 	for (unsigned int i = 0; i < CALLS; i++)
 		schedule.calls[i] = vectors_draw(below(UINT32_MAX), schedule.size, 1500);
 	for (unsigned int i = 0; i < schedule.size; i++) {
@@ -187,11 +193,19 @@ static void set_up(uint64_t seed)
 	}
 }
 
+static void tear_down(void)
+{
+	for (struct rank *rank = schedule.ranks; rank < schedule.ranks + schedule.size; rank++) {
+		failover_free(&rank->failover);
+		pipeline_free(&rank->pipeline);
+	}
+}
+
 static void play(uint64_t seed)
 {
 	uint64_t lost_at;
 
-	set_up(seed);
+	set_up(seed, 0);
 	lost_at = below(60) * schedule.size;
 	for (uint64_t event = 0; !all_have_ended(); event++) {
 		struct rank *rank = &schedule.ranks[below(schedule.size)];
@@ -205,10 +219,7 @@ static void play(uint64_t seed)
 		else if (choice > SLOTS && event >= lost_at && !rank->moved)
 			move(rank);
 	}
-	for (struct rank *rank = schedule.ranks; rank < schedule.ranks + schedule.size; rank++) {
-		failover_free(&rank->failover);
-		pipeline_free(&rank->pipeline);
-	}
+	tear_down();
 }
 
 TEST(every_call_has_the_right_result_wherever_the_box_is_lost)
@@ -226,6 +237,69 @@ TEST(every_call_has_the_right_result_wherever_the_box_is_lost)
 		repeated, kept, released);
 	assert_true(repeated > SCHEDULES && kept > SCHEDULES / 10 && released > SCHEDULES / 10);
 	assert_true(overlapped > SCHEDULES);
+}
+
+/* Gives a rank the results that wait for it, and returns its call if that has then ended. */
+static struct task *take_results(struct rank *rank)
+{
+	/* The opening comes last, so that the round that it starts waits for the next turn. */
+	for (unsigned int slot = SLOTS; slot--;) {
+		const struct packet packet = rank->results[slot];
+
+		if (!rank->has_result[slot])
+			continue;
+		rank->has_result[slot] = false;
+		failover_receive(
+			&rank->failover,
+			&(struct result){ slot, &packet.hdr, packet.payload, packet.length }, 0);
+	}
+	return failover_take(&rank->failover, 0);
+}
+
+/* Only rank 0 gets the last result before the box is lost, and it returns from the call. */
+static void repeat_a_released_sum(bool regroups)
+{
+	struct rank *const first = schedule.ranks, *const end = first + RANKS;
+	struct task *task;
+
+	set_up(1, RANKS);
+	schedule.regroups = regroups;
+	schedule.calls[0] = (struct vectors){
+		.type = WEIR_BF16, .count = 400, .size = RANKS, .partial_sums = RANKS
+	};
+	assert_true(vectors_have_short_lanes(&schedule.calls[0]));
+	for (struct rank *rank = first; rank < end; rank++)
+		begin_call(rank);
+	for (struct rank *rank = first; rank < end; rank++)
+		assert_null(take_results(rank));
+	assert_null(take_results(first));
+	task = failover_release(&first->failover);
+	assert_non_null(task);
+	end_call(first, task);
+	for (struct rank *rank = first; rank < end; rank++)
+		move(rank);
+	for (int turn = 0; turn < 10; turn++)
+		for (struct rank *rank = first; rank < end; rank++)
+			if ((task = take_results(rank)))
+				end_call(rank, task);
+}
+
+TEST(a_rank_that_has_returned_from_a_sum_fails_if_the_standby_gives_it_other_bits)
+{
+	repeat_a_released_sum(false);
+	for (unsigned int i = 0; i < RANKS; i++)
+		assert_true(schedule.ranks[i].ended == 1 && !schedule.ranks[i].pipeline.failure);
+	tear_down();
+
+	/* The call is then never confirmed, so no rank returns with the other bits. */
+	repeat_a_released_sum(true);
+	assert_int_equal(schedule.ranks[0].pipeline.failure, -ETIMEDOUT);
+	assert_non_null(strstr(last_error(), "has other bits there"));
+	for (unsigned int i = 1; i < RANKS; i++) {
+		assert_int_equal(schedule.ranks[i].ended, 0);
+		vectors_release(&schedule.ranks[i].buffers[0]);
+	}
+	tear_down();
 }
 
 TEST_MAIN()

@@ -17,8 +17,9 @@ static void describe_quorum(const struct weir_job *job, const struct weir_job_co
 {
 	json_object *late;
 
-	put_number(row, "quorum", job->quorum);
-	put_number(row, "deadline_us", job->deadline_us);
+	put_number(row, "quorum", weir_run_quorum(job));
+	put_number(row, "deadline_us",
+		   job->parent.port ? job->uplink.deadline_us : job->deadline_us);
 	late = put_list(row, "late");
 	for (unsigned int rank = 0; rank < WEIR_MAX_RANKS; rank++) {
 		json_object *one;
