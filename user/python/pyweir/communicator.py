@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .handle import Coverage, Handle, Memory, Op, Precision, Reduction, Stats, Wait, coverage_of
 from .library import CCoverage
-from .pipeline import GRACE_SECONDS, Call, Pipeline, Start
+from .pipeline import GRACE_SECONDS, SHORT_CALL_BYTES, Call, Pipeline, Start
 
 Array = NDArray[Any]
 Result = TypeVar("Result", covariant=True)
@@ -277,7 +277,8 @@ class Communicator:
                 np.copyto(out, target)
 
         call = Call(start, deliver=deliver)
-        self._pipeline.submit(call, blocks=blocks, keep=True)
+        self._pipeline.submit(call, blocks=blocks,
+                              keep=target is None or target.nbytes <= SHORT_CALL_BYTES)
         return call
 
 

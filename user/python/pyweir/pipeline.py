@@ -20,6 +20,8 @@ from .library import WeirError
 
 # How long unfinished calls may hold up a process that is on its way out.
 GRACE_SECONDS = 2.0
+# A call with a larger result lasts too long for its caller to gain by polling for its end.
+SHORT_CALL_BYTES = 1 << 16
 # How long a caller looks for its call's end itself, before it leaves that to the thread.
 _POLL_SECONDS = 500e-6
 # On a slow link or a busy core that is wasted, so then nobody tries for this many times as long.

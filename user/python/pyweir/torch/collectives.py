@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..handle import Handle, Reduction, Wait
 from ..library import CCoverage
-from ..pipeline import Call, Pipeline, Start, finishing
+from ..pipeline import SHORT_CALL_BYTES, Call, Pipeline, Start, finishing
 from .engines import Engine, GlooEngine, WeirEngine, reduction
 from .sparse import rows_of
 from .staging import Staging, staging_for
@@ -177,7 +177,7 @@ class Collectives:
         writers = [call for call in self.pipeline.unfinished()
                    if isinstance(call, FutureCall) and staging.must_follow(call.written)]
         ready = staging.seal(finishing([*after, *writers]))
-        if any(map(_is_gloos, starts)):
+        if uses_gloo := any(map(_is_gloos, starts)):
             # Gloo pairs calls in the order that it gets them, and gets some straight from the
             # caller. So those from here must not wait in the pipeline.
             self.pipeline.require_open()
@@ -186,7 +186,8 @@ class Collectives:
             ready = None
             starts = [_started(start()) if _is_gloos(start) else start for start in starts]
         call = FutureCall(staging, ready, starts, list(result))
-        self.pipeline.submit(call, blocks=blocks)
+        is_short = sum(span.end - span.start for span in staging.written) <= SHORT_CALL_BYTES
+        self.pipeline.submit(call, blocks=blocks, keep=is_short and not uses_gloo)
         return WeirWork(self.pipeline, call)
 
 

@@ -61,15 +61,17 @@ class WeirWork(Work):
         return True
 
     def get_future(self) -> Future[list[Tensor]]:
+        self._pipeline.hand_over()
         return self._call.future
 
     def is_completed(self) -> bool:
-        return self._call.future.done()
+        return self.get_future().done()
 
     def is_success(self) -> bool:
-        return self._call.error is None
+        return self.exception() is None
 
     def exception(self) -> Exception | None:
+        self._pipeline.hand_over()
         return self._call.error
 
     def result(self) -> list[Tensor]:
