@@ -31,12 +31,17 @@ def ports(workers: int, mbit: int = 0, **more: Any) -> Settings:
     return Settings(workers, wiring="ports", rate=f"{mbit}mbit" if mbit else "", **more)
 
 
-def contests(summary: str, *each: Contest, tools: tuple[str, ...] = ()) -> Part:
+def in_turn(summary: str, *steps: Callable[[Options, Results], None],
+            tools: tuple[str, ...] = ()) -> Part:
     def measure(options: Options, results: Results) -> None:
-        for contest in each:
-            contest.measure(options, results)
+        for step in steps:
+            step(options, results)
 
     return Part(summary, measure, tools)
+
+
+def contests(summary: str, *each: Contest, tools: tuple[str, ...] = ()) -> Part:
+    return in_turn(summary, *(contest.measure for contest in each), tools=tools)
 
 
 PARTS = {
@@ -99,13 +104,12 @@ PARTS = {
         Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2, once=True),
         *(Contest(f"500 Mbit/s, {us / 1000:g} ms added", ports(4, 500), "weir", 5, once=True,
                   delay_us=us) for us in (200, 1000, 5000))),
-    "sharing": Part("two jobs, and a job beside TCP, at a bottleneck", measure_sharing,
-                    ("iperf3",)),
+    "sharing": in_turn("two jobs, and a job beside TCP, at a bottleneck; how busy the CPUs are",
+                       measure_sharing, measure_load, tools=("iperf3",)),
     "costs": Part("CPU time for a packet, a conversion, a worker and the box; memory",
                   measure_costs),
-    "load": Part("how busy the CPUs are while Weir fills the links", measure_load),
-    "crowd": Part("25 and 250 jobs at once: time and memory", measure_crowd),
-    "joining": Part("256 and 800 ranks that start on one host", measure_joining),
+    "crowd": in_turn("25 and 250 jobs at once; 256 and 800 ranks on one host",
+                     measure_crowd, measure_joining),
     "hosts": contests(
         "4 hosts of 4 ranks, with shared memory",
         Contest("bfloat16, 500 Mbit/s", ports(4, 500, procs=4),
@@ -191,7 +195,7 @@ FIGURES: list[Table | Plot] = [
     Table("sharing", "sharing", {
         "The queue": "queue", "The rival": "rival", "The job, Mbit/s": "job_mbit",
         "The rival, Mbit/s": "rival_mbit", "Its share": share("rival_share"),
-        "Drops a second": "drops_a_second"}),
+        "Drops a second": "drops_a_second"}, having("queue")),
     Table("packets", "costs", {
         "Packet": "packet", "Ranks": "ranks", "Payload, bytes": "payload", "ns": "ns",
         "Gbit/s of payload": lambda row: row["payload"] and 8 * row["payload"] / row["ns"]},
@@ -211,16 +215,17 @@ FIGURES: list[Table | Plot] = [
         "MTU": lambda row: str(row["mtu"]),
         **{f"Cores for {gbit} Gbit/s links": cores_needed(gbit) for gbit in (10, 25, 100)}},
         lambda row: row["contender"] == "weir-xdp"),
-    Table("load", "load", BY_WORK | {"Of the link": share("link_share"),
-                                     "CPUs busy": share("busy_share"),
-                                     "Taken by the hypervisor": share("stolen_share")}),
+    Table("load", "sharing", BY_WORK | {
+        "Of the link": share("link_share"), "CPUs busy": share("busy_share"),
+        "Taken by the hypervisor": share("stolen_share")}, having("work")),
     Table("crowd", "crowd", {
         "Jobs": "jobs", "Opening, ms": "open_ms", "Summing, ms": "sum_ms",
         "A worker, MiB with its vectors": "worker_mib",
-        "The controller's CPU, ms": "controller_ms", "Its MiB": "controller_mib"}),
-    Table("joining", "joining", {
+        "The controller's CPU, ms": "controller_ms", "Its MiB": "controller_mib"},
+          having("jobs")),
+    Table("joining", "crowd", {
         "Ranks": "ranks", "ms (range)": with_range("ms"), "CPU, ms": "cpu_ms",
-        "CPU for each rank, ms": lambda row: row["cpu_ms"] / row["ranks"]}),
+        "CPU for each rank, ms": lambda row: row["cpu_ms"] / row["ranks"]}, having("ranks")),
     Table("hosts", "hosts", BY_WORK | COLUMNS),
     Table("stripes", "stripes", NAME | TIME | {
         "Over one box": times_lower("time_us", contender="weir-one-box")}),

@@ -70,9 +70,9 @@ static void reduce_scatter(float *values, size_t count)
 {
 	static std::pair<float *, size_t> made_for;
 
-	if (made_for != std::pair(values, count))
+	if (made_for != std::make_pair(values, count))
 		scatterer = std::make_unique<gloo::ReduceScatterHalvingDoubling<float>>(
-			context, std::vector{ values }, count,
+			context, std::vector<float *>{ values }, count,
 			std::vector<int>(context->size, count / context->size));
 	made_for = { values, count };
 	scatterer->run();
