@@ -17,6 +17,8 @@
 #define WEIR_USUAL_WINDOW 127
 /* The most boxes, or trees, that one job can be striped over. */
 #define WEIR_MAX_STRIPES 8
+/* The most threads of a rank in one communicator. Each sends a flow, which has a run of its own. */
+#define WEIR_MAX_THREADS 16
 /* Between a tenant's name and the rest of its job's. */
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */
@@ -68,6 +70,7 @@ enum weir_shape {
 #define WEIR_TRAIT_BOX	    0x01
 #define WEIR_TRAIT_UNMERGED 0x02 /* it would see merged results as one packet */
 #define WEIR_TRAIT_INQUIRY  0x04 /* it only asks whether it could join, and has no rank or size */
+#define WEIR_TRAIT_FLOW	    0x08 /* its subset is a further flow of another run, for a thread */
 
 /* The ranks that a member speaks for. All three fields add up. */
 struct weir_share {
@@ -80,8 +83,9 @@ struct weir_share {
 struct weir_join {
 	struct weir_prefix prefix;
 	__u8 answer;
-	__u8 rivals; /* in answers: how many other launches are gathering */
-	__u8 reserved[2];
+	__u8 rivals;  /* in answers: how many other launches are gathering */
+	__u8 threads; /* the most that it can use, or 0 for one. When running, the job's */
+	__u8 reserved;
 	__u64 nonce; /* names one attempt by one worker */
 	char job_name[WEIR_NAME_LEN];
 	__u8 cookie[WEIR_COOKIE_LEN];

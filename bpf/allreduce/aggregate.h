@@ -43,7 +43,7 @@ static __always_inline int publish(packet_t *ctx, struct frame *frame, const str
 		return DROP(internal);
 	COUNT(results);
 	counts->results++;
-	counts->calls += hdr->slot == WEIR_OPENING_SLOT;
+	counts->calls += hdr->slot == WEIR_OPENING_SLOT && !job->is_flow;
 	if (is_quorum_call(hdr->flags))
 		count_late(job->owner, late_ranks(job, hdr));
 	return send_to_members(ctx, frame, hdr, job, weir_receivers(hdr->audience));

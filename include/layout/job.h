@@ -91,6 +91,7 @@ struct weir_job {
 	struct weir_setback kept_out; /* another run held the job */
 	/* 0 for a job that the user added. An entry for a subset or a launch lasts for one run. */
 	__u64 subset;
+	__u64 is_flow; /* that subset carries parts of another run's calls, and is shown with it */
 
 	/* One run of the job, from its first join to its last close. */
 	__u32 epoch;
@@ -103,6 +104,7 @@ struct weir_job {
 	__u16 unmerged;
 	__u32 payload;
 	__u32 window;
+	__u32 threads; /* the run's flows, with its own; 0: one */
 	__u32 burst, copied_burst;
 	__u32 held_slots;
 	__u32 seen_seq;	 /* of its first two slots together, when the controller last looked */
@@ -171,6 +173,7 @@ struct weir_member {
 	__u16 rank;
 	__u16 traits;
 	struct weir_path path;
+	__u32 threads;
 };
 
 /*

@@ -72,6 +72,11 @@ struct weir_comm_opts {
 	 * the job. NULL: WEIR_LAUNCH, else what the launcher exports
 	 */
 	const char *launch;
+	/*
+	 * How many threads share a large call, up to 16. The job gets the fewest that any rank asks
+	 * for. 0: WEIR_THREADS, else as many as this rank's link needs and its CPUs allow
+	 */
+	size_t threads;
 };
 
 /* Joins a job, and returns once all its ranks have. With opts NULL, every default applies. */

@@ -38,6 +38,14 @@ def test_where_the_library_is_looked_for(box, tmp_path):
     assert "cannot load libweir" in err and "absent" in err
 
 
+def test_the_number_of_threads_can_be_given(box):
+    program = ("import pathlib, pyweir; comm = pyweir.Communicator(threads=3); "
+               "names = pathlib.Path('/proc/self').glob('task/*/comm'); "
+               "print(*(name.read_text() for name in names))")
+    host, env = box.worker_env(0, 1, PYTHONPATH=ROOT / "user/python", WEIR_BUILD=BUILD)
+    assert host.run(sys.executable, "-c", program, **env).stdout.count("weir-progress") == 2
+
+
 @pytest.mark.parametrize("check", checks("late_arrays"))
 def test_stragglers(launcher, quorum_box, check):
     assert launcher.run(quorum_box, check, 4) == [""] * 4

@@ -10,6 +10,8 @@
 
 #define LARGE	  100000
 #define IN_FLIGHT 40
+/* Enough for three threads to get a part each. */
+#define CUT_BYTES 800000
 #define THREADS	  3
 
 #define FAILS(call, code, words) CHECK((call) == -(code) && strstr(weir_last_error(), words))
@@ -70,6 +72,82 @@ static void large(void)
 		check_each_collective(world, (struct vectors){ .type = WEIR_F32,
 							       .count = LARGE,
 							       .precision = precision });
+}
+
+static struct vectors cut_call(uint64_t seed, enum weir_type type, enum weir_precision precision)
+{
+	struct vectors v = { .seed = seed,
+			     .pattern = seed % PATTERN_COUNT,
+			     .type = type,
+			     .size = size,
+			     .collective = seed % WEIR_COLLECTIVE_BARRIER,
+			     .root = seed % size,
+			     .precision = precision,
+			     .partial_sums = 3 };
+	const bool has_segments = v.collective == WEIR_COLLECTIVE_REDUCE_SCATTER ||
+				  v.collective == WEIR_COLLECTIVE_ALLGATHER;
+
+	v.count = CUT_BYTES / vectors_width(type) / (has_segments ? size : 1) + seed;
+	return v;
+}
+
+/* Unlike check_call(), this hashes 16-bit sums too, so compare only runs of the same grouping. */
+static void cut(void)
+{
+	static const struct {
+		enum weir_type type;
+		enum weir_precision precision;
+	} rows[] = {
+		{ WEIR_F32, WEIR_PRECISION_DEFAULT },  { WEIR_F32, WEIR_PRECISION_BLOCK },
+		{ WEIR_F32, WEIR_PRECISION_HALF },     { WEIR_F64, WEIR_PRECISION_ELEMENT },
+		{ WEIR_BF16, WEIR_PRECISION_DEFAULT }, { WEIR_I64, WEIR_PRECISION_DEFAULT },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows) * WEIR_COLLECTIVE_BARRIER; i++) {
+		const size_t row = i / WEIR_COLLECTIVE_BARRIER;
+		const struct vectors v = cut_call(i, rows[row].type, rows[row].precision);
+		struct buffers buffers = vectors_prepare(&v, rank, i % 2);
+
+		CHECK(!call(world, &v, &buffers, NULL));
+		results_hash =
+			vectors_mix(results_hash + vectors_hash(buffers.out, buffers.out_bytes));
+		vectors_release(&buffers);
+	}
+}
+
+/* Each call uses the end of the one before, which another thread than the first works on. */
+static void cut_in_flight(void)
+{
+	const size_t count = CUT_BYTES / sizeof(int32_t), half = count / 2;
+	static int32_t values[2 * CUT_BYTES], other[CUT_BYTES], last;
+	const bool odd = rank == 1;
+	struct weir_work *works[5];
+
+	for (size_t i = 0; i < 2 * count; i++)
+		values[i] = other[i] = (int32_t)i;
+	FAILS(weir_allreduce(world, values, values, count + odd, WEIR_I32, WEIR_SUM), EINVAL,
+	      "of 200001 int32");
+	FAILS(weir_allreduce(world, values, values, odd ? 1 : count, WEIR_I32, WEIR_SUM), EINVAL,
+	      "of 200000 int32");
+	FAILS(weir_allreduce(world, values, odd ? NULL : values, count, WEIR_I32, WEIR_SUM), EINVAL,
+	      odd ? "is NULL" : "bad argument");
+	FAILS(weir_catch_up(world, values, count, WEIR_I32, NULL), EAGAIN, "not behind");
+	CHECK(!weir_iallreduce(world, values, values, count, WEIR_I32, WEIR_SUM, &works[0]));
+	CHECK(!weir_iallreduce(world, other, other, count, WEIR_I32, WEIR_SUM, &works[1]));
+	CHECK(!weir_iallreduce(world, values + half, values + half, count, WEIR_I32, WEIR_SUM,
+			       &works[2]));
+	CHECK(!weir_iallreduce(world, values + half + count - 1, &last, 1, WEIR_I32, WEIR_SUM,
+			       &works[3]));
+	CHECK(!weir_ibarrier(world, &works[4]));
+	for (size_t i = ARRAY_SIZE(works); i--;)
+		CHECK((i + 1 == ARRAY_SIZE(works) || !weir_test(works[i])) && !weir_wait(works[i]));
+	for (int32_t i = 0; i < (int32_t)(count + half); i++)
+		CHECK(values[i] ==
+		      i * size * (i >= (int32_t)half && i < (int32_t)count ? size : 1));
+	CHECK(last == values[half + count - 1] * size);
+	CHECK(other[count - 1] == (int32_t)(count - 1) * size);
+	for (uint64_t seed = 0; seed < WEIR_COLLECTIVE_BARRIER; seed++)
+		check_call(world, cut_call(seed, WEIR_I64, WEIR_PRECISION_DEFAULT));
 }
 
 /* Prints a hash of the results so far, to compare with another run's. */
@@ -405,6 +483,8 @@ int main(int argc, char **argv)
 	} scenarios[] = {
 		SCENARIO(every_type_and_op),
 		SCENARIO(large),
+		SCENARIO(cut),
+		SCENARIO(cut_in_flight),
 		SCENARIO(digest),
 		SCENARIO(traffic),
 		SCENARIO(splitting),

@@ -21,6 +21,8 @@
 #define RUNS	    3
 #define CALLS	    24
 #define MOST_VALUES 8000
+/* Enough for two threads to get a part each. */
+#define CUT_BYTES 540000
 
 struct rank {
 	int number;
@@ -93,6 +95,8 @@ static void start_call(struct rank *rank, int index)
 	struct buffers *b = &one->buffers;
 
 	*v = vectors_draw(run * CALLS + index, SIZE, MOST_VALUES);
+	if (getenv("WEIR_THREADS") && vectors_width(v->type) == sizeof(uint64_t))
+		v->count = CUT_BYTES / sizeof(uint64_t);
 	*b = vectors_prepare(v, rank->number, index % 2);
 	one->coverage = (struct weir_coverage){ sizeof(one->coverage), .partitions = ~0ULL };
 	one->work = NULL;

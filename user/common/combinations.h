@@ -10,13 +10,15 @@
 enum feature {
 	FEATURE_MOVABLE_SLOTS = 1 << 0,
 	FEATURE_QUORUM = 1 << 1,
-	FEATURE_END = 1 << 2,
+	FEATURE_THREADS = 1 << 2,
+	FEATURE_END = 1 << 3,
 };
 
 struct features_used {
 	unsigned int ranks;
 	enum weir_shape shape;
 	unsigned int stripes;
+	unsigned int quorum;
 };
 
 /* A mask of enum feature. */
@@ -30,12 +32,15 @@ static inline unsigned int features_ruled_out(struct features_used used)
 	/* The public struct weir_coverage says who contributed in a mask of 64 bits. */
 	if (used.ranks > WEIR_MAX_RANKS)
 		ruled_out |= FEATURE_QUORUM;
+	/* Each thread's flow would find other ranks late, for its part of one call. */
+	if (used.quorum)
+		ruled_out |= FEATURE_THREADS;
 	return ruled_out;
 }
 
 static inline const char *feature_name(enum feature feature)
 {
-	static const char *const names[] = { "movable-slots", "quorum" };
+	static const char *const names[] = { "movable-slots", "quorum", "threads" };
 
 	return names[__builtin_ctz(feature)];
 }

@@ -26,6 +26,7 @@ struct session {
 	unsigned int window;	   /* data slots, which follow the opening slot */
 	unsigned int burst;	   /* how many of a rank's packets can wait in one queue */
 	unsigned int copied_burst; /* the same, for rounds with a direction */
+	unsigned int threads;	   /* how many flows its ranks open, with this one; 0: one */
 	unsigned int lease_ms;
 	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
 	/* Probes have reached a box at TC without leaving memory, so values need no checks. */

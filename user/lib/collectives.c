@@ -28,14 +28,16 @@ static int submit(struct weir_comm *comm, struct call *call, struct weir_work *w
 	call->precision = comm->precision;
 	work->name = call_name(call);
 	work->detached = false;
+	work->cut = NULL;
 	err = task_init(&work->task, call, &comm->progress.session);
 	if (err && call->catches_up)
 		return fail(-err, "%s failed: %s", work->name, last_error());
 	if (err)
 		return collective_refuse(comm, call, err);
-	err = progress_submit(&comm->progress, work, background);
-	/* Without a thread this call gets no turn, and later ones would pair up wrongly. */
-	if (err == -EAGAIN)
+	err = flows_submit(&comm->flows, work, background);
+	/* Without a thread or memory this call gets no turn, and later ones would pair up wrongly.
+	 */
+	if (err == -EAGAIN || err == -ENOMEM)
 		weir_comm_abort(comm);
 	return err;
 }

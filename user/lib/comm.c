@@ -30,7 +30,7 @@ void weir_comm_close(struct weir_comm *comm)
 {
 	if (!comm)
 		return;
-	progress_free(&comm->progress);
+	flows_close(&comm->flows, &comm->progress);
 	for (struct subset_use *use = comm->subsets, *next; use; use = next) {
 		next = use->next;
 		free(use);
@@ -50,11 +50,11 @@ static int open_with(struct weir_comm **opened, struct options *options)
 		comm->precision = options->precision;
 		comm->uses_quorum = true;
 	}
+	err = comm ? progress_init(&comm->progress, &comm->options,
+				   options->standby.count ? standby_turn : progress_run) :
+		     fail(ENOMEM, "out of memory");
+	err = err ?: flows_open(&comm->flows, &comm->progress, options);
 	sodium_memzero(options, sizeof(*options));
-	if (!comm)
-		return fail(ENOMEM, "out of memory");
-	err = progress_init(&comm->progress, &comm->options,
-			    comm->options.standby.count ? standby_turn : progress_run);
 	if (err)
 		weir_comm_close(comm);
 	else
@@ -233,6 +233,8 @@ int weir_comm_set_timeout(struct weir_comm *comm, unsigned int timeout_ms)
 	if (!timeout_ms)
 		return fail(EINVAL, "a timeout must be 1 ms or more");
 	progress_set_timeout(&comm->progress, timeout_ms);
+	for_each_other_flow(flow, &comm->flows)
+		progress_set_timeout(&flow->progress, timeout_ms);
 	return 0;
 }
 
@@ -275,6 +277,13 @@ int weir_comm_stats(struct weir_comm *comm, struct weir_stats *stats)
 	pthread_mutex_lock(&comm->progress.lock);
 	*stats = comm->progress.stats;
 	pthread_mutex_unlock(&comm->progress.lock);
+	for_each_other_flow(flow, &comm->flows) {
+		pthread_mutex_lock(&flow->progress.lock);
+		stats->bytes_sent += flow->progress.stats.bytes_sent;
+		stats->bytes_received += flow->progress.stats.bytes_received;
+		stats->retransmissions += flow->progress.stats.retransmissions;
+		pthread_mutex_unlock(&flow->progress.lock);
+	}
 	stats->sz = size;
 	return 0;
 }
@@ -288,7 +297,10 @@ void weir_comm_abort(struct weir_comm *comm)
 {
 	int saved = errno;
 
-	if (comm && !progress_is_inherited(&comm->progress))
-		progress_abort(&comm->progress);
+	if (!comm || progress_is_inherited(&comm->progress))
+		return;
+	progress_abort(&comm->progress);
+	for_each_other_flow(flow, &comm->flows)
+		progress_abort(&flow->progress);
 	errno = saved;
 }

@@ -5,6 +5,7 @@
  * rows.c the row-sparse allreduce. A call's buffer then passes through:
  *
  *   collectives.c          describes the call, and has engine/task.c check it and cut it into units
+ *   worker/flows.c         if it is large and there are several threads, cuts it into their parts
  *   worker/progress.c      queues it for whichever thread drives the communicator
  *   engine/pipeline.c      opens it, and gives its units to the data slots
  *   engine/slot_cursor.c   has codec/ convert each unit straight into the slot's packet
@@ -20,11 +21,12 @@
  */
 #pragma once
 
-#include "lib/worker/progress.h"
+#include "lib/worker/flows.h"
 
 struct weir_comm {
 	struct options options;
-	struct progress progress;
+	struct progress progress; /* of the first flow */
+	struct flows flows;
 	_Atomic enum weir_precision precision;
 	atomic_bool uses_quorum;
 	struct subset_use *subsets;	 /* under the progress's lock */

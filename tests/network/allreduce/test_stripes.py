@@ -107,7 +107,7 @@ def test_the_job_list_says_what_does_not_combine(site):
     site.box.add_job(2, "--quorum", 2, name="quorum")
     site.box.add_job(2, "--parent", site.boxes[1].addr, name="child")
     site.box.add_job(65, name="large")
-    wanted = {"job": [], "quorum": [], "child": ["movable-slots"], "large": ["quorum"]}
+    wanted = {"job": [], "quorum": ["threads"], "child": ["movable-slots"], "large": ["quorum"]}
     assert {job["name"]: job["without"] for job in site.list("job")} == wanted
     workers = joined(site.workers(2, "-", WEIR_ADDR=stripes(site.boxes[:2])))
     assert site.list("job")[0]["without"] == ["movable-slots"]

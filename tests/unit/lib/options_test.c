@@ -56,6 +56,25 @@ TEST(what_is_given_wins)
 	assert_true(options.timeout_ms == 11 && options.join_timeout_ms == 22);
 }
 
+TEST(threads_are_given_or_left_to_the_machine)
+{
+	static const char *const bad[] = { "0", "17", "-1", "2x" };
+	struct weir_comm_opts opts = { .sz = sizeof(opts), .threads = 3 };
+
+	setenv("WEIR_THREADS", "16", 1);
+	assert_true(!options_resolve(&options, NULL) && options.threads == 16);
+	assert_true(!options_resolve(&options, &opts) && options.threads == 3);
+	setenv("WEIR_THREADS", "auto", 1);
+	assert_true(!options_resolve(&options, NULL) && options.threads == 0);
+	opts.threads = 17;
+	assert_int_equal(options_resolve(&options, &opts), -EINVAL);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+		setenv("WEIR_THREADS", bad[i], 1);
+		assert_int_equal(options_resolve(&options, NULL), -EINVAL);
+	}
+	unsetenv("WEIR_THREADS");
+}
+
 TEST(the_environment_fills_in_the_rest)
 {
 	const struct weir_comm_opts empty = { .sz = sizeof(empty) };

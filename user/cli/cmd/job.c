@@ -92,7 +92,7 @@ static int describe_launches(const struct state *state, const struct weir_job *j
 static int describe_job(const struct state *state, const struct weir_job *jobs, __u32 index,
 			json_object *list)
 {
-	unsigned int subsets = 0;
+	unsigned int subsets = 0, flows_slots = 0;
 	struct weir_job_counters counts;
 	struct run run;
 	int err = run_load(&run, state, index);
@@ -124,11 +124,14 @@ static int describe_job(const struct state *state, const struct weir_job *jobs, 
 	put_text(row, "parent", run.job.parent.port ? endpoint_text(&run.job.parent).text : "");
 	describe_quorum(&run.job, &counts, row);
 	list_features(put_list(row, "without"), job_ruled_out(&run.job));
-	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++)
-		subsets += job_is_subset_of(&jobs[i], index);
+	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++) {
+		subsets += job_is_subset_of(&jobs[i], index) && !jobs[i].is_flow;
+		flows_slots += job_is_flow_of(&jobs[i], index) ? jobs[i].held_slots : 0;
+	}
 	put_number(row, "subsets", subsets);
 	put_number(row, "slots", run.job.slots);
-	put_number(row, "held", live ? run.job.held_slots : 0);
+	put_number(row, "held", live ? run.job.held_slots + flows_slots : 0);
+	put_number(row, "threads", live ? run.job.threads : 0);
 	put_number(row, "window", live ? run.job.window : 0);
 	put_number(row, "payload", live ? run.job.payload : 0);
 	put_number(row, "calls", counts.calls);

@@ -97,7 +97,7 @@ static int open_subset(struct join_attempt *attempt)
 	struct run *run = &attempt->run;
 	const bool is_parent = run->job.state == WEIR_JOB_RUNNING && run->job.run == request->run;
 	const uint64_t gone = is_parent ? run_gone_ranks(run) & request->present : 0;
-	int err = job_open_subset(attempt->io, run, request->subset, &attempt->key);
+	int err = job_open_subset(attempt->io, run, request, &attempt->key);
 
 	attempt->gone = run->job.state == WEIR_JOB_RUNNING ? 0 : gone;
 	return err;

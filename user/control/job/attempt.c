@@ -211,6 +211,7 @@ static int hear_member(struct join_attempt *attempt)
 		member->payload = request->payload - request->payload % WEIR_PAYLOAD_STEP;
 		member->window = request->window;
 		member->burst = request->burst;
+		member->threads = request->threads;
 	}
 	changed = member->roster != before.roster || member->payload != before.payload ||
 		  member->revision != before.revision;

@@ -64,13 +64,18 @@ int jobs_sweep(const struct state *state)
 	return err;
 }
 
-__u32 jobs_of_tenant(const struct weir_job *jobs, __u32 tenant)
+static __u32 count_entries(const struct weir_job *jobs, __u32 tenant, bool flows)
 {
 	__u32 count = 0;
 
 	for (int i = 0; i < WEIR_MAX_JOBS; i++)
-		count += jobs[i].tenant == tenant;
+		count += jobs[i].tenant == tenant && !jobs[i].is_flow != flows;
 	return count;
+}
+
+__u32 jobs_of_tenant(const struct weir_job *jobs, __u32 tenant)
+{
+	return count_entries(jobs, tenant, false);
 }
 
 bool job_is_disposable(const struct weir_job *jobs, __u32 index)
@@ -110,7 +115,15 @@ static int find_room(const struct run *run, const struct weir_job *jobs)
 
 	if (index < 0)
 		return index;
-	if (jobs_of_tenant(jobs, run->job.tenant) >= tenant.jobs) {
+	/*
+	 * A tenant is granted a thread for each usual window in its quota. As many flows again may
+	 * be left of runs that have been replaced. Any more are from a worker that ignores its
+	 * grant.
+	 */
+	if (run->job.is_flow && run->job.tenant &&
+	    count_entries(jobs, run->job.tenant, true) >= 2 * (tenant.slots / JOB_USUAL_SLOTS))
+		return -EDQUOT;
+	if (!run->job.is_flow && jobs_of_tenant(jobs, run->job.tenant) >= tenant.jobs) {
 		index = evict(run, jobs, true);
 		return index == -ENOSPC ? -EDQUOT : index;
 	}
@@ -243,12 +256,13 @@ static __u32 slots_for_subset(const struct weir_job *jobs, __u32 owner)
 	__u32 slots = job->window ? 1 + job->window : MIN(job->slots, JOB_USUAL_SLOTS);
 	__u32 used = pool_use(jobs, POOL_ANY_TENANT).firm * WEIR_PAGE_SLOTS;
 
-	if (used + WEIR_PAGE_SLOTS > WEIR_MAX_SLOTS / 4 * 3)
+	if (used + WEIR_PAGE_SLOTS > POOL_SUBSET_PAGES * WEIR_PAGE_SLOTS)
 		return 0;
 	return used + slots <= WEIR_MAX_SLOTS / 2 ? slots : MIN(slots, WEIR_PAGE_SLOTS);
 }
 
-int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, const struct key *key)
+int job_open_subset(const struct join_io *io, struct run *run, const struct weir_join *request,
+		    const struct key *key)
 {
 	const struct state *state = run->state;
 	struct weir_job jobs[WEIR_MAX_JOBS];
@@ -257,7 +271,7 @@ int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, con
 	struct weir_job wanted;
 
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++)
-		if (job_is_subset_of(&jobs[i], owner) && jobs[i].subset == subset)
+		if (job_is_subset_of(&jobs[i], owner) && jobs[i].subset == request->subset)
 			return run_load(run, state, i) ?: run_expire(run, now_ns());
 	/* Subsets whose members have just left are removed first, to make room for this one. */
 	for (__u32 i = 0; i < WEIR_MAX_JOBS && !err; i++) {
@@ -265,7 +279,7 @@ int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, con
 			continue;
 		err = run_load(run, state, i) ?: job_expire(io, run, now_ns());
 		jobs[i] = run->job;
-		siblings += job_is_subset_of(&jobs[i], owner);
+		siblings += job_is_subset_of(&jobs[i], owner) && !jobs[i].is_flow;
 	}
 	if (!err && siblings >= JOB_MAX_SUBSETS) {
 		int ended = end_longest_suspended(io, jobs, POOL_ANY_TENANT, &owner);
@@ -276,7 +290,8 @@ int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, con
 		return err;
 	wanted = jobs[owner];
 	wanted.quorum = 0;
-	wanted.subset = subset;
+	wanted.subset = request->subset;
+	wanted.is_flow = !!(request->traits & WEIR_TRAIT_FLOW);
 	wanted.slots = slots_for_subset(jobs, owner);
 	return wanted.slots ? add_entry(run, jobs, wanted, key) : -ENOSPC;
 }

@@ -33,7 +33,7 @@ int job_destroy(struct run *run);
 /* Removes the subsets of jobs that are gone, and all else that such jobs have left. */
 int jobs_sweep(const struct state *state);
 
-/* How many entries the tenant has, counting subsets and launches. */
+/* How many entries the tenant has, counting subsets and launches but not flows. */
 __u32 jobs_of_tenant(const struct weir_job *jobs, __u32 tenant);
 /* Whether it is a tenant's job that is not in use, which its workers can make again. */
 bool job_is_disposable(const struct weir_job *jobs, __u32 index);
@@ -48,10 +48,11 @@ struct launch_text job_launch_text(const struct weir_job *job);
 /* Adds an entry for another launch of the job, and loads it into run. jobs is every entry. */
 int job_add_launch(struct run *run, const struct weir_job *jobs, const struct key *key);
 /*
- * Loads that subset of the job into run, and makes it if need be. Fails as job_add() does, or with
- * -EMLINK if the job has all the subsets that it may.
+ * Loads the request's subset of the job into run, and makes it if need be. Fails as job_add() does,
+ * or with -EMLINK if the job has all the subsets that it may.
  */
-int job_open_subset(const struct join_io *io, struct run *run, __u64 subset, const struct key *key);
+int job_open_subset(const struct join_io *io, struct run *run, const struct weir_join *request,
+		    const struct key *key);
 /* As run_expire(). It then tells any parent, and removes a subset that nobody is left in. */
 int job_expire(const struct join_io *io, struct run *run, uint64_t now);
 /*

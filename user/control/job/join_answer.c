@@ -32,6 +32,7 @@ static struct weir_join describe_run(const struct run *run)
 	answer.roster = job->roster;
 	answer.payload = job->payload;
 	answer.window = job->window;
+	answer.threads = job->threads;
 	answer.burst = job->burst;
 	answer.copied_burst = job->copied_burst;
 	answer.result_token = job->result_token;

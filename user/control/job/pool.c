@@ -99,6 +99,40 @@ static __u32 spare_pages(const struct weir_job *job, const struct view *view)
 	return MIN(MIN(free, MAX(free / 2, usual)), left_of(view->quota, view->tenants.firm));
 }
 
+/* Flows that have been granted count in full, since they may be about to join. */
+static __u32 promised_pages(const struct weir_job *job)
+{
+	const __u32 held = pool_pages_for(job->held_slots);
+
+	if (job->is_flow || !held)
+		return 0;
+	if (job->threads > 1)
+		return job->threads * pool_pages_for(1 + job->window);
+	return pool_is_elastic(job) ? 1 : held;
+}
+
+int pool_slots_for_flows(const struct run *run)
+{
+	__u32 pages = POOL_SUBSET_PAGES, entries = 0;
+	struct view view;
+	int err = read_view(run, &view);
+
+	if (err)
+		return err;
+	for (const struct weir_job *job = view.jobs; job < view.jobs + WEIR_MAX_JOBS; job++) {
+		pages = left_of(pages, promised_pages(job));
+		if (run->job.tenant && job->tenant == run->job.tenant)
+			view.quota = left_of(view.quota, promised_pages(job));
+		entries += job->state == WEIR_JOB_UNUSED || job->is_flow ? 0 : MAX(job->threads, 1);
+	}
+	/* A run can do without further flows, so they must not take the last entries. */
+	if (entries + WEIR_MAX_THREADS > JOB_MAX_SUBSETS)
+		return 0;
+	/* Flows that never give pages back leave half for the subsets that may follow. */
+	pages = MIN(pages, view.quota) / (pool_is_elastic(&run->job) ? 1 : 2);
+	return (int)MIN(pages * WEIR_PAGE_SLOTS, view.jobs[run->job.owner].slots);
+}
+
 int pool_take(struct run *run, __u32 wanted)
 {
 	struct view view;

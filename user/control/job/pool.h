@@ -6,7 +6,9 @@
 
 /* Runs that can change their window leave these for newcomers. */
 #define POOL_RESERVE_PAGES (WEIR_MAX_PAGES / 8)
-#define POOL_ANY_TENANT	   0
+/* Subsets, and so flows, leave the rest to jobs. */
+#define POOL_SUBSET_PAGES (WEIR_MAX_PAGES / 4 * 3)
+#define POOL_ANY_TENANT	  0
 
 static inline __u32 pool_pages_for(__u32 slots)
 {
@@ -30,5 +32,10 @@ struct pool_use pool_use(const struct weir_job *jobs, __u32 tenant);
  * has none, or -EAGAIN if other runs have yet to give some back. The caller saves the run.
  */
 int pool_reserve(struct run *run);
+/*
+ * Says how many slots the run's flows could have together: what its job allows, of what is not
+ * promised to other runs. Returns 0 if the box may have no entries left for more flows.
+ */
+int pool_slots_for_flows(const struct run *run);
 /* Gives it as many of the wanted slots as its tenant and the pool can spare. It saves nothing. */
 int pool_take(struct run *run, __u32 wanted);

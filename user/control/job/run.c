@@ -199,7 +199,7 @@ static int fill_fanout(struct run *run)
 
 /*
  * XDP copies a result for every member behind an interface, and drops what does not fit that
- * interface's ring. So a burst of results for all those members must fit it. TC has no such limit.
+ * interface's ring. So a burst of results for all their flows must fit it. TC has no such limit.
  */
 static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 {
@@ -210,7 +210,7 @@ static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 		return MAX_BURST;
 	for_each_rank(seat, run->job.members)
 		sharing += run->members[seat].path.ifindex == ifindex;
-	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1), 1);
+	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1) / run->job.threads, 1);
 }
 
 static enum weir_shape shape_for(const struct weir_member *member, unsigned int seat)
@@ -221,15 +221,42 @@ static enum weir_shape shape_for(const struct weir_member *member, unsigned int 
 								  WEIR_SHAPE_HOSTS;
 }
 
+/*
+ * Sets the run's threads: the fewest that any member asks for, as long as each flow can have the
+ * usual window. Returns the most slots for one flow. A further flow keeps to what the first got.
+ */
+static int agree_threads(struct run *run)
+{
+	struct weir_job *job = &run->job;
+	int slots;
+
+	job->threads = job_ruled_out(job) & FEATURE_THREADS ? 1 : WEIR_MAX_THREADS;
+	for_each_rank(seat, job->members)
+		job->threads = MIN(job->threads, MAX(run->members[seat].threads, 1));
+	if (job->threads == 1 || job->is_flow)
+		return (int)job->slots;
+	slots = pool_slots_for_flows(run);
+	if (slots < 0)
+		return slots;
+	job->threads = MIN(job->threads, MAX((__u32)slots / JOB_USUAL_SLOTS, 1));
+	return (int)(job->threads == 1 ? job->slots : MIN(job->slots, slots / job->threads));
+}
+
 int run_agree(struct run *run)
 {
 	struct weir_job *job = &run->job;
-	unsigned int window = 0, most = job->slots - 1;
-	int err;
+	unsigned int window = 0, most;
+	int slots, err;
 
+	job->shape = job->parent.port ? WEIR_SHAPE_TREE : WEIR_SHAPE_FLAT;
+	for_each_rank(seat, job->members)
+		job->shape = MAX(job->shape, shape_for(&run->members[seat], seat));
+	slots = agree_threads(run);
+	if (slots < 0)
+		return slots;
+	most = slots - 1;
 	job->payload = WEIR_MAX_PAYLOAD;
 	job->burst = job->copied_burst = MAX_BURST;
-	job->shape = job->parent.port ? WEIR_SHAPE_TREE : WEIR_SHAPE_FLAT;
 	job->unmerged = false;
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
@@ -238,7 +265,6 @@ int run_agree(struct run *run)
 		job->payload = MIN(job->payload, member->payload);
 		job->burst = MIN(job->burst, member->burst);
 		job->copied_burst = MIN(job->copied_burst, MIN(member->burst, fits));
-		job->shape = MAX(job->shape, shape_for(member, seat));
 		job->unmerged |= !!(member->traits & WEIR_TRAIT_UNMERGED);
 		window = MAX(window, member->window);
 		/* A worker says how many slots it would like, and a box how many it has. */

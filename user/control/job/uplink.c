@@ -79,6 +79,7 @@ static int add_terms(struct run *run, struct weir_join *request)
 	request->payload =
 		MIN(run->job.payload, packet_payload_for(addr_family(&path->peer.addr), iface.mtu));
 	request->window = run->job.window;
+	request->threads = run->job.threads;
 	request->burst = run->job.burst;
 	return 0;
 }
@@ -95,7 +96,7 @@ int uplink_send_request(const struct join_io *io, struct run *run)
 		.roster = run_has_echoed(run, job->members) ? job->uplink.roster : 0,
 		.present = job->obstacle.ranks,
 		.upstream = job->obstacle.answer,
-		.traits = WEIR_TRAIT_BOX,
+		.traits = WEIR_TRAIT_BOX | (job->is_flow ? WEIR_TRAIT_FLOW : 0),
 		.share = run_share(run, job->members),
 		.revision = job->revision,
 		.stripe = job->stripe,

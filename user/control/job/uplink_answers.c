@@ -26,6 +26,7 @@ static int start(const struct join_io *io, struct run *run, const struct weir_jo
 		return err ?: uplink_leave(io, run);
 	job->payload = answer->payload;
 	job->window = answer->window;
+	job->threads = MIN(answer->threads, WEIR_MAX_THREADS);
 	job->burst = MIN(job->burst, answer->burst);
 	job->copied_burst = MIN(job->copied_burst, MAX(answer->copied_burst, 1));
 	job->run = answer->run;

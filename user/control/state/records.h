@@ -56,11 +56,17 @@ static inline bool job_is_subset_of(const struct weir_job *job, __u32 owner)
 	return job_belongs_to(job, owner) && job_is_subset(job);
 }
 
+static inline bool job_is_flow_of(const struct weir_job *job, __u32 owner)
+{
+	return job_belongs_to(job, owner) && job->is_flow;
+}
+
 /* The features that the job's run must do without. Some show only once it has started. */
 static inline unsigned int job_ruled_out(const struct weir_job *job)
 {
 	return features_ruled_out((struct features_used){
-		job->max_ranks, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes });
+		job->max_ranks, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes,
+		job->quorum });
 }
 
 /* A working copy of a job's entry and of its members. Changes take effect when they are saved. */

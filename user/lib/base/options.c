@@ -203,6 +203,22 @@ static int resolve_backlog(struct options *options, size_t given)
 	return 0;
 }
 
+static int resolve_threads(struct options *options, size_t given)
+{
+	const char *text = given ? NULL : variable_text("WEIR_THREADS");
+	uint64_t threads = given;
+
+	if (given > WEIR_MAX_THREADS)
+		return fail(EINVAL, "%zu threads are not possible: a communicator has 1 to %d",
+			    given, WEIR_MAX_THREADS);
+	if (text && strcasecmp(text, "auto") != 0 &&
+	    !parse_number(text, 1, WEIR_MAX_THREADS, &threads))
+		return fail(EINVAL, "WEIR_THREADS is '%s'; it takes a number from 1 to %d, or auto",
+			    text, WEIR_MAX_THREADS);
+	options->threads = threads;
+	return 0;
+}
+
 static int resolve_precision(struct options *options, const char *name)
 {
 	while (name && strcasecmp(name, precision_names[options->precision]) != 0)
@@ -235,6 +251,7 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	err = err ?: variable_switch("WEIR_SPARSE", &options->skips_zeros);
 	err = err ?: resolve_timeouts(options, &opts);
 	err = err ?: resolve_backlog(options, opts.backlog_bytes);
+	err = err ?: resolve_threads(options, opts.threads);
 	err = err ?: resolve_rank(options, &opts);
 	if (!err)
 		options->launch = launch_identify(opts.launch, options->size);

@@ -32,6 +32,9 @@ struct options {
 	enum weir_precision precision;
 	unsigned int timeout_ms, join_timeout_ms;
 	struct join_clock *join_clock;
+	unsigned int threads; /* 0: as many as suit the machine */
+	unsigned int
+		flow_window; /* for a further flow, the data slots that the first has; else 0 */
 	size_t backlog_bytes;
 	bool shares_memory, skips_zeros;
 	const atomic_bool *cancelled; /* a join gives up once this is set; may be NULL */

@@ -27,7 +27,8 @@ struct extent {
 
 static struct extent extent_of(const struct call *call, const void *buffer, unsigned int segments)
 {
-	size_t bytes = buffer ? call->count * types[call->type].bytes * segments : 0;
+	size_t count = (segments - 1) * call_whole_count(call) + call->count;
+	size_t bytes = buffer ? count * types[call->type].bytes : 0;
 
 	return (struct extent){ (uintptr_t)buffer, (uintptr_t)buffer + bytes };
 }
@@ -76,7 +77,7 @@ size_t call_overwritten_bytes(const struct call *call, unsigned int size)
 static int check_overlap(const struct call *call, const struct session *session)
 {
 	struct extent in = input_of(call, session->size), out = output_of(call, session->size);
-	size_t own = session->rank * call->count * types[call->type].bytes;
+	size_t own = session->rank * call_whole_count(call) * types[call->type].bytes;
 	bool scatters = call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER;
 	bool gathers = call->collective == WEIR_COLLECTIVE_ALLGATHER;
 
@@ -190,9 +191,20 @@ bool call_has_short_lanes(const struct call *call, unsigned int size)
 	       call->count * call_segments(call, size) * sizeof(uint16_t) > SMALL_CALL_BYTES / size;
 }
 
+struct call call_range(const struct call *call, size_t start, size_t count)
+{
+	struct call range = *call;
+
+	range.in = call->in ? call->in + start * types[call->type].bytes : NULL;
+	range.out = call->out ? call->out + start * types[call->type].bytes : NULL;
+	range.count = count;
+	range.whole_count = call_whole_count(call);
+	return range;
+}
+
 struct weir_call call_describe(const struct call *call, unsigned int rank)
 {
-	return (struct weir_call){ .count = call->count,
+	return (struct weir_call){ .count = call_whole_count(call),
 				   .type = call->type,
 				   .op = call->op,
 				   .collective =

@@ -18,7 +18,8 @@ struct call {
 	const void *const *parts; /* a coded sum's input: a buffer or NULL for each partition */
 	unsigned int partitions;  /* once prepared, 0 if and only if the call waits for all ranks */
 	struct weir_coverage *coverage; /* where to say who contributed, or NULL */
-	bool catches_up; /* it takes a result from the backlog, and makes no new call */
+	size_t whole_count; /* if it is a range of a larger call, that one's count; else 0 */
+	bool catches_up;    /* it takes a result from the backlog, and makes no new call */
 };
 
 /* If all ranks' floats together fit in this, the opening gathers them and each rank adds them. */
@@ -41,6 +42,9 @@ bool calls_interfere(const struct call *a, const struct call *b, unsigned int si
 /* Whether a prepared call sends 16-bit floats in 16-bit lanes, and yet not in blocks. */
 bool call_has_short_lanes(const struct call *call, unsigned int size);
 
+/* The same call on so many elements of each segment, from that one on. */
+struct call call_range(const struct call *call, size_t start, size_t count);
+
 struct weir_call call_describe(const struct call *call, unsigned int rank);
 /* Fails with a sentence that says how two ranks' calls differ. */
 int call_explain_conflict(const struct weir_call calls[2]);
@@ -53,6 +57,12 @@ static inline bool call_reduces(const struct call *call)
 static inline bool call_has_blocks(const struct call *call)
 {
 	return call->precision == WEIR_PRECISION_BLOCK || call->precision == WEIR_PRECISION_HALF;
+}
+
+/* The count that the caller gave, which is also how far apart the segments begin. */
+static inline size_t call_whole_count(const struct call *call)
+{
+	return call->whole_count ?: call->count;
 }
 
 /* How many segments of count elements the call moves. */

@@ -152,7 +152,7 @@ void task_pack_small_allgather(struct task *task)
 	void *out = task->call.out;
 
 	if (task->call.collective != WEIR_COLLECTIVE_ALLGATHER || !task->units ||
-	    own > session->payload / 2)
+	    own > session->payload / 2 || task->call.whole_count)
 		return;
 	memmove(out + start, task->call.in, own);
 	memset(out, 0, start);
@@ -173,7 +173,7 @@ int task_outcome(const struct task *task)
 struct chunk task_segment(const struct task *task, unsigned int segment)
 {
 	const struct call *call = &task->call;
-	size_t offset = segment * call->count * types[call->type].bytes;
+	size_t offset = segment * call_whole_count(call) * types[call->type].bytes;
 	struct chunk chunk = { .in = call->in,
 			       .out = call->out,
 			       .count = call->count,

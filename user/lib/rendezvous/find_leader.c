@@ -46,7 +46,9 @@ static int take_last_report(const struct host_message *report, uint64_t deadline
 /* Answers the leader until it has joined. Returns an enum search, or fails as the leader has. */
 static int follow(const struct options *options, int socket, struct group_start *start)
 {
-	struct host_message hello = { .kind = HOST_MESSAGE_HELLO, .rank = options->rank };
+	struct host_message hello = { .kind = HOST_MESSAGE_HELLO,
+				      .rank = options->rank,
+				      .threads = options->threads };
 	struct host_message *message = &start->message;
 	struct host_message report = {
 		.text = "the rank that joins for this host does not answer"

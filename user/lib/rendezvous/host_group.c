@@ -80,6 +80,7 @@ static void hear(struct host_group *group, struct local_rank *local, bool is_rea
 
 	while (is_ready && !(err = host_message_receive(local->socket.fd, &hello, NULL))) {
 		local->rank = hello.rank;
+		local->threads = hello.threads;
 		local->answered = hello.check;
 		local->heard_ns = now;
 		local->unanswered = 0;

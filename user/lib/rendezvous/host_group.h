@@ -21,8 +21,9 @@ typedef bool memory_check(unsigned int ranks, unsigned int stripes);
 struct local_rank {
 	struct fork_safe_fd socket;
 	unsigned int rank;
-	unsigned int since; /* the group's revision that first counted it; 0 until then */
-	uint64_t came_ns;   /* when its first hello came; 0 before */
+	unsigned int threads; /* as in struct options */
+	unsigned int since;   /* the group's revision that first counted it; 0 until then */
+	uint64_t came_ns;     /* when its first hello came; 0 before */
 	uint64_t heard_ns;
 	unsigned int asked, answered; /* the latest check that it was sent, and that it answered */
 	unsigned int unanswered;      /* reports sent to it since it was last heard */

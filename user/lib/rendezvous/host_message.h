@@ -24,9 +24,10 @@ enum host_message_kind {
 
 struct host_message {
 	enum host_message_kind kind;
-	unsigned int rank;  /* the sender's */
-	unsigned int check; /* a check's number; in a hello, that of the latest check */
-	int err;	    /* in a report; 0 while the join goes on */
+	unsigned int rank;    /* the sender's */
+	unsigned int check;   /* a check's number; in a hello, that of the latest check */
+	unsigned int threads; /* in a hello: as in struct options */
+	int err;	      /* in a report; 0 while the join goes on */
 	char text[ERROR_LEN / 2];
 	unsigned int index, count; /* in a start: the rank's mailbox, and how many ranks have one */
 	struct session session;

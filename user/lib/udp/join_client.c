@@ -11,6 +11,7 @@
 #include "lib/base/missing_ranks.h"
 #include "lib/udp/probe.h"
 #include "lib/udp/refusal.h"
+#include "lib/udp/thread_count.h"
 
 /*
  * How long a refusal that may pass is endured. The controller needs that long to find that the
@@ -36,6 +37,7 @@ struct attempt {
 	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
 	uint64_t roster_since_ns;
 	struct probe probe;
+	struct machine machine;
 	struct udp_socket *first_socket;
 	uint64_t poll_at_ns;
 	struct missing_ranks gone; /* according to the first box */
@@ -50,13 +52,27 @@ static bool is_admitted(const struct attempt *attempt)
 
 /*
  * The slots to ask for: about a packet for each microsecond of the round trip, which is 11 Gbit/s
- * at MTU 1500. More would only crowd the caches. It rises in steps, so that all short paths agree.
+ * at MTU 1500. More would only crowd the caches, except on a link fast enough for several threads,
+ * where each gets two. It rises in steps, so that all short paths agree.
  */
-static unsigned int window_for(uint64_t round_trip_ns)
+static unsigned int window_for(uint64_t round_trip_ns, unsigned int threads)
 {
 	const unsigned int step = 1 + WEIR_USUAL_WINDOW;
 
-	return WEIR_USUAL_WINDOW + round_trip_ns / NS_PER_US / step * step;
+	return WEIR_USUAL_WINDOW + MIN(threads, 2) * round_trip_ns / NS_PER_US / step * step;
+}
+
+/* The fewest that any of this member's ranks asks for. */
+static unsigned int threads_wanted(const struct attempt *attempt)
+{
+	const struct host_group *group = attempt->group;
+	const unsigned int usual = thread_count_for(&attempt->machine, group->share.count);
+	unsigned int fewest = attempt->options->threads ?: usual;
+
+	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
+		if (group->ranks[i].since)
+			fewest = MIN(fewest, group->ranks[i].threads ?: usual);
+	return fewest;
 }
 
 static void send_request(struct attempt *attempt, uint64_t now)
@@ -68,10 +84,12 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	if (is_admitted(attempt))
 		probe_step(&attempt->probe, attempt->udp, attempt->session);
 	probed = attempt->probe.phase == PROBE_DONE;
+	request->threads = threads_wanted(attempt);
 	if (probed && !request->payload) {
 		attempt->round_trip_ns = probe_round_trip(attempt->udp, attempt->session);
 		request->payload = attempt->probe.payload;
-		request->window = window_for(attempt->round_trip_ns);
+		request->window = attempt->options->flow_window ?:
+					  window_for(attempt->round_trip_ns, request->threads);
 		request->burst = MIN(udp_socket_capacity(attempt->udp, SO_RCVBUF, request->payload),
 				     UINT16_MAX);
 	}
@@ -88,9 +106,9 @@ static bool are_possible(const struct session *terms)
 	bool flat = terms->shape == WEIR_SHAPE_FLAT;
 
 	return packet_terms_are_possible(terms->payload, terms->window, terms->burst) &&
-	       terms->copied_burst && terms->lease_ms >= WEIR_HEARTBEAT_MS &&
-	       terms->seat < WEIR_MAX_RANKS && terms->shape <= WEIR_SHAPE_TREE &&
-	       (!flat || terms->seat == terms->rank) &&
+	       terms->threads <= WEIR_MAX_THREADS && terms->copied_burst &&
+	       terms->lease_ms >= WEIR_HEARTBEAT_MS && terms->seat < WEIR_MAX_RANKS &&
+	       terms->shape <= WEIR_SHAPE_TREE && (!flat || terms->seat == terms->rank) &&
 	       (terms->size <= WEIR_MAX_RANKS || !(flat || terms->quorum));
 }
 
@@ -116,6 +134,7 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 		.window = answer->window,
 		.burst = answer->burst,
 		.copied_burst = answer->copied_burst,
+		.threads = answer->threads,
 		.lease_ms = answer->lease_ms,
 		.round_trip_ns = attempt->round_trip_ns,
 		.in_memory = attempt->probe.in_memory,
@@ -348,6 +367,7 @@ int join_box(struct udp_socket *udp, const struct join_params *params, struct se
 		.group = params->group,
 		.earlier = params->earlier,
 		.session = session,
+		.machine = machine_describe(udp->socket.fd),
 		.first_socket = params->first_socket,
 		.poll_at_ns = now_ns() + POLL_GAP_NS,
 		.request = { .launch = launch_at(params),
@@ -356,6 +376,7 @@ int join_box(struct udp_socket *udp, const struct join_params *params, struct se
 			     .present = options->parent_ranks,
 			     .rank = options->rank,
 			     .size = options->size,
+			     .traits = options->flow_window ? WEIR_TRAIT_FLOW : 0,
 			     .share = share_of(options->rank),
 			     .revision = 1,
 			     .stripe = params->stripe,

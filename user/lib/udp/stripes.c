@@ -56,6 +56,7 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 
 		all->payload = MIN(all->payload, one->payload);
 		all->window = MIN(all->window, one->window);
+		all->threads = MIN(all->threads, one->threads);
 		all->shape = MAX(all->shape, one->shape);
 		err = window_init(&stripes->windows[stripes->count], one, timeout_ms);
 	}

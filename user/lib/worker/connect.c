@@ -69,7 +69,8 @@ int transport_open(struct transport **transport, const struct options *options,
 	sodium_memzero(&timed, sizeof(timed));
 	if (err)
 		return fail(-err, "cannot join %sjob '%s' at %s as rank %u: %s",
-			    options->subset ? "a subset of " : "", options->job,
-			    options_boxes_text(options).text, options->rank, last_error());
+			    options->subset && !options->flow_window ? "a subset of " : "",
+			    options->job, options_boxes_text(options).text, options->rank,
+			    last_error());
 	return 0;
 }

@@ -31,12 +31,14 @@ static void count(struct progress *progress, const struct weir_work *work, int r
 	progress->stats.wait_ns = progress->pipeline.wait_ns;
 }
 
-void progress_complete(struct progress *progress, struct task *task, int result)
+/* Hands a call back to its caller. The lock must be held. last_error() describes a failure. */
+static void complete(struct progress *progress, struct task *task, int result)
 {
 	struct weir_work *work = (struct weir_work *)task;
 	struct weir_coverage *coverage = task->call.coverage;
 
 	count(progress, work, result);
+	free(work->cut);
 	if (work->detached) {
 		free(work);
 		return;
@@ -68,37 +70,48 @@ static void fail_list(struct progress *progress, struct task *task, int err)
 	for (struct task *next; task; task = next) {
 		next = task->next;
 		if (!task->internal)
-			progress_complete(progress, task, err);
+			complete(progress, task, err);
 	}
 }
 
 /* Fails all unfinished calls, and all later ones, as last_error() says. */
 static void fail_all(struct progress *progress, int err)
 {
+	if (progress->hooks)
+		progress->hooks->halt(progress);
 	pthread_mutex_lock(&progress->lock);
 	progress->failure = err;
-	progress->failed_in_call = progress->unfinished;
+	progress->failed_in_call |= progress->unfinished > 0;
 	memcpy(progress->failure_text, last_error(), ERROR_LEN);
-	fail_list(progress,
-		  progress->failover.pipeline ? progress->failover.first : progress->pipeline.first,
-		  err);
+	fail_list(progress, progress_oldest(progress), err);
 	progress->pipeline.first = progress->failover.first = NULL;
 	fail_list(progress, take_submitted(progress), err);
 	pthread_mutex_unlock(&progress->lock);
 }
 
+/* Removes the oldest submitted task and returns it, unless it has to wait. */
+static struct task *take_startable(struct progress *progress)
+{
+	struct task *task;
+
+	pthread_mutex_lock(&progress->lock);
+	task = progress->submitted;
+	if (progress->hooks && progress->hooks->must_wait(progress, task))
+		task = NULL;
+	else if (task->next)
+		progress->submitted = task->next;
+	else
+		take_submitted(progress);
+	pthread_mutex_unlock(&progress->lock);
+	return task;
+}
+
 static void start_submitted(struct progress *progress)
 {
-	struct task *task, *next;
+	struct task *task;
 
-	if (!progress->has_submitted)
-		return;
-	pthread_mutex_lock(&progress->lock);
-	task = take_submitted(progress);
-	pthread_mutex_unlock(&progress->lock);
-	progress->now = now_ns();
-	for (; task; task = next) {
-		next = task->next;
+	while (progress->has_submitted && (task = take_startable(progress))) {
+		progress->now = now_ns();
 		if (progress->failover.pipeline)
 			failover_add(&progress->failover, task, progress->now);
 		else
@@ -106,17 +119,36 @@ static void start_submitted(struct progress *progress)
 	}
 }
 
-static void complete_finished(struct progress *progress)
+int progress_finish(struct progress *progress, struct task *task)
+{
+	struct weir_work *work = (struct weir_work *)task;
+	int err = 0;
+
+	if (work->cut) {
+		/* The next call's packets are not left waiting meanwhile. */
+		progress->transport->ops->send(progress->transport, progress->now);
+		err = progress->hooks->await(progress, work);
+		progress->now = now_ns();
+	}
+	pthread_mutex_lock(&progress->lock);
+	progress->failed_in_call |= err != 0;
+	complete(progress, task, err ?: task_outcome(task));
+	pthread_mutex_unlock(&progress->lock);
+	return err;
+}
+
+static int finish_ended(struct progress *progress)
 {
 	struct task *task;
+	int err = 0;
 
-	while ((task = progress->failover.pipeline ?
-			       failover_take(&progress->failover, progress->now) :
-			       pipeline_take(&progress->pipeline, progress->now))) {
-		pthread_mutex_lock(&progress->lock);
-		progress_complete(progress, task, task_outcome(task));
-		pthread_mutex_unlock(&progress->lock);
-	}
+	if (progress->hooks && !progress->pipeline.failure)
+		progress->hooks->start(progress);
+	while (!err && (task = progress->failover.pipeline ?
+				       failover_take(&progress->failover, progress->now) :
+				       pipeline_take(&progress->pipeline, progress->now)))
+		err = progress_finish(progress, task);
+	return err;
 }
 
 static void take_result(void *context, const struct result *result)
@@ -168,6 +200,11 @@ static void idle(struct progress *progress, bool may_spin)
 	}
 }
 
+static int fail_as_closed(void)
+{
+	return fail(ECANCELED, "its communicator was closed");
+}
+
 int progress_run(struct progress *progress, const struct weir_work *goal)
 {
 	struct transport *transport = progress->transport;
@@ -179,10 +216,12 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 	while (!err) {
 		if (progress->aborted)
 			return fail(ECANCELED, "rank %u aborted the job", progress->session.rank);
+		if (progress->halted)
+			return fail_as_closed();
 		start_submitted(progress);
-		complete_finished(progress);
-		if (progress->pipeline.failure)
-			return progress->pipeline.failure;
+		err = finish_ended(progress) ?: progress->pipeline.failure;
+		if (err)
+			return err;
 		transport->ops->send(transport, progress->now);
 		if (!progress_is_busy(progress) || progress->stopping ||
 		    (goal && goal->result != -EINPROGRESS))
@@ -193,8 +232,8 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 			idle(progress, goal && transport->ops->in_flight(transport) == 1);
 		received = progress_receive(progress);
 		publish_counts(progress);
-		complete_finished(progress);
-		if (progress_is_busy(progress) && !progress->pipeline.failure)
+		err = finish_ended(progress);
+		if (!err && progress_is_busy(progress) && !progress->pipeline.failure)
 			err = transport->ops->tick(transport, progress->now);
 	}
 	return err;
@@ -314,7 +353,7 @@ int progress_init(struct progress *progress, struct options *options, progress_t
 	progress->transport = transport;
 	progress->session = transport->rounds->session;
 	err = make_pipeline(progress);
-	if (!err && (progress->session.quorum || options->standby.count))
+	if (!err && (progress->session.quorum || options->standby.count || options->flow_window))
 		err = start_thread(progress);
 	return err;
 }
@@ -397,7 +436,7 @@ static void stop(struct progress *progress)
 	if (progress->has_thread)
 		pthread_join(progress->thread, NULL);
 	if (progress->unfinished)
-		fail_all(progress, fail(ECANCELED, "its communicator was closed"));
+		fail_all(progress, fail_as_closed());
 }
 
 void progress_free(struct progress *progress)

@@ -12,6 +12,7 @@
  *   progress  submitting, waiting, choosing the driver, and the driver's loop
  *   connect   joining the job, and choosing the transport
  *   standby   what a driver does besides if there is a standby: watching the box, and moving
+ *   flows     cutting large calls into parts, for threads that each have a progress of their own
  */
 #pragma once
 
@@ -27,7 +28,8 @@ struct weir_work {
 	struct task task; /* first, so that a task from the pipeline can be cast to its work */
 	struct progress *progress;
 	const char *name;
-	bool detached; /* nobody waits for it, so the driver frees it when it ends */
+	struct cut_call *cut; /* if the task is only the call's first part; freed when it ends */
+	bool detached;	      /* nobody waits for it, so the driver frees it when it ends */
 	/* -EINPROGRESS at first. The caller may free the work as soon as it is anything else. */
 	atomic_int result;
 	char error[ERROR_LEN];
@@ -40,15 +42,29 @@ struct weir_work {
  */
 typedef int progress_turn(struct progress *progress, const struct weir_work *goal);
 
+/* What the driver of a communicator's first flow does for the parts that other flows have. */
+struct part_hooks {
+	/* Whether a submitted task would use the memory of a part of an earlier call. */
+	bool (*must_wait)(const struct progress *progress, const struct task *task);
+	/* Starts the other parts of the calls that have opened. */
+	void (*start)(struct progress *progress);
+	/* Waits for the other parts. If one fails, none is left running. */
+	int (*await)(struct progress *progress, struct weir_work *work);
+	/* Returns once no part is running. */
+	void (*halt)(struct progress *progress);
+};
+
 struct progress {
 	struct options *options; /* a move to the standby changes them, under the lock */
 	progress_turn *turn;
+	struct part_hooks *_Atomic hooks; /* NULL unless there are other flows */
 	struct transport *_Atomic transport;
 	struct transport *former; /* after a move: kept to tell the other ranks to follow */
 	struct session session;	  /* at the first box, even after a move */
 	const char *error_suffix; /* is added to the error of every call */
 	struct fork_safe_fd wake; /* an eventfd that ends the driver's sleep */
 	atomic_bool aborted;
+	atomic_bool halted;    /* it is to fail all work as closing would, and tell no other rank */
 	atomic_bool cancelled; /* aborted or closing, either of which ends a join */
 
 	/* Only the driver uses these. */
@@ -97,8 +113,14 @@ void progress_abort(struct progress *progress);
 int progress_run(struct progress *progress, const struct weir_work *goal);
 /* Passes the results that have arrived to the pipeline, and says whether anything had. */
 bool progress_receive(struct progress *progress);
-/* Hands a call back to its caller. The lock must be held. last_error() describes a failure. */
-void progress_complete(struct progress *progress, struct task *task, int result);
+/* Hands a call that the engine has ended back to its caller. Fails if another of its parts does. */
+int progress_finish(struct progress *progress, struct task *task);
+
+/* The first in the list of the callers' tasks that the engine has. */
+static inline struct task *progress_oldest(const struct progress *progress)
+{
+	return progress->failover.pipeline ? progress->failover.first : progress->pipeline.first;
+}
 
 /* Whether there are results to wait for. */
 static inline bool progress_is_busy(const struct progress *progress)

@@ -74,21 +74,20 @@ static int resume(struct progress *progress, struct transport *transport)
 	return failover_resume(&progress->failover, transport->rounds);
 }
 
-/* Gives the calls that lack only their confirmation to their callers. Says whether there were any.
+/* Gives the calls that lack only their confirmation to their callers. Returns how many, or fails.
  */
-static bool release(struct progress *progress)
+static int release(struct progress *progress)
 {
 	struct task *task;
-	bool any = false;
+	int count = 0, err = 0;
 
-	while ((task = failover_release(&progress->failover))) {
+	for (; !err && (task = failover_release(&progress->failover)); count++) {
+		err = progress_finish(progress, task);
 		pthread_mutex_lock(&progress->lock);
-		progress_complete(progress, task, task_outcome(task));
 		progress->called_ns = now_ns();
 		pthread_mutex_unlock(&progress->lock);
-		any = true;
 	}
-	return any;
+	return err ?: count;
 }
 
 /* This fails only if a caller has waited long enough. Otherwise a later turn tries again. */
@@ -96,7 +95,7 @@ static int move(struct progress *progress, const struct weir_work *goal)
 {
 	struct transport *transport;
 	bool retries;
-	int err;
+	int released, err;
 
 	if (!progress->box_lost)
 		note_loss(progress);
@@ -107,7 +106,10 @@ static int move(struct progress *progress, const struct weir_work *goal)
 	retries = !progress->unfinished ||
 		  (err == -ETIMEDOUT && patience_ms(progress) > SHORTEST_JOIN_MS);
 	pthread_mutex_unlock(&progress->lock);
-	return !progress->cancelled && (release(progress) || retries) ? 0 : err;
+	if (progress->cancelled)
+		return err;
+	released = release(progress);
+	return released || retries ? MIN(released, 0) : err;
 }
 
 /* Between calls, asks whether the box is still there. */
@@ -139,9 +141,8 @@ static int run_or_move(struct progress *progress, const struct weir_work *goal)
 int standby_turn(struct progress *progress, const struct weir_work *goal)
 {
 	int err = run_or_move(progress, goal);
-
 	/* If another rank leaves the standby at once, a call that had its result still succeeds. */
-	if (err && progress->failover.comparing)
-		release(progress);
-	return err;
+	int released = err && progress->failover.comparing ? release(progress) : 0;
+
+	return released < 0 ? released : err;
 }

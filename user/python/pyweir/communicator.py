@@ -45,7 +45,8 @@ class Communicator:
     def __init__(self, *, addr: str | None = None, job: str | None = None, key: str | None = None,
                  rank: int | None = None, size: int | None = None, timeout: float | None = None,
                  join_timeout: float | None = None, backlog_bytes: int | None = None,
-                 standby: str | None = None, launch: str | None = None) -> None:
+                 standby: str | None = None, launch: str | None = None,
+                 threads: int | None = None) -> None:
         """Joins a job, and returns once all its ranks have. Timeouts are in seconds.
 
         What is not given comes from the environment: WEIR_ADDR, WEIR_JOB and so on, and the
@@ -53,7 +54,7 @@ class Communicator:
         """
         self._adopt(Handle.open(addr=addr, job=job, key=key, rank=rank, size=size, timeout=timeout,
                                 join_timeout=join_timeout, backlog_bytes=backlog_bytes,
-                                standby=standby, launch=launch))
+                                standby=standby, launch=launch, threads=threads))
 
     def _adopt(self, handle: Handle) -> None:
         self._handle = handle

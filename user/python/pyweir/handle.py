@@ -207,17 +207,20 @@ class Handle:
     def open(cls, *, addr: str | None = None, job: str | None = None, key: str | None = None,
              rank: int | None = None, size: int | None = None, timeout: float | None = None,
              join_timeout: float | None = None, backlog_bytes: int | None = None,
-             standby: str | None = None, launch: str | None = None) -> "Handle":
+             standby: str | None = None, launch: str | None = None,
+             threads: int | None = None) -> "Handle":
         if (rank is None) != (size is None) or size == 0:
             raise ValueError("give both a rank and a size of at least 1, or neither")
         if backlog_bytes is not None and not 0 < backlog_bytes <= sys.maxsize:
             raise ValueError(f"a backlog cannot have {backlog_bytes} bytes")
+        if threads is not None and not 0 < threads <= sys.maxsize:
+            raise ValueError(f"a communicator cannot have {threads} threads")
         texts = [None if text is None else os.fsencode(text)
                  for text in (addr, job, key, standby, launch)]
         opts = CommOpts(ctypes.sizeof(CommOpts), *texts[:3], _int("rank", rank or 0),
                         _int("size", size or 0), _milliseconds("timeout", timeout),
                         _milliseconds("join_timeout", join_timeout), backlog_bytes or 0,
-                        *texts[3:])
+                        *texts[3:], threads or 0)
 
         def join() -> Handle:
             pointer = ctypes.c_void_p()

@@ -26,7 +26,7 @@ class CommOpts(ctypes.Structure):
     _fields_ = [("sz", c_size_t), ("addr", c_char_p), ("job", c_char_p), ("key", c_char_p),
                 ("rank", c_int), ("size", c_int), ("timeout_ms", c_uint),
                 ("join_timeout_ms", c_uint), ("backlog_bytes", c_size_t), ("standby", c_char_p),
-                ("launch", c_char_p)]
+                ("launch", c_char_p), ("threads", c_size_t)]
 
 
 class CommStats(ctypes.Structure):
