@@ -11,24 +11,14 @@ from testbed import (COLLECTIVES_TOOL, agreed, chain, errors, finished, go_all, 
 from workers import FATES, stripes
 
 STEP = "f32:sum:300001:3:2"  # 1.2 MB, which is four parts; out of place and then in place
-
-
-def wire(bed):
-    """Hosts 0 to 2 reach two boxes."""
-    bed.one_armed(3, boxes=2)
+HALVED, FIRST_PART = "i32:sum:300000", 36 * 4096
 
 
 @pytest.fixture
 def site(sites):
-    return sites(wire).serve()
+    return sites.one_armed(3, boxes=2).serve()
 
 
-def terms(box):
-    job = box.job()
-    return job["threads"], job["window"], job["held"]
-
-
-@pytest.mark.both_paths
 def test_every_collective_has_the_bits_of_one_thread(site):
     site.add_job(3)
     one, three = (finished(site.placed([0, 1, 0], "cut", "digest", tool=COLLECTIVES_TOOL,
@@ -46,6 +36,7 @@ def test_calls_in_flight_and_disagreements(site, mode):
 
 
 @pytest.mark.smoke
+@pytest.mark.both_paths
 def test_each_thread_sends_its_share_from_its_own_port(site):
     workers = joined(site.add_job(2).workers(2, "-", WEIR_THREADS=4))
     ports = re.findall(r":(\d+) +\S+:9347", site.hosts[0].run("ss", "-Hun").stdout)
@@ -55,8 +46,8 @@ def test_each_thread_sends_its_share_from_its_own_port(site):
     sent = [int(count) for count in re.findall(r"bytes (\d+)", rules)]
     assert len(sent) == 4 and min(sent) > 2 * 300000
     assert int(workers[0].do("sent").split()[1]) > 4 * 2 * 300000
-    names = [path.read_text() for path in Path(f"/proc/{workers[0].process.pid}").glob("task/*/comm")]
-    assert names.count("weir-progress\n") == 3
+    names = Path(f"/proc/{workers[0].process.pid}").glob("task/*/comm")
+    assert [name.read_text() for name in names].count("weir-progress\n") == 3
     finished(workers)
 
 
@@ -65,7 +56,7 @@ def test_it_is_one_job_to_an_operator(site):
     for _ in range(2):
         workers = joined(site.workers(2, "-", WEIR_JOB="team/a", WEIR_THREADS=16))
         job, = site.list("job")
-        assert terms(site.box) == (8, 127, 1024) and job["subsets"] == 0
+        assert [job[key] for key in ("threads", "window", "held", "subsets")] == [8, 127, 1024, 0]
         assert site.list("tenant")[0]["jobs_held"] == 1
         same_answer(workers, "f32:sum:600000")
         assert site.box.job()["calls"] == job["calls"] + 1
@@ -137,8 +128,8 @@ def stalled_in_a_part(site, **env):
 
 
 def start_stalled_call(site, workers):
-    go_all(workers, "i32:sum:300000")
-    wait_until(lambda: site.box.job()["results"] > 150000 // 352, "the first part to end")
+    go_all(workers, HALVED)
+    wait_until(lambda: site.box.job()["results"] >= FIRST_PART // 352, "the first part to end")
 
 
 @pytest.mark.parametrize("fate, code, words", [fate for fate in FATES if fate[0] != "close"])
@@ -146,8 +137,9 @@ def test_a_rank_that_goes_during_a_later_part_is_named(site, fate, code, words):
     workers = stalled_in_a_part(site)
     if fate == "abort":
         workers[2].do("abort-in:300")
-    start_stalled_call(site, workers) if fate == "kill" else go_all(workers, "i32:sum:300000")
-    if fate == "kill":
+        go_all(workers, HALVED)
+    else:
+        start_stalled_call(site, workers)
         workers[2].end(fate)
     lines = [worker.next() for worker in workers[:2]]
     errors(lines, code, f"allreduce failed: rank 2 {words}")
@@ -169,7 +161,7 @@ def test_all_flows_move_to_the_standby(site):
     assert answer.startswith("ok")
     same_answer(workers, STEP)
     job = site.boxes[1].job()
-    assert job["subsets"] == 0 and job["bytes"] > 3 * 4 * (150000 + 2 * 300000)
+    assert job["subsets"] == 0 and job["bytes"] > 3 * 4 * (300000 - FIRST_PART + 2 * 300000)
     finished(workers)
 
 

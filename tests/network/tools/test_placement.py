@@ -1,6 +1,7 @@
 """weir plan allreduce, on the manual's example files and beside the rates that it reports."""
 
 import json
+import statistics
 from xml.etree import ElementTree
 
 import pytest
@@ -78,18 +79,22 @@ def test_a_long_path_gets_more_slots(write):
     assert "window of 2047" in result["bottleneck"]
 
 
-@pytest.mark.parametrize("box_links, measured_share, measured_ratio",
-                         [(8, 0.745, 1.36), (4, 0.745, 0.68), (3, 0.745, 0.51), (2, 0.744, 0.345)])
-def test_it_agrees_with_the_one_armed_measurements(write, box_links, measured_share,
-                                                   measured_ratio):
-    """These were measured in element precision, which sends 5 bytes where the default sends 4.3."""
-    measured_share, measured_ratio = measured_share * 5 / 4.3, measured_ratio * 5 / 4.3
-    result = plan(write("[switch s]\n[host h{1-8}]\nuplink=s\nrate=200mbit\n"
-                        f"[box b]\nuplink=s\nrate={200 * box_links}mbit\n"))
-    share = 8 * result["bytes"] / (result["weir_ms"] / 1e3) / (200e6 * box_links / 8)
-    assert share == pytest.approx(measured_share, rel=0.02)
-    assert result["speedup"] == pytest.approx(measured_ratio, rel=0.02)
-    assert (result["faster"] == "ring") == (measured_ratio < 1) == \
+def median_ms(rows):
+    return statistics.median(us for row in rows for us in row["time_us"]) / 1e3
+
+
+@pytest.mark.parametrize("box_mbit", [4000, 2000, 1000])
+def test_it_agrees_with_the_one_armed_measurements(write, box_mbit):
+    rows = json.loads((DOCS / "performance/results/allreduce/armed.json").read_text())["rows"]
+    work = f"One-armed at {box_mbit:,} Mbit/s"
+    # A ring does not use the box, so all its runs measure the same thing.
+    ring_ms = median_ms(row for row in rows if row["contender"] == "gloo-ring")
+    weir_ms = median_ms(row for row in rows if (row["work"], row["contender"]) == (work, "weir"))
+    result = plan(write("[switch s]\n[host h{1-8}]\nuplink=s\nrate=500mbit\n"
+                        f"[box b]\nuplink=s\nrate={box_mbit}mbit\n"), "--bytes", rows[0]["bytes"])
+    assert result["weir_ms"] == pytest.approx(weir_ms, rel=0.02)
+    assert result["speedup"] == pytest.approx(ring_ms / weir_ms, rel=0.02)
+    assert (result["faster"] == "ring") == (ring_ms < weir_ms) == \
         any("a ring would win" in note for note in result.get("notes", []))
 
 

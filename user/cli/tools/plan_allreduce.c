@@ -10,8 +10,8 @@
 #define MAX_KEY_FILE  255
 #define SETTING_LEN   2048
 #define NOTABLE_ERROR 1e-3
-/* What one core of a worker has streamed, in docs/performance/performance.md. */
-#define ONE_CORE_BITS_PER_S 3.7e9
+/* What one core of a worker has streamed at MTU 1500: see Costs in docs/performance/performance.md. */
+#define ONE_CORE_BITS_PER_S 8.2e9
 
 struct report {
 	char job[WEIR_NAME_LEN];

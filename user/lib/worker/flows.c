@@ -186,7 +186,7 @@ static int await_parts(struct progress *first, struct weir_work *work)
 		if (err)
 			halt_others(flows);
 		if (err && flow->failure)
-			fail(-err, "%s", flow->failure_text);
+			set_error("%s", flow->failure_text);
 	}
 	flows->cut_calls--;
 	return err;
