@@ -48,7 +48,7 @@ local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "
 -- Two of those bits mean something else in what a box sends.
 local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
 local FLAGS_OF = { result = BOX_FLAGS, status = BOX_FLAGS, echo = { "in_memory" } }
-local TRAITS = { "box", "unmerged", "inquiry" }
+local TRAITS = { "box", "unmerged", "inquiry", "flow" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
 local function expert_info(name, text, group, severity)
@@ -139,7 +139,8 @@ local TRAIL = layout("weir.trail", {
     { 17, 47, "seats", as = "bytes" },
 })
 local JOIN = layout("weir.join", {
-    { 4, 1, "answer", names = ANSWERS }, { 5, 1, "rivals" }, { 8, 8, "nonce", hex = true },
+    { 4, 1, "answer", names = ANSWERS }, { 5, 1, "rivals" }, { 6, 1, "threads" },
+    { 8, 8, "nonce", hex = true },
     { 16, 64, "job_name", as = "string" }, { 80, 16, "cookie", as = "bytes" },
     { 96, 8, "subset", hex = true }, { 104, 4, "rank" }, { 108, 4, "size" }, { 112, 4, "roster" },
     { 116, 2, "payload" }, { 118, 2, "window" }, { 120, 2, "burst" }, { 122, 2, "job" },

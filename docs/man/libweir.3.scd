@@ -243,6 +243,11 @@ A field that is set in _opts_ overrides its variable.
 *WEIR_BACKLOG*
 	How many bytes of results to keep for a late rank. The default is 256M.
 
+*WEIR_THREADS*
+	How many threads share a large call: 1 to 16, or *auto* (the default), which
+	follows the link's speed and the CPUs. A job gets the fewest that any rank
+	asks for.
+
 *WEIR_SHM*
 	0 keeps the ranks of one host from sharing memory.
 
