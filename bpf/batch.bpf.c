@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * weir_batch aggregates at TC ingress, in place of weir_xdp, on interfaces whose packets arrive in
- * batches. XDP would have the kernel split each batch first, which costs more than the adding.
+ * batches. XDP would have the kernel split each batch first, which costs more than the adding. It
+ * also sits behind weir_xdp where that passes some aggregation packets up: see enum weir_passing.
  *
  * A batch is a run of ordinary packets under one set of headers. The network may split or merge it
  * anywhere, so each packet is handled by itself (allreduce/aggregate.h), and only the speed depends
@@ -43,7 +44,7 @@ __global int aggregate_traced(struct segment *segment, struct frame *frame)
 /* Handles the packet at that offset in the batch's payload. Returns an XDP verdict. */
 __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 offset, __u32 length)
 {
-	struct segment *segment = batch ? lookup(&weir_segments, batch->produced) : NULL;
+	struct segment *segment = batch ? new_segment(batch->produced) : NULL;
 	__u64 copied;
 	int verdict;
 
@@ -85,7 +86,8 @@ __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 		return TC_ACT_SHOT;
 	length = batch->frame.shape.payload_len;
 	batch->stride = skb->gso_size ?: length;
-	if (skb->gso_size && skb->len - payload_offset(&batch->frame) > WEIR_MAX_BATCH * batch->stride)
+	if (skb->gso_size &&
+	    skb->len - payload_offset(&batch->frame) > WEIR_MAX_BATCH * batch->stride)
 		return TC_DROP(skb, unsplit);
 	batch->deferred =
 		checksum_is_deferred(skb, batch->frame.shape.udp + offsetof(struct udphdr, check));
@@ -132,14 +134,17 @@ int weir_batch(struct __sk_buff *skb)
 	struct batch batch = {};
 	struct frame *frame = &batch.frame;
 
-	/* While an interface changes paths, XDP may run first and hand a frame to the relay. */
+	/* XDP may have run first, and handed a frame to the relay. */
 	if (find_mark(BYTES(skb)))
 		return TC_ACT_UNSPEC;
 	/* The stack has taken one VLAN tag out of the frame. One with another is not for Weir. */
 	if (parse_headers(skb, frame) && frame->shape.ip == ETH_HLEN)
 		listener = find_listener(&frame->back.local);
 	if (!listener || listener->kind != WEIR_LISTENER_AGGREGATION) {
-		COUNT(passed);
+		const struct weir_port *port = lookup(&weir_ports, skb->ifindex);
+
+		if (!port || !port->passes) /* else XDP has counted it */
+			COUNT(passed);
 		return TC_ACT_UNSPEC;
 	}
 	if (frame->fragment)

@@ -46,7 +46,7 @@ static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const
 	if (queue)
 		return return_reply(ctx, frame, *queue);
 	if (!frame->of_service)
-		return aggregate(ctx, frame);
+		return aggregate_or_pass(ctx, frame);
 	if (frame->inward)
 		return XDP_PASS;
 	frame->service = listener->service;

@@ -67,10 +67,9 @@ enum weir_shape {
 	WEIR_SHAPE_TREE,  /* some are boxes, or the box has a parent */
 };
 
-#define WEIR_TRAIT_BOX	    0x01
-#define WEIR_TRAIT_UNMERGED 0x02 /* it would see merged results as one packet */
-#define WEIR_TRAIT_INQUIRY  0x04 /* it only asks whether it could join, and has no rank or size */
-#define WEIR_TRAIT_FLOW	    0x08 /* its subset is a further flow of another run, for a thread */
+#define WEIR_TRAIT_BOX	   0x01
+#define WEIR_TRAIT_INQUIRY 0x04 /* it only asks whether it could join, and has no rank or size */
+#define WEIR_TRAIT_FLOW	   0x08 /* its subset is a further flow of another run, for a thread */
 
 /* The ranks that a member speaks for. All three fields add up. */
 struct weir_share {
@@ -92,10 +91,11 @@ struct weir_join {
 	__u64 subset; /* 0: the job itself; else the same for all ranks of one of its subsets */
 	__u32 rank;   /* one of the share's */
 	__u32 size;
-	__u32 roster;  /* changes with the membership; a worker echoes the last that it saw */
-	__u16 payload; /* the most that passes; 0 until probed. When running, the job's */
-	__u16 window;  /* the data slots that its round trip calls for. When running, the job's */
-	__u16 burst;   /* how many packets can wait in its socket. When running, in any queue */
+	__u32 roster; /* changes with the membership; a worker echoes the last that it saw */
+	/* The most that passes; 0 until probed. Admitted, the most to probe; running, the job's. */
+	__u16 payload;
+	__u16 window; /* the data slots that its round trip calls for. When running, the job's */
+	__u16 burst;  /* how many packets can wait in its socket. When running, in any queue */
 
 	/* In answers. A request for a subset may give the job's run, and its ranks in present. */
 	__u16 job;

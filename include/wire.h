@@ -28,10 +28,23 @@
 
 /* A packet is a whole number of lines: the header, then the payload. */
 #define WEIR_LINE 64
-/* A job's payload size is a multiple of the step. The largest fits one XDP buffer. */
+/* A job's payload size is a multiple of the step. */
 #define WEIR_PAYLOAD_STEP 128
 #define WEIR_MIN_PAYLOAD  1024
-#define WEIR_MAX_PAYLOAD  3328
+#define WEIR_XDP_PAYLOAD  3328 /* the most that fits one XDP buffer */
+#define WEIR_MAX_PAYLOAD  8832 /* the most at MTU 9000 */
+
+/* Only TC can add a run whose payload is jumbo. */
+static inline __attribute__((always_inline)) int weir_is_jumbo(__u32 payload)
+{
+	return payload > WEIR_XDP_PAYLOAD;
+}
+
+/* The bytes that a slot has for a round's sums, in a run with that payload size. */
+static inline __attribute__((always_inline)) __u32 weir_slot_bytes(__u32 payload)
+{
+	return weir_is_jumbo(payload) ? WEIR_MAX_PAYLOAD : WEIR_XDP_PAYLOAD;
+}
 
 /* The most packets in a batch: as many as GRO merges, and as one segmented send takes. */
 #define WEIR_MAX_BATCH 64
@@ -74,7 +87,7 @@ enum weir_lanes {
 	WEIR_LANES_COUNT
 };
 
-/* The largest payload whose widened lanes fit a slot. */
+/* The sums of widened lanes take twice their bytes, so they may fill only half of a slot's. */
 #define WEIR_MAX_WIDENED (WEIR_MAX_PAYLOAD / 2)
 
 /*
@@ -228,10 +241,12 @@ struct weir_trail {
 
 _Static_assert(sizeof(struct weir_trail) == WEIR_LINE, "a trail is one line");
 
+#define WEIR_SCALED_BLOCKS 31
+
 /* A chunk's exponents. The box keeps each byte's maximum, so that all ranks scale alike. */
 struct weir_scales {
 	__u8 nonfinite;
-	__u8 exps[31];
+	__u8 exps[WEIR_SCALED_BLOCKS];
 };
 
 #define WEIR_META_WORDS 4

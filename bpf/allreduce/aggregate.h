@@ -125,6 +125,12 @@ static __always_inline enum slot_outcome add_to_slot(packet_t *ctx, const struct
 				  member->share.low, job);
 }
 
+/* Even the short packets of a run with jumbo payloads go to TC, since only that has its sums. */
+static __always_inline int pass_jumbo(const struct frame *frame)
+{
+	return has_program_behind(frame) ? XDP_PASS : DROP(too_big);
+}
+
 static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct weir_hdr *hdr,
 				      const struct weir_job *job, const struct weir_member *member)
 {
@@ -135,8 +141,10 @@ static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct
 		return DROP(internal);
 	if ((hdr->prefix.kind == WEIR_KIND_OPEN) != (hdr->slot == WEIR_OPENING_SLOT))
 		return DROP(bad_slot);
-	if (hdr->lanes == WEIR_LANES_WIDEN16 &&
-	    frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_WIDENED)
+	if (!take_for_run(ctx, job))
+		return pass_jumbo(frame);
+	if (frame->shape.payload_len >
+	    sizeof(*hdr) + (weir_slot_bytes(job->payload) >> (hdr->lanes == WEIR_LANES_WIDEN16)))
 		return DROP(malformed);
 
 	outcome = add_to_slot(ctx, frame, hdr, job, member);
@@ -186,6 +194,8 @@ __global int handle_from_parent(packet_t *ctx, struct frame *frame)
 		return DROP(wrong_source);
 	if (hdr->slot >= job->held_slots)
 		return DROP(bad_slot);
+	if (!take_for_run(ctx, job))
+		return pass_jumbo(frame);
 	hdr->epoch = job->epoch;
 	hdr->job = *index;
 	if (is_result)
@@ -239,7 +249,7 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 	if (!hdr || hdr->prefix.magic != WEIR_MAGIC)
 		return DROP(malformed);
 	if (hdr->prefix.kind == WEIR_KIND_JOIN || hdr->prefix.kind == WEIR_KIND_ANSWER)
-		return pass_join(frame);
+		return has_program_behind(frame) ? XDP_PASS : pass_join(frame);
 	if (hdr->prefix.version != WEIR_WIRE_VERSION)
 		return DROP(wire_version);
 	unchecked = hdr->check == WEIR_UNCHECKED;
@@ -250,7 +260,7 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 			return XDP_DROP;
 		}
 		if (!has_valid_length(ctx, frame))
-			return DROP(malformed);
+			return has_program_behind(frame) ? XDP_PASS : DROP(malformed);
 		return unchecked ? DROP(unchecked) : DROP(bad_check);
 	}
 	if (hdr->lanes >= WEIR_LANES_COUNT ||

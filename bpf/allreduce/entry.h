@@ -2,8 +2,8 @@
 /*
  * What aggregation needs of its entry point. The same source is compiled twice: for XDP, where it
  * works on a frame in place (xdp_entry.h), and for TC, where it works on a copy of each packet of a
- * batch (tc_entry.h). An entry point defines packet_t, includes aggregate.h, and then defines
- * these. Both use XDP's verdicts.
+ * batch (tc_entry.h). An entry point defines packet_t and ENTRY_PAYLOAD, the largest that it can
+ * add. It includes aggregate.h, and then defines these. Both use XDP's verdicts.
  */
 #pragma once
 
@@ -21,6 +21,12 @@ static __always_inline bool is_readable(packet_t *ctx, const struct frame *frame
 static __always_inline bool is_verified(packet_t *ctx);
 /* Makes the payload that long, with any bytes at its end. Returns false if that cannot be done. */
 static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u32 length);
+
+/* Whether it can add the packets of that run. If so, is_of_jumbo_run() then holds for this one. */
+static __always_inline bool take_for_run(packet_t *ctx, const struct weir_job *job);
+static __always_inline bool is_of_jumbo_run(packet_t *ctx);
+/* Whether the interface has a later program, to which the packet can be passed up unchanged. */
+static __always_inline bool has_program_behind(const struct frame *frame);
 
 /* These two compute the changed packet's checksums, and send it. */
 static __always_inline int send_along(packet_t *ctx, struct frame *frame,

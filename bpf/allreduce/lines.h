@@ -8,8 +8,7 @@
 
 #include "allreduce/entry.h"
 
-#define PAYLOAD_LINES (WEIR_MAX_PAYLOAD / WEIR_LINE)
-#define PACKET_LINES  (1 + PAYLOAD_LINES)
+#define PACKET_LINES (1 + ENTRY_PAYLOAD / WEIR_LINE)
 
 /* Steps to the next line, and says whether the packet has it. */
 static __always_inline bool next_line(weir_word **line, const void *end)

@@ -36,7 +36,7 @@ static __always_inline void assign_partitions(struct weir_slot *slot, struct wei
 					      const struct slot_access *at, __u64 ranks)
 {
 	weir_word *line = (weir_word *)at->hdr;
-	__u64 *words = buffer->words;
+	__u64 *words = at->words;
 
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < WEIR_MAX_RANKS / WEIR_LINE_WORDS && next_line(&line, at->end); i++) {

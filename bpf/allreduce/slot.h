@@ -18,7 +18,23 @@
 
 MAP(weir_slots, ARRAY, __u32, struct weir_slot, WEIR_MAX_SLOTS);
 
-#define WIDENED_LINES (WEIR_MAX_WIDENED / WEIR_LINE)
+struct jumbo_page {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(key_size, sizeof(__u32));
+	__uint(value_size, sizeof(struct weir_jumbo_slot));
+	__uint(max_entries, WEIR_PAGE_SLOTS);
+};
+
+MAP_OF_MAPS(weir_jumbos, ARRAY, struct jumbo_page, WEIR_MAX_PAGES);
+
+/* What the functions that take a slot's lock work on. */
+struct slot_access {
+	struct weir_slot *slot;
+	struct weir_hdr *hdr;
+	const void *end; /* of the frame */
+	__u64 *words;	 /* of the packet's round: in its buffer, or in weir_jumbos */
+	__u32 lines;	 /* how many of those there are */
+};
 
 enum slot_outcome {
 	SLOT_ADDED,
@@ -52,15 +68,14 @@ static __always_inline __u64 combine(__u64 a, __u64 b, const enum combining how,
 	return how == COMBINE_WORDS ? a + b : b;
 }
 
-static __always_inline void combine_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					    const void *end, const enum combining how,
+static __always_inline void combine_payload(const struct slot_access *at, const enum combining how,
 					    struct lanes lanes)
 {
-	weir_word *line = (weir_word *)hdr;
-	__u64 *words = buffer->words;
+	weir_word *line = (weir_word *)at->hdr;
+	__u64 *words = at->words;
 
 #pragma clang loop unroll(disable)
-	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
+	for (__u32 i = 0; i < at->lines && next_line(&line, at->end); i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++)
 			words[w] = combine(words[w], line[w], how, lanes);
@@ -69,14 +84,13 @@ static __always_inline void combine_payload(struct weir_buffer *buffer, struct w
 }
 
 /* Adds 16-bit lanes into 32-bit ones. keep is all ones, or zero to overwrite the buffer. */
-static __always_inline void widen_payload(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					  const void *end, __u64 keep, __u32 shift)
+static __always_inline void widen_payload(const struct slot_access *at, __u64 keep, __u32 shift)
 {
-	weir_word *line = (weir_word *)hdr;
-	__u64 *words = buffer->words;
+	weir_word *line = (weir_word *)at->hdr;
+	__u64 *words = at->words;
 
 #pragma clang loop unroll(disable)
-	for (int i = 0; i < WIDENED_LINES && next_line(&line, end); i++) {
+	for (__u32 i = 0; i < at->lines / 2 && next_line(&line, at->end); i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, words += 2) {
 			__u64 word = line[w];
@@ -88,12 +102,13 @@ static __always_inline void widen_payload(struct weir_buffer *buffer, struct wei
 }
 
 /* Rounds the 32-bit sums back to 16 bits, in place. */
-static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shift)
+static __always_inline void narrow_buffer(struct weir_buffer *buffer, const struct slot_access *at,
+					  __u32 shift)
 {
-	__u64 *narrow = buffer->words, *wide = buffer->words;
+	__u64 *narrow = at->words, *wide = at->words;
 
 #pragma clang loop unroll(disable)
-	for (__u32 i = 1; i <= WIDENED_LINES && i * WEIR_LINE < *(volatile __u16 *)&buffer->length;
+	for (__u32 i = 1; i <= at->lines / 2 && i * WEIR_LINE < *(volatile __u16 *)&buffer->length;
 	     i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, wide += 2)
@@ -102,12 +117,17 @@ static __always_inline void narrow_buffer(struct weir_buffer *buffer, __u32 shif
 	}
 }
 
-/* What the functions that take a slot's lock work on. */
-struct slot_access {
-	struct weir_slot *slot;
-	struct weir_hdr *hdr;
-	const void *end; /* of the frame */
-};
+static __always_inline bool find_jumbo_words(__u32 index, struct slot_access *at)
+{
+	void *page = lookup(&weir_jumbos, index / WEIR_PAGE_SLOTS);
+	struct weir_jumbo_slot *jumbo = page ? lookup(page, index % WEIR_PAGE_SLOTS) : NULL;
+
+	if (!jumbo)
+		return false;
+	at->words = jumbo->words[at->hdr->seq & 1];
+	at->lines = WEIR_MAX_PAYLOAD / WEIR_LINE;
+	return true;
+}
 
 /* Looks all that up, which cannot be done under the lock. Returns false if some is missing. */
 static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, __u32 index,
@@ -118,6 +138,10 @@ static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, 
 	if (!at->slot || !at->hdr)
 		return false;
 	at->end = packet_end(ctx);
+	if (is_of_jumbo_run(ctx))
+		return find_jumbo_words(index, at);
+	at->words = at->slot->buffers[at->hdr->seq & 1].words;
+	at->lines = WEIR_XDP_PAYLOAD / WEIR_LINE;
 	return true;
 }
 
@@ -214,24 +238,25 @@ static __always_inline bool merge_header(struct weir_buffer *buffer, struct weir
 	return true;
 }
 
-static __always_inline void take_values(struct weir_buffer *buffer, struct weir_hdr *hdr,
-					const void *end, __u16 length, struct lanes lanes)
+static __always_inline void take_values(struct weir_buffer *buffer, const struct slot_access *at,
+					__u16 length, struct lanes lanes)
 {
+	const struct weir_hdr *hdr = at->hdr;
 	bool anew = is_empty(buffer);
 
 	if (anew)
 		buffer->length = length;
 	if (hdr->lanes == WEIR_LANES_WIDEN16) {
 		buffer->terms += lanes.tops;
-		widen_payload(buffer, hdr, end, (__u64)anew - 1, lanes.top & 31);
+		widen_payload(at, (__u64)anew - 1, lanes.top & 31);
 	} else if (anew) {
-		combine_payload(buffer, hdr, end, COMBINE_COPY, lanes);
+		combine_payload(at, COMBINE_COPY, lanes);
 	} else if (hdr->lanes == WEIR_LANES_ADD64) {
-		combine_payload(buffer, hdr, end, COMBINE_WORDS, lanes);
+		combine_payload(at, COMBINE_WORDS, lanes);
 	} else if (lanes.top != SUMMED) {
-		combine_payload(buffer, hdr, end, COMBINE_MAXIMA, lanes);
+		combine_payload(at, COMBINE_MAXIMA, lanes);
 	} else {
-		combine_payload(buffer, hdr, end, COMBINE_SUMS, lanes);
+		combine_payload(at, COMBINE_SUMS, lanes);
 	}
 }
 
@@ -268,10 +293,11 @@ static __always_inline enum slot_outcome complete_round(struct weir_slot *slot,
 	return SLOT_COMPLETED;
 }
 
-static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, struct weir_hdr *hdr,
-						    const void *end, const struct frame *frame,
-						    struct lanes lanes)
+static __always_inline enum slot_outcome add_locked(const struct slot_access *at,
+						    const struct frame *frame, struct lanes lanes)
 {
+	struct weir_slot *slot = at->slot;
+	struct weir_hdr *hdr = at->hdr;
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	__u16 length = frame->shape.payload_len;
 	__u64 bit = seat_bit(hdr->seat);
@@ -291,13 +317,13 @@ static __always_inline enum slot_outcome add_locked(struct weir_slot *slot, stru
 			 (weir_member_flags(hdr->route) & WEIR_FLAG_MARKED);
 	slot->arrived |= bit;
 	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
-		take_values(buffer, hdr, end, length, lanes);
+		take_values(buffer, at, length, lanes);
 
 	/* The packet is not read again, or Linux 6.1 verifies the rest for each of its lengths. */
 	if (!is_gathered(slot))
 		return SLOT_ADDED;
 	if (buffer->lanes == WEIR_LANES_WIDEN16)
-		narrow_buffer(buffer, weir_narrowing(buffer->terms));
+		narrow_buffer(buffer, at, weir_narrowing(buffer->terms));
 	return slot->has_parent ? SLOT_GATHERED : complete_round(slot, buffer);
 }
 
@@ -314,7 +340,7 @@ __global int slot_add(packet_t *ctx, const struct frame *frame, __u32 index, __u
 	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
-	outcome = add_locked(at.slot, at.hdr, at.end, frame, lanes);
+	outcome = add_locked(&at, frame, lanes);
 	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }
@@ -353,16 +379,16 @@ static __always_inline void copy_header_out(const struct weir_buffer *buffer, st
  * If no member sent values, the packet keeps its own, which are zeros. Do this last: Linux 6.1
  * verifies a loop again for each set of values that is live across it.
  */
-static __always_inline void copy_payload_out(const struct weir_buffer *buffer, struct weir_hdr *hdr,
-					     const void *end)
+static __always_inline void copy_payload_out(const struct weir_buffer *buffer,
+					     const struct slot_access *at)
 {
-	weir_word *line = (weir_word *)hdr;
-	const __u64 *words = buffer->words;
+	weir_word *line = (weir_word *)at->hdr;
+	const __u64 *words = at->words;
 
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || is_empty(buffer))
 		return;
 #pragma clang loop unroll(disable)
-	for (int i = 0; i < PAYLOAD_LINES && next_line(&line, end); i++) {
+	for (__u32 i = 0; i < at->lines && next_line(&line, at->end); i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++)
 			line[w] = words[w];
@@ -370,9 +396,11 @@ static __always_inline void copy_payload_out(const struct weir_buffer *buffer, s
 	}
 }
 
-static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, struct weir_hdr *hdr,
-						     const void *end, __u16 length, bool is_box)
+static __always_inline enum slot_outcome read_locked(const struct slot_access *at, __u16 length,
+						     bool is_box)
 {
+	struct weir_slot *slot = at->slot;
+	struct weir_hdr *hdr = at->hdr;
 	struct weir_buffer *buffer = &slot->buffers[hdr->seq & 1];
 	enum slot_outcome outcome;
 
@@ -384,7 +412,7 @@ static __always_inline enum slot_outcome read_locked(struct weir_slot *slot, str
 	if (outcome == SLOT_FOR_ALL)
 		buffer->undelivered = false;
 	copy_header_out(buffer, hdr);
-	copy_payload_out(buffer, hdr, end);
+	copy_payload_out(buffer, at);
 	return outcome;
 }
 
@@ -397,7 +425,7 @@ __global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index, __
 	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
-	outcome = read_locked(at.slot, at.hdr, at.end, frame->shape.payload_len, is_box);
+	outcome = read_locked(&at, frame->shape.payload_len, is_box);
 	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }

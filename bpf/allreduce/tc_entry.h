@@ -9,18 +9,66 @@
 #include "layout.h"
 
 struct segment {
-	weir_word words[(sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD) / sizeof(weir_word)];
 	struct weir_path path;
 	__u16 length;
 	__u8 verified, in_memory;
 	__u8 sender;	 /* the seat that the packet came with */
 	__u8 to_members; /* of the job in its header, and not along path */
+	__u8 of_jumbo_run;
+	__u8 may_grow;
 	__u64 receivers;
+	/* Only length bytes of these are its own: the next segment begins there. */
+	weir_word words[(sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD) / sizeof(weir_word)];
 };
 
 typedef struct segment packet_t;
+#define ENTRY_PAYLOAD WEIR_MAX_PAYLOAD
 
 #include "allreduce/aggregate.h"
+
+/*
+ * A CPU's segments lie end to end, since a batch has either many packets or long ones. A batch has
+ * 64 KiB at most. The rest is for headers that grow, and they stop at three quarters of the room.
+ */
+#define SEGMENT_ROOM (128 * 1024)
+
+struct segments {
+	__u32 starts[WEIR_MAX_BATCH];
+	__u64 room[(SEGMENT_ROOM + sizeof(struct segment)) / sizeof(__u64)];
+};
+
+/* A per-CPU map takes no value this large, so the loader gives this an entry for each CPU. */
+MAP(weir_segments, ARRAY, __u32, struct segments, 1);
+
+static __always_inline struct segment *segment_in(struct segments *all, __u32 index)
+{
+	return (void *)all->room + (all->starts[index % WEIR_MAX_BATCH] & (SEGMENT_ROOM - 8));
+}
+
+static __always_inline struct segment *segment_at(__u32 index)
+{
+	struct segments *all = lookup(&weir_segments, bpf_get_smp_processor_id());
+
+	return all ? segment_in(all, index) : NULL;
+}
+
+/* Places a segment behind the batch's earlier ones, which must have their final lengths. */
+static __always_inline struct segment *new_segment(__u32 index)
+{
+	struct segments *all = lookup(&weir_segments, bpf_get_smp_processor_id());
+	struct segment *segment;
+	__u32 start = 0;
+
+	if (!all)
+		return NULL;
+	if (index)
+		start = all->starts[(index - 1) % WEIR_MAX_BATCH] +
+			offsetof(struct segment, words) + segment_in(all, index - 1)->length;
+	all->starts[index % WEIR_MAX_BATCH] = start;
+	segment = segment_in(all, index);
+	segment->may_grow = start < SEGMENT_ROOM / 4 * 3;
+	return segment;
+}
 
 static __always_inline void *packet_at(packet_t *ctx, const struct frame *frame, __u32 offset,
 				       __u32 length)
@@ -51,10 +99,27 @@ static __always_inline bool is_verified(packet_t *ctx)
 
 static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u32 length)
 {
-	if (!ctx || length > sizeof(ctx->words))
+	if (!ctx || !ctx->may_grow || length > sizeof(ctx->words))
 		return false;
 	frame->shape.payload_len = ctx->length = length;
 	return true;
+}
+
+static __always_inline bool take_for_run(packet_t *ctx, const struct weir_job *job)
+{
+	ctx->of_jumbo_run = weir_is_jumbo(job->payload);
+	return true;
+}
+
+static __always_inline bool is_of_jumbo_run(packet_t *ctx)
+{
+	return ctx->of_jumbo_run;
+}
+
+static __always_inline bool has_program_behind(const struct frame *frame)
+{
+	(void)frame;
+	return false;
 }
 
 static __always_inline void seal(packet_t *ctx, const struct frame *frame)

@@ -20,16 +20,18 @@
 #include "allreduce/tc_copies.h"
 #include "allreduce/tc_entry.h"
 
-MAP(weir_segments, PERCPU_ARRAY, __u32, struct segment, WEIR_MAX_BATCH);
+/* A member's batch has few destinations: all members or some, itself, and the parent. */
+#define BATCH_TRIES 3
 
 struct batch {
 	struct frame frame; /* its payload_len is that of the segment in hand */
-	__u64 unsent;	    /* a mask of weir_segments */
+	__u64 unsent;	    /* a mask of segments */
 	__u64 notices_due;  /* those that have gone only to the members that receive their values */
 	__u32 produced;	    /* how many of those are in use */
 	__u32 stride;	    /* the length of each packet but the last */
 	bool deferred;	    /* see checksum_is_deferred() */
 	bool verified;
+	__u8 tries;   /* that are left, at sending segments together */
 	bool returns; /* the packet is addressed as the last copy, and goes back the way it came */
 };
 
@@ -45,7 +47,7 @@ static __always_inline const struct weir_hdr *header_in(const struct segment *se
  */
 __global int send_clones(struct __sk_buff *skb, struct batch *batch, __u32 index, __u64 seats)
 {
-	const struct segment *segment = lookup(&weir_segments, index);
+	const struct segment *segment = segment_at(index);
 	const struct weir_member *sender;
 	__u64 own;
 
@@ -82,7 +84,7 @@ static __always_inline __u64 bounded_length(__u64 length)
 __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u32 index,
 			   __u32 offset)
 {
-	const struct segment *segment = lookup(&weir_segments, index);
+	const struct segment *segment = segment_at(index);
 	__u64 length;
 
 	if (!batch || !segment)
@@ -97,8 +99,8 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 /* Whether a segment is among those, as long as the first, and for the same members or peer. */
 __global int goes_with(__u64 among, __u32 first_index, __u32 index)
 {
-	const struct segment *first = lookup(&weir_segments, first_index);
-	const struct segment *segment = lookup(&weir_segments, index);
+	const struct segment *first = segment_at(first_index);
+	const struct segment *segment = segment_at(index);
 
 	if (!first || !segment || !(among >> index % WEIR_MAX_BATCH & 1) ||
 	    segment->to_members != first->to_members || segment->receivers != first->receivers ||
@@ -148,14 +150,6 @@ __global int stays_in_memory(const struct segment *segment)
 	return true;
 }
 
-/* A member that has asked for unmerged results could not take a batch of anything. */
-static __always_inline bool takes_batches(const struct segment *segment)
-{
-	const struct weir_job *job = lookup(&weir_jobs, header_in(segment)->job);
-
-	return !segment->to_members || (job && !job->unmerged);
-}
-
 /* How many headers go in one datagram. A box below takes only one, as it may be running XDP. */
 static __always_inline __u32 row_length(const struct segment *segment)
 {
@@ -167,11 +161,15 @@ static __always_inline __u32 row_length(const struct segment *segment)
 /* Sends a segment, and the later ones that go with it, as one batch if that is possible. */
 __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
 {
-	const struct segment *first = lookup(&weir_segments, first_index);
+	const struct segment *first = segment_at(first_index);
 	__u32 room, length = 0, count;
 	__u64 chosen = 0;
 
-	if (!batch || !first || first->length != batch->stride || !takes_batches(first))
+	if (!batch || !first || !batch->tries ||
+	    !(batch->unsent >> first_index % WEIR_MAX_BATCH & 1))
+		return 0;
+	batch->tries--;
+	if (first->length != batch->stride)
 		return 0;
 	count = gather_alike(batch->unsent, first_index, WEIR_MAX_BATCH, &chosen);
 	room = skb->len - payload_offset(&batch->frame);
@@ -199,7 +197,7 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 /* Cuts a segment down to its header. */
 __global int cut_to_notice(struct batch *batch, __u32 index, __u8 flags)
 {
-	struct segment *segment = lookup(&weir_segments, index);
+	struct segment *segment = segment_at(index);
 
 	if (!batch || !segment)
 		return 0;
@@ -221,12 +219,14 @@ static __always_inline int resize(struct __sk_buff *skb, struct batch *batch, __
 /* Sends the other members the headers of a segment and of those that go with it. */
 __global int send_notices(struct __sk_buff *skb, struct batch *batch, __u32 first_index)
 {
-	struct segment *first = lookup(&weir_segments, first_index);
+	struct segment *first = segment_at(first_index);
 	__u32 count, length = 0;
 	__u64 chosen = 0;
 
 	if (!batch || !first)
 		return -1;
+	if (!(batch->notices_due >> first_index % WEIR_MAX_BATCH & 1))
+		return 0;
 	count = gather_alike(batch->notices_due, first_index, row_length(first), &chosen);
 	batch->notices_due &= ~chosen;
 	if (resize(skb, batch, count * WEIR_LINE))
@@ -242,49 +242,43 @@ __global int send_notices(struct __sk_buff *skb, struct batch *batch, __u32 firs
 	return send_clones(skb, batch, first_index, ~first->receivers);
 }
 
-/* Sends what is left of a segment once the batches have gone. Returns 0 or -1. */
+/* Sends a segment by itself, unless it has gone in a batch. Returns 0 or -1. */
 __global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index)
 {
-	struct segment *segment = lookup(&weir_segments, index);
+	struct segment *segment = segment_at(index);
 	__u64 bit = 1ULL << index % WEIR_MAX_BATCH;
 
 	if (!batch || !segment)
 		return -1;
-	if (batch->unsent & bit) {
-		batch->unsent &= ~bit;
-		batch->notices_due |= segment->receivers == ~0ULL ? 0 : bit;
-		if (resize(skb, batch, segment->length) || !store_segment(skb, batch, index, 0))
-			return -1;
-		if (!batch->deferred)
-			batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
-		if (send_clones(skb, batch, index, segment->receivers))
-			return -1;
-	}
-	return batch->notices_due & bit ? send_notices(skb, batch, index) : 0;
+	if (!(batch->unsent & bit))
+		return 0;
+	batch->unsent &= ~bit;
+	batch->notices_due |= segment->receivers == ~0ULL ? 0 : bit;
+	if (resize(skb, batch, segment->length) || !store_segment(skb, batch, index, 0))
+		return -1;
+	if (!batch->deferred)
+		batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
+	return send_clones(skb, batch, index, segment->receivers);
 }
 
-/* Batches go first, since sending a packet alone ends the batch. Returns 0 or -1. */
+/*
+ * Batches go first, since sending a packet alone ends the batch. Returns 0 or -1. The functions
+ * called test which segments are theirs: Linux 6.1 would follow each mix of skipped ones here.
+ */
 __global int send_segments(struct __sk_buff *skb, struct batch *batch)
 {
-	/* A member's batch has few destinations: all members or some, itself, and the parent. */
-	__u32 tries = 3;
-
 	if (!batch)
 		return -1;
 	batch->frame.shape.checksummed = true;
 	/* A batch that ends in a shorter packet would end in a part of a duplicate. */
-	if (!skb->gso_size || !batch->deferred ||
-	    (skb->len - payload_offset(&batch->frame)) % batch->stride)
-		tries = 0;
-	for (__u32 i = 0; i < WEIR_MAX_BATCH && i < batch->produced && tries; i++) {
-		if (!(batch->unsent >> i & 1))
-			continue;
-		tries--;
+	if (skb->gso_size && batch->deferred &&
+	    (skb->len - payload_offset(&batch->frame)) % batch->stride == 0)
+		batch->tries = BATCH_TRIES;
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && batch->unsent >> i; i++)
 		if (send_together(skb, batch, i))
 			return -1;
-	}
-	for (__u32 i = 0; i < WEIR_MAX_BATCH && i < batch->produced; i++)
-		if (send_alone(skb, batch, i))
+	for (__u32 i = 0; i < WEIR_MAX_BATCH && (batch->unsent | batch->notices_due) >> i; i++)
+		if (send_alone(skb, batch, i) || send_notices(skb, batch, i))
 			return -1;
 	return 0;
 }

@@ -80,7 +80,7 @@ static __always_inline enum slot_outcome read_partial_locked(const struct slot_a
 	hdr->lanes = buffer->lanes;
 	hdr->terms = buffer->terms;
 	hdr->route = route_up(buffer, seat) | (is_gathered(slot) ? 0 : WEIR_FLAG_STANDBY);
-	copy_payload_out(buffer, hdr, at->end);
+	copy_payload_out(buffer, at);
 	return SLOT_GATHERED;
 }
 
@@ -138,7 +138,7 @@ static __always_inline enum slot_outcome store_locked(const struct slot_access *
 		return SLOT_TOO_SHORT;
 	}
 	buffer->undelivered = false;
-	combine_payload(buffer, hdr, at->end, COMBINE_COPY, (struct lanes){});
+	combine_payload(at, COMBINE_COPY, (struct lanes){});
 	return SLOT_COMPLETED;
 }
 

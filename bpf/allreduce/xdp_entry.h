@@ -5,6 +5,7 @@
 #include <linux/bpf.h>
 
 typedef struct xdp_md packet_t;
+#define ENTRY_PAYLOAD WEIR_XDP_PAYLOAD
 
 #include "allreduce/aggregate.h"
 #include "allreduce/fanout.h"
@@ -44,6 +45,40 @@ static __always_inline bool grow_packet(packet_t *ctx, struct frame *frame, __u3
 	return false;
 }
 
+static __always_inline bool take_for_run(packet_t *ctx, const struct weir_job *job)
+{
+	(void)ctx;
+	return !weir_is_jumbo(job->payload);
+}
+
+static __always_inline bool is_of_jumbo_run(packet_t *ctx)
+{
+	(void)ctx;
+	return false;
+}
+
+/* Returns an enum weir_passing. A packet for a bond is seen arriving on one of its members. */
+__global int passing_on(__u32 ifindex)
+{
+	const __u32 *bond = lookup(&weir_bonds, ifindex);
+	const struct weir_port *port = lookup(&weir_ports, bond ? *bond : ifindex);
+
+	return port ? (int)port->passes : WEIR_PASS_NONE;
+}
+
+static __always_inline bool has_program_behind(const struct frame *frame)
+{
+	return passing_on(frame->back.ifindex) != WEIR_PASS_NONE;
+}
+
+/* Returns the verdict. The first test spares a box that sends by XDP the lookups of the second. */
+static __always_inline int aggregate_or_pass(struct xdp_md *ctx, struct frame *frame)
+{
+	if (relaying(WEIR_RELAY_ALL) && passing_on(frame->back.ifindex) == WEIR_PASS_ALL)
+		return XDP_PASS;
+	return aggregate(ctx, frame);
+}
+
 static __always_inline void seal(packet_t *ctx, struct frame *frame)
 {
 	update_check(ctx, frame);
@@ -62,9 +97,10 @@ static __always_inline int send_to_members(packet_t *ctx, struct frame *frame,
 					   const struct weir_hdr *hdr, const struct weir_job *job,
 					   __u64 receivers)
 {
+	(void)job;
 	seal(ctx, frame);
 	/* An opening has no burst to be merged with, and the ranks are waiting for it. */
-	if (hdr->slot != WEIR_OPENING_SLOT && receivers == ~0ULL && !job->unmerged &&
+	if (hdr->slot != WEIR_OPENING_SLOT && receivers == ~0ULL &&
 	    pass_to_merge(ctx, frame, hdr->job))
 		return XDP_PASS;
 	return fan_out(ctx, frame, hdr->job, receivers);

@@ -11,6 +11,8 @@ MAP(weir_listeners, HASH, struct weir_endpoint, struct weir_listener, WEIR_MAX_L
 MAP(weir_udp_ports, ARRAY, __u32, __u64, 65536 / 64);
 MAP(weir_reserved, ARRAY, __u32, struct weir_reserved, 1);
 MAP(weir_ports, HASH, __u32, struct weir_port, WEIR_MAX_PORTS);
+/* Maps each member of an attached bond to that bond, by their interface indexes. */
+MAP(weir_bonds, HASH, __u32, __u32, WEIR_MAX_PORTS);
 /* Only the controller uses it. */
 MAP(weir_unfinished, ARRAY, __u32, struct weir_open_write, WEIR_MAX_OPEN_WRITES);
 

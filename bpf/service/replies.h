@@ -4,9 +4,6 @@
 
 #include "service/dispatch.h"
 
-/* Maps each member of an attached bond to that bond, by their interface indexes. */
-MAP(weir_bonds, HASH, __u32, __u32, WEIR_MAX_PORTS);
-
 /* The index of the queue that sent this frame to the box as a reply, or NULL. */
 static __always_inline __u32 *replying_queue(const struct frame *frame)
 {

@@ -60,6 +60,13 @@ enum weir_mode {
 	WEIR_MODES
 };
 
+/* Which aggregation packets XDP passes up, to a weir_batch that is attached behind it. */
+enum weir_passing {
+	WEIR_PASS_NONE,
+	WEIR_PASS_JUMBO, /* those of runs that got jumbo payloads at TC, and those it cannot read */
+	WEIR_PASS_ALL,	 /* in generic mode, where XDP could send nothing without TC anyway */
+};
+
 /* An attached interface. Here and in the map's name, port is meant as on a switch. */
 struct weir_port {
 	char name[16];
@@ -70,6 +77,7 @@ struct weir_port {
 	__u32 provisional; /* its attach has not finished, or its detach has begun */
 	__u32 at_tc;	   /* it has weir_batch, and neither the XDP program nor the relay */
 	enum weir_mode forced_mode; /* by the user; with none, Weir picks */
+	enum weir_passing passes;
 };
 
 enum weir_listener_kind {

@@ -101,7 +101,7 @@ struct weir_job {
 	__u32 run;
 	__u16 stripe, stripes;
 	__u16 shape;
-	__u16 unmerged;
+	__u16 reserved;
 	__u32 payload;
 	__u32 window;
 	__u32 threads; /* the run's flows, with its own; 0: one */
@@ -201,7 +201,7 @@ struct weir_buffer {
 	__u8 undelivered; /* it is complete, and waits for a packet large enough to carry it */
 	__u64 terms;	  /* that its widened lanes sum */
 	__u64 meta[WEIR_META_WORDS];
-	__u64 words[WEIR_MAX_PAYLOAD / 8];
+	__u64 words[WEIR_XDP_PAYLOAD / 8]; /* unused in a run with jumbo payloads */
 };
 
 /* Round seq gathers in buffers[seq & 1], while the other holds the result of round seq - 1. */
@@ -219,6 +219,15 @@ struct weir_slot {
 	__u64 claimed;	/* partitions */
 	__u64 due_ns;
 	struct weir_buffer buffers[2];
+};
+
+/*
+ * The words of a slot's buffers, in a run with jumbo payloads. The slot's lock covers them. They
+ * are in maps of their own, one for each page of the pool that such a run has held, so that a box
+ * without such runs does not pay for them.
+ */
+struct weir_jumbo_slot {
+	__u64 words[2][WEIR_MAX_PAYLOAD / 8];
 };
 
 #endif

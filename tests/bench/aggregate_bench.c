@@ -27,7 +27,7 @@ static const struct row {
 	{ "float32", NULL, WEIR_LANES_ADD64, 4, REPLAY_PAYLOAD },
 	{ "float32", NULL, WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
 	{ "float32", NULL, WEIR_LANES_ADD64, 32, REPLAY_PAYLOAD },
-	{ "float32", NULL, WEIR_LANES_ADD64, 8, WEIR_MAX_PAYLOAD },
+	{ "float32", NULL, WEIR_LANES_ADD64, 8, WEIR_XDP_PAYLOAD },
 	{ "int32", NULL, WEIR_LANES_ADD32, 8, REPLAY_PAYLOAD },
 	{ "Only the locked add", "only_add", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },
 	{ "Only the integrity check", "only_check", WEIR_LANES_ADD64, 8, REPLAY_PAYLOAD },

@@ -7,7 +7,7 @@
 void test_job_start(struct test_job *job, const struct box *box, struct job_shape shape)
 {
 	shape.name = shape.name ?: "team";
-	shape.payload = shape.payload ?: WEIR_MAX_PAYLOAD;
+	shape.payload = shape.payload ?: WEIR_XDP_PAYLOAD;
 	shape.window = shape.window ?: TEST_JOB_WINDOW;
 	job->box = box;
 	box_start_job(box, &shape, &job->run);

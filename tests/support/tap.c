@@ -8,9 +8,7 @@
 #include <netinet/udp.h>
 #include <sys/ioctl.h>
 
-#include "batch.skel.h"
 #include "control/datapath/filters.h"
-#include "control/datapath/programs.h"
 #include "control/state/map.h"
 #include "support/test.h"
 
@@ -60,16 +58,12 @@ void tap_open(struct tap *tap, const struct box *box)
 	bring_up(tap);
 	tap->has_batches = !ioctl(tap->fd, TUNSETOFFLOAD, TUN_F_CSUM | OFFLOAD_USO);
 	tap_set_link(tap, TAP_MEMORY);
-	tap->object = programs_load_batch(&box->state);
-	assert_ok(!tap->object);
-	assert_ok(filters_add_batch(&box->state, tap->ifindex,
-				    bpf_program__fd(tap->object->progs.weir_batch)));
+	assert_ok(filters_add_batch(&box->state, tap->ifindex));
 }
 
 void tap_close(struct tap *tap)
 {
 	close(tap->fd);
-	batch_bpf__destroy(tap->object);
 }
 
 void tap_set_link(struct tap *tap, enum tap_link link)

@@ -21,7 +21,6 @@ enum tap_link {
 
 struct tap {
 	const struct box *box;
-	struct batch_bpf *object;
 	int fd;
 	unsigned int ifindex;
 	enum tap_link link;

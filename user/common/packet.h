@@ -53,7 +53,8 @@ static inline size_t packet_trail_length(const struct session *session)
 /* The length of each packet in a datagram from a box: all of it, unless it is a row of headers. */
 static inline size_t packet_step(const struct weir_hdr *first, size_t length)
 {
-	return length > sizeof(*first) && (first->flags & WEIR_FLAG_PACKED) ? sizeof(*first) : length;
+	return length > sizeof(*first) && (first->flags & WEIR_FLAG_PACKED) ? sizeof(*first) :
+									      length;
 }
 
 static inline bool packet_terms_are_possible(unsigned int payload, unsigned int window,
@@ -61,6 +62,21 @@ static inline bool packet_terms_are_possible(unsigned int payload, unsigned int 
 {
 	return payload >= WEIR_MIN_PAYLOAD && payload <= WEIR_MAX_PAYLOAD &&
 	       payload % WEIR_PAYLOAD_STEP == 0 && window && burst;
+}
+
+/* What a socket is charged for a packet: its driver's whole buffers, and a little more. */
+static inline unsigned int packet_charge(unsigned int payload)
+{
+	return payload < 1536 ? 3072 : (payload + 256) / 4096 * 4096 + 4608;
+}
+
+/* A burst that was worked out for a jumbo payload, in packets of the smaller one that was agreed.
+ */
+static inline unsigned int packet_burst_for(unsigned int agreed, unsigned int payload,
+					    unsigned int burst)
+{
+	return weir_is_jumbo(payload) ? burst * packet_charge(payload) / packet_charge(agreed) :
+					burst;
 }
 
 /* What comes before a payload, from the IP header on. */

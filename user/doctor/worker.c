@@ -168,6 +168,11 @@ static void check_packet_size(const struct exam *exam, const struct check *check
 		found_failure(check, widen,
 			      "only small packets reach %s and come back; an MTU of 1200 is enough",
 			      exam->name.text);
+	else if (probe->payload == WEIR_XDP_PAYLOAD && probe->limit > WEIR_XDP_PAYLOAD)
+		found_ok(
+			check,
+			"%u bytes of values a packet reach %s and come back, which is the most in native mode; tc mode takes up to %d",
+			probe->payload, exam->name.text, WEIR_MAX_PAYLOAD);
 	else if (probe->payload <
 		 packet_payload_for(addr_family(&exam->box->addr), exam->iface.mtu))
 		found_warning(

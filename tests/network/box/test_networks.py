@@ -118,7 +118,7 @@ def test_veth_peers_with_default_offloads(bed, wiring):
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_mtu_9000(make_bed, wiring, ipv6):
     bed = wiring(make_bed(mtu=9000, ipv6=ipv6), 2).attach()
-    both_jobs(bed, payload=3328).echo(body=bytes(range(251)) * 35)
+    both_jobs(bed, payload=8832).echo(body=bytes(range(251)) * 35)
 
 
 def test_ip_options(sites):

@@ -55,6 +55,7 @@ static void start_job(struct played_job *played, struct job_shape shape, size_t 
 	tap_discard(&tap);
 	memset(played, 0, sizeof(*played));
 	shape.window = SLOTS;
+	shape.payload = weir_slot_bytes(payload);
 	shape.ifindex = tap.ifindex;
 	test_job_start(&played->job, tap.box, shape);
 	for (unsigned int slot = 0; slot < SLOTS; slot++)
@@ -141,9 +142,7 @@ static void take_datagram(void *context, const struct frame_view *datagram)
 	(void)context;
 	expect(datagram->length >= sizeof(first));
 	memcpy(&first, datagram->payload, sizeof(first));
-	step = first.flags & WEIR_FLAG_PACKED ?
-		       sizeof(first) :
-		       datagram->length;
+	step = first.flags & WEIR_FLAG_PACKED ? sizeof(first) : datagram->length;
 	for (size_t at = 0; at < datagram->length; at += step)
 		take_packet(&datagram->path, datagram->payload + at,
 			    MIN(step, datagram->length - at));
@@ -210,7 +209,7 @@ static void expect_results(const struct played_job *played, uint64_t slots)
 
 TEST(a_batch_that_completes_all_its_rounds_leaves_as_one_batch_for_each_member)
 {
-	const size_t payloads[] = { WEIR_LINE, PAYLOAD, WEIR_MAX_PAYLOAD };
+	const size_t payloads[] = { WEIR_LINE, PAYLOAD, WEIR_XDP_PAYLOAD, WEIR_MAX_PAYLOAD };
 
 	for (enum tap_link link = 0; link < TAP_LINKS; link++)
 		for (size_t i = 0; i < 2 * ARRAY_SIZE(payloads); i++) {
@@ -441,7 +440,8 @@ TEST(a_batch_of_too_many_packets_is_counted_and_shows_nobody_its_values)
 		for (unsigned int slot = 0; slot < SLOTS; slot++)
 			add(data_of(team, LAST, slot));
 		send_from(LAST);
-		expect(counted(drops.unsplit) || counted(packets.contributions) == 8 * LAST + SLOTS);
+		expect(counted(drops.unsplit) ||
+		       counted(packets.contributions) == 8 * LAST + SLOTS);
 		if (!counted(packets.results))
 			send_slots(team, LAST, part);
 		expect_results(team, part);

@@ -78,6 +78,10 @@ static void draw_tree(struct tree_shape *shape, unsigned int number, unsigned in
 	shape->job.burst = 1 + below(100);
 	for (unsigned int i = 0; i < boxes; i++)
 		shape->taps[i] = below(2) ? sim.tap.ifindex : 0;
+	/* These boxes do not hear of each other's terms, as a real tree's controllers would. */
+	for (unsigned int i = 0; i < boxes; i++)
+		if (!shape->taps[i])
+			shape->job.payload = MIN(shape->job.payload, WEIR_XDP_PAYLOAD);
 	/* A worker cuts its batches to line up only once its window holds several. */
 	if (shape->taps[0] && !below(4))
 		shape->job.window = MAX(shape->job.window, 4 + below(28));

@@ -129,7 +129,7 @@ TEST(growing_during_a_shrink_grants_the_slots_again)
 
 TEST(the_most_ranks_fit_the_seats_and_make_a_round)
 {
-	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEST_JOB_WINDOW };
+	const struct job_shape shape = { .payload = WEIR_XDP_PAYLOAD, .window = TEST_JOB_WINDOW };
 
 	job.box = *state;
 	box_reset_job(job.box, "team", &job.run);
@@ -155,7 +155,7 @@ TEST(the_most_ranks_fit_the_seats_and_make_a_round)
 
 TEST(a_seat_that_a_killed_controller_left_uncleared_fails_no_call)
 {
-	const struct job_shape shape = { .payload = WEIR_MAX_PAYLOAD, .window = TEST_JOB_WINDOW };
+	const struct job_shape shape = { .payload = WEIR_XDP_PAYLOAD, .window = TEST_JOB_WINDOW };
 	struct weir_member stray;
 	struct packet packet;
 

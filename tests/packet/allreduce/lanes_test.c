@@ -6,6 +6,8 @@
 
 #define LENGTH 256
 
+#define XDP_WIDENED (WEIR_XDP_PAYLOAD / 2)
+
 static struct test_job job;
 
 TEST(every_lane_kind_at_every_size)
@@ -16,7 +18,7 @@ TEST(every_lane_kind_at_every_size)
 	for (int lanes = 0; lanes < WEIR_LANES_COUNT; lanes++) {
 		if (lanes == WEIR_LANES_WIDEN16)
 			continue;
-		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE) {
+		for (size_t length = 0; length <= WEIR_XDP_PAYLOAD; length += WEIR_LINE) {
 			begin_row("lanes %d, %zu bytes", lanes, length);
 			play_round(&job, seq++, length, lanes);
 		}
@@ -26,7 +28,7 @@ TEST(every_lane_kind_at_every_size)
 /* The first lanes are the extremes, and the others random. */
 static void play_widened(unsigned int size, __u32 seq, size_t length)
 {
-	__u32 sums[WEIR_MAX_WIDENED / sizeof(__u16)] = { 0 };
+	__u32 sums[XDP_WIDENED / sizeof(__u16)] = { 0 };
 	double divisor = exp2(ceil(log2(size)));
 	struct packet result = { 0 };
 
@@ -57,11 +59,11 @@ TEST(widened_lanes_are_summed_and_rounded_to_even)
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		begin_row("%u ranks", sizes[i]);
 		test_job_start(&job, *state, (struct job_shape){ .size = sizes[i] });
-		play_widened(sizes[i], 0, WEIR_MAX_WIDENED);
+		play_widened(sizes[i], 0, XDP_WIDENED);
 		play_widened(sizes[i], 1, WEIR_LINE);
 		play_widened(sizes[i], 2, 1408);
 	}
-	too_long = rank_data(&job, 0, 3, WEIR_MAX_WIDENED + WEIR_LINE);
+	too_long = rank_data(&job, 0, 3, XDP_WIDENED + WEIR_LINE);
 	too_long.hdr.lanes = WEIR_LANES_WIDEN16;
 	expect_dropped(&job, too_long, REASON(malformed));
 }

@@ -82,14 +82,14 @@ TEST(wrong_fields_change_no_slot)
 
 TEST(damage_anywhere_fails_the_check)
 {
-	const size_t whole = WEIR_LINE + WEIR_MAX_PAYLOAD;
+	const size_t whole = WEIR_LINE + WEIR_XDP_PAYLOAD;
 	struct test_frame frame;
 	struct packet packet;
 	uint64_t slots;
 
 	test_job_start(&job, *state, (struct job_shape){ .size = 1 });
 	slots = slots_digest(&job);
-	packet = rank_data(&job, 0, 0, WEIR_MAX_PAYLOAD);
+	packet = rank_data(&job, 0, 0, WEIR_XDP_PAYLOAD);
 	/* Every byte of the header after its prefix, and then one of every word. */
 	for (size_t at = sizeof(struct weir_prefix); at < whole; at += at < WEIR_LINE - 1 ? 1 : 8) {
 		begin_row("byte %zu", at);
@@ -107,8 +107,8 @@ TEST(only_whole_lines_are_taken)
 				   WEIR_LINE - 1,
 				   WEIR_LINE + 1,
 				   WEIR_LINE + 8,
-				   PACKET_MAX - 1,
-				   PACKET_MAX + WEIR_LINE,
+				   WEIR_LINE + WEIR_XDP_PAYLOAD - 1,
+				   2 * WEIR_LINE + WEIR_XDP_PAYLOAD,
 				   140 * WEIR_LINE };
 	static __u8 bytes[FRAME_MAX];
 	struct test_frame frame;
@@ -273,7 +273,7 @@ TEST(probes_come_back_whole_or_not_at_all)
 	struct test_frame frame;
 
 	test_job_start(&job, *state, (struct job_shape){ .size = 2 });
-	probe = rank_data(&job, 1, 9, WEIR_MAX_PAYLOAD);
+	probe = rank_data(&job, 1, 9, WEIR_XDP_PAYLOAD);
 	probe.hdr.prefix.kind = WEIR_KIND_PROBE;
 	probe.hdr.tag = 7;
 	begin_row("the largest probe");

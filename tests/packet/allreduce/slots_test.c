@@ -24,7 +24,7 @@ TEST(a_retry_gets_the_result_whatever_its_udp_checksum)
 
 		test_job_start(&job, *state,
 			       (struct job_shape){ .family = families[f], .size = 2 });
-		for (size_t length = 0; length <= WEIR_MAX_PAYLOAD; length += WEIR_LINE, seq++) {
+		for (size_t length = 0; length <= WEIR_XDP_PAYLOAD; length += WEIR_LINE, seq++) {
 			const struct frame_style style = { .checksum = seq % (CHECKSUM_WRONG + 1) };
 			struct packet retry = rank_data(&job, seq % 2, seq, length), result;
 			struct test_frame frame;

@@ -13,7 +13,7 @@ static int start(void **state)
 	static const struct tree_shape shape = {
 		.job = { .family = AF_INET,
 			 .size = 3,
-			 .payload = WEIR_MAX_PAYLOAD,
+			 .payload = WEIR_XDP_PAYLOAD,
 			 .window = TEST_JOB_WINDOW },
 		.boxes = 2,
 		.homes = { 1, 1, 0 },

@@ -28,7 +28,7 @@ static void describe_interface(const struct state *state, const struct interface
 	put_flag(row, "forced", status->record.forced_mode);
 	put_text(row, "hook", hook->prog_id ? hook_text(hook) : NULL);
 	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
-	put_text(row, "results", status->record.at_tc ? "batched" : by_xdp);
+	put_text(row, "results", port_aggregates_at_tc(state, iface->index) ? "batched" : by_xdp);
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
 	put_number(row, "mtu", iface->mtu);
 	put_number(row, "prog_id", hook->prog_id);

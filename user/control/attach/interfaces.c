@@ -128,6 +128,7 @@ static int prepare(const struct state *state, struct mode_plan *plan, const enum
 	if (!plan->hook.mode) {
 		record.provisional = true;
 		record.at_tc = false;
+		record.passes = WEIR_PASS_NONE;
 		record.offload_prog_id = 0;
 	}
 	err = map_set(state->ports, iface->index, &record);

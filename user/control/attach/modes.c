@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/attach/modes.h"
 
+#include "common/packet.h"
 #include "control/attach/upgrade.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/filters.h"
@@ -94,42 +95,57 @@ static enum weir_relay_mode relay_need(const struct iface *iface, enum weir_mode
 									 WEIR_RELAY_NONE;
 }
 
+/*
+ * A run that got jumbo payloads at TC keeps them when its interface changes to XDP, or when a route
+ * leads its packets to another interface. So any that can carry such packets needs weir_batch.
+ */
+static enum weir_passing passing_need(const struct iface *iface, enum weir_mode mode)
+{
+	if (mode == WEIR_MODE_GENERIC)
+		return WEIR_PASS_ALL;
+	return mode == WEIR_MODE_NATIVE && weir_is_jumbo(packet_payload_for(AF_INET, iface->mtu)) ?
+		       WEIR_PASS_JUMBO :
+		       WEIR_PASS_NONE;
+}
+
 static int record_mode(const struct state *state, const struct iface *iface, bool at_tc,
-		       enum weir_relay_mode relay)
+		       enum weir_relay_mode relay, enum weir_passing passes)
 {
 	struct weir_port record;
 	int err = map_get(state->ports, iface->index, &record);
 
 	record.at_tc = at_tc;
 	record.needs_relay = relay;
+	record.passes = passes;
 	record.in_memory = iface_is_in_memory(iface);
 	return err ?: map_set(state->ports, iface->index, &record);
 }
 
-static int add_batch(const struct state *state, struct mode_plan *plan,
-		     struct hook_program *program)
+static int add_batch(const struct state *state, struct mode_plan *plan)
 {
-	int err = plan->hook.has_batch ? 0 : hook_attach_batch(state, &plan->iface, program);
+	int err = plan->hook.has_batch ? 0 : filters_add_batch(state, plan->iface.index);
 
-	plan->at_tc = plan->hook.has_batch = !err;
+	plan->hook.has_batch = !err;
 	return err;
 }
 
-/* Adds weir_batch, and has the relay kept on an interface for as long as it has both programs. */
-static int begin_change(const struct state *state, struct mode_plan *plan,
-			struct hook_program *program)
+/* Adds weir_batch. While an interface has both programs it keeps the relay, and TC aggregates. */
+static int begin_change(const struct state *state, struct mode_plan *plan)
 {
-	int err = plan->at_tc ? add_batch(state, plan, program) : 0;
+	int err = plan->at_tc ? add_batch(state, plan) : 0;
+	bool stays_at_tc;
 
 	if (err && !plan->forced) {
+		plan->at_tc = false;
 		snprintf(plan->note, sizeof(plan->note), "has XDP, which is slower there: %.*s",
 			 ERROR_LEN - 64, last_error());
 		return modes_check_hook(&plan->iface, &plan->hook, WEIR_MODE_NONE);
 	}
-	if (err || !plan->hook.has_batch)
+	if (err || !plan->hook.has_batch || (!plan->at_tc && has_xdp(&plan->hook)))
 		return err;
-	return record_mode(state, &plan->iface, plan->at_tc && !has_xdp(&plan->hook),
-			   WEIR_RELAY_ALL);
+	stays_at_tc = plan->at_tc && !has_xdp(&plan->hook);
+	return record_mode(state, &plan->iface, stays_at_tc, WEIR_RELAY_ALL,
+			   stays_at_tc ? WEIR_PASS_NONE : WEIR_PASS_ALL);
 }
 
 /* Sets the hook's mode to the one that worked. If the driver refuses, that may be TC after all. */
@@ -147,7 +163,8 @@ static int add_xdp(const struct state *state, struct mode_plan *plan, bool serve
 	if (err != -EOPNOTSUPP || given)
 		return err;
 	memcpy(refusal, last_error(), sizeof(refusal));
-	if (!serves && !add_batch(state, plan, program))
+	plan->at_tc = !serves && !add_batch(state, plan);
+	if (plan->at_tc)
 		return 0;
 	/* What follows the semicolon advises generic mode, which is what happens now. */
 	snprintf(plan->note, sizeof(plan->note), "is in generic mode, which is slower: %.*s",
@@ -161,6 +178,8 @@ static int finish_change(const struct state *state, struct mode_plan *plan, bool
 			 struct hook_program *program)
 {
 	const struct iface *iface = &plan->iface;
+	enum weir_passing passes;
+	enum weir_mode mode;
 	int err = 0;
 
 	if (plan->at_tc && has_xdp(&plan->hook)) {
@@ -170,11 +189,13 @@ static int finish_change(const struct state *state, struct mode_plan *plan, bool
 	} else if (!plan->at_tc && !has_xdp(&plan->hook)) {
 		err = add_xdp(state, plan, serves, program);
 	}
-	err = err   ?:
-		      record_mode(state, iface, plan->at_tc,
-				  relay_need(iface, plan->at_tc ? WEIR_MODE_TC : plan->hook.mode));
+	mode = plan->at_tc ? WEIR_MODE_TC : plan->hook.mode;
+	passes = passing_need(iface, mode);
+	if (!err && passes)
+		err = add_batch(state, plan);
+	err = err ?: record_mode(state, iface, plan->at_tc, relay_need(iface, mode), passes);
 	/* This comes last, since it is by the filter that a repair finds the change unfinished. */
-	if (!err && !plan->at_tc && plan->hook.has_batch)
+	if (!err && !plan->at_tc && !passes && plan->hook.has_batch)
 		filters_remove_batch(iface->index);
 	return err;
 }
@@ -192,7 +213,7 @@ int modes_carry_out(struct state *state, struct mode_plan *plans, int count, boo
 	int err = 0;
 
 	for (int i = 0; i < count && !err; i++)
-		err = modes_fail_on(&plans[i], begin_change(state, &plans[i], &program));
+		err = modes_fail_on(&plans[i], begin_change(state, &plans[i]));
 	err = err ?: filters_sync(state);
 	for (int i = 0; i < count && !err; i++)
 		err = modes_fail_on(&plans[i], finish_change(state, &plans[i], serves, &program));
@@ -209,9 +230,11 @@ void modes_tell(const struct mode_plan *plans, int count, const struct logger *n
 /* An interface that something else has taken Weir off is left for 'weir attach'. */
 static bool calls_for_change(const struct mode_plan *plan, const struct weir_port *record)
 {
+	const enum weir_passing passes = passing_need(&plan->iface, plan->hook.mode);
+
 	return plan->hook.mode &&
-	       (plan->hook.has_batch != plan->at_tc || has_xdp(&plan->hook) == plan->at_tc ||
-		record->at_tc != plan->at_tc);
+	       (plan->hook.has_batch != (plan->at_tc || passes) || record->passes != passes ||
+		has_xdp(&plan->hook) == plan->at_tc || record->at_tc != plan->at_tc);
 }
 
 static int sync_for(struct state *state, bool serves, const struct logger *notes)

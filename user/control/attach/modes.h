@@ -2,6 +2,7 @@
 /*
  * Which program an interface gets: weir_xdp, or weir_batch at TC. The user may force a mode.
  * Otherwise it is TC where that is faster, unless the box has a service, since those need XDP.
+ * weir_batch also goes behind XDP, wherever that has aggregation packets to pass up to it.
  *
  * An interface changes over under traffic. It gets the new program before it loses the old, and
  * works while it has both. So a kill at any step leaves it working, and the repair need only ask

@@ -3,6 +3,7 @@
 
 #include <bpf/bpf.h>
 
+#include "batch.skel.h"
 #include "control/datapath/egress.h"
 #include "control/datapath/filters.h"
 #include "control/datapath/hook.h"
@@ -29,6 +30,7 @@ int upgrade_note_mixture(struct state *state)
 /* What replaces the running programs. A form that no interface has is not loaded. */
 struct replacements {
 	struct weir_bpf *all, *generic;
+	struct batch_bpf *batch;
 	struct hook_program hooked;
 };
 
@@ -36,6 +38,7 @@ static void replacements_close(struct replacements *new)
 {
 	programs_close(&new->all);
 	programs_close(&new->generic);
+	batch_bpf__destroy(new->batch);
 	hook_program_close(&new->hooked);
 }
 
@@ -57,8 +60,8 @@ static int load(const struct state *state, const struct state *hooks, struct rep
 	if (new->all && generic)
 		new->generic = programs_load(state, PROGRAMS_GENERIC_XDP);
 	if (new->all && batch)
-		new->hooked.batch = programs_load_batch(state);
-	if (!new->all || (generic && !new->generic) || (batch && !new->hooked.batch))
+		new->batch = programs_load_batch(state);
+	if (!new->all || (generic && !new->generic) || (batch && !new->batch))
 		return fail(EIO, "the running programs stay as they are: %s", last_error());
 	return 0;
 }
@@ -77,18 +80,18 @@ static int xdp_program_of(const struct weir_bpf *object)
 
 static int replace_hooks(const struct state *state, struct replacements *new)
 {
+	int err = programs_repin_batch(state, new->batch);
 	struct iface iface;
-	int err;
 
 	for_each_attached(ifindex, state) {
-		if (iface_by_index(ifindex, &iface))
+		if (err || iface_by_index(ifindex, &iface))
 			continue;
 		err = hook_replace(state, &iface, xdp_program_of(new->all),
 				   xdp_program_of(new->generic), &new->hooked);
 		if (err)
 			return fail(-err, "on %s: %s", iface.name, last_error());
 	}
-	return 0;
+	return err;
 }
 
 int upgrade_apply(struct state *state)

@@ -83,18 +83,19 @@ static void send_datagram(void *context, const void *bytes, size_t length,
 			    path);
 }
 
-/* Only weir_batch takes batches. Generic XDP above a merging NIC would see one as a bad packet. */
+/* Asks GRO for batches only if some interface has weir_batch to take them. */
 static void sync_batching(struct controller *controller)
 {
 	struct weir_port record;
-	bool at_tc = false;
+	bool wanted = false;
 
 	for_each_attached(ifindex, controller->state)
-		at_tc |= !map_get(controller->state->ports, ifindex, &record) && record.at_tc;
+		wanted |= !map_get(controller->state->ports, ifindex, &record) &&
+			  (record.at_tc || record.passes);
 	for (int i = SOCKET_IPV4; i <= SOCKET_IPV6; i++)
 		if (controller->watched[i].fd >= 0)
 			log_failure(controller,
-				    control_socket_take_batches(controller->watched[i].fd, at_tc));
+				    control_socket_take_batches(controller->watched[i].fd, wanted));
 }
 
 /* Merging needs a TC filter, which slows other traffic a little. So it is on only for jobs. */

@@ -122,12 +122,23 @@ void filters_remove(__u32 ifindex, struct weir_port *record)
 	remove_filter(ifindex, record, &watch);
 }
 
-int filters_add_batch(const struct state *state, __u32 ifindex, int program)
+static int add_batch(const struct state *state, __u32 ifindex, struct weir_port *record)
+{
+	scoped_fd program = programs_open_batch(state);
+
+	return program < 0 ? program : add_filter(state, ifindex, record, &batch, program);
+}
+
+int filters_add_batch(const struct state *state, __u32 ifindex)
 {
 	struct weir_port record;
 
-	return map_get(state->ports, ifindex, &record) ?:
-		       add_filter(state, ifindex, &record, &batch, program);
+	return map_get(state->ports, ifindex, &record) ?: add_batch(state, ifindex, &record);
+}
+
+static bool lacks_batch(__u32 ifindex, const struct weir_port *record)
+{
+	return record->passes && !find_filter(ifindex, &batch);
 }
 
 __u32 filters_find_batch(__u32 ifindex)
@@ -173,6 +184,8 @@ static int sync_all(struct state *state, unsigned int merge_port)
 		err = sync_filter(state, ifindex, &record, &relay,
 				  needed || merge_port || settings->watch);
 		err = err ?: sync_filter(state, ifindex, &record, &watch, settings->watch);
+		if (!err && lacks_batch(ifindex, &record))
+			err = add_batch(state, ifindex, &record);
 		map_set(state->ports, ifindex, &record);
 	}
 	if (err)
@@ -194,7 +207,7 @@ static bool can_merge(const struct state *state)
 	bool any = false;
 
 	for_each_attached(ifindex, state) {
-		if (port_is_at_tc(state, ifindex) || iface_by_index(ifindex, &iface))
+		if (port_aggregates_at_tc(state, ifindex) || iface_by_index(ifindex, &iface))
 			continue;
 		if (!iface_has_gro(&iface))
 			return false;
@@ -229,14 +242,17 @@ int filters_set_watch(struct state *state, bool on)
 bool filter_is_missing(const struct state *state, __u32 ifindex)
 {
 	const struct weir_config *settings = &state->settings;
+	struct weir_port record = { 0 };
 	struct iface iface;
 	bool missing;
 
-	if (port_is_at_tc(state, ifindex))
+	map_get(state->ports, ifindex, &record);
+	if (record.at_tc)
 		return false;
 	missing = (settings->relay || settings->merge_port || settings->watch) &&
 		  !find_filter(ifindex, &relay);
 	missing |= settings->watch && !find_filter(ifindex, &watch);
+	missing |= lacks_batch(ifindex, &record);
 	return missing && !iface_by_index(ifindex, &iface);
 }
 

@@ -2,7 +2,8 @@
 /*
  * The TC programs on the attached interfaces. weir_relay, at ingress, sends the frames that XDP
  * cannot. weir_watch, at egress, sees the replies of servers on the box itself. weir_batch,
- * at ingress, takes the place of XDP; hook.h puts it there, and filters_sync() leaves it alone.
+ * at ingress, aggregates in the place of XDP or behind it. attach/modes.h decides where it goes,
+ * and filters_sync() only puts it back behind an XDP program that counts on it.
  */
 #pragma once
 
@@ -18,7 +19,8 @@ int filters_set_watch(struct state *state, bool on);
 /* Has results merged at that UDP port. Merging goes off for 0, on a failure, or without GRO. */
 int filters_set_merge_port(struct state *state, unsigned int port);
 
-int filters_add_batch(const struct state *state, __u32 ifindex, int program);
+/* Puts weir_batch on an interface that has a record, in the place of any earlier one. */
+int filters_add_batch(const struct state *state, __u32 ifindex);
 /* The id of any instance's weir_batch on the interface, or 0. */
 __u32 filters_find_batch(__u32 ifindex);
 void filters_remove_batch(__u32 ifindex);

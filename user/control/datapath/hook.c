@@ -5,7 +5,6 @@
 #include <linux/if_link.h>
 #include <xdp/libxdp.h>
 
-#include "batch.skel.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/filters.h"
 #include "control/datapath/offload.h"
@@ -131,28 +130,11 @@ static int explain_refusal(const struct iface *iface, enum weir_mode mode, int e
 	return fail(EOPNOTSUPP, "its driver refuses native XDP (%s); use --mode generic", cause);
 }
 
-static void close_xdp(struct hook_program *ours)
+void hook_program_close(struct hook_program *ours)
 {
 	xdp_program__close(ours->program);
 	weir_bpf__destroy(ours->object);
-	*ours = (struct hook_program){ .batch = ours->batch };
-}
-
-void hook_program_close(struct hook_program *ours)
-{
-	close_xdp(ours);
-	batch_bpf__destroy(ours->batch);
-	ours->batch = NULL;
-}
-
-int hook_attach_batch(const struct state *state, const struct iface *iface,
-		      struct hook_program *ours)
-{
-	ours->batch = ours->batch ?: programs_load_batch(state);
-	if (!ours->batch)
-		return -EIO;
-	return filters_add_batch(state, iface->index,
-				 bpf_program__fd(ours->batch->progs.weir_batch));
+	*ours = (struct hook_program){ 0 };
 }
 
 static int create_program(struct hook_program *ours)
@@ -178,7 +160,7 @@ int hook_attach(const struct state *state, const struct iface *iface, enum weir_
 		return 0;
 
 	/* Any program kept so far was loaded for a mode or a dispatcher that does not suit here. */
-	close_xdp(ours);
+	hook_program_close(ours);
 	ours->object = programs_open(state, mode == WEIR_MODE_GENERIC ? PROGRAMS_GENERIC_XDP :
 									PROGRAMS_XDP);
 	if (!ours->object)
@@ -189,7 +171,7 @@ int hook_attach(const struct state *state, const struct iface *iface, enum weir_
 	if (!err)
 		return 0;
 	err = explain_refusal(iface, mode, err);
-	close_xdp(ours);
+	hook_program_close(ours);
 	return err;
 }
 
@@ -231,7 +213,7 @@ int hook_replace(const struct state *state, const struct iface *iface, int nativ
 	int err;
 
 	hook_inspect(state, iface->index, &hook);
-	err = hook.has_batch ? hook_attach_batch(state, iface, ours) : 0;
+	err = hook.has_batch ? filters_add_batch(state, iface->index) : 0;
 	if (err || !hook.copies)
 		return err;
 	if (hook.dispatcher)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Putting the program that takes Weir's packets on one interface, and taking it off. That is
- * weir_xdp, through libxdp, or weir_batch, as a TC filter. Neither is pinned.
+ * weir_xdp, through libxdp, or weir_batch, as a TC filter.
  */
 #pragma once
 
@@ -27,12 +27,11 @@ struct hook {
 	char other_name[32];
 };
 
-/* This binary's programs, kept from one interface to the next so that each is verified once. */
+/* This binary's weir_xdp, kept from one interface to the next so that it is verified once. */
 struct hook_program {
 	struct weir_bpf *object;
 	struct xdp_program *program;
 	enum weir_mode mode;
-	struct batch_bpf *batch;
 };
 
 void hook_program_close(struct hook_program *ours);
@@ -48,15 +47,13 @@ struct hook_command {
 /* What an operator can run to take off another's program that is in the way. */
 struct hook_command hook_removal_command(const struct iface *iface, const struct hook *hook);
 
-/* Puts weir_batch on an interface that has a record, in the place of any earlier one. */
-int hook_attach_batch(const struct state *state, const struct iface *iface,
-		      struct hook_program *ours);
 /* mode must be native or generic. Fails with -EOPNOTSUPP if generic mode might still work. */
 int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
 		struct hook_program *ours);
 /*
- * Replaces the program so that no packet goes unhandled. Under a dispatcher it attaches ours.
- * Otherwise it swaps in native or generic, which are loaded programs, by the interface's mode.
+ * Replaces the programs so that no packet goes unhandled: weir_batch by the pinned one, and
+ * weir_xdp under a dispatcher by ours. Otherwise it swaps in native or generic, which are loaded
+ * programs.
  */
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours);

@@ -14,6 +14,7 @@
 #include "weir.skel.h"
 
 #define KERNEL_SAYS "Kernel error message: "
+#define BATCH_NAME  "weir_batch"
 
 /* The thread that answers HTTP looks for filters too. */
 static _Thread_local char logged_cause[256];
@@ -177,6 +178,7 @@ struct batch_bpf *programs_load_batch(const struct state *state)
 		set_errno_error("cannot open the built-in BPF programs");
 		return NULL;
 	}
+	bpf_map__set_max_entries(object->maps.weir_segments, MAX(libbpf_num_possible_cpus(), 1));
 	if (!reuse_maps(state, object->obj, object->maps.weir_segments) &&
 	    !explain_load(batch_bpf__load(object)) &&
 	    !bind_to_state(state, object->progs.weir_batch))
@@ -196,21 +198,48 @@ void programs_sweep(const struct state *state)
 	unlink(next_path(state).text);
 }
 
-int programs_repin(struct state *state, const struct weir_bpf *object)
+static int repin(const struct state *state, const struct bpf_program *program)
 {
+	struct pin_path path = state_path(state, "progs", bpf_program__name(program));
 	struct pin_path next = next_path(state);
-	struct bpf_program *program;
 
 	programs_sweep(state);
-	bpf_object__for_each_program(program, object->obj) {
-		struct pin_path path = state_path(state, "progs", bpf_program__name(program));
+	if (bpf_obj_pin(bpf_program__fd(program), next.text) || rename(next.text, path.text))
+		return fail_errno("cannot pin %s", path.text);
+	return 0;
+}
 
-		if (program != object->progs.weir_xdp &&
-		    (bpf_obj_pin(bpf_program__fd(program), next.text) ||
-		     rename(next.text, path.text)))
-			return fail_errno("cannot pin %s", path.text);
-	}
-	return state_reopen_programs(state);
+int programs_repin(struct state *state, const struct weir_bpf *object)
+{
+	struct bpf_program *program;
+	int err = 0;
+
+	bpf_object__for_each_program(program, object->obj)
+		if (!err && program != object->progs.weir_xdp)
+			err = repin(state, program);
+	return err ?: state_reopen_programs(state);
+}
+
+int programs_repin_batch(const struct state *state, const struct batch_bpf *object)
+{
+	struct pin_path path = state_path(state, "progs", BATCH_NAME);
+
+	if (object)
+		return repin(state, object->progs.weir_batch);
+	return unlink(path.text) && errno != ENOENT ? fail_errno("cannot remove %s", path.text) : 0;
+}
+
+int programs_open_batch(const struct state *state)
+{
+	int fd = state_open_pin(state, "progs", BATCH_NAME), err;
+	struct batch_bpf *object;
+
+	if (fd != -ENOENT)
+		return fd;
+	object = programs_load_batch(state);
+	err = object ? programs_repin_batch(state, object) : -EIO;
+	batch_bpf__destroy(object);
+	return err ?: state_open_pin(state, "progs", BATCH_NAME);
 }
 
 static int build_state(const struct state *state, struct weir_bpf *object)

@@ -49,6 +49,11 @@ void programs_close(struct weir_bpf **object);
 /* Loads weir_batch, which is an object of its own, on the state's maps. Returns NULL on failure. */
 struct batch_bpf *programs_load_batch(const struct state *state);
 
+/* Returns a descriptor for the pinned weir_batch, which is loaded first if there is none. */
+int programs_open_batch(const struct state *state);
+/* Pins that object's program in place of any earlier one. NULL leaves none. */
+int programs_repin_batch(const struct state *state, const struct batch_bpf *object);
+
 /* A digest that tells this binary's programs from those of another build. It is never 0. */
 __u64 programs_build(void);
 /* Pins the object's programs in place of the state's, each in one step. */

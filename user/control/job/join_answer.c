@@ -72,6 +72,8 @@ void join_answer_send(const struct join_io *io, const struct run *run, const str
 		answer.share = member->share;
 		answer.revision = member->revision;
 		answer.token = member->token;
+		if (answer.answer == WEIR_ANSWER_ADMITTED)
+			answer.payload = run_payload_limit(run, &member->path);
 		join_mask_tokens(&answer, key);
 		join_sign(&answer, key);
 		join_io_send(io, &answer, &member->path);

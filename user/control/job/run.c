@@ -3,6 +3,7 @@
 
 #include <sodium.h>
 
+#include "common/packet.h"
 #include "common/ranks.h"
 #include "common/share.h"
 #include "control/datapath/egress.h"
@@ -206,11 +207,30 @@ static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 	unsigned int sharing = 0;
 	struct iface iface;
 
-	if (port_is_at_tc(run->state, ifindex) || iface_by_index(ifindex, &iface))
+	if (port_aggregates_at_tc(run->state, ifindex) || iface_by_index(ifindex, &iface))
 		return MAX_BURST;
 	for_each_rank(seat, run->job.members)
 		sharing += run->members[seat].path.ifindex == ifindex;
 	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1) / run->job.threads, 1);
+}
+
+unsigned int run_payload_limit(const struct run *run, const struct weir_path *path)
+{
+	return port_aggregates_at_tc(run->state, path->ifindex) ? WEIR_MAX_PAYLOAD :
+								  WEIR_XDP_PAYLOAD;
+}
+
+static unsigned int agree_payload(const struct run *run)
+{
+	const struct weir_job *job = &run->job;
+	unsigned int payload =
+		job->parent.port ? run_payload_limit(run, &job->uplink.path) : WEIR_MAX_PAYLOAD;
+
+	for_each_rank(seat, job->members) {
+		payload = MIN(payload, run->members[seat].payload);
+		payload = MIN(payload, run_payload_limit(run, &run->members[seat].path));
+	}
+	return payload;
 }
 
 static enum weir_shape shape_for(const struct weir_member *member, unsigned int seat)
@@ -255,23 +275,21 @@ int run_agree(struct run *run)
 	if (slots < 0)
 		return slots;
 	most = slots - 1;
-	job->payload = WEIR_MAX_PAYLOAD;
+	job->payload = agree_payload(run);
 	job->burst = job->copied_burst = MAX_BURST;
-	job->unmerged = false;
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
 		unsigned int fits = burst_for_interface(run, member->path.ifindex);
+		unsigned int burst = packet_burst_for(job->payload, member->payload, member->burst);
 
-		job->payload = MIN(job->payload, member->payload);
-		job->burst = MIN(job->burst, member->burst);
-		job->copied_burst = MIN(job->copied_burst, MIN(member->burst, fits));
-		job->unmerged |= !!(member->traits & WEIR_TRAIT_UNMERGED);
+		job->burst = MIN(job->burst, burst);
+		job->copied_burst = MIN(job->copied_burst, MIN(burst, fits));
 		window = MAX(window, member->window);
 		/* A worker says how many slots it would like, and a box how many it has. */
 		if (member->traits & WEIR_TRAIT_BOX)
 			most = MIN(most, member->window);
 	}
-	if (!run->state->settings.merge_port || job->unmerged)
+	if (!run->state->settings.merge_port)
 		job->burst = job->copied_burst;
 	job->window = MIN(window, most);
 	err = pool_take(run, 1 + job->window);

@@ -36,6 +36,8 @@ bool run_is_probed(const struct run *run);
 bool run_has_echoed(const struct run *run, uint64_t seats);
 /* Whether all ranks have joined, probed their paths, and been heard from since the last joined. */
 bool run_is_ready(const struct run *run);
+/* The largest payload that the box takes on that path, by the mode of its interface. */
+unsigned int run_payload_limit(const struct run *run, const struct weir_path *path);
 /* Works out the packet size, burst and window that suit all members, and takes the slots. */
 int run_agree(struct run *run);
 /* Opens the slots to packets, with the packet size and window that the job now has. */

@@ -34,6 +34,31 @@ static void grant(struct weir_job *job, __u32 pages)
 	job->draining = false;
 }
 
+/*
+ * Gives the run's pages the memory for jumbo sums, if they have never had it. They keep it, since
+ * a change to a map of maps waits for an RCU grace period, and the pool reuses its lowest pages.
+ */
+static int add_jumbo_pages(const struct run *run)
+{
+	__u32 pages[WEIR_MAX_PAGES], count = 0, id;
+	int maps[WEIR_MAX_PAGES], err = 0;
+
+	for (__u32 i = 0; i < pool_pages_for(run->job.held_slots) && !err; i++) {
+		if (!map_get(run->state->jumbos, run->job.pages[i], &id))
+			continue;
+		pages[count] = run->job.pages[i];
+		maps[count] = map_create_array("weir_jumbo", sizeof(struct weir_jumbo_slot),
+					       WEIR_PAGE_SLOTS);
+		err = MIN(maps[count], 0);
+		count += !err;
+	}
+	if (!err && count)
+		err = map_set_many(run->state->jumbos, pages, maps, count);
+	while (count)
+		close(maps[--count]);
+	return err;
+}
+
 int slots_open(struct run *run, __u32 first)
 {
 	struct weir_job *job = &run->job;
@@ -41,8 +66,9 @@ int slots_open(struct run *run, __u32 first)
 				  .has_parent = job->parent.port != 0,
 				  .contributors = job->members };
 	struct weir_parking parking;
-	int err = read_parking(run, &parking);
+	int err = weir_is_jumbo(job->payload) ? add_jumbo_pages(run) : 0;
 
+	err = err ?: read_parking(run, &parking);
 	for (__u32 i = first; i < job->held_slots && !err; i++) {
 		slot.seq = parking.seqs[i];
 		err = map_set_locked(run->state->slots, weir_slot_index(job, i), &slot);

@@ -80,7 +80,7 @@ static int add_terms(struct run *run, struct weir_join *request)
 		MIN(run->job.payload, packet_payload_for(addr_family(&path->peer.addr), iface.mtu));
 	request->window = run->job.window;
 	request->threads = run->job.threads;
-	request->burst = run->job.burst;
+	request->burst = packet_burst_for(request->payload, run->job.payload, run->job.burst);
 	return 0;
 }
 
@@ -106,9 +106,6 @@ int uplink_send_request(const struct join_io *io, struct run *run)
 	struct key key;
 	int err = map_get(run->state->job_keys, run->index, key.digest);
 
-	if (run->state->settings.relay == WEIR_RELAY_ALL &&
-	    !port_is_at_tc(run->state, job->uplink.path.ifindex))
-		request.traits |= WEIR_TRAIT_UNMERGED;
 	handshake_begin(&request, job->uplink.nonce, job->name);
 	memcpy(request.cookie, job->uplink.cookie, WEIR_COOKIE_LEN);
 	err = err ?: run_is_probed(run) ? add_terms(run, &request) : 0;

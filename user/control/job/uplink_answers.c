@@ -24,10 +24,12 @@ static int start(const struct join_io *io, struct run *run, const struct weir_jo
 	if (err || !packet_terms_are_possible(answer->payload, answer->window, answer->burst) ||
 	    answer->payload > job->payload || answer->window > job->window)
 		return err ?: uplink_leave(io, run);
+	job->burst =
+		MIN(packet_burst_for(answer->payload, job->payload, job->burst), answer->burst);
+	job->copied_burst = packet_burst_for(answer->payload, job->payload, job->copied_burst);
 	job->payload = answer->payload;
 	job->window = answer->window;
 	job->threads = MIN(answer->threads, WEIR_MAX_THREADS);
-	job->burst = MIN(job->burst, answer->burst);
 	job->copied_burst = MIN(job->copied_burst, MAX(answer->copied_burst, 1));
 	job->run = answer->run;
 	err = map_set(run->state->uplinks, answer->epoch, &run->index) ?: run_start(run);

@@ -187,6 +187,13 @@ int map_open_of_program(__u32 prog_id, const char *name)
 	return fail(ENOENT, "the program %u has no map %s", prog_id, name);
 }
 
+int map_create_array(const char *name, __u32 value_size, __u32 size)
+{
+	int fd = bpf_map_create(BPF_MAP_TYPE_ARRAY, name, sizeof(__u32), value_size, size, NULL);
+
+	return fd >= 0 ? fd : fail_errno("cannot make the map %s", name);
+}
+
 int map_create_devmap(enum bpf_map_type type, const char *name, __u32 size)
 {
 	int fd = bpf_map_create(type, name, sizeof(__u32), sizeof(struct bpf_devmap_val), size,

@@ -56,5 +56,6 @@ int map_zero_cpus(int map, __u32 index, size_t size);
 
 /* Returns a descriptor for the map of that name among those that a program uses. */
 int map_open_of_program(__u32 prog_id, const char *name);
+int map_create_array(const char *name, __u32 value_size, __u32 size);
 /* Returns a new devmap whose entries can name a program. */
 int map_create_devmap(enum bpf_map_type type, const char *name, __u32 size);

@@ -26,6 +26,14 @@ bool jobs_exist(const struct state *state)
 	return any;
 }
 
+bool port_aggregates_at_tc(const struct state *state, __u32 ifindex)
+{
+	struct weir_port record;
+
+	return !map_get(state->ports, ifindex, &record) &&
+	       (record.at_tc || record.passes == WEIR_PASS_ALL);
+}
+
 bool port_is_at_tc(const struct state *state, __u32 ifindex)
 {
 	struct weir_port record;

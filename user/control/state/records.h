@@ -26,6 +26,8 @@ bool jobs_exist(const struct state *state);
 bool services_exist(const struct state *state);
 /* Whether the interface is attached, and in tc mode. */
 bool port_is_at_tc(const struct state *state, __u32 ifindex);
+/* Whether weir_batch adds all that arrives there: in tc mode, or behind XDP in generic mode. */
+bool port_aggregates_at_tc(const struct state *state, __u32 ifindex);
 
 /*
  * Besides the job's own entry, others may belong to it, and have its name and key. Each lasts for

@@ -32,13 +32,13 @@
 /* clang-format off */
 #define STATE_MAPS(X) \
 	X(config) X(counters) X(listeners) X(udp_ports) X(reserved) X(ports) X(egress) X(cursors) \
-	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) \
+	X(jobs) X(job_keys) X(job_counts) X(members) X(presence) X(slots) X(jumbos) \
 	X(parked) X(tenants) X(tenant_key) X(refusals) \
 	X(fanouts) X(uplinks) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
 	X(requests) X(board) X(totals) X(latencies) X(twins) \
 	X(locals) X(cpus) X(sockets) X(placements) X(clients) X(bonds) X(served) X(unfinished) X(tracer) X(trace) \
 	X(firewall) X(parcels) X(receiver)
-/* The programs other than weir_xdp and weir_batch, which only their interfaces hold. */
+/* Only its interfaces hold weir_xdp, and weir_batch is not pinned until one needs it. */
 #define STATE_PROGRAMS(X) X(finish) X(relay) X(watch) X(select) X(resume) X(receive) X(transmit)
 /* clang-format on */
 

@@ -33,11 +33,15 @@ static size_t values_in_round(const struct task *task)
 {
 	const struct session *session = task->session;
 	const struct call *call = &task->call;
+	size_t values = session->payload / (call->precision ? element_lane_bytes(call->type) :
+							      types[call->type].bytes);
 
 	if (call->precision == WEIR_PRECISION_HALF || task->short_lanes)
-		return MIN(session->payload, WEIR_MAX_WIDENED) / sizeof(uint16_t);
-	return session->payload /
-	       (call->precision ? element_lane_bytes(call->type) : types[call->type].bytes);
+		values = MIN(session->payload, weir_slot_bytes(session->payload) / 2) /
+			 sizeof(uint16_t);
+	/* A chunk's scales travel in a header, which has too few for a jumbo payload's blocks. */
+	return call_has_blocks(call) ? MIN(values, WEIR_SCALED_BLOCKS * (size_t)CODEC_BLOCK) :
+				       values;
 }
 
 /* One round of exponents can serve several of values, if that leaves no slot idle. */

@@ -117,6 +117,9 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 	/* Probes that were lost when another launch took this seat say nothing about the path. */
 	if (attempt->probe.phase != PROBE_DONE && answer->epoch != attempt->session->epoch)
 		probe_init(&attempt->probe, attempt->udp);
+	/* The box would drop larger probes, and giving those up takes several rounds. */
+	if (!attempt->probe.payload && packet_terms_are_possible(answer->payload, 1, 1))
+		attempt->probe.limit = MIN(attempt->probe.limit, answer->payload);
 
 	*attempt->session = (struct session){
 		.token = answer->token,

@@ -8,10 +8,8 @@
 /* How often a probe must be lost before its size, or segmenting, is given up. */
 #define TRIES 4
 /* How long all the timed probes together may take. */
-#define TIMING_NS (60 * NS_PER_MS)
-/* Between rechecks, and between the tries of one. */
-#define RECHECK_NS NS_PER_S
-#define RETRY_NS   (100 * NS_PER_MS)
+#define TIMING_NS  (60 * NS_PER_MS)
+#define JUMBO_STEP (8 * WEIR_PAYLOAD_STEP)
 
 union probe_packet {
 	struct weir_hdr hdr;
@@ -44,6 +42,13 @@ static void send_probes(const struct probe *probe, struct udp_socket *udp,
 	udp_socket_send(udp, packets, copies);
 }
 
+/* All the jumbo sizes would overflow a socket, so the gaps are filled above the best one so far. */
+static bool is_worth_trying(const struct probe *probe, unsigned int size)
+{
+	return !weir_is_jumbo(size) || (probe->limit - size) % JUMBO_STEP == 0 ||
+	       size < probe->payload + JUMBO_STEP;
+}
+
 void probe_step(struct probe *probe, struct udp_socket *udp, const struct session *session)
 {
 	if (probe->phase == PROBE_SIZE && probe->payload && ++probe->rounds_since_echo == TRIES)
@@ -57,7 +62,8 @@ void probe_step(struct probe *probe, struct udp_socket *udp, const struct sessio
 
 		for (unsigned int size = probe->limit; size >= smallest && size > probe->payload;
 		     size -= WEIR_PAYLOAD_STEP)
-			send_probes(probe, udp, session, size, 1);
+			if (is_worth_trying(probe, size))
+				send_probes(probe, udp, session, size, 1);
 	} else if (probe->phase == PROBE_SEGMENTS) {
 		send_probes(probe, udp, session, probe->payload, 2);
 	}
@@ -128,27 +134,4 @@ uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
 			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
 	}
 	return shortest;
-}
-
-void probe_recheck(struct recheck *recheck, struct udp_socket *udp, const struct session *session,
-		   bool in_trouble, uint64_t now)
-{
-	bool lost = recheck->unanswered >= TRIES;
-
-	if (recheck->segments < 2 || now < recheck->due_ns || !(in_trouble || recheck->unanswered))
-		return;
-	send_probes(&(struct probe){ .phase = PROBE_SEGMENTS }, udp, session, 0, 2);
-	udp->segments = lost ? 1 : recheck->segments;
-	recheck->unanswered += !lost;
-	recheck->due_ns = now + (lost ? RECHECK_NS : RETRY_NS);
-}
-
-void probe_take_recheck(struct recheck *recheck, struct udp_socket *udp,
-			const struct weir_hdr *echo, uint64_t now)
-{
-	if (echo->tag != PROBE_SEGMENTS)
-		return;
-	udp->segments = recheck->segments;
-	recheck->unanswered = 0;
-	recheck->due_ns = now + RECHECK_NS;
 }

@@ -35,20 +35,3 @@ bool probe_ask(struct udp_socket *udp, const struct session *session, enum weir_
 	       uint64_t wait_ns);
 /* The shortest of a few such round trips, or 0 if none came back. */
 uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session);
-
-/*
- * A box that is attached again in generic mode no longer splits segmented sends, and drops them. So
- * when rounds are being lost, the member tries a segmented probe. If a few are lost, it sends
- * packets singly until one comes back.
- */
-struct recheck {
-	unsigned int segments; /* what the join found possible */
-	unsigned int unanswered;
-	uint64_t due_ns;
-};
-
-void probe_recheck(struct recheck *recheck, struct udp_socket *udp, const struct session *session,
-		   bool in_trouble, uint64_t now);
-/* Takes an accepted echo. */
-void probe_take_recheck(struct recheck *recheck, struct udp_socket *udp,
-			const struct weir_hdr *echo, uint64_t now);

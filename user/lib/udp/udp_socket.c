@@ -87,10 +87,7 @@ unsigned int udp_socket_max_payload(const struct udp_socket *udp)
 
 unsigned int udp_socket_capacity(const struct udp_socket *udp, int buffer, unsigned int payload)
 {
-	/* The kernel charges a packet for its driver's whole buffer, and a little more. */
-	unsigned int charge = payload < 1536 ? 3072 : 4608;
-
-	return MAX(get_option(udp->socket.fd, SOL_SOCKET, buffer) / charge, 1);
+	return MAX(get_option(udp->socket.fd, SOL_SOCKET, buffer) / packet_charge(payload), 1);
 }
 
 /* How many packets fit one segmented send. All must have one size, but the last may be shorter. */

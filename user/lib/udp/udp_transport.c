@@ -7,12 +7,8 @@
 
 #include "lib/udp/batches.h"
 #include "lib/udp/join_client.h"
-#include "lib/udp/probe.h"
 #include "lib/udp/stall.h"
 #include "lib/udp/stripes.h"
-
-/* After this long without a result, the cause may be the path and not a late rank. */
-#define TROUBLE_NS (250 * NS_PER_MS)
 
 /* A report of trouble is sent so many times at once, since the process may be about to end. */
 #define REPORT_COPIES 3
@@ -32,8 +28,6 @@ struct udp_transport {
 	struct udp_socket sockets[WEIR_MAX_STRIPES];
 	struct session sessions[WEIR_MAX_STRIPES];
 	struct heartbeat heartbeats[WEIR_MAX_STRIPES];
-	struct recheck rechecks[WEIR_MAX_STRIPES];
-	uint64_t retransmissions[WEIR_MAX_STRIPES]; /* as of the last tick */
 	struct stripes stripes;
 	bool has_standby;
 	atomic_uint timeout_ms;
@@ -80,12 +74,8 @@ static void take_packet(void *context, void *packet, size_t length)
 	struct result result;
 
 	/* The window sees no echoes: the nearest box's would hide the silence of one above. */
-	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO) {
-		if (packet_accept(hdr, length, &network->sessions[stripe]))
-			probe_take_recheck(&network->rechecks[stripe], &network->sockets[stripe],
-					   hdr, reception->now);
+	if (length == sizeof(*hdr) && hdr->prefix.kind == WEIR_KIND_ECHO)
 		return;
-	}
 	network->bytes_received += length;
 	for (size_t at = 0; at < length; at += step)
 		if (stripes_receive(&network->stripes, stripe, packet + at, MIN(step, length - at),
@@ -167,17 +157,6 @@ static int watch(struct transport *transport, uint64_t now)
 	return 0;
 }
 
-static void recheck(struct udp_transport *network, unsigned int stripe, uint64_t now)
-{
-	const struct window *window = &network->stripes.windows[stripe];
-	bool in_trouble = window->retransmissions != network->retransmissions[stripe] ||
-			  (window_is_busy(window) && now - window->progress_ns > TROUBLE_NS);
-
-	network->retransmissions[stripe] = window->retransmissions;
-	probe_recheck(&network->rechecks[stripe], &network->sockets[stripe], &window->session,
-		      in_trouble, now);
-}
-
 static int tick(struct transport *transport, uint64_t now)
 {
 	struct udp_transport *network = (struct udp_transport *)transport;
@@ -189,7 +168,6 @@ static int tick(struct transport *transport, uint64_t now)
 		window->timeout_ns = network->timeout_ms * NS_PER_MS;
 		window_tick(window, now);
 		err = stall_check(window, now);
-		recheck(network, i, now);
 		/* A rank that has gone is no fault of the box that said so first. */
 		if (!missing_ranks_is_final(&window->gone))
 			err = name_box(err, &network->sockets[i].box, network->count);
@@ -289,7 +267,6 @@ static int join_next(struct udp_transport *network, const struct options *option
 	err = err ?: join_box(udp, &params, session);
 	if (err)
 		return err;
-	network->rechecks[network->count].segments = udp->segments;
 	*heartbeat = (struct heartbeat){ udp, session,
 					 .trouble = (struct weir_trouble){ .cause = WEIR_CAUSES } };
 	err = keepalive_start(&heartbeat->keepalive, session->lease_ms, send_heartbeat, heartbeat);

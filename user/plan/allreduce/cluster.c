@@ -34,9 +34,10 @@ static int family_of(const struct cluster *cluster)
 	return cluster->ipv6 ? AF_INET6 : AF_INET;
 }
 
+/* A cluster file gives no modes, so this assumes XDP, which a NIC with a native driver gets. */
 unsigned int cluster_payload(const struct cluster *cluster)
 {
-	return packet_payload_for(family_of(cluster), cluster->mtu);
+	return MIN(packet_payload_for(family_of(cluster), cluster->mtu), WEIR_XDP_PAYLOAD);
 }
 
 double cluster_efficiency(const struct cluster *cluster)
