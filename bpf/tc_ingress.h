@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * weir_relay, the TC ingress program. It fans out merged results (allreduce/merge.h), and sends the
- * frames that XDP has handed off because it cannot send them. That is so in generic mode, where the
- * copies of a broadcast share their bytes and cannot be addressed apart, and towards a veth whose
- * peer does not take XDP frames.
+ * frames that XDP has handed off because it cannot send them. That is so if some interface takes no
+ * XDP frames: one in generic or tc mode, or a veth whose peer has GRO off.
  */
 #pragma once
 
