@@ -76,6 +76,9 @@ static struct packet exchange(const struct test_job *job, struct packet *packet,
 	back = packet_in(&frame, packet->length);
 	expect(back.hdr.prefix.kind == kind && back.hdr.token == token);
 	expect(back.hdr.epoch == packet->hdr.epoch && back.hdr.job == packet->hdr.job);
+	/* By this flag a member tells a lost result from one that was merely slow. */
+	expect(kind != WEIR_KIND_RESULT ||
+	       !!(back.hdr.flags & WEIR_FLAG_READY) == (verdict == XDP_TX));
 	expect(back.hdr.slot == packet->hdr.slot && back.hdr.seq == packet->hdr.seq);
 	return back;
 }

@@ -48,7 +48,7 @@ void add_packet(struct packet *total, const struct packet *more)
 
 void expect_holds(const struct packet *result, const struct packet *total)
 {
-	expect(!result->hdr.flags);
+	expect(!(result->hdr.flags & ~WEIR_FLAG_READY));
 	expect(!memcmp(result->payload, total->payload, result->length));
 	expect(!memcmp(result->hdr.meta.words, total->hdr.meta.words, sizeof(total->hdr.meta)));
 }

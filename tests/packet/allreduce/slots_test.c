@@ -32,6 +32,8 @@ TEST(a_retry_gets_the_result_whatever_its_udp_checksum)
 
 			begin_row("family %d, %zu bytes", families[f], length);
 			result = play_round(&job, seq, length, WEIR_LANES_ADD32);
+			result.hdr.flags |= WEIR_FLAG_READY;
+			packet_seal(&result.hdr, WEIR_LINE + length);
 			packet_frame(&frame, &retry, &style);
 			expect_run(job.box, &frame, XDP_TX, EVENT(retries));
 			view = expect_addressed(&frame, &retry.path, CHECKSUM_VALID);
@@ -158,7 +160,7 @@ static void expect_conflict(struct packet result, struct weir_call first, struct
 {
 	first.rank = 2;
 	second.rank = 1;
-	expect(result.hdr.flags == WEIR_FLAG_CONFLICT);
+	expect((result.hdr.flags & ~WEIR_FLAG_READY) == WEIR_FLAG_CONFLICT);
 	expect(!memcmp(&result.hdr.meta.calls[0], &first, sizeof(first)));
 	expect(!memcmp(&result.hdr.meta.calls[1], &second, sizeof(second)));
 }
