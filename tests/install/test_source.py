@@ -15,7 +15,7 @@ FOR_WORKERS = {"lib/libweir.so", "lib/libweir.so.1", f"lib/libweir.so.1.{VERSION
                "include/weir/rpc.h", "include/weir/rows.h", "share/man/man3/libweir.3"}
 FOR_A_BOX = {"bin/weir", "lib/systemd/system/weir.service", "share/man/man8/weir.8",
              "share/man/man5/weir.ini.5", "share/bash-completion/completions/weir",
-             "share/doc/weir/install.md", "share/doc/weir/examples/weir.ini",
+             "share/doc/weir/start/install.md", "share/doc/weir/examples/weir.ini",
              "share/doc/weir/examples/alerts.yml", "share/weir/weir.lua"}
 SUM = """
 import numpy, pyweir, pyweir.library
