@@ -188,6 +188,7 @@ static void play(struct input input, enum way way)
 
 void fuzz(struct input *input)
 {
+	const struct weir_job *job = &fuzzed.job.run.job;
 	uint64_t packets, slots;
 	void *box;
 
@@ -204,8 +205,10 @@ void fuzz(struct input *input)
 	play(*input, ONE_BY_ONE);
 	require(outcome.slots == slots);
 	require(outcome.packets == packets);
-	play(*input, THROUGH_XDP);
-	/* In a tree, TC grows a header where XDP has to ask for a longer packet. */
-	require(outcome.slots == slots || fuzzed.job.run.job.shape == WEIR_SHAPE_TREE);
+	/* Only TC adds jumbo payloads, and in a tree it grows a header where XDP asks for more. */
+	if (!weir_is_jumbo(job->payload) && job->shape != WEIR_SHAPE_TREE) {
+		play(*input, THROUGH_XDP);
+		require(outcome.slots == slots);
+	}
 	require(fuzzed_job_kept_to_itself(&fuzzed));
 }

@@ -251,7 +251,8 @@ static void start_workers(struct input *input)
 	uint64_t choice = input_below(input, ARRAY_SIZE(wanted_jobs) + 1);
 	const char *name =
 		choice < ARRAY_SIZE(wanted_jobs) ? wanted_jobs[choice].name : tenants_job;
-	uint64_t subset = input_below(input, 2);
+	uint64_t subset = input_below(input, 3); /* none, a subset of ranks, or a further flow */
+	__u8 threads = input_below(input, 2) ? input_below(input, 256) : 0;
 	uint64_t unique = input_below(input, 2) ? 0 : WEIR_LAUNCH_UNIQUE;
 	unsigned int size = 1 + input_below(input, WORKERS);
 
@@ -261,6 +262,8 @@ static void start_workers(struct input *input)
 			.nonce = rank,
 			.launch = input_below(input, 2) | unique,
 			.subset = subset,
+			.traits = subset == 2 ? WEIR_TRAIT_FLOW : 0,
+			.threads = threads,
 			.rank = rank % size,
 			.size = size,
 			.payload = WEIR_MAX_PAYLOAD,

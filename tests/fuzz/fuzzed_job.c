@@ -36,11 +36,13 @@ static void give_parent(struct run *run, const struct job_shape *shape)
 void fuzzed_job_start(struct fuzzed_job *fuzzed, struct input *input, unsigned int ifindex)
 {
 	struct job_shape shape = { .size = 1 + input_below(input, SIZE), .ifindex = ifindex };
-	uint64_t choice = input_below(input, 32);
+	uint64_t choice = input_below(input, 64);
 	struct run *run = &fuzzed->job.run;
 
 	shape.family = choice & 1 ? AF_INET6 : AF_INET;
 	shape.window = choice & 2 ? TEST_JOB_WINDOW : WEIR_PAGE_SLOTS - 1;
+	shape.payload =
+		(choice & 32) && ifindex != BOX_IFINDEX ? WEIR_MAX_PAYLOAD : WEIR_XDP_PAYLOAD;
 	shape.quorum = !!(choice & 4);
 	test_job_start(&fuzzed->job, fuzzed->job.box, shape);
 	if (choice & 8)
@@ -75,7 +77,7 @@ struct packet fuzzed_job_packet(const struct fuzzed_job *fuzzed, struct input *i
 {
 	const struct weir_uplink *uplink = &fuzzed->job.run.job.uplink;
 	struct packet packet = rank_packet(&fuzzed->job, 0, kinds[nth]);
-	const size_t most_lines = sizeof(packet.payload) / WEIR_LINE;
+	const size_t most_lines = fuzzed->job.run.job.payload / WEIR_LINE + 1;
 
 	if (input_below(input, 2))
 		packet.hdr.slot = input_below(input, 3ULL * WEIR_PAGE_SLOTS);
@@ -84,7 +86,7 @@ struct packet fuzzed_job_packet(const struct fuzzed_job *fuzzed, struct input *i
 	packet.hdr.route = take_route(input);
 	packet.hdr.terms = input_below(input, input_below(input, 2) ? 256 : 4);
 	packet.length = WEIR_LINE * input_below(input, input_below(input, 2) ? 2 : most_lines + 1);
-	fill_bytes(packet.payload, sizeof(packet.payload), input_below(input, 256));
+	fill_bytes(packet.payload, packet.length, input_below(input, 256));
 	if (kinds[nth] >= WEIR_KIND_RESULT && uplink->epoch) {
 		packet.path = uplink->path;
 		packet.hdr.epoch = uplink->epoch;

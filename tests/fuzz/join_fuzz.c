@@ -133,7 +133,7 @@ static void check_terms(const struct session *session)
 	require(session->window && session->burst && session->copied_burst);
 	require(session->seat < WEIR_MAX_RANKS && session->shape <= WEIR_SHAPE_TREE);
 	require(session->shape != WEIR_SHAPE_FLAT || session->seat == RANK);
-	require(!session->quorum || session->shape == WEIR_SHAPE_FLAT);
+	require(session->threads <= WEIR_MAX_THREADS);
 	require(session->lease_ms >= WEIR_HEARTBEAT_MS);
 }
 

@@ -64,8 +64,13 @@ static void run_at_xdp(struct simulation *sim, const struct run *run, struct wei
 static void put_in_flight(void *context, const struct frame_view *datagram)
 {
 	struct simulation *sim = context;
+	const unsigned int damage = sim->net.damage;
 
+	/* Ranks that check no result rely on the kernel, which hands them nothing damaged. */
+	if (sim->trees[tree_number_at(datagram->path.local.port)].in_memory)
+		sim->net.damage = 0;
 	lossy_network_send(&sim->net, &datagram->path, datagram->payload, datagram->length);
+	sim->net.damage = damage;
 }
 
 /* Appends to a batch that has only its first datagram, and returns the length that it then has. */

@@ -125,6 +125,7 @@ void tree_start(struct tree *tree, const struct box *box, const struct tree_shap
 		build(tree, box);
 	}
 	tree->first_seq = first_seq;
+	tree->in_memory = seed % 2;
 	for (unsigned int i = 0; i < shape->boxes; i++) {
 		const struct run *parent = &tree->runs[shape->parents[i]];
 		struct weir_uplink *uplink = &tree->runs[i].job.uplink;
@@ -141,7 +142,11 @@ void tree_start(struct tree *tree, const struct box *box, const struct tree_shap
 
 struct session tree_session(const struct tree *tree, unsigned int rank)
 {
-	return box_session(&tree->runs[tree->shape.homes[rank]], tree->seats[rank]);
+	unsigned int home = tree->shape.homes[rank];
+	struct session session = box_session(&tree->runs[home], tree->seats[rank]);
+
+	session.in_memory = tree->in_memory && tree->shape.taps[home];
+	return session;
 }
 
 const struct weir_path *tree_path(const struct tree *tree, unsigned int rank)

@@ -21,11 +21,12 @@ struct tree_shape {
 struct tree {
 	struct tree_shape shape;
 	__u32 first_seq;
+	bool in_memory; /* the ranks of its boxes at TC leave out the integrity check */
 	struct run runs[TREE_BOXES];
 	unsigned int seats[WEIR_MAX_RANKS];
 };
 
-/* Starts a run, whose epochs and tokens follow from the seed. An unchanged shape is not rebuilt. */
+/* Starts a run, whose epochs, tokens and in_memory follow from the seed. The same shape is kept. */
 void tree_start(struct tree *tree, const struct box *box, const struct tree_shape *shape,
 		__u32 first_seq, uint64_t seed);
 /* The ranks that this one joins for: none, unless it leads its host or is alone there. */

@@ -25,7 +25,7 @@ struct played_job {
 };
 
 struct batch {
-	__u8 bytes[TAP_MAX_BATCH];
+	_Alignas(struct weir_hdr) __u8 bytes[TAP_MAX_BATCH];
 	size_t length;
 	struct tap_style style;
 };
@@ -142,14 +142,14 @@ static void take_datagram(void *context, const struct frame_view *datagram)
 	(void)context;
 	expect(datagram->length >= sizeof(first));
 	memcpy(&first, datagram->payload, sizeof(first));
-	step = first.flags & WEIR_FLAG_PACKED ? sizeof(first) : datagram->length;
+	step = packet_step(&first, datagram->length);
 	for (size_t at = 0; at < datagram->length; at += step)
 		take_packet(&datagram->path, datagram->payload + at,
 			    MIN(step, datagram->length - at));
 }
 
 /* Returns where the packet is in the batch. */
-static __u8 *add(struct packet packet)
+static struct weir_hdr *add(struct packet packet)
 {
 	size_t length = sizeof(packet.hdr) + packet.length;
 
@@ -249,6 +249,21 @@ TEST(a_batch_may_complete_only_some_of_its_rounds)
 			begin_row("link %d, part %lx", link, parts[i]);
 			start(link, i % 2 ? AF_INET6 : AF_INET, PAYLOAD);
 			play_in_part(parts[i]);
+		}
+}
+
+TEST(a_batch_of_jumbo_packets_may_complete_only_some_of_its_rounds)
+{
+	const uint64_t slots = all_ranks(7), some[] = { 1, 0x2a, 0x3f, 0x7e };
+
+	for (enum tap_link link = 0; link < TAP_LINKS; link++)
+		for (size_t i = 0; i < ARRAY_SIZE(some); i++) {
+			begin_row("link %d, part %lx", link, some[i]);
+			start(link, AF_INET, WEIR_MAX_PAYLOAD);
+			team->route = i % 2 ? WEIR_ROUTE_TO | 1 : WEIR_ROUTE_ALL;
+			send_all_but_last(some[i]);
+			send_slots(team, LAST, slots);
+			expect_results(team, some[i]);
 		}
 }
 
@@ -408,16 +423,20 @@ TEST(one_vlan_tag_is_kept_and_a_frame_with_two_is_left_to_the_kernel)
 
 TEST(the_integrity_check_is_skipped_only_where_the_kernel_vouches)
 {
-	for (enum checksum_kind checksum = 0; checksum <= CHECKSUM_WRONG; checksum++) {
-		bool vouched = checksum == CHECKSUM_DEFERRED;
+	for (unsigned int i = 0; i < 2 * (CHECKSUM_WRONG + 1); i++) {
+		enum checksum_kind checksum = i / 2;
+		bool vouched = checksum == CHECKSUM_DEFERRED, left_out = i % 2;
+		struct weir_hdr *hdr;
 
-		begin_row("checksum %d", checksum);
+		begin_row("checksum %d, check %s", checksum, left_out ? "left out" : "wrong");
 		start(TAP_WIRE, AF_INET, PAYLOAD);
 		send_all_but_last(1);
-		add(data_of(team, LAST, 0))[offsetof(struct weir_hdr, check)] ^= 1;
+		hdr = add(data_of(team, LAST, 0));
+		hdr->check = left_out ? WEIR_UNCHECKED : hdr->check ^ 1;
 		batch.style.frame.checksum = checksum;
 		send_from(LAST);
-		expect(counted(drops.bad_check) == !vouched);
+		expect(counted(drops.bad_check) == (!vouched && !left_out));
+		expect(counted(drops.unchecked) == (!vouched && left_out));
 		expect_results(team, vouched);
 		if (vouched)
 			continue;

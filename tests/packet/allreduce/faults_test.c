@@ -359,6 +359,7 @@ static void report(uint64_t count)
 		{ "stale", box.drops.stale_round },
 		{ "of old runs", box.drops.bad_token },
 		{ "damaged", box.drops.bad_check },
+		{ "without a check that they needed", box.drops.unchecked },
 	};
 
 	print_message("%lu schedules", count);
