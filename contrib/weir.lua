@@ -33,6 +33,7 @@ end
 local PRECISIONS = { [0] = "default", "block", "element", "half", "level" }
 local CAUSES = {
     [0] = "aborted", "dead", "left", "missing", [5] = "moved", [6] = "silent", [7] = "well",
+    [8] = "lost_box",
 }
 local SHAPES = { [0] = "flat", "hosts", "tree" }
 local ANSWERS = {
@@ -45,9 +46,10 @@ local ANSWERS = {
 }
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved", "detached" }
--- Two of those bits mean something else in what a box sends.
+-- Some of those bits mean something else in what a box sends.
 local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
-local FLAGS_OF = { result = BOX_FLAGS, status = BOX_FLAGS, echo = { "in_memory" } }
+local STATUS_FLAGS = { "conflict", "ready", "unknown", "marked", "lost_box", "packed", "moved", "detached" }
+local FLAGS_OF = { result = BOX_FLAGS, status = STATUS_FLAGS, poll = STATUS_FLAGS, echo = { "in_memory" } }
 local TRAITS = { "box", "unmerged", "inquiry", "flow" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
@@ -264,7 +266,7 @@ local function show_meta(tree, bytes, kind, flags)
     if not opens then
         show(tree, bytes, start, META_ROWS[kind] or {})
         return kind == "abort" and " " .. name_in(CAUSES, number(bytes, start, 2)) or ""
-    elseif kind == "open" and flags.standby then
+    elseif kind == "open" and flags.standby and not flags.quorum then
         return ""
     end
     text = show_call(tree, bytes, start)

@@ -116,9 +116,11 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 #define WEIR_FLAG_STANDBY  0x20 /* opening: an absence, for ranks with no call to make yet */
 #define WEIR_FLAG_MOVED	   0x40 /* status: some member has gone to its standby */
 #define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
-/* These two share a bit with flags of other kinds of packet. */
+/* These share a bit with flags of other kinds of packet. */
 #define WEIR_FLAG_IN_MEMORY 0x01 /* echo: the probe reached TC with its UDP checksum unfinished */
-#define WEIR_FLAG_PACKED    0x20 /* result or status: the datagram is a row of headers */
+#define WEIR_FLAG_LOST_BOX  0x10 /* poll or status: ranks that seem dead have only lost their box \
+				  */
+#define WEIR_FLAG_PACKED 0x20	 /* result or status: the datagram is a row of headers */
 
 /*
  * Every member sends a packet in every round, and gets one back. The round's direction, in the
@@ -209,10 +211,16 @@ enum weir_cause {
 	WEIR_CAUSE_MISSING, /* only in a trail */
 	WEIR_CAUSES,
 	/* Only in an abort. */
-	WEIR_CAUSE_MOVED,  /* it has gone to its standby */
-	WEIR_CAUSE_SILENT, /* from a box: it counts as dead until the box says otherwise */
-	WEIR_CAUSE_WELL,   /* from a box: none of its ranks is silent */
+	WEIR_CAUSE_MOVED,    /* it has gone to its standby */
+	WEIR_CAUSE_SILENT,   /* from a box: it counts as dead until the box says otherwise */
+	WEIR_CAUSE_WELL,     /* from a box: none of its ranks is silent */
+	WEIR_CAUSE_LOST_BOX, /* from a box: as silent, where what it has lost is a box below it */
 };
+
+static inline __attribute__((always_inline)) int weir_is_silence(__u32 cause)
+{
+	return cause == WEIR_CAUSE_SILENT || cause == WEIR_CAUSE_LOST_BOX;
+}
 
 /* In an abort: what has become of the sender, or of a rank that it speaks for. */
 struct weir_trouble {

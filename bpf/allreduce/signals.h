@@ -45,7 +45,7 @@ static __always_inline __u32 reported_cause(const struct weir_presence *presence
 	if (presence->troubled_token != member->token)
 		return WEIR_CAUSES;
 	cause = presence->trouble.cause;
-	return cause == WEIR_CAUSE_SILENT ? WEIR_CAUSE_DEAD : cause;
+	return weir_is_silence(cause) ? WEIR_CAUSE_DEAD : cause;
 }
 
 /* Adds to status what has become of one member, and returns any flag for it. */
@@ -64,6 +64,8 @@ __global int describe_seat(__u32 job, __u32 seat, struct weir_status *status)
 		status->aborted |= seat_bit(seat);
 	if (cause == WEIR_CAUSE_DEAD || member->dead)
 		status->dead |= seat_bit(seat);
+	if (weir_has_lost_box(member, presence))
+		return WEIR_FLAG_LOST_BOX;
 	return cause == WEIR_CAUSE_MOVED ? WEIR_FLAG_MOVED : 0;
 }
 
@@ -126,7 +128,7 @@ static __always_inline int answer_poll(packet_t *ctx, struct frame *frame, struc
 	bool repairable;
 	__u8 *hop;
 
-	hdr->flags = 0;
+	hdr->flags &= WEIR_FLAG_LOST_BOX;
 	/*
 	 * The seats are read before the slot. In the other order, a member that contributed and
 	 * then left in between would seem both missing and gone, which fails the call.
@@ -138,7 +140,7 @@ static __always_inline int answer_poll(packet_t *ctx, struct frame *frame, struc
 		return DROP(stale_round);
 	COUNT(signals);
 	trail = trail_of(ctx, frame);
-	if (!trail || hdr->flags)
+	if (!trail || (hdr->flags & ~WEIR_FLAG_LOST_BOX))
 		return send_answer(ctx, frame, hdr, WEIR_KIND_STATUS, &member->path);
 
 	/*
@@ -213,14 +215,14 @@ static __always_inline int pass_status_down(packet_t *ctx, struct frame *frame,
 		return DROP(malformed);
 	hdr->seat = *hop % WEIR_MAX_RANKS;
 	member = lookup(&weir_members, member_index(hdr->job, hdr->seat));
-	hdr->flags &= WEIR_FLAG_UNKNOWN | WEIR_FLAG_MOVED | WEIR_FLAG_DETACHED;
+	hdr->flags &= WEIR_FLAG_UNKNOWN | WEIR_FLAG_MOVED | WEIR_FLAG_DETACHED | WEIR_FLAG_LOST_BOX;
 	hdr->meta.status = (struct weir_status){};
 	if (!member || !member->token || !slot_describe(weir_slot_index(job, hdr->slot), hdr))
 		return DROP(stale_round);
-	if (lost && !hdr->flags && !hdr->meta.status.missing) {
+	if (lost && !(hdr->flags & ~WEIR_FLAG_LOST_BOX) && !hdr->meta.status.missing) {
 		hdr->meta.status.missing = seat_bit(hdr->seat);
 		if (receivers_of(job, hdr) & seat_bit(hdr->seat))
-			hdr->flags = WEIR_FLAG_READY;
+			hdr->flags |= WEIR_FLAG_READY;
 	}
 	COUNT(signals);
 	hdr->token = member->token;
@@ -235,7 +237,7 @@ static __always_inline void record_trouble(struct weir_presence *presence,
 					   const struct weir_hdr *hdr)
 {
 	if (hdr->meta.trouble.cause == WEIR_CAUSE_WELL) {
-		if (presence->trouble.cause == WEIR_CAUSE_SILENT)
+		if (weir_is_silence(presence->trouble.cause))
 			presence->troubled_token = 0;
 		return;
 	}

@@ -188,6 +188,15 @@ struct weir_presence {
 	__u64 settled; /* its epoch, and below that how many of the run's calls it has ended */
 };
 
+/* A box reports its ranks' deaths, so one that has died without a word may have ranks that live. */
+static inline __attribute__((always_inline)) int
+weir_has_lost_box(const struct weir_member *member, const struct weir_presence *presence)
+{
+	if (presence->troubled_token == member->token)
+		return presence->trouble.cause == WEIR_CAUSE_LOST_BOX;
+	return member->dead && (member->traits & WEIR_TRAIT_BOX);
+}
+
 /* Meters that limit the rate of joins. Source addresses share them by their hash. */
 #define WEIR_JOIN_METERS 4096
 

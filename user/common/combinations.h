@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "join.h"
 
 enum feature {
@@ -19,6 +21,7 @@ struct features_used {
 	enum weir_shape shape;
 	unsigned int stripes;
 	unsigned int quorum;
+	bool is_subset;
 };
 
 /* A mask of enum feature. */
@@ -31,6 +34,9 @@ static inline unsigned int features_ruled_out(struct features_used used)
 		ruled_out |= FEATURE_MOVABLE_SLOTS;
 	/* The public struct weir_coverage says who contributed in a mask of 64 bits. */
 	if (used.ranks > WEIR_MAX_RANKS)
+		ruled_out |= FEATURE_QUORUM;
+	/* A quorum is a number of the whole job's ranks, which says nothing of a part of them. */
+	if (used.is_subset)
 		ruled_out |= FEATURE_QUORUM;
 	/* Each thread's flow would find other ranks late, for its part of one call. */
 	if (used.quorum)

@@ -53,6 +53,7 @@ def without_the_rest(ranks, arrivals, step=QUORUM):
 def test_any_three_ranks_are_a_quorum(site):
     ranks = start(site, 3)
     assert site.box.job()["members"] == (2 if site.boxes[1:] else 3)
+    assert all(box.job()["quorum"] == 3 and "threads" in box.job()["without"] for box in site.boxes)
     for arrivals in itertools.combinations(range(SIZE), 3):
         without_the_rest(ranks, arrivals)
     finished(ranks)

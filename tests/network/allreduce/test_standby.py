@@ -4,8 +4,9 @@ import errno
 
 import pytest
 
-from testbed import (COLLECTIVES_TOOL, agreed, error, finished, go_all, go_on, joined, together,
-                     wait_until)
+from racks import racks_on_a_switch
+from testbed import (COLLECTIVES_TOOL, agreed, error, errors, finished, go_all, go_on, joined,
+                     together, wait_until)
 from workers import CATCH_UP, QUORUM, VARIED, ahead, start_quorum
 
 LONG = "f32:sum:300000:0:12"  # out of place and in place in turn
@@ -41,6 +42,27 @@ def test_a_call_in_flight_is_repeated_with_the_same_bits(site, fate, places):
     assert site.boxes[1].job()["calls"] > 12
     assert results[1:] == finished(site.placed(
         places, LONG, *VARIED, WEIR_ADDR=site.boxes[1].addr))[0][1:]
+
+
+@pytest.mark.parametrize("fate", ["dead", "wiped", "its rank killed"])
+def test_a_tree_moves_when_it_loses_a_racks_box_but_not_a_rank(bed, fate):
+    """Rank 2's box is two below the root. The last box is the standby."""
+    racks_on_a_switch(bed, parents=[0, 1, None], homes=[0, 1, 2]).attach().serve()
+    lost, spare = bed.boxes[2:]
+    workers = joined(bed.add_job(3, "--lease", "2s").workers(3, "-", WEIR_STANDBY=spare.addr))
+    before = together(workers, "i32:sum:9999")
+    if fate == "its rank killed":
+        workers.pop().end("kill")
+        errors(together(workers, "i32:sum:9999"), errno.ECONNRESET, "rank 2 died")
+        return
+    if fate == "dead":
+        bed.switch.ip(f"link set {lost.name} down")
+    else:
+        lost.weir("job", "del", "job")
+    after = together(workers, "i32:sum:9999")
+    assert [list(lines) for lines in zip(before, after)] == \
+        [lines[1:] for lines in bed.flat(3, "i32:sum:9999", "i32:sum:9999")]
+    assert spare.job()["calls"] == 1
 
 
 @pytest.mark.threads

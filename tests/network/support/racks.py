@@ -9,10 +9,11 @@ from testbed import chain
 
 
 def racks_on_a_switch(bed, parents, homes):
-    """Box n + 1 is below box parents[n], and host n uses box homes[n]."""
+    """Box n + 1 is below box parents[n] unless that is None, and host n uses box homes[n]."""
     bed.one_armed(len(homes), boxes=1 + len(parents))
     for child, number in zip(bed.boxes[1:], parents):
-        child.parent, child.parent_addr = bed.boxes[number], bed.boxes[number].addr
+        if number is not None:
+            child.parent, child.parent_addr = bed.boxes[number], bed.boxes[number].addr
     for host, number in zip(bed.hosts, homes):
         host.box_addr = bed.boxes[number].addr
     return bed

@@ -289,8 +289,9 @@ int job_open_subset(const struct join_io *io, struct run *run, const struct weir
 	if (err)
 		return err;
 	wanted = jobs[owner];
-	wanted.quorum = 0;
 	wanted.subset = request->subset;
+	if (job_ruled_out(&wanted) & FEATURE_QUORUM)
+		wanted.quorum = 0;
 	wanted.is_flow = !!(request->traits & WEIR_TRAIT_FLOW);
 	wanted.slots = slots_for_subset(jobs, owner);
 	return wanted.slots ? add_entry(run, jobs, wanted, key) : -ENOSPC;

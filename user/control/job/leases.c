@@ -45,7 +45,7 @@ static uint64_t wakeable_seats(const struct run *run)
 	for_each_rank(seat, run->job.members)
 		if (!has_left(run, seat) && run->members[seat].dead != WEIR_DEAD_GONE &&
 		    (trouble_at(run, seat) == WEIR_CAUSES ||
-		     trouble_at(run, seat) == WEIR_CAUSE_SILENT))
+		     weir_is_silence(trouble_at(run, seat))))
 			seats |= RANK_BIT(seat);
 	return seats;
 }
@@ -85,6 +85,14 @@ uint64_t run_gone_ranks(const struct run *run)
 			gone |= share_of(run->presence[seat].trouble.rank).low;
 	}
 	return gone;
+}
+
+bool run_has_lost_box(const struct run *run)
+{
+	for_each_rank(seat, run->job.members)
+		if (weir_has_lost_box(&run->members[seat], &run->presence[seat]))
+			return true;
+	return false;
 }
 
 int run_end(struct run *run)

@@ -23,3 +23,5 @@ void leases_ping_silent(const struct join_io *io, const struct run *run, uint64_
 /* Marks a member as dead whose ping has come back, quoted by ICMP or returned by a box. */
 int leases_take_returned_ping(const struct join_io *io, const struct weir_join *message,
 			      size_t length);
+/* Whether a box somewhere below has died, and so cut off ranks that may be well. */
+bool run_has_lost_box(const struct run *run);

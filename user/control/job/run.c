@@ -338,7 +338,7 @@ struct weir_culprit run_lost_rank(const struct run *run)
 		if (run->members[seat].dead)
 			return (struct weir_culprit){ run->members[seat].rank, 1 };
 		if (presence->troubled_token == run->members[seat].token &&
-		    presence->trouble.cause == WEIR_CAUSE_SILENT)
+		    weir_is_silence(presence->trouble.cause))
 			return (struct weir_culprit){ presence->trouble.rank, 1 };
 	}
 	return (struct weir_culprit){ 0 };

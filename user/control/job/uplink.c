@@ -50,14 +50,14 @@ static void report_running(const struct join_io *io, const struct run *run)
 	uint64_t gone = run->job.members & ~run_live_seats(run);
 	const struct weir_uplink *uplink = &run->job.uplink;
 	struct weir_culprit silent = run_lost_rank(run);
+	enum weir_cause cause = run_has_lost_box(run) ? WEIR_CAUSE_LOST_BOX : WEIR_CAUSE_SILENT;
 
 	/* If all its members are silent the box is too, so that the root can see that. */
 	if (!gone &&
 	    run_pause_ns(run, now_ns()) > run_quiet_ns(run) + WEIR_HEARTBEAT_MS * NS_PER_MS)
 		return;
 	signal_parent(io, uplink, WEIR_KIND_ABORT,
-		      (struct weir_trouble){ silent.count ? WEIR_CAUSE_SILENT : WEIR_CAUSE_WELL,
-					     silent.rank });
+		      (struct weir_trouble){ silent.count ? cause : WEIR_CAUSE_WELL, silent.rank });
 	if (gone && !silent.count)
 		signal_parent(io, uplink, WEIR_KIND_ABORT,
 			      (struct weir_trouble){ WEIR_CAUSE_LEFT,

@@ -68,7 +68,7 @@ static inline unsigned int job_ruled_out(const struct weir_job *job)
 {
 	return features_ruled_out((struct features_used){
 		job->max_ranks, job->parent.port ? WEIR_SHAPE_TREE : job->shape, job->stripes,
-		job->quorum });
+		weir_run_quorum(job), job_is_subset(job) });
 }
 
 /* A working copy of a job's entry and of its members. Changes take effect when they are saved. */

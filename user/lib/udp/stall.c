@@ -76,11 +76,16 @@ int stall_check(struct window *window, uint64_t now)
 
 int stall_check_box(const struct window *window, uint64_t now)
 {
+	/* Either of these ends the call, so the move must come well before. */
+	uint64_t limit_ns = MIN(window->timeout_ns, window->session.lease_ms * NS_PER_MS);
+
 	if (window->forgotten)
 		return fail(EHOSTDOWN, "the middlebox no longer knows this rank");
+	if (window->lost_box)
+		return fail(EHOSTDOWN, "another middlebox of the tree has stopped answering");
 	if (window->abandoned)
 		return fail(EHOSTDOWN, "another rank has given up on the middlebox");
-	if (silence_ns(window, now) > MIN(SILENT_NS, window->timeout_ns / 2))
+	if (silence_ns(window, now) > MIN(SILENT_NS, limit_ns / 2))
 		return fail(EHOSTDOWN, "the middlebox has stopped answering");
 	return 0;
 }

@@ -123,7 +123,8 @@ static bool is_idle(const struct udp_transport *network)
 static bool may_move(const struct udp_transport *network)
 {
 	for (unsigned int i = 0; i < network->count; i++)
-		if (missing_ranks_is_final(&network->stripes.windows[i].gone))
+		if (missing_ranks_is_final(&network->stripes.windows[i].gone) &&
+		    !network->stripes.windows[i].lost_box)
 			return false;
 	return network->has_standby;
 }

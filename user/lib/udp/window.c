@@ -319,6 +319,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 	bool lost;
 
 	window->abandoned |= packet->flags & WEIR_FLAG_MOVED;
+	window->lost_box |= packet->flags & WEIR_FLAG_LOST_BOX;
 	if (packet->flags & WEIR_FLAG_UNKNOWN) {
 		window->forgotten = true;
 		return;

@@ -69,9 +69,9 @@ struct window {
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 	struct batch_cut batch;	  /* what is left of the one that is being sent */
 
-	uint64_t sends, retransmissions; /* not counting polls */
-	uint64_t departed;		 /* so many sends are known to have left the network */
-	uint64_t newest_answered;	 /* the latest order that got an answer */
+	uint64_t sends, retransmissions;     /* not counting polls */
+	uint64_t departed;		     /* so many sends are known to have left the network */
+	uint64_t newest_answered;	     /* the latest order that got an answer */
 	uint64_t newest_lost, run_polled_ns; /* an order, and a time: see poll_overtaken() */
 	struct poll_timer timer;
 	uint64_t timeout_ns;
@@ -85,6 +85,7 @@ struct window {
 	struct missing_ranks gone; /* the ranks that have aborted, died or left */
 	unsigned int unanswered;   /* how often the timer has polled since the box was last heard */
 	bool abandoned;		   /* some member has gone to its standby */
+	bool lost_box;		   /* another box of the tree has died, and cut its ranks off */
 	bool refused;		   /* the box's host has refused a packet since it was last heard */
 	bool blocked;	/* for a whole lease, a round's polls got through and its packets did not */
 	bool forgotten; /* the box no longer knows this member */
