@@ -55,8 +55,9 @@ def test_over_ipv6(make_bed):
     assert bed.boxes[1].packets("partials")
 
 
-# Generic mode misses what a box of the same kernel sends through TC, so it is paired with native.
-@pytest.mark.parametrize("modes", ["generic native", "native generic", "tc native", "native tc"])
+# The kernel skips generic XDP for a packet that TC has redirected, so weir_batch must take those.
+@pytest.mark.parametrize("modes", ["generic native", "native generic", "tc native", "native tc",
+                                   "tc generic", "generic tc", "generic generic"])
 def test_boxes_in_different_modes(bed, modes):
     for box, mode in zip(small_tree(bed).boxes, modes.split()):
         box.weir("attach", *box.ports, "--mode", mode)

@@ -16,8 +16,9 @@ def test_both_jobs_fill_the_mtu(make_bed, mtu):
     raw = Raw(bed, *bed.hosts)
     for length in 1, 1000, mtu - 33:
         raw.echo(body=bytes(length))
-    bed.add_job(2).serve().allreduce(2, "i32:sum:9999")
-    assert set(bed.drops()) <= {*ROUTINE_DROPS, "unsplit"}
+    bed.add_job(2).serve().allreduce(2, "i32:sum:99999")
+    # Workers send their batches over the veths whole, and get their results so.
+    assert set(bed.drops()) <= ROUTINE_DROPS and bed.box.packets("batches")
 
 
 def test_only_native_mode_gets_the_frags_flag(bed, other_weir, tmp_path):

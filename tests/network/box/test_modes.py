@@ -123,7 +123,7 @@ def test_calls_go_on_while_services_come_and_go(bed, wiring, gro):
 def test_a_tree_goes_on_while_its_boxes_change(bed):
     bed.port_per_host(1).new_rack(bed.box, 2)
     with repeating(running(bed.attach().serve())):
-        for mode in "native", "tc":
+        for mode in "native", "tc", "generic", "tc":
             for box in bed.boxes:
                 box.weir("attach", *box.ports, "--mode", mode)
     assert bed.modes() == ["tc"] * 2
