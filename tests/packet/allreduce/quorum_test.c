@@ -133,6 +133,19 @@ TEST(other_calls_and_conflicts_wait_for_all)
 	}
 }
 
+TEST(a_member_speaks_only_for_its_own_ranks)
+{
+	struct packet both;
+
+	test_job_start(&job, *state, (struct job_shape){ .size = 3, .quorum = 2 });
+	stand_by(7, 0);
+	both = arrival(0, 0, 1);
+	both.hdr.meta.opening.arrived = 3;
+	((weir_word *)both.payload)[1] = 2;
+	expect_added(&job, both);
+	expect(expect_result(&job, arrival(2, 0, 4)).hdr.meta.opening.arrived == 5);
+}
+
 TEST(a_job_without_a_quorum_refuses_these)
 {
 	test_job_start(&job, *state, (struct job_shape){ .size = 2 });

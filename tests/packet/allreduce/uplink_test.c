@@ -109,6 +109,39 @@ TEST(only_the_parent_can_settle_a_round)
 	expect_dropped(&child, wrong[5], REASON(round_mismatch));
 }
 
+/* Rank 0 sends the values. XDP cannot grow the headers that complete the round at the child. */
+TEST(a_broadcast_asks_for_a_carrier_up_and_for_another_down)
+{
+	const struct weir_path *receiver = &child.run.members[1].path;
+	struct packet values = rank_data(&child, 0, 0, LENGTH), packet;
+	struct packet header = rank_packet(&child, 1, WEIR_KIND_DATA), padded;
+	struct packet elsewhere = rank_packet(&root, 2, WEIR_KIND_DATA);
+
+	values.hdr.route = header.hdr.route = WEIR_ROUTE_FROM | 0;
+	elsewhere.hdr.route = WEIR_ROUTE_FROM | 3;
+	header.hdr.lanes = elsewhere.hdr.lanes = values.hdr.lanes;
+	padded = header;
+	padded.length = LENGTH;
+	expect_added(&root, elsewhere);
+	expect_added(&child, values);
+	packet = hop(header, receiver, XDP_TX, EVENT(contributions) | EVENT(signals));
+	expect(packet.hdr.prefix.kind == WEIR_KIND_STATUS && packet.hdr.flags == WEIR_FLAG_READY);
+
+	packet = up(padded, EVENT(partials));
+	expect(packet.hdr.route == (WEIR_ROUTE_FROM | child.run.job.uplink.seat));
+	packet = down(packet, XDP_REDIRECT, EVENT(contributions) | EVENT(results));
+	expect(packet.hdr.audience == (WEIR_ROUTE_FROM | child.run.job.uplink.seat));
+	expect_holds(&packet, &values);
+
+	/* The egress program cuts the child's copy to a header. */
+	packet.length = 0;
+	packet = hop(packet, receiver, XDP_TX, EVENT(signals));
+	expect(packet.hdr.prefix.kind == WEIR_KIND_STATUS && packet.hdr.flags == WEIR_FLAG_READY);
+	packet = hop(padded, receiver, XDP_REDIRECT, EVENT(results));
+	expect(packet.hdr.audience == (WEIR_ROUTE_FROM | 0));
+	expect_holds(&packet, &values);
+}
+
 static struct packet poll_through_root(void)
 {
 	struct packet poll = rank_packet(&child, 1, WEIR_KIND_POLL);
