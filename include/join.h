@@ -19,6 +19,8 @@
 #define WEIR_MAX_STRIPES 8
 /* The most threads of a rank in one communicator. Each sends a flow, which has a run of its own. */
 #define WEIR_MAX_THREADS 16
+/* A rank wants a thread for so much of its link: one at 10 Gbit/s, two at 25, and eight at 100. */
+#define WEIR_THREAD_MBIT 12500
 /* Between a tenant's name and the rest of its job's. */
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */

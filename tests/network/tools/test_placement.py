@@ -79,6 +79,12 @@ def test_a_long_path_gets_more_slots(write):
     assert "window of 2047" in result["bottleneck"]
 
 
+def test_threads_keep_a_fast_link_full(write):
+    result = plan(write("[box b]\n[host h{1-4}]\nuplink=b\nrate=100gbit\nlatency=25us\n"),
+                  "--bytes", "1G")
+    assert "window" not in result["bottleneck"] and result["weir_ms"] < 101
+
+
 def median_ms(rows):
     return statistics.median(us for row in rows for us in row["time_us"]) / 1e3
 

@@ -158,8 +158,11 @@ TEST(the_window_covers_the_round_trip_up_to_a_point)
 		double seconds;
 		unsigned int slots;
 	} rows[] = {
-		{ "100G\nlatency=50us", VECTOR, (86000 / 127.0 + 4) * 100e-6, 128 },
-		{ "100G\nlatency=150us", VECTOR, (86000 / 383.0 + 4) * 300e-6, 384 },
+		{ "100G\nlatency=50us", VECTOR, ONE_PASS / 100 + 4 * 100e-6, 827 },
+		/* Eight threads have 127 slots each. */
+		{ "1T\nlatency=25us", VECTOR, (86000 / 1016.0 + 4) * 50e-6, 1017 },
+		/* One thread does not make up for the steps in which its window rises. */
+		{ "12.5G\nlatency=190us", VECTOR, (86000 / 383.0 + 4) * 380e-6, 384 },
 		{ "100G\nlatency=5ms", VECTOR, (86000 / 2047.0 + 4) * 10e-3, 2048 },
 		/* 825.6 packets are under way. */
 		{ "1G\nlatency=5ms", VECTOR, ONE_PASS + 4 * 10e-3, 827 },

@@ -18,8 +18,6 @@
 #include "join.h"
 #include "lib/base/fork_safe_fd.h"
 
-/* So 10 Gbit/s gets one thread, 25 two, and 100 eight. */
-#define THREAD_MBIT 12500
 /* Virtual NICs often give no speed. They are seldom slower than this, and a guess costs little. */
 #define UNKNOWN_LINK_MBIT 25000
 /* The other is for the kernel's work on the thread's packets, and for the program itself. */
@@ -154,6 +152,7 @@ unsigned int thread_count_for(const struct machine *machine, unsigned int sharin
 	const uint64_t mbit =
 		(uint64_t)(machine->link_mbit ?: UNKNOWN_LINK_MBIT) * sharing_ranks / ranks;
 
-	return MAX(MIN(MIN(cpus / CPUS_PER_THREAD, howmany(mbit, THREAD_MBIT)), WEIR_MAX_THREADS),
-		   1);
+	return MAX(
+		MIN(MIN(cpus / CPUS_PER_THREAD, howmany(mbit, WEIR_THREAD_MBIT)), WEIR_MAX_THREADS),
+		1);
 }

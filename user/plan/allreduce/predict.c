@@ -13,6 +13,8 @@
 #define TCP_HEADER  32 /* with timestamps */
 /* A job is planned to take at most half of the pool, and so leave as much to others. */
 #define MOST_SLOTS (WEIR_MAX_SLOTS / 2.0)
+/* As many as a job's default slots allow. */
+#define MOST_THREADS 8
 /*
  * In the default precision a float32 takes four bytes, and a fifth for its level. A vector of more
  * packets than the usual window compresses the levels, and takes at most 4.3 if it is a gradient.
@@ -149,15 +151,28 @@ static void limit_by_nodes(const struct model *model, enum node_kind kind, doubl
 	}
 }
 
+/* The fewest that any host's link calls for. The hosts are taken to have the CPUs for them. */
+static double threads_of(const struct cluster *cluster)
+{
+	double threads = MOST_THREADS;
+
+	for (unsigned int i = 0; i < cluster->group_count; i++)
+		if (cluster->groups[i].kind == NODE_HOST)
+			threads = fmin(threads, ceil((double)cluster->groups[i].rate /
+						     (WEIR_THREAD_MBIT * 1e6)));
+	return threads;
+}
+
 /*
  * A slot carries one packet in each round trip. Workers ask for more slots if their own box is far
  * away, but they do not know how far the root is.
  */
-static void limit_by_window(double packets, struct forecast *forecast)
+static void limit_by_window(double packets, double threads, struct forecast *forecast)
 {
 	const double step = 1 + WEIR_USUAL_WINDOW;
-	double asked = WEIR_USUAL_WINDOW + floor(forecast->first_trip_s * 1e6 / step) * step;
-	double window = fmin(asked, MOST_SLOTS - 1);
+	double asked = WEIR_USUAL_WINDOW +
+		       floor(fmin(threads, 2) * forecast->first_trip_s * 1e6 / step) * step;
+	double window = fmin(threads * asked, MOST_SLOTS - 1);
 	double needed = packets * forecast->round_trip_s / forecast->seconds;
 
 	forecast->slots = 1 + (unsigned int)fmin(window, ceil(fmin(needed, packets)));
@@ -178,7 +193,7 @@ struct forecast predict_weir(struct model *model, const struct placement *placem
 		add_stripe(model, stripe_parents(cluster, placement, stripe), &forecast);
 	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
 		limit_by_nodes(model, kind, bits, &forecast);
-	limit_by_window(bits / 8 / cluster_payload(cluster), &forecast);
+	limit_by_window(bits / 8 / cluster_payload(cluster), threads_of(cluster), &forecast);
 	/* The values wait for the rounds that agree their levels, unless the opening holds those.
 	 */
 	if (is_long(model, placement->stripes))
