@@ -19,7 +19,7 @@ INTEGERS = "int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()
 FLOATS = "float16 bfloat16 float32 float64".split()
 ARITHMETIC, BITWISE = ["sum", "avg", "min", "max"], ["band", "bor", "bxor"]
 UNUSUAL = ["scattered exponents", "half zeros", "95% zero blocks", "some infinities"]
-SMALL_BYTES, SMALL_CALLS = 224, 20
+SMALL_BYTES, SMALL_CALLS = 224, 40
 PATTERN, LARGE_BYTES, RUNS = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 
 

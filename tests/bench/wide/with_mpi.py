@@ -78,7 +78,11 @@ def main():
     check(load().weir_comm_open(comm, CommOpts(ctypes.sizeof(CommOpts), job=b"c")))
     arrays = pyweir.Communicator(job="numpy")
     # A name is looked up among the preloaded ones first, unless a library is given.
-    contenders = {"open_mpi_us": partial(through_mpi, ctypes.CDLL("libmpi.so.40")),
+    open_mpi = ctypes.CDLL("libmpi.so.40")
+    # A barrier decides which rank starts first, so both MPIs get the same one.
+    barriers = {"c_us": partial(load().weir_barrier, comm), "numpy_us": arrays.barrier}
+    mpi_barrier = partial(open_mpi.MPI_Barrier, handle(MPI.COMM_WORLD))
+    contenders = {"open_mpi_us": partial(through_mpi, open_mpi),
                   "mpi_us": partial(through_mpi, ctypes.CDLL(None)),
                   "c_us": partial(through_c, comm),
                   "numpy_us": partial(through_numpy, arrays)}
@@ -87,8 +91,7 @@ def main():
         for name, through in contenders.items():
             outs.append(np.zeros_like(whole))
             if call := through(case, whole, outs[-1]):
-                barrier = through(case._replace(collective="barrier", type="int8"), whole, whole)
-                times[name] = times_us(case, call, barrier)
+                times[name] = times_us(case, call, barriers.get(name, mpi_barrier))
         # In these types Open MPI's results are right, and so show that all did the same work.
         if case.type in ("int32", "float32") and case.op != "avg":
             margin = 1e-4 * np.abs(whole[np.isfinite(whole)]).max() * (case.type == "float32")
