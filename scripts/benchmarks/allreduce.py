@@ -69,7 +69,8 @@ PARTS = {
         Contest("8 ranks", ports(8), f"{BOTH} {PEERS}",
                 {(64, 64 * KIB): 200, (256 * KIB, 4 * MIB): 12},
                 most_calls=FEW_FOR_GLOO | {"mpi-ring": 30}),
-        Contest("8 ranks", ports(8), f"{BOTH} {RINGS} gloo-bcube", {(16 * MIB, 256 * MIB): 1})),
+        Contest("8 ranks", ports(8), f"{BOTH} {RINGS} gloo-bcube",
+                {(16 * MIB, 16 * MIB): 5, (64 * MIB, 256 * MIB): 1})),
     "collectives": contests(
         "reduce, broadcast, allgather and reduce-scatter, on unshaped links",
         Contest("8 ranks", ports(8), f"{BOTH} {RINGS} mpi-default", 8,

@@ -54,7 +54,8 @@ def time_weir(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int,
     shift = "bfloat16" in who.words
     return times_by_size(on_workers(
         bed, "weir", "bench", who.collective, "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
-        "-n", calls, "--timeout", "60s", "--json", *who.words.format(box=bed.box.addr).split(),
+        "-n", calls, "--in-place", "--timeout", "60s", "--json",
+        *who.words.format(box=bed.box.addr).split(),
         env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0], 1 << shift)
 
 

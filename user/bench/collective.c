@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "bench/collective.h"
 
+#include <limits.h>
 #include <math.h>
 
 #include "common/error.h"
@@ -19,6 +20,8 @@
 /* Half precision sums these exactly for so many ranks. With more, each adds at most this error. */
 #define EXACT_HALF_RANKS 128
 #define HALF_ERROR	 (0x1p-13 * (BASES + 2 * DISTINCT_RANKS))
+/* Every input is below 2 to this power. */
+#define INPUT_BITS 8
 
 struct bench {
 	struct weir_comm *comm;
@@ -205,26 +208,66 @@ static uint64_t retransmissions(struct weir_comm *comm)
 	return stats.retransmissions;
 }
 
+/* In place, each sum multiplies the values by the number of ranks. So many calls keep them finite.
+ */
+static unsigned int calls_for_one_fill(const struct bench *bench)
+{
+	const struct type *type = bench->type;
+	unsigned int exponent_bits = 8 * type->bytes - 1 - type->fraction_bits;
+
+	if (!bench->trial->in_place || !type->fraction_bits)
+		return UINT_MAX;
+	return MAX(1, (int)(((1 << (exponent_bits - 1)) - INPUT_BITS) / log2(bench->size + 1)));
+}
+
+/* Adds the calls' time to *ns. The barriers keep any rank's filling out of the others' times. */
+static int time_calls(const struct bench *bench, unsigned int calls, uint64_t *ns)
+{
+	uint64_t start;
+	int err = 0;
+
+	if (bench->trial->in_place) {
+		err = weir_barrier(bench->comm);
+		fill(bench);
+	}
+	err = err ?: weir_barrier(bench->comm);
+	start = now_ns();
+	err = err ?: repeat(bench, calls);
+	*ns += now_ns() - start;
+	return err;
+}
+
 static int measure(const struct bench *bench, struct collective_score *score)
 {
+	const struct collective_trial *trial = bench->trial;
 	struct weir_comm *comm = bench->comm;
-	uint64_t start, counts[2];
-	int err;
+	unsigned int warmups = trial->warmups;
+	uint64_t ns = 0, counts[2] = { 0 };
+	int err = 0;
 
 	fill(bench);
-	err = repeat(bench, bench->trial->warmups);
-	memset(bench->out, 0xa5, bench->out_count * bench->type->bytes);
-	err = err ?: weir_barrier(comm);
+	/* Only the first call in place has the inputs whose result is known. */
+	if (trial->in_place) {
+		err = call_once(bench);
+		counts[0] = count_wrong(bench);
+		warmups -= warmups > 0;
+	}
+	err = err ?: repeat(bench, warmups);
+	if (!trial->in_place)
+		memset(bench->out, 0xa5, bench->out_count * bench->type->bytes);
 
 	counts[1] = retransmissions(comm);
-	start = now_ns();
-	err = err ?: repeat(bench, bench->trial->iterations);
-	score->seconds = (double)(now_ns() - start) / NS_PER_S / bench->trial->iterations;
+	for (unsigned int left = trial->iterations, calls; left && !err; left -= calls) {
+		calls = MIN(left, calls_for_one_fill(bench));
+		err = time_calls(bench, calls, &ns);
+	}
+	score->seconds = (double)ns / NS_PER_S / trial->iterations;
 	counts[1] = retransmissions(comm) - counts[1];
 
 	/* This also makes all ranks finish timing before any uses the CPU for checking. */
 	err = err ?: weir_allreduce(comm, &score->seconds, &score->seconds, 1, WEIR_F64, WEIR_AVG);
-	counts[0] = count_wrong(bench);
+	if (!trial->in_place)
+		counts[0] = count_wrong(bench);
 	err = err ?: weir_allreduce(comm, counts, counts, ARRAY_SIZE(counts), WEIR_U64, WEIR_SUM);
 	score->wrong = counts[0];
 	score->retransmissions = counts[1];
@@ -241,6 +284,8 @@ int bench_collective(struct weir_comm *comm, const struct collective_trial *tria
 			       .size = weir_comm_size(comm),
 			       .in_count = trial->count,
 			       .out_count = trial->count };
+	size_t own_part = bench.rank * trial->count * bench.type->bytes;
+	char *memory;
 	int err;
 
 	if (trial->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
@@ -250,12 +295,19 @@ int bench_collective(struct weir_comm *comm, const struct collective_trial *tria
 	if (trial->collective ==
 	    (bench.rank == ROOT ? WEIR_COLLECTIVE_BROADCAST : WEIR_COLLECTIVE_REDUCE))
 		bench.out_count = 0;
-	bench.in = calloc(bench.in_count + 1, bench.type->bytes);
-	bench.out = calloc(bench.out_count + 1, bench.type->bytes);
-	err = bench.in && bench.out ?
-		      measure(&bench, score) :
-		      fail(ENOMEM, "no memory for two buffers of %zu values", trial->count);
-	free(bench.in);
-	free(bench.out);
+	memory = calloc(trial->in_place ? MAX(bench.in_count, bench.out_count) + 1 :
+					  bench.in_count + bench.out_count + 1,
+			bench.type->bytes);
+	if (!memory)
+		return fail(ENOMEM, "no memory for buffers of %zu values", trial->count);
+	bench.in = bench.out = memory;
+	if (!trial->in_place)
+		bench.out += bench.in_count * bench.type->bytes;
+	else if (trial->collective == WEIR_COLLECTIVE_REDUCE_SCATTER)
+		bench.out += own_part;
+	else if (trial->collective == WEIR_COLLECTIVE_ALLGATHER)
+		bench.in += own_part;
+	err = measure(&bench, score);
+	free(memory);
 	return err;
 }

@@ -15,12 +15,13 @@ struct collective_trial {
 	unsigned int warmups, iterations;
 	/* The vector is cut into pieces of grain values. density percent of them are not zeros. */
 	unsigned int density, grain;
+	bool in_place;
 };
 
 /* The ranks combine their figures, so this is the same on each. */
 struct collective_score {
 	double seconds; /* of one call: the mean over calls and ranks */
-	uint64_t wrong; /* values, over all ranks, in the last call */
+	uint64_t wrong; /* values, over all ranks, in the last call; in place, in the first */
 	uint64_t retransmissions;
 };
 

@@ -119,12 +119,13 @@ def test_subsets_leave_room_for_jobs_and_give_theirs_back(sites):
 
 
 @pytest.mark.smoke
-def test_the_benchmark_checks_every_collective(sites):
+@pytest.mark.parametrize("words", [(), ("--in-place",)], ids=["apart", "in place"])
+def test_the_benchmark_checks_every_collective(sites, words):
     site = ready(sites, 3)
     for name, kind, op in zip(COLLECTIVES, ["bfloat16", "int8", "float64", "uint16", "float16",
                                             "int32"], ["avg", "avg", "min", "sum", "sum", "bxor"]):
         workers = site.workers(3, "bench", name, "-b", 48, "-e", "200K", "-f", 64, "-n", 2, "-d",
-                               kind, "-o", op, "--json", tool=WEIR)
+                               kind, "-o", op, *words, "--json", tool=WEIR)
         rows = [json.loads("".join(worker.finish()))["sizes"] for worker in workers][0]
         assert [row["bytes"] for row in rows] == ([0] if name == "barrier" else [48, 3072, 196608])
         assert all(row["time_us"] > 0 and not row["wrong"] for row in rows)

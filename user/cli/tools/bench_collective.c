@@ -36,6 +36,7 @@ static int parse_sweep(const struct args *args, struct sweep *sweep)
 				 &sweep->precision);
 	if (err)
 		return err;
+	sweep->trial.in_place = arg_text(args, "in-place");
 	if (!arg_text(args, "max-bytes"))
 		sweep->max_bytes = MAX(sweep->max_bytes, sweep->min_bytes);
 	if (!arg_text(args, "min-bytes"))
@@ -171,6 +172,7 @@ static int run_bench_collective(const struct args *args, json_object *result)
 		{ "type", "TYPE", "float32 (the default), bfloat16, int8 and so on", 'd' }, \
 		{ "op", "OP", "sum (the default), avg, min, max, band, bor, bxor", 'o' }, \
 		{ "precision", "PRECISION", "level, element, block or half (default WEIR_PRECISION, or level)", 0 }, \
+		{ "in-place", NULL, "write the result over the input, as training does", 0 }, \
 		{ "density", "PERCENT", "of the grains have values, and the rest zeros (default 100)", 0 }, \
 		{ "grain", "N", "values that are zero or not together (default 32)", 0 }, \
 		{ "addr", "HOST[:PORT]", "the box (default WEIR_ADDR)", 0 }, \
