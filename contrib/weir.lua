@@ -6,7 +6,7 @@ local weir = Proto("weir", "Weir Aggregation")
 local rpc = Proto("weir_rpc", "Weir RPC")
 
 local PORT, MAGIC, VERSION = 9347, 0x5257, 2
-local PREFIX, LINE, MAX_PAYLOAD, JOIN_LENGTH, SEATS = 4, 64, 3328, 256, 64
+local PREFIX, LINE, MAX_PAYLOAD, JOIN_LENGTH, SEATS = 4, 64, 8832, 256, 64
 local ROUTE_TO, ROUTE_FROM = 0x40, 0x80
 local RPC_MAGIC, RPC_LENGTH = 0xe1, 16
 
@@ -50,7 +50,7 @@ local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "
 local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
 local STATUS_FLAGS = { "conflict", "ready", "unknown", "marked", "lost_box", "packed", "moved", "detached" }
 local FLAGS_OF = { result = BOX_FLAGS, status = STATUS_FLAGS, poll = STATUS_FLAGS, echo = { "in_memory" } }
-local TRAITS = { "box", "unmerged", "inquiry", "flow" }
+local TRAITS = { "box", "flow", "inquiry" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
 local function expert_info(name, text, group, severity)

@@ -70,8 +70,8 @@ enum weir_shape {
 };
 
 #define WEIR_TRAIT_BOX	   0x01
+#define WEIR_TRAIT_FLOW	   0x02 /* its subset is a further flow of another run, for a thread */
 #define WEIR_TRAIT_INQUIRY 0x04 /* it only asks whether it could join, and has no rank or size */
-#define WEIR_TRAIT_FLOW	   0x08 /* its subset is a further flow of another run, for a thread */
 
 /* The ranks that a member speaks for. All three fields add up. */
 struct weir_share {

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/util.h"
 #include "join.h"
 
 #define PACKET_MAX (sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD)
@@ -77,6 +78,12 @@ static inline unsigned int packet_burst_for(unsigned int agreed, unsigned int pa
 {
 	return weir_is_jumbo(payload) ? burst * packet_charge(payload) / packet_charge(agreed) :
 					burst;
+}
+
+/* Half the slots hold more bytes of jumbo payloads than all do of others, and spare the caches. */
+static inline unsigned int packet_window_for(unsigned int payload, unsigned int window)
+{
+	return weir_is_jumbo(payload) ? MAX(window / 2, 1) : window;
 }
 
 /* What comes before a payload, from the IP header on. */

@@ -185,29 +185,30 @@ static void check_packet_size(const struct exam *exam, const struct check *check
 }
 
 static void check_buffer(const struct worker *worker, const char *which, const char *limit,
-			 unsigned int packets)
+			 unsigned int packets, unsigned int window)
 {
 	const struct check check = { worker->findings, "socket_buffers", limit };
 
-	if (packets >= WEIR_USUAL_WINDOW)
+	if (packets >= window)
 		found_ok(&check, "a socket's %s buffer holds %u packets", which, packets);
 	else
 		found_warning(
 			&check, fix_here("sysctl -w %s=%d", limit, UDP_SOCKET_BUFFER_BYTES),
-			"a socket's %s buffer holds %u packets, and a job at full speed has %d under way",
-			which, packets, WEIR_USUAL_WINDOW);
+			"a socket's %s buffer holds %u packets, and a job at full speed has %u under way",
+			which, packets, window);
 }
 
 static void check_buffers(struct worker *worker, const struct udp_socket *udp,
 			  const struct probe *probe)
 {
 	unsigned int payload = probe->payload ?: probe->limit;
+	unsigned int window = packet_window_for(payload, WEIR_USUAL_WINDOW);
 
 	worker->buffers_checked = true;
 	check_buffer(worker, "receive", "net.core.rmem_max",
-		     udp_socket_capacity(udp, SO_RCVBUF, payload));
+		     udp_socket_capacity(udp, SO_RCVBUF, payload), window);
 	check_buffer(worker, "send", "net.core.wmem_max",
-		     udp_socket_capacity(udp, SO_SNDBUF, payload));
+		     udp_socket_capacity(udp, SO_SNDBUF, payload), window);
 }
 
 static void check_box(struct worker *worker, const char *kind, const struct weir_endpoint *box)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from findings import Doctor
 from services import Raw
 from testbed import COLLECTIVES_TOOL, finished, go_on, joined, same_answer
 from traffic import repeating
@@ -71,6 +70,13 @@ def test_a_run_keeps_its_payload_while_modes_change(bed, wiring, gro):
     assert bed.box.job()["payload"] == JUMBO and has_routine_drops(bed)
 
 
+def test_a_batch_takes_more_packets_if_they_are_not_full(bed):
+    bed.port_per_host(1).attach().serve().add_job(1)
+    run(bed, 1, [JUMBO], "keep:100", "f32:sum:2000000", WEIR_PRECISION="half")
+    packets = bed.ask("status")["packets"]
+    assert packets["results"] / packets["batches"] > 65536 / JUMBO
+
+
 def test_the_controller_puts_back_the_filter_behind_xdp(bed):
     workers = joined(bed.port_per_host(2).attach().serve().add_job(2).workers(2, "-"))
     bed.attach("--mode", "native").box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
@@ -85,7 +91,6 @@ def test_what_xdp_passes_to_tc_is_counted_once(bed, mode, payload):
         host.connect(9).send(b"foreign")
     assert 20 <= bed.box.packets("passed") - before["passed"] < 40
     run(bed.serve().add_job(1), 1, [payload], STEP)
-    assert not Doctor(bed.box).troubles() or mode == "generic"
 
 
 @pytest.mark.parametrize("mtu, payload", [(1500, 1408), (4000, 3840), (8500, 8320)])

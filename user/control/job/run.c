@@ -291,7 +291,9 @@ int run_agree(struct run *run)
 	}
 	if (!run->state->settings.merge_port)
 		job->burst = job->copied_burst;
-	job->window = MIN(window, most);
+	/* Only a tree's root knows the payload that will hold. */
+	job->window =
+		MIN(job->parent.port ? window : packet_window_for(job->payload, window), most);
 	err = pool_take(run, 1 + job->window);
 	if (!pool_is_elastic(job))
 		job->window = job->held_slots - 1;

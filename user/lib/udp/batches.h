@@ -18,10 +18,13 @@
 /* The box copies a batch into one allocation, which this keeps within 64 KiB with its headers. */
 #define BATCH_BYTES 64000
 
-/* How many slots that is. The batches of a window are as nearly equal as they can be. */
-static inline unsigned int slots_in_batch(const struct session *session)
+/*
+ * How many slots that is, for payloads of that length, or full ones if it is 0. The batches of a
+ * window are as nearly equal as they can be.
+ */
+static inline unsigned int slots_in_batch(const struct session *session, size_t payload)
 {
-	size_t packet = sizeof(struct weir_hdr) + session->payload;
+	size_t packet = sizeof(struct weir_hdr) + (payload ?: session->payload);
 
 	return howmany(session->window,
 		       howmany(session->window, MIN(BATCH_BYTES / packet, WEIR_MAX_BATCH)));

@@ -110,6 +110,18 @@ static void seal(const struct window *window, struct window_slot *slot)
 		packet_seal(slot->packet, slot->length);
 }
 
+/* Some precisions fill only a part of a large payload. More of their packets then fit a batch. */
+static void fit_batches(struct window *window, unsigned int index, size_t payload_length)
+{
+	if (index == WEIR_OPENING_SLOT && !window_is_busy(window))
+		window->longest_payload = 0;
+	if (index == WEIR_OPENING_SLOT || payload_length <= window->longest_payload)
+		return;
+	window->longest_payload = payload_length;
+	if (window->batch_slots)
+		window->batch_slots = slots_in_batch(&window->session, payload_length);
+}
+
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
 {
 	struct window_slot *slot = &window->slots[index];
@@ -121,6 +133,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 		return;
 	}
 	window->starting |= !window_is_busy(window);
+	fit_batches(window, index, payload_length);
 	slot->abstains = can_abstain(slot->packet, payload_length);
 	slot->length = sizeof(struct weir_hdr) +
 		       ((weir_senders(route) & self) && !slot->abstains ? payload_length : 0);
@@ -419,7 +432,8 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		return false;
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
-	window->batch_slots = packet->by_tc ? slots_in_batch(&window->session) : 0;
+	window->batch_slots =
+		packet->by_tc ? slots_in_batch(&window->session, window->longest_payload) : 0;
 	move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
