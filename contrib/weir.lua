@@ -114,7 +114,10 @@ local TAG = layout("weir", { { 31, 1, "tag" } })
 local IN_PLACE_OF_TAG = {
     data = layout("weir", { { 31, 1, "terms" } }), result = layout("weir", { { 31, 1, "by_tc" } }),
 }
-local FLAGS_ROWS = layout("weir", { { 30, 1, "flags", bits = FLAGS } })
+local FLAGS_ROWS = {}
+for _, kind in pairs(KINDS) do
+    FLAGS_ROWS[kind] = layout("weir", { { 30, 1, "flags", bits = FLAGS_OF[kind] or FLAGS } })
+end
 local ROUTE = layout("weir", { { 30, 1, "route", hex = true } })
 local CALL = layout("weir.call", {
     { 0, 8, "count" }, { 8, 1, "type", names = TYPES }, { 9, 1, "op", names = OPS },
@@ -283,7 +286,7 @@ local function show_route(tree, bytes, kind)
     local routed = (kind == "open" or kind == "data") and value >= ROUTE_TO
     local flags = bits_in(FLAGS_OF[kind] or FLAGS, routed and 0 or value)
 
-    show(tree, bytes, 0, routed and ROUTE or FLAGS_ROWS)
+    show(tree, bytes, 0, routed and ROUTE or FLAGS_ROWS[kind] or FLAGS_ROWS.data)
     if routed then
         return flags, (value >= ROUTE_FROM and " from seat " or " to seat ") .. value % SEATS
     end

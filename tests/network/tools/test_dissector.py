@@ -138,7 +138,7 @@ def test_damage_gets_expert_info(tmp_path):
              (good[:40], "malformed"), (b"W", "malformed"), (bytes(64), "malformed"),
              (packet(99), "malformed"), (packet(at28=64), "malformed"),
              (packet(at29=12), "malformed"), (packet(at26=0), "malformed"),
-             (packet(length=3456), "malformed"), (packet(wire2.JOIN)[:200], "malformed"),
+             (packet(length=8960), "malformed"), (packet(wire2.JOIN)[:200], "malformed"),
              (packet(at2=1), "other_version"), (packet(wire2.JOIN, at2=1), "other_version")]
     seen = crafted(tmp_path, [data for data, _ in cases] + [good + flipped + packet()])
     assert [one.complaints() for one in seen] == \
@@ -190,6 +190,8 @@ def test_it_names_every_constant_of_the_headers(tmp_path):
     def defines(prefix):
         return re.findall(rf"#define ({prefix}\w+)", headers)
 
+    # These flags' bits mean something else in a status.
+    of_members, of_echoes = {"WEIR_FLAG_QUORUM", "WEIR_FLAG_STANDBY"}, {"WEIR_FLAG_IN_MEMORY"}
     # The constants, what their names start with, their field, and a packet with a value there.
     families = [
         (enum("weir_kind"), "KIND_", "weir.kind", packet),
@@ -203,14 +205,17 @@ def test_it_names_every_constant_of_the_headers(tmp_path):
         (enum("weir_cause"), "CAUSE_", "weir.trouble.cause", lambda n: packet(7, at32=n)),
         (enum("weir_answer"), "ANSWER_", "weir.join.answer", lambda n: packet(wire2.ANSWER, at4=n)),
         (enum("weir_shape"), "SHAPE_", "weir.join.shape", lambda n: packet(wire2.ANSWER, at159=n)),
-        (defines("WEIR_FLAG_"), "FLAG_", "weir.flags.", lambda n: packet(wire2.STATUS, at30=n)),
+        (of_members, "FLAG_", "weir.flags.", lambda n: packet(wire2.OPEN, at30=n)),
+        (of_echoes, "FLAG_", "weir.flags.", lambda n: packet(wire2.ECHO, at30=n)),
+        (set(defines("WEIR_FLAG_")) - of_members - of_echoes, "FLAG_", "weir.flags.",
+         lambda n: packet(wire2.STATUS, at30=n)),
         (defines("WEIR_TRAIT_"), "TRAIT_", "weir.join.traits.",
          lambda n: packet(wire2.JOIN, at175=n)),
         (defines("WEIR_RPC_"), "RPC_", "weir_rpc.flags.",
          lambda n: b"\xe1\0" + bytes([n]) + rpc_request(0, 0)[3:])]
     others = {"WEIR_LANES_COUNT", "WEIR_CAUSES", "WEIR_RPC_MAGIC", "WEIR_RPC_WIRE_H",
               "WEIR_RPC_PROBE_FLAGS"}
-    assert all(len(family[0]) > 1 for family in families)
+    assert all(len(family[0]) > 1 or family[0] is of_echoes for family in families)
     cases = [(name, *rest) for names, *rest in families for name in names if name not in others]
     values = evaluate(tmp_path, [case[0] for case in cases])
     seen = crafted(tmp_path, [case[3](value) for case, value in zip(cases, values)], port=RPC_PORT)
