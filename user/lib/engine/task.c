@@ -8,8 +8,6 @@
 #include "lib/codec/element.h"
 #include "lib/codec/sparse.h"
 
-#define TURN_UNITS 32
-
 static enum opening choose_opening(const struct call *call, const struct session *session)
 {
 	size_t values = call->count * call_segments(call, session->size);
@@ -204,17 +202,21 @@ struct unit_place {
 	size_t index; /* among that segment's units */
 };
 
-/* The segments take turns, which keeps every rank's link busy. A turn is long enough to batch. */
+/*
+ * The segments take turns. Each change cuts a batch, so long turns are cheaper. But a rank receives
+ * nothing during its own turn of an allgather, which matters the more, the fewer the ranks are.
+ */
 static struct unit_place place_of(const struct task *task, size_t unit)
 {
 	unsigned int segments = call_segments(&task->call, task->session->size);
-	size_t before, at, turn;
+	size_t most, before, at, turn;
 
 	if (segments == 1)
 		return (struct unit_place){ 0, unit };
-	before = unit / segments / TURN_UNITS * TURN_UNITS;
+	most = task->call.collective == WEIR_COLLECTIVE_ALLGATHER ? MIN(16 * segments, 256) : 256;
+	before = unit / segments / most * most;
 	at = unit - before * segments;
-	turn = MIN(howmany(task->call.count, task->unit_values) - before, TURN_UNITS);
+	turn = MIN(howmany(task->call.count, task->unit_values) - before, most);
 	return (struct unit_place){ at / turn, before + at % turn };
 }
 

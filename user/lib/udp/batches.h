@@ -52,10 +52,7 @@ static inline struct batch_cut batch_around(unsigned int slot, unsigned int batc
 	return (struct batch_cut){ .next = first, .end = end };
 }
 
-/*
- * Whether next may follow a packet in its batch. Rounds with a direction go in shorter batches: the
- * box packs their headers into one packet, for the members that receive no values.
- */
+/* Whether next may follow a packet in its batch. */
 static inline bool batch_continues(const struct iovec *packet, const struct iovec *next,
 				   unsigned int batch_slots)
 {
@@ -66,5 +63,5 @@ static inline bool batch_continues(const struct iovec *packet, const struct iove
 		return packet->iov_len == sizeof(*a);
 	return place && b->prefix.kind == WEIR_KIND_DATA && b->slot > a->slot &&
 	       b->slot <= a->slot - place + batch_slots && b->route == a->route &&
-	       next->iov_len == packet->iov_len && (!a->route || place % howmany(batch_slots, 2));
+	       next->iov_len == packet->iov_len ;
 }

@@ -104,6 +104,21 @@ static size_t run_length(const struct udp_socket *udp, const struct iovec *packe
 	return length;
 }
 
+/* The kernel copies one long piece faster than many. Returns how many pieces the packets make. */
+static size_t join_neighbours(struct iovec *pieces, const struct iovec *packets, size_t count)
+{
+	struct iovec *last = pieces;
+
+	*last = packets[0];
+	for (size_t i = 1; i < count; i++) {
+		if (last->iov_base + last->iov_len == packets[i].iov_base)
+			last->iov_len += packets[i].iov_len;
+		else
+			*++last = packets[i];
+	}
+	return last + 1 - pieces;
+}
+
 static void send_messages(struct udp_socket *udp, struct mmsghdr *messages, size_t count)
 {
 	struct pollfd writable = { udp->socket.fd, POLLOUT, 0 };
@@ -131,14 +146,17 @@ void udp_socket_send(struct udp_socket *udp, const struct iovec *packets, size_t
 {
 	struct mmsghdr messages[UDP_SOCKET_BATCH];
 	union control controls[UDP_SOCKET_BATCH];
+	struct iovec pieces[UDP_SOCKET_BATCH], *piece = pieces;
 	size_t used = 0;
 
 	for (size_t first = 0, length; first < count; first += length, used++) {
 		struct msghdr *message = &messages[used].msg_hdr;
 
 		length = run_length(udp, packets + first, count - first);
-		*message = (struct msghdr){ .msg_iov = (struct iovec *)packets + first,
-					    .msg_iovlen = length };
+		*message = (struct msghdr){ .msg_iov = piece,
+					    .msg_iovlen = join_neighbours(piece, packets + first,
+									  length) };
+		piece += message->msg_iovlen;
 		if (length == 1)
 			continue;
 		controls[used] = (union control){ 0 };

@@ -370,8 +370,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->retransmissions++;
 		window->newest_lost = MAX(window->newest_lost, slot->packet_order);
 		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
-		/* A result may yet be on its way, from another of the box's CPUs: see learn_from().
-		 */
+		/* A result may yet come, from another of the box's CPUs: see learn_from(). */
 		if (packet->flags & WEIR_FLAG_READY)
 			fetch_result(slot);
 		if (status->missing & self)

@@ -8,7 +8,8 @@
 #include "common/threads.h"
 #include "lib/worker/connect.h"
 
-/* How long a caller yields for a result before it sleeps, and how long it then does not try. */
+/* How often a caller yields, how long at least for a single result, and how long it then sleeps. */
+#define SPIN_YIELDS 40
 #define SPIN_NS	      (300 * NS_PER_US)
 #define SPIN_PAUSE_NS (2 * NS_PER_MS)
 
@@ -181,23 +182,30 @@ inline bool progress_receive(struct progress *progress)
 }
 
 /*
- * Sleeping and waking take longer than a short round trip, so a caller that waits for a single
- * result first only yields the CPU. If the result does not come soon, as on a slow link or a busy
- * core, that is wasted, and is not tried again for a while.
+ * Sleeping and waking take longer than a short round trip, so a caller that waits first only yields
+ * the CPU. Ranks that share a core then also take turns, each with all the work that has come for
+ * it. If no result comes soon, as on a slow link, that is wasted, and is not tried again for a
+ * while. A long yield shows that other work keeps the core, from which only a sleeper takes it back.
  */
 static void idle(struct progress *progress, bool may_spin)
 {
+	struct transport *transport = progress->transport;
 	eventfd_t wakes;
+	uint64_t now;
 
-	progress->idle_since = progress->idle_since ?: progress->now;
-	if (may_spin && progress->now >= progress->spin_again_at) {
-		sched_yield();
-		if (now_ns() - progress->idle_since > SPIN_NS)
-			progress->spin_again_at = now_ns() + SPIN_PAUSE_NS;
-	} else if (progress->transport->ops->wait(progress->transport, progress->wake.fd,
-						  UINT64_MAX)) {
-		eventfd_read(progress->wake.fd, &wakes);
+	if (!may_spin || progress->now < progress->spin_again_at) {
+		if (transport->ops->wait(transport, progress->wake.fd, UINT64_MAX))
+			eventfd_read(progress->wake.fd, &wakes);
+		return;
 	}
+	progress->idle_since = progress->yields++ ? progress->idle_since : progress->now;
+	sched_yield();
+	now = now_ns();
+	if (now - progress->now > SPIN_PAUSE_NS)
+		progress->spin_again_at = now + 10 * MIN(now - progress->now, 5 * SPIN_PAUSE_NS);
+	else if (progress->yields > SPIN_YIELDS && (transport->ops->in_flight(transport) > 1 ||
+						    now - progress->idle_since > SPIN_NS))
+		progress->spin_again_at = now + SPIN_PAUSE_NS;
 }
 
 static int fail_as_closed(void)
@@ -211,7 +219,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 	bool received = false;
 	int err = 0;
 
-	progress->idle_since = 0;
+	progress->yields = 0;
 	progress->now = now_ns();
 	while (!err) {
 		if (progress->aborted)
@@ -227,9 +235,9 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 		    (goal && goal->result != -EINPROGRESS))
 			return 0;
 		if (received)
-			progress->idle_since = 0;
+			progress->yields = 0;
 		else
-			idle(progress, goal && transport->ops->in_flight(transport) == 1);
+			idle(progress, goal);
 		received = progress_receive(progress);
 		publish_counts(progress);
 		err = finish_ended(progress);

@@ -72,7 +72,7 @@ struct progress {
 	struct failover failover; /* with a standby, calls reach the pipeline through this */
 	uint64_t now;
 	uint64_t idle_since; /* 0 while packets keep coming */
-	uint64_t spin_again_at;
+	uint64_t spin_again_at, yields;
 
 	pthread_mutex_t lock; /* for all below. The atomic fields may be read without it */
 	pthread_cond_t finished, wanted; /* wake the callers, and the background thread */
