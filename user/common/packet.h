@@ -71,8 +71,7 @@ static inline unsigned int packet_charge(unsigned int payload)
 	return payload < 1536 ? 3072 : (payload + 256) / 4096 * 4096 + 4608;
 }
 
-/* A burst that was worked out for a jumbo payload, in packets of the smaller one that was agreed.
- */
+/* Restates a burst that was worked out for a jumbo payload in packets of the agreed one. */
 static inline unsigned int packet_burst_for(unsigned int agreed, unsigned int payload,
 					    unsigned int burst)
 {

@@ -1,5 +1,7 @@
 """Payloads too large for XDP, which a run gets if all of its packets are added at TC."""
 
+import json
+
 import pytest
 
 from services import Raw
@@ -75,6 +77,22 @@ def test_a_batch_takes_more_packets_if_they_are_not_full(bed):
     run(bed, 1, [JUMBO], "keep:100", "f32:sum:2000000", WEIR_PRECISION="half")
     packets = bed.ask("status")["packets"]
     assert packets["results"] / packets["batches"] > 65536 / JUMBO
+
+
+def test_only_such_a_run_gets_memory_for_its_sums_and_finds_it_empty(bed):
+    page = bed.pin_dir / "inner/weir_jumbos_0"
+
+    def has_sums():
+        dump = bed.box.run("bpftool", "-j", "map", "lookup", "pinned", page, "key", 1, 0, 0, 0)
+        return set(json.loads(dump.stdout)["value"]) != {"0x00"}
+
+    bed.port_per_host(1).attach("--mode", "native").serve().add_job(1)
+    run(bed, 1, [XDP_MOST], STEP)
+    assert not page.exists()
+    run(bed.attach("--mode", "tc"), 1, [JUMBO], STEP)
+    assert has_sums()
+    run(bed, 1, [JUMBO])
+    assert not has_sums()
 
 
 def test_the_controller_puts_back_the_filter_behind_xdp(bed):

@@ -3,6 +3,7 @@
 
 #include "common/ranks.h"
 #include "control/job/pool.h"
+#include "control/state/inner_maps.h"
 
 /* Reads the rounds that the run's slots had reached when it gave them back. */
 static int read_parking(const struct run *run, struct weir_parking *parking)
@@ -34,23 +35,45 @@ static void grant(struct weir_job *job, __u32 pages)
 	job->draining = false;
 }
 
-/*
- * Gives the run's pages the memory for jumbo sums, if they have never had it. They keep it, since
- * a change to a map of maps waits for an RCU grace period, and the pool reuses its lowest pages.
- */
-static int add_jumbo_pages(const struct run *run)
+#define JUMBOS "weir_jumbos"
+
+/* An opening with a quorum would otherwise show its members the sums that another job left. */
+static int clear_jumbo_page(const struct state *state, __u32 page)
 {
+	static const struct weir_jumbo_slot zeros;
+	scoped_fd map = inner_open_pin(state, JUMBOS, page);
+	int err = MIN(map, 0);
+
+	for (__u32 slot = 0; slot < WEIR_PAGE_SLOTS && !err; slot++)
+		err = map_set(map, slot, &zeros);
+	return err;
+}
+
+/*
+ * Readies the memory for jumbo sums in the run's pages, from that slot on. A change to a map of
+ * maps waits for an RCU grace period, so all that are missing are added at once, and are kept.
+ */
+static int open_jumbo_pages(const struct run *run, __u32 first)
+{
+	const __u32 end = pool_pages_for(run->job.held_slots);
 	__u32 pages[WEIR_MAX_PAGES], count = 0, id;
 	int maps[WEIR_MAX_PAGES], err = 0;
 
-	for (__u32 i = 0; i < pool_pages_for(run->job.held_slots) && !err; i++) {
-		if (!map_get(run->state->jumbos, run->job.pages[i], &id))
+	for (__u32 i = pool_pages_for(first); i < end && !err; i++) {
+		const __u32 page = run->job.pages[i];
+		int map;
+
+		if (!map_get(run->state->jumbos, page, &id)) {
+			err = clear_jumbo_page(run->state, page);
 			continue;
-		pages[count] = run->job.pages[i];
-		maps[count] = map_create_array("weir_jumbo", sizeof(struct weir_jumbo_slot),
-					       WEIR_PAGE_SLOTS);
-		err = MIN(maps[count], 0);
-		count += !err;
+		}
+		map = map_create_array("weir_jumbo", sizeof(struct weir_jumbo_slot),
+				       WEIR_PAGE_SLOTS);
+		if (map >= 0) {
+			pages[count] = page;
+			maps[count++] = map;
+		}
+		err = MIN(map, 0) ?: inner_pin(run->state, JUMBOS, page, map);
 	}
 	if (!err && count)
 		err = map_set_many(run->state->jumbos, pages, maps, count);
@@ -66,7 +89,7 @@ int slots_open(struct run *run, __u32 first)
 				  .has_parent = job->parent.port != 0,
 				  .contributors = job->members };
 	struct weir_parking parking;
-	int err = weir_is_jumbo(job->payload) ? add_jumbo_pages(run) : 0;
+	int err = weir_is_jumbo(job->payload) ? open_jumbo_pages(run, first) : 0;
 
 	err = err ?: read_parking(run, &parking);
 	for (__u32 i = first; i < job->held_slots && !err; i++) {
