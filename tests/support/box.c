@@ -150,6 +150,10 @@ void box_start_run(struct run *run, const struct job_shape *shape)
 {
 	run->job.quorum = shape->quorum;
 	run->job.deadline_us = shape->deadline_us;
+	/* A root halves the window for jumbo payloads, and here no box below would hear of it. */
+	for_each_rank(seat, run->job.members)
+		if (weir_is_jumbo(shape->payload) && !run->job.parent.port)
+			run->members[seat].window = 2 * shape->window;
 	assert_ok(run_agree(run));
 	assert_ok(run_start(run));
 	if (shape->first_seq)
