@@ -16,7 +16,7 @@ local KINDS = {
 }
 local LANES = {
     [0] = "add32", "add64", "max8", "max16", "max32", "max64", "add8", "add16", "or", "xor", "widen16",
-    "max2",
+    "max2", "floating",
 }
 local COLLECTIVES = {
     [0] = "allreduce", "reduce", "reduce_scatter", "allgather", "broadcast", "barrier", "coded",

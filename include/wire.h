@@ -84,6 +84,7 @@ enum weir_lanes {
 	WEIR_LANES_XOR = 9,
 	WEIR_LANES_WIDEN16 = 10, /* a sum of several terms, divided by 2^weir_narrowing(terms) */
 	WEIR_LANES_MAX2 = 11,
+	WEIR_LANES_FLOATING = 12, /* a signed term, or a sum as weir_lane_of_sum() gives it */
 	WEIR_LANES_COUNT
 };
 
@@ -108,6 +109,38 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 	return bits;
 }
 
+/*
+ * Widened lanes lose a bit for each doubling of the terms, even where only one term is not zero.
+ * Floating lanes keep a sum's 11 highest bits instead, but cost a box far more to round. A worker's
+ * packet of at most one term holds signed integers. Any other packet holds sums, each as the IEEE
+ * float16 of the sum times 2^-24. The payload is limited since the verifier follows every lane.
+ */
+#define WEIR_MAX_FLOATING 1024
+
+/* Rounds a 32-bit sum to the nearest, with ties to even. These two have no branches either. */
+static inline __attribute__((always_inline)) __u64 weir_lane_of_sum(__s64 sum)
+{
+	const __u64 sign = sum >> 63, size = (sum ^ sign) - sign;
+	__u64 dropped, fixed;
+
+	/* A binary search leaves at most 15 bits, and a constant has the lengths of 0 to 15. */
+	dropped = ((1ULL << 23) - 1 - size) >> 32 & 12;
+	dropped += ((1ULL << 19) - 1 - (size >> dropped)) >> 32 & 8;
+	dropped += ((1ULL << 15) - 1 - (size >> dropped)) >> 32 & 4;
+	dropped += 0x4444444433332210ULL >> (size >> dropped >> 11 << 2) & 15;
+	fixed = size << 32 >> dropped;
+	return (sign & 0x8000) + (dropped << 10) + ((fixed + 0x7fffffff + (fixed >> 32 & 1)) >> 32);
+}
+
+/* Reads the lane's low 16 bits, and returns the sum in two's complement. */
+static inline __attribute__((always_inline)) __u64 weir_sum_of_lane(__u64 lane)
+{
+	const __u64 sign = -(lane >> 15 & 1), exponent = lane >> 10 & 31;
+	const __u64 dropped = exponent - ((exponent + 31) >> 5);
+
+	return ((((lane & 0x7fff) - (dropped << 10)) << dropped) ^ sign) - sign;
+}
+
 #define WEIR_FLAG_CONFLICT 0x01 /* opening or result: the ranks described different calls */
 #define WEIR_FLAG_READY	   0x02 /* status: complete, so fetch the result; result: sent again */
 #define WEIR_FLAG_UNKNOWN  0x04 /* status: the sender is no member of a job here */
@@ -118,9 +151,10 @@ static inline __attribute__((always_inline)) __u32 weir_narrowing(__u32 terms)
 #define WEIR_FLAG_DETACHED 0x80 /* status: the poll reached the controller, and no XDP program */
 /* These share a bit with flags of other kinds of packet. */
 #define WEIR_FLAG_IN_MEMORY 0x01 /* echo: the probe reached TC with its UDP checksum unfinished */
-#define WEIR_FLAG_LOST_BOX  0x10 /* poll or status: ranks that seem dead have only lost their box \
-				  */
-#define WEIR_FLAG_PACKED 0x20	 /* result or status: the datagram is a row of headers */
+#define WEIR_FLAG_LOST_BOX                                                                     \
+	0x10		      /* poll or status: ranks that seem dead have only lost their box \
+			       */
+#define WEIR_FLAG_PACKED 0x20 /* result or status: the datagram is a row of headers */
 
 /*
  * Every member sends a packet in every round, and gets one back. The round's direction, in the

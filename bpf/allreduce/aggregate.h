@@ -117,6 +117,8 @@ static __always_inline enum slot_outcome add_to_slot(packet_t *ctx, const struct
 		lanes_of(hdr->lanes,
 			 member->share.count > WEIR_MAX_RANKS ? member->share.count : hdr->terms);
 
+	if (hdr->lanes == WEIR_LANES_FLOATING)
+		return slot_add_floating(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops);
 	if (!(weir_member_flags(hdr->route) & (WEIR_FLAG_QUORUM | WEIR_FLAG_STANDBY)))
 		return slot_add(ctx, frame, weir_slot_index(job, hdr->slot), lanes.tops, lanes.top);
 	if (!weir_run_quorum(job) || hdr->slot != WEIR_OPENING_SLOT)
@@ -145,6 +147,11 @@ static __always_inline int contribute(packet_t *ctx, struct frame *frame, struct
 		return pass_jumbo(frame);
 	if (frame->shape.payload_len >
 	    sizeof(*hdr) + (weir_slot_bytes(job->payload) >> (hdr->lanes == WEIR_LANES_WIDEN16)))
+		return DROP(malformed);
+	if (hdr->lanes == WEIR_LANES_FLOATING &&
+	    (frame->shape.payload_len > sizeof(*hdr) + WEIR_MAX_FLOATING ||
+	     hdr->prefix.kind == WEIR_KIND_OPEN ||
+	     (weir_member_flags(hdr->route) & (WEIR_FLAG_QUORUM | WEIR_FLAG_STANDBY))))
 		return DROP(malformed);
 
 	outcome = add_to_slot(ctx, frame, hdr, job, member);

@@ -11,7 +11,7 @@
 #define SUMMED (-1)
 
 struct lanes {
-	__u64 tops; /* each lane's highest bit; for widened lanes, how many terms they sum */
+	__u64 tops; /* each lane's highest bit; for widened or floating lanes, their terms */
 	/* That bit's place for a maximum; the bits that widened lanes have lost; or else SUMMED. */
 	int top;
 };
@@ -21,6 +21,8 @@ static __always_inline struct lanes lanes_of(enum weir_lanes kind, __u32 terms)
 	switch (kind) {
 	case WEIR_LANES_WIDEN16:
 		return (struct lanes){ terms, (int)weir_narrowing(terms) };
+	case WEIR_LANES_FLOATING:
+		return (struct lanes){ terms, 0 };
 	case WEIR_LANES_XOR:
 	case WEIR_LANES_OR:
 		return (struct lanes){ ~0ULL, kind == WEIR_LANES_OR ? 0 : SUMMED };

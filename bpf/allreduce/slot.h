@@ -13,6 +13,7 @@
  */
 #pragma once
 
+#include "allreduce/floating.h"
 #include "allreduce/lanes.h"
 #include "allreduce/lines.h"
 
@@ -130,19 +131,34 @@ static __always_inline bool find_jumbo_words(__u32 index, struct slot_access *at
 }
 
 /* Looks all that up, which cannot be done under the lock. Returns false if some is missing. */
-static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, __u32 index,
-				      struct slot_access *at)
+static __always_inline bool find_small_slot(packet_t *ctx, const struct frame *frame, __u32 index,
+					    struct slot_access *at)
 {
 	at->slot = lookup(&weir_slots, index);
 	at->hdr = header_of(ctx, frame);
 	if (!at->slot || !at->hdr)
 		return false;
 	at->end = packet_end(ctx);
-	if (is_of_jumbo_run(ctx))
-		return find_jumbo_words(index, at);
 	at->words = at->slot->buffers[at->hdr->seq & 1].words;
 	at->lines = WEIR_XDP_PAYLOAD / WEIR_LINE;
 	return true;
+}
+
+static __always_inline bool find_slot(packet_t *ctx, const struct frame *frame, __u32 index,
+				      struct slot_access *at)
+{
+	return find_small_slot(ctx, frame, index, at) &&
+	       (!is_of_jumbo_run(ctx) || find_jumbo_words(index, at));
+}
+
+/* For a round that is gathered. Floating lanes stay in the slot even in a jumbo run. */
+static __always_inline bool find_sums(packet_t *ctx, const struct frame *frame, __u32 index,
+				      struct slot_access *at)
+{
+	return find_small_slot(ctx, frame, index, at) &&
+	       (!is_of_jumbo_run(ctx) ||
+		at->slot->buffers[at->hdr->seq & 1].lanes == WEIR_LANES_FLOATING ||
+		find_jumbo_words(index, at));
 }
 
 /* Members differ on a direction's seat, since only the one that is in it knows it. */
@@ -239,14 +255,21 @@ static __always_inline bool merge_header(struct weir_buffer *buffer, struct weir
 }
 
 static __always_inline void take_values(struct weir_buffer *buffer, const struct slot_access *at,
-					__u16 length, struct lanes lanes)
+					__u16 length, struct lanes lanes, const bool floating)
 {
 	const struct weir_hdr *hdr = at->hdr;
 	bool anew = is_empty(buffer);
 
 	if (anew)
 		buffer->length = length;
-	if (hdr->lanes == WEIR_LANES_WIDEN16) {
+	if (floating) {
+		/* The number only tells the parent that the lanes hold sums. */
+		buffer->terms = 2;
+		if (lanes.tops > 1)
+			add_floating(at->words, at->hdr, at->end, (__u64)anew - 1, true);
+		else
+			add_floating(at->words, at->hdr, at->end, (__u64)anew - 1, false);
+	} else if (hdr->lanes == WEIR_LANES_WIDEN16) {
 		buffer->terms += lanes.tops;
 		widen_payload(at, (__u64)anew - 1, lanes.top & 31);
 	} else if (anew) {
@@ -294,7 +317,8 @@ static __always_inline enum slot_outcome complete_round(struct weir_slot *slot,
 }
 
 static __always_inline enum slot_outcome add_locked(const struct slot_access *at,
-						    const struct frame *frame, struct lanes lanes)
+						    const struct frame *frame, struct lanes lanes,
+						    const bool floating)
 {
 	struct weir_slot *slot = at->slot;
 	struct weir_hdr *hdr = at->hdr;
@@ -317,12 +341,14 @@ static __always_inline enum slot_outcome add_locked(const struct slot_access *at
 			 (weir_member_flags(hdr->route) & WEIR_FLAG_MARKED);
 	slot->arrived |= bit;
 	if ((weir_senders(hdr->route) & bit) && !(buffer->flags & WEIR_FLAG_CONFLICT))
-		take_values(buffer, at, length, lanes);
+		take_values(buffer, at, length, lanes, floating);
 
 	/* The packet is not read again, or Linux 6.1 verifies the rest for each of its lengths. */
 	if (!is_gathered(slot))
 		return SLOT_ADDED;
-	if (buffer->lanes == WEIR_LANES_WIDEN16)
+	if (floating)
+		round_floating(buffer, at->words);
+	else if (buffer->lanes == WEIR_LANES_WIDEN16)
 		narrow_buffer(buffer, at, weir_narrowing(buffer->terms));
 	return slot->has_parent ? SLOT_GATHERED : complete_round(slot, buffer);
 }
@@ -340,7 +366,21 @@ __global int slot_add(packet_t *ctx, const struct frame *frame, __u32 index, __u
 	if (!find_slot(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
-	outcome = add_locked(&at, frame, lanes);
+	outcome = add_locked(&at, frame, lanes, false);
+	bpf_spin_unlock(&at.slot->lock);
+	return outcome;
+}
+
+/* The same for floating lanes. It stands apart so that their long loops are verified only once. */
+__global int slot_add_floating(packet_t *ctx, const struct frame *frame, __u32 index, __u64 terms)
+{
+	enum slot_outcome outcome;
+	struct slot_access at;
+
+	if (!find_small_slot(ctx, frame, index, &at))
+		return SLOT_STALE;
+	bpf_spin_lock(&at.slot->lock);
+	outcome = add_locked(&at, frame, (struct lanes){ .tops = terms }, true);
 	bpf_spin_unlock(&at.slot->lock);
 	return outcome;
 }
@@ -422,7 +462,7 @@ __global int slot_read(packet_t *ctx, const struct frame *frame, __u32 index, __
 	enum slot_outcome outcome;
 	struct slot_access at;
 
-	if (!find_slot(ctx, frame, index, &at))
+	if (!find_sums(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
 	outcome = read_locked(&at, frame->shape.payload_len, is_box);

@@ -93,7 +93,7 @@ __global int slot_read_partial(packet_t *ctx, const struct frame *frame, __u32 i
 	enum slot_outcome outcome;
 	struct slot_access at;
 
-	if (!find_slot(ctx, frame, index, &at))
+	if (!find_sums(ctx, frame, index, &at))
 		return SLOT_STALE;
 	bpf_spin_lock(&at.slot->lock);
 	outcome = read_partial_locked(&at, frame->shape.payload_len, seat);
@@ -151,7 +151,7 @@ __global int slot_store_result(packet_t *ctx, const struct frame *frame, __u32 i
 	enum slot_outcome outcome;
 	struct slot_access at;
 
-	if (!find_slot(ctx, frame, index, &at))
+	if (!find_sums(ctx, frame, index, &at))
 		return SLOT_STALE;
 	at.hdr->flags |= frame->marked * WEIR_FLAG_MARKED;
 	bpf_spin_lock(&at.slot->lock);

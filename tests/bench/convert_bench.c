@@ -76,8 +76,7 @@ static void convert(const struct codec *codec, const struct chunk *chunk, enum p
 
 static double gb_per_s(struct chunk whole, enum pass pass)
 {
-	size_t step =
-		PAYLOAD / (whole.precision == WEIR_PRECISION_HALF || whole.short_lanes ? 2 : 4);
+	size_t step = PAYLOAD / (whole.short_lanes ? 2 : 4);
 	const struct codec *codec = codec_list()[0];
 	double samples[SAMPLES];
 
@@ -107,8 +106,9 @@ static void report(enum weir_type type, enum weir_precision precision, size_t by
 				     .op = WEIR_AVG,
 				     .ranks = RANKS,
 				     .precision = precision,
-				     .short_lanes = precision == WEIR_PRECISION_LEVEL &&
-						    type != WEIR_F32 };
+				     .short_lanes = precision == WEIR_PRECISION_HALF ||
+						    (precision == WEIR_PRECISION_LEVEL &&
+						     type != WEIR_F32) };
 
 	printf("{\"type\": \"%s\", \"precision\": \"%s\", \"bytes\": %zu", types[type].name,
 	       precision_names[precision], bytes);

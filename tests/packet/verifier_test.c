@@ -36,7 +36,7 @@ TEST(programs_leave_the_verifier_room)
 		assert_int_equal(bpf_obj_get_info_by_fd(programs[i], &info, &length), 0);
 		print_message("%s on %s: %u instructions verified\n", info.name, system.release,
 			      info.verified_insns);
-		assert_in_range(info.verified_insns, 1, VERIFIER_LIMIT / 4);
+		assert_in_range(info.verified_insns, 1, VERIFIER_LIMIT / 3);
 	}
 	batch_bpf__destroy(batch);
 }

@@ -57,8 +57,8 @@ bool vectors_have_short_lanes(const struct vectors *vectors)
 	size_t values = vectors->count * vectors->size *
 			(vectors->collective == WEIR_COLLECTIVE_REDUCE_SCATTER ? vectors->size : 1);
 
-	return vectors_have_levels(vectors) && vectors->type != WEIR_F32 &&
-	       vectors->size <= (vectors->type == WEIR_BF16 ? 32 : 8) && 2 * values > SMALL_BYTES;
+	return vectors_have_levels(vectors) && vectors->type != WEIR_F32 && vectors->size != 2 &&
+	       2 * values > SMALL_BYTES;
 }
 
 static uint64_t draw(uint64_t *random, uint64_t limit)
@@ -323,6 +323,9 @@ static bool check_sum(const struct vectors *vectors, size_t index, long double l
 	for (unsigned int rank = 0; rank < vectors->size; rank++)
 		exact += real_at(vectors, rank, index);
 	exact /= divisor;
+	/* An average in floating lanes is rounded twice, and float16 has no digits to spare. */
+	if (vectors_have_short_lanes(vectors) && vectors->type == WEIR_F16 && n > 8 && divisor > 1)
+		ulps = 1;
 	if (!isfinite(exact))
 		return isnan(exact) ? isnan(result) : result == exact;
 	if (vectors->precision == WEIR_PRECISION_HALF && block_of(vectors) > 1)

@@ -141,3 +141,11 @@ def test_stripes_in_different_modes(bed):
     hashes = run(bed, 2, [JUMBO] * 2, *HASHED, **env)
     bed.boxes[1].weir("attach", "port0", "--mode", "native")
     assert run(bed, 2, [JUMBO, XDP_MOST], *HASHED, **env) == hashes
+
+
+@pytest.mark.parametrize("shm", [0, 1])
+def test_floating_lanes_are_right_in_a_jumbo_run(bed, shm):
+    """Nine ranks are the fewest whose float16 takes them. The ranks check their results."""
+    bed.port_per_host(3).attach().serve().add_job(9)
+    finished(bed.workers(9, "every_type_and_op", tool=COLLECTIVES_TOOL, WEIR_SHM=shm))
+    assert set(bed.drops()) <= ROUTINE_DROPS

@@ -137,7 +137,7 @@ def test_damage_gets_expert_info(tmp_path):
     cases = [(good, None), (flipped, "check.bad"), (good[:100], "malformed"),
              (good[:40], "malformed"), (b"W", "malformed"), (bytes(64), "malformed"),
              (packet(99), "malformed"), (packet(at28=64), "malformed"),
-             (packet(at29=12), "malformed"), (packet(at26=0), "malformed"),
+             (packet(at29=13), "malformed"), (packet(at26=0), "malformed"),
              (packet(length=8960), "malformed"), (packet(wire2.JOIN)[:200], "malformed"),
              (packet(at2=1), "other_version"), (packet(wire2.JOIN, at2=1), "other_version")]
     seen = crafted(tmp_path, [data for data, _ in cases] + [good + flipped + packet()])

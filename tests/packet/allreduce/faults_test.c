@@ -130,6 +130,7 @@ static void draw_network(uint64_t layout)
 {
 	sim.net.random = ~layout << 32;
 	sim.size = below(16) ? 2 + below(below(4) ? 2 : 4) : 1 + below(below(30) ? 8 : 64);
+	sim.size = layout % 50 == 8 ? 9 + below(4) : sim.size;
 	sim.size = layout % 1000 == 7 ? WEIR_MAX_RANKS : sim.size;
 	tap_set_link(&sim.tap, below(TAP_LINKS));
 	network.quorum = below(4) ? 0 : 1 + below(sim.size);
@@ -158,6 +159,9 @@ static struct vectors draw_vectors(void)
 
 	for (int tries = network.quorum ? 3 : 0; tries && !vectors_are_summed(&call); tries--)
 		call = vectors_draw(draw_word(), sim.size, most);
+	/* Few schedules have the ranks for floating lanes, which float16 takes soonest. */
+	if (sim.size > 8 && vectors_have_levels(&call))
+		call.type = WEIR_F16;
 	/* Sometimes with more spans than slots. */
 	if (call.sparsity && call.collective == WEIR_COLLECTIVE_ALLREDUCE && sim.size <= 8 &&
 	    !below(12))
@@ -201,11 +205,10 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 				depth++;
 			partial_sums = MAX(partial_sums, depth);
 		}
-	partial_sums += on->has_hosts + (call->copies > 1);
+	partial_sums += on->has_hosts;
 	regroups = on->has_standby || partial_sums != call->vectors.partial_sums;
-	if (call->vectors.precision == WEIR_PRECISION_HALF && (call->copies > 1 || regroups))
-		memset(call->hashes, 0, sizeof(call->hashes));
-	if (vectors_have_short_lanes(&call->vectors) &&
+	if ((vectors_have_short_lanes(&call->vectors) ||
+	     call->vectors.precision == WEIR_PRECISION_HALF) &&
 	    (coded != call->was_coded || (!coded && regroups)))
 		memset(call->hashes, 0, sizeof(call->hashes));
 	call->was_coded = coded;

@@ -16,7 +16,7 @@ TEST(every_lane_kind_at_every_size)
 
 	test_job_start(&job, *state, (struct job_shape){ .size = 3 });
 	for (int lanes = 0; lanes < WEIR_LANES_COUNT; lanes++) {
-		if (lanes == WEIR_LANES_WIDEN16)
+		if (lanes == WEIR_LANES_WIDEN16 || lanes == WEIR_LANES_FLOATING)
 			continue;
 		for (size_t length = 0; length <= WEIR_XDP_PAYLOAD; length += WEIR_LINE) {
 			begin_row("lanes %d, %zu bytes", lanes, length);
@@ -65,6 +65,65 @@ TEST(widened_lanes_are_summed_and_rounded_to_even)
 	}
 	too_long = rank_data(&job, 0, 3, XDP_WIDENED + WEIR_LINE);
 	too_long.hdr.lanes = WEIR_LANES_WIDEN16;
+	expect_dropped(&job, too_long, REASON(malformed));
+}
+
+static double real_of_float16(__u16 bits)
+{
+	int exponent = bits >> 10 & 31;
+
+	return (bits >> 15 ? -1 : 1) *
+	       ldexp((bits & 1023) + (exponent ? 1024 : 0), MAX(exponent, 1) - 25);
+}
+
+/* Odd ranks send sums, as a host's leader does. Lanes differ in size, up to the 32 bits' limit. */
+static void play_floating(unsigned int size, __u32 seq, size_t length)
+{
+	double sums[WEIR_MAX_FLOATING / sizeof(__u16)] = { 0 };
+	struct packet result = { 0 };
+
+	for (unsigned int rank = 0; rank < size; rank++) {
+		struct packet packet = rank_data(&job, rank, seq, length);
+
+		packet.hdr.lanes = WEIR_LANES_FLOATING;
+		packet.hdr.terms = 1 + rank % 2;
+		for (size_t i = 0; i < length / 2; i++) {
+			__s16 lane =
+				(__s16)(packet.payload[2 * i] | packet.payload[2 * i + 1] << 8);
+
+			lane = (__s16)(rank % 2 ? (lane & 0x83ff) | (int)i % (size < 4 ? 21 : 16)
+									    << 10 :
+						  lane >> i % 16);
+			memcpy(packet.payload + 2 * i, &lane, sizeof(lane));
+			sums[i] += rank % 2 ? ldexp(real_of_float16(lane), 24) : lane;
+		}
+		if (rank < size - 1)
+			expect_added(&job, packet);
+		else
+			result = expect_result(&job, packet);
+	}
+	for (size_t i = 0; i < length / 2; i++) {
+		int dropped = sums[i] ? MAX(ilogb(sums[i]) - 10, 0) : 0;
+
+		expect(real_of_float16(result.payload[2 * i] | result.payload[2 * i + 1] << 8) ==
+		       ldexp(rint(ldexp(sums[i], -dropped)), dropped - 24));
+	}
+}
+
+TEST(floating_lanes_are_summed_exactly_and_rounded_to_a_float16)
+{
+	static const unsigned int sizes[] = { 1, 2, 3, 9, 64 };
+	struct packet too_long;
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		begin_row("%u ranks", sizes[i]);
+		test_job_start(&job, *state, (struct job_shape){ .size = sizes[i] });
+		play_floating(sizes[i], 0, WEIR_MAX_FLOATING);
+		play_floating(sizes[i], 1, WEIR_LINE);
+		play_floating(sizes[i], 2, 512);
+	}
+	too_long = rank_data(&job, 0, 3, WEIR_MAX_FLOATING + WEIR_LINE);
+	too_long.hdr.lanes = WEIR_LANES_FLOATING;
 	expect_dropped(&job, too_long, REASON(malformed));
 }
 

@@ -7,6 +7,7 @@
 #include "lib/codec/element.h"
 #include "lib/codec/fixed_point.h"
 #include "lib/codec/levels.h"
+#include "lib/codec/plain.h"
 #include "lib/codec/widen.h"
 #include "support/test.h"
 #include "support/vectors.h"
@@ -138,13 +139,25 @@ TEST(float32_has_the_documented_bits)
 	}
 }
 
-#define MOST_TERMS 32
+#define MOST_TERMS 1024
+
+static const unsigned int sizes[] = { 1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 256, MOST_TERMS };
 
 static void sum_in_short_lanes(struct chunk chunk, uint16_t in[][VALUES])
 {
 	static struct round rounds[MOST_TERMS];
 	uint8_t levels[VALUES] = { 0 }, own[VALUES];
 
+	if (chunk.ranks == 2) {
+		chunk.paired = true;
+		for (unsigned int rank = 0; rank < 2; rank++) {
+			chunk.in = in[rank];
+			plain_put(&chunk, rounds[rank].payload);
+		}
+		plain_get(&chunk,
+			  add_up(rounds, 2, plain_lanes(chunk.type, chunk.op), sizeof(*in)));
+		return;
+	}
 	for (unsigned int rank = 0; rank < chunk.ranks; rank++) {
 		chunk.in = in[rank];
 		element_scan(&chunk, own);
@@ -173,9 +186,12 @@ static double real(enum weir_type type, uint16_t bits)
 	return *widen(&(struct chunk){ .in = &bits, .count = 1, .type = type }, &room);
 }
 
-/* Our root mean square error over a ring's, for uniform terms around a mean. */
+/*
+ * Our root mean square error over a ring's, for uniform terms around a mean. If they are sparse,
+ * only about three of an element's terms are not zero.
+ */
 static double error_beside_a_ring(enum weir_type type, unsigned int ranks, double scale,
-				  double mean)
+				  double mean, bool sparse)
 {
 	static uint16_t in[MOST_TERMS][VALUES];
 	uint16_t out[VALUES];
@@ -183,7 +199,9 @@ static double error_beside_a_ring(enum weir_type type, unsigned int ranks, doubl
 
 	for (size_t i = 0; i < ranks * VALUES; i++)
 		in[i / VALUES][i % VALUES] =
-			rounded(type, scale * (mean + (double)draw(1 << 20) * 0x1p-19 - 1));
+			sparse && draw(ranks) >= 3 ?
+				0 :
+				rounded(type, scale * (mean + (double)draw(1 << 20) * 0x1p-19 - 1));
 	sum_in_short_lanes((struct chunk){ NULL, out, VALUES, type, WEIR_SUM, ranks,
 					   WEIR_PRECISION_LEVEL, .short_lanes = true },
 			   in);
@@ -200,23 +218,50 @@ static double error_beside_a_ring(enum weir_type type, unsigned int ranks, doubl
 	return sqrt(ours / rings);
 }
 
-/* A ring of two rounds only once, which cannot be bettered. The scales meet every place in a level.
+/* A ring of two rounds only once, so the ratio is then 1. The scales meet every place in a level.
  */
 TEST(sixteen_bit_floats_are_as_accurate_as_in_a_ring)
 {
-	static const unsigned int sizes[] = { 2, 3, 4, 5, 8, 9, 16, 17, 32 };
-
 	for (enum weir_type type = WEIR_F16; type <= WEIR_BF16; type++)
-		for (size_t i = 0; i < ARRAY_SIZE(sizes) && sizes[i] <= short_lane_terms(type); i++)
-			for (int trial = 0; trial < 12; trial++) {
-				double ratio = error_beside_a_ring(type, sizes[i], 1 << trial / 2,
-								   trial % 2);
+		for (size_t i = 1; i < ARRAY_SIZE(sizes); i++)
+			for (int trial = 0; trial < 18; trial++) {
+				const bool sparse = trial % 3 == 2;
+				double ratio;
 
-				if (!(ratio <= (sizes[i] == 2 ? 1.05 : 1)))
+				if (sparse && sizes[i] <= most_widened_terms(type))
+					continue;
+				ratio = error_beside_a_ring(type, sizes[i], ldexp(1, trial / 3 - 2),
+							    trial % 3 == 1, sparse);
+				if (!(ratio <= 1))
 					fail_msg(
 						"%s, %u ranks, trial %d: %.2f times a ring's error",
 						types[type].name, sizes[i], trial, ratio);
 			}
+}
+
+/* Random bits hold subnormals, infinities and NaNs, and sums that overflow. */
+TEST(two_ranks_get_the_rounded_sum_of_any_16_bit_floats)
+{
+	uint16_t in[2][VALUES], out[VALUES];
+
+	for (int trial = 0; trial < 400; trial++) {
+		const enum weir_type type = trial % 2 ? WEIR_F16 : WEIR_BF16;
+		const enum weir_op op = trial & 2 ? WEIR_AVG : WEIR_SUM;
+
+		for (size_t i = 0; i < VALUES; i++) {
+			in[0][i] = draw(1 << 16);
+			in[1][i] = in[0][i] ^ draw(1 << draw(17)) ^ draw(2) << 15;
+		}
+		sum_in_short_lanes((struct chunk){ NULL, out, VALUES, type, op, .ranks = 2 }, in);
+		for (size_t i = 0; i < VALUES; i++) {
+			double sum = real(type, in[0][i]) + real(type, in[1][i]);
+
+			assert_int_equal(out[i],
+					 isnan(sum) ? type_nan(&types[type]) :
+					 !sum	    ? 0 :
+						      rounded(type, op == WEIR_AVG ? sum / 2 : sum));
+		}
+	}
 }
 
 /* Masked sums, such as those of a sharded embedding, rely on this. */
@@ -226,7 +271,9 @@ TEST(a_16_bit_value_that_only_one_rank_has_comes_back_exactly)
 	uint16_t out[VALUES];
 
 	for (enum weir_type type = WEIR_F16; type <= WEIR_BF16; type++)
-		for (unsigned int ranks = 1; ranks <= short_lane_terms(type); ranks++) {
+		for (size_t size = 0; size < ARRAY_SIZE(sizes); size++) {
+			const unsigned int ranks = sizes[size];
+
 			memset(in, 0, sizeof(in));
 			for (size_t i = 0; i < VALUES; i++)
 				in[i % ranks][i] = (1 + draw(type == WEIR_F16 ? 0x7bff : 0x7f7f)) |
@@ -246,7 +293,8 @@ TEST(short_lanes_tell_the_infinities_apart)
 	static uint16_t in[MOST_TERMS][VALUES];
 	uint16_t out[VALUES];
 
-	for (unsigned int ranks = 1; ranks <= MOST_TERMS; ranks++) {
+	for (size_t size = 0; size < ARRAY_SIZE(sizes); size++) {
+		const unsigned int ranks = sizes[size];
 		double exact[VALUES] = { 0 };
 
 		for (size_t i = 0; i < VALUES; i++) {

@@ -53,7 +53,8 @@ static void average(const float *in, float *out, unsigned int size, enum weir_pr
 				     .type = WEIR_F32,
 				     .op = WEIR_AVG,
 				     .ranks = size,
-				     .precision = precision };
+				     .precision = precision,
+				     .short_lanes = precision == WEIR_PRECISION_HALF };
 	struct round one = { 0 }, sum = { 0 };
 	struct weir_scales scales = { 0 };
 	__u8 exps[CODEC_BLOCK];

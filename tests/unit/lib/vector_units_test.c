@@ -75,17 +75,19 @@ static struct chunk random_chunk(void)
 
 	if (!types[chunk.type].fraction_bits || chunk.op > WEIR_AVG)
 		return chunk;
+	chunk.paired = chunk.ranks == 2 && types[chunk.type].bytes == sizeof(uint16_t);
+	if (chunk.paired)
+		return chunk;
 	chunk.precision =
 		chunk.type == WEIR_F64 ? WEIR_PRECISION_ELEMENT : precisions[draw(2) * draw(4)];
-	chunk.short_lanes = chunk.precision == WEIR_PRECISION_HALF ||
-			    (chunk.precision == WEIR_PRECISION_LEVEL && chunk.type != WEIR_F32 &&
-			     chunk.ranks <= short_lane_terms(chunk.type));
-	/* Only two ranks add, and short lanes must know that. */
+	chunk.short_lanes = (chunk.precision == WEIR_PRECISION_HALF && draw(2)) ||
+			    (chunk.precision == WEIR_PRECISION_LEVEL && chunk.type != WEIR_F32);
+	/* Only two or three terms are added, and short lanes must know that. */
 	chunk.absent = chunk.short_lanes ? chunk.ranks - 2 - (chunk.ranks > 2 && draw(2)) : 0;
 	return chunk;
 }
 
-/* Rank 1's packet counts for all the terms but rank 0's. */
+/* If there are more than two terms, rank 1's packet is added twice. */
 static void *add_up(struct outputs *got, const struct chunk *chunk, enum weir_lanes lanes,
 		    size_t bytes)
 {

@@ -2,6 +2,7 @@
 #include "lib/codec/block.h"
 
 #include "common/util.h"
+#include "lib/codec/combine.h"
 #include "lib/codec/fixed_point.h"
 #include "lib/codec/half.h"
 #include "lib/codec/widen.h"
@@ -25,12 +26,12 @@ static bool is_half(const struct chunk *chunk)
 
 enum weir_lanes block_lanes(const struct chunk *chunk)
 {
-	return is_half(chunk) ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
+	return chunk->short_lanes ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
 }
 
 size_t block_wire_bytes(const struct chunk *chunk)
 {
-	return count_blocks(chunk) * BLOCK_BYTES / (is_half(chunk) ? 2 : 1);
+	return count_blocks(chunk) * BLOCK_BYTES / (chunk->short_lanes ? 2 : 1);
 }
 
 /* The input as float32, padded to whole blocks. room must hold CHUNK_FLOATS. */
@@ -60,11 +61,16 @@ void block_put(const struct codec *codec, const struct chunk *chunk,
 {
 	float room[CHUNK_FLOATS];
 	const float *values = whole_blocks(chunk, room);
+	uint16_t lanes[CHUNK_FLOATS];
 
-	if (is_half(chunk))
-		half_encode(values, count_blocks(chunk), scales->exps, payload);
-	else
+	if (!is_half(chunk)) {
 		codec->encode(values, count_blocks(chunk), scales->exps, chunk->ranks, payload);
+	} else if (chunk->short_lanes) {
+		half_encode(values, count_blocks(chunk), scales->exps, payload);
+	} else {
+		half_encode(values, count_blocks(chunk), scales->exps, lanes);
+		half_widen(lanes, count_blocks(chunk) * CODEC_BLOCK, payload);
+	}
 }
 
 /* For 16-bit results. Going through float32, as the codec does, would round them twice. */
@@ -92,7 +98,13 @@ void block_get(const struct codec *codec, const struct chunk *chunk,
 
 	chunk_prefetch(chunk, chunk->out);
 	if (is_half(chunk)) {
-		half_decode(chunk, payload, count_blocks(chunk), scales->exps, sums);
+		uint16_t lanes[CHUNK_FLOATS];
+
+		if (!chunk->short_lanes)
+			narrow_sums(payload, count_blocks(chunk) * CODEC_BLOCK, chunk_terms(chunk),
+				    lanes);
+		half_decode(chunk, chunk->short_lanes ? payload : lanes, count_blocks(chunk),
+			    scales->exps, sums);
 		narrow(chunk, sums);
 	} else if (chunk->type != WEIR_F32) {
 		decode_to_doubles(chunk, payload, scales->exps, sums);

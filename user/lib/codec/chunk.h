@@ -37,6 +37,7 @@ struct chunk {
 	enum weir_precision precision;
 	unsigned int absent; /* how many of those terms are missing, with a quorum */
 	bool short_lanes;    /* its values travel in 16 bits, which the box widens */
+	bool paired;	     /* it adds two ranks' 16-bit floats, which travel as they are */
 };
 
 static inline unsigned int chunk_terms(const struct chunk *chunk)

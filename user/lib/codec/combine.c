@@ -66,8 +66,15 @@ static VECTORIZED(void, add_widened, (combiner, packet), struct combiner *combin
 	const uint32_t shift = weir_narrowing(packet->terms);
 	const size_t count = combiner->length / sizeof(*lanes);
 
-	for (size_t i = 0; i < count; i++)
-		combiner->wide[i] += (uint32_t)lanes[i] << shift;
+	if (combiner->sum->lanes == WEIR_LANES_WIDEN16)
+		for (size_t i = 0; i < count; i++)
+			combiner->wide[i] += (uint32_t)lanes[i] << shift;
+	else if (packet->terms > 1)
+		for (size_t i = 0; i < count; i++)
+			combiner->wide[i] += weir_sum_of_lane(lanes[i]);
+	else
+		for (size_t i = 0; i < count; i++)
+			combiner->wide[i] += (int16_t)lanes[i];
 }
 
 void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
@@ -75,7 +82,7 @@ void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
 	struct weir_hdr *sum = combiner->sum;
 
 	combine_data(sum, more, combiner->length);
-	if (sum->lanes != WEIR_LANES_WIDEN16)
+	if (sum->lanes != WEIR_LANES_WIDEN16 && sum->lanes != WEIR_LANES_FLOATING)
 		return;
 	if (!combiner->widened) {
 		combiner->widened = true;
@@ -83,19 +90,29 @@ void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
 		add_widened(combiner, sum);
 	}
 	add_widened(combiner, more);
-	sum->terms += more->terms;
+	/* In floating lanes, the number only tells a sum from a single term. */
+	sum->terms = sum->lanes == WEIR_LANES_FLOATING ? 2 : sum->terms + more->terms;
 }
 
-/* Rounds to the nearest, with ties to even. */
-VECTORIZED(void, combiner_finish, (combiner), struct combiner *combiner)
+VECTORIZED(void, narrow_sums, (wide, count, terms, lanes), const uint32_t *wide, size_t count,
+	   unsigned int terms, uint16_t *lanes)
 {
-	const size_t count = combiner->widened ? combiner->length / sizeof(uint16_t) : 0;
-	const uint32_t shift = count ? weir_narrowing(combiner->sum->terms) : 0;
-	const uint32_t below_one = (1U << shift) - 1, *wide = combiner->wide;
-	uint16_t *lanes = packet_payload(combiner->sum);
+	const uint32_t shift = weir_narrowing(terms), below_one = (1U << shift) - 1;
 
 	for (size_t i = 0; i < count; i++)
 		lanes[i] = (wide[i] + below_one / 2 + (wide[i] >> shift & below_one & 1)) >> shift;
+}
+
+VECTORIZED(void, combiner_finish, (combiner), struct combiner *combiner)
+{
+	const size_t count = combiner->widened ? combiner->length / sizeof(uint16_t) : 0;
+	uint16_t *lanes = packet_payload(combiner->sum);
+
+	if (combiner->sum->lanes == WEIR_LANES_FLOATING)
+		for (size_t i = 0; i < count; i++)
+			lanes[i] = weir_lane_of_sum((int32_t)combiner->wide[i]);
+	else if (count)
+		narrow_sums(combiner->wide, count, combiner->sum->terms, lanes);
 }
 
 void combine_openings(struct weir_hdr *sum, const struct weir_hdr *more, size_t length)

@@ -18,7 +18,11 @@ void combiner_start(struct combiner *combiner, struct weir_hdr *sum, size_t leng
 void combiner_add(struct combiner *combiner, const struct weir_hdr *more);
 void combiner_finish(struct combiner *combiner);
 
-/* Adds one data packet. Widened lanes are left as they are, since they need a combiner. */
+/* Divides sums of so many widened terms as a box does, to the nearest and with ties to even. */
+void narrow_sums(const uint32_t *wide, size_t count, unsigned int terms, uint16_t *lanes);
+
+/* Adds one data packet. Widened and floating lanes are left as they are, since they need a
+ * combiner. */
 void combine_data(struct weir_hdr *sum, const struct weir_hdr *more, size_t length);
 /* If their calls differ, sum becomes a conflict. */
 void combine_openings(struct weir_hdr *sum, const struct weir_hdr *more, size_t length);

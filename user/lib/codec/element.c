@@ -20,6 +20,12 @@ static void put_counted(const struct chunk *chunk, size_t index, int64_t signs)
 	put_nonfinite(chunk, index, (uint16_t)signs, signs >> NEGATIVE_SHIFT);
 }
 
+/*
+ * A short lane has no room for two counts. So there minus infinity and NaN have a level above that
+ * of plus infinity, and the lane counts plus infinity and NaN, above the bits that a box may drop.
+ */
+#define SHORT_POSITIVE 64
+
 static inline int16_t true_exponent(float value)
 {
 	const int32_t size = (int32_t)(bits_of_float(value) & INT32_MAX);
@@ -50,6 +56,8 @@ static VECTORIZED(void, scan_floats, (chunk, exps), const struct chunk *chunk,
 
 		exps[i] = (uint32_t)(uint16_t)MAX(above, 0) * reciprocal >> 16;
 	}
+	for (size_t i = 0, shorts = chunk->short_lanes ? count : 0; i < shorts; i++)
+		exps[i] += (exps[i] == grid.nonfinite) & (bits_of_float(values[i]) != F32_EXP_MASK);
 }
 
 /* The shift, placed so that adding it to a double's bits multiplies that by 2^shift. */
@@ -68,45 +76,30 @@ static inline uint64_t borrow_of(uint64_t pair)
 	return (pair & 1U << 31) << 1;
 }
 
-/*
- * In a short lane, counts of infinities are placed above the bits that the box drops. They too have
- * a bias, since the box would not count a packet of zeros as a term.
- */
-#define SHORT_POSITIVE 64
-#define SHORT_NEGATIVE (256 * SHORT_POSITIVE)
-
 static VECTORIZED(void, pack_shorts, (chunk, exps, lanes, shorts), const struct chunk *chunk,
 		  const uint8_t *restrict exps, const int32_t *restrict lanes,
 		  uint16_t *restrict shorts)
 {
-	const uint8_t nonfinite = grid_of(chunk).nonfinite;
+	const uint16_t bias = has_floating_lanes(chunk) ? 0 : SHORT_BIAS;
 
-	for (size_t i = 0, count = chunk->count; i < count; i++) {
-		uint16_t low = lanes[i], high = lanes[i] >> NEGATIVE_SHIFT;
-		uint16_t value = exps[i] ? low + SHORT_BIAS : 0;
-		uint16_t signs = (1 + low) * SHORT_POSITIVE + high * SHORT_NEGATIVE;
-
-		shorts[i] = exps[i] == nonfinite ? signs : value;
-	}
+	for (size_t i = 0, count = chunk->count; i < count; i++)
+		shorts[i] = lanes[i] + (exps[i] ? bias : 0);
 }
 
-/* The box has divided each sum by a power of two. */
 static VECTORIZED(void, unpack_shorts, (chunk, exps, shorts, lanes), const struct chunk *chunk,
 		  const uint8_t *restrict exps, const uint16_t *restrict shorts,
 		  int32_t *restrict lanes)
 {
-	const int32_t terms = (int32_t)chunk_terms(chunk);
-	const uint32_t shift = narrowing_of(terms);
-	const uint8_t nonfinite = grid_of(chunk).nonfinite;
+	const uint32_t terms = chunk_terms(chunk), shift = narrowing_of(terms);
+	const size_t count = chunk->count;
 
-	for (size_t i = 0, count = chunk->count; i < count; i++) {
-		uint32_t sum = (uint32_t)shorts[i] << shift;
-		uint32_t value = exps[i] ? sum - terms * SHORT_BIAS : 0;
-		uint32_t signs = (sum % SHORT_NEGATIVE / SHORT_POSITIVE - terms) |
-				 sum / SHORT_NEGATIVE << NEGATIVE_SHIFT;
-
-		lanes[i] = (int32_t)(exps[i] == nonfinite ? signs : value);
-	}
+	if (has_floating_lanes(chunk))
+		for (size_t i = 0; i < count; i++)
+			lanes[i] = (int32_t)weir_sum_of_lane(shorts[i]);
+	else
+		for (size_t i = 0; i < count; i++)
+			lanes[i] = (int32_t)((((uint32_t)shorts[i] << shift) - terms * SHORT_BIAS) &
+					     -(uint32_t)(exps[i] != 0));
 }
 
 static VECTORIZED(void, pack_pairs, (count, lanes), size_t count, void *lanes)
@@ -147,9 +140,11 @@ static VECTORIZED(void, put_floats, (chunk, exps, payload), const struct chunk *
 		lanes[i] = (int32_t)bits_of_double(values[i] * scale + rounder);
 		highest = MAX(highest, exps[i]);
 	}
-	for (size_t i = 0; highest == grid.nonfinite && i < count; i++)
-		if (exps[i] == grid.nonfinite)
-			lanes[i] = count_signs(values[i]);
+	for (size_t i = 0; highest >= grid.nonfinite && i < count; i++)
+		if (exps[i] >= grid.nonfinite)
+			lanes[i] = chunk->short_lanes ?
+					   (count_signs(values[i]) & 1) * SHORT_POSITIVE :
+					   count_signs(values[i]);
 	if (chunk->short_lanes)
 		pack_shorts(chunk, exps, lanes, payload);
 	else
@@ -168,7 +163,7 @@ static VECTORIZED(bool, unpack, (chunk, exps, payload, lanes), const struct chun
 		highest = MAX(highest, exps[i]);
 	if (chunk->short_lanes) {
 		unpack_shorts(chunk, exps, payload, lanes);
-		return highest == nonfinite;
+		return highest >= nonfinite;
 	}
 	unpack_pairs(count, payload, (weir_word *)lanes);
 	/* Counts of infinities are unsigned, so their top bit is no sign of a borrow. */
@@ -216,7 +211,9 @@ static VECTORIZED(void, get_floats, (chunk, exps, payload), const struct chunk *
 	/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 	keep_average_finite(chunk);
 	for (size_t i = 0; any_nonfinite && i < count; i++)
-		if (exps[i] == grid.nonfinite)
+		if (chunk->short_lanes && exps[i] >= grid.nonfinite)
+			put_nonfinite(chunk, i, lanes[i], exps[i] > grid.nonfinite);
+		else if (exps[i] == grid.nonfinite)
 			put_counted(chunk, i, lanes[i]);
 }
 

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "common/util.h"
-#include "lib/codec/chunk.h"
+#include "lib/codec/grid.h"
 
 /* A value's lane is this many times as wide as its exponent. */
 #define ELEMENT_RATIO 4
@@ -18,18 +18,11 @@ static inline size_t element_lane_bytes(enum weir_type type)
 	return type == WEIR_F64 ? sizeof(int64_t) : sizeof(int32_t);
 }
 
-/*
- * The most terms that a sum in short lanes may have. A value that only one rank has must come back
- * exactly, as from a ring. So each doubling makes the levels finer, and then they are too many.
- */
-static inline unsigned int short_lane_terms(enum weir_type type)
-{
-	return type == WEIR_BF16 ? 32 : 8;
-}
-
 static inline enum weir_lanes element_lanes(const struct chunk *chunk)
 {
-	return chunk->short_lanes ? WEIR_LANES_WIDEN16 : WEIR_LANES_ADD64;
+	if (!chunk->short_lanes)
+		return WEIR_LANES_ADD64;
+	return has_floating_lanes(chunk) ? WEIR_LANES_FLOATING : WEIR_LANES_WIDEN16;
 }
 
 /* Other lanes than short ones are padded to a whole word. */

@@ -117,6 +117,7 @@ INLINE bool scan(enum weir_type type, const struct chunk *chunk, uint8_t *exps)
 	/* Half an exponent is added, so that the slope's rounding never decides a level. */
 	const __m512 origin = slope * ((float)(F32_BIAS - grid.offset + grid.step) - 0.5F);
 	const char *in = chunk->in;
+	__m512i highest = all(0);
 
 	for (size_t i = 0, count = chunk->count; i < count; i += LANES) {
 		/* This is minus infinity for zero. The minimum turns NaN into its second operand.
@@ -127,14 +128,16 @@ INLINE bool scan(enum weir_type type, const struct chunk *chunk, uint8_t *exps)
 
 		prefetch(type, in, i);
 		_mm_storeu_epi8(exps + i, _mm512_cvtepi32_epi8(_mm512_max_epi32(levels, all(0))));
+		highest = _mm512_max_epi32(highest, levels);
 	}
-	return true;
+	return type == WEIR_F32 || !_mm512_cmpge_epi32_mask(highest, all(grid.nonfinite));
 }
 
 INLINE bool put(enum weir_type type, const struct chunk *chunk, const uint8_t *exps, void *payload)
 {
 	const struct grid grid = grid_of(chunk);
 	const int origin = shift_origin(chunk) - grid.offset;
+	const __m512i bias = all(has_floating_lanes(chunk) ? 0 : SHORT_BIAS);
 	const void *in = chunk->in;
 
 	if (!are_usual(exps, chunk->count, grid.nonfinite, 0, false))
@@ -152,13 +155,13 @@ INLINE bool put(enum weir_type type, const struct chunk *chunk, const uint8_t *e
 		else
 			store_shorts(payload, i,
 				     _mm512_maskz_add_epi32(_mm512_test_epi32_mask(agreed, agreed),
-							    lanes, all(SHORT_BIAS)));
+							    lanes, bias));
 	}
 	return true;
 }
 
 INLINE __m512i load_sums(enum weir_type type, const void *payload, size_t i, __m512i agreed,
-			 unsigned int terms)
+			 unsigned int terms, bool floating)
 {
 	__m512i lanes;
 
@@ -166,6 +169,8 @@ INLINE __m512i load_sums(enum weir_type type, const void *payload, size_t i, __m
 		lanes = _mm512_loadu_epi32((const int32_t *)payload + i);
 		return _mm512_mask_sub_epi32(lanes, HIGH_HALVES, lanes, borrows(lanes));
 	}
+	if (floating)
+		return _mm512_cvtps_epi32(load_values(WEIR_F16, payload, i) * 0x1p24F);
 	lanes = _mm512_sllv_epi32(load_shorts(payload, i), all(narrowing_of(terms)));
 	return _mm512_maskz_sub_epi32(_mm512_test_epi32_mask(agreed, agreed), lanes,
 				      all((int32_t)(terms * SHORT_BIAS)));
@@ -190,7 +195,7 @@ INLINE bool get(enum weir_type type, const struct chunk *chunk, const uint8_t *e
 {
 	const struct grid grid = grid_of(chunk);
 	const unsigned int terms = chunk_terms(chunk), divisor = chunk_divisor(chunk);
-	const bool only_shifts = powerof2(divisor);
+	const bool only_shifts = powerof2(divisor), floating = has_floating_lanes(chunk);
 	const int origin = shift_origin(chunk) - grid.offset;
 	const int halvings = only_shifts ? __builtin_ctz(divisor) : 0;
 	const bool is_level = chunk->precision == WEIR_PRECISION_LEVEL;
@@ -202,7 +207,7 @@ INLINE bool get(enum weir_type type, const struct chunk *chunk, const uint8_t *e
 		return false;
 	for (size_t i = 0, count = chunk->count; i < count; i += LANES) {
 		__m512i agreed = load_bytes(exps + i);
-		__m512i sums = load_sums(type, payload, i, agreed, terms);
+		__m512i sums = load_sums(type, payload, i, agreed, terms, floating);
 		__m512 values = only_shifts ? _mm512_cvtepi32_ps(sums) : times(sums, 1.0 / divisor);
 
 		prefetch(type, out, i);

@@ -10,10 +10,25 @@
 #define F32_NONFINITE 0xff
 
 /*
- * A short lane is unsigned, so a value has a bias. Those of level 0 have none, so that a packet of
- * them is all zeros and need not be sent.
+ * A widened lane is unsigned, so a value has a bias. Those of level 0 have none, so that a packet
+ * of them is all zeros and need not be sent.
  */
 #define SHORT_BIAS 0x8000
+
+/*
+ * The most terms of a sum in widened lanes; more take floating ones. A value that only one rank has
+ * must come back exactly, as from a ring. So each doubling makes the levels of widened lanes finer,
+ * and then they are too many to compress.
+ */
+static inline unsigned int most_widened_terms(enum weir_type type)
+{
+	return type == WEIR_BF16 ? 32 : 8;
+}
+
+static inline bool has_floating_lanes(const struct chunk *chunk)
+{
+	return chunk->short_lanes && chunk->ranks > most_widened_terms(chunk->type);
+}
 
 /*
  * An agreed byte k stands for float32's biased exponents up to step * k + offset. In level
@@ -35,9 +50,10 @@ static inline struct grid grid_from(int least_exponent, int step)
 /* Each step is the widest that keeps its type's error bound. */
 static inline __attribute__((always_inline)) struct grid grid_of(const struct chunk *chunk)
 {
-	/* Beyond four terms the box drops more bits of a short lane, so levels must be finer. */
-	const int finer =
-		chunk->short_lanes && chunk->ranks > 4 ? 30 - __builtin_clz(chunk->ranks - 1) : 0;
+	/* Beyond four terms the box drops more bits of a widened lane, so levels must be finer. */
+	const int finer = chunk->short_lanes && chunk->ranks > 4 && !has_floating_lanes(chunk) ?
+				  30 - __builtin_clz(chunk->ranks - 1) :
+				  0;
 
 	if (chunk->precision != WEIR_PRECISION_LEVEL)
 		return (struct grid){ 1, 0, F32_NONFINITE };
@@ -57,8 +73,10 @@ static inline int16_t shift_origin(const struct chunk *chunk)
 	const bool gains_bit = chunk->precision == WEIR_PRECISION_LEVEL && ranks > 1 &&
 			       ranks <= 128 && powerof2(ranks);
 
-	/* Short lanes need no headroom, and take values below 2^15. */
-	return (int16_t)(chunk->short_lanes ? 141 : codec_shift(1, ranks) + 1 + gains_bit);
+	/* Short lanes take values below 2^15, or 2^14 where a rounded sum could reach 2^31. */
+	if (chunk->short_lanes)
+		return (int16_t)(141 - (ranks > 1 << 15));
+	return (int16_t)(codec_shift(1, ranks) + 1 + gains_bit);
 }
 
 /* As weir_narrowing(), whose form suits only BPF. */

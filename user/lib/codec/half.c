@@ -49,3 +49,10 @@ VECTORIZED(void, half_decode, (chunk, lanes, blocks, exps, sums), const struct c
 			sums[i] = (lanes[i] - bias) * unit;
 	}
 }
+
+VECTORIZED(void, half_widen, (lanes, count, wide), const uint16_t *lanes, size_t count,
+	   uint32_t *wide)
+{
+	for (size_t i = 0; i < count; i++)
+		wide[i] = lanes[i];
+}

@@ -11,3 +11,5 @@ void half_encode(const float *in, size_t blocks, const uint8_t *exps, uint16_t *
 /* The chunk gives the number of ranks and the operation. */
 void half_decode(const struct chunk *chunk, const uint16_t *lanes, size_t blocks,
 		 const uint8_t *exps, double *sums);
+/* For a coded sum, which travels in 32 bits so that no partial sum is rounded. */
+void half_widen(const uint16_t *lanes, size_t count, uint32_t *wide);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "lib/codec/vectorized.h"
+#include "lib/codec/widen.h"
 
 #define INLINE static inline __attribute__((always_inline))
 
@@ -118,6 +119,33 @@ INLINE void divide(const struct chunk *chunk)
 	});
 }
 
+/* Each rank takes its own bits out of their sum, which leaves the other's, and adds the floats. */
+INLINE void add_pair(const struct chunk *chunk, const uint16_t *both)
+{
+	const double factor = 1.0 / chunk_divisor(chunk);
+	const size_t count = chunk->count;
+	static const uint16_t zeros[CHUNK_FLOATS];
+	const uint16_t *own = chunk->absent ? zeros : chunk->in;
+	uint16_t others[CHUNK_FLOATS];
+	float rooms[2][CHUNK_FLOATS];
+	double sums[CHUNK_FLOATS];
+	unsigned int nans = 0;
+
+	for (size_t i = 0; i < count; i++)
+		others[i] = both[i] - own[i]; /* NOLINT(*NullDereference): a term has an input */
+	widen(&(struct chunk){ .in = own, .count = count, .type = chunk->type }, rooms[0]);
+	widen(&(struct chunk){ .in = others, .count = count, .type = chunk->type }, rooms[1]);
+	for (size_t i = 0; i < count; i++) {
+		/* Adding 0 turns -0 into +0. */
+		sums[i] = ((double)rooms[0][i] + rooms[1][i] + 0) * factor;
+		nans += __builtin_isnan(sums[i]) != 0;
+	}
+	narrow(chunk, sums);
+	for (size_t i = 0; nans && i < count; i++)
+		if (__builtin_isnan(sums[i]))
+			put_nonfinite(chunk, i, true, true);
+}
+
 VECTORIZED(void, plain_put, (chunk, payload), const struct chunk *chunk, void *payload)
 {
 	chunk_prefetch(chunk, chunk->in);
@@ -130,10 +158,17 @@ VECTORIZED(void, plain_put, (chunk, payload), const struct chunk *chunk, void *p
 VECTORIZED(void, plain_get, (chunk, payload), const struct chunk *chunk, const void *payload)
 {
 	chunk_prefetch(chunk, chunk->out);
-	if (types[chunk->type].fraction_bits && compares(chunk))
+	if (chunk->paired) {
+		for (size_t first = 0; first < chunk->count; first += CHUNK_FLOATS) {
+			const struct chunk part = chunk_part(*chunk, first, CHUNK_FLOATS);
+
+			add_pair(&part, (const uint16_t *)payload + first);
+		}
+	} else if (types[chunk->type].fraction_bits && compares(chunk)) {
 		get_float_keys(chunk, payload);
-	else
+	} else {
 		copy_flipped(chunk, chunk->out, payload);
-	if (chunk->op == WEIR_AVG)
-		divide(chunk);
+		if (chunk->op == WEIR_AVG)
+			divide(chunk);
+	}
 }

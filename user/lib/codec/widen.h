@@ -6,7 +6,7 @@
 
 /* The chunk's input as float32. Unless it is that already, it is converted into room. */
 const float *widen(const struct chunk *chunk, float *room);
-/* Rounds sums, none of them NaN, into the chunk's output: once, to nearest and ties to even. */
+/* Rounds sums into the chunk's output: once, to nearest and ties to even NaN is not kept. */
 void narrow(const struct chunk *chunk, const double *sums);
 
 /* Sets an element of the output to an infinity, or to NaN if both signs were seen. */

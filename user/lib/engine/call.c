@@ -5,7 +5,6 @@
 
 #include "common/error.h"
 #include "common/util.h"
-#include "lib/codec/element.h"
 
 const char *const collective_names[COLLECTIVE_COUNT] = {
 	[WEIR_COLLECTIVE_ALLREDUCE] = "allreduce",
@@ -109,13 +108,17 @@ static int prepare_buffers(struct call *call, const struct session *session)
 	return check_overlap(call, session);
 }
 
-/* The result is WEIR_PRECISION_DEFAULT if and only if the call adds no floats. */
-static enum weir_precision effective_precision(const struct call *call)
+/* The result is WEIR_PRECISION_DEFAULT if and only if the call's values travel unscaled. */
+static enum weir_precision effective_precision(const struct call *call, unsigned int size)
 {
 	if (!call_reduces(call) || !types[call->type].fraction_bits || call->op > WEIR_AVG)
 		return WEIR_PRECISION_DEFAULT;
 	if (call->type == WEIR_F64)
 		return WEIR_PRECISION_ELEMENT;
+	/* See codec/plain.h. A rank of a coded sum may have both terms, or neither. */
+	if ((!call->precision || call->precision == WEIR_PRECISION_LEVEL) && size == 2 &&
+	    types[call->type].bytes == sizeof(uint16_t) && !call->parts)
+		return WEIR_PRECISION_DEFAULT;
 	/* Neighbouring elements may be unrelated, so they share a scale only on request. */
 	return call->precision ?: WEIR_PRECISION_LEVEL;
 }
@@ -174,7 +177,7 @@ int call_prepare(struct call *call, const struct session *session)
 	if ((unsigned int)call->root >= session->size)
 		return fail(EINVAL, "the root is %d, and the ranks go from 0 to %u", call->root,
 			    session->size - 1);
-	call->precision = effective_precision(call);
+	call->precision = effective_precision(call, session->size);
 	err = call->quorum ? prepare_quorum(call, session) : 0;
 	return err ?: prepare_buffers(call, session);
 }
@@ -185,9 +188,10 @@ int call_prepare(struct call *call, const struct session *session)
  */
 bool call_has_short_lanes(const struct call *call, unsigned int size)
 {
+	if (call->precision == WEIR_PRECISION_HALF)
+		return !call->parts;
 	return call->precision == WEIR_PRECISION_LEVEL &&
-	       types[call->type].bytes == sizeof(uint16_t) &&
-	       size <= short_lane_terms(call->type) && !call->parts &&
+	       types[call->type].bytes == sizeof(uint16_t) && !call->parts &&
 	       call->count * call_segments(call, size) * sizeof(uint16_t) > SMALL_CALL_BYTES / size;
 }
 

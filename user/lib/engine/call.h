@@ -39,7 +39,7 @@ size_t call_input_bytes(const struct call *call, unsigned int size);
 size_t call_output_bytes(const struct call *call, unsigned int size);
 /* Whether one prepared call writes memory that the other uses. */
 bool calls_interfere(const struct call *a, const struct call *b, unsigned int size);
-/* Whether a prepared call sends 16-bit floats in 16-bit lanes, and yet not in blocks. */
+/* Whether a prepared call sends scaled floats in 16-bit lanes. */
 bool call_has_short_lanes(const struct call *call, unsigned int size);
 
 /* The same call on so many elements of each segment, from that one on. */

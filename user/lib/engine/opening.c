@@ -196,11 +196,12 @@ static void get_small(const struct task *task, const void *payload)
 	for (unsigned int i = 0; i < call_segments(&task->call, task->session->size); i++) {
 		struct chunk chunk = task_segment(task, i);
 
-		chunk.in = payload + i * segment_bytes(task);
-		if (chunk.out && task->opening == OPENING_WHOLE)
-			plain_get(&chunk, chunk.in);
-		else if (chunk.out)
+		if (chunk.out && task->opening == OPENING_WHOLE) {
+			plain_get(&chunk, payload + i * segment_bytes(task));
+		} else if (chunk.out) {
+			chunk.in = payload + i * segment_bytes(task);
 			element_sum_locally(&chunk, vector_bytes(task));
+		}
 	}
 }
 

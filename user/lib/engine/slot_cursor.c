@@ -110,20 +110,17 @@ static void fill(const struct slot_cursor *cursor, const void *source, struct we
 
 /*
  * Adds the rank's further partitions. Each is converted by itself and then added as the box would,
- * so that which rank it was assigned to changes no bit, unless the lanes are widened.
+ * so that which rank it was assigned to changes no bit.
  */
 static void add_partitions(const struct slot_cursor *cursor, struct weir_hdr *packet, size_t bytes)
 {
-	struct combiner combiner;
 	union room more;
 
-	combiner_start(&combiner, packet, bytes);
 	for (unsigned int i = 1; i < cursor->task->source_count; i++) {
-		more.hdr = (struct weir_hdr){ .terms = 1 };
+		more.hdr = (struct weir_hdr){ 0 };
 		fill(cursor, cursor->task->sources[i], &more.hdr);
-		combiner_add(&combiner, &more.hdr);
+		combine_data(packet, &more.hdr, bytes);
 	}
-	combiner_finish(&combiner);
 }
 
 static void send_round(struct slot_cursor *cursor, enum round_kind round)
@@ -141,7 +138,8 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
 	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
 		packet->route = task_direction(task, cursor->unit);
-	packet->terms = sources && format.lanes == WEIR_LANES_WIDEN16;
+	packet->terms = sources &&
+			(format.lanes == WEIR_LANES_WIDEN16 || format.lanes == WEIR_LANES_FLOATING);
 	if (sources)
 		fill(cursor, task->sources[0], packet);
 	if (sources > 1)
@@ -203,6 +201,8 @@ static void take_values(struct slot_cursor *cursor, const void *payload)
 	struct chunk chunk = slice_of(cursor, cursor->part.chunk, cursor->done);
 	union room room;
 
+	if (cursor->task->sparse && chunk.paired && !chunk.absent)
+		chunk = read_part(cursor, &cursor->part, cursor->task->sources[0], &room);
 	chunk.out = cursor->task->sparse ? &room : chunk.out;
 	if (chunk.out)
 		get_values(cursor, &chunk, payload);

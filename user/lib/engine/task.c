@@ -34,9 +34,12 @@ static size_t values_in_round(const struct task *task)
 	size_t values = session->payload / (call->precision ? element_lane_bytes(call->type) :
 							      types[call->type].bytes);
 
-	if (call->precision == WEIR_PRECISION_HALF || task->short_lanes)
+	if (task->short_lanes)
 		values = MIN(session->payload, weir_slot_bytes(session->payload) / 2) /
 			 sizeof(uint16_t);
+	if (task->short_lanes && !call_has_blocks(call) &&
+	    session->size > most_widened_terms(call->type))
+		values = MIN(values, WEIR_MAX_FLOATING / sizeof(uint16_t));
 	/* A chunk's scales travel in a header, which has too few for a jumbo payload's blocks. */
 	return call_has_blocks(call) ? MIN(values, WEIR_SCALED_BLOCKS * (size_t)CODEC_BLOCK) :
 				       values;
@@ -185,6 +188,8 @@ struct chunk task_segment(const struct task *task, unsigned int segment)
 			       .precision = call->precision,
 			       .short_lanes = task->short_lanes };
 
+	chunk.paired = call_reduces(call) && call->op <= WEIR_AVG && !call->precision &&
+		       types[call->type].fraction_bits;
 	if (call->partitions)
 		chunk.absent = call->partitions - __builtin_popcountll(task->coverage.partitions);
 	if (call->collective == WEIR_COLLECTIVE_REDUCE_SCATTER) {
