@@ -260,6 +260,8 @@ __global int aggregate(packet_t *ctx, struct frame *frame)
 	if (hdr->prefix.version != WEIR_WIRE_VERSION)
 		return DROP(wire_version);
 	unchecked = hdr->check == WEIR_UNCHECKED;
+	if (unchecked && has_program_behind(frame))
+		return XDP_PASS;
 	if (!has_valid_length(ctx, frame) || !(is_verified(ctx) || update_check(ctx, frame))) {
 		/* Probes try sizes and batches that may not arrive as they were sent. */
 		if (hdr->prefix.kind == WEIR_KIND_PROBE) {

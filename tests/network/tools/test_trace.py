@@ -233,7 +233,7 @@ def test_bad_aggregation_packets_are_named_and_their_text_is_tamed(bed):
     for packet, fields in [
             (b"hello", {"reason": "malformed"}),
             (b"WR\3\2".ljust(64, b"\0"), {"reason": "wire_version"}),
-            (b"WR\2\2" + struct.pack("<16xIHH36x", 7, 0, 3),
+            (b"WR\2\2" + struct.pack("<I12xIHH36x", 1, 7, 0, 3),
              {"reason": "bad_check", "job": "job", "packet": "data", "slot": 3, "round": 7}),
             (b"WR\2\x63" + b"\xff" * 60, {"reason": "bad_check", "packet": "unknown"}),
             (b"WR\2\x80" + bytes(12) + b"a\x1b[2J\xff b".ljust(64, b"c") + bytes(3000),

@@ -23,6 +23,7 @@ MTU = 1200  # for the smallest packets
 def wire_pair(bed):
     for host in bed.port_per_host(2).hosts:
         host.ip(f"link set lo mtu {MTU}")
+        host.run("ethtool", "-K", "eth0", "tx", "off")  # or the packets would go without checks
     return bed
 
 

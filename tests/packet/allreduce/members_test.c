@@ -161,7 +161,7 @@ static struct packet poll_of(unsigned int rank, __u32 seq)
 	poll.hdr.seq = seq;
 	poll.hdr.tag = 42;
 	/* None of this may come back. */
-	poll.hdr.flags = 0xff;
+	poll.hdr.flags = (__u8)~WEIR_FLAG_LOST_BOX; /* which a box below may have added */
 	memset(&poll.hdr.meta, 0xff, sizeof(poll.hdr.meta));
 	return poll;
 }

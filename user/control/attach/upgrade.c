@@ -27,7 +27,7 @@ int upgrade_note_mixture(struct state *state)
 	return upgrade_is_due(state) ? set_build(state, 0) : 0;
 }
 
-/* What replaces the running programs. A form that no interface has is not loaded. */
+/* What replaces the running programs. A form that is neither attached nor pinned is not loaded. */
 struct replacements {
 	struct weir_bpf *all, *generic;
 	struct batch_bpf *batch;
@@ -47,7 +47,7 @@ static void replacements_close(struct replacements *new)
 /* Loads all before any is put to use. hooks is the state whose programs the interfaces have now. */
 static int load(const struct state *state, const struct state *hooks, struct replacements *new)
 {
-	bool xdp = false, generic = false, batch = false;
+	bool xdp = false, generic = false, batch = programs_have_batch(hooks);
 	struct hook hook;
 
 	for_each_attached(ifindex, hooks) {

@@ -229,6 +229,11 @@ int programs_repin_batch(const struct state *state, const struct batch_bpf *obje
 	return unlink(path.text) && errno != ENOENT ? fail_errno("cannot remove %s", path.text) : 0;
 }
 
+bool programs_have_batch(const struct state *state)
+{
+	return !access(state_path(state, "progs", BATCH_NAME).text, F_OK);
+}
+
 int programs_open_batch(const struct state *state)
 {
 	int fd = state_open_pin(state, "progs", BATCH_NAME), err;

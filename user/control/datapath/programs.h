@@ -49,6 +49,8 @@ void programs_close(struct weir_bpf **object);
 /* Loads weir_batch, which is an object of its own, on the state's maps. Returns NULL on failure. */
 struct batch_bpf *programs_load_batch(const struct state *state);
 
+/* Whether weir_batch is pinned. It stays so when no interface uses it, for the next that does. */
+bool programs_have_batch(const struct state *state);
 /* Returns a descriptor for the pinned weir_batch, which is loaded first if there is none. */
 int programs_open_batch(const struct state *state);
 /* Pins that object's program in place of any earlier one. NULL leaves none. */

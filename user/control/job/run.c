@@ -291,9 +291,10 @@ int run_agree(struct run *run)
 	}
 	if (!run->state->settings.merge_port)
 		job->burst = job->copied_burst;
-	/* Only a tree's root knows the payload that will hold. */
-	job->window =
-		MIN(job->parent.port ? window : packet_window_for(job->payload, window), most);
+	/* Only a tree's root knows the payload that will hold. A flow asks for the first's. */
+	job->window = MIN(
+		job->parent.port || job->is_flow ? window : packet_window_for(job->payload, window),
+		most);
 	err = pool_take(run, 1 + job->window);
 	if (!pool_is_elastic(job))
 		job->window = job->held_slots - 1;

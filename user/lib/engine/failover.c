@@ -87,12 +87,16 @@ void failover_free(struct failover *failover)
 /* Makes the call read a copy in place of so many bytes at that address. */
 static bool keep_input(struct held_call *held, const void *in, size_t bytes)
 {
+	const size_t width = types[held->call.type].bytes;
+
 	if (!bytes || held->input)
 		return true;
 	held->input = malloc(bytes);
 	if (!held->input)
 		return false;
-	memcpy(held->input, in, bytes);
+	/* A part of a call has a range of each segment, and other threads use what lies between. */
+	for (size_t at = 0; at < bytes; at += call_whole_count(&held->call) * width)
+		memcpy(held->input + at, in + at, MIN(held->call.count * width, bytes - at));
 	held->call.in = held->input;
 	for (unsigned int i = 0; held->call.parts && i < held->call.partitions; i++)
 		held->parts[i] = held->parts[i] == in ? held->input : held->parts[i];
