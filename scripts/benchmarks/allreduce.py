@@ -51,6 +51,9 @@ PARTS = {
         Contest("4 ranks", ports(4), f"{BOTH} {PEERS} {BARE}", 12),
         Contest("2 ranks", ports(2), f"{BOTH} {PEERS}", 20),
         Contest("8 ranks, MTU 9000", ports(8, mtu=9000), f"{BOTH} {PEERS}", 6)),
+    "threads": contests(
+        "one rank with one thread and with two",
+        Contest("1 rank", ports(1), "weir weir-threads", 30)),
     "fast": contests(
         "8 ranks on 2 and 5 Gbit/s uplinks",
         *(Contest(f"{gbit} Gbit/s", ports(8, 1000 * gbit), f"{BOTH} {RINGS}", 5)
@@ -178,6 +181,7 @@ FIGURES: list[Table | Plot] = [
     profile.TABLE,
     Table("shaped", "shaped", WITH_BEST_PEER, is_ours),
     Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),
+    Table("threads", "threads", {**NAME, **TIME}),
     Table("fast", "fast", {"Uplinks": "work"} | WITH_BEST_PEER, is_ours),
     Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
                                         "Over the best peer": over_best_peer}),

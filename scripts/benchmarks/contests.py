@@ -116,6 +116,7 @@ CONTENDERS = {
     "weir-bf16": Contender("Weir, bfloat16", time_weir, "--type bfloat16", half=True),
     "weir-block": Contender("Weir, block", time_weir, "--precision block"),
     "weir-16": Contender("Weir, half", time_weir, "--precision half", half=True),
+    "weir-threads": Contender("Weir, two threads", time_weir, env={"WEIR_THREADS": 2}),
     "weir-one-box": Contender("Weir, one box", time_weir, "--addr {box}"),
     "weir-sparse-off": Contender("Dense, with WEIR_SPARSE=0", time_weir, env={"WEIR_SPARSE": 0}),
     "weir-scattered": Contender("5% of the blocks, scattered", time_weir, "--density 5"),
