@@ -34,6 +34,14 @@ Joins a job, and returns once all its ranks have. With _opts_ NULL, everything
 comes from the environment. After its ranks have closed or died, a job can be
 opened again, with any size up to its limit.
 
+With no address, ranks that all share a host sum in shared memory, and need no
+box, job or key.
+
+@declare weir_host_id
+
+Gives a number that is the same in processes that count as being on one host. A
+program whose ranks can talk some other way compares them, and sets _host_ranks_.
+
 @declare weir_comm_subset
 
 Opens a communicator whose rank i is the parent's _ranks_[i]. Just those ranks

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libweir: collectives that a Weir middlebox adds up in its kernel.
+ * libweir: collectives that a Weir middlebox adds up in its kernel, or the ranks of one host in
+ * shared memory.
  *
  * Calls return 0 or a negative errno, and weir_last_error() then says what went wrong. They need
  * no privileges.
@@ -77,7 +78,15 @@ struct weir_comm_opts {
 	 * for. 0: WEIR_THREADS, else as many as this rank's link needs and its CPUs allow
 	 */
 	size_t threads;
+	/*
+	 * How many of the ranks have this one's weir_host_id(). If all do, they need no box, job or
+	 * key. 0: as the launcher says
+	 */
+	size_t host_ranks;
 };
+
+/* A number that is the same in the processes of one host, network namespace and user. */
+uint64_t weir_host_id(void);
 
 /* Joins a job, and returns once all its ranks have. With opts NULL, every default applies. */
 int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts);

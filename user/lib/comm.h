@@ -15,7 +15,8 @@
  *
  * Results come back the same way, and codec/ converts them straight into the caller's output. Ranks
  * that share a host find each other through rendezvous/, and use shm/ in place of udp/: their
- * leader adds up their packets, and sends only the sum to the box.
+ * leader adds up their packets, and sends only the sum to the box. If all the ranks share a host
+ * and there is no box, one_host/ takes the place of both.
  *
  * base/ has what all folders share. rpc/ is the RPC client and server, which use none of the above.
  */

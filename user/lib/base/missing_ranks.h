@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "common/ranks.h"
 #include "wire.h"
 
 /*
@@ -36,6 +37,14 @@ static inline void named_ranks_add(struct named_ranks *named, struct named_ranks
 {
 	named->ranks |= more.ranks;
 	named->one = named->one.count ? named->one : more.one;
+}
+
+static inline void missing_ranks_add(struct missing_ranks *ranks, unsigned int cause,
+				     unsigned int rank)
+{
+	named_ranks_add(
+		&ranks->by_cause[cause],
+		(struct named_ranks){ rank < WEIR_MAX_RANKS ? RANK_BIT(rank) : 0, { rank, 1 } });
 }
 
 /* Reads a status sent to that seat. Ranks that have gone add up; the missing ones are replaced. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What libweir's folders share. This header is the boundary between the engine, which turns calls
- * into rounds, and the transports, which carry rounds to a box (udp/) or to the leader of this host
- * (shm/). Neither side includes the other.
+ * into rounds, and the transports, which carry rounds to a box (udp/), to the leader of this host
+ * (shm/), or to the other ranks of a job on one host (one_host/). Neither side includes the other.
  *
  *   options        a communicator's settings, from the caller and the environment
  *   launch         the name by which the ranks of one launch recognise each other
@@ -69,7 +69,7 @@ struct transport {
 	atomic_uint *settled; /* see transport_settle() */
 };
 
-/* Only one thread at a time may call these, except for set_timeout() and report(). */
+/* Only one thread at a time may call these, except for wake(), set_timeout() and report(). */
 struct transport_ops {
 	/* Sends what has been submitted, and what must be repeated. */
 	void (*send)(struct transport *transport, uint64_t now);
@@ -85,6 +85,9 @@ struct transport_ops {
 	unsigned int (*in_flight)(const struct transport *transport);
 	struct traffic (*traffic)(const struct transport *transport);
 
+	/* Ends a wait() that cannot watch wake_fd, and is otherwise NULL. Safe in a signal handler.
+	 */
+	void (*wake)(struct transport *transport);
 	void (*set_timeout)(struct transport *transport, unsigned int timeout_ms);
 	/* Tells the other ranks of an abort or a loss. It is safe in a signal handler. */
 	void (*report)(struct transport *transport, struct weir_trouble trouble);

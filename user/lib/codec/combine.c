@@ -86,12 +86,14 @@ void combiner_add(struct combiner *combiner, const struct weir_hdr *more)
 		return;
 	if (!combiner->widened) {
 		combiner->widened = true;
+		combiner->terms = sum->terms;
 		memset(combiner->wide, 0, 2 * combiner->length);
 		add_widened(combiner, sum);
 	}
 	add_widened(combiner, more);
+	combiner->terms += more->terms;
 	/* In floating lanes, the number only tells a sum from a single term. */
-	sum->terms = sum->lanes == WEIR_LANES_FLOATING ? 2 : sum->terms + more->terms;
+	sum->terms = sum->lanes == WEIR_LANES_FLOATING ? 2 : combiner->terms;
 }
 
 VECTORIZED(void, narrow_sums, (wide, count, terms, lanes), const uint32_t *wide, size_t count,
@@ -112,7 +114,7 @@ VECTORIZED(void, combiner_finish, (combiner), struct combiner *combiner)
 		for (size_t i = 0; i < count; i++)
 			lanes[i] = weir_lane_of_sum((int32_t)combiner->wide[i]);
 	else if (count)
-		narrow_sums(combiner->wide, count, combiner->sum->terms, lanes);
+		narrow_sums(combiner->wide, count, combiner->terms, lanes);
 }
 
 void combine_openings(struct weir_hdr *sum, const struct weir_hdr *more, size_t length)

@@ -9,8 +9,9 @@
 /* Adds data packets to one that is filled already. Widened lanes are rounded once, at the end. */
 struct combiner {
 	struct weir_hdr *sum;
-	size_t length; /* of the payloads */
-	bool widened;  /* the sums are in wide, and not yet in the packet */
+	size_t length;	    /* of the payloads */
+	bool widened;	    /* the sums are in wide, and not yet in the packet */
+	unsigned int terms; /* in those sums. On one host they can be more than a header holds */
 	uint32_t wide[WEIR_MAX_WIDENED / sizeof(uint16_t)];
 };
 

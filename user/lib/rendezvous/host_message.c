@@ -7,7 +7,8 @@
 #include "common/descriptor.h"
 #include "common/util.h"
 
-/* Raise this with any change to the messages or the shared memory, so that builds do not mix. */
+/* Raise this with any change to the messages, shm/'s memory or one_host/'s, so builds do not mix.
+ */
 #define LAYOUT 2
 
 socklen_t host_message_address(const struct options *options, unsigned int nth,

@@ -132,13 +132,6 @@ static void post_result(void *context, const struct result *result)
 		    (struct posting){ .slot = result->slot, .length = length });
 }
 
-static void add_rank(struct missing_ranks *missing, unsigned int cause, unsigned int rank)
-{
-	named_ranks_add(
-		&missing->by_cause[cause],
-		(struct named_ranks){ rank < WEIR_MAX_RANKS ? RANK_BIT(rank) : 0, { rank, 1 } });
-}
-
 /* Fails if a rank here has aborted, or a slot waits for one that has gone or is overdue. */
 static int check_ranks(struct reducer *reducer, bool was_suspended, uint64_t now)
 {
@@ -150,7 +143,7 @@ static int check_ranks(struct reducer *reducer, bool was_suspended, uint64_t now
 
 	if (aborter >= 0) {
 		reducer_ranks_report(ranks, aborter);
-		add_rank(&missing, WEIR_CAUSE_ABORTED, ranks->at[aborter]->rank);
+		missing_ranks_add(&missing, WEIR_CAUSE_ABORTED, ranks->at[aborter]->rank);
 		return missing_ranks_explain(&missing);
 	}
 	if (!reducer->gathering || !(ranks->gone || silent || overdue))
@@ -164,7 +157,8 @@ static int check_ranks(struct reducer *reducer, bool was_suspended, uint64_t now
 		struct weir_trouble trouble = reducer_ranks_trouble(ranks, index);
 		bool has_gone = (ranks->gone | silent) & RANK_BIT(index);
 
-		add_rank(&missing, has_gone ? trouble.cause : WEIR_CAUSE_MISSING, trouble.rank);
+		missing_ranks_add(&missing, has_gone ? trouble.cause : WEIR_CAUSE_MISSING,
+				  trouble.rank);
 	}
 	if (missing_ranks_is_final(&missing))
 		return missing_ranks_explain(&missing);

@@ -39,11 +39,11 @@ int region_map(struct region *region, const struct session *session, unsigned in
 }
 
 /* The memory counts as a file, and growing one past this limit kills the process with SIGXFSZ. */
-static bool is_within_file_limit(const struct region *region)
+static bool is_within_file_limit(size_t bytes)
 {
 	struct rlimit limit;
 
-	return getrlimit(RLIMIT_FSIZE, &limit) || region->bytes <= limit.rlim_cur;
+	return getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur;
 }
 
 bool region_fits(unsigned int count, unsigned int stripes)
@@ -53,23 +53,27 @@ bool region_fits(unsigned int count, unsigned int stripes)
 	lay_out(&largest,
 		&(struct session){ .payload = WEIR_MAX_PAYLOAD, .window = stripes * WIDEST_WINDOW },
 		count);
-	return is_within_file_limit(&largest);
+	return is_within_file_limit(largest.bytes);
+}
+
+int region_allocate(struct fork_safe_fd *memory, size_t bytes, const char *advice)
+{
+	if (!is_within_file_limit(bytes))
+		return fail(EFBIG, "cannot make %zu bytes of shared memory under its 'ulimit -f'%s",
+			    bytes, advice);
+	/* The pages are allocated now, since one that was refused at its first use is a SIGBUS. */
+	if (fork_safe_open(memory, memfd_create("weir", MFD_CLOEXEC)) ||
+	    TEMP_FAILURE_RETRY(fallocate(memory->fd, 0, 0, (off_t)bytes)))
+		return fail_errno("cannot make shared memory%s", advice);
+	return 0;
 }
 
 int region_create(struct region *region, const struct session *session, unsigned int count,
 		  struct fork_safe_fd *memory)
 {
 	lay_out(region, session, count);
-	if (!is_within_file_limit(region))
-		return fail(
-			EFBIG,
-			"cannot make %zu bytes of shared memory under its 'ulimit -f' (WEIR_SHM=0 does without)",
-			region->bytes);
-	/* The pages are allocated now, since one that was refused at its first use is a SIGBUS. */
-	if (fork_safe_open(memory, memfd_create("weir", MFD_CLOEXEC)) ||
-	    TEMP_FAILURE_RETRY(fallocate(memory->fd, 0, 0, (off_t)region->bytes)))
-		return fail_errno("cannot make shared memory (WEIR_SHM=0 does without)");
-	return region_map(region, session, count, memory->fd);
+	return region_allocate(memory, region->bytes, " (WEIR_SHM=0 does without)") ?:
+		       region_map(region, session, count, memory->fd);
 }
 
 void region_unmap(struct region *region)

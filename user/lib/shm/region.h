@@ -50,7 +50,8 @@ struct region {
 
 /* Whether this process may make the memory for so many ranks, whatever terms the box sets. */
 bool region_fits(unsigned int count, unsigned int stripes);
-/* Close memory whether or not this succeeds. */
+/* Close memory whether or not these two succeed. The advice ends the sentence of a failure. */
+int region_allocate(struct fork_safe_fd *memory, size_t bytes, const char *advice);
 int region_create(struct region *region, const struct session *session, unsigned int count,
 		  struct fork_safe_fd *memory);
 int region_map(struct region *region, const struct session *session, unsigned int count, int fd);

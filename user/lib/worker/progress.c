@@ -9,7 +9,7 @@
 #include "lib/worker/connect.h"
 
 /* How often a caller yields, how long at least for a single result, and how long it then sleeps. */
-#define SPIN_YIELDS 40
+#define SPIN_YIELDS   40
 #define SPIN_NS	      (300 * NS_PER_US)
 #define SPIN_PAUSE_NS (2 * NS_PER_MS)
 
@@ -185,7 +185,8 @@ inline bool progress_receive(struct progress *progress)
  * Sleeping and waking take longer than a short round trip, so a caller that waits first only yields
  * the CPU. Ranks that share a core then also take turns, each with all the work that has come for
  * it. If no result comes soon, as on a slow link, that is wasted, and is not tried again for a
- * while. A long yield shows that other work keeps the core, from which only a sleeper takes it back.
+ * while. A long yield shows that other work keeps the core, from which only a sleeper takes it
+ * back.
  */
 static void idle(struct progress *progress, bool may_spin)
 {
@@ -203,8 +204,8 @@ static void idle(struct progress *progress, bool may_spin)
 	now = now_ns();
 	if (now - progress->now > SPIN_PAUSE_NS)
 		progress->spin_again_at = now + 10 * MIN(now - progress->now, 5 * SPIN_PAUSE_NS);
-	else if (progress->yields > SPIN_YIELDS && (transport->ops->in_flight(transport) > 1 ||
-						    now - progress->idle_since > SPIN_NS))
+	else if (progress->yields > SPIN_YIELDS &&
+		 (transport->ops->in_flight(transport) > 1 || now - progress->idle_since > SPIN_NS))
 		progress->spin_again_at = now + SPIN_PAUSE_NS;
 }
 
@@ -259,9 +260,14 @@ static int make_pipeline(struct progress *progress)
 			     options->backlog_bytes);
 }
 
-static void wake(const struct progress *progress)
+void progress_wake(const struct progress *progress)
 {
-	eventfd_write(progress->wake.fd, 1);
+	struct transport *transport = progress->transport;
+
+	if (transport && transport->ops->wake)
+		transport->ops->wake(transport);
+	else
+		eventfd_write(progress->wake.fd, 1);
 }
 
 void progress_abort(struct progress *progress)
@@ -272,7 +278,7 @@ void progress_abort(struct progress *progress)
 	transport = progress->transport;
 	transport->ops->report(transport,
 			       (struct weir_trouble){ WEIR_CAUSE_ABORTED, progress->session.rank });
-	wake(progress);
+	progress_wake(progress);
 }
 
 /* Between its box and its standby a rank can miss no call, so it tries to join only now and then.
@@ -389,7 +395,7 @@ static int submit_locked(struct progress *progress, struct weir_work *work, bool
 		progress->called_ns = now_ns();
 	progress->made++;
 	if (progress->driven)
-		wake(progress);
+		progress_wake(progress);
 	else if (background)
 		pthread_cond_signal(&progress->wanted);
 	return 0;
@@ -427,7 +433,7 @@ void progress_set_timeout(struct progress *progress, unsigned int timeout_ms)
 	pthread_mutex_lock(&progress->lock);
 	progress->options->timeout_ms = timeout_ms;
 	progress->transport->ops->set_timeout(progress->transport, timeout_ms);
-	wake(progress);
+	progress_wake(progress);
 	pthread_mutex_unlock(&progress->lock);
 }
 
@@ -436,7 +442,7 @@ static void stop(struct progress *progress)
 	pthread_mutex_lock(&progress->lock);
 	progress->stopping = progress->cancelled = true;
 	pthread_cond_signal(&progress->wanted);
-	wake(progress);
+	progress_wake(progress);
 	/* Nobody waits for a call with bad arguments, but it must still fail the other ranks'. */
 	if (progress->unfinished && !progress->driven)
 		drive(progress, NULL);

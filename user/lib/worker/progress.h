@@ -106,7 +106,8 @@ void progress_free(struct progress *progress);
 int progress_submit(struct progress *progress, struct weir_work *work, bool background);
 void progress_wait(struct weir_work *work);
 void progress_set_timeout(struct progress *progress, unsigned int timeout_ms);
-/* Safe in a signal handler. */
+/* Ends the driver's sleep. This and the next are safe in a signal handler. */
+void progress_wake(const struct progress *progress);
 void progress_abort(struct progress *progress);
 
 /* The ordinary turn, and the steps from which standby.c builds its own. */
