@@ -14,7 +14,7 @@ from .hosts import Host
 from .ranks import mpirun, on_workers
 from .script import (UsageError, become, link_rate, one_of, parse_options, refuse_operands, say,
                      whole_number)
-from .standard import (FOLDER_PREFIX, JOB, SERVICE, Settings, StandardTestbed, folder_of,
+from .standard import (FOLDER_PREFIX, FORMS, JOB, SERVICE, Settings, StandardTestbed, folder_of,
                        processes_inside, take_down)
 from .system import ROOT, TestbedError
 
@@ -50,6 +50,10 @@ Options:
                          stripes; with ports, each has a rack and they form a tree
   --wiring bridge|ports  bridge (the default): the box has one interface, on a
                          switch; ports: it has an interface for each host
+  --form boxes|hosts|both
+                         what adds the workers' vectors (default boxes). With
+                         hosts or both, put 'weir run --' before their command;
+                         --rate and --trunk then limit both directions
   --rate RATE            limit what each worker sends, as in 500mbit or 2gbit
   --trunk RATE           limit the link from the switch to each box
   --mtu BYTES            of every link, from 1280 to 9000 (default 1500)
@@ -58,6 +62,8 @@ Options:
 
 run and shell set WEIR_ADDR, WEIR_JOB, WEIR_KEY_FILE, WORLD_SIZE, WEIR_PIN_DIR
 and, on a worker, RANK. They put the build (WEIR_BUILD, default build) on PATH.
+With --form hosts or both, a worker has MASTER_ADDR and MASTER_PORT too; with
+hosts, it has no WEIR_ADDR or WEIR_JOB.
 """
 MPIRUN_HELP = """\
 Usage: scripts/testbed-mpirun [--name NAME] [--weir on|off] [-- MPIRUN_OPTION...] PROGRAM...
@@ -115,7 +121,10 @@ def parse_settings(options: dict[str, str]) -> Settings:
     rates = {name: link_rate(name, options[name])
              for name in ("rate", "trunk") if options.get(name)}
     wiring = one_of("wiring", options.get("wiring", Settings.wiring), "bridge", "ports")
-    settings = Settings(wiring=wiring, **numbers, **rates)  # type: ignore[arg-type]
+    form = one_of("form", options.get("form", Settings.form), *FORMS)
+    settings = Settings(wiring=wiring, form=form, **numbers, **rates)  # type: ignore[arg-type]
+    if form != "boxes" and wiring != "bridge":
+        raise UsageError(f"--form {form} needs --wiring bridge")
     if wiring == "ports" and settings.boxes > settings.workers:
         raise UsageError(
             f"{settings.boxes} racks need at least as many workers, not {settings.workers}")
@@ -144,7 +153,8 @@ def up(name: str, operands: list[str], settings: Settings) -> None:
     describe(name, settings)
     print("Things to try:\n")
     flag = [] if name == DEFAULT_NAME else ["--name", name]
-    for command, *rest in [("run", "workers weir-train"), ("run", "workers weir bench allreduce"),
+    workers = "workers" if settings.form == "boxes" else "workers weir run --"
+    for command, *rest in [("run", workers, "weir-train"), ("run", workers, "weir bench allreduce"),
                            ("run", "client weir-mix", bed.cache_addr), ("run", "box weir status"),
                            ("shell", "box"), ("down",)]:
         print(" ", sys.argv[0], command, *flag, *rest)

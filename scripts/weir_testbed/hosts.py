@@ -25,6 +25,8 @@ class Host:
         # Its own address, and the address at which it reaches its box.
         self.addr = self.box_addr = ""
         self.env: dict[str, object] = {}
+        # The words that popen() puts before each command.
+        self.prefix: list[object] = []
         bed.give_namespace(self)
 
     @property
@@ -39,7 +41,7 @@ class Host:
               **options: Any) -> subprocess.Popen[str]:
         """Starts a process on this host with subprocess's options. The caller must end it."""
         with self.entered():
-            return self.bed.popen(command, {**self.env, **env}, **options)
+            return self.bed.popen([*self.prefix, *command], {**self.env, **env}, **options)
 
     def start(self, *command: object, **env: object) -> subprocess.Popen[str]:
         """Starts a process with three pipes. It is killed when the testbed closes."""

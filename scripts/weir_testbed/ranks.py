@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pwd
 import selectors
 import signal
+import stat
 import subprocess
 import time
 from typing import Callable, Mapping, Sequence
@@ -91,6 +93,17 @@ def on_workers(bed: StandardTestbed, *command: object, env: Mapping[str, object]
               (worker, dict(env, RANK=number * procs + local))
               for number, worker in enumerate(bed.workers) for local in range(procs)}
     return run_together(places, command, echo, timeout)
+
+
+def drop_privileges(bed: StandardTestbed) -> None:
+    """From now on the workers' ranks have no capabilities, and no key. They belong to nobody or,
+    where the build is out of that user's reach, to the build's owner."""
+    is_public = all(path.stat().st_mode & stat.S_IXOTH for path in (BUILD, *BUILD.parents))
+    user = pwd.getpwnam("nobody") if is_public else pwd.getpwuid(BUILD.stat().st_uid)
+    for worker in bed.workers:
+        worker.env.update(WEIR_KEY_FILE="", HOME=user.pw_dir)
+        worker.prefix = ["setpriv", "--reuid", user.pw_uid, "--regid", user.pw_gid,
+                         "--clear-groups", "--bounding-set", "-all", "--inh-caps", "-all"]
 
 
 def mpirun(bed: StandardTestbed, *words: object, weir: bool) -> list[object]:

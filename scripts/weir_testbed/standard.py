@@ -34,6 +34,9 @@ from .wiring import Testbed
 FOLDER_PREFIX = "/run/weir-testbed."
 JOB, SERVICE, CACHE_PORT = "train", "cache", 11211
 CLIENT_NUMBER, SERVER_NUMBER = 101, 102
+MASTER_PORT = 29500
+# What adds the workers' vectors. In the last two, their commands are to go under "weir run".
+FORMS = "boxes", "hosts", "both"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Settings:
     trunk: str = ""
     mtu: int = 1500
     threads: int = 2
+    form: str = "boxes"
 
     @property
     def ranks(self) -> int:
@@ -109,8 +113,10 @@ class StandardTestbed(Testbed):
         return cls(name, Settings(**json.loads((folder / "settings").read_text())), exists=True)
 
     def inherited_env(self) -> dict[str, str]:
-        """The user's WEIR_* variables stay, but for a key that would override the job's."""
-        return {name: os.environ[name] for name in os.environ.keys() - {"WEIR_KEY", "RANK"}}
+        """The user's WEIR_* variables stay, but for a key that would override the job's. sudo's
+        go, or "weir run" would run its command as a user who cannot read the job's key."""
+        return {name: value for name, value in os.environ.items()
+                if name not in ("WEIR_KEY", "RANK") and not name.startswith("SUDO_")}
 
     def mount_bpffs(self) -> str:
         folder = self.folder / "bpf"
@@ -152,6 +158,11 @@ class StandardTestbed(Testbed):
             host.env["WEIR_ADDR"] = ",".join([host.box_addr, *stripes])
         for number, worker in enumerate(self.workers):
             worker.env["RANK"] = number * settings.procs
+            if settings.form != "boxes":
+                worker.env.update(MASTER_ADDR=self.workers[0].addr, MASTER_PORT=MASTER_PORT,
+                                  WEIR_PIN_DIR=Path(self.bpffs, worker.name))
+            if settings.form == "hosts":
+                worker.env.update(WEIR_ADDR="", WEIR_JOB="")
 
     def wire(self) -> None:
         settings = self.settings
@@ -172,8 +183,7 @@ class StandardTestbed(Testbed):
                 self.shape_trunk(box, settings.trunk)
         if settings.rate:
             for worker in self.workers:
-                # The burst takes two segmented sends, and the queue more than a worker's window.
-                worker.shape("eth0", settings.rate, queue="4mb", burst="128kb")
+                self.shape_worker(worker, settings.rate)
 
     def plug_into_rack(self, host: Host) -> None:
         """Neighbouring workers share a box. The boxes route, so every host reaches every other."""
@@ -187,8 +197,19 @@ class StandardTestbed(Testbed):
                 box.ip(f"route add {host.addr} via {own.addr}")
 
     def shape_trunk(self, box: Host, rate: str, queue: str = "8mb", burst: str = "256kb") -> None:
-        """Limits only the way to the box, since the frames that XDP sends back skip any qdisc."""
-        self.switch.shape(box.name, rate, queue, burst)
+        """Where only boxes add, each sends as much as it receives, so one direction is enough."""
+        if self.settings.form == "boxes":
+            self.switch.shape(box.name, rate, queue, burst)
+        else:
+            self.shape_link(box, rate, queue, burst)
+
+    def shape_worker(self, worker: Host, rate: str) -> None:
+        # The burst takes two segmented sends, and the queue more than a worker's window.
+        queue, burst = "4mb", "128kb"
+        if self.settings.form == "boxes":
+            worker.shape("eth0", rate, queue, burst)
+        else:
+            self.shape_link(worker, rate, queue, burst)
 
     def start_daemon(self, host: Host, *command: object, log: str = "",
                      ready: Callable[[], object] | None = None) -> subprocess.Popen[str]:

@@ -156,6 +156,23 @@ class Testbed:
         self.cable(self.switch, host.name, host, "eth0")
         self.switch.ip(f"link set {host.name} master br0")
 
+    def shape_link(self, host: Host, rate: str, queue: str, burst: str) -> None:
+        """Limits both directions of a host's link to the switch, or changes that limit.
+
+        The queues are on the switch, so they treat all senders alike: the host's own would miss the
+        frames that XDP sends. Linux queues only what leaves a device, so what comes from the host
+        is sent through an ifb device, which hands it back to the port on which it came.
+        """
+        port, inward = host.name, f"{host.name}-in"
+        if self.switch.run("ip", "link", "show", inward, status=None).returncode:
+            self.switch.ip(f"link add {inward} mtu {self.mtu} up type ifb")
+            self.switch.run("tc", "-batch", "-", text=(
+                f"qdisc add dev {port} clsact\n"
+                f"filter add dev {port} ingress u32 match u32 0 0 "
+                f"action mirred egress redirect dev {inward}\n"))
+        for device in port, inward:
+            self.switch.shape(device, rate, queue, burst)
+
     def plug_trunk(self, box: Box, gro: bool = True, device: str = "") -> None:
         """Joins a box to the switch, at the address box.addr."""
         box.add_addr(box.addr, box.plug(self.switch, box.name, gro, device))

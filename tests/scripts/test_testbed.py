@@ -66,6 +66,16 @@ def test_several_boxes_and_ranks(shell, wiring, stripes):
     shell.assert_nothing_left()
 
 
+def test_links_are_shaped_both_ways_where_hosts_add(shell):
+    shell.testbed("up", "--workers", "2", "--form", "both", "--rate", "1gbit", "--trunk", "2gbit")
+    out = shell.testbed("run", "worker1", "sh", "-c", "echo $MASTER_ADDR $WEIR_ADDR; tc qdisc")
+    assert out.stdout.startswith("198.18.0.1 198.18.0.254\n") and "tbf" not in out.stdout
+    shell.testbed("run", "workers", "weir", "bench", "allreduce", "-b", "1M", "-e", "1M", "-n", "1")
+    queues = json.loads(shell.testbed("run", "switch", "tc", "-s", "-j", "qdisc").stdout)
+    assert {queue["dev"] for queue in queues if queue["kind"] == "tbf" and queue["bytes"] > 1e6} \
+        == {host + way for host in ("worker0", "worker1", "box") for way in ("", "-in")}
+
+
 def test_mpirun(shell):
     shell.testbed("up", "--workers", "2", "--procs", "2", "--wiring", "ports")
     out = shell.run(SCRIPTS / "testbed-mpirun", "--weir", "off", "sh", "-c",
@@ -118,6 +128,7 @@ def test_interrupted_up(shell):
     ["up", "--mtu"], ["up", "--name", "a/b"], ["up", "extra"], ["down", "--workers", "2"],
     ["run", "box"], ["up", "--procs", "0"], ["up", "--boxes", "9"], ["up", "--trunk", "fast"],
     ["up", "--wiring", "ports", "--boxes", "5"], ["up", "--wiring", "ports", "--trunk", "1gbit"],
+    ["up", "--form", "ring"], ["up", "--form", "hosts", "--wiring", "ports"],
 ], ids=" ".join)
 def test_bad_usage(shell, words):
     assert "--help" in shell.testbed(*words, status=2).stderr
