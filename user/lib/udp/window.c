@@ -368,7 +368,6 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->timer.backoff = 0;
 		window->retransmissions++;
-		window->newest_lost = MAX(window->newest_lost, slot->packet_order);
 		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
 		/* A result may yet come, from another of the box's CPUs: see learn_from(). */
 		if (packet->flags & WEIR_FLAG_READY)
@@ -463,6 +462,12 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 	       take_result(window, slot, packet, length, now);
 }
 
+/* Whether any of the last 500 packets or so was lost. */
+static bool is_lossy(const struct window *window)
+{
+	return window->congestion.loss_rate > 1e-4;
+}
+
 /* When the oldest round is to be polled because later ones have overtaken it. */
 static uint64_t suspect_at(const struct window *window)
 {
@@ -473,9 +478,7 @@ static uint64_t suspect_at(const struct window *window)
 		return UINT64_MAX;
 	/* With one sender, the last member to arrive may have to fetch the result for all. */
 	wait = oldest->packet->route & WEIR_ROUTE_FROM ? 4 * wait : wait + wait / 4;
-	return MAX(oldest->sent_ns,
-		   oldest->order > window->newest_lost ? window->run_polled_ns : 0) +
-	       wait;
+	return MAX(oldest->sent_ns, is_lossy(window) ? 0 : window->run_polled_ns) + wait;
 }
 
 static void poll_oldest(struct window *window)
@@ -485,7 +488,7 @@ static void poll_oldest(struct window *window)
 
 /*
  * When a whole run of packets is overtaken, a rank has mostly just sent its batches in another
- * order. So only the run's last is polled, and the others once that shows a loss.
+ * order. So only the run's last is polled, unless packets are being lost.
  */
 static void poll_overtaken(struct window *window, uint64_t now)
 {
@@ -494,7 +497,7 @@ static void poll_overtaken(struct window *window, uint64_t now)
 	while ((next = TAILQ_NEXT(last, peers)) && next->order == last->order + 1 &&
 	       next->order < window->newest_answered)
 		last = next;
-	if (last->order < first->order + REORDERING || first->order <= window->newest_lost) {
+	if (last->order < first->order + REORDERING || is_lossy(window)) {
 		poll_oldest(window);
 		return;
 	}

@@ -70,10 +70,10 @@ struct window {
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 	struct batch_cut batch;	  /* what is left of the one that is being sent */
 
-	uint64_t sends, retransmissions;     /* not counting polls */
-	uint64_t departed;		     /* so many sends are known to have left the network */
-	uint64_t newest_answered;	     /* the latest order that got an answer */
-	uint64_t newest_lost, run_polled_ns; /* an order, and a time: see poll_overtaken() */
+	uint64_t sends, retransmissions; /* not counting polls */
+	uint64_t departed;		 /* so many sends are known to have left the network */
+	uint64_t newest_answered;	 /* the latest order that got an answer */
+	uint64_t run_polled_ns;		 /* see poll_overtaken() */
 	struct poll_timer timer;
 	uint64_t timeout_ns;
 	uint64_t progress_ns; /* the last result, or the call's start */
