@@ -476,4 +476,24 @@ TEST(values_go_unchecked_only_within_memory_and_only_the_first_time)
 	}
 }
 
+TEST(a_batch_sends_its_zeros_in_full_only_if_they_are_few)
+{
+	struct session wide = session;
+	struct iovec packets[SLOTS];
+
+	wide.payload = WEIR_MIN_PAYLOAD;
+	for (unsigned int zeros = 1; zeros <= 2; zeros++) {
+		window_free(&window);
+		assert_ok(window_init(&window, &wide, TIMEOUT_MS));
+		for (unsigned int slot = 1; slot <= SLOTS / 2; slot++) {
+			memset(packet_payload(window_prepare(&window, slot, WEIR_LANES_ADD32)),
+			       slot > zeros, wide.payload);
+			window_submit(&window, slot, wide.payload);
+		}
+		window.batch_slots = SLOTS / 2;
+		assert_int_equal(window_take(&window, packets, SLOTS, now), SLOTS / 2);
+		assert_int_equal(packets[0].iov_len, WEIR_LINE + (zeros == 1 ? wide.payload : 0));
+	}
+}
+
 TEST_MAIN()

@@ -205,6 +205,23 @@ static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
 	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
 }
 
+/* A bare header would cut the batch in three, which costs more than a few payloads of zeros. */
+static void send_few_zeros(struct window *window, unsigned int going)
+{
+	struct window_slot *const first = &window->slots[window->batch.next];
+	struct window_slot *const end = &window->slots[window->batch.end];
+	unsigned int zeros = 0;
+
+	for (const struct window_slot *slot = first; slot < end; slot++)
+		zeros += slot->abstains && may_go(slot, &window->batch);
+	for (struct window_slot *slot = first; zeros && zeros <= going / 3 && slot < end; slot++) {
+		if (!slot->abstains || !may_go(slot, &window->batch))
+			continue;
+		slot->length = slot->result_length;
+		seal(window, slot);
+	}
+}
+
 /* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
 static void start_batch(struct window *window, unsigned int limit)
 {
@@ -216,8 +233,10 @@ static void start_batch(struct window *window, unsigned int limit)
 
 		for (unsigned int i = cut.next; i < cut.end; i++)
 			going += may_go(&window->slots[i], &cut);
-		if (going && has_room(window, going, limit))
+		if (going && has_room(window, going, limit)) {
 			window->batch = cut;
+			send_few_zeros(window, going);
+		}
 		if (going)
 			return;
 		seen += cut.end - cut.next;
@@ -415,7 +434,9 @@ static void learn_from(struct window *window, const struct window_slot *slot,
 	/* The result of a packet that was sent again may be for its first copy. */
 	if (!slot->polled)
 		window->departed = MAX(window->departed, slot->order);
-	if (slot->fetching && slot->polled && (packet->flags & WEIR_FLAG_READY))
+	/* A round's one sender may fetch its header before the values have gone out to anyone. */
+	if (slot->fetching && slot->polled && (packet->flags & WEIR_FLAG_READY) &&
+	    slot->result_length > sizeof(*packet))
 		congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
 	if (packet->flags & WEIR_FLAG_MARKED)
 		congestion_marked(&window->congestion, outcome_of(window, slot->packet_order));
