@@ -205,6 +205,23 @@ static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
 	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
 }
 
+/* A bare header would cut the batch in three, which costs more than a few payloads of zeros. */
+static void send_few_zeros(struct window *window, unsigned int going)
+{
+	struct window_slot *const first = &window->slots[window->batch.next];
+	struct window_slot *const end = &window->slots[window->batch.end];
+	unsigned int zeros = 0;
+
+	for (const struct window_slot *slot = first; slot < end; slot++)
+		zeros += slot->abstains && may_go(slot, &window->batch);
+	for (struct window_slot *slot = first; zeros && zeros <= going / 3 && slot < end; slot++) {
+		if (!slot->abstains || !may_go(slot, &window->batch))
+			continue;
+		slot->length = slot->result_length;
+		seal(window, slot);
+	}
+}
+
 /* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
 static void start_batch(struct window *window, unsigned int limit)
 {
@@ -216,8 +233,10 @@ static void start_batch(struct window *window, unsigned int limit)
 
 		for (unsigned int i = cut.next; i < cut.end; i++)
 			going += may_go(&window->slots[i], &cut);
-		if (going && has_room(window, going, limit))
+		if (going && has_room(window, going, limit)) {
 			window->batch = cut;
+			send_few_zeros(window, going);
+		}
 		if (going)
 			return;
 		seen += cut.end - cut.next;
@@ -368,7 +387,6 @@ static void take_status(struct window *window, struct window_slot *slot,
 		window->newest_answered = MAX(window->newest_answered, slot->order);
 		window->timer.backoff = 0;
 		window->retransmissions++;
-		window->newest_lost = MAX(window->newest_lost, slot->packet_order);
 		poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
 		/* A result may yet come, from another of the box's CPUs: see learn_from(). */
 		if (packet->flags & WEIR_FLAG_READY)
@@ -416,7 +434,9 @@ static void learn_from(struct window *window, const struct window_slot *slot,
 	/* The result of a packet that was sent again may be for its first copy. */
 	if (!slot->polled)
 		window->departed = MAX(window->departed, slot->order);
-	if (slot->fetching && slot->polled && (packet->flags & WEIR_FLAG_READY))
+	/* A round's one sender may fetch its header before the values have gone out to anyone. */
+	if (slot->fetching && slot->polled && (packet->flags & WEIR_FLAG_READY) &&
+	    slot->result_length > sizeof(*packet))
 		congestion_lost(&window->congestion, outcome_of(window, slot->packet_order));
 	if (packet->flags & WEIR_FLAG_MARKED)
 		congestion_marked(&window->congestion, outcome_of(window, slot->packet_order));
@@ -463,6 +483,12 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 	       take_result(window, slot, packet, length, now);
 }
 
+/* Whether any of the last 500 packets or so was lost. */
+static bool is_lossy(const struct window *window)
+{
+	return window->congestion.loss_rate > 1e-4;
+}
+
 /* When the oldest round is to be polled because later ones have overtaken it. */
 static uint64_t suspect_at(const struct window *window)
 {
@@ -473,9 +499,7 @@ static uint64_t suspect_at(const struct window *window)
 		return UINT64_MAX;
 	/* With one sender, the last member to arrive may have to fetch the result for all. */
 	wait = oldest->packet->route & WEIR_ROUTE_FROM ? 4 * wait : wait + wait / 4;
-	return MAX(oldest->sent_ns,
-		   oldest->order > window->newest_lost ? window->run_polled_ns : 0) +
-	       wait;
+	return MAX(oldest->sent_ns, is_lossy(window) ? 0 : window->run_polled_ns) + wait;
 }
 
 static void poll_oldest(struct window *window)
@@ -485,7 +509,7 @@ static void poll_oldest(struct window *window)
 
 /*
  * When a whole run of packets is overtaken, a rank has mostly just sent its batches in another
- * order. So only the run's last is polled, and the others once that shows a loss.
+ * order. So only the run's last is polled, unless packets are being lost.
  */
 static void poll_overtaken(struct window *window, uint64_t now)
 {
@@ -494,7 +518,7 @@ static void poll_overtaken(struct window *window, uint64_t now)
 	while ((next = TAILQ_NEXT(last, peers)) && next->order == last->order + 1 &&
 	       next->order < window->newest_answered)
 		last = next;
-	if (last->order < first->order + REORDERING || first->order <= window->newest_lost) {
+	if (last->order < first->order + REORDERING || is_lossy(window)) {
 		poll_oldest(window);
 		return;
 	}
