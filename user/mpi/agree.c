@@ -54,6 +54,22 @@ void agree_on_largest(MPI_Comm comm, int64_t *values, int count)
 	insist(comm, mpi.Allreduce(MPI_IN_PLACE, values, count, MPI_INT64_T, MPI_MAX, comm));
 }
 
+int agree_count_alike(MPI_Comm comm, uint64_t value)
+{
+	uint64_t *values;
+	int size, count = 0;
+
+	mpi.Comm_size(comm, &size);
+	values = calloc(size, sizeof(*values));
+	insist(comm, values ?
+			     mpi.Allgather(&value, 1, MPI_UINT64_T, values, 1, MPI_UINT64_T, comm) :
+			     MPI_ERR_NO_MEM);
+	for (int rank = 0; values && rank < size; rank++)
+		count += values[rank] == value;
+	free(values);
+	return count;
+}
+
 /* One rank's failure makes the others time out, so any other error is nearer to the cause. */
 static int interest(int err)
 {

@@ -18,6 +18,9 @@ void agree_on_first(MPI_Comm comm, void *bytes, int count);
 /* Replaces each value with the largest that any rank has there. */
 void agree_on_largest(MPI_Comm comm, int64_t *values, int count);
 
+/* How many ranks have the same value as this one. */
+int agree_count_alike(MPI_Comm comm, uint64_t value);
+
 /*
  * Takes each rank's own result, with its sentence in last_error(). Gives all of them 0 if none
  * failed, and otherwise one rank's error and sentence.

@@ -18,6 +18,12 @@
 #define SHORT_LIVES	 8
 #define WORTHWHILE_CALLS 100
 
+/*
+ * On one host MPI has shared memory too, and needs no fixed point. Weir is faster there only once
+ * a call outgrows the caches, since it works through the vector in pieces that stay in them.
+ */
+#define ONE_HOST_LEAST_BYTES (8UL << 20)
+
 /* An attribute of a communicator, from its first collective on. */
 struct binding {
 	LIST_ENTRY(binding) link;
@@ -30,7 +36,7 @@ struct binding {
 
 static struct {
 	struct weir_comm *world;
-	bool must_use_weir;
+	bool must_use_weir, takes_every_size;
 	int keyval;
 	pthread_mutex_t lock; /* of bindings */
 	LIST_HEAD(, binding) bindings;
@@ -53,11 +59,12 @@ static int unbind(MPI_Comm comm, int keyval, void *value, void *unused)
 	return MPI_SUCCESS;
 }
 
-void comms_start(struct weir_comm *world, bool must_use_weir)
+void comms_start(struct weir_comm *world, bool must_use_weir, bool is_on_one_host)
 {
 	mpi.Comm_create_keyval(mpi.copy_nothing, unbind, &comms.keyval, NULL);
 	comms.world = world;
 	comms.must_use_weir = must_use_weir;
+	comms.takes_every_size = must_use_weir || !is_on_one_host;
 }
 
 void comms_stop(void)
@@ -85,6 +92,11 @@ bool comms_eligible(MPI_Comm comm)
 	mpi.Comm_test_inter(comm, &is_inter);
 	mpi.Comm_size(comm, &size);
 	return !is_inter && size > 1;
+}
+
+bool comms_take_size(size_t bytes)
+{
+	return comms.takes_every_size || bytes >= ONE_HOST_LEAST_BYTES;
 }
 
 /* Whether comm has ranks from another MPI_COMM_WORLD. If so, all of its ranks find that it has. */

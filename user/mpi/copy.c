@@ -14,6 +14,14 @@ static MPI_Comm self;
 /* Without it, one thread could receive the message that another sends to itself. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* The end of the heap as the library was loaded. What the program has added since follows it. */
+static uintptr_t heap_start;
+
+static __attribute__((constructor)) void find_heap(void)
+{
+	heap_start = (uintptr_t)sbrk(0);
+}
+
 void copy_start(void)
 {
 	mpi.Comm_dup(MPI_COMM_SELF, &self);
@@ -26,6 +34,30 @@ void copy_stop(void)
 		mpi.Comm_free(&self);
 }
 
+/* Small buffers are mostly in one of these, and asking the kernel would double their calls' time.
+ */
+static bool is_in_heap_or_stack(uintptr_t address)
+{
+	static _Thread_local uintptr_t stack_start, stack_end;
+	pthread_attr_t attributes;
+	void *start = NULL;
+	size_t bytes = 0;
+
+	if (address >= heap_start && address < (uintptr_t)sbrk(0))
+		return true;
+	if (!stack_end) {
+		if (!pthread_getattr_np(pthread_self(), &attributes)) {
+			pthread_attr_getstack(&attributes, &start, &bytes);
+			pthread_attr_destroy(&attributes);
+		}
+		stack_start = (uintptr_t)start;
+		stack_end = stack_start + bytes ?: 1;
+	}
+	/* Below this frame the stack may have yet to grow, and on a coroutine's it is elsewhere. */
+	return (uintptr_t)__builtin_frame_address(0) >= stack_start &&
+	       address >= (uintptr_t)__builtin_frame_address(0) && address < stack_end;
+}
+
 /*
  * The kernel reads only ordinary memory for this system call. It refuses both addresses that a
  * GPU's driver has merely reserved, and a device's memory that is mapped over the bus. NULL is left
@@ -36,7 +68,8 @@ bool copy_is_needed(const void *buffer)
 	char byte;
 	const struct iovec to = { &byte, 1 }, from = { (void *)buffer, 1 };
 
-	return buffer && process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
+	return buffer && !is_in_heap_or_stack((uintptr_t)buffer) &&
+	       process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
 }
 
 void copy_typed(struct mpi_call *call, struct typed to, struct typed from)

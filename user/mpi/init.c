@@ -21,11 +21,12 @@ static int thread_level = MPI_THREAD_MULTIPLE;
 /* A flag that any rank sets holds for all. */
 static void share_flags(void)
 {
-	int64_t flags[] = { settings.must_use_weir, settings.summary };
+	int64_t flags[] = { settings.must_use_weir, settings.summary, settings.has_boxes };
 
 	agree_on_largest(MPI_COMM_WORLD, flags, ARRAY_SIZE(flags));
 	settings.must_use_weir = flags[0];
 	settings.summary = flags[1];
+	settings.has_boxes = flags[2];
 }
 
 static int prepare(void)
@@ -35,6 +36,8 @@ static int prepare(void)
 
 	agree_that_all_are_here(settings.join_timeout_ms);
 	share_flags();
+	if (!err && settings.has_boxes)
+		err = settings_check_boxes();
 	mpi.Comm_get_parent(&parent);
 	if (!err && parent != MPI_COMM_NULL)
 		err = fail(EBUSY, "it was spawned, and the job belongs to its parents");
@@ -57,11 +60,12 @@ static struct launch_name draw_launch(void)
 	return name;
 }
 
-static int join(struct weir_comm **world)
+static int join(struct weir_comm **world, size_t host_ranks)
 {
 	const struct launch_name launch = draw_launch();
 	struct weir_comm_opts opts = { .sz = sizeof(opts),
 				       .launch = launch.text,
+				       .host_ranks = host_ranks,
 				       .timeout_ms = settings.timeout_ms,
 				       .join_timeout_ms = settings.join_timeout_ms };
 	int err;
@@ -128,15 +132,17 @@ static void start(void)
 {
 	struct weir_comm *world = NULL;
 	int err = agree_on_outcome(MPI_COMM_WORLD, prepare());
+	const size_t host_ranks = err ? 0 : agree_count_alike(MPI_COMM_WORLD, weir_host_id());
 
-	err = err ?: agree_on_outcome(MPI_COMM_WORLD, join(&world));
+	err = err ?: agree_on_outcome(MPI_COMM_WORLD, join(&world, host_ranks));
 	if (err) {
 		weir_comm_close(world);
 		progress_stop();
 		fall_back();
 	} else {
 		copy_start();
-		comms_start(world, settings.must_use_weir);
+		comms_start(world, settings.must_use_weir,
+			    !settings.has_boxes && host_ranks == (size_t)weir_comm_size(world));
 	}
 	finish_at_finalize();
 }

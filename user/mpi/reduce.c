@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "mpi/call.h"
+#include "mpi/comms.h"
 #include "mpi/copy.h"
 #include "mpi/types.h"
 
@@ -19,6 +20,20 @@ struct buffers {
 static bool is_usable(const void *buffer, const struct reduction *reduction)
 {
 	return !((uintptr_t)buffer & (reduction->width - 1)) && !copy_is_needed(buffer);
+}
+
+/*
+ * A sum of floats must have the same bits wherever the ranks run, so Weir takes one of any size.
+ * Other calls have so many parts of the result's size, or 0 if their size is no reason to take
+ * them: on one host MPI can be faster with even a large reduce, or sum of doubles.
+ */
+static bool is_worth_taking(const struct reduction *what, size_t parts)
+{
+	if (what->op == WEIR_SUM && what->type == WEIR_F32)
+		return true;
+	if (what->op == WEIR_SUM && what->type == WEIR_F64)
+		return comms_take_size(0);
+	return comms_take_size(parts * what->count * what->width);
 }
 
 /* result is NULL on a rank that gets none. The input has so many parts of the result's size. */
@@ -58,7 +73,7 @@ int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype da
 	struct buffers buffers;
 	struct mpi_call call;
 	bool suitable = call_begin(&call, ALLREDUCE, comm) && recvbuf != MPI_IN_PLACE &&
-			types_reduction(count, datatype, op, &what);
+			types_reduction(count, datatype, op, &what) && is_worth_taking(&what, 1);
 
 	if (!call_take(&call, suitable))
 		return mpi.Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
@@ -77,7 +92,7 @@ int MPI_Reduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datat
 	bool suitable = call_begin(&call, REDUCE, comm) && root >= 0 && root < call.size &&
 			(call.rank == root ? recvbuf : sendbuf) != MPI_IN_PLACE &&
 			types_reduction(count, datatype, op, &what) &&
-			what.count * what.width > EAGER_BYTES;
+			what.count * what.width > EAGER_BYTES && is_worth_taking(&what, 0);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce(sendbuf, recvbuf, count, datatype, op, root, comm);
@@ -103,7 +118,8 @@ int MPI_Reduce_scatter_block(const void *sendbuf, void *recvbuf, int recvcount,
 	struct reduction what = { 0 };
 	struct mpi_call call;
 	bool suitable = call_begin(&call, REDUCE_SCATTER_BLOCK, comm) && recvbuf != MPI_IN_PLACE &&
-			types_reduction(recvcount, datatype, op, &what);
+			types_reduction(recvcount, datatype, op, &what) &&
+			is_worth_taking(&what, call.size);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, op, comm);
@@ -125,7 +141,8 @@ int MPI_Reduce_scatter(const void *sendbuf, void *recvbuf, const int recvcounts[
 	struct mpi_call call;
 	bool suitable = call_begin(&call, REDUCE_SCATTER, comm) && recvbuf != MPI_IN_PLACE &&
 			recvcounts && all_equal(recvcounts, call.size) &&
-			types_reduction(recvcounts[0], datatype, op, &what);
+			types_reduction(recvcounts[0], datatype, op, &what) &&
+			is_worth_taking(&what, call.size);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op, comm);

@@ -31,8 +31,13 @@ int settings_read(struct settings *settings)
 	settings->must_use_weir = err || !may_fall_back;
 	err = err ?: variable_switch("WEIR_MPI_SUMMARY", &settings->summary);
 	err = err ?: variable_timeout("WEIR_TIMEOUT", &settings->timeout_ms);
-	err = err ?: variable_timeout("WEIR_JOIN_TIMEOUT", &settings->join_timeout_ms);
-	err = err ?: require("WEIR_ADDR");
-	err = err ?: require("WEIR_JOB");
+	settings->has_boxes = variable_text("WEIR_ADDR");
+	return err ?: variable_timeout("WEIR_JOIN_TIMEOUT", &settings->join_timeout_ms);
+}
+
+int settings_check_boxes(void)
+{
+	int err = require("WEIR_ADDR") ?: require("WEIR_JOB");
+
 	return err ?: variable_text("WEIR_KEY") ? 0 : require("WEIR_KEY_FILE");
 }

@@ -7,8 +7,11 @@
 struct settings {
 	bool must_use_weir; /* an error, instead of falling back */
 	bool summary;
+	bool has_boxes; /* WEIR_ADDR names some. Without them, libweir finds what it can use */
 	unsigned int timeout_ms, join_timeout_ms;
 };
 
 /* Fails if this rank has no chance of joining. It sets the flags even then. */
 int settings_read(struct settings *settings);
+/* Fails if this rank lacks a variable that it needs to join boxes. */
+int settings_check_boxes(void);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "mpi/call.h"
+#include "mpi/comms.h"
 #include "mpi/copy.h"
 #include "mpi/types.h"
 
@@ -44,7 +45,7 @@ int MPI_Bcast(void *buffer, int count, MPI_Datatype datatype, int root, MPI_Comm
 		     buffer != MPI_IN_PLACE;
 	size_t bytes = valid ? types_packed_size(count, datatype) : 0;
 
-	if (!call_take(&call, bytes > EAGER_BYTES))
+	if (!call_take(&call, bytes > EAGER_BYTES && comms_take_size(bytes)))
 		return mpi.Bcast(buffer, count, datatype, root, comm);
 	broadcast(&call, (struct typed){ buffer, count, datatype }, bytes, root);
 	return call_end(&call);
@@ -89,7 +90,8 @@ int MPI_Allgather(const void *sendbuf, int sendcount, MPI_Datatype sendtype, voi
 	size_t bytes = valid ? types_packed_size(recvcount, recvtype) : 0;
 
 	if (!call_take(&call,
-		       bytes && (in_place || types_packed_size(sendcount, sendtype) == bytes)))
+		       bytes && comms_take_size(0) &&
+			       (in_place || types_packed_size(sendcount, sendtype) == bytes)))
 		return mpi.Allgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype,
 				     comm);
 	allgather(&call, in_place ? part_of(first, call.rank) : sent, first, bytes);
@@ -100,7 +102,7 @@ int MPI_Barrier(MPI_Comm comm)
 {
 	struct mpi_call call;
 
-	if (!call_take(&call, call_begin(&call, BARRIER, comm)))
+	if (!call_take(&call, call_begin(&call, BARRIER, comm) && comms_take_size(0)))
 		return mpi.Barrier(comm);
 	call_run(&call, weir_barrier(call.weir));
 	return call_end(&call);

@@ -14,17 +14,19 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 SONAME = "libweir.so.1"
 
 
-def built_library() -> Path:
+def built_library(scratch: Path) -> Path:
+    """The checkout's own, or else one built in scratch, since the checkout may be read-only."""
     if named := os.environ.get("WEIR_LIBRARY"):
         return Path(named)
-    build = Path(os.environ.get("WEIR_BUILD") or "build")
-    library = CHECKOUT / build / SONAME
-    make = ["make", "-C", str(CHECKOUT), "-f", "scripts/build.mk", f"BUILD={build}"]
-    if not library.exists() and (
-            not shutil.which("make") or subprocess.call([*make, str(build / SONAME)])):
-        raise SystemExit(f"pyweir: cannot build {library}; run make in Weir's checkout first, "
-                         f"or point WEIR_LIBRARY at a {SONAME}")
-    return library
+    if (built := CHECKOUT / (os.environ.get("WEIR_BUILD") or "build") / SONAME).exists():
+        return built
+    make = ["make", "-C", str(CHECKOUT), "-f", "scripts/build.mk", f"BUILD={scratch}",
+            f"-j{len(os.sched_getaffinity(0))}", str(scratch / SONAME)]
+    if not shutil.which("make") or subprocess.call(make):
+        raise SystemExit("pyweir: cannot build libweir, which needs make, a C compiler, pkg-config "
+                         "and libsodium's headers (on Debian: apt-get install make gcc libc6-dev "
+                         f"pkg-config libsodium-dev); or point WEIR_LIBRARY at a {SONAME}")
+    return scratch / SONAME
 
 
 class BuildWithLibrary(build_py):
@@ -32,7 +34,8 @@ class BuildWithLibrary(build_py):
         super().run()
         # An editable install finds the checkout's build by itself.
         if not getattr(self, "editable_mode", False):
-            shutil.copy(built_library(), Path(self.build_lib, "pyweir", SONAME))
+            shutil.copy(built_library(Path(scratch, "libweir")),
+                        Path(self.build_lib, "pyweir", SONAME))
             shutil.copy(CHECKOUT / "LICENSE", Path(self.build_lib, "pyweir"))
 
 

@@ -12,7 +12,7 @@
  * A window should fit a core's cache. But each slot is added by one rank at a time, so many ranks
  * need more slots to keep them busy.
  */
-#define LEAST_WINDOW 32
+#define LEAST_WINDOW 16
 
 static void lay_out(struct host_memory *memory, unsigned int size)
 {

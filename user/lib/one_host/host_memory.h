@@ -13,7 +13,7 @@
 #include "common/packet.h"
 #include "lib/base/fork_safe_fd.h"
 
-/* Beyond this, the memory would take more than a gigabyte. */
+/* With so many, the memory takes over a gigabyte. */
 #define HOST_MOST_RANKS 1024
 #define HOST_MOST_SLOTS 65
 

@@ -208,7 +208,7 @@ class Handle:
              rank: int | None = None, size: int | None = None, timeout: float | None = None,
              join_timeout: float | None = None, backlog_bytes: int | None = None,
              standby: str | None = None, launch: str | None = None,
-             threads: int | None = None) -> "Handle":
+             threads: int | None = None, host_ranks: int = 0) -> "Handle":
         if (rank is None) != (size is None) or size == 0:
             raise ValueError("give both a rank and a size of at least 1, or neither")
         if backlog_bytes is not None and not 0 < backlog_bytes <= sys.maxsize:
@@ -220,7 +220,7 @@ class Handle:
         opts = CommOpts(ctypes.sizeof(CommOpts), *texts[:3], _int("rank", rank or 0),
                         _int("size", size or 0), _milliseconds("timeout", timeout),
                         _milliseconds("join_timeout", join_timeout), backlog_bytes or 0,
-                        *texts[3:], threads or 0)
+                        *texts[3:], threads or 0, host_ranks)
 
         def join() -> Handle:
             pointer = ctypes.c_void_p()

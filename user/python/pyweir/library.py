@@ -26,7 +26,7 @@ class CommOpts(ctypes.Structure):
     _fields_ = [("sz", c_size_t), ("addr", c_char_p), ("job", c_char_p), ("key", c_char_p),
                 ("rank", c_int), ("size", c_int), ("timeout_ms", c_uint),
                 ("join_timeout_ms", c_uint), ("backlog_bytes", c_size_t), ("standby", c_char_p),
-                ("launch", c_char_p), ("threads", c_size_t)]
+                ("launch", c_char_p), ("threads", c_size_t), ("host_ranks", c_size_t)]
 
 
 class CommStats(ctypes.Structure):
@@ -55,6 +55,7 @@ _COMM = _BUFFER = _WORK = c_void_p
 _MADE = POINTER(c_void_p)
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "weir_comm_open": (c_int, [_MADE, POINTER(CommOpts)]),
+    "weir_host_id": (c_uint64, []),
     "weir_comm_subset": (c_int, [_MADE, _COMM, POINTER(c_int), c_int, c_uint64]),
     "weir_comm_rank": (c_int, [_COMM]),
     "weir_comm_size": (c_int, [_COMM]),

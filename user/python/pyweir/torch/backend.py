@@ -17,7 +17,7 @@ from ..handle import Handle, Precision, Stats
 from .compat import after_destroy_unless_shut_down, c10d, live_groups, register_backend
 from .device import Backend, DeviceGroup
 from .group import WeirProcessGroup, passing_on_timeouts
-from .joining import join_seconds, join_together
+from .joining import Launch, join_seconds, join_together
 from .work_lifetime import wait_for_gloo
 
 _groups: "weakref.WeakSet[WeirProcessGroup]" = weakref.WeakSet()
@@ -113,20 +113,21 @@ def _make_device_groups(devices: list[str], options: Any,
         raise
 
 
-def _way_to_join(options: Any) -> Callable[[str], Handle] | None:
+def _way_to_join(options: Any) -> Callable[[Launch], Handle] | None:
     """None if the group is not to use the middlebox."""
     members = list(options.global_ranks_in_group)
     world = c10d._get_default_group() if members else None
     if not isinstance(world, WeirProcessGroup):
         return lambda launch: Handle.open(
-            rank=options.group_rank, size=options.group_size, launch=launch,
-            timeout=options.timeout.total_seconds(), join_timeout=join_seconds())
+            rank=options.group_rank, size=options.group_size, launch=launch.name,
+            host_ranks=launch.host_ranks, timeout=options.timeout.total_seconds(),
+            join_timeout=join_seconds())
     if (parent := world.main.handle) and options.group_size > 1:
         return _subset(parent, members, options.group_id)
     return None
 
 
-def _subset(parent: Handle, ranks: Sequence[int], name: str) -> Callable[[str], Handle]:
+def _subset(parent: Handle, ranks: Sequence[int], name: str) -> Callable[[Launch], Handle]:
     """A subset is part of its parent's launch, and needs no name for one."""
     tag = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
     return lambda _: parent.subset(ranks, tag)

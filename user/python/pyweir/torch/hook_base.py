@@ -36,7 +36,8 @@ class HookBase:
         rank, size = self._group.rank(), self._group.size()
         self._handle = join_together(
             lambda launch: Handle.open(job=job, rank=rank, size=size, timeout=timeout,
-                                       join_timeout=join_seconds(), launch=launch),
+                                       join_timeout=join_seconds(), launch=launch.name,
+                                       host_ranks=launch.host_ranks),
             rank, self._gather, "the hook", "DDP's own backend")
         self._collectives = Collectives(rank, size, self._handle)
 

@@ -1,4 +1,4 @@
-"""Joins the middlebox on all of a group's ranks, or on none."""
+"""Opens a communicator on all of a group's ranks, or on none. libweir decides in which form."""
 
 import errno
 import json
@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ..handle import Handle
-from ..library import WeirError
+from ..library import WeirError, load
 
 JOIN_SECONDS = 10.0
 _LAUNCH_BYTES = 16
+_UNKNOWN_HOST = bytes(8)
 _REPORT_BYTES = 4096
 _REASON_LENGTH = 320  # fits a report even if JSON escapes every character
 
@@ -24,6 +25,13 @@ Gather = Callable[[Tensor], list[Tensor]]
 
 class FallbackWarning(RuntimeWarning):
     """The middlebox could not be used, and the job goes on without it."""
+
+
+class Launch(NamedTuple):
+    """What the ranks find out together before they join, as in struct weir_comm_opts."""
+
+    name: str
+    host_ranks: int
 
 
 class _Report(NamedTuple):
@@ -37,16 +45,12 @@ def join_seconds() -> float | None:
     return None if os.environ.get("WEIR_JOIN_TIMEOUT") else JOIN_SECONDS
 
 
-def join_together(join: Callable[[str], Handle], rank: int, gather: Gather, who: str,
+def join_together(join: Callable[[Launch], Handle], rank: int, gather: Gather, who: str,
                   instead: str) -> Handle | None:
-    """Returns a handle on every rank, or None on every rank, or raises on every rank.
-
-    join is given a name for the launch, which these ranks have and no others. It is new each time,
-    which a key in their store would not be: that can outlast a restart by torchrun.
-    """
+    """Returns a handle on every rank, or None on every rank, or raises on every rank."""
     # This also waits for all: ranks may arrive minutes apart, and the join's timeout is for the
     # middlebox alone.
-    launch = _gather_bytes(os.urandom(_LAUNCH_BYTES), gather)[0].hex()
+    launch = _describe_launch(gather)
     handle, report = _attempt(lambda: join(launch))
     try:
         reports = _exchange(report, gather)
@@ -69,6 +73,20 @@ def join_together(join: Callable[[str], Handle], rank: int, gather: Gather, who:
         warnings.warn(f"{who} cannot use Weir's middlebox, and uses {instead} instead ({why}). "
                       "Set WEIR_FALLBACK=0 to make this an error.", FallbackWarning)
     return None
+
+
+def _describe_launch(gather: Gather) -> Launch:
+    """These ranks have the name, and no others. It is new each time, which a key in their store
+    would not be: that can outlast a restart by torchrun.
+    """
+    try:
+        host = load().weir_host_id().to_bytes(len(_UNKNOWN_HOST), "little")
+    except WeirError:
+        # The join will say why. Until then, the other ranks must not take this for another host.
+        host = _UNKNOWN_HOST
+    answers = _gather_bytes(os.urandom(_LAUNCH_BYTES) + host, gather)
+    return Launch(answers[0][:_LAUNCH_BYTES].hex(),
+                  sum(answer[_LAUNCH_BYTES:] in (host, _UNKNOWN_HOST) for answer in answers))
 
 
 def _attempt(join: Callable[[], Handle]) -> tuple[Handle | None, _Report]:
