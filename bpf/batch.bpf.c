@@ -2,7 +2,8 @@
 /*
  * weir_batch aggregates at TC ingress, in place of weir_xdp, on interfaces whose packets arrive in
  * batches. XDP would have the kernel split each batch first, which costs more than the adding. It
- * also sits behind weir_xdp where that passes some aggregation packets up: see enum weir_passing.
+ * also sits behind weir_xdp where that passes some aggregation packets up (see enum weir_passing),
+ * and on lo for members on the box's own host.
  *
  * A batch is a run of ordinary packets under one set of headers. The network may split or merge it
  * anywhere, so each packet is handled by itself (allreduce/aggregate.h), and only the speed depends
@@ -127,6 +128,14 @@ __global int parse_headers(struct __sk_buff *skb, struct frame *frame)
 	return frame_parse(BYTES(skb), frame);
 }
 
+static __always_inline void count_passed(__u32 ifindex)
+{
+	const struct weir_port *port = lookup(&weir_ports, ifindex);
+
+	if (!port || !port->passes) /* else XDP has counted it */
+		COUNT(passed);
+}
+
 SEC("tc")
 int weir_batch(struct __sk_buff *skb)
 {
@@ -134,6 +143,9 @@ int weir_batch(struct __sk_buff *skb)
 	struct batch batch = {};
 	struct frame *frame = &batch.frame;
 
+	frame->back.is_local = skb->ifindex == WEIR_LOOPBACK;
+	if (frame->back.is_local && is_unrouted(skb))
+		return (int)bpf_redirect_neigh(WEIR_LOOPBACK, NULL, 0, 0);
 	/* XDP may have run first, and handed a frame to the relay. */
 	if (find_mark(BYTES(skb)))
 		return TC_ACT_UNSPEC;
@@ -141,10 +153,8 @@ int weir_batch(struct __sk_buff *skb)
 	if (parse_headers(skb, frame) && frame->shape.ip == ETH_HLEN)
 		listener = find_listener(&frame->back.local);
 	if (!listener || listener->kind != WEIR_LISTENER_AGGREGATION) {
-		const struct weir_port *port = lookup(&weir_ports, skb->ifindex);
-
-		if (!port || !port->passes) /* else XDP has counted it */
-			COUNT(passed);
+		if (!frame->back.is_local)
+			count_passed(skb->ifindex);
 		return TC_ACT_UNSPEC;
 	}
 	if (frame->fragment)

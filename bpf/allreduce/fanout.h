@@ -33,8 +33,9 @@ __global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struc
 	return 0;
 }
 
+/* A broadcast cannot reach lo, so the relay sends the results of a run with local members. */
 static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job,
-				   __u64 receivers)
+				   __u64 receivers, bool has_local)
 {
 	struct weir_handoff *handoff = hand_off(ctx, &frame->shape, job, NULL);
 	void *devmap = lookup(&weir_fanouts, job);
@@ -44,8 +45,9 @@ static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame
 	handoff->notice.seats = frame->shape.payload_len > sizeof(struct weir_hdr) ? ~receivers : 0;
 	if (handoff->notice.seats)
 		prepare_notice(ctx, frame, &handoff->notice);
-	return relaying(WEIR_RELAY_ALL) ? XDP_PASS :
-					  (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
+	if (has_local || relaying(WEIR_RELAY_ALL))
+		return XDP_PASS;
+	return (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 
 /* The first seat from start on that is reached through ifindex, or -1. */

@@ -31,6 +31,28 @@ static __always_inline bool checksum_is_deferred(struct __sk_buff *skb, __u32 of
 	return before == after;
 }
 
+/*
+ * The stack takes an IPv4 packet from one of its own addresses only if that comes with its route,
+ * as one that the host has sent does. A result that was made of another host's packet has none. So
+ * it goes to lo with this at the start of its source MAC address, and weir_batch there has the
+ * kernel route it, which clears that. Others must not go that way: Linux 6.1 would leak their route.
+ */
+#define UNROUTED_MARK 0x5202
+
+static __always_inline bool is_unrouted(struct __sk_buff *skb)
+{
+	const __u16 *source = bytes_at(BYTES(skb), ETH_ALEN, sizeof(*source));
+
+	return source && *source == UNROUTED_MARK;
+}
+
+static __always_inline long mark_unrouted(struct __sk_buff *skb)
+{
+	const __u16 mark = UNROUTED_MARK;
+
+	return bpf_skb_store_bytes(skb, ETH_ALEN, &mark, sizeof(mark), 0);
+}
+
 /* Addresses the packet along path. Returns 0, or -1 if it could not be changed. */
 __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 			   const struct weir_path *path)
@@ -49,6 +71,8 @@ __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 		return -1;
 	seed = pseudo_header_sum(shape, path);
 	if (deferred && bpf_skb_store_bytes(skb, check_at, &seed, sizeof(seed), 0))
+		return -1;
+	if (path->is_local && !shape->ipv6 && skb->ifindex != WEIR_LOOPBACK && mark_unrouted(skb))
 		return -1;
 	if (path->vlan && bpf_skb_vlan_push(skb, bpf_htons(ETH_P_8021Q), path->vlan))
 		return -1;

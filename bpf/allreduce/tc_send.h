@@ -12,6 +12,8 @@
  *   - As a batch with a shorter IP length, at which the receiver's stack cuts it. That is free in
  *     memory. A device that splits the batch sends the rest too, so the rest is made duplicates.
  *
+ * So where the others are behind a wire, members on the box's own host get the second kind first.
+ *
  * In rounds with a direction, the members that receive no values get a header for each round. Those
  * cannot be a batch either, whose packets keep their length. So they are packed into one datagram.
  */
@@ -27,6 +29,7 @@ struct batch {
 	struct frame frame; /* its payload_len is that of the segment in hand */
 	__u64 unsent;	    /* a mask of segments */
 	__u64 notices_due;  /* those that have gone only to the members that receive their values */
+	__u64 sent_locally; /* the unsent that members on the box's own host have had */
 	__u32 produced;	    /* how many of those are in use */
 	__u32 stride;	    /* the length of each packet but the last */
 	bool deferred;	    /* see checksum_is_deferred() */
@@ -143,11 +146,18 @@ __global int stays_in_memory(const struct segment *segment)
 	const struct weir_job *job = segment ? lookup(&weir_jobs, header_in(segment)->job) : NULL;
 
 	if (segment && !segment->to_members)
-		return is_in_memory(segment->path.ifindex);
+		return segment->path.is_local || is_in_memory(segment->path.ifindex);
 	for (__u32 seat = 0; job && seat < WEIR_MAX_RANKS; seat++)
 		if (job->seat_ifindex[seat] && !is_in_memory(job->seat_ifindex[seat]))
 			return false;
 	return true;
+}
+
+static __always_inline __u64 local_receivers(const struct segment *segment)
+{
+	const struct weir_job *job = lookup(&weir_jobs, header_in(segment)->job);
+
+	return job && segment->to_members ? job->local_seats & segment->receivers : 0;
 }
 
 /* How many headers go in one datagram. A box below takes only one, as it may be running XDP. */
@@ -163,22 +173,30 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 {
 	const struct segment *first = segment_at(first_index);
 	__u32 room, length = 0, count;
-	__u64 chosen = 0;
+	__u64 chosen = 0, seats;
 
 	if (!batch || !first || !batch->tries ||
-	    !(batch->unsent >> first_index % WEIR_MAX_BATCH & 1))
+	    !((batch->unsent & ~batch->sent_locally) >> first_index % WEIR_MAX_BATCH & 1))
 		return 0;
 	batch->tries--;
 	if (first->length != batch->stride)
 		return 0;
-	count = gather_alike(batch->unsent, first_index, WEIR_MAX_BATCH, &chosen);
+	count = gather_alike(batch->unsent & ~batch->sent_locally, first_index, WEIR_MAX_BATCH, &chosen);
 	room = skb->len - payload_offset(&batch->frame);
 	/* Replies without payloads are better sent singly than with duplicates. */
-	if (count < 2 || (count * batch->stride < room &&
-			  (batch->stride == sizeof(struct weir_hdr) || !stays_in_memory(first))))
+	if (count < 2 || (count * batch->stride < room && batch->stride == sizeof(struct weir_hdr)))
 		return 0;
-	batch->unsent &= ~chosen;
-	batch->notices_due |= first->receivers == ~0ULL ? 0 : chosen;
+	if (count * batch->stride < room && !stays_in_memory(first)) {
+		seats = local_receivers(first);
+		if (!seats)
+			return 0;
+		batch->sent_locally |= chosen;
+	} else {
+		seats = first->receivers;
+		batch->unsent &= ~chosen;
+		batch->notices_due |= seats == ~0ULL ? 0 : chosen;
+	}
+	barrier_var(seats);
 	/* This copies the batch out of its pages once, and not a piece for each segment. */
 	if (bpf_skb_pull_data(skb, skb->len))
 		return -1;
@@ -191,7 +209,7 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	if (!write_lengths(BYTES(skb), &batch->frame.shape))
 		return -1;
 	COUNT(batches);
-	return send_clones(skb, batch, first_index, first->receivers);
+	return send_clones(skb, batch, first_index, seats);
 }
 
 /* Cuts a segment down to its header. */
@@ -258,7 +276,9 @@ __global int send_alone(struct __sk_buff *skb, struct batch *batch, __u32 index)
 		return -1;
 	if (!batch->deferred)
 		batch->frame.shape.payload_sum = sum_lines(segment, &batch->frame);
-	return send_clones(skb, batch, index, segment->receivers);
+	return send_clones(skb, batch, index,
+			   segment->receivers &
+				   ~(batch->sent_locally & bit ? local_receivers(segment) : 0));
 }
 
 /*

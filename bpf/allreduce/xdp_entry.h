@@ -97,11 +97,10 @@ static __always_inline int send_to_members(packet_t *ctx, struct frame *frame,
 					   const struct weir_hdr *hdr, const struct weir_job *job,
 					   __u64 receivers)
 {
-	(void)job;
 	seal(ctx, frame);
 	/* An opening has no burst to be merged with, and the ranks are waiting for it. */
 	if (hdr->slot != WEIR_OPENING_SLOT && receivers == ~0ULL &&
 	    pass_to_merge(ctx, frame, hdr->job))
 		return XDP_PASS;
-	return fan_out(ctx, frame, hdr->job, receivers);
+	return fan_out(ctx, frame, hdr->job, receivers, job->local_seats);
 }

@@ -157,7 +157,8 @@ __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct
 		return frame->of_service ? send_in_fragments(ctx, frame, path, mtu) : DROP(too_big);
 
 	straight_back = path->ifindex == frame->back.ifindex && !tag_growth(&frame->shape, path);
-	if (relaying(!straight_back && is_jumbo(ctx, frame) ? WEIR_RELAY_JUMBO : WEIR_RELAY_ALL))
+	if (path->is_local ||
+	    relaying(!straight_back && is_jumbo(ctx, frame) ? WEIR_RELAY_JUMBO : WEIR_RELAY_ALL))
 		return hand_off(ctx, &frame->shape, NO_JOB, path) ? XDP_PASS : DROP(internal);
 	if (tag_growth(&frame->shape, path)) {
 		if (!hand_off(ctx, &frame->shape, NO_JOB, path))

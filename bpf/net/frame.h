@@ -178,7 +178,8 @@ static __always_inline bool parse_ipv6(struct bytes bytes, struct frame *frame)
 	__u8 next;
 
 	/* A mapped address is not valid on the wire, and would pass for an IPv4 listener. */
-	if (!ip || ip->version != 6 || !ip->daddr.in6_u.u6_addr32[0])
+	if (!ip || ip->version != 6 ||
+	    (!ip->daddr.in6_u.u6_addr32[0] && ip->daddr.in6_u.u6_addr32[2]))
 		return false;
 	frame->shape.ipv6 = true;
 	frame->marked = is_marked(ip->flow_lbl[0] >> 4);

@@ -10,6 +10,8 @@
 
 #define WEIR_MAX_PORTS	   256
 #define WEIR_MAX_LISTENERS 1024
+/* The index of lo, in every network namespace. */
+#define WEIR_LOOPBACK 1
 
 /* Which frames leave through TC instead of XDP. */
 enum weir_relay_mode {
@@ -36,7 +38,9 @@ struct weir_config {
 	__u32 writer;	    /* the process that has locked the state to change it, or 0 */
 	enum weir_unsettled unsettled;
 	__u32 draining; /* the box says that it is not ready, and serves what still comes */
-	__u32 reserved;
+	__u32 loopback_filter; /* the handle of weir_batch on lo, for local members; or 0 */
+	__u32 temporary;       /* it is the box of a 'weir run': weir_batch, and no services */
+	__u32 max_payload;     /* that its weir_batch was verified for; 0: WEIR_MAX_PAYLOAD */
 };
 
 /* All that it takes to address a packet from the box to a peer. */
@@ -46,7 +50,7 @@ struct weir_path {
 	__u8 next_hop_mac[6];
 	__u8 local_mac[6];
 	__u16 vlan; /* 0: untagged */
-	__u16 reserved;
+	__u16 is_local; /* the peer is a member on the box's own host, which TC reaches over lo */
 	__u32 ifindex; /* 0: unresolved */
 } __attribute__((aligned(4)));
 

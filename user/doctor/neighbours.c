@@ -127,7 +127,8 @@ static void check_run(struct survey *survey, const struct run *run)
 	peer.role = "a member of job";
 	for_each_rank(seat, run_live_seats(run)) {
 		peer.path = run->members[seat].path;
-		check_peer(survey, &peer);
+		if (!peer.path.is_local)
+			check_peer(survey, &peer);
 	}
 }
 

@@ -164,6 +164,16 @@ static void undo_attach(struct state *state, bool made_state)
 	set_error("%s", reason);
 }
 
+/*
+ * The controller may load no program, so weir_batch must be ready for when a rank on this host
+ * joins. A failure is left for then, since nothing else needs it. An upgrade must come first.
+ */
+static void prepare_for_local_members(const struct state *state)
+{
+	if (!offload_check_jobs(state))
+		close_fd(&(int){ programs_open_batch(state) });
+}
+
 static int attach_all(struct state *state, const struct index_set *set, struct mode_plan *plans,
 		      const enum weir_mode *mode, bool serves)
 {
@@ -222,8 +232,10 @@ int interfaces_attach(struct state *state, const char *const *names, int count,
 		if (!err)
 			logger_say(notes, UPGRADE_NOTE);
 	}
-	if (!err)
+	if (!err) {
+		prepare_for_local_members(state);
 		modes_tell(plans, (int)set.count, notes);
+	}
 	free(plans);
 	return err;
 }
@@ -324,6 +336,7 @@ int interfaces_detach_all(struct state *state)
 		state_settle(state, WEIR_UNSETTLED_STATE);
 	if (err)
 		return err;
+	filters_remove_loopback(state);
 	locals_release(state);
 	reserved_release(state);
 	if (state->dir_fd >= 0)

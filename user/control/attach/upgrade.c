@@ -80,7 +80,7 @@ static int xdp_program_of(const struct weir_bpf *object)
 
 static int replace_hooks(const struct state *state, struct replacements *new)
 {
-	int err = programs_repin_batch(state, new->batch);
+	int err = programs_repin_batch(state, new->batch) ?: filters_renew_loopback(state);
 	struct iface iface;
 
 	for_each_attached(ifindex, state) {

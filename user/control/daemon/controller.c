@@ -26,6 +26,8 @@
 
 #define LEASE_CHECK_NS (250 * NS_PER_MS)
 #define PATH_CHECK_NS  NS_PER_S
+/* How long lo keeps its filter after a local rank's last join, if that rank is in no run. */
+#define LOOPBACK_LINGER_NS (10 * NS_PER_S)
 /* Commands wait for the lock, so a flood of joins must not hold it for long. */
 #define REQUESTS_PER_TURN 64
 
@@ -53,6 +55,7 @@ struct controller {
 	struct join_io io;
 	struct cookies cookies;
 	uint64_t check_leases_at, check_paths_at;
+	uint64_t loopback_until;
 	struct queue_watch queues;
 	struct replan replan;
 	uint64_t replan_at;
@@ -112,6 +115,31 @@ static void sync_merging(struct controller *controller)
 		controller->merge_port = 0;
 }
 
+/*
+ * Returns whether the path leads over lo to a filter of ours. That is put there only now, so that a
+ * box without ranks of its own adds nothing to its host's loopback traffic.
+ */
+static bool open_loopback(struct controller *controller, const struct weir_path *path)
+{
+	struct state *state = controller->state;
+
+	if (!controller->has_jobs || !route_is_local(&path->peer.addr))
+		return false;
+	if (!state->settings.loopback_filter)
+		log_failure(controller, filters_set_loopback(state, controller->io.port));
+	controller->loopback_until = now_ns() + LOOPBACK_LINGER_NS;
+	return state->settings.loopback_filter;
+}
+
+static int sync_loopback(struct controller *controller, const struct weir_job *jobs, uint64_t now)
+{
+	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++)
+		if (jobs[i].local_seats)
+			controller->loopback_until = now + LOOPBACK_LINGER_NS;
+	return filters_set_loopback(controller->state,
+				    now < controller->loopback_until ? controller->io.port : 0);
+}
+
 /* Takes one datagram, or several that came as a batch. Returns how many. */
 static int take_requests(struct controller *controller, int fd)
 {
@@ -125,6 +153,8 @@ static int take_requests(struct controller *controller, int fd)
 	if (length < 0)
 		return 0;
 	path.local.port = controller->io.port;
+	path.is_local = open_loopback(controller, &path);
+	path.ifindex = path.is_local ? WEIR_LOOPBACK : 0;
 	do {
 		size_t size = MIN(MIN(step, length - at), sizeof(message));
 
@@ -195,7 +225,8 @@ static bool path_changes(const struct run *run, struct weir_path *path)
 {
 	const struct weir_path before = *path;
 
-	return !route_resolve(run->state, path) && memcmp(path, &before, sizeof(before)) != 0;
+	return !path->is_local && !route_resolve(run->state, path) &&
+	       memcmp(path, &before, sizeof(before)) != 0;
 }
 
 static int refresh_paths(struct run *run)
@@ -253,6 +284,7 @@ static void run_checks(struct controller *controller, uint64_t now)
 	sync_merging(controller);
 	log_failure(controller, egress_sync(state));
 	log_failure(controller, filters_repair(state));
+	log_failure(controller, err ?: sync_loopback(controller, jobs, now));
 	log_failure(controller, locals_sync(state));
 	log_failure(controller, listeners_sync_aggregation(state, controller->io.port));
 	log_failure(controller, queues_refresh(state, &controller->queues));

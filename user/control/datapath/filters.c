@@ -1,67 +1,20 @@
 // SPDX-License-Identifier: MIT
 #include "control/datapath/filters.h"
 
-#include <bpf/libbpf.h>
-#include <linux/pkt_sched.h>
-
 #include "control/datapath/programs.h"
+#include "control/datapath/shared_filters.h"
 #include "control/state/records.h"
 #include "control/sys/iface.h"
-#include "control/sys/netlink.h"
-
-struct filter {
-	const char *name;
-	enum bpf_tc_attach_point side;
-	__u32 handle;
-};
 
 /* The handles differ because an 'ingress' qdisc, unlike clsact, puts every filter at ingress. */
 static const struct filter relay = { "relay", BPF_TC_INGRESS, WEIR_MAGIC };
 static const struct filter watch = { "watch", BPF_TC_EGRESS, WEIR_MAGIC + 1 };
 static const struct filter batch = { "program", BPF_TC_INGRESS, FILTER_BATCH_HANDLE };
 
-/* Returns the id of the filter's program, or 0 if there is no such filter. */
-static __u32 find_filter(__u32 ifindex, const struct filter *filter)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
-	LIBBPF_OPTS(bpf_tc_opts, opts, .handle = filter->handle, .priority = FILTER_PRIORITY);
-
-	programs_capture_log();
-	return bpf_tc_query(&hook, &opts) ? 0 : opts.prog_id;
-}
-
-/* A dump of qdiscs covers every interface, so the search names the one that matters. */
-struct tc_search {
-	__u32 ifindex;
-	bool found;
-};
-
-static void note_match(const struct nlmsghdr *message, void *context)
-{
-	const struct tcmsg *header = mnl_nlmsg_get_payload(message);
-	struct tc_search *search = context;
-
-	search->found |=
-		message->nlmsg_type == RTM_NEWTFILTER ||
-		(header->tcm_ifindex == (int)search->ifindex && header->tcm_parent == TC_H_CLSACT);
-}
-
-/* Whether the interface has a clsact qdisc, or a filter under parent. A failure counts as yes. */
-static bool tc_finds(int type, __u32 ifindex, __u32 parent)
-{
-	struct tc_search search = { ifindex, false };
-	struct netlink_request request;
-	struct tcmsg *header = netlink_start(&request, type, NLM_F_DUMP, sizeof(*header));
-
-	header->tcm_ifindex = (int)ifindex;
-	header->tcm_parent = parent;
-	return netlink_ask(&request, note_match, &search) || search.found;
-}
-
 /* Records a qdisc as ours before it is made, so that a kill cannot leave one unowned. */
 static int claim_qdisc(const struct state *state, __u32 ifindex, struct weir_port *record)
 {
-	if (record->owns_qdisc || tc_finds(RTM_GETQDISC, ifindex, 0))
+	if (record->owns_qdisc || tc_has_qdisc(ifindex))
 		return 0;
 	record->owns_qdisc = true;
 	return map_set(state->ports, ifindex, record);
@@ -70,50 +23,23 @@ static int claim_qdisc(const struct state *state, __u32 ifindex, struct weir_por
 static int add_filter(const struct state *state, __u32 ifindex, struct weir_port *record,
 		      const struct filter *filter, int program)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
-	LIBBPF_OPTS(bpf_tc_opts, opts, .prog_fd = program, .flags = BPF_TC_F_REPLACE,
-		    .handle = filter->handle, .priority = FILTER_PRIORITY);
-	int err;
+	int err = claim_qdisc(state, ifindex, record) ?: tc_attach(ifindex, filter, program);
 
-	programs_capture_log();
-	err = claim_qdisc(state, ifindex, record) ?: bpf_tc_hook_create(&hook);
-	if (!err || err == -EEXIST) {
-		programs_capture_log();
-		err = bpf_tc_attach(&hook, &opts);
-	}
-	/* An interface that no longer exists needs no filter. */
-	if (err && err != -ENODEV)
-		return fail(-err, "cannot put the TC %s on %s: %s", filter->name, record->name,
-			    programs_failure_text(err));
+	if (err)
+		return err;
 	if (filter == &watch &&
-	    find_filter(ifindex, &(struct filter){ watch.name, BPF_TC_INGRESS, watch.handle }))
+	    tc_find(ifindex, &(struct filter){ watch.name, BPF_TC_INGRESS, watch.handle }))
 		return fail(EBUSY,
 			    "cannot watch replies on %s: replace its 'ingress' qdisc with 'clsact'",
 			    record->name);
 	return 0;
 }
 
-static void detach_filter(__u32 ifindex, const struct filter *filter)
-{
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex, .attach_point = filter->side);
-	LIBBPF_OPTS(bpf_tc_opts, opts, .handle = filter->handle, .priority = FILTER_PRIORITY);
-
-	programs_capture_log();
-	bpf_tc_detach(&hook, &opts);
-}
-
 static void remove_filter(__u32 ifindex, struct weir_port *record, const struct filter *filter)
 {
-	LIBBPF_OPTS(bpf_tc_hook, hook, .ifindex = (int)ifindex,
-		    .attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS);
-
-	detach_filter(ifindex, filter);
-	if (record->owns_qdisc &&
-	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS)) &&
-	    !tc_finds(RTM_GETTFILTER, ifindex, TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_EGRESS))) {
-		bpf_tc_hook_destroy(&hook);
+	tc_detach(ifindex, filter);
+	if (record->owns_qdisc && tc_remove_empty_qdisc(ifindex))
 		record->owns_qdisc = false;
-	}
 }
 
 void filters_remove(__u32 ifindex, struct weir_port *record)
@@ -138,17 +64,17 @@ int filters_add_batch(const struct state *state, __u32 ifindex)
 
 static bool lacks_batch(__u32 ifindex, const struct weir_port *record)
 {
-	return record->passes && !find_filter(ifindex, &batch);
+	return record->passes && !tc_find(ifindex, &batch);
 }
 
 __u32 filters_find_batch(__u32 ifindex)
 {
-	return find_filter(ifindex, &batch);
+	return tc_find(ifindex, &batch);
 }
 
 void filters_remove_batch(__u32 ifindex)
 {
-	detach_filter(ifindex, &batch);
+	tc_detach(ifindex, &batch);
 }
 
 static int sync_filter(const struct state *state, __u32 ifindex, struct weir_port *record,
@@ -159,6 +85,25 @@ static int sync_filter(const struct state *state, __u32 ifindex, struct weir_por
 				  filter == &relay ? state->relay_prog : state->watch_prog);
 	remove_filter(ifindex, record, filter);
 	return 0;
+}
+
+static bool has_interfaces(const struct state *state)
+{
+	return map_keys(state->ports, &(__u32){ 0 }, sizeof(__u32), 1);
+}
+
+void filters_remove_loopback(struct state *state)
+{
+	if (state->settings.loopback_filter && !state_check_namespace(state))
+		shared_filter_remove(WEIR_LOOPBACK, state->settings.loopback_filter);
+	state->settings.loopback_filter = 0;
+}
+
+int filters_renew_loopback(const struct state *state)
+{
+	const __u32 handle = state->settings.loopback_filter;
+
+	return handle ? shared_filter_add(state, WEIR_LOOPBACK, handle) : 0;
 }
 
 /* A setting that sends frames to the filters goes off before they go, and on after they come. */
@@ -176,13 +121,16 @@ static int sync_all(struct state *state, unsigned int merge_port)
 		settings->merge_port = 0;
 	if (!needed)
 		settings->relay = WEIR_RELAY_NONE;
+	if (!has_interfaces(state))
+		filters_remove_loopback(state);
 	err = state_save_settings(state);
 	for_each_attached(ifindex, state) {
 		err = err ?: map_get(state->ports, ifindex, &record);
 		if (err)
 			break;
 		err = sync_filter(state, ifindex, &record, &relay,
-				  needed || merge_port || settings->watch);
+				  needed || merge_port || settings->watch ||
+					  settings->loopback_filter);
 		err = err ?: sync_filter(state, ifindex, &record, &watch, settings->watch);
 		if (!err && lacks_batch(ifindex, &record))
 			err = add_batch(state, ifindex, &record);
@@ -239,6 +187,29 @@ int filters_set_watch(struct state *state, bool on)
 	return state_save_settings(state) ?: filters_sync(state);
 }
 
+int filters_set_loopback(struct state *state, unsigned int port)
+{
+	char reason[ERROR_LEN];
+	int err;
+
+	port = has_interfaces(state) ? port : 0;
+	if (!port == !state->settings.loopback_filter)
+		return filters_renew_loopback(state);
+	if (!port) {
+		filters_remove_loopback(state);
+		return filters_sync(state);
+	}
+	/* The handle is saved first, so that a detach finds whatever a kill leaves. */
+	state->settings.loopback_filter = shared_filter_handle(state, WEIR_LOOPBACK, port);
+	err = filters_sync(state) ?: filters_renew_loopback(state);
+	if (!err)
+		return 0;
+	memcpy(reason, last_error(), sizeof(reason));
+	filters_remove_loopback(state);
+	filters_sync(state);
+	return fail(-err, "ranks on this host cannot join: %s", reason);
+}
+
 bool filter_is_missing(const struct state *state, __u32 ifindex)
 {
 	const struct weir_config *settings = &state->settings;
@@ -249,9 +220,10 @@ bool filter_is_missing(const struct state *state, __u32 ifindex)
 	map_get(state->ports, ifindex, &record);
 	if (record.at_tc)
 		return false;
-	missing = (settings->relay || settings->merge_port || settings->watch) &&
-		  !find_filter(ifindex, &relay);
-	missing |= settings->watch && !find_filter(ifindex, &watch);
+	missing = (settings->relay || settings->merge_port || settings->watch ||
+		   settings->loopback_filter) &&
+		  !tc_find(ifindex, &relay);
+	missing |= settings->watch && !tc_find(ifindex, &watch);
 	missing |= lacks_batch(ifindex, &record);
 	return missing && !iface_by_index(ifindex, &iface);
 }

@@ -7,10 +7,9 @@
  */
 #pragma once
 
+#include "control/datapath/tc.h"
 #include "control/state/state.h"
 
-/* Ours run first, since another filter could drop a marked frame or end the search. */
-#define FILTER_PRIORITY	    1
 #define FILTER_BATCH_HANDLE (WEIR_MAGIC + 2)
 
 /* Gives every interface the filters that are needed now, and removes those that are not. */
@@ -18,6 +17,16 @@ int filters_sync(struct state *state);
 int filters_set_watch(struct state *state, bool on);
 /* Has results merged at that UDP port. Merging goes off for 0, on a failure, or without GRO. */
 int filters_set_merge_port(struct state *state, unsigned int port);
+
+/*
+ * For members on the box's own host: puts weir_batch on lo, and the relay behind XDP, which cannot
+ * send there. port is the controller's, or 0 to take them off. So does the last interface's detach.
+ */
+int filters_set_loopback(struct state *state, unsigned int port);
+/* If lo should have a filter, makes sure that it has, with the weir_batch that is pinned now. */
+int filters_renew_loopback(const struct state *state);
+/* Takes it off. The caller saves the settings. */
+void filters_remove_loopback(struct state *state);
 
 /* Puts weir_batch on an interface that has a record, in the place of any earlier one. */
 int filters_add_batch(const struct state *state, __u32 ifindex);

@@ -8,7 +8,8 @@
  *   programs     loads the programs that are built into the binary, and makes their maps
  *   hook         puts weir_xdp on an interface, through libxdp and its dispatchers, or weir_batch
  *   offload      does that for a NIC that runs a program itself, and fills that NIC's maps
- *   filters      puts the TC programs on the attached interfaces
+ *   filters      puts the TC programs on the attached interfaces, through tc; shared_filters puts
+ *                weir_batch where other boxes of this host may have theirs too
  *   listeners    says which addresses and ports are Weir's; reserved keeps sockets off those ports
  *   firewall     tells the programs where to look for the host's netfilter hooks
  *   route        finds the interface and the MAC addresses that lead to a peer
@@ -49,7 +50,7 @@ void programs_close(struct weir_bpf **object);
 /* Loads weir_batch, which is an object of its own, on the state's maps. Returns NULL on failure. */
 struct batch_bpf *programs_load_batch(const struct state *state);
 
-/* Whether weir_batch is pinned. It stays so when no interface uses it, for the next that does. */
+/* Whether weir_batch is pinned, as it is from the first attach of an interface that can aggregate. */
 bool programs_have_batch(const struct state *state);
 /* Returns a descriptor for the pinned weir_batch, which is loaded first if there is none. */
 int programs_open_batch(const struct state *state);

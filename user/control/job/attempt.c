@@ -154,7 +154,7 @@ static int answer_members(struct join_attempt *attempt, __u32 roster_before, boo
 
 enum weir_answer attempt_find_path(const struct join_attempt *attempt, struct weir_path *path)
 {
-	int err = route_resolve(attempt->io->state, path);
+	int err = path->is_local ? 0 : route_resolve(attempt->io->state, path);
 
 	return !err ? 0 : err == -EAGAIN ? WEIR_ANSWER_UNRESOLVED : WEIR_ANSWER_NO_PATH;
 }

@@ -187,9 +187,12 @@ static int fill_fanout(struct run *run)
 	scoped_fd devmap = inner_open(run->state, run->state->fanouts, run->index);
 	int err = MIN(devmap, 0);
 
+	for_each_rank(seat, run->job.members)
+		run->job.local_seats |= run->members[seat].path.is_local ? RANK_BIT(seat) : 0;
 	for (unsigned int seat = 0; seat < WEIR_MAX_RANKS && !err; seat++) {
-		__u32 ifindex =
-			run->job.members & RANK_BIT(seat) ? run->members[seat].path.ifindex : 0;
+		__u32 ifindex = run->job.members & ~run->job.local_seats & RANK_BIT(seat) ?
+					run->members[seat].path.ifindex :
+					0;
 
 		run->job.seat_ifindex[seat] = ifindex;
 		err = ifindex ? egress_set_entry(run->state, devmap, seat, ifindex) :
@@ -214,10 +217,26 @@ static unsigned int burst_for_interface(const struct run *run, __u32 ifindex)
 	return MAX(iface_ring_frames(&iface) / MAX(sharing, 1) / run->job.threads, 1);
 }
 
+/* lo carries any size. So its members get the most that the run's uplink, or any link, could. */
+static unsigned int local_payload_limit(const struct run *run, const struct weir_path *path)
+{
+	const __u32 uplink = run->job.parent.port ? run->job.uplink.path.ifindex : 0;
+	unsigned int mtu = 0;
+	struct iface iface;
+
+	for_each_attached(ifindex, run->state)
+		if ((!uplink || ifindex == uplink) && !iface_by_index(ifindex, &iface))
+			mtu = MAX(mtu, iface.mtu);
+	return MAX(packet_payload_for(addr_family(&path->peer.addr), mtu), WEIR_MIN_PAYLOAD);
+}
+
 unsigned int run_payload_limit(const struct run *run, const struct weir_path *path)
 {
-	return port_aggregates_at_tc(run->state, path->ifindex) ? WEIR_MAX_PAYLOAD :
-								  WEIR_XDP_PAYLOAD;
+	const unsigned int at_tc = run->state->settings.max_payload ?: WEIR_MAX_PAYLOAD;
+
+	if (path->is_local)
+		return MIN(local_payload_limit(run, path), at_tc);
+	return port_aggregates_at_tc(run->state, path->ifindex) ? at_tc : WEIR_XDP_PAYLOAD;
 }
 
 static unsigned int agree_payload(const struct run *run)
@@ -279,7 +298,7 @@ int run_agree(struct run *run)
 	job->burst = job->copied_burst = MAX_BURST;
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
-		unsigned int fits = burst_for_interface(run, member->path.ifindex);
+		unsigned int fits = member->path.is_local ? MAX_BURST : burst_for_interface(run, member->path.ifindex);
 		unsigned int burst = packet_burst_for(job->payload, member->payload, member->burst);
 
 		job->burst = MIN(job->burst, burst);

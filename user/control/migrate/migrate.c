@@ -111,6 +111,7 @@ static int copy_settings(struct state *to, const struct state *from)
 	to->settings.relay = from->settings.relay;
 	to->settings.watch = from->settings.watch;
 	to->settings.draining = from->settings.draining;
+	to->settings.loopback_filter = from->settings.loopback_filter;
 	to->settings.unsettled = 0;
 	return state_save_settings(to);
 }

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * weir_batch on an interface that several boxes of one host may use at once: lo, and those of
+ * temporary boxes. Each box's filter leaves the others' packets alone, since their ports differ.
+ *
+ * The boxes share no state, so a filter's handle says all that another must know of it: the UDP
+ * port of its box, whether that box is temporary, and whether Weir made the qdisc. A new filter
+ * takes that last bit from those that are there, so whichever goes last removes the qdisc.
+ */
+#pragma once
+
+#include "control/state/state.h"
+
+/* The handle for the filter that the box at that port is about to add. It is never 0. */
+__u32 shared_filter_handle(const struct state *state, __u32 ifindex, unsigned int port);
+/* Adds the pinned weir_batch, unless that very program is there already. */
+int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle);
+void shared_filter_remove(__u32 ifindex, __u32 handle);
+/* Removes, from every interface, the filters of temporary boxes whose ports no socket has. */
+int shared_filters_sweep(void);
