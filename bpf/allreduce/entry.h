@@ -3,7 +3,8 @@
  * What aggregation needs of its entry point. The same source is compiled twice: for XDP, where it
  * works on a frame in place (xdp_entry.h), and for TC, where it works on a copy of each packet of a
  * batch (tc_entry.h). An entry point defines packet_t and ENTRY_PAYLOAD, the largest that it can
- * add. It includes aggregate.h, and then defines these. Both use XDP's verdicts.
+ * add, which the verifier must know. It includes aggregate.h, and then defines these. Both use
+ * XDP's verdicts.
  */
 #pragma once
 

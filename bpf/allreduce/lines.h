@@ -10,6 +10,14 @@
 
 #define PACKET_LINES (1 + ENTRY_PAYLOAD / WEIR_LINE)
 
+/* So many lines of a payload, or as many as the largest has. */
+static __always_inline __u32 lines_within(__u32 lines)
+{
+	const __u32 most = ENTRY_PAYLOAD / WEIR_LINE;
+
+	return lines < most ? lines : most;
+}
+
 /* Steps to the next line, and says whether the packet has it. */
 static __always_inline bool next_line(weir_word **line, const void *end)
 {
@@ -36,7 +44,7 @@ __global int update_check(packet_t *ctx, const struct frame *frame)
 	hdr->check = 0;
 	line = (weir_word *)hdr;
 #pragma clang loop unroll(disable)
-	for (int i = 0; i < PACKET_LINES; i++) {
+	for (__u32 left = PACKET_LINES; left; left--) {
 		state = weir_check_line(state, line);
 		if (!next_line(&line, end))
 			break;
@@ -57,7 +65,7 @@ __global int sum_lines(packet_t *ctx, const struct frame *frame)
 		return 0;
 	end = packet_end(ctx);
 #pragma clang loop unroll(disable)
-	for (int i = 0; i < PACKET_LINES; i++) {
+	for (__u32 left = PACKET_LINES; left; left--) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++) {
 			all += line[w];

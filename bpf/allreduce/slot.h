@@ -76,7 +76,7 @@ static __always_inline void combine_payload(const struct slot_access *at, const 
 	__u64 *words = at->words;
 
 #pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < at->lines && next_line(&line, at->end); i++) {
+	for (__u32 left = lines_within(at->lines); left && next_line(&line, at->end); left--) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++)
 			words[w] = combine(words[w], line[w], how, lanes);
@@ -91,7 +91,7 @@ static __always_inline void widen_payload(const struct slot_access *at, __u64 ke
 	__u64 *words = at->words;
 
 #pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < at->lines / 2 && next_line(&line, at->end); i++) {
+	for (__u32 left = lines_within(at->lines / 2); left && next_line(&line, at->end); left--) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, words += 2) {
 			__u64 word = line[w];
@@ -107,10 +107,10 @@ static __always_inline void narrow_buffer(struct weir_buffer *buffer, const stru
 					  __u32 shift)
 {
 	__u64 *narrow = at->words, *wide = at->words;
+	const __u32 lines = lines_within(at->lines / 2);
 
 #pragma clang loop unroll(disable)
-	for (__u32 i = 1; i <= at->lines / 2 && i * WEIR_LINE < *(volatile __u16 *)&buffer->length;
-	     i++) {
+	for (__u32 i = 1; i <= lines && i * WEIR_LINE < *(volatile __u16 *)&buffer->length; i++) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++, wide += 2)
 			*narrow++ = narrow_lanes(wide[0], shift) | narrow_lanes(wide[1], shift)
@@ -428,7 +428,7 @@ static __always_inline void copy_payload_out(const struct weir_buffer *buffer,
 	if ((buffer->flags & WEIR_FLAG_CONFLICT) || is_empty(buffer))
 		return;
 #pragma clang loop unroll(disable)
-	for (__u32 i = 0; i < at->lines && next_line(&line, at->end); i++) {
+	for (__u32 left = lines_within(at->lines); left && next_line(&line, at->end); left--) {
 #pragma unroll
 		for (int w = 0; w < WEIR_LINE_WORDS; w++)
 			line[w] = words[w];

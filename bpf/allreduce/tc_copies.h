@@ -35,7 +35,8 @@ static __always_inline bool checksum_is_deferred(struct __sk_buff *skb, __u32 of
  * The stack takes an IPv4 packet from one of its own addresses only if that comes with its route,
  * as one that the host has sent does. A result that was made of another host's packet has none. So
  * it goes to lo with this at the start of its source MAC address, and weir_batch there has the
- * kernel route it, which clears that. Others must not go that way: Linux 6.1 would leak their route.
+ * kernel route it, which clears that. Others must not go that way: Linux 6.1 would leak their
+ * route.
  */
 #define UNROUTED_MARK 0x5202
 

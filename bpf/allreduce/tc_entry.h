@@ -21,8 +21,14 @@ struct segment {
 	weir_word words[(sizeof(struct weir_hdr) + WEIR_MAX_PAYLOAD) / sizeof(weir_word)];
 };
 
+/*
+ * The verifier follows each loop to its end, so its time grows with the largest payload. A box that
+ * must start quickly lowers this to what its interfaces carry.
+ */
+const volatile __u32 max_payload = WEIR_MAX_PAYLOAD;
+
 typedef struct segment packet_t;
-#define ENTRY_PAYLOAD WEIR_MAX_PAYLOAD
+#define ENTRY_PAYLOAD max_payload
 
 #include "allreduce/aggregate.h"
 
@@ -113,7 +119,7 @@ static __always_inline bool take_for_run(packet_t *ctx, const struct weir_job *j
 
 static __always_inline bool is_of_jumbo_run(packet_t *ctx)
 {
-	return ctx->of_jumbo_run;
+	return weir_is_jumbo(max_payload) && ctx->of_jumbo_run;
 }
 
 static __always_inline bool has_program_behind(const struct frame *frame)

@@ -30,8 +30,8 @@ struct batch {
 	__u64 unsent;	    /* a mask of segments */
 	__u64 notices_due;  /* those that have gone only to the members that receive their values */
 	__u64 sent_locally; /* the unsent that members on the box's own host have had */
-	__u32 produced;	    /* how many of those are in use */
-	__u32 stride;	    /* the length of each packet but the last */
+	__u16 stride;	    /* the length of each packet but the last */
+	__u8 produced;	    /* how many segments are in use */
 	bool deferred;	    /* see checksum_is_deferred() */
 	bool verified;
 	__u8 tries;   /* that are left, at sending segments together */
@@ -181,7 +181,8 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	batch->tries--;
 	if (first->length != batch->stride)
 		return 0;
-	count = gather_alike(batch->unsent & ~batch->sent_locally, first_index, WEIR_MAX_BATCH, &chosen);
+	count = gather_alike(batch->unsent & ~batch->sent_locally, first_index, WEIR_MAX_BATCH,
+			     &chosen);
 	room = skb->len - payload_offset(&batch->frame);
 	/* Replies without payloads are better sent singly than with duplicates. */
 	if (count < 2 || (count * batch->stride < room && batch->stride == sizeof(struct weir_hdr)))

@@ -37,7 +37,7 @@ struct weir_config {
 	__u32 merge_port;   /* where results are merged, which needs the TC relay; or 0 */
 	__u32 writer;	    /* the process that has locked the state to change it, or 0 */
 	enum weir_unsettled unsettled;
-	__u32 draining; /* the box says that it is not ready, and serves what still comes */
+	__u32 draining;	       /* the box says that it is not ready, and serves what still comes */
 	__u32 loopback_filter; /* the handle of weir_batch on lo, for local members; or 0 */
 	__u32 temporary;       /* it is the box of a 'weir run': weir_batch, and no services */
 	__u32 max_payload;     /* that its weir_batch was verified for; 0: WEIR_MAX_PAYLOAD */
@@ -49,9 +49,9 @@ struct weir_path {
 	struct weir_endpoint peer;
 	__u8 next_hop_mac[6];
 	__u8 local_mac[6];
-	__u16 vlan; /* 0: untagged */
+	__u16 vlan;	/* 0: untagged */
 	__u16 is_local; /* the peer is a member on the box's own host, which TC reaches over lo */
-	__u32 ifindex; /* 0: unresolved */
+	__u32 ifindex;	/* 0: unresolved */
 } __attribute__((aligned(4)));
 
 /* Where Weir's program is on an interface: at XDP in one of three ways, or at TC. */

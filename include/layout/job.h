@@ -117,7 +117,7 @@ struct weir_job {
 	__u64 result_token;
 	__u64 members;			    /* a mask of seats */
 	__u32 seat_ifindex[WEIR_MAX_RANKS]; /* of the members that results are sent to */
-	__u64 local_seats;		    /* the members on the box's own host, which have 0 there */
+	__u64 local_seats; /* the members on the box's own host, which have 0 there */
 
 	/* The rest is the controller's alone. */
 	__u64 launch;

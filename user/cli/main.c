@@ -58,6 +58,20 @@ static bool is_help(const char *word)
 	return word && (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"));
 }
 
+/*
+ * A benchmark's flows, a server's sockets and libxdp on many interfaces can each need more than the
+ * usual limit of 1024 descriptors.
+ */
+static void allow_many_files(void)
+{
+	struct rlimit files;
+
+	if (!getrlimit(RLIMIT_NOFILE, &files)) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+}
+
 /* words ends with NULL, and has no --json in front of the command. */
 static int dispatch(struct args *args, int count, char **words, json_object *result)
 {
@@ -96,6 +110,9 @@ static int dispatch(struct args *args, int count, char **words, json_object *res
 	err = args_parse(args, command, count - skip, words + skip);
 	if (!err && args->help)
 		command_print_help(command);
+	/* Another program must get the limit that its user set. */
+	if (!command->wraps)
+		allow_many_files();
 	return err || args->help ? err : command->run(args, result);
 }
 
@@ -125,29 +142,14 @@ static int print_result(const struct args *args, json_object *result)
 	return fflush(stdout) || ferror(stdout) ? fail(EIO, "cannot write the output") : 0;
 }
 
-/*
- * A benchmark's flows, a server's sockets and libxdp on many interfaces can each need more than the
- * usual limit of 1024 descriptors.
- */
-static void allow_many_files(void)
-{
-	struct rlimit files;
-
-	if (!getrlimit(RLIMIT_NOFILE, &files)) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
-}
-
 int main(int argc, char **argv)
 {
 	scoped_object *result = json_object_new_object();
 	struct args args = { 0 };
 	int first = 1, err;
 
-	allow_many_files();
 	/* Look for --json before parsing, so that usage errors come as JSON too. */
-	for (int i = 1; i < argc; i++)
+	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
 		args.json |= !strcmp(argv[i], "--json");
 	while (first < argc && !strcmp(argv[first], "--json"))
 		first++;

@@ -73,7 +73,7 @@ int args_parse(struct args *args, const struct command *command, int argc, char 
 {
 	struct option table[MAX_OPTIONS + 3] = { { "help", no_argument, NULL, HELP_CODE },
 						 { "json", no_argument, NULL, JSON_CODE } };
-	char letters[2 * MAX_OPTIONS + 3] = ":h", *end = letters + strlen(letters);
+	char letters[2 * MAX_OPTIONS + 4] = "+:h", *end = letters + strlen(letters);
 	int code, err = 0;
 
 	args->command = command;
@@ -86,7 +86,8 @@ int args_parse(struct args *args, const struct command *command, int argc, char 
 		if (spec->letter && spec->value)
 			*end++ = ':';
 	}
-	while (!err && (code = getopt_long(argc, argv, letters, table, NULL)) != -1) {
+	while (!err &&
+	       (code = getopt_long(argc, argv, letters + !command->wraps, table, NULL)) != -1) {
 		int meant = code == '?' || code == ':' ? optopt : code;
 
 		/* | | Only long options have names to check. optopt is 0 for an unknown one. */

@@ -15,6 +15,7 @@
  *   cmd/      interfaces, tenants, jobs and services, a file for each noun
  *   config/   the configuration file, whose sections stand for those same commands
  *   serve/    the controller's process, with its HTTP pages and its reloading
+ *   run/      a command beside a temporary box
  *   monitor/  top, trace and doctor
  *   tools/    bench and plan
  */
@@ -30,7 +31,7 @@
 /* Each NAME is an array NAME_commands[] that ends with { 0 }. 'weir --help' has this order. */
 /* clang-format off */
 #define COMMAND_TABLES(X) \
-	X(attach) X(status) X(top) X(doctor) X(trace) X(serve) X(drain) X(apply) X(showconf) \
+	X(run) X(attach) X(status) X(top) X(doctor) X(trace) X(serve) X(drain) X(apply) X(showconf) \
 	X(job) X(tenant) X(service) X(backend) X(group) X(type) \
 	X(plan_rpc) X(plan_allreduce) X(bench_collective) X(bench_rpc)
 /* clang-format on */
@@ -71,6 +72,7 @@ struct command {
 	struct {
 		int min, max;
 	} words;
+	bool wraps; /* its words are another program's command line, options and all */
 	struct option_spec options[MAX_OPTIONS];
 	/* Describes the outcome in result, which is printed unless this fails. */
 	int (*run)(const struct args *args, json_object *result);

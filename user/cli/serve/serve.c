@@ -58,7 +58,8 @@ static int start_serving(void *context)
 /* endpoint is NULL for no HTTP. */
 static int control(struct server *server, unsigned int port, const struct weir_endpoint *endpoint)
 {
-	const struct controller_owner owner = { { log_event, server }, start_serving };
+	const struct controller_owner owner = { .logger = { log_event, server },
+						.started = start_serving };
 	scoped_state state;
 	int err = state_open(&state, STATE_WRITE);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/daemon/controller.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -34,7 +35,7 @@
 enum {
 	SOCKET_IPV4,
 	SOCKET_IPV6,
-	SIGNALS,
+	STOP, /* signals, or the owner's events */
 	WATCHED
 };
 
@@ -275,20 +276,23 @@ static void run_checks(struct controller *controller, uint64_t now)
 			 controller->logged[i].state == WEIR_JOB_RUNNING)
 			log_failure(controller, check_job(controller, i, paths_too));
 	}
-	log_failure(controller, slow_path_renew(controller->slow_path, state));
+	if (controller->slow_path)
+		log_failure(controller, slow_path_renew(controller->slow_path, state));
 	log_failure(controller, balance_pool(state, now));
 	log_failure(controller, tenants_expire_jobs(state, now));
 	controller->check_leases_at = now + LEASE_CHECK_NS;
 	if (!paths_too)
 		return;
+	controller->check_paths_at = now + PATH_CHECK_NS;
 	sync_merging(controller);
+	log_failure(controller, listeners_sync_aggregation(state, controller->io.port));
+	if (state->settings.temporary)
+		return;
 	log_failure(controller, egress_sync(state));
 	log_failure(controller, filters_repair(state));
 	log_failure(controller, err ?: sync_loopback(controller, jobs, now));
 	log_failure(controller, locals_sync(state));
-	log_failure(controller, listeners_sync_aggregation(state, controller->io.port));
 	log_failure(controller, queues_refresh(state, &controller->queues));
-	controller->check_paths_at = now + PATH_CHECK_NS;
 }
 
 static void replan_services(struct controller *controller)
@@ -300,10 +304,11 @@ static void replan_services(struct controller *controller)
 
 static int serve(struct controller *controller)
 {
+	const struct controller_owner *owner = controller->owner;
 	int err;
 
 	run_checks(controller, now_ns());
-	err = controller->owner->started(controller->owner->logger.context);
+	err = owner->started(owner->logger.context);
 	if (err)
 		return err;
 	logger_say(controller->io.logger, "ready: admitting workers on UDP port %u",
@@ -321,13 +326,14 @@ static int serve(struct controller *controller)
 			logger_say(controller->io.logger, "stopping: Weir was detached");
 			return 0;
 		}
-		if (err == -EBUSY && !controller->watched[SIGNALS].revents) {
+		if (err == -EBUSY && !controller->watched[STOP].revents) {
 			log_failure(controller, err);
 			continue;
 		}
 		if (err)
 			return err;
-		if (controller->watched[SIGNALS].revents)
+		if (controller->watched[STOP].revents &&
+		    (!owner->is_done || owner->is_done(owner->logger.context)))
 			return filters_set_merge_port(controller->state, 0);
 		for (int i = SOCKET_IPV4; i <= SOCKET_IPV6; i++)
 			if (controller->watched[i].revents)
@@ -339,11 +345,15 @@ static int serve(struct controller *controller)
 	}
 }
 
-static int catch_signals(void)
+static int open_stop(const struct controller_owner *owner)
 {
 	sigset_t signals;
 	int fd;
 
+	if (owner->is_done) {
+		fd = fcntl(owner->events, F_DUPFD_CLOEXEC, 0);
+		return fd >= 0 ? fd : fail_errno("cannot wait for events");
+	}
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
@@ -355,9 +365,9 @@ static int catch_signals(void)
 static int open_descriptors(struct controller *controller)
 {
 	for (int i = 0; i < WATCHED; i++) {
-		int fd = i == SIGNALS ? catch_signals() :
-					control_socket_open(i == SOCKET_IPV4 ? AF_INET : AF_INET6,
-							    controller->io.port);
+		int fd = i == STOP ? open_stop(controller->owner) :
+				     control_socket_open(i == SOCKET_IPV4 ? AF_INET : AF_INET6,
+							 controller->io.port);
 
 		if (fd < 0 && !(i == SOCKET_IPV6 && fd == -EAFNOSUPPORT))
 			return fd;
@@ -368,8 +378,10 @@ static int open_descriptors(struct controller *controller)
 
 int controller_run(struct state *state, unsigned int port, const struct controller_owner *owner)
 {
+	const bool serves = !state->settings.temporary;
 	struct controller controller = {
 		.state = state,
+		.replan_at = serves ? 0 : UINT64_MAX,
 		.watched = { { -1, POLLIN, 0 }, { -1, POLLIN, 0 }, { -1, POLLIN, 0 } },
 		.io = { .state = state,
 			.cookies = &controller.cookies,
@@ -387,9 +399,11 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 	err = err ?: listeners_check_port(state, port);
 	err = err ?: auth_init();
 	err = err ?: open_descriptors(&controller);
-	err = err ?: privileges_drop();
-	err = err ?: slow_path_open(&controller.slow_path, state, &owner->logger);
-	err = err ?: prober_start(&controller.prober, state, &owner->logger);
+	err = err ?: privileges_drop(serves);
+	if (serves) {
+		err = err ?: slow_path_open(&controller.slow_path, state, &owner->logger);
+		err = err ?: prober_start(&controller.prober, state, &owner->logger);
+	}
 	err = err ?: serve(&controller);
 	/* The slow path's thread may be waiting for the lock. */
 	state_unlock(state);

@@ -11,7 +11,8 @@
  *   every second   follows routes, addresses, interfaces and local servers, through datapath/
  *
  * Two more threads leave that lock alone: prober probes the queues, and slow_path/ serves the
- * requests that XDP cannot.
+ * requests that XDP cannot. The controller of a temporary box does without all that is for
+ * services.
  */
 #pragma once
 
@@ -25,7 +26,13 @@ struct controller_owner {
 	 * failure stops the controller.
 	 */
 	int (*started)(void *context);
+	/*
+	 * If set, this stops the controller, and signals do not. It is called under the state's
+	 * lock whenever events is readable.
+	 */
+	bool (*is_done)(void *context);
+	int events;
 };
 
-/* Takes a locked state. Runs until SIGINT or SIGTERM, or until the state is removed. */
+/* Takes a locked state. Runs until it is stopped, or until the state is removed. */
 int controller_run(struct state *state, unsigned int port, const struct controller_owner *owner);

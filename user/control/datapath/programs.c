@@ -168,18 +168,25 @@ static int bind_to_state(const struct state *state, const struct bpf_program *pr
 	return explain_load(bpf_prog_bind_map(bpf_program__fd(program), state->config, NULL));
 }
 
-struct batch_bpf *programs_load_batch(const struct state *state)
+static struct batch_bpf *open_batch(void)
 {
 	struct batch_bpf *object;
 
 	programs_capture_log();
 	object = batch_bpf__open();
-	if (!object) {
+	if (object)
+		bpf_map__set_max_entries(object->maps.weir_segments,
+					 MAX(libbpf_num_possible_cpus(), 1));
+	else
 		set_errno_error("cannot open the built-in BPF programs");
-		return NULL;
-	}
-	bpf_map__set_max_entries(object->maps.weir_segments, MAX(libbpf_num_possible_cpus(), 1));
-	if (!reuse_maps(state, object->obj, object->maps.weir_segments) &&
+	return object;
+}
+
+struct batch_bpf *programs_load_batch(const struct state *state)
+{
+	struct batch_bpf *object = open_batch();
+
+	if (object && !reuse_maps(state, object->obj, object->maps.weir_segments) &&
 	    !explain_load(batch_bpf__load(object)) &&
 	    !bind_to_state(state, object->progs.weir_batch))
 		return object;
@@ -247,28 +254,61 @@ int programs_open_batch(const struct state *state)
 	return err ?: state_open_pin(state, "progs", BATCH_NAME);
 }
 
-static int build_state(const struct state *state, struct weir_bpf *object)
+static struct weir_config new_config(void)
 {
-	const struct weir_config config = { .layout_version = WEIR_LAYOUT_VERSION,
-					    .netns_cookie = netns_cookie(),
-					    .build = programs_build(),
-					    .writer = getpid(),
-					    .unsettled = WEIR_UNSETTLED_STATE };
+	return (struct weir_config){ .layout_version = WEIR_LAYOUT_VERSION,
+				     .netns_cookie = netns_cookie(),
+				     .build = programs_build(),
+				     .writer = getpid() };
+}
+
+static int pin_all(const struct state *state, struct bpf_object *object)
+{
 	struct bpf_program *program;
 	struct bpf_map *map;
-	int err = load(object) ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	int err = 0;
 
-	if (!err)
-		err = inner_put_devmap(state, bpf_map__fd(object->maps.weir_egress), 0,
-				       BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
-	bpf_object__for_each_program(program, object->obj)
+	bpf_object__for_each_program(program, object)
 		if (!err && bpf_program__autoload(program))
 			err = state_pin(state, "progs", bpf_program__name(program),
 					bpf_program__fd(program));
-	bpf_object__for_each_map(map, object->obj)
+	bpf_object__for_each_map(map, object)
 		if (!err && !bpf_map__is_internal(map))
 			err = state_pin(state, "staging", bpf_map__name(map), bpf_map__fd(map));
 	return err;
+}
+
+static int build_state(const struct state *state, struct weir_bpf *object)
+{
+	struct weir_config config = new_config();
+	int err;
+
+	config.unsettled = WEIR_UNSETTLED_STATE;
+	err = load(object) ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	if (!err)
+		err = inner_put_devmap(state, bpf_map__fd(object->maps.weir_egress), 0,
+				       BPF_MAP_TYPE_DEVMAP_HASH, "weir_egress_dev", WEIR_MAX_PORTS);
+	return err ?: pin_all(state, object->obj);
+}
+
+int programs_create_temporary_state(struct state *state, unsigned int max_payload)
+{
+	struct batch_bpf *object = open_batch();
+	struct weir_config config = new_config();
+	int err;
+
+	if (!object)
+		return -EIO;
+	config.temporary = true;
+	config.max_payload = object->rodata->max_payload = max_payload;
+	/* Nothing reads these two. */
+	bpf_map__set_max_entries(object->maps.weir_trace, getpagesize());
+	bpf_map__set_max_entries(object->maps.weir_unfinished, 1);
+	err = explain_load(batch_bpf__load(object));
+	err = err ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	err = err ?: pin_all(state, object->obj);
+	batch_bpf__destroy(object);
+	return err ?: state_publish(state);
 }
 
 int programs_create_state(struct state *state)

@@ -29,6 +29,8 @@ struct weir_bpf;
  * unlocks, the next process removes the state again.
  */
 int programs_create_state(struct state *state);
+/* The same for a temporary box, with nothing to settle: weir_batch for payloads up to that size. */
+int programs_create_temporary_state(struct state *state, unsigned int max_payload);
 
 /* Which programs an object loads. With none, it serves only to describe the maps. */
 enum program_set {
@@ -50,7 +52,8 @@ void programs_close(struct weir_bpf **object);
 /* Loads weir_batch, which is an object of its own, on the state's maps. Returns NULL on failure. */
 struct batch_bpf *programs_load_batch(const struct state *state);
 
-/* Whether weir_batch is pinned, as it is from the first attach of an interface that can aggregate. */
+/* Whether weir_batch is pinned, as it is from the first attach of an interface that can aggregate.
+ */
 bool programs_have_batch(const struct state *state);
 /* Returns a descriptor for the pinned weir_batch, which is loaded first if there is none. */
 int programs_open_batch(const struct state *state);

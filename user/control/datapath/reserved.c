@@ -169,7 +169,8 @@ static void find_used(const struct state *state, struct used_ports *used)
 
 static bool may_reserve(const struct state *state)
 {
-	return state->reserved >= 0 && !state->aside && !state_check_namespace(state);
+	return state->reserved >= 0 && !state->aside && !state->settings.temporary &&
+	       !state_check_namespace(state);
 }
 
 int reserved_sync(const struct state *state)
@@ -243,6 +244,9 @@ int reserved_keep(const struct state *state)
 	struct used_ports used;
 	int err;
 
+	/* Its controller has its one port for as long as it lasts. */
+	if (state->settings.temporary)
+		return 0;
 	find_used(state, &used);
 	if (!set_reserved(state, &used.all))
 		return hold_ports(&exposed);

@@ -32,18 +32,25 @@ __u32 shared_filter_handle(const struct state *state, __u32 ifindex, unsigned in
 	return TAG | owns | (state->settings.temporary ? TEMPORARY : 0) | port;
 }
 
-int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle)
+bool shared_filter_is_own(const struct state *state, __u32 ifindex, __u32 handle)
 {
 	const struct filter filter = filter_with(handle);
 	scoped_fd program = programs_open_batch(state);
 	struct bpf_prog_info info = { 0 };
 
+	return program >= 0 && !bpf_obj_get_info_by_fd(program, &info, &(__u32){ sizeof(info) }) &&
+	       tc_find(ifindex, &filter) == info.id;
+}
+
+int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle)
+{
+	const struct filter filter = filter_with(handle);
+	scoped_fd program = programs_open_batch(state);
+
 	if (program < 0)
 		return program;
-	if (!bpf_obj_get_info_by_fd(program, &info, &(__u32){ sizeof(info) }) &&
-	    tc_find(ifindex, &filter) == info.id)
-		return 0;
-	return tc_attach(ifindex, &filter, program);
+	return shared_filter_is_own(state, ifindex, handle) ? 0 :
+							      tc_attach(ifindex, &filter, program);
 }
 
 void shared_filter_remove(__u32 ifindex, __u32 handle)

@@ -13,7 +13,9 @@
 
 /* The handle for the filter that the box at that port is about to add. It is never 0. */
 __u32 shared_filter_handle(const struct state *state, __u32 ifindex, unsigned int port);
-/* Adds the pinned weir_batch, unless that very program is there already. */
+/* Whether the filter is there, with the weir_batch that the state has pinned. */
+bool shared_filter_is_own(const struct state *state, __u32 ifindex, __u32 handle);
+/* Makes that so. */
 int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle);
 void shared_filter_remove(__u32 ifindex, __u32 handle);
 /* Removes, from every interface, the filters of temporary boxes whose ports no socket has. */

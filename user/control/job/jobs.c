@@ -34,7 +34,7 @@ static int clear_remains(const struct state *state, __u32 index)
 		if (!map_get(state->uplinks, epochs[i], &holder) && holder == index)
 			err = map_unset(state->uplinks, epochs[i]);
 	err = err ?: map_set(state->job_keys, index, &no_key);
-	return err ?: inner_remove(state, state->fanouts, index);
+	return err || state->settings.temporary ? err : inner_remove(state, state->fanouts, index);
 }
 
 /* The first write removes the job. If a kill prevents the rest, jobs_sweep() does it. */
@@ -150,9 +150,12 @@ static int create(struct run *run, const struct weir_job *jobs, const struct key
 	if (!run->job.subset)
 		run->job.owner = run->index;
 
-	/* None of this is in use until the job's own entry is written. */
-	err = inner_put_devmap(state, state->fanouts, run->index, BPF_MAP_TYPE_DEVMAP,
-			       "weir_fanout", WEIR_MAX_RANKS);
+	/* None of this is in use until the job's own entry is written. Only XDP needs the devmap.
+	 */
+	err = state->settings.temporary ?
+		      0 :
+		      inner_put_devmap(state, state->fanouts, run->index, BPF_MAP_TYPE_DEVMAP,
+				       "weir_fanout", WEIR_MAX_RANKS);
 	err = err ?: map_set(state->job_keys, run->index, key->digest);
 	err = err ?: map_zero_cpus(state->job_counts, run->index, sizeof(struct weir_job_counters));
 	err = err ?: run_reset(run);

@@ -184,8 +184,10 @@ bool run_is_ready(const struct run *run)
 
 static int fill_fanout(struct run *run)
 {
-	scoped_fd devmap = inner_open(run->state, run->state->fanouts, run->index);
-	int err = MIN(devmap, 0);
+	const bool has_devmap = !run->state->settings.temporary;
+	scoped_fd devmap =
+		has_devmap ? inner_open(run->state, run->state->fanouts, run->index) : -1;
+	int err = has_devmap ? MIN(devmap, 0) : 0;
 
 	for_each_rank(seat, run->job.members)
 		run->job.local_seats |= run->members[seat].path.is_local ? RANK_BIT(seat) : 0;
@@ -195,8 +197,9 @@ static int fill_fanout(struct run *run)
 					0;
 
 		run->job.seat_ifindex[seat] = ifindex;
-		err = ifindex ? egress_set_entry(run->state, devmap, seat, ifindex) :
-				map_unset(devmap, seat);
+		if (has_devmap)
+			err = ifindex ? egress_set_entry(run->state, devmap, seat, ifindex) :
+					map_unset(devmap, seat);
 	}
 	return err;
 }
@@ -298,7 +301,9 @@ int run_agree(struct run *run)
 	job->burst = job->copied_burst = MAX_BURST;
 	for_each_rank(seat, job->members) {
 		const struct weir_member *member = &run->members[seat];
-		unsigned int fits = member->path.is_local ? MAX_BURST : burst_for_interface(run, member->path.ifindex);
+		unsigned int fits = member->path.is_local ?
+					    MAX_BURST :
+					    burst_for_interface(run, member->path.ifindex);
 		unsigned int burst = packet_burst_for(job->payload, member->payload, member->burst);
 
 		job->burst = MIN(job->burst, burst);

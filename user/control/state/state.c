@@ -146,7 +146,7 @@ static int *descriptor_of(struct state *state, const struct pin *pin)
 	return (int *)((char *)state + pin->offset);
 }
 
-/* Opens every pin that is not open yet. */
+/* Opens every pin that is not open yet. A temporary box has only those of weir_batch. */
 static int open_other_pins(struct state *state)
 {
 	for (const struct pin *pin = pins; pin < pins + ARRAY_SIZE(pins); pin++) {
@@ -154,7 +154,7 @@ static int open_other_pins(struct state *state)
 
 		if (*fd < 0)
 			*fd = state_open_pin(state, pin->folder, pin->name);
-		if (*fd < 0)
+		if (*fd < 0 && !(*fd == -ENOENT && state->settings.temporary))
 			return *fd;
 	}
 	state->present = true;

@@ -42,11 +42,12 @@ static int confine_helper(void)
 	return keep_only(CAP_SYS_PTRACE, CAP_DAC_READ_SEARCH);
 }
 
-int privileges_drop(void)
+int privileges_drop(bool with_helper)
 {
+	int err = with_helper ? socket_helper_start(confine_helper) : 0;
+
 	/* Some containers get CAP_SYS_ADMIN in the place of CAP_BPF, which is a part of it. */
-	return socket_helper_start(confine_helper) ?:
-		       keep_only(has(CAP_BPF) ? CAP_BPF : CAP_SYS_ADMIN, CAP_NET_ADMIN);
+	return err ?: keep_only(has(CAP_BPF) ? CAP_BPF : CAP_SYS_ADMIN, CAP_NET_ADMIN);
 }
 
 bool privileges_may_attach(void)

@@ -5,10 +5,10 @@
 #include "control/sys/sys.h"
 
 /*
- * Starts the socket helper, and then leaves the process only CAP_BPF and CAP_NET_ADMIN. The process
+ * Starts any socket helper, and then leaves the process only CAP_BPF and CAP_NET_ADMIN. The process
  * must have no other thread yet, since each thread has capabilities of its own.
  */
-int privileges_drop(void);
+int privileges_drop(bool with_helper);
 
 /* Whether the process may load programs, and look at those on an interface. */
 bool privileges_may_attach(void);

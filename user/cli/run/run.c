@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+/* weir run */
+#include "cli/run/run.h"
+
+#include "cli/base/command.h"
+#include "control/daemon/temporary.h"
+#include "control/sys/privileges.h"
+
+#define DEFAULT_JOB "run"
+
+static int check_privileges(void)
+{
+	if (privileges_may_attach())
+		return 0;
+	return fail(
+		EPERM,
+		"summing on several hosts takes root on each: use 'sudo weir run', or in a container CAP_SYS_ADMIN and CAP_NET_ADMIN. Where an administrator runs 'weir serve' on each host, leave out 'weir run'");
+}
+
+/* Returns the connection to this host's box, and tells the command where the boxes are. */
+static int start_box(struct invoker *invoker, const char *const *command)
+{
+	struct weir_endpoint own;
+	struct place place;
+	unsigned int port;
+	struct key key;
+	int err = launcher_find_master(invoker, command, &place.master) ?: check_privileges();
+	scoped_fd box = -1;
+
+	err = err ?: invoker_read_key(invoker, &key);
+	err = err ?: place_find(&place);
+	if (err)
+		return err;
+	box = host_box_join(&place, invoker->uid, invoker_variable(invoker, "WEIR_JOB"), &key,
+			    &port);
+	if (box < 0)
+		return box;
+	own = (struct weir_endpoint){ place.addr, port };
+	err = invoker_set(invoker, "WEIR_HOST_BOX", endpoint_text(&own).text);
+	err = err   ?:
+		      invoker_set(invoker, "WEIR_FIRST_BOX",
+				  endpoint_text(place.has_master ? &own : &place.master).text);
+	return err ?: take_fd(&box);
+}
+
+/* Returns only if the command could not be started. */
+static int run_beside(int box, const struct invoker *invoker, const char *const *command)
+{
+	struct child child;
+	int err = child_start(&child, invoker, command);
+
+	if (err)
+		return err;
+	if (child_wait(&child, box)) {
+		host_box_leave(box, !child.status, child.signals);
+	} else {
+		fprintf(stderr,
+			"weir: the process weir-box was killed; running calls go on, but no rank can join this host any more\n");
+		child_wait(&child, -1);
+		temporary_sweep();
+	}
+	child_exit_alike(&child);
+}
+
+static int run_as(struct invoker *invoker, const char *const *command)
+{
+	const enum host_count hosts = launcher_count_hosts(invoker, command);
+	scoped_fd box = -1;
+
+	if (!invoker_variable(invoker, "WEIR_JOB") && invoker_set(invoker, "WEIR_JOB", DEFAULT_JOB))
+		return -ENOMEM;
+	if (hosts != HOSTS_ONE)
+		box = start_box(invoker, command);
+	if (box >= 0)
+		return run_beside(box, invoker, command);
+	if (hosts == HOSTS_ONE || hosts == HOSTS_LIKELY_ONE)
+		child_exec(invoker, command);
+	return box;
+}
+
+static int run(const struct args *args, json_object *result)
+{
+	struct invoker invoker;
+	int err = invoker_find(&invoker) ?: run_as(&invoker, args->words);
+
+	(void)result;
+	invoker_free(&invoker);
+	return err;
+}
+
+const struct command run_commands[] = {
+	{
+		.name = "run",
+		.usage = "-- COMMAND...",
+		.summary = "Run a launcher or a rank, while this host sums a share of every call",
+		.details =
+			"Start it as root on each host, with the same WEIR_KEY or WEIR_KEY_FILE. It finds the\n"
+			"master in torchrun's options, in MASTER_ADDR and MASTER_PORT, or from Slurm, and\n"
+			"makes this host a box on the interface that leads there. Under sudo the command runs\n"
+			"as the invoking user, with that user's environment. Signals and the exit status are\n"
+			"passed on. The box stays until the other hosts' ranks have closed, and leaves nothing\n"
+			"behind. If all ranks are on one host, it only runs the command, and needs no root.",
+		.words = { 1, INT_MAX },
+		.wraps = true,
+		.run = run,
+	},
+	{ 0 },
+};
