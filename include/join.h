@@ -15,12 +15,14 @@
 #define WEIR_JOIN_INTERVAL_MS 50
 /* The data slots that a run has on a short path. */
 #define WEIR_USUAL_WINDOW 127
-/* The most boxes, or trees, that one job can be striped over. */
-#define WEIR_MAX_STRIPES 8
+/* The most boxes, or trees, that one job can be striped over. The hosts' own boxes count too. */
+#define WEIR_MAX_STRIPES 128
 /* The most threads of a rank in one communicator. Each sends a flow, which has a run of its own. */
 #define WEIR_MAX_THREADS 16
 /* A rank wants a thread for so much of its link: one at 10 Gbit/s, two at 25, and eight at 100. */
 #define WEIR_THREAD_MBIT 12500
+/* The job of hosts that aggregate, unless the user names one. */
+#define WEIR_RUN_JOB "run"
 /* Between a tenant's name and the rest of its job's. */
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */
@@ -102,7 +104,10 @@ struct weir_join {
 	/* In answers. A request for a subset may give the job's run, and its ranks in present. */
 	__u16 job;
 	__u32 epoch;
-	__u64 token; /* both tokens are masked with a pad made from the key */
+	union {
+		__u64 token;	  /* both tokens are masked with a pad made from the key */
+		__u64 controller; /* in a challenge: the same at all addresses of one box */
+	};
 	__u64 result_token;
 	__u64 present; /* the ranks below 64 that have joined */
 	__u32 lease_ms;
@@ -124,7 +129,8 @@ struct weir_join {
 
 	__u32 silent_ms; /* with the answer busy: how long the member at host has been, or 0 */
 	__u64 launch;	 /* in requests. Only those that give the same run together */
-	struct weir_addr host; /* with the answer busy: of one of that run's members */
+	/* With busy, one of that run's members. When admitted, one that came with a wrong key. */
+	struct weir_addr host;
 	__u8 mac[WEIR_MAC_LEN];
 };
 

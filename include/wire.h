@@ -226,8 +226,26 @@ struct weir_opening {
 	 * for each: those that it holds, or in the result those that it is assigned.
 	 */
 	__u64 arrived;
-	__u32 dense;  /* ORed. Zero blocks are skipped only if at most 20 bits are set */
-	__u32 window; /* in the result: the most data slots that the call may use; 0: all */
+	__u32 dense; /* ORed. Zero blocks are skipped only if at most 20 bits are set */
+	union {
+		__u32 window; /* in the result: the most data slots that the call may use; 0: all */
+		__u32 has_report; /* from a member: its payload's last lines are one */
+	};
+};
+
+/*
+ * What the members of a job with several stripes have measured, from which they all work out the
+ * stripes' shares. To the box it is bytes of an opening, of which it keeps the maxima.
+ */
+struct weir_report {
+	__u32 rate; /* in bytes a millisecond, from rank 0's member; 0 until it has seen enough */
+	__u8 overlaps; /* an earlier call still has rounds to make */
+	__u8 reserved[3];
+	struct {
+		__u8 is_slow;	 /* its rounds queue about as long as any stripe's */
+		__u8 link_queue; /* from its own host: that link's queue, where 128 is those rounds'
+				  */
+	} stripes[];
 };
 
 /* Masks of seats. */

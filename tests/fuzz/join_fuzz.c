@@ -5,6 +5,7 @@
  */
 #include "fuzz/fuzz.h"
 #include "lib/udp/join_client.h"
+#include "lib/udp/probe.h"
 
 #define MOST_WAITING 8
 #define SIZE	     4
@@ -142,23 +143,25 @@ void fuzz(struct input *input)
 	const struct weir_comm_opts opts = {
 		sizeof(opts), "198.18.0.254", "job", "key", RANK, SIZE, .join_timeout_ms = 6000
 	};
-	struct join_params params = { .options = &options };
+	struct host_group *group;
 	struct udp_socket udp = { 0 };
-	struct session session;
+	struct session session = { 0 };
 	int err;
 
 	require(!options_resolve(&options, &opts));
-	require(!host_group_lead(&options, NULL, NULL, &params.group));
+	require(!host_group_lead(&options, NULL, NULL, &group));
 	source = input;
 	now = NS_PER_S;
 	join_clock =
 		(struct join_clock){ .deadline_ns = now + options.join_timeout_ms * NS_PER_MS };
 	options.join_clock = &join_clock;
-	err = join_box(&udp, &params, &session);
-	source = NULL;
+	err = join_boxes(&options, group, &udp, &session);
 	require(is_explained(err));
+	if (err)
+		probe_leave(&udp, &session, 1);
+	source = NULL;
 	if (!err)
 		check_terms(&session);
 	drain(NULL, NULL);
-	host_group_free(params.group);
+	host_group_free(group);
 }

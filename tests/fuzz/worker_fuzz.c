@@ -235,7 +235,8 @@ void fuzz(struct input *input)
 
 	worker.now = NS_PER_S;
 	worker.right_answers = input_below(input, 32);
-	require(!stripes_init(&worker.stripes, &session, 1, TIMEOUT_MS));
+	require(!stripes_init(&worker.stripes, &session, 1, (struct stripe_roles){ 0 },
+			      TIMEOUT_MS));
 	require(!pipeline_init(&worker.pipeline, &worker.stripes.rounds, true, MEMORY_BYTES));
 	worker.pipeline.section_chunks = 16;
 	for (unsigned int i = 0; i < CALLS; i++)

@@ -57,7 +57,7 @@ static void step_window(struct simulation *sim, struct simulation_worker *worker
 		take_failure(sim, worker);
 		return;
 	}
-	while (window_take(window, &packet, 1, sim->net.now))
+	while (stripes_take(&worker->stripes, stripe, &packet, 1, sim->net.now))
 		send_to_box(sim, worker - sim->workers, stripe, packet);
 	worker->wake = MIN(worker->wake, window_deadline(window));
 }
@@ -103,12 +103,16 @@ static void connect_worker(struct simulation *sim, struct simulation_worker *wor
 {
 	const struct tree *trees = &sim->trees[first_tree];
 	struct session sessions[SIMULATION_STRIPES] = { 0 };
-	unsigned int rank = worker - sim->workers;
+	const unsigned int rank = worker - sim->workers, hosts = MIN(sim->host_stripes, count);
+	const struct stripe_roles roles = { hosts, rank % MAX(hosts, 1), sim->has_standby,
+					    worker->led & RANK_BIT(0) };
 
 	worker->first_tree = first_tree;
 	for (unsigned int i = 0; i < count; i++)
 		sessions[i] = tree_session(&trees[i], rank);
-	assert_ok(stripes_init(&worker->stripes, sessions, count, TIMEOUT_MS));
+	assert_ok(stripes_init(&worker->stripes, sessions, count, roles, TIMEOUT_MS));
+	/* The network's random delays then give nearly every call other shares. */
+	worker->stripes.meter.least_rounds = worker->stripes.meter.least_ns = 1;
 	for (unsigned int i = 0; i < count; i++)
 		wind_window(sim, &worker->stripes.windows[i], trees[i].first_seq);
 	worker->rounds = &worker->stripes.rounds;
@@ -311,6 +315,7 @@ static void stop_worker(struct simulation *sim, struct simulation_worker *worker
 		sim->long_streams += stream->sections > STREAM_SECTIONS;
 		sim->repaired_streams += stream->ring[0].repairs > 0;
 	}
+	sim->changed_shares += worker->stripes.changes;
 	failover_free(&worker->failover);
 	pipeline_free(&worker->pipeline);
 	stripes_free(&worker->stripes);

@@ -60,6 +60,7 @@ struct simulation {
 	struct lossy_network net;
 	struct simulation_call calls[SIMULATION_CALLS];
 	unsigned int call_count, size, stripes;
+	unsigned int host_stripes;		   /* so many of those count as the hosts' own */
 	struct tree trees[SIMULATION_STANDBY + 1]; /* started */
 	bool has_standby;
 	uint64_t lost_at; /* the ranks move there soon after, each at its own time; or UINT64_MAX */
@@ -74,7 +75,7 @@ struct simulation {
 	/* How often each was seen, in all runs. */
 	uint64_t sparse_calls, missed_calls, catch_ups, conflicts, aborted_calls, killed_calls;
 	uint64_t streams, long_streams, repaired_streams;
-	uint64_t shrinks, growths, moved_overlaps, moved_backlogs;
+	uint64_t shrinks, growths, changed_shares, moved_overlaps, moved_backlogs;
 	uint64_t merged_batches, packed_results;
 	/* The values that came to XDP, and to TC: by their lanes, and by their kind of direction.
 	 */

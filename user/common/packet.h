@@ -29,9 +29,14 @@ struct session {
 	unsigned int copied_burst; /* the same, for rounds with a direction */
 	unsigned int threads;	   /* how many flows its ranks open, with this one; 0: one */
 	unsigned int lease_ms;
-	__u64 round_trip_ns; /* to the box, as found at join; 0: not known */
+	/* Only in the session of all stripes together, which is what the engine sees. */
+	unsigned int
+		weighted_stripes;   /* how many there are, if their shares are measured; else 0 */
+	unsigned int widest_stripe; /* the most data slots that any has */
+	__u64 round_trip_ns;	    /* to the box, as found at join; 0: not known */
 	/* Probes have reached a box at TC without leaving memory, so values need no checks. */
 	bool in_memory;
+	bool is_on_one_host; /* no packet crosses a link, so compressing would only cost time */
 };
 
 static inline void *packet_payload(const struct weir_hdr *hdr)
@@ -43,6 +48,14 @@ static inline void *packet_payload(const struct weir_hdr *hdr)
 static inline size_t packet_assignments_length(const struct session *session)
 {
 	return (session->size + WEIR_LINE_WORDS - 1) / WEIR_LINE_WORDS * (size_t)WEIR_LINE;
+}
+
+/* The length of the report that ends the opening of a call with data rounds, or 0. */
+static inline size_t packet_report_length(const struct session *session)
+{
+	const size_t length = offsetof(struct weir_report, stripes[session->weighted_stripes]);
+
+	return session->weighted_stripes ? roundup(length, WEIR_LINE) : 0;
 }
 
 /* The length of the trail that follows a poll's header. A flat job's polls have none. */

@@ -11,6 +11,7 @@
 #include "lib/base/launch.h"
 #include "lib/base/sized.h"
 #include "lib/internal.h"
+#include "lib/worker/hosts.h"
 #include "lib/worker/standby.h"
 
 /* The most ranks of a subset that an error lists. */
@@ -36,23 +37,30 @@ void weir_comm_close(struct weir_comm *comm)
 		free(use);
 	}
 	sodium_memzero(&comm->options, sizeof(comm->options));
+	free(comm->host_boxes);
 	free(comm);
 }
 
-/* Moves the options into the new communicator, and wipes the caller's copy of the key. */
-static int open_with(struct weir_comm **opened, struct options *options)
+/*
+ * Moves the options and the hosts' boxes into the new communicator, and wipes the caller's copy of
+ * the key. If err is a failure, it only cleans up.
+ */
+static int open_with(struct weir_comm **opened, struct options *options,
+		     struct weir_endpoint *host_boxes, int err)
 {
-	struct weir_comm *comm = calloc(1, sizeof(*comm));
-	int err;
+	struct weir_comm *comm = err ? NULL : calloc(1, sizeof(*comm));
 
-	if (comm) {
-		comm->options = *options;
-		comm->precision = options->precision;
-		comm->uses_quorum = true;
+	if (!comm) {
+		sodium_memzero(options, sizeof(*options));
+		free(host_boxes);
+		return err ?: fail(ENOMEM, "out of memory");
 	}
-	err = comm ? progress_init(&comm->progress, &comm->options,
-				   options->standby.count ? standby_turn : progress_run) :
-		     fail(ENOMEM, "out of memory");
+	comm->options = *options;
+	comm->host_boxes = host_boxes;
+	comm->precision = options->precision;
+	comm->uses_quorum = true;
+	err = progress_init(&comm->progress, &comm->options,
+			    options->standby.count ? standby_turn : progress_run);
 	err = err ?: flows_open(&comm->flows, &comm->progress, options);
 	sodium_memzero(options, sizeof(*options));
 	if (err)
@@ -64,16 +72,17 @@ static int open_with(struct weir_comm **opened, struct options *options)
 
 int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts)
 {
+	struct weir_endpoint *host_boxes = NULL;
 	struct options options;
 	int err;
 
 	if (!comm)
 		return fail(EINVAL, "comm is NULL");
 	*comm = NULL;
-	err = options_resolve(&options, opts);
-	if (err)
-		sodium_memzero(&options, sizeof(options));
-	return err ?: open_with(comm, &options);
+	err = options_resolve(&options, opts) ?: form_choose(&options);
+	if (!err && options.form == FORM_HOSTS)
+		err = hosts_find(&options, &host_boxes);
+	return open_with(comm, &options, host_boxes, err);
 }
 
 int comm_check(const struct weir_comm *comm)
@@ -180,6 +189,8 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 	if (!subset)
 		return fail(ENOMEM, "out of memory");
 	do {
+		struct weir_endpoint *host_boxes = NULL;
+
 		pthread_mutex_lock(&parent->progress.lock);
 		options = parent->options;
 		pthread_mutex_unlock(&parent->progress.lock);
@@ -189,10 +200,15 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.rank = rank;
 		options.size = count;
 		options.precision = parent->precision;
+		options.has_moved = false;
+		options_stop_hurrying(&options);
+		err = options.form == FORM_HOSTS ?
+			      hosts_narrow(&options, parent->host_boxes, ranks, &host_boxes) :
+			      0;
 		/* If the parent's box is lost meanwhile, the subset opens at the standby. */
 		may_move = options.standby.count;
 		options.cancelled = may_move ? &parent->progress.box_lost : NULL;
-		err = open_with(comm, &options);
+		err = open_with(comm, &options, host_boxes, err);
 	} while (err && may_move && finds_box_lost(parent, err));
 	if (!err)
 		describe_subset(*comm, ranks, count);

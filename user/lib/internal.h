@@ -8,7 +8,8 @@
 #include "lib/base/options.h" /* the doctor reads a worker's environment as a worker does */
 #include "lib/codec/widen.h"  /* the benchmark makes and checks 16-bit floats */
 #include "lib/engine/call.h"  /* the names of collectives, types and operations */
-#include "lib/udp/probe.h"    /* the doctor tries the path to a box */
+#include "lib/udp/inquiry.h"  /* the doctor tries the path to a box */
 #include "lib/udp/refusal.h"  /* and explains why a join would fail */
+#include "lib/worker/form.h"  /* and which form a worker here would take */
 
 enum weir_precision comm_precision(const struct weir_comm *comm);

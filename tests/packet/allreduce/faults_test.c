@@ -2,10 +2,10 @@
 /*
  * The library's engine against the real XDP and TC programs, over a simulated network that loses,
  * duplicates, damages, reorders and holds back packets, and splits and merges batches. A schedule
- * is one run of a job, with some of hosts, trees, stripes, a standby, a quorum and coding, and
- * follows from its seed alone. It may be preceded by a run that was cut short, whose packets are
- * still in the network, or by a run of the same calls on a plain box or on the same boxes, whose
- * bits it must match.
+ * is one run of a job, with some of hosts, trees, weighted stripes, a standby, a quorum and coding,
+ * and follows from its seed alone. It may be preceded by a run that was cut short, whose packets
+ * are still in the network, or by a run of the same calls on a plain box or on the same boxes,
+ * whose bits it must match.
  *
  * WEIR_SEED=N starts at that seed. WEIR_SCHEDULES=N runs that many; with a seed the default is one.
  */
@@ -143,6 +143,9 @@ static void draw_network(uint64_t layout)
 		draw_tree(shape, i, is_tree ? 2 + below(MIN(sim.size, TREE_BOXES - 1)) : 1);
 		shape->job.quorum = network.quorum;
 		shape->job.deadline_us = network.quorum && !below(4) ? NEVER_US : 0;
+		/* Shares that can differ need slots to spare. */
+		if (network.stripes > 1)
+			shape->job.window += below(12);
 		if (network.resizes)
 			shape->job.window = WEIR_PAGE_SLOTS + below(2ULL * WEIR_PAGE_SLOTS);
 	}
@@ -176,7 +179,9 @@ static struct vectors draw_vectors(void)
 
 static void draw_calls(void)
 {
-	sim.call_count = 1 + below(!network.resizes && below(30) ? 3 : SIMULATION_CALLS);
+	sim.call_count = 1 + below(!network.resizes && below(network.stripes > 1 ? 2 : 30) ?
+					   3 :
+					   SIMULATION_CALLS);
 	for (unsigned int i = 0; i < sim.call_count; i++) {
 		sim.calls[i] = (struct simulation_call){ .vectors = draw_vectors() };
 		if (sim.size > 1 && !below(30))
@@ -222,6 +227,7 @@ static void run(const struct network *on, enum simulation_ending ending, __u32 f
 		note_grouping(&sim.calls[i], on);
 	}
 	sim.stripes = on->stripes;
+	sim.host_stripes = on->stripes > 1 ? below(on->stripes + 1) : 0;
 	sim.resizes = on->resizes;
 	sim.skips_zeros = on == &network;
 	sim.in_place = below(2);
@@ -352,6 +358,7 @@ static void report(uint64_t count)
 		{ "moves with a backlog", sim.moved_backlogs },
 		{ "times fewer slots", sim.shrinks },
 		{ "times more", sim.growths },
+		{ "changes of the stripes' shares", sim.changed_shares },
 		{ "batches to TC", sim.merged_batches },
 		{ "from it", box.packets.batches },
 		{ "packed results", sim.packed_results },

@@ -131,12 +131,9 @@ TEST(a_bad_variable_is_explained)
 		int code;
 		const char *complaint;
 	} rows[] = {
-		{ "WEIR_ADDR", "", EINVAL, "WEIR_ADDR" },
 		{ "WEIR_ADDR", "198.18.0.1:0", EINVAL, "bad port" },
 		{ "WEIR_ADDR", "198.18.0.1,", EINVAL, "an empty address" },
 		{ "WEIR_ADDR", "198.18.0.1, 198.18.0.2:0", EINVAL, "bad port" },
-		{ "WEIR_ADDR", "[::1],[::2],[::3],[::4],[::5],[::6],[::7],[::8],[::9]", EINVAL,
-		  "at most 8" },
 		{ "WEIR_SHM", "2", EINVAL, "WEIR_SHM is '2'" },
 		{ "WEIR_SPARSE", "never", EINVAL, "WEIR_SPARSE is 'never'" },
 		{ "WEIR_TIMEOUT", "0s", EINVAL, "WEIR_TIMEOUT is '0s'" },
@@ -160,6 +157,33 @@ TEST(a_bad_variable_is_explained)
 		assert_fails(options_resolve(&options, NULL), rows[i].code, rows[i].complaint);
 		unsetenv(rows[i].name);
 	}
+}
+
+TEST(a_list_of_boxes_has_a_limit)
+{
+	char list[(WEIR_MAX_STRIPES + 1) * sizeof(",[::fff]")] = "[::1]";
+
+	for (unsigned int box = 2; box <= WEIR_MAX_STRIPES; box++)
+		sprintf(list + strlen(list), ",[::%x]", box);
+	setenv("WEIR_ADDR", list, 1);
+	assert_ok(options_resolve(&options, NULL));
+	assert_int_equal(options.boxes.count, WEIR_MAX_STRIPES);
+	assert_non_null(strstr(options_boxes_text(&options).text, "[::8]:9347 and 120 more"));
+	sprintf(list + strlen(list), ",[::fff]");
+	setenv("WEIR_ADDR", list, 1);
+	assert_fails(options_resolve(&options, NULL), EINVAL, "at most 128");
+}
+
+TEST(without_a_box_no_job_or_key_is_needed)
+{
+	unsetenv("WEIR_ADDR");
+	unsetenv("WEIR_JOB");
+	unsetenv("WEIR_KEY");
+	assert_ok(options_resolve(&options, NULL));
+	assert_true(!options.boxes.count && !options.has_key);
+	assert_string_equal(options.job, WEIR_RUN_JOB);
+	setenv("WEIR_STANDBY", "198.18.0.1", 1);
+	assert_fails(options_resolve(&options, NULL), EINVAL, "a standby, but no box");
 }
 
 TEST(a_bad_field_is_explained)

@@ -153,6 +153,21 @@ static int take_request(struct join_attempt *attempt)
 	return refuse_for(attempt, err);
 }
 
+/* Remembers a host that has come with a wrong key, until it comes with the right one. */
+static bool note_key(const struct join_attempt *attempt, bool is_right, uint64_t now)
+{
+	struct wrong_key *wrong = &attempt->io->cookies->wrong_key;
+	const struct weir_addr *host = &attempt->path->peer.addr;
+
+	if (!is_right && !(attempt->request->traits & WEIR_TRAIT_INQUIRY)) {
+		*wrong = (struct wrong_key){ .host = *host, .at_ns = now };
+		memcpy(wrong->job, attempt->request->job_name, sizeof(wrong->job));
+	} else if (is_right && addr_equal(&wrong->host, host)) {
+		wrong->at_ns = 0;
+	}
+	return is_right;
+}
+
 /*
  * A sender without a valid cookie gets one, and must sign its next request with it. The cookie
  * covers the job's epoch, so that a request which was delayed cannot enter the job's next run.
@@ -170,10 +185,11 @@ static int authenticate(struct join_attempt *attempt)
 
 	if (!generation) {
 		cookies_make(cookies, &facts, now, challenge.cookie);
+		challenge.controller = cookies_controller(cookies);
 		join_io_send(attempt->io, &challenge, attempt->path);
 		return 0;
 	}
-	if (!join_is_signed(request, &attempt->key))
+	if (!note_key(attempt, join_is_signed(request, &attempt->key), now))
 		return attempt_refuse(attempt, WEIR_ANSWER_BAD_KEY) ?:
 								      COUNT_REFUSAL(attempt, bad_key);
 	if (!cookies_spend(generation, request->cookie, request->serial))

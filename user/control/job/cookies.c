@@ -44,6 +44,13 @@ __u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name)
 	return &cookies->absent_epochs[hash % ARRAY_SIZE(cookies->absent_epochs)];
 }
 
+__u64 cookies_controller(struct cookies *cookies)
+{
+	if (!cookies->controller)
+		randombytes_buf(&cookies->controller, sizeof(cookies->controller));
+	return cookies->controller;
+}
+
 void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uint64_t now,
 		  __u8 *cookie)
 {

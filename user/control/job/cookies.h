@@ -31,6 +31,14 @@ struct cookies {
 	/* See cookies_absent_epoch(). Job names share these entries, by a secret hash. */
 	__u32 absent_epochs[COOKIES_REMEMBERED];
 	struct key name_secret;
+	__u64 controller; /* see cookies_controller() */
+	/* The latest join that had a good cookie and a wrong key, for the job's members to hear of.
+	 */
+	struct wrong_key {
+		char job[WEIR_NAME_LEN];
+		struct weir_addr host;
+		uint64_t at_ns;
+	} wrong_key;
 };
 
 /* What a cookie is good for. */
@@ -45,6 +53,9 @@ struct cookie_facts {
  * or the cookies of its first joins would be good again once it is gone.
  */
 __u32 *cookies_absent_epoch(struct cookies *cookies, const char *job_name);
+
+/* A random number for challenges, by which a worker sees that two addresses lead to one box. */
+__u64 cookies_controller(struct cookies *cookies);
 
 void cookies_make(struct cookies *cookies, const struct cookie_facts *facts, uint64_t now,
 		  __u8 *cookie);

@@ -3,6 +3,9 @@
 
 #include "common/ranks.h"
 
+/* How long after a join with a wrong key the job's other members may come. */
+#define WRONG_KEY_NS (10 * NS_PER_S)
+
 struct weir_join join_answer_new(enum weir_answer answer, __u64 nonce)
 {
 	return (struct weir_join){ .prefix = { WEIR_MAGIC, WEIR_WIRE_VERSION, WEIR_KIND_ANSWER },
@@ -60,8 +63,12 @@ static struct weir_join describe_run(const struct run *run)
 void join_answer_send(const struct join_io *io, const struct run *run, const struct key *key,
 		      uint64_t seats)
 {
-	const struct weir_join common = describe_run(run);
+	const struct wrong_key *wrong = &io->cookies->wrong_key;
+	struct weir_join common = describe_run(run);
 
+	if (common.answer == WEIR_ANSWER_ADMITTED && !common.upstream && wrong->at_ns &&
+	    now_ns() - wrong->at_ns < WRONG_KEY_NS && !strcmp(wrong->job, run->job.name))
+		common.host = wrong->host;
 	for_each_rank(seat, seats) {
 		const struct weir_member *member = &run->members[seat];
 		struct weir_join answer = common;

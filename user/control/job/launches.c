@@ -55,9 +55,6 @@ int launch_open(struct run *run, const struct weir_join *request, const struct k
 		return run_load(run, run->state, own) ?: run_expire(run, now_ns());
 	if (job->state == WEIR_JOB_IDLE || gathers(job, request->launch))
 		return 0;
-	/* A worker that listed this box twice must meet the running job, to be told "busy". */
-	if (request->stripe > job->stripe && run_is_intact(run, now_ns()))
-		return 0;
 	if (*rivals >= JOB_MAX_LAUNCHES)
 		return -EMLINK;
 	return spare >= 0 ? run_load(run, run->state, spare) : job_add_launch(run, jobs, key);

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "common/number.h"
+#include "common/util.h"
 #include "common/variable.h"
 #include "join.h"
 
@@ -121,6 +122,19 @@ uint64_t launch_identify(const char *given, unsigned int size)
 	const char *name = given && *given ? given : variable_text("WEIR_LAUNCH");
 
 	return name ? mix(0, name, strlen(name)) | WEIR_LAUNCH_UNIQUE : ask_launcher(size);
+}
+
+unsigned int launch_host_ranks(unsigned int size)
+{
+	uint64_t nodes = count_in("SLURM_STEP_NUM_NODES");
+
+	if (count_in("WORLD_SIZE") == size && count_in("LOCAL_WORLD_SIZE"))
+		return MIN(count_in("LOCAL_WORLD_SIZE"), size);
+	if (count_in("OMPI_COMM_WORLD_SIZE") == size)
+		return MIN(count_in("OMPI_COMM_WORLD_LOCAL_SIZE"), size);
+	if (slurm_tasks() == size && nodes)
+		return nodes == 1 ? size : 1;
+	return 0;
 }
 
 uint64_t launch_after(uint64_t launch, uint32_t run)

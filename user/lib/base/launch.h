@@ -16,5 +16,11 @@ uint64_t launch_identify(const char *given, unsigned int size);
 /* The name that a run's ranks use at a later stripe or a standby, so that no others join them. */
 uint64_t launch_after(uint64_t launch, uint32_t run);
 
+/*
+ * How many ranks the launcher has put on this host, if it has started a job of that size; else 0.
+ * Where it says only that they are on several hosts, this is 1.
+ */
+unsigned int launch_host_ranks(unsigned int size);
+
 /* SipHash of some bytes, keyed by two numbers. It gives every rank the same name for a thing. */
 uint64_t keyed_hash(const void *bytes, size_t length, uint64_t first, uint64_t second);

@@ -17,6 +17,7 @@
 
 #define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
 #define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
+#define HURRIED_JOIN_TIMEOUT_MS (15 * 1000)
 #define DEFAULT_BACKLOG_BYTES	(256 << 20)
 
 /* The size of struct weir_comm_opts in the first release. */
@@ -77,6 +78,10 @@ static int resolve_rank(struct options *options, struct weir_comm_opts *opts)
 			    opts->rank, opts->size, opts->size - 1);
 	options->rank = opts->rank;
 	options->size = opts->size;
+	if (opts->host_ranks > options->size)
+		return fail(EINVAL, "%zu of the ranks cannot be on this host, since there are %d",
+			    opts->host_ranks, opts->size);
+	options->host_ranks = opts->host_ranks ?: launch_host_ranks(options->size);
 	return 0;
 }
 
@@ -172,15 +177,69 @@ uint64_t options_join_deadline(const struct options *options)
 	return clock->deadline_ns;
 }
 
+void options_hurry_join(struct options *options)
+{
+	if (options->has_usual_join_timeout)
+		options->join_timeout_ms = HURRIED_JOIN_TIMEOUT_MS;
+}
+
+void options_stop_hurrying(struct options *options)
+{
+	if (options->has_usual_join_timeout)
+		options->join_timeout_ms = DEFAULT_JOIN_TIMEOUT_MS;
+}
+
+unsigned int boxes_find(const struct boxes *boxes, const struct weir_endpoint *box)
+{
+	unsigned int place = 0;
+
+	while (place < boxes->count && !endpoint_equal(&boxes->at[place], box))
+		place++;
+	return place;
+}
+
+int boxes_name_one(const struct boxes *boxes, unsigned int stripe, int err)
+{
+	if (!err || boxes->count == 1)
+		return err;
+	return fail(-err, "%s (at the %s %s)", last_error(),
+		    stripe < boxes->hosts ? "host's box" : "middlebox",
+		    endpoint_text(&boxes->at[stripe]).text);
+}
+
 struct boxes_text options_boxes_text(const struct options *options)
 {
+	const struct boxes *boxes = &options->boxes;
 	struct boxes_text out = { "" };
 	size_t used = 0;
 
-	for (unsigned int i = 0; i < options->boxes.count; i++)
+	if (boxes->hosts > 1) {
+		snprintf(out.text, sizeof(out.text), "the boxes of its %u hosts%s", boxes->hosts,
+			 boxes->count > boxes->hosts ? " and of WEIR_ADDR" : "");
+		return out;
+	}
+	for (unsigned int i = 0; i < MIN(boxes->count, NAMED_BOXES); i++)
 		used += snprintf(out.text + used, sizeof(out.text) - used, "%s%s", i ? "," : "",
-				 endpoint_text(&options->boxes.at[i]).text);
+				 endpoint_text(&boxes->at[i]).text);
+	if (boxes->count > NAMED_BOXES)
+		snprintf(out.text + used, sizeof(out.text) - used, " and %u more",
+			 boxes->count - NAMED_BOXES);
 	return out;
+}
+
+/* Without a box, the ranks may turn out to need no job and no key. */
+static int resolve_job(struct options *options, const struct weir_comm_opts *opts)
+{
+	const bool has_boxes = opts->addr || variable_text("WEIR_ADDR");
+	const bool has_job = opts->job || variable_text("WEIR_JOB");
+	int err = has_boxes ? options_take_boxes(options, opts->addr) : 0;
+
+	options->has_key = has_boxes || opts->key || variable_text(options_key_variable());
+	err = err ?: options_take_standby(options, opts->standby);
+	if (!err && options->standby.count && !has_boxes)
+		return fail(EINVAL, "there is a standby, but no box: pass one, or set WEIR_ADDR");
+	err = err ?: options_take_job(options, has_boxes || has_job ? opts->job : WEIR_RUN_JOB);
+	return err || !options->has_key ? err : options_take_key(options, opts->key);
 }
 
 static int resolve_timeouts(struct options *options, const struct weir_comm_opts *opts)
@@ -238,14 +297,13 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	*options = (struct options){
 		.timeout_ms = opts.timeout_ms ?: DEFAULT_TIMEOUT_MS,
 		.join_timeout_ms = opts.join_timeout_ms ?: DEFAULT_JOIN_TIMEOUT_MS,
+		.has_usual_join_timeout =
+			!opts.join_timeout_ms && !variable_text("WEIR_JOIN_TIMEOUT"),
 		.shares_memory = true,
 		.skips_zeros = true,
 	};
 	err = err ?: auth_init();
-	err = err ?: options_take_boxes(options, opts.addr);
-	err = err ?: options_take_standby(options, opts.standby);
-	err = err ?: options_take_job(options, opts.job);
-	err = err ?: options_take_key(options, opts.key);
+	err = err ?: resolve_job(options, &opts);
 	err = err ?: resolve_precision(options, variable_text("WEIR_PRECISION"));
 	err = err ?: variable_switch("WEIR_SHM", &options->shares_memory);
 	err = err ?: variable_switch("WEIR_SPARSE", &options->skips_zeros);

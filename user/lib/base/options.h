@@ -12,6 +12,14 @@
 struct boxes {
 	struct weir_endpoint at[WEIR_MAX_STRIPES];
 	unsigned int count;
+	unsigned int hosts; /* the first so many are the hosts' own */
+};
+
+/* Where a communicator's sums are made. worker/form.h chooses. */
+enum form {
+	FORM_BOXES,
+	FORM_ONE_HOST, /* in shared memory */
+	FORM_HOSTS,    /* at the hosts' own boxes, and at any of WEIR_ADDR too */
 };
 
 /* The one deadline that all the stripes and tries of a join share. */
@@ -20,17 +28,24 @@ struct join_clock {
 };
 
 struct options {
+	enum form form;
 	struct boxes boxes, standby;
+	struct weir_endpoint host_box, first_box; /* in FORM_HOSTS */
+	bool finds_hosts; /* this join is only to do that, at the first box */
+	bool has_moved;	  /* the boxes are what was the standby */
 	char job[WEIR_NAME_LEN];
 	struct key key;
+	bool has_key;	 /* one host needs none */
 	uint64_t launch; /* the same on all ranks of one launch; 0 if nothing names it */
 	uint64_t subset; /* a subset's name, or 0 for the whole job */
 	/* For a subset: its parent's run and, if that is the whole job, its ranks below 64. */
 	uint32_t parent_run;
 	uint64_t parent_ranks;
 	unsigned int rank, size;
+	unsigned int host_ranks; /* those on this host, or at least fewer than all; 0: not known */
 	enum weir_precision precision;
 	unsigned int timeout_ms, join_timeout_ms;
+	bool has_usual_join_timeout; /* nobody has asked for another */
 	struct join_clock *join_clock;
 	unsigned int threads; /* 0: as many as suit the machine */
 	unsigned int
@@ -52,14 +67,26 @@ const char *options_key_variable(void);
 /* Whether the environment names a box, a job or a key. */
 bool options_are_in_environment(void);
 
+/* Shortens the usual join timeout, where a rank that is late more likely cannot come at all. */
+void options_hurry_join(struct options *options);
+void options_stop_hurrying(struct options *options);
+
 /* A join checks its cancellation and its deadline at least this often. */
 #define JOIN_PATIENCE_MS (4 * WEIR_JOIN_INTERVAL_MS)
 int options_check_cancelled(const struct options *options);
 /* The deadline moves on by any time for which the process was suspended. */
 uint64_t options_join_deadline(const struct options *options);
 
+/* The box's place in the list, or the list's length. */
+unsigned int boxes_find(const struct boxes *boxes, const struct weir_endpoint *box);
+/* Adds to an error which stripe's box it is about, if there are several. Returns err. */
+int boxes_name_one(const struct boxes *boxes, unsigned int stripe, int err);
+
+/* The most boxes that an error lists. */
+#define NAMED_BOXES 8
+
 struct boxes_text {
-	char text[WEIR_MAX_STRIPES * sizeof(struct address_text)];
+	char text[(NAMED_BOXES + 1) * sizeof(struct address_text)];
 };
 
 struct boxes_text options_boxes_text(const struct options *options);

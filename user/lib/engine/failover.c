@@ -103,6 +103,46 @@ static bool keep_input(struct held_call *held, const void *in, size_t bytes)
 	return true;
 }
 
+/*
+ * Copying a long input would hold up the call's first packets. So a sum in place runs from the
+ * caller's buffer, and each piece is copied just before its result overwrites it.
+ */
+static bool can_copy_late(const struct task *task)
+{
+	return task->units && task->call.in == task->call.out && !task->call.partitions &&
+	       task->call.collective <= WEIR_COLLECTIVE_REDUCE;
+}
+
+static void copy_up_to(struct held_call *held, size_t end)
+{
+	end = MIN(end, held->to_copy);
+	if (end <= held->copied)
+		return;
+	memcpy(held->input + held->copied, held->call.in + held->copied, end - held->copied);
+	held->copied = end;
+}
+
+/* Results come nearly in order, so all before this one's is copied too. */
+static void copy_for_result(const struct slot_cursor *cursor)
+{
+	struct held_call *held = (struct held_call *)cursor->task;
+	const struct chunk *part = &cursor->part.chunk;
+
+	if (cursor->task->internal || !held->to_copy || cursor->round == ROUND_LEVELS)
+		return;
+	copy_up_to(held, cursor->task->sparse ? held->to_copy :
+						part->out - held->call.out +
+							part->count * types[part->type].bytes);
+}
+
+/* A call that is to be repeated reads the whole copy. */
+static void finish_copy(struct held_call *held)
+{
+	copy_up_to(held, held->to_copy);
+	held->call.in = held->to_copy ? held->input : held->call.in;
+	held->to_copy = 0;
+}
+
 /* Takes the caller's arguments back out of its task. Returns false if memory runs out. */
 static bool hold(struct held_call *held, struct task *caller, unsigned int size)
 {
@@ -117,8 +157,13 @@ static bool hold(struct held_call *held, struct task *caller, unsigned int size)
 				held->call.in = held->call.out;
 		}
 	}
-	return held->call.catches_up ||
-	       keep_input(held, held->call.in, call_overwritten_bytes(&held->call, size));
+	if (held->call.catches_up)
+		return true;
+	if (!can_copy_late(caller))
+		return keep_input(held, held->call.in, call_overwritten_bytes(&held->call, size));
+	held->to_copy = call_overwritten_bytes(&held->call, size);
+	held->input = malloc(held->to_copy);
+	return held->input;
 }
 
 /* task_init() fails only for a call that was invalid already, and leaves it so. */
@@ -209,6 +254,7 @@ static int repeat_calls(struct failover *failover, uint64_t now)
 			return fail(
 				ETIMEDOUT,
 				"the other ranks came to the standby too late to repeat a sum with a quorum");
+		finish_copy(held);
 		run(failover, held, now);
 	}
 	return 0;
@@ -289,6 +335,7 @@ void failover_receive(struct failover *failover, const struct result *result, ui
 		take_confirmation(failover, result, now);
 	} else {
 		own.slot--;
+		copy_for_result(&failover->pipeline->cursors[own.slot - 1]);
 		pipeline_receive(failover->pipeline, &own, now);
 	}
 }
@@ -390,6 +437,7 @@ static bool detach_buffers(struct held_call *held, unsigned int size)
 {
 	struct call *call = &held->call;
 
+	finish_copy(held);
 	held->scratch = held->scratch ?: malloc(call_output_bytes(call, size) + 1);
 	if (!held->scratch || !keep_input(held, call->in, call_input_bytes(call, size)))
 		return false;

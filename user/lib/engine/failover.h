@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Running calls so that they can be made again at a standby. Each goes through the pipeline from an
- * input that it does not overwrite, and ends only once it is confirmed that every rank has its
- * result. So when a box is lost, either no rank has returned from a call and all can repeat it, or
- * else all have its result, if only in their backlogs.
+ * input that it does not overwrite, or copies what it does, and ends only once it is confirmed that
+ * every rank has its result. So when a box is lost, either no rank has returned from a call and all
+ * can repeat it, or else all have its result, if only in their backlogs.
  *
  * A confirmation is a round that finds the fewest results that any rank has. Ranks send one
  * whenever they have more than were confirmed. That is at different points among their openings, so
@@ -21,9 +21,10 @@ struct held_call {
 	struct task *caller;
 	struct call call;
 	const void *parts[WEIR_MAX_RANKS];
-	void *input;	 /* a copy of any input that the call overwrites */
-	void *scratch;	 /* for the result of a call that has been released */
-	uint64_t digest; /* of the result that it was released with */
+	void *input;		/* a copy of any input that the call overwrites */
+	size_t copied, to_copy; /* bytes of that, if it is made only as the results come */
+	void *scratch;		/* for the result of a call that has been released */
+	uint64_t digest;	/* of the result that it was released with */
 	bool has_result;
 };
 

@@ -27,11 +27,19 @@ static size_t scales_bytes(const struct task *task)
 	return offsetof(struct weir_scales, exps) + task->chunk_values / CODEC_BLOCK;
 }
 
+/* Other openings have lanes that would not do, and their calls are short or have a quorum. */
+static size_t report_bytes(const struct task *task)
+{
+	return task->units && (task->opening == OPENING_BARE || task->opening == OPENING_SCALES) ?
+		       packet_report_length(task->session) :
+		       0;
+}
+
 /* How many of the first units have their scales in the opening. */
 static size_t units_scaled(const struct task *task)
 {
 	return MIN(MIN(task->units, task->session->window),
-		   task->session->payload / scales_bytes(task));
+		   (task->session->payload - report_bytes(task)) / scales_bytes(task));
 }
 
 static size_t segment_exponent_bytes(const struct task *task)
@@ -56,6 +64,12 @@ static size_t payload_bytes(const struct task *task)
 	default:
 		return 0;
 	}
+}
+
+struct weir_report *opening_report(const struct task *task, const void *payload)
+{
+	return report_bytes(task) ? (void *)payload + roundup(payload_bytes(task), WEIR_LINE) :
+				    NULL;
 }
 
 static void put_whole(const struct task *task, void *payload)
@@ -91,7 +105,7 @@ static void put_exponents(const struct task *task, void *payload)
 /* Where values are only copied, the other ranks send zeros, so any addition will do. */
 static enum weir_lanes lanes_for(const struct task *task)
 {
-	if (task->opening == OPENING_SCALES)
+	if (task->opening == OPENING_SCALES || report_bytes(task))
 		return WEIR_LANES_MAX8;
 	if (task->opening == OPENING_EXPONENTS)
 		return element_exponent_lanes(task->call.type);
@@ -113,19 +127,24 @@ static uint32_t density_of(const struct task *task)
 }
 
 void opening_send(struct rounds *rounds, const struct codec *codec, const struct task *task,
-		  bool skips_zeros)
+		  bool skips_zeros, bool overlaps)
 {
 	const struct session *session = &rounds->session;
-	size_t length = roundup(payload_bytes(task), WEIR_LINE);
+	size_t length = roundup(payload_bytes(task), WEIR_LINE) + report_bytes(task);
 	struct weir_hdr *packet = rounds->prepare(rounds, WEIR_OPENING_SLOT, lanes_for(task));
 	void *payload = packet_payload(packet);
+	struct weir_report *report = opening_report(task, payload);
 
 	packet->meta.opening.call = call_describe(&task->call, session->rank);
 	packet->meta.opening.dense =
 		skips_zeros && task_may_be_sparse(task) ? density_of(task) : SPARSE_NEVER;
-	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && !opening_agrees_scales(task))
+	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && !opening_agrees_scales(task) &&
+	    !report)
 		packet->route = task_direction(task, 0);
 	memset(payload, 0, length);
+	packet->meta.opening.has_report = report != NULL;
+	if (report)
+		report->overlaps = overlaps;
 	if (task->opening == OPENING_ASSIGNMENTS) {
 		packet->route = WEIR_FLAG_QUORUM;
 		packet->meta.opening.arrived = RANK_BIT(session->rank);

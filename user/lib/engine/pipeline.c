@@ -49,9 +49,16 @@ static bool has_finished(const struct task *task)
 	return task->opened && !task->units_left;
 }
 
+static bool has_rounds_left(const struct pipeline *pipeline)
+{
+	return pipeline_settled(pipeline) < pipeline->opened;
+}
+
 /* A task may not open while too many are open, or while an earlier one still uses its memory. */
 static bool must_wait(const struct pipeline *pipeline, const struct task *task)
 {
+	if (pipeline->drains && task->units && has_rounds_left(pipeline))
+		return true;
 	if (task != pipeline->first &&
 	    pipeline->opened + 1 - pipeline->first->number >= PIPELINE_DEPTH)
 		return true;
@@ -87,7 +94,7 @@ static void open_next(struct pipeline *pipeline, uint64_t now)
 		pipeline->opening = true;
 		pipeline->stalled_ns = now;
 		opening_send(pipeline->rounds, pipeline->codec, pipeline->unopened,
-			     pipeline->skips_zeros);
+			     pipeline->skips_zeros, has_rounds_left(pipeline));
 	} else if (pipeline->rounds->session.quorum && backlog_has_room(&pipeline->backlog)) {
 		pipeline->rounds->await_opening(pipeline->rounds);
 	}
@@ -165,12 +172,14 @@ static void resume_waiting(const struct pipeline *pipeline, const struct task *t
 static bool gains_from_stream(const struct pipeline *pipeline, const struct task *task)
 {
 	return task->call.precision == WEIR_PRECISION_LEVEL && task->units && !task->sparse &&
+	       !task->session->is_on_one_host &&
 	       task_chunks(task) >= MAX(task->window + 1, pipeline->section_chunks / 2);
 }
 
 static void finish_opening(struct pipeline *pipeline, const struct result *result)
 {
 	struct task *task = pipeline->unopened;
+	const struct weir_report *report = opening_report(task, result->payload);
 
 	pipeline->unopened = task->next;
 	task->number = ++pipeline->opened;
@@ -181,6 +190,8 @@ static void finish_opening(struct pipeline *pipeline, const struct result *resul
 		memcpy(task->conflict, result->hdr->meta.calls, sizeof(task->conflict));
 		return;
 	}
+	if (report)
+		pipeline->drains = report->overlaps;
 	opening_finish(task, result);
 	if (opening_agrees_scales(task))
 		memcpy(opening_of(pipeline, task), result->payload, result->length);

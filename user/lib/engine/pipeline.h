@@ -38,6 +38,7 @@ struct pipeline {
 	struct task *unopened; /* the first task that is not open yet */
 	bool opening;	       /* that task's opening is in flight */
 	uint64_t opened;       /* how many calls have opened, with or without this rank */
+	bool drains;	       /* the stripes' shares are to change, which needs all slots idle */
 	unsigned int next_cursor;
 	struct backlog backlog;
 	int failure; /* described by last_error() */

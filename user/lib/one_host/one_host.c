@@ -342,7 +342,8 @@ static struct session describe(const struct host_memory *memory, unsigned int ra
 				 .payload = WEIR_MAX_PAYLOAD,
 				 .window = memory->slots - 1,
 				 .threads = memory->header->threads,
-				 .lease_ms = HOST_LEASE_MS };
+				 .lease_ms = HOST_LEASE_MS,
+				 .is_on_one_host = true };
 }
 
 int one_host_open(struct transport **transport, const struct options *options)

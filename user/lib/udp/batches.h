@@ -18,16 +18,11 @@
 /* The box copies a batch into one allocation, which this keeps within 64 KiB with its headers. */
 #define BATCH_BYTES 64000
 
-/*
- * How many slots that is, for payloads of that length, or full ones if it is 0. The batches of a
- * window are as nearly equal as they can be.
- */
-static inline unsigned int slots_in_batch(const struct session *session, size_t payload)
+/* How many slots that is, if so many are in use. Their batches are as nearly equal as can be. */
+static inline unsigned int slots_in_batch(unsigned int slots, size_t payload, unsigned int most)
 {
-	size_t packet = sizeof(struct weir_hdr) + (payload ?: session->payload);
-
-	return howmany(session->window,
-		       howmany(session->window, MIN(BATCH_BYTES / packet, WEIR_MAX_BATCH)));
+	return howmany(slots, howmany(slots, MIN(BATCH_BYTES / (sizeof(struct weir_hdr) + payload),
+						 most)));
 }
 
 struct batch_cut {
@@ -63,5 +58,5 @@ static inline bool batch_continues(const struct iovec *packet, const struct iove
 		return packet->iov_len == sizeof(*a);
 	return place && b->prefix.kind == WEIR_KIND_DATA && b->slot > a->slot &&
 	       b->slot <= a->slot - place + batch_slots && b->route == a->route &&
-	       next->iov_len == packet->iov_len ;
+	       next->iov_len == packet->iov_len;
 }

@@ -17,19 +17,32 @@
  * How long a refusal that may pass is endured. The controller needs that long to find that the
  * worker or launch in the way has died, or to make room.
  */
-#define RIVAL_PATIENCE_NS (5 * NS_PER_S)
-#define UNANSWERED_PROBES 100
+#define RIVAL_PATIENCE_NS     (5 * NS_PER_S)
+#define WRONG_KEY_PATIENCE_NS (3 * NS_PER_S)
+#define UNANSWERED_PROBES     100
 /* A poll's answer is read this late, so that a rank that joined all and left fails no join. */
 #define POLL_GAP_NS NS_PER_S
 
-#define LEAVE_TRIES	    6
-#define FIRST_LEAVE_WAIT_NS (5 * NS_PER_MS)
+/* So many stripes get the usual window each. More share that many, down to a batch for each. */
+#define WIDE_STRIPES	 4
+#define NARROWEST_WINDOW 43
+
+/* What the attempts at all boxes share. */
+struct joining {
+	const struct options *options;
+	struct host_group *group;
+	struct machine machine;
+	struct attempt *attempts; /* one for each stripe */
+	uint64_t poll_at_ns;
+	struct missing_ranks gone; /* according to the first box */
+};
 
 struct attempt {
+	const struct joining *joining;
 	struct udp_socket *udp;
 	const struct options *options;
 	struct host_group *group;
-	const struct session *earlier;
+	__u64 controller; /* from the box's challenge */
 	struct session *session;
 	struct weir_join request;
 	struct weir_join answer; /* the latest; its answer is 0 before the first */
@@ -37,10 +50,6 @@ struct attempt {
 	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
 	uint64_t roster_since_ns;
 	struct probe probe;
-	struct machine machine;
-	struct udp_socket *first_socket;
-	uint64_t poll_at_ns;
-	struct missing_ranks gone; /* according to the first box */
 	uint64_t round_trip_ns;
 	uint64_t send_at_ns;
 };
@@ -48,6 +57,11 @@ struct attempt {
 static bool is_admitted(const struct attempt *attempt)
 {
 	return attempt->answer.answer == WEIR_ANSWER_ADMITTED;
+}
+
+static bool is_running(const struct attempt *attempt)
+{
+	return attempt->answer.answer == WEIR_ANSWER_RUNNING;
 }
 
 /*
@@ -62,11 +76,25 @@ static unsigned int window_for(uint64_t round_trip_ns, unsigned int threads)
 	return WEIR_USUAL_WINDOW + MIN(threads, 2) * round_trip_ns / NS_PER_US / step * step;
 }
 
+/* All stripes share this host's link. A box may come to carry more than all the hosts together. */
+static unsigned int window_wanted(const struct attempt *attempt)
+{
+	const struct boxes *boxes = &attempt->options->boxes;
+	const unsigned int usual = window_for(attempt->round_trip_ns, attempt->request.threads);
+	const unsigned int wanted = attempt->options->flow_window ?: usual;
+	const unsigned int alike =
+		attempt->request.stripe < boxes->hosts ? boxes->hosts : boxes->count - boxes->hosts;
+
+	if (alike <= WIDE_STRIPES)
+		return wanted;
+	return MIN(wanted, MAX(WIDE_STRIPES * usual / alike, NARROWEST_WINDOW));
+}
+
 /* The fewest that any of this member's ranks asks for. */
 static unsigned int threads_wanted(const struct attempt *attempt)
 {
 	const struct host_group *group = attempt->group;
-	const unsigned int usual = thread_count_for(&attempt->machine, group->share.count);
+	const unsigned int usual = thread_count_for(&attempt->joining->machine, group->share.count);
 	unsigned int fewest = attempt->options->threads ?: usual;
 
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)
@@ -88,8 +116,7 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	if (probed && !request->payload) {
 		attempt->round_trip_ns = probe_round_trip(attempt->udp, attempt->session);
 		request->payload = attempt->probe.payload;
-		request->window = attempt->options->flow_window ?:
-					  window_for(attempt->round_trip_ns, request->threads);
+		request->window = window_wanted(attempt);
 		request->burst = MIN(udp_socket_capacity(attempt->udp, SO_RCVBUF, request->payload),
 				     UINT16_MAX);
 	}
@@ -150,20 +177,23 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 }
 
 /*
- * WEIR_ADDR may name one box twice, by any of its addresses. The box is then busy with an earlier
- * stripe of this very run. Asking as a subset gets a run of its own there, and so a second flow.
+ * WEIR_ADDR may name one box twice, by any of its addresses. The job there is then taken by the
+ * earlier stripe, so the later one asks as a subset, which gets a run of its own. It can tell only
+ * once the earlier stripes have their challenges, and until then must not answer its own.
  */
-static void take_busy(struct attempt *attempt, const struct weir_join *answer)
+static bool may_ask(struct attempt *attempt)
 {
+	const struct attempt *first = attempt->joining->attempts;
 	struct weir_join *request = &attempt->request;
 
-	for (unsigned int i = 0; i < request->stripe; i++) {
-		if (attempt->earlier[i].run != answer->run)
-			continue;
-		request->subset =
-			(share_of(attempt->earlier[0].run).digest + 2ULL * request->stripe) | 1;
-		attempt->send_at_ns = 0;
+	for (const struct attempt *earlier = first; earlier < attempt; earlier++) {
+		if (!earlier->controller)
+			return false;
+		if (earlier->controller == attempt->controller)
+			request->subset =
+				(share_of(first->session->run).digest + 2ULL * request->stripe) | 1;
 	}
+	return true;
 }
 
 static void take_answer(struct attempt *attempt, struct weir_join *answer)
@@ -171,7 +201,7 @@ static void take_answer(struct attempt *attempt, struct weir_join *answer)
 	struct weir_join *request = &attempt->request;
 	enum handshake_event event;
 
-	if (attempt->answer.answer == WEIR_ANSWER_RUNNING)
+	if (is_running(attempt))
 		return;
 	event = handshake_read(answer, request->nonce, request->cookie, &attempt->options->key);
 	if (event == HANDSHAKE_IGNORED)
@@ -180,8 +210,8 @@ static void take_answer(struct attempt *attempt, struct weir_join *answer)
 		attempt->send_at_ns = 0;
 	else if (event == HANDSHAKE_ADMITTED)
 		take_admission(attempt, answer);
-	else if (answer->answer == WEIR_ANSWER_BUSY)
-		take_busy(attempt, answer);
+	/* Any other answer comes in place of a challenge, and ends the join. */
+	attempt->controller = attempt->controller ?: answer->controller | 1;
 	if (answer->answer != attempt->answer.answer ||
 	    answer->upstream != attempt->answer.upstream)
 		attempt->answer_since_ns = now_ns();
@@ -207,20 +237,38 @@ static enum weir_answer effective_answer(const struct attempt *attempt)
 								  attempt->answer.answer;
 }
 
+/*
+ * Anyone can come with a wrong key. But hosts that aggregate start together, so if ranks stay
+ * missing after that, it was their host.
+ */
+static bool lacks_host_with_wrong_key(const struct attempt *attempt)
+{
+	return attempt->options->finds_hosts && effective_answer(attempt) == WEIR_ANSWER_ADMITTED &&
+	       attempt->answer.joined < attempt->request.size &&
+	       !addr_equal(&attempt->answer.host, &(struct weir_addr){ 0 }) &&
+	       now_ns() - attempt->roster_since_ns > WRONG_KEY_PATIENCE_NS;
+}
+
 static int explain(const struct attempt *attempt)
 {
+	if (lacks_host_with_wrong_key(attempt))
+		return fail(EACCES, "the host %s has another key; give all hosts the same",
+			    addr_text(&attempt->answer.host).text);
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return fail(
 			ETIMEDOUT,
 			"its controller answers, but its XDP program does not; run 'weir doctor' here and there, to check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and that a veth's peer has GRO on");
-	return refusal_explain(&attempt->request, &attempt->answer,
-			       attempt->options->join_timeout_ms, attempt->udp->last_errno);
+	return (attempt->options->finds_hosts ? refusal_explain_for_hosts : refusal_explain)(
+		&attempt->request, &attempt->answer, attempt->options->join_timeout_ms,
+		attempt->udp->last_errno);
 }
 
 static bool is_hopeless(const struct attempt *attempt)
 {
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return attempt->probe.rounds > UNANSWERED_PROBES;
+	if (lacks_host_with_wrong_key(attempt))
+		return true;
 	switch ((int)effective_answer(attempt)) {
 	case 0:
 	case WEIR_ANSWER_CHALLENGE:
@@ -294,86 +342,128 @@ static int close_group(const struct attempt *attempt)
 
 static void take_status(void *context, void *packet, size_t length)
 {
-	struct attempt *attempt = context;
+	struct joining *joining = context;
+	const struct session *first = joining->attempts->session;
 	struct weir_hdr *hdr = packet;
 
-	if (packet_accept(hdr, length, attempt->earlier) && hdr->prefix.kind == WEIR_KIND_STATUS &&
+	if (packet_accept(hdr, length, first) && hdr->prefix.kind == WEIR_KIND_STATUS &&
 	    !(hdr->flags & WEIR_FLAG_UNKNOWN))
-		missing_ranks_read_status(&attempt->gone, hdr, length, attempt->earlier->seat);
+		missing_ranks_read_status(&joining->gone, hdr, length, first->seat);
+}
+
+static void send_signal(const struct attempt *attempt, enum weir_kind kind, size_t trail_length)
+{
+	struct poll_packet packet = { 0 };
+
+	packet_init(&packet.hdr, attempt->session, kind);
+	packet_seal(&packet.hdr, sizeof(packet.hdr) + trail_length);
+	udp_socket_send_one(attempt->udp, &packet, sizeof(packet.hdr) + trail_length);
 }
 
 /* A rank that has died or left at the first box will never join a later stripe, so this fails. */
-static int poll_first_box(struct attempt *attempt, uint64_t now)
+static int poll_first_box(struct joining *joining, uint64_t now)
 {
-	size_t length = sizeof(struct weir_hdr) + packet_trail_length(attempt->earlier);
-	struct poll_packet poll = { 0 };
+	const struct attempt *first = joining->attempts;
 
-	if (now < attempt->poll_at_ns)
+	if (now < joining->poll_at_ns)
 		return 0;
-	attempt->poll_at_ns = now + POLL_GAP_NS;
-	udp_socket_receive(attempt->first_socket, take_status, attempt);
-	attempt->gone.by_cause[WEIR_CAUSE_MISSING] = (struct named_ranks){ 0 };
-	if (missing_ranks_is_final(&attempt->gone))
-		return missing_ranks_explain(&attempt->gone);
-	packet_init(&poll.hdr, attempt->earlier, WEIR_KIND_POLL);
-	packet_seal(&poll.hdr, length);
-	udp_socket_send_one(attempt->first_socket, &poll, length);
+	joining->poll_at_ns = now + POLL_GAP_NS;
+	while (udp_socket_receive(first->udp, take_status, joining))
+		;
+	joining->gone.by_cause[WEIR_CAUSE_MISSING] = (struct named_ranks){ 0 };
+	if (missing_ranks_is_final(&joining->gone))
+		return missing_ranks_explain(&joining->gone);
+	send_signal(first, WEIR_KIND_POLL, packet_trail_length(first->session));
 	return 0;
 }
 
-static int run(struct attempt *attempt)
+/* Sends what is due. Once the run has started, that is heartbeats while other boxes are joined. */
+static int step(struct attempt *attempt, uint64_t now, uint64_t deadline)
 {
-	int group_events = attempt->request.stripe ? -1 : fork_safe_number(&attempt->group->events);
-
+	if (is_running(attempt)) {
+		if (now >= attempt->send_at_ns) {
+			send_signal(attempt, WEIR_KIND_HEARTBEAT, 0);
+			attempt->send_at_ns = now + JOIN_PATIENCE_MS * NS_PER_MS;
+		}
+		return 0;
+	}
 	if (attempt->probe.limit < WEIR_MIN_PAYLOAD)
 		return fail(EMSGSIZE, "the route's MTU is too small; 1200 is enough");
-	for (;;) {
-		uint64_t now = now_ns(), deadline = options_join_deadline(attempt->options);
-		int err;
+	if (now >= deadline || is_hopeless(attempt))
+		return explain(attempt);
+	serve_group(attempt);
+	if (now >= attempt->send_at_ns) {
+		send_request(attempt, now);
+		if (attempt->group->share.count > 1 && explain(attempt))
+			host_group_report(attempt->group, 0);
+	}
+	return 0;
+}
 
-		if (attempt->answer.answer == WEIR_ANSWER_RUNNING)
-			return are_possible(attempt->session) ?
-				       close_group(attempt) :
-				       fail(EPROTO, "it started the job on impossible terms");
-		err = options_check_cancelled(attempt->options);
-		if (!err && attempt->request.stripe)
-			err = poll_first_box(attempt, now);
+static int hear(struct attempt *attempt)
+{
+	udp_socket_receive(attempt->udp, receive, attempt);
+	if (!is_running(attempt))
+		return 0;
+	attempt->udp->muted = true;
+	attempt->udp->segments = attempt->probe.segments ? attempt->session->burst : 1;
+	if (!are_possible(attempt->session))
+		return fail(EPROTO, "it started the job on impossible terms");
+	return close_group(attempt);
+}
+
+/* Goes on until the first so many stripes run. */
+static int run(struct joining *joining, unsigned int count)
+{
+	const struct options *options = joining->options;
+	struct attempt *const first = joining->attempts, *const end = first + count;
+	const int group_events = count > 1 ? -1 : fork_safe_number(&joining->group->events);
+
+	for (;;) {
+		uint64_t now = now_ns(), deadline = options_join_deadline(options), wake = deadline;
+		unsigned int running = 0;
+		int err = options_check_cancelled(options);
+
+		for (struct attempt *attempt = first; attempt < end; attempt++)
+			running += is_running(attempt);
+		if (running == count)
+			return 0;
+		if (!err && count > 1)
+			err = poll_first_box(joining, now);
+		for (struct attempt *attempt = first; attempt < end && !err; attempt++) {
+			if (attempt->answer.answer == WEIR_ANSWER_CHALLENGE && !may_ask(attempt))
+				continue;
+			err = boxes_name_one(&options->boxes, attempt - first,
+					     step(attempt, now, deadline));
+			wake = MIN(wake, attempt->send_at_ns);
+		}
 		if (err)
 			return err;
-		if (now >= deadline || is_hopeless(attempt))
-			return explain(attempt);
-		serve_group(attempt);
-		if (now >= attempt->send_at_ns) {
-			send_request(attempt, now);
-			if (attempt->group->share.count > 1 && explain(attempt))
-				host_group_report(attempt->group, 0);
-		}
-		udp_socket_wait(attempt->udp, group_events, MIN(attempt->send_at_ns, deadline));
-		udp_socket_receive(attempt->udp, receive, attempt);
+		udp_sockets_wait(first->udp, count, group_events, wake);
+		udp_sockets_check(first->udp, count);
+		for (struct attempt *attempt = first; attempt < end && !err; attempt++)
+			if (attempt->udp->readable)
+				err = boxes_name_one(&options->boxes, attempt - first,
+						     hear(attempt));
+		if (err)
+			return err;
 	}
 }
 
-/* The first box has chosen the ranks that run together, whatever names their launches have. */
-static uint64_t launch_at(const struct join_params *params)
+static void begin(struct joining *joining, unsigned int stripe, struct udp_socket *udp,
+		  struct session *session)
 {
-	uint64_t launch = params->options->launch;
+	const struct options *options = joining->options;
+	struct attempt *attempt = &joining->attempts[stripe];
+	__u64 nonce;
 
-	return params->stripe ? launch_after(launch, params->earlier[0].run) : launch;
-}
-
-int join_box(struct udp_socket *udp, const struct join_params *params, struct session *session)
-{
-	const struct options *options = params->options;
-	struct attempt attempt = {
+	*attempt = (struct attempt){
+		.joining = joining,
 		.udp = udp,
 		.options = options,
-		.group = params->group,
-		.earlier = params->earlier,
+		.group = joining->group,
 		.session = session,
-		.machine = machine_describe(udp->socket.fd),
-		.first_socket = params->first_socket,
-		.poll_at_ns = now_ns() + POLL_GAP_NS,
-		.request = { .launch = launch_at(params),
+		.request = { .launch = options->launch,
 			     .subset = options->subset,
 			     .run = options->parent_run,
 			     .present = options->parent_ranks,
@@ -382,27 +472,36 @@ int join_box(struct udp_socket *udp, const struct join_params *params, struct se
 			     .traits = options->flow_window ? WEIR_TRAIT_FLOW : 0,
 			     .share = share_of(options->rank),
 			     .revision = 1,
-			     .stripe = params->stripe,
+			     .stripe = stripe,
 			     .stripes = options->boxes.count },
 	};
-	__u64 nonce;
-	int err;
-
-	*session = (struct session){ 0 };
+	/* The first box has chosen the ranks that run together, whatever their launches' names. */
+	if (stripe)
+		attempt->request.launch =
+			launch_after(options->launch, joining->attempts->session->run);
 	randombytes_buf(&nonce, sizeof(nonce));
-	handshake_begin(&attempt.request, nonce, options->job);
-	probe_init(&attempt.probe, udp);
-
-	err = run(&attempt);
-	if (err && session->token)
-		leave_box(udp, session);
-	udp->segments = attempt.probe.segments ? session->burst : 1;
-	return err;
+	handshake_begin(&attempt->request, nonce, options->job);
+	probe_init(&attempt->probe, udp);
 }
 
-void leave_box(struct udp_socket *udp, const struct session *session)
+int join_boxes(const struct options *options, struct host_group *group, struct udp_socket *sockets,
+	       struct session *sessions)
 {
-	for (int try = 0; try < LEAVE_TRIES; try++)
-		if (probe_ask(udp, session, WEIR_KIND_LEAVE, 0, FIRST_LEAVE_WAIT_NS << try))
-			return;
+	const unsigned int count = options->boxes.count;
+	struct joining joining = { options, group, machine_describe(sockets->socket.fd),
+				   .attempts = calloc(count, sizeof(*joining.attempts)) };
+	int err;
+
+	if (!joining.attempts)
+		return fail(ENOMEM, "out of memory");
+	begin(&joining, 0, sockets, sessions);
+	err = run(&joining, 1);
+	joining.poll_at_ns = now_ns() + POLL_GAP_NS;
+	for (unsigned int i = 1; i < count && !err; i++)
+		begin(&joining, i, &sockets[i], &sessions[i]);
+	err = err ?: run(&joining, count);
+	for (unsigned int i = 0; i < count; i++)
+		sockets[i].muted = false;
+	free(joining.attempts);
+	return err;
 }

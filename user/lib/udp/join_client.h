@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A worker's join of one box: the handshake of common/handshake.h, the probes of the path between
- * its steps, and the gathering of the host's other ranks meanwhile. Also leaving the box.
+ * A worker's joins of its boxes: the handshake of common/handshake.h, the probes of the path
+ * between its steps, and the gathering of the host's other ranks meanwhile. The first box chooses
+ * the ranks that run together, so it is joined first, and then all the others at once.
  */
 #pragma once
 
@@ -9,15 +10,10 @@
 #include "lib/rendezvous/host_group.h"
 #include "lib/udp/udp_socket.h"
 
-struct join_params {
-	const struct options *options;
-	struct host_group *group; /* it may grow until the first stripe's run starts */
-	unsigned int stripe;
-	const struct session *earlier; /* the sessions of the stripes before this one */
-	struct udp_socket *first_socket;
-};
-
-/* Returns once every rank has joined, with the socket set up for the path. */
-int join_box(struct udp_socket *udp, const struct join_params *params, struct session *session);
-/* Tries for a short while. If the box never hears of it, the lease runs out instead. */
-void leave_box(struct udp_socket *udp, const struct session *session);
+/*
+ * Takes an open socket for each box, and returns once every rank has joined all of them, with the
+ * sockets set up for their paths. The group may grow until the first box's run starts. After a
+ * failure, the sessions that have a token must be left.
+ */
+int join_boxes(const struct options *options, struct host_group *group, struct udp_socket *sockets,
+	       struct session *sessions);

@@ -11,6 +11,9 @@
 #define TIMING_NS  (60 * NS_PER_MS)
 #define JUMBO_STEP (8 * WEIR_PAYLOAD_STEP)
 
+#define LEAVE_TRIES	    6
+#define FIRST_LEAVE_WAIT_NS (5 * NS_PER_MS)
+
 union probe_packet {
 	struct weir_hdr hdr;
 	__u8 bytes[PACKET_MAX];
@@ -106,21 +109,41 @@ static void take_answer(void *context, void *packet, size_t length)
 	question->answered |= hdr->prefix.kind == WEIR_KIND_ECHO && hdr->tag == question->hdr.tag;
 }
 
-bool probe_ask(struct udp_socket *udp, const struct session *session, enum weir_kind kind, __u8 tag,
-	       uint64_t wait_ns)
+static void ask(const struct udp_socket *udp, struct question *question, enum weir_kind kind,
+		__u8 tag)
 {
-	struct question question = { .session = session };
-	uint64_t deadline = now_ns() + wait_ns;
+	packet_init(&question->hdr, question->session, kind);
+	question->hdr.tag = tag;
+	packet_seal(&question->hdr, sizeof(question->hdr));
+	udp_socket_send_one(udp, &question->hdr, sizeof(question->hdr));
+}
 
-	packet_init(&question.hdr, session, kind);
-	question.hdr.tag = tag;
-	packet_seal(&question.hdr, sizeof(question.hdr));
-	udp_socket_send_one(udp, &question.hdr, sizeof(question.hdr));
-	while (!question.answered && now_ns() < deadline) {
+static bool await_answer(struct udp_socket *udp, struct question *question, uint64_t deadline)
+{
+	udp->muted = false;
+	do {
 		udp_socket_wait(udp, -1, deadline);
-		udp_socket_receive(udp, take_answer, &question);
+		udp_socket_receive(udp, take_answer, question);
+	} while (!question->answered && now_ns() < deadline);
+	return question->answered;
+}
+
+void probe_leave(struct udp_socket *sockets, const struct session *sessions, unsigned int count)
+{
+	struct question questions[WEIR_MAX_STRIPES];
+
+	for (unsigned int i = 0; i < count; i++)
+		questions[i] = (struct question){ &sessions[i], .answered = !sessions[i].token };
+	for (int try = 0; try < LEAVE_TRIES; try++) {
+		uint64_t deadline = now_ns() + (FIRST_LEAVE_WAIT_NS << try);
+
+		for (unsigned int i = 0; i < count; i++)
+			if (!questions[i].answered)
+				ask(&sockets[i], &questions[i], WEIR_KIND_LEAVE, 0);
+		for (unsigned int i = 0; i < count; i++)
+			if (!questions[i].answered)
+				await_answer(&sockets[i], &questions[i], deadline);
 	}
-	return question.answered;
 }
 
 uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
@@ -128,9 +151,11 @@ uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session)
 	uint64_t start = now_ns(), shortest = 0;
 
 	for (int try = 0; try < TRIES && now_ns() < start + TIMING_NS; try++) {
+		struct question question = { .session = session };
 		uint64_t sent = now_ns();
 
-		if (probe_ask(udp, session, WEIR_KIND_PROBE, PROBE_DONE + try, TIMING_NS / 2))
+		ask(udp, &question, WEIR_KIND_PROBE, PROBE_DONE + try);
+		if (await_answer(udp, &question, sent + TIMING_NS / 2))
 			shortest = MIN(shortest ?: UINT64_MAX, now_ns() - sent);
 	}
 	return shortest;

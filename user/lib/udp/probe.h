@@ -30,8 +30,12 @@ void probe_step(struct probe *probe, struct udp_socket *udp, const struct sessio
 /* Takes an accepted echo. Returns true if it ended a phase, so that the next step is due. */
 bool probe_take_echo(struct probe *probe, const struct weir_hdr *echo, size_t length);
 
-/* Sends a probe or a leave with no payload, and waits for its answer. Other packets are lost. */
-bool probe_ask(struct udp_socket *udp, const struct session *session, enum weir_kind kind, __u8 tag,
-	       uint64_t wait_ns);
-/* The shortest of a few such round trips, or 0 if none came back. */
+/* These two wait for their answers, and other packets that come meanwhile are lost. */
+
+/* The shortest round trip of a few probes with no payload, or 0 if none came back. */
 uint64_t probe_round_trip(struct udp_socket *udp, const struct session *session);
+/*
+ * Leaves every box whose session has a token. It tries for a short while, and if a box never hears
+ * of it, the lease there runs out instead.
+ */
+void probe_leave(struct udp_socket *sockets, const struct session *sessions, unsigned int count);

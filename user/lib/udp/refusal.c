@@ -178,3 +178,30 @@ int refusal_explain(const struct weir_join *request, const struct weir_join *ans
 		return err;
 	return fail(-err, "at a box above it: %s", last_error());
 }
+
+int refusal_explain_for_hosts(const struct weir_join *request, const struct weir_join *answer,
+			      unsigned int waited_ms, int network_errno)
+{
+	int err = refusal_explain(request, answer, waited_ms, network_errno);
+
+	if (!answer->answer)
+		return fail(
+			ETIMEDOUT,
+			"the host of MASTER_ADDR has no box that answers, after %u ms%s%s; start each host's command under 'weir run', or raise WEIR_JOIN_TIMEOUT if that host starts later",
+			waited_ms, network_errno ? ": " : "",
+			network_errno ? strerror(network_errno) : "");
+	if (answer->answer == WEIR_ANSWER_BAD_KEY)
+		return fail(EACCES,
+			    "the host of MASTER_ADDR has another key; give all hosts the same");
+	if (answer->answer == WEIR_ANSWER_NO_SEAT)
+		return fail(
+			ENOSPC,
+			"at most %d hosts can aggregate, or %d ranks with WEIR_SHM=0; more need a tree of boxes, and no 'weir run'",
+			WEIR_MAX_RANKS, WEIR_MAX_RANKS);
+	if (err != -ETIMEDOUT || answer->answer != WEIR_ANSWER_ADMITTED)
+		return err;
+	return fail(
+		ETIMEDOUT,
+		"%s; each host, of at most %d, needs 'weir run', the same key and a route to MASTER_ADDR, and hosts that start later need a longer WEIR_JOIN_TIMEOUT",
+		last_error(), WEIR_MAX_RANKS);
+}

@@ -7,3 +7,6 @@
 /* Always fails. answer is the latest, or all zeros. network_errno is the socket's last, or 0. */
 int refusal_explain(const struct weir_join *request, const struct weir_join *answer,
 		    unsigned int waited_ms, int network_errno);
+/* The same at the first box of hosts that aggregate, where the ways out are others. */
+int refusal_explain_for_hosts(const struct weir_join *request, const struct weir_join *answer,
+			      unsigned int waited_ms, int network_errno);

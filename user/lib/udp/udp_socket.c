@@ -23,7 +23,8 @@ union control {
 	size_t alignment;
 };
 
-int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box)
+int udp_socket_open_beside(struct udp_socket *udp, const struct weir_endpoint *box,
+			   const struct udp_socket *other)
 {
 	int family = addr_family(&box->addr);
 	union socket_address address;
@@ -53,18 +54,25 @@ int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box)
 	if (connect(fd, &address.any, length))
 		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
 
-	*udp = (struct udp_socket){ .box = *box, .segments = 1 };
-	udp->buffers = aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
+	*udp = (struct udp_socket){ .box = *box, .segments = 1, .owns_buffers = !other };
+	udp->buffers = other ? other->buffers :
+			       aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
 	if (!udp->buffers)
 		return fail(ENOMEM, "out of memory");
 	fork_safe_move(&udp->socket, &opened);
 	return 0;
 }
 
+int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box)
+{
+	return udp_socket_open_beside(udp, box, NULL);
+}
+
 void udp_socket_close(struct udp_socket *udp)
 {
 	fork_safe_close(&udp->socket);
-	free(udp->buffers);
+	if (udp->owns_buffers)
+		free(udp->buffers);
 }
 
 static int get_option(int fd, int level, int name)
@@ -215,13 +223,33 @@ bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, v
 	return count > 0;
 }
 
+/* Returns how many it has listed. */
+static nfds_t list_unmuted(const struct udp_socket *sockets, unsigned int count, struct pollfd *fds)
+{
+	nfds_t listed = 0;
+
+	for (unsigned int i = 0; i < count; i++)
+		if (!sockets[i].muted)
+			fds[listed++] = (struct pollfd){ sockets[i].socket.fd, POLLIN, 0 };
+	return listed;
+}
+
 bool udp_sockets_wait(const struct udp_socket *sockets, unsigned int count, int wake_fd,
 		      uint64_t deadline_ns)
 {
-	struct pollfd fds[1 + WEIR_MAX_STRIPES] = { { wake_fd, POLLIN, 0 } };
+	struct pollfd fds[1 + WEIR_MAX_STRIPES];
 
-	for (unsigned int i = 0; i < count; i++)
-		fds[1 + i] = (struct pollfd){ sockets[i].socket.fd, POLLIN, 0 };
-	poll_until(fds, 1 + count, deadline_ns);
+	fds[0] = (struct pollfd){ wake_fd, POLLIN, 0 };
+	poll_until(fds, 1 + list_unmuted(sockets, count, fds + 1), deadline_ns);
 	return fds[0].revents;
+}
+
+void udp_sockets_check(struct udp_socket *sockets, unsigned int count)
+{
+	struct pollfd fds[WEIR_MAX_STRIPES];
+	const nfds_t listed = list_unmuted(sockets, count, fds);
+	const bool tries_all = listed < 2 || poll(fds, listed, 0) < 0;
+
+	for (unsigned int i = 0, at = 0; i < count; i++)
+		sockets[i].readable = !sockets[i].muted && (tries_all || fds[at++].revents);
 }

@@ -21,11 +21,17 @@ struct udp_socket {
 	unsigned int segments;	  /* how many packets one segmented send may hold */
 	unsigned int batch_slots; /* see batches.h; 0 if batches may be cut anywhere */
 	bool marked;		  /* a packet has come with an ECN mark. The caller clears this */
+	bool muted;		  /* udp_sockets_wait() and udp_sockets_check() leave it out */
+	bool readable;		  /* as udp_sockets_check() found */
+	bool owns_buffers;
 	void *buffers;
 	int last_errno; /* the network's latest error, kept to explain a silence */
 };
 
 int udp_socket_open(struct udp_socket *udp, const struct weir_endpoint *box);
+/* The same with the receive buffers of another socket, which one thread reads in turn with it. */
+int udp_socket_open_beside(struct udp_socket *udp, const struct weir_endpoint *box,
+			   const struct udp_socket *other);
 void udp_socket_close(struct udp_socket *udp);
 
 /* The largest payload that the route allows. The path may allow less. */
@@ -43,6 +49,9 @@ bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, v
 /* Waits for a packet, the deadline or wake_fd, which may be -1. Says whether that is readable. */
 bool udp_sockets_wait(const struct udp_socket *sockets, unsigned int count, int wake_fd,
 		      uint64_t deadline_ns);
+
+/* Finds the sockets that may have packets, with fewer system calls than trying each would take. */
+void udp_sockets_check(struct udp_socket *sockets, unsigned int count);
 
 static inline bool udp_socket_wait(const struct udp_socket *udp, int wake_fd, uint64_t deadline_ns)
 {

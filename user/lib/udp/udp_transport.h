@@ -8,12 +8,15 @@
  *   udp_transport *  ties the rest together, and sends the heartbeats that keep its leases
  *   udp_socket *     sends and receives in batches
  *   stripes          maps the engine's slots to the boxes' windows
+ *   meter            measures the calls' rate, and which stripes' links are full
+ *   weights          works out each stripe's share from that
  *   window           keeps each round until its result comes, and recovers from loss
  *   congestion       limits how many packets are in the network
  *   poll_timer       says when a result is overdue
  *   idle_poll        what a member repeats while it waits for an opening
  *   stall            decides that waiting is of no use, and says why
- *   join_client *    joins and leaves, with the help of probe * and refusal
+ *   join_client *    joins, with the help of probe * and refusal
+ *   inquiry *        asks whether a box is there and has a job, without joining
  */
 #pragma once
 

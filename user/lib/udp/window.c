@@ -23,6 +23,8 @@ int window_init(struct window *window, const struct session *session, unsigned i
 	*window = (struct window){
 		.session = *session,
 		.count = 1 + session->window,
+		.used_slots = session->window,
+		.longest_batch = WEIR_MAX_BATCH,
 		.timeout_ns = timeout_ms * NS_PER_MS,
 	};
 	window->slots = calloc(window->count, sizeof(*window->slots));
@@ -45,6 +47,22 @@ void window_free(struct window *window)
 	free(window->slots);
 	free(window->packets);
 	*window = (struct window){ 0 };
+}
+
+static void cut_batches(struct window *window, bool by_tc)
+{
+	window->batch_slots =
+		by_tc ? slots_in_batch(window->used_slots,
+				       window->longest_payload ?: window->session.payload,
+				       window->longest_batch) :
+			0;
+}
+
+void window_use(struct window *window, unsigned int slots, unsigned int longest_batch)
+{
+	window->used_slots = MAX(slots, 1);
+	window->longest_batch = longest_batch;
+	cut_batches(window, window->batch_slots);
 }
 
 static void note_progress(struct window *window, uint64_t now)
@@ -118,8 +136,7 @@ static void fit_batches(struct window *window, unsigned int index, size_t payloa
 	if (index == WEIR_OPENING_SLOT || payload_length <= window->longest_payload)
 		return;
 	window->longest_payload = payload_length;
-	if (window->batch_slots)
-		window->batch_slots = slots_in_batch(&window->session, payload_length);
+	cut_batches(window, window->batch_slots);
 }
 
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
@@ -451,8 +468,7 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		return false;
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
-	window->batch_slots =
-		packet->by_tc ? slots_in_batch(&window->session, window->longest_payload) : 0;
+	cut_batches(window, packet->by_tc);
 	move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;

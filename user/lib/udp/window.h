@@ -66,6 +66,7 @@ struct window {
 	struct congestion congestion;
 	bool held_back; /* the congestion window has kept a packet from going */
 
+	unsigned int used_slots, longest_batch; /* see window_use() */
 	size_t longest_payload;	  /* of the data rounds since an opening last found it idle */
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 	struct batch_cut batch;	  /* what is left of the one that is being sent */
@@ -94,6 +95,9 @@ struct window {
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms);
 void window_free(struct window *window);
+
+/* Says that only the first so many data slots will have rounds, and limits their batches. */
+void window_use(struct window *window, unsigned int slots, unsigned int longest_batch);
 
 /* The packet for a slot's next round. Fill in its direction, meta and payload, then submit it. */
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes);

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/util.h"
+#include "lib/one_host/one_host.h"
 #include "lib/rendezvous/find_leader.h"
 #include "lib/shm/reducer.h"
 #include "lib/shm/region.h"
@@ -65,12 +66,14 @@ int transport_open(struct transport **transport, const struct options *options,
 
 	timed.join_timeout_ms = timeout_ms;
 	timed.join_clock = &clock;
-	err = join(transport, &timed);
+	err = (options->form == FORM_ONE_HOST ? one_host_open : join)(transport, &timed);
 	sodium_memzero(&timed, sizeof(timed));
-	if (err)
+	if (err && options->form != FORM_ONE_HOST)
 		return fail(-err, "cannot join %sjob '%s' at %s as rank %u: %s",
-			    options->subset && !options->flow_window ? "a subset of " : "",
+			    options->subset && !options->flow_window && !options->has_moved ?
+				    "a subset of " :
+				    "",
 			    options->job, options_boxes_text(options).text, options->rank,
 			    last_error());
-	return 0;
+	return err;
 }

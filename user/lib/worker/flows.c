@@ -2,7 +2,6 @@
 #include "lib/worker/flows.h"
 
 #include <sodium.h>
-#include <sys/eventfd.h>
 
 #include "common/ranks.h"
 #include "lib/base/launch.h"
@@ -151,7 +150,7 @@ static void halt_others(struct flows *flows)
 
 		pthread_mutex_lock(&progress->lock);
 		progress->halted = progress->cancelled = true;
-		eventfd_write(progress->wake.fd, 1);
+		progress_wake(progress);
 		while (progress->unfinished)
 			pthread_cond_wait(&progress->finished, &progress->lock);
 		pthread_mutex_unlock(&progress->lock);
@@ -204,7 +203,7 @@ static int open_next(struct flows *flows, const struct options *options)
 	flow->options.parent_run = session->run;
 	flow->options.parent_ranks = options->subset ? 0 : all_ranks(session->size);
 	flow->options.threads = session->threads;
-	flow->options.flow_window = session->window / options->boxes.count;
+	flow->options.flow_window = session->widest_stripe ?: session->window;
 	return progress_init(&flow->progress, &flow->options,
 			     options->standby.count ? standby_turn : progress_run);
 }

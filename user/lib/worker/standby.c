@@ -21,7 +21,8 @@ static void note_loss(struct progress *progress)
 	snprintf(progress->loss_text, sizeof(progress->loss_text), "%.*s",
 		 (int)sizeof(progress->loss_text) - 1, last_error());
 	options->boxes = options->standby;
-	options->standby.count = 0;
+	options->standby.count = options->standby.hosts = 0;
+	options->has_moved = true;
 	progress->lost_ns = now_ns();
 	progress->box_lost = true;
 	pthread_mutex_unlock(&progress->lock);
@@ -56,6 +57,9 @@ static int join(struct progress *progress, struct transport **transport)
 	/* Ranks of two runs must not meet there. A subset's name already comes from its run. */
 	if (!options.subset)
 		options.launch = launch_after(options.launch, progress->session.run);
+	/* The hosts' boxes still have the first run, so this one must be another subset there. */
+	if (options.boxes.hosts)
+		options.subset = launch_after(options.subset, progress->session.run) | 1;
 	err = transport_open(transport, &options, timeout_ms);
 	sodium_memzero(&options, sizeof(options));
 	return err ? fail(-err, "%s, and this one %s", progress->loss_text, last_error()) : 0;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "doctor/inquiry.h"
+#include "lib/udp/inquiry.h"
 
 #include <sodium.h>
 
@@ -87,8 +87,8 @@ static void try_sizes(struct probe *probe, struct udp_socket *udp, uint64_t dead
 	}
 }
 
-void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
-	     const struct key *key, uint64_t timeout_ns)
+void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
+			   const struct key *key, uint64_t timeout_ns)
 {
 	__u64 nonce;
 
@@ -96,7 +96,12 @@ void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	randombytes_buf(&nonce, sizeof(nonce));
 	handshake_begin(&inquiry->request, nonce, job);
 	ask_controller(&(struct exchange){ inquiry, key, 0 }, udp, now_ns() + timeout_ns);
+}
 
+void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
+	     const struct key *key, uint64_t timeout_ns)
+{
+	inquire_of_controller(inquiry, udp, job, key, timeout_ns);
 	probe_init(&inquiry->probe, udp);
 	if (inquiry->answer.answer == WEIR_ANSWER_BAD_VERSION)
 		return;

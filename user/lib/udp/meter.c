@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT
+#include "lib/udp/meter.h"
+
+#include <string.h>
+
+/* Less than this many windows, or this time, shows chance and latency more than links. */
+#define LEAST_WINDOWS 3
+#define LEAST_NS      (20 * NS_PER_MS)
+
+#define ROUNDS_PER_PROBE 128
+/* After so many rounds a probe counts as lost. */
+#define ROUNDS_PER_LOST_PROBE (32 * ROUNDS_PER_PROBE)
+/* It tells these probes' echoes from those of a join's and of heartbeats. */
+#define PROBE_TAG 0x80
+/* The report of a link's queue that is as long as that of the slowest rounds. */
+#define WHOLE_QUEUE 128
+
+void meter_init(struct meter *meter, unsigned int count, unsigned int hosts, unsigned int own,
+		unsigned int slots)
+{
+	*meter = (struct meter){ count, hosts, own, .least_rounds = (uint64_t)LEAST_WINDOWS * slots,
+				 .least_ns = LEAST_NS };
+}
+
+static void add_time(struct timings *timings, uint64_t ns)
+{
+	timings->sum_ns += ns;
+	timings->count++;
+	timings->least_ns = MIN(timings->least_ns ?: UINT64_MAX, MAX(ns, 1));
+}
+
+static uint64_t queueing_ns(const struct timings *timings)
+{
+	const uint64_t mean = timings->count ? timings->sum_ns / timings->count : 0;
+
+	return mean - MIN(mean, timings->least_ns);
+}
+
+void meter_start_round(struct meter *meter, uint64_t now)
+{
+	if (!meter->in_flight++)
+		meter->busy_since_ns = now;
+}
+
+void meter_end_round(struct meter *meter, unsigned int stripe, size_t bytes, uint64_t started_ns,
+		     uint64_t now)
+{
+	add_time(&meter->stripes[stripe], now - started_ns);
+	meter->bytes += bytes;
+	meter->rounds++;
+	meter->rounds_since_probe++;
+	if (--meter->in_flight)
+		return;
+	meter->busy_ns += now - meter->busy_since_ns;
+	/* Its echo might not be read until the next call. */
+	meter->probe_ns = 0;
+}
+
+/* Two hosts' links carry the same whatever their shares, so they need no probes. */
+static unsigned int targets(const struct meter *meter)
+{
+	return meter->hosts > 2 ? MIN(meter->hosts - 1, METER_TARGETS) : 0;
+}
+
+static unsigned int target_of(const struct meter *meter, unsigned int probe)
+{
+	return (meter->own + 1 + probe % targets(meter)) % meter->hosts;
+}
+
+bool meter_take_probe(struct meter *meter, unsigned int stripe, const struct session *session,
+		      struct iovec *packet, uint64_t now)
+{
+	if (meter->rounds_since_probe <
+		    (meter->probe_ns ? ROUNDS_PER_LOST_PROBE : ROUNDS_PER_PROBE) ||
+	    !meter->in_flight || !targets(meter) ||
+	    stripe != target_of(meter, meter->probes_sent + 1))
+		return false;
+	meter->rounds_since_probe = 0;
+	meter->probe_ns = now;
+	packet_init(&meter->probe, session, WEIR_KIND_PROBE);
+	meter->probe.tag = PROBE_TAG | ++meter->probes_sent;
+	packet_seal(&meter->probe, sizeof(meter->probe));
+	*packet = (struct iovec){ &meter->probe, sizeof(meter->probe) };
+	return true;
+}
+
+bool meter_awaits_echo(const struct meter *meter, unsigned int stripe)
+{
+	return meter->probe_ns && stripe == target_of(meter, meter->probes_sent);
+}
+
+void meter_take_echo(struct meter *meter, unsigned int stripe, const struct weir_hdr *echo,
+		     uint64_t now)
+{
+	if (!meter_awaits_echo(meter, stripe) || echo->tag != meter->probe.tag)
+		return;
+	add_time(&meter->probes[meter->probes_sent % targets(meter)], now - meter->probe_ns);
+	meter->probe_ns = 0;
+}
+
+/* The least time that probes to some host have queued. UINT32_MAX if none has come back. */
+static uint64_t own_queue_ns(const struct meter *meter)
+{
+	uint64_t least = UINT32_MAX;
+
+	for (unsigned int i = 0; i < METER_TARGETS; i++)
+		if (meter->probes[i].count)
+			least = MIN(least, queueing_ns(&meter->probes[i]));
+	return least;
+}
+
+void meter_report(const struct meter *meter, bool gives_rate, struct weir_report *report,
+		  uint64_t now)
+{
+	const uint64_t busy_ns =
+		meter->busy_ns + (meter->in_flight ? now - meter->busy_since_ns : 0);
+	const struct timings *slowest = meter->stripes;
+	uint64_t longest;
+
+	if (gives_rate && meter->rounds >= meter->least_rounds && busy_ns >= meter->least_ns)
+		report->rate =
+			MIN(MAX((double)meter->bytes * NS_PER_MS / (double)busy_ns, 1), UINT32_MAX);
+	for (unsigned int i = 1; i < meter->count; i++)
+		if (queueing_ns(&meter->stripes[i]) > queueing_ns(slowest))
+			slowest = &meter->stripes[i];
+	longest = queueing_ns(slowest);
+	/* Without queues the windows are the limit, and no stripe would gain by another's share. */
+	for (unsigned int i = 0; i < meter->count; i++)
+		report->stripes[i].is_slow = meter->stripes[i].count &&
+					     (longest < slowest->least_ns ||
+					      4 * queueing_ns(&meter->stripes[i]) >= 3 * longest);
+	if (meter->hosts)
+		report->stripes[meter->own].link_queue =
+			MIN(own_queue_ns(meter) * WHOLE_QUEUE / MAX(longest, 1), WHOLE_QUEUE);
+}
+
+static void forget(struct timings *timings, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		timings[i].sum_ns = timings[i].count = 0;
+}
+
+void meter_conclude(struct meter *meter, const struct weir_report *report,
+		    const unsigned int *slots, bool *full, uint64_t now)
+{
+	unsigned int longest = 0;
+
+	for (unsigned int i = 0; i < meter->hosts; i++)
+		longest = MAX(longest, report->stripes[i].link_queue);
+	for (unsigned int i = 0; i < meter->count; i++) {
+		full[i] = slots[i] && report->stripes[i].is_slow;
+		/* If much of the rounds' wait is at the hosts' links, the probes show at which. */
+		if (i < meter->hosts && 2 * longest >= WHOLE_QUEUE)
+			full[i] = (full[i] || !slots[i]) &&
+				  4 * report->stripes[i].link_queue >= longest;
+	}
+	forget(meter->stripes, meter->count);
+	forget(meter->probes, METER_TARGETS);
+	meter->busy_ns = meter->rounds = meter->bytes = 0;
+	meter->busy_since_ns = now;
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: MIT
+#include "lib/worker/form.h"
+
+#include <netdb.h>
+#include <stdio.h>
+
+#include "common/error.h"
+#include "common/number.h"
+#include "common/util.h"
+#include "common/variable.h"
+#include "lib/udp/inquiry.h"
+
+/* A host with no box refuses at once, so this passes only if a box is busy or a firewall drops. */
+#define ANSWER_NS NS_PER_S
+/* How long a rank with no box looks for the first box, whose host may have started later. */
+#define SEARCH_NS (2 * NS_PER_S)
+
+/* The launcher's master, and this host's way to it. */
+struct master {
+	struct weir_endpoint box; /* at the usual port, which is 0 if there is no MASTER_ADDR */
+	struct weir_addr source;
+	bool is_here;
+};
+
+static int open_socket(struct fork_safe_fd *opened, const struct weir_addr *addr)
+{
+	return fork_safe_open(opened, socket(addr_family(addr), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+}
+
+/* This sends nothing. Only an address of this host can be bound, and connecting finds the route. */
+static int find_way(struct master *master)
+{
+	scoped_fork_safe_fd bound = { 0 }, connected = { 0 };
+	union socket_address address;
+	socklen_t length =
+		endpoint_to_socket(&(struct weir_endpoint){ master->box.addr, 0 }, &address);
+
+	if (open_socket(&bound, &master->box.addr) || open_socket(&connected, &master->box.addr))
+		return fail_errno("cannot open a UDP socket");
+	master->is_here = !bind(bound.fd, &address.any, length);
+	endpoint_to_socket(&master->box, &address);
+	if (connect(connected.fd, &address.any, length) ||
+	    getsockname(connected.fd, &address.any, &length))
+		return fail_errno("this host has no route to MASTER_ADDR, %s",
+				  addr_text(&master->box.addr).text);
+	master->source =
+		master->is_here ? master->box.addr : endpoint_from_socket(&address.any).addr;
+	return 0;
+}
+
+static int find_master(struct master *master)
+{
+	const char *name = variable_text("MASTER_ADDR");
+	char text[NI_MAXHOST];
+	int err;
+
+	*master = (struct master){ 0 };
+	if (!name)
+		return 0;
+	if (strchr(name, ':') && *name != '[')
+		snprintf(text, sizeof(text), "[%s]", name);
+	else
+		snprintf(text, sizeof(text), "%s", name);
+	err = endpoint_parse(text, WEIR_PORT, &master->box, NULL);
+	return err ? fail(-err, "MASTER_ADDR: %s", last_error()) : find_way(master);
+}
+
+/* Whether a controller answers there that has the job, or a tenant that may make it. */
+static bool has_job(const struct weir_endpoint *box, const struct options *options)
+{
+	struct udp_socket udp = { 0 };
+	struct inquiry inquiry = { 0 };
+
+	if (!udp_socket_open(&udp, box))
+		inquire_of_controller(&inquiry, &udp, options->job, NULL, ANSWER_NS);
+	udp_socket_close(&udp);
+	return inquiry.answer.answer && inquiry.answer.answer != WEIR_ANSWER_NO_JOB;
+}
+
+static int read_box(const char *variable, struct weir_endpoint *box)
+{
+	const char *text = variable_text(variable);
+	int err = text ? endpoint_parse(text, WEIR_PORT, box, NULL) :
+			 fail(EINVAL, "it is not set, though 'weir run' sets it");
+
+	return err ? fail(-err, "%s: %s", variable, last_error()) : 0;
+}
+
+/* A box that the user has named is not this host's own, even if the rank runs on it. */
+static bool find_served_box(struct options *options, const struct master *master)
+{
+	const struct weir_endpoint box = { master->source, WEIR_PORT };
+
+	if (!master->box.port || !options->has_key ||
+	    boxes_find(&options->boxes, &box) < options->boxes.count ||
+	    boxes_find(&options->standby, &box) < options->standby.count || !has_job(&box, options))
+		return false;
+	options->host_box = box;
+	options->first_box = master->box;
+	return true;
+}
+
+/* It is at the number of MASTER_PORT under 'weir run', and at the usual port under 'weir serve'. */
+static bool find_first_box(struct options *options, const struct master *master)
+{
+	const uint64_t deadline = now_ns() + MIN(SEARCH_NS, options->join_timeout_ms * NS_PER_MS);
+	uint64_t ports[] = { WEIR_PORT, WEIR_PORT };
+
+	parse_number(variable_text("MASTER_PORT") ?: "", 1, UINT16_MAX, &ports[0]);
+	options->host_box = (struct weir_endpoint){ master->source, 0 };
+	for (unsigned int try = 0; now_ns() < deadline; try++) {
+		options->first_box = (struct weir_endpoint){ master->box.addr, ports[try % 2] };
+		if (has_job(&options->first_box, options))
+			return true;
+		sleep_ms(try % 2 * WEIR_JOIN_INTERVAL_MS);
+	}
+	return false;
+}
+
+int form_explain_no_box(const struct options *options)
+{
+	return fail(
+		ENETUNREACH,
+		"not all of the %u ranks are on this host, and it has no box for job '%s': start each host's command under 'weir run', or set WEIR_ADDR to a box",
+		options->size, options->job);
+}
+
+static int choose_hosts(struct options *options)
+{
+	options->form = FORM_HOSTS;
+	options_hurry_join(options);
+	return options->has_key ? 0 : options_take_key(options, NULL);
+}
+
+static int choose_one_host(struct options *options)
+{
+	options->form = FORM_ONE_HOST;
+	if (options->shares_memory || options->size == 1)
+		return 0;
+	return fail(
+		EINVAL,
+		"with WEIR_SHM=0 the ranks of a host need a box: set WEIR_ADDR to one, or leave WEIR_SHM unset");
+}
+
+/* With nothing to say otherwise, the ranks are taken to be on one host. */
+static int choose_without_box(struct options *options, const struct master *master)
+{
+	const bool master_is_elsewhere = master->box.port && !master->is_here;
+
+	if (!options->host_ranks && !master_is_elsewhere) {
+		/* One host needs no key, so a box was probably meant, and no rank will come. */
+		if (options->has_key)
+			options_hurry_join(options);
+		return choose_one_host(options);
+	}
+	if (master_is_elsewhere && options->has_key && find_first_box(options, master))
+		return choose_hosts(options);
+	return form_explain_no_box(options);
+}
+
+int form_choose(struct options *options)
+{
+	struct master master;
+	int err;
+
+	options->form = FORM_BOXES;
+	if (options->size == 1 || options->host_ranks == options->size)
+		return options->boxes.count ? 0 : choose_one_host(options);
+	if (variable_text("WEIR_HOST_BOX"))
+		return read_box("WEIR_HOST_BOX", &options->host_box)	       ?:
+			       read_box("WEIR_FIRST_BOX", &options->first_box) ?:
+			       choose_hosts(options);
+	err = find_master(&master);
+	if (!err && find_served_box(options, &master))
+		return choose_hosts(options);
+	if (options->boxes.count)
+		return 0;
+	return err ?: choose_without_box(options, &master);
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: MIT
+#include "lib/worker/hosts.h"
+
+#include <sodium.h>
+
+#include "lib/base/launch.h"
+#include "lib/worker/form.h"
+#include "lib/worker/progress.h"
+
+/* What each rank tells the others. */
+struct whereabouts {
+	struct weir_endpoint box; /* its host's. The port is 0 if there is none */
+	__u8 is_first;	      /* that is the first box, which others may know by another address */
+	__u8 boxes, standbys; /* how many its WEIR_ADDR and WEIR_STANDBY list */
+	__u8 reserved;
+};
+
+struct meeting {
+	struct options options;
+	struct progress progress;
+	struct weir_work work;
+};
+
+static int gather(struct meeting *meeting, const struct whereabouts *own, struct whereabouts *all)
+{
+	const struct call call = { own, all, sizeof(*own), WEIR_U8,
+				   .collective = WEIR_COLLECTIVE_ALLGATHER };
+	struct weir_work *work = &meeting->work;
+	int err = progress_init(&meeting->progress, &meeting->options, progress_run);
+
+	work->name = "finding the other hosts";
+	err = err ?: task_init(&work->task, &call, &meeting->progress.session);
+	err = err ?: progress_submit(&meeting->progress, work, false);
+	if (err)
+		return err;
+	progress_wait(work);
+	return work->result ? fail(-work->result, "%s", work->error) : 0;
+}
+
+/* The ranks that have met go on under a name of their own, so that no others get among them. */
+static int meet(struct options *options, struct whereabouts *all)
+{
+	const struct whereabouts own = { options->host_box,
+					 endpoint_equal(&options->host_box, &options->first_box),
+					 options->boxes.count, options->standby.count, 0 };
+	struct meeting *meeting = calloc(1, sizeof(*meeting));
+	int err;
+
+	if (!meeting)
+		return fail(ENOMEM, "out of memory");
+	meeting->options = *options;
+	meeting->options.boxes = (struct boxes){ { options->first_box }, .count = 1, .hosts = 1 };
+	meeting->options.standby.count = 0;
+	meeting->options.threads = 1;
+	meeting->options.timeout_ms = options->join_timeout_ms;
+	meeting->options.finds_hosts = true;
+	err = gather(meeting, &own, all);
+	options->launch = launch_after(options->launch, meeting->progress.session.run);
+	progress_free(&meeting->progress);
+	sodium_memzero(meeting, sizeof(*meeting));
+	free(meeting);
+	return err;
+}
+
+/* All ranks have the same list, so all fail alike. */
+static int check(const struct options *options, const struct whereabouts *all)
+{
+	for (unsigned int rank = 0; rank < options->size; rank++) {
+		if (!all[rank].box.port)
+			return fail(
+				ENETUNREACH,
+				"the host of rank %u, %s, has no box for job '%s': start each host's command under 'weir run'",
+				rank, addr_text(&all[rank].box.addr).text, options->job);
+		if (all[rank].boxes != all->boxes || all[rank].standbys != all->standbys)
+			return fail(
+				EINVAL,
+				"rank 0 and rank %u differ in how many boxes %s lists; give all hosts the same",
+				rank, all[rank].boxes != all->boxes ? "WEIR_ADDR" : "WEIR_STANDBY");
+	}
+	return 0;
+}
+
+/* Puts the hosts in place of any that the list begins with. */
+static int put_hosts_first(struct boxes *boxes, const struct boxes *hosts)
+{
+	const unsigned int others = boxes->count - boxes->hosts;
+
+	if (hosts->count + others > WEIR_MAX_STRIPES)
+		return fail(EINVAL, "%u hosts and %u boxes are more than the %d that a job can use",
+			    hosts->count, others, WEIR_MAX_STRIPES);
+	memmove(boxes->at + hosts->count, boxes->at + boxes->hosts, others * sizeof(*boxes->at));
+	memcpy(boxes->at, hosts->at, hosts->count * sizeof(*boxes->at));
+	boxes->hosts = hosts->count;
+	boxes->count = hosts->count + others;
+	return 0;
+}
+
+/* The hosts come in the order of their ranks. Each has had a seat at the first box, so they fit. */
+static int use_hosts(struct options *options, const struct weir_endpoint *host_boxes)
+{
+	struct boxes hosts = { 0 };
+	bool has_boxes = options->boxes.count > options->boxes.hosts;
+
+	for (unsigned int rank = 0; rank < options->size; rank++) {
+		if (boxes_find(&hosts, &host_boxes[rank]) < hosts.count)
+			continue;
+		if (hosts.count == WEIR_MAX_RANKS)
+			return fail(ENOSPC, "the ranks name more than %d hosts' boxes",
+				    WEIR_MAX_RANKS);
+		hosts.at[hosts.count++] = host_boxes[rank];
+	}
+	/* No box can make one host faster. */
+	if (hosts.count == 1) {
+		options->boxes.count = options->boxes.hosts = 0;
+		has_boxes = false;
+	}
+	if (!has_boxes)
+		options->standby.count = options->standby.hosts = 0;
+	if (hosts.count == 1 && options->shares_memory) {
+		options->form = FORM_ONE_HOST;
+		return 0;
+	}
+	return put_hosts_first(&options->boxes, &hosts) ?:
+		       has_boxes ? put_hosts_first(&options->standby, &hosts) :
+				   0;
+}
+
+int hosts_find(struct options *options, struct weir_endpoint **host_boxes)
+{
+	struct whereabouts *all = calloc(options->size, sizeof(*all));
+	int err;
+
+	*host_boxes = calloc(options->size, sizeof(**host_boxes));
+	err = all && *host_boxes ? meet(options, all) : fail(ENOMEM, "out of memory");
+	if (err && !options->host_box.port)
+		err = form_explain_no_box(options);
+	err = err ?: check(options, all);
+	for (unsigned int rank = 0; rank < options->size && !err; rank++)
+		(*host_boxes)[rank] = all[rank].is_first ? options->first_box : all[rank].box;
+	free(all);
+	return err ?: use_hosts(options, *host_boxes);
+}
+
+int hosts_narrow(struct options *options, const struct weir_endpoint *parents, const int *ranks,
+		 struct weir_endpoint **host_boxes)
+{
+	*host_boxes = calloc(options->size, sizeof(**host_boxes));
+	if (!*host_boxes)
+		return fail(ENOMEM, "out of memory");
+	for (unsigned int rank = 0; rank < options->size; rank++)
+		(*host_boxes)[rank] = parents[ranks[rank]];
+	return use_hosts(options, *host_boxes);
+}
