@@ -20,6 +20,15 @@ static int option_count(const struct command *command)
 	return count;
 }
 
+/* A word that differs in most of its letters is no typing mistake, so nothing is suggested. */
+static bool is_close(const struct spelling *spelling)
+{
+	const size_t length = strlen(spelling->typed);
+
+	return length && (2 * (size_t)spelling->edits <= length ||
+			  !strncmp(spelling->nearest, spelling->typed, length));
+}
+
 /* The long option that getopt_long() has just read, as it was typed, with any "=VALUE". */
 static const char *typed_option(char **argv)
 {
@@ -41,9 +50,7 @@ static int check_name(const struct option *table, const char *typed)
 			return 0;
 		spelling_offer(&spelling, table->name);
 	}
-	/* A word that differs in most of its letters is no typing mistake, so suggest nothing. */
-	if (2 * (size_t)spelling.edits > strlen(name) &&
-	    strncmp(spelling.nearest, name, strlen(name)) != 0)
+	if (!is_close(&spelling))
 		return fail_usage("unknown option --%s; --help lists this command's options", name);
 	return fail_usage("unknown option --%s. Did you mean '--%s'?", name, spelling.nearest);
 }
@@ -200,6 +207,8 @@ int arg_choice(const struct args *args, const char *name, const char *const *nam
 		used += snprintf(list + used, sizeof(list) - used, "%s%s", used ? ", " : "",
 				 names[i]);
 	}
+	if (!is_close(&spelling))
+		return fail_usage("--%s takes one of %s; not '%s'", name, list, text);
 	return fail_usage("--%s takes one of %s; not '%s'. Did you mean '%s'?", name, list, text,
 			  spelling.nearest);
 }

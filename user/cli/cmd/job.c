@@ -211,7 +211,16 @@ const struct command job_commands[] = {
 		},
 		.run = add,
 	},
-	{ .name = "job list", .usage = "", .summary = "List the jobs", .run = list },
+	{
+		.name = "job list",
+		.usage = "",
+		.summary = "List the jobs",
+		.details = "RANKS and SLOTS are a job's limits. SIZE is the ranks of its present run,\n"
+			   "WINDOW the data slots that a call may use, and HELD those it has now.\n"
+			   "THREADS is the fewest that any rank asks for; each needs 128 of SLOTS.\n"
+			   "WITHOUT names the features that the job or its run cannot have.\n",
+		.run = list,
+	},
 	{
 		.name = "job del",
 		.usage = "JOB",
