@@ -131,20 +131,16 @@ static void submit(struct rounds *rounds, unsigned int slot, size_t payload_leng
 		advance(host, slot);
 }
 
-static void share_news(struct one_host *host)
-{
-	if (host->has_news)
-		host_memory_wake(&host->member.memory);
-	host->has_news = false;
-}
-
+/* Sleepers are woken once for many rounds, or those that share a core would take turns at each. */
 static void send_due(struct transport *transport, uint64_t now)
 {
 	struct one_host *host = (struct one_host *)transport;
 
 	host->progress_ns = host->has_submitted ? now : host->progress_ns;
 	host->has_submitted = false;
-	share_news(host);
+	if (host->has_news)
+		host_memory_wake(&host->member.memory);
+	host->has_news = false;
 }
 
 static bool receive(struct transport *transport, uint64_t now, result_handler *handler,
@@ -171,7 +167,6 @@ static bool receive(struct transport *transport, uint64_t now, result_handler *h
 		memmove(host->in_flight + at, host->in_flight + at + 1,
 			--host->in_flight_count - at);
 		handler(context, &(struct result){ slot, hdr, packet_payload(hdr), own->length });
-		share_news(host);
 		any = true;
 	}
 	host->progress_ns = any ? now : host->progress_ns;

@@ -186,7 +186,7 @@ inline bool progress_receive(struct progress *progress)
  * the CPU. Ranks that share a core then also take turns, each with all the work that has come for
  * it. If no result comes soon, as on a slow link, that is wasted, and is not tried again for a
  * while. A long yield shows that other work keeps the core, from which only a sleeper takes it
- * back.
+ * back. On one host the background thread yields too, since it waits only for other ranks' CPUs.
  */
 static void idle(struct progress *progress, bool may_spin)
 {
@@ -238,7 +238,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 		if (received)
 			progress->yields = 0;
 		else
-			idle(progress, goal);
+			idle(progress, goal || progress->session.is_on_one_host);
 		received = progress_receive(progress);
 		publish_counts(progress);
 		err = finish_ended(progress);
