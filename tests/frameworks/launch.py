@@ -19,6 +19,7 @@ RANKS = Path(__file__).with_name("ranks")
 ENV = {"PYTHONPATH": str(ROOT / "user/python"), "PYTHONDONTWRITEBYTECODE": "1",
        "WEIR_BUILD": str(BUILD), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "eth0",
        "WEIR_FALLBACK": "0", "WEIR_JOIN_TIMEOUT": f"{PATIENCE // 2}s"}
+NO_SETTINGS = {"WEIR_ADDR": "", "WEIR_JOB": "", "WEIR_KEY": ""}
 
 
 def checks(module):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from launch import NO_SETTINGS
 from testbed import BUILD, KEY, PATIENCE, Testbed, read_line, wait_until
 
 HERE = Path(__file__).resolve().parent / "mpi"
@@ -139,6 +140,20 @@ CARRIED = {
 @pytest.mark.parametrize("hosts, cases, options", CARRIED.values(), ids=CARRIED)
 def test_calls_go_the_expected_way(bed, hosts, cases, options):
     Run(cluster(bed, hosts), CASES, *cases.split(), **options).carried()
+
+
+@pytest.mark.parametrize("cases, env", [
+    ("one_host rounding", {}), ("basics layouts communicators threads", {"WEIR_FALLBACK": 0})],
+    ids=["only what gains or must have the same bits", "all, on request"])
+def test_one_host_needs_no_settings(bed, cases, env):
+    run = Run(bed.one_armed(1), CASES, *cases.split(), ranks=4, **NO_SETTINGS, **env).finish()
+    assert run.expected and run.summary == run.expected and not run.warnings, run.log
+
+
+def test_several_hosts_with_no_box_fall_back_without_waiting(bed):
+    warning = Run(bed.one_armed(2), CASES, "basics", ranks=4, WEIR_JOIN_TIMEOUT="1h",
+                  **NO_SETTINGS).fell_back()
+    assert "weir run" in warning and "WEIR_ADDR" in warning
 
 
 def test_a_quorum_leaves_no_rank_out(bed):

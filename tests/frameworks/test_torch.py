@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from launch import checks, ready
+from launch import NO_SETTINGS, checks, ready
 
 MAY_FALL_BACK = {"WEIR_FALLBACK": ""}
 WARNING = "FallbackWarning: "
@@ -25,6 +25,25 @@ def routes(outputs):
                          + checks("sparse") + checks("devices") + checks("works"))
 def test_through_the_box(launcher, box, check):
     assert WARNING not in "".join(launcher.run(box, check))
+
+
+@pytest.mark.parametrize("check", [*checks("collectives"), "ddp.check_buffers",
+                                   "ddp.check_sparse_gradients", "ddp.check_the_hook"])
+def test_on_one_host(launcher, box, check):
+    launcher.run(box, check, host=0, **NO_SETTINGS)
+
+
+def test_a_killed_rank_fails_backward_on_one_host(launcher, box):
+    launcher.run(box, "failures.a_rank_is_killed", statuses={1: -signal.SIGKILL}, host=0,
+                 **NO_SETTINGS)
+
+
+def test_several_hosts_with_no_box_fall_back_without_waiting(launcher, box):
+    """Like containers, these have one host name, and their launcher takes them for one host."""
+    outputs = launcher.run(box, "failures.sum_and_say_how", LOCAL_WORLD_SIZE=3,
+                           WEIR_JOIN_TIMEOUT="1h", **NO_SETTINGS, **MAY_FALL_BACK)
+    assert routes(outputs) == [["gloo", "gloo"], ["gloo", "gloo"], ["gloo"]]
+    assert "weir run" in the_one_warning(outputs) and "WEIR_ADDR" in the_one_warning(outputs)
 
 
 @pytest.mark.parametrize("check", checks("timeouts"))

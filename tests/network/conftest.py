@@ -1,6 +1,7 @@
 """The network tests run the real commands, ranks and servers in network namespaces.
 
     allreduce  jobs: collectives, trees, stripes, quorums, tenants, and what can fail in them
+    forms      jobs that need no box: on one host, and on hosts that add
     service    services: sharding, scheduling, health, order, replicas and the slow path
     box        attaching, configuring, upgrading and killing, and the networks that a box may be in
     tools      the commands that only look, plan or measure: doctor, top, trace, plan and bench

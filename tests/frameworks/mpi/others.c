@@ -99,3 +99,32 @@ CASE(bad_arguments)
 	refused(BARRIER, MPI_Barrier(MPI_COMM_NULL), MPI_ERR_COMM);
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
+
+/* Where all ranks share a host, and there is no box. */
+CASE(one_host)
+{
+	const int large = (8 << 20) / sizeof(int), size = size_of(WORLD);
+	int *ints = calloc(large, sizeof(*ints));
+	double *doubles = calloc(large, sizeof(*doubles));
+	float small = 1;
+
+	check(ints && doubles, "out of memory");
+	MPI_Allreduce(MPI_IN_PLACE, &small, 1, MPI_FLOAT, MPI_SUM, WORLD);
+	expect(ALLREDUCE, BY_WEIR);
+	ints[0] = 1;
+	for (int count = large - 1; count <= large; count++) {
+		MPI_Allreduce(MPI_IN_PLACE, ints, count, MPI_INT, MPI_SUM, WORLD);
+		expect(ALLREDUCE, count == large ? BY_WEIR : BY_MPI);
+		MPI_Bcast(ints, count, MPI_INT, 0, WORLD);
+		expect(BCAST, count == large ? BY_WEIR : BY_MPI);
+	}
+	check(small == size && ints[0] == size * size, "a sum is wrong");
+	MPI_Allreduce(MPI_IN_PLACE, doubles, large, MPI_DOUBLE, MPI_SUM, WORLD);
+	expect(ALLREDUCE, BY_MPI);
+	MPI_Allgather(MPI_IN_PLACE, 0, MPI_DOUBLE, doubles, large / size, MPI_DOUBLE, WORLD);
+	expect(ALLGATHER, BY_MPI);
+	MPI_Barrier(WORLD);
+	expect(BARRIER, BY_MPI);
+	free(ints);
+	free(doubles);
+}
