@@ -22,6 +22,9 @@ Whatever Weir cannot do stays with MPI: non-blocking collectives, products,
 user-defined operations, inter-communicators, and broadcasts and reduces of up to
 64 KiB among them. Another MPI, such as MPICH, keeps every call.
 
+Ranks that all share a host need no box and no variables. Weir then carries only
+sums of floats, and the calls of 8 MiB or more with which it is faster than MPI.
+
 # ENVIRONMENT
 
 *WEIR_ADDR*, *WEIR_JOB*, *WEIR_KEY_FILE*, *WEIR_KEY*
@@ -29,6 +32,7 @@ user-defined operations, inter-communicators, and broadcasts and reduces of up t
 
 *WEIR_FALLBACK*
 	0 fails where Weir cannot be used at all. The default is to warn, and use MPI.
+	On one host, 0 also has Weir carry every call that it would through a box.
 
 *WEIR_MPI_SUMMARY*
 	1 makes rank 0 print who carried the calls, in MPI_Finalize.

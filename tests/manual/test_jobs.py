@@ -27,6 +27,32 @@ def test_allreduce(reader):
         f"rank {rank}: 8\n" for rank in range(8)]
 
 
+def test_one_host(reader):
+    reader.skip("pip install", "tests/frameworks/test_numpy.py installs it, in a folder of its own")
+    body = """
+network, _ = new_network()
+model = DistributedDataParallel(network)
+loss_of(model, 0).backward()
+assert pyweir.torch.stats().calls
+report(network)
+"""
+    reader.save("train.py", RANK_PYTHON % {"joining": JOINING, "body": body})
+    output = reader.run("worker0", "torchrun", ("node 4", "node 2"), **TORCH)
+    assert len(weights := re.findall(r"weights (\S+)", output)) == 2 and len(set(weights)) == 1
+
+    build(reader, "sum", RANK_C % {"head": "", "body": """
+    weir_allreduce(comm, &rank, &rank, 1, WEIR_I32, WEIR_SUM);
+    printf("%d ", rank);"""})
+    assert reader.run("worker0", "./sum") == "6 " * 4
+
+    reader.save("sum.py", "import numpy as np\nfrom mpi4py import MPI\n"
+                "MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, np.ones(9, np.float32))")
+    output = reader.run("worker0", "mpirun", WEIR_MPI_SUMMARY=1, WEIR_JOIN_TIMEOUT=f"{PATIENCE}s",
+                        OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1,
+                        OMPI_MCA_rmaps_base_oversubscribe=1)
+    assert re.search(r"MPI_Allreduce +2 +0", output), output
+
+
 def test_performance(reader):
     reader.skip("make bench", "it is slow; tests/scripts tries the benchmarks with --quick")
     reader.skip("Contest(", "it is two lines of the benchmarks' own source")
