@@ -51,7 +51,8 @@ __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 of
 
 	if (!segment)
 		return DROP(internal);
-	copied = bounded_length(length < sizeof(segment->words) ? length : sizeof(segment->words));
+	copied = bounded_length(length < sizeof(segment->words) ? length : sizeof(segment->words),
+				sizeof(segment->words));
 	if (copied &&
 	    bpf_skb_load_bytes(skb, payload_offset(&batch->frame) + offset, segment->words, copied))
 		copied = 0;

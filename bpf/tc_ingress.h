@@ -11,6 +11,12 @@
 #include "socket_assign.h"
 #include "trace.h"
 
+static __always_inline bool write_headers(struct __sk_buff *skb, const struct shape *shape,
+					  const struct weir_path *path)
+{
+	return frame_write(BYTES(skb), shape, path);
+}
+
 static __always_inline int relay_to_members(struct __sk_buff *skb, struct weir_handoff *handoff)
 {
 	struct shape *shape = &handoff->shape;

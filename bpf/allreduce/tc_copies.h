@@ -10,6 +10,9 @@
 
 /* Each program defines this, since each can describe other packets. */
 __global int trace_tc_drop(struct __sk_buff *skb, __u32 reason);
+/* And this, which is frame_write() in the way that suits it. */
+static __always_inline bool write_headers(struct __sk_buff *skb, const struct shape *shape,
+					  const struct weir_path *path);
 
 #define TC_DROP(skb, reason) (trace_tc_drop(skb, REASON(reason)), (void)DROP(reason), TC_ACT_SHOT)
 
@@ -68,7 +71,7 @@ __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 	if (bpf_skb_vlan_pop(skb) || bpf_skb_pull_data(skb, shape->udp + sizeof(struct udphdr)))
 		return -1;
 	deferred = checksum_is_deferred(skb, check_at);
-	if (!frame_write(BYTES(skb), shape, path))
+	if (!write_headers(skb, shape, path))
 		return -1;
 	seed = pseudo_header_sum(shape, path);
 	if (deferred && bpf_skb_store_bytes(skb, check_at, &seed, sizeof(seed), 0))

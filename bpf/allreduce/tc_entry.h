@@ -39,6 +39,7 @@ typedef struct segment packet_t;
 #define SEGMENT_ROOM (128 * 1024)
 
 struct segments {
+	__u64 headers[(MAX_OFFSET + 1 + WEIR_LINE) / sizeof(__u64)]; /* see write_headers() */
 	__u32 starts[WEIR_MAX_BATCH];
 	__u64 room[(SEGMENT_ROOM + sizeof(struct segment)) / sizeof(__u64)];
 };

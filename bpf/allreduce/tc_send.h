@@ -44,6 +44,39 @@ static __always_inline const struct weir_hdr *header_in(const struct segment *se
 }
 
 /*
+ * A length for copying at most so many bytes, or 0 if it is none. The helpers must be given at
+ * least 1, and Linux 6.1 learns nothing from a test for 0, so the bound is tested on one less.
+ */
+static __always_inline __u64 bounded_length(__u64 length, const __u64 most)
+{
+	length--;
+	barrier_var(length);
+	if (length >= most)
+		return 0;
+	barrier_var(length);
+	return length + 1;
+}
+
+/*
+ * Also writes the lengths, and works on a copy. For a program that writes into packets directly,
+ * the kernel first unshares every packet that it sees, which would slow all TCP over lo or a veth.
+ */
+static __always_inline bool write_headers(struct __sk_buff *skb, const struct shape *shape,
+					  const struct weir_path *path)
+{
+	struct segments *all = lookup(&weir_segments, bpf_get_smp_processor_id());
+	const __u64 length =
+		bounded_length(shape->udp + sizeof(struct udphdr), sizeof(all->headers));
+	struct bytes copy;
+
+	if (!all || !length || bpf_skb_load_bytes(skb, 0, all->headers, length))
+		return false;
+	copy = (struct bytes){ all->headers, (void *)all->headers + length };
+	return write_lengths(copy, shape) && frame_write(copy, shape, path) &&
+	       !bpf_skb_store_bytes(skb, 0, all->headers, length, 0);
+}
+
+/*
  * Returns 0, or -1 if the packet could not be changed. A clone costs a copy of the whole packet. So
  * if nothing else is left to send, the sender gets the packet itself. The way to any other member
  * may be gone, which only a clone would report.
@@ -69,20 +102,6 @@ __global int send_clones(struct __sk_buff *skb, struct batch *batch, __u32 index
 					  0;
 }
 
-/*
- * A length for copying a segment, or 0 if it is none. The helpers must be given at least 1, and
- * Linux 6.1 learns nothing from a test for 0, so the bound is tested on one less.
- */
-static __always_inline __u64 bounded_length(__u64 length)
-{
-	length--;
-	barrier_var(length);
-	if (length >= sizeof(((struct segment *)0)->words))
-		return 0;
-	barrier_var(length);
-	return length + 1;
-}
-
 /* Writes a segment at that offset in the payload. Returns its length, or 0. */
 __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u32 index,
 			   __u32 offset)
@@ -93,7 +112,7 @@ __global int store_segment(struct __sk_buff *skb, const struct batch *batch, __u
 	if (!batch || !segment)
 		return 0;
 	offset += payload_offset(&batch->frame);
-	length = bounded_length(segment->length);
+	length = bounded_length(segment->length, sizeof(segment->words));
 	if (!length || bpf_skb_store_bytes(skb, offset, segment->words, length, 0))
 		return 0;
 	return (int)length;
@@ -207,8 +226,6 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	for (__u32 i = 0; i < WEIR_MAX_BATCH && length + i * batch->stride < room; i++)
 		store_segment(skb, batch, first_index, length + i * batch->stride);
 	batch->frame.shape.payload_len = length;
-	if (!write_lengths(BYTES(skb), &batch->frame.shape))
-		return -1;
 	COUNT(batches);
 	return send_clones(skb, batch, first_index, seats);
 }
@@ -230,9 +247,8 @@ static __always_inline int resize(struct __sk_buff *skb, struct batch *batch, __
 {
 	batch->frame.shape.payload_len = length;
 	length += payload_offset(&batch->frame);
-	if ((skb->len != length || skb->gso_size) && bpf_skb_change_tail(skb, length, 0))
-		return -1;
-	return write_lengths(BYTES(skb), &batch->frame.shape) ? 0 : -1;
+	return (skb->len != length || skb->gso_size) && bpf_skb_change_tail(skb, length, 0) ? -1 :
+											      0;
 }
 
 /* Sends the other members the headers of a segment and of those that go with it. */

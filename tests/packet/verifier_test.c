@@ -41,6 +41,35 @@ TEST(programs_leave_the_verifier_room)
 	batch_bpf__destroy(batch);
 }
 
+static struct bpf_prog_info load_batch_for(unsigned int payload, struct bpf_insn *first)
+{
+	struct batch_bpf *batch = batch_bpf__open();
+	struct bpf_prog_info info = { .xlated_prog_insns = (uintptr_t)first,
+				      .xlated_prog_len = sizeof(*first) };
+
+	assert_non_null(batch);
+	batch->rodata->max_payload = payload;
+	assert_int_equal(batch_bpf__load(batch), 0);
+	assert_int_equal(bpf_obj_get_info_by_fd(bpf_program__fd(batch->progs.weir_batch), &info,
+						&(__u32){ sizeof(info) }),
+			 0);
+	batch_bpf__destroy(batch);
+	return info;
+}
+
+/* The box of 'weir run' is verified at every start, and sees all of its host's traffic. */
+TEST(a_temporary_box_loads_quickly_and_unshares_no_packet)
+{
+	struct bpf_insn first = { 0 };
+	const struct bpf_prog_info info = load_batch_for(1408, &first);
+
+	print_message("weir_batch for MTU 1500: %u instructions verified\n", info.verified_insns);
+	assert_in_range(info.verified_insns, 1, VERIFIER_LIMIT / 5);
+	/* The kernel's code for unsharing would come first, and begins by reading skb->cloned. */
+	assert_int_not_equal(first.code, 0);
+	assert_int_not_equal(first.code, BPF_LDX | BPF_MEM | BPF_B);
+}
+
 /* A loop that reads packets a byte at a time is three times slower, and nothing else would fail. */
 TEST(payloads_are_read_in_whole_words)
 {

@@ -6,8 +6,6 @@
 #include "control/daemon/temporary.h"
 #include "control/sys/privileges.h"
 
-#define DEFAULT_JOB "run"
-
 static int check_privileges(void)
 {
 	if (privileges_may_attach())
@@ -67,7 +65,7 @@ static int run_as(struct invoker *invoker, const char *const *command)
 	const enum host_count hosts = launcher_count_hosts(invoker, command);
 	scoped_fd box = -1;
 
-	if (!invoker_variable(invoker, "WEIR_JOB") && invoker_set(invoker, "WEIR_JOB", DEFAULT_JOB))
+	if (!invoker_variable(invoker, "WEIR_JOB") && invoker_set(invoker, "WEIR_JOB", WEIR_RUN_JOB))
 		return -ENOMEM;
 	if (hosts != HOSTS_ONE)
 		box = start_box(invoker, command);

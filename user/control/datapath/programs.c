@@ -258,7 +258,6 @@ static struct weir_config new_config(void)
 {
 	return (struct weir_config){ .layout_version = WEIR_LAYOUT_VERSION,
 				     .netns_cookie = netns_cookie(),
-				     .build = programs_build(),
 				     .writer = getpid() };
 }
 
@@ -283,6 +282,7 @@ static int build_state(const struct state *state, struct weir_bpf *object)
 	struct weir_config config = new_config();
 	int err;
 
+	config.build = programs_build();
 	config.unsettled = WEIR_UNSETTLED_STATE;
 	err = load(object) ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
 	if (!err)
