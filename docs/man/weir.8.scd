@@ -46,7 +46,8 @@ does not work, start with *weir doctor*.
 
 # EXIT STATUS
 
-0 for done, 1 for failed and 2 for bad usage.
+0 for done, 1 for failed and 2 for bad usage. *weir run* ends as its command did,
+or with 127 or 126 if that cannot be run.
 
 # ENVIRONMENT
 
@@ -64,12 +65,19 @@ does not work, start with *weir doctor*.
 	Where *weir serve* tells a service manager that it is ready, as in
 	*sd_notify*(3).
 
-Commands that act as a worker read the variables of *libweir*(3).
+*MASTER_ADDR*, *MASTER_PORT*
+	Where the hosts of a *weir run* find each other, unless torchrun's options
+	say. Without them it asks Slurm.
+
+*SUDO_UID*, *SUDO_GID*
+	Whom *weir run* runs its command as.
+
+*weir run*, and commands that act as a worker, read the variables of *libweir*(3).
 
 # SIGNALS
 
 SIGTERM and SIGINT end *weir serve*, and detach nothing. With *--config*, SIGHUP
-makes it apply the file again.
+makes it apply the file again. *weir run* passes signals on to its command.
 
 # FILES
 
@@ -88,6 +96,13 @@ _@DOCDIR@/_
 	of the configuration, of Prometheus alerts, and for Slurm and Kubernetes.
 
 # EXAMPLES
+
+Training with no box, on each of two hosts that have the same *WEIR_KEY*:
+
+```
+sudo weir run -- torchrun --nnodes 2 --rdzv-backend c10d \\
+	--rdzv-endpoint node0 train.py
+```
 
 A job for up to eight ranks, and a memcached with four threads behind the box:
 

@@ -73,7 +73,7 @@ def test_a_forced_mode_stays_until_auto_is_asked_for(bed):
         return re.findall(r"mode = (\w+)", bed.weir("showconf").stdout)
 
     bed.port_per_host(2)
-    assert loaded(bed, WEIR, "attach", "port0", "--mode", "native") == ["weir_xdp"]
+    assert loaded(bed, WEIR, "attach", "port0", "--mode", "native") == ["weir_xdp", "weir_batch"]
     bed.weir("attach", "port1", "--mode", "tc")
     bed.attach()
     assert bed.modes() == shown() == ["native", "tc"]
@@ -131,7 +131,8 @@ def test_a_tree_goes_on_while_its_boxes_change(bed):
 
 def test_a_file_changes_the_mode_with_its_services(bed, tmp_path):
     conf = Conf(bed.port_per_host(2), tmp_path / "weir.ini")
-    assert loaded(bed, WEIR, "apply", conf.write(HEAD + SERVICE)) == ["weir_xdp"] * 2
+    assert loaded(bed, WEIR, "apply", conf.write(HEAD + SERVICE)) == \
+        ["weir_xdp", "weir_batch", "weir_xdp"]
     bed.serve("--config", conf.write(HEAD))
     assert bed.modes() == ["tc"] * 2
     with repeating(running(bed)):

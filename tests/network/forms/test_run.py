@@ -1,4 +1,4 @@
-"""weir run: its box, its command, and what it leaves. The ranks here use one host's box as any
+"""weir run: its box, its command, and what it leaves. Most ranks here use one host's box as any
 other box, so that this does not depend on how libweir shares a call among hosts."""
 
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from testbed import (COLLECTIVES_TOOL, KEY, PATIENCE, WEIR, WORKER, Worker, finished, joined,
-                     read_line, same_answer, wait_until)
+from testbed import (COLLECTIVES_TOOL, KEY, PATIENCE, WEIR, WORKER, Worker, agreed, finished,
+                     joined, read_line, same_answer, wait_until)
 from workers import VARIED
 
 SHOW = ["sh", "-c", 'echo "$WEIR_HOST_BOX $WEIR_FIRST_BOX $WEIR_JOB"; exec cat']
@@ -91,6 +91,13 @@ def test_the_masters_host_listens_where_others_look(hosts, master):
     assert box.startswith(hosts[1].addr + ":") and rest == [f"{own}:1234", "run"]
     assert [(filters(host), filters(host, "lo")) for host in hosts] == [(1, 1)] * 2
     assert "xdp" not in hosts[0].run("ip", "link").stdout
+
+
+def test_hosts_sum_where_the_masters_name_is_a_loopback_address_there(hosts):
+    agreed([Worker(start(host, WORKER, STEP, RANK=rank, WORLD_SIZE=4, WEIR_LAUNCH="test",
+                         MASTER_ADDR="127.0.1.1" if host is hosts[0] else hosts[0].addr))
+            for rank, host in enumerate(hosts * 2)])
+    assert all(map(is_clean, hosts))
 
 
 @pytest.mark.parametrize("words, env, first", [

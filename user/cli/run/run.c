@@ -65,7 +65,8 @@ static int run_as(struct invoker *invoker, const char *const *command)
 	const enum host_count hosts = launcher_count_hosts(invoker, command);
 	scoped_fd box = -1;
 
-	if (!invoker_variable(invoker, "WEIR_JOB") && invoker_set(invoker, "WEIR_JOB", WEIR_RUN_JOB))
+	if (!invoker_variable(invoker, "WEIR_JOB") &&
+	    invoker_set(invoker, "WEIR_JOB", WEIR_RUN_JOB))
 		return -ENOMEM;
 	if (hosts != HOSTS_ONE)
 		box = start_box(invoker, command);
