@@ -32,6 +32,7 @@ _weir_value() {
 	GROUP) _weir_offer < <(_weir_column NAME group list "${operands[0]-}") ;;
 	MODE) _weir_words auto tc native generic offload ;;
 	ROLE) _weir_words box worker ;;
+	FORM) _weir_words hosts boxes both best ;;
 	PROTOCOL) _weir_words weir memcached dns raw ;;
 	WAY) _weir_words hidden source proxy ;;
 	POLICY) _weir_words auto pallas jsq2 hash ;;

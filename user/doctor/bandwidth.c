@@ -9,6 +9,8 @@
 #include "plan/allreduce/predict.h"
 
 #define CHECK_NAME "bandwidth"
+/* In a fix. For more, the planner is the better help. */
+#define MOST_BOXES_NAMED 8
 
 struct links {
 	const struct findings *findings;
@@ -76,7 +78,7 @@ static struct fix fix_stripes(double stripes)
 {
 	struct fix fix = fix_on("the workers", "export WEIR_ADDR=BOX1");
 
-	if (stripes > WEIR_MAX_STRIPES)
+	if (stripes > MOST_BOXES_NAMED)
 		return fix_here("weir plan allreduce CLUSTER_FILE");
 	for (int box = 2; box <= stripes; box++)
 		fix = fix_on(fix.on, "%s,BOX%d", fix.command, box);
@@ -111,7 +113,7 @@ static void check_job(const struct links *links, const struct run *run)
 	else
 		found_warning(
 			&check, fix_stripes(ceil(MAX(job->stripes, 1) / share)),
-			"the box has %.0f%% of the bandwidth that %s, so a ring is %.1f times as fast; add links or boxes%s",
+			"the box has %.0f%% of the bandwidth that %s, so a ring is %.1f times as fast; start the workers under 'weir run', or add links or boxes%s",
 			100 * share, demand.text, 1 / gain, links->guess);
 }
 

@@ -60,6 +60,34 @@ def test_stripes_with_a_row_each():
         {f"node{i}": "WEIR_ADDR=10.0.0.1,10.0.0.2,10.0.0.3" for i in range(1, 7)}
 
 
+def test_one_host(write):
+    result = plan(write("[host laptop]\nranks = 4\n"))
+    assert (result["form"], result["ranks"]) == ("one host", 4)
+    assert "no WEIR_ADDR" in result["notes"][0]
+
+
+def test_hosts_with_and_without_a_box(write):
+    hosts = "[switch s]\n[host h{1-8}]\nuplink=s\nrate=200mbit\n"
+    result = plan(write(hosts))
+    assert (result["form"], result["boxes"], result["faster"]) == ("hosts only", [], "ring")
+    assert result["hosts"] == [{"name": "h{1-8}", "command": "weir run -- COMMAND",
+                                "environment": "MASTER_ADDR=h1 WEIR_KEY_FILE=job.key"}]
+
+    result = plan(write(hosts + "[box b]\nuplink=s\nrate=800mbit\n"))
+    assert (result["form"], settings(result["boxes"])) == ("hosts and boxes", {"b": ADD})
+    assert result["hosts"][0]["environment"].endswith("job.key WEIR_JOB=train WEIR_ADDR=b")
+    assert {row["form"]: (row["boxes_share"], row["speedup"]) for row in result["forms"]} == {
+        "hosts only": (0, 0.9), "boxes only": (1, 0.79), "hosts and boxes": (0.636, 1.24)}
+
+
+@pytest.mark.parametrize("hosts, form, complaint", [
+    (8, "boxes", "no [box NAME]"), (8, "both", "no [box NAME]"), (65, "hosts", "2 to 64, not 65"),
+    (65, "best", "65 hosts need at least 2 boxes")])
+def test_a_form_that_the_cluster_cannot_have(write, hosts, form, complaint):
+    path = write(f"[switch s]\n[host h{{1-{hosts}}}]\nuplink=s\nrate=1gbit\n")
+    assert complaint in plan(path, "--form", form, status=1)["error"]
+
+
 def test_a_hundred_thousand_ranks():
     result = plan(example("large"))
     assert (result["plan"], result["ranks"]) == ("stripes of trees", 100000)
@@ -97,7 +125,8 @@ def test_it_agrees_with_the_one_armed_measurements(write, box_mbit):
     ring_ms = median_ms(row for row in rows if row["contender"] == "gloo-ring")
     weir_ms = median_ms(row for row in rows if (row["work"], row["contender"]) == (work, "weir"))
     result = plan(write("[switch s]\n[host h{1-8}]\nuplink=s\nrate=500mbit\n"
-                        f"[box b]\nuplink=s\nrate={box_mbit}mbit\n"), "--bytes", rows[0]["bytes"])
+                        f"[box b]\nuplink=s\nrate={box_mbit}mbit\n"),
+                  "--bytes", rows[0]["bytes"], "--form", "boxes")
     assert result["weir_ms"] == pytest.approx(weir_ms, rel=0.02)
     assert result["speedup"] == pytest.approx(ring_ms / weir_ms, rel=0.02)
     assert (result["faster"] == "ring") == (ring_ms < weir_ms) == \
@@ -127,6 +156,7 @@ def test_errors_name_the_file(write, tmp_path):
 
 @pytest.mark.parametrize("words, complaint", [
     ("--bytes 0", "more than 0"),
+    ("--form ring", "hosts, boxes, both"),
     ("--bytes big", "takes a size"),
     ("--job a/b", "cannot name a job"),
     ("--key-file it's", "no quote"),

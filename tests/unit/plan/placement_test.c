@@ -5,6 +5,7 @@
 
 #include "common/util.h"
 #include "plan/allreduce/cluster_file.h"
+#include "plan/allreduce/forms.h"
 #include "plan/allreduce/outline.h"
 #include "plan/allreduce/place.h"
 #include "support/test.h"
@@ -27,7 +28,7 @@ struct planned {
 	struct forecast forecast;
 };
 
-static int try_plan(struct planned *plan, const char *text, uint64_t bytes)
+static int read_model(struct planned *plan, const char *text, uint64_t bytes)
 {
 	struct inifile file;
 	int err = inifile_parse(&file, cluster_sections, text);
@@ -35,8 +36,12 @@ static int try_plan(struct planned *plan, const char *text, uint64_t bytes)
 	*plan = (struct planned){ 0 };
 	err = err ?: cluster_read(&plan->cluster, &file);
 	inifile_free(&file);
-	err = err ?: model_init(&plan->model, &plan->cluster, bytes);
-	return err ?: place_allreduce(&plan->model, &plan->placement);
+	return err ?: model_init(&plan->model, &plan->cluster, bytes);
+}
+
+static int try_plan(struct planned *plan, const char *text, uint64_t bytes)
+{
+	return read_model(plan, text, bytes) ?: place_allreduce(&plan->model, &plan->placement);
 }
 
 static void free_plan(struct planned *plan)
@@ -85,7 +90,8 @@ static void make_plan(struct planned *plan, const char *text, uint64_t bytes)
 	test_free(uses);
 	plan->forecast = predict_weir(&plan->model, &plan->placement);
 	assert_ok(outline_draw(&outline, &plan->cluster, &plan->placement));
-	assert_in_range(outline.count, 2 * plan->placement.stripes, OUTLINE_LINES);
+	assert_in_range(outline.count, MIN(2 * plan->placement.stripes, OUTLINE_LINES - 1),
+			OUTLINE_LINES);
 }
 
 static void assert_near(double got, double due, double share, const char *text)
@@ -109,9 +115,11 @@ TEST(each_cluster_gets_its_stripes_levels_and_time)
 		{ TOR_OF_8 "[box b{1-3}]\n" LINK("s", "2G"), 3, 1, 3, 8 / 6.0 },
 		/* No more boxes than the hosts can keep busy. */
 		{ TOR_OF_8 "[box b{1-5}]\n" LINK("s", "8G"), 1, 1, 1, 1 },
-		/* Stripes are even, so a weak box would hold the others back. */
-		{ TOR_OF_8 "[box weak]\n" LINK("s", "0.5G") "[box b{1-2}]\n" LINK("s", "3G"), 2, 1,
-		  2, 8 / 6.0 },
+		/* A weak box takes a small share. */
+		{ TOR_OF_8 "[box weak]\n" LINK("s", "0.5G") "[box b{1-2}]\n" LINK("s", "3G"), 3, 1,
+		  3, 8 / 6.5 },
+		/* More stripes than the picture has room for. */
+		{ TOR_OF_8 "[box b{1-32}]\n" LINK("s", "0.25G"), 32, 1, 32, 1 },
 		/* 1,408 Mbit/s of payload are 1,514 of frames. */
 		{ TOR_OF_8 "[box b]\nlimit=1408M\n" LINK("s", "8G"), 1, 1, 1, 8 / 1.514 },
 		{ "[box b]\n[host h{1-2}]\nlimit=704M\n" LINK("b", "1G"), 1, 1, 1, 2 / 1.514 },
@@ -146,6 +154,76 @@ TEST(each_cluster_gets_its_stripes_levels_and_time)
 		assert_near(plan.placement.stripes, rows[i].stripes, 0, rows[i].text);
 		assert_near(plan.forecast.levels, rows[i].levels, 0, rows[i].text);
 		assert_near(plan.forecast.boxes, rows[i].boxes, 0, rows[i].text);
+		free_plan(&plan);
+	}
+}
+
+/* BytePS's optimum, for n hosts and boxes that are worth k of their links. */
+TEST(hosts_and_boxes_split_a_call_by_the_formula)
+{
+	struct planned plan;
+	struct plans plans;
+	char text[256];
+
+	for (int n = 3; n <= WEIR_MAX_RANKS; n = 2 * n - 2) {
+		for (int k = 1; k < n; k += 1 + k / 2) {
+			double divisor = n * n + k * n - 2 * k, ring = 2.0 * (n - 1) / n * ONE_PASS;
+
+			snprintf(text, sizeof(text),
+				 "[switch s]\n[host h{1-%d}]\n" LINK("s", "1G") "[box b]\n" LINK(
+					 "s", "%dG"),
+				 n, k);
+			assert_ok(read_model(&plan, text, VECTOR));
+			assert_ok(plan_forms(&plan.model, PLAN_FORMS, &plans));
+			assert_near(plans.of[PLAN_HOSTS].forecast.seconds, ring, 1e-6, text);
+			assert_near(plans.of[PLAN_BOTH].forecast.seconds, ring * n * n / divisor,
+				    1e-6, text);
+			assert_near(stripe_share(&plans.of[PLAN_BOTH].placement, 0),
+				    2 * k * (n - 1) / divisor, 1e-6, text);
+			plans_free(&plans);
+			free_plan(&plan);
+		}
+	}
+}
+
+TEST(each_cluster_gets_its_form)
+{
+	static const struct {
+		const char *text;
+		enum plan_form form;
+		double passes;
+	} rows[] = {
+		{ "[host h]\nranks=4", PLAN_ONE_HOST, 0 },
+		{ "[box b]\n[host h]\n" LINK("b", "1G"), PLAN_ONE_HOST, 0 },
+		{ TOR_OF_8, PLAN_HOSTS, 1.75 },
+		/* A slow host adds nothing, so its link carries the vector only once. */
+		{ TOR_OF_8 "[host slow]\n" LINK("s", "0.5G"), PLAN_HOSTS, 2 },
+		/* Each takes in twice the vector, at a rate of payload that would fill 1,514
+		   Mbit/s. */
+		{ "[switch s]\n[host h{1-4}]\nlimit=1408M\n" LINK("s", "9G"), PLAN_HOSTS,
+		  2 / 1.514 },
+		/* A box that saves nothing, or under 2%, is not worth setting up. */
+		{ "[box b]\n[host h{1-2}]\n" LINK("b", "1G"), PLAN_HOSTS, 1 },
+		{ TOR_OF_8 "[box b]\n" LINK("s", "0.1G"), PLAN_HOSTS, 1.75 },
+		{ TOR_OF_8 "[box a]\n" LINK("s", "1G") "[box b]\n" LINK("s", "3G"), PLAN_BOTH,
+		  112 / 88.0 },
+		{ TOR_OF_8 "[box b]\n" LINK("s", "8G"), PLAN_BOXES, 1 },
+		/* Between racks, the hosts' flows would cross the slow link four times. */
+		{ "[box b1]\n[box b2]\n" LINK("b1", "250M") "[host h{1-8}]\n" LINK("b{1-2}", "1G"),
+		  PLAN_BOXES, 4 },
+		{ "[switch s]\n[host h{1-65}]\n" LINK("s", "1G") "[box b{1-2}]\n" LINK("s", "1T"),
+		  PLAN_BOXES, 1 },
+	};
+	struct planned plan;
+	struct plans plans;
+
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		assert_ok(read_model(&plan, rows[i].text, VECTOR));
+		assert_ok(plan_forms(&plan.model, PLAN_FORMS, &plans));
+		assert_near(plans.chosen, rows[i].form, 0, rows[i].text);
+		assert_near(plans.of[plans.chosen].forecast.seconds, rows[i].passes * ONE_PASS,
+			    1e-6, rows[i].text);
+		plans_free(&plans);
 		free_plan(&plan);
 	}
 }
@@ -215,8 +293,8 @@ TEST(a_ring_crosses_each_link_once)
 /* Boxes with three flows each give the highest rate, but a small vector wants few hops. */
 TEST(a_small_vector_gets_a_lower_tree)
 {
-	static const char text[] = "[switch s]\n[host h{1-100}]\nuplink=s\nrate=10G\n"
-				   "[box b{1-100}]\nuplink=s\nrate=10G";
+	static const char text[] = "[switch s]\n[host h{1-1000}]\nuplink=s\nrate=10G\n"
+				   "[box b{1-1000}]\nuplink=s\nrate=10G";
 	struct planned large, small;
 
 	make_plan(&large, text, VECTOR);
@@ -235,7 +313,8 @@ TEST(bad_clusters)
 		int code;
 	} rows[] = {
 		{ "", "no [host NAME]", EINVAL },
-		{ "[host h]", "line 1: 'h' needs an uplink", EINVAL },
+		{ "[host h{1-2}]", "line 1: 'h{1-2}' needs an uplink", EINVAL },
+		{ "[box b]\n[host h]", "line 2: 'h' needs an uplink", EINVAL },
 		{ "[box b]\nrate=1G", "line 1: 'b' needs an uplink", EINVAL },
 		{ "[box b]\n[host h]\nuplink=b", "line 2: 'h' needs the rate", EINVAL },
 		{ "[host h]\n" LINK("s", "1G"), "line 2: 's' needs a section", EINVAL },
@@ -346,7 +425,7 @@ static double best_of_all_trees(struct planned *plan)
 {
 	unsigned int parents[FEW_NODES],
 		trees = (unsigned int)pow(FEW_BOXES, FEW_BOXES + plan->cluster.hosts);
-	struct placement tree = { .stripes = 1, .parents = parents };
+	struct placement tree = { .stripes = 1, .parents = parents, .weights = { 1 } };
 	double best = INFINITY;
 
 	for (unsigned int number = 0; number < trees; number++)

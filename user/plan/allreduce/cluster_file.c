@@ -34,6 +34,12 @@ static int read_series(const struct inifile_value *value, const char *signs, str
 	return 0;
 }
 
+static int fail_without_uplink(const struct node_group *group, const char *name)
+{
+	return fail_line(group->line,
+			 "'%s' needs an uplink: the switch or box that its link leads to", name);
+}
+
 static int read_uplink(const struct inifile_section *section, struct node_group *group)
 {
 	const struct inifile_value *uplink = inifile_get(section, "uplink");
@@ -44,10 +50,8 @@ static int read_uplink(const struct inifile_section *section, struct node_group 
 	err = err ?: inifile_duration(section, "latency", &group->latency_ns);
 	if (err)
 		return err;
-	if (!uplink && (group->kind == NODE_HOST || group->rate || latency))
-		return fail_line(group->line,
-				 "'%s' needs an uplink: the switch or box that its link leads to",
-				 section->name.text);
+	if (!uplink && (group->rate || latency))
+		return fail_without_uplink(group, section->name.text);
 	if (!uplink)
 		return 0;
 	group->uplink_line = uplink->line;
@@ -302,6 +306,12 @@ int cluster_read(struct cluster *cluster, const struct inifile *file)
 		return err;
 	if (!cluster->hosts)
 		return fail(EINVAL, "it has no [host NAME] section");
+	/* Only a host that is the whole cluster needs no link. */
+	for (const struct node_group *group = cluster->groups;
+	     group < cluster->groups + cluster->group_count; group++)
+		if (group->kind == NODE_HOST && !group->uplinks.count && cluster->count > 1)
+			return fail_without_uplink(
+				group, series_text(&group->names, 0, group->names.count).text);
 	if (cluster_payload(cluster) < WEIR_MIN_PAYLOAD)
 		return fail(EINVAL, "an MTU of %u is too small for Weir's %d bytes of payload",
 			    cluster->mtu, WEIR_MIN_PAYLOAD);

@@ -7,6 +7,9 @@
 #include "common/util.h"
 #include "wire.h"
 
+/* A stripe takes two lines at least. The hosts may take one, and so may the stripes left out. */
+#define MOST_STRIPES_SHOWN (OUTLINE_LINES / 2 - 1)
+
 struct branch {
 	unsigned int first_member, next_member;
 	unsigned int members;
@@ -121,17 +124,55 @@ static bool draw_box(const struct outliner *outliner, struct outline_line *line,
 	return true;
 }
 
+static void add_share(struct outline_line *line, double share)
+{
+	size_t used = strlen(line->about);
+
+	if (share < 1)
+		snprintf(line->about + used, sizeof(line->about) - used, "; %.3g%% of each call",
+			 100 * share);
+}
+
+static void draw_adding_hosts(const struct outliner *outliner, double share)
+{
+	struct outline_line *line = add_line(outliner->outline, NULL);
+
+	line->box = true;
+	line->name = (struct series_text){ "hosts" };
+	snprintf(line->about, sizeof(line->about), "%u hosts, which add for each other",
+		 outliner->cluster->hosts);
+	add_share(line, share);
+}
+
+static bool draw_other_stripes(struct outline *outline, unsigned int count)
+{
+	struct outline_line *line = add_line(outline, NULL);
+
+	if (!line)
+		return false;
+	line->box = true;
+	line->name = (struct series_text){ "..." };
+	snprintf(line->about, sizeof(line->about), "%u more stripe%s", count, plural(count));
+	return true;
+}
+
 static bool draw_stripes(struct outliner *outliner, const struct placement *placement)
 {
+	unsigned int shown = MIN(placement->stripes, MOST_STRIPES_SHOWN);
+
 	outliner->outline->count = 0;
-	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++) {
+	if (placement->host_share)
+		draw_adding_hosts(outliner, placement->host_share);
+	for (unsigned int stripe = 0; stripe < shown; stripe++) {
 		struct outline_line *line = add_line(outliner->outline, NULL);
 
 		list_members(outliner, stripe_parents(outliner->cluster, placement, stripe));
 		if (!line || !draw_box(outliner, line, placement->roots[stripe]))
 			return false;
+		add_share(line, stripe_share(placement, stripe));
 	}
-	return true;
+	return shown == placement->stripes ||
+	       draw_other_stripes(outliner->outline, placement->stripes - shown);
 }
 
 int outline_draw(struct outline *outline, const struct cluster *cluster,

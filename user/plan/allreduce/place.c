@@ -29,10 +29,12 @@ struct search {
 static double keep_if_best(struct search *search)
 {
 	struct placement trial = search->trial;
-	struct forecast forecast = predict_weir(search->model, &trial);
-	double cost =
-		forecast.seconds * (1 + SETUP_COST * (trial.stripes - 1 + forecast.levels - 1));
+	struct forecast forecast;
+	double cost;
 
+	weigh_stripes(search->model, &trial);
+	forecast = predict_weir(search->model, &trial);
+	cost = forecast.seconds * (1 + SETUP_COST * (trial.stripes - 1 + forecast.levels - 1));
 	if (forecast.levels <= WEIR_MAX_DEPTH && cost < BETTER * search->best_cost) {
 		search->trial = *search->best;
 		*search->best = trial;
@@ -191,6 +193,15 @@ static int search_trees(struct search *search)
 	return 0;
 }
 
+/* The hosts' own links limit any placement, so past some number of stripes none can be better. */
+static bool could_win(const struct search *search, unsigned int stripes)
+{
+	double least_s = stripe_bits(search->model, 1) / narrowest(search->cluster, true);
+
+	return stripes <= search->most_stripes &&
+	       least_s * (1 + SETUP_COST * (stripes - 1)) < BETTER * search->best_cost;
+}
+
 static int search_all(struct search *search)
 {
 	const struct cluster *cluster = search->cluster;
@@ -202,7 +213,7 @@ static int search_all(struct search *search)
 	if (cluster->hosts < 3)
 		return 0;
 	err = budget_init(&search->budget, cluster);
-	for (unsigned int stripes = 1; stripes <= search->most_stripes && !err; stripes++) {
+	for (unsigned int stripes = 1; could_win(search, stripes) && !err; stripes++) {
 		assign_boxes(search, stripes);
 		for (int spare = false; spare <= needs_tree && !err; spare++) {
 			search->budget.spare_end = spare;
@@ -239,7 +250,7 @@ static unsigned int most_stripes(const struct model *model)
 int place_allreduce(struct model *model, struct placement *placement)
 {
 	const struct cluster *cluster = model->cluster;
-	size_t entries = (size_t)WEIR_MAX_STRIPES * cluster->count;
+	size_t entries = (size_t)MAX(most_stripes(model), 1) * cluster->count;
 	struct search search = {
 		.model = model,
 		.cluster = cluster,

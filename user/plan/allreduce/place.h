@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * This folder chooses the boxes for an allreduce on a cluster, and predicts how long it takes. It
- * does no I/O, and is what 'weir plan allreduce' runs.
+ * This folder chooses the form and the boxes for an allreduce on a cluster, and predicts how long
+ * it takes. It does no I/O, and is what 'weir plan allreduce' runs.
  *
  *   cluster_file  reads the file, with its series of names, into a cluster: a tree of nodes
+ *   forms         compares hosts, boxes and both, and splits a call between hosts and boxes
  *   place         tries single boxes, stripes and trees, and keeps the fastest placement
  *   budget        says whether trees can run at a given rate, and which boxes they need
  *   build_trees   connects those boxes and the hosts into the trees

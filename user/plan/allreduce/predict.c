@@ -22,12 +22,18 @@
 #define SHORT_PAYLOAD_PER_BYTE 1.25
 #define LONG_PAYLOAD_PER_BYTE  1.075
 
-/* A flow is a member's packets to its box, and as many back. It loads both directions alike. */
+/* Each halves the range in which the hosts' best time lies. */
+#define BISECTIONS 50
+
+/*
+ * A flow is a member's packets to its box, and as many back. It loads both directions alike, and
+ * counts here as the share of the vector that it carries.
+ */
 struct node_load {
-	unsigned int crossing; /* flows on its uplink */
-	unsigned int ending;   /* flows that end at it */
-	unsigned int level;    /* steps to the root, in the stripe at hand; 0 if not yet known */
-	uint64_t distance_ns;  /* to that root */
+	double crossing;      /* flows on its uplink */
+	double ending;	      /* flows that end at it */
+	unsigned int level;   /* steps to the root, in the stripe at hand; 0 if not yet known */
+	uint64_t distance_ns; /* to that root */
 };
 
 int model_init(struct model *model, const struct cluster *cluster, uint64_t bytes)
@@ -55,17 +61,17 @@ double stripe_bits(const struct model *model, unsigned int stripes)
 }
 
 /* Counts a flow on each link between two nodes, and returns the latency of that path. */
-static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to)
+static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to, double share)
 {
 	const struct node *nodes = model->cluster->nodes;
 	uint64_t latency_ns = 0;
 
-	model->loads[from].ending++;
-	model->loads[to].ending++;
+	model->loads[from].ending += share;
+	model->loads[to].ending += share;
 	while (from != to) {
 		unsigned int *lower = nodes[from].depth > nodes[to].depth ? &from : &to;
 
-		model->loads[*lower].crossing++;
+		model->loads[*lower].crossing += share;
 		latency_ns += nodes[*lower].group->latency_ns;
 		*lower = nodes[*lower].up;
 	}
@@ -76,14 +82,15 @@ static uint64_t add_flow(struct model *model, unsigned int from, unsigned int to
  * Adds the flows from a host up to the root, stopping at the first box whose flows an earlier host
  * has added. A second pass gives the nodes on the way their levels and distances.
  */
-static void add_branch(struct model *model, const unsigned int *parents, unsigned int host)
+static void add_branch(struct model *model, const unsigned int *parents, unsigned int host,
+		       double share)
 {
 	struct node_load *loads = model->loads;
 	unsigned int known = host, level = 0;
 	uint64_t distance_ns = 0;
 
 	for (; parents[known] != NO_NODE && !loads[known].level; known = parents[known], level++) {
-		loads[known].distance_ns = add_flow(model, known, parents[known]);
+		loads[known].distance_ns = add_flow(model, known, parents[known], share);
 		distance_ns += loads[known].distance_ns;
 	}
 	level += loads[known].level;
@@ -97,7 +104,8 @@ static void add_branch(struct model *model, const unsigned int *parents, unsigne
 	}
 }
 
-static void add_stripe(struct model *model, const unsigned int *parents, struct forecast *forecast)
+static void add_stripe(struct model *model, const unsigned int *parents, double share,
+		       struct forecast *forecast)
 {
 	for (unsigned int node = 0; node < model->cluster->count; node++) {
 		struct node_load *load = &model->loads[node];
@@ -106,7 +114,7 @@ static void add_stripe(struct model *model, const unsigned int *parents, struct 
 		if (!node_is(model->cluster, node, NODE_HOST))
 			continue;
 		load->level = 0;
-		add_branch(model, parents, node);
+		add_branch(model, parents, node, share);
 		forecast->levels = MAX(forecast->levels, load->level);
 		forecast->round_trip_s =
 			fmax(forecast->round_trip_s, 2 * (double)load->distance_ns / NS_PER_S);
@@ -114,6 +122,68 @@ static void add_stripe(struct model *model, const unsigned int *parents, struct 
 		forecast->first_trip_s =
 			fmax(forecast->first_trip_s, 2 * (double)first_ns / NS_PER_S);
 	}
+}
+
+/*
+ * The most of each call that a host can add, if a call may take that long for each of its bits.
+ * Its link carries all of the vector but its own share, and that share for each of the other hosts.
+ * Its CPUs take in the whole result, and its own share from every host.
+ */
+static double host_room(const struct cluster *cluster, unsigned int host, double s_per_bit)
+{
+	const struct node_group *group = cluster->nodes[host].group;
+	double room = ((double)group->rate * cluster_efficiency(cluster) * s_per_bit - 1) /
+		      MAX(cluster->hosts - 2, 1);
+
+	if (group->limit)
+		room = fmin(room, ((double)group->limit * s_per_bit - 1) / cluster->hosts);
+	return fmax(room, 0);
+}
+
+static double room_of_all(const struct cluster *cluster, const unsigned int *hosts,
+			  double s_per_bit)
+{
+	double room = 0;
+
+	for (unsigned int i = 0; i < cluster->hosts; i++)
+		room += host_room(cluster, hosts[i], s_per_bit);
+	return room;
+}
+
+/*
+ * Adds a flow from each host to each, its own included. The hosts divide their share so that they
+ * all finish together, which leaves a slow one less or none. Returns the largest part.
+ */
+static double add_hosts(struct model *model, double share, struct forecast *forecast)
+{
+	const struct cluster *cluster = model->cluster;
+	unsigned int hosts[WEIR_MAX_RANKS], count = 0;
+	double low = 0, high = 1e-15, largest = 0, scale;
+
+	for (unsigned int node = 0; node < cluster->count; node++)
+		if (node_is(cluster, node, NODE_HOST))
+			hosts[count++] = node;
+	while (room_of_all(cluster, hosts, high) < share)
+		high *= 2;
+	for (int step = 0; step < BISECTIONS; step++) {
+		double middle = (low + high) / 2;
+
+		*(room_of_all(cluster, hosts, middle) < share ? &low : &high) = middle;
+	}
+	scale = share / room_of_all(cluster, hosts, high);
+	for (unsigned int adder = 0; adder < count; adder++) {
+		double part = scale * host_room(cluster, hosts[adder], high);
+
+		largest = fmax(largest, part);
+		for (unsigned int i = 0; i < count; i++) {
+			double trip_s = 2 * (double)add_flow(model, hosts[i], hosts[adder], part) /
+					NS_PER_S;
+
+			forecast->round_trip_s = fmax(forecast->round_trip_s, trip_s);
+			forecast->first_trip_s = fmax(forecast->first_trip_s, trip_s);
+		}
+	}
+	return largest;
 }
 
 /*
@@ -181,22 +251,56 @@ static void limit_by_window(double packets, double threads, struct forecast *for
 			 NO_NODE);
 }
 
+static void clear_loads(struct model *model)
+{
+	memset(model->loads, 0, model->cluster->count * sizeof(*model->loads));
+}
+
+void weigh_stripes(struct model *model, struct placement *placement)
+{
+	bool has_tree = false;
+	double total = 0;
+
+	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++) {
+		struct forecast alone = { 0 };
+
+		clear_loads(model);
+		add_stripe(model, stripe_parents(model->cluster, placement, stripe), 1, &alone);
+		for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
+			limit_by_nodes(model, kind, 1, &alone);
+		placement->weights[stripe] = 1 / alone.seconds;
+		total += placement->weights[stripe];
+		has_tree |= alone.levels > 1;
+	}
+	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++)
+		placement->weights[stripe] =
+			has_tree ? 1.0 / placement->stripes : placement->weights[stripe] / total;
+}
+
 struct forecast predict_weir(struct model *model, const struct placement *placement)
 {
 	const struct cluster *cluster = model->cluster;
-	double bits = stripe_bits(model, placement->stripes);
+	unsigned int stripes = placement->stripes + (placement->host_share ? cluster->hosts : 0);
+	double bits = stripes * stripe_bits(model, stripes), largest = 0;
 	bool fits_opening = model->bytes <= WEIR_MIN_PAYLOAD / cluster->ranks;
 	struct forecast forecast = { 0 };
 
-	memset(model->loads, 0, cluster->count * sizeof(*model->loads));
-	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++)
-		add_stripe(model, stripe_parents(cluster, placement, stripe), &forecast);
+	clear_loads(model);
+	if (placement->host_share)
+		largest = add_hosts(model, placement->host_share, &forecast);
+	for (unsigned int stripe = 0; stripe < placement->stripes; stripe++) {
+		double share = stripe_share(placement, stripe);
+
+		add_stripe(model, stripe_parents(cluster, placement, stripe), share, &forecast);
+		largest = fmax(largest, share);
+	}
 	for (enum node_kind kind = NODE_HOST; kind <= NODE_BOX; kind++)
 		limit_by_nodes(model, kind, bits, &forecast);
-	limit_by_window(bits / 8 / cluster_payload(cluster), threads_of(cluster), &forecast);
+	limit_by_window(largest * bits / 8 / cluster_payload(cluster), threads_of(cluster),
+			&forecast);
 	/* The values wait for the rounds that agree their levels, unless the opening holds those.
 	 */
-	if (is_long(model, placement->stripes))
+	if (is_long(model, stripes))
 		forecast.seconds += 2 * forecast.round_trip_s;
 	else if (model->bytes / sizeof(float) > cluster_payload(cluster))
 		forecast.seconds = fmax(forecast.seconds, forecast.round_trip_s);

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Predicts how long an allreduce of float32 takes on a cluster, through its boxes in the default
+ * Predicts how long an allreduce of float32 takes on a cluster, through Weir in the default
  * precision and around a ring. The time is that of the busiest link, limit or window.
  */
 #pragma once
@@ -13,12 +13,21 @@ struct placement {
 	unsigned int stripes;
 	unsigned int *parents; /* by stripe and node: the box that it sends to, or NO_NODE */
 	unsigned int roots[WEIR_MAX_STRIPES];
+	double weights[WEIR_MAX_STRIPES]; /* by stripe: its part of the boxes' share; they total 1
+					   */
+	double host_share;		  /* of each call, which the hosts add instead */
 };
 
 static inline unsigned int *stripe_parents(const struct cluster *cluster,
 					   const struct placement *placement, unsigned int stripe)
 {
 	return placement->parents + (size_t)stripe * cluster->count;
+}
+
+/* Of each call. */
+static inline double stripe_share(const struct placement *placement, unsigned int stripe)
+{
+	return (1 - placement->host_share) * placement->weights[stripe];
 }
 
 enum bottleneck {
@@ -49,9 +58,11 @@ struct model {
 int model_init(struct model *model, const struct cluster *cluster, uint64_t bytes);
 void model_free(struct model *model);
 
-/* The bits of payload that each host sends in each of that many stripes. */
+/* The bits of payload that each host sends in each of that many equal stripes. */
 double stripe_bits(const struct model *model, unsigned int stripes);
 
+/* Weighs each stripe by its speed alone, as the workers do by measuring. Trees weigh the same. */
+void weigh_stripes(struct model *model, struct placement *placement);
 struct forecast predict_weir(struct model *model, const struct placement *placement);
 double predict_ring(const struct model *model);
 /*
