@@ -11,7 +11,7 @@
  *   neighbours  the route to each server, member and parent
  *   bandwidth   whether the box's links carry its jobs faster than a ring would
  *   services    whether each service can answer, by probing its queues
- *   worker      whether this host can be a worker of a job, from what inquiry asks the boxes
+ *   worker      which form a worker here would take, and what the boxes of that form answer
  */
 #pragma once
 

@@ -1,20 +1,24 @@
 // SPDX-License-Identifier: MIT
-/* Checks whether this host can be a worker of a job, by asking each of the job's boxes. */
+/* Checks whether this host can be a worker: finds its form, and asks each box that the form has. */
 #include <stdio.h>
 
+#include "common/variable.h"
 #include "control/datapath/route.h"
 #include "doctor/doctor.h"
-#include "doctor/inquiry.h"
+#include "lib/internal.h"
 
 #define THE_BOX	    "the box"
 #define FIX_ASK_BOX fix_on(THE_BOX, "weir doctor")
 #define FIX_KEY	    fix_here("export WEIR_KEY_FILE=FILE")
+#define RUN_COMMAND "sudo weir run -- COMMAND"
+#define FIX_RUN	    fix_here(RUN_COMMAND)
 #define USUAL_MTU   1500
 
 struct worker {
 	const struct findings *findings;
 	struct options options;
-	bool has_key;
+	bool names_job;
+	bool lacks_box; /* one was meant, but WEIR_ADDR is missing or wrong */
 	bool buffers_checked;
 	uint64_t timeout_ns;
 };
@@ -63,12 +67,18 @@ static bool check_reach(const struct exam *exam, const struct check *check)
 	return false;
 }
 
+static struct fix fix_start(const struct exam *exam)
+{
+	if (exam->box == &exam->worker->options.first_box && variable_text("WEIR_HOST_BOX"))
+		return fix_on("the host of MASTER_ADDR", RUN_COMMAND);
+	if (exam->box->port == WEIR_PORT)
+		return fix_on(THE_BOX, "weir serve &");
+	return fix_on(THE_BOX, "weir serve --port %u &", exam->box->port);
+}
+
 static void check_controller(const struct exam *exam, const struct check *check)
 {
 	const struct inquiry *inquiry = &exam->inquiry;
-	const struct fix serve = exam->box->port == WEIR_PORT ?
-					 fix_on(THE_BOX, "weir serve &") :
-					 fix_on(THE_BOX, "weir serve --port %u &", exam->box->port);
 
 	if (inquiry->answer.answer == WEIR_ANSWER_BAD_VERSION)
 		found_failure(check, fix_on("both hosts", "weir --version"),
@@ -77,7 +87,8 @@ static void check_controller(const struct exam *exam, const struct check *check)
 	else if (inquiry->answer.answer)
 		found_ok(check, "the controller of %s answers", exam->name.text);
 	else if (inquiry->network_errno == ECONNREFUSED)
-		found_failure(check, serve, "%s has no controller: nothing listens on that port",
+		found_failure(check, fix_start(exam),
+			      "%s has no controller: nothing listens on that port",
 			      exam->name.text);
 	else
 		found_failure(
@@ -131,7 +142,7 @@ static void check_key(const struct exam *exam, const struct check *check)
 	if (*job && answer == WEIR_ANSWER_NO_JOB)
 		found_failure(check, fix_missing_job(job), "%s refuses job %s: %s", name, job,
 			      refusal_of(inquiry).text);
-	else if (!exam->worker->has_key)
+	else if (!exam->worker->options.has_key)
 		not_checked(check, NO_FIX, "there is no job and key to try on %s", name);
 	else if (answer == WEIR_ANSWER_BAD_KEY)
 		found_failure(check, FIX_KEY, "%s refuses job %s: %s (it is from %s)", name, job,
@@ -173,8 +184,10 @@ static void check_packet_size(const struct exam *exam, const struct check *check
 			check,
 			"%u bytes of values a packet reach %s and come back, which is the most in native mode; tc mode takes up to %d",
 			probe->payload, exam->name.text, WEIR_MAX_PAYLOAD);
-	else if (probe->payload <
-		 packet_payload_for(addr_family(&exam->box->addr), exam->iface.mtu))
+	/* This host's own box is reached through lo, whose MTU no other host's link has. */
+	else if (exam->box != &exam->worker->options.host_box &&
+		 probe->payload <
+			 packet_payload_for(addr_family(&exam->box->addr), exam->iface.mtu))
 		found_warning(
 			check, widen,
 			"only %u bytes of values a packet reach %s and come back, though %s has MTU %u",
@@ -227,7 +240,7 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 	}
 	route_find_iface(&box->addr, &exam.iface);
 	inquire(&exam.inquiry, &udp, worker->options.job,
-		worker->has_key ? &worker->options.key : NULL, worker->timeout_ns);
+		worker->options.has_key ? &worker->options.key : NULL, worker->timeout_ns);
 	if (check_reach(&exam, &CHECK(&exam, "reach"))) {
 		check_controller(&exam, &CHECK(&exam, "controller"));
 		check_attached(&exam, &CHECK(&exam, "attached"));
@@ -249,6 +262,97 @@ static bool check_setting(const struct worker *worker, const char *variable, con
 	return !err;
 }
 
+/* A job and a key are checked if they are given, or if a box is, which needs them. */
+static void check_settings(struct worker *worker, const char *addr, const char *job)
+{
+	struct options *options = &worker->options;
+	bool names_box = addr || variable_text("WEIR_ADDR") || variable_text("WEIR_STANDBY");
+
+	if (names_box &&
+	    !check_setting(worker, "WEIR_ADDR", "HOST", options_take_boxes(options, addr)))
+		options->boxes.count = 0;
+	if (!check_setting(worker, "WEIR_STANDBY", "HOST", options_take_standby(options, NULL)))
+		options->standby.count = 0;
+	worker->names_job = job || variable_text("WEIR_JOB");
+	check_setting(
+		worker, "WEIR_JOB", "JOB",
+		options_take_job(options, names_box || worker->names_job ? job : WEIR_RUN_JOB));
+	if (names_box || variable_text(options_key_variable()) || variable_text("WEIR_HOST_BOX"))
+		options->has_key = check_setting(worker, "WEIR_KEY_FILE", "FILE",
+						 options_take_key(options, NULL)) &&
+				   options->job[0];
+	worker->lacks_box = names_box && !options->boxes.count;
+}
+
+/* Outside a launcher nothing says where the ranks are, so there may be a second one anywhere. */
+static int choose_form(struct worker *worker, const char *addr, const char *job)
+{
+	const struct weir_comm_opts given = { .sz = sizeof(given), .addr = addr, .job = job };
+	struct options *options = &worker->options, resolved;
+	bool in_launcher = !options_resolve(&resolved, &given);
+
+	options->size = in_launcher ? resolved.size : 2;
+	options->host_ranks = in_launcher ? resolved.host_ranks : 0;
+	options->shares_memory = !in_launcher || resolved.shares_memory;
+	options->join_timeout_ms = howmany(worker->timeout_ns, NS_PER_MS);
+	return form_choose(options);
+}
+
+static void check_one_host(const struct worker *worker, const struct check *check)
+{
+	const struct options *options = &worker->options;
+
+	if (options->size == 1 || options->host_ranks == options->size)
+		found_ok(check, "one host: all ranks are here, and sum in shared memory");
+	else if (worker->names_job)
+		found_warning(
+			check, fix_here("export WEIR_ADDR=HOST"),
+			"one host: a job is named, but no box is, so ranks on other hosts could not join it");
+	else
+		found_ok(
+			check,
+			"one host: ranks here sum in shared memory; for several hosts, start each one's under 'weir run'");
+}
+
+static void check_hosts(struct worker *worker, const struct check *check)
+{
+	const struct options *options = &worker->options;
+	const char *form = options->boxes.count ? "hosts and boxes" : "hosts only";
+
+	if (options->host_box.port) {
+		found_ok(check, "%s: this host adds a share of each call, under %s", form,
+			 variable_text("WEIR_HOST_BOX") ? "'weir run'" : "its own 'weir serve'");
+		check_box(worker, "this host's box", &options->host_box);
+	} else {
+		found_failure(check, FIX_RUN,
+			      "%s: the host of MASTER_ADDR has a box, but this one has none", form);
+	}
+	if (!endpoint_equal(&options->first_box, &options->host_box))
+		check_box(worker, "the first box", &options->first_box);
+}
+
+/* Names the form that a worker would take here, and checks the hosts' boxes if it has them. */
+static void check_form(struct worker *worker, const char *addr, const char *job)
+{
+	const struct check check = { worker->findings, "form", NULL };
+	int err = worker->lacks_box ? 0 : choose_form(worker, addr, job);
+
+	if (err && worker->options.form == FORM_HOSTS)
+		found_failure(&check, FIX_RUN, "hosts only: %s", last_error());
+	else if (err && worker->options.form == FORM_ONE_HOST)
+		found_failure(&check, fix_here("export WEIR_SHM=1"), "one host: %s", last_error());
+	else if (err)
+		found_failure(&check, fix_here("export MASTER_ADDR=HOST"), "%s", last_error());
+	else if (worker->options.form == FORM_ONE_HOST)
+		check_one_host(worker, &check);
+	else if (worker->options.form == FORM_HOSTS)
+		check_hosts(worker, &check);
+	else
+		found_ok(
+			&check,
+			"boxes only: the boxes add all of each call; under 'weir run' the hosts would take a share");
+}
+
 int examine_worker(const struct findings *findings, const char *addr, const char *job,
 		   uint64_t timeout_ns)
 {
@@ -258,15 +362,8 @@ int examine_worker(const struct findings *findings, const char *addr, const char
 
 	if (err)
 		return err;
-	if (!check_setting(&worker, "WEIR_ADDR", "HOST", options_take_boxes(options, addr)))
-		options->boxes.count = 0;
-	if (!check_setting(&worker, "WEIR_STANDBY", "HOST", options_take_standby(options, NULL)))
-		options->standby.count = 0;
-	check_setting(&worker, "WEIR_JOB", "JOB", options_take_job(options, job));
-	worker.has_key =
-		check_setting(&worker, "WEIR_KEY_FILE", "FILE", options_take_key(options, NULL)) &&
-		options->job[0];
-
+	check_settings(&worker, addr, job);
+	check_form(&worker, addr, job);
 	for (unsigned int i = 0; i < options->boxes.count; i++)
 		check_box(&worker, "box", &options->boxes.at[i]);
 	for (unsigned int i = 0; i < options->standby.count; i++)

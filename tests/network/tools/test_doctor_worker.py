@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from findings import Doctor, as_nobody
-from testbed import KEY, PATIENCE, WEIR, agreed, go_all, joined, together, wait_until
+from testbed import KEY, PATIENCE, WEIR, agreed, go_all, joined, read_line, together, wait_until
 
 # For where the wait itself is the finding. Everywhere else the network or the box answers.
 BRIEFLY = "--timeout", "200ms"
@@ -39,8 +39,9 @@ def test_it_leaves_no_trace_and_disturbs_no_run(sites, ipv6, payload):
 
     site = sites.port_per_host(2, ipv6=ipv6).serve().add_job(2).add_tenant()
     before, doctor = trace(), WorkerDoctor(site)
-    assert [one["check"] for one in doctor.findings() if one["status"] == "ok"][:5] == [
-        "reach", "controller", "attached", "key", "packet_size"]
+    assert [one["check"] for one in doctor.findings() if one["status"] == "ok"][:6] == [
+        "form", "reach", "controller", "attached", "key", "packet_size"]
+    doctor.find("form", "ok", "boxes only")
     doctor.find("packet_size", "ok", f"{payload} bytes")
     WorkerDoctor(site, WEIR_JOB="team/new").find("key", "ok", "up to 8 ranks")
     assert trace() == before
@@ -77,6 +78,32 @@ def test_settings_jobs_and_keys(bed):
     WorkerDoctor(bed, WEIR_JOB="team/a b").cure("key", "failure", "takes the key, but",
                                                 TENANT="team", NAME="a")
     assert [job["name"] for job in bed.list("job")] == ["job"]
+
+
+def test_the_forms_that_need_no_box(bed):
+    first, second = bed.one_armed(2).hosts
+    alone = Doctor(first, "--role", "worker", weir=as_nobody(bed))
+    alone.find("form", "ok", "one host")
+    assert not alone.troubles()
+    Doctor(first, WEIR_JOB="job").find("form", "warning", "no box")
+    Doctor(first, MASTER_ADDR="198.19.0.1").cure("form", "failure", "no route", HOST=first.addr)
+
+    env = {"MASTER_ADDR": first.addr, "MASTER_PORT": 29500, "WEIR_KEY": KEY}
+    wrapped = WEIR, "run", "--", WEIR
+    assert "weir run" in Doctor(second, *BRIEFLY, **env).find("form", "failure")["fix"]
+    running = first.start(WEIR, "run", "--", "sh", "-c", "echo ready; exec cat", **env)
+    read_line(running)
+    Doctor(second, **env).find("form", "failure", "this one has none")
+    findings = Doctor(second, *PATIENTLY, weir=wrapped, **env).findings()
+    assert findings[0]["message"].startswith("hosts only")
+    assert [one for one in findings if one["status"] != "ok"
+            and one["check"] != "socket_buffers"] == []
+    assert [one["check"] for one in findings].count("key") == 2
+    Doctor(second, weir=wrapped, **env | {"WEIR_KEY": "other"}).find("key", "failure", "first box")
+    bed.attach().serve().add_job(2)
+    Doctor(second, weir=wrapped, **env, WEIR_ADDR=bed.box.addr, WEIR_JOB="job").find(
+        "form", "ok", "hosts and boxes")
+    running.communicate(timeout=PATIENCE)
 
 
 def test_each_stripe_and_the_standby_by_flags(sites):

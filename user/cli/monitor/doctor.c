@@ -3,6 +3,7 @@
 #include "doctor/doctor.h"
 #include "cli/base/command.h"
 #include "common/number.h"
+#include "common/variable.h"
 #include "lib/internal.h"
 
 /* It is longer than the 3 s that the kernel takes to report a neighbour as unreachable. */
@@ -78,9 +79,10 @@ static int choose_role(const struct args *args, unsigned int *role)
 {
 	bool box = args->count || arg_text(args, "worker-rate");
 	bool worker = arg_text(args, "addr") || arg_text(args, "job") || arg_text(args, "timeout");
+	bool has_variables = options_are_in_environment() || variable_text("MASTER_ADDR");
 	int err;
 
-	*role = worker || (!box && options_are_in_environment()) ? ROLE_WORKER : ROLE_BOX;
+	*role = worker || (!box && has_variables) ? ROLE_WORKER : ROLE_BOX;
 	err = arg_choice(args, "role", role_names, ROLES, role);
 	if (!err && (*role == ROLE_BOX ? worker : box))
 		return fail_usage(
@@ -139,9 +141,10 @@ const struct command doctor_commands[] = {
 		.summary = "Check a box or a worker, and say how to fix what is wrong",
 		.details =
 			"It changes nothing. On a box it checks the named interfaces, else the attached ones,\n"
-			"else all that are up; without root, as far as it can. With WEIR_ADDR, WEIR_JOB or a\n"
-			"key in the environment it checks a worker, which needs no privileges and takes no\n"
-			"seat in the job. A failure makes the exit status 1. In a fix, fill in the capitals.",
+			"else all that are up; without root, as far as it can. With WEIR_ADDR, WEIR_JOB, a key\n"
+			"or MASTER_ADDR in the environment it checks a worker, and names the form that it\n"
+			"would take. That needs no privileges, and takes no seat in the job. A failure makes\n"
+			"the exit status 1. In a fix, fill in the capitals.",
 		.words = { 0, INT_MAX },
 		.options = {
 			{ "role", "ROLE", "box or worker (default: from the rest)", 0 },

@@ -121,8 +121,8 @@ int form_explain_no_box(const struct options *options)
 {
 	return fail(
 		ENETUNREACH,
-		"not all of the %u ranks are on this host, and it has no box for job '%s': start each host's command under 'weir run', or set WEIR_ADDR to a box",
-		options->size, options->job);
+		"not all ranks are on this host, and it has no box for job '%s': start each host's command under 'weir run', or set WEIR_ADDR to a box",
+		options->job);
 }
 
 static int choose_hosts(struct options *options)
@@ -155,6 +155,7 @@ static int choose_without_box(struct options *options, const struct master *mast
 	}
 	if (master_is_elsewhere && options->has_key && find_first_box(options, master))
 		return choose_hosts(options);
+	options->form = FORM_HOSTS;
 	return form_explain_no_box(options);
 }
 
