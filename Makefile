@@ -13,6 +13,7 @@
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
 # make bench    allreduce beside Gloo and Open MPI; bench-rpc is for scheduling, bench-train for PyTorch
+#               and bench-forms for hosts with no box
 #               make bench-docs puts the last results into the performance pages
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
@@ -21,7 +22,7 @@ BUILD ?= build
 
 .PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train bench-docs
-.PHONY: clean FORCE
+.PHONY: bench-forms clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -110,9 +111,9 @@ test-arm64: arm64
 	$(call prepare,demo test,all tests)
 	@WEIR_BUILD=$(BUILD) tests/run arm64
 
-bench: NEEDED := tests peers
+bench bench-forms: NEEDED := tests peers
 bench-rpc: NEEDED := tests
-bench bench-rpc bench-train:
+bench bench-forms bench-rpc bench-train:
 	$(call prepare,build demo test,all $(NEEDED))
 	@WEIR_BUILD=$(BUILD) scripts/$@
 

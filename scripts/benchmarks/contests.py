@@ -2,15 +2,15 @@
 
 import functools
 import itertools
+import os
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from weir_testbed import Settings, StandardTestbed
 from weir_testbed.impair import RELAY, delay_workers, lose_packets
-from weir_testbed.ranks import mpirun, on_host, on_workers
+from weir_testbed.ranks import drop_privileges, mpirun, on_host, on_workers
 from weir_testbed.system import need_built
 
 from .results import Results, Row
@@ -19,6 +19,10 @@ from .tables import Column, percent, ratio, with_range
 
 # The least and the most bytes of float32. The sizes between them are a factor of four apart.
 Sizes = tuple[int, int]
+WEIR_RUN = "weir", "run", "--"
+NO_BOX: dict[str, object] = {"WEIR_ADDR": "", "WEIR_JOB": ""}
+# The untimed calls in which a run on hosts and boxes measures their shares.
+SETTLING_CALLS = 8
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Contender:
     half: bool = False
     mode: str = ""  # for weir attach, which by default picks TC on these veths
     collective: str = "allreduce"
+    under_run: bool = False  # whether each rank starts under "weir run"
+    warmups: int = 1  # Weir's untimed calls
 
     @property
     def is_peer(self) -> bool:
@@ -53,8 +59,9 @@ def time_weir(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int,
               env: dict[str, object] = {}) -> dict[int, float]:
     shift = "bfloat16" in who.words
     return times_by_size(on_workers(
-        bed, "weir", "bench", who.collective, "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
-        "-n", calls, "--in-place", "--timeout", "60s", "--json",
+        bed, *WEIR_RUN * who.under_run,
+        "weir", "bench", who.collective, "-b", sizes[0] >> shift, "-e", sizes[1] >> shift,
+        "-n", calls, "-w", who.warmups, "--in-place", "--timeout", "60s", "--json",
         *who.words.format(box=bed.box.addr).split(),
         env=new_launch() | who.env | env, timeout=RUN_SECONDS)[0], 1 << shift)
 
@@ -66,8 +73,11 @@ def peer_words(who: Contender, sizes: Sizes, calls: int) -> list[object]:
 
 def time_gloo(bed: StandardTestbed, who: Contender, sizes: Sizes, calls: int) -> dict[int, float]:
     need_built("tests/bench/gloo-peer")
+    store = tempfile.mkdtemp(dir=bed.folder)
+    # The ranks may be another user's.
+    os.chmod(store, 0o1777)
     outputs = on_workers(bed, PROGRAMS / "gloo-peer", who.words, *peer_words(who, sizes, calls),
-                         env={"GLOO_STORE": tempfile.mkdtemp(dir=bed.folder)}, timeout=RUN_SECONDS)
+                         env={"GLOO_STORE": store}, timeout=RUN_SECONDS)
     return times_by_size(outputs[0], 1 << who.half)
 
 
@@ -122,6 +132,13 @@ CONTENDERS = {
     "weir-scattered": Contender("5% of the blocks, scattered", time_weir, "--density 5"),
     "weir-clustered": Contender("5%, in runs of 1,024 values", time_weir,
                                 "--density 5 --grain 1024"),
+    "weir-one-host": Contender("Weir", time_weir, env=NO_BOX),
+    "weir-hosts": Contender("Weir, hosts only", time_weir, env=NO_BOX, under_run=True),
+    "weir-hosts-half": Contender("Weir, hosts only, half", time_weir, under_run=True,
+                                 env=NO_BOX | {"WEIR_PRECISION": "half"}),
+    "weir-both": Contender("Weir, hosts and box", time_weir, under_run=True,
+                           warmups=SETTLING_CALLS),
+    "weir-box": Contender("Weir, box only", time_weir),
     "bare-reflect": Contender("Bare, reflected", time_bare, "reflect"),
     "bare-drop": Contender("Bare, dropped", time_bare, "drop"),
     "gloo-ring": Contender("Gloo, ring", time_gloo, "ring"),
@@ -135,6 +152,9 @@ CONTENDERS |= {f"{name}-16": replace(who, title=f"{who.title}, bfloat16", half=T
                for name, who in CONTENDERS.items() if who.is_peer}
 CONTENDERS |= {f"{name}-xdp": replace(who, title=f"{who.title}, by XDP", mode="native")
                for name, who in CONTENDERS.items() if who.time is time_weir}
+# The contenders whose times the planner predicts, by its names for them.
+PLANNED = {"weir": "boxes only", "weir-box": "boxes only", "weir-hosts": "hosts only",
+           "weir-both": "hosts and boxes", "gloo-ring": "ring"}
 
 
 @dataclass(frozen=True)
@@ -154,6 +174,7 @@ class Contest:
     once: bool = False  # for work that slow links limit, whose time hardly varies between runs
     lossy: bool = False
     delay_us: int = 0
+    unprivileged: bool = False
     predict: bool = False  # whether to keep the planner's times too
 
     def measure(self, options: Options, results: Results) -> None:
@@ -171,10 +192,14 @@ class Contest:
                 delay_workers(bed, self.delay_us)
             if self.lossy:
                 lose_packets(bed)
+            if self.unprivileged:
+                drop_privileges(bed)
             for name, collective, (sizes, calls) in itertools.product(
                     names * runs, self.collectives.split(), steps.items()):
                 who = replace(CONTENDERS[name], collective=collective)
                 calls = 1 if options.quick else min(calls, self.most_calls.get(name, calls))
+                if options.quick:
+                    who = replace(who, warmups=1)
                 who.prepare(bed)
                 times = (time_weir(bed, who, sizes, calls, weir_env) if who.time is time_weir
                          else who.time(bed, who, sizes, calls))
@@ -182,17 +207,18 @@ class Contest:
                     row(collective=None if collective == "allreduce" else collective,
                         contender=name, bytes=size).keep(time_us=time_us)
             if self.predict:
-                plan = predict(bed, usual)
-                for name, key in ("weir", "weir_ms"), ("gloo-ring", "ring_ms"):
-                    if name in names:
-                        row(contender=name, bytes=usual).keep(predicted_us=1000 * plan[key])
+                times_ms = predict(bed, self.network, usual)
+                for name in filter(names.__contains__, PLANNED):
+                    row(contender=name, bytes=usual).keep(
+                        predicted_us=1000 * times_ms[PLANNED[name]])
 
 
-def predict(bed: StandardTestbed, size: int) -> Any:
-    """Describes the testbed to "weir plan allreduce", and returns its answer."""
-    network = bed.settings
+def predict(bed: StandardTestbed, network: Settings, size: int) -> dict[str, float]:
+    """What "weir plan allreduce" says of the testbed's hosts, with that network's rates: the
+    milliseconds of each form, and of a ring."""
     text = "[switch switch]\n" * network.has_switch
-    for box in bed.boxes:
+    # A box on a switch whose link has no rate takes no part.
+    for box in bed.boxes if network.trunk or not network.has_switch else []:
         text += f"[box {box.name}]\n"
         text += f"uplink = switch\nrate = {network.trunk}\n" * network.has_switch
     for worker in bed.workers:
@@ -200,7 +226,8 @@ def predict(bed: StandardTestbed, size: int) -> Any:
         text += (f"[host {worker.name}]\nuplink = {uplink}\nrate = {network.rate}\n"
                  f"ranks = {network.procs}\n")
     (bed.folder / "cluster").write_text(text)
-    return bed.box.ask("plan", "allreduce", bed.folder / "cluster", "--bytes", size)
+    plan = bed.box.ask("plan", "allreduce", bed.folder / "cluster", "--bytes", size)
+    return {row["form"]: row["ms"] for row in plan["forms"]} | {"ring": plan["ring_ms"]}
 
 
 def contender(row: Row) -> Contender:

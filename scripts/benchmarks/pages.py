@@ -18,22 +18,26 @@ from pathlib import Path
 from weir_testbed import BUILD, ROOT, TestbedError
 from weir_testbed.script import say
 
-from . import allreduce, plots, rpc, targets, train
+from . import allreduce, forms, plots, rpc, targets, train
 from .results import Results, Row, describe_machine
 from .runner import Parser
 from .tables import Table, ratio
 
-BENCHMARKS = allreduce.BENCHMARK, rpc.BENCHMARK, train.BENCHMARK
+BENCHMARKS = allreduce.BENCHMARK, forms.BENCHMARK, rpc.BENCHMARK, train.BENCHMARK
 RESULTS, PLOTS = Path("docs/performance/results"), Path("docs/plots")
 MARKED = re.compile(r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)", re.S)
 # The bars of the README's plot: a name, and the file, the work and the contender of its row.
 HEADLINE = {
-    "Unshaped, 8 ranks": ("allreduce-unshaped", "8 ranks", "weir"),
-    "Unshaped, 4 ranks": ("allreduce-unshaped", "4 ranks", "weir"),
-    "Unshaped, 2 ranks": ("allreduce-unshaped", "2 ranks", "weir"),
-    "Unshaped, 8 ranks, 64 bytes": ("allreduce-latency", "8 ranks", "weir"),
-    "2 Gbit/s, 8 ranks": ("allreduce-fast", "2 Gbit/s", "weir"),
-    "500 Mbit/s, 8 ranks": ("allreduce-shaped", "8 ranks", "weir"),
+    "One host, 4 ranks": ("forms-one-host", "4 ranks", "weir-one-host"),
+    "8 hosts and no box, unshaped": ("forms-hosts-fast", "8 hosts", "weir-hosts"),
+    "The same at 500 Mbit/s": ("forms-hosts-only", "8 hosts", "weir-hosts"),
+    "8 hosts and a box of 4 links": ("forms-both", "A box of 4 links", "weir-both"),
+    "A box, unshaped, 8 ranks": ("allreduce-unshaped", "8 ranks", "weir"),
+    "A box, unshaped, 4 ranks": ("allreduce-unshaped", "4 ranks", "weir"),
+    "A box, unshaped, 2 ranks": ("allreduce-unshaped", "2 ranks", "weir"),
+    "A box, 8 ranks, 64 bytes": ("allreduce-latency", "8 ranks", "weir"),
+    "A box, 2 Gbit/s, 8 ranks": ("allreduce-fast", "2 Gbit/s", "weir"),
+    "A box, 500 Mbit/s, 8 ranks": ("allreduce-shaped", "8 ranks", "weir"),
     "The same in bfloat16": ("allreduce-shaped", "8 ranks", "weir-bf16"),
 }
 
@@ -93,11 +97,14 @@ def add_headline(figures: Figures, measured: Measured) -> None:
     speeds = {name: over_best_peer(measured, *row) for name, row in HEADLINE.items()}
     figures.add_plot("headline", "Weir's speed over the better of Gloo and Open MPI", plots.bars(
         speeds, "Speed over the best peer (16 MiB unless stated)"))
-    eight, four, shaped = (f"{speeds[name]:.2f}x" for name in (
-        "Unshaped, 8 ranks", "Unshaped, 4 ranks", "500 Mbit/s, 8 ranks"))
+    one_host, hosts, hosts_shaped, both, eight, four, _, _, _, shaped, _ = (
+        f"{speed:.2f}x" for speed in speeds.values())
     figures.texts["headline"] = f"""{figures.texts.pop("headline.svg")}
 
-- [Allreduce](docs/performance/performance.md), beside the better of Gloo and Open MPI: {eight} with
+- [Allreduce with no box](docs/performance/performance-hosts.md), beside the better of Gloo and Open
+  MPI: {one_host} on one host; with eight hosts, {hosts} on unshaped links and {hosts_shaped} on
+  links of 500 Mbit/s. A box with half their bandwidth makes it {both}.
+- [Through a box](docs/performance/performance.md) with all their bandwidth: {eight} with
   eight ranks and {four} with four on unshaped links, where CPUs are the limit; {shaped} with eight
   on links of 500 Mbit/s.
 - [Sharding](docs/performance/performance-rpc.md), beside hashing: the cheapest requests' p99 gains

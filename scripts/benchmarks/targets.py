@@ -1,4 +1,4 @@
-"""The table that sets what the parts of scripts/bench measured beside Weir's targets."""
+"""Tables that set measurements beside Weir's targets, and the targets of scripts/bench."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,12 +22,13 @@ def of_the_lossless_rate(row: Row) -> float:
 @dataclass(frozen=True)
 class Target:
     work: str
-    least: float
+    bound: float
     part: str
     # Of the rows that count, of which the worst is shown. A contender is named as it is at TC.
     labels: dict[str, object]
     figure: Callable[[Row], float | None] = over_best_peer
     form: str = "{:.2f}x"
+    worst: Callable[..., float] = min  # max where the bound is an upper one
 
     def cell(self, rows: list[Row], suffix: str) -> str | None:
         labels = {"contender": "weir"} | self.labels
@@ -39,8 +40,9 @@ class Target:
         figures = [figure for row in results.select(**labels) if (figure := self.figure(row))]
         if not figures:
             return None
-        text = self.form.format(min(figures))
-        return text if min(figures) >= self.least else f"{text}, **missed**"
+        worst = self.worst(figures)
+        text = self.form.format(worst)
+        return text if self.worst(worst, self.bound) == self.bound else f"{text}, **missed**"
 
 
 TARGETS = [
@@ -67,12 +69,17 @@ TARGETS = [
 ]
 
 
-def by_target(rows: list[Row]) -> list[Row]:
-    return [Row(rows[0].results, {
-        "Work": target.work, "Target": target.form.format(target.least),
-        **{path: target.cell(rows, suffix) for path, suffix in PATHS.items()},
-        "Part": f"`{target.part}`"}) for target in TARGETS]
+def table(name: str, targets: list[Target], suffixes: dict[str, str]) -> Table:
+    """It has a column of figures for each suffix of the contenders' names."""
+    def by_target(rows: list[Row]) -> list[Row]:
+        return [Row(rows[0].results, {
+            "Work": target.work, "Target": target.form.format(target.bound),
+            **{heading: target.cell(rows, suffix) for heading, suffix in suffixes.items()},
+            "Part": f"`{target.part}`"}) for target in targets]
+
+    return Table(name, " ".join(dict.fromkeys(target.part for target in targets)),
+                 {heading: heading for heading in ("Work", "Target", *suffixes, "Part")},
+                 derive=by_target)
 
 
-TABLE = Table("targets", " ".join(dict.fromkeys(target.part for target in TARGETS)),
-              {name: name for name in ("Work", "Target", *PATHS, "Part")}, derive=by_target)
+TABLE = table("targets", TARGETS, PATHS)

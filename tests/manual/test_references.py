@@ -21,7 +21,8 @@ NOT_FOLLOWED = {
                     "its block is a picture, or a command that another page's test runs"),
     **dict.fromkeys(["compatibility", "development", "extending"], "its blocks run the tests"),
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
-    **dict.fromkeys(["performance-rpc", "performance-scaling", "performance-training"],
+    **dict.fromkeys(["performance-hosts", "performance-rpc", "performance-scaling",
+                     "performance-training"],
                     "its block runs benchmarks for minutes; tests/scripts tries them with --quick"),
     "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
     "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
@@ -46,7 +47,10 @@ def help_of(*words):
 
 def is_understood(words):
     """A command may be cut short, as in prose, and have words in capitals for its parts."""
-    names = [name.split() for name in re.findall(r"^  ([a-z-]+(?: [a-z-]+)?) ", help_of(), re.M)]
+    names = [name.split() for name in re.findall(r"^  ([a-z-]+(?: [a-z][a-z-]*)?) ", help_of(),
+                                                 re.M)]
+    # What follows -- is another program's.
+    words = words[:words.index("--")] if "--" in words else words
     flags = {word.split("=")[0] for word in words if re.match("--?[a-zA-Z]", word)}
     for name in names:
         if words[:len(name)] == name:

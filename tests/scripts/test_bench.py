@@ -1,4 +1,4 @@
-"""scripts/bench, bench-rpc and bench-train, on a few parts with --quick."""
+"""scripts/bench, bench-forms, bench-rpc and bench-train, on a few parts with --quick."""
 
 import json
 import re
@@ -30,6 +30,16 @@ def test_weir_and_its_peers(shell, tmp_path):
     assert float(shown) == pytest.approx(best / times["weir"], rel=0.05, abs=0.01)
     lossy = [row.get("lossy") for row in rows(tmp_path / "allreduce/loss.json")]
     assert lossy == [None, None, True, True]
+
+
+def test_the_forms_that_need_no_box(shell, tmp_path):
+    run(shell, tmp_path, "bench-forms", "one-host", "halved", "wrapper")
+    assert [row["contender"] for row in rows(tmp_path / "forms/one-host.json")] == [
+        "weir-one-host", "gloo-ring", "gloo-bcube", "mpi-default", "mpi-ring"]
+    assert [row["call"] for row in rows(tmp_path / "forms/halved.json")] == list(range(-7, 21))
+    start, *flows = rows(tmp_path / "forms/wrapper.json")
+    assert start.keys() >= {"plain_s", "added_s"}
+    assert [flow["way"] for flow in flows if flow["wrapped_gbit_s"][0]] == ["Sending", "Receiving"]
 
 
 def test_every_interface(shell, tmp_path):

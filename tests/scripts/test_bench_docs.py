@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import allreduce, pages, targets
+from benchmarks import allreduce, forms, pages, targets
 from benchmarks.results import Results
 from benchmarks.tables import Table
 from weir_testbed import ROOT, TestbedError
@@ -78,6 +78,17 @@ def test_a_target_is_held_to_its_worst_row():
     target, = (one for one in targets.TARGETS if one.part == "sizes")
     assert [target.cell(results.rows, suffix) for suffix in targets.PATHS.values()] == [
         "2.50x", "0.50x, **missed**"]
+
+
+def test_a_target_may_be_an_upper_bound():
+    target, = (one for one in forms.TARGETS if one.part == "halved")
+    cells = []
+    for time_us in 105, 125:
+        results = Results("scripts/bench-forms halved", {}, "abc", {})
+        results.add({"contender": "weir-both", "call": 20, "time_us": [time_us],
+                     "optimum_us": [100]})
+        cells.append(target.cell(results.rows, ""))
+    assert cells == ["1.05x", "1.25x, **missed**"]
 
 
 def test_a_second_machine_is_refused(tree):
