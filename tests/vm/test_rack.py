@@ -113,8 +113,8 @@ def test_weir_is_attached_in_native_mode(rack):
     assert re.search(r"eth0\(\d+\) driver", rack.run("box", "bpftool", "net"))
 
 
-def check_allreduce(rack):
-    output = rack.run("workers", "weir", "bench", "allreduce", "-b", "64", "-e", "256K",
+def check_allreduce(rack, *wrapper):
+    output = rack.run("workers", *wrapper, "weir", "bench", "allreduce", "-b", "64", "-e", "256K",
                       "-f", "16", "-n", "2", "--timeout", "120s")
     rows = re.findall(r"^ +(\d+) .* (\d+)$", output, re.MULTILINE)
     assert rows == [(size, "0") for size in ("64", "1024", "16384", "262144")]
@@ -122,6 +122,18 @@ def check_allreduce(rack):
 
 def test_allreduce(rack):
     check_allreduce(rack)
+
+
+def test_hosts_add_with_no_box(rack):
+    def box_bytes():
+        return json.loads(rack.run("box", "weir", "job", "list", "--json"))["jobs"][0]["bytes"]
+
+    first = json.loads(rack.run("worker0", "ip", "-j", "-4", "addr", "show", "eth0"))
+    before = box_bytes()
+    check_allreduce(rack, "env", "-u", "WEIR_ADDR", "-u", "WEIR_JOB",
+                    f"MASTER_ADDR={first[0]['addr_info'][0]['local']}", "weir", "run", "--")
+    assert box_bytes() == before
+    assert not re.search("eth0|lo\\(", rack.run("workers", "bpftool", "net"))
 
 
 def test_memcached(rack):
