@@ -1,4 +1,4 @@
-# Trains through Weir on two pods, which need no privileges. The image has PyTorch, pyweir and
+# Trains through Weir on two pods that add for each other. The image has weir, PyTorch, pyweir and
 # train.py. For more pods, change completions, parallelism and --nnodes alike.
 # NOT RUN ON A CLUSTER: docs/start/deploy-training.md says what has been tested instead.
 apiVersion: v1
@@ -28,11 +28,15 @@ spec:
       subdomain: train
       restartPolicy: Never
       automountServiceAccountToken: false
-      securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
       containers:
         - name: train
           image: registry.example/train
+          # For weir run, which attaches to the pod's own interface.
+          securityContext: {privileged: true}
           command:
+            - weir
+            - run
+            - --
             - torchrun
             - --nnodes=2
             - --nproc_per_node=1
@@ -45,8 +49,8 @@ spec:
                 fieldRef:
                   fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - {name: WEIR_JOB, value: vision/$(JOB_UID)}
-            # The box's own address. Behind a Service, pods could reach different boxes.
-            - {name: WEIR_ADDR, value: 10.0.0.1}
+            # To add a box, give its own address. Behind a Service, pods could reach different boxes.
+            # - {name: WEIR_ADDR, value: 10.0.0.1}
             - {name: WEIR_KEY_FILE, value: /etc/weir/vision.key}
             - {name: WEIR_FALLBACK, value: "0"}
             - {name: GLOO_SOCKET_IFNAME, value: eth0}
@@ -56,6 +60,6 @@ spec:
         - name: key
           secret:
             secretName: weir-keys
-            defaultMode: 0440
+            defaultMode: 0400
             items:
               - {key: vision.key, path: vision.key}

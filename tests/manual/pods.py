@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from reader import swapped
 from testbed import ROOT, wait_until
 
 
@@ -17,9 +18,9 @@ def expand(text, env):
 class Manifest:
     """A hostPath can only be the BPF file system, for which the testbed has its own."""
 
-    def __init__(self, reader, name, secrets={}):
+    def __init__(self, reader, name, secrets={}, swaps=()):
         self.reader, self.secrets = reader, secrets
-        text = (ROOT / "contrib/kubernetes" / name).read_text()
+        text = swapped((ROOT / "contrib/kubernetes" / name).read_text(), *swaps)
         *others, owner = yaml.safe_load_all(text)
         self.others = {(one["kind"], one["metadata"]["name"]): one for one in others}
         self.spec = owner["spec"]

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from pods import Manifest
 from programs import JOINING, RANK_PYTHON
 from traffic import cache_traffic
@@ -19,33 +21,49 @@ network, _ = new_network()
 model = DistributedDataParallel(network)
 loss_of(model, 0).backward()
 report(network)
+# Only a large call reaches every box.
+dist.all_reduce(torch.ones(1 << 20))
 """}
+
+
+def busy_jobs(reader, name):
+    jobs = json.loads(reader.type(name, "weir job list --json"))["jobs"]
+    return {job["name"] for job in jobs if job["bytes"]}
 
 
 def test_deploy_training(reader):
     reader.save("cluster.ini", reader.block("[switch"))
-    assert "faster: weir" in reader.run("client", "weir plan")
+    plan = reader.run("client", "weir plan")
+    assert "form: hosts and boxes" in plan and "faster: weir" in plan
 
-    reader.run("box", "urandom")
+    reader.run("worker0", "urandom")
     reader.save(CONFIG, reader.block("[tenant"))
-    starting = reader.block("systemctl enable")
+    starting, with_box = reader.block("systemctl enable"), reader.block("WEIR_ADDR=box")
+    check = reader.block("weir bench", ("16M -e 16M", "1M -e 1M"))
     for name in "box", "standby":
         reader[name].nft(FIREWALL % "udp dport 9347 accept")
         reader.type(name, starting)
     for worker in reader.workers(2):
         worker.nft(FIREWALL % "meta l4proto tcp accept")
-    check = reader.block("weir bench", ("16M -e 16M", "1M -e 1M"))
-    for findings in reader.on_workers(2, reader.block("WEIR_STANDBY") + check):
+    for findings in reader.on_workers(2, with_box + reader.block("WEIR_STANDBY") + check):
+        assert "boxes only" in findings
         assert findings.count("takes the key") == 2, "at the box and the standby"
+
+    for worker in reader.workers(2):
+        worker.nft("add rule inet wall in udp dport 9347 accept")
+        worker.env["WEIR_PIN_DIR"] = Path(reader.bed.bpffs, worker.name)
+        reader.type(worker.name, starting)
+    assert all("hosts only" in findings for findings in reader.on_workers(2, check))
+    assert all("hosts and boxes" in findings for findings in reader.on_workers(2, with_box + check))
 
     reader.save("train.py", TRAIN)
     nodes = " ".join(f"{host.name}={host.netns}" for host in reader.workers(2))
     output = reader.run("worker0", "sbatch", NODES=nodes, **TORCH)
     assert output.count("weights") == 2
-    assert {job["name"] for job in reader["box"].ask("job", "list")["jobs"] if job["bytes"]} == {
-        "vision/check", "vision/4711"}
-    reader.skip("box.yaml", NO_CLUSTER)
+    assert busy_jobs(reader, "worker0") == {"vision/check", "vision/4711"}
+    assert "vision/4711" in busy_jobs(reader, "worker1") - busy_jobs(reader, "box")
     reader.skip("train.yaml", NO_CLUSTER)
+    reader.skip("box.yaml", NO_CLUSTER)
 
 
 def test_deploy_service(reader):
@@ -83,16 +101,18 @@ def test_deploy_service(reader):
     reader.skip("detach.yaml", NO_CLUSTER)
 
 
-def test_the_manifests_for_training(network):
+@pytest.mark.parametrize("has_box", [False, True])
+def test_the_manifests_for_training(network, has_box):
     secrets = {"weir-keys": {"vision.key": KEY}}
-    Manifest(network, "box.yaml", secrets).serve(network["box"])
-    job = Manifest(network, "train.yaml", secrets)
+    if has_box:
+        Manifest(network, "box.yaml", secrets).serve(network["box"])
+    job = Manifest(network, "train.yaml", secrets, [("# - {name", "- {name")] * has_box)
     assert job.others["Service", job.pod["subdomain"]]["spec"]["clusterIP"] == "None"
     with Path("/etc/hosts").open("a") as names:
         print(network["worker0"].addr, "train-0." + job.pod["subdomain"], file=names)
     network.save("train.py", TRAIN)
     assert_same_weights(job.run(network.workers(2), **TORCH), 1)
-    assert network["box"].job()["bytes"]
+    assert not has_box or network["box"].job()["bytes"]
 
 
 def test_the_manifests_for_a_cache(network):

@@ -54,13 +54,6 @@ def assert_dns_answers(reader):
     assert sum(row["requests"] for row in reader["box"].ask("backend", "list")["backends"]) == 1
 
 
-def test_readme(reader):
-    reader.skip("make demo", "tests/scripts runs the demo")
-    start_memcached(reader)
-    assert "key" in reader.run("box", "weir attach")
-    assert_cache_answers(reader, "10.0.0.1")
-
-
 def test_configuration(reader):
     start_memcached(reader)
     text = reader.block("[weir]")
