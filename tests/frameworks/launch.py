@@ -33,6 +33,15 @@ def ready(bed, hosts=4, *words):
     return bed.one_armed(hosts).attach().serve().add_job(4, *words)
 
 
+def served_hosts(bed):
+    """Two hosts, each with an administrator's box. Returns all that their ranks need to be told."""
+    bed.one_armed(0, boxes=2).attach().serve().add_job(4)
+    for box in bed.boxes:
+        box.box_addr = box.addr
+        bed.hosts.append(box)
+    return {"WEIR_ADDR": "", "MASTER_ADDR": bed.box.addr, "GLOO_SOCKET_IFNAME": bed.box.ports[0]}
+
+
 class Launcher:
     def __init__(self):
         self.scratch = tempfile.TemporaryDirectory()

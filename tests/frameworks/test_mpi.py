@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from launch import NO_SETTINGS
-from testbed import BUILD, KEY, PATIENCE, Testbed, read_line, wait_until
+from launch import NO_SETTINGS, served_hosts
+from testbed import BUILD, KEY, PATIENCE, WEIR, Testbed, read_line, wait_until
 
 HERE = Path(__file__).resolve().parent / "mpi"
 LIBRARY = BUILD / "libweir-mpi.so"
@@ -147,6 +147,17 @@ def test_calls_go_the_expected_way(bed, hosts, cases, options):
     ids=["only what gains or must have the same bits", "all, on request"])
 def test_one_host_needs_no_settings(bed, cases, env):
     run = Run(bed.one_armed(1), CASES, *cases.split(), ranks=4, **NO_SETTINGS, **env).finish()
+    assert run.expected and run.summary == run.expected and not run.warnings, run.log
+
+
+def test_hosts_that_each_have_a_box(bed):
+    Run(bed, CASES, "basics", "communicators", ranks=4, **served_hosts(bed)).carried()
+
+
+def test_hosts_under_weir_run(bed):
+    master = bed.one_armed(2).hosts[0].addr
+    run = Run(bed, WEIR, "run", "--", CASES, "basics", "communicators", ranks=4, WEIR_ADDR="",
+              WEIR_JOB="", MASTER_ADDR=master).finish()
     assert run.expected and run.summary == run.expected and not run.warnings, run.log
 
 

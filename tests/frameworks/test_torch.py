@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from launch import NO_SETTINGS, checks, ready
+from launch import NO_SETTINGS, checks, ready, served_hosts
 
 MAY_FALL_BACK = {"WEIR_FALLBACK": ""}
 WARNING = "FallbackWarning: "
@@ -36,6 +36,12 @@ def test_on_one_host(launcher, box, check):
 def test_a_killed_rank_fails_backward_on_one_host(launcher, box):
     launcher.run(box, "failures.a_rank_is_killed", statuses={1: -signal.SIGKILL}, host=0,
                  **NO_SETTINGS)
+
+
+def test_hosts_that_each_have_a_box(launcher, bed):
+    outputs = launcher.run(bed, "failures.sum_and_say_how", **served_hosts(bed))
+    assert routes(outputs) == [["weir", "weir"], ["weir", "weir"], ["weir"]]
+    assert bed.box.packets("contributions") and all(box.packets("joins") for box in bed.boxes)
 
 
 def test_several_hosts_with_no_box_fall_back_without_waiting(launcher, box):
