@@ -29,7 +29,7 @@ struct host_header {
 	uint32_t run, threads;
 	atomic_uint aborter; /* 1 more than the first rank that has aborted, or 0 */
 	/* A futex. It is odd while some rank sleeps on it, and waking them makes it even. */
-	_Alignas(WEIR_LINE) atomic_uint wakes;
+	atomic_uint wakes;
 	struct {
 		_Alignas(WEIR_LINE) _Atomic uint64_t state; /* see one_host.c */
 	} slots[HOST_MOST_SLOTS];
