@@ -23,17 +23,17 @@ static bool is_usable(const void *buffer, const struct reduction *reduction)
 }
 
 /*
- * A sum of floats must have the same bits wherever the ranks run, so Weir takes one of any size.
- * Other calls have so many parts of the result's size, or 0 if their size is no reason to take
- * them: on one host MPI can be faster with even a large reduce, or sum of doubles.
+ * A sum of floats must have the same bits wherever the ranks run, so Weir takes one of any size. Of
+ * the other reductions on one host, it is surely faster only with a large allreduce, and not if
+ * that sums doubles.
  */
-static bool is_worth_taking(const struct reduction *what, size_t parts)
+static bool is_worth_taking(const struct mpi_call *call, const struct reduction *what)
 {
-	if (what->op == WEIR_SUM && what->type == WEIR_F32)
-		return true;
-	if (what->op == WEIR_SUM && what->type == WEIR_F64)
-		return comms_take_size(0);
-	return comms_take_size(parts * what->count * what->width);
+	const bool gains_with_size =
+		call->collective == ALLREDUCE && (what->op != WEIR_SUM || what->type != WEIR_F64);
+
+	return (what->op == WEIR_SUM && what->type == WEIR_F32) ||
+	       comms_take_size(gains_with_size ? what->count * what->width : 0);
 }
 
 /* result is NULL on a rank that gets none. The input has so many parts of the result's size. */
@@ -73,7 +73,8 @@ int MPI_Allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype da
 	struct buffers buffers;
 	struct mpi_call call;
 	bool suitable = call_begin(&call, ALLREDUCE, comm) && recvbuf != MPI_IN_PLACE &&
-			types_reduction(count, datatype, op, &what) && is_worth_taking(&what, 1);
+			types_reduction(count, datatype, op, &what) &&
+			is_worth_taking(&call, &what);
 
 	if (!call_take(&call, suitable))
 		return mpi.Allreduce(sendbuf, recvbuf, count, datatype, op, comm);
@@ -92,7 +93,7 @@ int MPI_Reduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datat
 	bool suitable = call_begin(&call, REDUCE, comm) && root >= 0 && root < call.size &&
 			(call.rank == root ? recvbuf : sendbuf) != MPI_IN_PLACE &&
 			types_reduction(count, datatype, op, &what) &&
-			what.count * what.width > EAGER_BYTES && is_worth_taking(&what, 0);
+			what.count * what.width > EAGER_BYTES && is_worth_taking(&call, &what);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce(sendbuf, recvbuf, count, datatype, op, root, comm);
@@ -119,7 +120,7 @@ int MPI_Reduce_scatter_block(const void *sendbuf, void *recvbuf, int recvcount,
 	struct mpi_call call;
 	bool suitable = call_begin(&call, REDUCE_SCATTER_BLOCK, comm) && recvbuf != MPI_IN_PLACE &&
 			types_reduction(recvcount, datatype, op, &what) &&
-			is_worth_taking(&what, call.size);
+			is_worth_taking(&call, &what);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce_scatter_block(sendbuf, recvbuf, recvcount, datatype, op, comm);
@@ -142,7 +143,7 @@ int MPI_Reduce_scatter(const void *sendbuf, void *recvbuf, const int recvcounts[
 	bool suitable = call_begin(&call, REDUCE_SCATTER, comm) && recvbuf != MPI_IN_PLACE &&
 			recvcounts && all_equal(recvcounts, call.size) &&
 			types_reduction(recvcounts[0], datatype, op, &what) &&
-			is_worth_taking(&what, call.size);
+			is_worth_taking(&call, &what);
 
 	if (!call_take(&call, suitable))
 		return mpi.Reduce_scatter(sendbuf, recvbuf, recvcounts, datatype, op, comm);

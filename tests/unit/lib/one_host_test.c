@@ -40,7 +40,8 @@ static uint64_t wait_in_steps(uint64_t step_ns)
 	uint64_t waited = 0;
 	pthread_t thread;
 
-	assert_false(auth_init() || pthread_create(&thread, NULL, open_rank, &ranks[1]));
+	assert_false(auth_init());
+	assert_false(pthread_create(&thread, NULL, open_rank, &ranks[1]));
 	open_rank(&ranks[0]);
 	pthread_join(thread, NULL);
 	first = ranks[0].transport;
