@@ -23,9 +23,12 @@
 /* A poll's answer is read this late, so that a rank that joined all and left fails no join. */
 #define POLL_GAP_NS NS_PER_S
 
-/* So many stripes get the usual window each. More share that many, down to a batch for each. */
-#define WIDE_STRIPES	 4
-#define NARROWEST_WINDOW 43
+/*
+ * So many stripes get the usual window each. More share that many slots, since a longer row only
+ * crowds the caches. But each gets whole batches, which are this long at MTU 1500.
+ */
+#define WIDE_STRIPES 3
+#define BATCH_SLOTS  43
 
 /* What the attempts at all boxes share. */
 struct joining {
@@ -84,10 +87,11 @@ static unsigned int window_wanted(const struct attempt *attempt)
 	const unsigned int wanted = attempt->options->flow_window ?: usual;
 	const unsigned int alike =
 		attempt->request.stripe < boxes->hosts ? boxes->hosts : boxes->count - boxes->hosts;
+	const unsigned int batches = (WIDE_STRIPES * usual / alike + BATCH_SLOTS / 2) / BATCH_SLOTS;
 
 	if (alike <= WIDE_STRIPES)
 		return wanted;
-	return MIN(wanted, MAX(WIDE_STRIPES * usual / alike, NARROWEST_WINDOW));
+	return MIN(wanted, MAX(batches, 1) * BATCH_SLOTS);
 }
 
 /* The fewest that any of this member's ranks asks for. */

@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include "lib/udp/meter.h"
 
-#include <string.h>
+#include "common/ranks.h"
 
 /* Less than this many windows, or this time, shows chance and latency more than links. */
 #define LEAST_WINDOWS 3
 #define LEAST_NS      (20 * NS_PER_MS)
 
-#define ROUNDS_PER_PROBE 128
-/* After so many rounds a probe counts as lost. */
-#define ROUNDS_PER_LOST_PROBE (32 * ROUNDS_PER_PROBE)
+#define PROBE_GAP_NS  (4 * NS_PER_MS)
+#define LOST_PROBE_NS NS_PER_S
 /* It tells these probes' echoes from those of a join's and of heartbeats. */
 #define PROBE_TAG 0x80
 /* The report of a link's queue that is as long as that of the slowest rounds. */
@@ -48,12 +47,11 @@ void meter_end_round(struct meter *meter, unsigned int stripe, size_t bytes, uin
 	add_time(&meter->stripes[stripe], now - started_ns);
 	meter->bytes += bytes;
 	meter->rounds++;
-	meter->rounds_since_probe++;
 	if (--meter->in_flight)
 		return;
 	meter->busy_ns += now - meter->busy_since_ns;
 	/* Its echo might not be read until the next call. */
-	meter->probe_ns = 0;
+	meter->is_probing = false;
 }
 
 /* Two hosts' links carry the same whatever their shares, so they need no probes. */
@@ -70,13 +68,17 @@ static unsigned int target_of(const struct meter *meter, unsigned int probe)
 bool meter_take_probe(struct meter *meter, unsigned int stripe, const struct session *session,
 		      struct iovec *packet, uint64_t now)
 {
-	if (meter->rounds_since_probe <
-		    (meter->probe_ns ? ROUNDS_PER_LOST_PROBE : ROUNDS_PER_PROBE) ||
-	    !meter->in_flight || !targets(meter) ||
+	struct timings *target;
+
+	if (now < meter->probe_ns + (meter->is_probing ? LOST_PROBE_NS : PROBE_GAP_NS) ||
+	    !meter->in_flight || !meter->rounds || !targets(meter) ||
 	    stripe != target_of(meter, meter->probes_sent + 1))
 		return false;
-	meter->rounds_since_probe = 0;
+	meter->is_probing = true;
 	meter->probe_ns = now;
+	/* These are few and may all queue, which those of the join did not. */
+	target = &meter->probes[(meter->probes_sent + 1) % targets(meter)];
+	target->least_ns = target->least_ns ?: session->round_trip_ns;
 	packet_init(&meter->probe, session, WEIR_KIND_PROBE);
 	meter->probe.tag = PROBE_TAG | ++meter->probes_sent;
 	packet_seal(&meter->probe, sizeof(meter->probe));
@@ -86,7 +88,7 @@ bool meter_take_probe(struct meter *meter, unsigned int stripe, const struct ses
 
 bool meter_awaits_echo(const struct meter *meter, unsigned int stripe)
 {
-	return meter->probe_ns && stripe == target_of(meter, meter->probes_sent);
+	return meter->is_probing && stripe == target_of(meter, meter->probes_sent);
 }
 
 void meter_take_echo(struct meter *meter, unsigned int stripe, const struct weir_hdr *echo,
@@ -95,7 +97,7 @@ void meter_take_echo(struct meter *meter, unsigned int stripe, const struct weir
 	if (!meter_awaits_echo(meter, stripe) || echo->tag != meter->probe.tag)
 		return;
 	add_time(&meter->probes[meter->probes_sent % targets(meter)], now - meter->probe_ns);
-	meter->probe_ns = 0;
+	meter->is_probing = false;
 }
 
 /* The least time that probes to some host have queued. UINT32_MAX if none has come back. */
@@ -140,20 +142,31 @@ static void forget(struct timings *timings, unsigned int count)
 		timings[i].sum_ns = timings[i].count = 0;
 }
 
-void meter_conclude(struct meter *meter, const struct weir_report *report,
-		    const unsigned int *slots, bool *full, uint64_t now)
+/*
+ * If much of the rounds' wait is at the hosts' links, the probes show at which. But one that waited
+ * for its sender's CPU looks the same, so a host must stand out in two reports in a row.
+ */
+static void find_full_hosts(struct meter *meter, const struct weir_report *report,
+			    const unsigned int *slots, bool *full)
 {
+	uint64_t queued = 0;
 	unsigned int longest = 0;
 
 	for (unsigned int i = 0; i < meter->hosts; i++)
 		longest = MAX(longest, report->stripes[i].link_queue);
-	for (unsigned int i = 0; i < meter->count; i++) {
+	for (unsigned int i = 0; i < meter->hosts && 2 * longest >= WHOLE_QUEUE; i++)
+		queued |= 8 * report->stripes[i].link_queue >= longest ? RANK_BIT(i) : 0;
+	for (unsigned int i = 0; i < meter->hosts && (queued & meter->queued_hosts); i++)
+		full[i] = (full[i] || !slots[i]) && ((queued | meter->queued_hosts) & RANK_BIT(i));
+	meter->queued_hosts = queued;
+}
+
+void meter_conclude(struct meter *meter, const struct weir_report *report,
+		    const unsigned int *slots, bool *full, uint64_t now)
+{
+	for (unsigned int i = 0; i < meter->count; i++)
 		full[i] = slots[i] && report->stripes[i].is_slow;
-		/* If much of the rounds' wait is at the hosts' links, the probes show at which. */
-		if (i < meter->hosts && 2 * longest >= WHOLE_QUEUE)
-			full[i] = (full[i] || !slots[i]) &&
-				  4 * report->stripes[i].link_queue >= longest;
-	}
+	find_full_hosts(meter, report, slots, full);
 	forget(meter->stripes, meter->count);
 	forget(meter->probes, METER_TARGETS);
 	meter->busy_ns = meter->rounds = meter->bytes = 0;

@@ -35,8 +35,10 @@ struct meter {
 
 	struct timings probes[METER_TARGETS];
 	struct weir_hdr probe;
-	unsigned int probes_sent, rounds_since_probe;
-	uint64_t probe_ns; /* when the one in flight was sent, or 0 */
+	unsigned int probes_sent;
+	uint64_t probe_ns; /* when the last was sent */
+	bool is_probing;
+	uint64_t queued_hosts; /* a mask of those whose links had queues in the last report */
 };
 
 void meter_init(struct meter *meter, unsigned int count, unsigned int hosts, unsigned int own,

@@ -4,8 +4,6 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* A stripe's turn along the row. Neighbouring slots have neighbouring memory, which caches like. */
-#define TURN_SLOTS 8
 /*
  * A call's last batch must reach its box from every member before the results can start back, and
  * most links are idle meanwhile. So a batch holds only what a call moves in about this time. That
@@ -89,6 +87,19 @@ static unsigned int next_turn(const struct stripes *stripes, const unsigned int 
 	return next;
 }
 
+/* A stripe's turn is one of its batches, whose values are then neighbours in memory too. */
+static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int *dealt)
+{
+	const struct window *window = &stripes->windows[stripe];
+	const unsigned int fixed = stripe ? 0 : fixed_slots(stripes);
+	const unsigned int batch = slots_in_batch(window->used_slots, stripes->rounds.session.payload,
+						  stripes->longest_batch);
+
+	do
+		add_to_row(stripes, stripe, fixed + ++*dealt);
+	while (*dealt < stripes->slots[stripe] && (fixed + *dealt) % batch);
+}
+
 static void make_row(struct stripes *stripes)
 {
 	unsigned int dealt[WEIR_MAX_STRIPES] = { 0 }, stripe;
@@ -102,9 +113,7 @@ static void make_row(struct stripes *stripes)
 			   stripes->longest_batch);
 	}
 	while ((stripe = next_turn(stripes, dealt)) < stripes->count)
-		for (int i = 0; i < TURN_SLOTS && dealt[stripe] < stripes->slots[stripe]; i++)
-			add_to_row(stripes, stripe,
-				   ++dealt[stripe] + (stripe ? 0 : fixed_slots(stripes)));
+		deal_turn(stripes, stripe, &dealt[stripe]);
 	stripes->is_outdated = false;
 }
 
@@ -135,6 +144,7 @@ static void agree_terms(struct stripes *stripes, const struct session *sessions)
 	for (unsigned int i = 0; i < stripes->count; i++) {
 		unsigned int window = is_weighted(stripes) ? sessions[i].window : narrowest;
 
+		stripes->windows[i].shares_link = stripes->count > 1;
 		stripes->first_place[i] = all->window;
 		all->window += window;
 		weights->at[i].most_slots = window - (i ? 0 : fixed_slots(stripes));

@@ -67,6 +67,7 @@ struct window {
 	bool held_back; /* the congestion window has kept a packet from going */
 
 	unsigned int used_slots, longest_batch; /* see window_use() */
+	bool shares_link;			/* with other stripes */
 	size_t longest_payload;	  /* of the data rounds since an opening last found it idle */
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 	struct batch_cut batch;	  /* what is left of the one that is being sent */
