@@ -14,11 +14,28 @@
 /* The report of a link's queue that is as long as that of the slowest rounds. */
 #define WHOLE_QUEUE 128
 
-void meter_init(struct meter *meter, unsigned int count, unsigned int hosts, unsigned int own,
-		unsigned int slots)
+/* Two hosts' links carry the same whatever their shares, so they need no probes. */
+static unsigned int targets(const struct meter *meter)
 {
-	*meter = (struct meter){ count, hosts, own, .least_rounds = (uint64_t)LEAST_WINDOWS * slots,
-				 .least_ns = LEAST_NS };
+	return meter->hosts > 2 ? MIN(meter->hosts - 1, METER_TARGETS) : 0;
+}
+
+static unsigned int target_of(const struct meter *meter, unsigned int probe)
+{
+	return (meter->own + 1 + probe % targets(meter)) % meter->hosts;
+}
+
+/* In a call every packet may have to queue, so the times without queues begin as the join's. */
+void meter_init(struct meter *meter, const struct session *sessions, unsigned int count,
+		unsigned int hosts, unsigned int own)
+{
+	*meter = (struct meter){ count, hosts, own, .least_ns = LEAST_NS };
+	for (unsigned int i = 0; i < count; i++) {
+		meter->stripes[i].least_ns = sessions[i].round_trip_ns;
+		meter->least_rounds += (uint64_t)LEAST_WINDOWS * sessions[i].window;
+	}
+	for (unsigned int i = 0; i < targets(meter); i++)
+		meter->probes[i].least_ns = sessions[target_of(meter, i)].round_trip_ns;
 }
 
 static void add_time(struct timings *timings, uint64_t ns)
@@ -54,31 +71,15 @@ void meter_end_round(struct meter *meter, unsigned int stripe, size_t bytes, uin
 	meter->is_probing = false;
 }
 
-/* Two hosts' links carry the same whatever their shares, so they need no probes. */
-static unsigned int targets(const struct meter *meter)
-{
-	return meter->hosts > 2 ? MIN(meter->hosts - 1, METER_TARGETS) : 0;
-}
-
-static unsigned int target_of(const struct meter *meter, unsigned int probe)
-{
-	return (meter->own + 1 + probe % targets(meter)) % meter->hosts;
-}
-
 bool meter_take_probe(struct meter *meter, unsigned int stripe, const struct session *session,
 		      struct iovec *packet, uint64_t now)
 {
-	struct timings *target;
-
 	if (now < meter->probe_ns + (meter->is_probing ? LOST_PROBE_NS : PROBE_GAP_NS) ||
 	    !meter->in_flight || !meter->rounds || !targets(meter) ||
 	    stripe != target_of(meter, meter->probes_sent + 1))
 		return false;
 	meter->is_probing = true;
 	meter->probe_ns = now;
-	/* These are few and may all queue, which those of the join did not. */
-	target = &meter->probes[(meter->probes_sent + 1) % targets(meter)];
-	target->least_ns = target->least_ns ?: session->round_trip_ns;
 	packet_init(&meter->probe, session, WEIR_KIND_PROBE);
 	meter->probe.tag = PROBE_TAG | ++meter->probes_sent;
 	packet_seal(&meter->probe, sizeof(meter->probe));
@@ -111,13 +112,26 @@ static uint64_t own_queue_ns(const struct meter *meter)
 	return least;
 }
 
+/*
+ * Without queues the windows are the limit, and no stripe would gain by another's share. A box
+ * beside hosts must come nearer to the slowest than others must, since its rounds wait in the hosts'
+ * queues too.
+ */
+static bool is_slow(const struct meter *meter, unsigned int stripe, const struct timings *slowest)
+{
+	const unsigned int eighths = meter->hosts && stripe >= meter->hosts ? 7 : 6;
+
+	return meter->stripes[stripe].count &&
+	       (queueing_ns(slowest) < slowest->least_ns ||
+		8 * queueing_ns(&meter->stripes[stripe]) >= eighths * queueing_ns(slowest));
+}
+
 void meter_report(const struct meter *meter, bool gives_rate, struct weir_report *report,
 		  uint64_t now)
 {
 	const uint64_t busy_ns =
 		meter->busy_ns + (meter->in_flight ? now - meter->busy_since_ns : 0);
 	const struct timings *slowest = meter->stripes;
-	uint64_t longest;
 
 	if (gives_rate && meter->rounds >= meter->least_rounds && busy_ns >= meter->least_ns)
 		report->rate =
@@ -125,15 +139,11 @@ void meter_report(const struct meter *meter, bool gives_rate, struct weir_report
 	for (unsigned int i = 1; i < meter->count; i++)
 		if (queueing_ns(&meter->stripes[i]) > queueing_ns(slowest))
 			slowest = &meter->stripes[i];
-	longest = queueing_ns(slowest);
-	/* Without queues the windows are the limit, and no stripe would gain by another's share. */
 	for (unsigned int i = 0; i < meter->count; i++)
-		report->stripes[i].is_slow = meter->stripes[i].count &&
-					     (longest < slowest->least_ns ||
-					      4 * queueing_ns(&meter->stripes[i]) >= 3 * longest);
+		report->stripes[i].is_slow = is_slow(meter, i, slowest);
 	if (meter->hosts)
 		report->stripes[meter->own].link_queue =
-			MIN(own_queue_ns(meter) * WHOLE_QUEUE / MAX(longest, 1), WHOLE_QUEUE);
+			MIN(own_queue_ns(meter) * WHOLE_QUEUE / MAX(queueing_ns(slowest), 1), WHOLE_QUEUE);
 }
 
 static void forget(struct timings *timings, unsigned int count)

@@ -41,8 +41,8 @@ struct meter {
 	uint64_t queued_hosts; /* a mask of those whose links had queues in the last report */
 };
 
-void meter_init(struct meter *meter, unsigned int count, unsigned int hosts, unsigned int own,
-		unsigned int slots);
+void meter_init(struct meter *meter, const struct session *sessions, unsigned int count,
+		unsigned int hosts, unsigned int own);
 
 void meter_start_round(struct meter *meter, uint64_t now);
 void meter_end_round(struct meter *meter, unsigned int stripe, size_t bytes, uint64_t started_ns,

@@ -176,7 +176,7 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 	stripes->places = calloc(all->window, sizeof(*stripes->places));
 	if (!stripes->row || !stripes->places)
 		return fail(ENOMEM, "out of memory");
-	meter_init(&stripes->meter, count, roles.hosts, roles.own, all->window);
+	meter_init(&stripes->meter, sessions, count, roles.hosts, roles.own);
 	make_row(stripes);
 	return 0;
 }

@@ -10,6 +10,8 @@
 /* A box with less than an equal share divided by this gains too little for the risk, and gets none.
  */
 #define SMALL_SHARE 8
+/* A host's share grows many times as fast as its estimate, and the hosts are likely to be equal. */
+#define FIRST_HOST_RISE (ONE / 8)
 /* An estimate stays within this factor of what its link carries, so that it can return quickly. */
 #define MOST_SPARE 4
 /* Other slots must promise so much more speed, or noise would change them all the time. */
@@ -126,7 +128,7 @@ void weights_start(struct weights *weights)
 	for (unsigned int i = 0; i < weights->count; i++) {
 		weights->at[i].capacity =
 			i < hosts ? link : link / MAX(hosts, 1) / (weights->count - hosts);
-		weights->at[i].rise = ONE;
+		weights->at[i].rise = i < hosts ? FIRST_HOST_RISE : ONE;
 	}
 	choose_slots(weights);
 }
