@@ -10,7 +10,7 @@
  *                                     their results are not checked
  *   sleep:MS  timeout:MS  abort-in:MS  reopen  read (waits for a line on stdin)
  *   peak  sent  received              print KiB of memory, or bytes so far
- *   subset  swap                      open one of all ranks; go on with the other communicator
+ *   subset[:FIRST]  swap              open one of up to four ranks; go on with the other one
  *   fork                              a child that closes the communicator, and one that idles
  *   -                                 the steps on stdin
  *
@@ -147,12 +147,12 @@ static void fork_children(void)
 	fork_idler();
 }
 
-static int open_subset(void)
+static int open_subset(int first)
 {
-	static const int ranks[] = { 0, 1, 2, 3 };
+	const int ranks[] = { first, first + 1, first + 2, first + 3 };
 
 	return weir_comm_subset(&other, comm, ranks,
-				MIN(weir_comm_size(comm), (int)ARRAY_SIZE(ranks)), 0);
+				MIN(weir_comm_size(comm) - first, (int)ARRAY_SIZE(ranks)), 0);
 }
 
 static bool measure(const char *what, uint64_t *output)
@@ -193,7 +193,7 @@ static int run_step(char *step, uint64_t *output)
 		weir_comm_close(comm);
 		return open_comm(&comm);
 	} else if (!strcmp(fields[0], "subset")) {
-		return open_subset();
+		return open_subset((int)number(fields[1], 0));
 	} else if (!strcmp(fields[0], "swap")) {
 		struct weir_comm *last = comm;
 

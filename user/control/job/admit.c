@@ -95,7 +95,11 @@ static int open_subset(struct join_attempt *attempt)
 {
 	const struct weir_join *request = attempt->request;
 	struct run *run = &attempt->run;
-	const bool is_parent = run->job.state == WEIR_JOB_RUNNING && run->job.run == request->run;
+	/* A subset of hosts begins at any of the job's stripes, and knows only the first one's run.
+	 */
+	const bool is_parent = run->job.state == WEIR_JOB_RUNNING &&
+			       (run->job.run == request->run ||
+				(run->job.stripe && run->job.launch == request->launch));
 	const uint64_t gone = is_parent ? run_gone_ranks(run) & request->present : 0;
 	int err = job_open_subset(attempt->io, run, request, &attempt->key);
 

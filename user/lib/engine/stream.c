@@ -120,13 +120,15 @@ static struct stream *new_stream(size_t section_chunks, size_t payload)
 int stream_start(struct stream **list, struct task *task, size_t least_chunks)
 {
 	const struct session *session = task->session;
-	/* Stripes drift apart by up to a window, and a slot that waits for another splits its batch. */
+	/* Stripes drift apart by up to a window, and a slot that waits for another splits its
+	 * batch. */
 	const size_t rows = session->weighted_stripes ? 2 : 1;
 	struct stream *stream;
 
 	while (*list && (*list)->task)
 		list = &(*list)->next;
-	*list = *list ?: new_stream(roundup(rows * session->window, least_chunks), session->payload);
+	*list = *list ?:
+			new_stream(roundup(rows * session->window, least_chunks), session->payload);
 	stream = *list;
 	if (!stream)
 		return fail(ENOMEM, "out of memory");

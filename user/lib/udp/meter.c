@@ -114,8 +114,8 @@ static uint64_t own_queue_ns(const struct meter *meter)
 
 /*
  * Without queues the windows are the limit, and no stripe would gain by another's share. A box
- * beside hosts must come nearer to the slowest than others must, since its rounds wait in the hosts'
- * queues too.
+ * beside hosts must come nearer to the slowest than others must, since its rounds wait in the
+ * hosts' queues too.
  */
 static bool is_slow(const struct meter *meter, unsigned int stripe, const struct timings *slowest)
 {
@@ -143,7 +143,8 @@ void meter_report(const struct meter *meter, bool gives_rate, struct weir_report
 		report->stripes[i].is_slow = is_slow(meter, i, slowest);
 	if (meter->hosts)
 		report->stripes[meter->own].link_queue =
-			MIN(own_queue_ns(meter) * WHOLE_QUEUE / MAX(queueing_ns(slowest), 1), WHOLE_QUEUE);
+			MIN(own_queue_ns(meter) * WHOLE_QUEUE / MAX(queueing_ns(slowest), 1),
+			    WHOLE_QUEUE);
 }
 
 static void forget(struct timings *timings, unsigned int count)

@@ -92,8 +92,8 @@ static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int
 {
 	const struct window *window = &stripes->windows[stripe];
 	const unsigned int fixed = stripe ? 0 : fixed_slots(stripes);
-	const unsigned int batch = slots_in_batch(window->used_slots, stripes->rounds.session.payload,
-						  stripes->longest_batch);
+	const unsigned int batch = slots_in_batch(
+		window->used_slots, stripes->rounds.session.payload, stripes->longest_batch);
 
 	do
 		add_to_row(stripes, stripe, fixed + ++*dealt);

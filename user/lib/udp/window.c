@@ -209,8 +209,8 @@ static struct batch_cut cut_batch(const struct window *window, unsigned int inde
 {
 	/* Unless it is congested, a stripe needs no second batch: the others keep the link busy. */
 	const bool may_fill = window->shares_link && limit >= window->used_slots;
-	struct batch_cut cut =
-		batch_around(index, window->batch_slots, window->count, may_fill ? 2 * limit : limit);
+	struct batch_cut cut = batch_around(index, window->batch_slots, window->count,
+					    may_fill ? 2 * limit : limit);
 	const struct window_slot *slots = window->slots;
 
 	cut.last_seq = slots[index].seq + INT32_MAX / 2;

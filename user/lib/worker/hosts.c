@@ -149,5 +149,8 @@ int hosts_narrow(struct options *options, const struct weir_endpoint *parents, c
 		return fail(ENOMEM, "out of memory");
 	for (unsigned int rank = 0; rank < options->size; rank++)
 		(*host_boxes)[rank] = parents[ranks[rank]];
+	/* By this name a later stripe knows the parent, and can say if one of its ranks has gone.
+	 */
+	options->launch = launch_after(options->launch, options->parent_run);
 	return use_hosts(options, *host_boxes);
 }
