@@ -126,18 +126,23 @@ static bool is_rounded(const struct bench *bench, const void *value, unsigned in
 {
 	const struct collective_trial *trial = bench->trial;
 	const struct chunk chunk = { .in = value, .count = 1, .type = trial->type };
-	double exact;
+	const enum weir_precision precision = comm_precision(bench->comm) ?: WEIR_PRECISION_LEVEL;
+	double exact, allowed;
 	float room;
 
-	if (comm_precision(bench->comm) != WEIR_PRECISION_HALF || bench->size <= EXACT_HALF_RANKS ||
-	    !bench->type->fraction_bits || trial->type == WEIR_F64 ||
+	if (!bench->type->fraction_bits || trial->type == WEIR_F64 ||
 	    trial->collective > WEIR_COLLECTIVE_REDUCE_SCATTER ||
 	    (trial->op != WEIR_SUM && trial->op != WEIR_AVG))
 		return false;
 	exact = (double)reduced(bench, base);
-	return fabs(*widen(&chunk, &room) - exact) <=
-	       HALF_ERROR * (trial->op == WEIR_SUM ? bench->size : 1) +
-		       ldexp(exact, -(int)bench->type->fraction_bits);
+	allowed = ldexp(exact, -(int)bench->type->fraction_bits);
+	if (precision == WEIR_PRECISION_HALF && bench->size > EXACT_HALF_RANKS)
+		allowed += HALF_ERROR * (trial->op == WEIR_SUM ? bench->size : 1);
+	else if (precision == WEIR_PRECISION_LEVEL && trial->type != WEIR_F32)
+		allowed *= 2; /* 16-bit lanes are rounded at each box, and again to the type */
+	else
+		return false;
+	return fabs(*widen(&chunk, &room) - exact) <= allowed;
 }
 
 /* An allgather's output has a segment from each rank in turn. The others have one segment. */
