@@ -106,8 +106,9 @@ PARTS = {
         Contest("4 ranks", Settings(1, procs=4), f"weir-one-host {PEERS}", 20, unprivileged=True)),
     "hosts-only": contests(
         "4 and 8 hosts under weir run, on 500 Mbit/s links; also in half precision",
-        *(Contest(f"{hosts} hosts", on_bridge(hosts, 500), f"weir-hosts weir-hosts-half {PEERS}", 2,
-                  predict=True) for hosts in (4, 8))),
+        *(Contest(f"{hosts} hosts", on_bridge(hosts, 500),
+                  f"weir-hosts weir-hosts-half {RINGS} gloo-bcube", 2, predict=True)
+          for hosts in (4, 8))),
     "hosts-fast": contests(
         "under weir run on unshaped links: 8 hosts, and 64 bytes on 16",
         Contest("8 hosts", on_bridge(8), f"weir-hosts {PEERS}", 8),
