@@ -106,6 +106,15 @@ _weir() {
 	done
 	commands=$("$weir" --help 2>/dev/null | sed -nE 's/^  ([a-z-]+( [a-z-]+)?)( .*)?$/\1/p')
 
+	if [[ ${before[0]-} == run && (${#before[@]} -gt 1 || $cur != -*) ]]; then
+		# The rest is another command's line.
+		for ((length = 1; length < COMP_CWORD; length++)); do
+			[[ ${COMP_WORDS[length]} == run ]] && break
+		done
+		[[ ${before[1]-} == -- ]] && ((length++))
+		_command_offset $((length + 1))
+		return
+	fi
 	for length in 1 2; do
 		command=${before[*]:0:length}
 		if [[ $command && $'\n'$commands$'\n' == *$'\n'"$command"$'\n'* ]]; then

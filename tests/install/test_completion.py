@@ -100,6 +100,8 @@ def test_interfaces_names_and_files(tab, bed, tmp_path):
         "plan rpc --workload t": {"trimodal", "tpcc"},
         f"apply -n {tmp_path}/b": {f"{tmp_path}/box.ini"},
         f"serve --config {tmp_path}/b": {f"{tmp_path}/box.ini"},
+        "run -- setpri": {"setpriv"},
+        "run weir job del tr": {"train"},
         "--v": {"--version"},
         "unknown ": set(),
     }

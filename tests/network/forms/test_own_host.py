@@ -23,9 +23,10 @@ def on_lo(bed):
     return bed.box.run("tc", "filter", "show", "dev", "lo", "ingress").stdout
 
 
-@pytest.mark.guest
-@pytest.mark.parametrize("mode, ipv6", [("tc", False), ("tc", True), ("native", False),
-                                        ("native", True), ("generic", False)])
+@pytest.mark.parametrize("mode, ipv6", [
+    pytest.param("tc", False, marks=pytest.mark.guest), ("tc", True),
+    pytest.param("native", False, marks=pytest.mark.guest_wide), ("native", True),
+    ("generic", False), ("generic", True)])
 def test_a_rank_on_the_box_gets_the_same_bits(make_bed, mode, ipv6):
     bed = make_bed(ipv6=ipv6).one_armed(3)
     before = snapshot(bed)

@@ -71,8 +71,7 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.smoke
-@pytest.mark.guest
+@pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6, mtu", [(False, 1500), (True, 9000)])
 def test_a_host_sums_as_a_box_does_and_nothing_is_left(make_bed, ipv6, mtu):
     bed = make_bed(ipv6=ipv6, mtu=mtu).one_armed(2).attach().serve().add_job(2)
@@ -93,6 +92,8 @@ def test_the_masters_host_listens_where_others_look(hosts, master):
     assert "xdp" not in hosts[0].run("ip", "link").stdout
 
 
+@pytest.mark.smoke
+@pytest.mark.guest
 def test_hosts_sum_where_the_masters_name_is_a_loopback_address_there(hosts):
     agreed([Worker(start(host, WORKER, STEP, RANK=rank, WORLD_SIZE=4, WEIR_LAUNCH="test",
                          MASTER_ADDR="127.0.1.1" if host is hosts[0] else hosts[0].addr))
@@ -195,7 +196,7 @@ def test_a_terminals_interrupt_arrives_once(bed, hosts):
     os.close(terminal)
 
 
-@pytest.mark.guest
+@pytest.mark.guest_wide
 def test_what_a_kill_leaves_is_cleared(hosts):
     host, command = hosts[1], ["sh", "-c", "echo $$; exec sleep 1000"]
     process = start(host, *command)

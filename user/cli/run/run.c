@@ -90,7 +90,7 @@ static int run(const struct args *args, json_object *result)
 const struct command run_commands[] = {
 	{
 		.name = "run",
-		.usage = "-- COMMAND...",
+		.usage = "[--] COMMAND...",
 		.summary = "Run a launcher or a rank, while this host sums a share of every call",
 		.details =
 			"Start it as root on each host, with the same WEIR_KEY or WEIR_KEY_FILE. It finds the\n"
