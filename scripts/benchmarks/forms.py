@@ -113,7 +113,7 @@ PARTS = {
         "under weir run on unshaped links: 8 hosts, and 64 bytes on 16",
         Contest("8 hosts", on_bridge(8), f"weir-hosts {PEERS}", 8),
         Contest("16 hosts, 64 B", on_bridge(16), "weir-hosts gloo-bcube mpi-default",
-                {(64, 64): 1000}, most_calls=FEW_FOR_GLOO)),
+                {(64, 64): 300}, most_calls=FEW_FOR_GLOO)),
     "both": contests(
         "8 hosts on 200 Mbit/s links, and a box of 2, 4 and 8 such links",
         *(Contest(f"A box of {links} links", on_bridge(8, MIXED_MBIT, links),
