@@ -126,7 +126,9 @@ local CALL = layout("weir.call", {
 })
 local ROOT = layout("weir.call", { { 12, 2, "root" } })
 local PARTITIONS = layout("weir.call", { { 12, 2, "partitions" } })
-local OPENING = layout("weir.opening", { { 16, 8, "arrived", hex = true }, { 24, 4, "dense" } })
+local OPENING = layout("weir.opening", {
+    { 16, 8, "arrived", hex = true }, { 24, 4, "dense" }, { 28, 4, "has_report" },
+})
 local OPENED = layout("weir.opening", {
     { 16, 8, "arrived", hex = true }, { 24, 4, "dense" }, { 28, 4, "window" },
 })
@@ -143,6 +145,7 @@ local TRAIL = layout("weir.trail", {
     { 12, 2, "missing_rank" }, { 14, 2, "missing_count" }, { 16, 1, "depth" },
     { 17, 47, "seats", as = "bytes" },
 })
+local CHALLENGE = layout("weir.join", { { 128, 8, "controller", hex = true } })
 local JOIN = layout("weir.join", {
     { 4, 1, "answer", names = ANSWERS }, { 5, 1, "rivals" }, { 6, 1, "threads" },
     { 8, 8, "nonce", hex = true },
@@ -357,6 +360,9 @@ local function show_join(tree, bytes, kind)
     local answer, name = number(bytes, 4, 1), bytes:raw(16, 64):match("^[%g]*")
 
     show(tree, bytes, 0, JOIN)
+    if ANSWERS[answer] == "challenge" then
+        show(tree, bytes, 0, CHALLENGE)
+    end
     return string.format("%s%s job=%s rank=%d size=%d%s", kind,
         answer ~= 0 and " " .. name_in(ANSWERS, answer) or "", name, number(bytes, 104, 4),
         number(bytes, 108, 4), bracketed(bits_in(TRAITS, number(bytes, 175, 1))))

@@ -221,7 +221,13 @@ A field that is set in _opts_ overrides its variable.
 
 *WEIR_ADDR*
 	The box, as HOST[:PORT] or [IPV6][:PORT]. The default port is 9347. Several,
-	joined by commas, are stripes: each adds an equal part of every call.
+	joined by commas, are stripes: each adds the share of every call that its
+	link can carry. If this host has a box of its own, the hosts add shares too.
+
+*WEIR_HOST_BOX*, *WEIR_FIRST_BOX*
+	This host's own box, and the one at which the hosts meet. *weir run* sets them.
+	Otherwise a box that has the job is looked for on port 9347, at this host's
+	address toward *MASTER_ADDR*.
 
 *WEIR_STANDBY*
 	Where to go on if the box is lost, in the same form.

@@ -9,7 +9,7 @@
  *   worker/progress.c      queues it for whichever thread drives the communicator
  *   engine/pipeline.c      opens it, and gives its units to the data slots
  *   engine/slot_cursor.c   has codec/ convert each unit straight into the slot's packet
- *   udp/stripes.c          finds the box that has that slot
+ *   udp/stripes.c          finds the box that has that slot, by the stripes' shares
  *   udp/window.c           holds the packet until its result comes, and repeats it if it is lost
  *   udp/udp_transport.c    takes the packets that are due, and udp_socket.c sends them in batches
  *

@@ -4,7 +4,8 @@ import errno
 
 import pytest
 
-from testbed import COLLECTIVES_TOOL, error, finished, go_on, joined, refused, together, wait_until
+from testbed import (COLLECTIVES_TOOL, error, finished, go_on, joined, refused, same_answer,
+                     together, wait_until)
 from workers import QUORUM, VARIED, ahead, outcomes, start_quorum, stripes
 
 
@@ -59,6 +60,29 @@ def test_a_box_named_again_gets_another_flow(site, hosts):
     lines = [*together(workers, "f32:sum:200000"), *together(workers, "reopen")]
     finished(workers)
     assert lines == [site.flat(3, "f32:sum:200000")[0][1]] * 3 + ["ok 0"] * 3
+
+
+def test_seventy_stripes(site):
+    addrs = listing(site, *[0, 1, 2] * 23, 0)
+    assert finished(site.add_job(3).placed([0, 1, 0], *VARIED, "f32:sum:1200000",
+                                           WEIR_ADDR=addrs)) == \
+        site.flat(3, *VARIED, "f32:sum:1200000")
+
+
+def test_a_slow_box_loses_its_share(site):
+    def added():
+        return [box.packets("contributions") for box in site.boxes]
+
+    def slow_share():
+        before = added()
+        same_answer(workers, "i32:sum:500000:0:2")
+        counts = [now - then for now, then in zip(added(), before)]
+        return counts[1] / sum(counts)
+
+    workers = joined(site.add_job(2).workers(2, "-", WEIR_ADDR=listing(site, 0, 1, 2)))
+    site.shape_link(site.boxes[1], "50mbit", "4mb", "32kb")
+    wait_until(lambda: slow_share() < 0.1, "its share to fall")
+    finished(workers)
 
 
 @pytest.mark.parametrize("other", [(0, 1), (0, 2, 1), (1, 0, 2)])

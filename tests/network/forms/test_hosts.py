@@ -162,6 +162,15 @@ def test_a_lost_boxs_share_moves_to_the_hosts(site, fate, places):
         places, *steps, "subset", "swap", LARGE, **hosts_only(site)))[0][1:]
 
 
+def test_a_box_that_is_lost_between_calls(site):
+    workers = joined(site.add_job(3).workers(3, "-", **with_box(site, WEIR_THREADS=2)))
+    same_answer(workers, LARGE)
+    site.weir("job", "del", "job")
+    wait_until(lambda: site.boxes[1].job()["subsets"], "the job to move")
+    assert [share > 0 for share in shares(site, workers, LARGE)] == [False] + [True] * 3 + [False]
+    finished(workers)
+
+
 @pytest.mark.parametrize("slow", ["box", "host"])
 def test_a_slow_link_loses_its_share(site, slow):
     number = 0 if slow == "box" else 3

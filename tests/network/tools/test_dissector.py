@@ -232,7 +232,7 @@ def test_it_has_every_field_where_the_headers_do(tmp_path):
     headers = "".join(map(source, ["wire.h", "join.h", "rpc_wire.h"]))
     # Each struct, its fields' prefix, where it starts, and packets that have all of its fields.
     structs = [("weir_hdr", "weir", 0, [packet(), packet(at30=0x41)]),
-               ("weir_join", "weir.join", 0, [packet(wire2.JOIN)]),
+               ("weir_join", "weir.join", 0, [packet(wire2.JOIN), packet(wire2.JOIN, at4=1)]),
                ("weir_call", "weir.call", 32, [packet(wire2.OPEN), packet(wire2.OPEN, at42=1)]),
                ("weir_opening", "weir.opening", 32, [packet(wire2.OPEN), packet(wire2.RESULT)]),
                ("weir_status", "weir.status", 32, [packet(wire2.STATUS)]),

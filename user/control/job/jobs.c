@@ -7,17 +7,21 @@
 #include "control/job/uplink.h"
 #include "control/state/inner_maps.h"
 
+/* Every join request asks, and the first entries are taken first, so it reads a few at a time. */
 int job_find(const struct state *state, const char *name)
 {
-	struct weir_job jobs[WEIR_MAX_JOBS];
-	int err = jobs_read(state, jobs);
+	struct weir_job jobs[WEIR_MAX_JOBS / 32];
 
-	if (err)
-		return err;
-	for (int i = 0; i < WEIR_MAX_JOBS; i++)
-		if (jobs[i].state != WEIR_JOB_UNUSED && !jobs[i].subset &&
-		    !strcmp(jobs[i].name, name))
-			return i;
+	for (int first = 0; first < WEIR_MAX_JOBS; first += ARRAY_SIZE(jobs)) {
+		int err = map_get_range(state->jobs, first, ARRAY_SIZE(jobs), jobs);
+
+		if (err)
+			return err;
+		for (int i = 0; i < (int)ARRAY_SIZE(jobs); i++)
+			if (jobs[i].state != WEIR_JOB_UNUSED && !jobs[i].subset &&
+			    !strcmp(jobs[i].name, name))
+				return first + i;
+	}
 	return fail(ENOENT, "there is no job '%s'; 'weir job list' shows them", name);
 }
 

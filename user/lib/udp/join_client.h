@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A worker's joins of its boxes: the handshake of common/handshake.h, the probes of the path
- * between its steps, and the gathering of the host's other ranks meanwhile. The first box chooses
- * the ranks that run together, so it is joined first, and then all the others at once.
+ * A worker's joins of all its boxes. The first box chooses the ranks that run together, so it is
+ * joined first, and then all the others at once.
  */
 #pragma once
 

@@ -15,7 +15,8 @@
  *   poll_timer       says when a result is overdue
  *   idle_poll        what a member repeats while it waits for an opening
  *   stall            decides that waiting is of no use, and says why
- *   join_client *    joins, with the help of probe * and refusal
+ *   join_client *    joins the first box, and then all the others at once
+ *   box_join *       does that at one box, with the help of probe * and refusal
  *   inquiry *        asks whether a box is there and has a job, without joining
  */
 #pragma once

@@ -10,6 +10,8 @@
  * With a quorum it drives all the time, since a call may go ahead without this rank at any moment.
  *
  *   progress  submitting, waiting, choosing the driver, and the driver's loop
+ *   form      choosing where the sums are made: on one host, at the hosts, or at boxes
+ *   hosts     finding the hosts' own boxes, and making stripes of them
  *   connect   joining the job, and choosing the transport
  *   standby   what a driver does besides if there is a standby: watching the box, and moving
  *   flows     cutting large calls into parts, for threads that each have a progress of their own
