@@ -202,5 +202,6 @@ def test_testbed(reader):
     output = reader.run("client", "weir-train", ("weir-train", "weir-train --steps 20"),
                         ("weir-mix", "weir-mix --duration 1s"))
     assert "costly" in output and "is down" in output
+    assert "1048576" in reader.run("client", "--form hosts")
     for command in reader.block("--boxes", ("--workers 8", "--workers 2")).splitlines():
         assert "boxes" in reader.type("client", f"{command}\nscripts/testbed down")

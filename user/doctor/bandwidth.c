@@ -113,7 +113,7 @@ static void check_job(const struct links *links, const struct run *run)
 	else
 		found_warning(
 			&check, fix_stripes(ceil(MAX(job->stripes, 1) / share)),
-			"the box has %.0f%% of the bandwidth that %s, so a ring is %.1f times as fast; start the workers under 'weir run', or add links or boxes%s",
+			"the box has %.0f%% of the bandwidth that %s, so unless the hosts add too, as under 'weir run', a ring is %.1f times as fast; add links or boxes%s",
 			100 * share, demand.text, 1 / gain, links->guess);
 }
 
