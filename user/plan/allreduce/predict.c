@@ -157,7 +157,7 @@ static double room_of_all(const struct cluster *cluster, const unsigned int *hos
 static double add_hosts(struct model *model, double share, struct forecast *forecast)
 {
 	const struct cluster *cluster = model->cluster;
-	unsigned int hosts[WEIR_MAX_RANKS], count = 0;
+	unsigned int hosts[WEIR_MAX_RANKS] = { 0 }, count = 0;
 	double low = 0, high = 1e-15, largest = 0, scale;
 
 	for (unsigned int node = 0; node < cluster->count; node++)
