@@ -51,9 +51,6 @@ PARTS = {
         Contest("4 ranks", ports(4), f"{BOTH} {PEERS} {BARE}", 12),
         Contest("2 ranks", ports(2), f"{BOTH} {PEERS}", 20),
         Contest("8 ranks, MTU 9000", ports(8, mtu=9000), f"{BOTH} {PEERS}", 6)),
-    "threads": contests(
-        "one rank with one thread and with two",
-        Contest("1 rank", ports(1), "weir weir-threads", 30)),
     "fast": contests(
         "8 ranks on 2 and 5 Gbit/s uplinks",
         *(Contest(f"{gbit} Gbit/s", ports(8, 1000 * gbit), f"{BOTH} {RINGS}", 5)
@@ -104,7 +101,8 @@ PARTS = {
         "with 1% of the packets lost, each way",
         *(Contest("500 Mbit/s", ports(8, 500), BOTH, 2, lossy=lossy) for lossy in (False, True))),
     "paths": contests(
-        "Weir alone: a faster link, and round trips up to 5 ms",
+        "Weir alone: two threads, a faster link, and round trips up to 5 ms",
+        Contest("Unshaped", ports(1), "weir weir-threads", 30),
         Contest("1,000 Mbit/s", ports(4, 1000), "weir", 2, once=True),
         *(Contest(f"500 Mbit/s, {us / 1000:g} ms added", ports(4, 500), "weir", 5, once=True,
                   delay_us=us) for us in (200, 1000, 5000))),
@@ -181,7 +179,7 @@ FIGURES: list[Table | Plot] = [
     profile.TABLE,
     Table("shaped", "shaped", WITH_BEST_PEER, is_ours),
     Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),
-    Table("threads", "threads", {**NAME, **TIME}),
+    Table("threads", "paths", {**NAME, **TIME}, lambda row: row["ranks"] == 1),
     Table("fast", "fast", {"Uplinks": "work"} | WITH_BEST_PEER, is_ours),
     Table("latency", "latency", NAME | {"µs (range)": with_range("time_us"),
                                         "Over the best peer": over_best_peer}),
@@ -196,7 +194,7 @@ FIGURES: list[Table | Plot] = [
                            "Of the lossless rate": lambda row: percent(
                                targets.of_the_lossless_rate(row))},
           having("lossy")),
-    Table("paths", "paths", {"Uplinks": "work", **ALONE}),
+    Table("paths", "paths", {"Uplinks": "work", **ALONE}, lambda row: row["ranks"] > 1),
     Table("sharing", "sharing", {
         "The queue": "queue", "The rival": "rival", "The job, Mbit/s": "job_mbit",
         "The rival, Mbit/s": "rival_mbit", "Its share": share("rival_share"),

@@ -284,7 +284,7 @@ static int resolve_precision(struct options *options, const char *name)
 		if (++options->precision == PRECISION_COUNT)
 			return fail(
 				EINVAL,
-				"WEIR_PRECISION is '%s'; it takes block, element, half or default",
+				"WEIR_PRECISION is '%s'; it takes level, block, element, half or default",
 				name);
 	return 0;
 }
