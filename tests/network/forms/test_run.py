@@ -240,7 +240,8 @@ def test_under_sudo_the_command_is_the_users(hosts, public):
 
 def test_one_host_needs_no_root_and_several_do(hosts, public):
     def run(status, **env):
-        return hosts[0].run(*AS_NOBODY, public / "weir", "run", "echo", "--json", status=status, **env)
+        return hosts[0].run(*AS_NOBODY, public / "weir", "run", "echo", "--json", status=status,
+                            **env)
 
     for env in ({"WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 4}, {"MASTER_ADDR": "localhost"},
                 {"OMPI_COMM_WORLD_SIZE": 2, "OMPI_COMM_WORLD_LOCAL_SIZE": 2},
