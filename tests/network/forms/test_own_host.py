@@ -3,6 +3,7 @@
 import pytest
 
 from boxes import snapshot
+from racks import lose_between_boxes, racks_on_a_switch
 from testbed import agreed, finished, joined, same_answer
 from workers import ROUTINE_DROPS, VARIED
 
@@ -70,6 +71,17 @@ def test_results_of_a_split_batch_do_not_flood_a_local_rank(bed):
     counts = [line.split() for line in bed.box.run("cat", "/proc/net/snmp").stdout.splitlines()
               if line.startswith("Udp:")]
     assert dict(zip(*counts))["RcvbufErrors"] == "0"
+
+
+@pytest.mark.both_paths
+def test_a_rank_on_a_box_of_a_tree(bed):
+    """After a loss, the parent's answers to its polls come down to it over lo."""
+    racks_on_a_switch(bed, [0], [0, 1]).attach().serve().add_job(2)
+    remote = bed.allreduce(2, STEP)
+    child = bed.hosts[1] = bed.boxes[1]
+    child.box_addr = child.addr
+    lose_between_boxes(bed, 5)
+    assert bed.allreduce(2, STEP) == remote
 
 
 def test_an_upgrade_replaces_the_program_on_lo(bed, other_weir):

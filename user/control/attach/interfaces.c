@@ -166,7 +166,7 @@ static void undo_attach(struct state *state, bool made_state)
 
 /*
  * The controller may load no program, so weir_batch must be ready for when a rank on this host
- * joins. A failure is left for then, since nothing else needs it. An upgrade must come first.
+ * joins. A failure is left for then, since nothing else needs it.
  */
 static void prepare_for_local_members(const struct state *state)
 {
@@ -187,6 +187,8 @@ static int attach_all(struct state *state, const struct index_set *set, struct m
 		      modes_carry_out(state, plans, (int)set->count,
 				      serves || services_exist(state));
 	err = err ?: sync_datapath(state);
+	if (!err)
+		prepare_for_local_members(state);
 	err = err ?: commit(state, set, plans);
 	err = err ?: state_settle(state, WEIR_UNSETTLED_PORTS | WEIR_UNSETTLED_STATE);
 	if (err)
@@ -232,10 +234,8 @@ int interfaces_attach(struct state *state, const char *const *names, int count,
 		if (!err)
 			logger_say(notes, UPGRADE_NOTE);
 	}
-	if (!err) {
-		prepare_for_local_members(state);
+	if (!err)
 		modes_tell(plans, (int)set.count, notes);
-	}
 	free(plans);
 	return err;
 }
