@@ -100,8 +100,6 @@ struct weir_job {
 	__u32 roster;	/* rises then too, and when the parent's does */
 	__u32 run;
 	__u16 stripe, stripes;
-	__u16 shape;
-	__u16 reserved;
 	__u32 payload;
 	__u32 window;
 	__u32 threads; /* the run's flows, with its own; 0: one */
@@ -109,7 +107,8 @@ struct weir_job {
 	__u32 held_slots;
 	__u32 seen_seq;	 /* of its first two slots together, when the controller last looked */
 	__u32 drain_seq; /* calls from this one on keep to the granted pages */
-	__u8 draining;	 /* drain_seq is set; spare pages go once the calls before it have ended */
+	__u16 shape;
+	__u8 draining; /* drain_seq is set; spare pages go once the calls before it have ended */
 	/* For calls that open from now on; 0: the whole window. One byte, so no read is torn. */
 	__u8 granted_pages;
 	__u8 pages[WEIR_MAX_PAGES];

@@ -26,7 +26,7 @@ done
 # For each option that has choices, a command that reads it and goes no further.
 CHOOSING = {
     "client-address": "service add x --listen 198.18.0.1:53 --protocol dns",
-    "form": "plan allreduce --workers 4",
+    "form": "plan allreduce FILE",
     "mode": "attach port0",
     "role": "doctor",
     "protocol": "service add s --listen 198.18.1.254:1",
