@@ -11,6 +11,7 @@
 #include "lib/base/launch.h"
 #include "lib/base/sized.h"
 #include "lib/internal.h"
+#include "lib/one_host/one_host.h"
 #include "lib/worker/hosts.h"
 #include "lib/worker/standby.h"
 
@@ -197,6 +198,10 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.subset = subset;
 		options.parent_run = parent->progress.session.run;
 		options.parent_ranks = parent->options.subset ? 0 : mask_of(ranks, count);
+		options.parent_memory = parent->progress.session.is_on_one_host ?
+						one_host_memory(parent->progress.transport) :
+						NULL;
+		options.ranks_in_parent = ranks;
 		options.rank = rank;
 		options.size = count;
 		options.precision = parent->precision;

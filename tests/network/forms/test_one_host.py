@@ -216,3 +216,10 @@ def test_a_launch_on_several_hosts_is_refused_without_waiting(start, env):
 
 def test_a_low_file_limit_is_named(start):
     refused([start(0, 1, "--fsize=4096", WORKER, tool="prlimit")], errno.EFBIG, "ulimit -f")
+
+
+@pytest.mark.parametrize("fate", ["kill", "close"])
+def test_a_subset_does_not_wait_for_a_rank_that_has_gone(launch, fate):
+    workers = joined(launch(4, "-"))
+    workers.pop().end(fate)
+    errors(together(workers[2:], "subset:2"), errno.ECONNRESET, "rank 3 of the parent")

@@ -41,6 +41,10 @@ struct options {
 	/* For a subset: its parent's run and, if that is the whole job, its ranks below 64. */
 	uint32_t parent_run;
 	uint64_t parent_ranks;
+	/* Only while a subset of a parent on one host joins: its memory, and the ranks' numbers
+	 * there. */
+	const struct host_memory *parent_memory;
+	const int *ranks_in_parent;
 	unsigned int rank, size;
 	unsigned int host_ranks; /* those on this host, or at least fewer than all; 0: not known */
 	enum weir_precision precision;

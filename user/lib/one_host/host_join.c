@@ -85,9 +85,20 @@ static int fail_as_incomplete(const struct host_memory *memory)
 			"");
 }
 
+/* One of a subset's ranks that has gone from its parent, by its number there; or -1. */
+static int find_gone(const struct options *options)
+{
+	for (unsigned int i = 0; options->parent_memory && i < options->size; i++)
+		if (rank_has_gone(&options->parent_memory->ranks[options->ranks_in_parent[i]]))
+			return options->ranks_in_parent[i];
+	return -1;
+}
+
 /* Gives 0 once the ranks run, or -EAGAIN while this one is to go on waiting for that. */
 static int check_phase(const struct host_memory *memory, const struct options *options)
 {
+	/* This comes first, since a rank may close the parent as soon as the subset runs. */
+	const int gone = find_gone(options);
 	const unsigned int phase = memory->header->phase;
 
 	if (phase == HOST_RUNNING)
@@ -97,6 +108,8 @@ static int check_phase(const struct host_memory *memory, const struct options *o
 			EBUSY,
 			"two processes claim rank %u; end the one that is left over, or give each launch its own WEIR_LAUNCH",
 			phase - HOST_CLAIMED_TWICE);
+	if (gone >= 0)
+		return fail(ECONNRESET, "rank %d of the parent died or closed", gone);
 	if (now_ns() >= options_join_deadline(options))
 		return fail_as_incomplete(memory);
 	return options_check_cancelled(options) ?: -EAGAIN;

@@ -329,6 +329,11 @@ static void close_host(struct transport *transport)
 	free(transport);
 }
 
+const struct host_memory *one_host_memory(const struct transport *transport)
+{
+	return &((const struct one_host *)transport)->member.memory;
+}
+
 static struct session describe(const struct host_memory *memory, unsigned int rank)
 {
 	return (struct session){ .run = memory->header->run,

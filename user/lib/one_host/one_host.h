@@ -18,3 +18,5 @@
 
 /* Returns once all the ranks have come. The options must have a join_clock. */
 int one_host_open(struct transport **transport, const struct options *options);
+/* The transport must be one that one_host_open() made. */
+const struct host_memory *one_host_memory(const struct transport *transport);
