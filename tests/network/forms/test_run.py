@@ -1,6 +1,7 @@
 """weir run: its box, its command, and what it leaves. Most ranks here use one host's box as any
 other box, so that this does not depend on how libweir shares a call among hosts."""
 
+import errno
 import os
 import pty
 import pwd
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from testbed import (COLLECTIVES_TOOL, KEY, PATIENCE, WEIR, WORKER, Worker, agreed, finished,
-                     joined, read_line, same_answer, wait_until)
+                     joined, read_line, refused, same_answer, wait_until)
 from workers import VARIED
 
 SHOW = ["sh", "-c", 'echo "$WEIR_HOST_BOX $WEIR_FIRST_BOX $WEIR_JOB"; exec cat']
@@ -99,6 +100,18 @@ def test_hosts_sum_where_the_masters_name_is_a_loopback_address_there(hosts):
                          MASTER_ADDR="127.0.1.1" if host is hosts[0] else hosts[0].addr))
             for rank, host in enumerate(hosts * 2)])
     assert all(map(is_clean, hosts))
+
+
+def test_a_program_may_name_its_own_job_if_it_has_the_key(hosts):
+    def own(key):
+        return [Worker(start(host, "env", "WEIR_JOB=own", f"WEIR_KEY={key}", WORKER, STEP,
+                             RANK=rank, WORLD_SIZE=2, WEIR_LAUNCH="test"))
+                for rank, host in enumerate(hosts)]
+
+    for host in hosts:
+        read_line(start(host, *SHOW))
+    refused(own("other"), errno.EACCES, "key")
+    agreed(own(KEY))
 
 
 @pytest.mark.parametrize("words, env, first", [

@@ -4,6 +4,7 @@
  * process still has them, so they are read from there. They go only to the command, which runs as
  * that user. This process takes none into its own environment, where they could steer root.
  */
+#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 #include <sys/capability.h>
@@ -63,25 +64,21 @@ const char *invoker_variable(const struct invoker *invoker, const char *name)
 	return *value ? value : NULL;
 }
 
-static FILE *open_of_parent(const char *name)
+/* Both files are opened through one folder, so that they are of the same process. */
+static FILE *open_environment_of_sudo(void)
 {
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%d/%s", getppid(), name);
-	return fopen(path, "re");
-}
-
-static bool parent_is_sudo(void)
-{
-	FILE *file = open_of_parent("comm");
-	char name[16] = "";
+	char path[32], name[16] = "";
+	scoped_fd folder = -1;
+	scoped_fd comm = -1;
 	struct stat info;
-	bool is_sudo = file && fgets(name, sizeof(name), file) && !strcmp(name, "sudo\n") &&
-		       !fstat(fileno(file), &info) && !info.st_uid;
 
-	if (file)
-		fclose(file);
-	return is_sudo;
+	snprintf(path, sizeof(path), "/proc/%d", getppid());
+	folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	comm = folder < 0 ? -1 : openat(folder, "comm", O_RDONLY | O_CLOEXEC);
+	if (comm < 0 || read(comm, name, sizeof(name) - 1) < 0 || strcmp(name, "sudo\n") != 0 ||
+	    fstat(comm, &info) || info.st_uid)
+		return NULL;
+	return fdopen(openat(folder, "environ", O_RDONLY | O_CLOEXEC), "r");
 }
 
 static bool is_replaced_by_sudo(const char *entry)
@@ -98,7 +95,7 @@ static bool is_replaced_by_sudo(const char *entry)
 /* A variable that has come through sudo wins, since it may be from sudo's own command line. */
 static int restore_environment(struct invoker *invoker)
 {
-	FILE *file = parent_is_sudo() ? open_of_parent("environ") : NULL;
+	FILE *file = open_environment_of_sudo();
 	char *entry = NULL;
 	size_t size = 0;
 	int err = 0;

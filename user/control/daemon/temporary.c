@@ -12,6 +12,7 @@
 #include "control/datapath/programs.h"
 #include "control/datapath/shared_filters.h"
 #include "control/job/jobs.h"
+#include "control/job/tenants.h"
 #include "control/open.h"
 #include "control/sys/control_socket.h"
 #include "control/sys/iface.h"
@@ -133,6 +134,21 @@ void temporary_close(struct temporary_box *box)
 	state_close(&box->state);
 }
 
+/* A program may name jobs in its code, which 'weir run' cannot know. The first key may make those.
+ */
+static int allow_other_jobs(const struct state *state, const struct key *key)
+{
+	const struct weir_tenant tenant = { .name = WEIR_RUN_JOB,
+					    .max_ranks = WEIR_MAX_SIZE,
+					    .lease_ms = JOB_DEFAULT_LEASE_MS,
+					    .jobs = WEIR_MAX_JOBS,
+					    .slots = WEIR_MAX_SLOTS,
+					    .expire_ms = JOB_DEFAULT_LEASE_MS };
+	int index = tenant_add(state, &tenant, key);
+
+	return index == -EEXIST ? 0 : MIN(index, 0);
+}
+
 int temporary_add_job(const struct temporary_box *box, const char *name, const struct key *key)
 {
 	struct weir_job job = { .max_ranks = WEIR_MAX_SIZE,
@@ -144,7 +160,7 @@ int temporary_add_job(const struct temporary_box *box, const char *name, const s
 	snprintf(job.name, sizeof(job.name), "%s", name);
 	if (index == -ENOENT) {
 		index = job_add(&box->state, &job, key);
-		return MIN(index, 0);
+		return index < 0 ? index : allow_other_jobs(&box->state, key);
 	}
 	err = MIN(index, 0) ?: map_get(box->state.job_keys, index, known.digest);
 	if (err || !sodium_memcmp(known.digest, key->digest, sizeof(known.digest)))

@@ -27,7 +27,7 @@ int temporary_open(struct temporary_box *box, const struct index_set *interfaces
 int temporary_attach(struct temporary_box *box);
 void temporary_close(struct temporary_box *box);
 
-/* Adds a job for any number of ranks, unless it is there with that key. */
+/* Adds a job for any number of ranks, unless it is there with that key. Ranks may make others. */
 int temporary_add_job(const struct temporary_box *box, const char *name, const struct key *key);
 /* Whether a rank on another host is in one of its runs, and has neither closed nor died. */
 bool temporary_is_needed(const struct temporary_box *box);

@@ -25,11 +25,14 @@ static int tenant_find(const struct state *state, const char *name)
 	return index;
 }
 
+/* A temporary box has one tenant, which may use any name. */
 int tenant_find_for_job(const struct state *state, const char *job_name)
 {
 	const char *mark = strchr(job_name, WEIR_TENANT_MARK);
 	char name[WEIR_NAME_LEN];
 
+	if (state->settings.temporary)
+		return tenant_find(state, WEIR_RUN_JOB);
 	snprintf(name, sizeof(name), "%.*s", mark ? (int)(mark - job_name) : 0, job_name);
 	return tenant_find(state, name);
 }
@@ -91,9 +94,10 @@ struct weir_job tenant_job_settings(const struct weir_tenant *tenant)
 
 int tenant_check_job_name(const char *job_name)
 {
+	const char *mark = strchr(job_name, WEIR_TENANT_MARK);
 	char own[WEIR_NAME_LEN];
 
-	return name_copy(own, sizeof(own), strchr(job_name, WEIR_TENANT_MARK) + 1, "job");
+	return name_copy(own, sizeof(own), mark ? mark + 1 : job_name, "job");
 }
 
 int tenant_make_job(struct run *run, const struct state *state, __u32 index, const char *job_name,
