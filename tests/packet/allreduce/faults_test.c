@@ -196,7 +196,8 @@ static void use_quorum(struct simulation_call *call, bool may)
 }
 
 /* Widened lanes are rounded wherever they are added, so their bits follow the ranks' grouping. */
-static void note_grouping(struct simulation_call *call, const struct network *on)
+static void note_grouping(struct simulation_call *call, const struct network *on,
+			  bool follows_others)
 {
 	const bool coded = call->copies;
 	unsigned int partial_sums = 0;
@@ -210,8 +211,11 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 				depth++;
 			partial_sums = MAX(partial_sums, depth);
 		}
+	/* A call goes on from the slot at which the one before ended, and so at any of the trees.
+	 */
+	regroups = follows_others && on->stripes > 1 && partial_sums;
 	partial_sums += on->has_hosts;
-	regroups = on->has_standby || partial_sums != call->vectors.partial_sums;
+	regroups |= on->has_standby || partial_sums != call->vectors.partial_sums;
 	if ((vectors_have_short_lanes(&call->vectors) ||
 	     call->vectors.precision == WEIR_PRECISION_HALF) &&
 	    (coded != call->was_coded || (!coded && regroups)))
@@ -222,9 +226,16 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 
 static void run(const struct network *on, enum simulation_ending ending, __u32 first_seq)
 {
+	bool has_other_calls = false;
+
 	for (unsigned int i = 0; i < sim.call_count; i++) {
-		use_quorum(&sim.calls[i], on->quorum);
-		note_grouping(&sim.calls[i], on);
+		struct simulation_call *call = &sim.calls[i];
+		const bool had_quorum = call->quorum;
+
+		use_quorum(call, on->quorum);
+		has_other_calls |=
+			call->quorum != had_quorum || (call->copies > 0) != call->was_coded;
+		note_grouping(call, on, has_other_calls);
 	}
 	sim.stripes = on->stripes;
 	sim.host_stripes = on->stripes > 1 ? below(on->stripes + 1) : 0;

@@ -89,7 +89,7 @@ static bool keep_input(struct held_call *held, const void *in, size_t bytes)
 {
 	const size_t width = types[held->call.type].bytes;
 
-	if (!bytes || held->input)
+	if (!in || !bytes || held->input)
 		return true;
 	held->input = malloc(bytes);
 	if (!held->input)

@@ -87,7 +87,10 @@ static unsigned int next_turn(const struct stripes *stripes, const unsigned int 
 	return next;
 }
 
-/* A stripe's turn is one of its batches, whose values are then neighbours in memory too. */
+/*
+ * A stripe's turn is one of its batches, whose values are then neighbours in memory too. A tree's
+ * is one slot, so that which tree adds a value does not depend on the window, which follows timing.
+ */
 static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int *dealt)
 {
 	const struct window *window = &stripes->windows[stripe];
@@ -97,7 +100,7 @@ static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int
 
 	do
 		add_to_row(stripes, stripe, fixed + ++*dealt);
-	while (*dealt < stripes->slots[stripe] && (fixed + *dealt) % batch);
+	while (is_weighted(stripes) && *dealt < stripes->slots[stripe] && (fixed + *dealt) % batch);
 }
 
 static void make_row(struct stripes *stripes)
@@ -173,7 +176,7 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 		return err;
 	agree_terms(stripes, sessions);
 	stripes->row = calloc(1 + all->window, sizeof(*stripes->row));
-	stripes->places = calloc(all->window, sizeof(*stripes->places));
+	stripes->places = calloc(1 + all->window, sizeof(*stripes->places));
 	if (!stripes->row || !stripes->places)
 		return fail(ENOMEM, "out of memory");
 	meter_init(&stripes->meter, sessions, count, roles.hosts, roles.own);

@@ -131,7 +131,11 @@ int hosts_find(struct options *options, struct weir_endpoint **host_boxes)
 	int err;
 
 	*host_boxes = calloc(options->size, sizeof(**host_boxes));
-	err = all && *host_boxes ? meet(options, all) : fail(ENOMEM, "out of memory");
+	if (!all || !*host_boxes) {
+		free(all);
+		return fail(ENOMEM, "out of memory");
+	}
+	err = meet(options, all);
 	if (err && !options->host_box.port)
 		err = form_explain_no_box(options);
 	err = err ?: check(options, all);
