@@ -38,26 +38,26 @@ void weir_comm_close(struct weir_comm *comm)
 		free(use);
 	}
 	sodium_memzero(&comm->options, sizeof(comm->options));
-	free(comm->host_boxes);
+	free(comm->rank_hosts);
 	free(comm);
 }
 
 /*
- * Moves the options and the hosts' boxes into the new communicator, and wipes the caller's copy of
+ * Moves the options and the ranks' hosts into the new communicator, and wipes the caller's copy of
  * the key. If err is a failure, it only cleans up.
  */
 static int open_with(struct weir_comm **opened, struct options *options,
-		     struct weir_endpoint *host_boxes, int err)
+		     struct rank_host *rank_hosts, int err)
 {
 	struct weir_comm *comm = err ? NULL : calloc(1, sizeof(*comm));
 
 	if (!comm) {
 		sodium_memzero(options, sizeof(*options));
-		free(host_boxes);
+		free(rank_hosts);
 		return err ?: fail(ENOMEM, "out of memory");
 	}
 	comm->options = *options;
-	comm->host_boxes = host_boxes;
+	comm->rank_hosts = rank_hosts;
 	comm->precision = options->precision;
 	comm->uses_quorum = true;
 	err = progress_init(&comm->progress, &comm->options,
@@ -73,7 +73,7 @@ static int open_with(struct weir_comm **opened, struct options *options,
 
 int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts)
 {
-	struct weir_endpoint *host_boxes = NULL;
+	struct rank_host *rank_hosts = NULL;
 	struct options options;
 	int err;
 
@@ -82,8 +82,8 @@ int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts)
 	*comm = NULL;
 	err = options_resolve(&options, opts) ?: form_choose(&options);
 	if (!err && options.form == FORM_HOSTS)
-		err = hosts_find(&options, &host_boxes);
-	return open_with(comm, &options, host_boxes, err);
+		err = hosts_find(&options, &rank_hosts);
+	return open_with(comm, &options, rank_hosts, err);
 }
 
 int comm_check(const struct weir_comm *comm)
@@ -190,7 +190,7 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 	if (!subset)
 		return fail(ENOMEM, "out of memory");
 	do {
-		struct weir_endpoint *host_boxes = NULL;
+		struct rank_host *rank_hosts = NULL;
 
 		pthread_mutex_lock(&parent->progress.lock);
 		options = parent->options;
@@ -208,12 +208,12 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.has_moved = false;
 		options_stop_hurrying(&options);
 		err = options.form == FORM_HOSTS ?
-			      hosts_narrow(&options, parent->host_boxes, ranks, &host_boxes) :
+			      hosts_narrow(&options, parent->rank_hosts, ranks, &rank_hosts) :
 			      0;
 		/* If the parent's box is lost meanwhile, the subset opens at the standby. */
 		may_move = options.standby.count;
 		options.cancelled = may_move ? &parent->progress.box_lost : NULL;
-		err = open_with(comm, &options, host_boxes, err);
+		err = open_with(comm, &options, rank_hosts, err);
 	} while (err && may_move && finds_box_lost(parent, err));
 	if (!err)
 		describe_subset(*comm, ranks, count);

@@ -28,7 +28,7 @@ struct weir_comm {
 	struct options options;
 	struct progress progress; /* of the first flow */
 	struct flows flows;
-	struct weir_endpoint *host_boxes; /* in FORM_HOSTS, each rank's */
+	struct rank_host *rank_hosts; /* in FORM_HOSTS, one for each rank */
 	_Atomic enum weir_precision precision;
 	atomic_bool uses_quorum;
 	struct subset_use *subsets;	 /* under the progress's lock */

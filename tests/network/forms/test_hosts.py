@@ -135,11 +135,28 @@ def test_a_box_that_is_absent_at_the_start_is_an_error(site):
     assert any(f"at the middlebox {absent}" in line and "no answer" in line for line, in lines)
 
 
-def test_a_named_box_stays_the_only_one_for_a_rank_on_its_host(site):
+@pytest.mark.parametrize("own_name", [None, "127.0.0.1"])
+def test_a_named_box_stays_the_only_one_for_a_rank_on_its_host(site, own_name):
     box = site.hosts[0]
     before = added(site.add_job(2))
-    agreed(site.placed([0, HOSTS], LARGE, **hosts_only(site, WEIR_ADDR=box.addr)))
+    agreed([site.worker(rank, 2, LARGE, host=host, **hosts_only(site, WEIR_ADDR=name))
+            for rank, (host, name) in enumerate([(0, own_name or box.addr), (HOSTS, box.addr)])])
     assert [now > then for now, then in zip(added(site), before)] == [False, True] + [False] * 3
+
+
+def test_ranks_that_are_all_given_one_hosts_box_use_that(site):
+    """As under a launcher that passes its own environment on to other hosts."""
+    box = site.hosts[0].addr
+    assert finished(site.add_job(2).workers(2, LARGE, **hosts_only(
+        site, WEIR_HOST_BOX=box, WEIR_FIRST_BOX=box))) == site.flat(2, LARGE)
+
+
+def test_a_host_that_has_only_the_box_is_told_that_the_others_add(site):
+    master = site.add_job(2).hosts[0]
+    master.stop_controller()
+    master.serve("--port", 29500)
+    refused([site.worker(1, 2, host=HOSTS, **with_box(site, MASTER_PORT=29500))],
+            errno.ENETUNREACH, "the host of MASTER_ADDR is under 'weir run', and this one is not")
 
 
 @pytest.mark.parametrize("fate, places", [("dead", [0, 1, 2]), ("wiped", [0, 1, 0, 2])])

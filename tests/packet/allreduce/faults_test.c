@@ -197,7 +197,7 @@ static void use_quorum(struct simulation_call *call, bool may)
 
 /* Widened lanes are rounded wherever they are added, so their bits follow the ranks' grouping. */
 static void note_grouping(struct simulation_call *call, const struct network *on,
-			  bool follows_others)
+			  bool has_other_rounds)
 {
 	const bool coded = call->copies;
 	unsigned int partial_sums = 0;
@@ -211,9 +211,8 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 				depth++;
 			partial_sums = MAX(partial_sums, depth);
 		}
-	/* A call goes on from the slot at which the one before ended, and so at any of the trees.
-	 */
-	regroups = follows_others && on->stripes > 1 && partial_sums;
+	/* Which of several trees adds a value depends on how many rounds have come before it. */
+	regroups = has_other_rounds && on->stripes > 1 && partial_sums;
 	partial_sums += on->has_hosts;
 	regroups |= on->has_standby || partial_sums != call->vectors.partial_sums;
 	if ((vectors_have_short_lanes(&call->vectors) ||
@@ -226,16 +225,16 @@ static void note_grouping(struct simulation_call *call, const struct network *on
 
 static void run(const struct network *on, enum simulation_ending ending, __u32 first_seq)
 {
-	bool has_other_calls = false;
+	const size_t sections_before = sim.section_chunks;
+	bool has_other_rounds = false;
 
 	for (unsigned int i = 0; i < sim.call_count; i++) {
 		struct simulation_call *call = &sim.calls[i];
 		const bool had_quorum = call->quorum;
 
 		use_quorum(call, on->quorum);
-		has_other_calls |=
+		has_other_rounds |=
 			call->quorum != had_quorum || (call->copies > 0) != call->was_coded;
-		note_grouping(call, on, has_other_calls);
 	}
 	sim.stripes = on->stripes;
 	sim.host_stripes = on->stripes > 1 ? below(on->stripes + 1) : 0;
@@ -244,6 +243,9 @@ static void run(const struct network *on, enum simulation_ending ending, __u32 f
 	sim.in_place = below(2);
 	sim.backlog_bytes = 1ULL << below(24);
 	sim.section_chunks = below(8) ? 16 : SECTION_CHUNKS;
+	for (unsigned int i = 0; i < sim.call_count; i++)
+		note_grouping(&sim.calls[i], on,
+			      has_other_rounds || sim.section_chunks != sections_before);
 	sim.ending = ending;
 	sim.events_left = below(16ULL * sim.size);
 	sim.aborter = below(sim.size);

@@ -30,7 +30,9 @@ struct join_clock {
 struct options {
 	enum form form;
 	struct boxes boxes, standby;
-	struct weir_endpoint host_box, first_box; /* in FORM_HOSTS */
+	struct weir_endpoint host_box; /* in FORM_HOSTS */
+	/* In FORM_BOXES, where it would be if the other hosts were under 'weir run', or no port. */
+	struct weir_endpoint first_box;
 	bool finds_hosts; /* this join is only to do that, at the first box */
 	bool has_moved;	  /* the boxes are what was the standby */
 	char job[WEIR_NAME_LEN];

@@ -2,6 +2,7 @@
 #include "lib/udp/box_join.h"
 
 #include <sodium.h>
+#include <sys/resource.h>
 
 #include "common/error.h"
 #include "common/handshake.h"
@@ -16,6 +17,7 @@
  */
 #define RIVAL_PATIENCE_NS     (5 * NS_PER_S)
 #define WRONG_KEY_PATIENCE_NS (3 * NS_PER_S)
+#define USUAL_COMMUNICATORS   8
 #define UNANSWERED_PROBES     100
 /*
  * So many stripes get the usual window each. More share that many slots, since a longer row only
@@ -56,11 +58,23 @@ static unsigned int window_wanted(const struct attempt *attempt)
 	return MIN(wanted, MAX(batches, 1) * BATCH_SLOTS);
 }
 
+/* Each thread has a socket for each stripe, and a process may have several communicators. */
+static unsigned int threads_affordable(unsigned int stripes)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return WEIR_MAX_THREADS;
+	return MAX(MIN(limit.rlim_cur / USUAL_COMMUNICATORS / stripes, WEIR_MAX_THREADS), 1);
+}
+
 /* The fewest that any of this member's ranks asks for. */
 static unsigned int threads_wanted(const struct attempt *attempt)
 {
 	const struct host_group *group = attempt->group;
-	const unsigned int usual = thread_count_for(&attempt->joining->machine, group->share.count);
+	const unsigned int usual =
+		MIN(thread_count_for(&attempt->joining->machine, group->share.count),
+		    threads_affordable(attempt->options->boxes.count));
 	unsigned int fewest = attempt->options->threads ?: usual;
 
 	for (unsigned int i = 1; i < HOST_GROUP_MOST; i++)

@@ -87,8 +87,8 @@ static void try_sizes(struct probe *probe, struct udp_socket *udp, uint64_t dead
 	}
 }
 
-void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
-			   const struct key *key, uint64_t timeout_ns)
+static void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
+				  const struct key *key, uint64_t timeout_ns)
 {
 	__u64 nonce;
 
@@ -111,4 +111,15 @@ void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	if (inquiry->probe.limit >= WEIR_MIN_PAYLOAD)
 		try_sizes(&inquiry->probe, udp, now_ns() + timeout_ns);
 	inquiry->echoed = inquiry->probe.payload || probe_round_trip(udp, &no_session);
+}
+
+bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns)
+{
+	struct udp_socket udp = { 0 };
+	struct inquiry inquiry = { 0 };
+
+	if (!udp_socket_open(&udp, box))
+		inquire_of_controller(&inquiry, &udp, job, NULL, timeout_ns);
+	udp_socket_close(&udp);
+	return inquiry.answer.answer && inquiry.answer.answer != WEIR_ANSWER_NO_JOB;
 }

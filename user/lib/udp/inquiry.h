@@ -14,8 +14,7 @@ struct inquiry {
 };
 
 /* key may be NULL, and the controller is then asked no further than its challenge. */
-void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
-			   const struct key *key, uint64_t timeout_ns);
-/* That, and then probes. */
 void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	     const struct key *key, uint64_t timeout_ns);
+/* Whether a controller answers there that has the job, or a tenant that may make it. */
+bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns);

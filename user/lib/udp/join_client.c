@@ -4,6 +4,7 @@
 #include "common/error.h"
 #include "common/util.h"
 #include "lib/udp/box_join.h"
+#include "lib/udp/inquiry.h"
 
 /* A poll's answer is read this late, so that a rank that joined all and left fails no join. */
 #define POLL_GAP_NS NS_PER_S
@@ -36,6 +37,23 @@ static int poll_first_box(struct joining *joining, uint64_t now)
 	return 0;
 }
 
+/* Ranks that stay missing may be waiting for this one at the master's host, under 'weir run'. */
+static int look_for_other_hosts(struct joining *joining, uint64_t now)
+{
+	const struct options *options = joining->options;
+
+	if (options->form != FORM_BOXES || !options->first_box.port || options->subset ||
+	    options->has_moved || now < joining->poll_at_ns)
+		return 0;
+	joining->poll_at_ns = now + 2 * POLL_GAP_NS;
+	if (!inquiry_finds_job(&options->first_box, options->job,
+			       WEIR_JOIN_INTERVAL_MS * NS_PER_MS))
+		return 0;
+	return fail(
+		ENETUNREACH,
+		"the host of MASTER_ADDR is under 'weir run', and this one is not; start each host's command under it, or none");
+}
+
 /* Goes on until the first so many stripes run. */
 static int run(struct joining *joining, unsigned int count)
 {
@@ -52,8 +70,7 @@ static int run(struct joining *joining, unsigned int count)
 			running += box_join_is_running(attempt);
 		if (running == count)
 			return 0;
-		if (!err && count > 1)
-			err = poll_first_box(joining, now);
+		err = err ?: (count > 1 ? poll_first_box : look_for_other_hosts)(joining, now);
 		for (struct attempt *attempt = first; attempt < end && !err; attempt++) {
 			if (attempt->answer.answer == WEIR_ANSWER_CHALLENGE &&
 			    !box_join_may_ask(attempt))
@@ -86,6 +103,7 @@ int join_boxes(const struct options *options, struct host_group *group, struct u
 	if (!joining.attempts)
 		return fail(ENOMEM, "out of memory");
 	box_join_begin(&joining, 0, sockets, sessions);
+	joining.poll_at_ns = now_ns() + POLL_GAP_NS;
 	err = run(&joining, 1);
 	joining.poll_at_ns = now_ns() + POLL_GAP_NS;
 	for (unsigned int i = 1; i < count && !err; i++)

@@ -97,7 +97,8 @@ void meter_take_echo(struct meter *meter, unsigned int stripe, const struct weir
 {
 	if (!meter_awaits_echo(meter, stripe) || echo->tag != meter->probe.tag)
 		return;
-	add_time(&meter->probes[meter->probes_sent % targets(meter)], now - meter->probe_ns);
+	add_time(&meter->probes[meter->probes_sent % MAX(targets(meter), 1)],
+		 now - meter->probe_ns);
 	meter->is_probing = false;
 }
 

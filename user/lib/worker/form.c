@@ -27,22 +27,30 @@ static int open_socket(struct fork_safe_fd *opened, const struct weir_addr *addr
 	return fork_safe_open(opened, socket(addr_family(addr), SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }
 
-/* This sends nothing. Only an address of this host can be bound, and connecting finds the route. */
+/* Only an address of this host can be bound. */
+static bool is_here(const struct weir_addr *addr)
+{
+	scoped_fork_safe_fd bound = { 0 };
+	union socket_address address;
+	socklen_t length = endpoint_to_socket(&(struct weir_endpoint){ *addr, 0 }, &address);
+
+	return !open_socket(&bound, addr) && !bind(bound.fd, &address.any, length);
+}
+
+/* Connecting finds the route, and sends nothing. */
 static int find_way(struct master *master)
 {
-	scoped_fork_safe_fd bound = { 0 }, connected = { 0 };
+	scoped_fork_safe_fd connected = { 0 };
 	union socket_address address;
-	socklen_t length =
-		endpoint_to_socket(&(struct weir_endpoint){ master->box.addr, 0 }, &address);
+	socklen_t length = endpoint_to_socket(&master->box, &address);
 
-	if (open_socket(&bound, &master->box.addr) || open_socket(&connected, &master->box.addr))
+	if (open_socket(&connected, &master->box.addr))
 		return fail_errno("cannot open a UDP socket");
-	master->is_here = !bind(bound.fd, &address.any, length);
-	endpoint_to_socket(&master->box, &address);
 	if (connect(connected.fd, &address.any, length) ||
 	    getsockname(connected.fd, &address.any, &length))
 		return fail_errno("this host has no route to MASTER_ADDR, %s",
 				  addr_text(&master->box.addr).text);
+	master->is_here = is_here(&master->box.addr);
 	master->source =
 		master->is_here ? master->box.addr : endpoint_from_socket(&address.any).addr;
 	return 0;
@@ -65,18 +73,6 @@ static int find_master(struct master *master)
 	return err ? fail(-err, "MASTER_ADDR: %s", last_error()) : find_way(master);
 }
 
-/* Whether a controller answers there that has the job, or a tenant that may make it. */
-static bool has_job(const struct weir_endpoint *box, const struct options *options)
-{
-	struct udp_socket udp = { 0 };
-	struct inquiry inquiry = { 0 };
-
-	if (!udp_socket_open(&udp, box))
-		inquire_of_controller(&inquiry, &udp, options->job, NULL, ANSWER_NS);
-	udp_socket_close(&udp);
-	return inquiry.answer.answer && inquiry.answer.answer != WEIR_ANSWER_NO_JOB;
-}
-
 static int read_box(const char *variable, struct weir_endpoint *box)
 {
 	const char *text = variable_text(variable);
@@ -86,31 +82,44 @@ static int read_box(const char *variable, struct weir_endpoint *box)
 	return err ? fail(-err, "%s: %s", variable, last_error()) : 0;
 }
 
-/* A box that the user has named is not this host's own, even if the rank runs on it. */
+static bool lists_this_host(const struct boxes *boxes)
+{
+	for (unsigned int i = 0; i < boxes->count; i++)
+		if (boxes->at[i].port == WEIR_PORT && is_here(&boxes->at[i].addr))
+			return true;
+	return false;
+}
+
+/* A box that the user has named, by any address, is not this host's own if a rank runs on it. */
 static bool find_served_box(struct options *options, const struct master *master)
 {
 	const struct weir_endpoint box = { master->source, WEIR_PORT };
 
-	if (!master->box.port || !options->has_key ||
-	    boxes_find(&options->boxes, &box) < options->boxes.count ||
-	    boxes_find(&options->standby, &box) < options->standby.count || !has_job(&box, options))
+	if (!master->box.port || !options->has_key || lists_this_host(&options->boxes) ||
+	    lists_this_host(&options->standby) || !inquiry_finds_job(&box, options->job, ANSWER_NS))
 		return false;
 	options->host_box = box;
 	options->first_box = master->box;
 	return true;
 }
 
+static unsigned int master_port(void)
+{
+	uint64_t port;
+
+	return parse_number(variable_text("MASTER_PORT") ?: "", 1, UINT16_MAX, &port) ? port : 0;
+}
+
 /* It is at the number of MASTER_PORT under 'weir run', and at the usual port under 'weir serve'. */
 static bool find_first_box(struct options *options, const struct master *master)
 {
 	const uint64_t deadline = now_ns() + MIN(SEARCH_NS, options->join_timeout_ms * NS_PER_MS);
-	uint64_t ports[] = { WEIR_PORT, WEIR_PORT };
+	const unsigned int ports[] = { master_port() ?: WEIR_PORT, WEIR_PORT };
 
-	parse_number(variable_text("MASTER_PORT") ?: "", 1, UINT16_MAX, &ports[0]);
 	options->host_box = (struct weir_endpoint){ master->source, 0 };
 	for (unsigned int try = 0; now_ns() < deadline; try++) {
 		options->first_box = (struct weir_endpoint){ master->box.addr, ports[try % 2] };
-		if (has_job(&options->first_box, options))
+		if (inquiry_finds_job(&options->first_box, options->job, ANSWER_NS))
 			return true;
 		sleep_ms(try % 2 * WEIR_JOIN_INTERVAL_MS);
 	}
@@ -174,6 +183,9 @@ int form_choose(struct options *options)
 	err = find_master(&master);
 	if (!err && find_served_box(options, &master))
 		return choose_hosts(options);
+	if (options->boxes.count && !err && !master.is_here && master.box.port &&
+	    master_port() != WEIR_PORT)
+		options->first_box = (struct weir_endpoint){ master.box.addr, master_port() };
 	if (options->boxes.count)
 		return 0;
 	return err ?: choose_without_box(options, &master);

@@ -13,6 +13,7 @@ struct whereabouts {
 	__u8 is_first;	      /* that is the first box, which others may know by another address */
 	__u8 boxes, standbys; /* how many its WEIR_ADDR and WEIR_STANDBY list */
 	__u8 reserved;
+	uint64_t id;
 };
 
 struct meeting {
@@ -42,7 +43,10 @@ static int meet(struct options *options, struct whereabouts *all)
 {
 	const struct whereabouts own = { options->host_box,
 					 endpoint_equal(&options->host_box, &options->first_box),
-					 options->boxes.count, options->standby.count, 0 };
+					 options->boxes.count,
+					 options->standby.count,
+					 0,
+					 weir_host_id() };
 	struct meeting *meeting = calloc(1, sizeof(*meeting));
 	int err;
 
@@ -51,6 +55,8 @@ static int meet(struct options *options, struct whereabouts *all)
 	meeting->options = *options;
 	meeting->options.boxes = (struct boxes){ { options->first_box }, .count = 1, .hosts = 1 };
 	meeting->options.standby.count = 0;
+	/* A rank that takes the first box for the job's only one must not get into this run. */
+	meeting->options.launch ^= 1;
 	meeting->options.threads = 1;
 	meeting->options.timeout_ms = options->join_timeout_ms;
 	meeting->options.finds_hosts = true;
@@ -96,27 +102,28 @@ static int put_hosts_first(struct boxes *boxes, const struct boxes *hosts)
 }
 
 /* The hosts come in the order of their ranks. Each has had a seat at the first box, so they fit. */
-static int use_hosts(struct options *options, const struct weir_endpoint *host_boxes)
+static int use_hosts(struct options *options, const struct rank_host *rank_hosts)
 {
 	struct boxes hosts = { 0 };
-	bool has_boxes = options->boxes.count > options->boxes.hosts;
+	bool has_boxes = options->boxes.count > options->boxes.hosts, is_one_host = true;
 
 	for (unsigned int rank = 0; rank < options->size; rank++) {
-		if (boxes_find(&hosts, &host_boxes[rank]) < hosts.count)
+		is_one_host &= rank_hosts[rank].id == rank_hosts->id;
+		if (boxes_find(&hosts, &rank_hosts[rank].box) < hosts.count)
 			continue;
 		if (hosts.count == WEIR_MAX_RANKS)
 			return fail(ENOSPC, "the ranks name more than %d hosts' boxes",
 				    WEIR_MAX_RANKS);
-		hosts.at[hosts.count++] = host_boxes[rank];
+		hosts.at[hosts.count++] = rank_hosts[rank].box;
 	}
 	/* No box can make one host faster. */
-	if (hosts.count == 1) {
+	if (is_one_host) {
 		options->boxes.count = options->boxes.hosts = 0;
 		has_boxes = false;
 	}
 	if (!has_boxes)
 		options->standby.count = options->standby.hosts = 0;
-	if (hosts.count == 1 && options->shares_memory) {
+	if (is_one_host && options->shares_memory) {
 		options->form = FORM_ONE_HOST;
 		return 0;
 	}
@@ -125,13 +132,13 @@ static int use_hosts(struct options *options, const struct weir_endpoint *host_b
 				   0;
 }
 
-int hosts_find(struct options *options, struct weir_endpoint **host_boxes)
+int hosts_find(struct options *options, struct rank_host **rank_hosts)
 {
 	struct whereabouts *all = calloc(options->size, sizeof(*all));
 	int err;
 
-	*host_boxes = calloc(options->size, sizeof(**host_boxes));
-	if (!all || !*host_boxes) {
+	*rank_hosts = calloc(options->size, sizeof(**rank_hosts));
+	if (!all || !*rank_hosts) {
 		free(all);
 		return fail(ENOMEM, "out of memory");
 	}
@@ -140,21 +147,23 @@ int hosts_find(struct options *options, struct weir_endpoint **host_boxes)
 		err = form_explain_no_box(options);
 	err = err ?: check(options, all);
 	for (unsigned int rank = 0; rank < options->size && !err; rank++)
-		(*host_boxes)[rank] = all[rank].is_first ? options->first_box : all[rank].box;
+		(*rank_hosts)[rank] =
+			(struct rank_host){ all[rank].is_first ? options->first_box : all[rank].box,
+					    all[rank].id };
 	free(all);
-	return err ?: use_hosts(options, *host_boxes);
+	return err ?: use_hosts(options, *rank_hosts);
 }
 
-int hosts_narrow(struct options *options, const struct weir_endpoint *parents, const int *ranks,
-		 struct weir_endpoint **host_boxes)
+int hosts_narrow(struct options *options, const struct rank_host *parents, const int *ranks,
+		 struct rank_host **rank_hosts)
 {
-	*host_boxes = calloc(options->size, sizeof(**host_boxes));
-	if (!*host_boxes)
+	*rank_hosts = calloc(options->size, sizeof(**rank_hosts));
+	if (!*rank_hosts)
 		return fail(ENOMEM, "out of memory");
 	for (unsigned int rank = 0; rank < options->size; rank++)
-		(*host_boxes)[rank] = parents[ranks[rank]];
+		(*rank_hosts)[rank] = parents[ranks[rank]];
 	/* By this name a later stripe knows the parent, and can say if one of its ranks has gone.
 	 */
 	options->launch = launch_after(options->launch, options->parent_run);
-	return use_hosts(options, *host_boxes);
+	return use_hosts(options, *rank_hosts);
 }

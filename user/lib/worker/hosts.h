@@ -8,12 +8,17 @@
 
 #include "lib/base/options.h"
 
+struct rank_host {
+	struct weir_endpoint box;
+	uint64_t id; /* weir_host_id(): ranks that have one box may yet be unable to share memory */
+};
+
 /*
- * Takes options in FORM_HOSTS, and makes them ready to join. Gives an array with each rank's host's
- * box, which the caller must free whether or not this succeeds.
+ * Takes options in FORM_HOSTS, and makes them ready to join. Gives an array with each rank's host,
+ * which the caller must free whether or not this succeeds.
  */
-int hosts_find(struct options *options, struct weir_endpoint **host_boxes);
+int hosts_find(struct options *options, struct rank_host **rank_hosts);
 /* Takes a parent's options, with the size of a subset. Puts that one's hosts in place of its own.
  */
-int hosts_narrow(struct options *options, const struct weir_endpoint *parents, const int *ranks,
-		 struct weir_endpoint **host_boxes);
+int hosts_narrow(struct options *options, const struct rank_host *parents, const int *ranks,
+		 struct rank_host **rank_hosts);
