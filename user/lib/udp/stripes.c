@@ -88,8 +88,9 @@ static unsigned int next_turn(const struct stripes *stripes, const unsigned int 
 }
 
 /*
- * A stripe's turn is one of its batches, whose values are then neighbours in memory too. A tree's
- * is one slot, so that which tree adds a value does not depend on the window, which follows timing.
+ * Boxes take turns of one slot, so that even a short call uses all their links, and which tree adds
+ * a value does not depend on the window, which follows timing. Where hosts add, their CPUs are the
+ * scarcer, so a turn is a whole batch, whose values are then neighbours in memory too.
  */
 static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int *dealt)
 {
@@ -100,7 +101,8 @@ static void deal_turn(struct stripes *stripes, unsigned int stripe, unsigned int
 
 	do
 		add_to_row(stripes, stripe, fixed + ++*dealt);
-	while (is_weighted(stripes) && *dealt < stripes->slots[stripe] && (fixed + *dealt) % batch);
+	while (stripes->roles.hosts && is_weighted(stripes) && *dealt < stripes->slots[stripe] &&
+	       (fixed + *dealt) % batch);
 }
 
 static void make_row(struct stripes *stripes)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Presents the slots of one box or several as one row. Calls open at the first box. The boxes take
- * turns along the row, a batch at a time, and each has as many of the row's
+ * turns along the row, and each has as many of the row's
  * slots as its share calls for. The grant in each opening's result tells the engine how long the
  * row is, and it need know no more.
  *
