@@ -92,7 +92,7 @@ def test_scaling(reader):
     boxes = "box-a", "box-b", "box-c"
     for name in boxes:
         reader.serve_job(name)
-    reader.on_workers(2, reader.block("WEIR_ADDR=") + BENCH, **JOB)
+    reader.on_workers(2, reader.block("WEIR_THREADS=") + reader.block("WEIR_ADDR=") + BENCH, **JOB)
     for name in boxes:
         assert reader[name].job()["bytes"]
         reader[name].weir("job", "del", "train")

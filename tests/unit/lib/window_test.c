@@ -476,23 +476,25 @@ TEST(values_go_unchecked_only_within_memory_and_only_the_first_time)
 	}
 }
 
-TEST(a_batch_sends_its_zeros_in_full_only_if_they_are_few)
+TEST(a_batch_sends_its_zeros_first)
 {
+	const unsigned int order[] = { 2, 1, 3, 4 };
 	struct session wide = session;
 	struct iovec packets[SLOTS];
 
 	wide.payload = WEIR_MIN_PAYLOAD;
-	for (unsigned int zeros = 1; zeros <= 2; zeros++) {
-		window_free(&window);
-		assert_ok(window_init(&window, &wide, TIMEOUT_MS));
-		for (unsigned int slot = 1; slot <= SLOTS / 2; slot++) {
-			memset(packet_payload(window_prepare(&window, slot, WEIR_LANES_ADD32)),
-			       slot > zeros, wide.payload);
-			window_submit(&window, slot, wide.payload);
-		}
-		window.batch_slots = SLOTS / 2;
-		assert_int_equal(window_take(&window, packets, SLOTS, now), SLOTS / 2);
-		assert_int_equal(packets[0].iov_len, WEIR_LINE + (zeros == 1 ? wide.payload : 0));
+	window_free(&window);
+	assert_ok(window_init(&window, &wide, TIMEOUT_MS));
+	for (unsigned int slot = 1; slot <= ARRAY_SIZE(order); slot++) {
+		memset(packet_payload(window_prepare(&window, slot, WEIR_LANES_ADD32)), slot != 2,
+		       wide.payload);
+		window_submit(&window, slot, wide.payload);
+	}
+	window.batch_slots = ARRAY_SIZE(order);
+	assert_int_equal(window_take(&window, packets, SLOTS, now), ARRAY_SIZE(order));
+	for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
+		assert_int_equal(((struct weir_hdr *)packets[i].iov_base)->slot, order[i]);
+		assert_int_equal(packets[i].iov_len, WEIR_LINE + (i ? wide.payload : 0));
 	}
 }
 

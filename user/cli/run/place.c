@@ -12,6 +12,7 @@ static int use_only(struct place *place, const struct iface *iface)
 			EOPNOTSUPP,
 			"MASTER_ADDR, %s, is reached through %s, which is not an Ethernet interface; use the master's address on one that is",
 			addr_text(&place->master.addr).text, iface->name);
+	memcpy(place->name, iface->name, sizeof(place->name));
 	place->interfaces.count = 1;
 	place->interfaces.at[0] = iface->index;
 	return 0;
@@ -65,8 +66,10 @@ static int search_addresses(struct place *place, const struct ifaddrs *all)
 			continue;
 		if (addr_is_loopback(&place->master.addr) &&
 		    (!place->interfaces.count ||
-		     (addr_family(&addr) == AF_INET && addr_family(&place->addr) != AF_INET)))
+		     (addr_family(&addr) == AF_INET && addr_family(&place->addr) != AF_INET))) {
 			place->addr = addr;
+			memcpy(place->name, iface.name, sizeof(place->name));
+		}
 		if (!index_set_has(&place->interfaces, iface.index) &&
 		    place->interfaces.count < WEIR_MAX_PORTS)
 			place->interfaces.at[place->interfaces.count++] = iface.index;
@@ -84,6 +87,7 @@ int place_find(struct place *place)
 	int err;
 
 	place->interfaces.count = 0;
+	place->name[0] = 0;
 	place->has_master = route_is_local(&place->master.addr);
 	if (!place->has_master)
 		return follow_route(place);

@@ -14,6 +14,7 @@
 
 #include "common/auth.h"
 #include "control/state/map.h"
+#include "control/sys/iface.h"
 #include "control/sys/sys.h"
 
 struct invoker {
@@ -49,6 +50,7 @@ struct place {
 	struct weir_endpoint master;
 	bool has_master;
 	struct weir_addr addr;
+	char name[IF_NAMESIZE]; /* of the interface that has addr, or leads from it; may be empty */
 	struct index_set interfaces;
 };
 

@@ -210,12 +210,13 @@ static void finish_opening(struct pipeline *pipeline, const struct result *resul
 static void take_opening(struct pipeline *pipeline, const struct result *result, uint64_t now)
 {
 	const struct session *session = &pipeline->rounds->session;
-	const struct task *sent = pipeline->opening ? pipeline->unopened : NULL;
 
-	if (sent)
+	if (pipeline->opening)
 		pipeline->wait_ns += now - pipeline->stalled_ns;
+	if (!pipeline->failure)
+		pipeline->failure = opening_check(
+			session, pipeline->opening ? pipeline->unopened : NULL, result);
 	pipeline->opening = false;
-	pipeline->failure = pipeline->failure ?: opening_check(session, sent, result);
 	if (pipeline->failure)
 		return;
 	if (opening_was_missed(session, result)) {

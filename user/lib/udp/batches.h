@@ -26,8 +26,8 @@ static inline unsigned int slots_in_batch(unsigned int slots, size_t payload, un
 }
 
 struct batch_cut {
-	unsigned int next, end; /* slots */
-	__u32 last_seq;		/* later rounds wait */
+	unsigned int next, next_zeros, end; /* slots */
+	__u32 last_seq;			    /* later rounds wait */
 };
 
 /*
@@ -44,7 +44,7 @@ static inline struct batch_cut batch_around(unsigned int slot, unsigned int batc
 
 		*(slot < middle ? &end : &first) = middle;
 	}
-	return (struct batch_cut){ .next = first, .end = end };
+	return (struct batch_cut){ .next = first, .next_zeros = first, .end = end };
 }
 
 /* Whether next may follow a packet in its batch. */

@@ -22,7 +22,7 @@ static unsigned int targets(const struct meter *meter)
 
 static unsigned int target_of(const struct meter *meter, unsigned int probe)
 {
-	return (meter->own + 1 + probe % MAX(targets(meter), 1)) % MAX(meter->hosts, 1);
+	return (meter->own + 1 + probe % (targets(meter) ?: 1)) % MAX(meter->hosts, 1);
 }
 
 /* In a call every packet may have to queue, so the times without queues begin as the join's. */

@@ -177,8 +177,8 @@ int stripes_init(struct stripes *stripes, const struct session *sessions, unsign
 	if (err)
 		return err;
 	agree_terms(stripes, sessions);
-	stripes->row = calloc(1 + all->window, sizeof(*stripes->row));
-	stripes->places = calloc(1 + all->window, sizeof(*stripes->places));
+	stripes->row = calloc(1UL + all->window, sizeof(*stripes->row));
+	stripes->places = calloc(1UL + all->window, sizeof(*stripes->places));
 	if (!stripes->row || !stripes->places)
 		return fail(ENOMEM, "out of memory");
 	meter_init(&stripes->meter, sessions, count, roles.hosts, roles.own);

@@ -225,23 +225,6 @@ static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
 	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
 }
 
-/* A bare header would cut the batch in three, which costs more than a few payloads of zeros. */
-static void send_few_zeros(struct window *window, unsigned int going)
-{
-	struct window_slot *const first = &window->slots[window->batch.next];
-	struct window_slot *const end = &window->slots[window->batch.end];
-	unsigned int zeros = 0;
-
-	for (const struct window_slot *slot = first; slot < end; slot++)
-		zeros += slot->abstains && may_go(slot, &window->batch);
-	for (struct window_slot *slot = first; zeros && zeros <= going / 3 && slot < end; slot++) {
-		if (!slot->abstains || !may_go(slot, &window->batch))
-			continue;
-		slot->length = slot->result_length;
-		seal(window, slot);
-	}
-}
-
 /* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
 static void start_batch(struct window *window, unsigned int limit)
 {
@@ -253,10 +236,8 @@ static void start_batch(struct window *window, unsigned int limit)
 
 		for (unsigned int i = cut.next; i < cut.end; i++)
 			going += may_go(&window->slots[i], &cut);
-		if (going && has_room(window, going, limit)) {
+		if (going && has_room(window, going, limit))
 			window->batch = cut;
-			send_few_zeros(window, going);
-		}
 		if (going)
 			return;
 		seen += cut.end - cut.next;
@@ -264,9 +245,16 @@ static void start_batch(struct window *window, unsigned int limit)
 	}
 }
 
+/* Rounds of zeros go first, since a bare header among the others would cut them in two. */
 static struct window_slot *next_in_batch(struct window *window)
 {
-	for (struct batch_cut *cut = &window->batch; cut->next < cut->end; cut->next++)
+	struct batch_cut *cut = &window->batch;
+
+	for (; cut->next_zeros < cut->end; cut->next_zeros++)
+		if (window->slots[cut->next_zeros].abstains &&
+		    may_go(&window->slots[cut->next_zeros], cut))
+			return &window->slots[cut->next_zeros++];
+	for (; cut->next < cut->end; cut->next++)
 		if (may_go(&window->slots[cut->next], cut))
 			return &window->slots[cut->next++];
 	return NULL;

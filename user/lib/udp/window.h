@@ -64,10 +64,8 @@ struct window {
 
 	struct slot_list fresh, due, waiting; /* each oldest first */
 	struct congestion congestion;
-	bool held_back; /* the congestion window has kept a packet from going */
 
 	unsigned int used_slots, longest_batch; /* see window_use() */
-	bool shares_link;			/* with other stripes */
 	size_t longest_payload;	  /* of the data rounds since an opening last found it idle */
 	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 	struct batch_cut batch;	  /* what is left of the one that is being sent */
@@ -82,6 +80,8 @@ struct window {
 	uint64_t heard_ns;    /* the last packet from the box */
 
 	struct idle_poll idle_poll;
+	bool held_back;		  /* the congestion window has kept a packet from going */
+	bool shares_link;	  /* with other stripes */
 	bool watching, watch_due; /* see window_watch() */
 	bool starting;		  /* a round has been submitted after none was in flight */
 
