@@ -476,26 +476,34 @@ TEST(values_go_unchecked_only_within_memory_and_only_the_first_time)
 	}
 }
 
-TEST(a_batch_sends_its_zeros_first)
+/* Sends a batch of five rounds, of which slot 2's is all zeros. */
+static void send_with_zeros(enum weir_lanes lanes, struct iovec *packets)
 {
-	const unsigned int order[] = { 2, 1, 3, 4 };
 	struct session wide = session;
-	struct iovec packets[SLOTS];
 
 	wide.payload = WEIR_MIN_PAYLOAD;
+	wide.window = wide.burst = 10;
 	window_free(&window);
 	assert_ok(window_init(&window, &wide, TIMEOUT_MS));
-	for (unsigned int slot = 1; slot <= ARRAY_SIZE(order); slot++) {
-		memset(packet_payload(window_prepare(&window, slot, WEIR_LANES_ADD32)), slot != 2,
+	for (unsigned int slot = 1; slot <= 5; slot++) {
+		memset(packet_payload(window_prepare(&window, slot, lanes)), slot != 2,
 		       wide.payload);
 		window_submit(&window, slot, wide.payload);
 	}
-	window.batch_slots = ARRAY_SIZE(order);
-	assert_int_equal(window_take(&window, packets, SLOTS, now), ARRAY_SIZE(order));
-	for (size_t i = 0; i < ARRAY_SIZE(order); i++) {
-		assert_int_equal(((struct weir_hdr *)packets[i].iov_base)->slot, order[i]);
-		assert_int_equal(packets[i].iov_len, WEIR_LINE + (i ? wide.payload : 0));
-	}
+	window.batch_slots = 5;
+	assert_int_equal(window_take(&window, packets, SLOTS, now), 5);
+}
+
+TEST(a_batch_sends_a_few_zeros_in_full_or_else_first)
+{
+	struct iovec packets[SLOTS];
+
+	send_with_zeros(WEIR_LANES_ADD64, packets);
+	assert_ptr_equal(packets[1].iov_base, window.slots[2].packet);
+	assert_int_equal(packets[1].iov_len, WEIR_LINE + WEIR_MIN_PAYLOAD);
+	send_with_zeros(WEIR_LANES_WIDEN16, packets);
+	assert_ptr_equal(packets[0].iov_base, window.slots[2].packet);
+	assert_int_equal(packets[0].iov_len, WEIR_LINE);
 }
 
 TEST_MAIN()

@@ -225,6 +225,28 @@ static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
 	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
 }
 
+/*
+ * A bare header often costs a trip more, to fetch the result, for which its whole batch then waits.
+ * So a few rounds of zeros go in full, except in 16-bit lanes, which have no bytes to spare.
+ */
+static void fill_few_zeros(struct window *window, unsigned int going)
+{
+	struct window_slot *const first = &window->slots[window->batch.next];
+	struct window_slot *const end = &window->slots[window->batch.end];
+	unsigned int zeros = 0;
+
+	for (const struct window_slot *slot = first; slot < end; slot++)
+		zeros += slot->abstains && may_go(slot, &window->batch);
+	for (struct window_slot *slot = first; zeros && zeros <= going / 5 && slot < end; slot++) {
+		if (!slot->abstains || !may_go(slot, &window->batch) ||
+		    slot->packet->lanes != WEIR_LANES_ADD64)
+			continue;
+		slot->length = slot->result_length;
+		slot->abstains = false;
+		seal(window, slot);
+	}
+}
+
 /* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
 static void start_batch(struct window *window, unsigned int limit)
 {
@@ -236,8 +258,10 @@ static void start_batch(struct window *window, unsigned int limit)
 
 		for (unsigned int i = cut.next; i < cut.end; i++)
 			going += may_go(&window->slots[i], &cut);
-		if (going && has_room(window, going, limit))
+		if (going && has_room(window, going, limit)) {
 			window->batch = cut;
+			fill_few_zeros(window, going);
+		}
 		if (going)
 			return;
 		seen += cut.end - cut.next;
