@@ -9,8 +9,6 @@
 #define FIRST_POLLS 2
 /* A round is polled early once the result of a packet sent this many after it has come. */
 #define REORDERING 3
-/* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
-#define BATCH 32
 /* Zeros up to this size are sent anyway: a bare header that completes a round costs a trip more. */
 #define WORTH_SKIPPING 512
 /* More losses in a row than chance gives, so a pause between two of them proves nothing. */
@@ -65,38 +63,6 @@ void window_use(struct window *window, unsigned int slots, unsigned int longest_
 	cut_batches(window, window->batch_slots);
 }
 
-static void note_progress(struct window *window, uint64_t now)
-{
-	window->starting = false;
-	window->progress_ns = now;
-	window->timer.backoff = 0;
-	poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
-}
-
-static struct slot_list *list_for(struct window *window, enum slot_state state)
-{
-	if (state == SLOT_IDLE)
-		return NULL;
-	if (state == SLOT_FRESH)
-		return &window->fresh;
-	return state == SLOT_WAITING ? &window->waiting : &window->due;
-}
-
-static void move(struct window *window, struct window_slot *slot, enum slot_state state)
-{
-	struct slot_list *from = list_for(window, slot->state), *to = list_for(window, state);
-
-	if (from) {
-		TAILQ_REMOVE(&from->head, slot, peers);
-		from->count--;
-	}
-	if (to) {
-		TAILQ_INSERT_TAIL(&to->head, slot, peers);
-		to->count++;
-	}
-	slot->state = state;
-}
-
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes)
 {
 	struct window_slot *slot = &window->slots[index];
@@ -116,16 +82,6 @@ static bool can_abstain(const struct weir_hdr *packet, size_t length)
 
 	return packet->prefix.kind == WEIR_KIND_DATA && packet->route == WEIR_ROUTE_ALL &&
 	       length > WORTH_SKIPPING && !payload[0] && !memcmp(payload, payload + 1, length - 1);
-}
-
-/* An opening is always sealed, since its result shows whether the box is still on the TC path. */
-static void seal(const struct window *window, struct window_slot *slot)
-{
-	if (window->session.in_memory && window->batch_slots &&
-	    slot->packet->slot != WEIR_OPENING_SLOT)
-		slot->packet->check = WEIR_UNCHECKED;
-	else
-		packet_seal(slot->packet, slot->length);
 }
 
 /* Some precisions fill only a part of a large payload. More of their packets then fit a batch. */
@@ -159,8 +115,8 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 	slot->polled = slot->fetching = false;
 	slot->losses = 0;
 	slot->missing = (struct named_ranks){ 0 };
-	seal(window, slot);
-	move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
+	slot_seal(window, slot);
+	slot_move(window, slot, index == WEIR_OPENING_SLOT ? SLOT_URGENT : SLOT_FRESH);
 }
 
 void window_await_opening(struct window *window)
@@ -179,163 +135,6 @@ void window_skip(struct window *window, uint64_t stopped_ns, uint64_t now)
 {
 	window->progress_ns = MIN(window->progress_ns + stopped_ns, now);
 	window->heard_ns = MIN(window->heard_ns + stopped_ns, now);
-}
-
-static struct iovec build_poll(const struct window *window, struct window_slot *slot)
-{
-	size_t length = sizeof(struct weir_hdr) + packet_trail_length(&window->session);
-	struct weir_hdr *poll = &slot->poll.hdr;
-
-	packet_init(poll, &window->session, WEIR_KIND_POLL);
-	poll->slot = slot - window->slots;
-	poll->seq = slot->seq;
-	poll->tag = slot->tag;
-	packet_seal(poll, length);
-	slot->polled = true;
-	return (struct iovec){ poll, length };
-}
-
-static bool has_room(struct window *window, unsigned int packets, unsigned int limit)
-{
-	uint64_t flying = MIN(window->sends - window->departed, window->waiting.count);
-
-	window->held_back = flying + MAX(packets, 1) > limit;
-	return !window->held_back;
-}
-
-/* The slots of a batch, and those of its fresh rounds that may go. */
-static struct batch_cut cut_batch(const struct window *window, unsigned int index,
-				  unsigned int limit)
-{
-	/* Unless it is congested, a stripe needs no second batch: the others keep the link busy. */
-	const bool may_fill = window->shares_link && limit >= window->used_slots;
-	struct batch_cut cut = batch_around(index, window->batch_slots, window->count,
-					    may_fill ? 2 * limit : limit);
-	const struct window_slot *slots = window->slots;
-
-	cut.last_seq = slots[index].seq + INT32_MAX / 2;
-	for (unsigned int i = cut.next; i < cut.end; i++)
-		if (slots[i].state > SLOT_FRESH && (__s32)(slots[i].seq - cut.last_seq) < 0)
-			cut.last_seq = slots[i].seq;
-	return cut;
-}
-
-static bool may_go(const struct window_slot *slot, const struct batch_cut *cut)
-{
-	return slot->state == SLOT_FRESH && (__s32)(slot->seq - cut->last_seq) <= 0;
-}
-
-/*
- * A bare header often costs a trip more, to fetch the result, for which its whole batch then waits.
- * So a few rounds of zeros go in full, except in 16-bit lanes, which have no bytes to spare.
- */
-static void fill_few_zeros(struct window *window, unsigned int going)
-{
-	struct window_slot *const first = &window->slots[window->batch.next];
-	struct window_slot *const end = &window->slots[window->batch.end];
-	unsigned int zeros = 0;
-
-	for (const struct window_slot *slot = first; slot < end; slot++)
-		zeros += slot->abstains && may_go(slot, &window->batch);
-	for (struct window_slot *slot = first; zeros && zeros <= going / 5 && slot < end; slot++) {
-		if (!slot->abstains || !may_go(slot, &window->batch) ||
-		    slot->packet->lanes != WEIR_LANES_ADD64)
-			continue;
-		slot->length = slot->result_length;
-		slot->abstains = false;
-		seal(window, slot);
-	}
-}
-
-/* Starts sending the first batch that has rounds to go, from that of the oldest fresh slot on. */
-static void start_batch(struct window *window, unsigned int limit)
-{
-	unsigned int index = TAILQ_FIRST(&window->fresh.head) - window->slots;
-
-	for (unsigned int seen = 0; seen < window->session.window;) {
-		struct batch_cut cut = cut_batch(window, index, limit);
-		unsigned int going = 0;
-
-		for (unsigned int i = cut.next; i < cut.end; i++)
-			going += may_go(&window->slots[i], &cut);
-		if (going && has_room(window, going, limit)) {
-			window->batch = cut;
-			fill_few_zeros(window, going);
-		}
-		if (going)
-			return;
-		seen += cut.end - cut.next;
-		index = cut.end < window->count ? cut.end : 1;
-	}
-}
-
-/* Rounds of zeros go first, since a bare header among the others would cut them in two. */
-static struct window_slot *next_in_batch(struct window *window)
-{
-	struct batch_cut *cut = &window->batch;
-
-	for (; cut->next_zeros < cut->end; cut->next_zeros++)
-		if (window->slots[cut->next_zeros].abstains &&
-		    may_go(&window->slots[cut->next_zeros], cut))
-			return &window->slots[cut->next_zeros++];
-	for (; cut->next < cut->end; cut->next++)
-		if (may_go(&window->slots[cut->next], cut))
-			return &window->slots[cut->next++];
-	return NULL;
-}
-
-static struct window_slot *next_to_send(struct window *window, bool batch_fits)
-{
-	struct window_slot *slot = next_in_batch(window);
-	unsigned int limit, batch;
-	bool directed;
-
-	if (slot || window->due.count || !window->fresh.count)
-		return slot ?: TAILQ_FIRST(&window->due.head);
-	directed = TAILQ_FIRST(&window->fresh.head)->packet->route;
-	limit = congestion_limit(&window->congestion, window->timer.srtt_ns,
-				 directed ? window->session.copied_burst : window->session.burst);
-	if (window->batch_slots) {
-		if (batch_fits)
-			start_batch(window, limit);
-		return next_in_batch(window);
-	}
-	batch = window->held_back ? MIN(MIN(limit / 4, BATCH), window->fresh.count) : 1;
-	return has_room(window, batch, limit) ? TAILQ_FIRST(&window->fresh.head) : NULL;
-}
-
-size_t window_take(struct window *window, struct iovec *packets, size_t max, uint64_t now)
-{
-	struct window_slot *slot;
-	size_t taken = 0;
-
-	if (window->starting)
-		note_progress(window, now);
-	if (window->watch_due && !window_is_busy(window))
-		packets[taken++] = build_poll(window, &window->slots[WEIR_OPENING_SLOT]);
-	window->watch_due = false;
-	while (taken < max &&
-	       (slot = next_to_send(window, !taken || taken + window->batch_slots <= max))) {
-		bool whole = slot->state != SLOT_SUSPECT;
-
-		move(window, slot, SLOT_WAITING);
-		slot->tag += whole;
-		slot->order = window->sends += whole;
-		slot->packet_order = whole ? slot->order : slot->packet_order;
-		slot->sent_ns = now;
-		packets[taken++] = whole ? (struct iovec){ slot->packet, slot->length } :
-					   build_poll(window, slot);
-		/* Repeats must not delay the absence, which fetches a missed call. */
-		if (whole && !slot->polled && !slot->fetching &&
-		    slot == &window->slots[WEIR_OPENING_SLOT])
-			idle_poll_follow(&window->idle_poll, &window->session,
-					 weir_member_flags(slot->packet->route) & WEIR_FLAG_QUORUM,
-					 now);
-	}
-	if (taken < max && window->idle_poll.active)
-		taken += idle_poll_take(&window->idle_poll, &window->session,
-					window->slots[WEIR_OPENING_SLOT].seq, &packets[taken], now);
-	return taken;
 }
 
 static struct packet_outcome outcome_of(const struct window *window, uint64_t order)
@@ -398,8 +197,8 @@ static void take_status(struct window *window, struct window_slot *slot,
 	/* Not a loss: the box has only a header in which to send the values on, up or down. */
 	if ((packet->flags & WEIR_FLAG_READY) && !slot->polled) {
 		fetch_result(slot);
-		seal(window, slot);
-		move(window, slot, SLOT_URGENT);
+		slot_seal(window, slot);
+		slot_move(window, slot, SLOT_URGENT);
 		return;
 	}
 	/* It answers a poll from before the packet was last sent, so it is out of date. */
@@ -429,7 +228,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 		/* The want of a check may be why it was lost, and surely is if most packets are. */
 		window->session.in_memory &= window->congestion.loss_rate < 0.5;
 		packet_seal(slot->packet, slot->length);
-		move(window, slot, SLOT_URGENT);
+		slot_move(window, slot, SLOT_URGENT);
 	}
 }
 
@@ -484,10 +283,10 @@ static bool take_result(struct window *window, struct window_slot *slot,
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
 	cut_batches(window, packet->by_tc);
-	move(window, slot, SLOT_IDLE);
+	slot_move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
-	note_progress(window, now);
+	window_note_progress(window, now);
 	return true;
 }
 
@@ -535,7 +334,7 @@ static uint64_t suspect_at(const struct window *window)
 
 static void poll_oldest(struct window *window)
 {
-	move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
+	slot_move(window, TAILQ_FIRST(&window->waiting.head), SLOT_SUSPECT);
 }
 
 /*
@@ -553,14 +352,14 @@ static void poll_overtaken(struct window *window, uint64_t now)
 		poll_oldest(window);
 		return;
 	}
-	move(window, last, SLOT_SUSPECT);
+	slot_move(window, last, SLOT_SUSPECT);
 	window->run_polled_ns = now;
 }
 
 void window_tick(struct window *window, uint64_t now)
 {
 	if (window->starting)
-		note_progress(window, now);
+		window_note_progress(window, now);
 	while (now >= suspect_at(window))
 		poll_overtaken(window, now);
 	if (now >= window->timer.due_ns) {

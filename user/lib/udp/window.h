@@ -136,3 +136,48 @@ static inline bool window_is_busy(const struct window *window)
 {
 	return window->fresh.count || window->due.count || window->waiting.count;
 }
+
+/* The rest is for window.c and window_send.c alone. */
+
+static inline void window_note_progress(struct window *window, uint64_t now)
+{
+	window->starting = false;
+	window->progress_ns = now;
+	window->timer.backoff = 0;
+	poll_timer_arm(&window->timer, &window->congestion, window->timeout_ns, now);
+}
+
+static inline struct slot_list *slot_list_for(struct window *window, enum slot_state state)
+{
+	if (state == SLOT_IDLE)
+		return NULL;
+	if (state == SLOT_FRESH)
+		return &window->fresh;
+	return state == SLOT_WAITING ? &window->waiting : &window->due;
+}
+
+static inline void slot_move(struct window *window, struct window_slot *slot, enum slot_state state)
+{
+	struct slot_list *from = slot_list_for(window, slot->state),
+			 *to = slot_list_for(window, state);
+
+	if (from) {
+		TAILQ_REMOVE(&from->head, slot, peers);
+		from->count--;
+	}
+	if (to) {
+		TAILQ_INSERT_TAIL(&to->head, slot, peers);
+		to->count++;
+	}
+	slot->state = state;
+}
+
+/* An opening is always sealed, since its result shows whether the box is still on the TC path. */
+static inline void slot_seal(const struct window *window, struct window_slot *slot)
+{
+	if (window->session.in_memory && window->batch_slots &&
+	    slot->packet->slot != WEIR_OPENING_SLOT)
+		slot->packet->check = WEIR_UNCHECKED;
+	else
+		packet_seal(slot->packet, slot->length);
+}
