@@ -383,4 +383,5 @@ def test_a_full_backlog_on_a_host_makes_the_others_wait(grouped):
 def test_a_dead_rank_is_named_on_a_host_that_has_arrived_in_part(grouped, gone):
     ranks = start_grouped(grouped, 3)
     ranks[gone].end("kill")
-    errors(together(ranks[1:3], QUORUM), errno.ECONNRESET, f"rank {gone} died")
+    # If it happened to lead its host, the error names "the host or box of" that rank.
+    errors(together(ranks[1:3], QUORUM), errno.ECONNRESET, f"rank {gone} ", " died")

@@ -63,7 +63,7 @@ def test_cluster_files(tmp_path, kind):
     for name, _, _ in ODD:
         out, err = plan(name, status=1)
         assert "line " in err and err == f"weir: {json.loads(out)['error']}\n"
-    result = json.loads(plan("007", "--job", "1e3", "--key-file", ODD[3][0])[0])
+    result = json.loads(plan("007", "--form", "boxes", "--job", "1e3", "--key-file", ODD[3][0])[0])
     assert [result[key][0]["name"] for key in ("hosts", "boxes")] == \
         ["007" if kind == one else one[0] for one in ("host", "box")]
 
