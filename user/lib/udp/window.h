@@ -59,16 +59,16 @@ struct slot_list {
 struct window {
 	struct session session;
 	struct window_slot *slots;
-	unsigned int count;
 	void *packets;
+	unsigned int count;
+	unsigned int used_slots, longest_batch; /* see window_use() */
+	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
 
 	struct slot_list fresh, due, waiting; /* each oldest first */
 	struct congestion congestion;
 
-	unsigned int used_slots, longest_batch; /* see window_use() */
-	size_t longest_payload;	  /* of the data rounds since an opening last found it idle */
-	unsigned int batch_slots; /* see batches.h; 0 unless the box takes batches whole */
-	struct batch_cut batch;	  /* what is left of the one that is being sent */
+	size_t longest_payload; /* of the data rounds since an opening last found it idle */
+	struct batch_cut batch; /* what is left of the one that is being sent */
 
 	uint64_t sends, retransmissions; /* not counting polls */
 	uint64_t departed;		 /* so many sends are known to have left the network */
