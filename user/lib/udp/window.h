@@ -79,17 +79,17 @@ struct window {
 	uint64_t progress_ns; /* the last result, or the call's start */
 	uint64_t heard_ns;    /* the last packet from the box */
 
+	struct missing_ranks gone; /* the ranks that have aborted, died or left */
 	struct idle_poll idle_poll;
+	unsigned int unanswered;  /* how often the timer has polled since the box was last heard */
 	bool held_back;		  /* the congestion window has kept a packet from going */
 	bool shares_link;	  /* with other stripes */
 	bool watching, watch_due; /* see window_watch() */
 	bool starting;		  /* a round has been submitted after none was in flight */
 
-	struct missing_ranks gone; /* the ranks that have aborted, died or left */
-	unsigned int unanswered;   /* how often the timer has polled since the box was last heard */
-	bool abandoned;		   /* some member has gone to its standby */
-	bool lost_box;		   /* another box of the tree has died, and cut its ranks off */
-	bool refused;		   /* the box's host has refused a packet since it was last heard */
+	bool abandoned; /* some member has gone to its standby */
+	bool lost_box;	/* another box of the tree has died, and cut its ranks off */
+	bool refused;	/* the box's host has refused a packet since it was last heard */
 	bool blocked;	/* for a whole lease, a round's polls got through and its packets did not */
 	bool forgotten; /* the box no longer knows this member */
 };
