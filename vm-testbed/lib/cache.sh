@@ -63,6 +63,23 @@ apt_prepare() {
 	apt-get -c apt/config -qq update >apt/log 2>&1 || true
 }
 
+# Prints the address of the mirror from which the private apt gets Debian itself.
+apt_mirror() {
+	# shellcheck disable=SC2016 # This is apt's syntax.
+	apt-get -c apt/config indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' |
+		sed -n 1p
+}
+
+# Gives the private apt Debian 12's backports as its only source.
+apt_use_backports() {
+	echo "deb $(apt_mirror) bookworm-backports main" >apt/sources.list
+	cat >>apt/config <<-END
+		Dir::Etc::sourcelist "$PWD/apt/sources.list";
+		Dir::Etc::sourceparts "/dev/null";
+	END
+	apt-get -c apt/config -qq update >>apt/log 2>&1 || apt_failed "the list of Debian 12's backports"
+}
+
 # apt_failed WHAT
 apt_failed() {
 	tail -n 15 apt/log >&2

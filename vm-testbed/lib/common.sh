@@ -7,6 +7,7 @@
 #
 #   cache.sh, kernel.sh, userland.sh  fetch what a guest boots, once
 #   initramfs.sh, qemu.sh             build a guest's initramfs and its QEMU command line
+#   cards.sh                          adds network cards to both
 #   guest/init, guest/supervise       in the guest: mount the files, run the script and power off
 #   report.sh                         reads the exit status and the kernel's log
 #

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # A guest's initramfs: busybox, the modules that it needs to mount the host's files, and a script.
-# Call kernel_select and userland_select first.
+# Call kernel_select and userland_select first, and add the cards.
 
 readonly BOOT_MODULES=(virtio_pci virtio_console 9pnet_virtio 9p overlay)
 
@@ -21,6 +21,7 @@ initramfs_build() {
 	printf '%s\n' "$hostname" >"$files/hostname"
 	printf '%s\n' "$USERLAND" >"$files/userland"
 	printf '%s\n' "$KERNEL_MODULES" >"$files/modules"
+	((${#CARDS[@]} == 0)) || printf '%s\n' "${CARDS[@]}" >"$files/cards"
 	# The folders that the guest must see. Sorting puts each before those inside it.
 	printf '%s\n' "$(pwd -P)" "${VM_TESTBED%/*}" | LC_ALL=C sort -u >"$files/shared"
 	guest_script "$@" >"$files/script"

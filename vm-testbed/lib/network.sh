@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# The network that joins a rack's guests. Needs rack.sh and qemu.sh.
+# The network that joins a rack's guests. Needs rack.sh and cards.sh.
 #
 #   tap     a bridge and a tap device for each guest, in a namespace that holds nothing else
 #   socket  a hub in the box's QEMU, and a UNIX socket to each other guest
 #
-# QEMU gives a NIC several queues only on a tap device or through an outside vhost-user switch.
+# QEMU gives virtio-net several queues only on a tap device or through an outside vhost-user switch.
 
 # Owning a user namespace is what lets an ordinary user make network devices.
 readonly PRIVATE_NETWORK=(unshare --user --map-root-user --net)
@@ -41,24 +41,20 @@ network_select() {
 	fi
 }
 
-# network_add_nic GUEST CPUS
-# Adds the guest's NIC to QEMU. Its offloads stay as QEMU offers them, as in a user's own VM: the
-# driver turns off those that XDP cannot have.
+# network_add_nic GUEST CPUS MODEL MTU
 network_add_nic() {
-	local guest=$1 nic peer queues
+	local guest=$1 netdev=wire peer queues
 
-	printf -v nic 'virtio-net-pci,netdev=wire,romfile=,mac=02:57:00:00:00:%02x' \
-		"$(guest_number "$guest")"
-	case $NETDEV,$guest in
-	tap,box)
+	case $NETDEV,$guest,$3 in
+	tap,box,virtio-net)
 		# The driver uses a queue pair for each CPU, and wants as many again to send from XDP.
 		queues=$((2 * $2))
 		QEMU+=(-netdev "tap,id=wire,ifname=$guest,script=no,downscript=no,queues=$queues")
-		nic+=,mq=on,vectors=$((2 * queues + 2))
+		netdev+=,mq=on,vectors=$((2 * queues + 2))
 		;;
 	tap,*) QEMU+=(-netdev "tap,id=wire,ifname=$guest,script=no,downscript=no") ;;
 	# A socket's path is limited to 107 bytes, so these are relative to the rack's folder.
-	socket,box)
+	socket,box,*)
 		QEMU+=(-netdev 'hubport,id=wire,hubid=0')
 		for peer in "${GUESTS[@]:1}"; do
 			QEMU+=(
@@ -69,9 +65,10 @@ network_add_nic() {
 		;;
 	socket,*) QEMU+=(-netdev "stream,id=wire,server=off,addr.type=unix,addr.path=$guest/wire") ;;
 	esac
-	QEMU+=(-device "$nic")
+	card_add "$3" "$4" eth0 "$(guest_number "$guest")" "$netdev"
 }
 
+# network_make_switch MODEL MTU
 # Call this inside PRIVATE_NETWORK. Without addresses or snooping, the switch itself sends nothing.
 network_make_switch() {
 	local guest flags=multi_queue
@@ -79,9 +76,9 @@ network_make_switch() {
 	{
 		echo "link add switch type bridge mcast_snooping 0"
 		for guest in "${GUESTS[@]}"; do
-			[[ $guest == box ]] || flags=
+			[[ $guest == box && $1 == virtio-net ]] || flags=
 			echo "tuntap add $guest mode tap $flags"
-			echo "link set $guest master switch"
+			echo "link set $guest mtu $2 master switch"
 		done
 		for guest in switch "${GUESTS[@]}"; do
 			[[ ! -d /proc/sys/net/ipv6 ]] || echo "link set $guest addrgenmode none"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034 # Variables set here are read by the other files.
-# The QEMU command line, built up in the array QEMU. Call kernel_select first.
+# The QEMU command line, built up in the array QEMU. Call qemu_select and kernel_select first.
 
 readonly KERNEL_OPTIONS=(
 	# A dead guest exits at once, because QEMU is told not to reboot.
@@ -13,13 +13,34 @@ kvm_usable() {
 	is_native "$1" && [[ -r /dev/kvm && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo
 }
 
-# qemu_need ARCH
-qemu_need() {
+# qemu_select ARCH [CARD_MODEL...]
+# Sets the array QEMU_PROGRAM to the host's QEMU or, if that lacks igb and igb is wanted, to a newer
+# one. The model came in QEMU 8.0, and Debian 12 has 7.2.
+qemu_select() {
+	local program=qemu-system-x86_64 package=qemu-system-x86 folder
+
+	[[ $1 == amd64 ]] || program=qemu-system-aarch64 package=qemu-system-arm
 	need setpriv util-linux
-	case $1 in
-	amd64) need qemu-system-x86_64 qemu-system-x86 ;;
-	arm64) need qemu-system-aarch64 qemu-system-arm ;;
-	esac
+	need "$program" "$package"
+	QEMU_PROGRAM=("$program")
+	if [[ " ${*:2} " == *" igb "* && $("$program" -device help) != *'name "igb"'* ]]; then
+		folder=$(cached "$package-backport" qemu_fetch "$package")
+		QEMU_PROGRAM=("$folder/usr/bin/$program" -L "$folder/usr/share/qemu")
+	fi
+}
+
+# A backport is built against Debian 12's libraries, which the host's own QEMU has brought.
+qemu_fetch() {
+	local deb
+
+	say "fetching a QEMU that has igb, from Debian's backports, into $CACHE"
+	apt_prepare "$(debian_arch "$HOSTTYPE")"
+	apt_use_backports
+	apt-get -c apt/config -qq download "$1" qemu-system-data >>apt/log 2>&1 ||
+		apt_failed "$1 from bookworm-backports"
+	for deb in ./*.deb; do
+		unpack_deb "$deb" entry --exclude=./usr/share/{doc,icons,locale,man}
+	done
 }
 
 # qemu_command GUEST_FOLDER ARCH CPUS MEGABYTES
@@ -31,13 +52,13 @@ qemu_command() {
 
 	case $arch in
 	amd64)
-		QEMU=(qemu-system-x86_64 -machine 'q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off')
+		QEMU=("${QEMU_PROGRAM[@]}" -machine 'q35,sata=off,smbus=off,smm=off,i8042=off,vmport=off')
 		cpu=max,la57=off
 		# On a busy host, the kernel would take its timers for broken.
 		options='console=ttyS0 no_timer_check tsc=reliable'
 		;;
 	arm64)
-		QEMU=(qemu-system-aarch64 -machine 'virt,gic-version=3')
+		QEMU=("${QEMU_PROGRAM[@]}" -machine 'virt,gic-version=3')
 		# This is the core of a BlueField-2. "max" would add pointer authentication, which is
 		# very slow to emulate.
 		cpu=cortex-a72

@@ -3,11 +3,12 @@
 
 readonly UP_SECONDS=300 UP_SECONDS_PER_WORKER=30
 
+# up_check_host ARCH MODEL
 # Sets BUILD to the folder that holds weir.
 up_check_host() {
 	BUILD=$(cd "$VM_TESTBED/.." && realpath -m -- "${WEIR_BUILD:-build}")
 	[[ -x $BUILD/weir ]] || die "cannot find $BUILD/weir; run make, or point WEIR_BUILD at a build"
-	qemu_need "$1"
+	qemu_select "$1" "$2"
 	# The guests run the host's programs.
 	need bpftool bpftool
 	need ethtool ethtool
@@ -33,7 +34,7 @@ up_undo() {
 	rack_remove
 }
 
-# up_prepare_guest GUEST ARCH CPUS MEGABYTES KEY
+# up_prepare_guest GUEST ARCH CPUS MEGABYTES KEY MODEL MTU
 up_prepare_guest() (
 	local guest=$1 folder=$RACK/$1
 
@@ -44,20 +45,21 @@ up_prepare_guest() (
 	PATH=$BUILD:$VM_TESTBED/guest/bin:$PATH
 
 	mkdir "$folder"
+	qemu_command "$folder" "$2" "$3" "$4"
+	remote_add_devices "$folder"
+	network_add_nic "$guest" "$3" "$6" "$7"
 	initramfs_build "$folder" "$guest" "$VM_TESTBED/guest/provision" "$guest" \
 		"$(guest_address "$guest")" "$(guest_address box)" "$(guest_address server)" \
 		$((${#GUESTS[@]} - 2)) "$5"
-	qemu_command "$folder" "$2" "$3" "$4"
-	remote_add_devices "$folder"
-	network_add_nic "$guest" "$3"
 	printf '%s\0' "${QEMU[@]}" >"$folder/command"
 )
 
+# up_start_qemu_parent MODEL MTU
 up_start_qemu_parent() {
 	local wrapper=()
 
 	[[ $NETDEV != tap ]] || wrapper=("${PRIVATE_NETWORK[@]}")
-	setsid "${wrapper[@]}" "$VM_TESTBED/lib/qemu-parent" "$RACK" "$NETDEV" $$ \
+	setsid "${wrapper[@]}" "$VM_TESTBED/lib/qemu-parent" "$RACK" "$NETDEV" $$ "$1" "$2" \
 		</dev/null &>"$RACK/qemu-parent.log" &
 	process_record $! "$RACK"
 	disown
@@ -99,13 +101,13 @@ up_wait() {
 	done
 }
 
-# rack_start KERNEL WORKERS CPUS MEGABYTES NETDEV
+# rack_start KERNEL WORKERS CPUS MEGABYTES NETDEV MODEL MTU
 # The rack ends with this script, unless rack_detach follows.
 rack_start() {
 	local arch rank guest key cpus speed=emulated
 
 	arch=$(debian_arch "$HOSTTYPE")
-	up_check_host "$arch"
+	up_check_host "$arch" "$6"
 	kernel_select "$1" "$arch"
 	userland_select "$arch"
 	up_make_folder
@@ -120,16 +122,16 @@ rack_start() {
 	for guest in "${GUESTS[@]}"; do
 		cpus=1
 		[[ $guest != box ]] || cpus=$3
-		up_prepare_guest "$guest" "$arch" "$cpus" "$4" "$key"
+		up_prepare_guest "$guest" "$arch" "$cpus" "$4" "$key" "$6" "$7"
 	done
 	if kvm_usable "$arch"; then
 		speed=KVM
 	fi
-	echo "kernel $1, $speed, netdev $NETDEV" >"$RACK/summary"
+	echo "kernel $1, $speed, netdev $NETDEV, $6 at MTU $7" >"$RACK/summary"
 	printf '%s\n' "${GUESTS[@]}" >"$RACK/guests"
 
 	say "booting ${GUESTS[*]} ($(<"$RACK/summary"))"
-	up_start_qemu_parent
+	up_start_qemu_parent "$6" "$7"
 	up_wait
 }
 
