@@ -6,6 +6,7 @@ interface is made inside a testbed and no host has a route out, so testbeds can 
     system    where the build is, waiting, and the system calls that Python lacks
     hosts     Host, a namespace in which to run commands, and Box, a host that runs Weir
     wiring    Testbed, which makes hosts and joins them with cables and a switch
+    cards     a cable between two of QEMU's network cards, in a guest
     standard  StandardTestbed, the one that the manual describes: boxes, workers, a client and a
               server, with Weir running. It has a name, and can outlive the script that made it
     ranks     running a command as all ranks at once, directly or through mpirun
