@@ -72,7 +72,7 @@ demo:
 test:
 	$(call prepare,build man demo test guest,all tests peers fuzzers)
 	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual scripts+6.1-packet
+	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual scripts+6.1-packet+6.12-load
 
 test-full: test
 	$(call prepare,deb wheel,tsan)

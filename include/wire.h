@@ -129,7 +129,10 @@ static inline __attribute__((always_inline)) __u64 weir_lane_of_sum(__s64 sum)
 	dropped += ((1ULL << 15) - 1 - (size >> dropped)) >> 32 & 4;
 	dropped += 0x4444444433332210ULL >> (size >> dropped >> 11 << 2) & 15;
 	fixed = size << 32 >> dropped;
-	return (sign & 0x8000) + (dropped << 10) + ((fixed + 0x7fffffff + (fixed >> 32 & 1)) >> 32);
+	/* Not sign & 0x8000: for a mask of all or no bits, some verifiers follow both cases apart.
+	 */
+	return ((__u64)sum >> 63 << 15) + (dropped << 10) +
+	       ((fixed + 0x7fffffff + (fixed >> 32 & 1)) >> 32);
 }
 
 /* Reads the lane's low 16 bits, and returns the sum in two's complement. */
