@@ -141,3 +141,22 @@ def test_a_group_that_does_not_fit_the_box_uses_gloo(launcher, bed):
 
 def test_a_killed_rank_fails_backward(launcher, bed):
     launcher.run(ready(bed, 3), "failures.a_rank_is_killed", statuses={1: -signal.SIGKILL})
+
+
+def test_host_names_that_resolve_as_in_real_clusters(launcher, bed, tmp_path):
+    """To loopback, to an interface that the others cannot reach, and not at all."""
+    ready(bed, 3)
+    for host in bed.hosts[:2]:
+        host.ip("link add other type veth peer name unplugged")
+        host.ip("address add 192.0.2.1/24 dev other")
+        host.ip("link set other up")
+    master = f"{bed.hosts[0].addr} master"
+    for own, meeting in (("127.0.1.1", "tcp://master:29500"), ("192.0.2.1", "tcp://master:29501"),
+                         ("127.0.1.1", f"file://{tmp_path}/store")):
+        hosts = [f"{own} node master", f"192.0.2.1 node\n{master}", master]
+        launcher.run(bed, "failures.under_a_name_of_its_own", GLOO_SOCKET_IFNAME="",
+                     MEETING=meeting, only={rank: {"HOSTS": one} for rank, one in enumerate(hosts)})
+
+
+def test_an_interface_that_the_user_names_is_taken(launcher, box):
+    launcher.run(box, "failures.refuse_to_connect", 1, GLOO_SOCKET_IFNAME="absent0")

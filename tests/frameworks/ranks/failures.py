@@ -1,8 +1,11 @@
 """Errors, timeouts, falling back and leaving."""
 
+import ctypes
 import errno
 import os
 import signal
+import socket
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -18,6 +21,8 @@ from ddp import network, train
 from pyweir import WeirError
 from pyweir.handle import Handle
 from groups import assert_identical_on_all_ranks, calls, in_group, init, leave, same, sum_ones
+
+CLONE_NEWNS, CLONE_NEWUTS = 0x20000, 0x4000000
 
 
 @in_group
@@ -170,3 +175,27 @@ def more_groups_than_fit():
     for group in groups:
         sum_ones(group)
     dist.barrier()
+
+
+def under_a_name_of_its_own():
+    """The host is "node", and HOSTS is all of its /etc/hosts. The ranks meet as MEETING says."""
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0
+    subprocess.check_call(["mount", "--make-rprivate", "/"])
+    for name, text in ("hosts", os.environ["HOSTS"]), ("nsswitch.conf", "hosts: files"):
+        file = Path(os.environ["SCRATCH"], f"{name}{own_rank()}")
+        file.write_text(text + "\n")
+        subprocess.check_call(["mount", "--bind", file, f"/etc/{name}"])
+    socket.sethostname("node")
+    dist.init_process_group("weir", os.environ["MEETING"], rank=own_rank(), world_size=3)
+    for members in [0, 1, 2], [1, 2], [0, 2]:
+        group = dist.new_group(members)
+        if own_rank() in members:
+            product = torch.full([1], 2)
+            dist.all_reduce(product, dist.ReduceOp.PRODUCT, group)
+            assert product == 2**len(members)
+    leave()
+
+
+def refuse_to_connect():
+    with raises(RuntimeError, "rank 0, on absent0, cannot connect.*set GLOO_SOCKET_IFNAME"):
+        init()

@@ -16,6 +16,7 @@ from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 from ..handle import Handle, Precision, Stats
 from .compat import after_destroy_unless_shut_down, c10d, live_groups, register_backend
 from .device import Backend, DeviceGroup
+from .gloo import connect, own_address
 from .group import WeirProcessGroup, passing_on_timeouts
 from .joining import Launch, join_seconds, join_together
 from .work_lifetime import wait_for_gloo
@@ -61,9 +62,10 @@ def _create(options: Any, backend_options: Any) -> WeirProcessGroup:
     request = _request.get()
     names = _device_map(request.backend)
     _shut_down_destroyed()
+    address = own_address(options)
     ours = _make_device_groups([device for device in names if names[device] == "weir"], options,
-                               backend_options)
-    others = {device: _make_gloo(options, f"{device}-mapped") if name == "gloo"
+                               backend_options, address)
+    others = {device: _make_gloo(options, f"{device}-mapped", address) if name == "gloo"
               else _make_nccl(options, backend_options)
               for device, name in names.items() if name != "weir"}
     group = WeirProcessGroup(ours, others if ":" in request.backend else None, request.device_id)
@@ -87,13 +89,13 @@ def _device_map(backend: str) -> dict[str, str]:
     return names
 
 
-def _make_device_groups(devices: list[str], options: Any,
-                        backend_options: Any) -> dict[str, DeviceGroup]:
+def _make_device_groups(devices: list[str], options: Any, backend_options: Any,
+                        address: str | None) -> dict[str, DeviceGroup]:
     """The first is the main one, and the only one that can use a job's quorum."""
     members = list(options.global_ranks_in_group)
     who = f"the group of ranks {members}" if members else "this job"
     # Gloo connects all ranks at once, so this cannot be put off until two of them send and recv.
-    gloo = _make_gloo(options, "main")
+    gloo = _make_gloo(options, "main", address)
     nccl = _make_nccl(options, backend_options) if "cuda" in devices else None
     gather = functools.partial(_gather, gloo)
     agree = functools.partial(join_together, rank=gloo.rank(), gather=gather)
@@ -107,7 +109,7 @@ def _make_device_groups(devices: list[str], options: Any,
     try:
         second = handle and agree(_subset(handle, range(gloo.size()), "cpu"),
                                   who=f"for CPU tensors, {who}", instead="Gloo")
-        return {"cuda": main, "cpu": DeviceGroup(second, _make_gloo(options, "cpu"), None)}
+        return {"cuda": main, "cpu": DeviceGroup(second, _make_gloo(options, "cpu", address), None)}
     except BaseException:
         main.close()
         raise
@@ -139,10 +141,8 @@ def _gather(gloo: Backend, own: Tensor) -> list[Tensor]:
     return parts
 
 
-def _make_gloo(options: Any, use: str) -> Backend:
-    return passing_on_timeouts(c10d.ProcessGroupGloo)(
-        PrefixStore(f"gloo-{use}", options.store), options.group_rank, options.group_size,
-        timeout=options.timeout)
+def _make_gloo(options: Any, use: str, address: str | None) -> Backend:
+    return connect(passing_on_timeouts(c10d.ProcessGroupGloo), options, use, address)
 
 
 def _make_nccl(options: Any, given: Any) -> Backend | None:
