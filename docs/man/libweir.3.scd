@@ -128,6 +128,17 @@ Returns -EINPROGRESS until the call has finished, and then its result.
 
 Waits for the call, frees _work_, and returns the call's result.
 
+@declare weir_wait_for
+
+As *weir_test*(), after waiting up to _timeout_ms_. It does not free _work_, and
+an unfinished call goes on in the background.
+
+@declare weir_comm_defer_starts
+
+From now on, a started call need not begin before *weir_wait*() or
+*weir_wait_for*(), whose timeout may be 0. A caller that waits at once then
+wakes no thread, and is as quick as a blocking call.
+
 ## Stragglers
 
 In a job with a quorum, an allreduce's sum or average may go ahead without the

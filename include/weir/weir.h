@@ -154,6 +154,13 @@ int weir_ibarrier(struct weir_comm *comm, struct weir_work **work);
 int weir_test(const struct weir_work *work);
 /* Waits for the call, frees work, and returns the call's result. */
 int weir_wait(struct weir_work *work);
+/* As weir_test(), after waiting up to timeout_ms. An unfinished call goes on in the background. */
+int weir_wait_for(struct weir_work *work, unsigned int timeout_ms);
+/*
+ * From now on, a started call need not begin before weir_wait() or weir_wait_for(), whose timeout
+ * may be 0. A caller that waits at once then wakes no thread, and is as quick as a blocking call.
+ */
+int weir_comm_defer_starts(struct weir_comm *comm);
 
 /*
  * Stragglers: see docs/training/stragglers.md. In a job with a quorum, an allreduce's sum or

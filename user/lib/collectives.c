@@ -54,18 +54,43 @@ int weir_test(const struct weir_work *work)
 	return result ? fail(-result, "%s", work->error) : 0;
 }
 
-int weir_wait(struct weir_work *work)
+static int check_waitable(const struct weir_work *work)
 {
-	int result;
-
 	if (!work)
 		return fail(EINVAL, "work is NULL");
 	if (work->result == -EINPROGRESS && progress_is_inherited(work->progress))
 		return fail(ENOTCONN, "a call does not survive fork()");
+	return 0;
+}
+
+int weir_wait(struct weir_work *work)
+{
+	int result = check_waitable(work);
+
+	if (result)
+		return result;
 	progress_wait(work);
 	result = weir_test(work);
 	free(work);
 	return result;
+}
+
+int weir_wait_for(struct weir_work *work, unsigned int timeout_ms)
+{
+	int err = check_waitable(work);
+
+	if (err)
+		return err;
+	progress_wait_for(work, timeout_ms);
+	return weir_test(work);
+}
+
+int weir_comm_defer_starts(struct weir_comm *comm)
+{
+	if (!comm)
+		return fail(EINVAL, "comm is NULL");
+	comm->progress.defers_starts = true;
+	return 0;
 }
 
 int collective_run(struct weir_comm *comm, struct call call)

@@ -13,6 +13,7 @@ import numpy as np
 
 import pyweir
 from common import announce, await_event, meet, own_rank, raises, wait_until
+from pyweir.handle import Started
 from pyweir.pipeline import Call, Pipeline
 
 INTEGERS = "int8 uint8 int16 uint16 int32 uint32 int64 uint64".split()
@@ -221,17 +222,48 @@ def check_ctrl_c_reaches_a_waiting_call(comm):
 
 
 @joined
-def check_ctrl_c_while_the_caller_polls(comm):
-    """The call goes on, and so do later ones."""
-    ones, out = np.ones(3), np.zeros(6)[::2]
+def check_ctrl_c_reaches_a_blocking_call(comm):
+    """The call goes on, with an input that only it holds, and so do later ones."""
+    out = np.zeros(100_000)
     if comm.rank == 0:
-        with mock.patch("pyweir.handle.Started.is_running", side_effect=KeyboardInterrupt), \
-                raises(KeyboardInterrupt):
-            comm.allreduce(ones, out=out)
-        wait_until(out.all)
+        interrupt(lambda: comm.allreduce(np.ones(100_000), out=out), "weir-waiter")
+        announce("interrupted")
     else:
-        comm.allreduce(ones, out=out)
-    same(comm.allreduce(out), 9 * ones)
+        await_event("interrupted")
+        comm.allreduce(np.ones(100_000), out=out)
+    same(comm.allreduce(out), np.full(100_000, 9.0))
+
+
+@joined
+def check_ctrl_c_before_the_caller_waits(comm):
+    """The call goes on, and so do later ones."""
+    ones = np.ones(3)
+    for out in np.zeros(3), np.zeros(6)[::2]:
+        if comm.rank == 0:
+            ends_within = Started.ends_within
+
+            def interrupted(started, milliseconds):
+                if milliseconds:
+                    raise KeyboardInterrupt
+                return ends_within(started, milliseconds)
+
+            with mock.patch.object(Started, "ends_within", interrupted), raises(KeyboardInterrupt):
+                comm.allreduce(ones, out=out)
+            wait_until(out.all)
+        else:
+            comm.allreduce(ones, out=out)
+        same(comm.allreduce(out), 9 * ones)
+
+
+@joined
+def check_a_started_call_goes_on_by_itself(comm):
+    """Its caller neither waits nor asks, and the other ranks get their result."""
+    if comm.rank == 0:
+        comm.iallreduce(np.ones(3))
+        await_event("summed")
+    else:
+        same(comm.allreduce(np.ones(3)), np.full(3, 3.0))
+        announce("summed")
 
 
 @joined

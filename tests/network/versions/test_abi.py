@@ -131,7 +131,8 @@ def test_the_library_exports_just_its_headers_functions_to_c_and_cxx(tmp_path):
                 for name in re.findall(r"^(?!typedef)\w.*\b(weir_\w+)\(", header.read_text(), re.M)}
     listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libweir.so"],
                                       text=True)
-    later = {"weir_comm_set_timeout": "WEIR_1.1", "weir_host_id": "WEIR_1.1"}
+    later = dict.fromkeys(("weir_comm_defer_starts", "weir_comm_set_timeout", "weir_host_id",
+                           "weir_wait_for"), "WEIR_1.1")
     assert {line.split()[2] for line in listing.splitlines()} == {
         "WEIR_1", *later.values(), *(f"{name}@@{later.get(name, 'WEIR_1')}" for name in declared)}
 

@@ -195,7 +195,7 @@ static void idle(struct progress *progress, bool may_spin)
 	uint64_t now;
 
 	if (!may_spin || progress->now < progress->spin_again_at) {
-		if (transport->ops->wait(transport, progress->wake.fd, UINT64_MAX))
+		if (transport->ops->wait(transport, progress->wake.fd, progress->leave_at))
 			eventfd_read(progress->wake.fd, &wakes);
 		return;
 	}
@@ -233,7 +233,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 			return err;
 		transport->ops->send(transport, progress->now);
 		if (!progress_is_busy(progress) || progress->stopping ||
-		    (goal && goal->result != -EINPROGRESS))
+		    (goal && goal->result != -EINPROGRESS) || progress->now >= progress->leave_at)
 			return 0;
 		if (received)
 			progress->yields = 0;
@@ -291,12 +291,13 @@ static bool needs_driver(const struct progress *progress)
 }
 
 /* Makes this thread the driver for one turn. Call it with the lock, which it releases meanwhile. */
-static void drive(struct progress *progress, const struct weir_work *goal)
+static void drive(struct progress *progress, const struct weir_work *goal, uint64_t leave_at)
 {
 	uint64_t environment;
 	int err;
 
 	progress->driven = true;
+	progress->leave_at = leave_at;
 	pthread_mutex_unlock(&progress->lock);
 	environment = codec_enter();
 	err = progress->turn(progress, goal);
@@ -325,7 +326,7 @@ static void *work_in_background(void *context)
 
 		watch_due = false;
 		if (drives)
-			drive(progress, NULL);
+			drive(progress, NULL, UINT64_MAX);
 		else if (progress_may_move(progress))
 			watch_due = pthread_cond_clockwait(&progress->wanted, &progress->lock,
 							   CLOCK_MONOTONIC, &due);
@@ -396,7 +397,7 @@ static int submit_locked(struct progress *progress, struct weir_work *work, bool
 	progress->made++;
 	if (progress->driven)
 		progress_wake(progress);
-	else if (background)
+	else if (background && (!progress->defers_starts || work->detached))
 		pthread_cond_signal(&progress->wanted);
 	return 0;
 }
@@ -423,8 +424,38 @@ void progress_wait(struct weir_work *work)
 		if (progress->driven)
 			pthread_cond_wait(&progress->finished, &progress->lock);
 		else
-			drive(progress, work);
+			drive(progress, work, UINT64_MAX);
 	}
+	pthread_mutex_unlock(&progress->lock);
+}
+
+/*
+ * A turn cannot end on time while it waits for other threads' parts of a call, or moves to a
+ * standby. So a caller with a deadline drives only where neither can happen.
+ */
+static bool can_leave_on_time(const struct progress *progress, const struct weir_work *work)
+{
+	return progress->unfinished == 1 && !work->cut && !progress->failover.pipeline;
+}
+
+void progress_wait_for(struct weir_work *work, unsigned int timeout_ms)
+{
+	struct progress *progress = work->progress;
+	const uint64_t deadline = now_ns() + (uint64_t)timeout_ms * NS_PER_MS;
+	const struct timespec due = to_timespec(deadline);
+	bool waits = timeout_ms;
+
+	if (work->result != -EINPROGRESS)
+		return;
+	pthread_mutex_lock(&progress->lock);
+	if (waits && !progress->driven && work->result == -EINPROGRESS &&
+	    can_leave_on_time(progress, work))
+		drive(progress, work, deadline);
+	else if (!progress->driven)
+		pthread_cond_signal(&progress->wanted);
+	while (waits && work->result == -EINPROGRESS)
+		waits = !pthread_cond_clockwait(&progress->finished, &progress->lock,
+						CLOCK_MONOTONIC, &due);
 	pthread_mutex_unlock(&progress->lock);
 }
 
@@ -445,7 +476,7 @@ static void stop(struct progress *progress)
 	progress_wake(progress);
 	/* Nobody waits for a call with bad arguments, but it must still fail the other ranks'. */
 	if (progress->unfinished && !progress->driven)
-		drive(progress, NULL);
+		drive(progress, NULL, UINT64_MAX);
 	pthread_mutex_unlock(&progress->lock);
 	if (progress->has_thread)
 		pthread_join(progress->thread, NULL);

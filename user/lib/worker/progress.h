@@ -73,6 +73,7 @@ struct progress {
 	struct pipeline pipeline;
 	struct failover failover; /* with a standby, calls reach the pipeline through this */
 	uint64_t now;
+	uint64_t leave_at;   /* when its turn ends, even if its goal has not finished */
 	uint64_t idle_since; /* 0 while packets keep coming */
 	uint64_t spin_again_at, yields;
 
@@ -86,6 +87,7 @@ struct progress {
 		opened; /* with or without this rank; with a standby, only confirmed ones */
 	bool driven, has_thread;
 	atomic_bool stopping;
+	atomic_bool defers_starts; /* submitting does not wake the background thread */
 	pthread_t thread;
 	struct weir_stats stats;
 	/* After a failure the ranks' slots are out of step, so every later call fails too. */
@@ -107,6 +109,8 @@ void progress_free(struct progress *progress);
 /* Unless the work is to run in the background, nothing need happen until progress_wait(). */
 int progress_submit(struct progress *progress, struct weir_work *work, bool background);
 void progress_wait(struct weir_work *work);
+/* Only for work that was submitted for the background, where it goes on if it has not finished. */
+void progress_wait_for(struct weir_work *work, unsigned int timeout_ms);
 void progress_set_timeout(struct progress *progress, unsigned int timeout_ms);
 /* Ends the driver's sleep. This and the next are safe in a signal handler. */
 void progress_wake(const struct progress *progress);

@@ -17,6 +17,9 @@ from .pipeline import GRACE_SECONDS, SHORT_CALL_BYTES, Call, Pipeline, Start
 
 Array = NDArray[Any]
 Result = TypeVar("Result", covariant=True)
+Out = TypeVar("Out")
+# A call whose arguments are checked: its start, what its caller gets, and what libweir writes.
+Plan = tuple[Start, Out, Array | None]
 
 
 class Work(Generic[Result]):
@@ -81,7 +84,7 @@ class Communicator:
         return child
 
     def allreduce(self, array: ArrayLike, op: Op = "sum", *, out: Array | None = None) -> Array:
-        return self.iallreduce(array, op, out=out).wait()
+        return self._run(self._plan_allreduce(array, op, out))
 
     def allreduce_quorum(self, array: ArrayLike, op: Op = "sum", *,
                          out: Array | None = None) -> tuple[Array, Coverage]:
@@ -117,32 +120,27 @@ class Communicator:
     def reduce(self, array: ArrayLike, op: Op = "sum", *, root: int = 0,
                out: Array | None = None) -> Array | None:
         """The root gets the result. The others get None, and their out is left alone."""
-        return self.ireduce(array, op, root=root, out=out).wait()
+        return self._run(self._plan_reduce(array, op, root, out))
 
     def reduce_scatter(self, array: ArrayLike, op: Op = "sum", *,
                        out: Array | None = None) -> Array:
         """Rank i gets the i-th of size equal parts of the result, cut along the first axis."""
-        return self.ireduce_scatter(array, op, out=out).wait()
+        return self._run(self._plan_reduce_scatter(array, op, out))
 
     def allgather(self, array: ArrayLike, *, out: Array | None = None) -> Array:
         """The ranks' arrays, stacked along a new first axis."""
-        return self.iallgather(array, out=out).wait()
+        return self._run(self._plan_allgather(array, out))
 
     def broadcast(self, array: Array, *, root: int = 0) -> Array:
         """Overwrites array with the root's, and returns it."""
-        return self.ibroadcast(array, root=root).wait()
+        return self._run(self._plan_broadcast(array, root))
 
     def barrier(self) -> None:
-        self.ibarrier().wait()
+        self._pipeline.run(self._handle.barrier)
 
     def iallreduce(self, array: ArrayLike, op: Op = "sum", *,
                    out: Array | None = None) -> Work[Array]:
-        with self._pipeline.checking_arguments():
-            source = _source(array)
-            how = _reduction(source, op)
-            out, target = _target(out, source.shape, source)
-        return self._submit(lambda: self._handle.allreduce(_memory(source), _memory(target), how),
-                            out, target)
+        return self._submit(self._plan_allreduce(array, op, out))
 
     def iallreduce_quorum(self, array: ArrayLike, op: Op = "sum", *,
                           out: Array | None = None) -> Work[tuple[Array, Coverage]]:
@@ -188,45 +186,20 @@ class Communicator:
 
     def ireduce(self, array: ArrayLike, op: Op = "sum", *, root: int = 0,
                 out: Array | None = None) -> Work[Array | None]:
-        with self._pipeline.checking_arguments():
-            source = _source(array)
-            how = _reduction(source, op)
-            root = self._root(root)
-            out, target = _target(out, source.shape, source) if root == self.rank else (None, None)
-        memory = None if target is None else _memory(target)
-        return self._submit(lambda: self._handle.reduce(_memory(source), memory, how, root),
-                            out, target)
+        return self._submit(self._plan_reduce(array, op, root, out))
 
     def ireduce_scatter(self, array: ArrayLike, op: Op = "sum", *,
                         out: Array | None = None) -> Work[Array]:
-        with self._pipeline.checking_arguments():
-            source = _source(array)
-            how = _reduction(source, op)
-            if not source.ndim or len(source) % self.size:
-                raise ValueError(f"cannot cut shape {source.shape} into {self.size} equal parts "
-                                 "along its first axis")
-            out, target = _target(out, (len(source) // self.size, *source.shape[1:]), source)
-        return self._submit(
-            lambda: self._handle.reduce_scatter(_memory(source), _memory(target), how), out, target)
+        return self._submit(self._plan_reduce_scatter(array, op, out))
 
     def iallgather(self, array: ArrayLike, *, out: Array | None = None) -> Work[Array]:
-        with self._pipeline.checking_arguments():
-            source = _source(array)
-            out, target = _target(out, (self.size, *source.shape), source)
-        return self._submit(lambda: self._handle.allgather(_memory(source), _memory(target)),
-                            out, target)
+        return self._submit(self._plan_allgather(array, out))
 
     def ibroadcast(self, array: Array, *, root: int = 0) -> Work[Array]:
-        with self._pipeline.checking_arguments():
-            root = self._root(root)
-            buffer = _source(array)
-            if root != self.rank:
-                array, buffer = _target(array, buffer.shape, buffer)
-        return self._submit(lambda: self._handle.broadcast(_memory(buffer), root),
-                            array, None if root == self.rank else buffer)
+        return self._submit(self._plan_broadcast(array, root))
 
     def ibarrier(self) -> Work[None]:
-        return self._submit(self._handle.barrier, None, None)
+        return self._submit((self._handle.barrier, None, None))
 
     def set_precision(self, precision: Precision) -> None:
         """How floats are summed by the calls that start afterwards."""
@@ -263,7 +236,64 @@ class Communicator:
             raise ValueError(f"there is no root {root}: ranks go from 0 to {self.size - 1}")
         return operator.index(root)
 
-    def _submit(self, start: Start, out: Any, target: Array | None) -> Work[Any]:
+    def _plan_allreduce(self, array: ArrayLike, op: Op, out: Array | None) -> Plan[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            out, target = _target(out, source.shape, source)
+
+        def start() -> Wait:
+            memory = _memory(source)
+            return self._handle.allreduce(memory, memory if target is source else _memory(target),
+                                          how)
+
+        return start, out, target
+
+    def _plan_reduce(self, array: ArrayLike, op: Op, root: int,
+                     out: Array | None) -> Plan[Array | None]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            root = self._root(root)
+            out, target = _target(out, source.shape, source) if root == self.rank else (None, None)
+        return (lambda: self._handle.reduce(
+            _memory(source), None if target is None else _memory(target), how, root)), out, target
+
+    def _plan_reduce_scatter(self, array: ArrayLike, op: Op, out: Array | None) -> Plan[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            how = _reduction(source, op)
+            if not source.ndim or len(source) % self.size:
+                raise ValueError(f"cannot cut shape {source.shape} into {self.size} equal parts "
+                                 "along its first axis")
+            out, target = _target(out, (len(source) // self.size, *source.shape[1:]), source)
+        return (lambda: self._handle.reduce_scatter(_memory(source), _memory(target), how),
+                out, target)
+
+    def _plan_allgather(self, array: ArrayLike, out: Array | None) -> Plan[Array]:
+        with self._pipeline.checking_arguments():
+            source = _source(array)
+            out, target = _target(out, (self.size, *source.shape), source)
+        return lambda: self._handle.allgather(_memory(source), _memory(target)), out, target
+
+    def _plan_broadcast(self, array: Array, root: int) -> Plan[Array]:
+        with self._pipeline.checking_arguments():
+            root = self._root(root)
+            buffer = _source(array)
+            if root != self.rank:
+                array, buffer = _target(array, buffer.shape, buffer)
+        return (lambda: self._handle.broadcast(_memory(buffer), root), array,
+                None if root == self.rank else buffer)
+
+    def _run(self, plan: Plan[Out]) -> Out:
+        start, out, target = plan
+        if target is not None and target is not out:
+            return self._submit(plan).wait()
+        self._pipeline.run(start)
+        return out
+
+    def _submit(self, plan: Plan[Out]) -> Work[Out]:
+        start, out, target = plan
         return Work(self._pipeline, self._start(start, out, target), lambda: out)
 
     def _submit_covered(self, start: Callable[[CCoverage], Wait], out: Array, target: Array, *,
@@ -316,12 +346,14 @@ def _target(out: Array | None, shape: tuple[int, ...], source: Array) -> tuple[A
     """The array for the caller, and the one for libweir to write, which is the same if it can."""
     if out is None:
         out = np.empty(shape, source.dtype)
-    elif not isinstance(out, np.ndarray) or not out.flags.writeable:
+        return out, out
+    if not isinstance(out, np.ndarray) or not out.flags.writeable:
         raise TypeError("the result needs a writable NumPy array")
-    elif out.shape != shape or not np.can_cast(source.dtype, out.dtype, "equiv"):
+    same_type = out.dtype == source.dtype
+    if out.shape != shape or not (same_type or np.can_cast(source.dtype, out.dtype, "equiv")):
         raise ValueError(f"the result is {source.dtype} of shape {shape}, "
                          f"but out is {out.dtype} of shape {out.shape}")
-    direct = out.flags.c_contiguous and out.flags.aligned and out.dtype == source.dtype
+    direct = out.flags.c_contiguous and out.flags.aligned and same_type
     return out, out if direct else np.empty(shape, source.dtype)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import functools
 import os
 import sys
 import threading
@@ -65,6 +66,7 @@ class Reduction(NamedTuple):
     op: str
 
     @classmethod
+    @functools.lru_cache
     def of(cls, dtype: str, op: str) -> "Reduction":
         if dtype == "bool" and op in _BOOL_OPS:
             return cls("uint8", 1, _BOOL_OPS[op])
@@ -125,14 +127,18 @@ class Rows:
 class Started:
     """The Wait for a call that libweir has in flight."""
 
+    __slots__ = ("work",)
+
     def __init__(self) -> None:
-        self.work = ctypes.c_void_p()
+        self.work = ctypes.c_void_p()  # NULL before the start, and after the wait
 
     def __call__(self) -> None:
-        check(load().weir_wait(self.work))
+        work, self.work.value = self.work.value, None
+        check(load().weir_wait(work))
 
-    def is_running(self) -> bool:
-        return bool(load().weir_test(self.work) == -errno.EINPROGRESS)
+    def ends_within(self, milliseconds: int) -> bool:
+        """This thread does the call's work meanwhile, and libweir's own does what is left."""
+        return bool(load().weir_wait_for(self.work, milliseconds) != -errno.EINPROGRESS)
 
 
 class _Use:
@@ -202,6 +208,9 @@ class Handle:
         self.rank: int = self._library.weir_comm_rank(pointer)
         self.size: int = self._library.weir_comm_size(pointer)
         self.quorum: int = self._library.weir_comm_quorum(pointer)
+        # If set, it is the next call's Wait, and that call begins only once it is waited for.
+        self.deferred: Started | None = None
+        self._library.weir_comm_defer_starts(pointer)
 
     @classmethod
     def open(cls, *, addr: str | None = None, job: str | None = None, key: str | None = None,
@@ -329,9 +338,12 @@ class Handle:
         self._in_use.close()
 
     def _start(self, function: str, *arguments: object) -> Wait:
-        started = Started()
+        deferred, self.deferred = self.deferred, None
+        started = deferred or Started()
         with self._in_use as comm:
             check(getattr(self._library, function)(comm, *arguments, started.work))
+            if not deferred:
+                started.ends_within(0)
         return started
 
 

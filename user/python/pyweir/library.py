@@ -80,7 +80,8 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "weir_catch_up": (c_int, [_COMM, _BUFFER, c_size_t, c_int, POINTER(CCoverage)]),
     "weir_allreduce_rows": (c_int, [_COMM, POINTER(CRows), POINTER(POINTER(CRows)), c_int]),
     "weir_rows_free": (None, [POINTER(CRows)]),
-    "weir_test": (c_int, [_WORK]),
+    "weir_comm_defer_starts": (c_int, [_COMM]),
+    "weir_wait_for": (c_int, [_WORK, c_uint]),
     "weir_wait": (c_int, [_WORK]),
     "weir_last_error": (c_char_p, []),
 }

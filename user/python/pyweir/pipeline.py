@@ -2,17 +2,16 @@
 
 Callers therefore wait in Python, where Ctrl-C reaches them, and a call's buffers live until libweir
 is done with them even if the caller forgets the call. Waking that thread and being woken by it
-take longer than a small call, so a caller may see such a call to its end itself.
+take longer than a small call, so a caller first tries to see its call to the end itself.
 """
 
 import atexit
-import contextlib
 import errno
 import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from .handle import Handle, Precision, Started, Wait, check_precision
@@ -20,12 +19,10 @@ from .library import WeirError
 
 # How long unfinished calls may hold up a process that is on its way out.
 GRACE_SECONDS = 2.0
-# A call with a larger result lasts too long for its caller to gain by polling for its end.
+# A forgotten call that is kept from the waiter keeps its buffers, so only short ones should be.
 SHORT_CALL_BYTES = 1 << 16
-# How long a caller looks for its call's end itself, before it leaves that to the thread.
-_POLL_SECONDS = 500e-6
-# On a slow link or a busy core that is wasted, so then nobody tries for this many times as long.
-_POLL_PAUSE = 10
+# How long a caller waits inside libweir, where Ctrl-C cannot reach it, until the waiter takes over.
+_OWN_WAIT_MS = 20
 
 Start = Callable[[], Wait]
 
@@ -55,16 +52,14 @@ class Call:
         if self.ready:
             self._attempt(self.ready)
 
-    def ends_by(self, deadline: float) -> bool:
-        """Yields the CPU until libweir has finished the call, or time.monotonic() is that."""
+    def ends_within(self, milliseconds: int) -> bool:
+        """Whether finish() would not block, after waiting up to so long for libweir."""
         # Without the lock another thread could finish the call, which frees what is looked at here.
         with self._finishing:
-            for wait in self._waits:
-                while not isinstance(wait, Started) or wait.is_running():
-                    if time.monotonic() > deadline:
-                        return False
-                    os.sched_yield()
-            return True
+            waits = [wait for wait in self._waits if isinstance(wait, Started)]
+            # libweir's calls end in order.
+            return len(waits) == len(self._waits) and (
+                not waits or waits[-1].ends_within(milliseconds))
 
     def finish(self) -> None:
         """Returns once the output is in place. Any thread may call this, any number of times."""
@@ -87,6 +82,20 @@ class Call:
             self.error = self.error or error
 
 
+class _Checking:
+    """Every call passes here, and a class costs it less than contextlib.contextmanager would."""
+
+    def __init__(self, refuse: Callable[[], None]) -> None:
+        self._refuse = refuse
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, (TypeError, ValueError)):
+            self._refuse()
+
+
 class Pipeline:
     """Owns its handle, if it has one, and closes it after the last call."""
 
@@ -100,7 +109,7 @@ class Pipeline:
         self._unfinished: dict[Call, None] = {}  # in order
         self._held_back = 0
         self._kept: Call | None = None  # the last call, if the waiter has not been given it
-        self._poll_again_at = 0.0
+        self._checking = _Checking(self._refuse)
         self._to_begin: SimpleQueue[Call | None] = SimpleQueue()
         self._to_finish: SimpleQueue[Call | None] = SimpleQueue()
         self._starter: threading.Thread | None = None
@@ -127,7 +136,29 @@ class Pipeline:
                 self._kept = call
             else:
                 self._to_finish.put(call)
-        self._finish_if_nested(call)
+
+    def run(self, start: Start) -> None:
+        """Makes a call and waits for it. start makes one of the handle's, and holds its buffers.
+
+        It is submit() and wait(), but makes no Call unless it has to wait long or is interrupted.
+        """
+        self.require_open()
+        with self._lock:
+            if self._unfinished or self._stopping or not self._handle:
+                self.submit(call := Call(start))
+            else:
+                # libweir writes straight into this, so that no Ctrl-C can lose track of the call.
+                started = Started()
+                try:
+                    self._handle.deferred = started
+                    start()
+                    if started.ends_within(_OWN_WAIT_MS):
+                        return started()
+                finally:
+                    self._handle.deferred = None
+                    if started.work:
+                        self.submit(call := Call(functools.partial(_resume, started, start)))
+        self.wait(call)
 
     def hand_over(self) -> None:
         """Gives the waiter the call that was kept from it, if there is one."""
@@ -163,22 +194,21 @@ class Pipeline:
 
     def wait(self, call: Call, timeout: float | None = None) -> None:
         if call is self._kept:
-            self._try_to_finish(call)
-        self._finish_if_nested(call)
+            self._try_to_finish(call, timeout)
+        self.finish_if_nested(call)
         if not call.done.wait(timeout):
             raise WeirError(errno.ETIMEDOUT, f"the call is still running after {timeout:g} s")
         if call.error:
             raise call.error
 
-    @contextlib.contextmanager
-    def checking_arguments(self) -> Iterator[None]:
+    def finish_if_nested(self, call: Call) -> None:
+        """A future's callback runs on the waiter, which would otherwise wait for itself."""
+        if threading.current_thread() is self._waiter:
+            self._finish(call)
+
+    def checking_arguments(self) -> "_Checking":
         """As in libweir, a bad argument on one rank fails the call on all."""
-        try:
-            yield
-        except (TypeError, ValueError):
-            if self._handle:
-                self.submit(Call(self._handle.refuse))
-            raise
+        return self._checking
 
     def stop(self) -> None:
         """Takes no more calls. The rest happens in the background."""
@@ -202,22 +232,18 @@ class Pipeline:
                 self._handle.abort()
             self._waiter.join(GRACE_SECONDS)
 
-    def _try_to_finish(self, call: Call) -> None:
+    def _refuse(self) -> None:
+        if self._handle:
+            self.submit(Call(self._handle.refuse))
+
+    def _try_to_finish(self, call: Call, timeout: float | None) -> None:
+        patience = _OWN_WAIT_MS if timeout is None else min(max(timeout * 1000, 0), _OWN_WAIT_MS)
         with self._lock:
             try:
-                start = time.monotonic()
-                if call is self._kept and start >= self._poll_again_at:
-                    if call.ends_by(start + _POLL_SECONDS):
-                        self._finish(call)
-                    if (spent := time.monotonic() - start) > _POLL_SECONDS:
-                        self._poll_again_at = start + _POLL_PAUSE * spent
+                if call is self._kept and call.ends_within(int(patience)):
+                    self._finish(call)
             finally:
                 self.hand_over()
-
-    def _finish_if_nested(self, call: Call) -> None:
-        """A future's callback runs on the waiter, which would otherwise wait for itself."""
-        if threading.current_thread() is self._waiter:
-            self._finish(call)
 
     def _finish(self, call: Call) -> None:
         if call in self._unfinished:
@@ -260,6 +286,10 @@ def finishing(calls: Sequence[Call]) -> Wait | None:
             call.finish()
 
     return wait if calls else None
+
+
+def _resume(started: Started, _holder_of_buffers: Start) -> Wait:
+    return started
 
 
 def _spawn(name: str, work: Callable[[], None]) -> threading.Thread:

@@ -188,6 +188,7 @@ class Collectives:
         call = FutureCall(staging, ready, starts, list(result))
         is_short = sum(span.end - span.start for span in staging.written) <= SHORT_CALL_BYTES
         self.pipeline.submit(call, blocks=blocks, keep=is_short and not uses_gloo)
+        self.pipeline.finish_if_nested(call)
         return WeirWork(self.pipeline, call)
 
 
