@@ -408,9 +408,9 @@ static void advance_by_tc(unsigned int slot)
 	struct weir_hdr sent = *window.slots[slot].packet;
 
 	sent.by_tc = true;
+	window_use(&window, SLOTS, 2);
 	assert_true(give_result(sent, PAYLOAD));
-	assert_int_equal(window.batch_slots, SLOTS);
-	window.batch_slots = 2;
+	assert_int_equal(window.batch_slots, 2);
 	submit(slot);
 }
 

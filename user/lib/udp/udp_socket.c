@@ -54,7 +54,9 @@ int udp_socket_open_beside(struct udp_socket *udp, const struct weir_endpoint *b
 	if (connect(fd, &address.any, length))
 		return fail_errno("cannot reach the middlebox at %s", endpoint_text(box).text);
 
-	*udp = (struct udp_socket){ .box = *box, .segments = 1, .owns_buffers = !other };
+	*udp = (struct udp_socket){
+		.box = *box, .segments = 1, .most_messages = RECEIVE_BUFFERS, .owns_buffers = !other
+	};
 	udp->buffers = other ? other->buffers :
 			       aligned_alloc(WEIR_LINE, (size_t)RECEIVE_BUFFERS * RECEIVE_BYTES);
 	if (!udp->buffers)
@@ -202,16 +204,17 @@ bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, v
 	struct mmsghdr messages[RECEIVE_BUFFERS];
 	union control controls[RECEIVE_BUFFERS];
 	struct iovec buffers[RECEIVE_BUFFERS];
+	size_t longest = 1;
 	int count;
 
-	for (size_t i = 0; i < RECEIVE_BUFFERS; i++) {
+	for (size_t i = 0; i < udp->most_messages; i++) {
 		buffers[i] = (struct iovec){ udp->buffers + i * RECEIVE_BYTES, RECEIVE_BYTES };
 		messages[i].msg_hdr = (struct msghdr){ .msg_iov = &buffers[i],
 						       .msg_iovlen = 1,
 						       .msg_control = &controls[i],
 						       .msg_controllen = sizeof(controls[i]) };
 	}
-	count = recvmmsg(udp->socket.fd, messages, RECEIVE_BUFFERS, 0, NULL);
+	count = recvmmsg(udp->socket.fd, messages, udp->most_messages, 0, NULL);
 	if (count < 0 && errno != EAGAIN)
 		udp->last_errno = errno;
 	for (int i = 0; i < count; i++) {
@@ -219,7 +222,10 @@ bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, v
 
 		for (size_t at = 0; at < total; at += size)
 			receiver(context, buffers[i].iov_base + at, MIN(size, total - at));
+		longest = MAX(longest, total);
 	}
+	if (udp->takes_turns && count > 0)
+		udp->most_messages = MIN(RECEIVE_BYTES / longest, RECEIVE_BUFFERS);
 	return count > 0;
 }
 

@@ -18,11 +18,13 @@ typedef void udp_socket_receiver(void *context, void *packet, size_t length);
 struct udp_socket {
 	struct fork_safe_fd socket;
 	struct weir_endpoint box;
-	unsigned int segments;	  /* how many packets one segmented send may hold */
-	unsigned int batch_slots; /* see batches.h; 0 if batches may be cut anywhere */
-	bool marked;		  /* a packet has come with an ECN mark. The caller clears this */
-	bool muted;		  /* udp_sockets_wait() and udp_sockets_check() leave it out */
-	bool readable;		  /* as udp_sockets_check() found */
+	unsigned int segments;	    /* how many packets one segmented send may hold */
+	unsigned int batch_slots;   /* see batches.h; 0 if batches may be cut anywhere */
+	unsigned int most_messages; /* that the next udp_socket_receive() reads */
+	bool takes_turns; /* with other sockets, so each reading takes only about a batch */
+	bool marked;	  /* a packet has come with an ECN mark. The caller clears this */
+	bool muted;	  /* udp_sockets_wait() and udp_sockets_check() leave it out */
+	bool readable;	  /* as udp_sockets_check() found */
 	bool owns_buffers;
 	void *buffers;
 	int last_errno; /* the network's latest error, kept to explain a silence */

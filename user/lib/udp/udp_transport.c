@@ -302,8 +302,12 @@ static int start(struct udp_transport *network, const struct options *options,
 	unsigned int lease_ms = UINT32_MAX;
 	int err;
 
-	for (unsigned int i = 0; i < network->boxes.count; i++)
+	for (unsigned int i = 0; i < network->boxes.count; i++) {
 		lease_ms = MIN(lease_ms, network->sessions[i].lease_ms);
+		/* All boxes' results at once, and the packets that follow, would not fit a core's
+		 * cache. */
+		network->sockets[i].takes_turns = network->boxes.count > 1;
+	}
 	err = keepalive_start(&network->keepalive, lease_ms, send_heartbeats, network);
 	network->has_keepalive = !err;
 	return err   ?:

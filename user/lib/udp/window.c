@@ -13,6 +13,9 @@
 #define WORTH_SKIPPING 512
 /* More losses in a row than chance gives, so a pause between two of them proves nothing. */
 #define HOPELESS_LOSSES 100
+/* The loss rate stays above the first for some 500 packets after a loss. */
+#define SOME_LOSS   1e-4
+#define MOSTLY_LOSS 0.5
 
 int window_init(struct window *window, const struct session *session, unsigned int timeout_ms)
 {
@@ -47,7 +50,7 @@ void window_free(struct window *window)
 	*window = (struct window){ 0 };
 }
 
-static void cut_batches(struct window *window, bool by_tc)
+static void size_batches(struct window *window, bool by_tc)
 {
 	window->batch_slots =
 		by_tc ? slots_in_batch(window->used_slots,
@@ -60,7 +63,7 @@ void window_use(struct window *window, unsigned int slots, unsigned int longest_
 {
 	window->used_slots = MAX(slots, 1);
 	window->longest_batch = longest_batch;
-	cut_batches(window, window->batch_slots);
+	size_batches(window, window->batch_slots);
 }
 
 struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum weir_lanes lanes)
@@ -78,21 +81,22 @@ struct weir_hdr *window_prepare(struct window *window, unsigned int index, enum 
 /* Whether a header can stand for a payload of zeros. */
 static bool can_abstain(const struct weir_hdr *packet, size_t length)
 {
-	const __u8 *payload = packet_payload(packet);
+	const weir_word *words = packet_payload(packet);
 
 	return packet->prefix.kind == WEIR_KIND_DATA && packet->route == WEIR_ROUTE_ALL &&
-	       length > WORTH_SKIPPING && !payload[0] && !memcmp(payload, payload + 1, length - 1);
+	       length > WORTH_SKIPPING && !words[0] &&
+	       !memcmp(words, words + 1, length - sizeof(*words));
 }
 
 /* Some precisions fill only a part of a large payload. More of their packets then fit a batch. */
-static void fit_batches(struct window *window, unsigned int index, size_t payload_length)
+static void follow_payload(struct window *window, unsigned int index, size_t payload_length)
 {
-	if (index == WEIR_OPENING_SLOT && !window_is_busy(window))
-		window->longest_payload = 0;
-	if (index == WEIR_OPENING_SLOT || payload_length <= window->longest_payload)
+	const bool opens = index == WEIR_OPENING_SLOT;
+
+	if (opens ? window_is_busy(window) : payload_length <= window->longest_payload)
 		return;
-	window->longest_payload = payload_length;
-	cut_batches(window, window->batch_slots);
+	window->longest_payload = opens ? 0 : payload_length;
+	size_batches(window, window->batch_slots);
 }
 
 void window_submit(struct window *window, unsigned int index, size_t payload_length)
@@ -106,7 +110,7 @@ void window_submit(struct window *window, unsigned int index, size_t payload_len
 		return;
 	}
 	window->starting |= !window_is_busy(window);
-	fit_batches(window, index, payload_length);
+	follow_payload(window, index, payload_length);
 	slot->abstains = can_abstain(slot->packet, payload_length);
 	slot->length = sizeof(struct weir_hdr) +
 		       ((weir_senders(route) & self) && !slot->abstains ? payload_length : 0);
@@ -226,7 +230,7 @@ static void take_status(struct window *window, struct window_slot *slot,
 			congestion_lost(&window->congestion,
 					outcome_of(window, slot->packet_order));
 		/* The want of a check may be why it was lost, and surely is if most packets are. */
-		window->session.in_memory &= window->congestion.loss_rate < 0.5;
+		window->session.in_memory &= window->congestion.loss_rate < MOSTLY_LOSS;
 		packet_seal(slot->packet, slot->length);
 		slot_move(window, slot, SLOT_URGENT);
 	}
@@ -282,7 +286,8 @@ static bool take_result(struct window *window, struct window_slot *slot,
 		return false;
 	if (slot->state != SLOT_IDLE)
 		learn_from(window, slot, packet, now);
-	cut_batches(window, packet->by_tc);
+	if (!packet->by_tc != !window->batch_slots)
+		size_batches(window, packet->by_tc);
 	slot_move(window, slot, SLOT_IDLE);
 	slot->seq++;
 	window->idle_poll.active &= packet->slot != WEIR_OPENING_SLOT;
@@ -313,10 +318,9 @@ bool window_receive(struct window *window, struct weir_hdr *packet, size_t lengt
 	       take_result(window, slot, packet, length, now);
 }
 
-/* Whether any of the last 500 packets or so was lost. */
 static bool is_lossy(const struct window *window)
 {
-	return window->congestion.loss_rate > 1e-4;
+	return window->congestion.loss_rate > SOME_LOSS;
 }
 
 /* When the oldest round is to be polled because later ones have overtaken it. */
@@ -327,8 +331,14 @@ static uint64_t suspect_at(const struct window *window)
 
 	if (!oldest || oldest->order + REORDERING >= window->newest_answered)
 		return UINT64_MAX;
-	/* With one sender, the last member to arrive may have to fetch the result for all. */
-	wait = oldest->packet->route & WEIR_ROUTE_FROM ? 4 * wait : wait + wait / 4;
+	/*
+	 * With one sender, the last member to arrive may have to fetch the result for all. With
+	 * stripes, members serve the boxes in different orders, and the others keep the link busy.
+	 */
+	if ((oldest->packet->route & WEIR_ROUTE_FROM) || (window->shares_link && !is_lossy(window)))
+		wait *= 4;
+	else
+		wait += wait / 4;
 	return MAX(oldest->sent_ns, is_lossy(window) ? 0 : window->run_polled_ns) + wait;
 }
 

@@ -6,6 +6,8 @@
 
 /* Batches are cheaper, so held packets wait for room for this many, or a quarter of the window. */
 #define BATCH 32
+/* Rounds of zeros are few if they are at most one in so many of a batch. */
+#define FEW_ZEROS 5
 
 static struct iovec build_poll(const struct window *window, struct window_slot *slot)
 {
@@ -30,8 +32,8 @@ static bool has_room(struct window *window, unsigned int packets, unsigned int l
 }
 
 /* The slots of a batch, and those of its fresh rounds that may go. */
-static struct batch_cut cut_batch(const struct window *window, unsigned int index,
-				  unsigned int limit)
+static struct batch_cut batch_of(const struct window *window, unsigned int index,
+				 unsigned int limit)
 {
 	/* Unless it is congested, a stripe needs no second batch: the others keep the link busy. */
 	const bool may_fill = window->shares_link && limit >= window->used_slots;
@@ -63,7 +65,8 @@ static void fill_few_zeros(struct window *window, unsigned int going)
 
 	for (const struct window_slot *slot = first; slot < end; slot++)
 		zeros += slot->abstains && may_go(slot, &window->batch);
-	for (struct window_slot *slot = first; zeros && zeros <= going / 5 && slot < end; slot++) {
+	for (struct window_slot *slot = first; zeros && zeros <= going / FEW_ZEROS && slot < end;
+	     slot++) {
 		if (!slot->abstains || !may_go(slot, &window->batch) ||
 		    slot->packet->lanes != WEIR_LANES_ADD64)
 			continue;
@@ -79,7 +82,7 @@ static void start_batch(struct window *window, unsigned int limit)
 	unsigned int index = TAILQ_FIRST(&window->fresh.head) - window->slots;
 
 	for (unsigned int seen = 0; seen < window->session.window;) {
-		struct batch_cut cut = cut_batch(window, index, limit);
+		struct batch_cut cut = batch_of(window, index, limit);
 		unsigned int going = 0;
 
 		for (unsigned int i = cut.next; i < cut.end; i++)

@@ -12,6 +12,9 @@
 #define SPIN_YIELDS   40
 #define SPIN_NS	      (300 * NS_PER_US)
 #define SPIN_PAUSE_NS (2 * NS_PER_MS)
+/* A yield that takes longer than that pause ends yielding for so many times as long, up to this. */
+#define LONG_YIELD_FACTOR 10
+#define LONGEST_PAUSE_NS  (100 * NS_PER_MS)
 
 static struct traffic traffic_of(const struct transport *transport)
 {
@@ -181,12 +184,24 @@ inline bool progress_receive(struct progress *progress)
 	return transport->ops->receive(transport, progress->now, take_result, progress);
 }
 
+/* A long yield shows that other work keeps the core, from which only a sleeper takes it back. */
+static uint64_t yield_core(struct progress *progress)
+{
+	uint64_t now;
+
+	sched_yield();
+	now = now_ns();
+	if (now - progress->now > SPIN_PAUSE_NS)
+		progress->spin_again_at =
+			now + MIN(LONG_YIELD_FACTOR * (now - progress->now), LONGEST_PAUSE_NS);
+	return now;
+}
+
 /*
  * Sleeping and waking take longer than a short round trip, so a caller that waits first only yields
  * the CPU. Ranks that share a core then also take turns, each with all the work that has come for
  * it. If no result comes soon, as on a slow link, that is wasted, and is not tried again for a
- * while. A long yield shows that other work keeps the core, from which only a sleeper takes it
- * back. On one host the background thread yields too, since it waits only for other ranks' CPUs.
+ * while. On one host the background thread yields too, since it waits only for other ranks' CPUs.
  */
 static void idle(struct progress *progress, bool may_spin)
 {
@@ -194,19 +209,34 @@ static void idle(struct progress *progress, bool may_spin)
 	eventfd_t wakes;
 	uint64_t now;
 
-	if (!may_spin || progress->now < progress->spin_again_at) {
-		if (transport->ops->wait(transport, progress->wake.fd, progress->leave_at))
+	if (!may_spin) {
+		if (transport->ops->wait(transport, progress->wake.fd, UINT64_MAX))
 			eventfd_read(progress->wake.fd, &wakes);
 		return;
 	}
 	progress->idle_since = progress->yields++ ? progress->idle_since : progress->now;
-	sched_yield();
-	now = now_ns();
-	if (now - progress->now > SPIN_PAUSE_NS)
-		progress->spin_again_at = now + 10 * MIN(now - progress->now, 5 * SPIN_PAUSE_NS);
-	else if (progress->yields > SPIN_YIELDS &&
-		 (transport->ops->in_flight(transport) > 1 || now - progress->idle_since > SPIN_NS))
-		progress->spin_again_at = now + SPIN_PAUSE_NS;
+	now = yield_core(progress);
+	if (progress->yields > SPIN_YIELDS &&
+	    (transport->ops->in_flight(transport) > 1 || now - progress->idle_since > SPIN_NS))
+		progress->spin_again_at = MAX(progress->spin_again_at, now + SPIN_PAUSE_NS);
+}
+
+/*
+ * With stripes a rank has several windows of work, and seldom runs out of it. Ranks that share its
+ * core get a turn all the same, so that they add to a slot while the cache still holds it.
+ */
+static void end_turn(struct progress *progress, bool received, const struct weir_work *goal)
+{
+	const bool may_spin = (goal || progress->session.is_on_one_host) &&
+			      progress->now >= progress->spin_again_at;
+
+	if (!received) {
+		idle(progress, may_spin);
+		return;
+	}
+	progress->yields = 0;
+	if (may_spin && progress->session.weighted_stripes)
+		yield_core(progress);
 }
 
 static int fail_as_closed(void)
@@ -235,10 +265,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 		if (!progress_is_busy(progress) || progress->stopping ||
 		    (goal && goal->result != -EINPROGRESS) || progress->now >= progress->leave_at)
 			return 0;
-		if (received)
-			progress->yields = 0;
-		else
-			idle(progress, goal || progress->session.is_on_one_host);
+		end_turn(progress, received, goal);
 		received = progress_receive(progress);
 		publish_counts(progress);
 		err = finish_ended(progress);
