@@ -5,9 +5,10 @@
 # make wheel    pyweir, in build/wheel
 # make demo     both jobs, on a testbed of network namespaces
 # make test     the tests; make test-quick is only the C tests and a network test for each feature
-#               make test-full adds all network tests under sanitizers, installing, and more in guests
+#               make test-full adds all network tests under sanitizers, installing, more in guests,
+#               the long tests, and PyTorch 2.5 and 1.13
 #               make test-guests runs more of them on Linux 6.1 and 6.12
-#               make test-torch2 runs the Python tests on PyTorch 2.5 and the current one
+#               make test-torch2 runs just the Python tests, on PyTorch 2.5 and the current one
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
 # make fixtures  records tests/fixtures anew, for the versions that this build makes
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
@@ -69,14 +70,17 @@ demo:
 	$(call prepare,build demo,all)
 	@WEIR_BUILD=$(BUILD) scripts/demo
 
+# The pipe only lets PyTorch be installed during the build. tests/run reports a failure of that.
 test:
 	$(call prepare,build man demo test guest,all tests peers fuzzers)
-	@+$(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual scripts+6.1-packet+6.12-load
+	@+scripts/torch-python >/dev/null | $(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
+	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual \
+		scripts+6.1-packet+6.12-load+torch1.13-short
 
 test-full: test
 	$(call prepare,deb wheel,tsan)
-	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install
+	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install \
+		long torch2.5+torch1.13
 
 test-quick test-huge:
 	$(call prepare,build demo test,all tests)
@@ -88,7 +92,7 @@ test-guests:
 
 test-torch2:
 	$(call prepare,build demo test,all)
-	@WEIR_BUILD=$(BUILD) tests/run torch2 $(if $(WEIR_TORCH_PYTHON),,torch2.5)
+	@WEIR_BUILD=$(BUILD) tests/run torch $(if $(WEIR_TORCH_PYTHON),,torch2.5)
 
 soak:
 	$(call prepare,build demo test,all tests fuzzers)

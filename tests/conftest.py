@@ -12,6 +12,7 @@ from testbed import BUILD, IN_GUEST, WEIR, Testbed, isolate_mounts
 # Whether this run leaves out the tests with each of these marks. pytest.ini describes the marks.
 LEFT_OUT = {
     "guest_only": not IN_GUEST,
+    "long": not os.environ.get("WEIR_LONG"),
     "huge": not os.environ.get("WEIR_HUGE"),
     "soak": not os.environ.get("WEIR_SOAK"),
     "old_weir": not os.environ.get("WEIR_OLD"),

@@ -5,10 +5,13 @@ import os
 import re
 import subprocess
 
+import pytest
+
 from launch import ENV, PYTHON, RANKS
 from testbed import ROOT
 
 
+@pytest.mark.oldest_torch
 def test_public_names_and_arguments_are_as_recorded():
     found = subprocess.check_output([PYTHON, RANKS / "surface.py"], env={**os.environ, **ENV},
                                     text=True)
