@@ -43,6 +43,7 @@ local ANSWERS = {
     [25] = "no_room", [26] = "no_seat", [27] = "other_stripe",
     [29] = "no_parent", [30] = "circle", [31] = "crowded", [32] = "over_quota", [33] = "bad_name",
     [34] = "welcome", [35] = "clash", [36] = "deserted", [37] = "rank_gone",
+    [38] = "other_form",
 }
 -- From the lowest bit up.
 local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "moved", "detached" }
@@ -50,7 +51,7 @@ local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "
 local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
 local STATUS_FLAGS = { "conflict", "ready", "unknown", "marked", "lost_box", "packed", "moved", "detached" }
 local FLAGS_OF = { result = BOX_FLAGS, status = STATUS_FLAGS, poll = STATUS_FLAGS, echo = { "in_memory" } }
-local TRAITS = { "box", "flow", "inquiry" }
+local TRAITS = { "box", "flow", "inquiry", "no_box", "hosts_add" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
 local function expert_info(name, text, group, severity)

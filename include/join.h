@@ -23,6 +23,8 @@
 #define WEIR_THREAD_MBIT 12500
 /* The job of hosts that aggregate, unless the user names one. */
 #define WEIR_RUN_JOB "run"
+/* The port of the first box under 'weir run' if MASTER_PORT is not set, which is torchrun's. */
+#define WEIR_MASTER_PORT 29500
 /* Between a tenant's name and the rest of its job's. */
 #define WEIR_TENANT_MARK '/'
 /* A member is heard from at least this often. */
@@ -59,9 +61,10 @@ enum weir_answer {
 	WEIR_ANSWER_OVER_QUOTA = 32,   /* the tenant has all the jobs or slots that it may */
 	WEIR_ANSWER_BAD_NAME = 33,     /* for a tenant's job */
 	WEIR_ANSWER_WELCOME = 34,      /* to an inquiry; size is the job's limit */
-	WEIR_ANSWER_CLASH = 35,	    /* two live workers claim the ranks in present, so all fail */
-	WEIR_ANSWER_DESERTED = 36,  /* only as upstream: the ranks in present gave up when busy */
-	WEIR_ANSWER_RANK_GONE = 37, /* the job's ranks in present, which a subset needs */
+	WEIR_ANSWER_CLASH = 35,	     /* two live workers claim the ranks in present, so all fail */
+	WEIR_ANSWER_DESERTED = 36,   /* only as upstream: the ranks in present gave up when busy */
+	WEIR_ANSWER_RANK_GONE = 37,  /* the job's ranks in present, which a subset needs */
+	WEIR_ANSWER_OTHER_FORM = 38, /* to WEIR_TRAIT_HOSTS_ADD: a rank at host waits here */
 };
 
 /* What a run's members are. */
@@ -73,7 +76,11 @@ enum weir_shape {
 
 #define WEIR_TRAIT_BOX	   0x01
 #define WEIR_TRAIT_FLOW	   0x02 /* its subset is a further flow of another run, for a thread */
-#define WEIR_TRAIT_INQUIRY 0x04 /* it only asks whether it could join, and has no rank or size */
+#define WEIR_TRAIT_INQUIRY 0x04 /* it only asks whether it could join, and takes no seat */
+/* With these an inquiry says why its host will not join. Members that wait for it are told. */
+#define WEIR_TRAIT_NO_BOX      0x08 /* to a first box: this host has no box of its own */
+#define WEIR_TRAIT_HOSTS_ADD   0x10 /* to a box of WEIR_ADDR: this rank waits at the first box */
+#define WEIR_TRAITS_OF_ABSENCE (WEIR_TRAIT_NO_BOX | WEIR_TRAIT_HOSTS_ADD)
 
 /* The ranks that a member speaks for. All three fields add up. */
 struct weir_share {
@@ -129,7 +136,10 @@ struct weir_join {
 
 	__u32 silent_ms; /* with the answer busy: how long the member at host has been, or 0 */
 	__u64 launch;	 /* in requests. Only those that give the same run together */
-	/* With busy, one of that run's members. When admitted, one that came with a wrong key. */
+	/*
+	 * With busy, one of that run's members. When admitted, a host that will not join: for the
+	 * reason in traits, or if that is 0, since its key is wrong.
+	 */
 	struct weir_addr host;
 	__u8 mac[WEIR_MAC_LEN];
 };

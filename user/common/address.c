@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/number.h"
+#include "common/util.h"
 
 #define IPV4_OFFSET 12
 
@@ -124,7 +125,8 @@ static bool split_host(char *text, char **host, char **ports)
 	return **host && !(*ports && strchr(*ports, ':'));
 }
 
-static int resolve(const char *host, struct weir_addr *addr)
+/* Leaves out link-local addresses, which nss-myhostname and mDNS give for a host's name. */
+static int resolve(const char *host, struct addresses *all)
 {
 	struct addrinfo hints = { .ai_socktype = SOCK_DGRAM }, *found;
 	struct in_addr ipv4;
@@ -139,20 +141,26 @@ static int resolve(const char *host, struct weir_addr *addr)
 	if (err)
 		return fail(hints.ai_flags ? EINVAL : EHOSTUNREACH, "cannot resolve '%s': %s", host,
 			    gai_strerror(err));
-	*addr = endpoint_from_socket(found->ai_addr).addr;
+	all->count = 0;
+	for (const struct addrinfo *one = found; one && all->count < ARRAY_SIZE(all->at);
+	     one = one->ai_next) {
+		all->at[all->count] = endpoint_from_socket(one->ai_addr).addr;
+		all->count += !IN6_IS_ADDR_LINKLOCAL(&all->at[all->count]);
+	}
 	freeaddrinfo(found);
-	if (IN6_IS_ADDR_LINKLOCAL(addr))
+	if (!all->count)
 		return fail(EINVAL, "'%s' is link-local; use a global or unique local address",
 			    host);
 	return 0;
 }
 
-int endpoint_parse(const char *text, unsigned int default_port, struct weir_endpoint *endpoint,
-		   unsigned int *last_port)
+static int parse(const char *text, unsigned int default_port, struct weir_endpoint *endpoint,
+		 unsigned int *last_port, struct addresses *all)
 {
 	const char *form = last_port ? ":PORT[-PORT]" : default_port ? "[:PORT]" : ":PORT";
 	uint64_t first = default_port, last = default_port;
 	char copy[NI_MAXHOST], *host, *ports;
+	int err;
 
 	if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy) ||
 	    !split_host(copy, &host, &ports) || (!ports && !default_port))
@@ -164,5 +172,45 @@ int endpoint_parse(const char *text, unsigned int default_port, struct weir_endp
 	endpoint->port = first;
 	if (last_port)
 		*last_port = last;
-	return resolve(host, &endpoint->addr);
+	err = resolve(host, all);
+	if (!err)
+		endpoint->addr = all->at[0];
+	return err;
+}
+
+int endpoint_parse(const char *text, unsigned int default_port, struct weir_endpoint *endpoint,
+		   unsigned int *last_port)
+{
+	struct addresses all;
+
+	return parse(text, default_port, endpoint, last_port, &all);
+}
+
+int endpoint_parse_shared(const char *text, unsigned int default_port,
+			  struct weir_endpoint *endpoint, struct addresses *all)
+{
+	struct addresses own, *found = all ?: &own;
+	int err = parse(text, default_port, endpoint, NULL, found);
+	struct weir_addr source;
+
+	for (unsigned int i = 1; !err && i < found->count; i++) {
+		const struct weir_endpoint other = { found->at[i], endpoint->port };
+
+		if (addr_family(&endpoint->addr) != AF_INET &&
+		    addr_family(&other.addr) == AF_INET && !endpoint_find_source(&other, &source))
+			*endpoint = other;
+	}
+	return err;
+}
+
+int endpoint_find_source(const struct weir_endpoint *to, struct weir_addr *source)
+{
+	scoped_fd fd = socket(addr_family(&to->addr), SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	union socket_address address;
+	socklen_t length = endpoint_to_socket(to, &address);
+
+	if (fd < 0 || connect(fd, &address.any, length) || getsockname(fd, &address.any, &length))
+		return surely_negative(-errno);
+	*source = endpoint_from_socket(&address.any).addr;
+	return 0;
 }

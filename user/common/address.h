@@ -27,6 +27,23 @@ struct address_text {
  */
 int endpoint_parse(const char *text, unsigned int default_port, struct weir_endpoint *endpoint,
 		   unsigned int *last_port);
+
+/* The addresses that a name has, or the first so many. */
+struct addresses {
+	struct weir_addr at[16];
+	unsigned int count;
+};
+
+/*
+ * The same for a name that all the hosts of a job resolve. They must arrive at one IP version
+ * whatever order each resolver prefers, so this takes an IPv4 address if there is a route to one.
+ * all may be NULL.
+ */
+int endpoint_parse_shared(const char *text, unsigned int default_port,
+			  struct weir_endpoint *endpoint, struct addresses *all);
+/* The address that this host would send from. It sends nothing, and records no sentence. */
+int endpoint_find_source(const struct weir_endpoint *to, struct weir_addr *source);
+
 struct address_text endpoint_text(const struct weir_endpoint *endpoint);
 struct address_text addr_text(const struct weir_addr *addr);
 

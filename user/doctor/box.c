@@ -109,6 +109,10 @@ static bool check_state(const struct box *box, int err)
 	} else if (!state->present) {
 		found_warning(&check, fix_attach(box), "nothing is attached: %s holds no state",
 			      state->dir);
+	} else if (state->settings.temporary) {
+		not_checked(&check, fix_here("weir run -- weir doctor"),
+			    "%s is a box of 'weir run', which a worker's doctor checks",
+			    state->dir);
 	} else if (state_check_namespace(state)) {
 		report_elsewhere(box, &check);
 	} else {
@@ -186,6 +190,7 @@ int examine_box(const struct findings *findings, const char *const *names, int c
 	if (err)
 		return err;
 	examine_host(findings);
+	examine_temporary_boxes(findings);
 
 	scoped_state state;
 	struct box box = { findings, &state, names, count };

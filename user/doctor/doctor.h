@@ -11,6 +11,7 @@
  *   neighbours  the route to each server, member and parent
  *   bandwidth   whether the box's links carry its jobs faster than a ring would
  *   services    whether each service can answer, by probing its queues
+ *   temporary_boxes  the boxes that 'weir run' has here, whose state is not under WEIR_PIN_DIR
  *   worker      which form a worker here would take, and what the boxes of that form answer
  */
 #pragma once
@@ -31,7 +32,16 @@ int examine_box(const struct findings *findings, const char *const *names, int c
 int examine_worker(const struct findings *findings, const char *addr, const char *job,
 		   uint64_t timeout_ns);
 
+/* The folders of their states, for state_open_in(). */
+struct temporary_boxes {
+	char dirs[16][sizeof("/proc/4294967295/cwd/" TEMPORARY_DIR)];
+	unsigned int count;
+};
+
+void find_temporary_boxes(struct temporary_boxes *boxes);
+
 /* The parts of examine_box(). */
+void examine_temporary_boxes(const struct findings *findings);
 void examine_host(const struct findings *findings);
 /* The state may be absent, and Weir need not be attached to the interface. */
 void examine_interface(const struct findings *findings, const struct state *state,

@@ -206,7 +206,8 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.size = count;
 		options.precision = parent->precision;
 		options.has_moved = false;
-		options_stop_hurrying(&options);
+		if (options.has_usual_join_timeout)
+			options.join_timeout_ms = USUAL_JOIN_TIMEOUT_MS;
 		err = options.form == FORM_HOSTS ?
 			      hosts_narrow(&options, parent->rank_hosts, ranks, &rank_hosts) :
 			      0;

@@ -97,8 +97,9 @@ def test_a_rank_that_dies_is_named(site, form):
 
 
 def test_a_host_without_a_box_is_named_on_every_rank(site):
-    refused(site.add_job(3).placed([0, HOSTS, 1], **hosts_only(site)), errno.ENETUNREACH,
-            f"the host of rank 1, {site.hosts[HOSTS].addr}, has no box", "'weir run'")
+    first, boxless, last = finished(site.add_job(3).placed([0, HOSTS, 1], **hosts_only(site)), 1)
+    errors(boxless, errno.ENETUNREACH, "it has no box", "'weir run'")
+    errors(first + last, errno.ENETUNREACH, f"the host {site.hosts[HOSTS].addr} has no box")
 
 
 def test_a_master_without_a_box_is_named_on_every_rank(site):
@@ -156,7 +157,7 @@ def test_a_host_that_has_only_the_box_is_told_that_the_others_add(site):
     master.stop_controller()
     master.serve("--port", 29500)
     refused([site.worker(1, 2, host=HOSTS, **with_box(site, MASTER_PORT=29500))],
-            errno.ENETUNREACH, "the host of MASTER_ADDR is under 'weir run', and this one is not")
+            errno.ENETUNREACH, f"the host {master.addr} adds a share, as under 'weir run', and this")
 
 
 @pytest.mark.parametrize("fate, places", [("dead", [0, 1, 2]), ("wiped", [0, 1, 0, 2])])

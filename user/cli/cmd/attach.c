@@ -24,6 +24,10 @@ static void describe_interface(const struct state *state, const struct interface
 							    "gone";
 
 	put_text(row, "name", iface->index ? iface->name : status->record.name);
+	/* A temporary box shares its interfaces, and keeps its filter on them for as long as it
+	 * lasts. */
+	if (state->settings.temporary)
+		absent = hook_mode_names[WEIR_MODE_TC];
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_flag(row, "forced", status->record.forced_mode);
 	put_text(row, "hook", hook->prog_id ? hook_text(hook) : NULL);
@@ -69,7 +73,7 @@ int describe_interfaces(const struct state *state, json_object *result)
 		describe_interface(state, &statuses[i], list_object(list));
 		note_interface(state, &statuses[i], result);
 	}
-	if (state->peeking)
+	if (state->peeking || state->settings.temporary)
 		return MIN(count, 0);
 	examine_build(&notes, state);
 	return MIN(count, 0) ?: examine_controller_need(&notes, state);

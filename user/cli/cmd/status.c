@@ -5,6 +5,7 @@
 #include "control/job/jobs.h"
 #include "control/job/pool.h"
 #include "control/state/map.h"
+#include "doctor/doctor.h"
 
 #define PEEK_TRIES    3
 #define PEEK_PAUSE_MS 20
@@ -71,13 +72,42 @@ static int describe_whole_service(const struct service *service, json_object *li
 	return err ?: describe_part(service, describe_queues, put_list(object, "queues"));
 }
 
+/*
+ * Opens the host's own state or, if it has none, that of a 'weir run'. Its controller is the only
+ * writer of that one, so it is read without the lock. Any others get a note. Searching /proc takes
+ * too long for callers that ask again and again, so those do it only for want of a state.
+ */
+static int open_box(struct state *state, enum state_access access, struct temporary_boxes *boxes,
+		    json_object *result)
+{
+	int err = state_open(state, access);
+	const bool is_absent = err == -ENOENT && !folders_have_state(state);
+
+	boxes->count = 0;
+	if (is_absent || (!err && access != STATE_PEEK))
+		find_temporary_boxes(boxes);
+	if (is_absent && boxes->count) {
+		state_close(state);
+		err = state_open_in(state, boxes->dirs[0], STATE_PEEK);
+	}
+	for (unsigned int i = 0; i < boxes->count; i++)
+		if (strcmp(boxes->dirs[i], state->dir) != 0)
+			put_note(result,
+				 "'weir run' has another box here; WEIR_PIN_DIR=%s shows it",
+				 boxes->dirs[i]);
+	return err;
+}
+
 static int describe_box(enum state_access access, json_object *result)
 {
+	struct temporary_boxes boxes;
 	scoped_state state;
-	int err = state_open(&state, access);
+	int err = open_box(&state, access, &boxes, result);
 
 	if (err)
 		return err;
+	if (state.settings.temporary)
+		put_text(result, "started_by", "weir run");
 	put_text(result, "pin_dir", state.dir);
 	put_number(result, "layout_version", state.settings.layout_version);
 	put_text(result, "controller", state_has_controller(&state) ? "running" : "stopped");

@@ -164,7 +164,7 @@ static int leave_caller(int listener)
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, NULL);
 	setsid();
-	prctl(PR_SET_NAME, "weir-box");
+	prctl(PR_SET_NAME, TEMPORARY_PROCESS);
 	for (int fd = 0; fd <= (logs ? STDOUT_FILENO : STDERR_FILENO); fd++)
 		dup2(null, fd);
 	listener = dup2(kept, STDERR_FILENO + 1);
@@ -233,6 +233,19 @@ static int try_join(const struct place *place, const struct sockaddr_un *name,
 	return reply->err ? fail(-reply->err, "%s", reply->why) : take_fd(&connection);
 }
 
+/* DNS may give a name's addresses in another order each time, and a host's tasks must still meet.
+ */
+static struct address_text name_master(const struct place *place)
+{
+	const struct addresses *all = &place->master_addresses;
+	struct weir_endpoint lowest = place->master;
+
+	for (unsigned int i = 0; i < all->count; i++)
+		if (memcmp(&all->at[i], &lowest.addr, sizeof(lowest.addr)) < 0)
+			lowest.addr = all->at[i];
+	return endpoint_text(&lowest);
+}
+
 int host_box_join(const struct place *place, uid_t user, const char *job, const struct key *key,
 		  unsigned int *port)
 {
@@ -246,7 +259,7 @@ int host_box_join(const struct place *place, uid_t user, const char *job, const 
 		return fail(EINVAL, "the job name '%s' is longer than %zu bytes", job,
 			    sizeof(request.job) - 1);
 	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weir-run/%u/%s", user,
-		 endpoint_text(&place->master).text);
+		 name_master(place).text);
 	while ((connection = try_join(place, &name, &request, &reply)) == -EAGAIN) {
 		if (now_ns() > deadline)
 			return fail(

@@ -6,8 +6,7 @@
 #include "cli/run/run.h"
 #include "common/number.h"
 
-/* torchrun's defaults, without and with --rdzv-endpoint. */
-#define MASTER_PORT	29500
+/* torchrun's default with --rdzv-endpoint. */
 #define RENDEZVOUS_PORT 29400
 /* Each Slurm step gets one of these, which are below the ports that Linux hands out. */
 #define FIRST_SLURM_PORT 20000
@@ -155,7 +154,7 @@ static int ask_slurm(struct invoker *invoker)
 }
 
 static int resolve(const struct invoker *invoker, const char *text, unsigned int port,
-		   struct weir_endpoint *master)
+		   struct place *place)
 {
 	const bool is_bare_ipv6 = *text != '[' && strchr(text, ':') != strrchr(text, ':');
 	const int patience_s =
@@ -164,27 +163,27 @@ static int resolve(const struct invoker *invoker, const char *text, unsigned int
 	int err;
 
 	snprintf(endpoint, sizeof(endpoint), is_bare_ipv6 ? "[%s]" : "%s", text);
-	err = endpoint_parse(endpoint, port, master, NULL);
+	err = endpoint_parse_shared(endpoint, port, &place->master, &place->master_addresses);
 	for (int waited = 0; err == -EHOSTUNREACH && waited < patience_s; waited++) {
 		if (!waited)
 			fprintf(stderr, "weir: %s; waiting for its pod\n", last_error());
 		sleep_ms(1000);
-		err = endpoint_parse(endpoint, port, master, NULL);
+		err = endpoint_parse_shared(endpoint, port, &place->master,
+					    &place->master_addresses);
 	}
 	return err ? fail(-err, "MASTER_ADDR: %s", last_error()) : 0;
 }
 
-int launcher_find_master(struct invoker *invoker, const char *const *command,
-			 struct weir_endpoint *master)
+int launcher_find_master(struct invoker *invoker, const char *const *command, struct place *place)
 {
 	const char *backend = torchrun_option(invoker, command, "RDZV_BACKEND") ?: "";
 	const char *text = torchrun_option(invoker, command, "RDZV_ENDPOINT"), *port_text;
-	uint64_t port = MASTER_PORT;
+	uint64_t port = WEIR_MASTER_PORT;
 	int err = 0;
 
 	/* etcd's host is not one of the launch's. */
 	if (text && *text && strncmp(backend, "etcd", strlen("etcd")) != 0)
-		return resolve(invoker, text, RENDEZVOUS_PORT, master);
+		return resolve(invoker, text, RENDEZVOUS_PORT, place);
 	if (!torchrun_option(invoker, command, "MASTER_ADDR") &&
 	    !invoker_variable(invoker, "MASTER_ADDR"))
 		err = ask_slurm(invoker);
@@ -195,5 +194,5 @@ int launcher_find_master(struct invoker *invoker, const char *const *command,
 	if (!err && port_text && !parse_number(port_text, 1, UINT16_MAX, &port))
 		return fail(EINVAL, "MASTER_PORT is '%s'; it takes a number from 1 to 65535",
 			    port_text);
-	return err ?: resolve(invoker, text, port, master);
+	return err ?: resolve(invoker, text, port, place);
 }

@@ -18,19 +18,15 @@ static int use_only(struct place *place, const struct iface *iface)
 	return 0;
 }
 
-/* Connecting a UDP socket sends nothing, and gives it the source address of the route. */
 static int follow_route(struct place *place)
 {
-	scoped_fd fd = socket(addr_family(&place->master.addr), SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	union socket_address address;
-	socklen_t length = endpoint_to_socket(&place->master, &address);
+	int err = endpoint_find_source(&place->master, &place->addr);
 	struct iface iface;
 
-	if (fd < 0 || connect(fd, &address.any, length) || getsockname(fd, &address.any, &length))
+	if (err)
 		return fail(ENETUNREACH,
 			    "there is no route to MASTER_ADDR, %s (%s); check it, and 'ip route'",
-			    addr_text(&place->master.addr).text, strerror(errno));
-	place->addr = endpoint_from_socket(&address.any).addr;
+			    addr_text(&place->master.addr).text, strerror(-err));
 	if (route_find_iface(&place->master.addr, &iface))
 		return fail(ENETUNREACH, "cannot find the interface that leads to MASTER_ADDR, %s",
 			    addr_text(&place->master.addr).text);
@@ -49,8 +45,9 @@ static bool read_address(const struct ifaddrs *one, struct weir_addr *addr, stru
 
 /*
  * On the master's host it is the interface with the master's address. If that is lo, as where a
- * host's own name is 127.0.1.1, the others may come by any. Then all are used, and the host's own
- * ranks take an address of theirs, which must be of the others' IP version: 4, if there is one.
+ * host's own name is 127.0.1.1, or if the name has several, the others may come by any. Then all
+ * are used. In place of a loopback address the host's own ranks take one of theirs, which must be
+ * of the others' IP version: 4, if there is one.
  */
 static int search_addresses(struct place *place, const struct ifaddrs *all)
 {
@@ -59,11 +56,14 @@ static int search_addresses(struct place *place, const struct ifaddrs *all)
 
 	place->addr = place->master.addr;
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next)
-		if (read_address(one, &addr, &iface) && addr_equal(&addr, &place->master.addr))
+		if (place->master_addresses.count == 1 && read_address(one, &addr, &iface) &&
+		    addr_equal(&addr, &place->master.addr))
 			return use_only(place, &iface);
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
 		if (!read_address(one, &addr, &iface) || !iface.ethernet)
 			continue;
+		if (addr_equal(&addr, &place->master.addr))
+			memcpy(place->name, iface.name, sizeof(place->name));
 		if (addr_is_loopback(&place->master.addr) &&
 		    (!place->interfaces.count ||
 		     (addr_family(&addr) == AF_INET && addr_family(&place->addr) != AF_INET))) {

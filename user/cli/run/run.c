@@ -4,7 +4,11 @@
 
 #include "cli/base/command.h"
 #include "control/daemon/temporary.h"
+#include "control/datapath/route.h"
 #include "control/sys/privileges.h"
+#include "lib/internal.h"
+
+#define TELL_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
 
 static int check_privileges(void)
 {
@@ -15,22 +19,50 @@ static int check_privileges(void)
 		"summing on several hosts takes root on each: use 'sudo weir run', or in a container CAP_SYS_ADMIN and CAP_NET_ADMIN. Where an administrator runs 'weir serve' on each host, leave out 'weir run'");
 }
 
-/* Returns the connection to this host's box, and tells the command where the boxes are. */
+/*
+ * Tells the first box whether this host has a box. If not, the other hosts' ranks fail and do not
+ * wait for this one's, so it keeps trying for a master that starts a moment later. If so, that
+ * takes back what an earlier try has said.
+ */
+static void tell_master(const struct place *place, const struct options *options, bool has_box)
+{
+	const uint64_t deadline = now_ns() + (has_box ? 0 : FIRST_BOX_SEARCH_NS);
+	const __u8 traits = has_box ? 0 : WEIR_TRAIT_NO_BOX;
+
+	while (inquiry_tell(&place->master, options, traits, TELL_NS).answer <=
+		       WEIR_ANSWER_CHALLENGE &&
+	       now_ns() < deadline)
+		sleep_ms(WEIR_JOIN_INTERVAL_MS);
+}
+
+/* Returns the connection to this host's box. */
+static int join_box(const struct invoker *invoker, struct place *place, unsigned int *port)
+{
+	const char *job = invoker_variable(invoker, "WEIR_JOB");
+	struct options options = { 0 };
+	struct weir_addr source;
+	char why[ERROR_LEN];
+	int box = check_privileges() ?: invoker_read_key(invoker, &options.key);
+
+	box = box ?: place_find(place);
+	box = box ?: host_box_join(place, invoker->uid, job, &options.key, port);
+	memcpy(why, last_error(), sizeof(why));
+	snprintf(options.job, sizeof(options.job), "%s", job);
+	if (!endpoint_find_source(&place->master, &source) &&
+	    !route_is_local(&place->master.addr) && !auth_init())
+		tell_master(place, &options, box >= 0);
+	return box < 0 ? fail(-box, "%s", why) : box;
+}
+
+/* Does that, and tells the command where the boxes are. */
 static int start_box(struct invoker *invoker, const char *const *command)
 {
 	struct weir_endpoint own;
 	struct place place;
 	unsigned int port;
-	struct key key;
-	int err = launcher_find_master(invoker, command, &place.master) ?: check_privileges();
-	scoped_fd box = -1;
+	int err = launcher_find_master(invoker, command, &place);
+	scoped_fd box = err ?: join_box(invoker, &place, &port);
 
-	err = err ?: invoker_read_key(invoker, &key);
-	err = err ?: place_find(&place);
-	if (err)
-		return err;
-	box = host_box_join(&place, invoker->uid, invoker_variable(invoker, "WEIR_JOB"), &key,
-			    &port);
 	if (box < 0)
 		return box;
 	own = (struct weir_endpoint){ place.addr, port };

@@ -42,19 +42,22 @@ enum host_count {
 };
 
 enum host_count launcher_count_hosts(const struct invoker *invoker, const char *const *command);
-/* If only Slurm names the master, this sets MASTER_ADDR and MASTER_PORT for the command. */
-int launcher_find_master(struct invoker *invoker, const char *const *command,
-			 struct weir_endpoint *master);
 
 struct place {
 	struct weir_endpoint master;
+	struct addresses master_addresses; /* all that its name has; other hosts may pick any */
 	bool has_master;
 	struct weir_addr addr;
 	char name[IF_NAMESIZE]; /* of the interface that has addr, or leads from it; may be empty */
 	struct index_set interfaces;
 };
 
-/* Fills in the rest from the master. */
+/*
+ * Fills in the master and its addresses. If only Slurm names it, this sets MASTER_ADDR and
+ * MASTER_PORT for the command.
+ */
+int launcher_find_master(struct invoker *invoker, const char *const *command, struct place *place);
+/* Fills in the rest from those. */
 int place_find(struct place *place);
 
 /*

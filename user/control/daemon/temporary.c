@@ -39,7 +39,7 @@ static int make_state(struct state *state, const struct index_set *interfaces)
 {
 	unsigned int payload = WEIR_MIN_PAYLOAD;
 	struct iface iface;
-	int err = enter_own_bpffs() ?: state_open_in(state, "weir", STATE_CREATE);
+	int err = enter_own_bpffs() ?: state_open_in(state, TEMPORARY_DIR, STATE_CREATE);
 
 	for (__u32 i = 0; i < interfaces->count && !err; i++) {
 		err = iface_by_index(interfaces->at[i], &iface);

@@ -59,7 +59,17 @@ static int open_job(struct join_attempt *attempt)
 	return err ?: run_expire(&attempt->run, now_ns());
 }
 
-/* Tells 'weir doctor' whether a worker could join. That takes no seat, and makes no job. */
+static void note_absence(const struct join_attempt *attempt)
+{
+	struct absent_host *absent = &attempt->io->cookies->absent;
+
+	*absent = (struct absent_host){ .host = attempt->path->peer.addr,
+					.traits = attempt->request->traits & WEIR_TRAITS_OF_ABSENCE,
+					.at_ns = now_ns() };
+	memcpy(absent->job, attempt->request->job_name, sizeof(absent->job));
+}
+
+/* Tells a worker or 'weir doctor' whether it could join. That takes no seat, and makes no job. */
 static int answer_inquiry(const struct join_attempt *attempt)
 {
 	struct weir_join answer = join_answer_new(WEIR_ANSWER_WELCOME, attempt->request->nonce);
@@ -74,6 +84,11 @@ static int answer_inquiry(const struct join_attempt *attempt)
 		return attempt_refuse(attempt, WEIR_ANSWER_BAD_NAME);
 	answer.answer = attempt_find_path(attempt, &path) ?: answer.answer;
 	answer.size = tenant.max_ranks ?: attempt->run.job.max_ranks;
+	if ((attempt->request->traits & WEIR_TRAIT_HOSTS_ADD) && attempt->tenant < 0 &&
+	    launch_find_waiting(&attempt->run, attempt->request, &answer.host)) {
+		answer.answer = WEIR_ANSWER_OTHER_FORM;
+		note_absence(attempt);
+	}
 	join_sign(&answer, &attempt->key);
 	join_io_send(attempt->io, &answer, attempt->path);
 	return 0;
@@ -157,18 +172,19 @@ static int take_request(struct join_attempt *attempt)
 	return refuse_for(attempt, err);
 }
 
-/* Remembers a host that has come with a wrong key, until it comes with the right one. */
-static bool note_key(const struct join_attempt *attempt, bool is_right, uint64_t now)
+/*
+ * Remembers a host that joins with a wrong key or says that it has no box, until it comes with the
+ * right key and does not say so. A host that is not under 'weir run' may well have no key at all.
+ */
+static bool note_key(const struct join_attempt *attempt, bool is_right)
 {
-	struct wrong_key *wrong = &attempt->io->cookies->wrong_key;
-	const struct weir_addr *host = &attempt->path->peer.addr;
+	struct absent_host *absent = &attempt->io->cookies->absent;
+	const __u8 traits = attempt->request->traits;
 
-	if (!is_right && !(attempt->request->traits & WEIR_TRAIT_INQUIRY)) {
-		*wrong = (struct wrong_key){ .host = *host, .at_ns = now };
-		memcpy(wrong->job, attempt->request->job_name, sizeof(wrong->job));
-	} else if (is_right && addr_equal(&wrong->host, host)) {
-		wrong->at_ns = 0;
-	}
+	if ((traits & WEIR_TRAIT_NO_BOX) || (!is_right && !(traits & WEIR_TRAIT_INQUIRY)))
+		note_absence(attempt);
+	else if (is_right && addr_equal(&absent->host, &attempt->path->peer.addr))
+		absent->at_ns = 0;
 	return is_right;
 }
 
@@ -193,7 +209,7 @@ static int authenticate(struct join_attempt *attempt)
 		join_io_send(attempt->io, &challenge, attempt->path);
 		return 0;
 	}
-	if (!note_key(attempt, join_is_signed(request, &attempt->key), now))
+	if (!note_key(attempt, join_is_signed(request, &attempt->key)))
 		return attempt_refuse(attempt, WEIR_ANSWER_BAD_KEY) ?:
 								      COUNT_REFUSAL(attempt, bad_key);
 	if (!cookies_spend(generation, request->cookie, request->serial))

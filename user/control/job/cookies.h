@@ -32,13 +32,14 @@ struct cookies {
 	__u32 absent_epochs[COOKIES_REMEMBERED];
 	struct key name_secret;
 	__u64 controller; /* see cookies_controller() */
-	/* The latest join that had a good cookie and a wrong key, for the job's members to hear of.
+	/* The latest host that had a good cookie and cannot join, for the job's members to hear of.
 	 */
-	struct wrong_key {
+	struct absent_host {
 		char job[WEIR_NAME_LEN];
 		struct weir_addr host;
+		__u8 traits; /* of WEIR_TRAITS_OF_ABSENCE; 0 for a wrong key */
 		uint64_t at_ns;
-	} wrong_key;
+	} absent;
 };
 
 /* What a cookie is good for. */

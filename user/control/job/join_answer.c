@@ -3,8 +3,8 @@
 
 #include "common/ranks.h"
 
-/* How long after a join with a wrong key the job's other members may come. */
-#define WRONG_KEY_NS (10 * NS_PER_S)
+/* How long after a host was found unable to join the job's other members may come. */
+#define ABSENT_NS (10 * NS_PER_S)
 
 struct weir_join join_answer_new(enum weir_answer answer, __u64 nonce)
 {
@@ -60,15 +60,23 @@ static struct weir_join describe_run(const struct run *run)
 	return answer;
 }
 
+/* A temporary box serves one launch, so there the host concerns even ranks that come much later. */
+static bool misses_host(const struct run *run, const struct absent_host *absent)
+{
+	return absent->at_ns && !strcmp(absent->job, run->job.name) &&
+	       (run->state->settings.temporary || now_ns() - absent->at_ns < ABSENT_NS);
+}
+
 void join_answer_send(const struct join_io *io, const struct run *run, const struct key *key,
 		      uint64_t seats)
 {
-	const struct wrong_key *wrong = &io->cookies->wrong_key;
+	const struct absent_host *absent = &io->cookies->absent;
 	struct weir_join common = describe_run(run);
 
-	if (common.answer == WEIR_ANSWER_ADMITTED && !common.upstream && wrong->at_ns &&
-	    now_ns() - wrong->at_ns < WRONG_KEY_NS && !strcmp(wrong->job, run->job.name))
-		common.host = wrong->host;
+	if (common.answer == WEIR_ANSWER_ADMITTED && !common.upstream && misses_host(run, absent)) {
+		common.host = absent->host;
+		common.traits = absent->traits;
+	}
 	for_each_rank(seat, seats) {
 		const struct weir_member *member = &run->members[seat];
 		struct weir_join answer = common;

@@ -11,6 +11,8 @@
 #define ABANDONED_AFTER_NS (2 * NS_PER_S)
 /* A second claim is forgotten unless it is repeated within this. */
 #define CLAIM_NS NS_PER_S
+/* A member that waits repeats its request several times within this. */
+#define WAITING_NS NS_PER_S
 /* How long a second claim by a box may be our own ranks, come back through a circle of parents. */
 #define CIRCLE_NS (2 * NS_PER_S)
 /* The bounds of the wait for another launch of the same name. */
@@ -58,6 +60,29 @@ int launch_open(struct run *run, const struct weir_join *request, const struct k
 	if (*rivals >= JOB_MAX_LAUNCHES)
 		return -EMLINK;
 	return spare >= 0 ? run_load(run, run->state, spare) : job_add_launch(run, jobs, key);
+}
+
+bool launch_find_waiting(const struct run *owner, const struct weir_join *request,
+			 struct weir_addr *host)
+{
+	struct weir_job jobs[WEIR_MAX_JOBS];
+	struct run run;
+
+	if (jobs_read(owner->state, jobs))
+		return false;
+	for (__u32 i = 0; i < WEIR_MAX_JOBS; i++) {
+		if ((i != owner->index && !job_is_launch_of(&jobs[i], owner->index)) ||
+		    !gathers(&jobs[i], request->launch) || jobs[i].size != request->size ||
+		    run_load(&run, owner->state, i) ||
+		    (run_share(&run, run.job.members).low & share_of(request->rank).low))
+			continue;
+		for_each_rank(seat, run_live_seats(&run)) {
+			*host = run.members[seat].path.peer.addr;
+			if (now_ns() < run.members[seat].joined_ns + WAITING_NS)
+				return true;
+		}
+	}
+	return false;
 }
 
 bool launch_is_in_doubt(const struct run *run, uint64_t now)

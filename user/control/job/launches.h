@@ -15,6 +15,13 @@
 int launch_open(struct run *run, const struct weir_join *request, const struct key *key,
 		unsigned int *rivals);
 
+/*
+ * Whether a rank of the request's launch, other than the sender, is waiting for the rest in that
+ * job. If so, it gives that rank's host.
+ */
+bool launch_find_waiting(const struct run *owner, const struct weir_join *request,
+			 struct weir_addr *host);
+
 /* Notes a claim to a rank that the members in those seats have. If both last, the launch fails. */
 int launch_contest(const struct join_io *io, struct run *run, const struct weir_join *request,
 		   uint64_t seats);

@@ -78,6 +78,11 @@ int run_save_member(const struct run *run, unsigned int seat)
 
 int services_read(const struct state *state, struct weir_service *configs)
 {
+	/* A temporary box has no such map. */
+	if (state->settings.temporary) {
+		memset(configs, 0, WEIR_MAX_SERVICES * sizeof(*configs));
+		return 0;
+	}
 	return map_get_range(state->services, 0, WEIR_MAX_SERVICES, configs);
 }
 

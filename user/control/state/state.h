@@ -24,6 +24,10 @@
 
 #define STATE_DEFAULT_DIR "/sys/fs/bpf/weir"
 
+/* The process that is a temporary box, and its state's folder within its working directory. */
+#define TEMPORARY_PROCESS "weir-box"
+#define TEMPORARY_DIR	  "weir"
+
 /* A migration builds a whole state in here. After the exchange it holds the former maps. */
 #define ASIDE	   "weir_aside"
 #define ASIDE_MAPS ASIDE "/maps"

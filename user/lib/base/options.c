@@ -15,10 +15,8 @@
 #include "lib/base/suspension.h"
 #include "lib/base/types.h"
 
-#define DEFAULT_TIMEOUT_MS	(30 * 60 * 1000)
-#define DEFAULT_JOIN_TIMEOUT_MS (5 * 60 * 1000)
-#define HURRIED_JOIN_TIMEOUT_MS (15 * 1000)
-#define DEFAULT_BACKLOG_BYTES	(256 << 20)
+#define DEFAULT_TIMEOUT_MS    (30 * 60 * 1000)
+#define DEFAULT_BACKLOG_BYTES (256 << 20)
 
 /* The size of struct weir_comm_opts in the first release. */
 #define SMALLEST_OPTS (offsetof(struct weir_comm_opts, join_timeout_ms) + sizeof(unsigned int))
@@ -126,7 +124,7 @@ static int add_box(struct boxes *boxes, const char *text, size_t length)
 		return fail(EINVAL, "a job can be striped over at most %d middleboxes",
 			    WEIR_MAX_STRIPES);
 	snprintf(one, sizeof(one), "%.*s", (int)length, text);
-	return endpoint_parse(one, WEIR_PORT, &boxes->at[boxes->count++], NULL);
+	return endpoint_parse_shared(one, WEIR_PORT, &boxes->at[boxes->count++], NULL);
 }
 
 static int resolve_boxes(struct boxes *boxes, const char *list)
@@ -175,18 +173,6 @@ uint64_t options_join_deadline(const struct options *options)
 
 	clock->deadline_ns += suspended_ns(&clock->checked_ns, now_ns());
 	return clock->deadline_ns;
-}
-
-void options_hurry_join(struct options *options)
-{
-	if (options->has_usual_join_timeout)
-		options->join_timeout_ms = HURRIED_JOIN_TIMEOUT_MS;
-}
-
-void options_stop_hurrying(struct options *options)
-{
-	if (options->has_usual_join_timeout)
-		options->join_timeout_ms = DEFAULT_JOIN_TIMEOUT_MS;
 }
 
 unsigned int boxes_find(const struct boxes *boxes, const struct weir_endpoint *box)
@@ -296,7 +282,7 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 
 	*options = (struct options){
 		.timeout_ms = opts.timeout_ms ?: DEFAULT_TIMEOUT_MS,
-		.join_timeout_ms = opts.join_timeout_ms ?: DEFAULT_JOIN_TIMEOUT_MS,
+		.join_timeout_ms = opts.join_timeout_ms ?: USUAL_JOIN_TIMEOUT_MS,
 		.has_usual_join_timeout =
 			!opts.join_timeout_ms && !variable_text("WEIR_JOIN_TIMEOUT"),
 		.shares_memory = true,

@@ -33,8 +33,10 @@ struct options {
 	struct weir_endpoint host_box; /* in FORM_HOSTS */
 	/* In FORM_BOXES, where it would be if the other hosts were under 'weir run', or no port. */
 	struct weir_endpoint first_box;
-	bool finds_hosts; /* this join is only to do that, at the first box */
-	bool has_moved;	  /* the boxes are what was the standby */
+	/* If this join, at the first box, is only to find the hosts: the communicator's own
+	 * options. */
+	const struct options *finds_hosts_for;
+	bool has_moved; /* the boxes are what was the standby */
 	char job[WEIR_NAME_LEN];
 	struct key key;
 	bool has_key;	 /* one host needs none */
@@ -73,9 +75,9 @@ const char *options_key_variable(void);
 /* Whether the environment names a box, a job or a key. */
 bool options_are_in_environment(void);
 
-/* Shortens the usual join timeout, where a rank that is late more likely cannot come at all. */
-void options_hurry_join(struct options *options);
-void options_stop_hurrying(struct options *options);
+#define USUAL_JOIN_TIMEOUT_MS (5 * 60 * 1000)
+/* With the usual join timeout, how long a rank waits where it seems that a box is missing. */
+#define NO_BOX_PATIENCE_MS 15000
 
 /* A join checks its cancellation and its deadline at least this often. */
 #define JOIN_PATIENCE_MS (4 * WEIR_JOIN_INTERVAL_MS)

@@ -15,10 +15,10 @@
  * How long a refusal that may pass is endured. The controller needs that long to find that the
  * worker or launch in the way has died, or to make room.
  */
-#define RIVAL_PATIENCE_NS     (5 * NS_PER_S)
-#define WRONG_KEY_PATIENCE_NS (3 * NS_PER_S)
-#define USUAL_COMMUNICATORS   8
-#define UNANSWERED_PROBES     100
+#define RIVAL_PATIENCE_NS   (5 * NS_PER_S)
+#define ABSENCE_PATIENCE_NS (3 * NS_PER_S)
+#define USUAL_COMMUNICATORS 8
+#define UNANSWERED_PROBES   100
 /*
  * So many stripes get the usual window each. More share that many slots, since a longer row only
  * crowds the caches. But each gets whole batches, which are this long at MTU 1500.
@@ -87,6 +87,7 @@ static void send_request(struct attempt *attempt, uint64_t now)
 {
 	struct weir_join *request = &attempt->request;
 	struct iovec packet = { request, sizeof(*request) };
+	unsigned int gap_ms;
 	bool probed, waits;
 
 	if (is_admitted(attempt))
@@ -104,7 +105,9 @@ static void send_request(struct attempt *attempt, uint64_t now)
 	udp_socket_send(attempt->udp, &packet, 1);
 	/* A member that only waits for other ranks repeats its request less often. */
 	waits = probed && attempt->answer.joined < request->size;
-	attempt->send_at_ns = now + (waits ? JOIN_PATIENCE_MS : WEIR_JOIN_INTERVAL_MS) * NS_PER_MS;
+	gap_ms = waits ? JOIN_PATIENCE_MS : WEIR_JOIN_INTERVAL_MS;
+	attempt->send_at_ns = now + gap_ms * NS_PER_MS;
+	attempt->silent_ms += gap_ms;
 }
 
 /* The rest of the library sizes its buffers by these terms, and trusts them. */
@@ -190,6 +193,9 @@ static void take_answer(struct attempt *attempt, struct weir_join *answer)
 	if (answer->answer != attempt->answer.answer ||
 	    answer->upstream != attempt->answer.upstream)
 		attempt->answer_since_ns = now_ns();
+	if (!addr_equal(&answer->host, &attempt->answer.host))
+		attempt->absent_since_ns = now_ns();
+	attempt->silent_ms = 0;
 	attempt->answer = *answer;
 }
 
@@ -213,36 +219,64 @@ static enum weir_answer effective_answer(const struct attempt *attempt)
 }
 
 /*
- * Anyone can come with a wrong key. But hosts that aggregate start together, so if ranks stay
- * missing after that, it was their host.
+ * The box names a host that cannot join. That may be a stranger, or have been put right since, so
+ * it is blamed only if ranks stay missing. The wait also lets each other host learn of the mistake
+ * before these ranks leave. A lone box may be anyone's, so there a wrong key means nothing.
  */
-static bool lacks_host_with_wrong_key(const struct attempt *attempt)
+static bool lacks_absent_host(const struct attempt *attempt)
 {
-	return attempt->options->finds_hosts && effective_answer(attempt) == WEIR_ANSWER_ADMITTED &&
+	const struct options *options = attempt->options;
+	const bool applies = attempt->answer.traits & WEIR_TRAIT_HOSTS_ADD ?
+				     options->form == FORM_BOXES && !options->subset :
+				     options->finds_hosts_for != NULL;
+
+	return applies && effective_answer(attempt) == WEIR_ANSWER_ADMITTED &&
 	       attempt->answer.joined < attempt->request.size &&
 	       !addr_equal(&attempt->answer.host, &(struct weir_addr){ 0 }) &&
-	       now_ns() - attempt->roster_since_ns > WRONG_KEY_PATIENCE_NS;
+	       now_ns() - MAX(attempt->roster_since_ns, attempt->absent_since_ns) >
+		       ABSENCE_PATIENCE_NS;
+}
+
+/*
+ * Ranks may be late by any time, as after a slow import. But 'weir run' starts a host's box before
+ * its command, so where hosts add, a box that stays silent is most likely not there at all.
+ */
+static bool lacks_box(const struct attempt *attempt)
+{
+	const struct options *options = attempt->options;
+
+	return options->form == FORM_HOSTS && options->has_usual_join_timeout && !options->subset &&
+	       attempt->silent_ms > NO_BOX_PATIENCE_MS;
+}
+
+static int explain_answer(const struct attempt *attempt, const struct weir_join *answer,
+			  unsigned int waited_ms)
+{
+	return (attempt->options->finds_hosts_for ? refusal_explain_for_hosts : refusal_explain)(
+		&attempt->request, answer, waited_ms, attempt->udp->last_errno);
 }
 
 static int explain(const struct attempt *attempt)
 {
-	if (lacks_host_with_wrong_key(attempt))
-		return fail(EACCES, "the host %s has another key; give all hosts the same",
-			    addr_text(&attempt->answer.host).text);
+	if (lacks_absent_host(attempt))
+		return refusal_explain_absence(&attempt->answer.host, attempt->answer.traits);
+	/* After a leader's ETIMEDOUT, each other rank of its host would wait as long again. */
+	if (lacks_box(attempt)) {
+		explain_answer(attempt, &(struct weir_join){ 0 }, NO_BOX_PATIENCE_MS);
+		return -EHOSTUNREACH;
+	}
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return fail(
 			ETIMEDOUT,
 			"its controller answers, but its XDP program does not; run 'weir doctor' here and there, to check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and that a veth's peer has GRO on");
-	return (attempt->options->finds_hosts ? refusal_explain_for_hosts : refusal_explain)(
-		&attempt->request, &attempt->answer, attempt->options->join_timeout_ms,
-		attempt->udp->last_errno);
+	return explain_answer(attempt, &attempt->answer, attempt->options->join_timeout_ms);
 }
 
 static bool is_hopeless(const struct attempt *attempt)
 {
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return attempt->probe.rounds > UNANSWERED_PROBES;
-	if (lacks_host_with_wrong_key(attempt))
+	if (lacks_absent_host(attempt) || lacks_box(attempt))
 		return true;
 	switch ((int)effective_answer(attempt)) {
 	case 0:

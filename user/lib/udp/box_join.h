@@ -32,6 +32,9 @@ struct attempt {
 	uint64_t answer_since_ns;
 	__u32 roster; /* the latest admission's, echoed once the host's ranks have answered */
 	uint64_t roster_since_ns;
+	uint64_t absent_since_ns; /* since when the answers have named a host that will not come */
+	unsigned int
+		silent_ms; /* of asking in vain; not by the clock, as this process may be stopped */
 	struct probe probe;
 	uint64_t round_trip_ns;
 	uint64_t send_at_ns;

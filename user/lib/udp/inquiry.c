@@ -87,12 +87,13 @@ static void try_sizes(struct probe *probe, struct udp_socket *udp, uint64_t dead
 	}
 }
 
+/* The caller has zeroed the inquiry, but for anything more that its request is to say. */
 static void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 				  const struct key *key, uint64_t timeout_ns)
 {
 	__u64 nonce;
 
-	*inquiry = (struct inquiry){ .request.traits = WEIR_TRAIT_INQUIRY };
+	inquiry->request.traits |= WEIR_TRAIT_INQUIRY;
 	randombytes_buf(&nonce, sizeof(nonce));
 	handshake_begin(&inquiry->request, nonce, job);
 	ask_controller(&(struct exchange){ inquiry, key, 0 }, udp, now_ns() + timeout_ns);
@@ -101,6 +102,7 @@ static void inquire_of_controller(struct inquiry *inquiry, struct udp_socket *ud
 void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	     const struct key *key, uint64_t timeout_ns)
 {
+	*inquiry = (struct inquiry){ 0 };
 	inquire_of_controller(inquiry, udp, job, key, timeout_ns);
 	probe_init(&inquiry->probe, udp);
 	if (inquiry->answer.answer == WEIR_ANSWER_BAD_VERSION)
@@ -113,13 +115,32 @@ void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
 	inquiry->echoed = inquiry->probe.payload || probe_round_trip(udp, &no_session);
 }
 
-bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns)
+static void visit(struct inquiry *inquiry, const struct weir_endpoint *box, const char *job,
+		  const struct key *key, uint64_t timeout_ns)
 {
 	struct udp_socket udp = { 0 };
-	struct inquiry inquiry = { 0 };
 
 	if (!udp_socket_open(&udp, box))
-		inquire_of_controller(&inquiry, &udp, job, NULL, timeout_ns);
+		inquire_of_controller(inquiry, &udp, job, key, timeout_ns);
 	udp_socket_close(&udp);
-	return inquiry.answer.answer && inquiry.answer.answer != WEIR_ANSWER_NO_JOB;
+}
+
+struct weir_join inquiry_tell(const struct weir_endpoint *box, const struct options *options,
+			      __u8 traits, uint64_t timeout_ns)
+{
+	struct inquiry inquiry = { .request = { .traits = traits,
+						.launch = options->launch,
+						.rank = options->rank,
+						.size = options->size } };
+
+	visit(&inquiry, box, options->job, &options->key, timeout_ns);
+	return inquiry.answer;
+}
+
+bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns)
+{
+	struct inquiry inquiry = { 0 };
+
+	visit(&inquiry, box, job, NULL, timeout_ns);
+	return inquiry_has_found_job(&inquiry.answer);
 }

@@ -5,9 +5,12 @@
 #include "common/util.h"
 #include "lib/udp/box_join.h"
 #include "lib/udp/inquiry.h"
+#include "lib/udp/refusal.h"
 
 /* A poll's answer is read this late, so that a rank that joined all and left fails no join. */
 #define POLL_GAP_NS NS_PER_S
+/* The join stands still while it asks another box, so that box gets only this long to answer. */
+#define VISIT_NS (JOIN_PATIENCE_MS * NS_PER_MS)
 
 static void take_status(void *context, void *packet, size_t length)
 {
@@ -37,21 +40,31 @@ static int poll_first_box(struct joining *joining, uint64_t now)
 	return 0;
 }
 
-/* Ranks that stay missing may be waiting for this one at the master's host, under 'weir run'. */
-static int look_for_other_hosts(struct joining *joining, uint64_t now)
+/*
+ * If only some hosts are under 'weir run', their ranks wait at the first box and the others' at the
+ * box of WEIR_ADDR, and each would take the rest for late. So a rank that waits visits the other
+ * box now and then. That finds the mistake, and has the box tell the ranks that wait there.
+ */
+static int look_for_other_form(struct joining *joining, uint64_t now)
 {
 	const struct options *options = joining->options;
+	const struct options *whole = options->finds_hosts_for;
+	struct weir_join answer;
 
-	if (options->form != FORM_BOXES || !options->first_box.port || options->subset ||
-	    options->has_moved || now < joining->poll_at_ns)
+	if (options->subset || options->has_moved || now < joining->poll_at_ns)
 		return 0;
-	joining->poll_at_ns = now + 2 * POLL_GAP_NS;
-	if (!inquiry_finds_job(&options->first_box, options->job,
-			       WEIR_JOIN_INTERVAL_MS * NS_PER_MS))
-		return 0;
-	return fail(
-		ENETUNREACH,
-		"the host of MASTER_ADDR is under 'weir run', and this one is not; start each host's command under it, or none");
+	joining->poll_at_ns = now + POLL_GAP_NS;
+	if (whole && whole->boxes.count) {
+		answer = inquiry_tell(whole->boxes.at, whole, WEIR_TRAIT_HOSTS_ADD, VISIT_NS);
+		if (answer.answer == WEIR_ANSWER_OTHER_FORM)
+			return refusal_explain_absence(&answer.host, WEIR_TRAIT_NO_BOX);
+	} else if (options->form == FORM_BOXES && options->first_box.port) {
+		answer = inquiry_tell(&options->first_box, options, WEIR_TRAIT_NO_BOX, VISIT_NS);
+		if (inquiry_has_found_job(&answer))
+			return refusal_explain_absence(&options->first_box.addr,
+						       WEIR_TRAIT_HOSTS_ADD);
+	}
+	return 0;
 }
 
 /* Goes on until the first so many stripes run. */
@@ -70,7 +83,7 @@ static int run(struct joining *joining, unsigned int count)
 			running += box_join_is_running(attempt);
 		if (running == count)
 			return 0;
-		err = err ?: (count > 1 ? poll_first_box : look_for_other_hosts)(joining, now);
+		err = err ?: (count > 1 ? poll_first_box : look_for_other_form)(joining, now);
 		for (struct attempt *attempt = first; attempt < end && !err; attempt++) {
 			if (attempt->answer.answer == WEIR_ANSWER_CHALLENGE &&
 			    !box_join_may_ask(attempt))

@@ -182,12 +182,12 @@ int refusal_explain(const struct weir_join *request, const struct weir_join *ans
 int refusal_explain_for_hosts(const struct weir_join *request, const struct weir_join *answer,
 			      unsigned int waited_ms, int network_errno)
 {
-	int err = refusal_explain(request, answer, waited_ms, network_errno);
+	int err;
 
 	if (!answer->answer)
 		return fail(
 			ETIMEDOUT,
-			"the host of MASTER_ADDR has no box that answers, after %u ms%s%s; start each host's command under 'weir run', or raise WEIR_JOIN_TIMEOUT if that host starts later",
+			"the host of MASTER_ADDR has no box that answers, after %u ms%s%s; start each host's command under 'weir run', or set WEIR_JOIN_TIMEOUT if that host starts later",
 			waited_ms, network_errno ? ": " : "",
 			network_errno ? strerror(network_errno) : "");
 	if (answer->answer == WEIR_ANSWER_BAD_KEY)
@@ -198,10 +198,27 @@ int refusal_explain_for_hosts(const struct weir_join *request, const struct weir
 			ENOSPC,
 			"at most %d hosts can aggregate, or %d ranks with WEIR_SHM=0; more need a tree of boxes, and no 'weir run'",
 			WEIR_MAX_RANKS, WEIR_MAX_RANKS);
+	err = refusal_explain(request, answer, waited_ms, network_errno);
 	if (err != -ETIMEDOUT || answer->answer != WEIR_ANSWER_ADMITTED)
 		return err;
 	return fail(
 		ETIMEDOUT,
 		"%s; each host, of at most %d, needs 'weir run', the same key and a route to MASTER_ADDR, and hosts that start later need a longer WEIR_JOIN_TIMEOUT",
 		last_error(), WEIR_MAX_RANKS);
+}
+
+int refusal_explain_absence(const struct weir_addr *host, __u8 traits)
+{
+	if (traits & WEIR_TRAIT_NO_BOX)
+		return fail(
+			ENETUNREACH,
+			"the host %s has no box for this job; start each host's command under 'weir run', as root and with the same key",
+			addr_text(host).text);
+	if (traits & WEIR_TRAIT_HOSTS_ADD)
+		return fail(
+			ENETUNREACH,
+			"the host %s adds a share, as under 'weir run', and this one does not; start each host's command under it, or none",
+			addr_text(host).text);
+	return fail(EACCES, "the host %s has another key; give all hosts the same",
+		    addr_text(host).text);
 }

@@ -269,7 +269,8 @@ bool stripes_receive(struct stripes *stripes, unsigned int stripe, struct weir_h
 	stripes->now = now;
 	/* The window sees no echoes: the nearest box's would hide the silence of one above. */
 	if (length == sizeof(*packet) && packet->prefix.kind == WEIR_KIND_ECHO) {
-		meter_take_echo(&stripes->meter, stripe, packet, now);
+		if (packet_accept(packet, length, &window->session))
+			meter_take_echo(&stripes->meter, stripe, packet, now);
 		return false;
 	}
 	if (!window_receive(window, packet, length, now))

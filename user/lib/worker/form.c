@@ -12,8 +12,7 @@
 
 /* A host with no box refuses at once, so this passes only if a box is busy or a firewall drops. */
 #define ANSWER_NS NS_PER_S
-/* How long a rank with no box looks for the first box, whose host may have started later. */
-#define SEARCH_NS (2 * NS_PER_S)
+#define GLANCE_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
 
 /* The launcher's master, and this host's way to it. */
 struct master {
@@ -22,11 +21,6 @@ struct master {
 	bool is_here;
 };
 
-static int open_socket(struct fork_safe_fd *opened, const struct weir_addr *addr)
-{
-	return fork_safe_open(opened, socket(addr_family(addr), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-}
-
 /* Only an address of this host can be bound. */
 static bool is_here(const struct weir_addr *addr)
 {
@@ -34,26 +28,8 @@ static bool is_here(const struct weir_addr *addr)
 	union socket_address address;
 	socklen_t length = endpoint_to_socket(&(struct weir_endpoint){ *addr, 0 }, &address);
 
-	return !open_socket(&bound, addr) && !bind(bound.fd, &address.any, length);
-}
-
-/* Connecting finds the route, and sends nothing. */
-static int find_way(struct master *master)
-{
-	scoped_fork_safe_fd connected = { 0 };
-	union socket_address address;
-	socklen_t length = endpoint_to_socket(&master->box, &address);
-
-	if (open_socket(&connected, &master->box.addr))
-		return fail_errno("cannot open a UDP socket");
-	if (connect(connected.fd, &address.any, length) ||
-	    getsockname(connected.fd, &address.any, &length))
-		return fail_errno("this host has no route to MASTER_ADDR, %s",
-				  addr_text(&master->box.addr).text);
-	master->is_here = is_here(&master->box.addr);
-	master->source =
-		master->is_here ? master->box.addr : endpoint_from_socket(&address.any).addr;
-	return 0;
+	return !fork_safe_open(&bound, socket(addr_family(addr), SOCK_DGRAM | SOCK_CLOEXEC, 0)) &&
+	       !bind(bound.fd, &address.any, length);
 }
 
 static int find_master(struct master *master)
@@ -69,8 +45,17 @@ static int find_master(struct master *master)
 		snprintf(text, sizeof(text), "[%s]", name);
 	else
 		snprintf(text, sizeof(text), "%s", name);
-	err = endpoint_parse(text, WEIR_PORT, &master->box, NULL);
-	return err ? fail(-err, "MASTER_ADDR: %s", last_error()) : find_way(master);
+	err = endpoint_parse_shared(text, WEIR_PORT, &master->box, NULL);
+	if (err)
+		return fail(-err, "MASTER_ADDR: %s", last_error());
+	err = endpoint_find_source(&master->box, &master->source);
+	if (err)
+		return fail(-err, "this host has no route to MASTER_ADDR, %s: %s",
+			    addr_text(&master->box.addr).text, strerror(-err));
+	master->is_here = is_here(&master->box.addr);
+	if (master->is_here)
+		master->source = master->box.addr;
+	return 0;
 }
 
 static int read_box(const char *variable, struct weir_endpoint *box)
@@ -110,23 +95,31 @@ static unsigned int master_port(void)
 	return parse_number(variable_text("MASTER_PORT") ?: "", 1, UINT16_MAX, &port) ? port : 0;
 }
 
-/* It is at the number of MASTER_PORT under 'weir run', and at the usual port under 'weir serve'. */
+/*
+ * It is at the number of MASTER_PORT under 'weir run', and at the usual port under 'weir serve'.
+ * Without a key it is likely that no host has a box, and a fallback should not be kept waiting. So
+ * then each port gets one short try.
+ */
 static bool find_first_box(struct options *options, const struct master *master)
 {
-	const uint64_t deadline = now_ns() + MIN(SEARCH_NS, options->join_timeout_ms * NS_PER_MS);
-	const unsigned int ports[] = { master_port() ?: WEIR_PORT, WEIR_PORT };
+	const uint64_t deadline =
+		now_ns() + MIN(FIRST_BOX_SEARCH_NS, options->join_timeout_ms * NS_PER_MS);
+	const unsigned int ports[] = { master_port() ?: WEIR_MASTER_PORT, WEIR_PORT };
 
 	options->host_box = (struct weir_endpoint){ master->source, 0 };
-	for (unsigned int try = 0; now_ns() < deadline; try++) {
-		options->first_box = (struct weir_endpoint){ master->box.addr, ports[try % 2] };
-		if (inquiry_finds_job(&options->first_box, options->job, ANSWER_NS))
-			return true;
-		sleep_ms(try % 2 * WEIR_JOIN_INTERVAL_MS);
-	}
+	do {
+		for (size_t i = 0; i < ARRAY_SIZE(ports); i++) {
+			options->first_box = (struct weir_endpoint){ master->box.addr, ports[i] };
+			if (inquiry_finds_job(&options->first_box, options->job,
+					      options->has_key ? ANSWER_NS : GLANCE_NS))
+				return true;
+		}
+		sleep_ms(options->has_key ? WEIR_JOIN_INTERVAL_MS : 0);
+	} while (options->has_key && now_ns() < deadline);
 	return false;
 }
 
-int form_explain_no_box(const struct options *options)
+static int explain_no_box(const struct options *options)
 {
 	return fail(
 		ENETUNREACH,
@@ -134,10 +127,15 @@ int form_explain_no_box(const struct options *options)
 		options->job);
 }
 
+int form_excuse_host(const struct options *options)
+{
+	inquiry_tell(&options->first_box, options, WEIR_TRAIT_NO_BOX, ANSWER_NS);
+	return explain_no_box(options);
+}
+
 static int choose_hosts(struct options *options)
 {
 	options->form = FORM_HOSTS;
-	options_hurry_join(options);
 	return options->has_key ? 0 : options_take_key(options, NULL);
 }
 
@@ -158,14 +156,12 @@ static int choose_without_box(struct options *options, const struct master *mast
 
 	if (!options->host_ranks && !master_is_elsewhere) {
 		/* One host needs no key, so a box was probably meant, and no rank will come. */
-		if (options->has_key)
-			options_hurry_join(options);
+		if (options->has_key && options->has_usual_join_timeout)
+			options->join_timeout_ms = NO_BOX_PATIENCE_MS;
 		return choose_one_host(options);
 	}
-	if (master_is_elsewhere && options->has_key && find_first_box(options, master))
-		return choose_hosts(options);
 	options->form = FORM_HOSTS;
-	return form_explain_no_box(options);
+	return master_is_elsewhere && find_first_box(options, master) ? 0 : explain_no_box(options);
 }
 
 int form_choose(struct options *options)
@@ -183,10 +179,11 @@ int form_choose(struct options *options)
 	err = find_master(&master);
 	if (!err && find_served_box(options, &master))
 		return choose_hosts(options);
-	if (options->boxes.count && !err && !master.is_here && master.box.port &&
-	    master_port() != WEIR_PORT)
-		options->first_box = (struct weir_endpoint){ master.box.addr, master_port() };
-	if (options->boxes.count)
-		return 0;
-	return err ?: choose_without_box(options, &master);
+	if (!options->boxes.count)
+		return err ?: choose_without_box(options, &master);
+	master.box.port = err || master.is_here || !master.box.port ? 0 : master_port();
+	if (master.box.port != WEIR_PORT &&
+	    boxes_find(&options->boxes, &master.box) == options->boxes.count)
+		options->first_box = master.box;
+	return 0;
 }

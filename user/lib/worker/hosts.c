@@ -9,7 +9,7 @@
 
 /* What each rank tells the others. */
 struct whereabouts {
-	struct weir_endpoint box; /* its host's. The port is 0 if there is none */
+	struct weir_endpoint box; /* its host's */
 	__u8 is_first;	      /* that is the first box, which others may know by another address */
 	__u8 boxes, standbys; /* how many its WEIR_ADDR and WEIR_STANDBY list */
 	__u8 reserved;
@@ -59,7 +59,7 @@ static int meet(struct options *options, struct whereabouts *all)
 	meeting->options.launch ^= 1;
 	meeting->options.threads = 1;
 	meeting->options.timeout_ms = options->join_timeout_ms;
-	meeting->options.finds_hosts = true;
+	meeting->options.finds_hosts_for = options;
 	err = gather(meeting, &own, all);
 	options->launch = launch_after(options->launch, meeting->progress.session.run);
 	progress_free(&meeting->progress);
@@ -71,18 +71,12 @@ static int meet(struct options *options, struct whereabouts *all)
 /* All ranks have the same list, so all fail alike. */
 static int check(const struct options *options, const struct whereabouts *all)
 {
-	for (unsigned int rank = 0; rank < options->size; rank++) {
-		if (!all[rank].box.port)
-			return fail(
-				ENETUNREACH,
-				"the host of rank %u, %s, has no box for job '%s': start each host's command under 'weir run'",
-				rank, addr_text(&all[rank].box.addr).text, options->job);
+	for (unsigned int rank = 0; rank < options->size; rank++)
 		if (all[rank].boxes != all->boxes || all[rank].standbys != all->standbys)
 			return fail(
 				EINVAL,
 				"rank 0 and rank %u differ in how many boxes %s lists; give all hosts the same",
 				rank, all[rank].boxes != all->boxes ? "WEIR_ADDR" : "WEIR_STANDBY");
-	}
 	return 0;
 }
 
@@ -142,9 +136,7 @@ int hosts_find(struct options *options, struct rank_host **rank_hosts)
 		free(all);
 		return fail(ENOMEM, "out of memory");
 	}
-	err = meet(options, all);
-	if (err && !options->host_box.port)
-		err = form_explain_no_box(options);
+	err = options->host_box.port ? meet(options, all) : form_excuse_host(options);
 	err = err ?: check(options, all);
 	for (unsigned int rank = 0; rank < options->size && !err; rank++)
 		(*rank_hosts)[rank] =
