@@ -275,10 +275,3 @@ def test_bad_set_ups_are_named(hosts):
         process = start(hosts[0], "echo", "ran", **env)
         out, err = process.communicate(timeout=PATIENCE)
         assert (process.returncode, out) == (1, "") and phrase in err, err
-
-
-@pytest.mark.parametrize("given, shown", [({}, "eth0"), ({"GLOO_SOCKET_IFNAME": "lo"}, "lo")])
-def test_gloo_is_told_the_interface_unless_the_user_has(hosts, given, shown):
-    for rank, host in enumerate(hosts):
-        process = start(host, "printenv", "GLOO_SOCKET_IFNAME", RANK=rank, WORLD_SIZE=2, **given)
-        assert read_line(process) == shown and process.wait(PATIENCE) == 0

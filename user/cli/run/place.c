@@ -12,7 +12,6 @@ static int use_only(struct place *place, const struct iface *iface)
 			EOPNOTSUPP,
 			"MASTER_ADDR, %s, is reached through %s, which is not an Ethernet interface; use the master's address on one that is",
 			addr_text(&place->master.addr).text, iface->name);
-	memcpy(place->name, iface->name, sizeof(place->name));
 	place->interfaces.count = 1;
 	place->interfaces.at[0] = iface->index;
 	return 0;
@@ -62,14 +61,10 @@ static int search_addresses(struct place *place, const struct ifaddrs *all)
 	for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
 		if (!read_address(one, &addr, &iface) || !iface.ethernet)
 			continue;
-		if (addr_equal(&addr, &place->master.addr))
-			memcpy(place->name, iface.name, sizeof(place->name));
 		if (addr_is_loopback(&place->master.addr) &&
 		    (!place->interfaces.count ||
-		     (addr_family(&addr) == AF_INET && addr_family(&place->addr) != AF_INET))) {
+		     (addr_family(&addr) == AF_INET && addr_family(&place->addr) != AF_INET)))
 			place->addr = addr;
-			memcpy(place->name, iface.name, sizeof(place->name));
-		}
 		if (!index_set_has(&place->interfaces, iface.index) &&
 		    place->interfaces.count < WEIR_MAX_PORTS)
 			place->interfaces.at[place->interfaces.count++] = iface.index;
@@ -87,7 +82,6 @@ int place_find(struct place *place)
 	int err;
 
 	place->interfaces.count = 0;
-	place->name[0] = 0;
 	place->has_master = route_is_local(&place->master.addr);
 	if (!place->has_master)
 		return follow_route(place);

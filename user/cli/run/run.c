@@ -70,10 +70,6 @@ static int start_box(struct invoker *invoker, const char *const *command)
 	err = err   ?:
 		      invoker_set(invoker, "WEIR_FIRST_BOX",
 				  endpoint_text(place.has_master ? &own : &place.master).text);
-	/* Gloo, which PyTorch needs beside Weir, would use the host's name, which often means lo.
-	 */
-	if (!err && place.name[0] && !invoker_variable(invoker, "GLOO_SOCKET_IFNAME"))
-		err = invoker_set(invoker, "GLOO_SOCKET_IFNAME", place.name);
 	return err ?: take_fd(&box);
 }
 

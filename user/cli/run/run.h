@@ -48,7 +48,6 @@ struct place {
 	struct addresses master_addresses; /* all that its name has; other hosts may pick any */
 	bool has_master;
 	struct weir_addr addr;
-	char name[IF_NAMESIZE]; /* of the interface that has addr, or leads from it; may be empty */
 	struct index_set interfaces;
 };
 

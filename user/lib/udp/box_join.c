@@ -245,7 +245,8 @@ static bool lacks_box(const struct attempt *attempt)
 {
 	const struct options *options = attempt->options;
 
-	return options->form == FORM_HOSTS && options->has_usual_join_timeout && !options->subset &&
+	return options->form == FORM_HOSTS && options->has_usual_join_timeout &&
+	       !options->parent_run && !options->has_moved &&
 	       attempt->silent_ms > NO_BOX_PATIENCE_MS;
 }
 
