@@ -27,6 +27,34 @@ _OWN_WAIT_MS = 20
 Start = Callable[[], Wait]
 
 
+class Flag:
+    """A threading.Event that is never cleared. Making and setting one costs microseconds less."""
+
+    __slots__ = "_is_set", "_sleepers"
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._sleepers: list[threading.Event] = []
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        self._is_set = True
+        for sleeper in tuple(self._sleepers):
+            sleeper.set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if self._is_set:
+            return True
+        self._sleepers.append(sleeper := threading.Event())
+        try:
+            # A set() that has missed the sleeper has set the flag by now.
+            return self._is_set or sleeper.wait(timeout)
+        finally:
+            self._sleepers.remove(sleeper)
+
+
 class Call:
     """One collective as its caller sees it. It may take several of libweir's."""
 
@@ -35,8 +63,8 @@ class Call:
         """ready blocks until the input is in place; deliver hands over the output."""
         self.ready = ready
         self.error: Exception | None = None
-        self.begun = threading.Event()
-        self.done = threading.Event()
+        self.begun = Flag()
+        self.done = Flag()
         self._starts = starts
         self._deliver = deliver
         self._waits: list[Wait] = []
