@@ -103,11 +103,13 @@ def parse(benchmark: Benchmark, words: list[str]) -> tuple[Options, list[str], P
             given.results)
 
 
-def main(benchmark: Benchmark, words: list[str]) -> None:
+def main(benchmark: Benchmark, words: list[str],
+         as_the_user: Callable[[], None] = lambda: None) -> None:
     """Each part is saved and shown as it ends. One that fails does not stop the others."""
     options, parts, folder = parse(benchmark, words)
     need_built("weir")
     need(*(tool for name in parts for tool in benchmark.parts[name].tools))
+    as_the_user()
     become_privileged()
     folder.mkdir(parents=True, exist_ok=True)
     machine, commit = this_machine(), this_commit()
