@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import tempfile
+from collections.abc import Mapping
 
 from weir_testbed import BUILD, JOB, ROOT, Settings, StandardTestbed, TestbedError
 from weir_testbed.ranks import on_workers
@@ -65,7 +66,7 @@ def shape_downlinks(options: Options, bed: StandardTestbed) -> None:
         bed.switch.shape(worker.name, options.rate, queue="4mb", burst="128kb")
 
 
-def as_text(variables: dict[str, object]) -> dict[str, str]:
+def as_text(variables: Mapping[str, object]) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
@@ -78,8 +79,13 @@ def rank_server() -> "subprocess.Popen[str]":
         [PYTHON, ROOT / "tests/frameworks/ranks/server.py", scratch.name], text=True,
         env={"PATH": os.environ["PATH"]} | as_text(ENV | {"PYTHONPATH": path}),
         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    for step in scratch.cleanup, server.wait, server.kill:
-        atexit.register(step)
+
+    @atexit.register
+    def end() -> None:
+        server.kill()
+        server.wait()
+        scratch.cleanup()
+
     return server
 
 
@@ -90,9 +96,9 @@ def launch(bed: StandardTestbed, program: str, backend: str, *words: object,
         bed.stop_weir()
     report, procs = bed.folder / "report", bed.settings.procs
     command = [str(word) for word in (program, "--backend", backend, *words, "--report", report)]
-    env |= {"PROGRAM": json.dumps(command), "MASTER_ADDR": bed.workers[0].addr, **new_launch()}
+    env.update(new_launch(), PROGRAM=json.dumps(command), MASTER_ADDR=bed.workers[0].addr)
     ranks = [{"netns": worker.netns, "env": as_text(
-        {**bed.env, **worker.env, **ENV, **env, "RANK": number * procs + local})}
+        bed.env | worker.env | ENV | env | {"RANK": number * procs + local})}
         for number, worker in enumerate(bed.workers) for local in range(procs)]
     server = rank_server()
     assert server.stdout
@@ -128,7 +134,7 @@ def measure_calls(options: Options, results: Results) -> None:
                                 "--in-place", "--json", env=ONE_HOST | new_launch(),
                                 timeout=RUN_SECONDS)[0]
             results.row(interface="C").keep(time_us=json_lines(output)[0]["sizes"][0]["time_us"])
-            for interface, words in ("NumPy", ["--numpy"]), ("PyTorch", []):
+            for interface, words in {"NumPy": ["--numpy"], "PyTorch": []}.items():
                 results.row(interface=interface).keep(**launch(
                     bed, "python_call", "weir", "--bytes", CALL_BYTES, "--calls", calls, *words,
                     **ONE_HOST))
