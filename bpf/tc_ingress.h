@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * weir_relay, the TC ingress program. It fans out merged results (allreduce/merge.h), and sends the
- * frames that XDP has handed off because it cannot send them. That is so if some interface takes no
- * XDP frames: one in generic or tc mode, or a veth whose peer has GRO off.
+ * frames that XDP has handed off because it cannot send them. Those are for an interface that takes
+ * no XDP frames: one in generic or tc mode, a veth whose peer has GRO off, or one with a fault.
  */
 #pragma once
 
 #include "allreduce/merge.h"
+#include "allreduce/samples.h"
 #include "allreduce/tc_copies.h"
 #include "socket_assign.h"
 #include "trace.h"
@@ -39,6 +40,8 @@ __global int relay_merged(struct __sk_buff *skb, __u32 job)
 	if (!parse_merged(skb, &frame))
 		return TC_DROP(skb, handoff_lost);
 	COUNT(batches);
+	if (skb->gso_size)
+		sample_batch(skb, payload_offset(&frame) + skb->gso_size);
 	return relay_copies(skb, &frame.shape, job, ~0ULL) ? TC_DROP(skb, internal) : TC_ACT_STOLEN;
 }
 

@@ -57,6 +57,8 @@ static __always_inline int handle(struct xdp_md *ctx, struct frame *frame, const
 /* A later fragment or an ICMP error has no UDP header, but may still concern a service. */
 static __always_inline int handle_other(struct xdp_md *ctx, const struct frame *frame)
 {
+	if (note_if_hidden(ctx, LEAST_HEADERS))
+		return pass();
 	if (frame->kind == FRAME_LATER_FRAGMENT)
 		return take_later_fragment(ctx, frame);
 	return frame->kind == FRAME_ICMP ? handle_icmp(ctx, frame) : pass();
@@ -85,6 +87,8 @@ int weir_xdp(struct xdp_md *ctx)
 	 */
 	if (find_mark(BYTES(ctx)))
 		return XDP_PASS;
+	if (is_jumbo(ctx, &frame) && note_if_hidden(ctx, LEAST_FIRST_BUFFER))
+		return pass();
 
 	if (!is_traced() || !trace_arrival(ctx, &frame))
 		return handle(ctx, &frame, queue, listener);

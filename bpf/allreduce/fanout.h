@@ -8,6 +8,7 @@
 
 #include "allreduce/jobs.h"
 #include "allreduce/lines.h"
+#include "allreduce/samples.h"
 #include "net/forward.h"
 
 MAP_OF_MAPS(weir_fanouts, ARRAY, struct broadcast_devmap, WEIR_MAX_JOBS);
@@ -33,6 +34,31 @@ __global int prepare_notice(struct xdp_md *ctx, const struct frame *frame, struc
 	return 0;
 }
 
+/* Whether XDP cannot send from that interface to some member of the job. */
+__global int job_needs_relay(__u32 job_index, __u32 from)
+{
+	const struct weir_job *job = lookup(&weir_jobs, job_index);
+
+	for (__u32 seat = 0; job && seat < WEIR_MAX_RANKS && job->members >> seat; seat++) {
+		const __u32 to = job->seat_ifindex[seat];
+
+		/* Seats in a row often share their interface. */
+		if (to && (!seat || to != job->seat_ifindex[(seat - 1) % WEIR_MAX_RANKS]) &&
+		    ports_need_relay(from, to, false))
+			return true;
+	}
+	return false;
+}
+
+__global int sample_broadcast(struct xdp_md *ctx, const struct frame *frame)
+{
+	const struct weir_hdr *hdr = header_of(ctx, frame);
+
+	if (hdr && (hdr->slot + hdr->seq) % BROADCASTS_PER_SAMPLE == 0)
+		take_sample(hdr, WEIR_WAY_BROADCAST);
+	return 0;
+}
+
 /* A broadcast cannot reach lo, so the relay sends the results of a run with local members. */
 static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job,
 				   __u64 receivers, bool has_local)
@@ -45,8 +71,9 @@ static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame
 	handoff->notice.seats = frame->shape.payload_len > sizeof(struct weir_hdr) ? ~receivers : 0;
 	if (handoff->notice.seats)
 		prepare_notice(ctx, frame, &handoff->notice);
-	if (has_local || relaying(WEIR_RELAY_ALL))
+	if (has_local || (relaying(WEIR_RELAY_ALL) && job_needs_relay(job, frame->back.ifindex)))
 		return XDP_PASS;
+	sample_broadcast(ctx, frame);
 	return (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 

@@ -31,6 +31,7 @@ typedef struct segment packet_t;
 #define ENTRY_PAYLOAD max_payload
 
 #include "allreduce/aggregate.h"
+#include "allreduce/samples.h"
 
 /*
  * A CPU's segments lie end to end, since a batch has either many packets or long ones. A batch has
@@ -143,6 +144,7 @@ static __always_inline void seal(packet_t *ctx, const struct frame *frame)
 static __always_inline int send_along(packet_t *ctx, struct frame *frame,
 				      const struct weir_path *path)
 {
+	note_answer(ctx, frame, path->ifindex);
 	seal(ctx, frame);
 	ctx->to_members = false;
 	ctx->receivers = ~0ULL;

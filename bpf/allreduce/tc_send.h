@@ -172,6 +172,17 @@ __global int stays_in_memory(const struct segment *segment)
 	return true;
 }
 
+/*
+ * Whether it answers a poll or is a retry. On a wire those go singly, so that they arrive even if
+ * the device cuts batches wrongly. That keeps calls going, and lets samples.h show the fault.
+ */
+static __always_inline bool repairs_loss(const struct segment *segment)
+{
+	const __u8 kind = header_in(segment)->prefix.kind;
+
+	return !segment->to_members && (kind == WEIR_KIND_RESULT || kind == WEIR_KIND_STATUS);
+}
+
 static __always_inline __u64 local_receivers(const struct segment *segment)
 {
 	const struct weir_job *job = lookup(&weir_jobs, header_in(segment)->job);
@@ -206,7 +217,7 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 	/* Replies without payloads are better sent singly than with duplicates. */
 	if (count < 2 || (count * batch->stride < room && batch->stride == sizeof(struct weir_hdr)))
 		return 0;
-	if (count * batch->stride < room && !stays_in_memory(first)) {
+	if ((count * batch->stride < room || repairs_loss(first)) && !stays_in_memory(first)) {
 		seats = local_receivers(first);
 		if (!seats)
 			return 0;
@@ -227,6 +238,8 @@ __global int send_together(struct __sk_buff *skb, struct batch *batch, __u32 fir
 		store_segment(skb, batch, first_index, length + i * batch->stride);
 	batch->frame.shape.payload_len = length;
 	COUNT(batches);
+	if (!(batch->sent_locally & chosen))
+		sample_batch(skb, payload_offset(&batch->frame) + batch->stride);
 	return send_clones(skb, batch, first_index, seats);
 }
 

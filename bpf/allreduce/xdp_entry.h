@@ -57,11 +57,10 @@ static __always_inline bool is_of_jumbo_run(packet_t *ctx)
 	return false;
 }
 
-/* Returns an enum weir_passing. A packet for a bond is seen arriving on one of its members. */
+/* Returns an enum weir_passing. */
 __global int passing_on(__u32 ifindex)
 {
-	const __u32 *bond = lookup(&weir_bonds, ifindex);
-	const struct weir_port *port = lookup(&weir_ports, bond ? *bond : ifindex);
+	const struct weir_port *port = port_at(ifindex);
 
 	return port ? (int)port->passes : WEIR_PASS_NONE;
 }
@@ -89,6 +88,7 @@ static __always_inline void seal(packet_t *ctx, struct frame *frame)
 static __always_inline int send_along(packet_t *ctx, struct frame *frame,
 				      const struct weir_path *path)
 {
+	note_answer(ctx, frame, path->ifindex);
 	seal(ctx, frame);
 	return forward(ctx, frame, path);
 }

@@ -67,6 +67,34 @@ static __always_inline bool relaying(enum weir_relay_mode mode)
 	return config && config->relay >= mode;
 }
 
+/* Whether frames that arrive on the interface, which is in native mode, can be redirected. */
+__global int can_redirect_from(__u32 ifindex)
+{
+	const struct weir_port *port = port_at(ifindex);
+
+	return !port || !(port->faults & WEIR_FAULT_NO_REDIRECT);
+}
+
+__global int ports_need_relay(__u32 from, __u32 to, __u32 straight_back)
+{
+	const struct weir_port *in = port_at(from), *out;
+
+	if (!in || in->passes == WEIR_PASS_ALL)
+		return true;
+	if (straight_back && in->keeps_xdp_tx)
+		return false;
+	if (in->faults & WEIR_FAULT_NO_REDIRECT)
+		return true;
+	out = port_at(to);
+	return !out || out->needs_relay == WEIR_RELAY_ALL;
+}
+
+/* Whether XDP cannot send from one interface to the other. Most boxes are spared the lookups. */
+static __always_inline bool needs_relay(__u32 from, __u32 to, bool straight_back)
+{
+	return relaying(WEIR_RELAY_ALL) && ports_need_relay(from, to, straight_back);
+}
+
 /* Writes a handoff and marks the frame. path is NULL for a broadcast. Returns NULL on failure. */
 static __always_inline struct weir_handoff *hand_off(struct xdp_md *ctx, const struct shape *shape,
 						     __u32 job, const struct weir_path *path)
@@ -135,9 +163,11 @@ __global int report_path(struct xdp_md *ctx, const struct weir_path *path)
 }
 
 /* Generic mode may see a sender's UDP_SEGMENT batch as one frame, which the relay then drops. */
-static __always_inline bool is_unsplit_batch(struct xdp_md *ctx, const struct frame *frame)
+static __always_inline bool is_unsplit_batch(struct xdp_md *ctx, const struct frame *frame,
+					     const struct weir_path *path)
 {
-	return relaying(WEIR_RELAY_ALL) && exceeds_mtu(ctx, &frame->shape, frame->back.ifindex);
+	return needs_relay(frame->back.ifindex, path->ifindex, true) &&
+	       exceeds_mtu(ctx, &frame->shape, frame->back.ifindex);
 }
 
 /* Sends the frame along path, and returns the XDP verdict. */
@@ -153,12 +183,12 @@ __global int forward(struct xdp_md *ctx, const struct frame *frame, const struct
 		return report_path(ctx, path);
 	length = ip_length(&frame->shape);
 	mtu = path_mtu(ctx, path, frame->of_service ? length : 0);
-	if (length > mtu && !is_unsplit_batch(ctx, frame))
+	if (length > mtu && !is_unsplit_batch(ctx, frame, path))
 		return frame->of_service ? send_in_fragments(ctx, frame, path, mtu) : DROP(too_big);
 
 	straight_back = path->ifindex == frame->back.ifindex && !tag_growth(&frame->shape, path);
-	if (path->is_local ||
-	    relaying(!straight_back && is_jumbo(ctx, frame) ? WEIR_RELAY_JUMBO : WEIR_RELAY_ALL))
+	if (path->is_local || needs_relay(frame->back.ifindex, path->ifindex, straight_back) ||
+	    (!straight_back && is_jumbo(ctx, frame) && relaying(WEIR_RELAY_JUMBO)))
 		return hand_off(ctx, &frame->shape, NO_JOB, path) ? XDP_PASS : DROP(internal);
 	if (tag_growth(&frame->shape, path)) {
 		if (!hand_off(ctx, &frame->shape, NO_JOB, path))

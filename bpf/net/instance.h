@@ -16,6 +16,19 @@ MAP(weir_bonds, HASH, __u32, __u32, WEIR_MAX_PORTS);
 /* Only the controller uses it. */
 MAP(weir_unfinished, ARRAY, __u32, struct weir_open_write, WEIR_MAX_OPEN_WRITES);
 
+/* A packet for a bond is seen arriving on one of its members. */
+static __always_inline __u32 attached_index(__u32 ifindex)
+{
+	const __u32 *bond = lookup(&weir_bonds, ifindex);
+
+	return bond ? *bond : ifindex;
+}
+
+static __always_inline const struct weir_port *port_at(__u32 ifindex)
+{
+	return lookup(&weir_ports, attached_index(ifindex));
+}
+
 /* The bitmap of ports spares other traffic a hash lookup, which costs more than all the rest. */
 static __always_inline struct weir_listener *find_listener(const struct weir_endpoint *endpoint)
 {

@@ -11,11 +11,11 @@
 
 MAP_OF_MAPS(weir_twins, HASH, struct broadcast_devmap, WEIR_MAX_PORTS);
 
-static __always_inline bool can_clone_between(const struct weir_queue *a,
+static __always_inline bool can_clone_between(const struct frame *frame, const struct weir_queue *a,
 					      const struct weir_queue *b)
 {
 	return a->path.ifindex == b->path.ifindex && lookup(&weir_twins, a->path.ifindex) &&
-	       !relaying(WEIR_RELAY_ALL);
+	       !needs_relay(frame->back.ifindex, a->path.ifindex, false);
 }
 
 /* Sends the frame along path, and a copy to the queue under its own ticket. Returns the verdict. */

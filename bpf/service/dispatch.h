@@ -140,7 +140,7 @@ __global int dispatch(struct xdp_md *ctx, struct frame *frame, struct weir_erran
 		second = pick_for(scratch, plan, service->policy, true);
 		other = queue_of(scratch->service, second);
 	}
-	if (other && can_clone_between(queue, other))
+	if (other && can_clone_between(frame, queue, other))
 		scratch->request.copy = WEIR_COPY_ORIGINAL;
 	if (!give_ticket(scratch, service, queue))
 		return DROP(table_full);

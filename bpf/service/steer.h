@@ -7,8 +7,7 @@
 #pragma once
 
 #include "net/firewall.h"
-#include "net/frame.h"
-#include "net/instance.h"
+#include "net/forward.h"
 #include "service/services.h"
 
 struct cpumap {
@@ -107,7 +106,8 @@ __global int steer(struct xdp_md *ctx, struct frame *frame, const struct weir_qu
 	if (frame->resumed)
 		return report_inward(ctx, frame, port, queue->cpu);
 	set_local_port(udp, frame, port);
-	if (queue->cpu == WEIR_ANY_CPU || queue->cpu == bpf_get_smp_processor_id())
+	if (queue->cpu == WEIR_ANY_CPU || queue->cpu == bpf_get_smp_processor_id() ||
+	    (relaying(WEIR_RELAY_ALL) && !can_redirect_from(frame->back.ifindex)))
 		return XDP_PASS;
 	if (!cpus || bpf_redirect_map(cpus, queue->cpu, 0) != XDP_REDIRECT)
 		return DROP(no_queue);

@@ -18,7 +18,7 @@ enum weir_relay_mode {
 	WEIR_RELAY_NONE,
 	/* Those of several buffers, which Linux 6.1 and many drivers cannot redirect. */
 	WEIR_RELAY_JUMBO,
-	WEIR_RELAY_ALL, /* some interface cannot take XDP frames */
+	WEIR_RELAY_ALL, /* it cannot take XDP frames. In the settings: some interface cannot */
 };
 
 /* What the next process to take the lock must repair, if the last one died while changing it. */
@@ -71,6 +71,45 @@ enum weir_passing {
 	WEIR_PASS_ALL,	 /* in generic mode, where XDP could send nothing without TC anyway */
 };
 
+/* Why an interface is off its fastest path. user/control/attach/faults.c says what each means. */
+enum weir_fault {
+	WEIR_FAULT_HIDDEN = 0x01,
+	WEIR_FAULT_NO_REDIRECT = 0x02,
+	WEIR_FAULT_NO_TRANSMIT = 0x04,
+	WEIR_FAULT_FEW_CHANNELS = 0x08,
+	WEIR_FAULT_REFUSED = 0x10,
+	WEIR_FAULT_LOST_COPIES = 0x20,
+	WEIR_FAULT_MISCUT = 0x40,
+};
+
+/* Those that the relay gets around. */
+#define WEIR_FAULTS_IN_SENDING                                                       \
+	(WEIR_FAULT_NO_REDIRECT | WEIR_FAULT_NO_TRANSMIT | WEIR_FAULT_FEW_CHANNELS | \
+	 WEIR_FAULT_REFUSED | WEIR_FAULT_LOST_COPIES)
+
+/* The ways for a result to leave that a device may get wrong. */
+enum weir_way {
+	WEIR_WAY_BROADCAST,
+	WEIR_WAY_BATCH, /* merged results too */
+	WEIR_WAYS
+};
+
+/* What the programs have counted of one interface's faults. */
+struct weir_evidence {
+	__u64 hidden;		  /* frames whose start XDP could not read */
+	__u64 refused;		  /* times that its driver would not send XDP frames */
+	__u64 sampled[WEIR_WAYS]; /* copies of sample results that were sent there */
+	__u64 fetched[WEIR_WAYS]; /* those that their members had to fetch again */
+};
+
+/* A result whose arrival is being followed: see bpf/allreduce/samples.h. */
+struct weir_sample {
+	__u32 epoch, seq;
+	__u64 polled;  /* the seats that have been told that it is ready */
+	__u32 awaited; /* how many of those have yet to fetch it */
+	enum weir_way way;
+};
+
 /* An attached interface. Here and in the map's name, port is meant as on a switch. */
 struct weir_port {
 	char name[16];
@@ -82,6 +121,8 @@ struct weir_port {
 	__u32 at_tc;	   /* it has weir_batch, and neither the XDP program nor the relay */
 	enum weir_mode forced_mode; /* by the user; with none, Weir picks */
 	enum weir_passing passes;
+	__u32 faults;	    /* a mask of enum weir_fault */
+	__u32 keeps_xdp_tx; /* it needs the relay, but not for frames that go back as they came */
 };
 
 enum weir_listener_kind {

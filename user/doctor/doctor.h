@@ -8,6 +8,7 @@
  *   box         opens the state, checks it and the controller, and runs the next five
  *   host        the kernel, the caller's privileges and bpffs
  *   interface   one interface: its link, XDP mode, offloads and MTU
+ *   paths       the faults that keep it off its fastest path
  *   neighbours  the route to each server, member and parent
  *   bandwidth   whether the box's links carry its jobs faster than a ring would
  *   services    whether each service can answer, by probing its queues
@@ -46,6 +47,8 @@ void examine_host(const struct findings *findings);
 /* The state may be absent, and Weir need not be attached to the interface. */
 void examine_interface(const struct findings *findings, const struct state *state,
 		       const struct interface_status *status);
+void examine_path(const struct findings *findings, const struct state *state,
+		  const struct interface_status *status);
 int examine_neighbours(const struct findings *findings, const struct state *state);
 int examine_bandwidth(const struct findings *findings, const struct state *state,
 		      const struct interface_status *interfaces, int count, uint64_t worker_rate);

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "common/packet.h"
+#include "control/attach/faults.h"
 #include "control/datapath/filters.h"
 #include "control/job/jobs.h"
 #include "control/state/map.h"
@@ -43,7 +44,8 @@ static bool would_get_tc(const struct state *state, const struct interface_statu
 	/* Without root it cannot be told whether an XDP program is Weir's. */
 	if (status->iface.xdp != XDP_ATTACHED_NONE && !status->hook.xdp_mode)
 		return false;
-	return !has_services(state) && modes_prefer_tc(&status->iface, &status->hook);
+	return !has_services(state) &&
+	       (faults_will_hide(&status->iface) || modes_prefer_tc(&status->iface, &status->hook));
 }
 
 static struct exam start_exam(const struct findings *findings, const struct state *state,
@@ -175,6 +177,7 @@ static void check_raised_mtu(const struct exam *exam, const struct check *check)
 
 static void check_frame_handling(const struct exam *exam)
 {
+	examine_path(exam->findings, exam->state, exam->status);
 	if (exam->mode == WEIR_MODE_TC && has_services(exam->state))
 		found_failure(&CHECK(exam, "services"), fix_auto(exam),
 			      "%s is in tc mode, so the services get no requests there",
@@ -258,7 +261,8 @@ static void check_mode(const struct exam *exam, const struct check *check,
 			check, fix_attach(exam),
 			"%s is in %s mode, though no service needs that and tc is faster there",
 			exam->name, hook_mode_names[exam->mode]);
-	else if (exam->mode == WEIR_MODE_NATIVE || exam->mode == WEIR_MODE_OFFLOAD)
+	else if (exam->mode == WEIR_MODE_NATIVE || exam->mode == WEIR_MODE_OFFLOAD ||
+		 (exam->mode && (exam->status->record.faults & WEIR_FAULT_HIDDEN)))
 		found_ok(check, "%s is in %s mode", exam->name, hook_mode_names[exam->mode]);
 	else if (exam->mode && !has_services(exam->state))
 		found_warning(check, fix_auto(exam), "%s is in generic mode, which is slower",

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* weir attach and weir detach */
 #include "cli/cmd/cmd.h"
+#include "control/attach/faults.h"
 #include "control/attach/interfaces.h"
 #include "control/job/jobs.h"
 #include "control/migrate/migrate.h"
@@ -31,8 +32,10 @@ static void describe_interface(const struct state *state, const struct interface
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_flag(row, "forced", status->record.forced_mode);
 	put_text(row, "hook", hook->prog_id ? hook_text(hook) : NULL);
-	put_text(row, "sends_by", state->settings.relay == WEIR_RELAY_ALL ? "tc" : "xdp");
+	put_text(row, "sends_by", status->record.needs_relay == WEIR_RELAY_ALL ? "tc" : "xdp");
 	put_text(row, "results", port_aggregates_at_tc(state, iface->index) ? "batched" : by_xdp);
+	put_text(row, "faults",
+		 status->record.faults ? faults_words(status->record.faults).text : "none");
 	put_text(row, "link", !iface->index ? NULL : iface->running ? "up" : "down");
 	put_number(row, "mtu", iface->mtu);
 	put_number(row, "prog_id", hook->prog_id);
@@ -157,6 +160,8 @@ const struct command attach_commands[] = {
 			"The mode auto is tc on veth, netkit and virtio and where the driver has no XDP,\n"
 			"and native on other NICs. Services need XDP, so while there are any it is native\n"
 			"or else generic. Without --mode, an attached interface keeps what it was given.\n"
+			"Attaching again forgets the faults that 'weir status' shows, and tries the fastest\n"
+			"path anew.\n"
 			"In offload mode the NIC itself sorts requests into its receive queues.\n"
 			"'weir doctor' checks the interfaces, before or after.",
 		.words = { 1, INT_MAX },

@@ -175,7 +175,7 @@ static int leave_caller(int listener)
 static _Noreturn void be_box(const struct place *place, int listener)
 {
 	struct host_box host = { .listener = leave_caller(listener), .last = -1 };
-	struct controller_owner owner = { { log_event, &host }, attach, is_done, -1 };
+	struct controller_owner owner = { { log_event, &host }, attach, is_done, -1, NULL };
 	int err = temporary_open(&host.box, &place->interfaces,
 				 place->has_master ? place->master.port : 0);
 

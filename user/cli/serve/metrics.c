@@ -177,7 +177,7 @@ static const struct family box_family = { .metrics = (const struct metric[]){
 } };
 
 static const struct family interfaces = { &box_family, "interfaces", "name", "interface", (const struct metric[]){
-	{ GAUGE("interface_info"), NULL, as_labels, " mode sends_by results ", "How Weir uses the interface" },
+	{ GAUGE("interface_info"), NULL, as_labels, " mode sends_by results faults ", "How Weir uses the interface" },
 	{ GAUGE("interface_attached"), "prog_id", as_truth, NULL, "Whether Weir's program is on it" },
 	{ GAUGE("interface_up"), "link", as_match, "up", "Whether its link is up" },
 	{ 0 },

@@ -59,7 +59,8 @@ static int start_serving(void *context)
 static int control(struct server *server, unsigned int port, const struct weir_endpoint *endpoint)
 {
 	const struct controller_owner owner = { .logger = { log_event, server },
-						.started = start_serving };
+						.started = start_serving,
+						.change_modes = reload_modes };
 	scoped_state state;
 	int err = state_open(&state, STATE_WRITE);
 
@@ -88,7 +89,7 @@ static int serve(const struct args *args, json_object *result)
 
 	/* Losing the log's reader is no reason to stop admitting workers. */
 	signal(SIGPIPE, SIG_IGN);
-	err = config ? reload_start(config, &(struct logger){ log_event, &server }) : 0;
+	err = reload_start(config, &(struct logger){ log_event, &server });
 	err = err ?: control(&server, port, http ? &endpoint : NULL);
 	reload_stop();
 	return err;

@@ -3,7 +3,8 @@
  * This folder is 'weir serve': the process around the controller of user/control/daemon.
  *
  *   serve    opens the state, starts the other parts, and runs the controller until it stops
- *   reload   applies --config, and forks a child that applies it again at each SIGHUP
+ *   reload   applies --config, and forks a child that applies it again at each SIGHUP, and that
+ *            changes modes for the controller
  *   http     answers /ready and /metrics
  *   metrics  writes the box's description, as 'weir status' has it, for Prometheus
  *
@@ -19,10 +20,12 @@
 /* reload.c */
 
 /*
- * Applies the file now, and again at each SIGHUP. It forks, so call it with no state open and no
- * other thread.
+ * Applies the file now, and again at each SIGHUP, unless path is NULL. It forks, so call it with no
+ * state open and no other thread.
  */
 int reload_start(const char *path, const struct logger *logger);
+/* Asks the child to give each interface the mode that its faults call for. */
+int reload_modes(void);
 /* Waits for any reload that is under way, so the caller must not hold the state's lock. */
 void reload_stop(void);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/attach/interfaces.h"
 
+#include "control/attach/faults.h"
 #include "control/attach/upgrade.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/egress.h"
@@ -39,7 +40,7 @@ static int detach_one(const struct state *state, __u32 ifindex)
 
 	map_get(state->ports, ifindex, &record);
 	if (!state_check_namespace(state) && !iface_by_index(ifindex, &iface)) {
-		err = hook_detach(state, ifindex);
+		err = faults_restore_device(&iface, record.faults) ?: hook_detach(state, ifindex);
 		if (err)
 			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
 		filters_remove(ifindex, &record);
@@ -118,13 +119,18 @@ static int prepare(const struct state *state, struct mode_plan *plan, const enum
 
 	map_get(state->ports, iface->index, &record);
 	plan->forced = mode ? *mode : record.forced_mode;
+	/* An attach gives every path another try, unless it is known beforehand to fail. */
+	plan->had_hidden = record.faults & WEIR_FAULT_HIDDEN;
+	plan->faults = faults_will_hide(iface) ? WEIR_FAULT_HIDDEN : 0;
 	err = serves ? modes_check_serving(iface->name, plan->forced) : 0;
 	if (err)
 		return err;
 	err = modes_plan(state, plan, serves || services_exist(state));
+	err = err ?: faults_restore_device(iface, record.faults);
 	if (err)
 		return modes_fail_on(plan, err);
 	memcpy(record.name, iface->name, sizeof(record.name));
+	record.faults &= ~WEIR_FAULT_MISCUT;
 	if (!plan->hook.mode) {
 		record.provisional = true;
 		record.at_tc = false;

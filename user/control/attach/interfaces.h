@@ -10,6 +10,7 @@
  *
  *   interfaces  attaches, detaches, repairs and lists
  *   modes       picks XDP or TC for each interface, and changes over under traffic
+ *   faults      names what keeps an interface off its fastest path, and asks its driver
  *   upgrade     replaces the programs of another build, once an attach finds them there
  */
 #pragma once

@@ -2,6 +2,7 @@
 #include "control/attach/modes.h"
 
 #include "common/packet.h"
+#include "control/attach/faults.h"
 #include "control/attach/upgrade.h"
 #include "control/datapath/dispatchers.h"
 #include "control/datapath/filters.h"
@@ -65,14 +66,29 @@ int modes_check_serving(const char *name, enum weir_mode forced)
 		name, name);
 }
 
+/* Other programs under the dispatcher would keep the interface in the mode that it has. */
+static bool must_swap_xdp(const struct mode_plan *plan)
+{
+	if (plan->forced || plan->at_tc || plan->hook.other_programs)
+		return false;
+	if (plan->faults & WEIR_FAULT_HIDDEN)
+		return plan->hook.mode == WEIR_MODE_NATIVE;
+	return plan->had_hidden && plan->hook.mode == WEIR_MODE_GENERIC;
+}
+
+static bool prefers_tc(const struct mode_plan *plan)
+{
+	return (plan->faults & WEIR_FAULT_HIDDEN) || modes_prefer_tc(&plan->iface, &plan->hook);
+}
+
 int modes_plan(const struct state *state, struct mode_plan *plan, bool serves)
 {
 	hook_inspect(state, plan->iface.index, &plan->hook);
 	/* Weir never picks offload, so it does not leave that by itself either. */
 	if (!plan->forced && plan->hook.mode == WEIR_MODE_OFFLOAD)
 		plan->forced = WEIR_MODE_OFFLOAD;
-	plan->at_tc = plan->forced ? plan->forced == WEIR_MODE_TC :
-				     !serves && modes_prefer_tc(&plan->iface, &plan->hook);
+	plan->at_tc = plan->forced ? plan->forced == WEIR_MODE_TC : !serves && prefers_tc(plan);
+	plan->swaps_xdp = must_swap_xdp(plan);
 	return modes_check_hook(&plan->iface, &plan->hook,
 				plan->at_tc ? WEIR_MODE_TC : plan->forced);
 }
@@ -99,18 +115,39 @@ static enum weir_relay_mode relay_need(const struct iface *iface, enum weir_mode
  * A run that got jumbo payloads at TC keeps them when its interface changes to XDP, or when a route
  * leads its packets to another interface. So any that can carry such packets needs weir_batch.
  */
-static enum weir_passing passing_need(const struct iface *iface, enum weir_mode mode)
+static enum weir_passing passing_need(const struct mode_plan *plan, enum weir_mode mode)
 {
-	if (mode == WEIR_MODE_GENERIC)
+	const struct iface *iface = &plan->iface;
+
+	if (mode == WEIR_MODE_GENERIC ||
+	    (mode == WEIR_MODE_NATIVE && (plan->faults & WEIR_FAULT_HIDDEN)))
 		return WEIR_PASS_ALL;
 	return mode == WEIR_MODE_NATIVE && weir_is_jumbo(packet_payload_for(AF_INET, iface->mtu)) ?
 		       WEIR_PASS_JUMBO :
 		       WEIR_PASS_NONE;
 }
 
-static int record_mode(const struct state *state, const struct iface *iface, bool at_tc,
+/* Changes a record that has the path of a sound interface, so that it does without those faults. */
+static void avoid_faults(struct weir_port *record, __u32 faults)
+{
+	record->faults |= faults;
+	if (record->at_tc || record->offload_prog_id)
+		return;
+	/* A NIC has other queues for XDP_TX than for redirects, but a veth has not. */
+	if ((faults & WEIR_FAULTS_IN_SENDING) && record->needs_relay != WEIR_RELAY_ALL) {
+		record->needs_relay = WEIR_RELAY_ALL;
+		record->keeps_xdp_tx = !record->in_memory;
+	}
+	if (faults & WEIR_FAULT_HIDDEN) {
+		record->needs_relay = WEIR_RELAY_ALL;
+		record->passes = WEIR_PASS_ALL;
+	}
+}
+
+static int record_mode(const struct state *state, const struct mode_plan *plan, bool at_tc,
 		       enum weir_relay_mode relay, enum weir_passing passes)
 {
+	const struct iface *iface = &plan->iface;
 	struct weir_port record;
 	int err = map_get(state->ports, iface->index, &record);
 
@@ -118,7 +155,23 @@ static int record_mode(const struct state *state, const struct iface *iface, boo
 	record.needs_relay = relay;
 	record.passes = passes;
 	record.in_memory = iface_is_in_memory(iface);
+	record.faults = record.keeps_xdp_tx = 0;
+	avoid_faults(&record, plan->faults);
 	return err ?: map_set(state->ports, iface->index, &record);
+}
+
+int modes_avoid(struct state *state, const struct iface *iface, __u32 faults)
+{
+	struct weir_port record, before;
+	int err = map_get(state->ports, iface->index, &before);
+
+	record = before;
+	avoid_faults(&record, faults);
+	/* The record comes first, so that whatever a kill leaves can be finished or put back. */
+	err = err ?: map_set(state->ports, iface->index, &record);
+	if (!err && (faults & WEIR_FAULT_MISCUT) && (err = iface_set_cuts_batches(iface, false)))
+		map_set(state->ports, iface->index, &before);
+	return err || faults == WEIR_FAULT_MISCUT ? err : filters_sync(state);
 }
 
 static int add_batch(const struct state *state, struct mode_plan *plan)
@@ -132,19 +185,20 @@ static int add_batch(const struct state *state, struct mode_plan *plan)
 /* Adds weir_batch. While an interface has both programs it keeps the relay, and TC aggregates. */
 static int begin_change(const struct state *state, struct mode_plan *plan)
 {
-	int err = plan->at_tc ? add_batch(state, plan) : 0;
+	int err = plan->at_tc || plan->swaps_xdp ? add_batch(state, plan) : 0;
 	bool stays_at_tc;
 
-	if (err && !plan->forced) {
+	if (err && plan->at_tc && !plan->forced) {
 		plan->at_tc = false;
 		snprintf(plan->note, sizeof(plan->note), "has XDP, which is slower there: %.*s",
 			 ERROR_LEN - 64, last_error());
 		return modes_check_hook(&plan->iface, &plan->hook, WEIR_MODE_NONE);
 	}
-	if (err || !plan->hook.has_batch || (!plan->at_tc && has_xdp(&plan->hook)))
+	if (err || !plan->hook.has_batch ||
+	    (!plan->at_tc && !plan->swaps_xdp && has_xdp(&plan->hook)))
 		return err;
 	stays_at_tc = plan->at_tc && !has_xdp(&plan->hook);
-	return record_mode(state, &plan->iface, stays_at_tc, WEIR_RELAY_ALL,
+	return record_mode(state, plan, stays_at_tc, WEIR_RELAY_ALL,
 			   stays_at_tc ? WEIR_PASS_NONE : WEIR_PASS_ALL);
 }
 
@@ -152,7 +206,8 @@ static int begin_change(const struct state *state, struct mode_plan *plan)
 static int add_xdp(const struct state *state, struct mode_plan *plan, bool serves,
 		   struct hook_program *program)
 {
-	const enum weir_mode given = plan->forced ?: plan->hook.xdp_mode;
+	const enum weir_mode needed = plan->faults & WEIR_FAULT_HIDDEN ? WEIR_MODE_GENERIC : 0;
+	const enum weir_mode given = plan->forced ?: plan->hook.xdp_mode ?: needed;
 	char refusal[ERROR_LEN];
 	int err;
 
@@ -178,22 +233,31 @@ static int finish_change(const struct state *state, struct mode_plan *plan, bool
 			 struct hook_program *program)
 {
 	const struct iface *iface = &plan->iface;
+	enum weir_relay_mode relay;
 	enum weir_passing passes;
 	enum weir_mode mode;
 	int err = 0;
 
-	if (plan->at_tc && has_xdp(&plan->hook)) {
+	/* The kernel takes no native and generic program together, so a swap goes by way of TC. */
+	if ((plan->at_tc || plan->swaps_xdp) && has_xdp(&plan->hook)) {
 		err = hook_detach_xdp(state, iface->index);
 		if (!err)
 			dispatchers_forget(state, iface->index, 0);
-	} else if (!plan->at_tc && !has_xdp(&plan->hook)) {
-		err = add_xdp(state, plan, serves, program);
+		plan->hook.mode = WEIR_MODE_TC;
+		plan->hook.xdp_mode = WEIR_MODE_NONE;
 	}
+	if (!err && !plan->at_tc && !has_xdp(&plan->hook))
+		err = add_xdp(state, plan, serves, program);
 	mode = plan->at_tc ? WEIR_MODE_TC : plan->hook.mode;
-	passes = passing_need(iface, mode);
+	passes = passing_need(plan, mode);
+	relay = relay_need(iface, mode);
+	if (mode != WEIR_MODE_NATIVE)
+		plan->faults &= ~WEIR_FAULTS_IN_SENDING;
+	else if (!err && relay != WEIR_RELAY_ALL)
+		plan->faults |= faults_in_sending(iface);
 	if (!err && passes)
 		err = add_batch(state, plan);
-	err = err ?: record_mode(state, iface, plan->at_tc, relay_need(iface, mode), passes);
+	err = err ?: record_mode(state, plan, plan->at_tc, relay, passes);
 	/* This comes last, since it is by the filter that a repair finds the change unfinished. */
 	if (!err && !plan->at_tc && !passes && plan->hook.has_batch)
 		filters_remove_batch(iface->index);
@@ -230,11 +294,12 @@ void modes_tell(const struct mode_plan *plans, int count, const struct logger *n
 /* An interface that something else has taken Weir off is left for 'weir attach'. */
 static bool calls_for_change(const struct mode_plan *plan, const struct weir_port *record)
 {
-	const enum weir_passing passes = passing_need(&plan->iface, plan->hook.mode);
+	const enum weir_passing passes = passing_need(plan, plan->hook.mode);
 
 	return plan->hook.mode &&
 	       (plan->hook.has_batch != (plan->at_tc || passes) || record->passes != passes ||
-		has_xdp(&plan->hook) == plan->at_tc || record->at_tc != plan->at_tc);
+		has_xdp(&plan->hook) == plan->at_tc || record->at_tc != plan->at_tc ||
+		plan->swaps_xdp);
 }
 
 static int sync_for(struct state *state, bool serves, const struct logger *notes)
@@ -252,6 +317,7 @@ static int sync_for(struct state *state, bool serves, const struct logger *notes
 		    iface_by_index(ifindex, &plan->iface))
 			continue;
 		plan->forced = record.forced_mode;
+		plan->faults = record.faults;
 		err = modes_plan(state, plan, serves);
 		if (calls_for_change(plan, &record))
 			err = modes_fail_on(&plans[count++], err);
@@ -271,6 +337,14 @@ static int sync_for(struct state *state, bool serves, const struct logger *notes
 int modes_sync(struct state *state, const struct logger *notes)
 {
 	return sync_for(state, services_exist(state), notes);
+}
+
+int modes_follow_faults(struct state *state, const struct logger *notes)
+{
+	int err = privileges_check_attach() ?: state_unsettle(state, WEIR_UNSETTLED_PORTS);
+
+	err = err ?: modes_sync(state, notes);
+	return err ?: state_settle(state, WEIR_UNSETTLED_PORTS);
 }
 
 int modes_check_all_serving(const struct state *state)

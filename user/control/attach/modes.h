@@ -2,7 +2,8 @@
 /*
  * Which program an interface gets: weir_xdp, or weir_batch at TC. The user may force a mode.
  * Otherwise it is TC where that is faster, unless the box has a service, since those need XDP.
- * weir_batch also goes behind XDP, wherever that has aggregation packets to pass up to it.
+ * weir_batch also goes behind XDP, wherever that has aggregation packets to pass up to it. An
+ * interface with faults (faults.h) gets the fastest mode and way of sending that does without them.
  *
  * An interface changes over under traffic. It gets the new program before it loses the old, and
  * works while it has both. So a kill at any step leaves it working, and the repair need only ask
@@ -18,7 +19,10 @@ struct mode_plan {
 	struct iface iface;
 	enum weir_mode forced;
 	struct hook hook; /* what it has now */
+	__u32 faults;
+	bool had_hidden; /* that fault was just forgotten, so generic mode may be needless */
 	bool at_tc;
+	bool swaps_xdp;	      /* between native and generic mode */
 	char note[ERROR_LEN]; /* why it did not get the fastest mode */
 };
 
@@ -31,7 +35,8 @@ int modes_check_hook(const struct iface *iface, const struct hook *hook, enum we
 /* Fails for a mode that a box with services cannot have. */
 int modes_check_serving(const char *name, enum weir_mode forced);
 
-/* Completes a plan that has its iface and forced. serves says whether there will be services. */
+/* Completes a plan that has its iface, forced and faults. serves says whether there will be
+ * services. */
 int modes_plan(const struct state *state, struct mode_plan *plan, bool serves);
 /* Each interface needs a record. The caller then stores the forced modes, and syncs the filters. */
 int modes_carry_out(struct state *state, struct mode_plan *plans, int count, bool serves);
@@ -41,6 +46,14 @@ void modes_tell(const struct mode_plan *plans, int count, const struct logger *n
 
 /* Gives every attached interface the program that its record and the box's services call for. */
 int modes_sync(struct state *state, const struct logger *notes);
+
+/*
+ * Records new faults, and changes the interface's path as far as the controller's privileges allow.
+ * That is all the way, but for the mode that WEIR_FAULT_HIDDEN calls for. modes_follow_faults()
+ * sees to that.
+ */
+int modes_avoid(struct state *state, const struct iface *iface, __u32 faults);
+int modes_follow_faults(struct state *state, const struct logger *notes);
 
 /* Fails if some interface is forced into a mode that a box with services cannot have. */
 int modes_check_all_serving(const struct state *state);

@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 
 #include "common/ranks.h"
+#include "control/daemon/path_watch.h"
 #include "control/daemon/prober.h"
 #include "control/datapath/egress.h"
 #include "control/datapath/filters.h"
@@ -57,6 +58,7 @@ struct controller {
 	struct cookies cookies;
 	uint64_t check_leases_at, check_paths_at;
 	uint64_t loopback_until;
+	struct path_watch paths;
 	struct queue_watch queues;
 	struct replan replan;
 	uint64_t replan_at;
@@ -261,6 +263,15 @@ static int check_job(struct controller *controller, __u32 index, bool paths_too)
 	return paths_too ? refresh_paths(&run) : 0;
 }
 
+static void watch_paths(struct controller *controller, bool asks_drivers)
+{
+	log_failure(controller, path_watch_check(&controller->paths, controller->state,
+						 asks_drivers, controller->io.logger));
+	if (controller->paths.mode_is_due && controller->owner->change_modes)
+		log_failure(controller, controller->owner->change_modes());
+	controller->paths.mode_is_due = false;
+}
+
 static void run_checks(struct controller *controller, uint64_t now)
 {
 	bool paths_too = now >= controller->check_paths_at;
@@ -280,6 +291,7 @@ static void run_checks(struct controller *controller, uint64_t now)
 		log_failure(controller, slow_path_renew(controller->slow_path, state));
 	log_failure(controller, balance_pool(state, now));
 	log_failure(controller, tenants_expire_jobs(state, now));
+	watch_paths(controller, paths_too);
 	controller->check_leases_at = now + LEASE_CHECK_NS;
 	if (!paths_too)
 		return;

@@ -7,7 +7,8 @@
  *
  *   at once        hands each datagram to job/admit, which answers it
  *   every 10 ms    lets service/replan learn from the services' replies
- *   every 250 ms   expires leases and tenants' jobs, and balances the slots
+ *   every 250 ms   expires leases and tenants' jobs, balances the slots, and has path_watch check
+ *                  that each interface's path works
  *   every second   follows routes, addresses, interfaces and local servers, through datapath/
  *
  * Two more threads leave that lock alone: prober probes the queues, and slow_path/ serves the
@@ -32,6 +33,8 @@ struct controller_owner {
 	 */
 	bool (*is_done)(void *context);
 	int events;
+	/* Has a process with the privileges run modes_follow_faults(), soon. It may be NULL. */
+	int (*change_modes)(void);
 };
 
 /* Takes a locked state. Runs until it is stopped, or until the state is removed. */

@@ -8,6 +8,7 @@
 
 #include "common/packet.h"
 #include "common/ranks.h"
+#include "control/attach/faults.h"
 #include "control/datapath/listeners.h"
 #include "control/datapath/programs.h"
 #include "control/datapath/shared_filters.h"
@@ -121,8 +122,20 @@ int temporary_attach(struct temporary_box *box)
 	return err ?: state_save_settings(state);
 }
 
+static void restore_devices(const struct state *state)
+{
+	struct weir_port record;
+	struct iface iface;
+
+	for_each_attached(ifindex, state)
+		if (!map_get(state->ports, ifindex, &record) && record.faults &&
+		    !iface_by_index(ifindex, &iface))
+			faults_restore_device(&iface, record.faults);
+}
+
 void temporary_close(struct temporary_box *box)
 {
+	restore_devices(&box->state);
 	/* The filters must go even if the lock cannot be had. */
 	if (box->handles[0])
 		lock_take(box->netns, LOCK_EX, NETNS);

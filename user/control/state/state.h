@@ -41,7 +41,7 @@
 	X(fanouts) X(uplinks) X(services) X(plans) X(queues) X(queue_ids) X(loads) \
 	X(requests) X(board) X(totals) X(latencies) X(twins) \
 	X(locals) X(cpus) X(sockets) X(placements) X(clients) X(bonds) X(served) X(unfinished) X(tracer) X(trace) \
-	X(firewall) X(parcels) X(receiver)
+	X(firewall) X(parcels) X(receiver) X(evidence)
 /* Only its interfaces hold weir_xdp, and weir_batch is not pinned until one needs it. */
 #define STATE_PROGRAMS(X) X(finish) X(relay) X(watch) X(select) X(resume) X(receive) X(transmit)
 /* clang-format on */

@@ -2,6 +2,7 @@
 #include "control/sys/iface.h"
 
 #include <linux/ethtool.h>
+#include <linux/ethtool_netlink.h>
 #include <linux/genetlink.h>
 #include <linux/if.h>
 #include <linux/sockios.h>
@@ -11,6 +12,7 @@
 #include "common/spelling.h"
 #include "control/sys/netlink.h"
 
+#define UDP_SEGMENTATION  "tx-udp-segmentation"
 #define VETH_RING_FRAMES  256
 #define USUAL_RING_FRAMES 1024
 
@@ -20,6 +22,8 @@ enum {
 	NETDEV_A_DEV_IFINDEX = 1,
 	NETDEV_A_DEV_XDP_FEATURES = 3,
 	NETDEV_XDP_ACT_BASIC = 1,
+	NETDEV_XDP_ACT_REDIRECT = 2,
+	NETDEV_XDP_ACT_NDO_XMIT = 4,
 	NETDEV_XDP_ACT_RX_SG = 32,
 };
 
@@ -40,6 +44,7 @@ static void read_link(const struct nlmsghdr *message, void *context)
 		.up = link->ifi_flags & IFF_UP,
 		.carrier = link->ifi_flags & IFF_LOWER_UP,
 		.running = link->ifi_flags & IFF_RUNNING,
+		.carrier_changes = netlink_u32(link_attr(message, IFLA_CARRIER_CHANGES), 0),
 		.mtu = netlink_u32(link_attr(message, IFLA_MTU), 0),
 		.master = netlink_u32(link_attr(message, IFLA_MASTER), 0),
 		.lower = netlink_u32(link_attr(message, IFLA_LINK), 0),
@@ -217,6 +222,17 @@ static void read_family(const struct nlmsghdr *message, void *family)
 		*(int *)family = mnl_attr_get_u16(attr);
 }
 
+/* Starts a request to the family of that name. One that the kernel lacks makes the request fail. */
+static void start_in_family(struct netlink_request *request, const char *name, int command)
+{
+	int family = UINT16_MAX;
+
+	start_generic(request, GENL_ID_CTRL, CTRL_CMD_GETFAMILY);
+	mnl_attr_put_strz(&request->header, CTRL_ATTR_FAMILY_NAME, name);
+	netlink_ask_bus(NETLINK_GENERIC, request, read_family, &family);
+	start_generic(request, family, command);
+}
+
 static void read_xdp_support(const struct nlmsghdr *message, void *support)
 {
 	const struct nlattr *attr = netlink_attr(message, GENL_HDRLEN, NETDEV_A_DEV_XDP_FEATURES);
@@ -226,6 +242,8 @@ static void read_xdp_support(const struct nlmsghdr *message, void *support)
 		.known = attr,
 		.native = features & NETDEV_XDP_ACT_BASIC,
 		.multi_buffer = features & NETDEV_XDP_ACT_RX_SG,
+		.redirects = features & NETDEV_XDP_ACT_REDIRECT,
+		.takes_redirects = features & NETDEV_XDP_ACT_NDO_XMIT,
 	};
 }
 
@@ -233,16 +251,89 @@ struct xdp_support iface_xdp_support(const struct iface *iface)
 {
 	struct xdp_support support = { 0 };
 	struct netlink_request request;
-	int family = 0;
 
-	start_generic(&request, GENL_ID_CTRL, CTRL_CMD_GETFAMILY);
-	mnl_attr_put_strz(&request.header, CTRL_ATTR_FAMILY_NAME, "netdev");
-	if (netlink_ask_bus(NETLINK_GENERIC, &request, read_family, &family))
-		return support;
-	start_generic(&request, family, NETDEV_CMD_DEV_GET);
+	start_in_family(&request, "netdev", NETDEV_CMD_DEV_GET);
 	mnl_attr_put_u32(&request.header, NETDEV_A_DEV_IFINDEX, iface->index);
 	netlink_ask_bus(NETLINK_GENERIC, &request, read_xdp_support, &support);
 	return support;
+}
+
+/* Every message of ethtool's has its header as the same attribute. */
+static void start_ethtool(struct netlink_request *request, const struct iface *iface, int command)
+{
+	struct nlattr *header;
+
+	start_in_family(request, ETHTOOL_GENL_NAME, command);
+	header = mnl_attr_nest_start(&request->header, ETHTOOL_A_FEATURES_HEADER);
+	mnl_attr_put_u32(&request->header, ETHTOOL_A_HEADER_DEV_INDEX, iface->index);
+	mnl_attr_nest_end(&request->header, header);
+}
+
+struct bit_search {
+	int set; /* the attribute that holds the bits */
+	const char *name;
+	bool is_on;
+};
+
+/* A set without a mask lists only the bits that are on. */
+static void read_bit(const struct nlmsghdr *message, void *context)
+{
+	struct bit_search *search = context;
+	const struct nlattr *set = netlink_attr(message, GENL_HDRLEN, search->set);
+	const struct nlattr *bits = netlink_nested(set, ETHTOOL_A_BITSET_BITS), *bit, *name;
+
+	if (!bits)
+		return;
+	mnl_attr_for_each_nested(bit, bits) {
+		name = netlink_nested(bit, ETHTOOL_A_BITSET_BIT_NAME);
+		if (name && !strcmp(mnl_attr_get_str(name), search->name))
+			search->is_on = netlink_nested(set, ETHTOOL_A_BITSET_NOMASK) ||
+					netlink_nested(bit, ETHTOOL_A_BITSET_BIT_VALUE);
+	}
+}
+
+static bool has_bit(const struct iface *iface, int command, int set, const char *name)
+{
+	struct bit_search search = { set, name, false };
+	struct netlink_request request;
+
+	start_ethtool(&request, iface, command);
+	netlink_ask_bus(NETLINK_GENERIC, &request, read_bit, &search);
+	return search.is_on;
+}
+
+bool iface_has_private_flag(const struct iface *iface, const char *name)
+{
+	return has_bit(iface, ETHTOOL_MSG_PRIVFLAGS_GET, ETHTOOL_A_PRIVFLAGS_FLAGS, name);
+}
+
+bool iface_cuts_batches(const struct iface *iface)
+{
+	return has_bit(iface, ETHTOOL_MSG_FEATURES_GET, ETHTOOL_A_FEATURES_ACTIVE,
+		       UDP_SEGMENTATION);
+}
+
+int iface_set_cuts_batches(const struct iface *iface, bool on)
+{
+	struct netlink_request request;
+	struct nlmsghdr *message = &request.header;
+	struct nlattr *set, *bits, *bit;
+	int err;
+
+	start_ethtool(&request, iface, ETHTOOL_MSG_FEATURES_SET);
+	set = mnl_attr_nest_start(message, ETHTOOL_A_FEATURES_WANTED);
+	bits = mnl_attr_nest_start(message, ETHTOOL_A_BITSET_BITS);
+	bit = mnl_attr_nest_start(message, ETHTOOL_A_BITSET_BITS_BIT);
+	mnl_attr_put_strz(message, ETHTOOL_A_BITSET_BIT_NAME, UDP_SEGMENTATION);
+	if (on)
+		mnl_attr_put(message, ETHTOOL_A_BITSET_BIT_VALUE, 0, "");
+	mnl_attr_nest_end(message, bit);
+	mnl_attr_nest_end(message, bits);
+	mnl_attr_nest_end(message, set);
+	err = netlink_ask_bus(NETLINK_GENERIC, &request, NULL, NULL);
+	return err ? fail(-err, "cannot turn " UDP_SEGMENTATION " %s on %s: %s", on ? "on" : "off",
+			  iface->name, strerror(-err)) :
+		     0;
 }
 
 /* Runs in the peer's namespace, and fills in the peer from its index. */

@@ -15,6 +15,7 @@ struct iface {
 	bool up, carrier;
 	bool running; /* it follows the carrier, up to a second later */
 	__u8 xdp;     /* XDP_ATTACHED_NONE, _DRV and so on */
+	__u32 carrier_changes;
 	__u32 mtu;
 	__u32 master;
 	__u32 lower;	 /* the interface beneath it, or a veth's peer */
@@ -36,6 +37,11 @@ unsigned int iface_receive_queues(const struct iface *iface);
 unsigned int iface_ring_frames(const struct iface *iface);
 bool iface_has_gro(const struct iface *iface);
 bool iface_has_lro(const struct iface *iface);
+/* Whether one of the flags that 'ethtool --show-priv-flags' lists is on. */
+bool iface_has_private_flag(const struct iface *iface, const char *name);
+/* Whether the device cuts UDP batches into packets (tx-udp-segmentation), or else the kernel. */
+bool iface_cuts_batches(const struct iface *iface);
+int iface_set_cuts_batches(const struct iface *iface, bool on);
 /* In bits a second, or 0 if its driver does not say. */
 uint64_t iface_rate(const struct iface *iface);
 bool iface_carries_vlans(const struct iface *iface);
@@ -45,6 +51,7 @@ bool iface_strips_tags(const struct iface *iface);
 struct xdp_support {
 	bool known; /* Linux says so from 6.3 on */
 	bool native, multi_buffer;
+	bool redirects, takes_redirects;
 };
 
 struct xdp_support iface_xdp_support(const struct iface *iface);
