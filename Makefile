@@ -6,7 +6,7 @@
 # make demo     both jobs, on a testbed of network namespaces
 # make test     the tests; make test-quick is only the C tests and a network test for each feature
 #               make test-full adds all network tests under sanitizers, installing, more in guests,
-#               the long tests, and PyTorch 2.5 and 1.13
+#               the long tests, PyTorch 2.5 and 1.13, QEMU's network cards and Debian 13
 #               make test-guests runs more of them on Linux 6.1 and 6.12
 #               make test-torch2 runs just the Python tests, on PyTorch 2.5 and the current one
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
@@ -78,9 +78,9 @@ test:
 		scripts+6.1-packet+6.12-load+torch1.13-short
 
 test-full: test
-	$(call prepare,deb wheel,tsan)
+	$(call prepare,deb wheel debian13,tsan)
 	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install \
-		long torch2.5+torch1.13
+		6.1-cards+6.12-cards debian13 long torch2.5+torch1.13
 
 test-quick test-huge:
 	$(call prepare,build demo test,all tests)

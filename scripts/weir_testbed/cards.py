@@ -1,5 +1,6 @@
 """Testbeds whose cable joins two of QEMU's network cards, in a guest of 'vm-testbed/run --nic'."""
 
+import dataclasses
 import subprocess
 from pathlib import Path
 
@@ -8,10 +9,33 @@ from .system import wait_until
 from .wiring import Self
 
 NET = Path("/sys/class/net")
+ANY_MTU = 65535
 
 
-def has_cards(model: str) -> bool:
-    return (NET / f"{model}-0").exists()
+@dataclasses.dataclass
+class Model:
+    """What the tests expect of a model's driver. The manual's table of drivers is held to this."""
+
+    # The largest MTU at which it takes Weir's XDP program, from each version of Linux on.
+    limits: dict[tuple[int, int], int]
+    prefers_tc: bool = False
+
+    def native_mtu(self, kernel: tuple[int, int]) -> int:
+        return max((mtu for since, mtu in self.limits.items() if kernel >= since), default=0)
+
+    def picked(self, kernel: tuple[int, int], mtu: int) -> tuple[str, str]:
+        """The modes that Weir should pick by itself: with no service, and with one."""
+        if mtu > self.native_mtu(kernel):
+            return "tc", "generic"
+        return "tc" if self.prefers_tc else "native", "native"
+
+
+MODELS = {
+    "igb": Model({(6, 1): 3046}),
+    "e1000e": Model({}),
+    "vmxnet3": Model({(6, 6): 3494}),
+    "virtio-net": Model({(6, 1): 3506, (6, 3): ANY_MTU}, prefers_tc=True),
+}
 
 
 def lend(card: str, host: Host, name: str) -> None:

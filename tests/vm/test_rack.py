@@ -262,6 +262,15 @@ def test_demo_over_unix_sockets(no_rack):
     assert not no_rack.leftovers()
 
 
+def test_demo_on_another_card_with_jumbo_frames(no_rack):
+    result = no_rack.call("demo", "--nic", "igb", "--mtu", "9000", "--workers", "1",
+                          timeout=BOOT_LIMIT)
+    assert re.search(r"^  262144 .* 0$", result.stdout, re.MULTILINE)
+    assert "VALUE greeting 0 5\nhello\n" in result.stdout
+    assert re.search(r"eth0 +generic .* 9000 ", result.stdout)
+    assert not no_rack.leftovers()
+
+
 def test_failed_up_names_the_guest_and_leaves_nothing(no_rack, tmp_path_factory):
     kernel = tmp_path_factory.mktemp("kernel") / "vmlinuz"
     kernel.write_text("not a kernel\n")
@@ -295,6 +304,7 @@ def test_down_spares_a_process_that_took_over_an_id(no_rack):
     ("up --cpus", "--cpus"),
     ("up --kernel=5.4", "5.4"),
     ("up --netdev user", "user"),
+    ("up --nic igb,e1000e", "igb,e1000e"),
     ("up now", "now"),
     ("down --name ../other", "../other"),
     ("down --workers 2", "--workers"),

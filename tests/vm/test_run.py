@@ -198,6 +198,8 @@ def test_missing_tool_names_its_package(tmp_path):
     ("--timeout -1 -- true", "--timeout"),
     ("true", "put -- before"),
     ("", "terminal"),
+    ("--nic igb,mlx5 -- true", "mlx5"),
+    ("--nic igb --mtu 9001 -- true", "--mtu"),
 ])
 def test_bad_usage(arguments, named):
     result = run(*arguments.split(), text=True)
@@ -208,5 +210,6 @@ def test_bad_usage(arguments, named):
 def test_help():
     result = run("--help", text=True)
     assert result.returncode == 0
-    for option in ("--kernel", "--arch", "--cpus", "--memory", "--timeout", "--check-log"):
+    for option in ("--kernel", "--arch", "--cpus", "--memory", "--nic", "--mtu", "--timeout",
+                   "--check-log"):
         assert option in result.stdout
