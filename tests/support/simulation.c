@@ -146,8 +146,10 @@ static uint64_t step_rank(struct simulation *sim, struct simulation_worker *work
 	if (worker->started < sim->call_count && sim->net.now >= worker->start_at)
 		simulation_begin_call(sim, worker);
 	while ((task = sim->has_standby ? failover_take(&worker->failover, sim->net.now) :
-					  pipeline_take(&worker->pipeline, sim->net.now)))
+					  pipeline_take(&worker->pipeline, sim->net.now))) {
+		sim->short_streams += task->level_slots > 0;
 		simulation_end_call(sim, worker, task);
+	}
 	require(sim, !worker->pipeline.failure, last_error());
 	return worker->started < sim->call_count ? worker->start_at : UINT64_MAX;
 }

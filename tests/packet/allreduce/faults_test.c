@@ -38,6 +38,7 @@ static struct network {
 	struct tree_shape shapes[SIMULATION_STRIPES], standby;
 	unsigned int stripes, quorum;
 	bool resizes, has_hosts, has_standby;
+	bool has_bursts; /* of calls, and a window, that make short streams */
 } network;
 
 static struct {
@@ -120,7 +121,7 @@ static void draw_standby(void)
 	for (unsigned int i = 0; i < network.stripes; i++)
 		network.shapes[i].job.window = MAX(network.shapes[i].job.window, 2);
 	draw_tree(&network.standby, SIMULATION_STANDBY, 1);
-	network.standby.job.window = 2 + below(4);
+	network.standby.job.window = 2 + below(4) + network.has_bursts * WEIR_PAGE_SLOTS;
 	network.standby.job.quorum = first->job.quorum;
 	network.standby.job.deadline_us = first->job.deadline_us;
 	memcpy(network.standby.local_ranks, first->local_ranks, sizeof(first->local_ranks));
@@ -135,7 +136,10 @@ static void draw_network(uint64_t layout)
 	tap_set_link(&sim.tap, below(TAP_LINKS));
 	network.quorum = below(4) ? 0 : 1 + below(sim.size);
 	network.resizes = !below(16);
-	network.stripes = network.resizes || below(5) ? 1 : 2 + below(SIMULATION_STRIPES - 1);
+	network.has_bursts = layout % 50 == 5 && sim.size <= 8;
+	network.stripes = network.resizes || network.has_bursts || below(5) ?
+				  1 :
+				  2 + below(SIMULATION_STRIPES - 1);
 	for (unsigned int i = 0; i < network.stripes; i++) {
 		struct tree_shape *shape = &network.shapes[i];
 		bool is_tree = !network.resizes && !below(3);
@@ -146,7 +150,7 @@ static void draw_network(uint64_t layout)
 		/* Shares that can differ need slots to spare. */
 		if (network.stripes > 1)
 			shape->job.window += below(12);
-		if (network.resizes)
+		if (network.resizes || network.has_bursts)
 			shape->job.window = WEIR_PAGE_SLOTS + below(2ULL * WEIR_PAGE_SLOTS);
 	}
 	draw_hosts();
@@ -162,6 +166,10 @@ static struct vectors draw_vectors(void)
 
 	for (int tries = network.quorum ? 3 : 0; tries && !vectors_are_summed(&call); tries--)
 		call = vectors_draw(draw_word(), sim.size, most);
+	while (network.has_bursts && !vectors_have_levels(&call))
+		call = vectors_draw(draw_word(), sim.size, most);
+	if (network.has_bursts)
+		call.count += 1500;
 	/* Few schedules have the ranks for floating lanes, which float16 takes soonest. */
 	if (sim.size > 8 && vectors_have_levels(&call))
 		call.type = WEIR_F16;
@@ -179,7 +187,8 @@ static struct vectors draw_vectors(void)
 
 static void draw_calls(void)
 {
-	sim.call_count = 1 + below(!network.resizes && below(network.stripes > 1 ? 2 : 30) ?
+	sim.call_count = 1 + below(!network.resizes && !network.has_bursts &&
+						   below(network.stripes > 1 ? 2 : 30) ?
 					   3 :
 					   SIMULATION_CALLS);
 	for (unsigned int i = 0; i < sim.call_count; i++) {
@@ -362,6 +371,7 @@ static void report(uint64_t count)
 		{ "streams", sim.streams },
 		{ "longer than their ring", sim.long_streams },
 		{ "with repairs", sim.repaired_streams },
+		{ "short streams on a rank", sim.short_streams },
 		{ "missed", sim.missed_calls },
 		{ "caught up", sim.catch_ups },
 		{ "disagreed on", sim.conflicts },

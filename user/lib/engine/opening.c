@@ -59,6 +59,8 @@ static size_t payload_bytes(const struct task *task)
 	case OPENING_EXPONENTS:
 		return segment_exponent_bytes(task) *
 		       call_segments(&task->call, task->session->size);
+	case OPENING_OVERLAP:
+		return sizeof(weir_word);
 	case OPENING_ASSIGNMENTS:
 		return packet_assignments_length(task->session);
 	default:
@@ -139,7 +141,7 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 	packet->meta.opening.dense =
 		skips_zeros && task_may_be_sparse(task) ? density_of(task) : SPARSE_NEVER;
 	if (task->call.collective == WEIR_COLLECTIVE_REDUCE && !opening_agrees_scales(task) &&
-	    !report)
+	    task->opening != OPENING_OVERLAP && !report)
 		packet->route = task_direction(task, 0);
 	memset(payload, 0, length);
 	packet->meta.opening.has_report = report != NULL;
@@ -156,6 +158,8 @@ void opening_send(struct rounds *rounds, const struct codec *codec, const struct
 		put_scales(codec, task, payload);
 	else if (task->opening == OPENING_EXPONENTS)
 		put_exponents(task, payload);
+	else if (task->opening == OPENING_OVERLAP)
+		*(weir_word *)payload = overlaps;
 	else if (task->opening == OPENING_GATHERED)
 		memcpy(payload + session->rank * vector_bytes(task), task->call.in,
 		       vector_bytes(task));

@@ -30,6 +30,11 @@ bool opening_scales(const struct task *task, const void *payload, size_t unit,
 /* Where that payload has a unit's exponents, if the opening is one that carries them. */
 const void *opening_exponents(const struct task *task, const void *payload, size_t unit);
 
+static inline bool opening_finds_overlap(const struct task *task, const void *payload)
+{
+	return task->opening == OPENING_OVERLAP && *(const weir_word *)payload;
+}
+
 /* Whether the data rounds need that payload. */
 static inline bool opening_agrees_scales(const struct task *task)
 {

@@ -5,6 +5,15 @@
 #include "common/util.h"
 #include "lib/engine/opening.h"
 
+/*
+ * Short streams have a quarter of the window for their levels, in sets that the calls take in turn.
+ * Agreeing takes three round trips, so with four sets one call's levels are ready for each.
+ */
+#define LEVEL_SETS	 4
+#define LEVEL_SLOT_SHARE 4
+/* Below this part of a section, a stream would save hardly a packet. */
+#define SHORTEST_SHARE 16
+
 int pipeline_init(struct pipeline *pipeline, struct rounds *rounds, bool skips_zeros,
 		  size_t backlog_bytes)
 {
@@ -129,20 +138,46 @@ static void *opening_of(const struct pipeline *pipeline, const struct task *task
 	       task->number % PIPELINE_DEPTH * pipeline->rounds->session.payload;
 }
 
+static void offer_levels(struct slot_cursor *cursor, struct task *task)
+{
+	const unsigned int set_slots = task->level_slots / LEVEL_SETS;
+	const unsigned int index = cursor->slot - 1 - task_value_slots(task);
+
+	if (index / set_slots != task->number % LEVEL_SETS)
+		return;
+	cursor->passed = task->number;
+	slot_cursor_enter_stream(cursor, task, (struct place){ .index = index % set_slots },
+				 set_slots);
+}
+
+static void offer_units(const struct pipeline *pipeline, struct slot_cursor *cursor,
+			struct task *task)
+{
+	const unsigned int slots = task_value_slots(task);
+	const size_t unit = (cursor->slot - 1 + slots - task->first_cursor) % slots;
+	const enum stage first = task->level_slots ? STAGE_VALUES : STAGE_RANGES;
+
+	if (unit >= task->units)
+		return;
+	cursor->passed = task->number;
+	if (task->stream)
+		slot_cursor_enter_stream(cursor, task, (struct place){ first, first, unit }, slots);
+	else
+		slot_cursor_start(cursor, task, unit, opening_of(pipeline, task));
+}
+
 /* Starts an idle cursor on the next open task that has a unit for its slot. */
 static void give_work(const struct pipeline *pipeline, struct slot_cursor *cursor)
 {
 	for (struct task *task = pipeline->first; task != pipeline->unopened && !cursor->task;
 	     task = task->next) {
-		size_t unit;
-
-		if (task->number <= cursor->passed || cursor->slot > task->window)
+		if (task->number <= cursor->passed || cursor->slot > task->window ||
+		    !task->units_left)
 			continue;
-		unit = (cursor->slot - 1 + task->window - task->first_cursor) % task->window;
-		if (unit >= task->units)
-			continue;
-		cursor->passed = task->number;
-		slot_cursor_start(cursor, task, unit, opening_of(pipeline, task));
+		if (cursor->slot > task_value_slots(task))
+			offer_levels(cursor, task);
+		else
+			offer_units(pipeline, cursor, task);
 	}
 }
 
@@ -176,6 +211,32 @@ static bool gains_from_stream(const struct pipeline *pipeline, const struct task
 	       task_chunks(task) >= MAX(task->window + 1, pipeline->section_chunks / 2);
 }
 
+/* Behind other calls those round trips cost nothing, unless there are too few bytes to save. */
+static unsigned int slots_for_levels(const struct pipeline *pipeline, const struct task *task,
+				     const struct result *result)
+{
+	const size_t chunks = opening_finds_overlap(task, result->payload) ? task_chunks(task) : 0;
+
+	if (task->sparse || chunks < pipeline->section_chunks / SHORTEST_SHARE ||
+	    chunks > pipeline->section_chunks)
+		return 0;
+	return task->window / LEVEL_SLOT_SHARE / LEVEL_SETS * LEVEL_SETS;
+}
+
+/* Unit 0 goes to the slot after the previous call's last, which will be free first. */
+static void deal_units(struct pipeline *pipeline, struct task *task)
+{
+	const unsigned int slots = task_value_slots(task);
+
+	task->units_left = task->units;
+	task->first_cursor = pipeline->next_cursor % slots;
+	pipeline->next_cursor = (task->first_cursor + task->units) % slots;
+	for (unsigned int i = slots; i < task->window; i++)
+		give_work(pipeline, &pipeline->cursors[i]);
+	for (size_t unit = 0; unit < MIN(task->units, slots); unit++)
+		give_work(pipeline, &pipeline->cursors[(task->first_cursor + unit) % slots]);
+}
+
 static void finish_opening(struct pipeline *pipeline, const struct result *result)
 {
 	struct task *task = pipeline->unopened;
@@ -193,18 +254,13 @@ static void finish_opening(struct pipeline *pipeline, const struct result *resul
 	if (report)
 		pipeline->drains = report->overlaps;
 	opening_finish(task, result);
+	task->level_slots = slots_for_levels(pipeline, task, result);
 	if (opening_agrees_scales(task))
 		memcpy(opening_of(pipeline, task), result->payload, result->length);
-	else if (gains_from_stream(pipeline, task))
+	else if (task->level_slots || gains_from_stream(pipeline, task))
 		pipeline->failure =
 			stream_start(&pipeline->streams, task, pipeline->section_chunks);
-
-	/* Unit 0 goes to the slot after the previous call's last, which will be free first. */
-	task->units_left = task->units;
-	task->first_cursor = pipeline->next_cursor % task->window;
-	pipeline->next_cursor = (task->first_cursor + task->units) % task->window;
-	for (size_t unit = 0; unit < MIN(task->units, task->window); unit++)
-		give_work(pipeline, &pipeline->cursors[(task->first_cursor + unit) % task->window]);
+	deal_units(pipeline, task);
 }
 
 static void take_opening(struct pipeline *pipeline, const struct result *result, uint64_t now)

@@ -133,7 +133,8 @@ static void send_round(struct slot_cursor *cursor, enum round_kind round)
 
 	cursor->round = round;
 	format = format_of(cursor);
-	length = task->stream ? task_chunk_bytes(task) : roundup(format.bytes, WEIR_LINE);
+	length = task->stream && !task->level_slots ? task_chunk_bytes(task) :
+						      roundup(format.bytes, WEIR_LINE);
 	packet = cursor->rounds->prepare(cursor->rounds, cursor->slot, format.lanes);
 	/* Every rank needs the scales to convert its values, so those rounds have no direction. */
 	if (round != ROUND_SCALES && round != ROUND_EXPONENTS)
@@ -157,7 +158,8 @@ static void send_levels(struct slot_cursor *cursor)
 
 	cursor->round = ROUND_LEVELS;
 	stream_put(cursor->task->stream, cursor->place, packet_payload(packet));
-	rounds->submit(rounds, cursor->slot, task_chunk_bytes(cursor->task));
+	rounds->submit(rounds, cursor->slot,
+		       stream_level_bytes(cursor->task->stream, cursor->place));
 }
 
 /* Most rounds of a long call are these, so the usual case goes without send_round()'s choices. */
@@ -268,6 +270,9 @@ void slot_cursor_resume(struct slot_cursor *cursor)
 	const struct stream *stream = cursor->task->stream;
 	enum readiness readiness = stream ? stream_seek(stream, &cursor->place) : UNIT_NONE;
 
+	/* The slots of a short stream's levels go on to the next call's, and take no values. */
+	if (cursor->slot > task_value_slots(cursor->task) && cursor->place.stage == STAGE_VALUES)
+		readiness = UNIT_NONE;
 	cursor->waits = readiness == UNIT_WAITS;
 	if (readiness == UNIT_NONE)
 		cursor->task = NULL;
@@ -285,14 +290,20 @@ void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t uni
 	cursor->task = task;
 	cursor->unit = unit;
 	cursor->opening = opening;
-	cursor->place = (struct place){ .index = unit };
-	if (task->stream)
-		slot_cursor_resume(cursor);
-	else if (task->sparse)
+	if (task->sparse)
 		start_span(cursor);
 	else
 		start_part(cursor, unit_part(cursor, unit),
 			   opening_scales(task, opening, unit, &cursor->scales));
+}
+
+void slot_cursor_enter_stream(struct slot_cursor *cursor, struct task *task, struct place first,
+			      unsigned int stride)
+{
+	cursor->task = task;
+	cursor->place = first;
+	cursor->stride = stride;
+	slot_cursor_resume(cursor);
 }
 
 static void finish_unit(struct slot_cursor *cursor)
@@ -322,7 +333,7 @@ static bool advance_in_stream(struct slot_cursor *cursor, const void *payload)
 	if (cursor->round == ROUND_ELEMENTS && cursor->part.chunk.out)
 		element_get(&cursor->part.chunk, cursor->exps, payload);
 	ends_stage = stream_get(cursor->task->stream, cursor->place, payload);
-	cursor->place.index += cursor->task->window;
+	cursor->place.index += cursor->stride;
 	slot_cursor_resume(cursor);
 	return ends_stage;
 }

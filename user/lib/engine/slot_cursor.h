@@ -52,12 +52,16 @@ struct slot_cursor {
 	__u8 *agreed;	  /* the part's classes or exponents, as the ranks have agreed them */
 	const __u8 *exps; /* the part's exponents: there, in the opening or in the stream */
 	struct span span;
-	struct place place; /* in the task's stream */
-	bool waits;	    /* for a stage of that stream to end, with no round in flight */
+	struct place place;  /* in the task's stream */
+	unsigned int stride; /* from one of its units there to the next */
+	bool waits;	     /* for a stage of that stream to end, with no round in flight */
 };
 
 void slot_cursor_start(struct slot_cursor *cursor, struct task *task, size_t unit,
 		       const void *opening);
+/* The same for a task's stream, of whose units the cursor takes every so many. */
+void slot_cursor_enter_stream(struct slot_cursor *cursor, struct task *task, struct place first,
+			      unsigned int stride);
 /*
  * Takes a round's result and sends the next round, or else waits or becomes idle. Returns true if
  * the result has ended a stage of a stream, whose waiting cursors must then be resumed.

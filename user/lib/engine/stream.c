@@ -210,6 +210,15 @@ const uint8_t *stream_levels(const struct stream *stream, struct place place)
 	return section_at(stream, place)->levels + place.index * stream->task->chunk_values;
 }
 
+size_t stream_level_bytes(const struct stream *stream, struct place place)
+{
+	const size_t item_bytes = payload_of(stream) / items_in_unit(stream, place.stage);
+
+	if (!stream->task->level_slots)
+		return payload_of(stream);
+	return roundup(share_at(stream, place).count * item_bytes, WEIR_LINE);
+}
+
 enum weir_lanes stream_lanes(struct place place)
 {
 	return place.stage == STAGE_CODES ? WEIR_LANES_MAX2 : WEIR_LANES_MAX8;

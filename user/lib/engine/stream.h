@@ -10,6 +10,10 @@
  * packet has a full chunk's size, so that batches stay whole.
  *
  * A unit needs only units before it, so the first that is unfinished can always go.
+ *
+ * A call of one section has no others to mix with. If it overlaps other calls, it is a short
+ * stream: its levels get slots of their own, in which they are agreed while earlier calls' values
+ * flow. Its packets are no longer than their contents, since it has too few to spare the padding.
  */
 #pragma once
 
@@ -18,8 +22,6 @@
 
 /* Enough for the four sections of a step, and for slots that lag two steps behind. */
 #define STREAM_SECTIONS 6
-/* So many chunks of float32 fill one packet with their ranges, and 16 with their codes. */
-#define SECTION_CHUNKS 256
 
 enum stage {
 	STAGE_RANGES,
@@ -78,6 +80,7 @@ size_t stream_chunk(const struct stream *stream, struct place place, struct chun
 const uint8_t *stream_levels(const struct stream *stream, struct place place);
 
 /* For the other units. */
+size_t stream_level_bytes(const struct stream *stream, struct place place);
 enum weir_lanes stream_lanes(struct place place);
 void stream_put(const struct stream *stream, struct place place, void *payload);
 

@@ -55,6 +55,17 @@ static size_t chunks_in_unit(const struct task *task)
 	return MAX(MIN(task_chunks(task) / session->window, most), 1);
 }
 
+/* Stripes share a call by its slots, so they need its values in all of those. */
+static bool may_be_short_stream(const struct task *task)
+{
+	const struct session *session = task->session;
+	const bool is_striped = session->widest_stripe && session->widest_stripe < session->window;
+
+	return task->opening == OPENING_BARE && task->call.precision == WEIR_PRECISION_LEVEL &&
+	       task->units && task_chunks(task) <= SECTION_CHUNKS && !is_striped &&
+	       !session->is_on_one_host;
+}
+
 static void find_sources(struct task *task, const struct session *session)
 {
 	struct call *call = &task->call;
@@ -98,6 +109,8 @@ int task_init(struct task *task, const struct call *call, const struct session *
 	if (call->precision && !call_has_blocks(call))
 		task->unit_values *= chunks_in_unit(task);
 	task->units = howmany(call->count, task->unit_values) * segments;
+	if (may_be_short_stream(task))
+		task->opening = OPENING_OVERLAP;
 	return err;
 }
 

@@ -10,6 +10,9 @@
 #include "lib/codec/chunk.h"
 #include "lib/engine/call.h"
 
+/* So many chunks of float32 fill one packet with their ranges, and 16 with their codes. */
+#define SECTION_CHUNKS 256
+
 /* What a call's opening carries. */
 enum opening {
 	OPENING_BARE,
@@ -17,6 +20,7 @@ enum opening {
 	OPENING_GATHERED,    /* every rank's few floats side by side, for each to add up */
 	OPENING_SCALES,	     /* the scales of the first units, which saves them a round */
 	OPENING_EXPONENTS,   /* the same, where each element has its own and all of them fit */
+	OPENING_OVERLAP,     /* whether an earlier call still has rounds to make, on any rank */
 	OPENING_ASSIGNMENTS, /* room for the box to say who adds which partitions */
 };
 
@@ -47,6 +51,7 @@ struct task {
 	uint64_t number;	   /* its position among the communicator's calls, from 1 */
 	unsigned int window;	   /* the data slots that it was granted */
 	unsigned int first_cursor; /* the one that takes unit 0 */
+	unsigned int level_slots;  /* in a short stream, the last so many of the window; else 0 */
 	size_t units_left;
 	bool opened, conflicted;
 	struct weir_call conflict[2];
@@ -60,6 +65,12 @@ struct task {
  * so that the other ranks' calls fail too.
  */
 int task_init(struct task *task, const struct call *call, const struct session *session);
+
+static inline unsigned int task_value_slots(const struct task *task)
+{
+	return task->window - task->level_slots;
+}
+
 /* Keeps only the sources of the partitions that the box has assigned to this rank. */
 void task_assign(struct task *task, struct coverage coverage);
 bool task_may_be_sparse(const struct task *task);
