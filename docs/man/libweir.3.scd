@@ -37,6 +37,9 @@ opened again, with any size up to its limit.
 With no address, ranks that all share a host sum in shared memory, and need no
 box, job or key.
 
+A job runs one launch at a time. Any number of _independent_ communicators can
+run beside it, within the box's limit on subsets.
+
 @declare weir_host_id
 
 Gives a number that is the same in processes that count as being on one host. A

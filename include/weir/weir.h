@@ -83,6 +83,11 @@ struct weir_comm_opts {
 	 * key. 0: as the launcher says
 	 */
 	size_t host_ranks;
+	/*
+	 * Not 0: it neither takes the job nor waits for it, and runs beside the job's other
+	 * communicators, as a subset does. It needs a launch name that no other communicator has
+	 */
+	size_t independent;
 };
 
 /* A number that is the same in the processes of one host, network namespace and user. */

@@ -43,6 +43,19 @@ static void assert_place(unsigned int rank, unsigned int size)
 	assert_int_equal(options.size, size);
 }
 
+TEST(an_independent_communicator_needs_a_name_of_its_own)
+{
+	struct weir_comm_opts opts = given;
+
+	opts.independent = true;
+	opts.launch = NULL;
+	setenv("WEIR_LAUNCH", "shared by all", 1);
+	assert_int_equal(options_resolve(&options, &opts), -EINVAL);
+	opts.launch = "own";
+	assert_ok(options_resolve(&options, &opts));
+	assert_int_not_equal(options.subset, 0);
+}
+
 TEST(what_is_given_wins)
 {
 	setenv("WEIR_KEY_FILE", "/nonexistent/key", 1);

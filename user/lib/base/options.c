@@ -275,6 +275,16 @@ static int resolve_precision(struct options *options, const char *name)
 	return 0;
 }
 
+/* To a box, an independent communicator is a subset that has no parent. */
+static int resolve_launch(struct options *options, const struct weir_comm_opts *opts)
+{
+	if (opts->independent && !(opts->launch && *opts->launch))
+		return fail(EINVAL, "an independent communicator needs a launch name in its opts");
+	options->launch = launch_identify(opts->launch, options->size);
+	options->subset = opts->independent ? options->launch | 1 : 0;
+	return 0;
+}
+
 int options_resolve(struct options *options, const struct weir_comm_opts *given)
 {
 	struct weir_comm_opts opts = { 0 };
@@ -297,7 +307,5 @@ int options_resolve(struct options *options, const struct weir_comm_opts *given)
 	err = err ?: resolve_backlog(options, opts.backlog_bytes);
 	err = err ?: resolve_threads(options, opts.threads);
 	err = err ?: resolve_rank(options, &opts);
-	if (!err)
-		options->launch = launch_identify(opts.launch, options->size);
-	return err;
+	return err ?: resolve_launch(options, &opts);
 }

@@ -57,6 +57,8 @@ static int meet(struct options *options, struct whereabouts *all)
 	meeting->options.standby.count = 0;
 	/* A rank that takes the first box for the job's only one must not get into this run. */
 	meeting->options.launch ^= 1;
+	if (options->subset)
+		meeting->options.subset = launch_after(options->subset, 0) | 1;
 	meeting->options.threads = 1;
 	meeting->options.timeout_ms = options->join_timeout_ms;
 	meeting->options.finds_hosts_for = options;
