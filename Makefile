@@ -9,6 +9,7 @@
 #               the long tests, PyTorch 2.5 and 1.13, QEMU's network cards and Debian 13
 #               make test-guests runs more of them on Linux 6.1 and 6.12
 #               make test-torch2 runs just the Python tests, on PyTorch 2.5 and the current one
+#               make test-nccl runs real NCCL through the plugin, and needs a GPU
 # make soak     the long forms: a million simulated schedules, fuzzing, ten minutes of random faults
 # make fixtures  records tests/fixtures anew, for the versions that this build makes
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
@@ -23,7 +24,7 @@ BUILD ?= build
 
 .PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train bench-docs
-.PHONY: bench-forms clean FORCE
+.PHONY: test-nccl bench-forms clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -93,6 +94,11 @@ test-guests:
 test-torch2:
 	$(call prepare,build demo test,all)
 	@WEIR_BUILD=$(BUILD) tests/run torch $(if $(WEIR_TORCH_PYTHON),,torch2.5)
+
+test-nccl:
+	$(call prepare,lib,$(BUILD)/libnccl-net-weir.so $(BUILD)/tests/tools/collnet_tool \
+		$(BUILD)/tests/tools/nccl_gpu_tool)
+	@WEIR_BUILD=$(BUILD) tests/network/nccl/on_gpu
 
 soak:
 	$(call prepare,build demo test,all tests fuzzers)

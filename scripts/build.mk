@@ -59,7 +59,7 @@ LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
 
 all: command library $(EXAMPLES)
 command: $(BUILD)/weir
-library: $(BUILD)/libweir.so $(BUILD)/libweir.a $(MPI_LIBRARY)
+library: $(BUILD)/libweir.so $(BUILD)/libweir.a $(BUILD)/libnccl-net-weir.so $(MPI_LIBRARY)
 tests: $(TESTS)
 peers: $(BUILD)/tests/bench/gloo-peer $(BUILD)/tests/bench/mpi-peer
 fuzzers: $(patsubst tests/fuzz/%.c,$(BUILD)/fuzz/%,$(wildcard tests/fuzz/*_fuzz.c))
@@ -87,8 +87,8 @@ $(BUILD)/generated/release.h: FORCE
 $(addprefix $(BUILD)/,objects/user/cli/base/version.o fuzz/objects/user/cli/base/version.o \
 	linted/user/cli/base/version.c): $(BUILD)/generated/release.h
 
-# The workers' libraries wait for no skeleton, and so build without clang.
-WORKER_SOURCES := user/common/% user/lib/% user/mpi/%
+# The workers' libraries and the tests' tools wait for no skeleton, and so build without clang.
+WORKER_SOURCES := user/common/% user/lib/% user/mpi/% user/nccl/% tests/tools/% tests/support/vectors
 skeletons_for = $(if $(filter $(WORKER_SOURCES),$(1)),,$(SKELETONS))
 
 # -MD, since -MMD would leave out the skeletons, which count as system headers.
@@ -129,6 +129,12 @@ $(BUILD)/libweir-mpi.so: $(call objects,user/mpi) $(LIB_OBJECTS) user/mpi/libwei
 	$(call START,LINK)
 	$(LINK) -shared -Wl,--version-script=user/mpi/libweir-mpi.map,-z,defs \
 		$(filter %.o,$^) $(LIB_LIBS) -ldl
+
+# So has this. NCCL unloads it with its last communicator, and nodelete keeps its state for the next.
+$(BUILD)/libnccl-net-weir.so: $(call objects,user/nccl) $(LIB_OBJECTS) user/nccl/libnccl-net-weir.map
+	$(call START,LINK)
+	$(LINK) -shared -Wl,--version-script=$(filter %.map,$^),-z,defs,-z,nodelete \
+		$(filter %.o,$^) $(LIB_LIBS)
 
 EXAMPLE_OBJECTS := $(patsubst %,$(BUILD)/objects/user/%.o,examples/arguments common/address \
 	common/error common/number common/text)

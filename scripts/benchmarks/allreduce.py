@@ -7,7 +7,7 @@ from typing import Any
 from weir_testbed import Settings
 from weir_testbed.script import one_of
 
-from . import profile, targets, wide
+from . import nccl, profile, targets, wide
 from .contests import (BOTH_PATHS, COLUMNS, WITH_BEST_PEER, Contest, contender, of_the_link,
                        over_best_peer)
 from .costs import measure_costs, measure_crowd, measure_joining
@@ -77,6 +77,10 @@ PARTS = {
                 collectives="reduce broadcast allgather reduce-scatter")),
     "wide": Part("every collective, type and operation, through C, NumPy, MPI and PyTorch",
                  wide.measure_wide),
+    "collnet": Part("the NCCL plugin's sums, with 8 nodes on 500 Mbit/s links",
+                    nccl.measure_collnet),
+    "nccl-net": Part("the NCCL plugin's network, beside a plain TCP stream", nccl.measure_net,
+                     ("iperf3",)),
     "profile": Part("where the CPUs' time goes, with 8 ranks on unshaped links",
                     profile.measure_profile, ("perf",)),
     # There are enough calls that the shaper's first burst does not count.
@@ -176,6 +180,7 @@ ALONE = {heading: column for heading, column in WITH_BEST_PEER.items() if headin
 FIGURES: list[Table | Plot] = [
     targets.TABLE,
     wide.TABLE,
+    *nccl.FIGURES,
     profile.TABLE,
     Table("shaped", "shaped", WITH_BEST_PEER, is_ours),
     Table("unshaped", "unshaped", BY_WORK | WITH_BEST_PEER, is_ours),

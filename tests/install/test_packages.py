@@ -6,7 +6,7 @@ from pathlib import Path
 from jobs import check_allreduce, check_sharding, on_both_workers, start_box
 from products import AS_NOBODY, files_in, run, scratch_system
 
-NAMES = "weir", "libweir1", "libweir-dev", "libweir-mpi"
+NAMES = "weir", "libweir1", "libweir-dev", "libweir-mpi", "libnccl-net-weir"
 
 
 def depends(deb):
@@ -17,6 +17,7 @@ def test_workers_need_no_bpf_and_nobody_needs_clang(products):
     assert depends(products.deb("libweir1")) == {"libc6", "libsodium23"}
     assert depends(products.deb("libweir-dev")) == {"libweir1", "libsodium-dev"}
     assert depends(products.deb("libweir-mpi")) == {"libc6", "libsodium23"}
+    assert depends(products.deb("libnccl-net-weir")) == {"libc6", "libsodium23"}
     box = depends(products.deb("weir"))
     assert "libbpf1" in box and not re.search("clang|llvm|bpftool", " ".join(box))
 
@@ -40,6 +41,7 @@ def test_both_jobs_run_from_the_packages(products, bed, tmp_path):
                                   "-e", "4K", "--json")
         assert all(output.startswith("{") and "error" not in output for output in outputs)
         assert not run("true", LD_PRELOAD="libweir-mpi.so")
+        assert not run("true", LD_PRELOAD="libnccl-net-weir.so")
 
         run("dpkg", "--purge", *NAMES)
         assert not run("find", changes / "usr", changes / "etc", "-name", "*weir*",

@@ -21,9 +21,10 @@ NOT_FOLLOWED = {
                     "its block is a picture, or a command that another page's test runs"),
     **dict.fromkeys(["compatibility", "development", "extending"], "its blocks run the tests"),
     "install": "tests/install follows it, where nothing reaches the machine's own /usr",
-    **dict.fromkeys(["performance-hosts", "performance-rpc", "performance-scaling",
-                     "performance-training"],
+    **dict.fromkeys(["performance-hosts", "performance-nccl", "performance-rpc",
+                     "performance-scaling", "performance-training"],
                     "its block runs benchmarks for minutes; tests/scripts tries them with --quick"),
+    "nccl": "it needs a GPU; tests/network/nccl stands in for NCCL",
     "smartnics": "it needs a card that offloads XDP, or the cross-build of make test-arm64",
     "vm-testbed": "booting guests is slow, and tests/vm tests those scripts",
 }

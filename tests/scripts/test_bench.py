@@ -51,6 +51,13 @@ def test_every_interface(shell, tmp_path):
     assert len(worst) > 10 and worst == sorted(worst)
 
 
+@pytest.mark.long
+def test_the_nccl_plugin(shell, tmp_path):
+    assert "Of the link" in run(shell, tmp_path, "bench", "collnet", "nccl-net").stdout
+    assert {row["kib"] for row in rows(tmp_path / "allreduce/collnet.json")} == {32, 128, 256}
+    assert rows(tmp_path / "allreduce/nccl-net.json")[0].keys() >= {"gbit_s", "plain_gbit_s"}
+
+
 def test_a_failed_part_loses_no_other(shell, tmp_path):
     shell.stand_in("mpirun", "echo no slots; exit 1")
     errors = run(shell, tmp_path, "bench", "hosts", "crowd", status=1).stderr
