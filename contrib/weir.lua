@@ -51,7 +51,7 @@ local FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "standby", "
 local BOX_FLAGS = { "conflict", "ready", "unknown", "marked", "quorum", "packed", "moved", "detached" }
 local STATUS_FLAGS = { "conflict", "ready", "unknown", "marked", "lost_box", "packed", "moved", "detached" }
 local FLAGS_OF = { result = BOX_FLAGS, status = STATUS_FLAGS, poll = STATUS_FLAGS, echo = { "in_memory" } }
-local TRAITS = { "box", "flow", "inquiry", "no_box", "hosts_add" }
+local TRAITS = { "box", "flow", "inquiry", "no_box", "hosts_add", "measure" }
 local RPC_FLAGS = { "reply", "bounce", "bounced", "clone", "declined", "probe" }
 
 local function expert_info(name, text, group, severity)

@@ -81,6 +81,9 @@ enum weir_shape {
 #define WEIR_TRAIT_NO_BOX      0x08 /* to a first box: this host has no box of its own */
 #define WEIR_TRAIT_HOSTS_ADD   0x10 /* to a box of WEIR_ADDR: this rank waits at the first box */
 #define WEIR_TRAITS_OF_ABSENCE (WEIR_TRAIT_NO_BOX | WEIR_TRAIT_HOSTS_ADD)
+/* From 'weir doctor --measure'. An inquiry gets the box's facts, and a join ends no run for room.
+ */
+#define WEIR_TRAIT_MEASURE 0x20
 
 /* The ranks that a member speaks for. All three fields add up. */
 struct weir_share {
@@ -89,7 +92,7 @@ struct weir_share {
 	__u64 count;
 };
 
-/* One layout serves both directions, so an answer is never larger than its request. */
+/* One layout serves both directions, so no stranger gets an answer larger than its request. */
 struct weir_join {
 	struct weir_prefix prefix;
 	__u8 answer;

@@ -36,6 +36,7 @@ struct session {
 	__u64 round_trip_ns;	    /* to the box, as found at join; 0: not known */
 	/* Probes have reached a box at TC without leaving memory, so values need no checks. */
 	bool in_memory;
+	bool sends_batches;  /* a segmented send has reached the box as separate packets */
 	bool is_on_one_host; /* no packet crosses a link, so compressing would only cost time */
 };
 

@@ -9,6 +9,7 @@
  *   text                       makes text from outside safe to show
  *   address, subnet            addresses as text, for sockets, and in Weir's own form
  *   auth, handshake            keys, and the join in which a member proves one
+ *   facts                      what a bug report needs to know of a host
  *   packet, check              a member's packets and their integrity check
  *   ranks, share               sets of ranks
  *   descriptor, threads        pass a descriptor to a process, and start a thread

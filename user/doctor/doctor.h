@@ -14,6 +14,7 @@
  *   services    whether each service can answer, by probing its queues
  *   temporary_boxes  the boxes that 'weir run' has here, whose state is not under WEIR_PIN_DIR
  *   worker      which form a worker here would take, and what the boxes of that form answer
+ *   measure     how fast allreduces go through each of those boxes
  */
 #pragma once
 
@@ -26,12 +27,6 @@
  */
 int examine_box(const struct findings *findings, const char *const *names, int count,
 		uint64_t worker_rate);
-/*
- * It needs no privileges, and disturbs no run. addr and job are as in struct weir_comm_opts. The
- * timeout is for each answer of each box.
- */
-int examine_worker(const struct findings *findings, const char *addr, const char *job,
-		   uint64_t timeout_ns);
 
 /* The folders of their states, for state_open_in(). */
 struct temporary_boxes {

@@ -29,7 +29,7 @@ void found(const struct check *check, enum verdict verdict, struct fix fix, cons
 	va_end(args);
 	check->findings->take(
 		check->findings->context,
-		&(struct finding){ verdict, check->name, check->subject, message, fix });
+		&(struct finding){ verdict, check->name, check->subject, message, fix, NULL });
 }
 
 struct phrase shell_word(const char *word)

@@ -18,12 +18,21 @@ struct fix {
 	const char *on;		 /* where to run it; NULL for this host */
 };
 
+/* A part of a finding's message, for a program to read. */
+struct figure {
+	const char *name;
+	const char *text; /* NULL if it is a number */
+	double number;
+	int decimals;
+};
+
 struct finding {
 	enum verdict verdict;
 	const char *check;
 	const char *subject; /* an interface, a job, an address and so on; or NULL */
 	const char *message; /* it names the subject too */
 	struct fix fix;
+	const struct figure *figures; /* NULL, or they end with one that has no name */
 };
 
 /* Where findings go. */

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Checks whether this host can be a worker: finds its form, and asks each box that the form has. */
+#include "doctor/worker.h"
+
 #include <stdio.h>
 
 #include "common/variable.h"
-#include "control/datapath/route.h"
-#include "doctor/doctor.h"
-#include "lib/internal.h"
+#include "doctor/measure.h"
 
 #define THE_BOX	    "the box"
 #define FIX_ASK_BOX fix_on(THE_BOX, "weir doctor")
@@ -13,6 +13,10 @@
 #define RUN_COMMAND "sudo weir run -- COMMAND"
 #define FIX_RUN	    fix_here(RUN_COMMAND)
 #define USUAL_MTU   1500
+/* It is longer than the 3 s that the kernel takes to report a neighbour as unreachable. */
+#define DEFAULT_TIMEOUT_NS (5 * NS_PER_S)
+#define LONGEST_TIMEOUT_NS (600 * NS_PER_S)
+#define LONGEST_TIME_NS	   (10 * NS_PER_S)
 
 struct worker {
 	const struct findings *findings;
@@ -20,7 +24,8 @@ struct worker {
 	bool names_job;
 	bool lacks_box; /* one was meant, but WEIR_ADDR is missing or wrong */
 	bool buffers_checked;
-	uint64_t timeout_ns;
+	bool has_tried_box;
+	struct worker_exam wanted;
 };
 
 /* What was learned of one box. */
@@ -29,7 +34,7 @@ struct exam {
 	const struct weir_endpoint *box;
 	struct address_text address;
 	struct phrase name;
-	struct iface iface; /* that leads there */
+	struct way_out iface;
 	struct inquiry inquiry;
 };
 
@@ -224,6 +229,21 @@ static void check_buffers(struct worker *worker, const struct udp_socket *udp,
 		     udp_socket_capacity(udp, SO_SNDBUF, payload), window);
 }
 
+static void check_rates(const struct exam *exam)
+{
+	const struct worker *worker = exam->worker;
+
+	if (exam->inquiry.answer.answer == WEIR_ANSWER_WELCOME && exam->inquiry.probe.payload)
+		measure_box(&(struct measured_box){
+			worker->findings, &worker->options, exam->box, exam->name.text,
+			exam->iface.name, &exam->inquiry, worker->wanted.timeout_ns,
+			worker->wanted.time_ns, worker->wanted.release });
+	else
+		not_checked(&CHECK(exam, MEASURE_CHECK), NO_FIX,
+			    "no path to %s can be measured until a worker here could join it",
+			    exam->name.text);
+}
+
 static void check_box(struct worker *worker, const char *kind, const struct weir_endpoint *box)
 {
 	struct exam exam = { .worker = worker, .box = box, .address = endpoint_text(box) };
@@ -231,6 +251,7 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 	int err = udp_socket_open(&udp, box);
 
 	snprintf(exam.name.text, sizeof(exam.name.text), "%s %s", kind, exam.address.text);
+	worker->has_tried_box = true;
 	if (err) {
 		found_failure(
 			&CHECK(&exam, "reach"),
@@ -238,9 +259,9 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 			"there is no route to %s: %s", exam.name.text, strerror(-err));
 		return;
 	}
-	route_find_iface(&box->addr, &exam.iface);
+	exam.iface = way_out_to(&box->addr);
 	inquire(&exam.inquiry, &udp, worker->options.job,
-		worker->options.has_key ? &worker->options.key : NULL, worker->timeout_ns);
+		worker->options.has_key ? &worker->options.key : NULL, worker->wanted.timeout_ns);
 	if (check_reach(&exam, &CHECK(&exam, "reach"))) {
 		check_controller(&exam, &CHECK(&exam, "controller"));
 		check_attached(&exam, &CHECK(&exam, "attached"));
@@ -250,6 +271,8 @@ static void check_box(struct worker *worker, const char *kind, const struct weir
 	if (!worker->buffers_checked)
 		check_buffers(worker, &udp, &exam.inquiry.probe);
 	udp_socket_close(&udp);
+	if (worker->wanted.measures)
+		check_rates(&exam);
 }
 
 /* Each variable that is wrong gets a finding, and the others are still used. */
@@ -294,7 +317,7 @@ static int choose_form(struct worker *worker, const char *addr, const char *job)
 	options->size = in_launcher ? resolved.size : 2;
 	options->host_ranks = in_launcher ? resolved.host_ranks : 0;
 	options->shares_memory = !in_launcher || resolved.shares_memory;
-	options->join_timeout_ms = howmany(worker->timeout_ns, NS_PER_MS);
+	options->join_timeout_ms = howmany(worker->wanted.timeout_ns, NS_PER_MS);
 	return form_choose(options);
 }
 
@@ -353,20 +376,36 @@ static void check_form(struct worker *worker, const char *addr, const char *job)
 			"boxes only: the boxes add all of each call; under 'weir run' the hosts would take a share");
 }
 
-int examine_worker(const struct findings *findings, const char *addr, const char *job,
-		   uint64_t timeout_ns)
+static int check_times(struct worker_exam *wanted)
 {
-	struct worker worker = { .findings = findings, .timeout_ns = timeout_ns };
+	wanted->timeout_ns = wanted->timeout_ns ?: DEFAULT_TIMEOUT_NS;
+	if (wanted->timeout_ns < NS_PER_MS || wanted->timeout_ns > LONGEST_TIMEOUT_NS)
+		return fail(EINVAL, "--timeout takes a time from 1ms to 10min");
+	if (wanted->time_ns && !wanted->measures)
+		return fail(EINVAL, "--time is for --measure");
+	if (wanted->time_ns && (wanted->time_ns < NS_PER_MS || wanted->time_ns > LONGEST_TIME_NS))
+		return fail(EINVAL, "--time takes a time from 1ms to 10s");
+	return 0;
+}
+
+int examine_worker(const struct findings *findings, const struct worker_exam *wanted)
+{
+	struct worker worker = { .findings = findings, .wanted = *wanted };
 	struct options *options = &worker.options;
-	int err = auth_init();
+	int err = check_times(&worker.wanted) ?: auth_init();
 
 	if (err)
 		return err;
-	check_settings(&worker, addr, job);
-	check_form(&worker, addr, job);
+	check_settings(&worker, wanted->addr, wanted->job);
+	check_form(&worker, wanted->addr, wanted->job);
 	for (unsigned int i = 0; i < options->boxes.count; i++)
 		check_box(&worker, "box", &options->boxes.at[i]);
 	for (unsigned int i = 0; i < options->standby.count; i++)
 		check_box(&worker, "standby", &options->standby.at[i]);
+	if (wanted->measures && !worker.has_tried_box)
+		found_failure(
+			&((struct check){ findings, MEASURE_CHECK, NULL }),
+			fix_here("export WEIR_ADDR=HOST"),
+			"there is no box to measure; name one, or start this under 'weir run'");
 	return 0;
 }

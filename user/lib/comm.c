@@ -71,6 +71,11 @@ static int open_with(struct weir_comm **opened, struct options *options,
 	return err;
 }
 
+int comm_open_with(struct weir_comm **comm, struct options *options)
+{
+	return open_with(comm, options, NULL, 0);
+}
+
 int weir_comm_open(struct weir_comm **comm, const struct weir_comm_opts *opts)
 {
 	struct rank_host *rank_hosts = NULL;
@@ -229,6 +234,11 @@ int weir_comm_rank(const struct weir_comm *comm)
 int weir_comm_size(const struct weir_comm *comm)
 {
 	return comm ? (int)comm->progress.session.size : fail(EINVAL, "comm is NULL");
+}
+
+const struct session *comm_session(const struct weir_comm *comm)
+{
+	return &comm->progress.session;
 }
 
 enum weir_precision comm_precision(const struct weir_comm *comm)

@@ -13,3 +13,6 @@
 #include "lib/worker/form.h"  /* and which form a worker here would take */
 
 enum weir_precision comm_precision(const struct weir_comm *comm);
+const struct session *comm_session(const struct weir_comm *comm);
+/* Opens with options that name their boxes and need nothing from the environment. Wipes them. */
+int comm_open_with(struct weir_comm **comm, struct options *options);

@@ -6,6 +6,11 @@
 #include "release.h"
 #include "rpc_wire.h"
 
+const char *release_text(void)
+{
+	return *WEIR_COMMIT ? WEIR_VERSION " (" WEIR_COMMIT ")" : WEIR_VERSION;
+}
+
 void describe_version(json_object *result)
 {
 	put_text(result, "version", WEIR_VERSION);

@@ -10,4 +10,6 @@
  */
 #define CONFIG_VERSION 1
 
+/* The version, with the commit if that is known. */
+const char *release_text(void);
 void describe_version(json_object *result);

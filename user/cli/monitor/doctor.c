@@ -2,13 +2,11 @@
 /* weir doctor */
 #include "doctor/doctor.h"
 #include "cli/base/command.h"
+#include "cli/base/version.h"
 #include "common/number.h"
 #include "common/variable.h"
+#include "doctor/worker.h"
 #include "lib/internal.h"
-
-/* It is longer than the 3 s that the kernel takes to report a neighbour as unreachable. */
-#define DEFAULT_TIMEOUT_NS (5 * NS_PER_S)
-#define LONGEST_TIMEOUT_NS (600 * NS_PER_S)
 
 enum role {
 	ROLE_BOX,
@@ -24,6 +22,15 @@ struct report {
 	unsigned int counts[VERDICTS];
 };
 
+static void describe_figures(const struct figure *figures, json_object *object)
+{
+	for (const struct figure *figure = figures; figure->name; figure++)
+		if (figure->text)
+			put_text(object, figure->name, figure->text);
+		else
+			put_real(object, figure->name, figure->number, figure->decimals);
+}
+
 static void describe_finding(void *context, const struct finding *finding)
 {
 	struct report *report = context;
@@ -36,6 +43,8 @@ static void describe_finding(void *context, const struct finding *finding)
 	put_text(row, "message", finding->message);
 	put_text(row, "fix", finding->fix.command[0] ? finding->fix.command : NULL);
 	put_text(row, "fix_on", finding->fix.on);
+	if (finding->figures)
+		describe_figures(finding->figures, put_object(row, "figures"));
 }
 
 /* A finding may quote names that others chose, so it is made safe for a terminal. */
@@ -78,7 +87,9 @@ static void print_findings(json_object *result)
 static int choose_role(const struct args *args, unsigned int *role)
 {
 	bool box = args->count || arg_text(args, "worker-rate");
-	bool worker = arg_text(args, "addr") || arg_text(args, "job") || arg_text(args, "timeout");
+	bool worker = arg_text(args, "addr") || arg_text(args, "job") ||
+		      arg_text(args, "timeout") || arg_text(args, "measure") ||
+		      arg_text(args, "time");
 	bool has_variables = options_are_in_environment() || variable_text("MASTER_ADDR");
 	int err;
 
@@ -86,7 +97,7 @@ static int choose_role(const struct args *args, unsigned int *role)
 	err = arg_choice(args, "role", role_names, ROLES, role);
 	if (!err && (*role == ROLE_BOX ? worker : box))
 		return fail_usage(
-			"interfaces and --worker-rate are for a box; --addr, --job and --timeout for a worker");
+			"interfaces and --worker-rate are for a box; --addr, --job, --timeout and --measure for a worker");
 	return err;
 }
 
@@ -100,16 +111,25 @@ static int as_box(const struct args *args, const struct findings *findings)
 	return examine_box(findings, args->words, args->count, rate);
 }
 
+/* The doctor takes 0 for its default, so a time of 0 goes as 1 ns, which it refuses. */
+static int read_time(const struct args *args, const char *name, uint64_t *ns)
+{
+	int err = arg_duration(args, name, ns);
+
+	*ns += arg_text(args, name) && !*ns;
+	return err;
+}
+
 static int as_worker(const struct args *args, const struct findings *findings)
 {
-	uint64_t timeout_ns = DEFAULT_TIMEOUT_NS;
-	int err = arg_duration(args, "timeout", &timeout_ns);
+	struct worker_exam wanted = { .addr = arg_text(args, "addr"),
+				      .job = arg_text(args, "job"),
+				      .measures = arg_text(args, "measure"),
+				      .release = release_text() };
+	int err = read_time(args, "timeout", &wanted.timeout_ns) ?:
+			  read_time(args, "time", &wanted.time_ns);
 
-	if (!err && (timeout_ns < NS_PER_MS || timeout_ns > LONGEST_TIMEOUT_NS))
-		return fail_usage("--timeout takes a time from 1ms to 10min");
-	if (err)
-		return err;
-	return examine_worker(findings, arg_text(args, "addr"), arg_text(args, "job"), timeout_ns);
+	return err ?: as_usage(examine_worker(findings, &wanted));
 }
 
 static int doctor(const struct args *args, json_object *result)
@@ -137,14 +157,17 @@ static int doctor(const struct args *args, json_object *result)
 const struct command doctor_commands[] = {
 	{
 		.name = "doctor",
-		.usage = "[IFACE...] | [--addr HOST[:PORT]] [--job JOB]",
+		.usage = "[IFACE...] | [--addr HOST[:PORT]] [--job JOB] [--measure]",
 		.summary = "Check a box or a worker, and say how to fix what is wrong",
 		.details =
 			"It changes nothing. On a box it checks the named interfaces, else the attached ones,\n"
 			"else all that are up; without root, as far as it can. With WEIR_ADDR, WEIR_JOB, a key\n"
 			"or MASTER_ADDR in the environment it checks a worker, and names the form that it\n"
 			"would take. That needs no privileges, and takes no seat in the job. A failure makes\n"
-			"the exit status 1. In a fix, fill in the capitals.",
+			"the exit status 1. In a fix, fill in the capitals.\n"
+			"With --measure it also sends allreduces through each box, on each path that a worker\n"
+			"can take, and checks their sums. It reports the rate, the losses, the cores used and\n"
+			"both hosts' versions and drivers, and no secret, so you can paste it into a bug report.",
 		.words = { 0, INT_MAX },
 		.options = {
 			{ "role", "ROLE", "box or worker (default: from the rest)", 0 },
@@ -153,6 +176,8 @@ const struct command doctor_commands[] = {
 			{ "addr", "HOST[:PORT]", "the box (default WEIR_ADDR)", 0 },
 			{ "job", "JOB", "the job (default WEIR_JOB)", 0 },
 			{ "timeout", "TIME", "for each answer of a box (default 5s)", 0 },
+			{ "measure", NULL, "time each path through each box", 0 },
+			{ "time", "TIME", "for each path (default 1s, or one call if the box is in use)", 0 },
 		},
 		.run = doctor,
 		.print = print_findings,

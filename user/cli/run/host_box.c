@@ -14,6 +14,7 @@
 #include <sys/timerfd.h>
 #include <sys/un.h>
 
+#include "cli/base/version.h"
 #include "cli/run/run.h"
 #include "common/variable.h"
 #include "control/daemon/controller.h"
@@ -175,7 +176,9 @@ static int leave_caller(int listener)
 static _Noreturn void be_box(const struct place *place, int listener)
 {
 	struct host_box host = { .listener = leave_caller(listener), .last = -1 };
-	struct controller_owner owner = { { log_event, &host }, attach, is_done, -1, NULL };
+	struct controller_owner owner = {
+		{ log_event, &host }, attach, is_done, -1, .release = release_text()
+	};
 	int err = temporary_open(&host.box, &place->interfaces,
 				 place->has_master ? place->master.port : 0);
 

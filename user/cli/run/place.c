@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 
 #include "cli/run/run.h"
+#include "common/facts.h"
 #include "control/datapath/route.h"
 
 static int use_only(struct place *place, const struct iface *iface)
@@ -26,7 +27,7 @@ static int follow_route(struct place *place)
 		return fail(ENETUNREACH,
 			    "there is no route to MASTER_ADDR, %s (%s); check it, and 'ip route'",
 			    addr_text(&place->master.addr).text, strerror(-err));
-	if (route_find_iface(&place->master.addr, &iface))
+	if (iface_by_name(way_out_to(&place->master.addr).name, &iface))
 		return fail(ENETUNREACH, "cannot find the interface that leads to MASTER_ADDR, %s",
 			    addr_text(&place->master.addr).text);
 	return use_only(place, &iface);

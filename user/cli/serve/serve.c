@@ -5,6 +5,8 @@
 
 #include "cli/base/command.h"
 #include "cli/serve/serve.h"
+
+#include "cli/base/version.h"
 #include "control/daemon/controller.h"
 #include "control/open.h"
 
@@ -60,7 +62,8 @@ static int control(struct server *server, unsigned int port, const struct weir_e
 {
 	const struct controller_owner owner = { .logger = { log_event, server },
 						.started = start_serving,
-						.change_modes = reload_modes };
+						.change_modes = reload_modes,
+						.release = release_text() };
 	scoped_state state;
 	int err = state_open(&state, STATE_WRITE);
 

@@ -400,6 +400,7 @@ int controller_run(struct state *state, unsigned int port, const struct controll
 			.port = port,
 			.send = send_datagram,
 			.logger = &owner->logger,
+			.release = owner->release,
 			.context = &controller },
 		.owner = owner,
 	};

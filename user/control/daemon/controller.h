@@ -35,6 +35,7 @@ struct controller_owner {
 	int events;
 	/* Has a process with the privileges run modes_follow_faults(), soon. It may be NULL. */
 	int (*change_modes)(void);
+	const char *release; /* of Weir, which 'weir doctor --measure' reports */
 };
 
 /* Takes a locked state. Runs until it is stopped, or until the state is removed. */

@@ -80,13 +80,6 @@ bool route_is_local(const struct weir_addr *addr)
 	return !find_route(addr, &no_addr, &route) && route.type == RTN_LOCAL;
 }
 
-int route_find_iface(const struct weir_addr *to, struct iface *iface)
-{
-	struct route route;
-
-	return find_route(to, &no_addr, &route) ?: iface_by_index(route.ifindex, iface);
-}
-
 static bool read_mac(const struct nlmsghdr *message, __u8 *mac)
 {
 	const struct nlattr *attr = netlink_attr(message, sizeof(struct ndmsg), NDA_LLADDR);

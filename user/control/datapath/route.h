@@ -6,8 +6,6 @@
 #include "control/sys/iface.h"
 
 bool route_is_local(const struct weir_addr *addr);
-/* The interface that the route leaves by. */
-int route_find_iface(const struct weir_addr *to, struct iface *iface);
 
 /*
  * Fills in the path to path->peer. The local address is kept if it is set, and otherwise chosen

@@ -3,6 +3,7 @@
 
 #include "common/packet.h"
 #include "control/job/attempt.h"
+#include "control/job/box_facts.h"
 #include "control/job/jobs.h"
 #include "control/job/join_answer.h"
 #include "control/job/launches.h"
@@ -69,6 +70,21 @@ static void note_absence(const struct join_attempt *attempt)
 	memcpy(absent->job, attempt->request->job_name, sizeof(absent->job));
 }
 
+/* The sender has proved its address and the key, so this may be larger than its request. */
+static int send_with_facts(const struct join_attempt *attempt, const struct weir_join *answer,
+			   __u32 ifindex)
+{
+	struct answer_with_facts both = { .answer = *answer };
+	struct facts facts;
+	int err = box_facts_collect(attempt->io, ifindex, &facts);
+
+	if (err)
+		return err;
+	facts_seal(&both.facts, &facts, &attempt->key, answer->nonce);
+	attempt->io->send(attempt->io->context, &both, sizeof(both), attempt->path);
+	return 0;
+}
+
 /* Tells a worker or 'weir doctor' whether it could join. That takes no seat, and makes no job. */
 static int answer_inquiry(const struct join_attempt *attempt)
 {
@@ -90,6 +106,8 @@ static int answer_inquiry(const struct join_attempt *attempt)
 		note_absence(attempt);
 	}
 	join_sign(&answer, &attempt->key);
+	if ((attempt->request->traits & WEIR_TRAIT_MEASURE) && answer.answer == WEIR_ANSWER_WELCOME)
+		return send_with_facts(attempt, &answer, path.ifindex);
 	join_io_send(attempt->io, &answer, attempt->path);
 	return 0;
 }
@@ -165,7 +183,7 @@ static int take_request(struct join_attempt *attempt)
 
 	if (means_no_room(err) && !attempt->request->subset)
 		err = try_in_place(attempt, err);
-	if (err == -EDQUOT || err == -ENOSPC)
+	if ((err == -EDQUOT || err == -ENOSPC) && !(attempt->request->traits & WEIR_TRAIT_MEASURE))
 		ended = jobs_end_deserted(attempt->io, err == -EDQUOT ? tenant : POOL_ANY_TENANT);
 	if (ended)
 		err = MIN(ended, 0) ?: open_job(attempt) ?: try_request(attempt);

@@ -289,7 +289,9 @@ int job_open_subset(const struct join_io *io, struct run *run, const struct weir
 		siblings += job_is_subset_of(&jobs[i], owner) && !jobs[i].is_flow;
 	}
 	if (!err && siblings >= JOB_MAX_SUBSETS) {
-		int ended = end_longest_suspended(io, jobs, POOL_ANY_TENANT, &owner);
+		int ended = request->traits & WEIR_TRAIT_MEASURE ?
+				    0 :
+				    end_longest_suspended(io, jobs, POOL_ANY_TENANT, &owner);
 
 		err = ended > 0 ? jobs_read(state, jobs) : ended ?: -EMLINK;
 	}

@@ -14,6 +14,7 @@ struct join_io {
 	void (*send)(void *context, const void *bytes, size_t length, const struct weir_path *path);
 	void *context;
 	const struct logger *logger;
+	const char *release; /* of Weir, for the box's facts */
 };
 
 static inline void join_io_send(const struct join_io *io, const struct weir_join *message,

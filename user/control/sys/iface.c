@@ -5,10 +5,9 @@
 #include <linux/ethtool_netlink.h>
 #include <linux/genetlink.h>
 #include <linux/if.h>
-#include <linux/sockios.h>
 #include <net/if_arp.h>
-#include <sys/ioctl.h>
 
+#include "common/facts.h"
 #include "common/spelling.h"
 #include "control/sys/netlink.h"
 
@@ -145,41 +144,34 @@ bool iface_is_in_memory(const struct iface *iface)
 	return iface_is(iface, "veth") || iface_is(iface, "netkit");
 }
 
-static bool ask_ethtool(const struct iface *iface, void *command)
-{
-	scoped_fd fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ifreq request = { .ifr_data = command };
-
-	memcpy(request.ifr_name, iface->name, sizeof(request.ifr_name));
-	return fd >= 0 && !ioctl(fd, SIOCETHTOOL, &request);
-}
-
 static __u32 ethtool_value(const struct iface *iface, __u32 command, __u32 fallback)
 {
 	struct ethtool_value value = { .cmd = command };
 
-	return ask_ethtool(iface, &value) ? value.data : fallback;
+	return ethtool_ask(iface->name, &value) ? value.data : fallback;
 }
 
 bool iface_has_driver(const struct iface *iface, const char *driver)
 {
 	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
 
-	return ask_ethtool(iface, &info) && !strncmp(info.driver, driver, sizeof(info.driver));
+	return ethtool_ask(iface->name, &info) &&
+	       !strncmp(info.driver, driver, sizeof(info.driver));
 }
 
 unsigned int iface_receive_queues(const struct iface *iface)
 {
 	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
 
-	return ask_ethtool(iface, &channels) ? channels.rx_count + channels.combined_count : 0;
+	return ethtool_ask(iface->name, &channels) ? channels.rx_count + channels.combined_count :
+						     0;
 }
 
 unsigned int iface_ring_frames(const struct iface *iface)
 {
 	struct ethtool_ringparam rings = { .cmd = ETHTOOL_GRINGPARAM };
 
-	if (ask_ethtool(iface, &rings) && rings.tx_pending)
+	if (ethtool_ask(iface->name, &rings) && rings.tx_pending)
 		return rings.tx_pending;
 	return iface_is(iface, "veth") ? VETH_RING_FRAMES : USUAL_RING_FRAMES;
 }
@@ -201,10 +193,7 @@ bool iface_strips_tags(const struct iface *iface)
 
 uint64_t iface_rate(const struct iface *iface)
 {
-	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET };
-	__u32 mbit_per_s = ask_ethtool(iface, &settings) ? ethtool_cmd_speed(&settings) : 0;
-
-	return mbit_per_s == (__u32)SPEED_UNKNOWN ? 0 : mbit_per_s * 1000000ULL;
+	return ethtool_rate(iface->name);
 }
 
 static void start_generic(struct netlink_request *request, int family, int command)

@@ -60,6 +60,12 @@ struct options {
 		flow_window; /* for a further flow, the data slots that the first has; else 0 */
 	size_t backlog_bytes;
 	bool shares_memory, skips_zeros;
+	/* 'weir doctor --measure' takes paths that a worker would take only for want of a better.
+	 */
+	struct {
+		bool is_on, sends_singly;
+		unsigned int most_payload; /* 0: whatever passes */
+	} trial;
 	const atomic_bool *cancelled; /* a join gives up once this is set; may be NULL */
 };
 

@@ -130,6 +130,8 @@ static void take_admission(struct attempt *attempt, const struct weir_join *answ
 	/* The box would drop larger probes, and giving those up takes several rounds. */
 	if (!attempt->probe.payload && packet_terms_are_possible(answer->payload, 1, 1))
 		attempt->probe.limit = MIN(attempt->probe.limit, answer->payload);
+	attempt->probe.limit =
+		MIN(attempt->probe.limit, attempt->options->trial.most_payload ?: UINT_MAX);
 
 	*attempt->session = (struct session){
 		.token = answer->token,
@@ -387,7 +389,9 @@ int box_join_hear(struct attempt *attempt)
 	if (!box_join_is_running(attempt))
 		return 0;
 	attempt->udp->muted = true;
-	attempt->udp->segments = attempt->probe.segments ? attempt->session->burst : 1;
+	attempt->session->sends_batches =
+		attempt->probe.segments && !attempt->options->trial.sends_singly;
+	attempt->udp->segments = attempt->session->sends_batches ? attempt->session->burst : 1;
 	if (!are_possible(attempt->session))
 		return fail(EPROTO, "it started the job on impossible terms");
 	return close_group(attempt);
@@ -412,7 +416,8 @@ void box_join_begin(struct joining *joining, unsigned int stripe, struct udp_soc
 			     .present = options->parent_ranks,
 			     .rank = options->rank,
 			     .size = options->size,
-			     .traits = options->flow_window ? WEIR_TRAIT_FLOW : 0,
+			     .traits = (options->flow_window ? WEIR_TRAIT_FLOW : 0) |
+				       (options->trial.is_on ? WEIR_TRAIT_MEASURE : 0),
 			     .share = share_of(options->rank),
 			     .revision = 1,
 			     .stripe = stripe,

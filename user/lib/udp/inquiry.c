@@ -6,6 +6,7 @@
 #include "common/error.h"
 #include "common/handshake.h"
 #include "common/util.h"
+#include "lib/udp/refusal.h"
 
 #define ROUND_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
 /* How long to probe if the XDP program is unlikely to be there. If it is, it answers at once. */
@@ -25,8 +26,12 @@ static void take_answer(void *context, void *packet, size_t length)
 	struct exchange *exchange = context;
 	struct inquiry *inquiry = exchange->inquiry;
 	struct weir_join *request = &inquiry->request, *answer = packet;
+	const struct answer_with_facts *both = packet;
 	enum handshake_event event;
 
+	if (inquiry->facts && length == sizeof(*both) &&
+	    facts_open(inquiry->facts, &both->facts, exchange->key, request->nonce))
+		length = sizeof(*answer);
 	if (!handshake_is_answer(packet, length) || inquiry->answer.answer > WEIR_ANSWER_CHALLENGE)
 		return;
 	event = handshake_read(answer, request->nonce, request->cookie, exchange->key);
@@ -135,6 +140,21 @@ struct weir_join inquiry_tell(const struct weir_endpoint *box, const struct opti
 
 	visit(&inquiry, box, options->job, &options->key, timeout_ns);
 	return inquiry.answer;
+}
+
+int inquiry_get_facts(const struct weir_endpoint *box, const struct options *options,
+		      uint64_t timeout_ns, struct facts *facts)
+{
+	struct inquiry inquiry = { .request.traits = WEIR_TRAIT_MEASURE, .facts = facts };
+
+	*facts = (struct facts){ 0 };
+	visit(&inquiry, box, options->job, &options->key, timeout_ns);
+	if (facts->text[0])
+		return 0;
+	if (inquiry.answer.answer == WEIR_ANSWER_WELCOME)
+		return fail(EPROTO, "its controller does not describe it; run this release there");
+	return refusal_explain(&inquiry.request, &inquiry.answer, timeout_ns / NS_PER_MS,
+			       inquiry.network_errno);
 }
 
 bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "common/facts.h"
 #include "lib/base/options.h"
 #include "lib/udp/probe.h"
 
@@ -14,6 +15,7 @@ struct inquiry {
 	int network_errno;	 /* what ICMP or a firewall reported meanwhile, or 0 */
 	bool echoed;		 /* by the XDP program, at any size */
 	struct probe probe;
+	struct facts *facts; /* if set, it gets those that come with the answer */
 };
 
 /* key may be NULL, and the controller is then asked no further than its challenge. */
@@ -25,6 +27,9 @@ void inquire(struct inquiry *inquiry, struct udp_socket *udp, const char *job,
  */
 struct weir_join inquiry_tell(const struct weir_endpoint *box, const struct options *options,
 			      __u8 traits, uint64_t timeout_ns);
+/* Gets the box's side of a measurement, with the options' job and key. */
+int inquiry_get_facts(const struct weir_endpoint *box, const struct options *options,
+		      uint64_t timeout_ns, struct facts *facts);
 /* Whether a controller answers there that has the job, or a tenant that may make it. */
 bool inquiry_finds_job(const struct weir_endpoint *box, const char *job, uint64_t timeout_ns);
 
