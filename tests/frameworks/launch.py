@@ -24,7 +24,7 @@ NO_SETTINGS = {"WEIR_ADDR": "", "WEIR_JOB": "", "WEIR_KEY": ""}
 
 def checks(module):
     """The names of a module's check_* functions, found without importing it."""
-    tree = ast.parse((RANKS / f"{module}.py").read_text())
+    tree = ast.parse((RANKS / f"{module.replace('.', '/')}.py").read_text())
     return [f"{module}.{node.name}" for node in tree.body
             if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")]
 
@@ -55,15 +55,15 @@ class Launcher:
         self.server.communicate()
         self.scratch.cleanup()
 
-    def run(self, bed, name, size=3, *, only={}, statuses={}, **env):
+    def run(self, bed, name, size=3, *, only={}, statuses={}, seconds=PATIENCE, **env):
         """Returns each rank's output. only has variables for single ranks."""
         ranks = []
         for rank in range(size):
             host, variables = bed.worker_env(rank, size, **{**env, **only.get(rank, {})})
             ranks.append({"netns": host.netns, "env": {k: str(v) for k, v in variables.items()}})
-        module, function = name.split(".")
+        module, function = name.rsplit(".", 1)
         print(json.dumps({"module": module, "function": function, "ranks": ranks,
-                          "seconds": PATIENCE}), file=self.server.stdin, flush=True)
+                          "seconds": seconds}), file=self.server.stdin, flush=True)
         ends = json.loads(self.server.stdout.readline())
         if all(status == SKIPPED for status, _ in ends):
             pytest.skip(ends[0][1].splitlines()[-1])

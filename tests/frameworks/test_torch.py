@@ -1,6 +1,7 @@
 """The "weir" backend of torch.distributed. The ranks' side of each test is in ranks/."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,13 @@ from launch import NO_SETTINGS, checks, ready, served_hosts
 
 MAY_FALL_BACK = {"WEIR_FALLBACK": ""}
 WARNING = "FallbackWarning: "
+
+
+def marked(mark, names, *, only=None, but=()):
+    """Parameters, of which all have the mark, or only some, or all but some."""
+    assert {*(only or ()), *but} <= set(names)
+    return [pytest.param(name, marks=mark) if name in (only or names) and name not in but else name
+            for name in names]
 
 
 def the_one_warning(outputs):
@@ -21,16 +29,31 @@ def routes(outputs):
             for output in outputs]
 
 
-@pytest.mark.parametrize("check", checks("collectives") + checks("ddp") + checks("failures")
-                         + checks("sparse") + checks("devices") + checks("works"))
+@pytest.mark.parametrize("check", marked(
+    pytest.mark.oldest_torch,
+    [check for module in ("collectives", "ddp", "failures", "sparse", "devices", "works")
+     for check in checks(module)],
+    only=["collectives.check_what_goes_to_gloo", "collectives.check_odd_tensors",
+          "ddp.check_buffers", "ddp.check_power_sgd", "failures.check_destroying_leaves_the_job"]))
 def test_through_the_box(launcher, box, check):
     assert WARNING not in "".join(launcher.run(box, check))
 
 
-@pytest.mark.parametrize("check", [*checks("collectives"), "ddp.check_buffers",
-                                   "ddp.check_sparse_gradients", "ddp.check_the_hook"])
+@pytest.mark.parametrize("check", marked(
+    pytest.mark.long, [*checks("collectives"), "ddp.check_buffers", "ddp.check_sparse_gradients",
+                       "ddp.check_the_hook"],
+    but=["collectives.check_every_type_and_operation", "collectives.check_new_group",
+         "collectives.check_async_op", "ddp.check_sparse_gradients", "ddp.check_the_hook"]))
 def test_on_one_host(launcher, box, check):
     launcher.run(box, check, host=0, **NO_SETTINGS)
+
+
+@pytest.mark.parametrize("gpus, where, uses", [("012", {"host": 0, **NO_SETTINGS}, "nccl"),
+                                               ("011", {"host": 0, **NO_SETTINGS}, "weir"),
+                                               ("012", {}, "weir")])
+def test_nccl_takes_cuda_tensors_within_a_host(launcher, box, gpus, where, uses):
+    launcher.run(box, "devices.cuda_tensors_on_one_host", USES=uses, **where,
+                 only={rank: {"GPU": gpu} for rank, gpu in enumerate(gpus)})
 
 
 def test_a_killed_rank_fails_backward_on_one_host(launcher, box):
@@ -52,7 +75,10 @@ def test_several_hosts_with_no_box_fall_back_without_waiting(launcher, box):
     assert "weir run" in the_one_warning(outputs) and "WEIR_ADDR" in the_one_warning(outputs)
 
 
-@pytest.mark.parametrize("check", checks("timeouts"))
+@pytest.mark.parametrize("check", marked(
+    pytest.mark.long, checks("timeouts"),
+    only=["timeouts.check_a_group_with_a_shorter_one", "timeouts.check_a_group_with_a_longer_one",
+          "timeouts.check_lengthening_it"]))
 def test_timeouts(launcher, box, check):
     launcher.run(box, check, 2)
 
@@ -83,14 +109,19 @@ def test_fsdp_over_a_mesh(launcher, box):
     launcher.run(box, "ddp.hybrid_shard", 4)
 
 
+@pytest.mark.skipif(not Path("/dev/nvidiactl").exists(), reason="needs a GPU")
 @pytest.mark.parametrize("check", checks("gpu"))
 def test_on_a_gpu(launcher, box, check):
     launcher.run(box, check, 2, NCCL_SOCKET_IFNAME="eth0")
 
 
-@pytest.mark.parametrize("check", [*checks("collectives"), "ddp.check_buffers",
-                                   "ddp.check_16_bit_gradients", "ddp.check_sparse_gradients",
-                                   "ddp.check_the_hook", "devices.check_an_order_for_each_device"])
+@pytest.mark.parametrize("check", marked(
+    pytest.mark.long, [*checks("collectives"), "ddp.check_buffers", "ddp.check_16_bit_gradients",
+                       "ddp.check_sparse_gradients", "ddp.check_power_sgd", "ddp.check_the_hook",
+                       "devices.check_an_order_for_each_device"],
+    but=["collectives.check_every_type_and_operation", "collectives.check_odd_tensors",
+         "collectives.check_in_place_and_uneven_parts", "ddp.check_power_sgd", "ddp.check_the_hook",
+         "collectives.check_calls_reach_gloo_in_their_order"]))
 def test_after_a_fallback(launcher, box, check):
     outputs = launcher.run(box, check, WEIR_JOB="other", **MAY_FALL_BACK)
     assert "no such job" in the_one_warning(outputs)

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import functools
 import gc
+import time
 
 import torch
 import torch.distributed as dist
@@ -116,17 +118,25 @@ def check_16_bit_gradients(rank, size):
 
 
 @in_group
-def check_a_hook_whose_callbacks_make_calls(rank, size):
-    """As docs/training/pytorch.md has it."""
-    def in_turn(state, bucket):
-        future = powerSGD_hook.powerSGD_hook(state, bucket)
-        future.wait()
-        return future
+def check_power_sgd(rank, size):
+    """Its callbacks make calls, while backward goes on to the next buckets at each rank's own pace.
 
-    module = nn.Sequential(network(), network(), nn.Linear(20, 600), nn.Linear(600, 600))
-    model = DistributedDataParallel(module, bucket_cap_mb=0.004)
-    model.register_comm_hook(powerSGD_hook.PowerSGDState(None, start_powerSGD_iter=2), in_turn)
-    assert_identical_on_all_ranks(weights(train(model))[::100])
+    The right value is Gloo's when every bucket is finished before the next.
+    """
+    def run(model):
+        def paced(state, bucket):
+            future = powerSGD_hook.powerSGD_hook(state, bucket)
+            if model.process_group is not dist.group.WORLD:
+                future.wait()
+            elif bucket.index() % size == rank:
+                time.sleep(0.005)
+            return future
+
+        state = powerSGD_hook.PowerSGDState(model.process_group, start_powerSGD_iter=2)
+        model.register_comm_hook(state, paced)
+        return train(model)
+
+    compare(nn.Sequential(network(), network()), run, bucket_cap_mb=0.004)
 
 
 @in_group
@@ -194,7 +204,7 @@ def compare_sharded(shard, whole):
     torch.testing.assert_close(whole(train(shard(module))), weights(plain), rtol=0, atol=1e-5)
 
 
-def fully_shard_over(*shape):
+def fully_shard_over(*shape, then=lambda module: module):
     need_fully_shard()
     from torch.distributed.fsdp import fully_shard
 
@@ -204,7 +214,7 @@ def fully_shard_over(*shape):
     def shard(module):
         for part in module[0], module[2], module:
             fully_shard(part, mesh=mesh)
-        return module
+        return then(module)
 
     compare_sharded(shard, lambda model: torch.cat(
         [one.detach().full_tensor().flatten() for one in model.parameters()]))
@@ -221,8 +231,8 @@ def hybrid_shard(rank, size):
     fully_shard_over(2, size // 2)
 
 
-@in_group
-def check_the_fsdp_wrapper(rank, size):
+def the_fsdp_wrapper(**options):
+    """The arguments for compare_sharded()."""
     need_torch_2()
     from torch.distributed.fsdp import FullyShardedDataParallel
 
@@ -230,6 +240,11 @@ def check_the_fsdp_wrapper(rank, size):
         with FullyShardedDataParallel.summon_full_params(model):
             return weights(model)
 
-    compare_sharded(lambda module: FullyShardedDataParallel(module, device_id=torch.device("cpu")),
-                    whole)
+    return functools.partial(FullyShardedDataParallel, device_id=torch.device("cpu"),
+                             **options), whole
+
+
+@in_group
+def check_the_fsdp_wrapper(rank, size):
+    compare_sharded(*the_fsdp_wrapper())
     assert calls() >= 8

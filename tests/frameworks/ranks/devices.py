@@ -2,6 +2,7 @@
 
 import copy
 import os
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,8 @@ from common import announce, await_event, own_rank, raises
 from ddp import network, train
 from groups import (assert_identical_on_all_ranks, calls, everyone, has_fallen_back, init, leave,
                     need_torch_2, pretend_to_have_gpus, same, sum_ones, weights)
+from pyweir.torch.backend import _register_backends
+from pyweir.torch.group import weir_group
 
 
 def calls_to_sum(group, **kind):
@@ -148,8 +151,7 @@ def save_while_training(module, batch):
 
     model = train(DistributedDataParallel(module), batch=batch)
     saved, folder = copy.deepcopy(module.state_dict()), f"{os.environ['SCRATCH']}/checkpoint"
-    group = dist.group.WORLD
-    all_gather, group.allgather = group.allgather, noting_the_start
+    all_gather, dist.ProcessGroup.allgather = dist.ProcessGroup.allgather, noting_the_start
     # A copy, since PyTorch 2.5 makes none of tensors that are on the CPU already.
     saving = dcp.async_save(copy.deepcopy(saved), checkpoint_id=folder, planner=Planner())
     await_event("saving")
@@ -177,3 +179,24 @@ def check_async_save_during_training():
 
 def check_async_save_beside_gloo():
     async_save("cpu:gloo,cuda:weir")
+
+
+def cuda_tensors_on_one_host():
+    """With a mock for NCCL. GPU has the rank's own, and USES says who is to get its tensors."""
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    nccl = mock.Mock()
+    with mock.patch("pyweir.torch.backend._make_nccl", return_value=nccl), \
+            mock.patch("pyweir.torch.backend._register_backends", register_only_gloo), \
+            mock.patch("torch.cuda.get_device_properties",
+                       return_value=mock.Mock(uuid=os.environ["GPU"])):
+        init()
+        chosen = weir_group(None).main._other_backend([torch.ones(1).as_subclass(OnGpu)])
+    assert ("weir" if chosen is None else "nccl" if chosen is nccl else "") == os.environ["USES"]
+    assert calls_to_sum(None) == 1
+    leave()
+
+
+def register_only_gloo(group, backends):
+    _register_backends(group, {"cpu": backends["cpu"]})

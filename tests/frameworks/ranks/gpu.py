@@ -87,7 +87,7 @@ def check_strided_tensors(rank, size, scale):
 def check_conjugate_and_negative_views(rank, size, scale):
     inputs = everyone(torch.float32, size, 1).cuda() * (scale + 2j * scale)
     for view in torch.conj, lambda tensor: tensor.conj().imag:
-        got = view(torch.zeros_like(inputs[0, 0]))
+        got = torch.zeros_like(view(inputs[0, 0]).resolve_conj().resolve_neg())
         delay()
         dist.reduce_scatter(got, [view(part) for part in inputs[rank]])
         same(got, view(inputs.sum(0)[rank]))

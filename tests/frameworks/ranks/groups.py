@@ -55,12 +55,12 @@ def has_fallen_back():
 
 def need_torch_2():
     if not IS_TORCH_2:
-        skip("needs PyTorch 2: see make test-torch2")
+        skip(f"needs PyTorch 2: this is {torch.__version__}")
 
 
 def need_fully_shard():
     if torch.__version__ < "2.6":
-        skip("needs PyTorch 2.6, for torch.distributed.fsdp.fully_shard: see make test-torch2")
+        skip("needs PyTorch 2.6, for torch.distributed.fsdp.fully_shard")
 
 
 @contextlib.contextmanager
@@ -114,3 +114,7 @@ def assert_identical_on_all_ranks(tensor):
     copies = [None] * dist.get_world_size()
     dist.all_gather_object(copies, tensor.tolist())
     assert all(copy == copies[0] for copy in copies)
+
+
+def print_version():
+    print(torch.__version__)

@@ -96,7 +96,7 @@ def check_setting_it_reaches_one_group_and_all_its_devices():
 
 def check_the_groups_own_method():
     if not hasattr(dist.ProcessGroup, "set_timeout"):
-        skip("needs a current PyTorch: see make test-torch2")
+        skip("needs a current PyTorch")
     init()
     dist.group.WORLD.set_timeout(SHORT)
     times_out(dist.barrier, SHORT)

@@ -1,5 +1,6 @@
 """Calls in flight: how many there can be, what they wait for, and what they keep alive."""
 
+import functools
 import gc
 import weakref
 
@@ -86,3 +87,38 @@ def check_a_callback_may_use_the_tensor_of_a_later_call(rank, size):
         again(future)
     future.wait()
     assert (later == size * size).all()
+
+
+@in_group
+def check_a_callbacks_calls_go_where_it_was_attached(rank, size):
+    """Rank 0 gets to the end before any callback runs, and the others' run as they are attached."""
+    def gather(number, *_):
+        dist.all_gather_into_tensor(results[number], torch.tensor([number]))
+
+    def start(number):
+        return dist.all_gather_into_tensor(results[number], torch.tensor([number]), async_op=True)
+
+    results = torch.zeros(6, size, dtype=torch.int64)
+    with rank_0_first("attached"):
+        first = start(0).get_future()
+        start(1)
+        if rank:
+            first.wait()
+        second = first.then(functools.partial(gather, 2))
+        start(3)
+        second.add_done_callback(functools.partial(gather, 4))
+        last = start(5)
+    last.wait()
+    same(results, torch.arange(6).repeat(size, 1).t())
+
+
+@in_group
+def check_a_callback_may_wait_for_a_call_that_it_holds(rank, size):
+    later = []
+    with rank_0_first("attached"):
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        if rank == 0:
+            future = future.then(lambda _: later[0].wait())
+        later.append(dist.all_reduce(torch.ones(2), async_op=True))
+    future.wait()
+    assert later[0].result()[0][0] == size

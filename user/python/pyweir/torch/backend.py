@@ -1,42 +1,36 @@
-"""Ties WeirProcessGroup into torch.distributed."""
+"""Makes the process groups of the backend "weir"."""
 
 import functools
 import hashlib
 import inspect
-import weakref
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
-from .compat import after_destroy_unless_shut_down, c10d, live_groups, register_backend
+from . import operators, patches
+from .compat import (HAS_KERNELS, after_destroy_unless_shut_down, c10d, live_groups,
+                     new_process_group, register_backend)
 from .device import Backend, DeviceGroup
-from .gloo import connect, own_address
-from .group import WeirProcessGroup, passing_on_timeouts
+from .gloo import connect, gather, own_address
+from .group import WeirGroup, groups, passing_on_timeouts, weir_group
 from .joining import Launch, join_seconds, join_together
-from .work_lifetime import wait_for_gloo
-
-_groups: "weakref.WeakSet[WeirProcessGroup]" = weakref.WeakSet()
+from .recorder import Recorder
 
 
 class _Request(NamedTuple):
     """What init_process_group() or new_group() was given."""
 
-    backend: str
-    device_id: torch.device | None
-
-
-_request: ContextVar[_Request] = ContextVar("request", default=_Request("weir", None))
+    backend: str = "weir"
+    device_id: torch.device | None = None
+    description: str = "undefined"
 
 
 def register() -> None:
     register_backend("weir", _create, ["cpu", "cuda"])
-    _record_requests()
     # Otherwise a DDP model that still refers to a destroyed group would keep it in the job.
     after_destroy_unless_shut_down(_shut_down_destroyed)
 
@@ -50,28 +44,50 @@ def stats(group: ProcessGroup | None = None) -> Stats | None:
 def set_precision(precision: Precision, group: ProcessGroup | None = None) -> None:
     """How the middlebox sums a group's floats from now on. All its ranks must choose alike."""
     for one in _device_groups(group):
-        one.collectives.pipeline.set_precision(precision)
+        one.collectives.set_precision(precision)
 
 
 def _device_groups(group: ProcessGroup | None) -> list[DeviceGroup]:
-    group = group or c10d._get_default_group()
-    return group.device_groups if isinstance(group, WeirProcessGroup) else []
+    return weir.device_groups if (weir := weir_group(group)) else []
 
 
-def _create(options: Any, backend_options: Any) -> WeirProcessGroup:
-    request = _request.get()
+def _create(options: Any, backend_options: Any) -> ProcessGroup:
+    request = _request()
     names = _device_map(request.backend)
     _shut_down_destroyed()
+    patches.install()
+    if HAS_KERNELS:
+        operators.install()
     address = own_address(options)
     ours = _make_device_groups([device for device in names if names[device] == "weir"], options,
-                               backend_options, address)
+                               backend_options, address, request.description)
     others = {device: _make_gloo(options, f"{device}-mapped", address) if name == "gloo"
               else _make_nccl(options, backend_options)
               for device, name in names.items() if name != "weir"}
-    group = WeirProcessGroup(ours, others if ":" in request.backend else None, request.device_id)
-    group.set_timeout(options.timeout)
-    _groups.add(group)
+    weir = WeirGroup(ours, {device: one for device, one in others.items() if one},
+                     request.device_id)
+    weir.set_timeout(options.timeout)
+    # It has no bound device, with which new_group() would make outside ranks wait for NCCL.
+    group: ProcessGroup = new_process_group(weir, options.store, options.group_rank,
+                                            options.group_size)
+    if hasattr(group, "_register_backend"):
+        _register_backends(group, weir.registered)
+    groups[group] = weir
     return group
+
+
+def _request() -> _Request:
+    """PyTorch drops the rest of a map such as "cpu:gloo,cuda:weir" once a backend has made a whole
+    process group, and does not tell the backend what the map was. So this asks the caller's frame.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "_new_process_group_helper":
+        frame = frame.f_back
+    if not frame:
+        return _Request()
+    given = frame.f_locals
+    return _Request(str(given["backend"]), given.get("device_id"),
+                    given.get("group_desc") or "undefined")
 
 
 def _device_map(backend: str) -> dict[str, str]:
@@ -90,26 +106,31 @@ def _device_map(backend: str) -> dict[str, str]:
 
 
 def _make_device_groups(devices: list[str], options: Any, backend_options: Any,
-                        address: str | None) -> dict[str, DeviceGroup]:
+                        address: str | None, description: str) -> dict[str, DeviceGroup]:
     """The first is the main one, and the only one that can use a job's quorum."""
     members = list(options.global_ranks_in_group)
     who = f"the group of ranks {members}" if members else "this job"
+    recorder = functools.partial(Recorder, options.group_id, description,
+                                 members or range(options.group_size))
     # Gloo connects all ranks at once, so this cannot be put off until two of them send and recv.
     gloo = _make_gloo(options, "main", address)
     nccl = _make_nccl(options, backend_options) if "cuda" in devices else None
-    gather = functools.partial(_gather, gloo)
-    agree = functools.partial(join_together, rank=gloo.rank(), gather=gather)
-    join = _way_to_join(options)
-    handle = join and agree(join, who=who, instead="Gloo and NCCL" if nccl else "Gloo")
-    main = DeviceGroup(handle, gloo, nccl)
+    agree = functools.partial(join_together, rank=gloo.rank(),
+                              gather=functools.partial(gather, gloo))
+    handle, one_host = None, False
+    if join := _way_to_join(options):
+        handle, launch = agree(join, who=who, instead="Gloo and NCCL" if nccl else "Gloo")
+        one_host = launch.host_ranks == gloo.size() > 1
+    main = DeviceGroup(recorder(), handle, gloo, nccl, one_host=one_host)
     # Calls on the two devices may come from two threads, and so in another order on each rank.
     has_cuda = torch.tensor([torch.cuda.is_available()], dtype=torch.uint8, device="cpu")
-    if len(devices) == 1 or gloo.size() == 1 or not all(gather(has_cuda)):
+    if len(devices) == 1 or gloo.size() == 1 or not all(gather(gloo, has_cuda)):
         return dict.fromkeys(devices, main)
     try:
         second = handle and agree(_subset(handle, range(gloo.size()), "cpu"),
-                                  who=f"for CPU tensors, {who}", instead="Gloo")
-        return {"cuda": main, "cpu": DeviceGroup(second, _make_gloo(options, "cpu", address), None)}
+                                  who=f"for CPU tensors, {who}", instead="Gloo")[0]
+        return {"cuda": main,
+                "cpu": DeviceGroup(recorder(), second, _make_gloo(options, "cpu", address))}
     except BaseException:
         main.close()
         raise
@@ -118,8 +139,8 @@ def _make_device_groups(devices: list[str], options: Any, backend_options: Any,
 def _way_to_join(options: Any) -> Callable[[Launch], Handle] | None:
     """None if the group is not to use the middlebox."""
     members = list(options.global_ranks_in_group)
-    world = c10d._get_default_group() if members else None
-    if not isinstance(world, WeirProcessGroup):
+    world = weir_group(None) if members else None
+    if not world:
         return lambda launch: Handle.open(
             rank=options.group_rank, size=options.group_size, launch=launch.name,
             host_ranks=launch.host_ranks, timeout=options.timeout.total_seconds(),
@@ -133,12 +154,6 @@ def _subset(parent: Handle, ranks: Sequence[int], name: str) -> Callable[[Launch
     """A subset is part of its parent's launch, and needs no name for one."""
     tag = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
     return lambda _: parent.subset(ranks, tag)
-
-
-def _gather(gloo: Backend, own: Tensor) -> list[Tensor]:
-    parts = [torch.empty_like(own) for _ in range(gloo.size())]
-    wait_for_gloo(gloo.allgather([parts], [own]))
-    return parts
 
 
 def _make_gloo(options: Any, use: str, address: str | None) -> Backend:
@@ -156,25 +171,20 @@ def _make_nccl(options: Any, given: Any) -> Backend | None:
                                      options.group_size, settings)
 
 
-def _record_requests() -> None:
-    """PyTorch drops the rest of a map such as "cpu:gloo,cuda:weir" once a backend has made a whole
-    process group, and does not tell the backend what the map was.
-    """
-    make_group = c10d._new_process_group_helper
-
-    @functools.wraps(make_group)
-    def make_group_as_requested(*arguments: Any, **named: Any) -> Any:
-        given = inspect.signature(make_group).bind(*arguments, **named).arguments
-        token = _request.set(_Request(str(given["backend"]), given.get("device_id")))
-        try:
-            return make_group(*arguments, **named)
-        finally:
-            _request.reset(token)
-
-    c10d._new_process_group_helper = make_group_as_requested
+def _register_backends(group: Any, backends: dict[str, Backend]) -> None:
+    """A group has one backend of each type, so a second Gloo passes for a custom one."""
+    types = group.BackendType
+    taken: dict[Any, Backend] = {}
+    for device, backend in sorted(backends.items()):
+        kind = types.GLOO if isinstance(backend, c10d.ProcessGroupGloo) else types.NCCL
+        if taken.setdefault(kind, backend) is not backend:
+            kind = types.CUSTOM
+        group._register_backend(torch.device(device), kind, backend)
+    if hasattr(group, "_set_default_backend"):
+        group._set_default_backend(next(iter(taken)))
 
 
 def _shut_down_destroyed() -> None:
-    for group in [group for group in _groups if group not in live_groups()]:
-        _groups.remove(group)
-        group.shutdown()
+    for group, weir in list(groups.items()):
+        if group not in live_groups():
+            weir.shutdown()

@@ -5,42 +5,92 @@ import weakref
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ..handle import Handle, Reduction, Wait
+from ..handle import Handle, Precision, Reduction, check_precision
 from ..library import CCoverage
 from ..pipeline import SHORT_CALL_BYTES, Call, Pipeline, Start, finishing
+from .compat import lists_works
 from .engines import Engine, GlooEngine, WeirEngine, reduction
+from .order import Order
+from .recorder import Recorder, Shapes, joined_shape, shapes, show_in_profile
 from .sparse import rows_of
-from .staging import Staging, staging_for
-from .work import FutureCall, WeirWork
+from .staging import Staging, is_plain, staging_for
+from .work import FutureCall, WeirWork, started
 
 # One rank's tensor, and the tensors that hold all ranks' end to end.
 Share = tuple[Tensor, Sequence[Tensor]]
+_is_profiling = torch.autograd._profiler_enabled
+
+
+class _Label(NamedTuple):
+    """What the profiler and the flight recorder show of a call."""
+
+    name: str
+    inputs: Shapes
+    outputs: Shapes
 
 
 class Collectives:
     """Takes lists, as the coalesced forms do. Each member is a call to libweir of its own."""
 
-    def __init__(self, rank: int, size: int, handle: Handle | None, gloo: Any = None) -> None:
-        self._rank, self._size = rank, size
+    def __init__(self, rank: int, size: int, recorder: Recorder, handle: Handle | None,
+                 gloo: Any = None) -> None:
+        self._rank, self._size, self._recorder = rank, size, recorder
+        self.order = Order()
         self._weir = WeirEngine(handle) if handle else None
         self._gloo = GlooEngine(gloo) if gloo else None
         self.pipeline = Pipeline(handle)
         weakref.finalize(self, self.pipeline.stop)
 
     def set_timeout(self, timeout: timedelta) -> None:
+        self._recorder.timeout = timeout
         if self._weir:
             self._weir.set_timeout(timeout)
+
+    def set_precision(self, precision: Precision) -> None:
+        check_precision(precision)
+        self.order.submit(Call(), partial(self.pipeline.set_precision, precision))
+
+    def unfinished(self) -> list[Call]:
+        # In this order, so that a call which passes from one to the other is not missed.
+        return self.order.held() + self.pipeline.unfinished()
+
+    def wait_for_all(self) -> None:
+        for call in self.unfinished():
+            if isinstance(call, FutureCall):
+                WeirWork(self.pipeline, self.order, call).wait()
+
+    def close(self, patience: float | None = None) -> None:
+        """Waits for the calls in flight, but aborts them after so many seconds."""
+        self.order.wait_for_turn(patience)
+        self.pipeline.close(patience)
+
+    def allreduce_at_once(self, tensor: Tensor, op: Any) -> bool:
+        """The short way, for a caller that waits. Does nothing and returns False if it cannot."""
+        if (not self._weir or self.order.queue or self.pipeline.unfinished() or _is_profiling()
+                or lists_works() or not is_plain(tensor)
+                or not (how := reduction(tensor, op)).is_possible):
+            return False
+        shape: Shapes = [(tensor.shape, tensor.dtype)]
+        record, failed = self._recorder.begin("all_reduce", shape, shape), True
+        try:
+            self.pipeline.run(partial(self._weir.allreduce, tensor, how))
+            failed = False
+        finally:
+            if record:
+                record.end(failed)
+        return True
 
     def allreduce(self, tensors: Sequence[Tensor], op: Any) -> WeirWork:
         with self._planning(tensors) as (staging, starts):
             for tensor in tensors:
                 plan = self._plan_rows if tensor.is_sparse else self._plan_allreduce
                 starts.append(plan(staging, tensor, reduction(tensor, op)))
-        return self._submit(staging, starts, tensors,
+        return self._submit(_in_place("all_reduce", tensors), staging, starts, tensors,
                             blocks=any(tensor.is_sparse for tensor in tensors))
 
     def average_quorum(self, tensor: Tensor, coverage: CCoverage) -> WeirWork:
@@ -48,7 +98,7 @@ class Collectives:
         with self._planning([tensor]) as (staging, starts):
             buffer = staging.flat([tensor], read=True, write=True)
             starts.append(partial(self._weir.average_quorum, buffer, coverage))
-        return self._submit(staging, starts, [tensor])
+        return self._submit(_in_place("all_reduce", [tensor]), staging, starts, [tensor])
 
     def average_coded(self, partitions: Sequence[Tensor | None], output: Tensor,
                       coverage: CCoverage) -> WeirWork:
@@ -58,13 +108,14 @@ class Collectives:
                        for one in partitions]
             starts.append(partial(self._weir.average_coded, sources,
                                   staging.flat([output], write=True), coverage))
-        return self._submit(staging, starts, [output])
+        return self._submit(_in_place("all_reduce", [output]), staging, starts, [output])
 
     def catch_up(self, output: Tensor, coverage: CCoverage) -> WeirWork:
         assert self._weir
         staging = staging_for([output])
         start = partial(self._weir.catch_up, staging.flat([output], write=True), coverage)
-        return self._submit(staging, [start], [output], blocks=True)
+        return self._submit(_in_place("all_reduce", [output]), staging, [start], [output],
+                            blocks=True)
 
     def reduce(self, tensors: Sequence[Tensor], op: Any, root: int) -> WeirWork:
         with self._planning(tensors, root) as (staging, starts):
@@ -72,14 +123,14 @@ class Collectives:
                 how = reduction(tensor, op)
                 buffer = staging.flat([tensor], read=True, write=root == self._rank)
                 starts.append(partial(self._engine(how).reduce, buffer, how, root))
-        return self._submit(staging, starts, tensors)
+        return self._submit(_in_place("reduce", tensors), staging, starts, tensors)
 
     def broadcast(self, tensors: Sequence[Tensor], root: int) -> WeirWork:
         with self._planning(tensors, root) as (staging, starts):
             for tensor in tensors:
                 buffer = staging.flat([tensor], read=root == self._rank, write=root != self._rank)
                 starts.append(partial(self._engine().broadcast, buffer, root))
-        return self._submit(staging, starts, tensors)
+        return self._submit(_in_place("broadcast", tensors), staging, starts, tensors)
 
     def reduce_scatter(self, shares: Sequence[Share], op: Any) -> WeirWork:
         with self._planning(tensors_of(shares)) as (staging, starts):
@@ -94,7 +145,9 @@ class Collectives:
                     buffer = (staging.buffer_between(part, own) if root == self._rank
                               else staging.flat([part], read=True))
                     starts.append(partial(engine.reduce, buffer, how, root))
-        return self._submit(staging, starts, [own for own, _ in shares])
+        owns = [own for own, _ in shares]
+        label = _Label("reduce_scatter", _wholes(shares), shapes(owns))
+        return self._submit(label, staging, starts, owns)
 
     def allgather(self, shares: Sequence[Share]) -> WeirWork:
         with self._planning(tensors_of(shares)) as (staging, starts):
@@ -108,18 +161,20 @@ class Collectives:
                     buffer = (staging.buffer_between(own, part) if root == self._rank
                               else staging.flat([part], write=True))
                     starts.append(partial(engine.broadcast, buffer, root))
-        return self._submit(staging, starts, [part for _, whole in shares for part in whole])
+        label = _Label("all_gather", shapes([own for own, _ in shares]), _wholes(shares))
+        return self._submit(label, staging, starts, [part for _, whole in shares for part in whole])
 
     def barrier(self, earlier: Sequence[Call], timeout: timedelta | None) -> WeirWork:
         """Follows the calls of other pipelines in earlier. timeout replaces the group's."""
-        staging = staging_for([])
+        label, staging = _in_place("barrier", []), staging_for([])
         if self._weir:
-            return self._submit(staging, [partial(self._weir.barrier, timeout)], [], after=earlier)
+            return self._submit(label, staging, [partial(self._weir.barrier, timeout)], [],
+                                after=earlier)
         assert self._gloo
         starts: list[Start] = [partial(self._gloo.barrier, timeout)]
         if wait := finishing(earlier):
-            starts.append(_started(wait))
-        return self._submit(staging, starts, [])
+            starts.append(started(wait))
+        return self._submit(label, staging, starts, [])
 
     def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> WeirWork:
         """Through Gloo, whose own form for lists is absent or takes only parts of one size."""
@@ -133,7 +188,8 @@ class Collectives:
                           for parts in (inputs, outputs))
         start = partial(self._gloo.alltoall, staging.flat(inputs, read=True),
                         staging.flat(outputs, write=True), sent, received)
-        return self._submit(staging, [start], outputs)
+        label = _Label("all_to_all", shapes(inputs), shapes(outputs))
+        return self._submit(label, staging, [start], outputs)
 
     def _plan_allreduce(self, staging: Staging, tensor: Tensor, how: Reduction) -> Start:
         buffer = staging.flat([tensor], read=True, write=True)
@@ -172,34 +228,51 @@ class Collectives:
                 raise ValueError(f"there is no root {root}: ranks go from 0 to {self._size - 1}")
             yield staging_for(tensors), []
 
-    def _submit(self, staging: Staging, starts: list[Start], result: Sequence[Tensor], *,
-                blocks: bool = False, after: Sequence[Call] = ()) -> WeirWork:
-        writers = [call for call in self.pipeline.unfinished()
+    def _submit(self, label: _Label, staging: Staging, starts: list[Start],
+                result: Sequence[Tensor], *, blocks: bool = False,
+                after: Sequence[Call] = ()) -> WeirWork:
+        self.pipeline.require_open()
+        writers = [call for call in self.unfinished()
                    if isinstance(call, FutureCall) and staging.must_follow(call.written)]
         ready = staging.seal(finishing([*after, *writers]))
-        if uses_gloo := any(map(_is_gloos, starts)):
-            # Gloo pairs calls in the order that it gets them, and gets some straight from the
-            # caller. So those from here must not wait in the pipeline.
-            self.pipeline.require_open()
-            if ready:
-                ready()
-            ready = None
-            starts = [_started(start()) if _is_gloos(start) else start for start in starts]
-        call = FutureCall(staging, ready, starts, list(result))
-        is_short = sum(span.end - span.start for span in staging.written) <= SHORT_CALL_BYTES
-        self.pipeline.submit(call, blocks=blocks, keep=is_short and not uses_gloo)
+        uses_gloo = any(map(_is_gloos, starts))
+        # Gloo shows its own calls in the profiler and the flight recorder.
+        record = None if uses_gloo else self._recorder.begin(*label)
+        call = FutureCall(self.order, staging, None if uses_gloo else ready, starts, list(result),
+                          record)
+        is_profiled = not uses_gloo and _is_profiling()
+        if is_profiled:
+            show_in_profile(label.name, call.future())
+        keep = (not (uses_gloo or is_profiled or self.order.queue)
+                and sum(span.end - span.start for span in staging.written) <= SHORT_CALL_BYTES)
+
+        def launch() -> None:
+            if uses_gloo:
+                # Gloo pairs calls in the order that it gets them, and gets some straight from the
+                # caller. So those from here must not wait in the pipeline.
+                if ready:
+                    ready()
+                call.start_early(_is_gloos)
+            self.pipeline.submit(call, blocks=blocks, keep=keep)
+
+        self.order.submit(call, launch, after=writers)
         self.pipeline.finish_if_nested(call)
-        return WeirWork(self.pipeline, call)
+        return WeirWork(self.pipeline, self.order, call)
+
+
+def _in_place(name: str, tensors: Sequence[Tensor]) -> _Label:
+    both = shapes(tensors)
+    return _Label(name, both, both)
+
+
+def _wholes(shares: Sequence[Share]) -> Shapes:
+    return [shape for _, whole in shares for shape in joined_shape(whole)]
 
 
 def _is_gloos(start: Start) -> bool:
     """Whether it is a partial() of one of GlooEngine's methods."""
     method = getattr(start, "func", None)
     return isinstance(getattr(method, "__self__", None), GlooEngine)
-
-
-def _started(wait: Wait) -> Start:
-    return lambda: wait
 
 
 def _require_one_type(tensors: Sequence[Tensor]) -> None:

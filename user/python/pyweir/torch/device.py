@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import weakref
 from collections.abc import Sequence
 from datetime import timedelta
@@ -15,7 +16,10 @@ from ..handle import Handle
 from ..pipeline import Call, Pipeline
 from .collectives import Collectives, Share, tensors_of
 from .engines import OPS, reduction
-from .work_lifetime import wait_for_gloo
+from .gloo import gather
+from .joining import gather_bytes
+from .recorder import Recorder
+from .work import wait_for_gloo
 
 Tensors = list[Tensor]
 # Gloo or NCCL, whose methods have the names of a process group's.
@@ -23,19 +27,27 @@ Backend = Any
 
 
 class DeviceGroup:
-    """Has a process group's calls, in an order of its own. After a fallback, handle is None."""
+    """Has a process group's calls, in an order of its own. After a fallback, handle is None.
 
-    def __init__(self, handle: Handle | None, gloo: Backend, nccl: Backend | None) -> None:
+    Where opts.asyncOp is false, a method may return None in place of a work, as NCCL's do.
+    """
+
+    def __init__(self, recorder: Recorder, handle: Handle | None, gloo: Backend,
+                 nccl: Backend | None = None, *, one_host: bool = False) -> None:
         self.handle, self.gloo, self.nccl = handle, gloo, nccl
-        self.collectives = Collectives(gloo.rank(), gloo.size(), handle, gloo)
+        self.collectives = Collectives(gloo.rank(), gloo.size(), recorder, handle, gloo)
+        self._nccl_is_faster = None if nccl and one_host else False  # None until the first call
         # The collectives that went straight to Gloo or NCCL, which a barrier must wait for.
         self._on_gloo: Pipeline | None = None
         self._last_on_nccl: Work | None = None
 
     # Through the middlebox.
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work | None:
         tensors = _listed(tensors)
+        if (len(tensors) == 1 and not getattr(opts, "asyncOp", True)
+                and self.collectives.allreduce_at_once(tensors[0], opts.reduceOp)):
+            return None
         if other := self._other_backend(tensors, _op(opts), takes_sparse=True):
             return self._call_tracked(other.allreduce, tensors, *_given(opts))
         return self.collectives.allreduce(tensors, _op(opts))
@@ -67,15 +79,15 @@ class DeviceGroup:
             return self._call_tracked(other.allgather_coalesced, outputs, inputs, *_given(opts))
         return self.collectives.allgather(_paired(inputs, zip(*outputs, strict=True)))
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+    def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         if other := self._other_backend([input]):
             return self._call_tracked(other._allgather_base, output, input, *_given(opts))
         return self.collectives.allgather([(input, [output])])
 
-    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors,
-                                    opts: Any = None) -> Work:
+    def allgather_into_tensor_coalesced(self, outputs: Tensors, inputs: Tensors,
+                                        opts: Any = None) -> Work:
         if self._other_backend(inputs):
-            return _join_works([self.all_gather_single(*pair, opts)
+            return _join_works([self._allgather_base(*pair, opts)
                                 for pair in zip(outputs, inputs)])
         return self.collectives.allgather(_shares(inputs, outputs))
 
@@ -85,15 +97,15 @@ class DeviceGroup:
             return self._call_tracked(other.reduce_scatter, outputs, inputs, *_given(opts))
         return self.collectives.reduce_scatter(shares, _op(opts))
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
+    def _reduce_scatter_base(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         if other := self._other_backend([input], _op(opts)):
             return self._call_tracked(other._reduce_scatter_base, output, input, *_given(opts))
         return self.collectives.reduce_scatter([(output, [input])], _op(opts))
 
-    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors,
+    def reduce_scatter_tensor_coalesced(self, outputs: Tensors, inputs: Tensors,
                                         opts: Any = None) -> Work:
         if self._other_backend(inputs, _op(opts)):
-            return _join_works([self.reduce_scatter_single(*pair, opts)
+            return _join_works([self._reduce_scatter_base(*pair, opts)
                                 for pair in zip(outputs, inputs)])
         return self.collectives.reduce_scatter(_shares(outputs, inputs), _op(opts))
 
@@ -102,8 +114,9 @@ class DeviceGroup:
         for group in self, *others:
             if group._last_on_nccl:
                 group._last_on_nccl.wait()  # only orders the caller's stream
-        pipelines = [self._on_gloo, *(one for group in others for one in group._pipelines())]
-        earlier = [call for one in pipelines if one for call in one.unfinished()]
+        queues: list[Any] = [self._on_gloo, *(one for group in others
+                                              for one in (group.collectives, group._on_gloo))]
+        earlier = [call for one in queues if one for call in one.unfinished()]
         return self.collectives.barrier(earlier, timeout)
 
     # What a middlebox cannot speed up.
@@ -128,28 +141,25 @@ class DeviceGroup:
             return self._call_tracked(other.alltoall, outputs, inputs, *opts)
         return self.collectives.alltoall(outputs, inputs)
 
-    def all_to_all_single(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
+    def alltoall_base(self, output: Tensor, input: Tensor, *splits_and_opts: Any) -> Work:
         return self._call_tracked(self._direct([input]).alltoall_base,
                                   output, input, *splits_and_opts)
 
-    # The names that earlier versions of PyTorch call.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def gather_bytes(self, own: bytes) -> list[bytes]:
+        return gather_bytes(own, functools.partial(gather, self.gloo))
 
     def close(self, patience: float | None = None) -> None:
         """Waits for the calls in flight, but aborts them after so many seconds."""
-        for pipeline in self._pipelines():
-            pipeline.close(patience)
-
-    def _pipelines(self) -> list[Pipeline]:
-        return [one for one in (self.collectives.pipeline, self._on_gloo) if one]
+        self.collectives.close(patience)
+        if self._on_gloo:
+            self._on_gloo.close(patience)
 
     def _call_tracked(self, method: Any, *arguments: Any) -> Work:
         """Makes a collective call of Gloo's or NCCL's, so that a later barrier knows of it."""
         self.collectives.pipeline.require_open()
+        # Some of the calls that are held may be for Gloo, which must get them first.
+        if self.collectives.order.held():
+            self.collectives.order.wait_for_turn()
         work: Work = method(*arguments)
         if method.__self__ is self.nccl:
             self._last_on_nccl = work or self._last_on_nccl
@@ -173,7 +183,25 @@ class DeviceGroup:
         if not tensors or not tensors[0].is_cuda:
             return None
         possible = op is None or all(reduction(tensor, op).is_possible for tensor in tensors)
-        return None if self.handle and possible else self._direct(tensors)
+        if self.handle and possible and not self._prefers_nccl(tensors[0].device):
+            return None
+        return self._direct(tensors)
+
+    def _prefers_nccl(self, device: torch.device) -> bool:
+        """Within a host, NCCL copies from GPU to GPU, where Weir would go through host memory.
+
+        But it refuses ranks that share a GPU, and only their first call shows which ones they use.
+        """
+        if self._nccl_is_faster is None:
+            self.collectives.order.wait_for_turn()
+            gpus = self.gather_bytes(hashlib.sha256(name_of_gpu(device).encode()).digest())
+            self._nccl_is_faster = len(set(gpus)) == len(gpus)
+        return self._nccl_is_faster
+
+
+def name_of_gpu(device: torch.device) -> str:
+    """Ranks may number the GPUs differently, but 1.13 has nothing better than the number."""
+    return str(getattr(torch.cuda.get_device_properties(device), "uuid", device.index))
 
 
 def _wait_ignoring_failure(work: Work) -> None:
@@ -206,6 +234,6 @@ def _shares(own: Tensors, wholes: Tensors) -> list[Share]:
 
 def _join_works(works: list[Work]) -> Work:
     """Waiting for NCCL only orders streams, so this does not block."""
-    for work in works[:-1]:
+    for work in filter(None, works[:-1]):
         work.wait()
     return works[-1]

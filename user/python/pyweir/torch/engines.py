@@ -1,5 +1,6 @@
 """Two ways to run a collective on flat host tensors: through the middlebox, or through Gloo."""
 
+import functools
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -10,8 +11,8 @@ from torch._C._distributed_c10d import BarrierOptions
 
 from ..handle import Handle, Memory, Reduction, Wait
 from ..library import CCoverage
-from .work_lifetime import wait_for_gloo
 from .sparse import store_rows, table_shape
+from .work import wait_for_gloo
 
 OPS: dict[str, Any] = {
     name: getattr(dist.ReduceOp, name.upper())
@@ -21,13 +22,22 @@ _WIDER = {"float16": torch.float32, "bfloat16": torch.float32, "int16": torch.in
           "uint16": torch.int64, "uint32": torch.int64}
 
 
-def dtype_name(tensor: Tensor) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+def number_of(op: Any) -> int:
+    """op is a ReduceOp, or one of its constants."""
+    return int(getattr(op, "op", op))
+
+
+_OP_NAMES = {number_of(op): name for name, op in OPS.items()}
+
+
+@functools.cache
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def reduction(tensor: Tensor, op: Any) -> Reduction:
-    name = next((name for name, known in OPS.items() if op == known), str(op))
-    return Reduction.of(dtype_name(tensor), name)
+    name = _OP_NAMES.get(number_of(op)) or str(op)
+    return Reduction.of(dtype_name(tensor.dtype), name)
 
 
 class Engine(Protocol):
@@ -188,11 +198,12 @@ class GlooEngine:
 
 
 def _average(tensor: Tensor) -> Reduction:
-    return Reduction.of(dtype_name(tensor), "avg")
+    return Reduction.of(dtype_name(tensor.dtype), "avg")
 
 
 def _memory(tensor: Tensor) -> Memory:
-    return Memory(tensor.data_ptr(), tensor.numel(), dtype_name(tensor), tensor.element_size())
+    return Memory(tensor.data_ptr(), tensor.numel(), dtype_name(tensor.dtype),
+                  tensor.element_size())
 
 
 def _wait_for(work: Any) -> Wait:

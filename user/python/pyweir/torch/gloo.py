@@ -10,9 +10,12 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+import torch
+from torch import Tensor
 from torch._C._distributed_c10d import PrefixStore, TCPStore
 
 from .compat import c10d
+from .work import wait_for_gloo
 
 # Connecting a UDP socket only looks up the route, and sends nothing to this port.
 _ANY_PORT = 9
@@ -56,6 +59,12 @@ def connect(kind: Any, options: Any, use: str, address: str | None) -> Any:
             f"weir: rank {options.group_rank}, on {where}, cannot connect to the other ranks; if "
             "they are all running, set GLOO_SOCKET_IFNAME on each to an interface that reaches the "
             f"others. Gloo says: {error}") from None
+
+
+def gather(gloo: Any, own: Tensor) -> list[Tensor]:
+    parts = [torch.empty_like(own) for _ in range(gloo.size())]
+    wait_for_gloo(gloo.allgather([parts], [own]))
+    return parts
 
 
 def _host_of(store: Any) -> str | None:

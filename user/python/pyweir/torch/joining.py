@@ -46,8 +46,8 @@ def join_seconds() -> float | None:
 
 
 def join_together(join: Callable[[Launch], Handle], rank: int, gather: Gather, who: str,
-                  instead: str) -> Handle | None:
-    """Returns a handle on every rank, or None on every rank, or raises on every rank."""
+                  instead: str) -> tuple[Handle | None, Launch]:
+    """Gives a handle on every rank, or None on every rank, or raises on every rank."""
     # This also waits for all: ranks may arrive minutes apart, and the join's timeout is for the
     # middlebox alone.
     launch = _describe_launch(gather)
@@ -60,7 +60,7 @@ def join_together(join: Callable[[Launch], Handle], rank: int, gather: Gather, w
         raise
     failed = [number for number, one in enumerate(reports) if one.code]
     if not failed:
-        return handle
+        return handle, launch
     if handle:
         handle.close()
 
@@ -72,7 +72,7 @@ def join_together(join: Callable[[Launch], Handle], rank: int, gather: Gather, w
     if rank == 0:
         warnings.warn(f"{who} cannot use Weir's middlebox, and uses {instead} instead ({why}). "
                       "Set WEIR_FALLBACK=0 to make this an error.", FallbackWarning)
-    return None
+    return None, launch
 
 
 def _describe_launch(gather: Gather) -> Launch:
@@ -84,7 +84,7 @@ def _describe_launch(gather: Gather) -> Launch:
     except WeirError:
         # The join will say why. Until then, the other ranks must not take this for another host.
         host = _UNKNOWN_HOST
-    answers = _gather_bytes(os.urandom(_LAUNCH_BYTES) + host, gather)
+    answers = gather_bytes(os.urandom(_LAUNCH_BYTES) + host, gather)
     return Launch(answers[0][:_LAUNCH_BYTES].hex(),
                   sum(answer[_LAUNCH_BYTES:] in (host, _UNKNOWN_HOST) for answer in answers))
 
@@ -105,10 +105,10 @@ def _attempt(join: Callable[[], Handle]) -> tuple[Handle | None, _Report]:
 
 
 def _exchange(report: _Report, gather: Gather) -> list[_Report]:
-    texts = _gather_bytes(json.dumps(report).encode().ljust(_REPORT_BYTES), gather)
+    texts = gather_bytes(json.dumps(report).encode().ljust(_REPORT_BYTES), gather)
     return [_Report(*json.loads(text)) for text in texts]
 
 
-def _gather_bytes(own: bytes, gather: Gather) -> list[bytes]:
+def gather_bytes(own: bytes, gather: Gather) -> list[bytes]:
     parts = gather(torch.frombuffer(bytearray(own), dtype=torch.uint8))
     return [bytes(part.tolist()) for part in parts]

@@ -9,8 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..handle import Coverage, coverage_of
 from ..library import CCoverage
+from .compat import untraced
 from .flat import new_flat, set_gradients
-from .hook_base import HookBase, only_tensor
+from .hook import HookBase, only_tensor
 
 # DDP lays out its buckets anew before its second step, in a call that every rank must make.
 _UNSKIPPABLE_STEPS = 2
@@ -47,6 +48,7 @@ class QuorumState(HookBase):
             set_gradients(flat, parameters)
         return True
 
+    @untraced
     def _average_bucket(self, bucket: GradBucket) -> Future[Tensor]:
         if not self.quorum:
             return self._average(bucket.buffer())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..handle import Wait
+from .compat import is_cpu
 
 
 class Span(NamedTuple):
@@ -32,7 +33,7 @@ class Staging:
         """One buffer for the tensors, which the call will read, write, or both."""
         # Like Gloo's, these writes are no business of autograd's.
         tensors = [tensor.data for tensor in tensors]
-        in_place = len(tensors) == 1 and _is_plain(tensors[0])
+        in_place = len(tensors) == 1 and is_plain(tensors[0])
         self._record_use(tensors, write=write, in_place=in_place)
         if in_place:
             # view(-1) would keep a lone element's stride, which then forbids a view as bytes.
@@ -80,6 +81,8 @@ class Staging:
         return wait
 
     def deliver(self) -> None:
+        if not self._outputs:
+            return
         # Only this mode may write to a tensor that was made in it, and it may write to any.
         with torch.inference_mode():
             for tensor, part in self._outputs:
@@ -156,10 +159,10 @@ def staging_for(tensors: Sequence[Tensor]) -> Staging:
     return CudaStaging(device) if device.type == "cuda" else Staging(device)
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def is_plain(tensor: Tensor) -> bool:
     """Whether the memory at data_ptr() holds the values, in order."""
-    return (type(tensor) is Tensor and tensor.device.type == "cpu" and tensor.is_contiguous()
-            and not tensor.is_conj() and not tensor.is_neg())
+    return (type(tensor) is Tensor and is_cpu(tensor) and tensor.layout is torch.strided
+            and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
 
 
 def _span(tensor: Tensor, in_place: bool) -> Span:
