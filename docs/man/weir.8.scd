@@ -25,7 +25,8 @@ program does the adding in place of XDP for as long as the box has no service.
 A command changes BPF maps that are pinned, and exits. *weir serve* does what
 needs a running process, such as admitting workers. Running jobs and services go
 on while it is down. Commands need root, unless they say otherwise. If something
-does not work, start with *weir doctor*.
+does not work, start with *weir doctor*. For a bug report, paste the output of
+*weir doctor --measure* on a worker.
 
 # OPTIONS
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from findings import Doctor, as_nobody
-from testbed import KEY, PATIENCE, WEIR, agreed, joined, same_answer
+from testbed import KEY, PATIENCE, WEIR, agreed, chain, joined, same_answer
 
 PATHS = ["batches", "single packets", "directed results", "small calls"]
 PATIENTLY = "--timeout", f"{PATIENCE // 2}s"
@@ -58,12 +58,22 @@ def test_each_path_is_measured_and_both_ends_are_described(make_bed, mode, mtu, 
 
 def test_losses_and_cores_are_reported(sites):
     site = sites.port_per_host(1).serve().add_tenant()
-    site.hosts[0].drop("udp dport 9347 udp length > 1000 numgen inc mod 10 == 9", "output")
+    site.hosts[0].drop("udp dport 9347 numgen inc mod 10 == 0", "output")
+    site.hosts[0].drop("udp sport 9347 numgen inc mod 10 == 9")
     findings = doctor(site, "--time", "150ms", WEIR_JOB="team/a").findings()
     row = by_path(findings)["single packets"]
     assert row["resent"] > 0 and 1 < row["resent_percent"] < 50
     assert row["cores_of_ranks"] > 0 and {"cores_here", "cores_box"} < set(row)
     assert [one["status"] for one in findings if one.get("figures") is row] == ["warning"]
+
+
+def test_wrong_sums_are_a_failure(sites):
+    """Between veths at TC no check covers the values, so a firewall rule can change one."""
+    site = sites.port_per_host(1).serve().add_job(2)
+    data, a_value = "@th,88,8 2", "@th,1600,32"
+    site.hosts[0].nft(chain(f"udp dport 9347 udp length > 1000 {data} {a_value} set 7", "output"))
+    finding = doctor(site, "--time", "1ms").find("measure", "failure", "SUMS ARE WRONG")
+    assert finding["figures"]["wrong"] > 0
 
 
 def test_a_running_job_goes_on_and_is_spared(sites):

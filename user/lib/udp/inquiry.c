@@ -11,6 +11,7 @@
 #define ROUND_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
 /* How long to probe if the XDP program is unlikely to be there. If it is, it answers at once. */
 #define SHORT_PATIENCE_NS (10 * ROUND_NS)
+#define FIREWALL_TRIES	  3
 
 /* The XDP program echoes a probe that has no token. */
 static const struct session no_session;
@@ -55,6 +56,7 @@ static void ask_controller(struct exchange *exchange, struct udp_socket *udp, ui
 	const enum weir_answer enough = exchange->key ? WEIR_ANSWER_CHALLENGE : 0;
 	struct inquiry *inquiry = exchange->inquiry;
 	struct weir_join *request = &inquiry->request;
+	unsigned int stopped = 0;
 
 	hear_all_errors(udp, true);
 	while (inquiry->answer.answer <= enough && !inquiry->network_errno && now_ns() < deadline) {
@@ -65,8 +67,13 @@ static void ask_controller(struct exchange *exchange, struct udp_socket *udp, ui
 		}
 		udp_socket_wait(udp, -1, MIN(exchange->send_at_ns, deadline));
 		udp_socket_receive(udp, take_answer, exchange);
-		/* A full queue is only loss. */
-		inquiry->network_errno = udp->last_errno == ENOBUFS ? 0 : udp->last_errno;
+		/* A full queue is only loss, and so is a firewall that stops a packet now and then.
+		 */
+		stopped += udp->last_errno == EPERM;
+		if (udp->last_errno != ENOBUFS &&
+		    (udp->last_errno != EPERM || stopped == FIREWALL_TRIES))
+			inquiry->network_errno = udp->last_errno;
+		udp->last_errno = 0;
 	}
 	hear_all_errors(udp, false);
 }
@@ -146,6 +153,7 @@ int inquiry_get_facts(const struct weir_endpoint *box, const struct options *opt
 		      uint64_t timeout_ns, struct facts *facts)
 {
 	struct inquiry inquiry = { .request.traits = WEIR_TRAIT_MEASURE, .facts = facts };
+	const uint64_t start = now_ns();
 
 	*facts = (struct facts){ 0 };
 	visit(&inquiry, box, options->job, &options->key, timeout_ns);
@@ -153,7 +161,7 @@ int inquiry_get_facts(const struct weir_endpoint *box, const struct options *opt
 		return 0;
 	if (inquiry.answer.answer == WEIR_ANSWER_WELCOME)
 		return fail(EPROTO, "its controller does not describe it; run this release there");
-	return refusal_explain(&inquiry.request, &inquiry.answer, timeout_ns / NS_PER_MS,
+	return refusal_explain(&inquiry.request, &inquiry.answer, (now_ns() - start) / NS_PER_MS,
 			       inquiry.network_errno);
 }
 
