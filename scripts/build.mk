@@ -42,7 +42,14 @@ MPI_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --
 MPI_SOURCES := user/mpi/% tests/frameworks/mpi/% tests/bench/peers/%
 ifneq ($(strip $(MPI_LIBS)),)
 MPI_LIBRARY := $(BUILD)/libweir-mpi.so
-TESTS += $(BUILD)/tests/frameworks/mpi/cases
+TESTS += $(BUILD)/tests/frameworks/mpi/cases $(BUILD)/tests/bench/mpi-sweep
+endif
+MPICH_LIBS := $(filter -L% -lmpi%,$(shell $(PKG_CONFIG) --silence-errors --libs mpich))
+MPICH_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --silence-errors --cflags mpich))
+ifneq ($(strip $(MPICH_LIBS)),)
+MPI_LIBRARY += $(BUILD)/libweir-mpich.so
+TESTS += $(addprefix $(BUILD)/tests/,frameworks/mpi/cases-mpich bench/mpi-sweep-mpich \
+	frameworks/mpi/for_mpich.so)
 endif
 
 ifndef V
@@ -96,6 +103,12 @@ $(BUILD)/objects/%.o: %.c | $$(call skeletons_for,$$*)
 	$(call START,CC)
 	$(CC) $(USER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(CODE_FLAGS) $(WARNINGS) -MD -MP -c $< -o $@
 
+# What uses MPI is compiled again for MPICH.
+for_mpich = $(patsubst $(BUILD)/objects/%,$(BUILD)/objects/mpich/%,$(1))
+$(BUILD)/objects/mpich/%.o: %.c
+	$(call START,CC)
+	$(CC) $(USER_FLAGS) $(MPICH_FLAGS) $(CPPFLAGS) $(CFLAGS) $(CODE_FLAGS) $(WARNINGS) -MD -MP -c $< -o $@
+
 $(BUILD)/objects/user/examples/train/%.o: CODE_FLAGS += -O3
 $(addprefix $(BUILD)/objects/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
 $(addprefix $(BUILD)/linted/,$(MPI_SOURCES)): USER_FLAGS += $(MPI_FLAGS)
@@ -125,7 +138,9 @@ $(BUILD)/libweir.a: $(LIB_OBJECTS)
 	$(AR) rcs $@ $(BUILD)/objects/libweir.o
 
 # It has its own hidden libweir, so that there is one file to preload and no name to clash.
-$(BUILD)/libweir-mpi.so: $(call objects,user/mpi) $(LIB_OBJECTS) user/mpi/libweir-mpi.map
+$(BUILD)/libweir-mpi.so: $(call objects,user/mpi)
+$(BUILD)/libweir-mpich.so: $(call for_mpich,$(call objects,user/mpi))
+$(BUILD)/libweir-mpi.so $(BUILD)/libweir-mpich.so: $(LIB_OBJECTS) user/mpi/libweir-mpi.map
 	$(call START,LINK)
 	$(LINK) -shared -Wl,--version-script=user/mpi/libweir-mpi.map,-z,defs \
 		$(filter %.o,$^) $(LIB_LIBS) -ldl
@@ -165,10 +180,20 @@ $(BUILD)/tsan/%_tool: $(BUILD)/tsan/objects/tests/tools/%_tool.o \
 	$(call START,LINK)
 	$(CC) $(TSAN_FLAGS) $(LDFLAGS) -o $@ $^ $(LIB_LIBS) -lm
 
-# An ordinary MPI program, which knows nothing of Weir.
-$(BUILD)/tests/frameworks/mpi/cases: $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/frameworks/mpi/*.c))
+# Ordinary MPI programs, which know nothing of Weir.
+MPI_CASES := $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/frameworks/mpi/*.c))
+MPI_SWEEP := $(BUILD)/objects/tests/bench/peers/mpi_sweep.o
+$(BUILD)/tests/frameworks/mpi/cases: $(MPI_CASES)
+$(BUILD)/tests/frameworks/mpi/cases-mpich: $(call for_mpich,$(MPI_CASES))
+$(BUILD)/tests/bench/mpi-sweep: $(MPI_SWEEP)
+$(BUILD)/tests/bench/mpi-sweep-mpich: $(call for_mpich,$(MPI_SWEEP))
+$(addprefix $(BUILD)/tests/,$(foreach name,frameworks/mpi/cases bench/mpi-sweep,$(name) $(name)-mpich)):
 	$(call START,LINK)
-	$(LINK) $^ $(MPI_LIBS) -lm
+	$(LINK) $^ $(if $(filter %-mpich,$@),$(MPICH_LIBS),$(MPI_LIBS)) -lm
+
+$(BUILD)/tests/frameworks/mpi/for_mpich.so: $(BUILD)/objects/tests/frameworks/mpi/programs/for_mpich.o
+	$(call START,LINK)
+	$(LINK) -shared $^
 
 $(BUILD)/tests/%_test: $(BUILD)/objects/tests/%_test.o $(call objects,tests/support) $(CORE_OBJECTS)
 	$(call START,LINK)

@@ -18,12 +18,13 @@ from pathlib import Path
 from weir_testbed import BUILD, ROOT, TestbedError
 from weir_testbed.script import say
 
-from . import allreduce, forms, plots, rpc, targets, train
+from . import allreduce, forms, mpi, plots, rpc, targets, train
 from .results import Results, Row, describe_machine
 from .runner import Parser
 from .tables import Table, ratio
 
-BENCHMARKS = allreduce.BENCHMARK, forms.BENCHMARK, rpc.BENCHMARK, train.BENCHMARK
+BENCHMARKS = (allreduce.BENCHMARK, forms.BENCHMARK, rpc.BENCHMARK, train.BENCHMARK,
+              mpi.BENCHMARK)
 RESULTS, PLOTS = Path("docs/performance/results"), Path("docs/plots")
 MARKED = re.compile(r"(<!-- bench: (\S+) -->\n).*?(<!-- end -->)", re.S)
 # The bars of the README's plot: a name, and the file, the work and the contender of its row.

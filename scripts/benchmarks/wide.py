@@ -38,8 +38,8 @@ def time_cases(options: Options, results: Results, arrangement: str, pattern: st
             bed.add_job(job, *["--quorum", 3, "--deadline", "1s"] * (arrangement == QUORUM))
         exported = [word for name, value in ENV.items() for word in ("-x", f"{name}={value}")]
         output = on_host(bed.workers[0], *mpirun(
-            bed, *exported, "/usr/bin/python3", PROGRAMS / "with_mpi.py", *words, weir=True),
-            timeout=RUN_SECONDS)
+            bed, *exported, "-x", "WEIR_MPI_ALL=1", "/usr/bin/python3", PROGRAMS / "with_mpi.py",
+            *words, weir=True), timeout=RUN_SECONDS)
         if arrangement == PLAIN:
             output += on_workers(bed, PYTHON, PROGRAMS / "with_torch.py", *words,
                                  env=ENV | {"MASTER_ADDR": bed.workers[0].addr},

@@ -121,3 +121,22 @@ def mpirun(bed: StandardTestbed, *words: object, weir: bool) -> list[object]:
             "--mca", "plm_rsh_no_tree_spawn", 1, "--mca", "rtc", "^hwloc", "--mca", "pml", "ob1",
             "--mca", "btl", "tcp,vader,self", "--bind-to", "none",
             "--mca", "mpi_yield_when_idle", 1, *words]
+
+
+def mpich_launch(hosts: Sequence[Host], ranks: int, preload: str,
+                 launcher: object = "mpiexec.mpich") -> list[object]:
+    """The words that start the program after them as MPICH's ranks, a block on each host."""
+    need(str(launcher))
+    need_built("tests/frameworks/mpi/for_mpich.so")
+    slots = -(-ranks // len(hosts))
+    env = {"UCX_TLS": "self,sm"} if len(hosts) == 1 else {
+        # The launcher takes the hosts for one, whose ranks would use shared memory.
+        "MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "eth0"}
+    # UCX looks for interfaces in /sys, which shows the namespace of whoever mounted it.
+    enter = (f'set -- {" ".join(str(host.netns) for host in hosts)} "$@"; '
+             f'eval "net=\\${{$((PMI_RANK / {slots} + 1))}}"; shift {len(hosts)}; '
+             'exec nsenter --net="$net" unshare --mount sh -c '
+             '\'mount -t sysfs sysfs /sys && exec "$@"\' sh "$@"')
+    return [launcher, "-n", ranks, "sh", "-c", enter, "sh", "env", "-u", "RANK", "-u", "WORLD_SIZE",
+            f"LD_PRELOAD={preload} {BUILD}/tests/frameworks/mpi/for_mpich.so",
+            *(f"{name}={value}" for name, value in env.items())]

@@ -1,19 +1,20 @@
-"""Unchanged MPI programs under a real mpirun, with libweir-mpi.so preloaded and a real box."""
+"""Unchanged MPI programs under a real mpirun, with Weir's library preloaded and a real box."""
 
 import collections
 import re
 import shutil
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from launch import NO_SETTINGS, served_hosts
 from testbed import BUILD, KEY, PATIENCE, WEIR, Testbed, read_line, wait_until
+from weir_testbed.ranks import mpich_launch
 
 HERE = Path(__file__).resolve().parent / "mpi"
-LIBRARY = BUILD / "libweir-mpi.so"
 CASES = BUILD / "tests/frameworks/mpi/cases"
 OPTIONS = {
     "plm_rsh_agent": HERE / "agent",
@@ -31,17 +32,41 @@ OPTIONS = {
     "odls_base_sigkill_timeout": 0,
 }
 
-pytestmark = pytest.mark.skipif(not LIBRARY.exists() or not shutil.which("mpirun"),
-                                reason="needs Open MPI")
+
+@dataclass(frozen=True)
+class Mpi:
+    """An installed MPI, and what was built for it."""
+    is_mpich: bool
+    launcher: object
+
+    @property
+    def library(self):
+        return BUILD / ("libweir-mpich.so" if self.is_mpich else "libweir-mpi.so")
+
+    @property
+    def cases(self):
+        return f"{CASES}-mpich" if self.is_mpich else CASES
+
+    @property
+    def rank(self):
+        return "$PMI_RANK" if self.is_mpich else "$OMPI_COMM_WORLD_RANK"
+
+
+OPEN_MPI, MPICH = Mpi(False, "mpirun"), Mpi(True, "mpiexec.mpich")
+on_both = pytest.mark.parametrize("mpi", [OPEN_MPI, MPICH], ids=["openmpi", "mpich"])
+pytestmark = pytest.mark.skipif(
+    not all(mpi.library.exists() and shutil.which(mpi.launcher) for mpi in (OPEN_MPI, MPICH)),
+    reason="needs Open MPI and MPICH")
 
 
 def output_of(*command):
     return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
-def preload():
+def preload(mpi=OPEN_MPI):
     """In a sanitized build, ASan's runtime has to come first."""
-    return ":".join(re.findall(r"=> (\S*libasan\S*)", output_of("ldd", LIBRARY)) + [str(LIBRARY)])
+    needed = output_of("ldd", mpi.library)
+    return ":".join([*re.findall(r"=> (\S*libasan\S*)", needed), str(mpi.library)])
 
 
 def totals(pattern, text):
@@ -53,22 +78,30 @@ def totals(pattern, text):
 
 
 class Run:
-    """One mpirun. `only` gives one rank variables of its own, as (rank, "NAME=VALUE")."""
+    """One mpirun. `only` gives one rank variables of its own, as (rank, "NAME=VALUE").
 
-    def __init__(self, bed, *command, ranks=None, only=None, **env):
+    Unless a test is about the choice, Weir takes all that it can, whichever is faster here.
+    """
+
+    def __init__(self, bed, *command, mpi=OPEN_MPI, ranks=None, only=None, **env):
         self.bed, self.ranks = bed, ranks or len(bed.hosts)
-        env = {"LD_PRELOAD": preload(), "WEIR_ADDR": bed.hosts[0].box_addr, "WEIR_JOB": "job",
-               "WEIR_KEY": KEY, "WEIR_MPI_SUMMARY": 1, "ASAN_OPTIONS": "detect_leaks=0", **env}
-        slots = -(-self.ranks // len(bed.hosts))
-        words = ["mpirun", "--allow-run-as-root", "-n", self.ranks,
-                 "--host", ",".join(f"{host.addr}:{slots}" for host in bed.hosts)]
-        for name, value in OPTIONS.items():
-            words += ["--mca", name, value]
-        for name, value in env.items():
-            words += ["-x", f"{name}={value}"]
+        env = {"LD_PRELOAD": preload(mpi), "WEIR_ADDR": bed.hosts[0].box_addr, "WEIR_JOB": "job",
+               "WEIR_KEY": KEY, "WEIR_MPI_SUMMARY": 1, "WEIR_MPI_ALL": 1,
+               "ASAN_OPTIONS": "detect_leaks=0", **env}
+        if mpi.is_mpich:
+            words = mpich_launch(bed.hosts, self.ranks, env.pop("LD_PRELOAD"), mpi.launcher)
+            words += [f"{name}={value}" for name, value in env.items()]
+        else:
+            slots = -(-self.ranks // len(bed.hosts))
+            words = [mpi.launcher, "--allow-run-as-root", "-n", self.ranks,
+                     "--host", ",".join(f"{host.addr}:{slots}" for host in bed.hosts)]
+            for name, value in OPTIONS.items():
+                words += ["--mca", name, value]
+            for name, value in env.items():
+                words += ["-x", f"{name}={value}"]
         if only:
-            words += ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" != "$0" ] || export "$1"; '
-                      'shift; exec "$@"', *only]
+            words += ["sh", "-c", f'[ "{mpi.rank}" != "$0" ] || export "$1"; shift; exec "$@"',
+                      *only]
         self.process = bed.hosts[0].start(
             *words, *command, TMPDIR=bed.stack.enter_context(tempfile.TemporaryDirectory()),
             MPI_HOSTS=" ".join(f"{host.addr}={host.netns}" for host in bed.hosts))
@@ -83,8 +116,9 @@ class Run:
         assert read_line(self.process) == "ready"
         return self
 
-    def finish(self, succeeds=True):
-        out, self.log = self.process.communicate("\n", timeout=PATIENCE)
+    def finish(self, succeeds=True, timeout=PATIENCE):
+        out, self.log = self.process.communicate("\n", timeout=timeout)
+        self.out = out
         assert (self.process.returncode == 0) == succeeds, out + self.log
         self.expected, self.summary = totals("^expected", out), totals("^weir:", self.log)
         self.errors = re.findall("^error (.*)", out, re.M)
@@ -119,9 +153,10 @@ def cluster(bed, hosts=3, ranks=4):
     return bed.one_armed(hosts).attach().serve().add_job(ranks)
 
 
-def test_exports_only_mpi_names():
-    names = output_of("nm", "--dynamic", "--defined-only", "--format=just-symbols", LIBRARY).split()
-    assert "MPI_Allreduce" in names and all(re.match("P?MPI_", name) for name in names)
+@on_both
+def test_exports_only_mpi_names(mpi):
+    names = output_of("nm", "-D", "--defined-only", "--format=just-symbols", mpi.library).split()
+    assert "MPI_Allreduce" in names and all(re.match("P?MPIX?_", name) for name in names)
 
 
 # The programs' own checks are in mpi/*.c. Each row has the hosts, the cases and Run's options.
@@ -130,10 +165,11 @@ CARRIED = {
     "ranks may differ in datatypes, and MPI keeps the rest":
         (3, "layouts other_reductions bad_arguments finalizer", {}),
     "sub-communicators": (2, "communicators inter_communicators", {"ranks": 4}),
-    "short-lived communicators stop being opened": (3, "short_lives", {}),
     "pending messages move during a collective": (3, "pending_sends", {}),
-    "a rank may leave a small call before others come": (2, "early_returns", {}),
-    "threads use communicators at once": (3, "threads", {}),
+    "a rank may leave a small call before others come, and all calls are counted":
+        (2, "early_returns other_collectives", {}),
+    "requests": (3, "requests ways_to_wait requests_move_alone", {"WEIR_FALLBACK": 0}),
+    "threads use communicators at once": (3, "threads", {"WEIR_FALLBACK": 0}),
 }
 
 
@@ -142,12 +178,33 @@ def test_calls_go_the_expected_way(bed, hosts, cases, options):
     Run(cluster(bed, hosts), CASES, *cases.split(), **options).carried()
 
 
-@pytest.mark.parametrize("cases, env", [
-    ("one_host rounding", {}), ("basics layouts communicators threads", {"WEIR_FALLBACK": 0})],
-    ids=["only what gains or must have the same bits", "all, on request"])
-def test_one_host_needs_no_settings(bed, cases, env):
-    run = Run(bed.one_armed(1), CASES, *cases.split(), ranks=4, **NO_SETTINGS, **env).finish()
+def test_mpich(bed):
+    Run(cluster(bed, hosts=2), MPICH.cases, "basics", "rounding", "other_reductions", "requests",
+        "ways_to_wait", "requests_move_alone", "large_counts", "other_collectives", "finalizer",
+        mpi=MPICH, WEIR_FALLBACK=0).carried()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("hosts, cases, options", CARRIED.values(), ids=CARRIED)
+def test_mpich_in_full(bed, hosts, cases, options):
+    """MPICH crashes on some of the bad arguments by itself, and has other classes for others."""
+    cases = cases.replace("bad_arguments", "").split()
+    Run(cluster(bed, hosts), MPICH.cases, *cases, mpi=MPICH, **options).carried()
+
+
+def test_one_host_needs_no_settings(bed):
+    run = Run(bed.one_armed(1), CASES, "basics", "layouts", "communicators", "requests", ranks=4,
+              **NO_SETTINGS).finish()
     assert run.expected and run.summary == run.expected and not run.warnings, run.log
+
+
+def test_what_mpi_keeps_is_said_once_if_weir_must_be_used(bed):
+    run = Run(bed.one_armed(1), CASES, "other_reductions", "other_collectives", ranks=2,
+              WEIR_FALLBACK=0, WEIR_MPI_ALL=0, WEIR_MPI_SUMMARY=0, **NO_SETTINGS).finish()
+    said = re.findall(r"^weir: note: leaving a call of (\w+) to MPI: \w", run.log, re.M)
+    # The rest are made only on MPI_COMM_SELF, where there is nothing to carry.
+    alone = {"MPI_Allgather", "MPI_Barrier", "MPI_Reduce_scatter_block"}
+    assert sorted(said) == sorted({name for name, by in run.expected if by == "mpi"} - alone)
 
 
 def test_hosts_that_each_have_a_box(bed):
@@ -195,7 +252,7 @@ def test_one_misconfigured_rank_makes_all_fall_back(bed, setting, cause):
 def test_a_rank_without_the_library_ends_the_job(bed, case):
     """In the second, its first call is MPI_Comm_dup, which Open MPI makes of non-blocking ones."""
     run = Run(cluster(bed, hosts=2), CASES, case, only=(1, "LD_PRELOAD="), WEIR_JOIN_TIMEOUT="1s")
-    assert "some rank has not preloaded libweir-mpi.so" in run.finish(succeeds=False).log
+    assert "some rank has not preloaded Weir's library" in run.finish(succeeds=False).log
 
 
 def test_two_mpiruns_never_mix(bed):
@@ -237,8 +294,10 @@ def test_communicators_that_cannot_be_opened_can_fail_instead(bed):
     run.carried().all_failed("no room", times=2)
 
 
-def test_a_mismatch_goes_to_the_error_handler(bed):
-    Run(cluster(bed), CASES, "mismatch").carried().all_failed("disagree on the count")
+@on_both
+def test_a_mismatch_goes_to_the_error_handler(bed, mpi):
+    run = Run(cluster(bed), mpi.cases, "mismatch", "mismatch_in_request", mpi=mpi, WEIR_FALLBACK=0)
+    run.carried().all_failed("disagree on the count", times=3)
 
 
 def test_the_default_handler_ends_the_job_with_the_reason(bed):

@@ -1,4 +1,4 @@
-"""libweir-mpi.so in other kinds of program: on a GPU, in Fortran, on MPICH, with no MPI."""
+"""Weir's library in other kinds of program: on a GPU, in Fortran, on the wrong MPI, on none."""
 
 import shutil
 import subprocess
@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from test_mpi import HERE, Run, cluster, preload, pytestmark  # noqa: F401
+from launch import NO_SETTINGS
+from test_mpi import HERE, MPICH, OPEN_MPI, Run, cluster, on_both, preload, pytestmark  # noqa: F401
 from testbed import PATIENCE
 
 PROGRAMS = HERE / "programs"
@@ -14,7 +15,6 @@ COLLECTIVES = {f"MPI_{name}" for name in ("Allreduce", "Reduce", "Reduce_scatter
                                           "Reduce_scatter", "Allgather", "Bcast", "Barrier")}
 # As Python loads an extension: its MPI's names are not global.
 DLOPEN = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).main())"
-ONLY_OPEN_MPI = "libweir-mpi.so works only with Open MPI, and this program uses /"
 
 
 @pytest.fixture
@@ -29,14 +29,18 @@ def build(tmp_path):
     return compile_to
 
 
-def sums(build, kind, suffix=""):
-    """The command for sums.c or sums.f90. The suffix picks the MPI, as Debian names its tools."""
-    if kind == "c":
-        return [build(kind, f"mpicc{suffix}", "sums.c")]
+def sums(build, kind, mpi):
+    """The command for sums.c or sums.f90."""
+    suffix = ".mpich" if mpi.is_mpich else ""
     if kind == "dlopen":
         return [sys.executable, "-c", DLOPEN,
                 build("sums.so", f"mpicc{suffix}", "sums.c", "-shared", "-fPIC")]
-    return [build(kind, f"mpifort{suffix}", "sums.f90", "-cpp", f"-DMODULE={kind}", "-w")]
+    words = {"mpif.h": ["-fallow-argument-mismatch"], "mpi": ["-DMODULE=mpi"],
+             "mpi_f08": ["-DMODULE=mpi_f08", "-DHANDLES_ARE_TYPES"]}[kind]
+    if not mpi.is_mpich and kind != "mpif.h":
+        words.append(f"-DEXTENSION={kind}_ext")
+    words.append(f"-DALLREDUCE_INIT={'MPI' if mpi.is_mpich else 'MPIX'}_Allreduce_init")
+    return [build(f"sums-{kind}", f"mpifort{suffix}", "sums.f90", "-cpp", "-w", *words)]
 
 
 def test_gpu_buffers_on_some_ranks_or_all(bed, build):
@@ -46,12 +50,14 @@ def test_gpu_buffers_on_some_ranks_or_all(bed, build):
     assert set(run.summary) == {(name, "weir") for name in COLLECTIVES - {"MPI_Barrier"}}
 
 
-def test_ranks_may_differ_in_language_and_in_how_they_load_mpi(bed, build):
-    commands = [subprocess.list2cmdline(sums(build, kind))
-                for kind in ("c", "mpi", "mpi_f08", "dlopen")]
-    run = Run(cluster(bed, hosts=4), "sh", "-c", 'shift "$OMPI_COMM_WORLD_RANK"; eval exec "$1"',
-              "sh", *commands).finish()
-    assert run.summary == {(name, "weir"): 4 for name in COLLECTIVES}
+@on_both
+def test_ranks_may_differ_in_language_and_in_how_they_load_mpi(bed, build, mpi):
+    commands = [subprocess.list2cmdline(sums(build, kind, mpi))
+                for kind in ("mpif.h", "mpi", "mpi_f08", "dlopen")]
+    run = Run(cluster(bed, hosts=4), "sh", "-c", f'shift "{mpi.rank}"; eval exec "$1"', "sh",
+              *commands, mpi=mpi).finish()
+    names = COLLECTIVES | {"MPI_Iallreduce", "MPI_Iallgather", "MPI_Allreduce_init"}
+    assert run.summary == {(name, "weir"): 4 for name in names}
 
 
 def preloaded(bed, *command, **env):
@@ -62,21 +68,19 @@ def preloaded(bed, *command, **env):
     return process.returncode, [line for line in errors.splitlines() if line.startswith("weir:")]
 
 
-def on_mpich(bed, command, **env):
-    return preloaded(bed, "mpiexec.mpich", "-n", 3, "-genv", "LD_PRELOAD", preload(), *command,
-                     UCX_TLS="self,sm", **env)
+@on_both
+def test_the_library_for_the_other_mpi_names_the_right_one(bed, mpi):
+    other = OPEN_MPI if mpi.is_mpich else MPICH
+    status, (line,) = preloaded(bed, mpi.cases, "basics", LD_PRELOAD=preload(other))
+    assert status == 1 and line.startswith(f"weir: cannot start: {other.library.name} is for ")
+    assert line.endswith(f"in its place, preload {mpi.library.name}")
 
 
-@pytest.mark.parametrize("kind", ["c", "mpi", "mpi_f08", "dlopen"])
-def test_mpich_keeps_every_call(bed, build, kind):
-    status, (line,) = on_mpich(bed, sums(build, kind, ".mpich"))
-    assert status == 0 and "libmpich" in line
-    assert line.startswith(f"weir: warning: leaving all collectives to MPI: {ONLY_OPEN_MPI}")
-
-
-def test_mpich_can_be_an_error_instead(bed, build):
-    status, lines = on_mpich(bed, sums(build, "c", ".mpich"), WEIR_FALLBACK=0)
-    assert status and lines[0].startswith(f"weir: cannot start: {ONLY_OPEN_MPI}")
+@pytest.mark.parametrize("fallback", [0, 1])
+def test_a_program_that_uses_only_sessions_is_told(bed, build, fallback):
+    run = Run(bed.one_armed(1), build("session", "mpicc.mpich", "session.c"), mpi=MPICH,
+              WEIR_FALLBACK=fallback, **NO_SETTINGS).finish(succeeds=bool(fallback))
+    assert "makes collectives without MPI_Init" in run.log
 
 
 def python(bed, code, *words):
@@ -97,4 +101,4 @@ def test_a_serial_stand_in_for_mpi_keeps_its_calls(bed, build):
     status, (line,) = python(bed, "ctypes.CDLL(sys.argv[1]); program = ctypes.CDLL(None); "
                              "program.MPI_Init(None, None); sys.exit(program.MPI_Barrier(7))",
                              build("libserial.so", "cc", "serial.c", "-shared", "-fPIC"))
-    assert status == 7 and line.endswith("/libserial.so")
+    assert status == 7 and line.endswith("/libserial.so is only a stand-in for MPI")

@@ -40,7 +40,7 @@ def test_both_jobs_run_from_the_packages(products, bed, tmp_path):
         outputs = on_both_workers(bed, *AS_NOBODY, "/usr/bin/weir", "bench", "allreduce",
                                   "-e", "4K", "--json")
         assert all(output.startswith("{") and "error" not in output for output in outputs)
-        assert not run("true", LD_PRELOAD="libweir-mpi.so")
+        assert not run("true", LD_PRELOAD="libweir-mpi.so libweir-mpich.so")
         assert not run("true", LD_PRELOAD="libnccl-net-weir.so")
 
         run("dpkg", "--purge", *NAMES)

@@ -47,7 +47,8 @@ report(network)
 
     reader.save("sum.py", "import numpy as np\nfrom mpi4py import MPI\n"
                 "MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, np.ones(9, np.float32))")
-    output = reader.run("worker0", "mpirun", WEIR_MPI_SUMMARY=1, WEIR_JOIN_TIMEOUT=f"{PATIENCE}s",
+    output = reader.run("worker0", "mpirun", WEIR_MPI_SUMMARY=1, WEIR_MPI_ALL=1,
+                        WEIR_JOIN_TIMEOUT=f"{PATIENCE}s",
                         OMPI_ALLOW_RUN_AS_ROOT=1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1,
                         OMPI_MCA_rmaps_base_oversubscribe=1)
     assert re.search(r"MPI_Allreduce +2 +0", output), output

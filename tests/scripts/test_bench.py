@@ -42,6 +42,14 @@ def test_the_forms_that_need_no_box(shell, tmp_path):
     assert [flow["way"] for flow in flows if flow["wrapped_gbit_s"][0]] == ["Sending", "Receiving"]
 
 
+@pytest.mark.long
+def test_mpi_beside_itself(shell, tmp_path):
+    run(shell, tmp_path, "bench-mpi", "one-host")
+    timed = {(row["library"], row["call"]) for row in rows(tmp_path / "mpi/one-host.json")
+             if row.get("ratio")}
+    assert timed >= {("Open MPI", "allreduce"), ("MPICH", "barrier")}
+
+
 def test_every_interface(shell, tmp_path):
     out = run(shell, tmp_path, "bench", "wide").stdout
     found = rows(tmp_path / "allreduce/wide.json")

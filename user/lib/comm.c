@@ -180,6 +180,12 @@ static bool finds_box_lost(const struct weir_comm *parent, int join_err)
 int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const int *ranks, int count,
 		     uint64_t tag)
 {
+	return comm_subset_within(comm, parent, ranks, count, tag, 0);
+}
+
+int comm_subset_within(struct weir_comm **comm, struct weir_comm *parent, const int *ranks,
+		       int count, uint64_t tag, unsigned int join_timeout_ms)
+{
 	struct options options;
 	uint64_t subset;
 	bool may_move;
@@ -213,6 +219,7 @@ int weir_comm_subset(struct weir_comm **comm, struct weir_comm *parent, const in
 		options.has_moved = false;
 		if (options.has_usual_join_timeout)
 			options.join_timeout_ms = USUAL_JOIN_TIMEOUT_MS;
+		options.join_timeout_ms = join_timeout_ms ?: options.join_timeout_ms;
 		err = options.form == FORM_HOSTS ?
 			      hosts_narrow(&options, parent->rank_hosts, ranks, &rank_hosts) :
 			      0;

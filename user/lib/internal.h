@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the weir command uses of libweir beyond its public headers. Code outside user/lib includes
- * no other header from here, so the rest can change freely. Nothing here is exported.
+ * What the weir command and libweir-mpi use beyond the public headers. Code outside user/lib
+ * includes no other header from here, so the rest can change freely. Nothing here is exported.
  */
 #pragma once
 
@@ -16,3 +16,6 @@ enum weir_precision comm_precision(const struct weir_comm *comm);
 const struct session *comm_session(const struct weir_comm *comm);
 /* Opens with options that name their boxes and need nothing from the environment. Wipes them. */
 int comm_open_with(struct weir_comm **comm, struct options *options);
+/* As weir_comm_subset(), with a timeout for the join in place of the parent's, unless it is 0. */
+int comm_subset_within(struct weir_comm **comm, struct weir_comm *parent, const int *ranks,
+		       int count, uint64_t tag, unsigned int join_timeout_ms);

@@ -10,6 +10,8 @@
 #define GREETING 0x5765697221
 /* A join's timeout may be short, since it leads only to a fallback. This one ends the job. */
 #define LEAST_PATIENCE_MS 3000U
+/* MPI takes a collective only a step further in each test. */
+#define TESTS_PER_PAUSE 16
 
 /* Ranks that went on without an agreement could wait for each other forever. */
 static void insist(MPI_Comm comm, int code)
@@ -33,13 +35,15 @@ void agree_that_all_are_here(unsigned int timeout_ms)
 					      MPI_COMM_WORLD, &request));
 	/* It counts pauses and not the clock, so that a job may be suspended meanwhile. */
 	for (unsigned int ms = 0; !done && ms < patience_ms; ms++) {
-		sleep_ms(1);
-		insist(MPI_COMM_WORLD, mpi.Test(&request, &done, MPI_STATUS_IGNORE));
+		if (ms)
+			sleep_ms(1);
+		for (int i = 0; !done && i < TESTS_PER_PAUSE; i++)
+			insist(MPI_COMM_WORLD, mpi.Test(&request, &done, MPI_STATUS_IGNORE));
 	}
 	if (done && greetings == size * GREETING)
 		return;
 	/* A collective cannot be cancelled, so falling back to MPI is not possible. */
-	fputs("weir: cannot start: some rank has not preloaded libweir-mpi.so; give '-x LD_PRELOAD' to every program of the mpirun. If it is only slow, raise WEIR_JOIN_TIMEOUT\n",
+	fputs("weir: cannot start: some rank has not preloaded Weir's library; give LD_PRELOAD to every program of the mpirun. If it is only slow, raise WEIR_JOIN_TIMEOUT\n",
 	      stderr);
 	mpi.Abort(MPI_COMM_WORLD, EXIT_FAILURE);
 }

@@ -1,63 +1,59 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libweir-mpi: a library to preload, which sends a program's MPI collectives through Weir. This is
- * the folder's main header: one intercepted call, which way it goes, and how it ends.
+ * libweir-mpi and libweir-mpich: a library to preload, which sends a program's MPI collectives
+ * through Weir. This is the folder's main header: which way one intercepted call goes.
  *
- * init.c joins the job inside MPI_Init. reduce.c and spread.c replace the collectives. Each asks
- * comms.h for the Weir communicator behind the MPI one, and types.h whether Weir has the datatype
- * and the operation. If either says no, the call goes to the program's own MPI (library.h).
- * Otherwise copy.h stages any buffer that libweir cannot use in place, progress.h keeps MPI's own
- * messages moving while libweir works, and errors.h reports a failure as MPI would.
+ *   entry/init         joins the job, and has choices and trial find where Weir is faster
+ *   entry/collectives  replaces MPI's collectives, and passes what Weir does not take to library
+ *   operation          says whether Weir can carry a call, with types, and stages it, with copy
+ *   comms              finds the channel behind a communicator, which entry/constructors names
+ *   requests           has the non-blocking and persistent calls, which entry/waits ends
+ *   progress           keeps MPI's messages moving while a thread waits for Weir
+ *   errors             reports a failure as MPI would, and summary counts the calls
  *
  * All ranks must choose the same way for a call, or they would wait for each other for ever. So a
  * choice depends only on arguments that MPI requires to match, or is agreed first (agree.h).
  */
 #pragma once
 
-#include <stdbool.h>
-#include <weir/weir.h>
+#include "mpi/trial.h"
 
-#include "mpi/library.h"
-#include "mpi/summary.h"
+/* Which calls need no look at all: Weir would not take them, and there is nothing to count or say.
+ */
+extern struct passing {
+	bool is_all;
+	MPI_Count below; /* a count that is too small for Weir with the widest type that it combines
+			  */
+} call_passing[COLLECTIVES][MODES];
 
 /*
- * Open MPI sends up to this much without waiting for the receiver, so a rank can leave a broadcast
- * or a reduce before others have come to it. Programs do rely on that, though the standard forbids
- * it, and would hang in Weir, where every call waits for all ranks. So MPI keeps such calls.
+ * MPI's smallest calls take 100 ns, so this calls nothing. It may say no for a call that passes on
+ * another rank, since the closer look then leaves that to MPI too.
  */
-#define EAGER_BYTES 65536
+static inline __attribute__((always_inline)) bool call_passes(const struct arguments *arguments)
+{
+	const struct passing *passing = &call_passing[arguments->collective][arguments->mode];
+	const struct typed *data = &arguments->received;
 
-struct mpi_call {
-	enum collective collective;
-	MPI_Comm comm;
-	int rank, size; /* 0 unless the communicator is eligible */
-	struct weir_comm *weir;
-	int err;
-};
-
-/* Returns whether Weir could carry collectives on comm. */
-bool call_begin(struct mpi_call *call, enum collective collective, MPI_Comm comm);
+	if (passing->is_all)
+		return true;
+	if (arguments->collective == REDUCE_SCATTER || data->count < 0 ||
+	    data->count >= passing->below)
+		return false;
+	/* These two may have a datatype of any size. */
+	return (arguments->collective != BCAST && arguments->collective != ALLGATHER) ||
+	       data->datatype == MPI_BYTE || data->datatype == MPI_INT ||
+	       data->datatype == MPI_FLOAT || data->datatype == MPI_DOUBLE;
+}
 
 /*
- * Returns whether the call is Weir's, and not MPI's. suitable must come out alike on every rank of
- * a correct program, so it may depend only on arguments that MPI requires to match.
+ * Says how calls go from now on. With NULL, all go to MPI. Before the first use of this, MPI_Init
+ * has not been seen, which a call then reports.
  */
-bool call_take(struct mpi_call *call, bool suitable);
+void call_follow(const struct wins *wins);
 
-/* Makes a libweir call unless an earlier step failed, and keeps MPI moving meanwhile. */
-#define call_run(call, expression)                        \
-	do {                                              \
-		if (call_hand_over(call))                 \
-			call_take_back(call, expression); \
-	} while (0)
-
-bool call_hand_over(const struct mpi_call *call);
-void call_take_back(struct mpi_call *call, int err);
-
-/* Scratch memory, for the caller to free. NULL if this or an earlier step failed. */
-void *call_alloc(struct mpi_call *call, size_t bytes);
-/* Records a failure that only this rank knows of, and keeps the others from waiting for it. */
-void call_abort(struct mpi_call *call, int err);
-
-/* Gives the call's MPI result, by way of the error handler if it failed. */
-int call_end(const struct mpi_call *call);
+/* Returns whether the call was Weir's, and if so gives its code. request is NULL if it blocks. */
+bool call_carry(const struct arguments *arguments, MPI_Request *request, int *code);
+/* Takes note of a persistent collective that MPI has made, which Weir may then carry in its place.
+ */
+int call_adopt(const struct arguments *arguments, MPI_Request *request);

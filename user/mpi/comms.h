@@ -1,28 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* The Weir communicator behind each of MPI's. */
+/* The Weir communicator behind each of MPI's, and when to open it. */
 #pragma once
 
-#include <stdbool.h>
-#include <weir/weir.h>
+#include "mpi/trial.h"
 
-#include "mpi/library.h"
-
-/* Takes over world, the communicator behind MPI_COMM_WORLD. Until then, nothing is found. */
-void comms_start(struct weir_comm *world, bool must_use_weir, bool is_on_one_host);
-/* Closes them all. */
+/* Takes over the channel behind MPI_COMM_WORLD. setup is its own, as for choices_find(). */
+void comms_start(struct channel *world, uint64_t setup, const struct wins *wins);
 void comms_stop(void);
 
-/* Whether comm is an intra-communicator of several ranks, and Weir is in use. It is local. */
-bool comms_eligible(MPI_Comm comm);
-
 /*
- * Whether a call with a whole vector of so many bytes is worth taking. All ranks find the same.
- * Give 0 for a kind of call with which Weir gains only across a network.
+ * Gives every rank the same answer for a placed operation: a channel, or NULL and the reason to use
+ * MPI, or a failure. It may open one, so all ranks must call it for the same collectives. A
+ * persistent operation gets a channel of its own, for the caller to release.
  */
-bool comms_take_size(size_t bytes);
+int comms_find(const struct operation *operation, struct channel **channel, const char **reason);
 
-/*
- * Gives every rank of an eligible comm the same answer: a communicator, or NULL to use MPI, or a
- * failure. It may open one, so all ranks must call it for the same collectives.
- */
-int comms_find(MPI_Comm comm, struct weir_comm **weir);
+/* Says that a persistent operation was freed after so many starts. */
+void comms_count_life(uint64_t starts);
+
+/* All ranks of a communicator call this as they make it, unless it is a duplicate. */
+void comms_name(MPI_Comm comm);

@@ -11,6 +11,7 @@
 #define MOST_BYTES ((size_t)1 << 30)
 
 static MPI_Comm self;
+static bool is_started;
 /* Without it, one thread could receive the message that another sends to itself. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -26,11 +27,12 @@ void copy_start(void)
 {
 	mpi.Comm_dup(MPI_COMM_SELF, &self);
 	mpi.Comm_set_errhandler(self, MPI_ERRORS_RETURN);
+	is_started = true;
 }
 
 void copy_stop(void)
 {
-	if (self)
+	if (is_started)
 		mpi.Comm_free(&self);
 }
 
@@ -72,30 +74,31 @@ bool copy_is_needed(const void *buffer)
 	       process_vm_readv(getpid(), &to, 1, &from, 1, 0) != 1;
 }
 
-void copy_typed(struct mpi_call *call, struct typed to, struct typed from)
+int copy_typed(struct typed to, struct typed from)
 {
 	int code;
 
-	if (call->err)
-		return;
 	pthread_mutex_lock(&lock);
-	code = mpi.Sendrecv(from.start, from.count, from.datatype, 0, 0, to.start, to.count,
-			    to.datatype, 0, 0, self, MPI_STATUS_IGNORE);
+	code = mpi.LARGEST(Sendrecv)(from.start, from.count, from.datatype, 0, 0, to.start,
+				     to.count, to.datatype, 0, 0, self, MPI_STATUS_IGNORE);
 	pthread_mutex_unlock(&lock);
-	if (code != MPI_SUCCESS)
-		call_abort(
-			call,
-			fail(EINVAL,
-			     "MPI cannot copy the data (its error %d); check the buffer, and that the datatype is committed",
-			     code));
+	if (code == MPI_SUCCESS)
+		return 0;
+	return fail(
+		EINVAL,
+		"MPI cannot copy the data (its error %d); check the buffer, and that the datatype is committed",
+		code);
 }
 
-void copy_bytes(struct mpi_call *call, void *to, const void *from, size_t bytes)
+int copy_bytes(void *to, const void *from, size_t bytes)
 {
-	for (size_t done = 0; !call->err && done < bytes; done += MOST_BYTES) {
+	int err = 0;
+
+	for (size_t done = 0; !err && done < bytes; done += MOST_BYTES) {
 		int count = (int)MIN(bytes - done, MOST_BYTES);
 
-		copy_typed(call, (struct typed){ to + done, count, MPI_BYTE },
-			   (struct typed){ (void *)from + done, count, MPI_BYTE });
+		err = copy_typed((struct typed){ to + done, count, MPI_BYTE },
+				 (struct typed){ (void *)from + done, count, MPI_BYTE });
 	}
+	return err;
 }

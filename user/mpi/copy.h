@@ -6,14 +6,9 @@
  */
 #pragma once
 
-#include "mpi/call.h"
+#include <stddef.h>
 
-/* Data as the program describes it. */
-struct typed {
-	void *start;
-	int count;
-	MPI_Datatype datatype;
-};
+#include "mpi/library.h"
 
 void copy_start(void);
 /* Does nothing unless it was started. */
@@ -22,6 +17,5 @@ void copy_stop(void);
 /* Whether libweir must be given a copy of the buffer. Says so too where it cannot tell. */
 bool copy_is_needed(const void *buffer);
 
-/* These do nothing if an earlier step of the call failed. */
-void copy_typed(struct mpi_call *call, struct typed to, struct typed from);
-void copy_bytes(struct mpi_call *call, void *to, const void *from, size_t bytes);
+int copy_typed(struct typed to, struct typed from);
+int copy_bytes(void *to, const void *from, size_t bytes);

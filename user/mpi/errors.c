@@ -14,6 +14,18 @@ static struct {
 	int code;
 } latest = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
+/* MPICH 4.0 loses the string of a code that is added to one of its own classes. */
+static int error_class(void)
+{
+#ifdef OPEN_MPI
+	return MPI_ERR_OTHER;
+#else
+	static int added;
+
+	return added || !mpi.Add_error_class(&added) ? added : MPI_ERR_OTHER;
+#endif
+}
+
 static int code_for(const char *sentence)
 {
 	char text[MPI_MAX_ERROR_STRING];
@@ -23,7 +35,7 @@ static int code_for(const char *sentence)
 	pthread_mutex_lock(&latest.lock);
 	if (strcmp(text, latest.text) != 0) {
 		memcpy(latest.text, text, sizeof(text));
-		if (mpi.Add_error_code(MPI_ERR_OTHER, &latest.code) ||
+		if (mpi.Add_error_code(error_class(), &latest.code) ||
 		    mpi.Add_error_string(latest.code, text))
 			latest.code = MPI_ERR_OTHER;
 	}

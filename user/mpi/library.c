@@ -7,11 +7,26 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "common/util.h"
 
 struct mpi_library mpi;
 
+/* The families of MPI, each with a function that only it has. This file is built for one. */
+static const struct family {
+	const char *name, *sign, *preload;
+} families[] = {
+	{ "Open MPI", "OMPI_C_MPI_COMM_NULL_COPY_FN", "libweir-mpi.so" },
+	{ "MPICH", "MPIR_Dup_fn", "libweir-mpich.so" },
+};
+#ifdef OPEN_MPI
+static const struct family *const built_for = &families[0];
+#else
+static const struct family *const built_for = &families[1];
+#endif
+
 static void *handle;
-static bool is_open_mpi;
 
 static Dl_info file_of(const void *address)
 {
@@ -62,47 +77,104 @@ static void *find_definition(const char *name)
 	}
 }
 
-/* The stand-ins for MPI that serial builds use have no PMPI_ names. */
-static void *find_function(const char *pmpi_name)
+/* Stand-ins have no PMPI_ names, and Open MPI 4 has some functions only as extensions. */
+static void *find_function(const char *name, const char *suffix)
 {
-	return dlsym(handle, pmpi_name) ?: dlsym(handle, pmpi_name + 1);
+	static const char *const prefixes[] = { "PMPI", "PMPIX", "MPI" };
+	void *found = NULL;
+
+	for (size_t i = 0; !found && i < ARRAY_SIZE(prefixes); i++) {
+		char whole[64];
+
+		snprintf(whole, sizeof(whole), "%s%s%s", prefixes[i], name + strlen("MPI"), suffix);
+		found = dlsym(handle, whole);
+	}
+	return found;
 }
 
+void *library_function(const char *name)
+{
+	library_load();
+	return find_function(name, "");
+}
+
+#ifdef OPEN_MPI
 /* Where the executable has its own copy of a variable, that is the one in use. */
 static void *find_variable(const char *name)
 {
 	return dlsym(RTLD_DEFAULT, name) ?: dlsym(handle, name);
 }
+#endif
 
-#define FIND_FUNCTION(name) mpi.name = find_function("PMPI_" #name);
+/* Several MPIs may be loaded. What counts is whose functions were found. */
+static const struct family *find_family(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
+		void *sign = dlsym(handle, families[i].sign);
+
+		if (sign && file_of(sign).dli_fbase == file_of(mpi.Group_free).dli_fbase)
+			return &families[i];
+	}
+	return NULL;
+}
+
+/* Not even passing calls on is safe with another MPI, whose handles may be wider. */
+static void check_family(void)
+{
+	const struct family *family = find_family();
+	const bool has_large_counts = mpi.collectives[ALLREDUCE][BLOCKING][true];
+
+	if (family == built_for && has_large_counts == HAS_LARGE_COUNTS)
+		return;
+	if (family == built_for)
+		fprintf(stderr,
+			"weir: cannot start: %s was built for another version of %s than this program's %s; build it with that one's header\n",
+			family->preload, family->name, library_path());
+	else
+		fprintf(stderr,
+			"weir: cannot start: %s is for %s, and this program uses %s; %s %s\n",
+			built_for->preload, built_for->name, library_path(),
+			family ? "in its place, preload" : "run it without",
+			(family ?: built_for)->preload);
+	exit(EXIT_FAILURE);
+}
+
+#define TEXT_OF(name)	    #name
+#define FIND_FUNCTION(name) mpi.name = find_function("MPI_" TEXT_OF(name), "");
 #define FIND_CONSTANT(name) mpi.ompi_mpi_##name = find_variable("ompi_mpi_" #name);
 
 static void load(void)
 {
-	handle = find_definition("PMPI_Init") ?: find_definition("MPI_Init");
+	handle = find_definition("PMPI_Init");
+	mpi.is_stand_in = !handle;
+	handle = handle ?: find_definition("MPI_Init");
 	if (!handle) {
 		fputs("weir: the program calls MPI, but has loaded no MPI library; link it to one\n",
 		      stderr);
 		exit(EXIT_FAILURE);
 	}
-	REPLACED_FUNCTIONS(FIND_FUNCTION)
-	mpi.copy_nothing = dlsym(handle, "OMPI_C_MPI_COMM_NULL_COPY_FN");
-	/* Both Open MPI and another may be loaded. What counts is whose functions were found. */
-	is_open_mpi =
-		mpi.copy_nothing && file_of(mpi.copy_nothing).dli_fbase ==
-					    file_of(find_function("PMPI_Group_size")).dli_fbase;
-	if (!is_open_mpi)
-		return;
-	OTHER_FUNCTIONS(FIND_FUNCTION)
+	FUNCTIONS(FIND_FUNCTION)
+	for (int collective = 0; collective < COLLECTIVES; collective++)
+		for (int mode = 0; mode < MODES; mode++) {
+			const char *name = collective_name(collective, mode);
+
+			mpi.collectives[collective][mode][false] = find_function(name, "");
+			mpi.collectives[collective][mode][true] = find_function(name, "_c");
+		}
+	if (!mpi.is_stand_in)
+		check_family();
+#ifdef OPEN_MPI
 	CONSTANTS(FIND_CONSTANT)
+	mpi.ompi_request_null = find_variable("ompi_request_null");
+#endif
+	mpi.is_loaded = true;
 }
 
-bool library_load(void)
+void library_load_slowly(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, load);
-	return is_open_mpi;
 }
 
 const char *library_path(void)

@@ -1,12 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps MPI's messages moving while a thread waits in libweir. */
+/*
+ * Keeps MPI's messages moving while a thread waits for Weir. MPI moves a pending send only while
+ * its process is inside MPI, and the rank that a collective waits for may itself be waiting for
+ * that send. The waiting thread polls MPI itself: another thread would need a higher thread level
+ * than the program asked for, and that slows all of MPI's calls.
+ */
 #pragma once
 
-/* Needs MPI_THREAD_SERIALIZED or more. */
-int progress_start(void);
-/* Does nothing unless progress_start() succeeded. */
+#include <weir/weir.h>
+
+void progress_start(void);
+/* Does nothing unless it was started. */
 void progress_stop(void);
 
-/* Between these two, another thread may be in MPI, so the caller must not be. */
-void progress_hand_over(void);
-void progress_take_back(void);
+/* As weir_wait(), but it polls MPI now and then. */
+int progress_await(struct weir_work *work);
+
+/* One turn of a loop that waits for another thread: polls MPI, and offers the CPU. */
+void progress_yield(void);

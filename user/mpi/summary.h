@@ -1,20 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Counts the calls that went each way. */
+/* Counts the calls that went each way, if the user asked for that. */
 #pragma once
 
-#include <stdbool.h>
+#include "mpi/arguments.h"
 
-enum collective {
-	ALLREDUCE,
-	REDUCE,
-	REDUCE_SCATTER_BLOCK,
-	REDUCE_SCATTER,
-	ALLGATHER,
-	BCAST,
-	BARRIER,
-	COLLECTIVES,
-};
-
-void summary_count(enum collective collective, bool through_weir);
+/* A persistent collective counts each time that it is started. */
+void summary_count(const struct arguments *arguments, bool through_weir);
 /* All ranks call this, and the first prints their totals. */
 void summary_print(void);

@@ -15,13 +15,46 @@ enum family {
 	INTEGER = SIGNED | UNSIGNED,
 };
 
-/* The commonest come first. MPI is asked for the widths, since some depend on its compilers. */
-static enum family family_of(MPI_Datatype datatype)
+#define MOST_KNOWN 48
+/* As many as MPI can copy in one message. */
+#define MOST_PACKED_BYTES (HAS_LARGE_COUNTS ? INT64_MAX : INT_MAX)
+
+static bool is_datatype(MPI_Datatype datatype)
+{
+	return datatype && datatype != MPI_DATATYPE_NULL;
+}
+
+/* The older function refuses a type that was made with large counts. */
+static int combiner_of(MPI_Datatype datatype)
+{
+	int combiner;
+#if HAS_LARGE_COUNTS
+	MPI_Count integers, addresses, counts, datatypes;
+
+	mpi.Type_get_envelope_c(datatype, &integers, &addresses, &counts, &datatypes, &combiner);
+#else
+	int integers, addresses, datatypes;
+
+	mpi.Type_get_envelope(datatype, &integers, &addresses, &datatypes, &combiner);
+#endif
+	return combiner;
+}
+
+/* MPI's named types that Weir can combine. Every call looks here, so the commonest come first. */
+static struct known_type {
+	MPI_Datatype datatype;
+	enum family family;
+	MPI_Count size;
+} known_types[MOST_KNOWN];
+static size_t known_count;
+
+/* MPI is asked for the sizes, since some depend on its compilers. */
+void types_start(void)
 {
 	const struct {
 		MPI_Datatype datatype;
 		enum family family;
-	} known[] = {
+	} named[] = {
 		{ MPI_DOUBLE, REAL },
 		{ MPI_FLOAT, REAL },
 		{ MPI_INT, SIGNED },
@@ -57,15 +90,51 @@ static enum family family_of(MPI_Datatype datatype)
 		{ MPI_DOUBLE_PRECISION, REAL },
 		{ MPI_COMPLEX, COMPLEX },
 		{ MPI_DOUBLE_COMPLEX, COMPLEX },
+		{ MPI_LOGICAL, BOOLEAN },
+#ifdef MPI_REAL8 /* Open MPI has these only if it was built with Fortran. */
+		{ MPI_REAL8, REAL },
+		{ MPI_REAL4, REAL },
+		{ MPI_INTEGER8, SIGNED },
+		{ MPI_INTEGER4, SIGNED },
+		{ MPI_INTEGER2, SIGNED },
+		{ MPI_INTEGER1, SIGNED },
+		{ MPI_COMPLEX16, COMPLEX },
+		{ MPI_COMPLEX8, COMPLEX },
+#endif
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(known); i++)
-		if (known[i].datatype == datatype)
-			return known[i].family;
-	return 0;
+	_Static_assert(ARRAY_SIZE(named) <= MOST_KNOWN, "the table has no room for all types");
+	for (size_t i = 0; i < ARRAY_SIZE(named); i++) {
+		struct known_type type = { named[i].datatype, named[i].family, 0 };
+
+		if (!is_datatype(type.datatype))
+			continue;
+		mpi.Type_size_x(type.datatype, &type.size);
+		known_types[known_count++] = type;
+	}
 }
 
-/* A bool is 0 or 1, so its logical operations are the bitwise ones. An int's are not. */
+static struct known_type look_up(MPI_Datatype datatype)
+{
+	struct known_type type = { datatype, 0, 0 };
+	int combiner;
+
+	for (size_t i = 0; i < known_count; i++)
+		if (known_types[i].datatype == datatype)
+			return known_types[i];
+	if (!is_datatype(datatype))
+		return type;
+	combiner = combiner_of(datatype);
+	type.family = combiner == MPI_COMBINER_F90_REAL	   ? REAL :
+		      combiner == MPI_COMBINER_F90_COMPLEX ? COMPLEX :
+		      combiner == MPI_COMBINER_F90_INTEGER ? SIGNED :
+							     0;
+	mpi.Type_size_x(datatype, &type.size);
+	return type;
+}
+
+/* A bool or a LOGICAL has one value for true, so its logical operations are bitwise. An int's are
+ * not. */
 static bool find_op(MPI_Op op, enum family family, enum weir_op *found)
 {
 	const struct {
@@ -108,49 +177,70 @@ static enum weir_type weir_type_of(enum family family, size_t width)
 	}
 }
 
-bool types_reduction(int count, MPI_Datatype datatype, MPI_Op op, struct reduction *reduction)
+bool types_reduction(struct typed data, MPI_Op op, struct reduction *reduction)
 {
-	enum family family = family_of(datatype);
-	size_t parts = family == COMPLEX ? 2 : 1;
+	const struct known_type type = look_up(data.datatype);
+	const size_t parts = type.family == COMPLEX ? 2 : 1, width = type.size / parts;
 	enum weir_op weir_op;
-	int size;
 
-	if (count <= 0 || !find_op(op, family, &weir_op))
-		return false;
-	mpi.Type_size(datatype, &size);
 	/* Fortran's types have no size in an MPI built without Fortran, and may be built wider. */
-	if (!size || size / parts > sizeof(uint64_t))
+	if (data.count <= 0 || !width || width > sizeof(uint64_t) ||
+	    !find_op(op, type.family, &weir_op))
 		return false;
-	*reduction = (struct reduction){ .type = weir_type_of(family, size / parts),
+	*reduction = (struct reduction){ .type = weir_type_of(type.family, width),
 					 .op = weir_op,
-					 .count = count * parts,
-					 .width = size / parts };
+					 .count = data.count * parts,
+					 .width = width };
 	return true;
 }
 
-size_t types_packed_size(int count, MPI_Datatype datatype)
+size_t types_packed_size(struct typed data)
 {
-	MPI_Count size;
+	MPI_Count size, bytes;
 
-	if (count <= 0 || !datatype || datatype == MPI_DATATYPE_NULL)
+	if (data.count <= 0 || !is_datatype(data.datatype))
 		return 0;
-	mpi.Type_size_x(datatype, &size);
-	return size > 0 && size <= INT_MAX / count ? size * count : 0;
+	mpi.Type_size_x(data.datatype, &size);
+	if (size <= 0 || __builtin_mul_overflow(size, data.count, &bytes))
+		return 0;
+	return bytes <= MOST_PACKED_BYTES ? bytes : 0;
 }
 
-static int combiner_of(MPI_Datatype datatype)
+/* Such a type is never freed, and lists its bytes in order. */
+static bool is_predefined(int combiner)
 {
-	int integers, addresses, datatypes, combiner;
-
-	mpi.Type_get_envelope(datatype, &integers, &addresses, &datatypes, &combiner);
-	return combiner;
+	return combiner == MPI_COMBINER_NAMED || combiner == MPI_COMBINER_F90_REAL ||
+	       combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
 }
 
-/* MPI hands out a new reference to a derived type, and none to a named one. */
-static void release(MPI_Datatype datatype)
+/* Not by MPI_Type_dup, which would call the program's functions that copy attributes. */
+void types_hold(MPI_Datatype *datatype)
 {
-	if (combiner_of(datatype) != MPI_COMBINER_NAMED)
+	if (is_predefined(combiner_of(*datatype)))
+		return;
+	mpi.Type_contiguous(1, *datatype, datatype);
+	mpi.Type_commit(datatype);
+}
+
+void types_release(MPI_Datatype datatype)
+{
+	if (!is_predefined(combiner_of(datatype)))
 		mpi.Type_free(&datatype);
+}
+
+/* The type that a contiguous type or a duplicate was made of, to be released. */
+static MPI_Datatype inner_type(MPI_Datatype outer)
+{
+	MPI_Datatype inner;
+	int repeats;
+#if HAS_LARGE_COUNTS
+	MPI_Count large_repeats;
+
+	mpi.Type_get_contents_c(outer, 1, 0, 1, 1, &repeats, NULL, &large_repeats, &inner);
+#else
+	mpi.Type_get_contents(outer, 1, 0, 1, &repeats, NULL, &inner);
+#endif
+	return inner;
 }
 
 /* Having no gaps is not enough: other derived types can list their bytes in any order. */
@@ -158,20 +248,20 @@ bool types_is_dense(MPI_Datatype datatype)
 {
 	MPI_Datatype inner = datatype;
 	MPI_Aint lower, extent;
-	int combiner, size;
+	MPI_Count size;
+	int combiner;
 
 	while ((combiner = combiner_of(inner)) == MPI_COMBINER_CONTIGUOUS ||
 	       combiner == MPI_COMBINER_DUP) {
 		MPI_Datatype outer = inner;
-		int repeats;
 
-		mpi.Type_get_contents(outer, 1, 0, 1, &repeats, NULL, &inner);
+		inner = inner_type(outer);
 		if (outer != datatype)
-			release(outer);
+			types_release(outer);
 	}
 	if (inner != datatype)
-		release(inner);
-	mpi.Type_size(datatype, &size);
+		types_release(inner);
+	mpi.Type_size_x(datatype, &size);
 	mpi.Type_get_extent(datatype, &lower, &extent);
-	return combiner == MPI_COMBINER_NAMED && extent == size;
+	return is_predefined(combiner) && extent == size;
 }

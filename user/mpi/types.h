@@ -14,11 +14,18 @@ struct reduction {
 	size_t width; /* of one of them */
 };
 
-/* Returns false unless count is positive, and both MPI and Weir define op for datatype. */
-bool types_reduction(int count, MPI_Datatype datatype, MPI_Op op, struct reduction *reduction);
+void types_start(void);
+
+/* Returns false unless the count is positive, and both MPI and Weir define op for the datatype. */
+bool types_reduction(struct typed data, MPI_Op op, struct reduction *reduction);
 
 /* The size of the data, without gaps. 0 if the arguments are bad, or MPI could not pack so much. */
-size_t types_packed_size(int count, MPI_Datatype datatype);
+size_t types_packed_size(struct typed data);
 
 /* Whether an array of datatype is laid out just as it is packed. May say no when it is. */
 bool types_is_dense(MPI_Datatype datatype);
+
+/* Replaces a datatype with a like one that lasts until it is released, whatever the program frees.
+ */
+void types_hold(MPI_Datatype *datatype);
+void types_release(MPI_Datatype datatype);

@@ -16,6 +16,13 @@
 
 #define WORLD MPI_COMM_WORLD
 
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define INIT(name) MPI_##name##_init
+#else
+#include <mpi-ext.h>
+#define INIT(name) MPIX_##name##_init
+#endif
+
 enum collective {
 	ALLREDUCE,
 	REDUCE,
@@ -27,6 +34,13 @@ enum collective {
 	COLLECTIVES,
 };
 
+enum mode {
+	BLOCKING,
+	NON_BLOCKING,
+	PERSISTENT,
+	MODES
+};
+
 enum carrier {
 	BY_WEIR,
 	BY_MPI
@@ -35,12 +49,13 @@ enum carrier {
 /* MPI keeps a broadcast or a reduce of up to this many bytes. */
 #define EAGER_BYTES 65536
 
-/* Open MPI's own function, past whatever is preloaded. */
+/* MPI's own function, past whatever is preloaded. */
 #define OWN(name) ((typeof(&(name)))own_function(#name))
 void *own_function(const char *name);
 
 /* Counts one call of this rank. The totals are printed at the end. */
 void expect(enum collective collective, enum carrier carrier);
+void expect_in(enum mode mode, enum collective collective, enum carrier carrier);
 
 #define check(condition, ...)                                        \
 	do {                                                         \
@@ -59,6 +74,8 @@ uint64_t mix_bits(uint64_t seed);
 void *new_noise(size_t bytes, uint64_t seed);
 /* Tries each kind of collective once. */
 void exercise(MPI_Comm comm, enum carrier carrier);
+/* The same without blocking, and as persistent requests. Weir is to carry them. */
+void exercise_requests(MPI_Comm comm);
 /* One allreduce, of values that depend on the salt. */
 void check_sum(MPI_Comm comm, int salt, enum carrier carrier);
 /* Prints "ready", and waits for a line: the test changes the box meanwhile. */

@@ -114,24 +114,6 @@ CASE(inter_communicators)
 	MPI_Comm_free(&half);
 }
 
-/* Only the first two ranks learn that communicators are short-lived, but all must act on it. */
-CASE(short_lives)
-{
-	MPI_Comm comm;
-
-	for (int i = 0; i < 10; i++) {
-		MPI_Comm_split(WORLD, rank_in(WORLD) < 2 ? 0 : MPI_UNDEFINED, 0, &comm);
-		if (comm == MPI_COMM_NULL)
-			continue;
-		check_sum(comm, i, i < 8 ? BY_WEIR : BY_MPI);
-		MPI_Comm_free(&comm);
-	}
-	MPI_Comm_dup(WORLD, &comm);
-	for (int i = 0; i < 110; i++)
-		check_sum(comm, i, i < 100 ? BY_MPI : BY_WEIR);
-	MPI_Comm_free(&comm);
-}
-
 void pause_for_test(void)
 {
 	OWN(MPI_Barrier)(WORLD);

@@ -93,6 +93,7 @@ static void *work(void *argument)
 	for (int i = 0; i < 100; i++)
 		check_sum(worker->comm, 1000 * worker->number + i, BY_WEIR);
 	exercise(worker->comm, BY_WEIR);
+	exercise_requests(worker->comm);
 	MPI_Comm_free(&worker->comm);
 	return NULL;
 }

@@ -31,7 +31,11 @@ static void report(MPI_Comm comm, int code)
 	check(handled.comm == comm && handled.code == code, "the handler was not called");
 	handled.code = MPI_SUCCESS;
 	MPI_Error_class(code, &class);
+#ifdef OPEN_MPI
 	check(class == MPI_ERR_OTHER, "an error's class is %d", class);
+#else
+	check(class > MPI_ERR_LASTCODE, "an error's class is %d", class);
+#endif
 	MPI_Error_string(code, text, &length);
 	printf("error %s\n", text);
 }
@@ -52,6 +56,36 @@ CASE(mismatch)
 	report(copy, mismatch(copy));
 	expect(ALLREDUCE, BY_WEIR);
 	exercise(copy, BY_WEIR);
+	MPI_Comm_free(&copy);
+}
+
+/* The error comes when the request ends, to the handler of its own communicator. */
+CASE(mismatch_in_request)
+{
+	int values[2] = { 0 }, count = rank_in(WORLD) ? 1 : 2, code;
+	MPI_Request requests[2];
+	MPI_Status statuses[2];
+	MPI_Comm copy;
+
+	MPI_Comm_dup(WORLD, &copy);
+	catch_errors(copy);
+	MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_INT, MPI_SUM, copy, &requests[0]);
+	report(copy, MPI_Wait(&requests[0], MPI_STATUS_IGNORE));
+	MPI_Ibarrier(copy, &requests[0]);
+	INIT(Allreduce)
+	(MPI_IN_PLACE, values, count, MPI_INT, MPI_SUM, copy, MPI_INFO_NULL, &requests[1]);
+	MPI_Start(&requests[1]);
+	check(MPI_Start(&requests[1]) == MPI_ERR_REQUEST &&
+		      MPI_Request_free(&requests[1]) == MPI_ERR_REQUEST,
+	      "an active request was started or freed");
+	code = MPI_Waitall(2, requests, statuses);
+	check(code == MPI_ERR_IN_STATUS && statuses[0].MPI_ERROR == MPI_SUCCESS,
+	      "the statuses are wrong");
+	report(copy, statuses[1].MPI_ERROR);
+	MPI_Request_free(&requests[1]);
+	expect_in(NON_BLOCKING, ALLREDUCE, BY_WEIR);
+	expect_in(NON_BLOCKING, BARRIER, BY_WEIR);
+	expect_in(PERSISTENT, ALLREDUCE, BY_WEIR);
 	MPI_Comm_free(&copy);
 }
 

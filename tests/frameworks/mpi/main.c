@@ -7,19 +7,33 @@
 
 #include "frameworks/mpi/cases.h"
 
-#define MAX_CASES 32
+#define MAX_CASES 48
 
-static const char *const names[COLLECTIVES] = {
-	"MPI_Allreduce",      "MPI_Reduce",    "MPI_Reduce_scatter_block",
-	"MPI_Reduce_scatter", "MPI_Allgather", "MPI_Bcast",
-	"MPI_Barrier",
+#define NAMES(name, iname)                                        \
+	{                                                         \
+		"MPI_" #name, "MPI_" #iname, "MPI_" #name "_init" \
+	}
+
+static const char *const names[COLLECTIVES][MODES] = {
+	NAMES(Allreduce, Iallreduce),
+	NAMES(Reduce, Ireduce),
+	NAMES(Reduce_scatter_block, Ireduce_scatter_block),
+	NAMES(Reduce_scatter, Ireduce_scatter),
+	NAMES(Allgather, Iallgather),
+	NAMES(Bcast, Ibcast),
+	NAMES(Barrier, Ibarrier),
 };
 
-static _Atomic uint64_t expected[COLLECTIVES][2];
+static _Atomic uint64_t expected[COLLECTIVES][MODES][2];
+
+void expect_in(enum mode mode, enum collective collective, enum carrier carrier)
+{
+	expected[collective][mode][carrier]++;
+}
 
 void expect(enum collective collective, enum carrier carrier)
 {
-	expected[collective][carrier]++;
+	expect_in(BLOCKING, collective, carrier);
 }
 
 void *own_function(const char *name)
@@ -141,15 +155,18 @@ static void start(bool threads)
 static void print_expected(void)
 {
 	for (int i = 0; i < COLLECTIVES; i++)
-		printf("expected %s %" PRIu64 " %" PRIu64 "\n", names[i], expected[i][BY_WEIR],
-		       expected[i][BY_MPI]);
+		for (int mode = 0; mode < MODES; mode++)
+			printf("expected %s %" PRIu64 " %" PRIu64 "\n", names[i][mode],
+			       expected[i][mode][BY_WEIR], expected[i][mode][BY_MPI]);
 }
 
 int main(int argc, char **argv)
 {
+	static char line[BUFSIZ];
+
 	start(argc > 1 && !strcmp(argv[1], "threads"));
 	/* mpirun would mix the ranks' lines if they came in pieces. */
-	setlinebuf(stdout);
+	setvbuf(stdout, line, _IOLBF, sizeof(line));
 	for (int i = 1; i < argc; i++)
 		run_case(argv[i]);
 	print_expected();

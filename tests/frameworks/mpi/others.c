@@ -54,12 +54,13 @@ static void try_counts(int rank, int size)
 static void try_non_blocking(int size)
 {
 	MPI_Request request;
-	int value = 1;
+	int value = 2;
 
-	MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD, &request);
+	MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_PROD, WORLD, &request);
+	expect_in(NON_BLOCKING, ALLREDUCE, BY_MPI);
 	check_sum(WORLD, 0, BY_WEIR);
 	MPI_Wait(&request, MPI_STATUS_IGNORE);
-	check(value == size, "a non-blocking sum is wrong");
+	check(value == 1 << size, "a non-blocking product is wrong");
 }
 
 CASE(other_reductions)
@@ -100,31 +101,97 @@ CASE(bad_arguments)
 	MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
 }
 
-/* Where all ranks share a host, and there is no box. */
-CASE(one_host)
+static void say_left(const char *name)
 {
-	const int large = (8 << 20) / sizeof(int), size = size_of(WORLD);
-	int *ints = calloc(large, sizeof(*ints));
-	double *doubles = calloc(large, sizeof(*doubles));
-	float small = 1;
+	printf("expected MPI_%s 0 1\n", name);
+}
 
-	check(ints && doubles, "out of memory");
-	MPI_Allreduce(MPI_IN_PLACE, &small, 1, MPI_FLOAT, MPI_SUM, WORLD);
-	expect(ALLREDUCE, BY_WEIR);
-	ints[0] = 1;
-	for (int count = large - 1; count <= large; count++) {
-		MPI_Allreduce(MPI_IN_PLACE, ints, count, MPI_INT, MPI_SUM, WORLD);
-		expect(ALLREDUCE, count == large ? BY_WEIR : BY_MPI);
-		MPI_Bcast(ints, count, MPI_INT, 0, WORLD);
-		expect(BCAST, count == large ? BY_WEIR : BY_MPI);
+/* Makes a collective in all three ways. Each must give the wanted last element. */
+#define THRICE(name, iname, wanted, ...)                                              \
+	for (int mode = 0; mode < MODES; mode++) {                                    \
+		MPI_Request request = MPI_REQUEST_NULL;                               \
+                                                                                      \
+		out[1] = -1;                                                          \
+		if (mode == BLOCKING)                                                 \
+			MPI_##name(__VA_ARGS__, ring);                                \
+		else if (mode == NON_BLOCKING)                                        \
+			MPI_##iname(__VA_ARGS__, ring, &request);                     \
+		else if (!INIT(name)(__VA_ARGS__, ring, MPI_INFO_NULL, &request))     \
+			MPI_Start(&request);                                          \
+		MPI_Wait(&request, MPI_STATUS_IGNORE);                                \
+		if (mode == PERSISTENT)                                               \
+			MPI_Request_free(&request);                                   \
+		check(out[1] == (wanted), #name " gave %d in mode %d", out[1], mode); \
+		say_left((const char *[]){ #name, #iname, #name "_init" }[mode]);     \
 	}
-	check(small == size && ints[0] == size * size, "a sum is wrong");
-	MPI_Allreduce(MPI_IN_PLACE, doubles, large, MPI_DOUBLE, MPI_SUM, WORLD);
+
+/* NOLINTBEGIN(readability-function-*): the macro is short, and used often */
+/* Needs two ranks. Those that Weir has no counterpart of get their arguments, and are counted. */
+CASE(other_collectives)
+{
+	const int rank = rank_in(WORLD), other = !rank, own = 10 * (rank + 1),
+		  in[] = { own, own + 1 };
+	const int ones[] = { 1, 1 }, places[] = { 0, 1 }, bytes[] = { 0, sizeof(int) };
+	const MPI_Datatype ints[] = { MPI_INT, MPI_INT };
+	const MPI_Aint offset = sizeof(int), start = 0;
+	MPI_Comm ring;
+	int out[2];
+
+	MPI_Dist_graph_create_adjacent(WORLD, 1, &other, ones, 1, &other, ones, MPI_INFO_NULL,
+				       false, &ring);
+	THRICE(Allgatherv, Iallgatherv, 20, in, 1, MPI_INT, out, ones, places, MPI_INT)
+	THRICE(Alltoall, Ialltoall, 20 + rank, in, 1, MPI_INT, out, 1, MPI_INT)
+	THRICE(Alltoallv, Ialltoallv, 20 + rank, in, ones, places, MPI_INT, out, ones, places,
+	       MPI_INT)
+	THRICE(Alltoallw, Ialltoallw, 20 + rank, in, ones, bytes, ints, out, ones, bytes, ints)
+	THRICE(Exscan, Iexscan, rank ? 11 : out[1], in, out, 2, MPI_INT, MPI_SUM)
+	THRICE(Scan, Iscan, rank ? 32 : 11, in, out, 2, MPI_INT, MPI_SUM)
+	THRICE(Gather, Igather, rank ? 20 : -1, in, 1, MPI_INT, out, 1, MPI_INT, 1)
+	THRICE(Gatherv, Igatherv, rank ? 20 : -1, in, 1, MPI_INT, out, ones, places, MPI_INT, 1)
+	THRICE(Scatter, Iscatter, 20 + rank, in, 1, MPI_INT, out + 1, 1, MPI_INT, 1)
+	THRICE(Scatterv, Iscatterv, 20 + rank, in, ones, places, MPI_INT, out + 1, 1, MPI_INT, 1)
+	THRICE(Neighbor_allgather, Ineighbor_allgather, 30 - own, in, 1, MPI_INT, out + 1, 1,
+	       MPI_INT)
+	THRICE(Neighbor_allgatherv, Ineighbor_allgatherv, 30 - own, in, 1, MPI_INT, out, ones, ones,
+	       MPI_INT)
+	THRICE(Neighbor_alltoall, Ineighbor_alltoall, 30 - own, in, 1, MPI_INT, out + 1, 1, MPI_INT)
+	THRICE(Neighbor_alltoallv, Ineighbor_alltoallv, 30 - own, in, ones, places, MPI_INT, out,
+	       ones, ones, MPI_INT)
+	THRICE(Neighbor_alltoallw, Ineighbor_alltoallw, 30 - own, in, ones, &start, ints, out, ones,
+	       &offset, ints)
+	MPI_Comm_free(&ring);
+}
+/* NOLINTEND(readability-function-*) */
+
+/* The test has written the choices: Weir wins blocking sums of floats from 256 bytes to 4 KiB. */
+CASE(chosen)
+{
+	enum {
+		LEAST = 256 / sizeof(float),
+		BEYOND = 4096 / sizeof(float),
+		/* Each counts for 64 KiB and its own size, toward 256 MiB. */
+		CALLS_BEFORE_OPENING = 4081
+	};
+	static float values[BEYOND];
+	const int counts[] = { LEAST - 1, LEAST, BEYOND - 1, BEYOND };
+	MPI_Request request;
+	MPI_Comm copy;
+
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+		MPI_Allreduce(MPI_IN_PLACE, values, counts[i], MPI_FLOAT, MPI_SUM, WORLD);
+		expect(ALLREDUCE, counts[i] >= LEAST && counts[i] < BEYOND ? BY_WEIR : BY_MPI);
+	}
+	MPI_Allreduce(MPI_IN_PLACE, values, LEAST, MPI_FLOAT, MPI_MAX, WORLD);
 	expect(ALLREDUCE, BY_MPI);
-	MPI_Allgather(MPI_IN_PLACE, 0, MPI_DOUBLE, doubles, large / size, MPI_DOUBLE, WORLD);
-	expect(ALLGATHER, BY_MPI);
-	MPI_Barrier(WORLD);
-	expect(BARRIER, BY_MPI);
-	free(ints);
-	free(doubles);
+	MPI_Iallreduce(MPI_IN_PLACE, values, LEAST, MPI_FLOAT, MPI_SUM, WORLD, &request);
+	MPI_Wait(&request, MPI_STATUS_IGNORE);
+	expect_in(NON_BLOCKING, ALLREDUCE, BY_MPI);
+	exercise(WORLD, BY_MPI);
+
+	MPI_Comm_dup(WORLD, &copy);
+	for (int i = 0; i < CALLS_BEFORE_OPENING + 2; i++) {
+		MPI_Allreduce(MPI_IN_PLACE, values, LEAST, MPI_FLOAT, MPI_SUM, copy);
+		expect(ALLREDUCE, i < CALLS_BEFORE_OPENING ? BY_MPI : BY_WEIR);
+	}
+	MPI_Comm_free(&copy);
 }

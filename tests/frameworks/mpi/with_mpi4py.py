@@ -81,6 +81,7 @@ def objects(comm):
     expected["Bcast", BY_MPI] += 2
     assert comm.allgather("x" * comm.rank) == ["x" * rank for rank in range(comm.size)]
     expected["Allgather", BY_WEIR] += 1
+    expected["Allgatherv", BY_MPI] += 1
 
 
 def product(comm):

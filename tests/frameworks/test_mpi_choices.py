@@ -1,0 +1,53 @@
+"""Which calls go to Weir by default: the trial in a first launch, and the file that keeps it."""
+
+import re
+import struct
+
+import pytest
+
+from launch import NO_SETTINGS
+from test_mpi import CASES, Run, cluster, pytestmark  # noqa: F401
+
+TRIAL = "weir: timing Weir beside MPI"
+# A record has 7 collectives, 3 kinds of data and 2 modes. This is allreduce, floats, blocking.
+FIELDS, FLOAT_ALLREDUCE = 7 * 3 * 2, 1 * 3 * 2 + 1 * 2
+STEPS_256_TO_4096 = 0b11100
+
+
+def by_default(bed, folder, *cases, **options):
+    return Run(bed, CASES, *cases, WEIR_MPI_ALL=0, WEIR_MPI_CHOICES=folder, **options).finish(
+        timeout=600)
+
+
+def test_one_launch_holds_the_trial_and_later_ones_follow_its_record(bed, tmp_path):
+    bed.one_armed(1)
+    folder, options = tmp_path / "new/folder", {"ranks": 2, **NO_SETTINGS}
+    first = by_default(bed, folder, "basics", "rounding", **options)
+    (file,) = folder.iterdir()
+    assert TRIAL in first.log and str(file) in first.log and not first.warnings
+    record = file.read_text()
+    second = by_default(bed, folder, "basics", "rounding", **options)
+    assert TRIAL not in second.log and second.summary == first.summary
+    assert file.read_text() == record
+
+    steps = [STEPS_256_TO_4096 * (field == FLOAT_ALLREDUCE) for field in range(FIELDS)]
+    file.write_text(f"0 0 damaged\n0 0 {struct.pack(f'{FIELDS}H', *steps).hex()}\n{record}")
+    chosen = by_default(bed, folder, "chosen", **options)
+    assert chosen.expected and chosen.summary == chosen.expected, chosen.log
+
+
+def test_with_nowhere_to_keep_the_choices_mpi_has_every_call(bed, tmp_path):
+    (tmp_path / "file").touch()
+    run = Run(bed.one_armed(1), CASES, "basics", ranks=2, WEIR_MPI_ALL=0,
+              WEIR_MPI_CHOICES=tmp_path / "file/folder", **NO_SETTINGS)
+    assert re.search("cannot keep the choices.*set WEIR_MPI_CHOICES", run.fell_back())
+
+
+@pytest.mark.long
+def test_a_record_of_another_network_is_not_followed(bed, tmp_path):
+    by_default(cluster(bed, hosts=2), tmp_path, "basics")
+    (file,) = tmp_path.iterdir()
+    # As if a call had taken a nanosecond there.
+    file.write_text(re.sub(r"^\d+ \d+", "1 1", file.read_text()))
+    assert TRIAL in by_default(bed, tmp_path, "basics").log
+    assert len(file.read_text().splitlines()) == 2
