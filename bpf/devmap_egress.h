@@ -10,7 +10,9 @@
 #include "service/clones.h"
 #include "trace.h"
 
-#define FINISH_DROP(ctx, reason) (trace_finish_drop(ctx, REASON(reason)), DROP(reason))
+#define FINISH_DROP(ctx, reason)                 \
+	(trace_finish_drop(ctx, REASON(reason)), \
+	 count_at(offsetof(struct weir_counters, withheld)), DROP(reason))
 
 /* How far one CPU has got with the copies of one broadcast on one interface. */
 struct weir_cursor {

@@ -138,5 +138,10 @@ int weir_resume(struct xdp_md *ctx)
 SEC("tc")
 int weir_transmit(struct __sk_buff *skb)
 {
-	return bpf_clone_redirect(skb, skb->cb[0], skb->cb[1]) < 0;
+	const long result = bpf_clone_redirect(skb, skb->cb[0], skb->cb[1]);
+
+	/* A qdisc or a device dropped it. The controller counts the other failures. */
+	if (result > 0)
+		(void)DROP(tc_send_failed);
+	return result < 0;
 }

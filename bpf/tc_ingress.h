@@ -30,7 +30,7 @@ static __always_inline int relay_to_members(struct __sk_buff *skb, struct weir_h
 	     !become_notice(BYTES(skb), shape, &handoff->notice) ||
 	     relay_copies(skb, shape, handoff->job, handoff->notice.seats)))
 		return TC_DROP(skb, internal);
-	return TC_ACT_STOLEN;
+	return TC_CONSUMED;
 }
 
 __global int relay_merged(struct __sk_buff *skb, __u32 job)
@@ -42,7 +42,7 @@ __global int relay_merged(struct __sk_buff *skb, __u32 job)
 	COUNT(batches);
 	if (skb->gso_size)
 		sample_batch(skb, payload_offset(&frame) + skb->gso_size);
-	return relay_copies(skb, &frame.shape, job, ~0ULL) ? TC_DROP(skb, internal) : TC_ACT_STOLEN;
+	return relay_copies(skb, &frame.shape, job, ~0ULL) ? TC_DROP(skb, internal) : TC_CONSUMED;
 }
 
 SEC("tc")

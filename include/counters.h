@@ -33,6 +33,11 @@
 	X(too_big, "over its path's MTU: a worker's, or with no 'weir serve' to cut it")    \
 	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")            \
 	X(handoff_lost, "its handoff was overwritten before it could leave")                \
+	X(redirect_failed, "the kernel could not redirect it from XDP, or not copy it")     \
+	X(xdp_send_failed, "a driver refused it from XDP, or had a full ring")              \
+	X(tc_send_failed, "a copy from TC that met a full queue, or got no memory")         \
+	X(cpu_full, "a request to a local queue whose CPU had too many waiting")            \
+	X(socket_full, "a local queue's socket, or the controller's, had no room")          \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                                         \
@@ -77,6 +82,9 @@ struct weir_events {
 struct weir_counters {
 	struct weir_events packets;
 	struct weir_drops drops;
+	/* Copies that weir_finish has just dropped, which the kernel goes on to report as unsent.
+	 */
+	__u64 withheld;
 };
 
 struct weir_refused_joins {

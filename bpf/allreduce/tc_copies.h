@@ -2,6 +2,7 @@
 /* Addressing a packet at TC, and sending clones of it. The relay and weir_batch both do. */
 #pragma once
 
+#include <linux/errno.h>
 #include <linux/pkt_cls.h>
 
 #include "allreduce/jobs.h"
@@ -15,6 +16,8 @@ static __always_inline bool write_headers(struct __sk_buff *skb, const struct sh
 					  const struct weir_path *path);
 
 #define TC_DROP(skb, reason) (trace_tc_drop(skb, REASON(reason)), (void)DROP(reason), TC_ACT_SHOT)
+/* The verdict for a packet that has done its work. tcx would pass it on after TC_ACT_STOLEN. */
+#define TC_CONSUMED TC_ACT_SHOT
 
 /*
  * A packet from a virtual device may be marked as needing its checksum finished, and the next
@@ -83,14 +86,27 @@ __global int relay_address(struct __sk_buff *skb, const struct shape *shape,
 	return 0;
 }
 
+/* result is bpf_clone_redirect()'s. A positive one comes from a qdisc or a device that dropped it.
+ */
+static __always_inline void count_unsent(struct __sk_buff *skb, long result)
+{
+	if (result > 0 || result == -ENOMEM || result == -ENOBUFS)
+		(void)TC_DROP(skb, tc_send_failed);
+	else
+		(void)TC_DROP(skb, no_egress);
+}
+
 /* Sends a clone along path. Returns 0, or -1 if the packet could not be changed. */
 static __always_inline int relay_copy(struct __sk_buff *skb, const struct shape *shape,
 				      const struct weir_path *path)
 {
+	long result;
+
 	if (relay_address(skb, shape, path))
 		return -1;
-	if (bpf_clone_redirect(skb, path->ifindex, 0) < 0)
-		(void)TC_DROP(skb, no_egress);
+	result = bpf_clone_redirect(skb, path->ifindex, 0);
+	if (result)
+		count_unsent(skb, result);
 	return 0;
 }
 

@@ -11,13 +11,17 @@ struct weir_member_span {
 	__u32 size;
 };
 
-/* Where the running kernel keeps its netfilter hooks, as its BTF says. */
+/* Where the running kernel keeps its netfilter hooks, and what its tracepoints name, as its BTF
+ * says. */
 struct weir_hook_places {
 	struct weir_member_span ipv4, ipv6, bridge; /* in struct net: an array of hooks each */
 	struct weir_member_span commits;       /* there too: changes with each nftables commit */
 	struct weir_member_span devices;       /* there too: the head of the list of devices */
 	struct weir_member_span link, ingress; /* in struct net_device */
 	struct weir_member_span nsproxy, net;  /* the way from a task to its struct net */
+	struct weir_member_span ifindex, device_net; /* in struct net_device */
+	struct weir_member_span map_id;		     /* in struct bpf_map */
+	struct weir_member_span socket_net, bound_ipv4, bound_ipv6, bound_port; /* in struct sock */
 };
 
 /* What is known of the host's firewall. The control code fills in places, and BPF the rest. */

@@ -49,8 +49,9 @@ class Machine:
 
         for tool in "unshare", "mount", "ip", "systemctl":
             self.stand_in(tool, "")
-        self.stand_in("uname", "echo 6.1.0-1-amd64")
-        self.stand_in("bpftool", "echo eBPF program_type xdp is available")
+        self.stand_in("uname", "echo 5.14.0-503.el9.x86_64")
+        self.stand_in("bpftool", "echo eBPF program_type xdp is available; "
+                                 "echo - bpf_map_lookup_percpu_elem")
         self.stand_in("sudo", SUDO)
         self.stand_in("apt-get", 'echo "apt-get $*" >>"$LOG"')
         self.stand_in("dpkg-query", "[[ ${*: -1} == present ]] && printf installed")
@@ -135,7 +136,7 @@ def test_the_testbed_keeps_the_key_from_sudo(machine):
 
 @pytest.mark.parametrize("root", [False, True], ids=["user", "root"])
 @pytest.mark.parametrize("tool, body, reason", [
-    ("uname", "echo 5.15.0", "older than 6.1"),
+    ("bpftool", "echo eBPF program_type xdp is available", "lacks the BPF helper"),
     ("unshare", "exit 1", "network namespaces"),
     ("bpftool", "echo eBPF program_type xdp is NOT available", "XDP programs"),
 ], ids=["kernel", "namespaces", "bpf"])

@@ -35,7 +35,8 @@ static int check_interfaces(const struct state *state)
 
 	for_each_attached(ifindex, state)
 		if (!iface_by_index(ifindex, &iface) && iface.running &&
-		    (port_is_at_tc(state, ifindex) ? filters_find_batch(ifindex) : iface.xdp))
+		    (port_is_at_tc(state, ifindex) ? filters_find_batch(state, ifindex) :
+						     iface.xdp))
 			return 0;
 	return fail(ENETDOWN, "no attached interface is up");
 }

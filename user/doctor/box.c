@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Checks a box as a whole: its state and its controller here, and the rest through the others. */
 #include "control/attach/upgrade.h"
+#include "control/datapath/programs.h"
 #include "control/job/jobs.h"
 #include "control/open.h"
 #include "control/state/map.h"
@@ -50,6 +51,18 @@ static void check_controller(const struct box *box)
 		found_warning(
 			&check, fix,
 			"'weir serve' is not running, so nothing admits workers, follows neighbours or learns costs");
+}
+
+static void check_loss_counting(const struct box *box)
+{
+	const struct check check = { box->findings, "drops", NULL };
+
+	if (programs_count_losses(box->state))
+		found_ok(&check, "the kernel tells Weir of the packets that it loses");
+	else
+		not_checked(
+			&check, NO_FIX,
+			"the kernel has no tracing or no BTF, or is in lockdown, so what its drivers, cpumaps and sockets lose goes uncounted");
 }
 
 static struct fix fix_attach(const struct box *box)
@@ -171,6 +184,7 @@ static int check_contents(struct box *box, uint64_t worker_rate)
 			      "Weir is attached to no interface");
 	check_controller(box);
 	examine_build(box->findings, box->state);
+	check_loss_counting(box);
 	err = check_interfaces(box, interfaces, attached);
 	err = err ?: examine_neighbours(box->findings, box->state);
 	err = err   ?:

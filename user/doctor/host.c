@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: MIT
 /* Checks whether this host can be a box: its kernel, the caller's privileges, and bpffs. */
 #include <bpf/bpf.h>
-#include <bpf/libbpf.h>
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "control/datapath/features.h"
 #include "control/datapath/programs.h"
 #include "control/state/folders.h"
 #include "control/state/state.h"
 #include "control/sys/privileges.h"
 #include "doctor/doctor.h"
 
-#define OLDEST_KERNEL "6.1"
 #define FIX_KERNEL                   \
 	fix_on("Debian 12 or later", \
 	       "apt install linux-image-$(dpkg --print-architecture) && reboot")
@@ -23,18 +22,6 @@ static bool may_load(void)
 		bpf_map_create(BPF_MAP_TYPE_DEVMAP, NULL, sizeof(__u32), sizeof(__u32), 1, NULL);
 
 	return map != -EPERM && privileges_may_attach();
-}
-
-static const char *missing_program_type(void)
-{
-	static const enum bpf_prog_type types[] = { BPF_PROG_TYPE_XDP, BPF_PROG_TYPE_SCHED_CLS,
-						    BPF_PROG_TYPE_SK_REUSEPORT };
-
-	programs_capture_log();
-	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (libbpf_probe_bpf_prog_type(types[i], NULL) != 1)
-			return libbpf_bpf_prog_type_str(types[i]);
-	return NULL;
 }
 
 /* Only the initial network namespace has this sysctl. Elsewhere the JIT is taken to be on. */
@@ -51,22 +38,27 @@ static bool jit_is_off(void)
 static void check_kernel(const struct findings *findings)
 {
 	const struct check check = { findings, "kernel", NULL };
-	const char *missing = may_load() ? missing_program_type() : NULL;
+	struct feature_name missing;
 	struct utsname kernel;
 
 	uname(&kernel);
-	if (strverscmp(kernel.release, OLDEST_KERNEL) < 0)
-		found_failure(&check, FIX_KERNEL, "Linux %s is older than " OLDEST_KERNEL,
-			      kernel.release);
-	else if (missing)
-		found_failure(&check, FIX_KERNEL, "Linux %s loads no BPF programs of type %s",
-			      kernel.release, missing);
+	if (!may_load()) {
+		not_checked(&check, FIX_AS_ROOT,
+			    "only loading programs shows whether Linux %s has all that Weir needs",
+			    kernel.release);
+		return;
+	}
+	programs_capture_log();
+	missing = features_find_missing();
+	if (missing.text[0])
+		found_failure(&check, FIX_KERNEL, "Linux %s lacks %s, which Linux 6.1 has",
+			      kernel.release, missing.text);
 	else if (jit_is_off())
 		found_warning(&check, fix_here("sysctl -w net.core.bpf_jit_enable=1"),
 			      "Linux %s interprets the BPF programs that it loads, which is slower",
 			      kernel.release);
 	else
-		found_ok(&check, "Linux %s", kernel.release);
+		found_ok(&check, "Linux %s has all that Weir needs", kernel.release);
 }
 
 static void check_privileges(const struct findings *findings)

@@ -8,6 +8,7 @@
 #include "control/datapath/filters.h"
 #include "control/job/jobs.h"
 #include "control/state/map.h"
+#include "control/sys/nic_settings.h"
 #include "control/sys/privileges.h"
 #include "doctor/doctor.h"
 
@@ -91,7 +92,7 @@ static void report_hidden_peer(const struct iface *veth, const struct check *che
 /* A veth drops the frames that XDP sends it unless its peer has GRO on or an XDP program. */
 static void check_peer_gro(const struct exam *exam, const struct check *check)
 {
-	bool lost = exam->mode && exam->state->settings.relay != WEIR_RELAY_ALL;
+	bool lost = exam->mode && exam->status->record.needs_relay != WEIR_RELAY_ALL;
 	struct veth_peer peer;
 	struct fix fix;
 
@@ -165,6 +166,78 @@ static void check_filters(const struct exam *exam, const struct check *check)
 			      exam->name);
 }
 
+static void check_filter_order(const struct exam *exam, const struct check *check)
+{
+	struct tc_entry other;
+
+	if (exam->mode && filters_find_ahead(exam->state, exam->iface->index, &other))
+		found_warning(
+			check, fix_attach(exam),
+			"the TC program '%s' (id %u) runs before Weir's on %s, and may hide packets from it",
+			other.name[0] ? other.name : "?", other.prog_id, exam->name);
+}
+
+/* Without services, TC at a jumbo MTU is no worse than XDP at a smaller one. */
+static struct channel_advice wanted_channels(const struct exam *exam)
+{
+	const struct channel_advice advice = nic_free_channels(exam->iface), none = { "", 0 };
+	const enum weir_mode forced = exam->status->record.forced_mode;
+
+	if (forced == WEIR_MODE_TC || forced == WEIR_MODE_GENERIC || exam->mode == WEIR_MODE_NATIVE)
+		return none;
+	return exam->iface->mtu <= advice.max_mtu || has_services(exam->state) ? advice : none;
+}
+
+static void check_channels(const struct exam *exam, const struct check *check)
+{
+	const struct channel_advice advice = wanted_channels(exam);
+	const char *word = exam->word.text;
+	struct fix fix;
+
+	if (!advice.words[0])
+		return;
+	fix = fix_here("ethtool -L %s %s", word, advice.words);
+	if (exam->iface->mtu > advice.max_mtu)
+		fix = fix_here("%s && ip link set dev %s mtu %u", fix.command, word,
+			       advice.max_mtu);
+	if (exam->mode == WEIR_MODE_GENERIC)
+		fix = fix_here("%s && weir detach %s", fix.command, word);
+	if (exam->mode)
+		fix = fix_here("%s && %s", fix.command, fix_attach(exam).command);
+	found_warning(
+		check, fix,
+		"the driver of %s runs native XDP only with half its channels free and an MTU of at most %u",
+		exam->name, advice.max_mtu);
+}
+
+static void check_flow_hash(const struct iface *nic, void *context)
+{
+	const struct exam *exam = context;
+	const struct phrase word = shell_word(nic->name);
+	struct fix fix = NO_FIX;
+
+	if (nic != exam->iface && nic->master != exam->iface->index)
+		return;
+	for (int version = 4; version <= 6; version += 2)
+		if (nic_ignores_ports(nic, version == 4 ? AF_INET : AF_INET6))
+			fix = fix_here("%s%sethtool -N %s rx-flow-hash udp%d sdfn", fix.command,
+				       fix.command[0] ? " && " : "", word.text, version);
+	if (fix.command[0])
+		found_warning(
+			&CHECK(exam, "flow_hash"), fix,
+			"%s picks a receive queue for UDP by addresses alone, so one core handles all of a host's flows",
+			nic->name);
+}
+
+/* A bond's members pick the queues. */
+static void check_spreading(const struct exam *exam)
+{
+	if (iface_is(exam->iface, "bond"))
+		iface_each(check_flow_hash, (void *)exam);
+	else
+		check_flow_hash(exam->iface, (void *)exam);
+}
+
 static void check_raised_mtu(const struct exam *exam, const struct check *check)
 {
 	if (exam->mode == WEIR_MODE_NATIVE && exam->iface->mtu > ONE_BUFFER_MTU &&
@@ -182,7 +255,12 @@ static void check_frame_handling(const struct exam *exam)
 		found_failure(&CHECK(exam, "services"), fix_auto(exam),
 			      "%s is in tc mode, so the services get no requests there",
 			      exam->name);
-	if (exam->mode == WEIR_MODE_OFFLOAD || exam->at_tc)
+	if (exam->mode == WEIR_MODE_OFFLOAD)
+		return;
+	check_filter_order(exam, &CHECK(exam, "filter_order"));
+	check_channels(exam, &CHECK(exam, "channels"));
+	check_spreading(exam);
+	if (exam->at_tc)
 		return;
 	check_raised_mtu(exam, &CHECK(exam, "mtu"));
 	check_peer_gro(exam, &CHECK(exam, "peer_gro"));
@@ -267,12 +345,18 @@ static void check_mode(const struct exam *exam, const struct check *check,
 	else if (exam->mode && !has_services(exam->state))
 		found_warning(check, fix_auto(exam), "%s is in generic mode, which is slower",
 			      exam->name);
+	else if (wanted_channels(exam).words[0])
+		found_ok(check, "%s %s in generic mode, the best that its channels allow",
+			 exam->name, exam->mode ? "is" : "would be");
+	else if (driver->known && !driver->native && !exam->iface->kind[0])
+		found_ok(check, "%s %s in generic mode, since its driver has no native XDP",
+			 exam->name, exam->mode ? "is" : "would be");
 	else if (driver->known && !driver->native)
 		found_warning(
 			check,
 			exam->mode ? fix_here("weir detach %s && weir attach IFACE", word) :
 				     fix_here("weir attach IFACE"),
-			"the driver of %s has no XDP, and generic mode is slower; use the interfaces beneath it, or another NIC",
+			"the driver of %s has no XDP, and generic mode is slower; use the interfaces beneath it",
 			exam->name);
 	else if (hook->xdp_mode == WEIR_MODE_GENERIC && hook->dispatcher && hook->other_programs)
 		found_warning(check,
@@ -286,7 +370,7 @@ static void check_mode(const struct exam *exam, const struct check *check,
 		found_ok(check, "the driver of %s has native XDP", exam->name);
 	else
 		not_checked(check, fix_here("weir attach %s --mode native", word),
-			    "before Linux 6.3, only attaching shows whether %s has native XDP",
+			    "on this kernel, only attaching shows whether %s has native XDP",
 			    exam->name);
 }
 

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from boxes import has_no_filters
 from services import needs_two_cpus
 from testbed import BUILD, WEIR, agreed, go_on, joined, wait_until
 from workers import ROUTINE_DROPS, VARIED
@@ -31,7 +32,7 @@ def test_sums_in_the_kernel(make_bed, wiring, merge):
     assert status["packets"]["retries"] < status["packets"]["results"] / 4
     assert set(bed.drops()) <= ROUTINE_DROPS
     bed.stop_controller()
-    assert "clsact" not in bed.box.run("tc", "qdisc").stdout
+    assert has_no_filters(bed.box)
 
 
 @pytest.mark.xdp

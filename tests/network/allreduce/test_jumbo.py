@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from boxes import take_filters_off
 from services import Raw
 from testbed import COLLECTIVES_TOOL, finished, go_on, joined, same_answer
 from traffic import repeating
@@ -97,7 +98,7 @@ def test_only_such_a_run_gets_memory_for_its_sums_and_finds_it_empty(bed):
 
 def test_the_controller_puts_back_the_filter_behind_xdp(bed):
     workers = joined(bed.port_per_host(2).attach().serve().add_job(2).workers(2, "-"))
-    bed.attach("--mode", "native").box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
+    take_filters_off(bed.attach("--mode", "native").box, "port0")
     same_answer(workers, STEP)
 
 

@@ -23,7 +23,7 @@ def other_count(bed):
 
 @pytest.mark.parametrize("weir_first", [True, False])
 @pytest.mark.xdp
-def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
+def test_sharing_an_interface_through_the_dispatcher(bed, weir_first, other_weir):
     bed.one_armed(2)
     # Whichever is loaded first also runs first.
     if weir_first:
@@ -31,6 +31,8 @@ def test_sharing_an_interface_through_the_dispatcher(bed, weir_first):
     else:
         load_other(bed, 10)
         bed.attach()
+    if weir_first:
+        assert "have been replaced" in bed.box.run(other_weir, "attach", "port0").stderr
     interface, = bed.ask("status")["interfaces"]
     assert (interface["hook"], interface["other_programs"]) == ("dispatcher", 1)
     both_jobs(bed)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from boxes import HUMBLE_WEIR, expect_all_replaced, picture, programs_in_use, snapshot
+from boxes import (HUMBLE_WEIR, expect_all_replaced, has_tcx, picture, programs_in_use, snapshot,
+                   take_filters_off, tc_programs)
 from configs import HEAD, JOB, SERVICE, Conf
 from findings import Doctor
 from kills import find_steps, kill_at, sample
@@ -21,10 +22,8 @@ STEP = "f32:sum:40000"
 
 def hooked(bed):
     """The programs that the kernel has on the box's interfaces."""
-    filters = bed.box.run("tc", "-batch", "-", text="".join(
-        f"filter show dev {port} ingress\n" for port in bed.ports)).stdout
     return re.findall(r"prog/xdp", bed.box.run("ip", "link").stdout) + \
-        re.findall(r"handle \S+ (weir_[a-z]+)", filters)
+        [name for port in bed.ports for name in tc_programs(bed.box, port)]
 
 
 def loaded(bed, *command):
@@ -158,10 +157,14 @@ def test_a_change_that_fails_is_undone(bed):
     call()
 
 
-def test_where_tc_is_taken_auto_falls_back_to_xdp(bed):
+@pytest.mark.guest_wide
+def test_where_clsact_is_taken_auto_takes_tcx_or_else_xdp(bed):
     bed.port_per_host(1).box.run("tc", "-batch", "-", text=(
         "qdisc add dev port0 clsact\n"
         "filter add dev port0 ingress pref 1 protocol arp bpf bytecode '1,6 0 0 0'\n"))
+    if has_tcx():
+        assert bed.attach().modes() == ["tc"]
+        return
     assert "cannot put the TC program" in bed.refusal("attach", "port0", "--mode", "tc")
     assert "port0 has XDP" in bed.weir("attach", "port0").stderr and bed.modes() == ["native"]
 
@@ -177,7 +180,7 @@ def test_changing_takes_the_privileges_to_attach(bed):
 
 def test_a_program_that_is_lost_or_another_instances(bed):
     doctor = Doctor(bed.port_per_host(1).attach().box)
-    bed.box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
+    take_filters_off(bed.box, "port0")
     assert bed.modes() == ["detached"]
     doctor.cure("attached", "failure")
     other = {"WEIR_PIN_DIR": f"{bed.bpffs}/other"}
@@ -217,7 +220,7 @@ def test_a_job_goes_on_after_a_kill_that_nothing_has_repaired(bed, there, back):
     after = picture(bed)
     bed.weir(*back)
     # The steps that change an interface. Those that change only maps are in test_kills.py.
-    for step in sample([step for step in steps if step[0] == "sendto"], 3):
+    for step in sample([step for step in steps if re.search("sendto|LINK|OBJ_PIN", step[2])], 3):
         assert kill_at(bed, [WEIR, *there], step)
         same_answer(workers, STEP)
         now = picture(bed)

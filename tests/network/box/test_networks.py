@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from boxes import has_no_filters, take_filters_off
 from servers import start_memcached
 from services import Raw
 from testbed import Host, agreed, wait_until
@@ -102,7 +103,7 @@ def test_native_and_generic_ports_together(bed):
     bed.weir("detach", "port1")
     assert bed.ask("status")["interfaces"][0]["sends_by"] == "xdp"
     bed.stop_controller()
-    assert "clsact" not in bed.box.run("tc", "qdisc").stdout
+    assert has_no_filters(bed.box)
 
 
 @pytest.mark.guest_wide
@@ -195,7 +196,7 @@ def test_a_segmented_send_is_split_or_counted(sites, mode):
 
 def test_a_lost_relay_filter_is_reported_and_put_back(bed):
     raw = Raw(bed, *bed.one_armed(2).attach("--mode", "generic").hosts)
-    bed.box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
+    take_filters_off(bed.box, "port0")
     assert "filter is gone" in bed.ask("status")["notes"][0]
     assert "notes" not in bed.serve().ask("status")
     raw.echo()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from boxes import snapshot
+from boxes import has_no_filters, snapshot, tc_programs
 from racks import lose_between_boxes, racks_on_a_switch
 from testbed import agreed, finished, joined, same_answer
 from workers import ROUTINE_DROPS, VARIED
@@ -21,7 +21,7 @@ def with_local_rank(bed, size, *steps, addr=None, **env):
 
 
 def on_lo(bed):
-    return bed.box.run("tc", "filter", "show", "dev", "lo", "ingress").stdout
+    return tc_programs(bed.box, "lo")
 
 
 @pytest.mark.parametrize("mode, ipv6", [
@@ -40,7 +40,7 @@ def test_a_rank_on_the_box_gets_the_same_bits(make_bed, mode, ipv6):
     assert set(bed.drops()) <= ROUTINE_DROPS and packets["retries"] < packets["results"] / 4
     assert "weir_batch" in on_lo(bed)
     bed.weir("detach", "--all")
-    assert snapshot(bed) == before and "clsact" not in bed.box.run("tc", "qdisc").stdout
+    assert snapshot(bed) == before and has_no_filters(bed.box)
 
 
 def test_lo_does_not_raise_the_payload_or_count_as_traffic(bed):

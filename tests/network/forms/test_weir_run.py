@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from boxes import has_no_filters, has_tcx, tc_programs
 from testbed import (COLLECTIVES_TOOL, KEY, PATIENCE, WEIR, WORKER, Worker, agreed, finished,
                      joined, read_line, refused, same_answer, wait_until)
 from workers import VARIED
@@ -53,12 +54,11 @@ def ranks(hosts, *steps, tool=WORKER, **env):
 
 
 def filters(host, device="eth0"):
-    return host.run("tc", "filter", "show", "dev", device, "ingress").stdout.count("handle")
+    return len(tc_programs(host, device))
 
 
 def is_clean(host):
-    return "clsact" not in host.run("tc", "qdisc").stdout and \
-        "weir" not in host.run("ss", "-Hxl").stdout
+    return has_no_filters(host) and "weir" not in host.run("ss", "-Hxl").stdout
 
 
 def box_of(host):
@@ -223,7 +223,8 @@ def test_what_a_kill_leaves_is_cleared(hosts):
     os.kill(box, signal.SIGKILL)
     process.kill()
     wait_until(lambda: has_ended(child) and has_ended(box), "the command and the box to end")
-    assert filters(host) == 1
+    # A link ends with its box. A filter on clsact stays until the next 'weir run'.
+    wait_until(lambda: filters(host) == (0 if has_tcx() else 1), "the box's links to end")
     assert start(host, "true", MASTER_PORT=5).wait() == 0 and is_clean(host)
 
 

@@ -10,6 +10,7 @@ import struct
 
 import pytest
 
+from boxes import has_no_filters, has_tcx, tc_programs
 from dns_mock import A, CAA, ask, header
 from servers import run_memcached, run_nsd
 from services import (CPUS, ON_CPUS, RAW_FIELDS, SO_DETACH_REUSEPORT_BPF, Client, Local, Raw,
@@ -70,7 +71,7 @@ def test_a_running_server_loses_nothing_and_is_left_as_it_was(bed):
         assert {raw.echo() for _ in range(20)} == {0, 1}
         bed.weir(*remove)
         assert {raw.echo() for _ in range(20)} == {hashed}
-        assert "clsact" not in bed.box.run("tc", "qdisc").stdout
+        assert has_no_filters(bed.box)
         assert is_unsteered(raw)
 
 
@@ -194,17 +195,22 @@ def test_deleting_a_ports_first_socket_loses_no_reply_of_the_others(bed):
     assert raw.echo(1) == 1
 
 
-def test_an_ingress_qdisc_keeps_its_relay_and_cannot_watch(bed):
+@pytest.mark.guest_wide
+def test_an_ingress_qdisc_keeps_its_relay_and_only_tcx_can_watch(bed):
     bed.one_armed(2)
     bed.box.run("tc", "qdisc", "add", "dev", bed.ports[0], "ingress")
     bed.attach("--mode", "generic")
     raw = Raw(bed, *bed.hosts)
     raw.echo()
     bed.weir("backend", "del", "raw", raw.backend)
-    assert "clsact" in bed.refusal("backend", "add", "raw", f"{bed.hosts[1].box_addr}:6000")
+    add = "backend", "add", "raw", f"{bed.hosts[1].box_addr}:6000"
+    if has_tcx():
+        bed.weir(*add)
+        assert tc_programs(bed.box, bed.ports[0], "egress")[0] == "weir_watch"
+        return
+    assert "clsact" in bed.refusal(*add)
     assert not bed.list("backend") and "notes" not in bed.ask("status")
-    assert "weir_watch" not in bed.box.run("tc", "filter", "show", "dev", bed.ports[0],
-                                           "ingress").stdout
+    assert "weir_watch" not in tc_programs(bed.box, bed.ports[0])
 
 
 @pytest.mark.parametrize("deleted", ["raw", "second"])

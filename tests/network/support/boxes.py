@@ -1,10 +1,12 @@
 """Looking at all of a box's state, and at its processes."""
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import os
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -19,6 +21,46 @@ OWNED = ["listeners", "udp_ports", "ports", "egress", "twins", "jobs", "job_keys
          "tenants", "tenant_key", "placements"]
 VOLATILE = {"prog_id", "packets", "drops", "requests", "reply_packets", "health", "round_trip_us",
             "calls", "bytes", "results", "retries", "waiting_for", "depth"}
+TCX = {"ingress": 46, "egress": 47}
+
+
+def tcx_ids(ifindex, side):
+    """Of the programs at that hook, in running order. None if the kernel has no tcx."""
+    ids, count = (ctypes.c_uint32 * 64)(), ctypes.c_uint32(64)
+    failed = maps.libbpf.bpf_prog_query(ifindex, TCX[side], 0, None, ids, ctypes.byref(count))
+    return None if failed else ids[:count.value]
+
+
+def has_tcx():
+    return tcx_ids(1, "ingress") is not None
+
+
+def program_name(number):
+    info, name_at = ctypes.create_string_buffer(80), 64
+    fd = maps.libbpf.bpf_prog_get_fd_by_id(number)
+    if fd < 0:
+        return "gone"
+    maps.libbpf.bpf_obj_get_info_by_fd(fd, info, ctypes.byref(ctypes.c_uint32(len(info))))
+    os.close(fd)
+    return info.raw[name_at:].rstrip(b"\0").decode()
+
+
+def tc_programs(host, device, side="ingress"):
+    """Their names, in running order: those on tcx, which Debian's tc omits, then clsact's."""
+    with host.entered():
+        ids = tcx_ids(socket.if_nametoindex(device), side) or []
+    filters = host.run("tc", "filter", "show", "dev", device, side).stdout
+    return [*map(program_name, ids), *re.findall(r"handle \S+ (\w+)", filters)]
+
+
+def take_filters_off(box, port):
+    """As another tool might."""
+    if not has_tcx():
+        box.run("tc", "qdisc", "del", "dev", port, "clsact")
+    with box.entered():
+        links = list(box.pin_dir.glob(f"links/*_{socket.if_nametoindex(port)}"))
+    for link in links:
+        box.run("bpftool", "link", "detach", "pinned", link)
 
 
 def weir(*words, status=0):
@@ -40,6 +82,17 @@ def locked(folder):
         os.close(fd)
 
 
+def on_tcx(host):
+    """The programs on all of a host's tcx hooks. Weir's own order among them does not matter."""
+    with host.entered():
+        return sorted((name, side, program_name(number)) for index, name in socket.if_nameindex()
+                      for side in TCX for number in tcx_ids(index, side) or [])
+
+
+def has_no_filters(host):
+    return not on_tcx(host) and "clsact" not in host.run("tc", "qdisc").stdout
+
+
 def snapshot(bed):
     """All that a command could have changed."""
     pins = bed.box.run("find", bed.bpffs, "-mindepth", 1, "-not", "-name", "*.debug").stdout
@@ -47,7 +100,7 @@ def snapshot(bed):
     links = re.sub(r"<[A-Z_,-]*>|state \w+", "", links)
     status = json.loads(bed.weir("status", "--json", status=None).stdout)
     status.pop("packets", None)
-    return sorted(pins.split()), links, bed.box.run("tc", "qdisc").stdout, status
+    return sorted(pins.split()), links, bed.box.run("tc", "qdisc").stdout, on_tcx(bed.box), status
 
 
 def steady(value, key=None):
@@ -77,12 +130,13 @@ def picture(bed):
     status = steady(json.loads(bed.weir("status", "--json", status=None).stdout))
     pins = [re.sub(r"(dispatch-\d+)-\d+", r"\1", os.path.join(folder, name))
             for folder, folders, files in os.walk(bed.bpffs) for name in files + folders]
-    empty = {str(bed.pin_dir), f"{bed.bpffs}/xdp"}
+    empty = {str(bed.pin_dir), f"{bed.bpffs}/xdp", f"{bed.pin_dir}/links"}
     tc = "qdisc\n" + "".join(f"filter show dev {port} {side}\n" for port in bed.ports
                              for side in ("ingress", "egress"))
     return {"status": status, "pins": sorted(pin for pin in pins if pin not in empty),
             "xdp": re.findall(r"xdp\w* ", bed.box.run("ip", "link").stdout),
             "tc": re.findall(r"clsact \S+|weir_\w+", bed.box.run("tc", "-b", "-", text=tc).stdout),
+            "tcx": on_tcx(bed.box),
             "maps": occupied(bed) if "error" not in status else None}
 
 

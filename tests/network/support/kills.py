@@ -8,7 +8,8 @@ import signal
 
 SOAK = bool(os.environ.get("WEIR_SOAK"))
 # As strace prints them: the calls that change maps, pins, folders, interfaces and sockets.
-CHANGES = re.compile(r"bpf\(BPF_(MAP_UPDATE|MAP_DELETE|OBJ_PIN)\w*(, \{(batch=\{)?map_fd=\d+)?"
+CHANGES = re.compile(r"bpf\(BPF_(MAP_UPDATE|MAP_DELETE|OBJ_PIN|LINK_(UPDATE|DETACH))\w*"
+                     r"(, \{(batch=\{)?map_fd=\d+)?"
                      r"|(mkdir|rmdir|unlink|rename)\w*\(|setsockopt.*REUSEPORT_E?BPF"
                      r"|sendto.*nlmsg_type=(RTM_(NEW|DEL|SET)(LINK|QDISC|TFILTER)"
                      r"|0x(13|2[45cd])\b)")

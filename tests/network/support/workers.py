@@ -11,7 +11,8 @@ VARIED = ["i32:sum:0", "i32:sum:1", "f32:sum:1", "f32:avg:16:2", "i32:avg:353", 
 FATES = [("kill", errno.ECONNRESET, "died"), ("close", errno.ECONNRESET, "closed the job"),
          ("abort", errno.ECANCELED, "aborted")]
 # A healthy job has these drops, since a rank that polls at the wrong moment repeats a packet.
-ROUTINE_DROPS = {"duplicate", "stale_round"}
+# The last two are full rings and queues, which a loaded machine has now and then.
+ROUTINE_DROPS = {"duplicate", "stale_round", "xdp_send_failed", "tc_send_failed"}
 
 # What follows is for stragglers_tool, whose steps take the numbers of weir.h.
 I32, F32, I8, I64, F16, BF16, F64 = 0, 1, 2, 7, 9, 10, 11

@@ -2,10 +2,11 @@
 
 import json
 import platform
+from pathlib import Path
 
 import pytest
 
-from boxes import snapshot
+from boxes import snapshot, take_filters_off
 from findings import Doctor, as_nobody
 from services import Raw, add_service
 from testbed import BUILD, WEIR, joined, wait_until
@@ -36,7 +37,7 @@ def test_a_sound_box_has_nothing_wrong_and_is_left_as_it_was(bed):
     assert {one["check"] for one in findings} == {
         "kernel", "privileges", "bpffs", "state", "controller", "build", "link", "attached",
         "other_programs", "mode", "lro", "gro", "mtu", "peer_gro", "vlan_offload", "neighbours",
-        "bandwidth", "service"}
+        "bandwidth", "service", "drops"}
     bed.weir("doctor", "--strict")
     bed.stop_controller()
     doctor.cure("controller", "failure", "no worker can join")
@@ -65,8 +66,36 @@ def test_bad_arguments(bed, status, cause, words):
     assert cause in done.stderr and not done.stdout
 
 
-def test_an_old_kernel(bed):
-    Doctor(bed.box, weir=("setarch", "--uname-2.6", WEIR)).find("kernel", "failure", "older than")
+def test_a_kernel_is_judged_by_its_features_and_not_by_its_version(bed):
+    old = "setarch", "--uname-2.6", WEIR
+    Doctor(bed.port_per_host(1).box, weir=old).find("kernel", "ok", "Linux 2.6")
+    bed.box.run(*old, "attach", "port0")
+    bed.weir("detach", "--all")
+    lacking = "strace", "-o", "/dev/null", "-e", "bpf", "-e", "inject=bpf:error=EINVAL", WEIR
+    missing, env = "lacks BPF programs of type xdp", {"ASAN_OPTIONS": "detect_leaks=0"}
+    Doctor(bed.box, weir=lacking, **env).find("kernel", "failure", missing)
+    assert missing in bed.box.run(*lacking, "attach", "port0", status=1, **env).stderr
+
+
+def test_channels_and_the_flow_hash_are_read_from_the_device(bed, tmp_path):
+    library = tmp_path / "nic.so"
+    bed.port_per_host(1).box.run("cc", "-shared", "-fPIC", "-o", library,
+                                 Path(__file__).with_name("nic_stand_in.c"))
+
+    def as_nic(nic):
+        return {"LD_PRELOAD": library, "NIC": nic, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
+    def fixes(nic):
+        return {one["check"]: one["fix"] for one in Doctor(bed.box, **as_nic(nic)).findings()
+                if one["check"] in ("channels", "flow_hash")}
+
+    assert fixes("ena combined 8 ports") == {"channels": "ethtool -L port0 combined 4"}
+    assert fixes("gve split 8 ports") == {"channels": "ethtool -L port0 rx 4 tx 4"}
+    assert fixes("ena combined 4 ports") == fixes("any combined 1 addresses") == {}
+    assert fixes("any combined 8 addresses") == {"flow_hash": " && ".join(
+        f"ethtool -N port0 rx-flow-hash udp{version} sdfn" for version in (4, 6))}
+    notes = bed.box.run(WEIR, "attach", "port0", **as_nic("ena combined 8 addresses")).stderr
+    assert "ethtool -L port0 combined 4 && weir attach port0" in notes and "udp4 sdfn" in notes
 
 
 @pytest.mark.xdp
@@ -74,7 +103,7 @@ def test_without_root_it_checks_what_it_can(bed):
     bed.port_per_host(1).attach().box.ip("link set port0 mtu 1000")
     doctor = Doctor(bed.box, weir=as_nobody(bed))
     assert doctor.troubles() == {"privileges": "warning", "mtu": "failure"}
-    for check in "state", "other_programs", "peer_gro":
+    for check in "kernel", "state", "other_programs", "peer_gro":
         assert doctor.find(check, "not-checked")["fix"] == "sudo weir doctor"
     Doctor(bed.box, weir=("unshare", "--map-root-user", WEIR)).find("privileges", "failure")
 
@@ -133,7 +162,7 @@ def test_interfaces_that_are_down_detached_or_gone(bed):
 
 def test_generic_mode_and_a_lost_filter(bed):
     doctor = Doctor(bed.port_per_host(1).attach("--mode", "generic").box)
-    bed.box.run("tc", "qdisc", "del", "dev", "port0", "clsact")
+    take_filters_off(bed.box, "port0")
     doctor.cure("filter", "failure")
     doctor.cure("mode", "warning", "generic mode")
     doctor.find("mode", "ok", "is in tc mode")

@@ -85,7 +85,7 @@ class OldBox:
     def expect_all_kept(self):
         lines, listings = described(self.bed, WEIR)
         assert lines >= self.lines and holds(listings, self.listings), (lines, listings)
-        assert sorted(os.listdir(self.bed.pin_dir)) == ["inner", "maps", "progs"]
+        assert set(os.listdir(self.bed.pin_dir)) - {"links"} == {"inner", "maps", "progs"}
 
 
 def make_old(bed, *mode):

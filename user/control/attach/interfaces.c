@@ -43,8 +43,9 @@ static int detach_one(const struct state *state, __u32 ifindex)
 		err = faults_restore_device(&iface, record.faults) ?: hook_detach(state, ifindex);
 		if (err)
 			return fail(-err, "cannot detach from %s: %s", iface.name, last_error());
-		filters_remove(ifindex, &record);
+		filters_remove(state, ifindex, &record);
 	}
+	filters_forget(state, ifindex);
 	dispatchers_forget(state, ifindex, 0);
 	offload_forget(state, ifindex);
 	return state->ports < 0 ? 0 : map_unset(state->ports, ifindex);

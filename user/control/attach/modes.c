@@ -260,7 +260,7 @@ static int finish_change(const struct state *state, struct mode_plan *plan, bool
 	err = err ?: record_mode(state, plan, plan->at_tc, relay, passes);
 	/* This comes last, since it is by the filter that a repair finds the change unfinished. */
 	if (!err && !plan->at_tc && !passes && plan->hook.has_batch)
-		filters_remove_batch(iface->index);
+		filters_remove_batch(state, iface->index);
 	return err;
 }
 

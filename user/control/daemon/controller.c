@@ -298,6 +298,7 @@ static void run_checks(struct controller *controller, uint64_t now)
 	controller->check_paths_at = now + PATH_CHECK_NS;
 	sync_merging(controller);
 	log_failure(controller, listeners_sync_aggregation(state, controller->io.port));
+	log_failure(controller, filters_keep_first(state, controller->io.logger));
 	if (state->settings.temporary)
 		return;
 	log_failure(controller, egress_sync(state));

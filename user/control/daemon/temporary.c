@@ -142,7 +142,7 @@ void temporary_close(struct temporary_box *box)
 	/* The port is free by now, so a new box may have taken over the handles. */
 	for (__u32 i = 0; i < box->interfaces.count && box->handles[i]; i++)
 		if (shared_filter_is_own(&box->state, box->interfaces.at[i], box->handles[i]))
-			shared_filter_remove(box->interfaces.at[i], box->handles[i]);
+			shared_filter_remove(&box->state, box->interfaces.at[i], box->handles[i]);
 	close_fd(&box->netns);
 	state_close(&box->state);
 }

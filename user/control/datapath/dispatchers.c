@@ -5,13 +5,17 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <libgen.h>
+#include <linux/if_link.h>
 #include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <xdp/libxdp.h>
+#include <xdp/prog_dispatcher.h>
 
 #include "control/datapath/programs.h"
 #include "control/sys/lock.h"
+#include "control/sys/netns.h"
 
 #define USUAL_BPFFS "/sys/fs/bpf"
 
@@ -48,17 +52,38 @@ static __u32 pinned_program(const char *path)
 	return link.prog_id ?: program.id;
 }
 
+static bool any_is_own(const struct state *state, const glob_t *pins)
+{
+	for (size_t i = 0; i < pins->gl_pathc; i++)
+		if (programs_use_state(state, pinned_program(pins->gl_pathv[i])))
+			return true;
+	return false;
+}
+
+bool dispatchers_have_own(const struct state *state, __u32 ifindex)
+{
+	char pattern[PATH_MAX];
+	glob_t pins = { 0 };
+	bool ours;
+
+	snprintf(pattern, sizeof(pattern), "%s/xdp/dispatch-%u-*/*", dispatchers_prepare(state),
+		 ifindex);
+	glob(pattern, 0, NULL, &pins);
+	ours = any_is_own(state, &pins);
+	globfree(&pins);
+	return ours;
+}
+
 /* Removes a dispatcher's folder if it is empty, or holds this instance's program. */
 static void forget_dispatcher(const struct state *state, const char *folder)
 {
 	char pattern[PATH_MAX];
 	glob_t pins = { 0 };
-	bool ours = false;
+	bool ours;
 
 	snprintf(pattern, sizeof(pattern), "%s/*", folder);
 	glob(pattern, 0, NULL, &pins);
-	for (size_t i = 0; i < pins.gl_pathc && !ours; i++)
-		ours = programs_use_state(state, pinned_program(pins.gl_pathv[i]));
+	ours = any_is_own(state, &pins);
 	for (size_t i = 0; i < pins.gl_pathc && ours; i++)
 		unlink(pins.gl_pathv[i]);
 	rmdir(folder);
@@ -66,7 +91,7 @@ static void forget_dispatcher(const struct state *state, const char *folder)
 }
 
 /* libxdp_clean_references() would also remove the pins for that index in other namespaces. */
-void dispatchers_forget(const struct state *state, __u32 ifindex, __u32 spared_id)
+static void forget_all(const struct state *state, __u32 ifindex, __u32 spared_id)
 {
 	char home[PATH_MAX], pattern[PATH_MAX + 32];
 	glob_t found = { 0 };
@@ -89,6 +114,85 @@ void dispatchers_forget(const struct state *state, __u32 ifindex, __u32 spared_i
 			forget_dispatcher(state, path);
 	}
 	globfree(&found);
+}
+
+void dispatchers_forget(const struct state *state, __u32 ifindex, __u32 spared_id)
+{
+	forget_all(state, ifindex, spared_id);
+	/* A killed dispatchers_rebuild() leaves its new dispatcher under the index of lo. */
+	forget_all(state, WEIR_LOOPBACK, 0);
+}
+
+struct new_dispatcher {
+	struct xdp_program *programs[MAX_DISPATCHER_ACTIONS + 1];
+	size_t count;
+	__u32 id;
+	int fd, err;
+};
+
+/*
+ * libxdp refuses to change a dispatcher that an older version made, as 1.6 does with those of 1.3
+ * to 1.5, and makes a new one only by attaching it. So it is attached to lo in a namespace that is
+ * made for that, and taken from there.
+ */
+static bool make_on_loopback(void *context)
+{
+	struct new_dispatcher *new = context;
+
+	new->err = xdp_program__attach_multi(new->programs, new->count, WEIR_LOOPBACK, XDP_MODE_SKB,
+					     0);
+	new->err = new->err ?: bpf_xdp_query_id(WEIR_LOOPBACK, XDP_FLAGS_SKB_MODE, &new->id);
+	if (!new->err)
+		new->fd = bpf_prog_get_fd_by_id(new->id);
+	new->err = new->err ?: MIN(new->fd, 0);
+	return true;
+}
+
+/* libxdp finds a dispatcher's pins by the interface's index and the dispatcher's id. */
+static int move_pins(const struct state *state, __u32 ifindex, __u32 id)
+{
+	const char *bpffs = dispatchers_prepare(state);
+	char from[PATH_MAX], to[PATH_MAX];
+
+	snprintf(from, sizeof(from), "%s/xdp/dispatch-%u-%u", bpffs, WEIR_LOOPBACK, id);
+	snprintf(to, sizeof(to), "%s/xdp/dispatch-%u-%u", bpffs, ifindex, id);
+	return rename(from, to) ? -errno : 0;
+}
+
+/* It fails with -EEXIST if another tool has changed the dispatcher meanwhile. */
+static int swap(__u32 ifindex, const struct xdp_multiprog *old, int new)
+{
+	LIBBPF_OPTS(bpf_xdp_attach_opts, opts,
+		    .old_prog_fd = xdp_program__fd(xdp_multiprog__main_prog(old)));
+
+	return bpf_xdp_attach((int)ifindex, new,
+			      xdp_multiprog__attach_mode(old) == XDP_MODE_SKB ? XDP_FLAGS_SKB_MODE :
+										XDP_FLAGS_DRV_MODE,
+			      &opts);
+}
+
+int dispatchers_rebuild(const struct state *state, __u32 ifindex, struct xdp_program *added)
+{
+	struct new_dispatcher new = { .programs = { added }, .count = added != NULL, .fd = -1 };
+	struct xdp_multiprog *old = xdp_multiprog__get_from_ifindex((int)ifindex);
+	struct xdp_program *program = NULL;
+	int err = (int)libxdp_get_error(old);
+
+	if (err)
+		return err;
+	while ((program = xdp_multiprog__next_prog(program, old)))
+		if (!programs_use_state(state, xdp_program__id(program)))
+			new.programs[new.count++] = program;
+	if (new.count)
+		err = netns_call_in_new(make_on_loopback, &new) ? new.err : -errno;
+	if (!err && new.count)
+		err = move_pins(state, ifindex, new.id);
+	err = err ?: swap(ifindex, old, new.fd);
+	if (!err)
+		dispatchers_forget(state, ifindex, new.id);
+	close_fd(&new.fd);
+	xdp_multiprog__close(old);
+	return err;
 }
 
 void dispatchers_tidy(const struct state *state)

@@ -8,9 +8,7 @@
 #pragma once
 
 #include "control/datapath/tc.h"
-#include "control/state/state.h"
-
-#define FILTER_BATCH_HANDLE (WEIR_MAGIC + 2)
+#include "control/sys/logger.h"
 
 /* Gives every interface the filters that are needed now, and removes those that are not. */
 int filters_sync(struct state *state);
@@ -30,13 +28,23 @@ void filters_remove_loopback(struct state *state);
 
 /* Puts weir_batch on an interface that has a record, in the place of any earlier one. */
 int filters_add_batch(const struct state *state, __u32 ifindex);
-/* The id of any instance's weir_batch on the interface, or 0. */
-__u32 filters_find_batch(__u32 ifindex);
-void filters_remove_batch(__u32 ifindex);
+/* The id of its weir_batch, or 0. On clsact, that may be another instance's. */
+__u32 filters_find_batch(const struct state *state, __u32 ifindex);
+/* Finds that of another box, unless that is temporary. It takes CAP_SYS_ADMIN. */
+bool filters_find_other_batch(const struct state *state, __u32 ifindex, struct tc_entry *other);
+void filters_remove_batch(const struct state *state, __u32 ifindex);
 
 /* Whether something has removed a filter that the interface should have. */
 bool filter_is_missing(const struct state *state, __u32 ifindex);
 int filters_repair(struct state *state);
+/* Finds another tool's program that runs before a filter of ours, and so can hide packets from it.
+ */
+bool filters_find_ahead(const struct state *state, __u32 ifindex, struct tc_entry *other);
+/* Moves each filter ahead of any such program, and tells notes. It serves temporary boxes too. */
+int filters_keep_first(const struct state *state, const struct logger *notes);
+
 /* Takes the relay and the watch off one interface, and the qdisc too if it is ours and now empty.
  */
-void filters_remove(__u32 ifindex, struct weir_port *record);
+void filters_remove(const struct state *state, __u32 ifindex, struct weir_port *record);
+/* Removes what is pinned for an interface, which may be gone. */
+void filters_forget(const struct state *state, __u32 ifindex);

@@ -76,6 +76,13 @@ static bool find_places(const struct btf *btf, struct weir_hook_places *places)
 		.ingress = find_member(btf, "net_device", "nf_hooks_ingress"),
 		.nsproxy = find_member(btf, "task_struct", "nsproxy"),
 		.net = find_member(btf, "nsproxy", "net_ns"),
+		.ifindex = find_member(btf, "net_device", "ifindex"),
+		.device_net = find_member(btf, "net_device", "nd_net"),
+		.map_id = find_member(btf, "bpf_map", "id"),
+		.socket_net = find_member(btf, "sock_common", "skc_net"),
+		.bound_ipv4 = find_member(btf, "sock_common", "skc_rcv_saddr"),
+		.bound_ipv6 = find_member(btf, "sock_common", "skc_v6_rcv_saddr"),
+		.bound_port = find_member(btf, "sock_common", "skc_num"),
 	};
 	if (btf__find_by_name_kind(btf, "nf_hook_ops", BTF_KIND_STRUCT) > 0 &&
 	    !(find_member(btf, "net", "nf").size && places->ipv4.size && places->ipv6.size))

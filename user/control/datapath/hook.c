@@ -9,6 +9,7 @@
 #include "control/datapath/filters.h"
 #include "control/datapath/offload.h"
 #include "control/datapath/programs.h"
+#include "control/sys/nic_settings.h"
 #include "control/sys/privileges.h"
 #include "weir.skel.h"
 
@@ -26,7 +27,7 @@ static void note_program(const struct state *state, const struct xdp_program *pr
 	const char *name = xdp_program__name(program) ?: "";
 
 	if (!strcmp(name, PROGRAM_NAME) && programs_use_state(state, xdp_program__id(program))) {
-		hook->prog_id = MIN(hook->prog_id ?: UINT32_MAX, xdp_program__id(program));
+		hook->prog_id = xdp_program__id(program);
 		hook->copies++;
 		return;
 	}
@@ -59,8 +60,10 @@ static void inspect_xdp(const struct state *state, __u32 ifindex, struct hook *h
 
 	dispatchers_prepare(state);
 	all = xdp_multiprog__get_from_ifindex((int)ifindex);
-	if (libxdp_get_error(all) || !all)
+	if (libxdp_get_error(all) || !all) {
+		hook->newer_dispatcher = libxdp_get_error(all) == -EOPNOTSUPP;
 		return;
+	}
 	if (xdp_multiprog__main_prog(all)) {
 		hook->xdp_mode = xdp_multiprog__attach_mode(all) == XDP_MODE_SKB ?
 					 WEIR_MODE_GENERIC :
@@ -79,7 +82,7 @@ static void inspect_xdp(const struct state *state, __u32 ifindex, struct hook *h
 void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 {
 	const bool briefly = state->peeking || !privileges_may_attach();
-	const __u32 batch_id = filters_find_batch(ifindex);
+	const __u32 batch_id = filters_find_batch(state, ifindex);
 	struct weir_port record;
 
 	*hook = (struct hook){ .prog_id = offload_program(state, ifindex) };
@@ -91,7 +94,8 @@ void hook_inspect(const struct state *state, __u32 ifindex, struct hook *hook)
 		inspect_xdp(state, ifindex, hook);
 	hook->has_batch = batch_id && (briefly ? !map_get(state->ports, ifindex, &record) :
 						 programs_use_state(state, batch_id));
-	hook->other_instance |= batch_id && !briefly && !hook->has_batch;
+	hook->other_instance |=
+		!briefly && filters_find_other_batch(state, ifindex, &hook->other_batch);
 	if (hook->prog_id) {
 		hook->mode = hook->xdp_mode;
 	} else if (hook->has_batch) {
@@ -104,10 +108,13 @@ struct hook_command hook_removal_command(const struct iface *iface, const struct
 {
 	struct hook_command command;
 
-	if (!hook->has_batch && filters_find_batch(iface->index))
+	if (hook->other_batch.link_id)
+		snprintf(command.text, sizeof(command.text), "bpftool link detach id %u",
+			 hook->other_batch.link_id);
+	else if (hook->other_batch.handle)
 		snprintf(command.text, sizeof(command.text),
 			 "tc filter del dev %s ingress pref %d handle %#x bpf", iface->name,
-			 FILTER_PRIORITY, FILTER_BATCH_HANDLE);
+			 FILTER_PRIORITY, hook->other_batch.handle);
 	else
 		snprintf(command.text, sizeof(command.text), "ip link set %s %s off", iface->name,
 			 hook->xdp_mode == WEIR_MODE_GENERIC ? "xdpgeneric" : "xdp");
@@ -117,7 +124,12 @@ struct hook_command hook_removal_command(const struct iface *iface, const struct
 static int explain_refusal(const struct iface *iface, enum weir_mode mode, int err)
 {
 	const char *cause = programs_failure_text(err);
+	struct channel_advice channels;
 
+	if (err == -EBUSY && strstr(cause, "is older than"))
+		return fail(
+			EBUSY,
+			"another tool's XDP program is there through an older libxdp; restart that tool with the installed libxdp, so that the two can share");
 	if (mode == WEIR_MODE_GENERIC || !programs_driver_refused(err))
 		return fail(-err, "%s", cause);
 	if (err == -ERANGE || strcasestr(cause, "mtu"))
@@ -125,6 +137,12 @@ static int explain_refusal(const struct iface *iface, enum weir_mode mode, int e
 			EOPNOTSUPP,
 			"MTU %u is above its driver's XDP limit (%s); lower it or use --mode generic",
 			iface->mtu, cause);
+	channels = nic_free_channels(iface);
+	if (channels.words[0])
+		return fail(
+			EOPNOTSUPP,
+			"its driver needs half its channels free for native XDP, as after 'ethtool -L %s %s'; run that, or use --mode generic",
+			iface->name, channels.words);
 	if (err == -EOPNOTSUPP && !strcmp(cause, strerror(EOPNOTSUPP)))
 		cause = "it has no XDP support";
 	return fail(EOPNOTSUPP, "its driver refuses native XDP (%s); use --mode generic", cause);
@@ -149,14 +167,24 @@ static int create_program(struct hook_program *ours)
 			       -errno;
 }
 
-int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
-		struct hook_program *ours)
+/* replaces: the program takes the place of this instance's under the interface's dispatcher. */
+static int put_program(const struct state *state, const struct iface *iface, bool replaces,
+		       const struct hook_program *ours)
 {
-	enum xdp_attach_mode how = mode == WEIR_MODE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE;
+	if (replaces)
+		return dispatchers_rebuild(state, iface->index, ours->program);
+	return xdp_program__attach(ours->program, (int)iface->index,
+				   ours->mode == WEIR_MODE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE,
+				   0);
+}
+
+static int load_and_put(const struct state *state, const struct iface *iface, enum weir_mode mode,
+			bool replaces, struct hook_program *ours)
+{
 	int err;
 
 	dispatchers_prepare(state);
-	if (ours->mode == mode && !xdp_program__attach(ours->program, (int)iface->index, how, 0))
+	if (ours->mode == mode && !put_program(state, iface, replaces, ours))
 		return 0;
 
 	/* Any program kept so far was loaded for a mode or a dispatcher that does not suit here. */
@@ -167,7 +195,7 @@ int hook_attach(const struct state *state, const struct iface *iface, enum weir_
 		return -EIO;
 	ours->mode = mode;
 	programs_capture_log();
-	err = create_program(ours) ?: xdp_program__attach(ours->program, (int)iface->index, how, 0);
+	err = create_program(ours) ?: put_program(state, iface, replaces, ours);
 	if (!err)
 		return 0;
 	err = explain_refusal(iface, mode, err);
@@ -175,82 +203,94 @@ int hook_attach(const struct state *state, const struct iface *iface, enum weir_
 	return err;
 }
 
-static int detach_program(__u32 ifindex, const struct hook *hook)
+static int check_dispatcher(const struct hook *hook)
 {
-	struct xdp_program *program = xdp_program__from_id(hook->prog_id);
-	int err = (int)libxdp_get_error(program);
-
-	if (!err) {
-		err = xdp_program__detach(
-			program, (int)ifindex,
-			hook->mode == WEIR_MODE_GENERIC ? XDP_MODE_SKB : XDP_MODE_NATIVE, 0);
-		xdp_program__close(program);
-	}
-	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
+	if (!hook->newer_dispatcher)
+		return 0;
+	return fail(
+		EPROTO,
+		"a newer libxdp than this weir's made its XDP dispatcher; run weir with that libxdp");
 }
 
-/* Detaches our programs from the interface, oldest first, until only that many are left. */
-static int keep_newest(const struct state *state, __u32 ifindex, int kept)
+int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
+		struct hook_program *ours)
 {
-	struct hook hook;
-	int err = 0;
+	int err = load_and_put(state, iface, mode, false, ours);
+	struct hook hook = { 0 };
 
-	hook_inspect(state, ifindex, &hook);
-	for (int extra = hook.copies - kept; extra > 0 && !err; extra--) {
-		err = detach_program(ifindex, &hook);
-		hook_inspect(state, ifindex, &hook);
-	}
-	return err;
+	if (err == -EBUSY || err == -EEXIST)
+		inspect_xdp(state, iface->index, &hook);
+	return check_dispatcher(&hook) ?: err;
 }
 
-/* Under a dispatcher the new program is added and then the old one removed, each atomically. */
+/* Swaps a program that has the interface to itself. With -1 it takes it off. */
+static int swap_program(__u32 ifindex, const struct hook *hook, int program)
+{
+	scoped_fd old = bpf_prog_get_fd_by_id(hook->prog_id);
+	LIBBPF_OPTS(bpf_xdp_attach_opts, opts, .old_prog_fd = old);
+
+	if (old < 0)
+		return old;
+	return bpf_xdp_attach(
+		(int)ifindex, program,
+		hook->mode == WEIR_MODE_GENERIC ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE, &opts);
+}
+
+static int inspect_to_change(const struct state *state, __u32 ifindex, struct hook *hook)
+{
+	hook_inspect(state, ifindex, hook);
+	return hook->newer_dispatcher && dispatchers_have_own(state, ifindex) ?
+		       check_dispatcher(hook) :
+		       0;
+}
+
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
 		 struct hook_program *ours)
 {
-	LIBBPF_OPTS(bpf_xdp_attach_opts, opts);
-	scoped_fd old = -1;
 	struct hook hook;
-	int err;
+	int err = inspect_to_change(state, iface->index, &hook);
 
-	hook_inspect(state, iface->index, &hook);
-	err = hook.has_batch ? filters_add_batch(state, iface->index) : 0;
+	if (!err && hook.has_batch)
+		err = filters_add_batch(state, iface->index);
 	if (err || !hook.copies)
 		return err;
 	if (hook.dispatcher)
-		return hook_attach(state, iface, hook.mode, ours) ?:
-			       keep_newest(state, iface->index, 1);
-	opts.old_prog_fd = old = bpf_prog_get_fd_by_id(hook.prog_id);
-	err = old < 0 ? old :
-			bpf_xdp_attach((int)iface->index,
-				       hook.mode == WEIR_MODE_GENERIC ? generic : native,
-				       hook.mode == WEIR_MODE_GENERIC ? XDP_FLAGS_SKB_MODE :
-									XDP_FLAGS_DRV_MODE,
-				       &opts);
+		return load_and_put(state, iface, hook.mode, true, ours);
+	err = swap_program(iface->index, &hook, hook.mode == WEIR_MODE_GENERIC ? generic : native);
 	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 }
 
 int hook_detach_xdp(const struct state *state, __u32 ifindex)
 {
-	return offload_program(state, ifindex) ? offload_detach(ifindex) :
-						 keep_newest(state, ifindex, 0);
+	struct hook hook;
+	int err;
+
+	if (offload_program(state, ifindex))
+		return offload_detach(ifindex);
+	err = inspect_to_change(state, ifindex, &hook);
+	if (err || !hook.copies)
+		return err;
+	err = hook.dispatcher ? dispatchers_rebuild(state, ifindex, NULL) :
+				swap_program(ifindex, &hook, -1);
+	return err ? fail(-err, "%s", programs_failure_text(err)) : 0;
 }
 
 int hook_detach(const struct state *state, __u32 ifindex)
 {
-	const __u32 batch_id = filters_find_batch(ifindex);
+	const __u32 batch_id = filters_find_batch(state, ifindex);
+	int err = hook_detach_xdp(state, ifindex);
 
-	if (batch_id && programs_use_state(state, batch_id))
-		filters_remove_batch(ifindex);
-	return hook_detach_xdp(state, ifindex);
+	if (!err && batch_id && programs_use_state(state, batch_id))
+		filters_remove_batch(state, ifindex);
+	return err;
 }
 
 int hook_repair(const struct state *state, __u32 ifindex)
 {
-	int err = keep_newest(state, ifindex, 1);
 	struct hook hook;
 
 	hook_inspect(state, ifindex, &hook);
-	if (!err && hook.prog_id)
+	if (hook.prog_id && !hook.newer_dispatcher)
 		dispatchers_forget(state, ifindex, hook.copies ? hook.dispatcher_id : 0);
-	return err;
+	return 0;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/state/state.h"
+#include "control/datapath/tc.h"
 #include "control/sys/iface.h"
 
 /* Every driver holds a frame of this MTU in one buffer. */
@@ -19,10 +19,12 @@ struct hook {
 	__u32 prog_id;		 /* of that program; 0 if it is not there */
 	bool has_batch;		 /* this instance's weir_batch is there */
 	enum weir_mode xdp_mode; /* of whatever is at XDP */
-	int copies; /* of weir_xdp: more than one only in an upgrade; prog_id is then the oldest */
+	int copies; /* of weir_xdp: an earlier build's killed upgrade may have left two */
 	bool dispatcher;
+	bool newer_dispatcher; /* than this libxdp can look into */
 	__u32 dispatcher_id;
-	bool other_instance; /* a Weir program that uses other state */
+	bool other_instance;	     /* a Weir program that uses other state */
+	struct tc_entry other_batch; /* that program, if it is at TC */
 	int other_programs;
 	char other_name[32];
 };
@@ -52,7 +54,7 @@ int hook_attach(const struct state *state, const struct iface *iface, enum weir_
 		struct hook_program *ours);
 /*
  * Replaces the programs so that no packet goes unhandled: weir_batch by the pinned one, and
- * weir_xdp under a dispatcher by ours. Otherwise it swaps in native or generic, which are loaded
+ * a dispatcher by one that has ours. Otherwise it swaps in native or generic, which are loaded
  * programs.
  */
 int hook_replace(const struct state *state, const struct iface *iface, int native, int generic,
@@ -60,5 +62,5 @@ int hook_replace(const struct state *state, const struct iface *iface, int nativ
 /* These succeed if the program is not there. */
 int hook_detach_xdp(const struct state *state, __u32 ifindex);
 int hook_detach(const struct state *state, __u32 ifindex);
-/* Removes what a killed hook_replace() left: the older program, and former dispatchers' pins. */
+/* Removes the pins of the dispatchers that a killed command left unused. */
 int hook_repair(const struct state *state, __u32 ifindex);

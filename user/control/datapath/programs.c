@@ -7,10 +7,13 @@
 
 #include "batch.skel.h"
 #include "common/variable.h"
+#include "control/datapath/features.h"
 #include "control/datapath/firewall.h"
 #include "control/state/folders.h"
 #include "control/state/inner_maps.h"
 #include "control/sys/netns.h"
+#include "layout/slow_path.h"
+#include "losses.skel.h"
 #include "weir.skel.h"
 
 #define KERNEL_SAYS "Kernel error message: "
@@ -38,7 +41,9 @@ static int take_log(enum libbpf_print_level level, const char *format, va_list a
 	if (said)
 		said += strlen(KERNEL_SAYS);
 	else if (strstr(line, "BEGIN PROG LOAD LOG"))
-		said = "the kernel refused the program; Weir needs Linux 6.1 or later, and WEIR_DEBUG=1 shows why";
+		said = "the kernel refused the program; Weir needs the BPF of Linux 6.1 or later, and WEIR_DEBUG=1 shows why";
+	else if (strstr(line, "Existing dispatcher version"))
+		said = line;
 	else if (strstr(line, "xdp-dispatcher.o"))
 		said = "libxdp cannot find its xdp-dispatcher.o; reinstall libxdp";
 	if (!said)
@@ -87,7 +92,9 @@ static __u64 digest_of(const void *(*elf_bytes)(size_t *length))
 
 __u64 programs_build(void)
 {
-	return (digest_of(weir_bpf__elf_bytes) ^ digest_of(batch_bpf__elf_bytes)) | 1;
+	return (digest_of(weir_bpf__elf_bytes) ^ digest_of(batch_bpf__elf_bytes) ^
+		digest_of(losses_bpf__elf_bytes)) |
+	       1;
 }
 
 /* scratch is a map that the object keeps to itself, or NULL. */
@@ -145,7 +152,19 @@ struct weir_bpf *programs_open(const struct state *state, enum program_set set)
 
 static int explain_load(int err)
 {
-	return err ? fail(-err, "cannot load the BPF programs: %s", programs_failure_text(err)) : 0;
+	struct feature_name missing = { "" };
+
+	if (!err)
+		return 0;
+	/* Without the privileges, every feature would seem to be missing. */
+	if (err != -EPERM)
+		missing = features_find_missing();
+	if (missing.text[0])
+		return fail(
+			-err,
+			"cannot load the BPF programs: the kernel lacks %s; use Linux 6.1 or later, or a kernel with its BPF backported",
+			missing.text);
+	return fail(-err, "cannot load the BPF programs: %s", programs_failure_text(err));
 }
 
 static int load(struct weir_bpf *object)
@@ -205,15 +224,52 @@ void programs_sweep(const struct state *state)
 	unlink(next_path(state).text);
 }
 
-static int repin(const struct state *state, const struct bpf_program *program)
+static int pin_as(const struct state *state, const char *name, int fd)
 {
-	struct pin_path path = state_path(state, "progs", bpf_program__name(program));
+	struct pin_path path = state_path(state, "progs", name);
 	struct pin_path next = next_path(state);
 
 	programs_sweep(state);
-	if (bpf_obj_pin(bpf_program__fd(program), next.text) || rename(next.text, path.text))
+	if (bpf_obj_pin(fd, next.text) || rename(next.text, path.text))
 		return fail_errno("cannot pin %s", path.text);
 	return 0;
+}
+
+static int repin(const struct state *state, const struct bpf_program *program)
+{
+	return pin_as(state, bpf_program__name(program), bpf_program__fd(program));
+}
+
+/*
+ * Attaches the programs of bpf/losses.bpf.c, in the place of any earlier ones, by links that are
+ * pinned with the programs. A kernel that refuses them goes without, which is no failure.
+ */
+static void attach_losses(const struct state *state)
+{
+	struct losses_bpf *object = losses_bpf__open();
+	struct bpf_program *program;
+
+	if (!object)
+		return;
+	object->rodata->kernel_is_readable = true;
+	if (!reuse_maps(state, object->obj, NULL) && !losses_bpf__load(object)) {
+		bpf_object__for_each_program(program, object->obj) {
+			struct bpf_link *link = bpf_program__attach(program);
+
+			if (link)
+				pin_as(state, bpf_program__name(program), bpf_link__fd(link));
+			bpf_link__destroy(link);
+		}
+	}
+	losses_bpf__destroy(object);
+}
+
+bool programs_count_losses(const struct state *state)
+{
+	struct weir_firewall kernel;
+
+	return !access(state_path(state, "progs", "weir_lost_xmit").text, F_OK) &&
+	       !map_get(state->firewall, 0, &kernel) && kernel.net;
 }
 
 int programs_repin(struct state *state, const struct weir_bpf *object)
@@ -224,6 +280,8 @@ int programs_repin(struct state *state, const struct weir_bpf *object)
 	bpf_object__for_each_program(program, object->obj)
 		if (!err && program != object->progs.weir_xdp)
 			err = repin(state, program);
+	if (!err)
+		attach_losses(state);
 	return err ?: state_reopen_programs(state);
 }
 
@@ -318,7 +376,19 @@ int programs_create_state(struct state *state)
 
 	err = err ?: build_state(state, object);
 	weir_bpf__destroy(object);
-	return err ?: state_publish(state) ?: firewall_locate(state);
+	err = err ?: state_publish(state) ?: firewall_locate(state);
+	if (!err)
+		attach_losses(state);
+	return err;
+}
+
+__u32 programs_id(int program)
+{
+	struct bpf_prog_info info = { 0 };
+
+	if (program >= 0)
+		bpf_obj_get_info_by_fd(program, &info, &(__u32){ sizeof(info) });
+	return info.id;
 }
 
 bool programs_use_state(const struct state *state, __u32 prog_id)

@@ -6,10 +6,11 @@
  * serves equally after a command, after a kill, and in the controller's periodic checks.
  *
  *   programs     loads the programs that are built into the binary, and makes their maps
+ *   features     asks the kernel whether it has what they need
  *   hook         puts weir_xdp on an interface, through libxdp and its dispatchers, or weir_batch
  *   offload      does that for a NIC that runs a program itself, and fills that NIC's maps
- *   filters      puts the TC programs on the attached interfaces, through tc; shared_filters puts
- *                weir_batch where other boxes of this host may have theirs too
+ *   filters      puts the TC programs on the attached interfaces, through tc and tcx;
+ *                shared_filters puts weir_batch where other boxes of this host may have theirs too
  *   listeners    says which addresses and ports are Weir's; reserved keeps sockets off those ports
  *   firewall     tells the programs where to look for the host's netfilter hooks
  *   route        finds the interface and the MAC addresses that lead to a peer
@@ -60,6 +61,9 @@ int programs_open_batch(const struct state *state);
 /* Pins that object's program in place of any earlier one. NULL leaves none. */
 int programs_repin_batch(const struct state *state, const struct batch_bpf *object);
 
+/* Whether the programs on the kernel's tracepoints are there, and can tell what is this box's. */
+bool programs_count_losses(const struct state *state);
+
 /* A digest that tells this binary's programs from those of another build. It is never 0. */
 __u64 programs_build(void);
 /* Pins the object's programs in place of the state's, each in one step. */
@@ -74,5 +78,7 @@ const char *programs_failure_text(int err);
 /* Whether an attach that failed with err was stopped by the driver, rather than before it. */
 bool programs_driver_refused(int err);
 
+/* The id of the program with that descriptor, or 0. */
+__u32 programs_id(int program);
 /* Whether a loaded program uses this state's maps, and so is ours. */
 bool programs_use_state(const struct state *state, __u32 prog_id);

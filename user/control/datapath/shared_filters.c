@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "control/datapath/shared_filters.h"
 
-#include <bpf/bpf.h>
-
 #include "control/datapath/listeners.h"
 #include "control/datapath/programs.h"
 #include "control/datapath/tc.h"
@@ -14,21 +12,20 @@
 #define TAG_BITS   (~(PORT_BITS | TEMPORARY | OWNS_QDISC))
 #define TAG	   (WEIR_MAGIC << 16 & TAG_BITS)
 
-#define MAX_FILTERS 256
-
 static struct filter filter_with(__u32 handle)
 {
-	return (struct filter){ "program", BPF_TC_INGRESS, handle };
+	return (struct filter){ "weir_batch", BPF_TC_INGRESS, handle };
 }
 
 __u32 shared_filter_handle(const struct state *state, __u32 ifindex, unsigned int port)
 {
-	__u32 handles[MAX_FILTERS], owns = tc_has_qdisc(ifindex) ? 0 : OWNS_QDISC;
-	int count = tc_list_handles(ifindex, handles, MAX_FILTERS);
+	__u32 owns = tcx_is_available() || tc_has_qdisc(ifindex) ? 0 : OWNS_QDISC;
+	struct tc_entry entries[TC_MAX_ENTRIES];
+	int count = tc_list(ifindex, BPF_TC_INGRESS, entries);
 
 	for (int i = 0; i < count; i++)
-		if ((handles[i] & TAG_BITS) == TAG)
-			owns |= handles[i] & OWNS_QDISC;
+		if ((entries[i].handle & TAG_BITS) == TAG)
+			owns |= entries[i].handle & OWNS_QDISC;
 	return TAG | owns | (state->settings.temporary ? TEMPORARY : 0) | port;
 }
 
@@ -36,10 +33,8 @@ bool shared_filter_is_own(const struct state *state, __u32 ifindex, __u32 handle
 {
 	const struct filter filter = filter_with(handle);
 	scoped_fd program = programs_open_batch(state);
-	struct bpf_prog_info info = { 0 };
 
-	return program >= 0 && !bpf_obj_get_info_by_fd(program, &info, &(__u32){ sizeof(info) }) &&
-	       tc_find(ifindex, &filter) == info.id;
+	return program >= 0 && tc_find(state, ifindex, &filter) == programs_id(program);
 }
 
 int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle)
@@ -49,32 +44,41 @@ int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle)
 
 	if (program < 0)
 		return program;
-	return shared_filter_is_own(state, ifindex, handle) ? 0 :
-							      tc_attach(ifindex, &filter, program);
+	tc_announce(program);
+	return shared_filter_is_own(state, ifindex, handle) ?
+		       0 :
+		       tc_attach(state, ifindex, &filter, program);
 }
 
-void shared_filter_remove(__u32 ifindex, __u32 handle)
+static void remove_from_clsact(__u32 ifindex, const struct filter *filter)
+{
+	tc_detach_from_clsact(ifindex, filter);
+	if (filter->handle & OWNS_QDISC)
+		tc_remove_empty_qdisc(ifindex);
+}
+
+void shared_filter_remove(const struct state *state, __u32 ifindex, __u32 handle)
 {
 	const struct filter filter = filter_with(handle);
 
-	tc_detach(ifindex, &filter);
-	if (handle & OWNS_QDISC)
-		tc_remove_empty_qdisc(ifindex);
+	tcx_detach(state, ifindex, &filter);
+	remove_from_clsact(ifindex, &filter);
 }
 
 static void sweep_interface(const struct iface *iface, void *context)
 {
-	__u32 handles[MAX_FILTERS];
-	int count = tc_list_handles(iface->index, handles, MAX_FILTERS);
+	struct tc_entry entries[TC_MAX_ENTRIES];
+	int count = tc_list(iface->index, BPF_TC_INGRESS, entries);
 
 	(void)context;
 	for (int i = 0; i < count; i++) {
+		const struct filter filter = filter_with(entries[i].handle);
 		const struct weir_endpoint any = { addr_from_bytes(AF_INET, &in6addr_any),
-						   handles[i] & PORT_BITS };
+						   filter.handle & PORT_BITS };
 
-		if ((handles[i] & (TAG_BITS | TEMPORARY)) == (TAG | TEMPORARY) &&
+		if ((filter.handle & (TAG_BITS | TEMPORARY)) == (TAG | TEMPORARY) &&
 		    !listeners_has_socket(&any))
-			shared_filter_remove(iface->index, handles[i]);
+			remove_from_clsact(iface->index, &filter);
 	}
 }
 

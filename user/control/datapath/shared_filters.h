@@ -5,7 +5,8 @@
  *
  * The boxes share no state, so a filter's handle says all that another must know of it: the UDP
  * port of its box, whether that box is temporary, and whether Weir made the qdisc. A new filter
- * takes that last bit from those that are there, so whichever goes last removes the qdisc.
+ * takes that last bit from those that are there, so whichever goes last removes the qdisc. On tcx
+ * none of that is needed: there is no qdisc, and a temporary box's links end with its process.
  */
 #pragma once
 
@@ -17,6 +18,6 @@ __u32 shared_filter_handle(const struct state *state, __u32 ifindex, unsigned in
 bool shared_filter_is_own(const struct state *state, __u32 ifindex, __u32 handle);
 /* Makes that so. */
 int shared_filter_add(const struct state *state, __u32 ifindex, __u32 handle);
-void shared_filter_remove(__u32 ifindex, __u32 handle);
+void shared_filter_remove(const struct state *state, __u32 ifindex, __u32 handle);
 /* Removes, from every interface, the filters of temporary boxes whose ports no socket has. */
 int shared_filters_sweep(void);

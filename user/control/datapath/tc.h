@@ -1,27 +1,34 @@
 /* SPDX-License-Identifier: MIT */
-/* BPF filters on an interface's clsact qdisc. This knows nothing of which ones Weir needs. */
+/*
+ * BPF programs at an interface's TC hooks, which are called filters here. This knows nothing of
+ * which ones Weir needs. They must run before any other tool's, which could drop a marked frame or
+ * end the search with its verdict. So they go on tcx where the kernel has that (Linux 6.6), since
+ * it runs first, and otherwise on a clsact qdisc with the first priority. Finding and detaching
+ * look at both, since earlier builds used only clsact.
+ */
 #pragma once
 
-#include <bpf/libbpf.h>
+#include "control/datapath/tcx.h"
 
-#include "control/sys/sys.h"
-
-/* Ours run first, since another filter could drop a marked frame or end the search. */
 #define FILTER_PRIORITY 1
 
-struct filter {
-	const char *name; /* for messages */
-	enum bpf_tc_attach_point side;
-	__u32 handle;
-};
-
 /* Returns the id of the filter's program, or 0 if there is no such filter. */
-__u32 tc_find(__u32 ifindex, const struct filter *filter);
-/* Lists up to max handles of the BPF filters at ingress with our priority, and returns how many. */
-int tc_list_handles(__u32 ifindex, __u32 *handles, int max);
-/* Makes the qdisc if there is none, and replaces any filter with the same handle. */
-int tc_attach(__u32 ifindex, const struct filter *filter, int program);
-void tc_detach(__u32 ifindex, const struct filter *filter);
+__u32 tc_find(const struct state *state, __u32 ifindex, const struct filter *filter);
+/* Fills up to TC_MAX_ENTRIES, in running order: tcx, then clsact's BPF filters of our priority. */
+int tc_list(__u32 ifindex, enum bpf_tc_attach_point side, struct tc_entry *entries);
+/* Replaces the filter if it is there. On clsact, it makes the qdisc if there is none. */
+int tc_attach(const struct state *state, __u32 ifindex, const struct filter *filter, int program);
+void tc_detach(const struct state *state, __u32 ifindex, const struct filter *filter);
+void tc_detach_from_clsact(__u32 ifindex, const struct filter *filter);
+
+/* Tells all of this namespace, until the process ends, that the program is a Weir's. */
+void tc_announce(int program);
+/* Finds a program that runs before that one and is no Weir's. Returns whether there is one. */
+bool tc_find_ahead(__u32 ifindex, enum bpf_tc_attach_point side, int program,
+		   struct tc_entry *other);
+/* Moves a filter that has that program to the front. */
+int tc_move_first(const struct state *state, __u32 ifindex, const struct filter *filter,
+		  int program);
 
 /* A failure counts as yes. */
 bool tc_has_qdisc(__u32 ifindex);

@@ -109,7 +109,8 @@ bool folders_have_remains(const struct state *state)
 {
 	return !folders_have_state(state) &&
 	       (has_folder(state, "staging") || has_folder(state, "progs") ||
-		has_folder(state, "inner") || has_folder(state, ASIDE));
+		has_folder(state, "inner") || has_folder(state, "links") ||
+		has_folder(state, ASIDE));
 }
 
 int state_publish(struct state *state)
@@ -146,6 +147,7 @@ static int remove_own(const struct state *state)
 	    renameat(state->dir_fd, "maps", state->dir_fd, "staging"))
 		err = fail_errno("cannot withdraw the state in %s", state->dir);
 	err = err ?: remove_folder(state, "staging");
+	err = err ?: remove_folder(state, "links");
 	err = err ?: remove_folder(state, "progs");
 	return err ?: remove_folder(state, "inner");
 }

@@ -20,18 +20,29 @@ uint64_t netns_cookie(void)
 	return cookie;
 }
 
-bool netns_call(int netns, bool (*work)(void *context), void *context)
+/* A negative netns stands for a new one. */
+static bool call_in(int netns, bool (*work)(void *context), void *context)
 {
 	scoped_fd home = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
 	bool result;
 
-	if (home < 0 || setns(netns, CLONE_NEWNET))
+	if (home < 0 || (netns < 0 ? unshare(CLONE_NEWNET) : setns(netns, CLONE_NEWNET)))
 		return false;
 	result = work(context);
 	/* Going on would change the wrong namespace's interfaces. */
 	if (setns(home, CLONE_NEWNET))
 		abort();
 	return result;
+}
+
+bool netns_call(int netns, bool (*work)(void *context), void *context)
+{
+	return netns >= 0 && call_in(netns, work, context);
+}
+
+bool netns_call_in_new(bool (*work)(void *context), void *context)
+{
+	return call_in(-1, work, context);
 }
 
 /* Opens the first namespace that matches, among the named ones and those of processes. */

@@ -19,3 +19,5 @@ bool netns_find(uint64_t cookie, struct netns_path *path);
 int netns_open_id(int id, struct netns_path *path);
 /* Calls work inside the namespace. Returns its result, or false if there is no way in. */
 bool netns_call(int netns, bool (*work)(void *context), void *context);
+/* The same in a namespace that is made for it, and has only lo. */
+bool netns_call_in_new(bool (*work)(void *context), void *context);

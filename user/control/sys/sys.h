@@ -5,6 +5,7 @@
  *
  *   netlink         sends one request and hands over its replies, for iface, netns and routing
  *   iface           describes a network interface, with what ethtool says of it
+ *   nic_settings    finds the settings of a NIC that keep it from native XDP, or on one queue
  *   netns           finds and enters network namespaces, such as that of a veth's peer
  *   lock            takes the lock on a folder, and names its holder if that takes too long
  *   control_socket  is the UDP socket on which the controller talks to workers
