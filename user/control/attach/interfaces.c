@@ -101,7 +101,7 @@ int interfaces_repair(struct state *state)
 
 	programs_sweep(state);
 	for_each_attached(ifindex, state)
-		err = err ?: hook_repair(state, ifindex);
+		hook_repair(state, ifindex);
 	return err ?: modes_sync(state, NULL);
 }
 

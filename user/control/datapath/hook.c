@@ -285,12 +285,11 @@ int hook_detach(const struct state *state, __u32 ifindex)
 	return err;
 }
 
-int hook_repair(const struct state *state, __u32 ifindex)
+void hook_repair(const struct state *state, __u32 ifindex)
 {
 	struct hook hook;
 
 	hook_inspect(state, ifindex, &hook);
 	if (hook.prog_id && !hook.newer_dispatcher)
 		dispatchers_forget(state, ifindex, hook.copies ? hook.dispatcher_id : 0);
-	return 0;
 }

@@ -63,4 +63,4 @@ int hook_replace(const struct state *state, const struct iface *iface, int nativ
 int hook_detach_xdp(const struct state *state, __u32 ifindex);
 int hook_detach(const struct state *state, __u32 ifindex);
 /* Removes the pins of the dispatchers that a killed command left unused. */
-int hook_repair(const struct state *state, __u32 ifindex);
+void hook_repair(const struct state *state, __u32 ifindex);

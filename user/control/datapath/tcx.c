@@ -100,6 +100,9 @@ int tcx_attach(const struct state *state, __u32 ifindex, const struct filter *fi
 
 	if (attached_program(former))
 		return bpf_link_update(former, program, NULL);
+	/* A pin that cannot be opened just now may still hold the filter. */
+	if (former < 0 && former != -ENOENT)
+		return former;
 	unlink(path.text);
 	link = bpf_link_create(program, (int)ifindex, attach_type(filter->side), &opts);
 	return link < 0 ? link : state_pin(state, "links", strrchr(path.text, '/') + 1, link);
