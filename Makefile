@@ -62,7 +62,7 @@ deb:
 	@WEIR_BUILD=$(BUILD) scripts/deb
 
 wheel:
-	$(call prepare,lib wheel,$(BUILD)/libweir.so)
+	$(call prepare,lib wheel,$(BUILD)/libweir.so $(BUILD)/libweir-doctor.so)
 	@WEIR_BUILD=$(BUILD) /usr/bin/python3 -m pip wheel --quiet --no-index --no-deps \
 		--no-build-isolation --no-cache-dir --wheel-dir $(BUILD)/wheel user/python/
 	@ls $(BUILD)/wheel/pyweir-$(file <VERSION)-*.whl

@@ -64,7 +64,7 @@ LINK = $(CC) $(CFLAGS) $(CODE_FLAGS) $(LDFLAGS) -o $@
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
 
-all: command library $(EXAMPLES)
+all: command library $(BUILD)/libweir-doctor.so $(EXAMPLES)
 command: $(BUILD)/weir
 library: $(BUILD)/libweir.so $(BUILD)/libweir.a $(BUILD)/libnccl-net-weir.so $(MPI_LIBRARY)
 tests: $(TESTS)
@@ -94,8 +94,10 @@ $(BUILD)/generated/release.h: FORCE
 $(addprefix $(BUILD)/,objects/user/cli/base/version.o fuzz/objects/user/cli/base/version.o \
 	linted/user/cli/base/version.c): $(BUILD)/generated/release.h
 
+DOCTOR_SOURCES := user/doctor/findings user/doctor/measure user/doctor/worker user/bench/collective
 # The workers' libraries and the tests' tools wait for no skeleton, and so build without clang.
-WORKER_SOURCES := user/common/% user/lib/% user/mpi/% user/nccl/% tests/tools/% tests/support/vectors
+WORKER_SOURCES := user/common/% user/lib/% user/mpi/% user/nccl/% tests/tools/% tests/support/vectors \
+	$(DOCTOR_SOURCES)
 skeletons_for = $(if $(filter $(WORKER_SOURCES),$(1)),,$(SKELETONS))
 
 # -MD, since -MMD would leave out the skeletons, which count as system headers.
@@ -150,6 +152,12 @@ $(BUILD)/libnccl-net-weir.so: $(call objects,user/nccl) $(LIB_OBJECTS) user/nccl
 	$(call START,LINK)
 	$(LINK) -shared -Wl,--version-script=$(filter %.map,$^),-z,defs,-z,nodelete \
 		$(filter %.o,$^) $(LIB_LIBS)
+
+# A worker's doctor, for the Python package.
+$(BUILD)/libweir-doctor.so: $(DOCTOR_SOURCES:%=$(BUILD)/objects/%.o) $(LIB_OBJECTS) \
+		user/doctor/libweir-doctor.map
+	$(call START,LINK)
+	$(LINK) -shared -Wl,--version-script=$(filter %.map,$^),-z,defs $(filter %.o,$^) $(LIB_LIBS) -lm
 
 EXAMPLE_OBJECTS := $(patsubst %,$(BUILD)/objects/user/%.o,examples/arguments common/address \
 	common/error common/number common/text)

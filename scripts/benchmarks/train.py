@@ -134,10 +134,10 @@ def measure_calls(options: Options, results: Results) -> None:
                                 "--in-place", "--json", env=ONE_HOST | new_launch(),
                                 timeout=RUN_SECONDS)[0]
             results.row(interface="C").keep(time_us=json_lines(output)[0]["sizes"][0]["time_us"])
-            for interface, words in {"NumPy": ["--numpy"], "PyTorch": []}.items():
+            for interface in "NumPy", "PyTorch":
                 results.row(interface=interface).keep(**launch(
-                    bed, "python_call", "weir", "--bytes", CALL_BYTES, "--calls", calls, *words,
-                    **ONE_HOST))
+                    bed, "python_call", "weir", "--bytes", CALL_BYTES, "--calls", calls,
+                    *["--numpy"] * (interface == "NumPy"), **ONE_HOST))
 
 
 def measure_dense(options: Options, results: Results) -> None:

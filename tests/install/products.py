@@ -59,6 +59,7 @@ class Products:
         folder.chmod(0o755)
         self.commit = self.make_clone()
         self.make_for_workers()
+        self.install_from_git()
         self.install_from_source()
         self.make("deb", DEB_BUILD_OPTIONS="noautodbgsym")
         self.debs = shutil.copytree(self.clone / "build/deb", folder / "deb")
@@ -95,6 +96,21 @@ class Products:
         self.worker_files = files_in(self.clone / "build/worker")
         (wheel,) = self.clone.glob("build/wheel/*.whl")
         self.wheel = Path(shutil.copy(wheel, self.folder))
+
+    def install_from_git(self):
+        """With no pkg-config, and no index from which pip could get anything."""
+        home = self.folder / "home"
+        (home / "bin").mkdir(parents=True)
+        (home / "bin/pkg-config").symlink_to("/bin/false")
+        run("chown", "65534:65534", home)
+        self.pythons = []
+        for name, words in ("isolated", []), ("plain", ["--no-build-isolation"]):
+            python = home / name / "bin/python"
+            run(*AS_NOBODY, "/usr/bin/python3", "-m", "venv", "--system-site-packages",
+                "--without-pip", home / name)
+            run(*AS_NOBODY, python, "-m", "pip", "install", "--no-index", "--no-cache-dir", *words,
+                f"git+{self.clone.as_uri()}", HOME=home, PATH=f"{home}/bin:{PATH}")
+            self.pythons.append(python)
 
     def install_from_source(self):
         self.make("build/weir")

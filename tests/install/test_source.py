@@ -12,7 +12,8 @@ from testbed import BUILD, ROOT
 
 FOR_WORKERS = {"lib/libweir.so", "lib/libweir.so.1", f"lib/libweir.so.1.{VERSION}", "lib/libweir.a",
                "lib/libweir-mpi.so", "lib/pkgconfig/libweir.pc", "include/weir/weir.h",
-               "include/weir/rpc.h", "include/weir/rows.h", "share/man/man3/libweir.3"}
+               "include/weir/rpc.h", "include/weir/rows.h", "share/man/man3/libweir.3",
+               "lib/libnccl-net-weir.so"}
 FOR_A_BOX = {"bin/weir", "lib/systemd/system/weir.service", "share/man/man8/weir.8",
              "share/man/man5/weir.ini.5", "share/bash-completion/completions/weir",
              "share/doc/weir/start/install.md", "share/doc/weir/examples/weir.ini",
@@ -49,6 +50,14 @@ def test_the_wheel_sums_with_its_own_library(products, bed, tmp_path):
     assert on_both_workers(bed, python, "-I", "-c", SUM) == [f"3.0 {library}"] * 2
 
 
+def test_pip_installs_from_the_repositorys_address(products, bed, tmp_path):
+    start_installed(products, bed, tmp_path)
+    for python in products.pythons:
+        (library,) = python.parents[1].glob("lib/**/pyweir/libweir.so.1")
+        assert on_both_workers(bed, python, "-I", "-c", SUM) == [f"3.0 {library}"] * 2
+        assert "one host" in run(python.with_name("weir"), "doctor", "--role", "worker")
+
+
 def test_destdir_gets_everything_and_is_named_nowhere(products):
     assert not products.written_despite_destdir
     assert files_in(products.stage / "usr") >= FOR_WORKERS | FOR_A_BOX
@@ -61,7 +70,8 @@ def test_destdir_gets_everything_and_is_named_nowhere(products):
 
 
 def test_the_default_is_usr_local_and_uninstall_empties_it(products):
-    assert products.installed == {f"local/{name}" for name in files_in(products.stage / "usr")}
+    assert products.installed == {f"local/{name}"
+                                  for name in files_in(products.stage / "usr") | {"sbin/weir"}}
     assert "=> /usr/local/lib/libweir.so.1" in products.known_to_loader
     assert not products.left_installed
 

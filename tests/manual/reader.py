@@ -29,7 +29,7 @@ class Reader:
     def __init__(self, bed, folder):
         self.bed, self.folder = bed, folder
         self.page, self.unread, self.hosts = None, [], {}
-        for name in "contrib", "docs", "include", "scripts", "tests", "user":
+        for name in "contrib", "docs", "include", "pyproject.toml", "scripts", "tests", "user":
             (folder / name).symlink_to(ROOT / name)
         (folder / "build").symlink_to(BUILD)
         self.cover_etc()

@@ -87,17 +87,19 @@ _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
 }
 
 
-def locate() -> str:
-    """The library's path, or else its bare name, for the system's loader to look up."""
-    if named := os.environ.get("WEIR_LIBRARY"):
-        return named
+def find_built(name: str) -> str:
+    """A library's path, or else its bare name, for the system's loader to look up."""
     package = Path(__file__).resolve().parent
     checkout = package.parent.parent.parent
     folders = [package]
     build = Path(os.environ.get("WEIR_BUILD") or "build")
     if build.is_absolute() or (checkout / "include/weir/weir.h").exists():
         folders.append(checkout / build)
-    return next((str(one / SONAME) for one in folders if (one / SONAME).exists()), SONAME)
+    return next((str(one / name) for one in folders if (one / name).exists()), name)
+
+
+def locate() -> str:
+    return os.environ.get("WEIR_LIBRARY") or find_built(SONAME)
 
 
 @functools.cache
