@@ -15,7 +15,7 @@
 # make arm64    a cross-build in build/arm64; make test-arm64 runs it in a guest
 # make lint     formatting and static checks; make format mends the former
 # make bench    allreduce beside Gloo and Open MPI; bench-rpc is for scheduling, bench-train for PyTorch
-#               and bench-forms for hosts with no box
+#               bench-forms for hosts with no box, and bench-mpi for MPI programs
 #               make bench-docs puts the last results into the performance pages
 #
 # Each installs the Debian packages that it lacks. BUILD=DIR builds elsewhere.
@@ -24,7 +24,7 @@ BUILD ?= build
 
 .PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train bench-docs
-.PHONY: test-nccl bench-forms clean FORCE
+.PHONY: test-nccl bench-forms bench-mpi clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -79,7 +79,7 @@ test:
 		scripts+6.1-packet+6.12-load+torch1.13-short
 
 test-full: test
-	$(call prepare,deb wheel debian13,tsan)
+	$(call prepare,deb wheel suites debian13,tsan)
 	@WEIR_BUILD=$(BUILD) tests/run sanitized runners+threads+soak 6.1+6.12+install \
 		6.1-cards+6.12-cards debian13 long torch2.5+torch1.13
 
@@ -122,8 +122,8 @@ test-arm64: arm64
 	@WEIR_BUILD=$(BUILD) tests/run arm64
 
 bench bench-forms: NEEDED := tests peers
-bench-rpc: NEEDED := tests
-bench bench-forms bench-rpc bench-train:
+bench-mpi bench-rpc: NEEDED := tests
+bench bench-forms bench-mpi bench-rpc bench-train:
 	$(call prepare,build demo test,all $(NEEDED))
 	@WEIR_BUILD=$(BUILD) scripts/$@
 

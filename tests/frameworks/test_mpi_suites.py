@@ -70,12 +70,10 @@ def test_scalapack(bed, mpi, tmp_path):
                    **env).finish(timeout=LONG_SECONDS)
 
     run = solve(tmp_path, WEIR_FALLBACK=0)
-    print(run.out, run.log)
     assert re.search(r"\b4 tests completed and passed", run.out) and "MPI_Allreduce" in by_weir(run)
     assert sum(bed.contributions_by_cpu())
     plain, carried = (re.findall(r"^ *\|\|.*", solve(tmp_path / "strict", **env).out, re.M)
                       for env in ({"LD_PRELOAD": ""}, {"WEIR_FALLBACK": 0}))
-    print(plain, carried)
     assert plain and plain == carried
 
 

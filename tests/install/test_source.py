@@ -11,7 +11,8 @@ from products import VERSION, files_in, run
 from testbed import BUILD, ROOT
 
 FOR_WORKERS = {"lib/libweir.so", "lib/libweir.so.1", f"lib/libweir.so.1.{VERSION}", "lib/libweir.a",
-               "lib/libweir-mpi.so", "lib/pkgconfig/libweir.pc", "include/weir/weir.h",
+               "lib/libweir-mpi.so", "lib/libweir-mpich.so",
+               "lib/pkgconfig/libweir.pc", "include/weir/weir.h",
                "include/weir/rpc.h", "include/weir/rows.h", "share/man/man3/libweir.3",
                "lib/libnccl-net-weir.so"}
 FOR_A_BOX = {"bin/weir", "lib/systemd/system/weir.service", "share/man/man8/weir.8",

@@ -95,7 +95,7 @@ int channel_open(struct channel **opened, MPI_Comm comm, const struct weir_comm_
 int channel_wait(struct channel *channel)
 {
 	while (channel->is_opening)
-		progress_yield();
+		progress_sleep();
 	return outcome(channel);
 }
 
@@ -120,6 +120,16 @@ void channel_release(struct channel *channel)
 		return;
 	close_channel(channel);
 	free(channel);
+}
+
+void channels_forget(MPI_Comm comm)
+{
+	pthread_mutex_lock(&channels_lock);
+	for (struct channel *channel = LIST_FIRST(&channels); channel;
+	     channel = LIST_NEXT(channel, link))
+		if (channel->comm == comm)
+			channel->comm = MPI_COMM_WORLD;
+	pthread_mutex_unlock(&channels_lock);
 }
 
 /* The newest go first, so the world goes last. MPI may yet release them, so their memory stays. */
@@ -153,7 +163,7 @@ bool submission_is_done(const struct submission *submission)
 int submission_wait(struct submission *submission)
 {
 	while (submission->is_queued)
-		progress_yield();
+		progress_sleep();
 	if (submission->err)
 		return fail(-submission->err, "%s", submission->sentence);
 	return progress_await(submission->work);

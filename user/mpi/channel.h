@@ -44,7 +44,7 @@ struct channel {
  * Begins to open one for comm. A subset takes over the list of its ranks in the parent, and uses
  * only the size and the join's timeout of opts.
  */
-int channel_open(struct channel **channel, MPI_Comm comm, const struct weir_comm_opts *opts,
+int channel_open(struct channel **opened, MPI_Comm comm, const struct weir_comm_opts *opts,
 		 struct weir_comm *parent, int *ranks, uint64_t tag);
 /* Waits until it is open, or has failed to open. */
 int channel_wait(struct channel *channel);
@@ -52,6 +52,8 @@ int channel_wait(struct channel *channel);
 /* It closes when its last user releases it. That may be NULL. */
 void channel_hold(struct channel *channel);
 void channel_release(struct channel *channel);
+/* Says that the program has freed comm, which its requests may outlive. */
+void channels_forget(MPI_Comm comm);
 /* Closes those that still have users, as MPI ends. */
 void channels_stop(void);
 

@@ -71,11 +71,10 @@ static int unbind(MPI_Comm comm, int keyval, void *value, void *unused)
 {
 	struct binding *binding = value;
 
-	(void)comm, (void)keyval, (void)unused;
+	(void)keyval, (void)unused;
 	if (binding == &comms.world)
 		return MPI_SUCCESS;
-	if (binding->channel)
-		binding->channel->comm = MPI_COMM_WORLD;
+	channels_forget(comm);
 	channel_release(binding->channel);
 	free(binding);
 	return MPI_SUCCESS;

@@ -9,6 +9,7 @@
 
 #define SHORTEST_PAUSE_MS 1U
 #define LONGEST_PAUSE_MS  8U
+#define JOIN_PAUSE_NS	  (200 * NS_PER_US)
 /* Open MPI serves some of its transports only once in eight polls. */
 #define POLLS_PER_ROUND 8
 /* A round that takes this many times as long as the quickest one has moved data. */
@@ -81,4 +82,10 @@ void progress_yield(void)
 {
 	poll_mpi();
 	sched_yield();
+}
+
+void progress_sleep(void)
+{
+	poll_mpi();
+	poll_until(NULL, 0, now_ns() + JOIN_PAUSE_NS);
 }

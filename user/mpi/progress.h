@@ -18,3 +18,5 @@ int progress_await(struct weir_work *work);
 
 /* One turn of a loop that waits for another thread: polls MPI, and offers the CPU. */
 void progress_yield(void);
+/* The same for a join, which takes long enough to sleep. */
+void progress_sleep(void);

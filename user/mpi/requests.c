@@ -185,17 +185,20 @@ bool request_advance(struct request *request, bool may_wait)
 
 int request_end(struct request *request, MPI_Request *handle)
 {
-	MPI_Comm comm = request->channel->comm;
-	const int err = request->submission.err;
+	/* The error handler may free a persistent request. */
+	const bool stays = is_persistent(request);
+	int code = MPI_SUCCESS;
 
-	if (err)
-		set_error("%s", request->submission.sentence);
 	request->is_active = false;
-	if (is_persistent(request))
+	if (stays)
 		*handle = request->handle;
-	else
+	if (request->submission.err) {
+		set_error("%s", request->submission.sentence);
+		code = errors_raise(request->channel->comm);
+	}
+	if (!stays)
 		free_request(request);
-	return err ? errors_raise(comm) : MPI_SUCCESS;
+	return code;
 }
 
 static int refuse_as_active(const struct request *request)
