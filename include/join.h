@@ -81,8 +81,7 @@ enum weir_shape {
 #define WEIR_TRAIT_NO_BOX      0x08 /* to a first box: this host has no box of its own */
 #define WEIR_TRAIT_HOSTS_ADD   0x10 /* to a box of WEIR_ADDR: this rank waits at the first box */
 #define WEIR_TRAITS_OF_ABSENCE (WEIR_TRAIT_NO_BOX | WEIR_TRAIT_HOSTS_ADD)
-/* From 'weir doctor --measure'. An inquiry gets the box's facts, and a join ends no run for room.
- */
+/* Of 'weir doctor --measure': an inquiry gets the box's facts, and a join ends no other run. */
 #define WEIR_TRAIT_MEASURE 0x20
 
 /* The ranks that a member speaks for. All three fields add up. */

@@ -80,6 +80,10 @@ def test_doctor(reader):
     reader["box"].run("ethtool", "-K", "eth0", "gro", "off")
     assert reader.run("box", "doctor eth0").count(reader.block("fix: ").strip()) == 1
     assert "takes the key for job train" in reader.run("worker0", "--job train")
+    measured = reader.run("worker0", "--measure", ("--measure", "--measure --time 1ms"))
+    shown = reader.block("this_host")
+    for phrase in "this host: weir ", "batches: ", "sums right", "other modes: ":
+        assert phrase in shown and phrase in measured
 
 
 def test_tenants(reader):

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A worker's doctor. The Python package has it too, so worker.c, measure.c and findings.c use only
+ * A worker's doctor. The Python package has it too, so worker.c, measure*.c and findings.c use only
  * libweir and bench/collective.c, and report only through findings.
  */
 #pragma once

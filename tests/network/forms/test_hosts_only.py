@@ -157,7 +157,7 @@ def test_a_host_that_has_only_the_box_is_told_that_the_others_add(site):
     master.stop_controller()
     master.serve("--port", 29500)
     refused([site.worker(1, 2, host=HOSTS, **with_box(site, MASTER_PORT=29500))],
-            errno.ENETUNREACH, f"the host {master.addr} adds a share, as under 'weir run', and this")
+            errno.ENETUNREACH, f"the host {master.addr} adds a share, as under 'weir run'")
 
 
 @pytest.mark.parametrize("fate, places", [("dead", [0, 1, 2]), ("wiped", [0, 1, 0, 2])])

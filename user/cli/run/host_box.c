@@ -236,8 +236,7 @@ static int try_join(const struct place *place, const struct sockaddr_un *name,
 	return reply->err ? fail(-reply->err, "%s", reply->why) : take_fd(&connection);
 }
 
-/* DNS may give a name's addresses in another order each time, and a host's tasks must still meet.
- */
+/* DNS may give a name's addresses in any order, and a host's tasks must still meet. */
 static struct address_text name_master(const struct place *place)
 {
 	const struct addresses *all = &place->master_addresses;
