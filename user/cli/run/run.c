@@ -8,7 +8,8 @@
 #include "control/sys/privileges.h"
 #include "lib/internal.h"
 
-#define TELL_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
+/* A host with no box refuses at once, so only a busy box or a host that is down takes this long. */
+#define TELL_NS (500 * NS_PER_MS)
 
 static int check_privileges(void)
 {

@@ -12,7 +12,6 @@
 
 /* A host with no box refuses at once, so this passes only if a box is busy or a firewall drops. */
 #define ANSWER_NS NS_PER_S
-#define GLANCE_NS (WEIR_JOIN_INTERVAL_MS * NS_PER_MS)
 
 /* The launcher's master, and this host's way to it. */
 struct master {
@@ -98,7 +97,7 @@ static unsigned int master_port(void)
 /*
  * It is at the number of MASTER_PORT under 'weir run', and at the usual port under 'weir serve'.
  * Without a key it is likely that no host has a box, and a fallback should not be kept waiting. So
- * then each port gets one short try.
+ * then each port gets one try.
  */
 static bool find_first_box(struct options *options, const struct master *master)
 {
@@ -110,8 +109,7 @@ static bool find_first_box(struct options *options, const struct master *master)
 	do {
 		for (size_t i = 0; i < ARRAY_SIZE(ports); i++) {
 			options->first_box = (struct weir_endpoint){ master->box.addr, ports[i] };
-			if (inquiry_finds_job(&options->first_box, options->job,
-					      options->has_key ? ANSWER_NS : GLANCE_NS))
+			if (inquiry_finds_job(&options->first_box, options->job, ANSWER_NS))
 				return true;
 		}
 		sleep_ms(options->has_key ? WEIR_JOIN_INTERVAL_MS : 0);
