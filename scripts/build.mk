@@ -94,7 +94,7 @@ $(BUILD)/generated/release.h: FORCE
 $(addprefix $(BUILD)/,objects/user/cli/base/version.o fuzz/objects/user/cli/base/version.o \
 	linted/user/cli/base/version.c): $(BUILD)/generated/release.h
 
-DOCTOR_SOURCES := user/doctor/findings user/doctor/measure user/doctor/worker user/bench/collective
+DOCTOR_SOURCES := $(addprefix user/doctor/,findings measure measure_path worker) user/bench/collective
 # The workers' libraries and the tests' tools wait for no skeleton, and so build without clang.
 WORKER_SOURCES := user/common/% user/lib/% user/mpi/% user/nccl/% tests/tools/% tests/support/vectors \
 	$(DOCTOR_SOURCES)
