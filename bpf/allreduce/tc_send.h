@@ -173,14 +173,15 @@ __global int stays_in_memory(const struct segment *segment)
 }
 
 /*
- * Whether it answers a poll or is a retry. On a wire those go singly, so that they arrive even if
- * the device cuts batches wrongly. That keeps calls going, and lets samples.h show the fault.
+ * Whether it is a retry, a poll or its answer. On a wire those go singly, so that they arrive even
+ * if the device cuts batches wrongly. That keeps calls going, and lets samples.h show the fault.
  */
 static __always_inline bool repairs_loss(const struct segment *segment)
 {
 	const __u8 kind = header_in(segment)->prefix.kind;
 
-	return !segment->to_members && (kind == WEIR_KIND_RESULT || kind == WEIR_KIND_STATUS);
+	return !segment->to_members &&
+	       (kind == WEIR_KIND_RESULT || kind == WEIR_KIND_POLL || kind == WEIR_KIND_STATUS);
 }
 
 static __always_inline __u64 local_receivers(const struct segment *segment)

@@ -297,6 +297,18 @@ TEST(results_that_are_asked_for_again_go_to_their_sender_alone)
 		}
 }
 
+/* They must get through a device that cuts batches wrongly. */
+TEST(retries_leave_singly_on_a_wire)
+{
+	start(TAP_WIRE, AF_INET, PAYLOAD);
+	send_all_but_last(PARTS_OF);
+	send_slots(team, LAST, PARTS_OF);
+	before = box_counters(tap.box);
+	send_slots(team, LAST, PARTS_OF);
+	expect(counted(packets.retries) == (__u64)__builtin_popcountll(PARTS_OF));
+	expect(counted(packets.batches) == 0);
+}
+
 TEST(members_that_receive_no_values_get_a_header_for_each_round)
 {
 	const __u8 routes[] = { WEIR_ROUTE_TO | 0, WEIR_ROUTE_TO | LAST, WEIR_ROUTE_FROM | LAST };

@@ -4,6 +4,8 @@
 #include <linux/if_ether.h>
 #include <linux/pkt_cls.h>
 
+#include "control/attach/modes.h"
+#include "control/datapath/egress.h"
 #include "control/service/queues.h"
 #include "control/state/map.h"
 #include "support/test_service.h"
@@ -262,6 +264,49 @@ TEST(the_relay_sends_only_what_it_was_handed)
 	for (int i = 0; i < MANY_HANDOFFS; i++)
 		hand_to_relay(&other);
 	expect_relay(fixture.box, &frame, TC_ACT_SHOT, REASON(handoff_lost));
+	set_relaying(WEIR_RELAY_NONE);
+}
+
+/* The second has a VLAN tag to lose, so it cannot simply go back the way it came. */
+static void expect_verdicts(int straight_back, int redirected)
+{
+	struct weir_path client = client_path(1);
+	struct test_frame frame;
+
+	frame_build(&frame, &client, payload, LENGTH, NULL);
+	expect(box_run(fixture.box, &frame) == straight_back);
+	client.vlan = 10;
+	frame_build(&frame, &client, payload, LENGTH, NULL);
+	expect(box_run(fixture.box, &frame) == redirected);
+}
+
+TEST(a_fault_sends_only_what_it_must_through_the_relay)
+{
+	static const struct {
+		const char *name;
+		bool in_memory;
+		__u32 faults;
+		int straight_back, redirected;
+	} rows[] = {
+		{ "a sound NIC beside one that is not", false, 0, XDP_TX, XDP_REDIRECT },
+		{ "a NIC with few channels", false, WEIR_FAULT_FEW_CHANNELS, XDP_TX, XDP_PASS },
+		{ "a NIC with only XDP_TX", false, WEIR_FAULT_NO_REDIRECT, XDP_TX, XDP_PASS },
+		{ "a veth that refuses", true, WEIR_FAULT_REFUSED, XDP_PASS, XDP_PASS },
+	};
+	const int ports = fixture.box->state.ports;
+
+	open_service(AF_INET);
+	set_relaying(WEIR_RELAY_ALL);
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct weir_port record = { .in_memory = rows[i].in_memory };
+
+		begin_row("%s", rows[i].name);
+		modes_avoid_in(&record, rows[i].faults);
+		assert_ok(map_set(ports, BOX_IFINDEX, &record));
+		assert_ok(egress_sync(&fixture.box->state));
+		expect_verdicts(rows[i].straight_back, rows[i].redirected);
+	}
+	assert_ok(map_unset(ports, BOX_IFINDEX) ?: egress_sync(&fixture.box->state));
 	set_relaying(WEIR_RELAY_NONE);
 }
 

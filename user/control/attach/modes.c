@@ -127,8 +127,7 @@ static enum weir_passing passing_need(const struct mode_plan *plan, enum weir_mo
 		       WEIR_PASS_NONE;
 }
 
-/* Changes a record that has the path of a sound interface, so that it does without those faults. */
-static void avoid_faults(struct weir_port *record, __u32 faults)
+void modes_avoid_in(struct weir_port *record, __u32 faults)
 {
 	record->faults |= faults;
 	if (record->at_tc || record->offload_prog_id)
@@ -156,7 +155,7 @@ static int record_mode(const struct state *state, const struct mode_plan *plan, 
 	record.passes = passes;
 	record.in_memory = iface_is_in_memory(iface);
 	record.faults = record.keeps_xdp_tx = 0;
-	avoid_faults(&record, plan->faults);
+	modes_avoid_in(&record, plan->faults);
 	return err ?: map_set(state->ports, iface->index, &record);
 }
 
@@ -166,7 +165,7 @@ int modes_avoid(struct state *state, const struct iface *iface, __u32 faults)
 	int err = map_get(state->ports, iface->index, &before);
 
 	record = before;
-	avoid_faults(&record, faults);
+	modes_avoid_in(&record, faults);
 	/* The record comes first, so that whatever a kill leaves can be finished or put back. */
 	err = err ?: map_set(state->ports, iface->index, &record);
 	if (!err && (faults & WEIR_FAULT_MISCUT) && (err = iface_set_cuts_batches(iface, false)))

@@ -54,6 +54,8 @@ int modes_sync(struct state *state, const struct logger *notes);
  */
 int modes_avoid(struct state *state, const struct iface *iface, __u32 faults);
 int modes_follow_faults(struct state *state, const struct logger *notes);
+/* The part of modes_avoid() that changes the record. */
+void modes_avoid_in(struct weir_port *record, __u32 faults);
 
 /* Fails if some interface is forced into a mode that a box with services cannot have. */
 int modes_check_all_serving(const struct state *state);
