@@ -1,6 +1,7 @@
 """weir doctor on a box: each thing is broken, found, and mended by the command that it prints."""
 
 import json
+import os
 import platform
 from pathlib import Path
 
@@ -96,6 +97,14 @@ def test_channels_and_the_flow_hash_are_read_from_the_device(bed, tmp_path):
         f"ethtool -N port0 rx-flow-hash udp{version} sdfn" for version in (4, 6))}
     notes = bed.box.run(WEIR, "attach", "port0", **as_nic("ena combined 8 addresses")).stderr
     assert "ethtool -L port0 combined 4 && weir attach port0" in notes and "udp4 sdfn" in notes
+
+    # A driver that sends on the queue of the CPU's number needs as many as there are CPUs.
+    cpus = os.sysconf("SC_NPROCESSORS_ONLN")
+    for channels, faults in (cpus - 1, "few_channels"), (cpus, "none"):
+        result = json.loads(bed.box.run(WEIR, "attach", "port0", "--mode", "native", "--json",
+                                        **as_nic(f"mlx5_core combined {channels} ports")).stdout)
+        assert result["interfaces"][0]["faults"] == faults
+        assert (f"-L port0 combined {cpus}" in str(result.get("notes"))) == (channels < cpus)
 
 
 @pytest.mark.xdp
