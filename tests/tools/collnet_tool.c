@@ -126,6 +126,9 @@ static void take_result(const struct operation *operation, struct window window)
 /* Calls start in order, up to NCCL_STEPS steps ahead. Each set of channels tests its oldest. */
 static enum nccl_result run_proxy(const struct operation *operation)
 {
+	CHECK(operation->chunk && operation->chunk <= SLOT_BYTES);
+	CHECK(operation->channels && operation->channels <= MOST_CHANNELS);
+
 	const size_t sets = calls_in_step(operation), most = sets * NCCL_STEPS;
 	const size_t calls =
 		howmany(operation->bytes, operation->chunk * operation->channels) * sets;
@@ -133,7 +136,6 @@ static enum nccl_result run_proxy(const struct operation *operation)
 	void *requests[MOST_CHANNELS / CALL_CHANNELS * NCCL_STEPS];
 	enum nccl_result result = NCCL_SUCCESS;
 
-	CHECK(operation->chunk <= SLOT_BYTES && operation->channels <= MOST_CHANNELS);
 	while (!result && finished < calls) {
 		const size_t before = started + finished;
 

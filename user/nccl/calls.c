@@ -101,17 +101,16 @@ static enum nccl_result submit(struct group *group, struct call *call, int err, 
 	return host_result(err);
 }
 
-enum nccl_result calls_allreduce(void *opened, void *in, void *out, int count, enum nccl_type type,
+enum nccl_result calls_allreduce(void *group, void *in, void *out, int count, enum nccl_type type,
 				 enum nccl_op op, void *in_region, void *out_region, void **request)
 {
-	struct group *group = opened;
 	struct call *call = NULL;
 	int err = check_reduction(type, op) ?: new_call(&call, count * elements[type].bytes, 0);
 
 	(void)in_region, (void)out_region;
 	if (!err)
-		err = weir_iallreduce(group->comm, in, out, count, elements[type].type, ops[op],
-				      &call->work);
+		err = weir_iallreduce(((struct group *)group)->comm, in, out, count,
+				      elements[type].type, ops[op], &call->work);
 	return submit(group, call, err, request);
 }
 

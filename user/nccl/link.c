@@ -161,32 +161,32 @@ static int start_movers(struct link *link)
 
 static int deal_pieces(struct link *link, struct message *message)
 {
-	const struct link_shape shape = link->shape;
-	const size_t most = MAX(howmany(message->size, shape.further_streams), LEAST_PIECE_BYTES);
+	const unsigned int further = link->stream_count - 1;
+	const size_t most = MAX(howmany(message->size, further), LEAST_PIECE_BYTES);
 	unsigned int to_wake = 0;
 	int err = start_movers(link);
 
 	if (err)
 		return err;
-	message->pieces = howmany(message->size, most);
 	for (size_t at = 0; at < message->size; at += most) {
 		struct stream *stream = &link->streams[1 + link->next_further];
 
 		stream->ring[stream->dealt % NCCL_MOST_REQUESTS] =
 			(struct piece){ message,
 					{ message->data + at, MIN(message->size - at, most) } };
+		message->pieces++;
 		stream->dealt++;
-		to_wake |= 1U << link->next_further % shape.threads;
-		link->next_further = (link->next_further + 1) % shape.further_streams;
+		to_wake |= 1U << link->next_further % link->shape.threads;
+		link->next_further = (link->next_further + 1) % further;
 	}
 	for (; to_wake; to_wake &= to_wake - 1)
 		eventfd_write(link->movers[__builtin_ctz(to_wake)].wake, 1);
 	return 0;
 }
 
-static bool has_pieces(const struct message *message)
+static bool has_pieces(const struct link *link, const struct message *message)
 {
-	return message->link->shape.threads && message->size > MOST_SHORT_BYTES;
+	return link->shape.threads && message->size > MOST_SHORT_BYTES;
 }
 
 /* Moves the message's part of the first stream. -EINPROGRESS if that has no room or no bytes. */
@@ -195,7 +195,7 @@ static int move_first(struct link *link, struct message *message)
 	const size_t head = sizeof(message->size);
 
 	for (;;) {
-		const size_t bytes = has_pieces(message) ? 0 : message->size;
+		const size_t bytes = has_pieces(link, message) ? 0 : message->size;
 		const size_t in_head = MIN(message->moved, head),
 			     in_data = message->moved - in_head;
 		struct iovec parts[] = { { (char *)&message->size + in_head, head - in_head },
@@ -208,9 +208,12 @@ static int move_first(struct link *link, struct message *message)
 		if (has_size && in_data == bytes)
 			return 0;
 		moved = move(link, link->streams[0].fd, parts + has_size, 2 - has_size);
-		if (moved <= 0)
-			return (int)moved ?: -EINPROGRESS;
+		if (moved < 0)
+			return (int)moved;
 		message->moved += moved;
+		/* After a short move, another at once would only contend for the socket's lock. */
+		if (message->moved < (link->sends || has_size ? head + bytes : head))
+			return -EINPROGRESS;
 	}
 }
 
@@ -224,7 +227,7 @@ static int advance(struct link *link, const struct message *wanted)
 		struct message *message = &link->ring[link->dealt % NCCL_MOST_REQUESTS];
 		int err = move_first(link, message);
 
-		if (!err && has_pieces(message))
+		if (!err && has_pieces(link, message))
 			err = deal_pieces(link, message);
 		if (err)
 			return err == -EINPROGRESS ? 0 : err;

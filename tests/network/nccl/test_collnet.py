@@ -172,6 +172,19 @@ def test_a_node_that_dies_fails_the_others(site, start):
     finished(others)
 
 
+@pytest.mark.parametrize("has_standby", [False, True])
+def test_a_box_that_loses_the_job(sites, start, has_standby):
+    site = sites.one_armed(NODES, boxes=2).serve().add_job(NODES)
+    nodes = opened(start(site, WEIR_STANDBY=site.boxes[1].addr * has_standby))
+    before = same_answer(nodes, call())
+    site.weir("job", "del", "job")
+    if has_standby:
+        assert same_answer(nodes, call()) == before
+    else:
+        errors(together(nodes, call()), REMOTE_ERROR, "allreduce failed")
+    all_succeed(nodes, "close")
+
+
 def test_nodes_that_disagree_get_an_error(site, start):
     nodes = opened(start(site))
     for node, kind in zip(nodes, (F32, F32, I32)):
