@@ -54,6 +54,16 @@ def test_it_needs_no_checkout(box, site):
         "[1", "2]", f"{site}/pyweir/libweir.so.1", VERSION]
 
 
+@pytest.mark.long
+def test_the_source_archive_has_all_that_a_build_needs(box, tmp_path):
+    make = f"import pyweir_build; pyweir_build.build_sdist('{tmp_path}')"
+    subprocess.run([sys.executable, "-Bc", make], cwd=ROOT / "user/python", check=True)
+    result = pip_install(tmp_path / f"pyweir-{VERSION}.tar.gz", tmp_path / "site", CFLAGS="-O0")
+    assert result.returncode == 0, result.stderr
+    host, env = box.worker_env(0, 1, PYTHONPATH=tmp_path / "site")
+    assert f"[1 2] {tmp_path}/site" in host.run(sys.executable, "-c", SUM, **env).stdout
+
+
 def test_where_the_library_is_looked_for(box, tmp_path):
     shutil.copytree(ROOT / "user/python/pyweir", tmp_path / "pyweir")
     host, env = box.worker_env(0, 1, PYTHONPATH=tmp_path)

@@ -28,7 +28,7 @@ def test_allreduce(reader):
 
 
 def test_one_host(reader):
-    reader.skip("pip install", "tests/frameworks/test_numpy.py installs it, in a folder of its own")
+    reader.skip("pip install", "test_pyweir_package.py installs it, in a folder of its own")
     body = """
 network, _ = new_network()
 model = DistributedDataParallel(network)
@@ -144,7 +144,7 @@ def test_sparse(reader):
 
 def test_pytorch(reader):
     reader.serve_job()
-    reader.skip("pip install", "tests/frameworks/test_numpy.py installs it, in a folder of its own")
+    reader.skip("pip install", "test_pyweir_package.py installs it, in a folder of its own")
     reader.skip("scripts/testbed up", "it is slow; test_torch_examples.py runs that example")
     body = f"""
 from torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook import *
