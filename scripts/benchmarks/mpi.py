@@ -73,14 +73,15 @@ def extremes(rows: list[Row]) -> list[Row]:
         return f"{row['ratio']:.2f}: {row['call']}, {show(row['bytes'])} B"
 
     groups: dict[tuple[str, str], list[Row]] = {}
-    for row in filter(lambda row: row["ratio"], rows):
+    for row in (row for row in rows if row["ratio"]):
         groups.setdefault((row["network"], row["library"]), []).append(row)
-    ordered = {key: sorted(group, key=lambda row: row["ratio"]) for key, group in groups.items()}
+    for group in groups.values():
+        group.sort(key=lambda row: float(row["ratio"]))
     return [Row(group[0].results, {
         "network": network, "library": library, "calls": len(group), "best": cell(group[0]),
         "worst": cell(group[-1]) + ", **missed**" * (group[-1]["ratio"] > TARGET),
         "missed": str(sum(row["ratio"] > TARGET for row in group))})
-        for (network, library), group in ordered.items()]
+        for (network, library), group in groups.items()]
 
 
 WHERE: dict[str, Column] = {"Network": "network", "Library": "library"}

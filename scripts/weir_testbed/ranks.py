@@ -131,7 +131,7 @@ def mpich_launch(hosts: Sequence[Host], ranks: int, preload: str,
     slots = -(-ranks // len(hosts))
     env = {"UCX_TLS": "self,sm"} if len(hosts) == 1 else {
         # The launcher takes the hosts for one, whose ranks would use shared memory.
-        "MPIR_CVAR_NOLOCAL": 1, "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "eth0"}
+        "MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "eth0"}
     # UCX looks for interfaces in /sys, which shows the namespace of whoever mounted it.
     enter = (f'set -- {" ".join(str(host.netns) for host in hosts)} "$@"; '
              f'eval "net=\\${{$((PMI_RANK / {slots} + 1))}}"; shift {len(hosts)}; '

@@ -9,9 +9,9 @@ from launch import NO_SETTINGS
 from test_mpi import CASES, Run, cluster, pytestmark  # noqa: F401
 
 TRIAL = "weir: timing Weir beside MPI"
-# A record has 7 collectives, 3 kinds of data and 2 modes. This is allreduce, floats, blocking.
-FIELDS, FLOAT_ALLREDUCE = 7 * 3 * 2, 1 * 3 * 2 + 1 * 2
-STEPS_256_TO_4096 = 0b11100
+# A record has a field for each of 7 collectives, 3 kinds of data and 2 modes. In this one, Weir wins
+# the steps from 256 to 4096 bytes in allreduces: of floats that block, and of doubles that do not.
+CHOSEN = struct.pack("42H", *(0b11100 * (field in (6 + 2, 6 + 4 + 1)) for field in range(42))).hex()
 
 
 def by_default(bed, folder, *cases, **options):
@@ -30,9 +30,8 @@ def test_one_launch_holds_the_trial_and_later_ones_follow_its_record(bed, tmp_pa
     assert TRIAL not in second.log and second.summary == first.summary
     assert file.read_text() == record
 
-    steps = [STEPS_256_TO_4096 * (field == FLOAT_ALLREDUCE) for field in range(FIELDS)]
-    file.write_text(f"0 0 damaged\n0 0 {struct.pack(f'{FIELDS}H', *steps).hex()}\n{record}")
-    chosen = by_default(bed, folder, "chosen", **options)
+    file.write_text(f"0 0 damaged\n0 0 {CHOSEN}\n{record}")
+    chosen = by_default(bed, folder, "chosen", "short_persistent_lives", **options)
     assert chosen.expected and chosen.summary == chosen.expected, chosen.log
 
 
@@ -51,3 +50,15 @@ def test_a_record_of_another_network_is_not_followed(bed, tmp_path):
     file.write_text(re.sub(r"^\d+ \d+", "1 1", file.read_text()))
     assert TRIAL in by_default(bed, tmp_path, "basics").log
     assert len(file.read_text().splitlines()) == 2
+
+
+@pytest.mark.long
+def test_a_smaller_communicator_has_a_record_of_its_own(bed, tmp_path):
+    bed.one_armed(1)
+    options = {"ranks": 3, **NO_SETTINGS}
+    by_default(bed, tmp_path, "basics", **options)
+    (file,) = tmp_path.iterdir()
+    file.write_text(f"0 0 {CHOSEN}\n")
+    first, second = (by_default(bed, tmp_path, "fewer_ranks", **options) for _ in range(2))
+    assert first.summary == second.summary and not first.warnings
+    assert [len(file.read_text().splitlines()) for file in tmp_path.iterdir()] == [1, 1]

@@ -195,3 +195,36 @@ CASE(chosen)
 	}
 	MPI_Comm_free(&copy);
 }
+
+/* There Weir also wins such sums of doubles that do not block. Two short lives end that. */
+CASE(short_persistent_lives)
+{
+	static double values[256 / sizeof(double)];
+	MPI_Request request;
+
+	for (int life = 0; life < 3; life++) {
+		INIT(Allreduce)
+		(MPI_IN_PLACE, values, ARRAY_SIZE(values), MPI_DOUBLE, MPI_SUM, WORLD,
+		 MPI_INFO_NULL, &request);
+		MPI_Start(&request);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
+		MPI_Request_free(&request);
+		expect_in(PERSISTENT, ALLREDUCE, life < 2 ? BY_WEIR : BY_MPI);
+	}
+}
+
+/* Two ranks make enough of the chosen calls to open a communicator of their own. */
+CASE(fewer_ranks)
+{
+	const bool is_in = rank_in(WORLD) < 2;
+	float values[256 / sizeof(float)] = { 0 };
+	MPI_Comm pair;
+
+	MPI_Comm_split(WORLD, is_in, 0, &pair);
+	for (int i = 0; is_in && i < 4100; i++) {
+		values[0] = (float)i;
+		MPI_Allreduce(MPI_IN_PLACE, values, ARRAY_SIZE(values), MPI_FLOAT, MPI_SUM, pair);
+		check(values[0] == (float)(2 * i), "sum %d is wrong", i);
+	}
+	MPI_Comm_free(&pair);
+}

@@ -13,7 +13,8 @@ unsigned int ucp_worker_progress(void *worker)
 	static typeof(ucp_worker_progress) *own;
 	unsigned int events;
 
-	own = own ?: dlsym(dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD), "ucp_worker_progress");
+	if (!own)
+		own = dlsym(dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD), "ucp_worker_progress");
 	events = own(worker);
 	if (!events)
 		sched_yield();
