@@ -182,9 +182,9 @@ struct weir_bpf *programs_load(const struct state *state, enum program_set set)
 }
 
 /* programs_use_state() knows a program by its weir_config, which the program need not read. */
-static int bind_to_state(const struct state *state, const struct bpf_program *program)
+static int bind_to_state(int config, const struct bpf_program *program)
 {
-	return explain_load(bpf_prog_bind_map(bpf_program__fd(program), state->config, NULL));
+	return explain_load(bpf_prog_bind_map(bpf_program__fd(program), config, NULL));
 }
 
 static struct batch_bpf *open_batch(void)
@@ -207,7 +207,7 @@ struct batch_bpf *programs_load_batch(const struct state *state)
 
 	if (object && !reuse_maps(state, object->obj, object->maps.weir_segments) &&
 	    !explain_load(batch_bpf__load(object)) &&
-	    !bind_to_state(state, object->progs.weir_batch))
+	    !bind_to_state(state->config, object->progs.weir_batch))
 		return object;
 	batch_bpf__destroy(object);
 	return NULL;
@@ -364,6 +364,7 @@ int programs_create_temporary_state(struct state *state, unsigned int max_payloa
 	bpf_map__set_max_entries(object->maps.weir_unfinished, 1);
 	err = explain_load(batch_bpf__load(object));
 	err = err ?: map_set(bpf_map__fd(object->maps.weir_config), 0, &config);
+	err = err ?: bind_to_state(bpf_map__fd(object->maps.weir_config), object->progs.weir_batch);
 	err = err ?: pin_all(state, object->obj);
 	batch_bpf__destroy(object);
 	return err ?: state_publish(state);
