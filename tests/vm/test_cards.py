@@ -89,7 +89,9 @@ def test_both_jobs(make_bed, model, mtu, mode):
         assert all(row["requests"] for row in bed.list("backend"))
         assert bed.modes() == [serving]
     # QEMU's igb sends a batch as the fragments of one datagram, until the workers stop batching.
-    assert set(bed.drops()) <= ROUTINE_DROPS | ({"fragment"} if model == "igb" else set())
+    faults, drops = ("miscut", {"fragment"}) if model == "igb" else ("none", set())
+    assert bed.ask("status")["interfaces"][0]["faults"] == faults
+    assert set(bed.drops()) <= ROUTINE_DROPS | drops
 
 
 @pytest.mark.parametrize("model", [name for name, model in MODELS.items()
