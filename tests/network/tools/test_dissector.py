@@ -11,12 +11,15 @@ from xml.etree import ElementTree
 import pytest
 
 import wire2
+from findings import NOBODY
 from servers import RPC_TOOL, run_example
 from services import add_service, rpc_request
 from testbed import KEY, PATIENCE, ROOT, agreed, wait_until
 
 RPC_PORT = 17017
 AS_RPC = ("-d", f"udp.port=={RPC_PORT},weir_rpc")
+# Debian 13's loads no script for root. This one can still read root's files.
+TSHARK = *NOBODY, "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search", "tshark"
 
 
 class Dissected:
@@ -38,7 +41,7 @@ class Dissected:
 
 
 def dissect(path, *options):
-    done = subprocess.run(["tshark", "-n", "-X", f"lua_script:{ROOT}/contrib/weir.lua", "-r", path,
+    done = subprocess.run([*TSHARK, "-n", "-X", f"lua_script:{ROOT}/contrib/weir.lua", "-r", path,
                            "-T", "pdml", *options], capture_output=True, timeout=2 * PATIENCE,
                           env={"HOME": path.parent, "PATH": "/usr/bin:/usr/local/bin"})
     assert done.returncode == 0 and b"Lua" not in done.stderr, done.stderr
