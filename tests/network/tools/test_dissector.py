@@ -30,7 +30,9 @@ class Dissected:
         self.fields = {field.get("name"): field for field in proto.iter("field")}
 
     def __getitem__(self, name):
-        return int(self.fields[name].get("show"), 0)
+        """Wireshark 4.0 shows a flag as a number, and 4.4 as a word."""
+        shown = self.fields[name].get("show")
+        return int({"False": "0", "True": "1"}.get(shown, shown), 0)
 
     def word(self, name):
         return re.fullmatch(r".*: (\w+) \(\d+\)", self.fields[name].get("showname"))[1]
