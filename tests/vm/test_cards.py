@@ -36,13 +36,13 @@ def launch(bed, name):
 
 def check_sums(bed, workers):
     """Each worker checks its own results. Retries would bring those even by a path that does not
-    work, so the box must come to need few."""
+    work, at one for each rank and result, so the box must come to need far fewer."""
     after = bed.ask("status")["packets"]
     for _ in range(TRIES):
         for step in STEPS:
             same_answer(workers, step)
         before, after = after, bed.ask("status")["packets"]
-        if after["retries"] - before["retries"] < (after["results"] - before["results"]) / 2:
+        if after["retries"] - before["retries"] < after["results"] - before["results"]:
             return
     pytest.fail(f"most results still take a retry: {bed.weir('status').stdout}")
 
@@ -88,9 +88,10 @@ def test_both_jobs(make_bed, model, mtu, mode):
             check_cache(cache, mtu)
         assert all(row["requests"] for row in bed.list("backend"))
         assert bed.modes() == [serving]
-    # QEMU's igb sends a batch as the fragments of one datagram, until the workers stop batching.
-    faults, drops = ("miscut", {"fragment"}) if model == "igb" else ("none", set())
-    assert bed.ask("status")["interfaces"][0]["faults"] == faults
+    # QEMU's igb sends a batch as the fragments of one datagram. So the workers stop batching, and
+    # the box finds the fault only if GRO gives it batches, which generic mode turns off.
+    faults, drops = ({"miscut"}, {"fragment"}) if model == "igb" else (set(), set())
+    assert bed.ask("status")["interfaces"][0]["faults"] in {"none"} | faults
     assert set(bed.drops()) <= ROUTINE_DROPS | drops
 
 
