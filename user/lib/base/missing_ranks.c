@@ -61,6 +61,7 @@ int missing_ranks_explain(const struct missing_ranks *ranks)
 
 int missing_ranks_timeout(struct named_ranks missing, uint64_t timeout_ns)
 {
-	return fail(ETIMEDOUT, "no progress for %llu ms, waiting for %s", timeout_ns / NS_PER_MS,
-		    names_of(missing).text);
+	/* Programs written for Gloo know a timeout by that word in the message. */
+	return fail(ETIMEDOUT, "timeout after no progress for %llu ms, waiting for %s",
+		    timeout_ns / NS_PER_MS, names_of(missing).text);
 }

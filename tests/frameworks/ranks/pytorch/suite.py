@@ -1,6 +1,6 @@
 """PyTorch's own DistributedTest, from the installed package: runs the test that TEST names.
 
-The backend is added to those that the tests take to have DDP, subgroups and so on.
+The tests are chosen as for Gloo on the CPU, and then run on Weir.
 """
 
 import os
@@ -17,7 +17,7 @@ from groups import init
 
 PATIENCE = 60
 
-os.environ.update(BACKEND="weir", WORLD_SIZE="3")
+os.environ.update(BACKEND="gloo", WORLD_SIZE="3", INIT_METHOD="file://")
 # The tests derive from this package's TestCase, but use nothing that it adds to unittest's.
 sys.modules.setdefault("expecttest", unittest)
 
@@ -26,8 +26,14 @@ from torch.testing._internal import common_distributed  # noqa: E402
 for backends in common_distributed.DistTestCases.backend_feature.values():
     if "gloo" in backends:
         backends.add("weir")
+common_distributed.skip_if_no_gpu = unittest.skip("needs a GPU")
+common_distributed.skip_if_lt_x_gpu = lambda *_, **__: unittest.skip("needs a GPU")
+# That asks for eight ranks, where the tests use only ranks 1 and 2.
+common_distributed.skip_if_small_worldsize = lambda test: test
 
 from torch.testing._internal.distributed import distributed_test  # noqa: E402
+
+os.environ["BACKEND"] = distributed_test.BACKEND = "weir"
 
 
 class Tests(distributed_test.TestDistBackend, distributed_test.DistributedTest._DistTestBase):
@@ -50,6 +56,8 @@ def run():
     test = Tests(os.environ["TEST"])
     test.rank, test.file_name = own_rank(), str(scratch / "store")
     init()
+    if os.environ["TEST"].startswith("test_accumulate_gradients_no_sync"):
+        distributed_test.BACKEND = "gloo"  # by that name, these choose a model on the CPU
     # Their barrier sleeps for a tenth of a second each time that it looks.
     distributed_test.time = SimpleNamespace(
         time=time.time, sleep=lambda seconds: time.sleep(0.01 if seconds == 0.1 else seconds))

@@ -7,18 +7,18 @@ the device's own kernel, and pass on to that the calls that are not Weir's.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 from torch._C import _distributed_c10d
-from torch._C._distributed_c10d import ProcessGroup, Work
+from torch._C._distributed_c10d import ProcessGroup
 
 from .compat import operation_number, untraced
 from .device import DeviceGroup
 from .engines import OPS, number_of
-from .group import groups
+from .group import WeirGroup, groups
 from .work import boxed
 
 # Each operator's method of DeviceGroup, and that method's options. send, recv and
@@ -41,12 +41,12 @@ _OPERATORS = {
     "alltoall_base_": ("alltoall_base", "AllToAllOptions"),
     "barrier": ("barrier", "BarrierOptions"),
 }
-# The operators' arguments that are fields of those options. The others are the method's own.
-_FIELDS = {"reduce_op": "reduceOp", "root_rank": "rootRank", "root_tensor": "rootTensor",
+# The operators' settings, and the fields of those options that they are.
+_FIELDS = {"root_rank": "rootRank", "root_tensor": "rootTensor",
            "async_op": "asyncOp", "asyncOp": "asyncOp", "timeout": "timeout",
            "device_ids": "device_ids", "sparse_indices": "sparseIndices"}
-_OPERATIONS = {number_of(op): op for name, op in OPS.items() if name != "premul_sum"}
-_NO_TIMEOUT = -1
+_OPERATIONS = {number_of(op): op for name, op in OPS.items()}
+_PREMUL_SUM = number_of(OPS["premul_sum"])
 
 
 @functools.cache
@@ -63,38 +63,45 @@ def install() -> Any:
 def _kernel(operator: Any, method: str, options: Any) -> Callable[..., Any]:
     names = [argument.name for argument in operator._schema.arguments]
     at = names.index("process_group")
-    fields = [_FIELDS.get(name) for name in names[at + 1:]]
+    # After the group come the operation or more of the method's own arguments, and then settings.
+    has_op = "reduce_op" in names
+    first_setting = next((n for n, name in enumerate(names) if name in _FIELDS), len(names))
+    fields = tuple(_FIELDS[name] for name in names[first_setting:])
     returns_outputs = len(operator._schema.returns) > 1
     below = getattr(torch._C, "_dispatch_keyset_full_after")(torch._C.DispatchKey.BackendSelect)
     unbox = getattr(ProcessGroup, "unbox")
 
     def kernel(keys: Any, *arguments: Any) -> Any:
-        group = groups.get(unbox(arguments[at]))
-        if not group:
+        group, own = groups.get(unbox(arguments[at])), arguments[:at]
+        target = group and (group if method == "barrier" else group.backend_of(own))
+        op = operation_number(arguments[at + 1]) if target and has_op else None
+        # Python cannot read PREMUL_SUM's factor, and only NCCL has that operation.
+        if not group or not isinstance(target, (DeviceGroup, WeirGroup)) or op == _PREMUL_SUM:
             return operator.redispatch(keys & below, *arguments)
-        own, opts = list(arguments[:at]), options()
-        target = group if method == "barrier" else group.backend_of(own)
-        if not (target is group or isinstance(target, DeviceGroup)):
-            return operator.redispatch(keys & below, *arguments)
-        # Arguments at the end are left out if they have their defaults, as the options do too.
-        for field, value in zip(fields, arguments[at + 1:]):
-            if field is None:
-                own.append(value)
-            elif field == "reduceOp":
-                if (operation := _OPERATIONS.get(operation_number(value))) is None:
-                    # Python cannot read PREMUL_SUM's factor, and only NCCL has it.
-                    return operator.redispatch(keys & below, *arguments)
-                opts.reduceOp = operation
-            elif field == "timeout":
-                if value != _NO_TIMEOUT:
-                    opts.timeout = timedelta(milliseconds=value)
-            elif value is not None:
-                setattr(opts, field, value)
         if group.checks_calls:
-            group.check_call(method, own)
-        work: Work | None = (group.barrier(opts) if target is group
-                             else getattr(target, method)(*own, opts))
-        box = boxed(work, arguments[0])
-        return (arguments[0], box) if returns_outputs else box
+            group.check_call(method, list(own))
+        if target is group:
+            work = group.barrier(_options.__wrapped__(options, fields, op, arguments[at + 1:]))
+        else:
+            work = getattr(target, method)(*own, *arguments[at + 1 + has_op:first_setting],
+                                           _options(options, fields, op, arguments[first_setting:]))
+        return (arguments[0], boxed(work)) if returns_outputs else boxed(work)
 
     return kernel
+
+
+@functools.lru_cache
+def _options(kind: Any, fields: Sequence[str], op: int | None, settings: Sequence[Any]) -> Any:
+    """Settings at the end are left out if they have their defaults, which are the options' too.
+
+    Making these takes microseconds, so calls share them. A barrier's are changed, and so cannot.
+    """
+    opts = kind()
+    if op is not None:
+        opts.reduceOp = _OPERATIONS[op]
+    for field, value in zip(fields, settings):
+        if field == "timeout":
+            opts.timeout = timedelta(milliseconds=value)
+        elif value is not None:
+            setattr(opts, field, value)
+    return opts

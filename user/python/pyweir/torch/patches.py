@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import ProcessGroup
+from torch.nn.parallel import DistributedDataParallel
 
 from .compat import c10d, untraced
 from .group import WeirGroup, groups, weir_group
@@ -30,7 +31,8 @@ def install() -> None:
     _wrap([ProcessGroup], "_end_coalescing", _end_coalescing)
     _wrap([c10d, dist], "monitored_barrier", _monitored_barrier)
     _wrap([c10d, dist], "split_group", _split_group)
-    _wrap([torch.nn.parallel.DistributedDataParallel], "_register_builtin_comm_hook", _builtin_hook)
+    _wrap([DistributedDataParallel], "_register_builtin_comm_hook", _builtin_hook)
+    _wrap([DistributedDataParallel], "_get_ddp_logging_data", _logging_data)
     _wrap([_distributed_c10d], "_dump_fr_trace", _dump)
     _wrap([_distributed_c10d], "_dump_fr_trace_json", _dump_json)
 
@@ -89,6 +91,11 @@ def _builtin_hook(original: Any, model: Any, comm_hook_type: Any) -> None:
         model.register_comm_hook(model.process_group, fp16_compress_hook)
     else:
         original(model, comm_hook_type)
+
+
+def _logging_data(original: Any, model: Any) -> Any:
+    """C++ names a group after the backend that is registered with it."""
+    return original(model) | ({"backend_name": "weir"} if model.process_group in groups else {})
 
 
 def _dump(original: Any, includeCollectives: bool | None = None,

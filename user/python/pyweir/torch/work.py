@@ -2,13 +2,13 @@
 
 import contextlib
 import ctypes
+import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import Work
@@ -148,17 +148,23 @@ class WeirWork(Work):
         return self._call.result
 
 
-def boxed(work: Any, outputs: Any) -> Any:
+def boxed(work: Any) -> Any:
     """A work as an operator returns it. None stands for a call that has ended already."""
     if work is None:
-        future = getattr(torch._C, "Future")([])
-        future.set_result(outputs if isinstance(outputs, list) else [outputs])
-        return getattr(_distributed_c10d, "_create_work_from_future")(future).boxed()
+        return _finished()
     box = work.boxed()
     if isinstance(work, WeirWork):
         # Now and not in __del__, whose one chance is for when the caller drops it.
         _kept.append(work)
     return box
+
+
+@functools.cache
+def _finished() -> Any:
+    """One serves all callers that said they would only wait, to whom NCCL gives no work at all."""
+    future: Future[list[Tensor]] = Future()
+    future.set_result([])
+    return getattr(_distributed_c10d, "_create_work_from_future")(future).boxed()
 
 
 def _keep_while_held(work: Work) -> None:
