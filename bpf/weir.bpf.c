@@ -81,12 +81,6 @@ int weir_xdp(struct xdp_md *ctx)
 	listener = find_listener(&frame.back.local);
 	if (!queue && (!listener || listener->kind == WEIR_LISTENER_PASSIVE))
 		return pass();
-	/*
-	 * During an upgrade, libxdp's dispatcher runs the old and the new program in turn. A mark
-	 * shows that the first has handled this frame and is passing it to the TC relay.
-	 */
-	if (find_mark(BYTES(ctx)))
-		return XDP_PASS;
 	if (is_jumbo(ctx, &frame) && note_if_hidden(ctx, LEAST_FIRST_BUFFER))
 		return pass();
 
