@@ -180,8 +180,8 @@ def test_calls_go_the_expected_way(bed, hosts, cases, options):
 
 def test_mpich(bed):
     Run(cluster(bed, hosts=2), MPICH.cases, "basics", "rounding", "other_reductions", "requests",
-        "ways_to_wait", "requests_move_alone", "large_counts", "other_collectives", "finalizer",
-        mpi=MPICH, WEIR_FALLBACK=0).carried()
+        "ways_to_wait", "requests_move_alone", "large_counts", "other_collectives",
+        "pending_sends", "finalizer", mpi=MPICH, WEIR_FALLBACK=0).carried()
 
 
 @pytest.mark.long

@@ -12,8 +12,9 @@ from weir_testbed import ROOT
 pytestmark = pytest.mark.long
 
 LONG_SECONDS = 1800
-# They start processes or listen for others, which the testbed's launchers cannot serve.
-NOT_ON_A_TESTBED = "test_spawn", "test_dynproc"
+# Two start processes or listen for others, which the testbed's launchers cannot serve. The third
+# allocates windows, which fails between hosts that have only TCP, with or without Weir.
+NOT_ON_A_TESTBED = "test_spawn", "test_dynproc", "test_win"
 # ScaLAPACK's LU factorization: two sizes and a block size, on a square grid and on a row.
 LU_INPUT = """'Weir'
 'MPI'
@@ -48,7 +49,6 @@ def test_mpi4pys_own_suite(bed, mpi):
               WEIR_FALLBACK=0, PYTHONPATH=source / "mpich" if mpi.is_mpich else "")
     run.finish(timeout=LONG_SECONDS)
     counts = [int(count) for count in re.findall(r"Ran (\d+) tests", run.log)]
-    print(counts, run.log[-4000:])
     assert len(counts) == 2 and min(counts) > 1000 and not run.warnings
     assert by_weir(run) >= {f"MPI_{name}" for name in (
         "Allreduce", "Iallreduce", "Allgather", "Iallgather", "Barrier", "Ibarrier",
@@ -87,4 +87,5 @@ def test_current_releases(bed, build, name):  # noqa: F811
                     f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi", "-lm")
     Run(cluster(bed, hosts=2), program, "threads", "basics", "rounding", "layouts", "requests",
         "other_reductions", "other_collectives", "ways_to_wait", "requests_move_alone",
-        *["large_counts"] * mpi.is_mpich, "finalizer", mpi=mpi, WEIR_FALLBACK=0).carried()
+        "pending_sends", *["large_counts"] * mpi.is_mpich, "finalizer", mpi=mpi,
+        WEIR_FALLBACK=0).carried()

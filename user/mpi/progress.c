@@ -52,7 +52,8 @@ static bool poll_round_was_busy(void)
 
 void progress_start(void)
 {
-	mpi.Comm_dup(MPI_COMM_SELF, &silent);
+	/* Not MPI_COMM_SELF: MPICH answers a probe of that without moving any message. */
+	mpi.Comm_dup(MPI_COMM_WORLD, &silent);
 	is_started = true;
 }
 

@@ -9,6 +9,7 @@
 
 #include <weir/weir.h>
 
+/* All ranks call this together. */
 void progress_start(void);
 /* Does nothing unless it was started. */
 void progress_stop(void);
