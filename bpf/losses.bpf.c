@@ -36,13 +36,13 @@ static __always_inline __u32 own_ifindex(__u64 device)
 	return lookup(&weir_ports, ifindex) || lookup(&weir_bonds, ifindex) ? ifindex : 0;
 }
 
-/* A driver that refuses frames outright will go on doing so, unlike one whose ring or link is out.
+/* Only these errors will go on. For a full ring or a link that is down, drivers have many others.
  */
 static __always_inline void note_refusal(__u32 ifindex, int err)
 {
 	struct weir_evidence *evidence;
 
-	if (!err || err == -ENETDOWN || err == -ENOSPC)
+	if (err != -ENXIO && err != -EOPNOTSUPP && err != -EINVAL)
 		return;
 	evidence = evidence_for(ifindex);
 	if (evidence)

@@ -2,6 +2,7 @@
 /* Says why an interface is off its fastest path, and what brings that back. */
 #include "control/attach/faults.h"
 #include "control/state/records.h"
+#include "control/sys/nic_settings.h"
 #include "doctor/doctor.h"
 
 /* Each ends by attaching, which forgets the interface's faults and reads them anew. */
@@ -24,6 +25,8 @@ static struct fix fix_fault(enum weir_fault fault, const struct iface *iface)
 /* Nothing that can be set gives a driver what it lacks. */
 static bool is_for_good(enum weir_fault fault, const struct iface *iface)
 {
+	if (fault == WEIR_FAULT_FEW_CHANNELS)
+		return nic_most_channels(iface) < sysconf(_SC_NPROCESSORS_ONLN);
 	return (fault & (WEIR_FAULT_NO_REDIRECT | WEIR_FAULT_NO_TRANSMIT)) && !iface->kind[0];
 }
 

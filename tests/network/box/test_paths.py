@@ -69,6 +69,7 @@ def hide_frames(bed):
     filter_egress(bed.switch, "box", "tc")
 
 
+@pytest.mark.guest_wide
 @pytest.mark.skipif(KERNEL < (6, 3), reason="needs to redirect frames of several buffers")
 def test_frames_that_xdp_cannot_read_take_generic_mode(bed):
     cache = start_memcached(bed.one_armed(2).attach().serve("--http", HTTP), *bed.hosts)
@@ -138,6 +139,8 @@ def test_batches_that_are_cut_wrongly_are_left_to_the_kernel(bed):
     expect_no_retries(bed, call)
     assert paths(bed)[0][2] == "miscut" and not cuts_batches(bed.box, "port0")
     if bed.mode == "auto":
+        bed.box.run("ethtool", "-K", "port0", "tx-udp-segmentation", "on")
+        wait_until(lambda: call() and not cuts_batches(bed.box, "port0"), "a second move")
         Doctor(bed.box).cure("path", "warning", "miscut")
     else:
         bed.weir("detach", "--all")
@@ -149,7 +152,7 @@ def test_a_temporary_box_moves_too_and_puts_the_device_back(bed):
     rank = 'export WEIR_ADDR=$WEIR_FIRST_BOX; unset WEIR_HOST_BOX WEIR_FIRST_BOX; exec "$0" -'
     workers = joined([Worker(host.start(
         WEIR, "run", "--", "sh", "-c", rank, WORKER, MASTER_ADDR=first.addr, MASTER_PORT=29500,
-        WEIR_KEY=KEY, WEIR_LAUNCH="test", WEIR_SHM=0, WEIR_DEBUG=1, RANK=number, WORLD_SIZE=2))
+        WEIR_KEY=KEY, WEIR_LAUNCH="test", WEIR_SHM=0, RANK=number, WORLD_SIZE=2))
         for number, host in enumerate(bed.hosts)])
     lose_batches(bed, first.name, 29500)
     wait_until(lambda: same_answer(workers, STEP) and not cuts_batches(first, "eth0"), "the move")

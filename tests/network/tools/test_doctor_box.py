@@ -104,7 +104,8 @@ def test_channels_and_the_flow_hash_are_read_from_the_device(bed, tmp_path):
         result = json.loads(bed.box.run(WEIR, "attach", "port0", "--mode", "native", "--json",
                                         **as_nic(f"mlx5_core combined {channels} ports")).stdout)
         assert result["interfaces"][0]["faults"] == faults
-        assert (f"-L port0 combined {cpus}" in str(result.get("notes"))) == (channels < cpus)
+        # The stand-in has at most eight.
+        assert (f"-L port0 combined {cpus}" in str(result.get("notes"))) == (channels < cpus <= 8)
 
 
 @pytest.mark.xdp

@@ -4,13 +4,14 @@
  * order, so it is none of them. They find it at an abstract UNIX socket, whose name belongs to the
  * network namespace and goes with the process. Whoever binds the name first starts the box.
  *
- * Each sends a request and gets a reply. When its command has ended it sends whether that
- * succeeded, and waits for the box to close the connection. For the last, the box does so by
- * exiting.
+ * Each sends a request and gets a reply, and then any sentences that it is to print. When its
+ * command has ended it sends whether that succeeded, and waits for the box to close the connection.
+ * For the last, the box does so by exiting.
  */
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/select.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
 
@@ -42,6 +43,7 @@ struct host_box {
 	int listener, events, timer;
 	unsigned int users; /* connections whose commands still run */
 	int last;	    /* the connection that waits for the box to go, or -1 */
+	fd_set readers;	    /* the users' connections */
 	bool any_failed;
 	uint64_t end_ns; /* once there are no users, when it goes even if it is needed */
 };
@@ -91,6 +93,8 @@ static bool admit(struct host_box *host, int failure)
 	send(connection, &reply, sizeof(reply), MSG_NOSIGNAL);
 	if (reply.err)
 		return true;
+	if (connection < FD_SETSIZE)
+		FD_SET(connection, &host->readers);
 	take_fd(&connection);
 	if (!host->users++) {
 		close_fd(&(int){ take_fd(&host->last) });
@@ -110,6 +114,8 @@ static void hear(struct host_box *host, int connection)
 		host->end_ns = 0;
 		return;
 	}
+	if (connection < FD_SETSIZE)
+		FD_CLR(connection, &host->readers);
 	host->any_failed |= !succeeded;
 	if (--host->users || !spoke)
 		close(connection);
@@ -151,6 +157,16 @@ static void log_event(void *context, const char *sentence)
 	fprintf(stderr, "weir: %s\n", sentence);
 }
 
+/* This process has no output of its own, and a change to a device must not go unmentioned. */
+static void tell_users(void *context, const char *sentence)
+{
+	const struct host_box *host = context;
+
+	for (int fd = 0; fd < FD_SETSIZE; fd++)
+		if (FD_ISSET(fd, &host->readers))
+			send(fd, sentence, strlen(sentence), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 /*
  * Signals that are meant for the command, as when Slurm warns all of a job's processes, must leave
  * it a box for its last calls. And a reader of the command's output must not wait for this process.
@@ -176,9 +192,11 @@ static int leave_caller(int listener)
 static _Noreturn void be_box(const struct place *place, int listener)
 {
 	struct host_box host = { .listener = leave_caller(listener), .last = -1 };
-	struct controller_owner owner = {
-		{ log_event, &host }, attach, is_done, -1, .release = release_text()
-	};
+	struct controller_owner owner = { .logger = { log_event, &host },
+					  .started = attach,
+					  .is_done = is_done,
+					  .tell_fault = tell_users,
+					  .release = release_text() };
 	int err = temporary_open(&host.box, &place->interfaces,
 				 place->has_master ? place->master.port : 0);
 
@@ -274,12 +292,22 @@ int host_box_join(const struct place *place, uid_t user, const char *job, const 
 	return connection;
 }
 
+bool host_box_hear(int connection)
+{
+	char sentence[ERROR_LEN] = "";
+
+	if (recv(connection, sentence, sizeof(sentence) - 1, 0) <= 0)
+		return false;
+	log_event(NULL, sentence);
+	return true;
+}
+
 void host_box_leave(int connection, bool succeeded, int signals)
 {
 	struct pollfd fds[] = { { connection, POLLIN, 0 }, { signals, POLLIN, 0 } };
 
 	send(connection, &succeeded, sizeof(succeeded), MSG_NOSIGNAL);
-	for (int patience_ms = SAY_WAITING_MS; !fds[0].revents;) {
+	for (int patience_ms = SAY_WAITING_MS; !fds[0].revents || host_box_hear(connection);) {
 		if (!poll(fds, ARRAY_SIZE(fds), patience_ms)) {
 			fprintf(stderr,
 				"weir: the command has ended; this host goes on summing until the other hosts' ranks have closed\n");

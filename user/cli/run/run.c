@@ -79,10 +79,14 @@ static int run_beside(int box, const struct invoker *invoker, const char *const 
 {
 	struct child child;
 	int err = child_start(&child, invoker, command);
+	bool ended;
 
 	if (err)
 		return err;
-	if (child_wait(&child, box)) {
+	do
+		ended = child_wait(&child, box);
+	while (!ended && host_box_hear(box));
+	if (ended) {
 		host_box_leave(box, !child.status, child.signals);
 	} else {
 		fprintf(stderr,

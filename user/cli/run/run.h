@@ -65,6 +65,8 @@ int place_find(struct place *place);
  */
 int host_box_join(const struct place *place, uid_t user, const char *job, const struct key *key,
 		  unsigned int *port);
+/* Prints what the box has sent on a readable connection. Returns false if the box is gone. */
+bool host_box_hear(int connection);
 /*
  * The last to leave waits until the box is gone. After a success the box stays for as long as other
  * hosts need it, and after a failure for a few seconds at most. A signal on signals cuts that

@@ -265,10 +265,14 @@ static int check_job(struct controller *controller, __u32 index, bool paths_too)
 
 static void watch_paths(struct controller *controller, bool asks_drivers)
 {
-	log_failure(controller, path_watch_check(&controller->paths, controller->state,
-						 asks_drivers, controller->io.logger));
-	if (controller->paths.mode_is_due && controller->owner->change_modes)
-		log_failure(controller, controller->owner->change_modes());
+	const struct controller_owner *owner = controller->owner;
+	const struct logger logger = { owner->tell_fault ?: owner->logger.write,
+				       owner->logger.context };
+
+	log_failure(controller,
+		    path_watch_check(&controller->paths, controller->state, asks_drivers, &logger));
+	if (controller->paths.mode_is_due && owner->change_modes)
+		log_failure(controller, owner->change_modes());
 	controller->paths.mode_is_due = false;
 }
 

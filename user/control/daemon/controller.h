@@ -35,6 +35,9 @@ struct controller_owner {
 	int events;
 	/* Has a process with the privileges run modes_follow_faults(), soon. It may be NULL. */
 	int (*change_modes)(void);
+	/* If set, this is told of interfaces' faults in place of the logger, and with its context.
+	 */
+	void (*tell_fault)(void *context, const char *sentence);
 	const char *release; /* of Weir, which 'weir doctor --measure' reports */
 };
 

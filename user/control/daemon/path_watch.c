@@ -63,16 +63,15 @@ static __u32 ask_driver(struct watched_port *port, const struct iface *iface)
 	return port->read_faults & before;
 }
 
-/* Leaves out the faults that the interface's path already does without, or has no way around. */
-static __u32 keep_new(__u32 faults, const struct weir_port *record, const struct iface *iface)
+/* Leaves out the faults that the interface's path already does without. */
+static __u32 keep_new(__u32 faults, const struct weir_port *record)
 {
-	faults &= ~record->faults;
+	/* Something may have turned the device's setting on again. */
+	faults &= ~record->faults | WEIR_FAULT_MISCUT;
 	if (record->needs_relay == WEIR_RELAY_ALL)
 		faults &= ~WEIR_FAULTS_IN_SENDING;
 	if (record->at_tc || record->offload_prog_id)
 		faults &= WEIR_FAULT_MISCUT;
-	if ((faults & WEIR_FAULT_MISCUT) && !iface_cuts_batches(iface))
-		faults &= ~WEIR_FAULT_MISCUT;
 	return faults;
 }
 
@@ -95,7 +94,7 @@ static __u32 find_faults(struct watched_port *port, const struct weir_evidence *
 			faults |= ask_driver(port, iface);
 	}
 	port->evidence = *evidence;
-	return keep_new(faults, record, iface);
+	return keep_new(faults, record);
 }
 
 static void log_faults(const struct logger *logger, const struct weir_port *record,
@@ -135,6 +134,14 @@ static int check_port(struct path_watch *watch, struct watched_port *port, struc
 	    map_get(state->ports, port->ifindex, &record) || iface_by_index(port->ifindex, &iface))
 		return err;
 	faults = find_faults(port, &evidence, &record, &iface, asks_driver);
+	if ((faults & WEIR_FAULT_MISCUT) && !iface_cuts_batches(&iface)) {
+		faults &= ~WEIR_FAULT_MISCUT;
+		logger_say(
+			port->told_no_path ? NULL : logger,
+			"results that leave %s in batches arrive only by retries, though the kernel cuts them; look for what drops bursts on the way to its workers",
+			iface.name);
+		port->told_no_path = true;
+	}
 	if (!faults)
 		return 0;
 	err = modes_avoid(state, &iface, faults);

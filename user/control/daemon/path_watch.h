@@ -21,6 +21,7 @@ struct watched_port {
 	struct weir_evidence evidence;
 	struct suspicion ways[WEIR_WAYS];
 	uint64_t refused_ns; /* when a check last found new refusals, or 0 */
+	bool told_no_path;   /* that batches are lost whoever cuts them */
 	__u32 read_faults;   /* what the driver said when it was last asked */
 };
 

@@ -21,6 +21,13 @@ static const struct halving_driver *find_halving_driver(const struct iface *ifac
 	return NULL;
 }
 
+unsigned int nic_most_channels(const struct iface *iface)
+{
+	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
+
+	return ethtool_ask(iface->name, &channels) ? channels.max_combined : 0;
+}
+
 struct channel_advice nic_free_channels(const struct iface *iface)
 {
 	const struct halving_driver *driver = find_halving_driver(iface);

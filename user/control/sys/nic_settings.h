@@ -15,6 +15,9 @@ struct channel_advice {
 
 struct channel_advice nic_free_channels(const struct iface *iface);
 
+/* The most combined channels that it can have, or 0 if its driver does not say. */
+unsigned int nic_most_channels(const struct iface *iface);
+
 /* Whether it has several receive queues, and picks one for UDP over that family without the ports.
  */
 bool nic_ignores_ports(const struct iface *iface, int family);
