@@ -187,7 +187,7 @@ def test_mpich(bed):
 @pytest.mark.long
 @pytest.mark.parametrize("hosts, cases, options", CARRIED.values(), ids=CARRIED)
 def test_mpich_in_full(bed, hosts, cases, options):
-    """MPICH crashes on some of the bad arguments by itself, and has other classes for others."""
+    """The case of bad arguments expects Open MPI's classes of error."""
     cases = cases.replace("bad_arguments", "").split()
     Run(cluster(bed, hosts), MPICH.cases, *cases, mpi=MPICH, **options).carried()
 

@@ -9,8 +9,8 @@ from launch import NO_SETTINGS
 from test_mpi import CASES, Run, cluster, pytestmark  # noqa: F401
 
 TRIAL = "weir: timing Weir beside MPI"
-# A record has a field for each of 7 collectives, 3 kinds of data and 2 modes. In this one, Weir wins
-# the steps from 256 to 4096 bytes in allreduces: of floats that block, and of doubles that do not.
+# A record has a field for each of 7 collectives, 3 kinds of data and 2 modes. In this one, Weir
+# wins from 256 to 4096 bytes in allreduces: of floats that block, and of doubles that do not.
 CHOSEN = struct.pack("42H", *(0b11100 * (field in (6 + 2, 6 + 4 + 1)) for field in range(42))).hex()
 
 

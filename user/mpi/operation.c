@@ -250,5 +250,8 @@ int operation_run(struct operation *operation, struct weir_comm *weir)
 	if (err)
 		weir_comm_abort(weir);
 	err = err ?: operation_submit(operation, weir, &work) ?: progress_await(work);
+	/* Programs take it that what was sent before a barrier has come in after it, as with MPI's. */
+	if (operation->arguments.collective == BARRIER)
+		progress_poll();
 	return operation_finish(operation, err);
 }

@@ -22,7 +22,7 @@ static MPI_Comm silent; /* never has a message, so that each probe has to look f
 
 static _Thread_local uint64_t calls, quickest_ns = UINT64_MAX;
 
-static void poll_mpi(void)
+void progress_poll(void)
 {
 	int found;
 
@@ -44,7 +44,7 @@ static bool poll_round_was_busy(void)
 	uint64_t spent;
 
 	for (int i = 0; i < POLLS_PER_ROUND; i++)
-		poll_mpi();
+		progress_poll();
 	spent = thread_cpu_ns() - start;
 	quickest_ns = MIN(quickest_ns, spent);
 	return spent > BUSY_FACTOR * quickest_ns;
@@ -75,18 +75,18 @@ int progress_await(struct weir_work *work)
 			pause_ms = SHORTEST_PAUSE_MS;
 	}
 	if (++calls % CALLS_PER_POLL == 0)
-		poll_mpi();
+		progress_poll();
 	return weir_wait(work);
 }
 
 void progress_yield(void)
 {
-	poll_mpi();
+	progress_poll();
 	sched_yield();
 }
 
 void progress_sleep(void)
 {
-	poll_mpi();
+	progress_poll();
 	poll_until(NULL, 0, now_ns() + JOIN_PAUSE_NS);
 }

@@ -14,6 +14,9 @@ void progress_start(void);
 /* Does nothing unless it was started. */
 void progress_stop(void);
 
+/* Has MPI take in and send what it can now. */
+void progress_poll(void);
+
 /* As weir_wait(), but it polls MPI now and then. */
 int progress_await(struct weir_work *work);
 
