@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import time
 import weakref
 
 import torch
@@ -122,3 +123,21 @@ def check_a_callback_may_wait_for_a_call_that_it_holds(rank, size):
         later.append(dist.all_reduce(torch.ones(2), async_op=True))
     future.wait()
     assert later[0].result()[0][0] == size
+
+
+@in_group
+def check_a_wait_follows_callbacks_that_wait_themselves(rank, size):
+    """The callback waits for its own work, and for a later call's future."""
+    def add(done):
+        first.wait()
+        total = done.value()[0] + later.wait()[0]
+        time.sleep(0.02)
+        sums.append(int(total))
+
+    sums = []
+    with rank_0_first("attached"):
+        first = dist.all_reduce(torch.ones(1), async_op=True)
+        later = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        first.get_future().then(add)
+    first.wait()
+    assert sums == [2 * size]

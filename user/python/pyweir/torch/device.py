@@ -27,10 +27,7 @@ Backend = Any
 
 
 class DeviceGroup:
-    """Has a process group's calls, in an order of its own. After a fallback, handle is None.
-
-    Where opts.asyncOp is false, a method may return None in place of a work, as NCCL's do.
-    """
+    """Has a process group's calls, in an order of its own. After a fallback, handle is None."""
 
     def __init__(self, recorder: Recorder, handle: Handle | None, gloo: Backend,
                  nccl: Backend | None = None, *, one_host: bool = False) -> None:
@@ -43,11 +40,8 @@ class DeviceGroup:
 
     # Through the middlebox.
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work | None:
+    def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> Work:
         tensors = _listed(tensors)
-        if (len(tensors) == 1 and not getattr(opts, "asyncOp", True)
-                and self.collectives.allreduce_at_once(tensors[0], opts.reduceOp)):
-            return None
         if other := self._other_backend(tensors, _op(opts), takes_sparse=True):
             return self._call_tracked(other.allreduce, tensors, *_given(opts))
         return self.collectives.allreduce(tensors, _op(opts))
@@ -157,8 +151,8 @@ class DeviceGroup:
     def _call_tracked(self, method: Any, *arguments: Any) -> Work:
         """Makes a collective call of Gloo's or NCCL's, so that a later barrier knows of it."""
         self.collectives.pipeline.require_open()
-        # Some of the calls that are held may be for Gloo, which must get them first.
-        if self.collectives.order.held():
+        if method.__self__ is self.gloo:
+            # Pending callbacks and held calls may yet call Gloo, which must get those first.
             self.collectives.order.wait_for_turn()
         work: Work = method(*arguments)
         if method.__self__ is self.nccl:

@@ -9,13 +9,22 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..pipeline import Call
+from ..pipeline import Call, Pipeline
 
 Launch = Callable[[], None]
 
-_orders: "weakref.WeakKeyDictionary[Any, Order]" = weakref.WeakKeyDictionary()
+
+class _Origin(NamedTuple):
+    """The call that a future comes from, however many callbacks lie between."""
+
+    order: "Order"
+    pipeline: Pipeline
+    call: "weakref.ref[Call]"  # which holds the future
+
+
+_origins: "weakref.WeakKeyDictionary[Any, _Origin]" = weakref.WeakKeyDictionary()
 
 
 class _Turn:
@@ -65,9 +74,12 @@ class Order:
             self.submit(marker, marker.announce)
             marker.done.wait(patience)
 
-    def watch(self, future: Any) -> None:
-        """From now on the future's callbacks take turns."""
-        _orders[future] = self
+    def watch(self, future: Any, pipeline: Pipeline, call: Call) -> None:
+        """From now on the callbacks of this future, which is the call's, take turns."""
+        _origins[future] = _Origin(self, pipeline, weakref.ref(call))
+
+    def runs_callbacks(self) -> bool:
+        return self._thread.runs_callbacks
 
     @contextlib.contextmanager
     def running_callbacks(self) -> Iterator[None]:
@@ -100,7 +112,7 @@ class Order:
         finally:
             attaching = None
         if child is not None:
-            self.watch(child)
+            _origins[child] = _origins[future]
         return child
 
     def _end(self, turn: _Turn) -> None:
@@ -132,7 +144,15 @@ class Order:
 
 def attach_in_turn(attach: Callable[..., Any], future: Any, callback: Callable[..., Any]) -> Any:
     """Stands in for attach, which is a future's then() or add_done_callback()."""
-    order = _orders.get(future)
-    if order is None or future.done():
+    origin = _origins.get(future)
+    if origin is None or future.done():
         return attach(future, callback)
-    return order._attach(attach, future, callback)
+    return origin.order._attach(attach, future, callback)
+
+
+def wait_for_future(wait: Callable[..., Any], future: Any) -> Any:
+    """Stands in for a future's wait(). A callback is on the only thread that completes futures."""
+    if (origin := _origins.get(future)) and (call := origin.call()):
+        origin.order.hurry(call)
+        origin.pipeline.finish_if_nested(call)
+    return wait(future)

@@ -15,9 +15,10 @@ from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import ProcessGroup
 from torch.nn.parallel import DistributedDataParallel
 
-from .compat import c10d, untraced
+from .compat import HAS_KERNELS, c10d, untraced
+from .device import DeviceGroup
 from .group import WeirGroup, groups, weir_group
-from .order import attach_in_turn
+from .order import attach_in_turn, wait_for_future
 from .recorder import merge_into
 
 
@@ -25,6 +26,9 @@ from .recorder import merge_into
 def install() -> None:
     for name in "then", "add_done_callback":
         _wrap([getattr(torch._C, "Future")], name, attach_in_turn)
+    _wrap([getattr(torch._C, "Future")], "wait", wait_for_future)
+    if HAS_KERNELS:
+        _wrap([ProcessGroup], "allreduce", _allreduce)
     _wrap([ProcessGroup], "name", lambda name, group: "weir" if group in groups else name(group))
     for name in "shutdown", "abort", "set_timeout":
         _wrap([ProcessGroup], name, functools.partial(_on_weir_group, getattr(WeirGroup, name)))
@@ -43,6 +47,20 @@ def _wrap(owners: list[Any], name: str, wrapper: Callable[..., Any]) -> None:
         replacement = functools.wraps(original)(untraced(functools.partial(wrapper, original)))
         for owner in owners:
             setattr(owner, name, replacement)
+
+
+def _allreduce(original: Any, group: ProcessGroup, *arguments: Any, **named: Any) -> Any:
+    """The way through the dispatcher takes longer than a small sum. So a blocking call that nothing
+    there would look at goes straight to libweir, and like NCCL's returns no work.
+    """
+    if len(arguments) == 2 and (ours := groups.get(group)) and not ours.checks_calls:
+        tensors, opts = arguments
+        if (not getattr(opts, "asyncOp", True) and len(tensors) == 1
+                and not getattr(torch._C, "_len_torch_dispatch_stack")()
+                and isinstance(backend := ours.backend_of(tensors), DeviceGroup)
+                and backend.collectives.allreduce_at_once(tensors[0], opts.reduceOp)):
+            return None
+    return original(group, *arguments, **named)
 
 
 def _on_weir_group(method: Any, original: Any, group: ProcessGroup, *arguments: Any,

@@ -51,9 +51,6 @@ class FutureCall(Call):
                 # C++ takes the argument of set_exception() for a result. Only an exception that a
                 # callback raises is a failure to DDP's reducer.
                 self._future = self._outcome.then(_result_or_raise)
-                # The first callback, so that whoever has waited finds the future complete.
-                done = self.done
-                self._future.add_done_callback(lambda _: done.set())
                 if self._is_announced:
                     self._complete(self._outcome)
             return self._future
@@ -69,11 +66,11 @@ class FutureCall(Call):
             self._record.end(failed=bool(self.error))
         with self._lock:
             self._is_announced, outcome = True, self._outcome
-        if outcome is None:
-            self.done.set()
-        else:
+        if outcome is not None:
             with self._order.running_callbacks():
                 self._complete(outcome)
+        # As on Gloo, wait() returns only once the callbacks have run.
+        self.done.set()
 
     def _complete(self, outcome: Future[Any]) -> None:
         outcome.set_result(f"weir: {self.error}" if self.error else self.result)
@@ -109,7 +106,11 @@ class WeirWork(Work):
     def wait(self, timeout: timedelta = timedelta(0)) -> bool:
         """As elsewhere in torch.distributed, a timeout of 0 leaves it to the group's."""
         self._order.hurry(self._call)
-        self._pipeline.wait(self._call, timeout.total_seconds() or None)
+        # A callback of this very call must not wait for the callbacks to end.
+        if not (self._order.runs_callbacks() and self._call.is_completed()):
+            self._pipeline.wait(self._call, timeout.total_seconds() or None)
+        elif self._call.error:
+            raise self._call.error
         if lists_works():
             self.synchronize()  # takes it off the list
         release_kept_works()
@@ -118,7 +119,7 @@ class WeirWork(Work):
     @untraced
     def get_future(self) -> Future[list[Tensor]]:
         future = self.unordered_future()
-        self._order.watch(future)
+        self._order.watch(future, self._pipeline, self._call)
         return future
 
     def unordered_future(self) -> Future[list[Tensor]]:
@@ -149,7 +150,7 @@ class WeirWork(Work):
 
 
 def boxed(work: Any) -> Any:
-    """A work as an operator returns it. None stands for a call that has ended already."""
+    """A work as an operator returns it. NCCL gives None to a caller that would only wait."""
     if work is None:
         return _finished()
     box = work.boxed()
@@ -161,7 +162,7 @@ def boxed(work: Any) -> Any:
 
 @functools.cache
 def _finished() -> Any:
-    """One serves all callers that said they would only wait, to whom NCCL gives no work at all."""
+    """A work that there is no need to wait for."""
     future: Future[list[Tensor]] = Future()
     future.set_result([])
     return getattr(_distributed_c10d, "_create_work_from_future")(future).boxed()
