@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
  * Stands in for one node of NCCL, and makes the calls that its proxy makes to a CollNet plugin, in
- * the same order. The node is RANK of WORLD_SIZE. These steps act on the group that is current:
+ * the same order. The node is RANK of WORLD_SIZE. The handles begin with that of the node
+ * FIRST_HEAD, as if its head had the lowest of NCCL's ranks. These steps act on the group that is
+ * current:
  *
  *   open:NAME[:DEVICE]                     listens and connects. The new group becomes current
  *   use:INDEX                              makes an earlier one current
@@ -236,8 +238,9 @@ static void open_group(const char *name, int device)
 	CHECK(size <= MOST_NODES && opened < MOST_GROUPS);
 	CHECK(!plugin->listen(device, handles[rank], &listener));
 	publish_handle(name, rank, handles[rank]);
-	for (unsigned int node = 0; node < size; node++)
-		await_handle(name, node, pointers[node] = handles[node]);
+	for (unsigned int i = 0; i < size; i++)
+		await_handle(name, (number(getenv("FIRST_HEAD"), 0) + i) % size,
+			     pointers[i] = handles[i]);
 	if (has_failed(plugin->connect(pointers, (int)size, (int)rank, listener, &comm))) {
 		CHECK(!comm);
 		return;

@@ -2,7 +2,7 @@
 /*
  * Lets the ranks of a group agree on whether a step has succeeded, over a TCP stream from each to
  * rank 0. NCCL compares the outcome of connect() only among one node's ranks, and a job would hang
- * if some nodes went on with CollNet and others without.
+ * if some nodes went on with CollNet and others without. A rank here is the place of its handle.
  */
 #pragma once
 

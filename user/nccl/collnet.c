@@ -23,7 +23,7 @@ struct group_handle {
 	uint64_t mark;
 	uint64_t host_id;
 	struct invitation invitation;
-	char launch[33]; /* random. Rank 0's names the group, so that no two ever mix */
+	char launch[33]; /* random. The first names the group, so that no two ever mix */
 };
 
 static_assert(sizeof(struct group_handle) <= NCCL_HANDLE_BYTES, "NCCL has no room for the handle");
@@ -87,19 +87,27 @@ static enum nccl_result collnet_listen(int index, void *given, void **opened)
 	return NCCL_SUCCESS;
 }
 
-/* Gives rank 0's handle, and counts the ranks that share this one's host. */
-static int read_handles(void *handles[], int size, struct group_handle *first, size_t *host_ranks)
+/*
+ * Gives the first handle, counts the ranks that share this one's host, and returns the place of
+ * this one's own handle. That need not be its rank: NCCL numbers the nodes by their first GPUs, but
+ * orders the handles by the GPUs that are their heads.
+ */
+static int read_handles(void *handles[], int size, const struct group_listener *own,
+			struct group_handle *first, size_t *host_ranks)
 {
 	const uint64_t host_id = weir_host_id();
+	int place = -1;
 
-	for (int rank = size - 1; rank >= 0; rank--) {
-		memcpy(first, handles[rank], sizeof(*first));
+	for (int i = size - 1; i >= 0; i--) {
+		memcpy(first, handles[i], sizeof(*first));
 		if (first->mark != HANDLE_MARK)
-			return fail(ENOTCONN, "node %d is not listening; its own log says why",
-				    rank);
+			return fail(ENOTCONN, "node %d is not listening; its own log says why", i);
 		*host_ranks += first->host_id == host_id;
+		if (own && !memcmp(first->invitation.secret, own->tcp.invitation.secret,
+				   sizeof(first->invitation.secret)))
+			place = i;
 	}
-	return 0;
+	return place < 0 ? fail(ENOTCONN, "this node's handle is not among NCCL's") : place;
 }
 
 static int prepare(struct weir_comm_opts *opts, const struct group *group)
@@ -133,11 +141,12 @@ static int open_group(struct group *group, void *handles[], int size, int rank,
 				       .timeout_ms = DEFAULT_TIMEOUT_MS,
 				       .join_timeout_ms = DEFAULT_JOIN_TIMEOUT_MS };
 	struct agreement agreement;
-	int err = read_handles(handles, size, &first, &opts.host_ranks);
+	const int place = read_handles(handles, size, listener, &first, &opts.host_ranks);
+	int err;
 
-	if (err || !listener)
-		return err ?: fail(ENOTCONN, "this node is not listening");
-	err = agreement_open(&agreement, &listener->tcp, listener->device, &first.invitation, rank,
+	if (place < 0)
+		return place;
+	err = agreement_open(&agreement, &listener->tcp, listener->device, &first.invitation, place,
 			     size);
 	err = err ?: agreement_reach(&agreement, prepare(&opts, group));
 	err = err ?: agreement_reach(&agreement, join(&group->comm, &opts));

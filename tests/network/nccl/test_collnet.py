@@ -79,6 +79,11 @@ def test_channels_and_the_other_collectives(site, start):
     finished(nodes)
 
 
+def test_handles_need_not_be_in_the_order_of_the_nodes(site, start):
+    """So it is when a node's ranks are not consecutive, and its head is not its first."""
+    all_succeed(opened(start(site, FIRST_HEAD=1)), *MIXED, "close")
+
+
 def test_overlapping_calls_send_about_as_few_bytes_as_a_long_one(site, start):
     """Alone, each of these calls would send its levels whole, in a second packet for each."""
     agreed(start(site, "open:group", call(size=2 << 20, chunk=131072), "close"))
