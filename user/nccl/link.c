@@ -189,7 +189,11 @@ static bool has_pieces(const struct link *link, const struct message *message)
 	return link->shape.threads && message->size > MOST_SHORT_BYTES;
 }
 
-/* Moves the message's part of the first stream. -EINPROGRESS if that has no room or no bytes. */
+/*
+ * Moves the message's part of the first stream. -EINPROGRESS if that has no room or no bytes.
+ * A short message goes with its size, in one packet. A long one is written and read just as NCCL's
+ * own sockets do it, so that TCP paces both alike on any network.
+ */
 static int move_first(struct link *link, struct message *message)
 {
 	const size_t head = sizeof(message->size);
@@ -207,13 +211,11 @@ static int move_first(struct link *link, struct message *message)
 			return -EMSGSIZE;
 		if (has_size && in_data == bytes)
 			return 0;
-		moved = move(link, link->streams[0].fd, parts + has_size, 2 - has_size);
-		if (moved < 0)
-			return (int)moved;
+		moved = move(link, link->streams[0].fd, parts + has_size,
+			     has_size || bytes > MOST_SHORT_BYTES ? 1 : 2);
+		if (moved <= 0)
+			return (int)moved ?: -EINPROGRESS;
 		message->moved += moved;
-		/* After a short move, another at once would only contend for the socket's lock. */
-		if (message->moved < (link->sends || has_size ? head + bytes : head))
-			return -EINPROGRESS;
 	}
 }
 
