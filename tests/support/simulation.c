@@ -147,7 +147,12 @@ static uint64_t step_rank(struct simulation *sim, struct simulation_worker *work
 		simulation_begin_call(sim, worker);
 	while ((task = sim->has_standby ? failover_take(&worker->failover, sim->net.now) :
 					  pipeline_take(&worker->pipeline, sim->net.now))) {
+		/* With a standby a copy of the task has run, and has just left the ring. */
+		const unsigned int left =
+			(worker->failover.oldest + PIPELINE_DEPTH - 1) % PIPELINE_DEPTH;
+
 		sim->short_streams += task->level_slots > 0;
+		sim->held_short_streams += worker->failover.held[left].running.level_slots > 0;
 		simulation_end_call(sim, worker, task);
 	}
 	require(sim, !worker->pipeline.failure, last_error());

@@ -74,7 +74,7 @@ struct simulation {
 	struct simulation_worker workers[WEIR_MAX_RANKS];
 	/* How often each was seen, in all runs. */
 	uint64_t sparse_calls, missed_calls, catch_ups, conflicts, aborted_calls, killed_calls;
-	uint64_t streams, short_streams, long_streams, repaired_streams;
+	uint64_t streams, short_streams, held_short_streams, long_streams, repaired_streams;
 	uint64_t shrinks, growths, changed_shares, moved_overlaps, moved_backlogs;
 	uint64_t merged_batches, packed_results;
 	/* The values that came to XDP, and to TC: by their lanes, and by their kind of direction.

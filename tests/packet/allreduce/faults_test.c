@@ -372,6 +372,7 @@ static void report(uint64_t count)
 		{ "longer than their ring", sim.long_streams },
 		{ "with repairs", sim.repaired_streams },
 		{ "short streams on a rank", sim.short_streams },
+		{ "more with a standby", sim.held_short_streams },
 		{ "missed", sim.missed_calls },
 		{ "caught up", sim.catch_ups },
 		{ "disagreed on", sim.conflicts },
