@@ -92,14 +92,20 @@ static bool parse_if_alike(char *line, const struct pace *pace, struct wins *win
 }
 
 /* The first line that fits counts, so launches that add theirs at once still choose alike. */
-static bool look_up(MPI_Comm comm, const char *path, const struct pace *pace, struct wins *wins)
+static bool look_up(MPI_Comm comm, const char *path, const struct pace *pace, int most_lines,
+		    struct wins *wins)
 {
 	FILE *file = *path ? fopen(path, "re") : NULL;
 	struct record record = { 0 };
 	char line[LINE_LEN];
+	int lines = 0;
 
-	while (file && !record.is_found && fgets(line, sizeof(line), file))
+	while (file && !record.is_found && lines++ < most_lines && fgets(line, sizeof(line), file))
 		record.is_found = parse_if_alike(line, pace, &record.wins);
+	if (record.is_found && lines > 1 && pace->ns[0])
+		fprintf(stderr,
+			"weir: note: the network's pace is not that of the first launch, so this one follows line %d of %s\n",
+			lines, path);
 	if (file)
 		fclose(file);
 	agree_on_first(comm, &record, sizeof(record));
@@ -126,7 +132,7 @@ static int hold_trial(struct channel *channel, char *path, const struct pace *pa
 		 sodium_bin2hex(hex, sizeof(hex), (void *)wins, sizeof(*wins)));
 	err = agree_on_outcome(channel->comm, *path ? append(path, line) : 0);
 	if (!err)
-		look_up(channel->comm, path, pace, wins);
+		look_up(channel->comm, path, pace, INT_MAX, wins);
 	return err;
 }
 
@@ -141,7 +147,8 @@ int choices_find(struct channel *channel, uint64_t setup, bool has_network,
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(rounds); i++) {
 		err = has_network ? trial_find_pace(channel, rounds[i], &pace) : 0;
-		if (!err && look_up(channel->comm, path, &pace, wins))
+		/* A few slow samples may be noise, and must not lead to another network's line. */
+		if (!err && look_up(channel->comm, path, &pace, i ? INT_MAX : 1, wins))
 			return 0;
 	}
 	return err ?: hold_trial(channel, path, &pace, among, wins);

@@ -292,7 +292,12 @@ int comms_find(const struct operation *operation, struct channel **channel, cons
 		return fail(ENOMEM, "out of memory");
 	found = is_persistent ? &own : &binding->channel;
 	if (!*found && !binding->reason && is_worth_carrying(binding, operation)) {
-		if (settings.takes_all || is_persistent || binding->bytes >= WORTHWHILE_BYTES)
+		/* A smaller communicator must first have earned its trial. */
+		const bool has_choices =
+			binding->channel || operation->size == comms.world.channel->opts.size;
+
+		if (settings.takes_all ||
+		    (is_persistent ? has_choices : binding->bytes >= WORTHWHILE_BYTES))
 			err = open_for(operation, binding, found);
 		binding->bytes += BYTES_PER_CALL + operation->what.count * operation->what.width;
 	}

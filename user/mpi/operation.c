@@ -32,6 +32,12 @@ const char *operation_describe(const struct arguments *arguments, struct reducti
 		return "Weir has no such collective";
 	if (collective == BARRIER)
 		return NULL;
+#ifdef OPEN_MPI
+	/* Open MPI 5's Fortran binding takes this one's request for its own kind, and writes past
+	 * ours. */
+	if (collective == REDUCE_SCATTER && arguments->mode == NON_BLOCKING)
+		return "Open MPI needs a request of its own for it";
+#endif
 	data.count = count_for(arguments, 0);
 	if (only_moves_data(collective))
 		what->count = types_packed_size(data);
@@ -250,7 +256,8 @@ int operation_run(struct operation *operation, struct weir_comm *weir)
 	if (err)
 		weir_comm_abort(weir);
 	err = err ?: operation_submit(operation, weir, &work) ?: progress_await(work);
-	/* Programs take it that what was sent before a barrier has come in after it, as with MPI's. */
+	/* Programs take it that what was sent before a barrier has come in after it, as with MPI's.
+	 */
 	if (operation->arguments.collective == BARRIER)
 		progress_poll();
 	return operation_finish(operation, err);

@@ -10,6 +10,8 @@
 #define SHORTEST_PAUSE_MS 1U
 #define LONGEST_PAUSE_MS  8U
 #define JOIN_PAUSE_NS	  (200 * NS_PER_US)
+/* A rank that has had an answer may soon ask again, as with one-sided calls in a loop. */
+#define LINGER_NS (200 * NS_PER_US)
 /* Open MPI serves some of its transports only once in eight polls. */
 #define POLLS_PER_ROUND 8
 /* A round that takes this many times as long as the quickest one has moved data. */
@@ -71,8 +73,14 @@ int progress_await(struct weir_work *work)
 		pause_ms = MIN(2 * pause_ms, LONGEST_PAUSE_MS);
 		/* Cold caches make the first round look busy. */
 		poll_round_was_busy();
-		while (weir_test(work) == -EINPROGRESS && poll_round_was_busy())
-			pause_ms = SHORTEST_PAUSE_MS;
+		for (uint64_t until = 0; weir_test(work) == -EINPROGRESS; sched_yield()) {
+			if (poll_round_was_busy()) {
+				pause_ms = SHORTEST_PAUSE_MS;
+				until = now_ns() + LINGER_NS;
+			}
+			if (now_ns() > until)
+				break;
+		}
 	}
 	if (++calls % CALLS_PER_POLL == 0)
 		progress_poll();

@@ -15,7 +15,10 @@ atomic_uint requests_count;
 
 /* MPI calls forget() with its own locks held, so nothing calls MPI with this one. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(bucket, request) buckets[BUCKETS];
+static struct bucket {
+	LIST_HEAD(, request) list;
+	atomic_uint count;
+} buckets[BUCKETS];
 
 static struct bucket *bucket_of(MPI_Request handle)
 {
@@ -26,7 +29,8 @@ static void remember(struct request *request, MPI_Request handle)
 {
 	request->handle = handle;
 	pthread_mutex_lock(&lock);
-	LIST_INSERT_HEAD(bucket_of(handle), request, link);
+	LIST_INSERT_HEAD(&bucket_of(handle)->list, request, link);
+	bucket_of(handle)->count++;
 	requests_count++;
 	pthread_mutex_unlock(&lock);
 }
@@ -36,6 +40,7 @@ static void forget(struct request *request)
 {
 	pthread_mutex_lock(&lock);
 	LIST_REMOVE(request, link);
+	bucket_of(request->handle)->count--;
 	requests_count--;
 	pthread_mutex_unlock(&lock);
 }
@@ -44,10 +49,12 @@ static struct request *find(const MPI_Request *handle)
 {
 	struct request *request;
 
-	if (!requests_count || !handle)
+	/* Most of MPI's own handles find their bucket empty, and so need no lock. */
+	if (!requests_count || !handle || !bucket_of(*handle)->count)
 		return NULL;
 	pthread_mutex_lock(&lock);
-	for (request = LIST_FIRST(bucket_of(*handle)); request && request->handle != *handle;)
+	for (request = LIST_FIRST(&bucket_of(*handle)->list);
+	     request && request->handle != *handle;)
 		request = LIST_NEXT(request, link);
 	pthread_mutex_unlock(&lock);
 	return request;

@@ -154,6 +154,17 @@ static MPI_Datatype trusted_twin(MPI_Datatype type)
 	return type == MPI_UNSIGNED_LONG ? MPI_UINT64_T : type == MPI_OFFSET ? MPI_INT64_T : type;
 }
 
+/* MPICH 4.0's least and greatest of unsigned values differ from arithmetic's. */
+static bool is_mpi_right(const struct trial *trial)
+{
+#ifdef MPICH
+	if (trial->type->kind == UINT)
+		return trial->op->handle != MPI_MIN && trial->op->handle != MPI_MAX;
+#endif
+	(void)trial;
+	return true;
+}
+
 static void reduce(const struct trial *trial, bool reference, const void *in, void *out)
 {
 	MPI_Datatype type = reference ? trusted_twin(trial->type->handle) : trial->type->handle;
@@ -208,7 +219,7 @@ static void run(const struct trial *trial)
 	reduce(trial, true, values, by_mpi);
 	compare(trial, "the result", got, wanted, bytes);
 	compare(trial, "the input", in + in_at, values, all * type->width);
-	if (receives)
+	if (receives && is_mpi_right(trial))
 		compare(trial, "MPI's result", by_mpi, got + out_at, part * type->width);
 	free(values);
 	free(by_mpi);

@@ -42,6 +42,16 @@ static int call(enum mode mode, enum collective collective, const int *in, int *
 	}
 }
 
+static enum carrier carrier_of(enum mode mode, enum collective collective)
+{
+#ifdef OPEN_MPI
+	if (mode == NON_BLOCKING && collective == REDUCE_SCATTER)
+		return BY_MPI;
+#endif
+	(void)mode, (void)collective;
+	return BY_WEIR;
+}
+
 /* Odd ranks start the persistent ones in the opposite order, as MPI allows. */
 static void try_all_at_once(MPI_Comm comm, enum mode mode)
 {
@@ -65,7 +75,7 @@ static void try_all_at_once(MPI_Comm comm, enum mode mode)
 			call(BLOCKING, i, in, wanted[i], comm, NULL);
 			check(!memcmp(got[i], wanted[i], BYTES),
 			      "collective %d is wrong in mode %d", i, mode);
-			expect_in(mode, i, BY_WEIR);
+			expect_in(mode, i, carrier_of(mode, i));
 		}
 	}
 	for (int i = 0; i < COLLECTIVES; i++) {
