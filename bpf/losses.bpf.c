@@ -170,18 +170,15 @@ static long match_port(void *map __attribute__((unused)), const struct weir_loca
 	return search->found;
 }
 
-/* Whether the socket is a local queue's, or the controller's at the aggregation port. */
+/* Whether the socket is a local queue's. Only one that is bound to all addresses takes a search. */
 static __always_inline bool is_own_socket(__u64 socket, const struct weir_hook_places *places)
 {
 	struct weir_local_key key = { .cpu = WEIR_ANY_CPU };
 	const bool has_address = read_binding(socket, places, &key.endpoint);
 	struct port_search search = { key.endpoint.port, false };
-	const __u64 *ports = lookup(&weir_udp_ports, search.port / 64);
 
 	if (has_address)
-		return bpf_map_lookup_elem(&weir_locals, &key) || find_listener(&key.endpoint);
-	if (ports && *ports >> search.port % 64 & 1)
-		return true;
+		return bpf_map_lookup_elem(&weir_locals, &key);
 	bpf_for_each_map_elem(&weir_locals, match_port, &search, 0);
 	return search.found;
 }
@@ -191,7 +188,10 @@ SEC("raw_tp/udp_fail_queue_rcv_skb")
 int weir_lost_sock(struct bpf_raw_tracepoint_args *ctx)
 {
 	const struct weir_firewall *kernel = lookup(&weir_firewall, 0);
+	const struct weir_config *config = lookup(&weir_config, 0);
 
+	if (!config || !config->watch) /* no queue is local */
+		return 0;
 	if (kernel && read_member(ctx->args[1], &kernel->places.socket_net) == kernel->net &&
 	    is_own_socket(ctx->args[1], &kernel->places))
 		DROP_MANY(socket_full, 1);

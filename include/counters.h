@@ -37,7 +37,7 @@
 	X(xdp_send_failed, "a driver refused it from XDP, or had a full ring")              \
 	X(tc_send_failed, "a copy from TC that met a full queue, or got no memory")         \
 	X(cpu_full, "a request to a local queue whose CPU had too many waiting")            \
-	X(socket_full, "a local queue's socket, or the controller's, had no room")          \
+	X(socket_full, "a request to a local queue whose socket had no room")               \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                                         \

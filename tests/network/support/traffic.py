@@ -31,7 +31,7 @@ def both_jobs(bed, server=None, client=None, payload=None):
     if was_at_tc:
         assert bed.allreduce(size, *BOTH_JOBS_STEPS, WEIR_SHM=0)[1:] == hashes[1:]
     assert {raw.echo(body=bytes([size]) * size) for size in range(1, 20)} == {0, 1}
-    assert set(bed.drops()) <= ROUTINE_DROPS
+    assert set(drops := bed.drops()) <= ROUTINE_DROPS, drops
     return raw
 
 

@@ -74,8 +74,9 @@ bool dispatchers_have_own(const struct state *state, __u32 ifindex)
 	return ours;
 }
 
-/* Removes a dispatcher's folder if it is empty, or holds this instance's program. */
-static void forget_dispatcher(const struct state *state, const char *folder)
+/* Removes a dispatcher's folder if it is empty, holds this instance's program, or was never used.
+ */
+static void forget_dispatcher(const struct state *state, const char *folder, bool unused)
 {
 	char pattern[PATH_MAX];
 	glob_t pins = { 0 };
@@ -83,7 +84,7 @@ static void forget_dispatcher(const struct state *state, const char *folder)
 
 	snprintf(pattern, sizeof(pattern), "%s/*", folder);
 	glob(pattern, 0, NULL, &pins);
-	ours = any_is_own(state, &pins);
+	ours = unused || any_is_own(state, &pins);
 	for (size_t i = 0; i < pins.gl_pathc && ours; i++)
 		unlink(pins.gl_pathv[i]);
 	rmdir(folder);
@@ -111,7 +112,7 @@ static void forget_all(const struct state *state, __u32 ifindex, __u32 spared_id
 			unlink(path);
 		else if (!strncmp(name, "dispatch-", strlen("dispatch-")) &&
 			 strtoul(strrchr(name, '-') + 1, NULL, 10) != spared_id)
-			forget_dispatcher(state, path);
+			forget_dispatcher(state, path, false);
 	}
 	globfree(&found);
 }
@@ -149,14 +150,13 @@ static bool make_on_loopback(void *context)
 }
 
 /* libxdp finds a dispatcher's pins by the interface's index and the dispatcher's id. */
-static int move_pins(const struct state *state, __u32 ifindex, __u32 id)
+static struct pin_path folder_of(const struct state *state, __u32 ifindex, __u32 id)
 {
-	const char *bpffs = dispatchers_prepare(state);
-	char from[PATH_MAX], to[PATH_MAX];
+	struct pin_path path;
 
-	snprintf(from, sizeof(from), "%s/xdp/dispatch-%u-%u", bpffs, WEIR_LOOPBACK, id);
-	snprintf(to, sizeof(to), "%s/xdp/dispatch-%u-%u", bpffs, ifindex, id);
-	return rename(from, to) ? -errno : 0;
+	snprintf(path.text, sizeof(path.text), "%s/xdp/dispatch-%u-%u", dispatchers_prepare(state),
+		 ifindex, id);
+	return path;
 }
 
 /* It fails with -EEXIST if another tool has changed the dispatcher meanwhile. */
@@ -185,11 +185,15 @@ int dispatchers_rebuild(const struct state *state, __u32 ifindex, struct xdp_pro
 			new.programs[new.count++] = program;
 	if (new.count)
 		err = netns_call_in_new(make_on_loopback, &new) ? new.err : -errno;
-	if (!err && new.count)
-		err = move_pins(state, ifindex, new.id);
+	if (!err && new.count &&
+	    rename(folder_of(state, WEIR_LOOPBACK, new.id).text,
+		   folder_of(state, ifindex, new.id).text))
+		err = -errno;
 	err = err ?: swap(ifindex, old, new.fd);
 	if (!err)
 		dispatchers_forget(state, ifindex, new.id);
+	else if (new.id)
+		forget_dispatcher(state, folder_of(state, ifindex, new.id).text, true);
 	close_fd(&new.fd);
 	xdp_multiprog__close(old);
 	return err;
