@@ -38,7 +38,7 @@ struct binding {
 static struct {
 	struct binding world;
 	uint64_t setup;
-	int keyval;
+	int size, keyval;
 	atomic_uint names, short_lives;
 	atomic_bool warned, unreachable;
 } comms;
@@ -85,6 +85,7 @@ void comms_start(struct channel *world, uint64_t setup, const struct wins *wins)
 	comms.world =
 		(struct binding){ .channel = world, .wins = *wins, .name = settings.must_use_weir };
 	comms.setup = choices_mix(setup, wins, sizeof(*wins));
+	comms.size = world->opts.size;
 	mpi.Comm_create_keyval(bind_copy, unbind, &comms.keyval, NULL);
 	if (comms.world.name)
 		mpi.Comm_set_attr(MPI_COMM_WORLD, comms.keyval, &comms.world);
@@ -198,7 +199,7 @@ static int choose(struct channel *channel, struct wins *wins)
 {
 	const int size = channel->opts.size;
 
-	if (settings.takes_all || size == comms.world.channel->opts.size)
+	if (settings.takes_all || size == comms.size)
 		return 0;
 	return choices_find(channel, choices_mix(comms.setup, channel->ranks, size * sizeof(int)),
 			    false, &comms.world.wins, wins);
@@ -293,8 +294,7 @@ int comms_find(const struct operation *operation, struct channel **channel, cons
 	found = is_persistent ? &own : &binding->channel;
 	if (!*found && !binding->reason && is_worth_carrying(binding, operation)) {
 		/* A smaller communicator must first have earned its trial. */
-		const bool has_choices =
-			binding->channel || operation->size == comms.world.channel->opts.size;
+		const bool has_choices = binding->channel || operation->size == comms.size;
 
 		if (settings.takes_all ||
 		    (is_persistent ? has_choices : binding->bytes >= WORTHWHILE_BYTES))
