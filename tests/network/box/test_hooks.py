@@ -92,6 +92,6 @@ def test_boxes_on_one_interface_go_ahead_of_it_but_not_of_each_other(bed):
     assert read_line(launch) == "up"
     for _ in range(2):
         other.go_first("port0", ["ingress"])
-        wait_until(lambda: tc_programs(box, "port0")[:2] == ["weir_batch"] * 2, "both boxes to move")
+        wait_until(lambda: tc_programs(box, "port0")[:2] == ["weir_batch"] * 2, "both to move")
     wait_until(lambda: box.log().count("moved") >= 2, "the log")
     assert box.log().count("moved") == 2 and "filter_order" not in Doctor(box).troubles()
