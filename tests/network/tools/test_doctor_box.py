@@ -78,20 +78,27 @@ def test_a_kernel_is_judged_by_its_features_and_not_by_its_version(bed):
     assert missing in bed.box.run(*lacking, "attach", "port0", status=1, **env).stderr
 
 
-def test_channels_and_the_flow_hash_are_read_from_the_device(bed, tmp_path):
+@pytest.fixture
+def as_nic(bed, tmp_path):
+    """Gives the variables under which weir takes the bed's one port for that NIC."""
     library = tmp_path / "nic.so"
     bed.port_per_host(1).box.run("cc", "-shared", "-fPIC", "-o", library,
-                                 Path(__file__).with_name("nic_stand_in.c"))
+                                 Path(__file__).with_name("nic_stand_in.c"), "-lmnl")
+    return lambda nic, **more: {"LD_PRELOAD": library, "NIC": nic, **more,
+                                "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
-    def as_nic(nic):
-        return {"LD_PRELOAD": library, "NIC": nic, "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
-    def fixes(nic):
-        return {one["check"]: one["fix"] for one in Doctor(bed.box, **as_nic(nic)).findings()
+def test_channels_and_the_flow_hash_are_read_from_the_device(bed, as_nic):
+    def fixes(nic, **more):
+        return {one["check"]: one["fix"]
+                for one in Doctor(bed.box, **as_nic(nic, **more)).findings()
                 if one["check"] in ("channels", "flow_hash")}
 
     assert fixes("ena combined 8 ports") == {"channels": "ethtool -L port0 combined 4"}
-    assert fixes("gve split 8 ports") == {"channels": "ethtool -L port0 rx 4 tx 4"}
+    assert fixes("gve split 8 ports") == (
+        {"channels": "ethtool -L port0 rx 4 tx 4"} if DRIVERS_TELL else {})
+    assert fixes("gve split 8 ports", NIC_OLD_KERNEL="1") == {}
+    assert "channels" in fixes("ena combined 8 ports", NIC_OLD_KERNEL="1")
     assert fixes("ena combined 4 ports") == fixes("any combined 1 addresses") == {}
     assert fixes("any combined 8 addresses") == {"flow_hash": " && ".join(
         f"ethtool -N port0 rx-flow-hash udp{version} sdfn" for version in (4, 6))}
@@ -106,6 +113,33 @@ def test_channels_and_the_flow_hash_are_read_from_the_device(bed, tmp_path):
         assert result["interfaces"][0]["faults"] == faults
         # The stand-in has at most eight.
         assert (f"-L port0 combined {cpus}" in str(result.get("notes"))) == (channels < cpus <= 8)
+
+
+@pytest.mark.xdp
+def test_an_attach_knows_the_drivers_that_cannot_redirect(bed, as_nic):
+    def faults(driver, **more):
+        result = bed.box.run(WEIR, "attach", "port0", "--mode", "native", "--json",
+                             **as_nic(f"{driver} combined 8 ports", **more))
+        return json.loads(result.stdout)["interfaces"][0]["faults"]
+
+    for driver in "ixgbevf", "nfp", "nfp_netvf", "nicvf":
+        assert faults(driver, NIC_OLD_KERNEL="1") == "no_redirect,no_transmit", driver
+    assert faults("mlx4_en", NIC_OLD_KERNEL="1") == "no_transmit"
+    assert faults("ixgbe", NIC_OLD_KERNEL="1") == "none"
+    # The veth beneath says that it can redirect, as an nfp does.
+    assert "no_redirect" in faults("nfp")
+
+
+def test_an_attach_foresees_that_striding_queues_hide_frames(bed, as_nic):
+    fits = os.sysconf("SC_PAGE_SIZE") - 598
+    for mtu, striding, faults in (fits, "on", "none"), (fits + 1, "on", "hidden"), \
+            (fits + 1, "off", "none"):
+        bed.box.ip(f"link set port0 mtu {mtu}")
+        result = json.loads(bed.box.run(
+            WEIR, "attach", "port0", "--json",
+            **as_nic("mlx5_core combined 8 ports", NIC_STRIDING=striding)).stdout)
+        assert result["interfaces"][0]["faults"] == faults
+        assert ("port0 rx_striding_rq off" in str(result.get("notes"))) == (faults == "hidden")
 
 
 @pytest.mark.xdp

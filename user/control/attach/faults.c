@@ -42,14 +42,17 @@ bool faults_will_hide(const struct iface *iface)
 	       iface_has_private_flag(iface, "rx_striding_rq");
 }
 
+/* It says that it can redirect, but does so only on a queue that has an AF_XDP socket. */
+static bool is_nfp(const struct iface *iface)
+{
+	return iface_has_driver(iface, "nfp") || iface_has_driver(iface, "nfp_netvf");
+}
+
 /* Linux says nothing of this before 6.3, so for those kernels the list is complete and stays so. */
 static __u32 faults_of_old_driver(const struct iface *iface)
 {
-	static const char *const only_xdp_tx[] = { "ixgbevf", "nfp", "nfp_netvf", "nicvf" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(only_xdp_tx); i++)
-		if (iface_has_driver(iface, only_xdp_tx[i]))
-			return WEIR_FAULT_NO_REDIRECT | WEIR_FAULT_NO_TRANSMIT;
+	if (is_nfp(iface) || iface_has_driver(iface, "ixgbevf") || iface_has_driver(iface, "nicvf"))
+		return WEIR_FAULT_NO_REDIRECT | WEIR_FAULT_NO_TRANSMIT;
 	return iface_has_driver(iface, "mlx4_en") ? WEIR_FAULT_NO_TRANSMIT : 0;
 }
 
@@ -70,7 +73,7 @@ __u32 faults_in_sending(const struct iface *iface)
 	/* A veth or a bond answers for its peer or its members, which may have yet to come up. */
 	if (!iface->carrier && iface->kind[0])
 		return 0;
-	return channels | (driver.redirects ? 0 : WEIR_FAULT_NO_REDIRECT) |
+	return channels | (driver.redirects && !is_nfp(iface) ? 0 : WEIR_FAULT_NO_REDIRECT) |
 	       (driver.takes_redirects ? 0 : WEIR_FAULT_NO_TRANSMIT);
 }
 

@@ -33,14 +33,13 @@ struct channel_advice nic_free_channels(const struct iface *iface)
 	const struct halving_driver *driver = find_halving_driver(iface);
 	struct ethtool_channels now = { .cmd = ETHTOOL_GCHANNELS };
 	struct channel_advice advice = { "", 0 };
-	struct xdp_support support;
 	__u32 half;
 
 	if (!driver || !ethtool_ask(iface->name, &now))
 		return advice;
-	support = iface_xdp_support(iface);
 	half = (now.max_combined ?: now.max_tx) / 2;
-	if (!half || (support.known && !support.native && !driver->denies_xdp))
+	/* gve got XDP in Linux 6.4, so on a kernel too old to report it, gve has none. */
+	if (!half || (!driver->denies_xdp && !iface_xdp_support(iface).native))
 		return advice;
 	advice.max_mtu = driver->max_mtu;
 	if (now.combined_count > half) {
