@@ -75,14 +75,14 @@ static bool is_generic_netlink(int fd)
 	return domain == AF_NETLINK && protocol == NETLINK_GENERIC;
 }
 
-ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *request, size_t size)
+ssize_t mnl_socket_sendto(const struct mnl_socket *nl, const void *req, size_t siz)
 {
-	const struct nlmsghdr *message = request;
+	const struct nlmsghdr *message = req;
 	const struct genlmsghdr *header = mnl_nlmsg_get_payload(message);
-	const int fd = mnl_socket_get_fd(socket);
+	const int fd = mnl_socket_get_fd(nl);
 
 	if (!is_generic_netlink(fd))
-		return send(fd, request, size, 0);
+		return send(fd, req, siz, 0);
 	if (message->nlmsg_type == GENL_ID_CTRL) {
 		const char *family =
 			mnl_attr_get_str(mnl_nlmsg_get_payload_offset(message, GENL_HDRLEN));
@@ -92,7 +92,7 @@ ssize_t mnl_socket_sendto(const struct mnl_socket *socket, const void *request, 
 	} else if (header->cmd == ETHTOOL_MSG_PRIVFLAGS_GET && getenv("NIC_STRIDING")) {
 		flags_due = message->nlmsg_type;
 	}
-	return send(fd, request, size, 0);
+	return send(fd, req, siz, 0);
 }
 
 static void put_flag(struct nlmsghdr *reply, const char *name, bool on)
@@ -106,14 +106,14 @@ static void put_flag(struct nlmsghdr *reply, const char *name, bool on)
 }
 
 /* The kernel lists every private flag, and gives a value only to those that are on. */
-ssize_t mnl_socket_recvfrom(const struct mnl_socket *socket, void *buffer, size_t size)
+ssize_t mnl_socket_recvfrom(const struct mnl_socket *nl, void *buf, size_t siz)
 {
 	struct nlattr *set, *bits;
 	struct nlmsghdr *reply;
 
 	if (!flags_due)
-		return recv(mnl_socket_get_fd(socket), buffer, size, 0);
-	reply = mnl_nlmsg_put_header(buffer);
+		return recv(mnl_socket_get_fd(nl), buf, siz, 0);
+	reply = mnl_nlmsg_put_header(buf);
 	reply->nlmsg_type = flags_due;
 	flags_due = 0;
 	mnl_nlmsg_put_extra_header(reply, GENL_HDRLEN);

@@ -130,6 +130,17 @@ def test_an_attach_knows_the_drivers_that_cannot_redirect(bed, as_nic):
     assert "no_redirect" in faults("nfp")
 
 
+@pytest.mark.xdp
+def test_an_attach_keeps_an_old_virtio_net_from_dropping_large_frames(bed, as_nic):
+    fits = os.sysconf("SC_PAGE_SIZE") - 590
+    attach = WEIR, "attach", "port0", "--mode", "native"
+    env = as_nic("virtio_net combined 8 ports", NIC_OLD_KERNEL="1")
+    bed.box.ip(f"link set port0 mtu {fits + 1}")
+    assert "would drop the largest frames" in bed.box.run(*attach, status=1, **env).stderr
+    bed.box.ip(f"link set port0 mtu {fits}")
+    bed.box.run(*attach, **env)
+
+
 def test_an_attach_foresees_that_striding_queues_hide_frames(bed, as_nic):
     fits = os.sysconf("SC_PAGE_SIZE") - 598
     for mtu, striding, faults in (fits, "on", "none"), (fits + 1, "on", "hidden"), \

@@ -14,6 +14,8 @@
 #include "weir.skel.h"
 
 #define PROGRAM_NAME "weir_xdp"
+/* What virtio-net needs of a page beside the MTU: headroom, bookkeeping and the Ethernet header. */
+#define VIRTIO_PAGE_OVERHEAD 590
 
 const char *const hook_mode_names[WEIR_MODES] = {
 	[WEIR_MODE_NONE] = "auto",	 [WEIR_MODE_NATIVE] = "native",
@@ -121,6 +123,22 @@ struct hook_command hook_removal_command(const struct iface *iface, const struct
 	return command;
 }
 
+static int refuse_mtu(const struct iface *iface, const char *cause)
+{
+	return fail(EOPNOTSUPP,
+		    "MTU %u is above its driver's XDP limit (%s); lower it or use --mode generic",
+		    iface->mtu, cause);
+}
+
+/* Before Linux 6.3, virtio-net takes a program at an MTU of nearly a page, too large for XDP. */
+static int check_mtu(const struct iface *iface, enum weir_mode mode)
+{
+	if (mode == WEIR_MODE_NATIVE && iface->mtu + VIRTIO_PAGE_OVERHEAD > (__u32)getpagesize() &&
+	    iface_has_driver(iface, "virtio_net") && !iface_xdp_support(iface).known)
+		return refuse_mtu(iface, "it would drop the largest frames");
+	return 0;
+}
+
 static int explain_refusal(const struct iface *iface, enum weir_mode mode, int err)
 {
 	const char *cause = programs_failure_text(err);
@@ -133,10 +151,7 @@ static int explain_refusal(const struct iface *iface, enum weir_mode mode, int e
 	if (mode == WEIR_MODE_GENERIC || !programs_driver_refused(err))
 		return fail(-err, "%s", cause);
 	if (err == -ERANGE || strcasestr(cause, "mtu"))
-		return fail(
-			EOPNOTSUPP,
-			"MTU %u is above its driver's XDP limit (%s); lower it or use --mode generic",
-			iface->mtu, cause);
+		return refuse_mtu(iface, cause);
 	channels = nic_free_channels(iface);
 	if (channels.words[0])
 		return fail(
@@ -215,7 +230,7 @@ static int check_dispatcher(const struct hook *hook)
 int hook_attach(const struct state *state, const struct iface *iface, enum weir_mode mode,
 		struct hook_program *ours)
 {
-	int err = load_and_put(state, iface, mode, false, ours);
+	int err = check_mtu(iface, mode) ?: load_and_put(state, iface, mode, false, ours);
 	struct hook hook = { 0 };
 
 	if (err == -EBUSY || err == -EEXIST)
