@@ -1,20 +1,11 @@
 // SPDX-License-Identifier: MIT
 #include "lib/worker/progress.h"
 
-#include <sched.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 
 #include "common/threads.h"
 #include "lib/worker/connect.h"
-
-/* How often a caller yields, how long at least for a single result, and how long it then sleeps. */
-#define SPIN_YIELDS   40
-#define SPIN_NS	      (300 * NS_PER_US)
-#define SPIN_PAUSE_NS (2 * NS_PER_MS)
-/* A yield that takes longer than that pause ends yielding for so many times as long, up to this. */
-#define LONG_YIELD_FACTOR 10
-#define LONGEST_PAUSE_NS  (100 * NS_PER_MS)
 
 static struct traffic traffic_of(const struct transport *transport)
 {
@@ -184,59 +175,27 @@ inline bool progress_receive(struct progress *progress)
 	return transport->ops->receive(transport, progress->now, take_result, progress);
 }
 
-/* A long yield shows that other work keeps the core, from which only a sleeper takes it back. */
-static uint64_t yield_core(struct progress *progress)
-{
-	uint64_t now;
-
-	sched_yield();
-	now = now_ns();
-	if (now - progress->now > SPIN_PAUSE_NS)
-		progress->spin_again_at =
-			now + MIN(LONG_YIELD_FACTOR * (now - progress->now), LONGEST_PAUSE_NS);
-	return now;
-}
-
-/*
- * Sleeping and waking take longer than a short round trip, so a caller that waits first only yields
- * the CPU. Ranks that share a core then also take turns, each with all the work that has come for
- * it. If no result comes soon, as on a slow link, that is wasted, and is not tried again for a
- * while. On one host the background thread yields too, since it waits only for other ranks' CPUs.
- */
-static void idle(struct progress *progress, bool may_spin)
-{
-	struct transport *transport = progress->transport;
-	eventfd_t wakes;
-	uint64_t now;
-
-	if (!may_spin) {
-		if (transport->ops->wait(transport, progress->wake.fd, UINT64_MAX))
-			eventfd_read(progress->wake.fd, &wakes);
-		return;
-	}
-	progress->idle_since = progress->yields++ ? progress->idle_since : progress->now;
-	now = yield_core(progress);
-	if (progress->yields > SPIN_YIELDS &&
-	    (transport->ops->in_flight(transport) > 1 || now - progress->idle_since > SPIN_NS))
-		progress->spin_again_at = MAX(progress->spin_again_at, now + SPIN_PAUSE_NS);
-}
-
-/*
- * With stripes a rank has several windows of work, and seldom runs out of it. Ranks that share its
- * core get a turn all the same, so that they add to a slot while the cache still holds it.
- */
 static void end_turn(struct progress *progress, bool received, const struct weir_work *goal)
 {
-	const bool may_spin = (goal || progress->session.is_on_one_host) &&
-			      progress->now >= progress->spin_again_at;
+	struct transport *transport = progress->transport;
+	/* On one host the background thread yields too, since it waits only for other ranks' CPUs.
+	 */
+	const bool may_yield = goal || progress->session.is_on_one_host;
+	eventfd_t wakes;
 
-	if (!received) {
-		idle(progress, may_spin);
-		return;
+	if (received) {
+		/*
+		 * With stripes a rank seldom runs out of work. Ranks that share its core get a turn
+		 * all the same, so that they add to a slot while the cache still holds it.
+		 */
+		progress->yielding.count = 0;
+		if (may_yield && progress->session.weighted_stripes)
+			yield_core(&progress->yielding, progress->now);
+	} else if (!(may_yield &&
+		     yield_while_idle(&progress->yielding, transport, progress->now)) &&
+		   transport->ops->wait(transport, progress->wake.fd, UINT64_MAX)) {
+		eventfd_read(progress->wake.fd, &wakes);
 	}
-	progress->yields = 0;
-	if (may_spin && progress->session.weighted_stripes)
-		yield_core(progress);
 }
 
 static int fail_as_closed(void)
@@ -250,7 +209,7 @@ int progress_run(struct progress *progress, const struct weir_work *goal)
 	bool received = false;
 	int err = 0;
 
-	progress->yields = 0;
+	progress->yielding.count = 0;
 	progress->now = now_ns();
 	while (!err) {
 		if (progress->aborted)

@@ -25,6 +25,7 @@
 #include "lib/base/fork_safe_fd.h"
 #include "lib/base/options.h"
 #include "lib/engine/failover.h"
+#include "lib/worker/yielding.h"
 
 struct weir_work {
 	struct task task; /* first, so that a task from the pipeline can be cast to its work */
@@ -73,9 +74,8 @@ struct progress {
 	struct pipeline pipeline;
 	struct failover failover; /* with a standby, calls reach the pipeline through this */
 	uint64_t now;
-	uint64_t leave_at;   /* when its turn ends, even if its goal has not finished */
-	uint64_t idle_since; /* 0 while packets keep coming */
-	uint64_t spin_again_at, yields;
+	uint64_t leave_at; /* when its turn ends, even if its goal has not finished */
+	struct yielding yielding;
 
 	pthread_mutex_t lock; /* for all below. The atomic fields may be read without it */
 	pthread_cond_t finished, wanted; /* wake the callers, and the background thread */
