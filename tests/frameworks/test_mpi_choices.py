@@ -9,6 +9,7 @@ from launch import NO_SETTINGS
 from test_mpi import CASES, Run, cluster, pytestmark  # noqa: F401
 
 TRIAL = "weir: timing Weir beside MPI"
+WHY = "weir: MPI keeps the calls that Weir was not clearly faster at"
 # A record has a field for each of 7 collectives, 3 kinds of data and 2 modes. In this one, Weir
 # wins from 256 to 4096 bytes in allreduces: of floats that block, and of doubles that do not.
 CHOSEN = struct.pack("42H", *(0b11100 * (field in (6 + 2, 6 + 4 + 1)) for field in range(42))).hex()
@@ -33,13 +34,16 @@ def test_one_launch_holds_the_trial_and_later_ones_follow_its_record(bed, tmp_pa
     file.write_text(f"0 0 damaged\n0 0 {CHOSEN}\n{record}")
     chosen = by_default(bed, folder, "chosen", "short_persistent_lives", **options)
     assert chosen.expected and chosen.summary == chosen.expected, chosen.log
+    assert chosen.log.count(WHY) == 1
 
 
-def test_with_nowhere_to_keep_the_choices_mpi_has_every_call(bed, tmp_path):
-    (tmp_path / "file").touch()
+def test_with_nowhere_to_keep_the_choices_mpi_has_every_call(bed):
+    # Not even root can make a folder in sysfs, which may also be mounted read-only.
     run = Run(bed.one_armed(1), CASES, "basics", ranks=2, WEIR_MPI_ALL=0,
-              WEIR_MPI_CHOICES=tmp_path / "file/folder", **NO_SETTINGS)
-    assert re.search("cannot keep the choices.*set WEIR_MPI_CHOICES", run.fell_back())
+              WEIR_MPI_CHOICES="/sys/new/folder", **NO_SETTINGS)
+    assert re.search("cannot keep the choices.*(not permitted|denied|Read-only).*WEIR_MPI_CHOICES",
+                     run.fell_back())
+    assert WHY not in run.log
 
 
 @pytest.mark.long

@@ -61,15 +61,20 @@ static int name_file(uint64_t setup, char *path)
 /* Makes the file and its folders. With no line, it only finds out whether that is possible. */
 static int append(char *path, const char *line)
 {
+	int folder_errno = 0;
 	FILE *file;
 
 	for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = '\0';
-		mkdir(path, S_IRWXU);
+		if (mkdir(path, S_IRWXU) && errno != EEXIST && errno != ENOENT)
+			folder_errno = errno;
 	}
 	file = fopen(path, "ae");
 	if (file && (fputs(line, file) < 0) + fclose(file) == 0)
 		return 0;
+	/* That the folder is missing does not help the user. Why it could not be made does. */
+	if (errno == ENOENT && folder_errno)
+		errno = folder_errno;
 	return fail(
 		errno ?: EIO,
 		"cannot keep the choices between Weir and MPI in %s: %s; set WEIR_MPI_CHOICES to a folder that can be written, or WEIR_MPI_ALL=1",

@@ -16,9 +16,9 @@ void summary_count(const struct arguments *arguments, bool through_weir)
 				   __ATOMIC_RELAXED);
 }
 
-void summary_print(void)
+void summary_print(bool followed_choices)
 {
-	uint64_t all[COLLECTIVES][MODES][2];
+	uint64_t all[COLLECTIVES][MODES][2], left = 0;
 	int rank;
 
 	mpi.Comm_rank(MPI_COMM_WORLD, &rank);
@@ -29,9 +29,14 @@ void summary_print(void)
 	fprintf(stderr, "weir: %-29s %12s %12s\n", "calls of all ranks", "through Weir",
 		"left to MPI");
 	for (int i = 0; i < COLLECTIVES; i++)
-		for (int mode = 0; mode < MODES; mode++)
+		for (int mode = 0; mode < MODES; mode++) {
+			left += all[i][mode][false];
 			if (all[i][mode][true] || all[i][mode][false])
 				fprintf(stderr, "weir: %-29s %12" PRIu64 " %12" PRIu64 "\n",
 					collective_name(i, mode), all[i][mode][true],
 					all[i][mode][false]);
+		}
+	if (left && followed_choices)
+		fprintf(stderr,
+			"weir: MPI keeps the calls that Weir was not clearly faster at, or cannot carry. WEIR_MPI_ALL=1 gives Weir all that it can, and names the rest\n");
 }

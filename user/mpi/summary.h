@@ -6,5 +6,8 @@
 
 /* A persistent collective counts each time that it is started. */
 void summary_count(const struct arguments *arguments, bool through_weir);
-/* All ranks call this, and the first prints their totals. */
-void summary_print(void);
+/*
+ * All ranks call this, and the first prints their totals. If the trial's choices were followed,
+ * nothing has said yet why MPI had calls, so this does.
+ */
+void summary_print(bool followed_choices);

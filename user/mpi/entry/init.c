@@ -98,10 +98,13 @@ static void say_why_not(void)
 		last_error());
 }
 
+static bool has_fallen_back;
+
 static void fall_back(void)
 {
 	int rank;
 
+	has_fallen_back = true;
 	mpi.Comm_rank(MPI_COMM_WORLD, &rank);
 	if (rank == 0)
 		say_why_not();
@@ -116,7 +119,7 @@ static int finish(MPI_Comm self, int keyval, void *value, void *unused)
 {
 	(void)self, (void)keyval, (void)value, (void)unused;
 	if (settings.summary)
-		summary_print();
+		summary_print(!settings.takes_all && !has_fallen_back);
 	call_follow(NULL);
 	comms_stop();
 	channels_stop();
