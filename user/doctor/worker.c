@@ -116,15 +116,15 @@ static void check_attached(const struct exam *exam, const struct check *check)
 		found_failure(check, fix_on(THE_BOX, "ip neigh replace ADDR lladdr MAC dev IFACE"),
 			      "%s cannot send here: %s", exam->name.text, refusal_of(inquiry).text);
 	else if (inquiry->echoed)
-		found_ok(check, "the XDP program of %s answers", exam->name.text);
+		found_ok(check, "the BPF program of %s answers", exam->name.text);
 	else if (!answer || answer == WEIR_ANSWER_BAD_VERSION)
 		not_checked(check, NO_FIX,
-			    "the XDP program of %s cannot be tried without its controller",
+			    "the BPF program of %s cannot be tried without its controller",
 			    exam->name.text);
 	else
 		found_failure(
 			check, FIX_ASK_BOX,
-			"the XDP program of %s does not answer: it is not attached where this host's packets arrive, or its frames are lost",
+			"the BPF program of %s does not answer: it is not attached where this host's packets arrive, or its frames are lost",
 			exam->name.text);
 }
 
@@ -178,7 +178,7 @@ static void check_packet_size(const struct exam *exam, const struct check *check
 			      "the route to %s has too small an MTU; 1200 is enough",
 			      exam->name.text);
 	else if (!exam->inquiry.echoed)
-		not_checked(check, NO_FIX, "no size can be tried without the XDP program of %s",
+		not_checked(check, NO_FIX, "no size can be tried without the BPF program of %s",
 			    exam->name.text);
 	else if (!probe->payload)
 		found_failure(check, widen,

@@ -104,7 +104,8 @@ def test_status_top_and_doctor_see_its_box(bed):
                       for number, host in enumerate(hosts)])
     status = bed.ask("status")
     assert status["started_by"] == "weir run" and "notes" not in status
-    assert [(row["name"], row["mode"]) for row in status["interfaces"]] == [(bed.ports[0], "tc")]
+    assert [(row["name"], row["mode"], row["sends_by"]) for row in status["interfaces"]] == \
+        [(bed.ports[0], "tc", "tc")]
     assert [(job["name"], job["state"]) for job in status["jobs"]] == [("run", "running")]
     assert "run" in read_line(bed.box.start(WEIR, "top", "--json", "--interval", "100ms"))
     Doctor(bed.box).find("weir_run", "ok", status["pin_dir"])

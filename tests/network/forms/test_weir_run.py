@@ -217,6 +217,14 @@ def test_what_a_kill_leaves_is_cleared(hosts):
     process.kill()
     wait_until(lambda: has_ended(child) and is_clean(host), "the command and the box to end")
 
+    process = host.start("sh", "-c", 'exec "$0" "$@" 2>&1', WEIR, "run", "--", *command,
+                         **launch(host))
+    read_line(process)
+    os.kill(box_of(host), signal.SIGKILL)
+    assert "with tcx (Linux 6.6) the running calls fail" in read_line(process)
+    process.terminate()
+    assert process.wait(PATIENCE) == -signal.SIGTERM and is_clean(host)
+
     process = start(host, *command)
     child, box = int(read_line(process)), box_of(host)
     process.send_signal(signal.SIGSTOP)

@@ -23,6 +23,8 @@ static void describe_interface(const struct state *state, const struct interface
 	const char *absent = state_check_namespace(state) ? "other-namespace" :
 			     iface->index		  ? "detached" :
 							    "gone";
+	const bool sends_by_tc =
+		status->record.needs_relay == WEIR_RELAY_ALL || port_is_at_tc(state, iface->index);
 
 	put_text(row, "name", iface->index ? iface->name : status->record.name);
 	/* A temporary box shares its interfaces, and keeps its filter on them for as long as it
@@ -32,7 +34,7 @@ static void describe_interface(const struct state *state, const struct interface
 	put_text(row, "mode", hook->prog_id ? hook_mode_names[hook->mode] : absent);
 	put_flag(row, "forced", status->record.forced_mode);
 	put_text(row, "hook", hook->prog_id ? hook_text(hook) : NULL);
-	put_text(row, "sends_by", status->record.needs_relay == WEIR_RELAY_ALL ? "tc" : "xdp");
+	put_text(row, "sends_by", sends_by_tc ? "tc" : "xdp");
 	put_text(row, "results", port_aggregates_at_tc(state, iface->index) ? "batched" : by_xdp);
 	put_text(row, "faults",
 		 status->record.faults ? faults_words(status->record.faults).text : "none");

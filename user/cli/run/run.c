@@ -90,7 +90,7 @@ static int run_beside(int box, const struct invoker *invoker, const char *const 
 		host_box_leave(box, !child.status, child.signals);
 	} else {
 		fprintf(stderr,
-			"weir: the process weir-box was killed; running calls go on, but no rank can join this host any more\n");
+			"weir: the process weir-box was killed; no rank can join this host any more, and on a kernel with tcx (Linux 6.6) the running calls fail\n");
 		child_wait(&child, -1);
 		temporary_sweep();
 	}

@@ -271,7 +271,7 @@ static int explain(const struct attempt *attempt)
 	if (is_admitted(attempt) && !attempt->probe.payload)
 		return fail(
 			ETIMEDOUT,
-			"its controller answers, but its XDP program does not; run 'weir doctor' here and there, to check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and that a veth's peer has GRO on");
+			"its controller answers, but its BPF program does not; run 'weir doctor' here and there, to check that Weir is attached where this host's packets arrive, that the path's MTU is 1200 or more, and that a veth's peer has GRO on");
 	return explain_answer(attempt, &attempt->answer, attempt->options->join_timeout_ms);
 }
 
