@@ -20,6 +20,10 @@ if torch.__version__ < "2.5":
     import pyweir.torch
 else:
     assert "pyweir" not in sys.modules and dist.Backend.default_device_backend_map["cpu"] == "gloo"
+    for backend in "cpu:gloo", "cpu:gloo,cuda:gloo":
+        dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+        assert dist.group.WORLD.name() == "gloo" and "pyweir" not in sys.modules
+        dist.destroy_process_group()
 dist.init_process_group("cpu:weir,cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
 dist.all_reduce(torch.ones(3))
 print(sys.modules["pyweir.torch"].stats().calls)

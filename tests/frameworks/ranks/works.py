@@ -141,3 +141,37 @@ def check_a_wait_follows_callbacks_that_wait_themselves(rank, size):
         first.get_future().then(add)
     first.wait()
     assert sums == [2 * size]
+
+
+@in_group
+def check_a_call_straight_to_gloo_keeps_its_turn(rank, size):
+    """Only on rank 0 is the callback still pending when the program makes its own call."""
+    def exchange(number, *_):
+        dist.all_to_all_single(results[number], torch.full([size], number))
+
+    results = torch.full([2, size], -1)
+    with rank_0_first("attached"):
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        if rank:
+            future.wait()
+        future = future.then(functools.partial(exchange, 0))
+    exchange(1)
+    future.wait()
+    same(results, torch.arange(2).repeat(size, 1).t())
+
+
+@in_group
+def check_blocking_calls_pair_with_async_ones(rank, size):
+    """A blocking call takes a shorter way."""
+    def call(function, *arguments):
+        if work := function(*arguments, async_op=rank == 1):
+            work.wait()
+
+    inputs = everyone(torch.bfloat16, size * 2, 5, limit=5)
+    whole, part = inputs[rank].clone(), torch.zeros(2, 5).bfloat16()
+    call(dist.reduce_scatter_tensor, part, whole)
+    same(whole, inputs[rank])
+    call(dist.all_gather_into_tensor, whole, part)
+    same(whole, inputs.sum(0))
+    call(dist.broadcast, part, 2)
+    same(part, whole[4:6])

@@ -8,9 +8,12 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d
+from torch.distributed import monitored_barrier
 from torch.distributed.algorithms import Join
 from torch.distributed.algorithms.ddp_comm_hooks import (DDPCommHookType, default_hooks,
-                                                         post_localSGD_hook, register_ddp_comm_hook)
+                                                         post_localSGD_hook, powerSGD_hook,
+                                                         register_ddp_comm_hook)
+from torch.distributed.distributed_c10d import split_group
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
@@ -18,7 +21,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from common import meet, raises, rank_0_first, skip
 from ddp import compare, network, train
-from groups import calls, everyone, in_group, init, leave, same, sum_ones
+from groups import calls, everyone, in_group, init, leave, same, sum_ones, weights
+
+# Like monitored_barrier and split_group, this is taken by name before there is any group.
+dump_trace = getattr(_distributed_c10d, "_dump_fr_trace", None)
 
 
 @in_group
@@ -50,12 +56,12 @@ def check_the_profiler_and_dispatch_modes(rank, size):
 
 @in_group
 def check_the_flight_recorder(rank, size):
-    if not hasattr(_distributed_c10d, "_dump_fr_trace"):
+    if not dump_trace:
         skip("needs a current PyTorch, whose flight recorder is not just NCCL's")
     from torch.distributed.flight_recorder.components.builder import build_db
 
     def dump(**options):
-        return pickle.loads(_distributed_c10d._dump_fr_trace(**options))
+        return pickle.loads(dump_trace(**options))
 
     sum_ones()
     dist.all_to_all_single(torch.zeros(size), torch.ones(size))
@@ -96,11 +102,11 @@ def check_debug_detail():
 
 @in_group
 def check_monitored_barrier(rank, size):
-    dist.monitored_barrier()
+    monitored_barrier()
     group = dist.new_group()
     if rank == 0:
         with raises(RuntimeError, "Ranks 1, 2 failed to pass monitoredBarrier"):
-            dist.monitored_barrier(group, timedelta(milliseconds=50), wait_all_ranks=True)
+            monitored_barrier(group, timedelta(milliseconds=50), wait_all_ranks=True)
     meet("over")
 
 
@@ -125,6 +131,38 @@ def check_every_hook(rank, size):
     compare(network(), hooked(lambda model: model.register_comm_hook(
         post_localSGD_hook.PostLocalSGDState(model.process_group, model.process_group, 1),
         post_localSGD_hook.post_localSGD_hook)))
+
+
+@in_group
+def check_hooks_that_pytorch_has_broken(rank, size):
+    """They raise on Gloo too. Once a version mends one, it must give Gloo's weights here."""
+    def batched(model):
+        state = powerSGD_hook.PowerSGDState(model.process_group, start_powerSGD_iter=2)
+        model.register_comm_hook(state, powerSGD_hook.batched_powerSGD_hook)
+
+    def outcome(name, group):
+        model = DistributedDataParallel(network(), process_group=group)
+        if name == "BATCHED_POWER_SGD":
+            batched(model)
+        else:
+            register_ddp_comm_hook(DDPCommHookType[name], model, group)
+        try:
+            return None, weights(train(model))
+        except (AssertionError, RuntimeError) as error:
+            return repr(error).split("At:")[0], torch.zeros(0)
+
+    gloo = dist.new_group(backend="gloo")
+    for name in "QUANTIZE_PER_TENSOR", "QUANTIZE_PER_CHANNEL", "BATCHED_POWER_SGD":
+        ours, theirs = outcome(name, dist.group.WORLD), outcome(name, gloo)
+        assert ours[0] == theirs[0], (ours, theirs)
+        torch.testing.assert_close(ours[1], theirs[1])
+
+
+def check_importing_pyweir_changes_no_other_group():
+    dist.Backend._plugins.pop("FAKE", None)  # the compiler's, which would have that effect itself
+    init("cpu:gloo")
+    assert dist.group.WORLD.name() == "gloo"
+    leave()
 
 
 @in_group
@@ -173,7 +211,7 @@ def check_coalescing_and_the_groups_own_methods(rank, size):
 
 @in_group
 def check_split_group(rank, size):
-    part = dist.distributed_c10d.split_group(split_ranks=[[0, 2]])
+    part = split_group(split_ranks=[[0, 2]])
     assert (part is None) == (rank == 1)
     if part:
         sum_ones(part)

@@ -3,6 +3,7 @@
 A collective passes through these modules on its way to libweir:
 
     operators.py    takes it out of PyTorch's dispatcher, if its process group is Weir's
+    direct.py       takes it instead, before the dispatcher, if nothing there would look at it
     group.py        picks the tensors' kind of device
     device.py       picks the box or, for what a box cannot do, Gloo or NCCL
     collectives.py  checks the arguments, and cuts the collective into calls of libweir's
@@ -12,8 +13,8 @@ A collective passes through these modules on its way to libweir:
     work.py         is the Work that PyTorch waits for
 
 backend.py makes the groups, gloo.py connects their ranks, and joining.py joins the job on all ranks
-or on none. recorder.py and patches.py serve PyTorch's other tools. The DDP hooks in hook.py,
-quorum.py and coding.py work with any backend, and enter at collectives.py.
+or on none. recorder.py and patches.py, with wrapping.py, serve PyTorch's other tools. The DDP hooks
+in hook.py, quorum.py and coding.py work with any backend, and enter at collectives.py.
 """
 
 from .backend import register, set_precision, stats

@@ -12,13 +12,14 @@ from torch._C._distributed_c10d import PrefixStore, ProcessGroup
 
 from ..handle import Handle, Precision, Stats
 from . import operators, patches
-from .compat import (HAS_KERNELS, after_destroy_unless_shut_down, c10d, live_groups,
-                     new_process_group, register_backend)
+from .compat import (HAS_KERNELS, SHUTS_GROUPS_DOWN, c10d, live_groups, new_process_group,
+                     register_backend)
 from .device import Backend, DeviceGroup
 from .gloo import connect, gather, own_address
 from .group import WeirGroup, groups, passing_on_timeouts, weir_group
 from .joining import Launch, join_seconds, join_together
 from .recorder import Recorder
+from .wrapping import wrap
 
 
 class _Request(NamedTuple):
@@ -32,7 +33,8 @@ class _Request(NamedTuple):
 def register() -> None:
     register_backend("weir", _create, ["cpu", "cuda"])
     # Otherwise a DDP model that still refers to a destroyed group would keep it in the job.
-    after_destroy_unless_shut_down(_shut_down_destroyed)
+    if not SHUTS_GROUPS_DOWN:
+        wrap(c10d, "destroy_process_group", _destroy)
 
 
 def stats(group: ProcessGroup | None = None) -> Stats | None:
@@ -182,6 +184,11 @@ def _register_backends(group: Any, backends: dict[str, Backend]) -> None:
         group._register_backend(torch.device(device), kind, backend)
     if hasattr(group, "_set_default_backend"):
         group._set_default_backend(next(iter(taken)))
+
+
+def _destroy(original: Any, *arguments: Any, **named: Any) -> None:
+    original(*arguments, **named)
+    _shut_down_destroyed()
 
 
 def _shut_down_destroyed() -> None:

@@ -1,8 +1,7 @@
 """The collectives that a middlebox can do, on tensors of any shape, stride and device."""
 
-import contextlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,20 +9,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..handle import Handle, Precision, Reduction, check_precision
+from ..handle import Handle, Precision, Reduction, Wait, check_precision
 from ..library import CCoverage
 from ..pipeline import SHORT_CALL_BYTES, Call, Pipeline, Start, finishing
-from .compat import lists_works
 from .engines import Engine, GlooEngine, WeirEngine, reduction
 from .order import Order
 from .recorder import Recorder, Shapes, joined_shape, shapes, show_in_profile
 from .sparse import rows_of
-from .staging import Staging, is_plain, staging_for
+from .staging import Staging, staging_for
 from .work import FutureCall, WeirWork, started
 
 # One rank's tensor, and the tensors that hold all ranks' end to end.
 Share = tuple[Tensor, Sequence[Tensor]]
-_is_profiling = torch.autograd._profiler_enabled
+is_profiling = torch.autograd._profiler_enabled
 
 
 class _Label(NamedTuple):
@@ -69,24 +67,33 @@ class Collectives:
         self.order.wait_for_turn(patience)
         self.pipeline.close(patience)
 
+    # The short way, for a caller that waits and has plain tensors. Each does nothing and returns
+    # False if it cannot, as with a bad argument, which the long way refuses on all ranks.
+
     def allreduce_at_once(self, tensor: Tensor, op: Any) -> bool:
-        """The short way, for a caller that waits. Does nothing and returns False if it cannot."""
-        if (not self._weir or self.order.queue or self.pipeline.unfinished() or _is_profiling()
-                or lists_works() or not is_plain(tensor)
-                or not (how := reduction(tensor, op)).is_possible):
-            return False
-        shape: Shapes = [(tensor.shape, tensor.dtype)]
-        record, failed = self._recorder.begin("all_reduce", shape, shape), True
-        try:
-            self.pipeline.run(partial(self._weir.allreduce, tensor, how))
-            failed = False
-        finally:
-            if record:
-                record.end(failed)
-        return True
+        how = reduction(tensor, op)
+        return how.is_possible and self._at_once("all_reduce", tensor, tensor,
+                                                 WeirEngine.allreduce, tensor, how)
+
+    def broadcast_at_once(self, tensor: Tensor, root: int) -> bool:
+        return 0 <= root < self._size and self._at_once("broadcast", tensor, tensor,
+                                                        WeirEngine.broadcast, tensor, root)
+
+    def allgather_at_once(self, own: Tensor, whole: Tensor) -> bool:
+        return self._is_part(own, whole) and self._at_once("all_gather", own, whole,
+                                                           WeirEngine.allgather, own, whole)
+
+    def reduce_scatter_at_once(self, own: Tensor, whole: Tensor, op: Any) -> bool:
+        how = reduction(own, op)
+        return how.is_possible and self._is_part(own, whole) and self._at_once(
+            "reduce_scatter", whole, own, WeirEngine.reduce_scatter, whole, own, how)
+
+    # The long way.
 
     def allreduce(self, tensors: Sequence[Tensor], op: Any) -> WeirWork:
-        with self._planning(tensors) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging(tensors)
             for tensor in tensors:
                 plan = self._plan_rows if tensor.is_sparse else self._plan_allreduce
                 starts.append(plan(staging, tensor, reduction(tensor, op)))
@@ -95,7 +102,9 @@ class Collectives:
 
     def average_quorum(self, tensor: Tensor, coverage: CCoverage) -> WeirWork:
         assert self._weir
-        with self._planning([tensor]) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging([tensor])
             buffer = staging.flat([tensor], read=True, write=True)
             starts.append(partial(self._weir.average_quorum, buffer, coverage))
         return self._submit(_in_place("all_reduce", [tensor]), staging, starts, [tensor])
@@ -103,7 +112,9 @@ class Collectives:
     def average_coded(self, partitions: Sequence[Tensor | None], output: Tensor,
                       coverage: CCoverage) -> WeirWork:
         assert self._weir
-        with self._planning([output]) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging([output])
             sources = [None if one is None else staging.flat([one], read=True)
                        for one in partitions]
             starts.append(partial(self._weir.average_coded, sources,
@@ -118,7 +129,9 @@ class Collectives:
                             blocks=True)
 
     def reduce(self, tensors: Sequence[Tensor], op: Any, root: int) -> WeirWork:
-        with self._planning(tensors, root) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging(tensors, root)
             for tensor in tensors:
                 how = reduction(tensor, op)
                 buffer = staging.flat([tensor], read=True, write=root == self._rank)
@@ -126,14 +139,18 @@ class Collectives:
         return self._submit(_in_place("reduce", tensors), staging, starts, tensors)
 
     def broadcast(self, tensors: Sequence[Tensor], root: int) -> WeirWork:
-        with self._planning(tensors, root) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging(tensors, root)
             for tensor in tensors:
                 buffer = staging.flat([tensor], read=root == self._rank, write=root != self._rank)
                 starts.append(partial(self._engine().broadcast, buffer, root))
         return self._submit(_in_place("broadcast", tensors), staging, starts, tensors)
 
     def reduce_scatter(self, shares: Sequence[Share], op: Any) -> WeirWork:
-        with self._planning(tensors_of(shares)) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging(tensors_of(shares))
             for own, whole in shares:
                 how = reduction(own, op)
                 engine = self._engine(how)
@@ -150,7 +167,9 @@ class Collectives:
         return self._submit(label, staging, starts, owns)
 
     def allgather(self, shares: Sequence[Share]) -> WeirWork:
-        with self._planning(tensors_of(shares)) as (staging, starts):
+        starts: list[Start] = []
+        with self.pipeline.checking_arguments():
+            staging = self._staging(tensors_of(shares))
             engine = self._engine()
             for own, whole in shares:
                 if self._is_even(own, whole):
@@ -191,6 +210,24 @@ class Collectives:
         label = _Label("all_to_all", shapes(inputs), shapes(outputs))
         return self._submit(label, staging, [start], outputs)
 
+    def _at_once(self, name: str, input: Tensor, output: Tensor, start: Callable[..., Wait],
+                 *arguments: Any) -> bool:
+        if not self._weir or self.order.queue or self.pipeline.unfinished():
+            return False
+        inputs: Shapes = [(input.shape, input.dtype)]
+        outputs = inputs if output is input else shapes([output])
+        record, failed = self._recorder.begin(name, inputs, outputs), True
+        try:
+            self.pipeline.run(partial(start, self._weir, *arguments))
+            failed = False
+        finally:
+            if record:
+                record.end(failed)
+        return True
+
+    def _is_part(self, own: Tensor, whole: Tensor) -> bool:
+        return own.dtype is whole.dtype and own.numel() * self._size == whole.numel()
+
     def _plan_allreduce(self, staging: Staging, tensor: Tensor, how: Reduction) -> Start:
         buffer = staging.flat([tensor], read=True, write=True)
         return partial(self._engine(how).allreduce, buffer, how)
@@ -220,13 +257,10 @@ class Collectives:
                              f"is not its part of tensors with {counts}")
         return len(set(counts)) == 1
 
-    @contextlib.contextmanager
-    def _planning(self, tensors: Sequence[Tensor],
-                  root: int = 0) -> Iterator[tuple[Staging, list[Start]]]:
-        with self.pipeline.checking_arguments():
-            if not 0 <= root < self._size:
-                raise ValueError(f"there is no root {root}: ranks go from 0 to {self._size - 1}")
-            yield staging_for(tensors), []
+    def _staging(self, tensors: Sequence[Tensor], root: int = 0) -> Staging:
+        if not 0 <= root < self._size:
+            raise ValueError(f"there is no root {root}: ranks go from 0 to {self._size - 1}")
+        return staging_for(tensors)
 
     def _submit(self, label: _Label, staging: Staging, starts: list[Start],
                 result: Sequence[Tensor], *, blocks: bool = False,
@@ -240,7 +274,7 @@ class Collectives:
         record = None if uses_gloo else self._recorder.begin(*label)
         call = FutureCall(self.order, staging, None if uses_gloo else ready, starts, list(result),
                           record)
-        is_profiled = not uses_gloo and _is_profiling()
+        is_profiled = not uses_gloo and is_profiling()
         if is_profiled:
             show_in_profile(label.name, call.future())
         keep = (not (uses_gloo or is_profiled or self.order.queue)

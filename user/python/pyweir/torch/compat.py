@@ -12,6 +12,8 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import ProcessGroup
 
+from pyweir_entry.backend import hide_from_other_groups
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # PyTorch's private functions differ between versions, and few are typed.
@@ -22,6 +24,10 @@ _eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", Non
 UNCHECKED: dict[str, Any] = {"check_invariants": False} if torch.__version__ >= "2" else {}
 # Whether a kernel in Python can pass a collective on.
 HAS_KERNELS = torch.__version__ >= "2.4"
+# Whether a blocking call says that it is one, and then needs no work (from 2.8).
+SAYS_IF_BLOCKING = hasattr(_distributed_c10d.AllreduceOptions, "asyncOp")
+# Before 2.7, destroy_process_group() only forgets a group, and does not shut it down.
+SHUTS_GROUPS_DOWN = hasattr(ProcessGroup, "shutdown")
 HAS_FLIGHT_RECORDER = hasattr(_distributed_c10d, "_dump_fr_trace")
 # Whether PyTorch lists each work until it is waited for, for compiled code to find (from 2.6).
 lists_works: Callable[[], bool] = getattr(
@@ -66,6 +72,7 @@ def register_backend(name: str, create: Callable[..., Any], devices: list[str]) 
     if name.upper() in c10d.Backend._plugins:
         c10d.Backend._plugins[name.upper()] = c10d.Backend._BackendPlugin(create, True)
         return
+    hide_from_other_groups(c10d.Backend)
     takes_devices = "devices" in inspect.signature(c10d.Backend.register_backend).parameters
     c10d.Backend.register_backend(name, create, extended_api=True,
                                   **({"devices": devices} if takes_devices else {}))
@@ -129,27 +136,3 @@ def takes_cpu_tensors(group: Any) -> bool:
     if hasattr(group, "_device_types"):
         return torch.device("cpu") in group._device_types
     return bool(c10d.get_backend(group) != "nccl")
-
-
-def after_destroy_unless_shut_down(then: Callable[[], None]) -> None:
-    """Before 2.7, destroy_process_group() only forgets a group, and does not shut it down.
-
-    The program may have imported it by name already, so this wraps its last step if it has one.
-    """
-    if hasattr(c10d.ProcessGroup, "shutdown"):
-        return
-
-    def followed(step: Callable[..., None]) -> Callable[..., None]:
-        @functools.wraps(step)
-        def both(*arguments: Any, **named: Any) -> None:
-            step(*arguments, **named)
-            then()
-
-        return both
-
-    if hasattr(c10d, "_unregister_process_group"):
-        for name in "_unregister_process_group", "_unregister_all_process_groups":
-            setattr(c10d, name, followed(getattr(c10d, name)))
-    else:
-        c10d.destroy_process_group = followed(c10d.destroy_process_group)
-        setattr(dist, "destroy_process_group", c10d.destroy_process_group)

@@ -6,7 +6,6 @@ Each wrapper leaves alone what is not Weir's, and none is there before Weir is f
 import functools
 import json
 import pickle
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,52 +14,32 @@ from torch._C import _distributed_c10d
 from torch._C._distributed_c10d import ProcessGroup
 from torch.nn.parallel import DistributedDataParallel
 
-from .compat import HAS_KERNELS, c10d, untraced
-from .device import DeviceGroup
+from . import direct
+from .compat import SAYS_IF_BLOCKING, c10d
 from .group import WeirGroup, groups, weir_group
 from .order import attach_in_turn, wait_for_future
 from .recorder import merge_into
+from .wrapping import wrap
 
 
 @functools.cache
 def install() -> None:
     for name in "then", "add_done_callback":
-        _wrap([getattr(torch._C, "Future")], name, attach_in_turn)
-    _wrap([getattr(torch._C, "Future")], "wait", wait_for_future)
-    if HAS_KERNELS:
-        _wrap([ProcessGroup], "allreduce", _allreduce)
-    _wrap([ProcessGroup], "name", lambda name, group: "weir" if group in groups else name(group))
+        wrap(getattr(torch._C, "Future"), name, attach_in_turn)
+    wrap(getattr(torch._C, "Future"), "wait", wait_for_future)
+    if SAYS_IF_BLOCKING:
+        for name, wrapper in direct.WRAPPERS.items():
+            wrap(ProcessGroup, name, wrapper)
+    wrap(ProcessGroup, "name", lambda name, group: "weir" if group in groups else name(group))
     for name in "shutdown", "abort", "set_timeout":
-        _wrap([ProcessGroup], name, functools.partial(_on_weir_group, getattr(WeirGroup, name)))
-    _wrap([ProcessGroup], "_end_coalescing", _end_coalescing)
-    _wrap([c10d, dist], "monitored_barrier", _monitored_barrier)
-    _wrap([c10d, dist], "split_group", _split_group)
-    _wrap([DistributedDataParallel], "_register_builtin_comm_hook", _builtin_hook)
-    _wrap([DistributedDataParallel], "_get_ddp_logging_data", _logging_data)
-    _wrap([_distributed_c10d], "_dump_fr_trace", _dump)
-    _wrap([_distributed_c10d], "_dump_fr_trace_json", _dump_json)
-
-
-def _wrap(owners: list[Any], name: str, wrapper: Callable[..., Any]) -> None:
-    """wrapper gets the original and then its arguments. An older PyTorch may have no original."""
-    if original := getattr(owners[0], name, None):
-        replacement = functools.wraps(original)(untraced(functools.partial(wrapper, original)))
-        for owner in owners:
-            setattr(owner, name, replacement)
-
-
-def _allreduce(original: Any, group: ProcessGroup, *arguments: Any, **named: Any) -> Any:
-    """The way through the dispatcher takes longer than a small sum. So a blocking call that nothing
-    there would look at goes straight to libweir, and like NCCL's returns no work.
-    """
-    if len(arguments) == 2 and (ours := groups.get(group)) and not ours.checks_calls:
-        tensors, opts = arguments
-        if (not getattr(opts, "asyncOp", True) and len(tensors) == 1
-                and not getattr(torch._C, "_len_torch_dispatch_stack")()
-                and isinstance(backend := ours.backend_of(tensors), DeviceGroup)
-                and backend.collectives.allreduce_at_once(tensors[0], opts.reduceOp)):
-            return None
-    return original(group, *arguments, **named)
+        wrap(ProcessGroup, name, functools.partial(_on_weir_group, getattr(WeirGroup, name)))
+    wrap(ProcessGroup, "_end_coalescing", _end_coalescing)
+    wrap(c10d, "monitored_barrier", _monitored_barrier)
+    wrap(c10d, "split_group", _split_group)
+    wrap(DistributedDataParallel, "_register_builtin_comm_hook", _builtin_hook)
+    wrap(DistributedDataParallel, "_get_ddp_logging_data", _logging_data)
+    wrap(_distributed_c10d, "_dump_fr_trace", _dump)
+    wrap(_distributed_c10d, "_dump_fr_trace_json", _dump_json)
 
 
 def _on_weir_group(method: Any, original: Any, group: ProcessGroup, *arguments: Any,

@@ -10,6 +10,8 @@ from torch import Tensor
 from ..handle import Wait
 from .compat import is_cpu
 
+_CPU = torch.device("cpu")
+
 
 class Span(NamedTuple):
     """The addresses from a tensor's first element to the end of its last."""
@@ -149,14 +151,16 @@ class CudaStaging(Staging):
 
 
 def staging_for(tensors: Sequence[Tensor]) -> Staging:
-    devices = {tensor.device for tensor in tensors} or {torch.device("cpu")}
+    if all(map(is_cpu, tensors)):
+        return Staging(_CPU)
+    devices = {tensor.device for tensor in tensors}
     if len(devices) > 1:
         raise ValueError("a call's tensors must be on one device, not on "
                          + " and ".join(sorted(map(str, devices))))
     device = devices.pop()
-    if device.type not in ("cpu", "cuda"):
+    if device.type != "cuda":
         raise ValueError(f"tensors must be on the CPU or on CUDA, not on {device}")
-    return CudaStaging(device) if device.type == "cuda" else Staging(device)
+    return CudaStaging(device)
 
 
 def is_plain(tensor: Tensor) -> bool:
