@@ -34,6 +34,13 @@ def become_rank(rank, log, seconds):
     os.environ.update(rank["env"], SCRATCH=str(log.parent))
 
 
+def reap(pid):
+    """Returns its status. LLVM's OpenMP leaves a file behind when its destructor does not run."""
+    status = os.waitpid(pid, 0)[1]
+    Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink(missing_ok=True)
+    return os.waitstatus_to_exitcode(status)
+
+
 def serve():
     """Returns only in a rank, with the function to run, so that it ends as a program does."""
     for line in sys.stdin:
@@ -48,8 +55,7 @@ def serve():
                 become_rank(rank, log, request["seconds"])
                 return function
             children.append((pid, log))
-        print(json.dumps([(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), log.read_text())
-                          for pid, log in children]), flush=True)
+        print(json.dumps([(reap(pid), log.read_text()) for pid, log in children]), flush=True)
     sys.exit()
 
 

@@ -14,14 +14,14 @@ A collective passes through these modules on its way to libweir:
 
 backend.py makes the groups, gloo.py connects their ranks, and joining.py joins the job on all ranks
 or on none. recorder.py and patches.py, with wrapping.py, serve PyTorch's other tools. The DDP hooks
-in hook.py, quorum.py and coding.py work with any backend, and enter at collectives.py.
+in ddp/ work with any backend, and enter at collectives.py.
 """
 
 from .backend import register, set_precision, stats
-from .coding import CodedGradients, PartitionSampler
-from .hook import HookState, allreduce_hook
+from .ddp.coding import CodedGradients, PartitionSampler
+from .ddp.hook import HookState, allreduce_hook
+from .ddp.quorum import QuorumState, quorum_hook
 from .joining import FallbackWarning
-from .quorum import QuorumState, quorum_hook
 
 __all__ = ["CodedGradients", "FallbackWarning", "HookState", "PartitionSampler", "QuorumState",
            "allreduce_hook", "quorum_hook", "set_precision", "stats"]

@@ -8,15 +8,15 @@ from torch import Tensor
 from torch._C._distributed_c10d import GradBucket, ProcessGroup
 from torch.futures import Future
 
-from ..handle import Handle, Precision, Stats
-from . import patches
-from .collectives import Collectives
-from .compat import c10d, takes_cpu_tensors, untraced
-from .engines import OPS
-from .group import weir_group
-from .joining import join_seconds, join_together
-from .recorder import Recorder
-from .work import WeirWork
+from ...handle import Handle, Precision, Stats
+from .. import patches
+from ..collectives import Collectives
+from ..compat import c10d, takes_cpu_tensors, untraced
+from ..engines import OPS
+from ..group import weir_group
+from ..joining import join_seconds, join_together
+from ..recorder import Recorder
+from ..work import WeirWork
 
 AnyHook = TypeVar("AnyHook", bound="HookBase")
 

@@ -7,9 +7,9 @@ from torch._C._distributed_c10d import GradBucket
 from torch.futures import Future
 from torch.nn.parallel import DistributedDataParallel
 
-from ..handle import Coverage, coverage_of
-from ..library import CCoverage
-from .compat import untraced
+from ...handle import Coverage, coverage_of
+from ...library import CCoverage
+from ..compat import untraced
 from .flat import new_flat, set_gradients
 from .hook import HookBase, only_tensor
 

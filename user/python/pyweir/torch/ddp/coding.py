@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch._C._distributed_c10d import ProcessGroup
 
-from ..handle import Coverage, coverage_of
-from ..library import CCoverage
-from ..partitions import count_partitions, members, share_out
+from ...handle import Coverage, coverage_of
+from ...library import CCoverage
+from ...partitions import count_partitions, members, share_out
 from .flat import new_flat, set_gradients, views
-from .compat import c10d
+from ..compat import c10d
 from .hook import HookBase
 
 # Gives the mean loss of a partition's batch.

@@ -1,0 +1,1 @@
+"""Sends a model's gradients through Weir, beside any backend: DDP's hooks, and gradient coding."""
