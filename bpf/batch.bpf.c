@@ -109,7 +109,7 @@ __global int handle_batch(struct __sk_buff *skb, struct batch *batch)
 	}
 	if (send_segments(skb, batch))
 		return TC_DROP(skb, internal);
-	return batch->returns ? (int)bpf_redirect(skb->ifindex, 0) : TC_CONSUMED;
+	return batch->returns ? send_itself(skb, skb->ifindex) : TC_CONSUMED;
 }
 
 /* Some drivers leave a part of the headers in pages. Only then are they pulled, which may copy. */

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
  * Counts the packets that are lost after Weir's program has let go of them: the kernel tells of
- * those only through tracepoints. None of these runs for a packet that arrives safely; those of the
- * transmit path and the cpumap run once for each burst, and return at once if all of it went.
+ * those only through tracepoints. Those of the transmit path and the cpumap run once for each
+ * burst, and return at once if all of it went. The others run only for a packet that is dropped.
  *
  * A tracepoint fires for the whole host, so each program first checks that the interface, cpumap or
- * socket is this box's. This is an object of its own, since a kernel may lack tracing altogether.
+ * packet is this box's. This is an object of its own, since a kernel may lack tracing altogether.
  */
 #include <linux/errno.h>
 
 #include "net/evidence.h"
-#include "service/steer.h"
+#include "service/divert.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -141,59 +141,105 @@ int weir_lost_skb(struct bpf_raw_tracepoint_args *ctx)
 	return count_cpumap_losses(ctx);
 }
 
-/* Reads where a struct sock is bound. Returns false if that is to all addresses. */
-static __always_inline bool read_binding(__u64 socket, const struct weir_hook_places *places,
-					 struct weir_endpoint *bound)
+/* Copies from a struct sk_buff's packet, at the header whose offset that member holds. */
+static __always_inline bool read_header(__u64 skb, const struct weir_hook_places *places,
+					const struct weir_member_span *header, void *to, __u32 size)
 {
-	const struct weir_member_span half = { places->bound_ipv6.offset,
-					       places->bound_ipv6.size / 2 };
-	const __u64 ipv6[] = { read_member(socket, &half), read_member(socket + half.size, &half) };
-	const __be32 ipv4 = read_member(socket, &places->bound_ipv4);
+	const __u64 at = read_member(skb, &places->head) + read_member(skb, header);
 
-	bound->port = read_member(socket, &places->bound_port);
-	if (ipv6[0] || ipv6[1])
-		__builtin_memcpy(&bound->addr, ipv6, sizeof(ipv6));
-	else
-		map_ipv4(&bound->addr, ipv4);
-	return ipv6[0] || ipv6[1] || ipv4;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the helper checks the address */
+	return !bpf_probe_read_kernel(to, size, (void *)at);
 }
 
-struct port_search {
-	__u32 port;
-	bool found;
-};
-
-static long match_port(void *map __attribute__((unused)), const struct weir_local_key *key,
-		       void *value __attribute__((unused)), struct port_search *search)
+/* Returns false unless the packet is UDP. */
+static __always_inline bool read_destination(__u64 skb, const struct weir_hook_places *places,
+					     struct weir_endpoint *to)
 {
-	search->found = key->endpoint.port == search->port;
-	return search->found;
+	struct udphdr udp;
+	union {
+		struct iphdr v4;
+		struct ipv6hdr v6;
+	} ip;
+
+	if (!read_header(skb, places, &places->network_header, &ip, sizeof(ip)) ||
+	    !read_header(skb, places, &places->transport_header, &udp, sizeof(udp)))
+		return false;
+	to->port = bpf_ntohs(udp.dest);
+	if (ip.v4.version == 4) {
+		map_ipv4(&to->addr, ip.v4.daddr);
+		return ip.v4.protocol == IPPROTO_UDP;
+	}
+	__builtin_memcpy(&to->addr, &ip.v6.daddr, sizeof(to->addr));
+	/* Any other value is UDP, or an extension header. */
+	return ip.v6.version == 6 && ip.v6.nexthdr != IPPROTO_TCP &&
+	       ip.v6.nexthdr != IPPROTO_ICMPV6;
 }
 
-/* Whether the socket is a local queue's. Only one that is bound to all addresses takes a search. */
-static __always_inline bool is_own_socket(__u64 socket, const struct weir_hook_places *places)
+static __always_inline __u64 read_net(__u64 skb, const struct weir_hook_places *places)
+{
+	return read_member(read_member(skb, &places->device), &places->device_net);
+}
+
+/* Whether a packet that a socket had no room for was for a local queue, or a join. */
+static __always_inline bool was_for_box(__u64 skb, const struct weir_firewall *kernel)
 {
 	struct weir_local_key key = { .cpu = WEIR_ANY_CPU };
-	const bool has_address = read_binding(socket, places, &key.endpoint);
-	struct port_search search = { key.endpoint.port, false };
+	const __u64 net = read_net(skb, &kernel->places);
+	const struct weir_listener *listener;
+	const struct weir_service *service;
 
-	if (has_address)
-		return bpf_map_lookup_elem(&weir_locals, &key);
-	bpf_for_each_map_elem(&weir_locals, match_port, &search, 0);
-	return search.found;
+	/* UDP overwrites the device before it finds the host out of memory for sockets. */
+	if ((net != kernel->net && net != ~0ULL) ||
+	    !read_destination(skb, &kernel->places, &key.endpoint))
+		return false;
+	if (bpf_map_lookup_elem(&weir_locals, &key))
+		return true;
+	listener = find_listener(&key.endpoint);
+	if (!listener || listener->kind != WEIR_LISTENER_SERVICE)
+		return listener && listener->kind == WEIR_LISTENER_AGGREGATION;
+	/*
+	 * Behind a firewall a local queue's request keeps the service's port. Other services'
+	 * requests were for the slow path's socket, whose losses the controller counts.
+	 */
+	service = lookup(&weir_services, listener->service);
+	return service && has_local_queues(service, listener->service);
 }
 
-/* Its arguments begin: the error, the socket. */
-SEC("raw_tp/udp_fail_queue_rcv_skb")
-int weir_lost_sock(struct bpf_raw_tracepoint_args *ctx)
+/*
+ * Whether a packet that send_itself() tagged was lost on its way out. The tag stays on through a
+ * veth or lo, and what the receiver then drops is not Weir's loss.
+ */
+static __always_inline bool was_leaving(__u64 skb, __u32 reason, const struct weir_firewall *kernel)
+{
+	const struct weir_hook_places *places = &kernel->places;
+
+	/* A receiver takes the MAC header off, and notes its device once the packet is past its
+	 * ring. */
+	if (read_member(skb, &places->data) !=
+	    read_member(skb, &places->head) + read_member(skb, &places->mac_header))
+		return !read_member(skb, &places->arrived_on);
+	/* Some drivers free each packet that they have sent as if it were dropped, with no reason.
+	 */
+	return reason != kernel->reasons.none && read_net(skb, places) == kernel->net;
+}
+
+/* Its arguments begin: the packet, the code that dropped it, the reason. */
+SEC("raw_tp/kfree_skb")
+int weir_lost_drop(struct bpf_raw_tracepoint_args *ctx)
 {
 	const struct weir_firewall *kernel = lookup(&weir_firewall, 0);
-	const struct weir_config *config = lookup(&weir_config, 0);
+	const __u32 reason = ctx->args[2];
+	const __u64 skb = ctx->args[0];
 
-	if (!config || !config->watch) /* no queue is local */
+	/* Every batch that weir_batch has added ends as a drop at TC ingress. */
+	if (!kernel || !kernel->tag || reason == kernel->reasons.tc_ingress)
 		return 0;
-	if (kernel && read_member(ctx->args[1], &kernel->places.socket_net) == kernel->net &&
-	    is_own_socket(ctx->args[1], &kernel->places))
-		DROP_MANY(socket_full, 1);
+	if (reason == kernel->reasons.socket_full || reason == kernel->reasons.sockets_full) {
+		if (was_for_box(skb, kernel))
+			DROP_MANY(socket_full, 1);
+	} else if (read_member(skb, &kernel->places.tc_index) == kernel->tag &&
+		   was_leaving(skb, reason, kernel)) {
+		DROP_MANY(tc_send_failed, 1);
+	}
 	return 0;
 }

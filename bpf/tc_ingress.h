@@ -81,5 +81,5 @@ int weir_relay(struct __sk_buff *skb)
 		return TC_DROP(skb, too_big);
 	if (relay_address(skb, &handoff.shape, &handoff.path))
 		return TC_DROP(skb, internal);
-	return (int)bpf_redirect(handoff.path.ifindex, 0);
+	return send_itself(skb, handoff.path.ifindex);
 }

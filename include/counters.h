@@ -35,9 +35,9 @@
 	X(handoff_lost, "its handoff was overwritten before it could leave")                \
 	X(redirect_failed, "the kernel could not redirect it from XDP, or not copy it")     \
 	X(xdp_send_failed, "a driver refused it from XDP, or had a full ring")              \
-	X(tc_send_failed, "a copy from TC that met a full queue, or got no memory")         \
+	X(tc_send_failed, "sent from TC, and dropped by a qdisc or a device")               \
 	X(cpu_full, "a request to a local queue whose CPU had too many waiting")            \
-	X(socket_full, "a request to a local queue whose socket had no room")               \
+	X(socket_full, "a local queue's request, or a join, that met a full socket")        \
 	X(internal, "a map lookup or a helper failed")
 
 #define WEIR_EVENTS(X)                                                         \

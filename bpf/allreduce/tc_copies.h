@@ -6,6 +6,7 @@
 #include <linux/pkt_cls.h>
 
 #include "allreduce/jobs.h"
+#include "net/firewall.h"
 #include "net/instance.h"
 #include "net/tracer.h"
 
@@ -94,6 +95,20 @@ static __always_inline void count_unsent(struct __sk_buff *skb, long result)
 		(void)TC_DROP(skb, tc_send_failed);
 	else
 		(void)TC_DROP(skb, no_egress);
+}
+
+/*
+ * Returns the verdict that sends the packet itself. The kernel does that after the program has
+ * ended, so the packet gets a tag by which losses.bpf.c knows it if it is dropped. The tag is in
+ * tc_index, since routing rules and other tools' programs go by a packet's mark.
+ */
+static __always_inline int send_itself(struct __sk_buff *skb, __u32 ifindex)
+{
+	const struct weir_firewall *kernel = lookup(&weir_firewall, 0);
+
+	if (kernel)
+		skb->tc_index = kernel->tag;
+	return (int)bpf_redirect(ifindex, 0);
 }
 
 /* Sends a clone along path. Returns 0, or -1 if the packet could not be changed. */

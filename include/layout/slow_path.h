@@ -21,7 +21,15 @@ struct weir_hook_places {
 	struct weir_member_span nsproxy, net;  /* the way from a task to its struct net */
 	struct weir_member_span ifindex, device_net; /* in struct net_device */
 	struct weir_member_span map_id;		     /* in struct bpf_map */
-	struct weir_member_span socket_net, bound_ipv4, bound_ipv6, bound_port; /* in struct sock */
+	/* In struct sk_buff. */
+	struct weir_member_span device, arrived_on, tc_index, head, data;
+	struct weir_member_span mac_header, network_header, transport_header;
+};
+
+/* Values of the kernel's enum skb_drop_reason, which differ between its versions. */
+struct weir_kernel_reasons {
+	__u32 none, tc_ingress;
+	__u32 socket_full, sockets_full; /* one socket's buffer, and the memory for all of them */
 };
 
 /* What is known of the host's firewall. The control code fills in places, and BPF the rest. */
@@ -33,6 +41,8 @@ struct weir_firewall {
 	__u64 digest;	  /* of what was last seen */
 	__u64 net;	  /* the kernel's address of the box's network namespace */
 	struct weir_hook_places places;
+	struct weir_kernel_reasons reasons;
+	__u32 tag; /* the tc_index of the packets that this box sends from TC without a copy */
 };
 
 /* A client's socket, and the service that it talks to. */

@@ -3,6 +3,7 @@
 
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
+#include <sodium.h>
 
 #include "control/datapath/resume.h"
 
@@ -79,10 +80,14 @@ static bool find_places(const struct btf *btf, struct weir_hook_places *places)
 		.ifindex = find_member(btf, "net_device", "ifindex"),
 		.device_net = find_member(btf, "net_device", "nd_net"),
 		.map_id = find_member(btf, "bpf_map", "id"),
-		.socket_net = find_member(btf, "sock_common", "skc_net"),
-		.bound_ipv4 = find_member(btf, "sock_common", "skc_rcv_saddr"),
-		.bound_ipv6 = find_member(btf, "sock_common", "skc_v6_rcv_saddr"),
-		.bound_port = find_member(btf, "sock_common", "skc_num"),
+		.device = find_member(btf, "sk_buff", "dev"),
+		.arrived_on = find_member(btf, "sk_buff", "skb_iif"),
+		.tc_index = find_member(btf, "sk_buff", "tc_index"),
+		.head = find_member(btf, "sk_buff", "head"),
+		.data = find_member(btf, "sk_buff", "data"),
+		.mac_header = find_member(btf, "sk_buff", "mac_header"),
+		.network_header = find_member(btf, "sk_buff", "network_header"),
+		.transport_header = find_member(btf, "sk_buff", "transport_header"),
 	};
 	if (btf__find_by_name_kind(btf, "nf_hook_ops", BTF_KIND_STRUCT) > 0 &&
 	    !(find_member(btf, "net", "nf").size && places->ipv4.size && places->ipv6.size))
@@ -91,14 +96,46 @@ static bool find_places(const struct btf *btf, struct weir_hook_places *places)
 	       places->net.size;
 }
 
+/* Returns a value that no drop has if the kernel lacks that reason. */
+static __u32 find_reason(const struct btf *btf, const struct btf_type *reasons, const char *name)
+{
+	for (int i = 0; i < btf_vlen(reasons); i++)
+		if (!strcmp(btf__name_by_offset(btf, btf_enum(reasons)[i].name_off), name))
+			return btf_enum(reasons)[i].val;
+	return UINT32_MAX;
+}
+
+/* Fills in what weir_lost_drop needs. It counts nothing without a tag. */
+static void prepare_for_drops(const struct btf *btf, struct weir_firewall *firewall)
+{
+	/* The gred qdisc picks its queue by the low four bits of tc_index, so those stay 0. */
+	const __u32 step = 1 << 4;
+	int id = btf__find_by_name_kind(btf, "skb_drop_reason", BTF_KIND_ENUM);
+	const struct btf_type *reasons = id > 0 ? btf__type_by_id(btf, id) : NULL;
+
+	if (!reasons)
+		return;
+	firewall->reasons = (struct weir_kernel_reasons){
+		.none = find_reason(btf, reasons, "SKB_DROP_REASON_NOT_SPECIFIED"),
+		.tc_ingress = find_reason(btf, reasons, "SKB_DROP_REASON_TC_INGRESS"),
+		.socket_full = find_reason(btf, reasons, "SKB_DROP_REASON_SOCKET_RCVBUFF"),
+		.sockets_full = find_reason(btf, reasons, "SKB_DROP_REASON_PROTO_MEM"),
+	};
+	/* It is random, to tell apart the boxes that share an interface. */
+	firewall->tag = (1 + randombytes_uniform(UINT16_MAX / step)) * step;
+}
+
 int firewall_locate(const struct state *state)
 {
 	struct weir_resume task = { .task = WEIR_RESUME_LOCATE };
 	struct weir_firewall firewall = { .unreadable = true };
 	struct btf *btf = btf__load_vmlinux_btf();
 	bool found = btf && find_places(btf, &firewall.places);
-	int err = map_set(state->firewall, 0, &firewall);
+	int err;
 
+	if (found)
+		prepare_for_drops(btf, &firewall);
+	err = map_set(state->firewall, 0, &firewall);
 	btf__free(btf);
 	if (err || !found)
 		return err;
