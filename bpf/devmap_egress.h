@@ -32,6 +32,7 @@ static __always_inline bool find_destination(struct xdp_md *ctx, const struct we
 	frame->back = handoff->path;
 	if (handoff->job == NO_JOB && !handoff->clone.wanted)
 		return true;
+	count_at(offsetof(struct weir_counters, copies_made));
 	cursor = lookup(&weir_cursors, ctx->egress_ifindex);
 	if (!cursor)
 		return false;

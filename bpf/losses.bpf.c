@@ -14,14 +14,6 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-static __always_inline void add_at(size_t offset, __u32 count)
-{
-	void *counters = lookup(&weir_counters, 0);
-
-	if (counters)
-		*(__u64 *)(counters + offset) += count;
-}
-
 #define DROP_MANY(reason, count) add_at(offsetof(struct weir_counters, drops.reason), count)
 
 /* Returns the index of a struct net_device that is attached or a member of such a bond, or 0. */

@@ -34,6 +34,7 @@
 	X(unsplit, "a UDP_SEGMENT batch, which generic mode sees as one packet")            \
 	X(handoff_lost, "its handoff was overwritten before it could leave")                \
 	X(redirect_failed, "the kernel could not redirect it from XDP, or not copy it")     \
+	X(copy_skipped, "a copy from XDP for an interface that is down or cannot take it")  \
 	X(xdp_send_failed, "a driver refused it from XDP, or had a full ring")              \
 	X(tc_send_failed, "sent from TC, and dropped by a qdisc or a device")               \
 	X(cpu_full, "a request to a local queue whose CPU had too many waiting")            \
@@ -85,6 +86,8 @@ struct weir_counters {
 	/* Copies that weir_finish has just dropped, which the kernel goes on to report as unsent.
 	 */
 	__u64 withheld;
+	/* The copies that broadcasts asked for, and those of them that reached weir_finish. */
+	__u64 copies_due, copies_made;
 };
 
 struct weir_refused_joins {

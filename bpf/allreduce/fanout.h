@@ -59,6 +59,17 @@ __global int sample_broadcast(struct xdp_md *ctx, const struct frame *frame)
 	return 0;
 }
 
+/* The kernel skips an interface that is down without a word: see egress_count_skipped(). */
+__global int expect_copies(__u32 job_index)
+{
+	const struct weir_job *job = lookup(&weir_jobs, job_index);
+
+	if (job)
+		add_at(offsetof(struct weir_counters, copies_due),
+		       __builtin_popcountll(job->members));
+	return 0;
+}
+
 /* A broadcast cannot reach lo, so the relay sends the results of a run with local members. */
 static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame, __u32 job,
 				   __u64 receivers, bool has_local)
@@ -74,6 +85,7 @@ static __always_inline int fan_out(struct xdp_md *ctx, const struct frame *frame
 	if (has_local || (relaying(WEIR_RELAY_ALL) && job_needs_relay(job, frame->back.ifindex)))
 		return XDP_PASS;
 	sample_broadcast(ctx, frame);
+	expect_copies(job);
 	return (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 

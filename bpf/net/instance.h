@@ -39,12 +39,17 @@ static __always_inline struct weir_listener *find_listener(const struct weir_end
 	return bpf_map_lookup_elem(&weir_listeners, endpoint);
 }
 
-static __always_inline void count_at(size_t offset)
+static __always_inline void add_at(size_t offset, __u32 count)
 {
 	void *counters = lookup(&weir_counters, 0);
 
 	if (counters)
-		*(__u64 *)(counters + offset) += 1;
+		*(__u64 *)(counters + offset) += count;
+}
+
+static __always_inline void count_at(size_t offset)
+{
+	add_at(offset, 1);
 }
 
 #define COUNT(event) count_at(offsetof(struct weir_counters, packets.event))

@@ -35,6 +35,7 @@ __global int forward_twice(struct xdp_md *ctx, const struct frame *frame,
 		return DROP(no_egress);
 	handoff->clone = (struct clone){ true, queue, ticket };
 	COUNT(clones);
+	add_at(offsetof(struct weir_counters, copies_due), 2);
 	return (int)bpf_redirect_map(devmap, 0, BPF_F_BROADCAST);
 }
 

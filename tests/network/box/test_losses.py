@@ -12,7 +12,7 @@ import pytest
 import maps
 from relay import RESULT, join_packet
 from services import CPUS, Local, Raw, needs_two_cpus
-from testbed import agreed, go_all, joined, wait_until
+from testbed import agreed, go_all, joined, same_answer, wait_until
 
 UDP_SEGMENT = 103
 COUNT = 40
@@ -169,3 +169,20 @@ def test_results_that_a_qdisc_drops(bed):
     for worker in workers:
         worker.process.send_signal(signal.SIGCONT)
     agreed(workers)
+
+
+@pytest.mark.guest_wide
+@pytest.mark.xdp
+def test_a_copy_for_an_interface_that_is_down(bed):
+    bed.port_per_host(2).attach("--mode", "native").serve().add_job(2)
+    workers = joined(bed.workers(2, "-"))
+    same_answer(workers, "i32:sum:100")
+    added, results = bed.box.packets("contributions"), bed.box.packets("results")
+    workers[0].go("i32:sum:1")
+    wait_until(lambda: bed.box.packets("contributions") > added, "the first rank's packet")
+    bed.box.run("ip", "link", "set", bed.ports[0], "down")
+    workers[1].go("i32:sum:1")
+    wait_until(lambda: "copy_skipped" in bed.drops(), "the drop")
+    bed.box.run("ip", "link", "set", bed.ports[0], "up")
+    agreed(workers)
+    assert bed.drops()["copy_skipped"] == bed.box.packets("results") - results == 1

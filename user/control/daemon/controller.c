@@ -58,6 +58,7 @@ struct controller {
 	struct cookies cookies;
 	uint64_t check_leases_at, check_paths_at;
 	uint64_t loopback_until;
+	__u64 copies_due;
 	struct path_watch paths;
 	struct queue_watch queues;
 	struct replan replan;
@@ -295,6 +296,7 @@ static void run_checks(struct controller *controller, uint64_t now)
 		log_failure(controller, slow_path_renew(controller->slow_path, state));
 	log_failure(controller, balance_pool(state, now));
 	log_failure(controller, tenants_expire_jobs(state, now));
+	log_failure(controller, egress_count_skipped(state, &controller->copies_due));
 	watch_paths(controller, paths_too);
 	controller->check_leases_at = now + LEASE_CHECK_NS;
 	if (!paths_too)

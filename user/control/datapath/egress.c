@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "control/datapath/egress.h"
 
+#include "control/datapath/resume.h"
 #include "control/state/inner_maps.h"
 #include "control/sys/iface.h"
 
@@ -75,6 +76,21 @@ int egress_sync(const struct state *state)
 			err = map_set(state->bonds, index, &exits.masters[i]);
 	}
 	return err;
+}
+
+int egress_count_skipped(const struct state *state, __u64 *due_before)
+{
+	struct weir_counters now;
+	__u64 known;
+	int err = map_sum_cpus(state->counters, 0, &now, sizeof(now));
+
+	if (err)
+		return err;
+	known = now.copies_made + now.drops.copy_skipped;
+	if (*due_before > known)
+		RESUME_DROP(state->resume_prog, copy_skipped, MIN(*due_before - known, UINT32_MAX));
+	*due_before = now.copies_due;
+	return 0;
 }
 
 static int renew_devmap(const struct state *state, int outer, __u32 index)

@@ -18,3 +18,9 @@ int egress_renew(const struct state *state);
 
 /* Gives an attached interface the devmap through which requests are cloned, unless it has one. */
 int egress_add_twins(const struct state *state, __u32 ifindex);
+/*
+ * Counts the copies that the kernel has left out of broadcasts, of which no tracepoint tells. The
+ * latest copies may still be on their way, so this goes by those that were due at the last call,
+ * which it keeps in due_before. The count is thus never too high, and is exact once traffic pauses.
+ */
+int egress_count_skipped(const struct state *state, __u64 *due_before);
