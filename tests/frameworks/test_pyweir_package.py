@@ -16,14 +16,17 @@ SUM = ("import pyweir; print(pyweir.Communicator().allreduce([1, 2]), pyweir.lib
        "pyweir.__version__)")
 WITH_NO_IMPORT = """
 import sys, torch, torch.distributed as dist
+from unittest import mock
 if torch.__version__ < "2.5":
     import pyweir.torch
 else:
     assert "pyweir" not in sys.modules and dist.Backend.default_device_backend_map["cpu"] == "gloo"
     for backend in "cpu:gloo", "cpu:gloo,cuda:gloo":
         dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
-        assert dist.group.WORLD.name() == "gloo" and "pyweir" not in sys.modules
+        with mock.patch.object(dist.Backend, "_plugins", {}):
+            assert dist.group.WORLD.name() == dist.new_group().name()
         dist.destroy_process_group()
+    assert "pyweir" not in sys.modules
 dist.init_process_group("cpu:weir,cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
 dist.all_reduce(torch.ones(3))
 print(sys.modules["pyweir.torch"].stats().calls)
