@@ -11,7 +11,7 @@ import pytest
 
 from servers import run_memcached, start_memcached
 from services import ON_CPUS, Client, add_service
-from testbed import BUILD, finished, joined, same_answer
+from testbed import finished, joined, same_answer
 from weir_testbed.cards import MODELS, on_cards, wait_for_link
 from workers import ROUTINE_DROPS
 
@@ -92,19 +92,15 @@ def test_both_jobs(make_bed, model, mtu, mode):
     # the box finds the fault only if GRO gives it batches, which generic mode turns off.
     faults, drops = ({"miscut"}, {"fragment"}) if model == "igb" else (set(), set())
     assert bed.ask("status")["interfaces"][0]["faults"] in {"none"} | faults
-    assert set(bed.drops()) <= ROUTINE_DROPS | drops
+    # Ranks repeat their joins until a slow guest's controller answers, which may fill its socket.
+    assert set(bed.drops()) <= ROUTINE_DROPS | drops | {"socket_full"}
 
 
 @pytest.mark.parametrize("model", [name for name, model in MODELS.items()
                                    if 0 < model.native_mtu(KERNEL) < 9000])
 def test_native_mode_ends_at_the_drivers_limit(make_bed, model):
-    def takes_xdp():
-        return not bed.box.run("ip", "link", "set", "port0", "xdpdrv", "obj",
-                               BUILD / "tests/tools/counter.bpf.o", "sec", "xdp",
-                               status=None).returncode
-
     limit = MODELS[model].native_mtu(KERNEL)
     bed = on_cards(make_bed(mtu=limit + 1), model)
-    assert not takes_xdp()
+    assert "--mode generic" in bed.refusal("attach", "port0", "--mode", "native")
     bed.box.ip(f"link set port0 mtu {limit}")
-    assert takes_xdp()
+    assert bed.attach("--mode", "native").modes() == ["native"]
