@@ -59,7 +59,8 @@ __global int handle_segment(struct __sk_buff *skb, struct batch *batch, __u32 of
 	segment->length = copied;
 	segment->sender = header_in(segment)->seat % WEIR_MAX_RANKS;
 	segment->verified = batch->verified;
-	segment->in_memory = batch->deferred;
+	/* GRO also leaves the checksum deferred, in what it merged after a wire. */
+	segment->in_memory = batch->deferred && !skb->gso_size;
 	batch->frame.shape.payload_len = length;
 	verdict = is_traced() ? aggregate_traced(segment, &batch->frame) :
 				aggregate(segment, &batch->frame);

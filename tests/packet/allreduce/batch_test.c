@@ -21,7 +21,7 @@ struct played_job {
 	size_t lengths[SLOTS];
 	/* How often each rank has had each slot's result, with its values or as a header alone. */
 	unsigned int results[SIZE][SLOTS], notices[SIZE][SLOTS];
-	unsigned int answers[SIZE];
+	unsigned int answers[SIZE], echoes_in_memory;
 };
 
 struct batch {
@@ -128,6 +128,8 @@ static void take_packet(const struct weir_path *path, const __u8 *bytes, size_t 
 	session = box_session(&played->job.run, rank);
 	expect(packet_accept(&packet.hdr, length, &session));
 	expect(packet.hdr.prefix.kind >= WEIR_KIND_RESULT);
+	if (packet.hdr.prefix.kind == WEIR_KIND_ECHO && (packet.hdr.flags & WEIR_FLAG_IN_MEMORY))
+		played->echoes_in_memory++;
 	if (packet.hdr.prefix.kind == WEIR_KIND_RESULT)
 		take_result(played, rank, &packet);
 	else
@@ -456,6 +458,23 @@ TEST(the_integrity_check_is_skipped_only_where_the_kernel_vouches)
 		batch.style.frame.checksum = checksum;
 		send_from(LAST);
 		expect_results(team, 1);
+	}
+}
+
+/* GRO merges a repeated probe with the first, and the two then seem never to have left memory. */
+TEST(only_a_probe_that_came_alone_is_told_that_it_stayed_in_memory)
+{
+	for (unsigned int count = 1; count <= 1U + tap.has_batches; count++) {
+		struct packet probe;
+
+		begin_row("%u probes", count);
+		start(TAP_WIRE, AF_INET, PAYLOAD);
+		probe = data_of(team, 0, 0);
+		probe.hdr.prefix.kind = WEIR_KIND_PROBE;
+		for (unsigned int i = 0; i < count; i++)
+			add(probe);
+		send_from(0);
+		expect(team->answers[0] == count && team->echoes_in_memory == (count == 1));
 	}
 }
 
