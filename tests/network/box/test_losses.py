@@ -16,6 +16,7 @@ from testbed import agreed, go_all, joined, same_answer, wait_until
 
 UDP_SEGMENT = 103
 COUNT = 40
+JOIN_BURST = 256
 KIND_AT = 20 + 8 + 3  # from the start of the IPv4 header
 
 
@@ -102,7 +103,7 @@ def test_full_ipv6_sockets_of_the_controller_and_behind_a_firewall(make_bed):
     box.controller.send_signal(signal.SIGSTOP)
     try:
         def overflows():
-            for _ in range(COUNT):
+            for _ in range(JOIN_BURST):
                 sender.send(join_packet())
             return socket_drops(9347)
 

@@ -32,6 +32,9 @@
 #define LOOPBACK_LINGER_NS (10 * NS_PER_S)
 /* Commands wait for the lock, so a flood of joins must not hold it for long. */
 #define REQUESTS_PER_TURN 64
+/* A join may be charged a page. The default buffer then holds less than one host's allowed burst.
+ */
+#define JOIN_BUFFER_BYTES (1 << 20)
 
 enum {
 	SOCKET_IPV4,
@@ -391,6 +394,11 @@ static int open_descriptors(struct controller *controller)
 		if (fd < 0 && !(i == SOCKET_IPV6 && fd == -EAFNOSUPPORT))
 			return fd;
 		controller->watched[i].fd = fd;
+		/* If this is not permitted, the default buffer does: what overflows it is counted.
+		 */
+		if (i != STOP)
+			setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){ JOIN_BUFFER_BYTES },
+				   sizeof(int));
 	}
 	return 0;
 }

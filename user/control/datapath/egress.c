@@ -87,7 +87,8 @@ int egress_count_skipped(const struct state *state, __u64 *due_before)
 	if (err)
 		return err;
 	known = now.copies_made + now.drops.copy_skipped;
-	if (*due_before > known)
+	/* Fewer are due than before only if someone has cleared the counters. */
+	if (*due_before > known && *due_before <= now.copies_due)
 		RESUME_DROP(state->resume_prog, copy_skipped, MIN(*due_before - known, UINT32_MAX));
 	*due_before = now.copies_due;
 	return 0;
