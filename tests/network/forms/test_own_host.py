@@ -2,7 +2,7 @@
 
 import pytest
 
-from boxes import has_no_filters, snapshot, tc_programs
+from boxes import has_no_filters, snapshot, tc_program_ids, tc_programs
 from racks import lose_between_boxes, racks_on_a_switch
 from testbed import agreed, finished, joined, same_answer
 from workers import ROUTINE_DROPS, VARIED
@@ -87,7 +87,7 @@ def test_a_rank_on_a_box_of_a_tree(bed):
 def test_an_upgrade_replaces_the_program_on_lo(bed, other_weir):
     bed.one_armed(1).attach().serve().add_job(2)
     workers = joined(with_local_rank(bed, 2, "-"))
-    before = on_lo(bed)
+    before = tc_program_ids(bed.box, "lo")
     bed.box.run(other_weir, "attach", *bed.ports)
-    assert "weir_batch" in on_lo(bed) and on_lo(bed) != before
+    assert on_lo(bed) == ["weir_batch"] and tc_program_ids(bed.box, "lo") != before
     same_answer(workers, STEP)

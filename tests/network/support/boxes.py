@@ -45,12 +45,16 @@ def program_name(number):
     return info.raw[name_at:].rstrip(b"\0").decode()
 
 
-def tc_programs(host, device, side="ingress"):
-    """Their names, in running order: those on tcx, which Debian's tc omits, then clsact's."""
+def tc_program_ids(host, device, side="ingress"):
+    """In running order: those on tcx, which Debian's tc omits, then clsact's."""
     with host.entered():
         ids = tcx_ids(socket.if_nametoindex(device), side) or []
     filters = host.run("tc", "filter", "show", "dev", device, side).stdout
-    return [*map(program_name, ids), *re.findall(r"handle \S+ (\w+)", filters)]
+    return [*ids, *map(int, re.findall(r"handle .* id (\d+)", filters))]
+
+
+def tc_programs(host, device, side="ingress"):
+    return [*map(program_name, tc_program_ids(host, device, side))]
 
 
 def take_filters_off(box, port):

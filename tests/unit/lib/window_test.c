@@ -291,6 +291,14 @@ TEST(a_timeout_says_what_it_waited_for)
 	}
 }
 
+TEST(a_rank_that_did_not_run_blames_no_box)
+{
+	start(TIMEOUT_MS);
+	give_status(await_poll(), 0, (struct weir_status){ .missing = RANK_BIT(2) });
+	now += TIMEOUT_MS * NS_PER_MS;
+	assert_fails(tick(now), ETIMEDOUT, "waiting for rank 2");
+}
+
 TEST(progress_renews_the_timeout)
 {
 	struct weir_hdr sent = start(TIMEOUT_MS);

@@ -39,7 +39,9 @@ static int explain_timeout(const struct window *window, uint64_t now)
 	struct named_ranks missing = missing_ranks(window);
 	const char *box = box_text(window);
 
-	if (now - window->heard_ns > window->timeout_ns / 2)
+	/* A process that has been waiting for a CPU has heard nothing, but has not asked either. */
+	if (now - window->heard_ns > window->timeout_ns / 2 &&
+	    (window->unanswered > 1 || !named_ranks_any(missing)))
 		return fail(ETIMEDOUT, "no progress for %llu ms, and %s does not answer", ms, box);
 	if (window->blocked || !named_ranks_any(missing))
 		return fail(
