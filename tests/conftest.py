@@ -18,6 +18,7 @@ LEFT_OUT = {
     "old_weir": not os.environ.get("WEIR_OLD"),
     "unsanitized": "sanitized" in BUILD.name,
 }
+CHOSEN = {"smoke", "guest", "guest_wide", "guest_only", "threads"}
 
 
 def pytest_configure():
@@ -26,7 +27,19 @@ def pytest_configure():
         isolate_mounts()
 
 
+def mark_later_variants(items):
+    """Those that some shorter run asks for by a mark stay as they are."""
+    seen = set()
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if "long_variants" in marks and item.function in seen and not marks & CHOSEN:
+            item.add_marker("long")
+        seen.add(item.function)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    mark_later_variants(items)
     left_out = [item for item in items
                 if any(LEFT_OUT.get(mark.name) for mark in item.iter_markers())]
     config.hook.pytest_deselected(items=left_out)

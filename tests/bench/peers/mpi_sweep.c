@@ -21,11 +21,11 @@
 #define MOST_SAMPLES  25
 #define CASE_NS	      (60 * NS_PER_MS)
 
-#define FUNCTIONS(X)                                                                               \
-	X(Allreduce)                                                                               \
-	X(Reduce)                                                                                  \
-	X(Reduce_scatter_block) X(Allgather) X(Bcast) X(Barrier) X(Iallreduce) X(Wait) X(Comm_dup) \
-		X(Comm_free)
+#define FUNCTIONS(X)            \
+	X(Allreduce)            \
+	X(Reduce)               \
+	X(Reduce_scatter_block) \
+	X(Allgather) X(Bcast) X(Barrier) X(Iallreduce) X(Wait) X(Comm_dup) X(Comm_free)
 #define MEMBER(name)	typeof(MPI_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
 #define PRELOADED(name) .name = MPI_##name,
 #define FIND_OWN(name)	own.name = dlsym(library, "MPI_" #name);

@@ -30,6 +30,7 @@ def ready(sites, ranks, *words):
     return sites.port_per_host(ranks).serve().add_job(ranks, *words)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.both_paths
 def test_every_collective_type_and_operation(sites, size):
@@ -38,6 +39,7 @@ def test_every_collective_type_and_operation(sites, size):
     assert set(site.drops()) <= ROUTINE_DROPS
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6, mode", [(False, "tc"), (False, "native"), (True, "native"),
                                         (True, "generic")])

@@ -52,6 +52,7 @@ def test_every_collective_and_precision_has_the_bits_of_small_payloads(bed):
     assert results() == jumbo
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("gro", [False, True])
 def test_a_run_keeps_its_payload_while_modes_change(bed, wiring, gro):

@@ -150,6 +150,7 @@ def abandon(workers, state):
         workers[0].go(STEP)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("state, shape, env", [
     ("kill", "flat", UNNAMED), ("kill", "tree", {}), ("close", "stripes", {}),
     ("abort", "hosts", {}), ("in a call", "rack", {}), ("stopped", "flat", {})])
@@ -218,6 +219,7 @@ def test_a_late_rank_is_told_that_its_launch_gave_up_and_a_retry_runs(site, sums
     assert agreed(start_both(0, 1, 2)) == sums["new"]
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("shape", ["flat", "hosts", "stripes", "tree"])
 def test_a_run_that_is_suspended_past_its_lease_goes_on(site, sums, shape):
     workers = joined(start(site.add_job(3, "--lease", "2s"), "new", range(3), "-", shape=shape))

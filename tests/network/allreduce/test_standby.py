@@ -44,6 +44,7 @@ def test_a_call_in_flight_is_repeated_with_the_same_bits(site, fate, places):
         places, LONG, *VARIED, WEIR_ADDR=site.boxes[1].addr))[0][1:]
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("fate", ["dead", "wiped", "its rank killed"])
 def test_a_tree_moves_when_it_loses_a_racks_box_but_not_a_rank(bed, fate):
     """Rank 2's box is two below the root. The last box is the standby."""

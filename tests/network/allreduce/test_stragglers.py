@@ -282,6 +282,7 @@ def without_the_rest(ranks, arrivals, step=QUORUM):
     assert early.contributors == early.partitions == sum(1 << rank for rank in arrivals)
 
 
+@pytest.mark.long_variants
 @pytest.mark.both_paths
 def test_any_three_ranks_are_a_quorum(grouped):
     ranks = start_grouped(grouped, 3)

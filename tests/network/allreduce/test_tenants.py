@@ -103,6 +103,7 @@ def test_deleting_a_tenant_fails_its_calls_and_no_others(site):
     assert names(site) == ["other/a"]
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("places, words", [
     ([0, 1], ()), ([0, 0, 1, 1], ()), ([0, 1], ("--quorum", 8))], ids=["flat", "hosts", "quorum"])
 def test_an_idle_jobs_slots_go_to_a_busy_one_and_come_back(site, places, words):

@@ -39,6 +39,7 @@ def tree(site):
     return site.add_job(200)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("places", [[1, 2, 3], [4, 5], [5, 4, 3, 2, 1, 0], [1, 4, 1, 4, 0, 5, 0]])
 @pytest.mark.both_paths
 def test_any_placement_gives_the_same_bits(tree, places):
@@ -56,6 +57,7 @@ def test_over_ipv6(make_bed):
 
 
 # The kernel skips generic XDP for a packet that TC has redirected, so weir_batch must take those.
+@pytest.mark.long_variants
 @pytest.mark.parametrize("modes", ["generic native", "native generic", "tc native", "native tc",
                                    "tc generic", "generic tc", "generic generic"])
 def test_boxes_in_different_modes(bed, modes):
@@ -74,6 +76,7 @@ def test_a_narrow_uplink_sets_the_packet_size(make_bed):
     assert set(together(workers, STEP)) == {bed.flat(3, STEP)[0][1]}
 
 
+@pytest.mark.long_variants
 @pytest.mark.both_paths
 def test_every_collective_type_and_precision(tree):
     scenes = ["every_type_and_op", "digest"]
@@ -140,6 +143,7 @@ def test_stripes_of_trees(bed):
     assert all(box.job()["bytes"] > 10 ** 6 for box in bed.boxes)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("where", ["uplinks", "workers"])
 @pytest.mark.both_paths
 def test_loss_changes_no_bit(bed, where):
@@ -159,6 +163,7 @@ def test_loss_changes_no_bit(bed, where):
                                  COLLECTIVE=number)) == ["ok"]
 
 
+@pytest.mark.long_variants
 @pytest.mark.both_paths
 def test_an_uplink_carries_values_only_the_way_that_they_are_needed(bed):
     racks_on_a_switch(bed, parents=[0, 0], homes=[1, 1, 2, 2]).attach().serve().add_job(4)
@@ -182,6 +187,7 @@ def test_an_uplink_carries_values_only_the_way_that_they_are_needed(bed):
     assert all(set(box.drops()) <= ROUTINE_DROPS for box in bed.boxes)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("culprit", [1, 4, 6])
 @pytest.mark.parametrize("fate, code, phrase", FATES)
 def test_a_rank_that_goes_is_named_in_every_rack(tree, culprit, fate, code, phrase):

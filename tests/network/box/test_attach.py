@@ -37,6 +37,7 @@ def test_one_attach_loads_one_program_which_outlasts_its_first_interface(bed):
     Raw(bed, *bed.hosts[1:]).echo()
 
 
+@pytest.mark.long
 def test_the_most_interfaces(bed):
     """The job's and the service's hosts are behind the last two."""
     spare = [f"{end}{number}" for number in range(127) for end in "ab"]
@@ -84,6 +85,7 @@ def test_state_outlives_its_namespace_only_until_detached(bed):
     assert not bed.pin_dir.exists()
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("already", [False, True])
 def test_a_failed_attach_changes_nothing(bed, already):
     bed.port_per_host(3)
@@ -137,6 +139,7 @@ def test_another_layout_version_is_refused(bed):
         assert "layout version 99" in bed.refusal(*words)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("lost", ["maps/weir_ports", "maps/weir_slots", "progs/weir_finish"])
 @pytest.mark.both_paths
 def test_damaged_state_can_still_be_detached(bed, lost):

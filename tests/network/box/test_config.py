@@ -226,6 +226,7 @@ def test_a_failure_on_the_way_is_undone(bed, conf):
     agreed(workers)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("fault", ["error=ENOMEM", "signal=KILL"])
 def test_a_fault_at_any_step(bed, conf, fault):
     """A failure is undone, and a kill is made good by the next apply."""

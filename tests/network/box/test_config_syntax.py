@@ -22,6 +22,7 @@ def conf(sites, tmp_path):
     return Conf(sites.port_per_host(2), tmp_path / "weir.ini")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("text", [
     HEADINGS + "queues = " + ",\n    ".join(QUEUES),
     HEADINGS + "queues =\n\t" + "\n\t".join(QUEUES),

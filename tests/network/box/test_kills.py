@@ -62,6 +62,7 @@ def busy(bed):
     return bed
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", ["tc", "native", "generic"] if SOAK else ["tc", "generic"])
 def test_the_first_attach_and_the_last_detach(bed, mode):
     attach = f"attach port0 port1 --mode {mode}"
@@ -70,6 +71,7 @@ def test_the_first_attach_and_the_last_detach(bed, mode):
     survives_kills(bed, "detach port0 port1", attach, most=2)
 
 
+@pytest.mark.long
 def test_detach_all(bed):
     def set_up():
         bed.attach().add_job(2)
@@ -82,6 +84,7 @@ def test_detach_all(bed):
                    works=lambda: is_unsteered(raw))
 
 
+@pytest.mark.long
 def test_more_interfaces(busy):
     """They make every port send through TC."""
     attach, detach = "attach port2 port3 --mode generic", "detach port2 port3"
@@ -184,6 +187,7 @@ queues = 198.18.1.1:7{0}00
 """
 
 
+@pytest.mark.long
 def test_apply(busy, tmp_path):
     """Some sections may be old and some new, until either file is applied again."""
     def apply(path):
@@ -225,6 +229,7 @@ def test_services(busy):
     survives_kills(busy, "service del new", set_up, bystander=busy.raw.echo)
 
 
+@pytest.mark.long
 def test_backends_and_groups(busy):
     backend = ports_of(busy, busy.hosts[0], range(7000, 7003))
     add, drain, delete = (f"backend {verb} new {backend}" for verb in ("add", "drain", "del"))
@@ -240,6 +245,7 @@ def test_backends_and_groups(busy):
     survives_kills(busy, "group del new few", group, most=2)
 
 
+@pytest.mark.long
 @needs_two_cpus
 def test_local_backends(bed):
     raw = Local(bed.port_per_host(1).attach(), shared=True)

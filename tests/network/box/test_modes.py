@@ -94,6 +94,7 @@ def test_a_forced_mode_stays_until_auto_is_asked_for(bed):
     assert (hooked(bed), shown()) == (["weir_batch"] * 2, ["auto"] * 2)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", ["native", "generic"])
 @pytest.mark.parametrize("gro", [False, True])
 def test_a_job_spans_interfaces_of_both_kinds(bed, mode, gro):
@@ -103,6 +104,7 @@ def test_a_job_spans_interfaces_of_both_kinds(bed, mode, gro):
     both_jobs(bed)
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("gro", [False, True])
 def test_calls_go_on_while_services_come_and_go(bed, wiring, gro):
@@ -119,6 +121,7 @@ def test_calls_go_on_while_services_come_and_go(bed, wiring, gro):
     call()
 
 
+@pytest.mark.long
 def test_a_tree_goes_on_while_its_boxes_change(bed):
     bed.port_per_host(1).new_rack(bed.box, 2)
     with repeating(running(bed.attach().serve())):
@@ -205,6 +208,7 @@ def test_an_upgrade_replaces_the_program_under_a_job(bed, tmp_path):
     assert hooked(bed) == ["weir_batch"] * 2
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("there, back", [
     (ADD, DELETE), (DELETE, ADD),
     ("attach port0 port1 --mode generic".split(), "attach port0 port1 --mode auto".split())],

@@ -85,6 +85,7 @@ def test_one_address_on_loopback_for_all_ports(bed):
     both_jobs(bed.attach())
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_generic_mode(make_bed, wiring, ipv6):
@@ -115,6 +116,7 @@ def test_veth_peers_with_default_offloads(bed, wiring):
     both_jobs(bed)
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_mtu_9000(make_bed, wiring, ipv6):

@@ -162,6 +162,7 @@ def test_a_temporary_box_moves_too_and_puts_the_device_back(bed):
     wait_until(lambda: cuts_batches(first, "eth0"), "the setting to be put back")
 
 
+@pytest.mark.long_variants
 @pytest.mark.both_paths
 def test_loss_an_outage_a_death_and_a_stranger_move_nothing(make_bed):
     bed = make_bed(merge=False).port_per_host(3).attach().serve()

@@ -94,6 +94,7 @@ def wait_for_master(pair, master):
                f"{master.name} to take the address")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
 def test_draining_under_vrrp_loses_nothing(make_bed, tmp_path, ipv6):
     bed = make_bed(ipv6=ipv6)
@@ -243,6 +244,7 @@ def local_sockets(bed, client, folder):
                    lambda reply: struct.unpack("!I", reply[4:8])[0])
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("service", [
     remote_queues, local_ports, pytest.param(local_sockets, marks=needs_adjacent_cpus)])
 def test_services_do_not_notice_a_killed_controller(bed, service, tmp_path):

@@ -11,6 +11,7 @@ from traffic import repeating
 from workers import ROUTINE_DROPS
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", [pytest.param("native", marks=pytest.mark.guest_wide), "generic"])
 def test_an_upgrade_loses_nothing(bed, other_weir, mode):
     bed.port_per_host(3).attach("--mode", mode).serve().add_job(3)

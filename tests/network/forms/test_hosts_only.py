@@ -45,6 +45,7 @@ def shares(bed, workers, step):
     return [count / sum(counts) for count in counts]
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("form, places, env", [
     (hosts_only, [0, 1, 2, 3], {}), (hosts_only, [2, 1, 2, 0, 1], {"WEIR_THREADS": 2}),
     (hosts_only, [0, 1, 1], {"WEIR_SHM": 0}), (hosts_only, [1, 1], {}),
@@ -160,6 +161,7 @@ def test_a_host_that_has_only_the_box_is_told_that_the_others_add(site):
             errno.ENETUNREACH, f"the host {master.addr} adds a share, as under 'weir run'")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("fate, places", [("dead", [0, 1, 2]), ("wiped", [0, 1, 0, 2])])
 def test_a_lost_boxs_share_moves_to_the_hosts(site, fate, places):
     """The first of these calls is out of place, so the box is lost in the second."""
@@ -189,6 +191,7 @@ def test_a_box_that_is_lost_between_calls(site):
     finished(workers)
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("slow", ["box", "host"])
 def test_a_slow_link_loses_its_share(site, slow):
     number = 0 if slow == "box" else 3

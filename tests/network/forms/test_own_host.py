@@ -24,6 +24,7 @@ def on_lo(bed):
     return tc_programs(bed.box, "lo")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode, ipv6", [
     pytest.param("tc", False, marks=pytest.mark.guest), ("tc", True),
     pytest.param("native", False, marks=pytest.mark.guest_wide), ("native", True),

@@ -46,6 +46,7 @@ def wait_for_probes(*servers):
     wait_until(lambda: all(one.probes >= goal for one, goal in zip(servers, goals)), "probes")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("policy, rcode", [(policy, SERVFAIL) for policy in POLICIES]
                          + [("auto", REFUSED)])
 def test_a_resolver_that_fails_at_once_is_left_out_and_named(site, policy, rcode):
@@ -93,6 +94,7 @@ def test_a_resolver_that_fails_its_probes_gets_no_query(site):
     wait_for(site, "ok", "ok")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("policy", POLICIES)
 def test_names_that_fail_everywhere_condemn_no_resolver(site, policy):
     servers = resolvers(site, healthy, healthy, policy=policy)
@@ -109,6 +111,7 @@ def test_names_that_fail_everywhere_condemn_no_resolver(site, policy):
     assert "failing" not in site.log()
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("policy", ["auto", "hash"])
 def test_slow_and_missing_answers_do_not_count_against_a_resolver(site, policy):
     servers = resolvers(site, healthy, healthy, policy=policy)
@@ -226,6 +229,7 @@ def test_probes_go_on_while_a_command_holds_the_lock(site):
         assert get(site.box, "/ready/names")[0] == 503
 
 
+@pytest.mark.long
 def test_the_most_queues_are_all_probed(site):
     server = site.hosts[0]
     timers = run_example(server, TIMERS, f"{server.addr}:7000-8022")
@@ -256,6 +260,7 @@ def reopen(raw, host):
     wait_until(lambda: raw.echo() == 1, "its return")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("ipv6, local", itertools.product([False, True], repeat=2))
 def test_icmp_takes_a_raw_queue_out_until_it_listens_again(sites, ipv6, local):
     site = sites.one_armed(2, ipv6=ipv6).serve()

@@ -25,6 +25,7 @@ def site(sites):
     return sites.port_per_host(1)
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("shared", [False, True], ids=["ports", "reuseport"])
 @pytest.mark.parametrize("ipv6, mode", [(False, "native"), (True, "native"), (False, "generic")])

@@ -60,6 +60,7 @@ def values_after(client, requests_for, prefix):
     return values
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("policy, protocol", [(policy, "text") for policy in POLICIES] +
                          [("auto", "meta"), ("auto", "binary")])
 def test_quiet_writes_keep_their_order(site, cache, policy, protocol):

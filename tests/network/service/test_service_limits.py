@@ -48,6 +48,7 @@ def site(sites):
     return site
 
 
+@pytest.mark.long
 def test_the_most_services(site):
     each = QUEUES // SERVICES
     for number in range(SERVICES):

@@ -124,6 +124,7 @@ def test_a_server_behind_a_narrow_hop_gets_large_requests(make_bed, ipv6):
         raw.echo(body=random.randbytes(size))
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", ["native", "generic"])
 @pytest.mark.parametrize("ipv6", [False, True])
 def test_what_exceeds_its_way_out_is_cut_up(make_bed, ipv6, mode):
@@ -139,6 +140,7 @@ def test_what_exceeds_its_way_out_is_cut_up(make_bed, ipv6, mode):
     assert not bed.drops()
 
 
+@pytest.mark.long_variants
 @pytest.mark.guest_wide
 @pytest.mark.parametrize("mode, ipv6, shared, rules", [
     ("native", False, False, ""), ("generic", True, False, chain("udp dport 5000 accept")),

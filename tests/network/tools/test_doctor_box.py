@@ -272,6 +272,7 @@ def test_a_name_is_quoted_in_a_command(bed):
     doctor.cure("peer_gro", "warning")
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", ["xdp", "xdpgeneric"])
 def test_another_xdp_program(bed, mode):
     doctor = Doctor(bed.port_per_host(1).box, "port0")

@@ -134,6 +134,7 @@ def test_a_scrape_takes_no_lock_and_leaves_the_writers_mark(bed):
             assert config.get(maps.index(0)) == marked
 
 
+@pytest.mark.long
 def test_a_full_box(site, tmp_path):
     """With more types than a scrape takes: the first nine services get all 256."""
     box = site.box

@@ -101,6 +101,7 @@ def pins(bed):
     return {pin: pin.stat().st_ino for pin in bed.pin_dir.rglob("*")}
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("mode", [pytest.param("native", marks=pytest.mark.guest_wide), "generic"])
 def test_attaching_keeps_all_that_was_set_up(bed, mode):
     old = make_old(bed.port_per_host(2), "--mode", mode)
@@ -171,6 +172,7 @@ def test_an_old_state_waits_for_its_controller_and_can_be_detached(bed):
     assert picture(bed) == bare
 
 
+@pytest.mark.long_variants
 @pytest.mark.parametrize("then", ["attach", "detach"])
 def test_a_kill_at_any_point_loses_nothing(bed, tmp_path, then):
     def make_again():
