@@ -24,7 +24,7 @@ BUILD ?= build
 
 .PHONY: all demo test test-full test-quick test-guests test-huge test-torch2 arm64 test-arm64 lint format
 .PHONY: install install-lib uninstall deb wheel soak fixtures bench bench-rpc bench-train bench-docs
-.PHONY: test-nccl bench-forms bench-mpi clean FORCE
+.PHONY: test-nccl bench-forms bench-mpi test-programs clean FORCE
 .DEFAULT_GOAL := all
 
 # Dependencies come first, in a make of their own, since the rules need them just to be read.
@@ -38,7 +38,7 @@ define prepare
 endef
 
 # Warnings stop developers and CI. A user's compiler may be newer, with warnings of its own.
-test test-full test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
+test test-programs test-full test-quick test-guests test-huge test-torch2 test-arm64 soak fixtures lint: WERROR ?= -Werror
 
 all:
 	$(call prepare,build,all)
@@ -72,11 +72,13 @@ demo:
 	@WEIR_BUILD=$(BUILD) scripts/demo
 
 # The pipe only lets PyTorch be installed during the build. tests/run reports a failure of that.
-test:
+test-programs:
 	$(call prepare,build man demo test guest,all tests peers fuzzers)
 	@+scripts/torch-python >/dev/null | $(BUILD_ONLY) BUILD=$(BUILD)/sanitized SANITIZE=1 all tests
-	@WEIR_BUILD=$(BUILD) tests/run host frameworks+sanitized-quick+model+fuzz+manual \
-		scripts+6.1-packet+6.12-load+torch1.13-short
+
+test: test-programs
+	@WEIR_BUILD=$(BUILD) tests/run host+frameworks manual+scripts+6.1-packet \
+		sanitized-c+model+fuzz+6.12-load+torch1.13-short
 
 test-full: test
 	$(call prepare,deb wheel suites debian13,tsan)

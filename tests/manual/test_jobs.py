@@ -148,10 +148,9 @@ def test_pytorch(reader):
     reader.skip("scripts/testbed up", "it is slow; test_torch_examples.py runs that example")
     body = f"""
 from torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook import *
-{reader.block("def in_turn")}
 network, _ = new_network()
 model = DistributedDataParallel(network)
-model.register_comm_hook(PowerSGDState(None, start_powerSGD_iter=2), in_turn)
+model.register_comm_hook(PowerSGDState(None, start_powerSGD_iter=2), powerSGD_hook)
 for step in range(steps):
     loss_of(model, step).backward()
 report(network)

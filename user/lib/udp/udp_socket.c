@@ -221,7 +221,8 @@ bool udp_socket_receive(struct udp_socket *udp, udp_socket_receiver *receiver, v
 		size_t total = messages[i].msg_len, size = read_control(udp, &messages[i]);
 
 		for (size_t at = 0; at < total; at += size)
-			receiver(context, buffers[i].iov_base + at, MIN(size, total - at));
+			receiver(context, udp->buffers + (size_t)i * RECEIVE_BYTES + at,
+				 MIN(size, total - at));
 		longest = MAX(longest, total);
 	}
 	if (udp->takes_turns && count > 0)
