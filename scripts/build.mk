@@ -271,10 +271,13 @@ lint-scripts:
 	/usr/bin/python3 -m flake8 $(PYTHON_FILES)
 	/usr/bin/python3 -m mypy --strict --scripts-are-modules --cache-dir=$(BUILD)/mypy $(TYPED_FILES)
 
+# How far clang-tidy's analyser follows a function's paths. Its own 225000 takes five times as long.
+TIDY_NODES ?= 30000
 $(BUILD)/linted/%.cc: USER_FLAGS := -Itests
 $(BUILD)/linted/%: % .clang-tidy $(filter %.h,$(C_FILES)) | $(SKELETONS)
 	$(call START,TIDY)
 	clang-tidy --quiet $< -- $(if $(findstring .bpf.,$<),$(BPF_FLAGS),$(USER_FLAGS)) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) \
 		> $@.log 2>&1 || { cat $@.log; exit 1; }
 	touch $@
 

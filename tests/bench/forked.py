@@ -10,11 +10,13 @@ import os
 import sys
 from pathlib import Path
 
-import torch._dynamo  # noqa: F401
-import torch.distributed.fsdp  # noqa: F401
+import torch.distributed.fsdp
 
 import fashion_mnist
 import training
+
+if torch.__version__ >= "2":
+    import torch._dynamo  # noqa: F401
 
 fashion_mnist.read_set = functools.cache(fashion_mnist.read_set)
 for name in "train", "t10k":

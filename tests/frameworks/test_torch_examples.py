@@ -51,6 +51,7 @@ def test_the_transformer_follows_gloo(box, tmp_path):
     assert ours == pytest.approx(theirs, abs=2e-3)
 
 
+@pytest.mark.long
 def test_stragglers(quorum_box, tmp_path):
     results = torchrun(quorum_box, tmp_path / "report", "stragglers.py", "--steps", 30, "--step-ms",
                        10, "--goal", 60, nodes=2, per_node=2)

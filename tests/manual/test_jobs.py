@@ -146,7 +146,7 @@ def test_pytorch(reader):
     reader.serve_job()
     reader.skip("pip install", "test_pyweir_package.py installs it, in a folder of its own")
     reader.skip("scripts/testbed up", "it is slow; test_torch_examples.py runs that example")
-    body = f"""
+    body = """
 from torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook import *
 network, _ = new_network()
 model = DistributedDataParallel(network)

@@ -50,6 +50,7 @@ def test_mpi_beside_itself(shell, tmp_path):
     assert timed >= {("Open MPI", "allreduce"), ("MPICH", "barrier")}
 
 
+@pytest.mark.long
 def test_every_interface(shell, tmp_path):
     out = run(shell, tmp_path, "bench", "wide").stdout
     found = rows(tmp_path / "allreduce/wide.json")
