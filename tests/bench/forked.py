@@ -10,13 +10,14 @@ import os
 import sys
 from pathlib import Path
 
-import torch.distributed.fsdp
+import torch
 
 import fashion_mnist
 import training
 
 if torch.__version__ >= "2":
-    import torch._dynamo  # noqa: F401
+    import torch._dynamo
+    import torch.distributed.fsdp
 
 fashion_mnist.read_set = functools.cache(fashion_mnist.read_set)
 for name in "train", "t10k":
