@@ -60,7 +60,8 @@ def test_every_function_has_a_page_that_declares_it(staged):
     assert len(names) >= 40
     for name in names:
         target = (staged / f"share/man/man3/{name}.3").resolve(strict=True)
-        assert re.search(rf"^ +(int |void |const char \*){name}\(", pages[target.stem], re.M), name
+        declaration = rf"^ +(int |uint64_t |void |const char \*){name}\("
+        assert re.search(declaration, pages[target.stem], re.M), name
 
 
 def test_every_public_type_and_constant_is_declared(staged):
