@@ -27,7 +27,8 @@ else:
             assert dist.group.WORLD.name() == dist.new_group().name()
         dist.destroy_process_group()
     assert "pyweir" not in sys.modules
-dist.init_process_group("cpu:weir,cuda:gloo", store=dist.HashStore(), rank=0, world_size=1)
+backend = "weir" if torch.__version__ < "2" else "cpu:weir,cuda:gloo"
+dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 dist.all_reduce(torch.ones(3))
 print(sys.modules["pyweir.torch"].stats().calls)
 dist.destroy_process_group()
